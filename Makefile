@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint format generate lock bench-agent
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile --no-deps --requirement requirements.lock --editable .
+	@touch $@
+
+demo: install
+	$(BIN)/kubectl-green demo
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m green_api.resources.generate --check crds
+
+format: install
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+
+generate: install
+	$(BIN)/python -m green_api.resources.generate crds
+
+# Needs uv.
+lock:
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--group dev pyproject.toml --output-file requirements.lock
+
+bench-agent: install
+	$(BIN)/python -m benchmarks.agent

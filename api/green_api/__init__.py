@@ -1,0 +1,1 @@
+"""What every program of green-scheduler agrees on."""

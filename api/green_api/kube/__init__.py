@@ -1,0 +1,1 @@
+"""A small Kubernetes client on aiohttp: list, watch and write."""

@@ -1,0 +1,23 @@
+"""How long to wait before trying again."""
+
+import asyncio
+import random
+
+from green_api.kube.client import ApiError
+
+_FIRST_SECONDS = 0.1
+
+
+class Backoff:
+    def __init__(self, longest: float = 5.0) -> None:
+        self._longest = longest
+        self._next = _FIRST_SECONDS
+
+    def reset(self) -> None:
+        self._next = _FIRST_SECONDS
+
+    async def wait(self, error: ApiError) -> None:
+        """Obey `Retry-After`, else double the last wait. Jitter keeps many clients out of step."""
+        seconds = min(error.retry_after or self._next, self._longest)
+        self._next = min(self._next * 2, self._longest)
+        await asyncio.sleep(seconds * random.uniform(1, 1.25))

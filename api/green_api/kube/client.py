@@ -1,0 +1,172 @@
+"""Requests to the API server. Each either returns the answer or raises ApiError."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Mapping
+from http import HTTPStatus
+from typing import Any, Self
+
+import aiohttp
+import msgspec
+
+from green_api import names
+from green_api.errors import SetupError
+from green_api.kube.credentials import Credentials
+from green_api.kube.kinds import Kind
+
+log = logging.getLogger(__name__)
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+NO_ANSWER = 0
+_TIMEOUT = aiohttp.ClientTimeout(total=15, connect=5)
+_PAGE_SIZE = 500
+
+
+class ApiError(Exception):
+    """A refusal with its HTTP status, or NO_ANSWER, after which a write may or may not have happened."""
+
+    def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same request may well succeed later."""
+        passing = (NO_ANSWER, HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS)
+        return self.status in passing or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+    def advice(self, kind: Kind) -> str:
+        """One line for the person who must mend it."""
+        if self.status == HTTPStatus.NOT_FOUND and kind.group == names.GROUP:
+            return f"the CRD {kind} is not installed; run: kubectl apply -f crds/"
+        if self.status == HTTPStatus.FORBIDDEN:
+            return f"{self}; grant it with: kubectl apply -f manifests/"
+        if self.status == HTTPStatus.UNAUTHORIZED:
+            return "the API server refuses our credentials; renew the kubeconfig's token or certificate"
+        return f"cannot read {kind}: {self}; check that the API server is up and the kubeconfig names it"
+
+
+class Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class _ListMetadata(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    continue_: str = msgspec.field(default="", name="continue")
+
+
+class Page(msgspec.Struct):
+    metadata: _ListMetadata
+    items: list[msgspec.Raw] | None = None
+
+
+class Client:
+    """Use as `async with Client(credentials, "my-program") as client`. Keys are as in `Kind.path`."""
+
+    def __init__(self, credentials: Credentials, user_agent: str) -> None:
+        self.credentials = credentials
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=credentials.ssl_context(), limit=0),
+            headers={"User-Agent": user_agent, "Accept": JSON},
+            skip_auto_headers=("Accept-Encoding",),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def get(self, kind: Kind, key: str) -> bytes:
+        return await self.request("GET", kind.path(key))
+
+    async def create(self, kind: Kind, namespace: str, body: object) -> bytes:
+        return await self.request("POST", kind.path(f"{namespace}/"), body)
+
+    async def patch(
+        self, kind: Kind, key: str, body: object, subresource: str = "", style: str = MERGE_PATCH
+    ) -> bytes:
+        return await self.request("PATCH", kind.path(key, subresource), body, content_type=style)
+
+    async def delete(self, kind: Kind, key: str, options: object = None) -> bytes:
+        return await self.request("DELETE", kind.path(key), options)
+
+    async def pages(self, path: str, params: Mapping[str, str] = {}) -> AsyncIterator[Page]:
+        """A list in pages, which all share one snapshot."""
+        token = ""
+        while True:
+            paging = {"limit": str(_PAGE_SIZE), "continue": token}
+            page = msgspec.json.decode(
+                await self.request("GET", path, params={**params, **paging}), type=Page
+            )
+            yield page
+            if not (token := page.metadata.continue_):
+                return
+
+    async def request(self, method: str, path: str, body: object = None, **options: Any) -> bytes:
+        async with self.open(method, path, body, **options) as response:
+            return await response.read()
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        params: Mapping[str, str] | None = None,
+        content_type: str = JSON,
+        timeout: aiohttp.ClientTimeout = _TIMEOUT,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful response whose body is still to be read."""
+        credentials = self.credentials
+        headers = {"Content-Type": content_type}
+        if credentials.authorization:
+            if credentials.stale:
+                await self._reload_token()
+            headers["Authorization"] = credentials.authorization.strip()
+        try:
+            async with self._session.request(
+                method,
+                credentials.server + path,
+                params=params,
+                data=None if body is None else msgspec.json.encode(body),
+                headers=headers,
+                timeout=timeout,
+                proxy=credentials.proxy,
+                server_hostname=credentials.server_name,
+            ) as response:
+                if response.status >= HTTPStatus.BAD_REQUEST:
+                    if response.status == HTTPStatus.UNAUTHORIZED:
+                        credentials.expire()
+                    raise await _refusal(response)
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            cause = str(error) or "timed out"
+            raise ApiError(NO_ANSWER, f"no answer from {credentials.server} ({cause})") from None
+
+    async def _reload_token(self) -> None:
+        try:
+            await asyncio.to_thread(self.credentials.reload)
+        except SetupError as error:
+            log.warning("keeping the old token: %s", error)
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
+    try:
+        message = msgspec.json.decode(await response.read(), type=Status).message
+    except msgspec.DecodeError:
+        message = ""
+    wait = response.headers.get("Retry-After", "")
+    return ApiError(
+        response.status,
+        message or f"HTTP {response.status} {response.reason}",
+        float(wait) if wait.isdecimal() else None,
+    )

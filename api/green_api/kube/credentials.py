@@ -1,0 +1,86 @@
+"""Finds the API server and who we are to it, through the official client's loaders."""
+
+import os
+import ssl
+import time
+from pathlib import Path
+
+from kubernetes import config
+from kubernetes.client import Configuration
+
+from green_api.errors import SetupError
+
+# A token file or an exec plugin is consulted again this often, and after any 401.
+_RELOAD_SECONDS = 60.0
+
+
+class NoClusterError(SetupError):
+    """Nothing says where a cluster is."""
+
+
+class Credentials:
+    def __init__(self, kubeconfig: str | None = None) -> None:
+        self._kubeconfig = kubeconfig or _default_kubeconfig()
+        if kubeconfig and not Path(kubeconfig).exists():
+            raise SetupError(
+                f"the kubeconfig {kubeconfig} does not exist; give --kubeconfig a file that does"
+            )
+        self.reload()
+        self.server: str = self._loaded.host.rstrip("/")
+        self.server_name: str | None = self._loaded.tls_server_name
+        self.proxy: str | None = self._loaded.proxy
+
+    @property
+    def stale(self) -> bool:
+        return time.monotonic() > self._fresh_until
+
+    def expire(self) -> None:
+        self._fresh_until = 0.0
+
+    def reload(self) -> None:
+        """Read the token again. This may run an exec plugin, so it may block."""
+        self._fresh_until = time.monotonic() + _RELOAD_SECONDS
+        loaded = Configuration()
+        try:
+            if self._kubeconfig:
+                config.load_kube_config(self._kubeconfig, client_configuration=loaded, persist_config=False)
+            else:
+                config.load_incluster_config(client_configuration=loaded)
+        except Exception as error:  # the loaders raise whatever a malformed file provokes
+            raise self._unusable(error) from None
+        self._loaded = loaded
+        self.authorization: str | None = loaded.api_key.get("BearerToken")
+
+    def ssl_context(self) -> ssl.SSLContext:
+        loaded = self._loaded
+        try:
+            context = ssl.create_default_context(cafile=loaded.ssl_ca_cert)
+            if loaded.cert_file:
+                context.load_cert_chain(loaded.cert_file, loaded.key_file)
+        except OSError as error:
+            raise self._unusable(error) from None
+        # Python 3.13 is stricter than kubectl, and refuses the certificates of some managed clusters.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if not loaded.verify_ssl:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        return context
+
+    def _unusable(self, error: Exception) -> SetupError:
+        source = f"the kubeconfig {self._kubeconfig}" if self._kubeconfig else "the pod's service account"
+        # Only the first line: a YAML error goes on to quote the file, secrets and all.
+        cause = str(error).partition("\n")[0]
+        return SetupError(f"cannot use {source} ({cause}); give --kubeconfig a file that kubectl accepts")
+
+
+def _default_kubeconfig() -> str | None:
+    """None stands for the service account of the pod that we run in."""
+    listed = os.environ.get("KUBECONFIG")
+    if not listed and "KUBERNETES_SERVICE_HOST" in os.environ:
+        return None
+    paths = listed or os.path.expanduser("~/.kube/config")
+    if not any(os.path.isfile(path) for path in paths.split(os.pathsep)):
+        raise NoClusterError(
+            f"found no kubeconfig at {paths}; pass --kubeconfig FILE, or run inside a cluster"
+        )
+    return paths

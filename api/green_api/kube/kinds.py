@@ -1,0 +1,46 @@
+"""Where each kind of object lives in the API."""
+
+from typing import NamedTuple
+
+from green_api import names
+
+
+class Kind(NamedTuple):
+    api_version: str
+    plural: str
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def root(self) -> str:
+        return f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
+
+    def path(self, key: str = "", subresource: str = "") -> str:
+        """The path of `name`, `namespace/name`, all in `namespace/`, or with no key all there are."""
+        namespace, _, name = key.rpartition("/")
+        parts = (self.root, namespace and f"namespaces/{namespace}", self.plural, name, subresource)
+        return "/".join(part for part in parts if part)
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+CONFIG_MAPS = Kind("v1", "configmaps")
+NAMESPACES = Kind("v1", "namespaces")
+NODES = Kind("v1", "nodes")
+PODS = Kind("v1", "pods")
+REPLICATION_CONTROLLERS = Kind("v1", "replicationcontrollers")
+DAEMON_SETS = Kind("apps/v1", "daemonsets")
+DEPLOYMENTS = Kind("apps/v1", "deployments")
+REPLICA_SETS = Kind("apps/v1", "replicasets")
+STATEFUL_SETS = Kind("apps/v1", "statefulsets")
+CRON_JOBS = Kind("batch/v1", "cronjobs")
+JOBS = Kind("batch/v1", "jobs")
+EVENTS = Kind("events.k8s.io/v1", "events")
+
+CARBON_POLICIES = Kind(names.API_VERSION, "carbonpolicies")
+GRID_ZONES = Kind(names.API_VERSION, "gridzones")
+POD_CARBONS = Kind(names.API_VERSION, "podcarbons")
+POWER_PROFILES = Kind(names.API_VERSION, "powerprofiles")

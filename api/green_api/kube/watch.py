@@ -1,0 +1,173 @@
+"""Keeps a caller in step with one kind of object: list, then watch from the list's version."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncIterator, Callable
+from http import HTTPStatus
+from typing import Generic, TypeVar
+
+import aiohttp
+import msgspec
+
+from green_api.kube.backoff import Backoff
+from green_api.kube.client import NO_ANSWER, ApiError, Client, Status
+from green_api.kube.kinds import Kind
+from green_api.objects.meta import HasMetadata, Metadata
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=HasMetadata)
+
+# Other tasks get their turn at least this often while a list or a burst is handed over.
+_TURN_SECONDS = 0.004
+
+
+class _Line(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Versioned(msgspec.Struct):
+    metadata: Metadata
+
+
+_decode_line = msgspec.json.Decoder(_Line).decode
+
+
+class Watch(Generic[T]):
+    """Calls `changed` with each new or changed object, and `deleted` with the key of each that is gone.
+
+    An object that leaves the selector counts as gone, and so does one that is missing from a new list.
+    The watch is renewed about every `renewal` seconds, which bounds how long a silent one goes unnoticed.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind,
+        model: type[T],
+        changed: Callable[[T], None],
+        deleted: Callable[[str], None],
+        *,
+        namespace: str = "",
+        fields: str = "",
+        renewal: float = 20.0,
+    ) -> None:
+        self.kind = kind
+        self.synced = asyncio.Event()
+        self.fault: ApiError | None = None
+        self.last_contact = time.monotonic()
+        self._client = client
+        self._path = kind.path(f"{namespace}/")
+        self._params = {"fieldSelector": fields} if fields else {}
+        self._decoder = msgspec.json.Decoder(model)
+        self._changed = changed
+        self._deleted = deleted
+        self._renewal = renewal
+        self._versions: dict[str, str] = {}
+        self._version = ""
+        self._turn_ends = 0.0
+
+    async def run(self) -> None:
+        """Follow for ever, through any fault of the API server. Each new fault is logged once."""
+        backoff = Backoff(longest=self._renewal / 8)
+        while True:
+            try:
+                if not self._version:
+                    await self.sync()
+                await self._follow(backoff)
+            except ApiError as error:
+                if error.status == HTTPStatus.GONE or "Too large resource version" in str(error):
+                    self._version = ""
+                elif not self.fault or self.fault.status != error.status:
+                    log.warning("%s", error.advice(self.kind))
+                self.fault = error
+                await backoff.wait(error)
+
+    async def sync(self) -> None:
+        """List once. Call it before `run` to see a fault as an ApiError."""
+        missing = set(self._versions)
+        async for page in self._client.pages(self._path, self._params):
+            self._heard()
+            for raw in page.items or ():
+                if item := self._decode(raw):
+                    missing.discard(item.metadata.key)
+                    self._update(item)
+                await self._share_the_loop()
+        for key in missing:
+            self._remove(key)
+            await self._share_the_loop()
+        self._version = page.metadata.resource_version
+        self.synced.set()
+
+    async def _follow(self, backoff: Backoff) -> None:
+        seconds = round(self._renewal * random.uniform(0.75, 1))
+        params = self._params | {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(seconds),
+        }
+        timeout = aiohttp.ClientTimeout(connect=5, sock_read=seconds + 3)
+        began, version = time.monotonic(), self._version
+        async with self._client.open("GET", self._path, params=params, timeout=timeout) as response:
+            self._heard()
+            async for lines in _lines(response):
+                for line in lines:
+                    self._handle(line)
+                    await self._share_the_loop()
+                self._heard()
+                backoff.reset()
+        if self._version == version and time.monotonic() - began < 1:
+            raise ApiError(NO_ANSWER, "the watch ended at once")
+
+    def _handle(self, text: bytes) -> None:
+        try:
+            line = _decode_line(text)
+        except msgspec.DecodeError as error:
+            raise ApiError(NO_ANSWER, f"the watch is garbled ({error})") from None
+        if line.type == "ERROR":
+            status = msgspec.json.decode(line.object, type=Status)
+            raise ApiError(status.code, status.message)
+        item = None if line.type == "BOOKMARK" else self._decode(line.object)
+        self._version = (item or msgspec.json.decode(line.object, type=_Versioned)).metadata.resource_version
+        if item and line.type == "DELETED":
+            self._remove(item.metadata.key)
+        elif item:
+            self._update(item)
+
+    def _decode(self, raw: msgspec.Raw) -> T | None:
+        try:
+            return self._decoder.decode(raw)
+        except msgspec.ValidationError as error:
+            log.error("skipping one of the %s, which we cannot read: %s", self.kind, error)
+            return None
+
+    def _update(self, item: T) -> None:
+        key, version = item.metadata.key, item.metadata.resource_version
+        if self._versions.get(key) != version:
+            self._versions[key] = version
+            self._changed(item)
+
+    def _remove(self, key: str) -> None:
+        if self._versions.pop(key, None):
+            self._deleted(key)
+
+    def _heard(self) -> None:
+        self.fault = None
+        self.last_contact = time.monotonic()
+
+    async def _share_the_loop(self) -> None:
+        if time.monotonic() > self._turn_ends:
+            await asyncio.sleep(0)
+            self._turn_ends = time.monotonic() + _TURN_SECONDS
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:
+    """Whole lines as they arrive. aiohttp's own reader refuses a line as long as a large object."""
+    rest = b""
+    async for chunk in response.content.iter_any():
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield lines

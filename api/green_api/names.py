@@ -1,0 +1,30 @@
+"""Names that users and both programs rely on."""
+
+GROUP = "green-scheduler.io"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+PREFIX = f"{GROUP}/"
+
+SCHEDULER_NAME = "green"
+NAMESPACE = "green-system"
+
+# Set by users on a pod or its owners.
+PINNING = PREFIX + "pinning"
+RUNTIME = PREFIX + "runtime"
+LATENCY_SENSITIVE = PREFIX + "latency-sensitive"
+WORKLOAD_TYPE = PREFIX + "workload-type"
+ARCHITECTURES = PREFIX + "architectures"
+
+# Set by every Binding: a cpuset list, and `auto` or `always`. Both are empty on an unpinned pod.
+CPUS = PREFIX + "cpus"
+PIN_MODE = PREFIX + "pin-mode"
+
+# Set by administrators on a node.
+AGENT_URL = PREFIX + "agent-url"
+REMOVABLE = PREFIX + "removable"
+
+# How the scheduler knows an agent's pod in its own namespace.
+AGENT_LABEL = ("app.kubernetes.io/name", "green-agent")
+AGENT_PORT = 9741
+SCHEDULER_PORT = 9740
+READINGS_PATH = "/v1/readings/latest"

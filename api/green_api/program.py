@@ -1,0 +1,129 @@
+"""What the scheduler and the agent share as processes: flags, logging, signals and the HTTP port."""
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, NamedTuple
+
+import uvloop
+from aiohttp import web
+
+from green_api import names
+from green_api.errors import SetupError
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        host, colon, port = text.rpartition(":")
+        if not (colon and port.isdecimal() and int(port) < 65536):
+            raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9740 or :9740")
+        return cls(host.strip("[]"), int(port))
+
+
+class Flags:
+    """A command line on which every flag also has a `GREEN_…` variable."""
+
+    def __init__(self, program: str, description: str, port: int) -> None:
+        self._parser = argparse.ArgumentParser(prog=program, description=description, allow_abbrev=False)
+        self.add("--kubeconfig", "FILE", "else the pod's service account, $KUBECONFIG or ~/.kube/config")
+        self.add("--scheduler-name", "NAME", "the schedulerName of our pods", default=names.SCHEDULER_NAME)
+        self.add("--listen", "HOST:PORT", "where to serve HTTP", default=f":{port}", parse=Address.parse)
+        self.add("--log-level", "LEVEL", "debug, info, warning or error", default="info", parse=_log_level)
+
+    def add(
+        self,
+        flag: str,
+        metavar: str,
+        meaning: str,
+        *,
+        default: str | None = None,
+        parse: Callable[[str], object] = str,
+        required: bool = False,
+    ) -> None:
+        def parse_or_explain(text: str) -> object:
+            try:
+                return parse(text)
+            except ValueError as error:
+                raise argparse.ArgumentTypeError(str(error)) from None
+
+        variable = "GREEN_" + flag.removeprefix("--").replace("-", "_").upper()
+        value = os.environ.get(variable) or default
+        self._parser.add_argument(
+            flag,
+            metavar=metavar,
+            type=parse_or_explain,
+            default=value,
+            required=required and value is None,
+            help=f"{meaning} (${variable}{f', default {default}' if default else ''})",
+        )
+
+    def parse(self) -> argparse.Namespace:
+        return self._parser.parse_args()
+
+
+def _log_level(text: str) -> str:
+    if text.lower() not in ("debug", "info", "warning", "error"):
+        raise ValueError(f"{text!r} is not debug, info, warning or error")
+    return text.upper()
+
+
+def run(program: str, log_level: str, main: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Run until SIGTERM or SIGINT. A SetupError ends the process with its one line."""
+    logging.basicConfig(level=log_level, format="%(asctime)s %(levelname)s %(message)s")
+
+    async def until_signalled() -> None:
+        task = asyncio.create_task(main())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    fault = None
+    try:
+        uvloop.run(until_signalled())
+    except* SetupError as faults:
+        fault = _first(faults)
+    if fault:
+        sys.exit(f"{program}: {fault}")
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def probe(path: str, fault: Callable[[], str | None]) -> web.RouteDef:
+    """A route that answers 200, or 503 with the fault."""
+
+    async def answer(_: web.Request) -> web.Response:
+        found = fault()
+        return web.Response(status=503 if found else 200, text=f"{found or 'ok'}\n")
+
+    return web.get(path, answer)
+
+
+@contextlib.asynccontextmanager
+async def serving(address: Address, routes: list[web.RouteDef]) -> AsyncIterator[None]:
+    app = web.Application()
+    app.add_routes(routes)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, address.host or None, address.port).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise SetupError(
+                f"cannot listen on {address.host}:{address.port} ({cause}); choose another with --listen"
+            ) from None
+        yield
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,105 @@
+"""The reply of an agent's `GET /v1/readings/latest`. What is unknown is None, never zero.
+
+The bounds are checked when a reply is decoded, so a babbling agent is refused at the door.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from green_api.cpusets import MAX_CPUS
+
+CpuId = Annotated[int, Meta(ge=0, lt=MAX_CPUS)]
+KernelId = Annotated[int, Meta(ge=-1, lt=2**31)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Celsius = Annotated[float, Meta(ge=-60, le=250)]
+Amount = Annotated[float, Meta(ge=0)]
+
+Health = Literal["ok", "absent", "denied", "failing"]
+TemperatureScope = Literal["core", "chiplet", "package"]
+PinState = Literal["pending", "pinned", "lifted", "failed"]
+
+
+class _Part(Struct, rename="camel", gc=False):
+    pass
+
+
+class Cpu(_Part):
+    """One online logical CPU. Utilisation and temperature are smoothed."""
+
+    id: CpuId
+    package: KernelId | None = None
+    core: KernelId | None = None
+    chiplet: KernelId | None = None  # numbered across the whole machine
+    numa_node: KernelId | None = None
+    siblings: tuple[CpuId, ...] = ()  # the threads of its core, itself included
+    kind: Literal["performance", "efficiency"] | None = None  # only on a hybrid processor
+    pinnable: bool = True  # false if the kernel isolates it, or keeps it from pods
+    utilization: Share | None = None
+    temperature_celsius: Celsius | None = None
+    critical_celsius: Celsius | None = None
+    temperature_scope: TemperatureScope | None = None
+    core_throttles: int | None = None
+    package_throttles: int | None = None
+
+
+class PowerZone(_Part):
+    """One RAPL zone. `counted` is false where another zone already includes its energy."""
+
+    name: str
+    counted: bool
+    package: KernelId | None = None
+    watts: Amount | None = None
+    energy_joules: Amount | None = None
+
+
+class Power(_Part):
+    watts: Amount | None = None
+    source: str | None = None
+    energy_joules: Amount | None = None  # since the epoch began
+    zones: tuple[PowerZone, ...] = ()
+
+
+class Gpu(_Part):
+    index: int = 0
+    uuid: str | None = None
+    name: str | None = None
+    watts: Amount | None = None
+    energy_joules: Amount | None = None  # since the epoch began
+    utilization: Share | None = None
+    temperature_celsius: Celsius | None = None
+    critical_celsius: Celsius | None = None
+
+
+class Fan(_Part):
+    name: str
+    rpm: Amount | None = None
+
+
+class Pin(_Part):
+    """What became of the pod's `cpus` annotation, which `cpus` repeats as written."""
+
+    cpus: str
+    state: PinState
+    message: str | None = None
+
+
+class PodReading(_Part):
+    uid: str
+    cpu_seconds: Amount | None = None
+    energy_joules: Amount | None = None
+    pin: Pin | None = None
+
+
+class Reading(_Part):
+    node: str
+    time: str
+    epoch: str
+    cpu_manager_policy: str | None = None
+    cpus: Annotated[tuple[Cpu, ...], Meta(max_length=MAX_CPUS)] = ()
+    power: Power | None = None
+    gpus: tuple[Gpu, ...] = ()
+    fans: tuple[Fan, ...] = ()
+    pods: tuple[PodReading, ...] = ()
+    sensors: dict[str, Health] = {}
+    sensor_messages: dict[str, str] = {}  # why a sensor is not ok

@@ -1,0 +1,29 @@
+"""Durations and timestamps as people and Kubernetes write them. Ours are seconds, since 1970 for a moment."""
+
+import re
+from datetime import UTC, datetime
+
+_UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
+_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) *(ms|[dhms]) *")
+_DURATION = re.compile(f"(?:{_PART.pattern})+")
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90s`, `1h30m` or `1.5d`. Only zero may go without a unit."""
+    spelled = text.strip().lower()
+    if spelled == "0":
+        return 0.0
+    if not _DURATION.fullmatch(spelled):
+        raise ValueError("expected a duration such as 90s, 1h30m or 2d")
+    return sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(spelled))
+
+
+def parse_time(text: str) -> float:
+    """An RFC 3339 timestamp. One with no offset is in UTC."""
+    moment = datetime.fromisoformat(text.strip().upper())
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def spell_time(moment: float, precision: str = "seconds") -> str:
+    """RFC 3339 in UTC. Events and Leases need `microseconds`."""
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec=precision).replace("+00:00", "Z")
