@@ -1,0 +1,196 @@
+"""Real etcd, kube-apiserver and kube-controller-manager, in a temporary folder and on loopback."""
+
+import asyncio
+import contextlib
+import json
+import platform
+import tempfile
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from green_api.errors import SetupError
+from green_api.kube import kinds
+from green_api.kube.client import ApiError, Client
+from green_api.kube.credentials import Credentials
+from green_sim.sandbox.binaries import Binaries, find_binaries
+from green_sim.sandbox.certificates import Authority, KeyPair
+from green_sim.sandbox.processes import LOOPBACK, NO_FLAGS, Flags, Process, free_port, spell_flags
+
+# Simulated nodes send no heartbeats, so the node lifecycle controller is left out.
+CONTROLLERS = (
+    "deployment,replicaset,job,cronjob,daemonset,statefulset,"
+    "garbagecollector,namespace,serviceaccount,ttl-after-finished,podgc,disruption"
+)
+
+_SHIPPED = Path(__file__).parent / "shipped"
+_TOKEN_SECONDS = 30 * 86400
+
+
+class KubectlError(SetupError):
+    """kubectl failed. The text is what it said."""
+
+
+class ControlPlane:
+    """Made by `control_plane()`. `client`, `kubeconfig` and `kubectl` act as the administrator."""
+
+    client: Client
+    etcd: Process
+    api_server: Process
+    controller_manager: Process
+
+    def __init__(self, binaries: Binaries, folder: Path, port: int) -> None:
+        self.binaries = binaries
+        self.folder = folder
+        self.url = f"https://{LOOPBACK}:{port}"
+        self.authority = Authority(folder)
+        self.kubeconfig = self.certificate_kubeconfig("admin", "system:masters")
+        self.processes: list[Process] = []
+
+    def spawn(self, name: str, command: Sequence[object], env: Mapping[str, str] = {}) -> Process:
+        """Start a process that ends with the control plane at the latest."""
+        process = Process(command, self.folder / f"{name}.log", env)
+        self.processes.append(process)
+        process.start()
+        return process
+
+    async def kubectl(self, *arguments: object, stdin: str = "") -> str:
+        own = spell_flags({"kubeconfig": self.kubeconfig, "cache-dir": self.folder / "kubectl-cache"})
+        pipe = asyncio.subprocess.PIPE
+        child = await asyncio.create_subprocess_exec(
+            self.binaries["kubectl"], *own, *map(str, arguments), stdin=pipe, stdout=pipe, stderr=pipe
+        )
+        try:
+            output, complaint = await child.communicate(stdin.encode())
+        finally:
+            if child.returncode is None:
+                child.kill()
+                await child.wait()
+        if child.returncode:
+            raise KubectlError(f"kubectl {arguments[0]} failed: {' '.join(complaint.decode().split())}")
+        return output.decode()
+
+    async def install(self) -> None:
+        """Apply the shipped CRDs and RBAC."""
+        await self.kubectl("apply", "--server-side", "-f", _SHIPPED / "crds", "-f", _SHIPPED / "rbac.yaml")
+        for kind in (kinds.CARBON_POLICIES, kinds.GRID_ZONES, kinds.POD_CARBONS, kinds.POWER_PROFILES):
+            await self.until_served(kind.path())
+
+    async def until_served(self, path: str) -> None:
+        async def served() -> bool:
+            with contextlib.suppress(ApiError):
+                return bool(await self.client.request("GET", path))
+            return False
+
+        await self.api_server.until(f"to serve {path}", served)
+
+    def certificate_kubeconfig(self, user: str, group: str) -> Path:
+        pair = self.authority.issue(user, group)
+        user_fields = {"client-certificate": str(pair.certificate), "client-key": str(pair.key)}
+        return self._write_kubeconfig(pair.key.stem, user_fields)
+
+    async def token_kubeconfig(self, namespace: str, account: str) -> Path:
+        """A kubeconfig that may do just what the ServiceAccount may."""
+        path = kinds.SERVICE_ACCOUNTS.path(f"{namespace}/{account}", "token")
+        reply = await self.client.request("POST", path, {"spec": {"expirationSeconds": _TOKEN_SECONDS}})
+        token = json.loads(reply)["status"]["token"]
+        return self._write_kubeconfig(f"{namespace}-{account}", {"token": token})
+
+    def _write_kubeconfig(self, name: str, user: Mapping[str, str]) -> Path:
+        cluster = {"server": self.url, "certificate-authority": str(self.authority.certificate)}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "sandbox", "cluster": cluster}],
+            "users": [{"name": name, "user": user}],
+            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": name}}],
+            "current-context": "sandbox",
+        }
+        # Renamed into place, because a running program may be reading its predecessor.
+        draft = self.folder / f"{name}.draft"
+        draft.write_text(json.dumps(config, indent=2))
+        return draft.replace(draft.with_suffix(".kubeconfig"))
+
+    def kill(self) -> None:
+        for process in reversed(self.processes):
+            process.kill()
+
+
+@contextlib.asynccontextmanager
+async def control_plane(
+    *, api_flags: Flags = NO_FLAGS, controller_flags: Flags = NO_FLAGS, addresses: Iterable[str] = ()
+) -> AsyncIterator[ControlPlane]:
+    """An empty cluster. The flags override ours; `addresses` join the API server's certificate."""
+    binaries = await find_binaries()
+    port = int(str(api_flags.get("secure-port") or free_port()))
+    async with contextlib.AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="green-sandbox-")))
+        plane = ControlPlane(binaries, folder, port)
+        stack.callback(plane.kill)
+        client = Client(Credentials(str(plane.kubeconfig)), "green-sandbox")
+        plane.client = await stack.enter_async_context(client)
+
+        etcd_url = f"http://{LOOPBACK}:{free_port()}"
+        serving = plane.authority.issue("kube-apiserver", addresses=[LOOPBACK, *addresses])
+        plane.etcd = _start(plane, "etcd", _etcd_flags(plane, etcd_url))
+        plane.api_server = _start(
+            plane, "kube-apiserver", {**_api_flags(plane, etcd_url, port, serving), **api_flags}
+        )
+        await plane.until_served("/readyz")
+        plane.controller_manager = _start(
+            plane, "kube-controller-manager", {**_controller_flags(plane), **controller_flags}
+        )
+        # No pod is admitted before its namespace has this account.
+        await plane.until_served(kinds.SERVICE_ACCOUNTS.path("default/default"))
+        yield plane
+
+
+def _start(plane: ControlPlane, name: str, flags: Flags) -> Process:
+    # etcd 3.4 refuses to start on Arm without this.
+    on_arm = name == "etcd" and platform.machine() in ("aarch64", "arm64")
+    env = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if on_arm else {}
+    return plane.spawn(name, [plane.binaries[name], *spell_flags(flags)], env)
+
+
+def _etcd_flags(plane: ControlPlane, url: str) -> Flags:
+    peer_url = f"http://{LOOPBACK}:{free_port()}"
+    return {
+        "data-dir": plane.folder / "etcd",
+        "listen-client-urls": url,
+        "advertise-client-urls": url,
+        "listen-peer-urls": peer_url,
+        "initial-advertise-peer-urls": peer_url,
+        "initial-cluster": f"default={peer_url}",
+        "unsafe-no-fsync": "true",
+    }
+
+
+def _api_flags(plane: ControlPlane, etcd_url: str, port: int, serving: KeyPair) -> Flags:
+    signing = plane.authority.issue("service-accounts")
+    return {
+        "etcd-servers": etcd_url,
+        "bind-address": LOOPBACK,
+        "secure-port": port,
+        "advertise-address": LOOPBACK,
+        "endpoint-reconciler-type": "none",  # an Endpoints object may not name loopback
+        "tls-cert-file": serving.certificate,
+        "tls-private-key-file": serving.key,
+        "client-ca-file": plane.authority.certificate,
+        "authorization-mode": "RBAC",
+        "service-account-issuer": "https://kubernetes.default.svc",
+        "service-account-key-file": signing.certificate,
+        "service-account-signing-key-file": signing.key,
+        "service-cluster-ip-range": "10.96.0.0/16",
+        "disable-admission-plugins": "TaintNodesByCondition",  # nothing here would lift its taint
+    }
+
+
+def _controller_flags(plane: ControlPlane) -> Flags:
+    return {
+        "kubeconfig": plane.kubeconfig,
+        "controllers": CONTROLLERS,
+        "leader-elect": "false",
+        "secure-port": 0,
+        "root-ca-file": plane.authority.certificate,
+        "kube-api-qps": 500,
+        "kube-api-burst": 500,
+    }

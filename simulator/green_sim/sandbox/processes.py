@@ -1,0 +1,100 @@
+"""Child processes that log to a file and never outlive us."""
+
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+
+from green_api.errors import SetupError
+from green_sim.sandbox.waiting import until
+
+LOOPBACK = "127.0.0.1"
+
+# A flag whose value is None is left out, which is how a caller removes a default.
+Flags = Mapping[str, object]
+NO_FLAGS: Flags = {}
+
+_PR_SET_PDEATHSIG = 1
+_libc = ctypes.CDLL(None)
+
+
+class Process:
+    """One command, which can be started again after it has ended. Its log file grows across restarts."""
+
+    def __init__(self, command: Sequence[object], log_file: Path, env: Mapping[str, str] = {}) -> None:
+        self.name = log_file.stem
+        self.log_file = log_file
+        self._command = [str(word) for word in command]
+        # The user's own GREEN_ and ETCD_ settings are meant for another cluster.
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("GREEN_", "ETCD_"))}
+        self._env = inherited | dict(env)
+        self._child: subprocess.Popen[bytes] | None = None
+
+    @property
+    def pid(self) -> int | None:
+        """None unless it is running."""
+        return self._child.pid if self._child and self._child.poll() is None else None
+
+    def start(self) -> None:
+        with self.log_file.open("ab") as log:
+            self._child = subprocess.Popen(
+                self._command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self._env,
+                start_new_session=True,  # Ctrl-C is for us, who then stop things in order
+                preexec_fn=_die_with_parent if sys.platform == "linux" else None,
+            )
+
+    def kill(self) -> None:
+        """`kill -9`. It does not yield to the event loop, so no cancellation can cut a clean-up short."""
+        if self._child:
+            self._child.kill()
+            self._child.wait()
+
+    async def stop(self) -> int | None:
+        """Send SIGTERM, and give the exit status."""
+        if not self._child:
+            return None
+        self._child.terminate()
+        await until(f"{self.name} to stop", lambda: not self.pid)
+        return self._child.returncode
+
+    def log(self) -> str:
+        return self.log_file.read_text(errors="replace")
+
+    def check(self) -> None:
+        """Raise a SetupError with its last words if it has ended."""
+        if not self.pid:
+            last_line = self.log().strip().rpartition("\n")[2]
+            raise SetupError(f"{self.name} has stopped: {last_line or 'it logged nothing'}")
+
+    async def until(self, what: str, look: Callable[[], Awaitable[object]]) -> None:
+        """Wait for something that this process brings about, but no longer than it lives."""
+
+        async def look_while_alive() -> bool:
+            self.check()
+            return bool(await look())
+
+        await until(f"{self.name} {what}", look_while_alive, seconds=120)
+
+
+def _die_with_parent() -> None:
+    """Covers the one exit that runs no clean-up: our own `kill -9`."""
+    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def spell_flags(flags: Flags) -> list[str]:
+    return [f"--{name}={value}" for name, value in flags.items() if value is not None]
+
+
+def free_port() -> int:
+    """A loopback port left in TIME_WAIT: a server can bind it, but the kernel hands it to nobody else."""
+    with socket.create_server((LOOPBACK, 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
+        return int(server.getsockname()[1])

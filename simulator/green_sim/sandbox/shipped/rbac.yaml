@@ -1,0 +1,1 @@
+../../../../manifests/rbac.yaml

@@ -1,0 +1,29 @@
+"""Waiting for something to become true."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from green_api.errors import SetupError
+
+T = TypeVar("T")
+
+
+class NeverHappenedError(SetupError):
+    """What we waited for did not come about in time."""
+
+
+async def until(
+    what: str, look: Callable[[], Awaitable[T | None] | T | None], seconds: float = 60, every: float = 0.1
+) -> T:
+    """The first true value that `look` gives. `what` completes the sentence "waited for ..."."""
+    deadline = time.monotonic() + seconds
+    while True:
+        seen = look()
+        if found := await seen if inspect.isawaitable(seen) else seen:
+            return found
+        if time.monotonic() > deadline:
+            raise NeverHappenedError(f"waited {seconds:g} s in vain for {what}")
+        await asyncio.sleep(every)
