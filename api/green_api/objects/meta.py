@@ -5,7 +5,7 @@ from typing import Protocol
 from msgspec import Struct
 
 
-class Part(Struct, rename="camel", frozen=True, gc=False, omit_defaults=True):
+class Part(Struct, rename="camel", gc=False, omit_defaults=True):
     """Decoded JSON holds no cycles, so the garbage collector need not track it."""
 
 

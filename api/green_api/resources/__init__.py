@@ -1,0 +1,1 @@
+"""The custom resources. `crds/` is generated from these models."""

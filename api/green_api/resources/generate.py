@@ -1,0 +1,94 @@
+"""Writes the CustomResourceDefinitions from the models: `python -m green_api.resources.generate DIR`."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from green_api import names
+from green_api.resources.carbon_policy import CarbonPolicy
+from green_api.resources.common import Resource
+from green_api.resources.grid_zone import GridZone
+from green_api.resources.pod_carbon import PodCarbon
+from green_api.resources.power_profile import PowerProfile
+
+Schema = dict[str, Any]
+
+_HEADER = "# Generated from the models in green_api.resources by `make generate`.\n"
+
+
+def definition(resource: type[Resource]) -> Schema:
+    schema = resource.model_json_schema()
+    del schema["properties"]["metadata"]
+    schema["required"].remove("metadata")
+    version = {
+        "name": names.VERSION,
+        "served": True,
+        "storage": True,
+        # A resource with no spec is written whole by the scheduler, which a subresource would make two writes.
+        "subresources": {"status": {}} if "spec" in resource.model_fields else {},
+        "additionalPrinterColumns": [
+            {"name": column.name, "type": column.type, "jsonPath": column.path, "priority": int(column.wide)}
+            for column in resource.columns
+        ],
+        "schema": {"openAPIV3Schema": _structural(schema, schema.pop("$defs"))},
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": str(resource.api)},
+        "spec": {
+            "group": names.GROUP,
+            "scope": "Namespaced" if resource.namespaced else "Cluster",
+            "names": {
+                "kind": resource.__name__,
+                "plural": resource.api.plural,
+                "singular": resource.__name__.lower(),
+                "categories": ["green"],
+            },
+            "versions": [version],
+        },
+    }
+
+
+def _structural(schema: Schema, definitions: Schema) -> Schema:
+    """Turn pydantic's JSON Schema into the OpenAPI subset that Kubernetes takes."""
+    schema = {key: value for key, value in schema.items() if key not in ("title", "default") and value != []}
+    if optional := schema.pop("anyOf", None):
+        return _structural(optional[0] | schema, definitions)
+    if reference := schema.pop("$ref", None):
+        return _structural(definitions[reference.rpartition("/")[2]] | schema, definitions)
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
+    if "description" in schema:
+        schema["description"] = " ".join(schema["description"].split())
+    for key in schema.keys() & {"items", "additionalProperties"}:
+        schema[key] = _structural(schema[key], definitions)
+    if fields := schema.pop("properties", None):
+        schema["properties"] = {name: _structural(field, definitions) for name, field in fields.items()}
+    return schema
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--check", action="store_true", help="write nothing; fail if a file is out of date")
+    arguments = parser.parse_args()
+    for resource in (CarbonPolicy, GridZone, PodCarbon, PowerProfile):
+        path = arguments.folder / f"{resource.api.plural}.yaml"
+        text = _HEADER + yaml.dump(definition(resource), Dumper=_Dumper, sort_keys=False, width=110)
+        if not arguments.check:
+            path.write_text(text)
+        elif not path.exists() or path.read_text() != text:
+            sys.exit(f"{path} is out of date; run: make generate")
+
+
+if __name__ == "__main__":
+    main()

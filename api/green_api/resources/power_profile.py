@@ -1,0 +1,83 @@
+"""PowerProfile."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from green_api.kube import kinds
+from green_api.resources.common import (
+    AGE,
+    READY,
+    READY_MESSAGE,
+    Column,
+    ConfigurationStatus,
+    LabelSelector,
+    Model,
+    Priority,
+    Resource,
+    rules,
+)
+
+WorkloadType = Literal["cpu", "memory", "io", "gpu"]
+Watts = Annotated[float, Field(ge=0, le=1_000_000)]
+Rating = Annotated[float, Field(ge=0.001, le=1000)]
+
+
+class Performance(Model):
+    """Work per CPU-second, by a pod's workload-type annotation. 1 is typical."""
+
+    cpu: Rating | None = None
+    """For CPU-bound work, and for any type that is left out. The default is 1."""
+    memory: Rating | None = None
+    """For memory-bound work."""
+    io: Rating | None = None
+    """For I/O-bound work."""
+    gpu: Rating | None = None
+    """For GPU-bound work."""
+
+
+class PowerProfileSpec(Model):
+    """What some nodes draw, and how much work they do for it."""
+
+    model_config = rules(
+        ("has(self.idleWatts) == has(self.peakWatts)", "give both idleWatts and peakWatts, or neither"),
+        (
+            "!has(self.idleWatts) || !has(self.peakWatts) || self.peakWatts >= self.idleWatts",
+            "peakWatts must be at least idleWatts",
+        ),
+    )
+
+    node_selector: LabelSelector = LabelSelector()
+    """The nodes that it describes. Absent or empty: all."""
+    priority: Priority = 0
+    """Of several profiles that select a node, the highest priority wins, then the first name."""
+    idle_watts: Watts | None = None
+    """What one whole node draws with nothing running."""
+    peak_watts: Watts | None = None
+    """What one whole node draws with every CPU busy."""
+    performance: Performance = Performance()
+
+
+class PowerProfileStatus(ConfigurationStatus):
+    """The profile as the scheduler sees it."""
+
+    nodes: int | None = None
+    """How many nodes it describes."""
+
+
+class PowerProfile(Resource):
+    """The power curve and performance of one kind of node."""
+
+    api = kinds.POWER_PROFILES
+    namespaced = False
+    columns = (
+        Column("Idle W", "number", ".spec.idleWatts"),
+        Column("Peak W", "number", ".spec.peakWatts"),
+        Column("Nodes", "integer", ".status.nodes"),
+        READY,
+        AGE,
+        READY_MESSAGE,
+    )
+
+    spec: PowerProfileSpec
+    status: PowerProfileStatus = PowerProfileStatus()

@@ -1,0 +1,223 @@
+# Generated from the models in green_api.resources by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: carbonpolicies.green-scheduler.io
+spec:
+  group: green-scheduler.io
+  scope: Namespaced
+  names:
+    kind: CarbonPolicy
+    plural: carbonpolicies
+    singular: carbonpolicy
+    categories:
+    - green
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Pinning
+      type: string
+      jsonPath: .spec.cores.pinning
+      priority: 0
+    - name: Headroom
+      type: number
+      jsonPath: .spec.placement.headroomPercent
+      priority: 0
+    - name: Priority
+      type: integer
+      jsonPath: .spec.priority
+      priority: 0
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+      priority: 0
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: Steers the pods of its namespace. The one named default in the scheduler's namespace is the
+          cluster's.
+        type: object
+        properties:
+          spec:
+            description: Settings for the pods that the policy selects. An annotation on a pod or its owners overrides
+              them.
+            type: object
+            properties:
+              podSelector:
+                description: 'The pods that it speaks for. Absent or empty: all.'
+                type: object
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must have exactly these values.
+                    maxProperties: 64
+                    type: object
+                  matchExpressions:
+                    description: Further requirements.
+                    items:
+                      description: One requirement on a label.
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                      properties:
+                        key:
+                          description: The label's name.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 1024
+                          type: array
+                    maxItems: 64
+                    type: array
+              priority:
+                description: Of several policies that select a pod, the highest priority wins, then the first name.
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+              mode:
+                type: string
+                description: Enforce, the default, acts on what is decided.
+                enum:
+                - Enforce
+              placement:
+                description: How a node is chosen among those that fit.
+                type: object
+                properties:
+                  strategy:
+                    type: string
+                    description: Emissions, the default, takes the node on which the pod adds the fewest grams.
+                    enum:
+                    - Emissions
+                  headroomPercent:
+                    maximum: 100
+                    minimum: 0
+                    type: number
+                    description: A node with less of its CPU free ranks behind the others. The default is 20.
+                  defaultArchitectures:
+                    items:
+                      enum:
+                      - amd64
+                      - arm64
+                      - arm
+                      - '386'
+                      - ppc64le
+                      - s390x
+                      - riscv64
+                      - loong64
+                      type: string
+                    maxItems: 8
+                    type: array
+                    description: Where a pod that says nothing of architecture goes whenever such a node fits. The
+                      default is [amd64]; an empty list means anywhere.
+              cores:
+                description: How CPUs are chosen on the node.
+                type: object
+                properties:
+                  pinning:
+                    enum:
+                    - Never
+                    - Auto
+                    - Always
+                    type: string
+                    description: Auto, the default, pins only pods that a pin cannot hurt. Always pins every pod,
+                      and Never none.
+                  temperatureWeight:
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                    description: How much a core's coolness counts against its idleness. The default is 0.65.
+              queue:
+                description: The order in which waiting pods are placed. Only the cluster's policy can set it.
+                type: object
+                properties:
+                  order:
+                    type: string
+                    description: Arrival, the default, goes by priority and then age, and passes over what does
+                      not fit.
+                    enum:
+                    - Arrival
+              limits:
+                description: The most that an annotation or a policy can ask for. Only the cluster's policy can
+                  set them.
+                type: object
+                properties:
+                  pinning:
+                    enum:
+                    - Never
+                    - Auto
+                    - Always
+                    type: string
+                    description: Auto turns a request for Always into Auto; Never turns pinning off. The default
+                      is Always.
+          status:
+            description: What the scheduler makes of the spec.
+            type: object
+            properties:
+              conditions:
+                description: The Ready condition.
+                items:
+                  description: One aspect of the resource's state.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                  properties:
+                    type:
+                      description: 'Ready: whether the scheduler applies this resource.'
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in one sentence.
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the spec that this describes.
+                type: array

@@ -1,0 +1,204 @@
+# Generated from the models in green_api.resources by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gridzones.green-scheduler.io
+spec:
+  group: green-scheduler.io
+  scope: Cluster
+  names:
+    kind: GridZone
+    plural: gridzones
+    singular: gridzone
+    categories:
+    - green
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: g/kWh
+      type: number
+      jsonPath: .status.gramsPerKwh
+      priority: 0
+    - name: PUE
+      type: number
+      jsonPath: .spec.pue
+      priority: 0
+    - name: Nodes
+      type: integer
+      jsonPath: .status.nodes
+      priority: 0
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+      priority: 0
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: The electricity that some nodes draw.
+        required:
+        - spec
+        type: object
+        properties:
+          spec:
+            description: Which nodes draw from the zone, and how clean it is.
+            required:
+            - source
+            type: object
+            properties:
+              nodeSelector:
+                description: 'The zone''s nodes. Absent: every node that no other zone claims.'
+                type: object
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must have exactly these values.
+                    maxProperties: 64
+                    type: object
+                  matchExpressions:
+                    description: Further requirements.
+                    items:
+                      description: One requirement on a label.
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                      properties:
+                        key:
+                          description: The label's name.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 1024
+                          type: array
+                    maxItems: 64
+                    type: array
+              priority:
+                description: Of several zones that select a node, the highest priority wins, then the first name.
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+              pue:
+                maximum: 10
+                minimum: 1
+                type: number
+                description: 'Power usage effectiveness: the site''s energy over its servers'' energy. The default
+                  is 1.'
+              source:
+                description: Where the intensity comes from. Give exactly one.
+                maxProperties: 1
+                minProperties: 1
+                type: object
+                properties:
+                  fixed:
+                    description: One intensity for all time, such as the grid's yearly mean.
+                    required:
+                    - gramsPerKwh
+                    type: object
+                    properties:
+                      gramsPerKwh:
+                        description: Grams of CO2 equivalent per kWh.
+                        maximum: 5000
+                        minimum: 0
+                        type: number
+                  configMap:
+                    description: A CSV with the columns time and intensity (g/kWh). Rows in the future are the forecast.
+                    required:
+                    - name
+                    type: object
+                    properties:
+                      namespace:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: The ConfigMap's namespace. The default is the scheduler's.
+                      name:
+                        description: The ConfigMap's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      key:
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                        description: The key that holds the CSV. Needed only where there are several.
+          status:
+            description: The zone as the scheduler sees it.
+            type: object
+            properties:
+              conditions:
+                description: The Ready condition.
+                items:
+                  description: One aspect of the resource's state.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                  properties:
+                    type:
+                      description: 'Ready: whether the scheduler applies this resource.'
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in one sentence.
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the spec that this describes.
+                type: array
+              gramsPerKwh:
+                type: number
+                description: The intensity now. Absent when no data covers the present.
+              observedAt:
+                format: date-time
+                type: string
+                description: When that intensity began to hold.
+              nodes:
+                type: integer
+                description: How many nodes draw from this zone.

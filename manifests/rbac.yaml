@@ -1,0 +1,87 @@
+# Who the two programs are, and all that they may do.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: green-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: green-scheduler
+  namespace: green-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: green-scheduler
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # patch: to empty the `cpus` annotation of a pod whose pin is gone.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # A pod inherits annotations from its owners.
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [get, list, watch]
+  # Only the ConfigMaps that GridZones name are read, but they may be in any namespace.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+  - apiGroups: [green-scheduler.io]
+    resources: [carbonpolicies, gridzones, powerprofiles]
+    verbs: [list, watch]
+  - apiGroups: [green-scheduler.io]
+    resources: [carbonpolicies/status, gridzones/status, powerprofiles/status]
+    verbs: [patch]
+  - apiGroups: [green-scheduler.io]
+    resources: [podcarbons]
+    verbs: [list, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: green-scheduler
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: green-scheduler}
+subjects:
+  - {kind: ServiceAccount, name: green-scheduler, namespace: green-system}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: green-agent
+  namespace: green-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: green-agent
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: green-agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: green-agent}
+subjects:
+  - {kind: ServiceAccount, name: green-agent, namespace: green-system}
