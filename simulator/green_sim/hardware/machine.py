@@ -1,0 +1,72 @@
+"""One simulated machine: pods load its CPUs, the CPUs warm up, and its files say so."""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from green_sim.hardware import cgroups, sysfs
+from green_sim.hardware.cgroups import PodCgroup
+from green_sim.hardware.files import Tree
+from green_sim.hardware.makes import Make
+from green_sim.hardware.physics import Package
+from green_sim.hardware.sharing import Task, share_cpus
+
+_LONGEST_STEP_SECONDS = 0.5  # well under the shortest time constant, or the throttle would overshoot
+_WARM_UP_SECONDS = 120.0
+
+
+class Machine:
+    """It has no clock: time passes only in `advance`. It starts warm, as if it had been on for a while."""
+
+    def __init__(
+        self,
+        make: Make,
+        folder: Path,
+        *,
+        air_celsius: float = 24.0,
+        background: Mapping[int, float] = {},
+        hot_spots: Mapping[int, float] = {},
+        seed: int = 0,
+    ) -> None:
+        """`background` is load outside any pod, by CPU, and `hot_spots` is extra kelvin, by core."""
+        self.make = make
+        self.background = dict(background)
+        self.package = Package(make, air_celsius, hot_spots, seed)
+        self.pods: dict[str, PodCgroup] = {}
+        self.roots = {name: folder / name for name in ("sys", "proc", "cgroup", "kubelet")}
+        self._sys, self._proc = Tree(self.roots["sys"]), Tree(self.roots["proc"])
+        self._uptime = 0.0
+        self._busy_seconds = [0.0 for _ in make.cpus]
+
+        self._sys.write(sysfs.topology(make))
+        cgroups.write_parents(self.roots["cgroup"], frozenset(make.cpus))
+        Tree(self.roots["kubelet"]).write({"cpu_manager_state": json.dumps({"policyName": "none"})})
+        self.advance(_WARM_UP_SECONDS)
+
+    def start_pod(self, uid: str, qos_class: str, demand: float) -> None:
+        self.pods[uid] = PodCgroup(self.roots["cgroup"], uid, qos_class, demand, frozenset(self.make.cpus))
+
+    def stop_pod(self, uid: str) -> None:
+        self.pods.pop(uid).remove()
+
+    def advance(self, seconds: float) -> None:
+        pods = self.pods.values()
+        for pod in pods:
+            pod.obey_pin()
+        tasks = [Task(pod.demand, pod.allowed) for pod in pods]
+        tasks += [Task(demand, [cpu]) for cpu, demand in self.background.items()]
+        busy, granted = share_cpus(len(self.make.cpus), tasks)
+
+        steps = math.ceil(seconds / _LONGEST_STEP_SECONDS)
+        for _ in range(steps):
+            self.package.advance(seconds / steps, busy)
+        self._uptime += seconds
+        for cpu, share in enumerate(busy):
+            self._busy_seconds[cpu] += share * seconds
+
+        for pod, cpus in zip(pods, granted, strict=False):
+            pod.charge(seconds, cpus)
+            pod.publish()
+        self._sys.write(sysfs.sensors(self.make, self.package))
+        self._proc.write(sysfs.proc(self._uptime, self._busy_seconds))
