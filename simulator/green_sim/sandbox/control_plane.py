@@ -71,7 +71,9 @@ class ControlPlane:
 
     async def install(self) -> None:
         """Apply the shipped CRDs and RBAC."""
-        await self.kubectl("apply", "--server-side", "-f", _SHIPPED / "crds", "-f", _SHIPPED / "rbac.yaml")
+        # In a checkout these are symbolic links, and kubectl follows none to a folder.
+        files = (f"--filename={(_SHIPPED / name).resolve()}" for name in ("crds", "rbac.yaml"))
+        await self.kubectl("apply", "--server-side", *files)
         for kind in (kinds.CARBON_POLICIES, kinds.GRID_ZONES, kinds.POD_CARBONS, kinds.POWER_PROFILES):
             await self.until_served(kind.path())
 
