@@ -45,8 +45,7 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: Steers the pods of its namespace. The one named default in the scheduler's namespace is the
-          cluster's.
+        description: Steers its namespace's pods. The one named default in the scheduler's namespace is the cluster's.
         type: object
         properties:
           spec:

@@ -9,6 +9,9 @@ SCHEDULER_NAME = "green"
 NAMESPACE = "green-system"
 
 # Set by users on a pod or its owners.
+MAX_DELAY = PREFIX + "max-delay"
+DEADLINE = PREFIX + "deadline"
+DEPENDS_ON = PREFIX + "depends-on"
 PINNING = PREFIX + "pinning"
 RUNTIME = PREFIX + "runtime"
 LATENCY_SENSITIVE = PREFIX + "latency-sensitive"

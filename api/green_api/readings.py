@@ -17,6 +17,7 @@ Amount = Annotated[float, Meta(ge=0)]
 
 Health = Literal["ok", "absent", "denied", "failing"]
 TemperatureScope = Literal["core", "chiplet", "package"]
+CoreKind = Literal["performance", "efficiency"]
 PinState = Literal["pending", "pinned", "lifted", "failed"]
 
 
@@ -33,7 +34,7 @@ class Cpu(_Part):
     chiplet: KernelId | None = None  # numbered across the whole machine
     numa_node: KernelId | None = None
     siblings: tuple[CpuId, ...] = ()  # the threads of its core, itself included
-    kind: Literal["performance", "efficiency"] | None = None  # only on a hybrid processor
+    kind: CoreKind | None = None  # only on a hybrid processor
     pinnable: bool = True  # false if the kernel isolates it, or keeps it from pods
     utilization: Share | None = None
     temperature_celsius: Celsius | None = None
@@ -41,6 +42,11 @@ class Cpu(_Part):
     temperature_scope: TemperatureScope | None = None
     core_throttles: int | None = None
     package_throttles: int | None = None
+
+
+class Temperature(_Part):
+    name: str
+    celsius: Celsius
 
 
 class PowerZone(_Part):
@@ -97,6 +103,7 @@ class Reading(_Part):
     epoch: str
     cpu_manager_policy: str | None = None
     cpus: Annotated[tuple[Cpu, ...], Meta(max_length=MAX_CPUS)] = ()
+    other_temperatures: tuple[Temperature, ...] = ()  # the processors' thermometers that no CPU shows
     power: Power | None = None
     gpus: tuple[Gpu, ...] = ()
     fans: tuple[Fan, ...] = ()

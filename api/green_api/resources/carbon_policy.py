@@ -72,7 +72,7 @@ class CarbonPolicySpec(Model):
 
 
 class CarbonPolicy(Resource):
-    """Steers the pods of its namespace. The one named default in the scheduler's namespace is the cluster's."""
+    """Steers its namespace's pods. The one named default in the scheduler's namespace is the cluster's."""
 
     api = kinds.CARBON_POLICIES
     namespaced = True

@@ -86,6 +86,7 @@ class Metadata(Model):
     namespace: str = ""
     uid: str = ""
     generation: int = 0
+    creation_timestamp: str = ""
 
     @property
     def key(self) -> str:

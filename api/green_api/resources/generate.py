@@ -27,7 +27,7 @@ def definition(resource: type[Resource]) -> Schema:
         "name": names.VERSION,
         "served": True,
         "storage": True,
-        # A resource with no spec is written whole by the scheduler, which a subresource would make two writes.
+        # With no spec there is nothing to guard, and a subresource would take a second write.
         "subresources": {"status": {}} if "spec" in resource.model_fields else {},
         "additionalPrinterColumns": [
             {"name": column.name, "type": column.type, "jsonPath": column.path, "priority": int(column.wide)}

@@ -1,0 +1,36 @@
+"""A Node."""
+
+from msgspec import field
+
+from green_api.objects.meta import Expression, Metadata, Part
+
+
+class Taint(Part):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class NodeSelectorTerm(Part):
+    match_expressions: tuple[Expression, ...] = ()
+    match_fields: tuple[Expression, ...] = ()
+
+
+class NodeSelector(Part):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None
+
+
+class NodeSpec(Part):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Part):
+    capacity: dict[str, str] = {}
+    allocatable: dict[str, str] = {}
+
+
+class Node(Part):
+    metadata: Metadata
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)

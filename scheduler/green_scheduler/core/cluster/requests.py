@@ -1,0 +1,100 @@
+"""A pod's effective requests and CPU limit, by kube-scheduler's arithmetic."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from msgspec.structs import replace
+
+from green_api.objects.pod import Container, ContainerStatus, Pod, PodSpec, Resources
+from green_api.quantities import NANO, nanos
+
+CPU = "cpu"
+MEMORY = "memory"
+PODS = "pods"
+
+# Whole millicores for CPU, and whole bytes or devices for the rest.
+Amounts = Mapping[str, int]
+
+# Larger amounts are cut to this, nine petabytes, so that sums fit 64 bits.
+_LARGEST = 2**53
+_UNSET_REQUESTS = {CPU: "100m", MEMORY: "200Mi"}
+
+
+def amounts(quantities: Mapping[str, str]) -> Amounts:
+    return _rounded_up(_exact(quantities))
+
+
+def requests(spec: PodSpec) -> Amounts:
+    return _effective(spec, lambda resources: resources.requests)
+
+
+def nominal_requests(spec: PodSpec) -> Amounts:
+    """For ranking only: a container that requests nothing still takes something."""
+    return _effective(spec, lambda resources: resources.requests, unset=_UNSET_REQUESTS)
+
+
+def cpu_limit(spec: PodSpec) -> int | None:
+    """None if some container may use any amount."""
+    limited = (nanos(each.resources.limits.get(CPU, "0")) for each in spec.containers + spec.init_containers)
+    if all(limited) or (spec.resources and CPU in spec.resources.limits):
+        return _effective(spec, lambda resources: resources.limits).get(CPU)
+    return None
+
+
+def _effective(
+    spec: PodSpec, side: Callable[[Resources], dict[str, str]], unset: dict[str, str] | None = None
+) -> Amounts:
+    def of(container: Container) -> Counter[str]:
+        return _exact((unset or {}) | side(container.resources))
+
+    sidecars, starting = Counter[str](), Counter[str]()
+    for container in spec.init_containers:
+        if container.is_sidecar:
+            sidecars += of(container)
+        else:
+            starting |= sidecars + of(container)
+    total = sum(map(of, spec.containers), sidecars) | starting
+    for name, amount in _exact(side(spec.resources) if spec.resources else {}).items():
+        if name in (CPU, MEMORY) or name.startswith("hugepages-"):
+            total[name] = amount
+    return _rounded_up(total + _exact(spec.overhead))
+
+
+def _exact(quantities: Mapping[str, str]) -> Counter[str]:
+    return Counter({name: nanos(quantity) for name, quantity in quantities.items()})
+
+
+def _rounded_up(exact: Counter[str]) -> Amounts:
+    return {
+        name: min(-(-amount // (NANO // 1000 if name == CPU else NANO)), _LARGEST)
+        for name, amount in exact.items()
+        if amount > 0
+    }
+
+
+def as_running(pod: Pod) -> PodSpec:
+    """During an in-place resize, a container holds the larger of what it asks for and what it has."""
+    spec, status = pod.spec, pod.status
+    reports = {each.name: each for each in status.container_statuses + status.init_container_statuses}
+    if not reports:
+        return spec
+    resize = status.condition("PodResizePending")
+    infeasible = resize is not None and resize.reason == "Infeasible"
+
+    def held(container: Container) -> Container:
+        return _held(container, reports.get(container.name), infeasible)
+
+    return replace(
+        spec,
+        containers=tuple(map(held, spec.containers)),
+        init_containers=tuple(held(each) if each.is_sidecar else each for each in spec.init_containers),
+    )
+
+
+def _held(container: Container, report: ContainerStatus | None, infeasible: bool) -> Container:
+    if report is None or report.resources is None:
+        return container
+    largest = {} if infeasible else dict(container.resources.requests)
+    for name, quantity in (*report.resources.requests.items(), *report.allocated_resources.items()):
+        largest[name] = max(largest.get(name, quantity), quantity, key=nanos)
+    return replace(container, resources=replace(container.resources, requests=largest))

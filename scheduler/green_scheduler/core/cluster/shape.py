@@ -1,0 +1,127 @@
+"""A pod's scheduling fields, parsed once for all the pods that have the same."""
+
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import NamedTuple, Self
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec.structs import replace
+
+from green_api.objects import pod as api
+from green_scheduler.core.cluster import requests, selectors
+from green_scheduler.core.cluster.node import Taint
+from green_scheduler.core.cluster.requests import CPU, MEMORY, PODS, Amounts
+from green_scheduler.core.cluster.selectors import NodeTerms, Selector
+
+ANY_ADDRESS = "0.0.0.0"
+_NO_VOLUME = api.Volume()
+
+
+class Toleration(NamedTuple):
+    key: str
+    operator: str
+    value: str
+    effect: str
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value))
+        )
+
+
+class HostPort(NamedTuple):
+    protocol: str
+    number: int
+    address: str
+
+
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
+class Shape:
+    """Equal shapes are one object. Labels stay with the pod, since each of a StatefulSet's has its own."""
+
+    priority: int
+    requests: Amounts
+    nominal_cpu: int
+    nominal_memory: int
+    cpu_limit: int | None
+    runs_to_completion: bool
+    host_ports: tuple[HostPort, ...]
+    tolerations: tuple[Toleration, ...]
+    required_nodes: NodeTerms
+    preferred_nodes: tuple[tuple[int, Selector], ...]
+    unsupported: tuple[str, ...]
+
+    @classmethod
+    def of(cls, spec: api.PodSpec) -> Self:
+        nominal = requests.nominal_requests(spec)
+        affinity = spec.affinity or api.Affinity()
+        nodes = affinity.node_affinity or api.NodeAffinity()
+        by_labels = selectors.equal_to(spec.node_selector)
+        return cls(
+            priority=spec.priority,
+            requests={PODS: 1, **requests.requests(spec)},
+            nominal_cpu=nominal.get(CPU, 0),
+            nominal_memory=nominal.get(MEMORY, 0),
+            cpu_limit=requests.cpu_limit(spec),
+            runs_to_completion=spec.restart_policy != "Always",
+            host_ports=_host_ports(spec),
+            tolerations=tuple(Toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations),
+            required_nodes=tuple(by_labels + term for term in selectors.node_terms(nodes.required)),
+            preferred_nodes=tuple((p.weight, selectors.node_term(p.preference)) for p in nodes.preferred),
+            unsupported=_unsupported(spec, affinity),
+        )
+
+    @property
+    def uses_gpu(self) -> bool:
+        return any("gpu" in name or name.startswith("nvidia.com/") for name in self.requests)
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
+
+
+def _host_ports(spec: api.PodSpec) -> tuple[HostPort, ...]:
+    lasting = spec.containers + tuple(each for each in spec.init_containers if each.is_sidecar)
+    return tuple(
+        HostPort(port.protocol, port.host_port, port.host_ip or ANY_ADDRESS)
+        for container in lasting
+        for port in container.ports
+        if port.host_port > 0
+    )
+
+
+def _unsupported(spec: api.PodSpec, affinity: api.Affinity) -> tuple[str, ...]:
+    uses = {
+        "resourceClaims": spec.resource_claims,
+        "required podAffinity": affinity.pod_affinity and affinity.pod_affinity.required,
+        "required podAntiAffinity": affinity.pod_anti_affinity and affinity.pod_anti_affinity.required,
+        "topologySpreadConstraints with DoNotSchedule": any(
+            each.when_unsatisfiable == "DoNotSchedule" for each in spec.topology_spread_constraints
+        ),
+        "persistent volumes": spec.volumes,
+    }
+    return tuple(name for name, used in uses.items() if used)
+
+
+class Shapes:
+    """Hands out shapes, and forgets each with its last pod."""
+
+    def __init__(self) -> None:
+        self._known: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+
+    def of(self, pod: api.Pod) -> Shape:
+        spec = _bound(pod) if pod.spec.node_name else pod.spec
+        spec = replace(spec, volumes=tuple(volume for volume in spec.volumes if volume != _NO_VOLUME))
+        key = blake2b(msgspec.msgpack.encode(spec), digest_size=16).digest()
+        shape = self._known.get(key)
+        if shape is None:
+            shape = self._known[key] = Shape.of(spec)
+        return shape
+
+
+def _bound(pod: api.Pod) -> api.PodSpec:
+    """Leave out what only mattered for finding a node. A DaemonSet's pods differ in just that."""
+    affinity = pod.spec.affinity and replace(pod.spec.affinity, node_affinity=None)
+    return replace(requests.as_running(pod), node_name="", affinity=affinity)

@@ -1,0 +1,1 @@
+"""Choosing CPUs on the chosen node."""

@@ -1,0 +1,94 @@
+"""Whether a pod is pinned, and to which CPUs."""
+
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from green_api import cpusets
+from green_scheduler.core.cluster.cluster import Cluster, Index
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.requests import CPU
+from green_scheduler.core.cores.choose import choose
+from green_scheduler.core.cores.processor import Processor
+from green_scheduler.core.policy.settings import Settings
+
+
+class Pin(NamedTuple):
+    cpus: str
+    mode: str  # auto or always: the agent lifts only the first
+    celsius: float | None  # the warmest of them
+
+
+class Unpinned(NamedTuple):
+    because: str
+
+
+class Pins(Index):
+    """Counts the pods that are pinned to each CPU of each node."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._pins: dict[int, Counter[int]] = {}
+
+    def count(self, pod: Pod, change: int) -> None:
+        if cpus := _cpus(pod.cpus):
+            pins = self._pins.setdefault(pod.row, Counter())
+            pins += Counter(dict.fromkeys(cpus, change))
+            if not pins:
+                del self._pins[pod.row]
+
+    def decide(self, pod: Pod, settings: Settings, row: int, processor: Processor | None) -> Pin | Unpinned:
+        always = settings.pinning == "Always"
+        if because := _why_not_this_pod(pod, settings):
+            return Unpinned(because)
+        if processor is None:
+            return Unpinned("no agent answers for the node")
+        size = max(-(-(pod.shape.cpu_limit or pod.shape.requests.get(CPU, 0)) // 1000), 1)
+        if because := _why_not_this_node(processor, size, always):
+            return Unpinned(because)
+        pinned = self._pins.get(row, Counter())
+        pins = np.array([pinned.get(cpu, 0) for cpu in processor.ids.tolist()])
+        chosen = choose(processor, pins, size, settings.temperature_weight, share=always)
+        if not chosen:
+            return Unpinned("too few of the node's CPUs are free of other pins")
+        warmest = float(processor.celsius[chosen].max())
+        cpus = cpusets.spell(processor.ids[chosen].tolist())
+        return Pin(cpus, settings.pinning.lower(), None if np.isnan(warmest) else warmest)
+
+
+def _why_not_this_pod(pod: Pod, settings: Settings) -> str | None:
+    """A pin confines a pod and reserves nothing, so `auto` leaves alone any pod that it could hurt."""
+    if settings.complaints:
+        return "an annotation is invalid"
+    if settings.pinning != "Auto":
+        return "pinning is set to never" if settings.pinning == "Never" else None
+    if not pod.shape.runs_to_completion:
+        return "its restartPolicy is Always"
+    if pod.shape.cpu_limit is None:
+        return "a container has no CPU limit"
+    if pod.shape.uses_gpu or settings.workload_type == "gpu":
+        return "it uses a GPU"
+    return "it is latency-sensitive" if settings.latency_sensitive else None
+
+
+def _why_not_this_node(processor: Processor, size: int, always: bool) -> str | None:
+    if processor.managed_by_kubelet:
+        return "the kubelet's CPU manager is static"
+    if not processor.pinnable.any():
+        return "the node's agent reports no CPU that pods may use"
+    if always:
+        return None
+    if not processor.tells_apart:
+        return "the node's sensors do not tell its cores apart"
+    return "its CPU limit covers the whole node" if size >= len(processor.ids) else None
+
+
+@lru_cache(maxsize=1024)
+def _cpus(annotation: str) -> frozenset[int]:
+    """Users can edit the annotation. The agent reports one that is malformed."""
+    try:
+        return cpusets.parse(annotation)
+    except ValueError:
+        return frozenset()

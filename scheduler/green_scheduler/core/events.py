@@ -1,0 +1,79 @@
+"""What the engine is told. A new or changed pod or node is its own event."""
+
+from typing import NamedTuple
+
+from green_api.objects.node import Node
+from green_api.objects.others import Workload
+from green_api.objects.pod import Pod
+from green_api.readings import Reading
+from green_api.resources.carbon_policy import CarbonPolicy
+from green_api.resources.grid_zone import GridZone
+from green_api.resources.power_profile import PowerProfile
+from green_scheduler.core.forecast.series import Series
+
+
+class PodGone(NamedTuple):
+    """It ended, or was deleted."""
+
+    key: str
+
+
+class NodeGone(NamedTuple):
+    name: str
+
+
+class WorkloadSeen(NamedTuple):
+    """From a watch. None if it was deleted."""
+
+    kind: str
+    key: str
+    workload: Workload | None
+
+
+class OwnerFetched(NamedTuple):
+    """The answer to FetchOwner. None if it could not be read."""
+
+    uid: str
+    workload: Workload | None
+
+
+class Configured(NamedTuple):
+    """All the custom resources that steer the scheduler."""
+
+    policies: tuple[CarbonPolicy, ...] = ()
+    zones: tuple[GridZone, ...] = ()
+    profiles: tuple[PowerProfile, ...] = ()
+
+
+class IntensityKnown(NamedTuple):
+    zone: str
+    series: Series | None
+
+
+class ReadingTaken(NamedTuple):
+    """None if the node's agent has stopped answering."""
+
+    node: str
+    reading: Reading | None
+
+
+class BindFailed(NamedTuple):
+    """The Binding certainly did not happen. One that did comes back as the pod, with its node."""
+
+    key: str
+    uid: str
+    message: str | None  # None if the pod merely changed since the decision, which is no fault
+
+
+Event = (
+    Pod
+    | PodGone
+    | Node
+    | NodeGone
+    | WorkloadSeen
+    | OwnerFetched
+    | Configured
+    | IntensityKnown
+    | ReadingTaken
+    | BindFailed
+)

@@ -1,0 +1,30 @@
+"""What a hard rule is."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from green_scheduler.core.cluster.cluster import Index
+from green_scheduler.core.cluster.columns import Mask
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.policy.settings import Settings
+from green_scheduler.core.queue.queue import Change
+
+# Every rejected pod waits for this, whatever else it waits for.
+NODE_CHANGED = Change("node")
+
+
+class Veto(NamedTuple):
+    """The nodes that a rule rejects, in kube-scheduler's words, and the changes that could lift it."""
+
+    nodes: Mask
+    reason: str
+    waits: tuple[Change, ...] = ()
+
+
+class Filter(Index):
+    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        raise NotImplementedError
+
+    def freed(self, pod: Pod, row: int) -> Iterable[Change]:
+        """What changed when the pod left that row."""
+        return ()

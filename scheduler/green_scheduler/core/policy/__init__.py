@@ -1,0 +1,1 @@
+"""What was asked for: annotations, policies and their limits."""

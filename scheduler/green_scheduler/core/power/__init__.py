@@ -1,0 +1,1 @@
+"""What a node draws, and from which grid."""

@@ -1,0 +1,92 @@
+"""Which grid each node draws from, and how clean that will be."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from green_api.resources.grid_zone import GridZone
+from green_scheduler.core.cluster.cluster import Cluster
+from green_scheduler.core.cluster.columns import Floats, Ints
+from green_scheduler.core.cluster.selectors import label_selector
+from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.policy.precedence import by_precedence
+from green_scheduler.core.power.claims import claims, typical
+
+# In ranking, even a grid at zero costs this much, so that efficiency still counts there.
+_LEAST_GRAMS_PER_KWH = 0.1
+_MOST_OUTLOOKS = 16
+
+
+class Supply(NamedTuple):
+    """A node's electricity over a run. The intensity is None where no data covers the present."""
+
+    zone: str
+    pue: float
+    grams_per_kwh: float | None
+
+
+class Outlook(NamedTuple):
+    supplies: list[Supply]  # by zone
+    costs: Floats  # by row: PUE times intensity, with a typical figure where that is unknown
+
+
+class Zones:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._zones: list[GridZone] = []
+        self._series: dict[str, Series] = {}
+
+    def replace(self, zones: Iterable[GridZone]) -> None:
+        self._zones = sorted(by_precedence(zones), key=lambda zone: zone.spec.node_selector is None)
+        self._cluster.forget()
+
+    def set_series(self, zone: str, series: Series | None) -> None:
+        if series:
+            self._series[zone] = series
+        else:
+            self._series.pop(zone, None)
+        self._cluster.forget()
+
+    def series(self, zone: str) -> Series | None:
+        return self._series.get(zone)
+
+    def node_counts(self) -> dict[str, int]:
+        counts = np.bincount(self._claims(), minlength=len(self._zones))
+        return {zone.metadata.name: int(count) for zone, count in zip(self._zones, counts, strict=False)}
+
+    def supply(self, row: int, outlook: Outlook) -> Supply | None:
+        position = int(self._claims()[row])
+        return outlook.supplies[position] if position < len(self._zones) else None
+
+    def outlook(self, now: float, runtime: float) -> Outlook:
+        """For a run that starts now. Pods placed in the same second share it."""
+        start = math.floor(now)
+        outlooks = self._cluster.remember("outlooks", dict[tuple[int, float], Outlook])
+        if (start, runtime) not in outlooks:
+            if len(outlooks) == _MOST_OUTLOOKS:
+                outlooks.clear()
+            outlooks[start, runtime] = self._outlook(start, runtime)
+        return outlooks[start, runtime]
+
+    def _outlook(self, start: float, runtime: float) -> Outlook:
+        supplies = []
+        by_zone = np.full(len(self._zones) + 1, np.nan)
+        for position, zone in enumerate(self._zones):
+            series = self._series.get(zone.metadata.name)
+            intensity = series.mean(start, runtime) if series else None
+            supply = Supply(zone.metadata.name, zone.spec.pue or 1.0, intensity)
+            supplies.append(supply)
+            if supply.grams_per_kwh is not None:
+                by_zone[position] = supply.pue * max(supply.grams_per_kwh, _LEAST_GRAMS_PER_KWH)
+        costs = by_zone[self._claims()]
+        costs[np.isnan(costs)] = typical(costs, otherwise=1.0)
+        return Outlook(supplies, costs)
+
+    def _claims(self) -> Ints:
+        def compute() -> Ints:
+            selectors = (zone.spec.node_selector for zone in self._zones)
+            return claims(self._cluster, [label_selector(each) if each else () for each in selectors])
+
+        return self._cluster.remember("zones", compute)

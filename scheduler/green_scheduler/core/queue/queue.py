@@ -1,0 +1,111 @@
+"""Which unit is tried next, and when a rejected one is worth trying again."""
+
+import heapq
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple
+
+from green_scheduler.core.cluster.pod import Pod
+
+# However much changes, a rejected unit is tried no more often than this.
+RETRY_SECONDS = 0.5
+_LONGEST_BACKOFF_SECONDS = 10.0
+
+
+class Change(NamedTuple):
+    """Something that happened, or is waited for. A wait ends at the same topic with at least its level."""
+
+    topic: Hashable
+    level: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Unit:
+    """Pods that are placed together."""
+
+    key: str
+    pods: list[Pod]
+    arrival: int = 0
+    failed_binds: int = 0
+    tried: float = -math.inf
+    not_before: float = -math.inf
+    waits: tuple[Change, ...] = ()
+    ticket: int = field(default=0, repr=False)  # heap entries with another ticket are void
+
+
+class Queue:
+    """A unit is ready, or parked until a change or a time. A parked unit costs nothing."""
+
+    def __init__(self) -> None:
+        self._ready: list[tuple[int, float, int, int, Unit]] = []
+        self._timers: list[tuple[float, int, Unit]] = []
+        self._waiting: dict[Hashable, dict[Unit, int]] = {}
+        self._tickets = count(1)
+
+    @property
+    def has_waiters(self) -> bool:
+        return bool(self._waiting)
+
+    def push(self, unit: Unit) -> None:
+        """Make it ready, or ready at its `not_before`."""
+        self.remove(unit)
+        unit.arrival = unit.arrival or unit.ticket
+        if unit.not_before > -math.inf:
+            heapq.heappush(self._timers, (unit.not_before, unit.ticket, unit))
+        else:
+            first = unit.pods[0]
+            heapq.heappush(
+                self._ready, (-first.shape.priority, first.created, unit.arrival, unit.ticket, unit)
+            )
+
+    def park(self, unit: Unit, waits: Iterable[Change], until: float | None = None) -> None:
+        self.remove(unit)
+        unit.waits = tuple(waits)
+        for topic, level in unit.waits:
+            levels = self._waiting.setdefault(topic, {})
+            levels[unit] = min(level, levels.get(unit, level))
+        if until is not None:
+            heapq.heappush(self._timers, (until, unit.ticket, unit))
+
+    def back_off(self, unit: Unit) -> None:
+        """After a failed bind: a quarter of a second from the attempt, doubling each time."""
+        unit.not_before = unit.tried + min(2 ** min(unit.failed_binds, 8) / 4, _LONGEST_BACKOFF_SECONDS)
+        unit.failed_binds += 1
+        self.push(unit)
+
+    def remove(self, unit: Unit) -> None:
+        unit.ticket = next(self._tickets)
+        for topic in {wait.topic for wait in unit.waits}:
+            del self._waiting[topic][unit]
+            if not self._waiting[topic]:
+                del self._waiting[topic]
+        unit.waits = ()
+
+    def announce(self, changes: Iterable[Change]) -> None:
+        for topic, level in changes:
+            if waiting := self._waiting.get(topic):
+                for unit in [unit for unit, wanted in waiting.items() if wanted <= level]:
+                    self.push(unit)
+
+    def pop(self, now: float) -> Unit | None:
+        """The ready unit with the highest priority, and then the oldest."""
+        while self._timers and self._timers[0][0] <= now:
+            _, ticket, unit = heapq.heappop(self._timers)
+            if ticket == unit.ticket:
+                unit.not_before = -math.inf
+                self.push(unit)
+        while self._ready:
+            *_, ticket, unit = heapq.heappop(self._ready)
+            if ticket == unit.ticket:
+                unit.tried = now
+                return unit
+        return None
+
+    def next_wakeup(self) -> float | None:
+        if self._ready:
+            return -math.inf
+        while self._timers and self._timers[0][1] != self._timers[0][2].ticket:
+            heapq.heappop(self._timers)
+        return self._timers[0][0] if self._timers else None

@@ -1,0 +1,1 @@
+"""Carbon data, one file for each source."""

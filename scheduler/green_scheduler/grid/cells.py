@@ -1,0 +1,64 @@
+"""Numbers and times as spreadsheets spell them. What could mean two things is refused."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, tzinfo
+
+from dateutil import parser, tz
+
+from green_api.times import parse_time
+
+_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
+_THOUSANDS_OR_DECIMALS = re.compile(r"[1-9],[0-9]{3}")
+_YEAR = re.compile(r"\b[12][0-9]{3}")
+_YEAR_LAST = re.compile(r"([0-9]{1,2})([-/.])([0-9]{1,2})\2[12][0-9]{3}\b")
+_EPOCH_SECONDS = re.compile(r"[12][0-9]{9}(\.[0-9]+)?")
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+
+
+def number(text: str) -> float:
+    if not _NUMBER.fullmatch(text):
+        raise ValueError("is not a number")
+    if _THOUSANDS_OR_DECIMALS.fullmatch(text):
+        raise ValueError("may have a decimal comma or a thousands separator; write it with neither")
+    return float(text.replace(",", "."))
+
+
+class Times:
+    """Reads one column of times. One with no offset is in UTC."""
+
+    def __init__(self, column: Iterable[str]) -> None:
+        self._column = column
+        self._day_first: bool | None = None
+
+    def read(self, text: str) -> float:
+        if _EPOCH_SECONDS.fullmatch(text):
+            return float(text)
+        if _ISO_DATE.match(text):
+            with suppress(ValueError, OverflowError):
+                return parse_time(text)
+        year_last = _YEAR_LAST.match(text)
+        day_first = year_last is not None and (year_last[2] == "." or self._is_day_first())
+        with suppress(ValueError, OverflowError):
+            moment = parser.parse(text, dayfirst=day_first, tzinfos=_named_zone)
+            swapped = year_last and moment.day != int(year_last[1 if day_first else 3])
+            if _YEAR.search(text) and not text.isdecimal() and not swapped:
+                return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        raise ValueError("is not a time such as 2030-01-31T06:00:00Z")
+
+    def _is_day_first(self) -> bool:
+        """Only a day past the twelfth, somewhere in the column, can tell."""
+        if self._day_first is None:
+            dates = filter(None, map(_YEAR_LAST.match, self._column))
+            telling = next((date for date in dates if max(int(date[1]), int(date[3])) > 12), None)
+            if telling is None:
+                raise ValueError("may have its day or its month first; write dates as 2030-01-31")
+            self._day_first = int(telling[1]) > 12
+        return self._day_first
+
+
+def _named_zone(name: str | None, offset: int | None) -> tzinfo | None:
+    if name and offset is None:
+        raise ValueError("an abbreviation such as CST names several zones")
+    return None if offset is None else tz.tzoffset(name, offset)

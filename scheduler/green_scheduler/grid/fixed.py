@@ -1,0 +1,13 @@
+"""One intensity for all time."""
+
+from green_api.resources.grid_zone import FixedSource
+from green_scheduler.core.forecast.series import Series
+from green_scheduler.grid.source import Publish
+
+
+class Fixed:
+    def __init__(self, spec: FixedSource) -> None:
+        self._spec = spec
+
+    async def follow(self, publish: Publish) -> None:
+        publish(Series.constant(self._spec.grams_per_kwh))

@@ -1,0 +1,1 @@
+"""The shell around the engine. It translates, and decides nothing."""

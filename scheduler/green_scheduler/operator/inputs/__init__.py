@@ -1,0 +1,1 @@
+"""Watches and polls, turned into events."""

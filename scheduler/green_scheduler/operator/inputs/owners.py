@@ -1,0 +1,79 @@
+"""Fetches a pod's owner that no watch has shown: a custom kind, or one that its pod outran."""
+
+import asyncio
+import contextlib
+import logging
+import re
+from collections.abc import Callable
+from http import HTTPStatus
+from urllib.parse import quote
+
+import msgspec
+
+from green_api.kube.client import ApiError, Client
+from green_api.kube.kinds import Kind
+from green_api.objects.meta import OwnerReference
+from green_api.objects.others import Workload
+from green_scheduler.core.decisions import FetchOwner
+from green_scheduler.core.events import Event, OwnerFetched
+
+log = logging.getLogger(__name__)
+
+# Tenants write owner references, so nothing else of one may reach a URL's path.
+_API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?v[0-9][a-z0-9]*")
+_MOST_AT_ONCE = 16
+
+
+class _Served(msgspec.Struct):
+    name: str
+    kind: str
+    namespaced: bool
+
+
+class _Discovery(msgspec.Struct):
+    resources: list[_Served] = []
+
+
+class OwnerFetcher:
+    def __init__(self, client: Client, tasks: asyncio.TaskGroup, apply: Callable[[Event], None]) -> None:
+        self._client = client
+        self._tasks = tasks
+        self._apply = apply
+        self._slots = asyncio.Semaphore(_MOST_AT_ONCE)
+        self._served: dict[tuple[str, str], _Served] = {}
+        self._forbidden: set[Kind] = set()
+
+    def fetch(self, request: FetchOwner) -> None:
+        self._tasks.create_task(self._answer(request))
+
+    async def _answer(self, request: FetchOwner) -> None:
+        workload = None
+        async with self._slots:
+            with contextlib.suppress(ApiError, msgspec.DecodeError):
+                workload = await self._get(request.namespace, request.owner)
+        self._apply(OwnerFetched(request.owner.uid, workload))
+
+    async def _get(self, namespace: str, owner: OwnerReference) -> Workload | None:
+        served = await self._discover(owner)
+        if served is None or owner.name in (".", ".."):
+            return None
+        kind, name = Kind(owner.api_version, served.name), quote(owner.name, safe="")
+        try:
+            answer = await self._client.get(kind, f"{namespace}/{name}" if served.namespaced else name)
+        except ApiError as error:
+            if error.status == HTTPStatus.FORBIDDEN and kind not in self._forbidden:
+                self._forbidden.add(kind)
+                log.warning(
+                    "pods owned by %s inherit no annotations until the scheduler may `get` them", kind
+                )
+            raise
+        return msgspec.json.decode(answer, type=Workload)
+
+    async def _discover(self, owner: OwnerReference) -> _Served | None:
+        key = (owner.api_version, owner.kind)
+        if key not in self._served and _API_VERSION.fullmatch(owner.api_version):
+            answer = await self._client.request("GET", Kind(owner.api_version, "").root)
+            for served in msgspec.json.decode(answer, type=_Discovery).resources:
+                if "/" not in served.name:
+                    self._served[owner.api_version, served.kind] = served
+        return self._served.get(key)

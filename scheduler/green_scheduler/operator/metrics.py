@@ -1,0 +1,20 @@
+"""The scheduler's Prometheus metrics."""
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, Counter, Gauge, Histogram, generate_latest
+
+_PREFIX = "green_scheduler_"
+
+DECISIONS = Counter(_PREFIX + "decisions", "Pods placed or held back, by the result.", ["result"])
+PINS = Counter(_PREFIX + "pins", "Pins chosen, and those that an agent lifted or failed to make.", ["result"])
+BIND_SECONDS = Histogram(_PREFIX + "bind_seconds", "Time that the API server took over a Binding.")
+WAITING_PODS = Gauge(_PREFIX + "waiting_pods", "Our pods that have no node yet.")
+AGENTS = Gauge(_PREFIX + "agents", "Node agents, by how their last poll went.", ["state"])
+INTENSITY = Gauge(_PREFIX + "zone_grams_per_kwh", "The carbon intensity now, where it is known.", ["zone"])
+BACKLOG = Gauge(_PREFIX + "write_backlog", "API writes that wait their turn.", ["lane"])
+WRITES_DROPPED = Counter(_PREFIX + "writes_dropped", "API writes that were refused or had no room.", ["lane"])
+RECORDS_SKIPPED = Counter(_PREFIX + "podcarbons_skipped", "Pods that got no PodCarbon.")
+
+
+async def scrape(_: web.Request) -> web.Response:
+    return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})

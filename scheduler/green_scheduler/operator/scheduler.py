@@ -1,0 +1,108 @@
+"""Connects one engine to a cluster: inputs to events, and decisions to writes."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import time
+
+import aiohttp
+
+from green_api.kube.client import Client
+from green_scheduler.core.decisions import FetchOwner
+from green_scheduler.core.engine import Engine
+from green_scheduler.core.events import Configured, Event
+from green_scheduler.operator import metrics
+from green_scheduler.operator.controllers.configuration import Configuration
+from green_scheduler.operator.controllers.statuses import Statuses
+from green_scheduler.operator.controllers.zone_feeds import ZoneFeeds
+from green_scheduler.operator.inputs.agent_directory import AgentDirectory
+from green_scheduler.operator.inputs.agents import Agents
+from green_scheduler.operator.inputs.owners import OwnerFetcher
+from green_scheduler.operator.inputs.watches import watches
+from green_scheduler.operator.pace import wait_for_flag
+from green_scheduler.operator.preflight import explained
+from green_scheduler.operator.writers.binder import Binder
+from green_scheduler.operator.writers.writers import Writers
+
+log = logging.getLogger(__name__)
+
+# A step this small keeps each turn of the event loop to a few milliseconds.
+_UNITS_PER_STEP = 8
+_FIRST_GRID_DATA_SECONDS = 1.0
+
+
+class Scheduler:
+    def __init__(
+        self,
+        client: Client,
+        agents: aiohttp.ClientSession,
+        tasks: asyncio.TaskGroup,
+        name: str,
+        namespace: str,
+    ) -> None:
+        self.is_synced = False
+        self._tasks = tasks
+        self._woken = asyncio.Event()
+        self._engine = Engine(name, namespace)
+        self._binder = Binder(client, tasks, self._apply, self._woken.set)
+        self._writers = Writers(client, self._binder, name)
+        self._owners = OwnerFetcher(client, tasks, self._apply)
+        self._feeds = ZoneFeeds(client, tasks, self._apply, namespace)
+        self._statuses = Statuses(client, self._writers.statuses, self._engine, self._feeds)
+        self._configuration = Configuration(client, self._configure)
+        directory = AgentDirectory(namespace, Agents(agents, tasks, self._apply).follow)
+        self._watches = watches(client, self._apply, directory)
+        metrics.WAITING_PODS.set_function(lambda: self._engine.roster.waiting_count)
+
+    @property
+    def fault(self) -> str | None:
+        return self._configuration.fault
+
+    async def run(self) -> None:
+        await self._sync()
+        self._step()  # before the writers start: the ledger must first know every living pod
+        for background in (self._writers, self._configuration, self._statuses):
+            self._tasks.create_task(background.run())
+        while True:
+            wakeup = self._engine.next_wakeup() if self._binder.room else None
+            if wakeup is not None and wakeup <= time.time():
+                await asyncio.sleep(0)
+            else:
+                await wait_for_flag(self._woken, None if wakeup is None else wakeup - time.time())
+            self._step()
+
+    async def _sync(self) -> None:
+        await self._configuration.load()
+        for watch in self._watches:
+            with explained(watch.kind):
+                await watch.sync()
+            self._tasks.create_task(watch.run())
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_GRID_DATA_SECONDS):
+                while not self._feeds.all_answered:
+                    await wait_for_flag(self._feeds.changed, None)
+        # A full collection over every pod would stall binding for a quarter of a second.
+        gc.freeze()
+        self.is_synced = True
+        log.info(
+            "scheduling, with %d nodes and %d pods",
+            self._engine.cluster.present.sum(),
+            len(self._engine.roster.pods),
+        )
+
+    def _apply(self, event: Event) -> None:
+        self._engine.apply(event)
+        self._woken.set()
+
+    def _configure(self, configured: Configured) -> None:
+        self._apply(configured)
+        self._statuses.configured = configured
+        self._feeds.follow(configured.zones)
+
+    def _step(self) -> None:
+        for decision in self._engine.step(time.time(), min(self._binder.room, _UNITS_PER_STEP)):
+            if isinstance(decision, FetchOwner):
+                self._owners.fetch(decision)
+            else:
+                self._writers.carry_out(decision)

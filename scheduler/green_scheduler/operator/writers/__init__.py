@@ -1,0 +1,1 @@
+"""Decisions, turned into API calls."""
