@@ -5,7 +5,6 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
@@ -14,7 +13,7 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.readings import Reading
 from green_sim.hardware.machine import Machine
-from green_sim.sandbox.binaries import KUBERNETES_VERSION
+from green_sim.sandbox import manifests
 from green_sim.sandbox.control_plane import ControlPlane
 from green_sim.sandbox.kubelet import Kubelet
 from green_sim.sandbox.programs import Program, start_agent
@@ -35,32 +34,6 @@ class SimulatedNode:
         return msgspec.json.decode(body, type=Reading)
 
 
-def node_object(
-    name: str,
-    cpus: int,
-    memory_gib: int = 64,
-    architecture: str = "amd64",
-    labels: Mapping[str, str] = {},
-    agent_url: str = "",
-) -> dict[str, Any]:
-    """A Ready Node. Alone it is enough to bind pods to, though none will start."""
-    usual = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": architecture}
-    return {
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": {
-            "name": name,
-            "labels": {**usual, **labels},
-            "annotations": {names.AGENT_URL: agent_url} if agent_url else {},
-        },
-        "status": {
-            "capacity": {"cpu": str(cpus), "memory": f"{memory_gib}Gi", "pods": "110"},
-            "conditions": [{"type": "Ready", "status": "True", "reason": "Simulated"}],
-            "nodeInfo": {"architecture": architecture, "kubeletVersion": f"v{KUBERNETES_VERSION}-simulated"},
-        },
-    }
-
-
 @contextlib.asynccontextmanager
 async def simulated_node(
     plane: ControlPlane, name: str, machine: Machine, labels: Mapping[str, str] = {}
@@ -70,7 +43,7 @@ async def simulated_node(
     agent = await start_agent(plane, name, {f"{root}-root": path for root, path in machine.roots.items()})
     running = asyncio.create_task(_run(machine, Kubelet(plane.client, name, machine)))
     try:
-        node = node_object(name, len(make.cpus), make.memory_gib, make.architecture, labels, agent.url)
+        node = manifests.node(name, len(make.cpus), make.memory_gib, make.architecture, labels, agent.url)
         await plane.client.create(kinds.NODES, "", node)
         yield SimulatedNode(name, machine, agent)
     finally:

@@ -1,0 +1,45 @@
+"""How the demo looks: colour on a terminal, plain text in a pipe."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+_WIDEST = 100
+_INDENT = 2
+_HEAT_COLOURS = ((45, "cyan"), (60, "green"), (75, "yellow"))
+
+
+class Screen:
+    def __init__(self) -> None:
+        self._console = Console(highlight=False)
+        self._console.width = min(self._console.width, _WIDEST) if self._console.is_terminal else _WIDEST
+
+    def heading(self, title: str) -> None:
+        self._console.print(f"\n{title}\n{'=' * len(title)}", style="bold green")
+
+    def say(self, markup: str) -> None:
+        self._console.print(f"\n{markup}")
+
+    def verbatim(self, text: str, style: str = "") -> None:
+        """Never wrapped, so that it can be copied."""
+        self._console.print(Text("\n" + textwrap.indent(text.rstrip(), " " * _INDENT), style), soft_wrap=True)
+
+    def command(self, line: str, output: str) -> None:
+        self.verbatim(f"$ {line}", style="bold")
+        self._console.print(Text(textwrap.indent(output.rstrip(), " " * _INDENT)), soft_wrap=True)
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+        table = Table(*header, box=None, pad_edge=False, padding=(0, 3, 0, 0), header_style="bold")
+        for row in rows:
+            cells: list[RenderableType] = [Text(cell) if isinstance(cell, str) else cell for cell in row]
+            table.add_row(*cells)
+        self._console.print(Padding(table, (1, 0, 0, _INDENT), expand=False))
+
+
+def heat(celsius: float) -> Text:
+    colour = next((colour for below, colour in _HEAT_COLOURS if celsius < below), "red")
+    return Text(f"{celsius:.0f}", colour)

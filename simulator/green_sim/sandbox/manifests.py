@@ -1,0 +1,92 @@
+"""Short ways to write the objects that the demo and the tests submit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from green_api import names, times
+from green_sim.sandbox.binaries import KUBERNETES_VERSION
+
+Manifest = dict[str, Any]
+
+REGION = "topology.kubernetes.io/region"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+
+
+def manifest(
+    api_version: str, kind: str, name: str, metadata: Mapping[str, object] = {}, **body: object
+) -> Manifest:
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, **metadata}, **body}
+
+
+def node(
+    name: str,
+    cpus: int,
+    memory_gib: int = 64,
+    architecture: str = "amd64",
+    labels: Mapping[str, str] = {},
+    agent_url: str = "",
+) -> Manifest:
+    """A Ready Node. Alone it is enough to bind pods to, though none will start."""
+    usual = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": architecture}
+    metadata = {
+        "labels": {**usual, **labels},
+        "annotations": {names.AGENT_URL: agent_url} if agent_url else {},
+    }
+    status = {
+        "capacity": {"cpu": str(cpus), "memory": f"{memory_gib}Gi", "pods": "110"},
+        "conditions": [{"type": "Ready", "status": "True", "reason": "Simulated"}],
+        "nodeInfo": {"architecture": architecture, "kubeletVersion": f"v{KUBERNETES_VERSION}-simulated"},
+    }
+    return manifest("v1", "Node", name, metadata, status=status)
+
+
+def pod(
+    name: str,
+    cpus: float = 1,
+    annotations: Mapping[str, str] = {},
+    labels: Mapping[str, str] = {},
+    **spec: object,
+) -> Manifest:
+    """One of ours, with a CPU limit, that runs to completion. Further keywords are fields of its spec."""
+    container = {"name": "main", "image": "simulated", "resources": {"limits": {"cpu": str(cpus)}}}
+    usual = {"schedulerName": names.SCHEDULER_NAME, "restartPolicy": "Never", "containers": [container]}
+    metadata = {"annotations": dict(annotations), "labels": dict(labels)}
+    return manifest("v1", "Pod", name, metadata, spec=usual | spec)
+
+
+def template(model: Manifest) -> Manifest:
+    """A pod template that makes pods like this one."""
+    metadata = {part: model["metadata"][part] for part in ("labels", "annotations")}
+    return {"metadata": metadata, "spec": model["spec"]}
+
+
+def job(model: Manifest, pods: int = 1, annotations: Mapping[str, str] = {}) -> Manifest:
+    """A Job, named as the model pod, that runs so many like it at once."""
+    spec = {"parallelism": pods, "completions": pods, "template": template(model)}
+    return manifest(
+        "batch/v1", "Job", model["metadata"]["name"], {"annotations": dict(annotations)}, spec=spec
+    )
+
+
+def grid_zone(region: str, source: Mapping[str, object], **spec: object) -> Manifest:
+    """The zone of the nodes whose region label is its name."""
+    fields = {"nodeSelector": {"matchLabels": {REGION: region}}, "source": source, **spec}
+    return manifest(names.API_VERSION, "GridZone", region, spec=fields)
+
+
+def fixed(grams_per_kwh: float) -> Manifest:
+    return {"fixed": {"gramsPerKwh": grams_per_kwh}}
+
+
+def grid_series(name: str, grams_per_kwh: Mapping[float, float]) -> Manifest:
+    """A ConfigMap, in the scheduler's namespace, with the intensity from each moment on."""
+    rows = (f"{times.spell_time(moment)},{grams}\n" for moment, grams in grams_per_kwh.items())
+    data = {"intensity.csv": "time,intensity\n" + "".join(rows)}
+    return manifest("v1", "ConfigMap", name, {"namespace": names.NAMESPACE}, data=data)
+
+
+def power_profile(instance_type: str, idle_watts: float, peak_watts: float, **spec: object) -> Manifest:
+    """The profile of the nodes whose instance type label is its name."""
+    selector = {"matchLabels": {INSTANCE_TYPE: instance_type}}
+    fields = {"nodeSelector": selector, "idleWatts": idle_watts, "peakWatts": peak_watts, **spec}
+    return manifest(names.API_VERSION, "PowerProfile", instance_type, spec=fields)
