@@ -10,6 +10,8 @@ from dateutil import parser, tz
 from green_api.times import parse_time
 
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
+# A comma or a point separates thousands only if the other one follows. A space always does.
+_GROUPED = re.compile(r"[0-9]{1,3}(?P<separator>\s|,(?=.*\.)|\.(?=.*,))[0-9]{3}([.,][0-9]+)?")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9],[0-9]{3}")
 _YEAR = re.compile(r"\b[12][0-9]{3}")
 _YEAR_LAST = re.compile(r"([0-9]{1,2})([-/.])([0-9]{1,2})\2[12][0-9]{3}\b")
@@ -18,6 +20,8 @@ _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
 def number(text: str) -> float:
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped["separator"], "").replace(",", ".")
     if not _NUMBER.fullmatch(text):
         raise ValueError("is not a number")
     if _THOUSANDS_OR_DECIMALS.fullmatch(text):

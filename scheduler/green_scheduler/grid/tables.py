@@ -3,11 +3,13 @@
 import codecs
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 50
+_NUMERAL = re.compile(r"\b[0-9]")  # not the 2 of CO2
 
 
 class TableError(ValueError):
@@ -15,7 +17,7 @@ class TableError(ValueError):
 
 
 class Table:
-    """The named columns of a file. Title rows, comments and empty rows are passed over."""
+    """The named columns of a file. Titles, a row of units, comments and empty rows are passed over."""
 
     def __init__(self, data: bytes, columns: Sequence[str]) -> None:
         self._text = _decode(data)
@@ -25,9 +27,9 @@ class Table:
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number, and its cells in the order of the columns asked for."""
         rows = self._rows(self._delimiter)
-        line, header = next((line, _names(cells)) for line, cells in rows if self._is_header(cells))
+        header_line, header = next((line, _names(cells)) for line, cells in rows if self._is_header(cells))
         if twice := [name for name in self._columns if header.count(name) > 1]:
-            raise TableError(f"line {line}: the column {twice[0]} appears twice")
+            raise TableError(f"line {header_line}: the column {twice[0]} appears twice")
         positions = [header.index(name) for name in self._columns]
         for line, cells in rows:
             if any(cells[len(header) :]):
@@ -36,7 +38,8 @@ class Table:
                 )
             if len(cells) <= max(positions):
                 raise TableError(f"line {line}: fewer cells than the header has")
-            if not self._is_header(cells):
+            is_units = line == header_line + 1 and not _NUMERAL.search(" ".join(cells))
+            if not (is_units or self._is_header(cells)):
                 yield line, [cells[position] for position in positions]
 
     def _find_delimiter(self) -> str:

@@ -1,0 +1,45 @@
+"""Quantities, durations and CPU lists."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kubernetes.utils import parse_quantity
+
+from green_api import cpusets
+from green_api.quantities import nanos
+from green_api.times import parse_duration
+
+
+@pytest.mark.parametrize(
+    "text", ["0", "250m", "1.5", ".5", "1500u", "3n", "1.5Gi", "7Ei", "12k", "129e6", "1E", "1E3"]
+)
+def test_quantities_agree_with_the_official_client(text):
+    assert nanos(text) == parse_quantity(text) * 10**9
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("0", 0), ("90s", 90), ("1H30M", 5400), ("1.5d", 129_600), ("250ms", 0.25)]
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["", "5", "-1h", "1w", "h", "1h30", "nan"])
+def test_a_bad_duration_is_refused(text):
+    with pytest.raises(ValueError, match="duration"):
+        parse_duration(text)
+
+
+def test_cpu_lists_are_spelled_as_the_kernel_does():
+    assert cpusets.spell(cpusets.parse("3,2,2,5\n")) == "2-3,5"
+
+
+@given(st.frozensets(st.integers(0, 300)))
+def test_cpu_lists_round_trip(cpus):
+    assert cpusets.parse(cpusets.spell(cpus)) == cpus
+
+
+@pytest.mark.parametrize("text", ["abc", "3-1", "-1", "1,,2", "0-999999999", "0-8000,0-8000"])
+def test_a_bad_cpu_list_is_refused(text):
+    with pytest.raises(ValueError, match="CPU"):
+        cpusets.parse(text)

@@ -1,0 +1,40 @@
+"""How the scheduler finds a node's agent."""
+
+import msgspec
+
+from green_api.objects.node import Node
+from green_api.objects.pod import Pod
+from green_scheduler.operator.inputs.agent_directory import AgentDirectory
+from tests.scheduler.builders import container, node, pod
+
+
+def agent_pod(name, address, namespace="green-system", **spec):
+    item = pod(
+        name, namespace=namespace, labels={"app.kubernetes.io/name": "green-agent"}, nodeName="n", **spec
+    )
+    return msgspec.convert(item | {"status": {"podIP": address}}, Pod)
+
+
+def test_the_annotation_comes_before_the_newest_pod_of_our_own_namespace():
+    urls = {}
+    directory = AgentDirectory("green-system", urls.__setitem__)
+    directory.pod_seen(agent_pod("old", "127.0.0.2"))
+    directory.pod_seen(agent_pod("impostor", "127.0.0.3", namespace="tenant"))
+    assert urls == {"n": None}
+
+    plain = node("n")
+    directory.node_seen(msgspec.convert(plain, Node))
+    assert urls == {"n": "http://127.0.0.2:9741"}
+
+    directory.pod_seen(
+        agent_pod("new", "::1", containers=[container(ports=[{"name": "http", "containerPort": 80}])])
+    )
+    directory.pod_gone("green-system/old")
+    assert urls == {"n": "http://[::1]:80"}
+
+    plain["metadata"]["annotations"]["green-scheduler.io/agent-url"] = "http://127.0.0.1:1"
+    directory.node_seen(msgspec.convert(plain, Node))
+    assert urls == {"n": "http://127.0.0.1:1"}
+
+    directory.node_gone("n")
+    assert urls == {"n": None}

@@ -1,0 +1,81 @@
+"""Our grid CSV, and the series made from it."""
+
+import math
+from datetime import UTC, datetime
+
+import pytest
+
+from green_scheduler.core.forecast.series import Series
+from green_scheduler.grid import intensity_csv
+from green_scheduler.grid.tables import TableError
+
+SIX = datetime(2030, 1, 31, 6, tzinfo=UTC).timestamp()
+CLEAN = "time,intensity\n2030-01-31T06:00:00Z,120.5\n2030-01-31T07:00:00Z,80\n"
+
+
+def read(data):
+    return intensity_csv.series(intensity_csv.rows(data if isinstance(data, bytes) else data.encode()))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN,
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+        "Été\n\n Intensity ;x; TIME \n80;1;31.01.2030 07:00\n;;\n120,5;2;31.01.2030 06:00".encode("cp1252"),
+        '# a note\n"time","intensity",\n"1/31/2030 6:00 AM","120,5",\n1/31/2030 7:00 AM,80,\n',
+        "time,intensity\n2030-01-31 07:00+01:00,120.5\n2030/01/31 07:00 UTC,8e1\n2030-01-31 07:00,80\n",
+        CLEAN.replace("\n", "\nUTC,gCO2/kWh\n", 1),
+        f"time,intensity\n{SIX:.0f},120.5\n{SIX + 3600:.0f},80\n",
+    ],
+)
+def test_however_it_was_saved_it_reads_the_same(data):
+    series = read(data)
+    assert series.edges.tolist() == [SIX, SIX + 3600, SIX + 7200]
+    assert series.values.tolist() == [120.5, 80]
+
+
+@pytest.mark.parametrize(
+    ("data", "complaint"),
+    [
+        ("", "no header row"),
+        ("when,grams\n2030-01-31,5\n", "columns time and intensity"),
+        ("time,intensity\n", "no row has an intensity"),
+        (CLEAN + "soon,5\n", "line 4: the time 'soon' is not a time"),
+        (CLEAN + "08:00,5\n", "line 4: the time '08:00' is not a time"),
+        (CLEAN + "2030-01-31 08:00 CST,5\n", "line 4: the time"),
+        (CLEAN + "01/02/2030 08:00,5\n", "line 4: .* day or its month first"),
+        (CLEAN + "2030-01-31T08:00:00Z,-5\n", "line 4: the intensity '-5' is not between"),
+        (CLEAN + "2030-01-31T08:00:00Z,inf\n", "line 4: the intensity 'inf' is not a number"),
+        (CLEAN + '2030-01-31T08:00:00Z,"1,050"\n', "line 4: .* thousands separator"),
+        (CLEAN + "2030-01-31T08:00:00Z,120,5\n", "line 4: more cells"),
+        (CLEAN + "2030-01-31T07:00:00Z,81\n", "line 4: the same time as line 3"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(data, complaint):
+    with pytest.raises(TableError, match=complaint):
+        read(data)
+
+
+@pytest.mark.parametrize("text", ["1,050.5", "1.050,5", "1 050,5", "1\u00a0050.5"])
+def test_thousands_may_be_separated(text):
+    assert read(f"time;intensity\n2030-01-31;{text}").values.tolist() == [1050.5]
+
+
+def test_a_blank_is_a_gap_and_never_zero():
+    series = read(CLEAN + "2030-01-31T08:00:00Z,\n2030-01-31T09:00:00Z,0\n")
+    assert [series.at(SIX + hours * 3600) for hours in (-0.1, 1.9, 2, 3, 4)] == [None, 80, None, 0, None]
+    assert series.mean(SIX + 2.5 * 3600, 3600) is None
+
+
+def test_rows_are_steps():
+    # Six minutes at 20 and twenty-four at 22.
+    assert Series.of_rows([0, 1800], [20, 22]).mean(1440, 1800) == pytest.approx(21.6)
+
+
+def test_time_beyond_the_data_is_not_clean_time():
+    falling = Series.of_rows([0, 100], [500, 100])
+    assert falling.mean(100, 200) == pytest.approx((100 + 300) / 2)
+    rising = Series.of_rows([0, 100, 200], [100, 500, math.nan])
+    assert rising.mean(100, 400) == pytest.approx(500)

@@ -1,0 +1,85 @@
+"""The bounds on PodCarbons, and taking them over after a restart."""
+
+from green_scheduler.core.accounting.ledger import Delete, Ledger, Stored
+
+DAY = 86_400
+RUNNING = {"phase": "Running", "node": "n", "cpus": "3"}
+
+
+def drain(ledger, now=0):
+    return list(iter(lambda: ledger.next(now), None))
+
+
+def test_changes_before_a_write_become_one_write():
+    ledger = Ledger()
+    ledger.open("ns/p", "u", {"phase": "Pending", "message": "no room"})
+    ledger.open("ns/p", "u", RUNNING)
+    ledger.finish("ns/p", "u", 0)
+    [write] = drain(ledger)
+    assert not write.exists
+    assert write.status.items() >= {"podUID": "u", "phase": "Finished", "node": "n"}.items()
+
+
+def test_a_record_outlives_its_pod_by_a_day():
+    ledger = Ledger()
+    ledger.open("ns/p", "u", RUNNING)
+    ledger.finish("ns/p", "u", 100)
+    drain(ledger)
+    assert drain(ledger, 99 + DAY) == []
+    assert drain(ledger, 100 + DAY) == [Delete("ns/p")]
+
+
+def test_at_the_bound_the_oldest_finished_goes_first_and_a_running_one_never():
+    ledger = Ledger(most=3)
+    for name in "abc":
+        ledger.open(name, name, RUNNING)
+    ledger.finish("c", "c", 1)
+    ledger.finish("a", "a", 2)
+    drain(ledger)
+    assert [ledger.open(name, name, RUNNING) for name in "def"] == [True, True, False]
+    assert [(type(task).__name__, task.key) for task in drain(ledger)] == [
+        ("Delete", "c"),
+        ("Delete", "a"),
+        ("Write", "d"),
+        ("Write", "e"),
+    ]
+
+
+def test_a_namesake_clears_the_record_and_keeps_it_from_expiring():
+    ledger = Ledger()
+    ledger.open("ns/p", "old", RUNNING)
+    ledger.finish("ns/p", "old", 0)
+    drain(ledger)
+    ledger.open("ns/p", "new", {"phase": "Pending"})
+    [write] = drain(ledger, 2 * DAY)
+    assert write.exists
+    assert write.status.items() >= {"podUID": "new", "node": None, "finishedAt": None}.items()
+
+
+def test_a_restart_writes_only_what_was_missed():
+    ledger = Ledger()
+    for name in ("unchanged", "unrecorded", "was-pending"):
+        ledger.open(name, name, RUNNING | {"message": "found"}, is_guess=True)
+    ledger.restore(
+        [
+            Stored("unchanged", "unchanged", "n", "3", None),
+            Stored("was-pending", "was-pending", None, None, None),
+            Stored("ended-meanwhile", "u", "n", "", None),
+            Stored("finished", "v", "n", "", 5.0),
+        ],
+        now=10,
+    )
+    writes = {write.key: (write.exists, write.status["phase"]) for write in drain(ledger, 10)}
+    assert writes == {
+        "unrecorded": (False, "Running"),
+        "was-pending": (True, "Running"),
+        "ended-meanwhile": (True, "Finished"),
+    }
+
+
+def test_a_restart_keeps_to_the_bound():
+    ledger = Ledger(most=2)
+    ledger.open("a", "a", RUNNING, is_guess=True)
+    ledger.open("b", "b", RUNNING, is_guess=True)
+    ledger.restore([Stored("old", "old", "n", "", 1.0), Stored("older", "older", "n", "", 0.0)], now=10)
+    assert drain(ledger, 10)[:2] == [Delete("older"), Delete("old")]

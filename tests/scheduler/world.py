@@ -1,0 +1,111 @@
+"""Drives an engine on a virtual clock, with no cluster."""
+
+import msgspec
+
+from green_api import names
+from green_api.objects.node import Node
+from green_api.objects.others import Workload
+from green_api.objects.pod import Pod
+from green_api.readings import Reading
+from green_api.resources.carbon_policy import CarbonPolicy
+from green_api.resources.grid_zone import GridZone
+from green_api.resources.power_profile import PowerProfile
+from green_scheduler.core import decisions, events
+from green_scheduler.core.cores.pins import Pin
+from green_scheduler.core.engine import Engine
+from green_scheduler.core.explain import explain
+from green_scheduler.core.forecast.series import Series
+
+START = 1_900_000_000.0
+_CONFIGURATION = {"CarbonPolicy": CarbonPolicy, "GridZone": GridZone, "PowerProfile": PowerProfile}
+
+
+def key_of(item):
+    return f"{item['metadata']['namespace']}/{item['metadata']['name']}".lstrip("/")
+
+
+class World:
+    """Pods are looked up by name alone. Every Binding succeeds at once, unless `confirms` is off."""
+
+    def __init__(self, *objects, confirms=True):
+        self.engine = Engine()
+        self.now = START
+        self.confirms = confirms
+        self.pods = {}
+        self.decisions = []
+        self._configuration = {kind: {} for kind in _CONFIGURATION}
+        self.add(*objects)
+
+    def add(self, *objects):
+        """Show new or changed objects to the engine, and let it do all that it can without waiting."""
+        for item in objects:
+            self.show(item)
+        return self.run()
+
+    def show(self, item):
+        if isinstance(item, Reading):
+            self.engine.apply(events.ReadingTaken(item.node, item))
+        elif item["kind"] == "Pod":
+            self.pods[item["metadata"]["name"]] = item
+            self.engine.apply(msgspec.convert(item, Pod))
+        elif item["kind"] == "Node":
+            self.engine.apply(msgspec.convert(item, Node))
+        elif item["kind"] in _CONFIGURATION:
+            self._configure(item)
+        else:
+            self.engine.apply(
+                events.WorkloadSeen(item["kind"], key_of(item), msgspec.convert(item, Workload))
+            )
+
+    def _configure(self, item):
+        resource = _CONFIGURATION[item["kind"]].model_validate(item)
+        self._configuration[item["kind"]][key_of(item)] = resource
+        self.engine.apply(events.Configured(*(tuple(each.values()) for each in self._configuration.values())))
+        if isinstance(resource, GridZone) and resource.spec.source.fixed:
+            series = Series.constant(resource.spec.source.fixed.grams_per_kwh)
+            self.engine.apply(events.IntensityKnown(resource.metadata.name, series))
+
+    def delete(self, *pod_names):
+        for name in pod_names:
+            self.engine.apply(events.PodGone(key_of(self.pods.pop(name))))
+        return self.run()
+
+    def run(self, seconds=0):
+        end = self.now + seconds
+        while (wakeup := self.engine.next_wakeup()) is not None and wakeup <= end:
+            self.now = max(self.now, wakeup)
+            for decision in self.engine.step(self.now, budget=1000):
+                self.decisions.append(decision)
+                if isinstance(decision, decisions.Bind) and self.confirms:
+                    self.confirm(decision)
+        self.now = end
+        return self
+
+    def confirm(self, bind):
+        item = self.pods[bind.pod.name]
+        item["spec"]["nodeName"] = bind.node
+        item["metadata"]["annotations"][names.CPUS] = bind.pin.cpus if isinstance(bind.pin, Pin) else ""
+        self.show(item)
+
+    def place(self, item):
+        """Submit a pod. Returns its node, or None."""
+        return self.add(item).node_of(item["metadata"]["name"])
+
+    def pin(self, item):
+        """Submit a pod that must find a node. Returns its CPUs."""
+        assert self.place(item)
+        return item["metadata"]["annotations"][names.CPUS]
+
+    def node_of(self, name):
+        return self.pods[name]["spec"].get("nodeName")
+
+    def all(self, kind, name=None):
+        return [
+            each for each in self.decisions if isinstance(each, kind) and (not name or each.pod.name == name)
+        ]
+
+    def why_pending(self, name):
+        return self.all(decisions.Hold, name)[-1].message
+
+    def why_placed(self, name):
+        return explain(self.all(decisions.Bind, name)[-1])
