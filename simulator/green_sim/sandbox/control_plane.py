@@ -48,7 +48,10 @@ class ControlPlane:
 
     def spawn(self, name: str, command: Sequence[object], env: Mapping[str, str] = {}) -> Process:
         """Start a process that ends with the control plane at the latest."""
-        process = Process(command, self.folder / f"{name}.log", env)
+        log_file = self.folder / f"{name}.log"
+        if log_file.exists():
+            log_file = self.folder / f"{name}-{len(self.processes)}.log"
+        process = Process(command, log_file, env)
         self.processes.append(process)
         process.start()
         return process

@@ -1,0 +1,98 @@
+"""`kubectl green demo`, run as a user runs it."""
+
+import asyncio
+import os
+import re
+import signal
+
+import psutil
+import pytest
+
+from green_sim.sandbox.programs import executable
+from green_sim.sandbox.waiting import until
+
+
+@pytest.fixture
+async def start_demo(tmp_path):
+    """Afterwards, checks that it left no process and no file behind."""
+    started = []
+
+    async def start(**variables):
+        env = os.environ | {"TMPDIR": str(tmp_path)} | variables
+        pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
+        started.append(
+            await asyncio.create_subprocess_exec(executable("kubectl-green"), "demo", env=env, **pipes)
+        )
+        return started[-1]
+
+    yield start
+    for demo in started:
+        if demo.returncode is None:
+            demo.terminate()
+            await demo.wait()
+    assert not processes_using(tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def processes_using(folder):
+    every = psutil.process_iter(["cmdline", "name"])
+    return {each.info["name"]: each for each in every if str(folder) in " ".join(each.info["cmdline"] or ())}
+
+
+async def rest_of_output(demo):
+    output = (await demo.communicate())[0].decode()
+    print(output)
+    return output
+
+
+async def test_it_shows_the_receipts_and_exits_0(start_demo):
+    demo = await start_demo()
+
+    output = await rest_of_output(demo)
+
+    assert demo.returncode == 0
+    assert "The hardware is simulated" in " ".join(output.split())
+    assert "$ kubectl get podcarbon" in output
+    assert re.search(r"report +Running +paris-2 +\d", output)
+    assert "\x1b" not in output, "a pipe gets plain text"
+
+
+async def test_keep_leaves_a_usable_cluster_until_ctrl_c(start_demo):
+    demo = await start_demo(GREEN_KEEP="1")
+    output = (await demo.stdout.readuntil(b"kubectl get green")).decode()
+    kubeconfig, kubectl = re.search(r"export KUBECONFIG=(\S+)\s+alias kubectl=(\S+)", output).groups()
+
+    asked = await asyncio.create_subprocess_exec(
+        kubectl,
+        f"--kubeconfig={kubeconfig}",
+        "get",
+        "--raw=/api/v1/nodes/paris-1",
+        stdout=asyncio.subprocess.DEVNULL,
+    )
+    assert await asked.wait() == 0
+
+    demo.send_signal(signal.SIGINT)
+    assert "The cluster is gone" in await rest_of_output(demo)
+    assert demo.returncode == 0
+
+
+async def test_sigterm_while_it_starts(start_demo, tmp_path):
+    demo = await start_demo()
+    await until("the API server to start", lambda: processes_using(tmp_path).get("kube-apiserver"), 240)
+
+    demo.terminate()
+
+    assert "Traceback" not in await rest_of_output(demo)
+    assert demo.returncode == 128 + signal.SIGTERM
+
+
+async def test_a_part_that_dies_gives_one_line_that_names_it(start_demo, tmp_path):
+    demo = await start_demo()
+    api_server = await until("the API server", lambda: processes_using(tmp_path).get("kube-apiserver"), 240)
+
+    api_server.kill()
+
+    output = await rest_of_output(demo)
+    assert output.splitlines()[-1].startswith("kubectl green: kube-apiserver has stopped")
+    assert "Traceback" not in output
+    assert demo.returncode == 1

@@ -1,0 +1,61 @@
+"""From a modelled machine through the real agent to the scheduler's choice, and back into the cgroup."""
+
+from e2e.steps import cpus_of, node_of, place, until_all_bound, until_pinned
+from green_sim.hardware.makes import AMD, CLOUD_VM, INTEL
+from green_sim.sandbox.manifests import pod
+
+
+async def test_of_hot_and_cool_cores_the_cool_one_and_then_it_warms(cluster):
+    # All are idle, so only temperature tells them apart.
+    await cluster.add_node("n1", INTEL, hot_spots={core: 30 for core in range(8) if core != 5})
+    await cluster.until_agents_heard()
+    core = cluster.nodes["n1"].machine.package.cores[5]
+    idle_celsius = core.celsius
+
+    bound = await place(cluster, pod("batch", cpus=1))
+
+    assert cpus_of(bound) in ({5}, {13})
+    assert await until_pinned(cluster, bound) == cpus_of(bound)
+
+    async def warmed():
+        return core.celsius > idle_celsius + 10
+
+    await cluster.until("the core to warm under its pod", warmed)
+
+
+async def test_of_two_chiplets_the_cooler(cluster):
+    await cluster.add_node("n1", AMD, hot_spots={0: 30})
+    await cluster.until_agents_heard()
+
+    bound = await place(cluster, pod("batch", cpus=4))
+
+    assert len(cpus_of(bound)) == 4
+    assert cpus_of(bound) <= {*range(8, 16), *range(24, 32)}
+
+
+async def test_of_equal_nodes_the_coolest(cluster):
+    # Neither first nor last, so that no tie-break by name or age finds it.
+    for name, air_celsius in (("n1", 38), ("n2", 20), ("n3", 34)):
+        await cluster.add_node(name, INTEL, air_celsius=air_celsius)
+    await cluster.until_agents_heard()
+
+    assert node_of(await place(cluster, pod("batch"))) == "n2"
+
+
+async def test_16_pods_at_once_share_no_cpu(cluster):
+    await cluster.add_node("n1", INTEL)
+    await cluster.until_agents_heard()
+
+    await cluster.create(*(pod(f"batch-{number}", cpus=1) for number in range(16)))
+    pods = await until_all_bound(cluster, 16)
+
+    assert sorted(cpu for one in pods for cpu in cpus_of(one)) == list(range(16))
+    for one in pods:
+        assert await until_pinned(cluster, one) == cpus_of(one)
+
+
+async def test_a_node_without_sensors_pins_nothing_unasked(cluster):
+    await cluster.add_node("n1", CLOUD_VM)
+    await cluster.until_agents_heard()
+
+    assert cpus_of(await place(cluster, pod("batch"))) == set()
