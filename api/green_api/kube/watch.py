@@ -22,6 +22,8 @@ T = TypeVar("T", bound=HasMetadata)
 
 # Other tasks get their turn at least this often while a list or a burst is handed over.
 _TURN_SECONDS = 0.004
+# However rarely a watch is renewed, it is back this soon after the API server.
+_LONGEST_WAIT_SECONDS = 6.0
 
 
 class _Line(msgspec.Struct):
@@ -72,7 +74,7 @@ class Watch(Generic[T]):
 
     async def run(self) -> None:
         """Follow for ever, through any fault of the API server. Each new fault is logged once."""
-        backoff = Backoff(longest=self._renewal / 8)
+        backoff = Backoff(longest=min(self._renewal / 8, _LONGEST_WAIT_SECONDS))
         while True:
             try:
                 if not self._version:

@@ -1,0 +1,130 @@
+"""Reading the kernel's small files: once, or every second."""
+
+import os
+import re
+import resource
+from pathlib import Path
+
+from green_api import cpusets
+
+# The kernel hands out the lowest free descriptor, so holding only low ones leaves half the limit free.
+_HELD_BELOW = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+_EMPTY_READS_FORGIVEN = 3
+
+
+class HeldFile:
+    """A file that is read again and again, through one descriptor, since opening costs more than reading.
+
+    It follows a file that is replaced, deleted or created late, and bridges one caught in mid-write.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor: int | None = None
+        self._size = 256
+        self._content = b""
+        self._empty_reads = 0
+
+    def __del__(self) -> None:
+        self._close()
+
+    def read(self) -> bytes:
+        if content := self._read_current():
+            self._content, self._empty_reads = content, 0
+            return content
+        self._empty_reads += 1
+        return self._content if self._empty_reads <= _EMPTY_READS_FORGIVEN else b""
+
+    def number(self) -> int:
+        content = self.read()
+        try:
+            return int(content)
+        except ValueError:
+            raise ValueError(f"{self.path} holds no number") from None
+
+    def _read_current(self) -> bytes:
+        if self._descriptor is not None:
+            try:
+                if os.fstat(self._descriptor).st_nlink:
+                    return self._read_whole(self._descriptor)
+            except OSError:
+                pass  # The kernel removed the file, and may have made a new one.
+            self._close()
+        self._descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            return self._read_whole(self._descriptor)
+        finally:
+            if self._descriptor >= _HELD_BELOW:
+                self._close()
+
+    def _read_whole(self, descriptor: int) -> bytes:
+        while len(content := os.pread(descriptor, self._size, 0)) == self._size:
+            self._size *= 4
+        return content
+
+    def _close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+
+def read_text(path: Path | str) -> str:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        content = b""
+        while chunk := os.read(descriptor, 4096):
+            content += chunk
+        return content.decode(errors="replace").strip()
+    finally:
+        os.close(descriptor)
+
+
+def text_or_none(path: Path | str) -> str | None:
+    try:
+        return read_text(path)
+    except OSError:
+        return None
+
+
+def number_or_none(path: Path | str) -> int | None:
+    try:
+        return int(read_text(path))
+    except (OSError, ValueError):
+        return None
+
+
+def cpu_list(path: Path | str) -> frozenset[int]:
+    """The CPUs that a file lists; none if it is missing or malformed."""
+    try:
+        return cpusets.parse(read_text(path))
+    except (OSError, ValueError):
+        return frozenset()
+
+
+def entries(folder: Path) -> list[str]:
+    """The names in a folder, which may be missing."""
+    try:
+        return sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def numbered(folder: Path, prefix: str, suffix: str = "") -> dict[int, Path]:
+    """The entries such as `hwmon2` or `temp10_input`, in the order of their numbers."""
+    pattern = re.compile(f"{prefix}([0-9]+){suffix}")
+    found = ((int(match[1]), match[0]) for match in map(pattern.fullmatch, entries(folder)) if match)
+    return {number: folder / name for number, name in sorted(found)}
+
+
+def subfolders(folder: str) -> list[str]:
+    """Cgroups come and go while we look, so one that has gone has no children."""
+    try:
+        with os.scandir(folder) as found:
+            return [entry.path for entry in found if entry.is_dir(follow_symlinks=False)]
+    except OSError:
+        return []
+
+
+def descendants(folder: str) -> list[str]:
+    """Every folder below this one, parents before their children."""
+    return [found for child in subfolders(folder) for found in (child, *descendants(child))]

@@ -1,0 +1,76 @@
+"""All the sensors of a machine, and what they say together about each CPU."""
+
+from typing import Any
+
+from green_agent.pods import NodePods
+from green_agent.roots import Roots
+from green_agent.sensors import coretemp, k10temp, thermal_zones
+from green_agent.sensors.cpu_manager import CpuManager
+from green_agent.sensors.cpu_time import Utilization
+from green_agent.sensors.fans import Fans
+from green_agent.sensors.nvml import Nvml
+from green_agent.sensors.pod_usage import PodUsage
+from green_agent.sensors.probe import Probe
+from green_agent.sensors.rapl import Rapl
+from green_agent.sensors.thermometers import Heats, Thermometers
+from green_agent.sensors.throttling import Throttles, Throttling
+from green_agent.sensors.topology import Topology
+from green_api.readings import Cpu, Temperature
+
+_NO_HEAT = (None, None, None)
+
+
+class Hardware:
+    def __init__(self, roots: Roots, pods: NodePods) -> None:
+        topology = Topology(roots)
+        chips = Thermometers(roots.sys / "class/hwmon", topology, coretemp.search, k10temp.search)
+        zones = Thermometers(roots.sys / "class/thermal", topology, thermal_zones.search)
+        self.topology = Probe("topology", topology.read)
+        self.utilization = Probe("utilization", Utilization(roots).read)
+        self.rapl = Probe("rapl", Rapl(roots).read)
+        self.cgroups = Probe("cgroups", PodUsage(roots, pods).read)
+        self.hwmon = Probe("hwmon", chips.read)
+        self.thermal = Probe("thermal", zones.read)
+        self.throttling = Probe("throttling", Throttling(roots, topology).read)
+        self.fans = Probe("fans", Fans(roots).read)
+        self.cpu_manager = Probe("cpuManager", CpuManager(roots).read)
+        self.nvml = Probe("nvml", Nvml().read)
+        # In the order above: the topology first, then the counters that should cover the same moment.
+        self.probes: list[Probe[Any]] = list(vars(self).values())
+
+    def cpus(self) -> tuple[Cpu, ...]:
+        shares = self.utilization.value or {}
+        heats = {cpu: heat for source in self._heats() for cpu, heat in source.by_cpu.items()}
+        throttles = self.throttling.value or Throttles({}, {})
+        allowed = self.cgroups.value.allowed_cpus if self.cgroups.value else None
+        cpus = []
+        for place in self.topology.value or ():
+            cpu = place.cpu
+            share = shares.get(cpu)
+            celsius, critical, scope = heats.get(cpu, _NO_HEAT)
+            cpus.append(
+                Cpu(
+                    id=cpu,
+                    package=place.package,
+                    core=place.core,
+                    chiplet=place.chiplet,
+                    numa_node=place.numa_node,
+                    siblings=place.siblings,
+                    kind=place.kind,
+                    pinnable=not place.isolated and (not allowed or cpu in allowed),
+                    utilization=None if share is None else round(share * 1000) / 1000,
+                    temperature_celsius=celsius,
+                    critical_celsius=critical,
+                    temperature_scope=scope,
+                    core_throttles=throttles.core.get(cpu),
+                    package_throttles=throttles.package.get(cpu),
+                )
+            )
+        return tuple(cpus)
+
+    def other_temperatures(self) -> tuple[Temperature, ...]:
+        return tuple(other for source in self._heats() for other in source.others)
+
+    def _heats(self) -> list[Heats]:
+        """The better source comes last."""
+        return [probe.value for probe in (self.thermal, self.hwmon) if probe.value]

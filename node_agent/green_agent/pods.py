@@ -1,0 +1,95 @@
+"""The pods of this node, as much of each as the agent needs."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from green_api import names
+from green_api.objects.meta import Metadata, Part
+
+_MIRROR = "kubernetes.io/config.mirror"
+
+# The scheduler can still collect an ended pod's figures for this long.
+_KEPT_SECONDS = 600.0
+_MOST_ENDED = 2000
+# The kubelet removes an ended pod's cgroup within moments.
+_CGROUP_LINGERS_SECONDS = 5.0
+
+
+class _Spec(Part, frozen=True):
+    scheduler_name: str = ""
+
+
+class _Status(Part, frozen=True):
+    phase: str = "Pending"
+
+
+class Pod(Part):
+    metadata: Metadata
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+    @property
+    def cgroup_uid(self) -> str:
+        """A static pod's cgroup is named after its hash. Anyone can set this, so it never guides a write."""
+        return self.metadata.annotations.get(_MIRROR) or self.metadata.uid
+
+    @property
+    def cpus(self) -> str:
+        return self.metadata.annotations.get(names.CPUS, "")
+
+    @property
+    def pinned_always(self) -> bool:
+        annotations = self.metadata.annotations
+        mode = annotations.get(names.PIN_MODE, "").strip() or annotations.get(names.PINNING, "").strip()
+        return mode.lower() == "always"
+
+
+class NodePods:
+    """Fed by the watch. `listed` is replaced, never changed, so other threads may read it."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.listed: dict[str, Pod] = {}  # by UID, with those that ended lately
+        self.news = asyncio.Event()
+        self._clock = clock
+        self._uids: dict[str, str] = {}  # by key, for as long as the API server has the pod
+        self._ended_at: dict[str, float] = {}
+
+    def has_ended(self, uid: str) -> bool:
+        return uid in self._ended_at
+
+    def may_have_cgroup(self, uid: str) -> bool:
+        ended_at = self._ended_at.get(uid)
+        return ended_at is None or self._clock() - ended_at < _CGROUP_LINGERS_SECONDS
+
+    def changed(self, pod: Pod) -> None:
+        key, uid = pod.metadata.key, pod.metadata.uid
+        if self._uids.get(key) != uid:
+            self.deleted(key)  # a namesake, whose end we missed
+            self._uids[key] = uid
+        elif uid not in self.listed:
+            return  # It ended long ago.
+        self.listed = self.listed | {uid: pod}
+        if pod.status.phase in ("Succeeded", "Failed"):
+            self._end(uid)
+        self.news.set()
+
+    def deleted(self, key: str) -> None:
+        if (uid := self._uids.pop(key, "")) in self.listed:
+            self._end(uid)
+            self.news.set()
+
+    def forget_old(self) -> None:
+        too_old = self._clock() - _KEPT_SECONDS
+        while self._ended_at:
+            oldest, ended_at = next(iter(self._ended_at.items()))
+            if ended_at > too_old and len(self._ended_at) <= _MOST_ENDED:
+                return
+            listed = dict(self.listed)
+            del listed[oldest]
+            self.listed = listed
+            del self._ended_at[oldest]
+
+    def _end(self, uid: str) -> None:
+        self._ended_at.setdefault(uid, self._clock())
+        self.forget_old()

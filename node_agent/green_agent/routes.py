@@ -1,0 +1,31 @@
+"""What the agent serves over HTTP."""
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+
+from green_agent.metrics import Metrics
+from green_agent.sampler import Sampler
+from green_api import names, program
+
+
+def routes(sampler: Sampler, metrics: Metrics) -> list[web.RouteDef]:
+    """Serve these only after the first sample, which is all that being ready takes."""
+    registry = CollectorRegistry()
+    registry.register(metrics)
+    ProcessCollector(registry=registry)
+
+    async def readings(_: web.Request) -> web.Response:
+        if fault := sampler.fault():
+            return web.Response(status=503, text=f"{fault}\n")
+        return web.Response(body=msgspec.json.encode(sampler.latest), content_type="application/json")
+
+    async def scrape(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    return [
+        web.get(names.READINGS_PATH, readings),
+        web.get("/metrics", scrape),
+        program.probe("/healthz", sampler.fault),
+        program.probe("/readyz", lambda: None),
+    ]

@@ -1,0 +1,76 @@
+"""Takes a reading at every interval. Requests are answered from the last one, never from the hardware."""
+
+import asyncio
+import time
+import uuid
+
+from green_agent.cluster import Cluster
+from green_agent.hardware import Hardware
+from green_agent.pinning.pinner import Pinner
+from green_agent.pods import NodePods
+from green_api import times
+from green_api.readings import PodReading, Power, Reading
+
+# How long a sample waits for each sensor. The first also has to find them.
+_PATIENCE_SECONDS = 0.25
+_FIRST_PATIENCE_SECONDS = 2.0
+_STALLED_SECONDS = 10.0
+
+
+class Sampler:
+    latest: Reading
+
+    def __init__(
+        self, node: str, interval: float, hardware: Hardware, pods: NodePods, pinner: Pinner, cluster: Cluster
+    ) -> None:
+        self._node = node
+        self._interval = interval
+        self._hardware = hardware
+        self._pods = pods
+        self._pinner = pinner
+        self._cluster = cluster
+        self._epoch = uuid.uuid4().hex
+        self._sampled_at = time.monotonic()
+
+    def fault(self) -> str | None:
+        age = time.monotonic() - self._sampled_at
+        stalled = age > self._interval + _STALLED_SECONDS
+        return f"sampling has stalled: the last sample is {age:.0f} s old" if stalled else None
+
+    async def run(self) -> None:
+        """Call `sample` once first."""
+        while True:
+            await asyncio.sleep(max(self._sampled_at + self._interval - time.monotonic(), 0))
+            await self.sample(_PATIENCE_SECONDS)
+
+    async def sample(self, patience: float = _FIRST_PATIENCE_SECONDS) -> None:
+        began = time.monotonic()
+        self._pods.forget_old()
+        # One after another: side by side, threads spend more on the interpreter's lock than on reading.
+        for probe in self._hardware.probes:
+            await probe.refresh(patience)
+        self.latest = self._reading()
+        self._sampled_at = began
+
+    def _reading(self) -> Reading:
+        hardware = self._hardware
+        healths = {probe.name: (probe.health, probe.message) for probe in hardware.probes}
+        healths["pods"] = self._cluster.health()
+        cpu_seconds = hardware.cgroups.value.cpu_seconds if hardware.cgroups.value else {}
+        return Reading(
+            node=self._node,
+            time=times.spell_time(time.time(), "milliseconds"),
+            epoch=self._epoch,
+            cpu_manager_policy=hardware.cpu_manager.value,
+            cpus=hardware.cpus(),
+            other_temperatures=hardware.other_temperatures(),
+            power=hardware.rapl.value or Power(),
+            gpus=hardware.nvml.value or (),
+            fans=hardware.fans.value or (),
+            pods=tuple(
+                PodReading(uid, cpu_seconds.get(uid), pin=self._pinner.report(uid))
+                for uid in self._pods.listed
+            ),
+            sensors={name: health for name, (health, _) in healths.items()},
+            sensor_messages={name: message for name, (_, message) in healths.items() if message},
+        )

@@ -1,0 +1,60 @@
+"""How busy each CPU is, from /proc/stat."""
+
+import re
+import time
+from collections.abc import Mapping
+
+from green_agent.files import HeldFile
+from green_agent.roots import Roots
+from green_agent.sensors.probe import AbsentError
+from green_agent.sensors.smoothing import Smoother
+
+# Ticks since boot: those that a CPU worked, and the rest.
+Ticks = tuple[int, int]
+
+# The two guest columns that follow these eight are already inside user and nice.
+_LINE = re.compile(rb"\ncpu([0-9]+) +" + b" ".join([rb"([0-9]+)"] * 8))
+
+
+def parse(stat: bytes) -> dict[int, Ticks]:
+    return {
+        int(cpu): (
+            int(user) + int(nice) + int(system) + int(irq) + int(soft),
+            int(idle) + int(io) + int(steal),
+        )
+        for cpu, user, nice, system, idle, io, irq, soft, steal in _LINE.findall(b"\n" + stat)
+    }
+
+
+def busy_shares(before: Mapping[int, Ticks], after: Mapping[int, Ticks]) -> dict[int, float]:
+    """Leaves out a CPU whose clock has not ticked."""
+    shares = {}
+    for cpu, (busy, rest) in after.items():
+        if earlier := before.get(cpu):
+            worked, rested = busy - earlier[0], rest - earlier[1]
+            if worked > 0:
+                shares[cpu] = worked / (worked + rested) if rested > 0 else 1.0  # iowait can run backwards
+            elif rested > 0:
+                shares[cpu] = 0.0
+    return shares
+
+
+class Utilization:
+    def __init__(self, roots: Roots) -> None:
+        self._stat = HeldFile(roots.proc / "stat")
+        self._ticks: dict[int, Ticks] = {}
+        self._smoother = Smoother[int]()
+
+    def read(self) -> dict[int, float]:
+        """Smoothed shares by CPU. A share takes two reads, so the first gives none."""
+        try:
+            ticks = parse(self._stat.read())
+        except FileNotFoundError:
+            raise AbsentError(f"there is no {self._stat.path}") from None
+        if not ticks:
+            raise ValueError(f"{self._stat.path} lists no CPUs")
+        shares = busy_shares(self._ticks, ticks)
+        self._ticks = ticks
+        if len(shares) < len(ticks):
+            shares = {cpu: share for cpu, share in self._smoother.values.items() if cpu in ticks} | shares
+        return self._smoother.add(shares, time.monotonic())
