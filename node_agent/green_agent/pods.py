@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from msgspec import field
+
 from green_api import names
 from green_api.objects.meta import Metadata, Part
 
@@ -16,18 +18,18 @@ _MOST_ENDED = 2000
 _CGROUP_LINGERS_SECONDS = 5.0
 
 
-class _Spec(Part, frozen=True):
+class _Spec(Part):
     scheduler_name: str = ""
 
 
-class _Status(Part, frozen=True):
+class _Status(Part):
     phase: str = "Pending"
 
 
 class Pod(Part):
     metadata: Metadata
-    spec: _Spec = _Spec()
-    status: _Status = _Status()
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
 
     @property
     def cgroup_uid(self) -> str:

@@ -43,7 +43,7 @@ class PodPin:
         self._cgroup: Cgroup | None = None
         self._written: bool = bool(earlier and earlier._written)
         self._released = False
-        self._trouble_since: float | None = None
+        self._troubled_since: dict[str, float] = {}  # by what is in trouble
         self._starvation: Starvation | None = None
 
     @property
@@ -66,7 +66,7 @@ class PodPin:
             denied = error.errno in _DENIED
             advice = "; the agent needs UID 0 and a writable --cgroup-root" if denied else ""
             message = f"its cpuset cannot be written ({error.strerror}){advice}"
-            self._trouble(host, message, 0 if denied else _WRITE_PATIENCE_SECONDS)
+            self._trouble(host, "write", message, 0 if denied else _WRITE_PATIENCE_SECONDS)
 
     def lift_if_starved(self, host: Host, busy_shares: Mapping[int, float], seconds: float) -> None:
         if not self._starvation or self.pod.pinned_always:
@@ -95,8 +95,8 @@ class PodPin:
             self._events["restored"] += 1
         if (granted := cgroup.effective_cpus()) != cpus:
             message = f"the kernel grants CPUs {cpusets.spell(granted)} in place of {cpusets.spell(cpus)}"
-            return self._trouble(host, message, _WRITE_PATIENCE_SECONDS)
-        self._trouble_since = None
+            return self._trouble(host, "write", message, _WRITE_PATIENCE_SECONDS)
+        self._troubled_since.clear()
         self._starvation = self._starvation or Starvation(cgroup, cpus, host.proc)
         return self._report("pinned", None)
 
@@ -120,16 +120,14 @@ class PodPin:
     def _missing(self, host: Host, message: str) -> None:
         """A pod that has not started may be waiting for anything, so its pin is not lost yet."""
         started = self.pod.status.phase == "Running"
-        self._trouble(host, message, _CGROUP_PATIENCE_SECONDS if started else math.inf)
+        self._trouble(host, "cgroup", message, _CGROUP_PATIENCE_SECONDS if started else math.inf)
 
-    def _trouble(self, host: Host, message: str, patience: float) -> None:
-        first = self._trouble_since is None
-        if self._trouble_since is None:
-            self._trouble_since = host.now
+    def _trouble(self, host: Host, what: str, message: str, patience: float) -> None:
+        since = self._troubled_since.setdefault(what, host.now)
         if self.report is None or self.report.state == "lifted":
-            if first:
+            if since == host.now:
                 log.warning("pod %s cannot be unpinned: %s", self.pod.metadata.key, message)
-        elif host.now - self._trouble_since >= patience:
+        elif host.now - since >= patience:
             self._report("failed", message)
         elif self.report.state != "failed":
             self._report("pending", message)
