@@ -22,7 +22,7 @@ class Screen:
         self._console.print(f"\n{title}\n{'=' * len(title)}", style="bold green")
 
     def say(self, markup: str) -> None:
-        self._console.print(f"\n{markup}")
+        self._print_trimmed(f"\n{markup}")
 
     def verbatim(self, text: str, style: str = "") -> None:
         """Never wrapped, so that it can be copied."""
@@ -35,9 +35,15 @@ class Screen:
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
         table = Table(*header, box=None, pad_edge=False, padding=(0, 3, 0, 0), header_style="bold")
         for row in rows:
-            cells: list[RenderableType] = [Text(cell) if isinstance(cell, str) else cell for cell in row]
-            table.add_row(*cells)
-        self._console.print(Padding(table, (1, 0, 0, _INDENT), expand=False))
+            table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
+        self._print_trimmed(Padding(table, (1, 0, 0, _INDENT)))
+
+    def _print_trimmed(self, renderable: RenderableType) -> None:
+        """rich leaves blanks at the ends of lines, which show once the output is pasted somewhere."""
+        for segments in self._console.render_lines(renderable):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            self._console.print(line)
 
 
 def heat(celsius: float) -> Text:

@@ -4,6 +4,7 @@ import time
 
 from green_sim.hardware.makes import AMD, ARM, CLOUD_VM, INTEL
 from green_sim.sandbox.manifests import INSTANCE_TYPE, REGION, fixed, grid_series, grid_zone, power_profile
+from kubectl_green.demo.screen import heat
 from kubectl_green.demo.stage import Stage
 
 _HOUR = 3600
@@ -22,9 +23,9 @@ async def play(stage: Stage) -> None:
     for name, node in cluster.nodes.items():
         reading = await node.reading()
         known = [cpu.temperature_celsius for cpu in reading.cpus if cpu.temperature_celsius is not None]
-        span = f"{min(known):.0f} to {max(known):.0f} °C" if known else "unknown"
-        rows.append((name, node.machine.make.description, str(len(reading.cpus)), span))
-    screen.table(("NODE", "HARDWARE", "CPUS", "TEMPERATURE"), rows)
+        extremes = (heat(min(known)), heat(max(known))) if known else ("unknown", "unknown")
+        rows.append((name, node.machine.make.description, str(len(reading.cpus)), *extremes))
+    screen.table(("NODE", "HARDWARE", "CPUS", "COOLEST °C", "HOTTEST °C"), rows)
     screen.say("A GridZone says how clean some nodes' electricity is, and a PowerProfile what they draw.")
     await stage.kubectl("get gridzones")
     await stage.kubectl("get powerprofiles")

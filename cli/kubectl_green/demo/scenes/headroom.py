@@ -2,7 +2,7 @@
 
 from green_api.kube import kinds
 from green_sim.sandbox.cluster import condition
-from green_sim.sandbox.manifests import Manifest, job, pod
+from green_sim.sandbox.manifests import job, pod
 from green_sim.sandbox.pods import RUN_FOR
 from kubectl_green.demo.stage import Stage, expect
 
@@ -21,9 +21,7 @@ async def play(stage: Stage) -> None:
     await cluster.create(job(pod(_JOB, _CPUS, {RUN_FOR: "3s"}), _PODS))
     await cluster.until_object(kinds.JOBS, _JOB, "to complete", lambda found: condition(found, "Complete"))
     pods = await cluster.all(kinds.PODS, labelSelector=f"job-name={_JOB}")
-    records: list[Manifest] = [
-        await cluster.until_recorded(one["metadata"]["name"], "Finished") for one in pods
-    ]
+    records = [await cluster.until_recorded(one["metadata"]["name"], "Finished") for one in pods]
     in_paris = sum(record["node"].startswith("paris") for record in records)
     expect(0 < in_paris < _PODS, f"the Job to overflow Paris, which took {in_paris} of its {_PODS} pods")
 
