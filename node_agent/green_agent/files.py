@@ -74,7 +74,7 @@ def read_text(path: Path | str) -> str:
         content = b""
         while chunk := os.read(descriptor, 4096):
             content += chunk
-        return content.decode(errors="replace").strip()
+        return content.rstrip(b"\0").decode(errors="replace").strip()  # Some kernels end a CPU list with NUL.
     finally:
         os.close(descriptor)
 
