@@ -22,7 +22,9 @@ CONTROLLERS = (
     "garbagecollector,namespace,serviceaccount,ttl-after-finished,podgc,disruption"
 )
 
-_SHIPPED = Path(__file__).parent / "shipped"
+# Links to the CRDs and the RBAC, which a wheel holds as copies. One each: an sdist drops a link to a folder.
+SHIPPED = Path(__file__).parent / "shipped"
+
 _TOKEN_SECONDS = 30 * 86400
 
 
@@ -74,9 +76,7 @@ class ControlPlane:
 
     async def install(self) -> None:
         """Apply the shipped CRDs and RBAC."""
-        # In a checkout these are symbolic links, and kubectl follows none to a folder.
-        files = (f"--filename={(_SHIPPED / name).resolve()}" for name in ("crds", "rbac.yaml"))
-        await self.kubectl("apply", "--server-side", *files)
+        await self.kubectl("apply", "--server-side", f"--filename={SHIPPED}")
         for kind in (kinds.CARBON_POLICIES, kinds.GRID_ZONES, kinds.POD_CARBONS, kinds.POWER_PROFILES):
             await self.until_served(kind.path())
 
