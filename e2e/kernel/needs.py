@@ -1,0 +1,37 @@
+"""What a test needs of the machine. Where it is missing the test skips, but in CI it fails."""
+
+import os
+import shutil
+import sys
+from typing import NoReturn
+
+import pytest
+
+
+def cannot_run(reason: str) -> NoReturn:
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"{reason}; with CI=true this test may not skip", pytrace=False)
+    pytest.skip(reason)
+
+
+def need(condition: object, what: str) -> None:
+    if not condition:
+        cannot_run(f"needs {what}")
+
+
+def need_linux() -> None:
+    need(sys.platform == "linux", f"Linux, and this is {sys.platform}")
+
+
+def need_program(program: str, package: str) -> str:
+    path = shutil.which(program)
+    need(path, f"{program} on PATH (Debian package {package})")
+    return path
+
+
+def need_static_busybox() -> str:
+    """It is all there is in the pods' image and in the guest's initramfs, so it can load no library."""
+    busybox = need_program("busybox", "busybox-static")
+    with open(busybox, "rb") as executable:
+        need(b"/ld-" not in executable.read(1024), "a static busybox (Debian package busybox-static)")
+    return busybox

@@ -1,0 +1,97 @@
+"""Both programs against a real cgroup v2 kernel, in an emulated machine."""
+
+import pytest
+
+from e2e.kernel.crowding import LIMIT, assert_recovers
+from e2e.kernel.guest.cgroups import make_pod_cgroup, remove_cgroups, start_container
+from e2e.kernel.pods import BUSY, IDLE, submit, submit_foreign
+from green_api import cpusets
+from green_api.kube import kinds
+
+
+@pytest.fixture
+async def node(guest_node):
+    with guest_node.watching_logs():
+        yield guest_node
+        await guest_node.plane.client.delete(kinds.PODS, "default/", {"gracePeriodSeconds": 0})
+        await remove_cgroups(guest_node.machine, "/sys/fs/cgroup/kubepods*/*burstable*/*pod*")
+
+
+async def run_pinned(pod, script=IDLE, **cgroup_settings):
+    await make_pod_cgroup(pod, **cgroup_settings)
+    container = await start_container(pod, script)
+    await pod.until_confined_to(await pod.annotated_cpus())
+    return container
+
+
+@pytest.mark.parametrize("driver", ["cgroupfs", "systemd"])
+async def test_a_pod_runs_on_the_chosen_cpus_also_after_its_container_restarts(node, driver):
+    pod = await submit(node)
+    container = await run_pinned(pod, driver=driver)
+
+    await remove_cgroups(node.machine, container)
+    assert await pod.allowed_cpus() == set()
+    await start_container(pod)
+
+    assert await pod.allowed_cpus() == {await pod.annotated_cpus()}
+
+
+async def test_a_cgroup_that_appears_late_is_pinned(node):
+    pod = await submit(node)
+    await pod.until_reported("pending")
+
+    await run_pinned(pod)
+
+    await pod.until_reported("pinned")
+
+
+async def test_drift_is_restored(node):
+    pod = await submit(node)
+    await run_pinned(pod)
+    chosen = await pod.annotated_cpus()
+
+    await node.machine.run(f"echo {cpusets.spell(node.cpus - chosen)} >{await pod.cgroup()}/cpuset.cpus")
+
+    await pod.until_confined_to(chosen, seconds=10)
+
+
+async def test_emptying_the_annotation_unpins_a_running_pod(node):
+    """This kernel refuses an empty cpuset for a group that has processes."""
+    pod = await submit(node)
+    await run_pinned(pod)
+
+    await pod.empty_annotation()
+
+    await pod.until_confined_to(node.cpus)
+
+
+async def test_a_pin_outside_the_parents_cpus_is_reported(node):
+    """The kernel would accept it, and silently run the pod on the parent's CPUs."""
+    pod = await submit(node)
+    others = node.cpus - await pod.annotated_cpus()
+    parent = "/sys/fs/cgroup/kubepods.slice/kubepods-burstable.slice"
+    await make_pod_cgroup(await submit_foreign(node))  # so that the parent exists
+    await node.machine.run(f"echo {cpusets.spell(others)} >{parent}/cpuset.cpus")
+    try:
+        await make_pod_cgroup(pod)
+        await start_container(pod)
+
+        await pod.until_given_up("PinFailed")
+        assert await pod.allowed_cpus() == {others}
+    finally:
+        await node.machine.run(f"echo {cpusets.spell(node.cpus)} >{parent}/cpuset.cpus")
+    assert await pod.allowed_cpus() == {node.cpus}
+
+
+async def test_a_crowded_auto_pin_is_lifted(node):
+    pod = await submit(node, pinning="auto", cpu=str(LIMIT))
+    await run_pinned(pod, BUSY, limit=LIMIT)
+    (cpu,) = await pod.annotated_cpus()
+    neighbour = await submit_foreign(node)
+    await make_pod_cgroup(neighbour, weight=40)
+
+    async def crowd():
+        await start_container(neighbour, f"exec taskset -c {cpu} sh -c '{BUSY}'")
+        await neighbour.until_confined_to(frozenset({cpu}))
+
+    await assert_recovers(pod, crowd)
