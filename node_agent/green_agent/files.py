@@ -18,8 +18,9 @@ class HeldFile:
     It follows a file that is replaced, deleted or created late, and bridges one caught in mid-write.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, bridging: bool = True) -> None:
         self.path = path
+        self._forgiven = _EMPTY_READS_FORGIVEN if bridging else 0
         self._descriptor: int | None = None
         self._size = 256
         self._content = b""
@@ -33,7 +34,7 @@ class HeldFile:
             self._content, self._empty_reads = content, 0
             return content
         self._empty_reads += 1
-        return self._content if self._empty_reads <= _EMPTY_READS_FORGIVEN else b""
+        return self._content if self._empty_reads <= self._forgiven else b""
 
     def number(self) -> int:
         content = self.read()

@@ -38,6 +38,11 @@ class Hardware:
         # In the order above: the topology first, then the counters that should cover the same moment.
         self.probes: list[Probe[Any]] = list(vars(self).values())
 
+    def lively_probes(self) -> list[Probe[Any]]:
+        """Those that are worth reading for every sample."""
+        slow = (self.throttling, self.cpu_manager)
+        return [probe for probe in self.probes if probe.health != "absent" and probe not in slow]
+
     def cpus(self) -> tuple[Cpu, ...]:
         shares = self.utilization.value or {}
         heats = {cpu: heat for source in self._heats() for cpu, heat in source.by_cpu.items()}

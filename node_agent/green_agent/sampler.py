@@ -1,6 +1,7 @@
 """Takes a reading at every interval. Requests are answered from the last one, never from the hardware."""
 
 import asyncio
+import itertools
 import time
 import uuid
 
@@ -15,6 +16,8 @@ from green_api.readings import PodReading, Power, Reading
 _PATIENCE_SECONDS = 0.25
 _FIRST_PATIENCE_SECONDS = 2.0
 _STALLED_SECONDS = 10.0
+# Absent sensors, and those that hardly change, are read for one sample in so many.
+_FULL_SAMPLE_EVERY = 5
 
 
 class Sampler:
@@ -39,15 +42,15 @@ class Sampler:
 
     async def run(self) -> None:
         """Call `sample` once first."""
-        while True:
+        for count in itertools.count(1):
             await asyncio.sleep(max(self._sampled_at + self._interval - time.monotonic(), 0))
-            await self.sample(_PATIENCE_SECONDS)
+            await self.sample(_PATIENCE_SECONDS, full=count % _FULL_SAMPLE_EVERY == 0)
 
-    async def sample(self, patience: float = _FIRST_PATIENCE_SECONDS) -> None:
+    async def sample(self, patience: float = _FIRST_PATIENCE_SECONDS, *, full: bool = True) -> None:
         began = time.monotonic()
         self._pods.forget_old()
         # One after another: side by side, threads spend more on the interpreter's lock than on reading.
-        for probe in self._hardware.probes:
+        for probe in self._hardware.probes if full else self._hardware.lively_probes():
             await probe.refresh(patience)
         self.latest = self._reading()
         self._sampled_at = began

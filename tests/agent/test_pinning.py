@@ -81,8 +81,9 @@ def test_pins_repins_and_unpins_in_every_layout(roots, hierarchy, path):
 def test_v1_widens_downwards_then_narrows_upwards(roots, writes):
     node = Node(roots, f"cpuset/kubepods/pod{UID}").start("1", main="1")
     node.see("2")
+    node.after(REVIEW_SECONDS)
     assert writes == [(f"pod{UID}", {1, 2}), ("main", {1, 2}), ("main", {2}), (f"pod{UID}", {2})]
-    node.start("2", restarted="0-7").after(REVIEW_SECONDS)
+    node.start("2", restarted="0-7").after(2 * REVIEW_SECONDS)
     assert node.cpus("restarted") == "2"
 
 
@@ -93,12 +94,21 @@ def test_v2_leaves_containers_alone_and_frees_offline_cpus_too(node):
     assert (node.cpus(), node.cpus("main")) == ("0-15", "")
 
 
-def test_drift_is_restored_and_counted(node, writes):
+@pytest.mark.parametrize("drifted", ["0-7", ""])
+def test_drift_is_restored_and_counted(node, writes, drifted):
     node.start().see("2")
     node.after(REVIEW_SECONDS)
     assert len(writes) == 1
-    node.start("0-7").after(REVIEW_SECONDS)
+    (node.folder / "cpuset.cpus").write_text(drifted)
+    node.after(REVIEW_SECONDS)
     assert (node.cpus(), node.pinner.events["restored"]) == ("2", 1)
+
+
+def test_a_pin_is_lost_when_its_cpu_goes_offline(node):
+    node.start().see("7")
+    node.after(REVIEW_SECONDS)
+    write(node.roots.cpus, {"online": "0-6"})
+    assert (node.after(REVIEW_SECONDS), node.cpus()) == ("failed", "0-7")
 
 
 def test_a_late_cgroup_fails_only_a_started_pod_and_is_still_pinned(node):

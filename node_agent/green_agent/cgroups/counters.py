@@ -34,14 +34,18 @@ class Bandwidth(NamedTuple):
     throttled: int  # those in which it used up its quota
 
 
-def quota(cgroup: Cgroup) -> float | None:
-    """Its limit in CPUs."""
-    folder = cgroup.folder("cpu")
-    names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if cgroup.v1 else ("cpu.max",)
-    words = [word for name in names for word in (files.text_or_none(f"{folder}/{name}") or "").split()]
-    if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
-        return int(words[0]) / int(words[1])
-    return None
+class Quota:
+    def __init__(self, cgroup: Cgroup) -> None:
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if cgroup.v1 else ("cpu.max",)
+        self._files = [files.HeldFile(Path(cgroup.folder("cpu"), name)) for name in names]
+
+    def cpus(self) -> float | None:
+        """None if it has no limit, which v1 spells `-1` and v2 `max`."""
+        try:
+            quota, period = map(int, b" ".join([file.read() for file in self._files]).split())
+        except (OSError, ValueError):
+            return None
+        return quota / period if quota > 0 and period > 0 else None
 
 
 def bandwidths(pod: Cgroup) -> dict[str, Bandwidth]:

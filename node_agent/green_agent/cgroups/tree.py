@@ -39,14 +39,17 @@ class Cgroup(NamedTuple):
     def parent(self) -> "Cgroup":
         return self._replace(path=os.path.dirname(self.path))
 
+    @property
+    def effective_file(self) -> str:
+        return "cpuset.effective_cpus" if self.v1 else "cpuset.cpus.effective"
+
     def exists(self) -> bool:
         return os.path.isdir(self.folder("cpuset")) or (self.v1 and os.path.isdir(self.folder("cpuacct")))
 
     def effective_cpus(self) -> frozenset[int]:
         """What the kernel grants it. A plain folder may have only what was asked for."""
         folder = self.folder("cpuset")
-        name = "cpuset.effective_cpus" if self.v1 else "cpuset.cpus.effective"
-        return files.cpu_list(f"{folder}/{name}") or files.cpu_list(f"{folder}/cpuset.cpus")
+        return files.cpu_list(f"{folder}/{self.effective_file}") or files.cpu_list(f"{folder}/cpuset.cpus")
 
 
 class Tree:

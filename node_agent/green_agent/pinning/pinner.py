@@ -18,7 +18,7 @@ from green_agent.worker import Worker
 from green_api.readings import Pin
 
 RETRY_SECONDS = 0.2
-# Drift is mended within one review, and starvation within three.
+# Drift is mended within two reviews, and starvation within three.
 REVIEW_SECONDS = 3.5
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from green_agent.cgroups import cpuset
+from green_agent.cgroups.seal import Seal
 from green_agent.cgroups.tree import Cgroup, Tree
 from green_agent.pinning.starvation import Starvation
 from green_agent.pods import Pod
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 _CGROUP_PATIENCE_SECONDS = 30.0
 # A write can lose a race with a container that is starting or ending.
 _WRITE_PATIENCE_SECONDS = 3.0
+_DRIFT_CHECK_SECONDS = 6.0
 _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
@@ -44,7 +46,10 @@ class PodPin:
         self._written: bool = bool(earlier and earlier._written)
         self._released = False
         self._troubled_since: dict[str, float] = {}  # by what is in trouble
-        self._starvation: Starvation | None = None
+        self._starvation: Starvation | None = None  # only while pinned, as is the seal
+        self._seal: Seal | None = None
+        self._cpus: frozenset[int] = frozenset()
+        self._checked_at = now
 
     @property
     def pending(self) -> bool:
@@ -57,7 +62,7 @@ class PodPin:
         try:
             if self.report is None or self.report.state == "lifted":
                 self._release(host)
-            else:
+            elif not self._holds(host):
                 self._pin(host)
         except FileNotFoundError:
             self._cgroup = None
@@ -77,9 +82,17 @@ class PodPin:
             )
             self.enforce(host)
 
+    def _holds(self, host: Host) -> bool:
+        if not self._seal or (host.online and not self._cpus <= host.online):
+            return False
+        if host.now - self._checked_at < _DRIFT_CHECK_SECONDS:
+            return True
+        self._checked_at = host.now
+        return self._seal.intact()
+
     def _pin(self, host: Host) -> None:
         try:
-            cpus = cpusets.parse(self.pod.cpus)
+            cpus = self._cpus = cpusets.parse(self.pod.cpus)
         except ValueError as error:
             return self._refuse(host, f"the CPU list is invalid: {error}")
         if host.online and not cpus <= host.online:
@@ -89,8 +102,10 @@ class PodPin:
         if not self._starvation and (allowed := cgroup.parent.effective_cpus()) and not cpus <= allowed:
             return self._refuse(host, f"CPUs {cpusets.spell(cpus - allowed)} are not open to pods")
 
-        self._written, self._released = True, False
-        if cpuset.confine(cgroup, cpus) and self._starvation:
+        self._written, self._released, seal = True, False, Seal(cgroup)
+        changed = cpuset.confine(cgroup, cpus)
+        self._seal = None if changed else seal
+        if changed and self._starvation:
             log.warning("pod %s had drifted from CPUs %s; restored", self.pod.metadata.key, self.pod.cpus)
             self._events["restored"] += 1
         if (granted := cgroup.effective_cpus()) != cpus:
@@ -136,7 +151,7 @@ class PodPin:
         if self.report is None:
             return
         if state != "pinned":
-            self._starvation = None
+            self._starvation = self._seal = None
         if state != self.report.state and state != "pending":
             self._events[state] += 1
             level, why = (logging.WARNING, f": {message}") if message else (logging.INFO, "")

@@ -35,6 +35,7 @@ class Starvation:
         self._cpus = cpus
         self._proc = proc
         self._clock = counters.CpuClock(cgroup)
+        self._quota = counters.Quota(cgroup)
         self._used: float | None = None
         self._waits: _Waits | None = None
 
@@ -50,7 +51,7 @@ class Starvation:
         size = len(self._cpus)
         used = max(self._used - used_before, 0) / seconds
         busy = sum(busy_shares.get(cpu, 0) for cpu in self._cpus)
-        quota = counters.quota(self._cgroup) or size
+        quota = self._quota.cpus() or size
         lost = min(quota - used, busy - used + max(quota - size, 0))
         if not _matters(lost, used):
             return None

@@ -15,7 +15,7 @@ from green_api.readings import Temperature, TemperatureScope
 
 # Anything else is a broken sensor.
 _COLDEST, _HOTTEST = -40.0, 150.0
-_COARSEST_FIRST = ("package", "chiplet", "core")
+_FINENESS = {"package": 0, "chiplet": 1, "core": 2}
 
 
 class Thermometer(NamedTuple):
@@ -72,11 +72,11 @@ class Thermometers:
             raise AbsentError(f"there is no CPU temperature in {self._folder}")
         celsius = self._smoother.add(_measure(found), time.monotonic())
         working = [one for one in found if one.name in celsius]
-        working.sort(key=lambda one: (_COARSEST_FIRST.index(one.scope), celsius[one.name]), reverse=True)
+        working.sort(key=lambda one: (_FINENESS[one.scope], celsius[one.name]), reverse=True)
         by_cpu: dict[int, Heat] = {}
         others = []
         for one in working:
-            heat = Heat(round(celsius[one.name], 1), one.critical, one.scope)
+            heat = Heat(round(celsius[one.name] * 10) / 10, one.critical, one.scope)
             known = len(by_cpu)
             for cpu in one.cpus:
                 by_cpu.setdefault(cpu, heat)
