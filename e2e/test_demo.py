@@ -45,9 +45,7 @@ async def rest_of_output(demo):
     return output
 
 
-async def test_it_shows_the_receipts_and_exits_0(start_demo):
-    demo = await start_demo()
-
+async def shows_the_receipts_and_exits_0(demo):
     output = await rest_of_output(demo)
 
     assert demo.returncode == 0
@@ -57,23 +55,25 @@ async def test_it_shows_the_receipts_and_exits_0(start_demo):
     assert "\x1b" not in output, "a pipe gets plain text"
 
 
-async def test_keep_leaves_a_usable_cluster_until_ctrl_c(start_demo):
-    demo = await start_demo(GREEN_KEEP="1")
+async def stays_usable_until_ctrl_c(demo):
     output = (await demo.stdout.readuntil(b"kubectl get green")).decode()
     kubeconfig, kubectl = re.search(r"export KUBECONFIG=(\S+)\s+alias kubectl=(\S+)", output).groups()
 
-    asked = await asyncio.create_subprocess_exec(
-        kubectl,
-        f"--kubeconfig={kubeconfig}",
-        "get",
-        "--raw=/api/v1/nodes/paris-1",
-        stdout=asyncio.subprocess.DEVNULL,
+    asking = (kubectl, f"--kubeconfig={kubeconfig}", "get", "--raw=/api/v1/nodes/paris-1")
+    assert (
+        await (await asyncio.create_subprocess_exec(*asking, stdout=asyncio.subprocess.DEVNULL)).wait() == 0
     )
-    assert await asked.wait() == 0
 
     demo.send_signal(signal.SIGINT)
     assert "The cluster is gone" in await rest_of_output(demo)
     assert demo.returncode == 0
+
+
+async def test_a_plain_demo_and_a_kept_one_side_by_side(start_demo):
+    await asyncio.gather(
+        shows_the_receipts_and_exits_0(await start_demo()),
+        stays_usable_until_ctrl_c(await start_demo(GREEN_KEEP="1")),
+    )
 
 
 async def test_sigterm_while_it_starts(start_demo, tmp_path):
