@@ -8,7 +8,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --no-deps --requirement requirements.lock --editable .
+	$(BIN)/pip install --quiet --no-deps --requirement requirements.lock --editable .
 	@touch $@
 
 demo: install
@@ -21,7 +21,7 @@ lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/python -m green_api.resources.generate --check crds
 
 format: install

@@ -129,21 +129,33 @@ spec:
                     maximum: 1000
                     minimum: 0.001
                     type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.001
+                      rule: self >= 0.001
                     description: For CPU-bound work, and for any type that is left out. The default is 1.
                   memory:
                     maximum: 1000
                     minimum: 0.001
                     type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.001
+                      rule: self >= 0.001
                     description: For memory-bound work.
                   io:
                     maximum: 1000
                     minimum: 0.001
                     type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.001
+                      rule: self >= 0.001
                     description: For I/O-bound work.
                   gpu:
                     maximum: 1000
                     minimum: 0.001
                     type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.001
+                      rule: self >= 0.001
                     description: For GPU-bound work.
           status:
             description: The profile as the scheduler sees it.

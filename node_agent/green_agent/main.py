@@ -44,10 +44,10 @@ async def _run(options: argparse.Namespace) -> None:
     pinner = Pinner(roots, pods, options.scheduler_name)
     sampler = Sampler(options.node_name, options.interval, Hardware(roots, pods), pods, pinner, cluster)
     gc.freeze()  # The imported modules are most of the heap, and never become garbage.
-    async with asyncio.TaskGroup() as tasks:
+    served = routes(sampler, Metrics(sampler, pinner, pods))
+    async with program.serving(options.listen, served), asyncio.TaskGroup() as tasks:
+        log.info("serving the readings of %s on %s:%d", options.node_name, *options.listen)
         tasks.create_task(cluster.run())
         tasks.create_task(pinner.run())
         await sampler.sample()
-        async with program.serving(options.listen, routes(sampler, Metrics(sampler, pinner, pods))):
-            log.info("serving the readings of %s on %s:%d", options.node_name, *options.listen)
-            await sampler.run()
+        await sampler.run()

@@ -26,6 +26,7 @@ class Sampler:
     def __init__(
         self, node: str, interval: float, hardware: Hardware, pods: NodePods, pinner: Pinner, cluster: Cluster
     ) -> None:
+        self.has_sampled = asyncio.Event()
         self._node = node
         self._interval = interval
         self._hardware = hardware
@@ -54,6 +55,7 @@ class Sampler:
             await probe.refresh(patience)
         self.latest = self._reading()
         self._sampled_at = began
+        self.has_sampled.set()
 
     def _reading(self) -> Reading:
         hardware = self._hardware

@@ -4,9 +4,11 @@ import os
 import ssl
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from kubernetes import config
 from kubernetes.client import Configuration
+from requests.utils import get_environ_proxies
 
 from green_api.errors import SetupError
 
@@ -28,7 +30,7 @@ class Credentials:
         self.reload()
         self.server: str = self._loaded.host.rstrip("/")
         self.server_name: str | None = self._loaded.tls_server_name
-        self.proxy: str | None = self._loaded.proxy
+        self.proxy: str | None = self._loaded.proxy or _environment_proxy(self.server)
 
     @property
     def stale(self) -> bool:
@@ -40,7 +42,7 @@ class Credentials:
     def reload(self) -> None:
         """Read the token again. This may run an exec plugin, so it may block."""
         self._fresh_until = time.monotonic() + _RELOAD_SECONDS
-        loaded = Configuration()
+        loaded = Configuration(proxy="")  # else it takes the environment's, whatever NO_PROXY says
         try:
             if self._kubeconfig:
                 config.load_kube_config(self._kubeconfig, client_configuration=loaded, persist_config=False)
@@ -71,6 +73,14 @@ class Credentials:
         # Only the first line: a YAML error goes on to quote the file, secrets and all.
         cause = str(error).partition("\n")[0]
         return SetupError(f"cannot use {source} ({cause}); give --kubeconfig a file that kubectl accepts")
+
+
+def _environment_proxy(server: str) -> str | None:
+    """As kubectl: HTTPS_PROXY and its kin, but never for loopback or what NO_PROXY lists."""
+    url = urlsplit(server)
+    if url.hostname in ("localhost", "::1") or (url.hostname or "").startswith("127."):
+        return None
+    return get_environ_proxies(server).get(url.scheme)
 
 
 def _default_kubeconfig() -> str | None:

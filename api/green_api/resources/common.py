@@ -14,10 +14,9 @@ class Model(BaseModel):
     )
 
 
-def rules(*checks: tuple[str, str]) -> ConfigDict:
+def rules(*checks: tuple[str, str]) -> dict[str, Any]:
     """CEL rules, each with its message, that the API server checks at `apply`."""
-    validations: list[Any] = [{"rule": rule, "message": message} for rule, message in checks]
-    return ConfigDict(json_schema_extra={"x-kubernetes-validations": validations})
+    return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in checks]}
 
 
 Timestamp = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
@@ -33,10 +32,12 @@ LabelValue = Annotated[str, Field(max_length=63, pattern=rf"^({_LABEL_NAME})?$")
 class Expression(Model):
     """One requirement on a label."""
 
-    model_config = rules(
-        (
-            "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
-            "In and NotIn need values; Exists and DoesNotExist take none",
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+                "In and NotIn need values; Exists and DoesNotExist take none",
+            )
         )
     )
 

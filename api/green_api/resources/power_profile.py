@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from green_api.kube import kinds
 from green_api.resources.common import (
@@ -20,7 +20,9 @@ from green_api.resources.common import (
 
 WorkloadType = Literal["cpu", "memory", "io", "gpu"]
 Watts = Annotated[float, Field(ge=0, le=1_000_000)]
-Rating = Annotated[float, Field(ge=0.001, le=1000)]
+# A rule, since for a whole number the API server cuts `minimum: 0.001` down to 0.
+_ABOVE_ZERO = rules(("self >= 0.001", "must be at least 0.001"))
+Rating = Annotated[float, Field(ge=0.001, le=1000, json_schema_extra=_ABOVE_ZERO)]
 
 
 class Performance(Model):
@@ -39,12 +41,14 @@ class Performance(Model):
 class PowerProfileSpec(Model):
     """What some nodes draw, and how much work they do for it."""
 
-    model_config = rules(
-        ("has(self.idleWatts) == has(self.peakWatts)", "give both idleWatts and peakWatts, or neither"),
-        (
-            "!has(self.idleWatts) || !has(self.peakWatts) || self.peakWatts >= self.idleWatts",
-            "peakWatts must be at least idleWatts",
-        ),
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("has(self.idleWatts) == has(self.peakWatts)", "give both idleWatts and peakWatts, or neither"),
+            (
+                "!has(self.idleWatts) || !has(self.peakWatts) || self.peakWatts >= self.idleWatts",
+                "peakWatts must be at least idleWatts",
+            ),
+        )
     )
 
     node_selector: LabelSelector = LabelSelector()
