@@ -1,10 +1,11 @@
 """Keeps a caller in step with one kind of object: list, then watch from the list's version."""
 
 import asyncio
+import contextlib
 import logging
 import random
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
@@ -24,6 +25,7 @@ T = TypeVar("T", bound=HasMetadata)
 _TURN_SECONDS = 0.004
 # However rarely a watch is renewed, it is back this soon after the API server.
 _LONGEST_WAIT_SECONDS = 6.0
+_ABSENT_KIND_SECONDS = 3.0
 
 
 class _Line(msgspec.Struct):
@@ -43,6 +45,7 @@ class Watch(Generic[T]):
 
     An object that leaves the selector counts as gone, and so does one that is missing from a new list.
     The watch is renewed about every `renewal` seconds, which bounds how long a silent one goes unnoticed.
+    An `optional` kind has no objects while its CRD is absent. A list gives those that are `last` at its end.
     """
 
     def __init__(
@@ -56,6 +59,8 @@ class Watch(Generic[T]):
         namespace: str = "",
         fields: str = "",
         renewal: float = 20.0,
+        optional: bool = False,
+        last: Callable[[T], bool] = lambda _: False,
     ) -> None:
         self.kind = kind
         self.synced = asyncio.Event()
@@ -68,43 +73,81 @@ class Watch(Generic[T]):
         self._changed = changed
         self._deleted = deleted
         self._renewal = renewal
+        self._optional = optional
+        self._last = last
+        self._backoff = Backoff(longest=min(renewal / 8, _LONGEST_WAIT_SECONDS))
+        self._overtaken: set[str] | None = None  # during a list: the keys of which the watch knows better
         self._versions: dict[str, str] = {}
         self._version = ""
         self._turn_ends = 0.0
 
     async def run(self) -> None:
         """Follow for ever, through any fault of the API server. Each new fault is logged once."""
-        backoff = Backoff(longest=min(self._renewal / 8, _LONGEST_WAIT_SECONDS))
         while True:
             try:
                 if not self._version:
                     await self.sync()
-                await self._follow(backoff)
+                await (self._follow() if self._version else asyncio.sleep(_ABSENT_KIND_SECONDS))
             except ApiError as error:
-                if error.status == HTTPStatus.GONE or "Too large resource version" in str(error):
+                if _needs_list(error):
                     self._version = ""
-                elif not self.fault or self.fault.status != error.status:
+                if error.status != HTTPStatus.GONE and (not self.fault or self.fault.status != error.status):
                     log.warning("%s", error.advice(self.kind))
                 self.fault = error
-                await backoff.wait(error)
+                await self._backoff.wait(error)
 
     async def sync(self) -> None:
         """List once. Call it before `run` to see a fault as an ApiError."""
-        missing = set(self._versions)
-        async for page in self._client.pages(self._path, self._params):
-            self._heard()
-            for raw in page.items or ():
-                if item := self._decode(raw):
+        missing, held_back = set(self._versions), []
+        self._overtaken = overtaken = set[str]()
+        try:
+            async with contextlib.aclosing(self._listed()) as listed:
+                async for item in listed:
                     missing.discard(item.metadata.key)
-                    self._update(item)
-                await self._share_the_loop()
-        for key in missing:
+                    if self._last(item):
+                        held_back.append(item)
+                    elif item.metadata.key not in overtaken:
+                        self._update(item)
+                    await self._share_the_loop()
+        except ApiError as error:
+            self._version = ""
+            if not (self._optional and error.status == HTTPStatus.NOT_FOUND):
+                raise
+            self._heard()
+        finally:
+            self._overtaken = None
+        for key in missing - overtaken:
             self._remove(key)
             await self._share_the_loop()
-        self._version = page.metadata.resource_version
+        for item in held_back:
+            if item.metadata.key not in overtaken:
+                self._update(item)
+                await self._share_the_loop()
         self.synced.set()
 
-    async def _follow(self, backoff: Backoff) -> None:
+    async def _listed(self) -> AsyncGenerator[T, None]:
+        """A long list after a gap is watched from its first page on, so that no news waits for its last."""
+        follower = None
+        try:
+            async for page in self._client.pages(self._path, self._params):
+                self._heard()
+                for raw in page.items or ():
+                    if item := self._decode(raw):
+                        yield item
+                if follower is None:
+                    self._version = page.metadata.resource_version
+                    if page.metadata.continue_ and self.synced.is_set():
+                        follower = asyncio.create_task(self._follow_while_listing())
+        finally:
+            if follower and not follower.cancel():
+                follower.result()
+
+    async def _follow_while_listing(self) -> None:
+        with contextlib.suppress(ApiError):  # `run` meets it again
+            while True:
+                await self._follow()
+
+    async def _follow(self) -> None:
         seconds = round(self._renewal * random.uniform(0.75, 1))
         params = self._params | {
             "watch": "true",
@@ -121,7 +164,7 @@ class Watch(Generic[T]):
                     self._handle(line)
                     await self._share_the_loop()
                 self._heard()
-                backoff.reset()
+                self._backoff.reset()
         if self._version == version and time.monotonic() - began < 1:
             raise ApiError(NO_ANSWER, "the watch ended at once")
 
@@ -135,6 +178,8 @@ class Watch(Generic[T]):
             raise ApiError(status.code, status.message)
         item = None if line.type == "BOOKMARK" else self._decode(line.object)
         self._version = (item or msgspec.json.decode(line.object, type=_Versioned)).metadata.resource_version
+        if item and self._overtaken is not None:
+            self._overtaken.add(item.metadata.key)
         if item and line.type == "DELETED":
             self._remove(item.metadata.key)
         elif item:
@@ -165,6 +210,13 @@ class Watch(Generic[T]):
         if time.monotonic() > self._turn_ends:
             await asyncio.sleep(0)
             self._turn_ends = time.monotonic() + _TURN_SECONDS
+
+
+def _needs_list(error: ApiError) -> bool:
+    """Whether the version that we watch from is too old, from another history, or of a kind that is gone."""
+    return error.status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND) or "Too large resource version" in str(
+        error
+    )
 
 
 async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:

@@ -25,7 +25,13 @@ class NodeSpec(Part):
     taints: tuple[Taint, ...] = ()
 
 
+class Image(Part):
+    names: tuple[str, ...] | None = None
+    size_bytes: int = 0
+
+
 class NodeStatus(Part):
+    images: tuple[Image, ...] = ()
     capacity: dict[str, str] = {}
     allocatable: dict[str, str] = {}
 

@@ -2,8 +2,9 @@
 
 from msgspec import field
 
-from green_api.objects.meta import Metadata, Part
+from green_api.objects.meta import LabelSelector, Metadata, Part
 from green_api.objects.node import NodeSelector, NodeSelectorTerm
+from green_api.objects.storage import DiskSources
 
 
 class Present(Part):
@@ -25,6 +26,7 @@ class Port(Part):
 
 class Container(Part):
     name: str = ""
+    image: str = ""
     resources: Resources = field(default_factory=Resources)
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
@@ -54,8 +56,25 @@ class NodeAffinity(Part):
     )
 
 
+class PodAffinityTerm(Part):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class PreferredPods(Part):
+    weight: int
+    pod_affinity_term: PodAffinityTerm
+
+
 class PodAffinity(Part):
-    required: tuple[Present, ...] = field(default=(), name="requiredDuringSchedulingIgnoredDuringExecution")
+    required: tuple[PodAffinityTerm, ...] = field(
+        default=(), name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+    preferred: tuple[PreferredPods, ...] = field(
+        default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
+    )
 
 
 class Affinity(Part):
@@ -65,24 +84,31 @@ class Affinity(Part):
 
 
 class SpreadConstraint(Part):
+    max_skew: int
+    topology_key: str
     when_unsatisfiable: str
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
 
 
-class Volume(Part):
-    persistent_volume_claim: Present | None = None
+class ClaimSource(Part):
+    claim_name: str
+
+
+class Volume(DiskSources):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
     ephemeral: Present | None = None
-    csi: Present | None = None
-    gce_persistent_disk: Present | None = None
-    aws_elastic_block_store: Present | None = None
-    azure_disk: Present | None = None
-    iscsi: Present | None = None
-    rbd: Present | None = None
 
 
 class PodSpec(Part):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     priority: int = 0
+    preemption_policy: str = "PreemptLowerPriority"
     restart_policy: str = "Always"
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -112,6 +138,8 @@ class ContainerStatus(Part):
 
 class PodStatus(Part):
     phase: str = "Pending"
+    nominated_node_name: str = ""
+    start_time: str | None = None
     pod_ip: str = field(default="", name="podIP")
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
