@@ -16,12 +16,12 @@ metadata:
   name: green-scheduler
 rules:
   - apiGroups: [""]
-    resources: [nodes]
+    resources: [namespaces, nodes, services]
     verbs: [list, watch]
-  # patch: to empty the `cpus` annotation of a pod whose pin is gone.
+  # patch: to empty the `cpus` annotation of a pod whose pin is gone. delete: to preempt.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]
@@ -31,6 +31,19 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # patch: to reserve a volume for a claim, or to name the node on which one is provisioned.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch]
   # A pod inherits annotations from its owners.
   - apiGroups: [""]
     resources: [replicationcontrollers]
@@ -60,6 +73,25 @@ kind: ClusterRoleBinding
 metadata:
   name: green-scheduler
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: green-scheduler}
+subjects:
+  - {kind: ServiceAccount, name: green-scheduler, namespace: green-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: green-scheduler
+  namespace: green-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: green-scheduler
+  namespace: green-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: green-scheduler}
 subjects:
   - {kind: ServiceAccount, name: green-scheduler, namespace: green-system}
 ---

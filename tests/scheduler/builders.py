@@ -111,3 +111,64 @@ def node_affinity(*terms):
     return {
         "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": list(terms)}}
     }
+
+
+HOST = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+
+
+def thing(kind, name, namespace="", labels=None, **fields):
+    return {"kind": kind, "metadata": metadata(name, namespace, labels, resourceVersion="1"), **fields}
+
+
+def term(topology=HOST, labels=None, **fields):
+    return {"topologyKey": topology, "labelSelector": {"matchLabels": labels or {"app": "web"}}, **fields}
+
+
+def attracted(*terms):
+    return {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": list(terms)}}
+
+
+def repelled(*terms):
+    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": list(terms)}}
+
+
+def spread(topology=ZONE, skew=1, when="DoNotSchedule", **fields):
+    return {**term(topology), "maxSkew": skew, "whenUnsatisfiable": when, **fields}
+
+
+def storage_class(name="local", provisioner="kubernetes.io/no-provisioner", **fields):
+    fields = {"provisioner": provisioner, "volumeBindingMode": "WaitForFirstConsumer", **fields}
+    return thing("StorageClass", name, **fields)
+
+
+def claim(name, size="1Gi", bound_to=None, **spec):
+    spec = {"accessModes": ["ReadWriteOnce"], "storageClassName": "local", **spec}
+    item = thing(
+        "PersistentVolumeClaim", name, "default", spec=spec | {"resources": {"requests": {"storage": size}}}
+    )
+    return bind_claim(item, bound_to) if bound_to else item
+
+
+def bind_claim(item, volume_name):
+    item["spec"]["volumeName"] = volume_name
+    item["metadata"]["annotations"]["pv.kubernetes.io/bind-completed"] = "yes"
+    return item
+
+
+def volume(name, on=None, size="1Gi", labels=None, **spec):
+    spec = {
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": "local",
+        "capacity": {"storage": size},
+        **spec,
+    }
+    if on:
+        spec["nodeAffinity"] = {
+            "required": {"nodeSelectorTerms": [{"matchExpressions": [expression(HOST, "In", on)]}]}
+        }
+    return thing("PersistentVolume", name, labels=labels, spec=spec, status={"phase": "Available"})
+
+
+def mounting(*claims):
+    return [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]

@@ -3,6 +3,7 @@
 import msgspec
 
 from green_api import names
+from green_api.objects import others, storage
 from green_api.objects.node import Node
 from green_api.objects.others import Workload
 from green_api.objects.pod import Pod
@@ -22,6 +23,10 @@ _CONFIGURATION = {"CarbonPolicy": CarbonPolicy, "GridZone": GridZone, "PowerProf
 
 def key_of(item):
     return f"{item['metadata']['namespace']}/{item['metadata']['name']}".lstrip("/")
+
+
+def model_of(item):
+    return getattr(others, item["kind"], None) or getattr(storage, item["kind"], None)
 
 
 class World:
@@ -52,6 +57,8 @@ class World:
             self.engine.apply(msgspec.convert(item, Node))
         elif item["kind"] in _CONFIGURATION:
             self._configure(item)
+        elif model := model_of(item):
+            self.engine.apply(events.ObjectSeen(model, key_of(item), msgspec.convert(item, model)))
         else:
             self.engine.apply(
                 events.WorkloadSeen(item["kind"], key_of(item), msgspec.convert(item, Workload))
@@ -103,6 +110,9 @@ class World:
         return [
             each for each in self.decisions if isinstance(each, kind) and (not name or each.pod.name == name)
         ]
+
+    def victims(self):
+        return [each.victim.name for each in self.all(decisions.Preempt)]
 
     def why_pending(self, name):
         return self.all(decisions.Hold, name)[-1].message

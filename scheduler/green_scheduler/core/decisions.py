@@ -3,9 +3,11 @@
 from typing import Literal, NamedTuple
 
 from green_api.objects.meta import OwnerReference
+from green_scheduler.core.cluster.disks import ClaimPlan
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cores.pins import Pin, Unpinned
 from green_scheduler.core.scores.ranking import Ranking
+from green_scheduler.core.storage.objects import Claim, Volume
 
 
 class Bind(NamedTuple):
@@ -15,15 +17,48 @@ class Bind(NamedTuple):
     node: str
     pin: Pin | Unpinned
     ranking: Ranking
+    claim_plans: tuple[ClaimPlan, ...]
+    nominated: bool
     unread_owner: OwnerReference | None
+
+    @property
+    def cpus(self) -> str:
+        return self.pin.cpus if isinstance(self.pin, Pin) else ""
+
+
+class ReserveVolume(NamedTuple):
+    volume: Volume
+    claim: Claim
+
+
+class SelectNode(NamedTuple):
+    claim: Claim
+    node: str
+
+
+class PrepareVolumes(NamedTuple):
+    """Writes that make the volume controller bind the pod's claims. The Bind follows once it has."""
+
+    pod: Pod
+    writes: tuple[ReserveVolume | SelectNode, ...]
+
+
+class Preempt(NamedTuple):
+    victim: Pod
+    preemptor: Pod
+    node: str
+
+
+HoldReason = Literal["Unschedulable", "Unsupported", "WaitingForGang", "SchedulerError"]
 
 
 class Hold(NamedTuple):
     """The pod stays pending. Only Unschedulable makes autoscalers buy nodes."""
 
     pod: Pod
-    reason: Literal["Unschedulable", "Unsupported", "SchedulerError"]
+    reason: HoldReason
     message: str
+    nominated: str = ""  # the node on which evictions are making room for it
 
 
 class Bound(NamedTuple):
@@ -53,6 +88,15 @@ class Ended(NamedTuple):
     pod: Pod
 
 
+class Rejected(NamedTuple):
+    """The kubelet would not start a pod that we bound."""
+
+    key: str
+    uid: str
+    reason: str
+    message: str
+
+
 class Warn(NamedTuple):
     pod: Pod
     reason: str
@@ -64,4 +108,6 @@ class FetchOwner(NamedTuple):
     owner: OwnerReference
 
 
-Decision = Bind | Hold | Bound | Unpin | Repinned | Ended | Warn | FetchOwner
+Decision = (
+    Bind | PrepareVolumes | Preempt | Rejected | Hold | Bound | Unpin | Repinned | Ended | Warn | FetchOwner
+)

@@ -1,26 +1,42 @@
 """The scheduler's brain: events go in, decisions come out, and the caller says what time it is."""
 
 import math
-from typing import assert_never
+from collections.abc import Callable, Iterable
+from typing import Any, assert_never
 
 from green_api import names
+from green_api.objects import others, storage
 from green_api.objects.node import Node as SeenNode
 from green_api.objects.pod import Pod as SeenPod
+from green_api.readings import Reading
 from green_scheduler.core import events
+from green_scheduler.core.attempt import Attempts
+from green_scheduler.core.cluster.census import Census
 from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.owners import Owners
 from green_scheduler.core.cores.pins import Pins
-from green_scheduler.core.decisions import Bind, Decision, FetchOwner, Hold
+from green_scheduler.core.decisions import Decision, Rejected
 from green_scheduler.core.filters.filters import Filters
 from green_scheduler.core.filters.rule import NODE_CHANGED
+from green_scheduler.core.gangs.membership import Gang
+from green_scheduler.core.gangs.quorum import Quorum
+from green_scheduler.core.kubelet_rejections import KubeletRejections
+from green_scheduler.core.placer import Placer
 from green_scheduler.core.policy.settings import Policies
-from green_scheduler.core.power.curves import Curves
-from green_scheduler.core.power.zones import Zones
-from green_scheduler.core.queue.queue import RETRY_SECONDS, Change, Queue, Unit
+from green_scheduler.core.preemption.budgets import Budgets
+from green_scheduler.core.preemption.nominations import Nominations
+from green_scheduler.core.preemption.victims import Preemption
+from green_scheduler.core.queue.queue import Change, Queue
 from green_scheduler.core.roster import Roster
-from green_scheduler.core.scores.load import Load
 from green_scheduler.core.scores.ranking import Ranker
+from green_scheduler.core.storage.attachments import Attachments
+from green_scheduler.core.storage.provisioning import Provisioning
+from green_scheduler.core.storage.storage import Storage
+from green_scheduler.core.waiting import Waiting
+
+# Takes an object's key and the object, or None if it is gone. Returns what that changed for waiting pods.
+_Keeper = Callable[[str, Any], Iterable[Change] | None]
 
 
 class Engine:
@@ -28,17 +44,48 @@ class Engine:
 
     def __init__(self, scheduler_name: str = names.SCHEDULER_NAME, namespace: str = names.NAMESPACE) -> None:
         self._decisions: list[Decision] = []
-        self._queue = Queue()
+        self._has_stepped = False
         self._owners = Owners()
+        self._rejections = KubeletRejections()
         self.cluster = cluster = Cluster()
         self.policies = Policies(namespace)
-        self.zones = Zones(cluster)
-        self.curves = Curves(cluster)
-        self._filters = Filters(cluster)
-        self._load = Load(cluster)
-        self._pins = Pins(cluster)
-        self._ranker = Ranker(cluster, self._load, self.zones, self.curves)
-        self.roster = Roster(scheduler_name, cluster, self._filters, self._queue, self._decisions)
+        census, store, budgets, quorum = Census(cluster), Storage(cluster), Budgets(), Quorum(cluster)
+        attachments = Attachments(store)
+        self._queue = queue = Queue(has_begun=quorum.placed.__contains__)
+        self._provisioning = provisioning = Provisioning(store)
+        self.filters = filters = Filters(census, store, attachments)
+        self.ranker = Ranker(census, filters.spread)
+        nominations = Nominations(cluster, filters, queue)
+        preemption = Preemption(cluster, filters, budgets)
+        placer = Placer(cluster, filters, self.ranker, Pins(cluster), quorum, nominations, preemption)
+        self.waiting = Waiting(cluster, filters, queue, nominations, provisioning, self._decisions)
+        self.roster = Roster(
+            scheduler_name, cluster, filters, queue, self.waiting, nominations, self._decisions
+        )
+        self._attempts = Attempts(queue, self.waiting, self._owners, self.policies, placer, self._decisions)
+        self._keepers: dict[type, list[_Keeper]] = {
+            others.Namespace: [census.set_namespace],
+            others.Service: [self.ranker.spread.set_service],
+            others.PodDisruptionBudget: [budgets.set],
+            others.PodGroup: [lambda key, group: quorum.set_group(Gang("scheduler-plugins", key), group)],
+            others.VolcanoPodGroup: [lambda key, group: quorum.set_group(Gang("Volcano", key), group)],
+            others.EndedPod: [quorum.set_ended, self._notice_rejection],
+            storage.PersistentVolumeClaim: [
+                store.set_claim,
+                attachments.claim_changed,
+                provisioning.claim_changed,
+            ],
+            storage.PersistentVolume: [
+                store.set_volume,
+                attachments.volume_changed,
+                provisioning.volume_changed,
+            ],
+            storage.StorageClass: [store.set_class, attachments.class_changed],
+            storage.CSIDriver: [store.set_driver],
+            storage.CSIStorageCapacity: [store.set_capacity],
+            storage.CSINode: [attachments.set_limits],
+            storage.VolumeAttachment: [attachments.set_attachment],
+        }
 
     def apply(self, event: events.Event) -> None:  # noqa: C901
         match event:
@@ -47,10 +94,12 @@ class Engine:
             case events.PodGone(key):
                 self.roster.gone(key)
             case SeenNode():
-                if self.cluster.set_node(event.metadata.name, Node.of(event)):
-                    self._queue.announce([NODE_CHANGED])
+                self._set_node(event.metadata.name, event)
             case events.NodeGone(name):
-                self.cluster.set_node(name, None)
+                self._set_node(name, None)
+            case events.ObjectSeen(model, key, item):
+                for keep in self._keepers[model]:
+                    self._queue.announce(keep(key, item) or ())
             case events.WorkloadSeen(kind, key, workload):
                 if self._owners.watched(kind, key, workload) and workload:
                     self._queue.announce([Change(workload.metadata.uid)])
@@ -59,15 +108,12 @@ class Engine:
                 self._queue.announce([Change(uid)])
             case events.Configured(policies, zones, profiles):
                 self.policies.replace(policies)
-                self.zones.replace(zones)
-                self.curves.replace(profiles)
+                self.ranker.zones.replace(zones)
+                self.ranker.curves.replace(profiles)
             case events.IntensityKnown(zone, series):
-                self.zones.set_series(zone, series)
+                self.ranker.zones.set_series(zone, series)
             case events.ReadingTaken(node, reading):
-                row = self.cluster.row_of.get(node)
-                if row is not None and self.cluster.present[row]:
-                    self._load.read(row, reading)
-                    self.roster.check_pins(row, reading.pods if reading else ())
+                self._set_reading(node, reading)
             case events.BindFailed():
                 self.roster.bind_failed(event)
             case _:
@@ -75,40 +121,37 @@ class Engine:
 
     def step(self, now: float, budget: int) -> list[Decision]:
         """Try up to `budget` waiting units, and hand over all that was decided since the last step."""
+        self._has_stepped = True
+        self.waiting.settle_volumes(now)
         for _ in range(budget):
             if (unit := self._queue.pop(now)) is None:
                 break
-            self._attempt(unit, now)
+            self._attempts.attempt(unit, now)
         decisions = self._decisions.copy()
         self._decisions.clear()
         return decisions
 
     def next_wakeup(self) -> float | None:
         """When `step` next has work, unless an event comes first. A time in the past means now."""
-        return -math.inf if self._decisions else self._queue.next_wakeup()
+        if self._decisions:
+            return -math.inf
+        times = (self._queue.next_wakeup(), self._provisioning.next_deadline())
+        return min((time for time in times if time is not None), default=None)
 
-    def _attempt(self, unit: Unit, now: float) -> None:
-        (pod,) = unit.pods
-        if pod.shape.unsupported:
-            advice = "remove that, or leave the pod to the default scheduler"
-            message = f"this scheduler does not support {' or '.join(pod.shape.unsupported)}; {advice}"
-            self.roster.hold(Hold(pod, "Unsupported", message))
-            return
-        chain = self._owners.chain(pod, now)
-        if chain.missing and chain.ask:
-            self._decisions.append(FetchOwner(pod.namespace, chain.missing))
-        if chain.missing and chain.wait_until:
-            self._queue.park(unit, [Change(chain.missing.uid)], until=chain.wait_until)
-            return
-        settings = self.policies.settings(pod, chain)
-        self.roster.complain(pod, settings.complaints)
-        verdict = self._filters.check(pod, settings)
-        if not verdict.feasible.any():
-            rejection = verdict.rejection()
-            self.roster.hold(Hold(pod, "Unschedulable", rejection.message))
-            unit.not_before = now + RETRY_SECONDS
-            self._queue.park(unit, [*rejection.waits, *(Change(owner.uid) for _, owner in chain.owners)])
-            return
-        ranking = self._ranker.rank(pod, settings, verdict.feasible, now)
-        pin = self._pins.decide(pod, settings, ranking.row, self._load.processors.get(ranking.row))
-        self.roster.assume(Bind(pod, self.cluster.names[ranking.row], pin, ranking, chain.missing))
+    def _set_node(self, name: str, node: SeenNode | None) -> None:
+        # Even a node's removal can help a pod: a spread constraint loses a domain.
+        if self.cluster.set_node(name, Node.of(node) if node else None):
+            self._queue.announce([NODE_CHANGED])
+        if node:
+            self.ranker.images.set_images(self.cluster.row_of[name], node.status.images)
+
+    def _set_reading(self, node: str, reading: Reading | None) -> None:
+        row = self.cluster.row_of.get(node)
+        if row is not None and self.cluster.present[row]:
+            self.ranker.load.read(row, reading)
+            self.roster.check_pins(row, reading.pods if reading else ())
+
+    def _notice_rejection(self, key: str, pod: others.EndedPod | None) -> None:
+        # Those that are there before the first step were an earlier process's to count.
+        if self._rejections.is_new(key, pod) and pod and self._has_stepped:
+            self._decisions.append(Rejected(key, pod.metadata.uid, pod.status.reason, pod.status.message))

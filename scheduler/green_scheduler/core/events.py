@@ -22,6 +22,14 @@ class NodeGone(NamedTuple):
     name: str
 
 
+class ObjectSeen(NamedTuple):
+    """One of the other kinds in `green_api.objects`. None if it was deleted."""
+
+    model: type
+    key: str
+    item: object | None
+
+
 class WorkloadSeen(NamedTuple):
     """From a watch. None if it was deleted."""
 
@@ -58,7 +66,7 @@ class ReadingTaken(NamedTuple):
 
 
 class BindFailed(NamedTuple):
-    """The Binding certainly did not happen. One that did comes back as the pod, with its node."""
+    """The Binding, or a write to prepare it, certainly failed. Success comes as the pod with its node."""
 
     key: str
     uid: str
@@ -70,6 +78,7 @@ Event = (
     | PodGone
     | Node
     | NodeGone
+    | ObjectSeen
     | WorkloadSeen
     | OwnerFetched
     | Configured

@@ -7,9 +7,11 @@ from green_scheduler.core.scores.ranking import Ranking
 
 def explain(bind: Bind) -> str:
     ranking = bind.ranking
-    clauses = [f"Placed on {bind.node}, {_standing(ranking)} ({', '.join(_figures(ranking))})"]
+    clauses = [f"Placed on {bind.node}, {_standing(bind)} ({', '.join(_figures(ranking))})"]
     if ranking.strained:
         clauses.append(f"passed over {_nodes(ranking.strained, 'greener ')} for heat or headroom")
+    if ranking.stacked:
+        clauses.append(f"passed over {_nodes(ranking.stacked, 'greener ')} to keep its replicas apart")
     if ranking.foreign:
         clauses.append(f"passed over {_nodes(ranking.foreign)} of an architecture that the pod does not name")
     if owner := bind.unread_owner:
@@ -17,10 +19,17 @@ def explain(bind: Bind) -> str:
     return "; ".join([*clauses, _pin(bind.pin)]) + "."
 
 
-def _standing(ranking: Ranking) -> str:
-    rivals = ranking.fitting - ranking.foreign - ranking.strained
+def _standing(bind: Bind) -> str:
+    ranking = bind.ranking
+    rivals = ranking.fitting - ranking.foreign - ranking.strained - ranking.stacked
+    if bind.nominated:
+        return "where room was made for it by preemption"
+    if bind.pod.gang:
+        return "the best node that keeps its gang on the fewest racks"
     if ranking.fitting == 1:
         return "the only node that fits"
+    if ranking.by_preference:
+        return "where its affinities, spreading, tolerations or images outweigh emissions"
     if ranking.tied > 1:
         merit = "coolest and least busy" if ranking.has_sensors else "least allocated"
         return f"the {merit} of {ranking.tied} nodes that tie on emissions"

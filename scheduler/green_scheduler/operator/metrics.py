@@ -8,6 +8,11 @@ _PREFIX = "green_scheduler_"
 DECISIONS = Counter(_PREFIX + "decisions", "Pods placed or held back, by the result.", ["result"])
 PINS = Counter(_PREFIX + "pins", "Pins chosen, and those that an agent lifted or failed to make.", ["result"])
 BIND_SECONDS = Histogram(_PREFIX + "bind_seconds", "Time that the API server took over a Binding.")
+PREEMPTED = Counter(_PREFIX + "preempted_pods", "Pods that we decided to evict for one of higher priority.")
+KUBELET_REJECTIONS = Counter(
+    _PREFIX + "kubelet_rejections", "Our pods that a kubelet would not start.", ["reason"]
+)
+LEADING = Gauge(_PREFIX + "leading", "1 while this replica is sure that it holds the lease.")
 WAITING_PODS = Gauge(_PREFIX + "waiting_pods", "Our pods that have no node yet.")
 AGENTS = Gauge(_PREFIX + "agents", "Node agents, by how their last poll went.", ["state"])
 INTENSITY = Gauge(_PREFIX + "zone_grams_per_kwh", "The carbon intensity now, where it is known.", ["zone"])

@@ -1,14 +1,19 @@
 """Finds at the start what would otherwise fail later, and says in one line what to do about it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from http import HTTPStatus
+from typing import TypeVar
 
 import msgspec
 
 from green_api.errors import SetupError
 from green_api.kube import kinds
+from green_api.kube.backoff import Backoff
 from green_api.kube.client import ApiError, Client
 from green_api.kube.kinds import Kind
+
+T = TypeVar("T")
 
 _REVIEWS = Kind("authorization.k8s.io/v1", "selfsubjectaccessreviews")
 
@@ -18,6 +23,9 @@ _NEEDED = (
     ("watch", kinds.PODS, ""),
     ("get", kinds.PODS, ""),
     ("patch", kinds.PODS, ""),
+    ("delete", kinds.PODS, ""),
+    ("patch", kinds.CLAIMS, ""),
+    ("patch", kinds.VOLUMES, ""),
     ("create", kinds.PODS, "binding"),
     ("patch", kinds.PODS, "status"),
     ("create", kinds.EVENTS, ""),
@@ -33,19 +41,31 @@ _NEEDED = (
 
 
 @contextlib.contextmanager
-def explained(kind: Kind) -> Iterator[None]:
+def _explained(kind: Kind) -> Iterator[None]:
     try:
         yield
     except ApiError as error:
         raise SetupError(error.advice(kind)) from None
 
 
+async def persistently(kind: Kind, read: Callable[[], Awaitable[T]]) -> T:
+    """Outlast a passing fault. Any other is for a person to mend."""
+    backoff = Backoff(longest=2)
+    while True:
+        try:
+            return await read()
+        except ApiError as error:
+            if not (error.transient or error.status == HTTPStatus.GONE):
+                raise SetupError(error.advice(kind)) from None
+            await backoff.wait(error)
+
+
 async def check(client: Client) -> None:
-    with explained(kinds.POD_CARBONS):
+    with _explained(kinds.POD_CARBONS):
         await client.request("GET", kinds.POD_CARBONS.path(), params={"limit": "1"})
     for verb, kind, subresource in _NEEDED:
         asked = {"verb": verb, "group": kind.group, "resource": kind.plural, "subresource": subresource}
-        with explained(_REVIEWS):
+        with _explained(_REVIEWS):
             review = await client.create(_REVIEWS, "", {"spec": {"resourceAttributes": asked}})
         if not msgspec.json.decode(review)["status"]["allowed"]:
             what = f"{kind}/{subresource}".rstrip("/")

@@ -21,7 +21,7 @@ from green_scheduler.operator.inputs.agents import Agents
 from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.watches import watches
 from green_scheduler.operator.pace import wait_for_flag
-from green_scheduler.operator.preflight import explained
+from green_scheduler.operator.preflight import persistently
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.operator.writers.writers import Writers
 
@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 # A step this small keeps each turn of the event loop to a few milliseconds.
 _UNITS_PER_STEP = 8
 _FIRST_GRID_DATA_SECONDS = 1.0
+# A living watch hears from the API server at least every 20 s, when it is renewed.
+_DEAD_WATCH_SECONDS = 45
 
 
 class Scheduler:
@@ -52,11 +54,14 @@ class Scheduler:
         self._statuses = Statuses(client, self._writers.statuses, self._engine, self._feeds)
         self._configuration = Configuration(client, self._configure)
         directory = AgentDirectory(namespace, Agents(agents, tasks, self._apply).follow)
-        self._watches = watches(client, self._apply, directory)
-        metrics.WAITING_PODS.set_function(lambda: self._engine.roster.waiting_count)
+        self._watches = watches(client, self._apply, directory, name)
+        metrics.WAITING_PODS.set_function(lambda: len(self._engine.waiting))
 
     @property
     def fault(self) -> str | None:
+        for watch in self._watches if self.is_synced else ():
+            if (seconds := time.monotonic() - watch.last_contact) > _DEAD_WATCH_SECONDS:
+                return f"the watch of {watch.kind} has been dead for {seconds:.0f} s: {watch.fault}"
         return self._configuration.fault
 
     async def run(self) -> None:
@@ -75,8 +80,7 @@ class Scheduler:
     async def _sync(self) -> None:
         await self._configuration.load()
         for watch in self._watches:
-            with explained(watch.kind):
-                await watch.sync()
+            await persistently(watch.kind, watch.sync)
             self._tasks.create_task(watch.run())
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_GRID_DATA_SECONDS):

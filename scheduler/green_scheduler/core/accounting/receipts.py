@@ -1,7 +1,7 @@
 """What each decision puts on its pod's PodCarbon."""
 
 from green_scheduler.core.accounting.ledger import Ledger, Status
-from green_scheduler.core.decisions import Bound, Decision, Ended, Hold, Repinned
+from green_scheduler.core.decisions import Bound, Decision, Ended, Hold, Rejected, Repinned
 from green_scheduler.core.explain import explain
 from green_scheduler.core.scores.ranking import Candidate
 
@@ -20,6 +20,8 @@ def note(ledger: Ledger, decision: Decision, now: float) -> None:
                 else "Its cpus annotation was changed after binding"
             )
             ledger.amend(pod.key, pod.uid, {"cpus": pod.cpus, "message": why.rstrip(".") + "."})
+        case Rejected(key, uid, reason, message):
+            ledger.amend(key, uid, {"message": f"The kubelet would not start it ({reason}): {message[:300]}"})
         case Ended(pod):
             ledger.finish(pod.key, pod.uid, now)
 

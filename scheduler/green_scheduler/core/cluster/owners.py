@@ -1,11 +1,15 @@
 """The chain of controllers above a pod."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from green_api.objects.meta import OwnerReference
+import msgspec
+
+from green_api.objects.meta import LabelSelector, OwnerReference
 from green_api.objects.others import Workload
 from green_scheduler.core.cluster.pod import Pod, our_annotations
+from green_scheduler.core.cluster.selectors import Selector, equal_to, label_selector
 
 # A pod waits this long for an owner that no watch has shown, and then goes without its annotations.
 PATIENCE_SECONDS = 2.0
@@ -20,15 +24,28 @@ class Owner:
     uid: str
     annotations: dict[str, str]
     owner: OwnerReference | None
+    replicas: Selector  # selects its pods, if it is a kind whose pods are spread by default
 
     @classmethod
-    def of(cls, workload: Workload) -> Self:
+    def of(cls, kind: str, workload: Workload) -> Self:
         metadata = workload.metadata
-        return cls(metadata.uid, our_annotations(metadata.annotations), metadata.controller)
+        replicas = _replicas(kind, workload.spec.selector)
+        return cls(metadata.uid, our_annotations(metadata.annotations), metadata.controller, replicas)
+
+
+def _replicas(kind: str, selector: object) -> Selector:
+    # A custom kind can have one of these names, and any selector.
+    with suppress(msgspec.ValidationError):
+        if kind == "ReplicationController":
+            return equal_to(msgspec.convert(selector, dict[str, str]))
+        if kind in ("ReplicaSet", "StatefulSet"):
+            return label_selector(msgspec.convert(selector, LabelSelector))
+    return ()
 
 
 @dataclass(slots=True)
 class _Fetch:
+    kind: str
     asked: float
     answered: bool = False
     owner: Owner | None = None
@@ -54,13 +71,15 @@ class Owners:
         """Returns whether it was news."""
         before = self._watched.pop((kind, key), None)
         if workload:
-            self._watched[kind, key] = Owner.of(workload)
+            self._watched[kind, key] = Owner.of(kind, workload)
         return before != self._watched.get((kind, key))
 
     def fetched(self, uid: str, workload: Workload | None) -> None:
         if fetch := self._fetches.get(uid):
             fetch.answered = True
-            fetch.owner = Owner.of(workload) if workload and workload.metadata.uid == uid else None
+            fetch.owner = (
+                Owner.of(fetch.kind, workload) if workload and workload.metadata.uid == uid else None
+            )
 
     def chain(self, pod: Pod, now: float) -> Chain:
         found: list[tuple[OwnerReference, Owner]] = []
@@ -68,7 +87,7 @@ class Owners:
         while reference and len(found) < _LONGEST_CHAIN:
             owner = self._watched.get((reference.kind, f"{pod.namespace}/{reference.name}"))
             if owner is None or owner.uid != reference.uid:
-                fetch, is_new = self._fetch(reference.uid, now)
+                fetch, is_new = self._fetch(reference.kind, reference.uid, now)
                 if fetch.owner is None:
                     until = fetch.asked + PATIENCE_SECONDS
                     hopeful = not fetch.answered and now < until
@@ -78,12 +97,12 @@ class Owners:
             reference = owner.owner
         return Chain(tuple(found))
 
-    def _fetch(self, uid: str, now: float) -> tuple[_Fetch, bool]:
+    def _fetch(self, kind: str, uid: str, now: float) -> tuple[_Fetch, bool]:
         fetch = self._fetches.get(uid)
         if fetch and now < fetch.asked + _FETCHED_SECONDS:
             return fetch, False
         self._fetches.pop(uid, None)
         if len(self._fetches) == _MOST_FETCHED:
             del self._fetches[next(iter(self._fetches))]
-        fetch = self._fetches[uid] = _Fetch(asked=now)
+        fetch = self._fetches[uid] = _Fetch(kind, asked=now)
         return fetch, True

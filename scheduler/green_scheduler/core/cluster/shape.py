@@ -9,13 +9,14 @@ import msgspec
 from msgspec.structs import replace
 
 from green_api.objects import pod as api
-from green_scheduler.core.cluster import requests, selectors
+from green_scheduler.core.cluster import disks, requests, selectors, terms
+from green_scheduler.core.cluster.disks import Attachable, ExclusiveDisk
 from green_scheduler.core.cluster.node import Taint
 from green_scheduler.core.cluster.requests import CPU, MEMORY, PODS, Amounts
 from green_scheduler.core.cluster.selectors import NodeTerms, Selector
+from green_scheduler.core.cluster.terms import Spread, Term
 
 ANY_ADDRESS = "0.0.0.0"
-_NO_VOLUME = api.Volume()
 
 
 class Toleration(NamedTuple):
@@ -40,9 +41,10 @@ class HostPort(NamedTuple):
 
 @dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Shape:
-    """Equal shapes are one object. Labels stay with the pod, since each of a StatefulSet's has its own."""
+    """Equal shapes are one object. Labels and claims stay with the pod, as they differ in a StatefulSet."""
 
     priority: int
+    preempts: bool
     requests: Amounts
     nominal_cpu: int
     nominal_memory: int
@@ -52,16 +54,25 @@ class Shape:
     tolerations: tuple[Toleration, ...]
     required_nodes: NodeTerms
     preferred_nodes: tuple[tuple[int, Selector], ...]
-    unsupported: tuple[str, ...]
+    affinity: tuple[Term, ...]
+    anti_affinity: tuple[Term, ...]
+    preferred_pods: tuple[tuple[Term, int], ...]  # with a negative weight for anti-affinity
+    hard_spreads: tuple[Spread, ...]
+    soft_spreads: tuple[Spread, ...]
+    exclusive_disks: tuple[ExclusiveDisk, ...]
+    attachables: tuple[Attachable, ...]
+    images: tuple[str, ...]
+    has_resource_claims: bool
 
     @classmethod
-    def of(cls, spec: api.PodSpec) -> Self:
+    def of(cls, spec: api.PodSpec, namespace: str) -> Self:
         nominal = requests.nominal_requests(spec)
         affinity = spec.affinity or api.Affinity()
         nodes = affinity.node_affinity or api.NodeAffinity()
         by_labels = selectors.equal_to(spec.node_selector)
         return cls(
             priority=spec.priority,
+            preempts=spec.preemption_policy != "Never",
             requests={PODS: 1, **requests.requests(spec)},
             nominal_cpu=nominal.get(CPU, 0),
             nominal_memory=nominal.get(MEMORY, 0),
@@ -71,7 +82,16 @@ class Shape:
             tolerations=tuple(Toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations),
             required_nodes=tuple(by_labels + term for term in selectors.node_terms(nodes.required)),
             preferred_nodes=tuple((p.weight, selectors.node_term(p.preference)) for p in nodes.preferred),
-            unsupported=_unsupported(spec, affinity),
+            affinity=terms.required(affinity.pod_affinity, namespace),
+            anti_affinity=terms.required(affinity.pod_anti_affinity, namespace),
+            preferred_pods=terms.preferred(affinity.pod_affinity, namespace, 1)
+            + terms.preferred(affinity.pod_anti_affinity, namespace, -1),
+            hard_spreads=terms.spreads(spec, "DoNotSchedule"),
+            soft_spreads=terms.spreads(spec, "ScheduleAnyway"),
+            exclusive_disks=tuple(disk for volume in spec.volumes for disk in disks.exclusive_disks(volume)),
+            attachables=tuple(filter(None, map(disks.attachable, spec.volumes))),
+            images=tuple(_image_name(each.image) for each in spec.containers + spec.init_containers),
+            has_resource_claims=bool(spec.resource_claims),
         )
 
     @property
@@ -92,17 +112,9 @@ def _host_ports(spec: api.PodSpec) -> tuple[HostPort, ...]:
     )
 
 
-def _unsupported(spec: api.PodSpec, affinity: api.Affinity) -> tuple[str, ...]:
-    uses = {
-        "resourceClaims": spec.resource_claims,
-        "required podAffinity": affinity.pod_affinity and affinity.pod_affinity.required,
-        "required podAntiAffinity": affinity.pod_anti_affinity and affinity.pod_anti_affinity.required,
-        "topologySpreadConstraints with DoNotSchedule": any(
-            each.when_unsatisfiable == "DoNotSchedule" for each in spec.topology_spread_constraints
-        ),
-        "persistent volumes": spec.volumes,
-    }
-    return tuple(name for name, used in uses.items() if used)
+def _image_name(image: str) -> str:
+    """As a node lists it."""
+    return image if ":" in image.rpartition("/")[2] else f"{image}:latest"
 
 
 class Shapes:
@@ -113,15 +125,26 @@ class Shapes:
 
     def of(self, pod: api.Pod) -> Shape:
         spec = _bound(pod) if pod.spec.node_name else pod.spec
-        spec = replace(spec, volumes=tuple(volume for volume in spec.volumes if volume != _NO_VOLUME))
-        key = blake2b(msgspec.msgpack.encode(spec), digest_size=16).digest()
+        spec = replace(spec, volumes=tuple(filter(_is_disk, spec.volumes)))
+        key = blake2b(msgspec.msgpack.encode((pod.metadata.namespace, spec)), digest_size=16).digest()
         shape = self._known.get(key)
         if shape is None:
-            shape = self._known[key] = Shape.of(spec)
+            shape = self._known[key] = Shape.of(spec, pod.metadata.namespace)
         return shape
+
+
+def _is_disk(volume: api.Volume) -> bool:
+    """Any other volume is a claim, which stays with the pod, or matters to no rule."""
+    return not (volume.persistent_volume_claim or volume.ephemeral or volume == api.Volume(name=volume.name))
 
 
 def _bound(pod: api.Pod) -> api.PodSpec:
     """Leave out what only mattered for finding a node. A DaemonSet's pods differ in just that."""
-    affinity = pod.spec.affinity and replace(pod.spec.affinity, node_affinity=None)
-    return replace(requests.as_running(pod), node_name="", affinity=affinity)
+    return replace(
+        requests.as_running(pod),
+        node_name="",
+        node_selector={},
+        tolerations=(),
+        topology_spread_constraints=(),
+        affinity=pod.spec.affinity and replace(pod.spec.affinity, node_affinity=None),
+    )

@@ -13,6 +13,15 @@ K = TypeVar("K", bound=Hashable)
 _DENSE_FROM = 64
 
 
+def adjust(counts: dict[K, int], key: K, change: int) -> int:
+    """Add to a count, and keep none that is zero."""
+    if count := counts.get(key, 0) + change:
+        counts[key] = count
+    else:
+        del counts[key]
+    return count
+
+
 class Tally:
     __slots__ = ("_dense", "_table", "by_row")
 
@@ -25,10 +34,7 @@ class Tally:
         return bool(self.by_row)
 
     def add(self, row: int, change: int) -> None:
-        if count := self.by_row.get(row, 0) + change:
-            self.by_row[row] = count
-        else:
-            del self.by_row[row]
+        count = adjust(self.by_row, row, change)
         if self._dense:
             self._dense.values[row] = count
 

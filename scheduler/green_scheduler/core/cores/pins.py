@@ -10,6 +10,7 @@ from green_api import cpusets
 from green_scheduler.core.cluster.cluster import Cluster, Index
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.requests import CPU
+from green_scheduler.core.cluster.tally import adjust
 from green_scheduler.core.cores.choose import choose
 from green_scheduler.core.cores.processor import Processor
 from green_scheduler.core.policy.settings import Settings
@@ -35,7 +36,8 @@ class Pins(Index):
     def count(self, pod: Pod, change: int) -> None:
         if cpus := _cpus(pod.cpus):
             pins = self._pins.setdefault(pod.row, Counter())
-            pins += Counter(dict.fromkeys(cpus, change))
+            for cpu in cpus:
+                adjust(pins, cpu, change)
             if not pins:
                 del self._pins[pod.row]
 

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
 from green_scheduler.core.cluster.cluster import Cluster
-from green_scheduler.core.cluster.columns import Column
+from green_scheduler.core.cluster.columns import Column, Ints, Mask
 from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.requests import PODS, Amounts
@@ -14,31 +15,79 @@ from green_scheduler.core.filters.rule import Filter, Veto
 from green_scheduler.core.policy.settings import Settings
 from green_scheduler.core.queue.queue import Change
 
+_Columns = dict[str, Column[np.int64]]
+
 
 class Resources(Filter):
+    gives_every_reason = True
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
-        self._free: dict[str, Column[np.int64]] = defaultdict(lambda: cluster.table.column(np.int64))
+        self._free = self._columns()
+        self._requested: dict[int, _Columns] = defaultdict(self._columns)  # by priority
         self._allocatable: dict[int, Amounts] = {}
+        self._priorities_asked: set[int] = set()
+
+    def _columns(self) -> _Columns:
+        return defaultdict(lambda: self.cluster.table.column(np.int64))
 
     def node_changed(self, row: int, node: Node | None) -> None:
-        self._add(row, self._allocatable.pop(row, {}), -1)
+        _add(self._free, row, self._allocatable.pop(row, {}), -1)
         if node:
             self._allocatable[row] = node.allocatable
-            self._add(row, node.allocatable, 1)
+            _add(self._free, row, node.allocatable, 1)
 
     def count(self, pod: Pod, change: int) -> None:
-        self._add(pod.row, pod.shape.requests, -change)
-
-    def _add(self, row: int, amounts: Amounts, sign: int) -> None:
-        for name, amount in amounts.items():
-            self._free[name].values[row] += sign * amount
+        _add(self._free, pod.row, pod.shape.requests, -change)
+        _add(self._requested[pod.shape.priority], pod.row, pod.shape.requests, change)
 
     def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
-        for name, amount in pod.shape.requests.items():
-            short = self._free[name].values < amount if name in self._free else self.cluster.present
+        priority = pod.shape.priority
+        for (name, amount), wait in zip(pod.shape.requests.items(), self.waits(pod), strict=True):
             reason = "Too many pods" if name == PODS else f"Insufficient {name}"
-            yield Veto(short, reason, (Change(("free", name), amount),))
+            yield Veto(
+                self.free(name) < amount, reason, (wait,), partial(self.has_room, {name: amount}, priority)
+            )
+
+    def waits(self, pod: Pod) -> list[Change]:
+        """For each resource: enough room on one node, counting what the pod could evict."""
+        priority = pod.shape.priority
+        self._priorities_asked.add(priority)
+        return [Change(("room", name, priority), amount) for name, amount in pod.shape.requests.items()]
 
     def freed(self, pod: Pod, row: int) -> Iterable[Change]:
-        return [Change(("free", name), int(self._free[name].values[row])) for name in pod.shape.requests]
+        for name in pod.shape.requests:
+            for priority in self._priorities_asked:
+                room = self.free(name)[row] + sum(each[row] for each in self._below(priority, name))
+                yield Change(("room", name, priority), int(room))
+
+    def free(self, name: str) -> Ints:
+        return self._free[name].values if name in self._free else np.zeros(self.cluster.table.size, np.int64)
+
+    def seats(self, requests: Amounts) -> Ints:
+        """How many more pods with these requests each node could take."""
+        seats: Ints = np.min([self.free(name) // amount for name, amount in requests.items()], axis=0)
+        return seats.clip(min=0)
+
+    def has_room(self, requests: Amounts, priority: int) -> Mask:
+        """Where the requests would fit if every pod of lower priority were gone."""
+        mask = self.cluster.table.mask(True)
+        for name, amount in requests.items():
+            mask &= sum(self._below(priority, name), self.free(name)) >= amount
+        return mask
+
+    def priorities_below(self, priority: int) -> list[int]:
+        """Those that some placed pod has, rising."""
+        return sorted(
+            p for p, columns in self._requested.items() if p < priority and columns[PODS].values.any()
+        )
+
+    def _below(self, priority: int, name: str) -> list[Ints]:
+        return [
+            each[name].values for level, each in self._requested.items() if level < priority and name in each
+        ]
+
+
+def _add(columns: _Columns, row: int, amounts: Amounts, sign: int) -> None:
+    for name, amount in amounts.items():
+        columns[name].values[row] += sign * amount

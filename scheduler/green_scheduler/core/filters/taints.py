@@ -25,7 +25,10 @@ class Taints(Filter):
         self._taints.set(row, hard or None)
 
     def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
-        return self.cluster.remember(("taints", pod.shape.tolerations), lambda: self._untolerated(pod.shape))
+        return self.untolerated(pod.shape)
+
+    def untolerated(self, shape: Shape) -> list[Veto]:
+        return self.cluster.remember(("taints", shape.tolerations), lambda: self._untolerated(shape))
 
     def _untolerated(self, shape: Shape) -> list[Veto]:
         by_reason: dict[str, list[tuple[Taint, ...]]] = defaultdict(list)

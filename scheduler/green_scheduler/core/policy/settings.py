@@ -32,6 +32,7 @@ class Settings:
     latency_sensitive: bool
     architectures: tuple[str, ...]  # what its images run on; empty if it does not say
     default_architectures: tuple[str, ...]
+    replicas: Selector  # selects the pods that it is a replica of; empty if there are none
     complaints: tuple[str, ...]  # one for each invalid annotation
 
 
@@ -73,6 +74,7 @@ class Policies:
             default_architectures=_first(
                 own.placement.default_architectures, cluster.placement.default_architectures, ("amd64",)
             ),
+            replicas=chain.owners[0][1].replicas if chain.owners else (),
             complaints=tuple(complaints),
         )
 

@@ -2,16 +2,12 @@
 
 import heapq
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
 from green_scheduler.core.cluster.pod import Pod
-
-# However much changes, a rejected unit is tried no more often than this.
-RETRY_SECONDS = 0.5
-_LONGEST_BACKOFF_SECONDS = 10.0
 
 
 class Change(NamedTuple):
@@ -23,13 +19,11 @@ class Change(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Unit:
-    """Pods that are placed together."""
+    """Pods that are placed together: one alone, or those of a gang that have no node yet."""
 
-    key: str
-    pods: list[Pod]
+    key: Hashable
+    pods: dict[Pod, None] = field(default_factory=dict)
     arrival: int = 0
-    failed_binds: int = 0
-    tried: float = -math.inf
     not_before: float = -math.inf
     waits: tuple[Change, ...] = ()
     ticket: int = field(default=0, repr=False)  # heap entries with another ticket are void
@@ -38,15 +32,12 @@ class Unit:
 class Queue:
     """A unit is ready, or parked until a change or a time. A parked unit costs nothing."""
 
-    def __init__(self) -> None:
-        self._ready: list[tuple[int, float, int, int, Unit]] = []
+    def __init__(self, has_begun: Callable[[Hashable], bool]) -> None:
+        self._has_begun = has_begun
+        self._ready: list[tuple[int, bool, float, int, int, Unit]] = []
         self._timers: list[tuple[float, int, Unit]] = []
         self._waiting: dict[Hashable, dict[Unit, int]] = {}
         self._tickets = count(1)
-
-    @property
-    def has_waiters(self) -> bool:
-        return bool(self._waiting)
 
     def push(self, unit: Unit) -> None:
         """Make it ready, or ready at its `not_before`."""
@@ -55,25 +46,19 @@ class Queue:
         if unit.not_before > -math.inf:
             heapq.heappush(self._timers, (unit.not_before, unit.ticket, unit))
         else:
-            first = unit.pods[0]
+            first, is_new = next(iter(unit.pods)), not self._has_begun(unit.key)
             heapq.heappush(
-                self._ready, (-first.shape.priority, first.created, unit.arrival, unit.ticket, unit)
+                self._ready, (-first.shape.priority, is_new, first.created, unit.arrival, unit.ticket, unit)
             )
 
     def park(self, unit: Unit, waits: Iterable[Change], until: float | None = None) -> None:
         self.remove(unit)
-        unit.waits = tuple(waits)
+        unit.waits = tuple(dict.fromkeys(waits))
         for topic, level in unit.waits:
             levels = self._waiting.setdefault(topic, {})
             levels[unit] = min(level, levels.get(unit, level))
         if until is not None:
             heapq.heappush(self._timers, (until, unit.ticket, unit))
-
-    def back_off(self, unit: Unit) -> None:
-        """After a failed bind: a quarter of a second from the attempt, doubling each time."""
-        unit.not_before = unit.tried + min(2 ** min(unit.failed_binds, 8) / 4, _LONGEST_BACKOFF_SECONDS)
-        unit.failed_binds += 1
-        self.push(unit)
 
     def remove(self, unit: Unit) -> None:
         unit.ticket = next(self._tickets)
@@ -84,13 +69,13 @@ class Queue:
         unit.waits = ()
 
     def announce(self, changes: Iterable[Change]) -> None:
-        for topic, level in changes:
+        for topic, level in changes if self._waiting else ():
             if waiting := self._waiting.get(topic):
                 for unit in [unit for unit, wanted in waiting.items() if wanted <= level]:
                     self.push(unit)
 
     def pop(self, now: float) -> Unit | None:
-        """The ready unit with the highest priority, and then the oldest."""
+        """By priority, then a gang that is partly placed already, and then by age."""
         while self._timers and self._timers[0][0] <= now:
             _, ticket, unit = heapq.heappop(self._timers)
             if ticket == unit.ticket:
@@ -99,7 +84,6 @@ class Queue:
         while self._ready:
             *_, ticket, unit = heapq.heappop(self._ready)
             if ticket == unit.ticket:
-                unit.tried = now
                 return unit
         return None
 

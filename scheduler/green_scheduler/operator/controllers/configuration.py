@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,7 +17,7 @@ from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_scheduler.core.events import Configured
 from green_scheduler.operator.controllers.kopf_thread import KopfThread
-from green_scheduler.operator.preflight import explained
+from green_scheduler.operator.preflight import persistently
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +50,7 @@ class Configuration:
     async def load(self) -> None:
         """Before the first pod is placed, so that none slips past a policy."""
         for kind in _MODELS:
-            with explained(kind):
-                self.resources |= await self._list(kind)
+            self.resources |= await persistently(kind, partial(self._list, kind))
         self._publish()
 
     async def run(self) -> None:

@@ -43,7 +43,7 @@ class Statuses:
 
     def _refresh(self, now: float) -> None:
         policies, zones, profiles = self.configured
-        in_zone, described = self._engine.zones.node_counts(), self._engine.curves.node_counts()
+        in_zone, described = self._engine.ranker.zones.node_counts(), self._engine.ranker.curves.node_counts()
         metrics.INTENSITY.clear()
         reports: list[tuple[Steering, _Report]] = [(policy, self._policy(policy)) for policy in policies]
         for zone in zones:
@@ -67,7 +67,7 @@ class Statuses:
 
     def _zone(self, zone: GridZone, nodes: int, now: float) -> _Report:
         name = zone.metadata.name
-        series, latest = self._engine.zones.series(name), self._feeds.latest[name]
+        series, latest = self._engine.ranker.zones.series(name), self._feeds.latest[name]
         intensity = series.at(now) if series else None
         fields: dict[str, Any] = {"nodes": nodes, "gramsPerKwh": intensity, "observedAt": None}
         if series and intensity is not None:

@@ -7,10 +7,12 @@ from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.kube.kinds import Kind
 from green_api.kube.watch import Watch
+from green_api.objects import others, storage
+from green_api.objects.meta import HasMetadata
 from green_api.objects.node import Node
 from green_api.objects.others import Workload
 from green_api.objects.pod import Pod
-from green_scheduler.core.events import Event, NodeGone, PodGone, WorkloadSeen
+from green_scheduler.core.events import Event, NodeGone, ObjectSeen, PodGone, WorkloadSeen
 from green_scheduler.operator.inputs.agent_directory import AgentDirectory
 
 _WORKLOADS = {
@@ -22,10 +24,25 @@ _WORKLOADS = {
     "ReplicationController": kinds.REPLICATION_CONTROLLERS,
     "StatefulSet": kinds.STATEFUL_SETS,
 }
+_OTHERS: dict[Kind, type[HasMetadata]] = {
+    kinds.NAMESPACES: others.Namespace,
+    kinds.SERVICES: others.Service,
+    kinds.DISRUPTION_BUDGETS: others.PodDisruptionBudget,
+    kinds.STORAGE_CLASSES: storage.StorageClass,
+    kinds.VOLUMES: storage.PersistentVolume,
+    kinds.CLAIMS: storage.PersistentVolumeClaim,
+    kinds.CSI_DRIVERS: storage.CSIDriver,
+    kinds.CSI_NODES: storage.CSINode,
+    kinds.STORAGE_CAPACITIES: storage.CSIStorageCapacity,
+    kinds.VOLUME_ATTACHMENTS: storage.VolumeAttachment,
+}
+_ENDED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
 _NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
-def watches(client: Client, apply: Callable[[Event], None], agents: AgentDirectory) -> list[Watch[Any]]:
+def watches(
+    client: Client, apply: Callable[[Event], None], agents: AgentDirectory, scheduler_name: str
+) -> list[Watch[Any]]:
     def node_seen(node: Node) -> None:
         apply(node)
         agents.node_seen(node)
@@ -51,8 +68,31 @@ def watches(client: Client, apply: Callable[[Event], None], agents: AgentDirecto
             deleted=lambda key: apply(WorkloadSeen(name, key, None)),
         )
 
+    def objects(kind: Kind, model: type[HasMetadata], **options: Any) -> Watch[HasMetadata]:
+        return Watch(
+            client,
+            kind,
+            model,
+            changed=lambda item: apply(ObjectSeen(model, item.metadata.key, item)),
+            deleted=lambda key: apply(ObjectSeen(model, key, None)),
+            **options,
+        )
+
     return [
         Watch(client, kinds.NODES, Node, node_seen, node_gone),
-        Watch(client, kinds.PODS, Pod, pod_seen, pod_gone, fields=_NOT_ENDED),
         *(workloads(name, kind) for name, kind in _WORKLOADS.items()),
+        *(objects(kind, model) for kind, model in _OTHERS.items()),
+        objects(kinds.POD_GROUPS, others.PodGroup, optional=True),
+        objects(kinds.VOLCANO_POD_GROUPS, others.VolcanoPodGroup, optional=True),
+        objects(kinds.PODS, others.EndedPod, fields=f"spec.schedulerName={scheduler_name},{_ENDED}"),
+        # After a gap, a waiting pod must not be placed before all the bound ones are known.
+        Watch(
+            client,
+            kinds.PODS,
+            Pod,
+            pod_seen,
+            pod_gone,
+            fields=_NOT_ENDED,
+            last=lambda pod: not pod.spec.node_name,
+        ),
     ]

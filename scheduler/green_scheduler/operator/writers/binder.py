@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
+from typing import TypeVar
 
 import msgspec
 
@@ -13,10 +14,13 @@ from green_api.kube.backoff import Backoff
 from green_api.kube.client import NO_ANSWER, ApiError, Client
 from green_api.objects.pod import Pod as SeenPod
 from green_scheduler.core.cores.pins import Pin
-from green_scheduler.core.decisions import Bind, Hold
+from green_scheduler.core.decisions import Bind, Hold, PrepareVolumes
 from green_scheduler.core.events import BindFailed, Event
 from green_scheduler.operator import metrics
+from green_scheduler.operator.writers import volumes
 from green_scheduler.operator.writers.pods import say_why_pending
+
+T = TypeVar("T")
 
 _MOST_IN_FLIGHT = 32
 _TRIES_WHILE_THROTTLED = 5
@@ -35,6 +39,7 @@ class Binder:
         self._apply = apply
         self._wake = wake
         self._in_flight = 0
+        self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
 
     @property
     def room(self) -> int:
@@ -45,18 +50,44 @@ class Binder:
 
     def send(self, bind: Bind) -> None:
         self._in_flight += 1
-        self._tasks.create_task(self._send(bind, bind.pod.version))
+        self._tasks.create_task(self._in_turn(self._send, bind))
 
-    async def _send(self, bind: Bind, version: str) -> None:
+    def prepare(self, preparation: PrepareVolumes) -> None:
+        self._in_flight += 1
+        self._tasks.create_task(self._in_turn(self._prepare, preparation))
+
+    async def _in_turn(self, carry_out: Callable[[T], Awaitable[None]], decision: T) -> None:
+        """A gang's Bindings come all at once, however little room there is."""
+        try:
+            async with self._slots:
+                await carry_out(decision)
+        finally:
+            self._in_flight -= 1
+            self._wake()
+
+    async def _prepare(self, preparation: PrepareVolumes) -> None:
+        pod = preparation.pod
+        try:
+            for write in preparation.writes:
+                await volumes.prepare(self._client, write)
+        except ApiError as error:
+            overtaken = error.status == HTTPStatus.CONFLICT
+            self._apply(
+                BindFailed(pod.key, pod.uid, None if overtaken else f"binding its volumes failed: {error}")
+            )
+
+    async def _send(self, bind: Bind) -> None:
+        version = bind.pod.version
         try:
             await self._post(bind, version)
         except ApiError as error:
             if not await self._happened(bind, version, error):
                 overtaken = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
-                self._apply(BindFailed(bind.pod.key, bind.pod.uid, None if overtaken else str(error)))
-        finally:
-            self._in_flight -= 1
-            self._wake()
+                self._apply(
+                    BindFailed(
+                        bind.pod.key, bind.pod.uid, None if overtaken else f"the Binding failed: {error}"
+                    )
+                )
 
     async def _post(self, bind: Bind, version: str) -> None:
         pod, pin = bind.pod, bind.pin if isinstance(bind.pin, Pin) else Pin("", "", None)

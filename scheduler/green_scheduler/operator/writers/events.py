@@ -26,6 +26,11 @@ class Events:
     def scheduled(self, pod: Pod, node: str) -> None:
         self._record(pod, "Normal", "Scheduled", "Binding", f"Successfully assigned {pod.key} to {node}")
 
+    def preempted(self, victim: Pod, preemptor: Pod, node: str) -> None:
+        self._record(
+            victim, "Normal", "Preempted", "Preempting", f"Preempted by pod {preemptor.uid} on node {node}"
+        )
+
     def warn(self, pod: Pod, reason: str, note: str) -> None:
         self._record(pod, "Warning", reason, "Scheduling", note)
 

@@ -25,9 +25,24 @@ async def say_why_pending(client: Client, hold: Hold, version: str | None = None
         "conditions": [condition],
         "reason": hold.reason if shown else None,
         "message": hold.message if shown else None,
+        "nominatedNodeName": hold.nominated or None,
     }
     patch = {"metadata": {"resourceVersion": version or hold.pod.version}, "status": status}
     await client.patch(kinds.PODS, hold.pod.key, patch, "status", STRATEGIC_PATCH)
+
+
+async def evict(client: Client, victim: Pod, scheduler_name: str) -> None:
+    """A plain deletion, as kube-scheduler's. The condition lets a Job tell it from a crash."""
+    condition = {
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "PreemptionByScheduler",
+        "message": f"{scheduler_name}: preempting to accommodate a higher priority pod",
+        "lastTransitionTime": spell_time(time.time()),
+    }
+    patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}
+    await client.patch(kinds.PODS, victim.key, patch, "status", STRATEGIC_PATCH)
+    await client.delete(kinds.PODS, victim.key, {"preconditions": {"uid": victim.uid}})
 
 
 async def unpin(client: Client, pod: Pod) -> None:

@@ -9,7 +9,6 @@ from green_api.kube.client import Client
 from green_scheduler.core import decisions
 from green_scheduler.core.accounting import receipts
 from green_scheduler.core.accounting.ledger import Ledger
-from green_scheduler.core.cores.pins import Pin
 from green_scheduler.operator import metrics
 from green_scheduler.operator.pace import Pace
 from green_scheduler.operator.writers import pods
@@ -20,6 +19,7 @@ from green_scheduler.operator.writers.receipts import Receipts
 
 log = logging.getLogger(__name__)
 
+_EVICTIONS_PER_SECOND = 200
 _STATUSES_PER_SECOND = 200
 _EVENTS_PER_SECOND = 200
 _RECEIPTS_PER_SECOND = 50
@@ -29,39 +29,70 @@ class Writers:
     def __init__(self, client: Client, binder: Binder, scheduler_name: str) -> None:
         self._client = client
         self._binder = binder
+        self._scheduler_name = scheduler_name
         self._ledger = Ledger()
+        self._evictions = Lane("evictions", Pace(_EVICTIONS_PER_SECOND))
         self.statuses = Lane("statuses", Pace(_STATUSES_PER_SECOND, binder.is_busy))
         self._event_lane = Lane("events", Pace(_EVENTS_PER_SECOND, binder.is_busy))
         self._events = Events(client, self._event_lane, scheduler_name)
         self._receipts = Receipts(client, self._ledger, Pace(_RECEIPTS_PER_SECOND, binder.is_busy))
 
     async def run(self) -> None:
-        await asyncio.gather(self.statuses.run(), self._event_lane.run(), self._receipts.run())
+        await asyncio.gather(
+            self._evictions.run(), self.statuses.run(), self._event_lane.run(), self._receipts.run()
+        )
 
     def carry_out(self, decision: decisions.Decision) -> None:
+        self._write(decision)
+        _report(decision)
+        receipts.note(self._ledger, decision, time.time())
+        self._receipts.changed.set()
+
+    def _write(self, decision: decisions.Decision) -> None:
         match decision:
             case decisions.Bind(pod):
                 self.statuses.cancel(pod)
                 self._binder.send(decision)
-            case decisions.Bound(pod, node, bind):
+            case decisions.Bound(pod, node, decisions.Bind()):
                 self.statuses.cancel(pod)
-                if bind:
-                    log.debug("%s is on %s", pod.key, node)
-                    self._events.scheduled(pod, node)
-                    metrics.DECISIONS.labels("Scheduled").inc()
-                    if isinstance(bind.pin, Pin):
-                        metrics.PINS.labels("Pinned").inc()
-            case decisions.Hold(pod, reason, message):
+                self._events.scheduled(pod, node)
+            case decisions.PrepareVolumes():
+                self._binder.prepare(decision)
+            case decisions.Preempt(victim):
+                self._evictions.put(victim, partial(self._evict, decision))
+            case decisions.Hold(pod, _, message):
                 self.statuses.put(pod, partial(pods.say_why_pending, self._client, decision))
                 self._events.warn(pod, "FailedScheduling", message)
-                metrics.DECISIONS.labels(reason).inc()
             case decisions.Unpin(pod, reason, message):
                 self.statuses.put(pod, partial(pods.unpin, self._client, pod))
                 self._events.warn(pod, reason, message)
-                metrics.PINS.labels(reason).inc()
             case decisions.Warn(pod, reason, message):
                 self._events.warn(pod, reason, message)
-            case decisions.Ended(pod) | decisions.Repinned(pod):
+            case decisions.Ended(pod):
                 self.statuses.cancel(pod)
-        receipts.note(self._ledger, decision, time.time())
-        self._receipts.changed.set()
+                self._evictions.cancel(pod)
+            case decisions.Bound(pod) | decisions.Repinned(pod):
+                self.statuses.cancel(pod)
+
+    async def _evict(self, preempt: decisions.Preempt) -> None:
+        await pods.evict(self._client, preempt.victim, self._scheduler_name)
+        self._events.preempted(*preempt)
+
+
+def _report(decision: decisions.Decision) -> None:
+    match decision:
+        case decisions.Bound(pod, node, decisions.Bind() as bind):
+            log.debug("%s is on %s", pod.key, node)
+            metrics.DECISIONS.labels("Scheduled").inc()
+            if bind.cpus:
+                metrics.PINS.labels("Pinned").inc()
+        case decisions.Hold(_, reason):
+            metrics.DECISIONS.labels(reason).inc()
+        case decisions.Unpin(_, reason):
+            metrics.PINS.labels(reason).inc()
+        case decisions.Preempt(victim, preemptor, node):
+            log.info("evicting %s from %s for %s", victim.key, node, preemptor.key)
+            metrics.PREEMPTED.inc()
+        case decisions.Rejected(key, _, reason, message):
+            log.warning("the kubelet would not start %s (%s): %s", key, reason, message)
+            metrics.KUBELET_REJECTIONS.labels(reason).inc()

@@ -1,0 +1,104 @@
+"""One try at a unit: it is placed, or it evicts and waits, or it is parked with the reason."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from green_scheduler.core.cluster.owners import Owners
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.decisions import Decision, FetchOwner, Hold, HoldReason, Preempt
+from green_scheduler.core.filters.filters import left_row
+from green_scheduler.core.placer import Member, Placer, Plan
+from green_scheduler.core.policy.settings import Policies
+from green_scheduler.core.preemption.nominations import EVICTION_SECONDS
+from green_scheduler.core.queue.queue import Change, Queue, Unit
+from green_scheduler.core.waiting import Waiting
+
+# However much changes, a rejected unit is tried no more often than this, and a large gang less often still.
+_RETRY_SECONDS = 0.5
+_RETRY_SECONDS_PER_POD = 0.005
+
+_UNSUPPORTED = (
+    "this scheduler does not allocate resourceClaims (dynamic resource allocation); "
+    "leave the pod to the default scheduler"
+)
+
+
+@dataclass
+class Attempts:
+    queue: Queue
+    waiting: Waiting
+    owners: Owners
+    policies: Policies
+    placer: Placer
+    decisions: list[Decision]
+
+    def attempt(self, unit: Unit, now: float) -> None:
+        pods = list(unit.pods)
+        gang = pods[0].gang
+        waits = [Change(gang)] if gang else []
+        if any(pod.shape.has_resource_claims for pod in pods):
+            self._hold(pods, "Unsupported", _UNSUPPORTED)
+            return
+        needed = self.placer.quorum.needed(gang, pods) if gang else 1
+        if isinstance(needed, str):
+            self._hold(pods, "WaitingForGang", needed)
+            self._park(unit, waits, now)
+            return
+        members = []
+        for pod in pods:
+            chain = self.owners.chain(pod, now)
+            if chain.missing and chain.ask:
+                self.decisions.append(FetchOwner(pod.namespace, chain.missing))
+            if chain.missing and chain.wait_until:
+                self.queue.park(unit, [Change(chain.missing.uid)], until=chain.wait_until)
+                return
+            members.append(Member(pod, self.policies.settings(pod, chain), chain.missing))
+            self.waiting.complain(pod, members[-1].settings.complaints)
+            waits += (Change(owner.uid) for _, owner in chain.owners)
+        self._act(unit, self.placer.plan(members, needed, now), needed, waits, now)
+
+    def _act(self, unit: Unit, plan: Plan, needed: int, waits: list[Change], now: float) -> None:
+        nominations = self.placer.nominations
+        if plan.placed < needed:
+            keeps_nominations = any(nominations.awaits_victims(pod, now) for pod in unit.pods)
+        elif keeps_nominations := bool(plan.evictions):
+            self._evict(plan, now)
+        else:
+            self.waiting.assume(plan.binds, now)
+        if not unit.pods:
+            return
+        first = next(iter(plan.rejections.values()))
+        together = (
+            f"the gang needs room for {needed} pods at once, and for one of them " if needed > 1 else ""
+        )
+        for pod in unit.pods:
+            message = (
+                together * (plan.placed < needed or keeps_nominations)
+                + plan.rejections.get(pod, first).message
+            )
+            node = nominations.node_of(pod) if keeps_nominations else ""
+            self.waiting.hold(Hold(pod, "Unschedulable", message, node))
+            if node:
+                waits.append(left_row(self.placer.cluster.row(node)))
+        waits += (wait for rejection in plan.rejections.values() for wait in rejection.waits)
+        # What helps any member may help the gang, by leaving room for the one that did not fit.
+        waits += (wait for bind in plan.binds for wait in self.placer.filters.resources.waits(bind.pod))
+        self._park(unit, waits, now, until=now + EVICTION_SECONDS if keeps_nominations else None)
+
+    def _evict(self, plan: Plan, now: float) -> None:
+        nominations, names = self.placer.nominations, self.placer.cluster.names
+        for bind in plan.binds:
+            nominations.nominate(bind.pod, bind.node)
+        for pod, eviction in plan.evictions.items():
+            nominations.nominate(pod, names[eviction.row])
+            for victim in eviction.victims:
+                if nominations.evict(victim, now):
+                    self.decisions.append(Preempt(victim, pod, names[eviction.row]))
+
+    def _hold(self, pods: Sequence[Pod], reason: HoldReason, message: str) -> None:
+        for pod in pods:
+            self.waiting.hold(Hold(pod, reason, message))
+
+    def _park(self, unit: Unit, waits: Iterable[Change], now: float, until: float | None = None) -> None:
+        unit.not_before = now + max(_RETRY_SECONDS, _RETRY_SECONDS_PER_POD * len(unit.pods))
+        self.queue.park(unit, waits, until)

@@ -1,0 +1,157 @@
+"""How many pods that match a query each node holds."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+import numpy as np
+
+from green_api.objects.others import Namespace
+from green_scheduler.core.cluster.cluster import Cluster, Index
+from green_scheduler.core.cluster.columns import Floats, Ints, Mask
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.selector_index import SelectorIndex, anchor_choices, anchors_of
+from green_scheduler.core.cluster.selectors import matches
+from green_scheduler.core.cluster.tally import Tallies, Tally
+from green_scheduler.core.cluster.terms import PodQuery, Scope, Term
+from green_scheduler.core.queue.queue import Change
+
+NAMESPACE_CHANGED = Change("namespace")
+
+_MOST_QUERIES = 2048
+_MOST_LABEL_KEYS = 32
+
+_PodsByValue = dict[str, set[Pod]]
+
+
+class Census(Index):
+    """A query is counted once, when first asked, and kept current from then on."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._namespaces: dict[str, dict[str, str]] = {}
+        self._tallies: dict[PodQuery, Tally] = {}  # the least recently asked first
+        self._queries = SelectorIndex[PodQuery]()
+        self._by_namespace: _PodsByValue = {}
+        self._by_label: dict[str, _PodsByValue] = {}  # only the keys that were asked about
+
+    def set_namespace(self, name: str, namespace: Namespace | None) -> Iterable[Change]:
+        before = self._namespaces.pop(name, None)
+        if namespace:
+            self._namespaces[name] = namespace.metadata.labels
+        if before == self._namespaces.get(name):
+            return ()
+        for query in list(self._tallies) if name in self._by_namespace else ():
+            if any(scope.selector for scope in query.scopes):
+                self._drop(query)
+        return (NAMESPACE_CHANGED,)
+
+    def count(self, pod: Pod, change: int) -> None:
+        _post(self._by_namespace, pod.namespace, pod, change)
+        for key, by_value in self._by_label.items():
+            if key in pod.labels:
+                _post(by_value, pod.labels[key], pod, change)
+        for query in self._queries.candidates(pod.labels):
+            if self.selects(query, pod):
+                self._tallies[query].add(pod.row, change)
+
+    def selects(self, query: PodQuery, pod: Pod) -> bool:
+        if (query.living and pod.terminating) or (
+            query.below_priority is not None and pod.shape.priority >= query.below_priority
+        ):
+            return False
+        in_scope = all(self._contains(scope, pod.namespace) for scope in query.scopes)
+        return in_scope and matches(query.selector, pod.labels)
+
+    def _contains(self, scope: Scope, namespace: str) -> bool:
+        return namespace in scope.names or (
+            scope.selector is not None and matches(scope.selector, self._namespaces.get(namespace, {}))
+        )
+
+    def tally(self, query: PodQuery) -> Tally:
+        tally = self._tallies.pop(query, None)
+        if tally is None:
+            if len(self._tallies) == _MOST_QUERIES:
+                self._drop(next(iter(self._tallies)))
+            tally = Tally(self.cluster.table)
+            self._queries.add(query, query.selector)
+            for pods in self._candidates(query):
+                for pod in pods:
+                    if self.selects(query, pod):
+                        tally.add(pod.row, 1)
+        self._tallies[query] = tally
+        return tally
+
+    def holding_lower(self, query: PodQuery, pod: Pod) -> Mask:
+        """The nodes with a pod that the query selects and that this pod could evict."""
+        return self.tally(query._replace(below_priority=pod.shape.priority)).counts() > 0
+
+    def _drop(self, query: PodQuery) -> None:
+        del self._tallies[query]
+        self._queries.discard(query)
+
+    def _candidates(self, query: PodQuery) -> list[Collection[Pod]]:
+        """The smallest groups of pods that hold all of the matching ones."""
+        in_scope = (
+            self._by_namespace.keys() if query.scopes[0].selector is not None else set(query.scopes[0].names)
+        )
+        choices: list[list[Collection[Pod]]] = [[self._by_namespace.get(name, ()) for name in in_scope]]
+        for each in query.selector:
+            if each.operator == "In":
+                choices.append([self._with_label(each.key).get(value, ()) for value in set(each.values)])
+        return min(choices, key=lambda groups: sum(map(len, groups)))
+
+    def _with_label(self, key: str) -> _PodsByValue:
+        if key not in self._by_label:
+            if len(self._by_label) == _MOST_LABEL_KEYS:
+                del self._by_label[next(iter(self._by_label))]
+            by_value = self._by_label[key] = {}
+            for pod in [pod for pods in self._by_namespace.values() for pod in pods if key in pod.labels]:
+                by_value.setdefault(pod.labels[key], set()).add(pod)
+        return self._by_label[key]
+
+
+def _post(by_value: _PodsByValue, value: str, pod: Pod, change: int) -> None:
+    if change > 0:
+        by_value.setdefault(value, set()).add(pod)
+    else:
+        by_value[value].remove(pod)
+        if not by_value[value]:
+            del by_value[value]
+
+
+class HeldTerms:
+    """The reverse question: which placed pods have a term that selects a given pod. Each has a number."""
+
+    def __init__(self, census: Census) -> None:
+        self._census = census
+        self._tallies = Tallies[tuple[Term, int]](census.cluster.table)
+        self._terms = SelectorIndex[tuple[Term, int]]()
+
+    def add(self, term: Term, number: int, row: int, change: int) -> None:
+        key = (term, number)
+        if key not in self._tallies:
+            self._terms.add(key, term.pods.selector)
+        self._tallies.add(key, row, change)
+        if key not in self._tallies:
+            self._terms.discard(key)
+
+    def selecting(self, pod: Pod) -> Iterator[tuple[Term, int, Tally]]:
+        for term, number in self._terms.candidates(pod.labels):
+            if self._census.selects(term.pods, pod):
+                yield term, number, self._tallies[term, number]
+
+
+def in_own_domain(cluster: Cluster, topology: str, counts: Ints) -> Floats:
+    """For each node, the sum over all nodes with the same value of the label. 0 for a node without it."""
+    codes = cluster.label(topology).codes
+    by_domain = np.bincount(codes, counts).astype(np.float64, copy=False)
+    by_domain[0] = 0
+    return by_domain[codes]
+
+
+def awaiting(movement: str, query: PodQuery) -> tuple[Change, ...]:
+    """The changes that come when a pod which the query may select has `come` or `left`."""
+    return (NAMESPACE_CHANGED, *(Change((movement, anchor)) for anchor in anchor_choices(query.selector)[0]))
+
+
+def announcing(movement: str, pod: Pod) -> list[Change]:
+    return [Change((movement, anchor)) for anchor in anchors_of(pod.labels)]

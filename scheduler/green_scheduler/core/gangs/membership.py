@@ -1,0 +1,27 @@
+"""Which gang a pod is in, by the conventions of scheduler-plugins, Volcano and Kueue."""
+
+from typing import Literal, NamedTuple
+
+from green_api.objects.meta import Metadata
+
+KUEUE_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+_KUEUE_NAME = "kueue.x-k8s.io/pod-group-name"
+
+
+class Gang(NamedTuple):
+    convention: Literal["scheduler-plugins", "Volcano", "Kueue"]
+    key: str
+    stated_size: str = ""  # Kueue's pods state it themselves; the others have a PodGroup
+
+
+def gang_of(metadata: Metadata) -> Gang | None:
+    labels, annotations, namespace = metadata.labels, metadata.annotations, metadata.namespace
+    if name := labels.get("scheduling.x-k8s.io/pod-group"):
+        return Gang("scheduler-plugins", f"{namespace}/{name}")
+    if name := annotations.get("scheduling.k8s.io/group-name") or annotations.get(
+        "scheduling.volcano.sh/group-name"
+    ):
+        return Gang("Volcano", f"{namespace}/{name}")
+    if name := labels.get(_KUEUE_NAME) or annotations.get(_KUEUE_NAME):
+        return Gang("Kueue", f"{namespace}/{name}", annotations.get(KUEUE_SIZE, ""))
+    return None

@@ -1,0 +1,156 @@
+"""Works out where a unit's pods would go, and leaves the cluster as it found it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from green_api.objects.meta import OwnerReference
+from green_scheduler.core.cluster.cluster import Cluster
+from green_scheduler.core.cluster.columns import Mask
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.requests import CPU, MEMORY
+from green_scheduler.core.cluster.trial import Trial
+from green_scheduler.core.cores.pins import Pins
+from green_scheduler.core.decisions import Bind
+from green_scheduler.core.filters.filters import Filters
+from green_scheduler.core.filters.verdict import Rejection, Verdict
+from green_scheduler.core.gangs import racks
+from green_scheduler.core.gangs.quorum import Quorum
+from green_scheduler.core.policy.settings import Settings
+from green_scheduler.core.preemption.nominations import Nominations
+from green_scheduler.core.preemption.victims import Eviction, Preemption
+from green_scheduler.core.scores.architecture_guard import guarded
+from green_scheduler.core.scores.ranking import Ranker
+
+
+class Member(NamedTuple):
+    pod: Pod
+    settings: Settings
+    unread_owner: OwnerReference | None
+
+
+@dataclass
+class Plan:
+    binds: list[Bind] = field(default_factory=list)
+    evictions: dict[Pod, Eviction] = field(default_factory=dict)
+    rejections: dict[Pod, Rejection] = field(default_factory=dict)
+
+    @property
+    def placed(self) -> int:
+        return len(self.binds) + len(self.evictions)
+
+
+@dataclass
+class Placer:
+    cluster: Cluster
+    filters: Filters
+    ranker: Ranker
+    pins: Pins
+    quorum: Quorum
+    nominations: Nominations
+    preemption: Preemption
+
+    def plan(self, members: Sequence[Member], needed: int, now: float) -> Plan:
+        """The plan is of use only if it places at least `needed` of them."""
+        pods = [member.pod for member in members]
+        priority = max(pod.shape.priority for pod in pods)
+        may_evict = not any(self.nominations.awaits_victims(pod, now) for pod in pods)
+        with Trial(self.cluster) as trial:
+            for stand_in in self.nominations.stand_ins(priority, of=pods):
+                trial.lift(stand_in)
+            if len(members) == 1:
+                return self._try(members, needed, now, evict=may_evict)
+            members = self._hardest_first(members)
+            plan = self._try(members, needed, now)
+            if plan.placed < needed and len({pod.shape for pod in pods}) > 1:
+                plan = self._try(members, needed, now, tightly=True)
+            if plan.placed < needed and may_evict and self.filters.resources.priorities_below(priority):
+                plan = self._try(members, needed, now, evict=True)
+            return plan
+
+    def _hardest_first(self, members: Sequence[Member]) -> list[Member]:
+        one_of_each = {member.pod.shape: member for member in members}
+        choices = {shape: int(self._check(member).feasible.sum()) for shape, member in one_of_each.items()}
+
+        def ease(member: Member) -> tuple[int, int, int]:
+            shape = member.pod.shape
+            return choices[shape], -shape.requests.get(CPU, 0), -shape.requests.get(MEMORY, 0)
+
+        return sorted(members, key=ease)
+
+    def _try(
+        self,
+        members: Sequence[Member],
+        needed: int,
+        now: float,
+        *,
+        evict: bool = False,
+        tightly: bool = False,
+    ) -> Plan:
+        plan = Plan()
+        with Trial(self.cluster) as trial:
+            for position, member in enumerate(members):
+                pod, left = member.pod, len(members) - position
+                if plan.placed + left < needed:
+                    break
+                verdict = self._check(member)
+                if verdict.feasible.any():
+                    bind = self._choose(member, self._narrow(member, verdict.feasible, left, tightly), now)
+                    plan.binds.append(bind)
+                    pod.cpus, pod.claim_plans, row = bind.cpus, bind.claim_plans, bind.ranking.row
+                else:
+                    plan.rejections[pod] = verdict.rejection()
+                    wanted = evict and plan.placed < needed
+                    if not (eviction := wanted and self.preemption.find(pod, member.settings, verdict)):
+                        continue
+                    plan.evictions[pod], row = eviction, eviction.row
+                    for victim in eviction.victims:
+                        trial.lift(victim)
+                if left > 1:
+                    trial.place(pod, row)
+        for bind in plan.binds:
+            bind.pod.cpus, bind.pod.claim_plans = "", ()
+        return plan
+
+    def _check(self, member: Member) -> Verdict:
+        pod, settings, filters = member.pod, member.settings, self.filters
+        alone = []
+        if self.nominations and (pod.shape.affinity or pod.shape.hard_spreads):
+            # A nominee may never come, so it must not be what lets this pod in.
+            with Trial(self.cluster) as trial:
+                for stand_in in self.nominations.stand_ins():
+                    trial.lift(stand_in)
+                alone = filters.check(pod, settings, only=(filters.spread, filters.affinity)).vetoes
+        verdict = filters.check(pod, settings)
+        return Verdict(self.cluster.present, verdict.vetoes + alone) if alone else verdict
+
+    def _narrow(self, member: Member, feasible: Mask, left: int, tightly: bool) -> Mask:
+        """Its nominated node comes first. A gang keeps together, or `tightly` fills the smallest gaps."""
+        pod = member.pod
+        nominated = self.cluster.row_of.get(self.nominations.node_of(pod))
+        if nominated is not None and feasible[nominated]:
+            only = self.cluster.table.mask()
+            only[nominated] = True
+            return only
+        if not pod.gang:
+            return feasible
+        seats = self.filters.resources.seats(pod.shape.requests)
+        if tightly:
+            return feasible & (seats <= int(seats[feasible].min()))
+        if pod.shape.host_ports or pod.shape.anti_affinity:
+            seats = seats.clip(max=1)
+        feasible = guarded(self.cluster, pod.shape, member.settings, feasible)
+        return racks.closest(self.cluster, feasible, seats, self.quorum.rows(pod.gang), left)
+
+    def _choose(self, member: Member, nodes: Mask, now: float) -> Bind:
+        pod, settings = member.pod, member.settings
+        ranking = self.ranker.rank(pod, settings, nodes, now)
+        return Bind(
+            pod=pod,
+            node=self.cluster.names[ranking.row],
+            pin=self.pins.decide(pod, settings, ranking.row, self.ranker.load.processors.get(ranking.row)),
+            ranking=ranking,
+            claim_plans=self.filters.volumes.plan(pod, ranking.row) if pod.claims else (),
+            nominated=self.nominations.node_of(pod) == self.cluster.names[ranking.row],
+            unread_owner=member.unread_owner,
+        )

@@ -1,0 +1,139 @@
+"""Chooses the node, and the pods to evict from it, as kube-scheduler does."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from green_api.times import parse_time
+from green_scheduler.core.cluster.cluster import Cluster
+from green_scheduler.core.cluster.columns import Mask
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.trial import Trial
+from green_scheduler.core.filters.filters import Filters
+from green_scheduler.core.filters.rule import Filter
+from green_scheduler.core.filters.verdict import Verdict
+from green_scheduler.core.policy.settings import Settings
+from green_scheduler.core.preemption.budgets import Budgets
+from green_scheduler.core.scores.architecture_guard import guarded
+
+# kube-scheduler compares at least this many nodes, picked at random. We pick the most promising.
+_NODES_COMPARED = 100
+# A search that has found something stops at this much effort. Weighing one pod
+# is one unit, and so is running the rules over this many nodes.
+_MOST_EFFORT = 12_000
+_NODES_PER_EFFORT = 128
+
+
+class Eviction(NamedTuple):
+    row: int
+    victims: tuple[Pod, ...]  # the most important first
+    budgets_broken: int
+
+
+class Preemption:
+    def __init__(self, cluster: Cluster, filters: Filters, budgets: Budgets) -> None:
+        self._cluster = cluster
+        self._filters = filters
+        self._budgets = budgets
+        self._effort = 0
+
+    def find(self, pod: Pod, settings: Settings, verdict: Verdict) -> Eviction | None:
+        if not pod.shape.preempts or not self._filters.resources.priorities_below(pod.shape.priority):
+            return None
+        candidates = verdict.relievable()
+        safe = guarded(self._cluster, pod.shape, settings, candidates)
+        objections = [
+            (rule, veto.nodes.copy()) for rule, veto in verdict.vetoes if rule is not self._filters.resources
+        ]
+        return self._best(pod, settings, safe, objections) or self._best(
+            pod, settings, candidates & ~safe, objections
+        )
+
+    def _best(
+        self, pod: Pod, settings: Settings, nodes: Mask, objections: list[tuple[Filter, Mask]]
+    ) -> Eviction | None:
+        self._effort = 0
+        found: list[Eviction] = []
+        within_budgets = False
+        for row in self._most_promising_first(pod, nodes):
+            rules = {rule for rule, rejected in objections if rejected[row]}
+            if eviction := self._least_eviction(pod, settings, row, rules):
+                found.append(eviction)
+                within_budgets |= not eviction.budgets_broken
+            if (within_budgets and len(found) >= _NODES_COMPARED) or (found and self._effort > _MOST_EFFORT):
+                break
+        return min(found, key=lambda each: (*_harm(each), self._cluster.names[each.row]), default=None)
+
+    def _most_promising_first(self, pod: Pod, nodes: Mask) -> Iterator[int]:
+        """By the lowest priority up to which evictions make enough room."""
+        resources, left = self._filters.resources, nodes.copy()
+        for priority in resources.priorities_below(pod.shape.priority):
+            rows = np.flatnonzero(left & resources.has_room(pod.shape.requests, priority + 1))
+            left[rows] = False
+            yield from rows[np.argsort(self._cluster.name_order()[rows])].tolist()
+
+    def _least_eviction(
+        self, pod: Pod, settings: Settings, row: int, objecting: set[Filter]
+    ) -> Eviction | None:
+        """Take away every pod of lower priority, and put back as many as can stay."""
+        lower = [each for each in self._cluster.pods[row].values() if _may_evict(pod, each)]
+        lower.sort(key=_importance)
+        self._effort += len(lower)
+        protected = dict.fromkeys(self._budgets.violating(lower))
+        spare = {
+            name: int(self._filters.resources.free(name)[row])
+            - amount
+            + sum(each.shape.requests.get(name, 0) for each in lower)
+            for name, amount in pod.shape.requests.items()
+        }
+        # Resources are plain sums. Other rules need the pods really moved, and affinity may miss one.
+        rules = objecting | {self._filters.affinity} if pod.shape.affinity else objecting
+        victims = []
+        with Trial(self._cluster) as trial:
+            for each in lower if rules else ():
+                trial.lift(each)
+            if not self._passes(pod, settings, row, rules):
+                return None
+            for each in (*protected, *(each for each in lower if each not in protected)):
+                after = {name: amount - each.shape.requests.get(name, 0) for name, amount in spare.items()}
+                if min(after.values()) >= 0 and (
+                    not rules or self._can_stay(each, pod, settings, row, rules, trial)
+                ):
+                    spare = after
+                else:
+                    victims.append(each)
+        broken = sum(victim in protected for victim in victims)
+        return Eviction(row, tuple(sorted(victims, key=_importance)), broken) if victims else None
+
+    def _can_stay(
+        self, neighbour: Pod, pod: Pod, settings: Settings, row: int, rules: Collection[Filter], trial: Trial
+    ) -> bool:
+        trial.place(neighbour, row)
+        if not (passes := self._passes(pod, settings, row, rules)):
+            trial.undo()
+        return passes
+
+    def _passes(self, pod: Pod, settings: Settings, row: int, rules: Collection[Filter]) -> bool:
+        self._effort += self._cluster.table.size // _NODES_PER_EFFORT if rules else 0
+        return not rules or bool(self._filters.check(pod, settings, only=rules).feasible[row])
+
+
+def _may_evict(pod: Pod, other: Pod) -> bool:
+    return other.shape.priority < pod.shape.priority and not (pod.gang and other.gang == pod.gang)
+
+
+def _importance(pod: Pod) -> tuple[int, str, str]:
+    """The highest priority first, then the longest running. Timestamps sort as text, before a tilde."""
+    return -pod.shape.priority, pod.started or "~", pod.key
+
+
+def _harm(eviction: Eviction) -> tuple[float, ...]:
+    first, priorities = eviction.victims[0], [victim.shape.priority for victim in eviction.victims]
+    return (
+        eviction.budgets_broken,
+        priorities[0],
+        sum(priority + 2**31 for priority in priorities),  # shifted, so that a further victim always adds
+        len(priorities),
+        -parse_time(first.started) if first.started else -np.inf,
+    )

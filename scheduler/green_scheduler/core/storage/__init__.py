@@ -1,0 +1,1 @@
+"""Claims and volumes, and the wait for them before a Binding."""

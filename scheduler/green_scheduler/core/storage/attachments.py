@@ -1,0 +1,142 @@
+"""How many more volumes of each driver each node can attach."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from green_api.objects.storage import CSINode, VolumeAttachment
+from green_scheduler.core.cluster.cluster import Index
+from green_scheduler.core.cluster.columns import Column, Floats
+from green_scheduler.core.cluster.disks import MIGRATED, Attachable
+from green_scheduler.core.cluster.node import Node
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.tally import adjust
+from green_scheduler.core.queue.queue import Change
+from green_scheduler.core.storage.storage import STORAGE_CHANGED, Storage
+
+_DRIVER_OF_PLUGIN = dict(MIGRATED.values())
+
+
+class _Reference(NamedTuple):
+    """What stands for a volume, which may not be known yet."""
+
+    kind: Literal["claim", "volume"]
+    name: str
+
+
+_Use = _Reference | Attachable
+
+
+class Attachments(Index):
+    """Changes only mark their nodes, which are counted again when a pod with volumes is next judged."""
+
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(storage.cluster)
+        self._storage = storage
+        self._limits: dict[str, dict[str, int]] = {}  # by node and driver
+        self._attachments: dict[str, tuple[str, _Reference]] = {}
+        self._uses: dict[str, Counter[_Use]] = {}  # by node
+        self._nodes_using: dict[_Use, set[str]] = {}
+        self._stale: set[str] = set()
+        self._spare: dict[str, Column[np.float64]] = defaultdict(
+            lambda: self.cluster.table.column(np.float64, np.inf)
+        )
+
+    def set_limits(self, node: str, csi_node: CSINode | None) -> Iterable[Change]:
+        self._limits.pop(node, None)
+        for driver in (csi_node.spec.drivers if csi_node else None) or ():
+            if driver.allocatable and driver.allocatable.count is not None:
+                self._limits.setdefault(node, {})[driver.name] = driver.allocatable.count
+        self._mark([node])
+        return (STORAGE_CHANGED,)
+
+    def set_attachment(self, name: str, attachment: VolumeAttachment | None) -> Iterable[Change]:
+        if before := self._attachments.pop(name, None):
+            self._use(*before, -1)
+        if attachment:
+            spec = attachment.spec
+            self._attachments[name] = spec.node_name, _Reference("volume", spec.source.persistent_volume_name)
+            self._use(*self._attachments[name], 1)
+        return () if attachment else (STORAGE_CHANGED,)
+
+    def claim_changed(self, key: str, _: object) -> Iterable[Change]:
+        """Another pod's claim can change what a node has attached."""
+        nodes = self._nodes_using.get(_Reference("claim", key), ())
+        self._mark(nodes)
+        return (STORAGE_CHANGED,) if nodes else ()
+
+    def volume_changed(self, name: str, _: object) -> None:
+        self._mark(self._nodes_using.get(_Reference("volume", name), ()))
+        for claim in self._storage.claims_on(name):
+            self.claim_changed(claim, None)
+
+    def class_changed(self, name: str, _: object) -> None:
+        self._mark(self._uses)
+
+    def node_changed(self, row: int, node: Node | None) -> None:
+        if node:
+            self._stale.add(node.name)
+        else:
+            self._stale.discard(self.cluster.names[row])
+
+    def count(self, pod: Pod, change: int) -> None:
+        if pod.claims or pod.shape.attachables:
+            for use in _uses_of(pod):
+                self._use(self.cluster.names[pod.row], use, change)
+
+    def _use(self, node: str, use: _Use, change: int) -> None:
+        uses = self._uses.setdefault(node, Counter())
+        nodes = self._nodes_using.setdefault(use, set())
+        if adjust(uses, use, change):
+            nodes.add(node)
+        else:
+            nodes.remove(node)
+        if not uses:
+            del self._uses[node]
+        if not nodes:
+            del self._nodes_using[use]
+        self._mark([node])
+
+    def _mark(self, nodes: Iterable[str]) -> None:
+        self._stale.update(node for node in nodes if node in self.cluster.row_of)
+
+    def demands(self, pod: Pod) -> Iterable[tuple[Floats, Floats]]:
+        """For each driver of the pod's volumes: how many each node would have to add, and how many it can."""
+        self._recount()
+        holders: dict[Attachable, set[str]] = defaultdict(set)
+        for use in _uses_of(pod):
+            if volume := self._resolve(use):
+                holders[volume].update(self._nodes_using.get(use, ()))
+        for driver in {volume.driver for volume in holders} & self._spare.keys():
+            new = np.zeros(self.cluster.table.size)
+            for volume, nodes in holders.items():
+                if volume.driver == driver:
+                    new += 1
+                    new[[self.cluster.row_of[node] for node in nodes]] -= 1
+            yield new, self._spare[driver].values
+
+    def _recount(self) -> None:
+        for node in self._stale & self.cluster.row_of.keys():
+            row, limits = self.cluster.row_of[node], self._limits.get(node, {})
+            volumes = set(map(self._resolve, self._uses.get(node, ()))) if limits else set()
+            attached = Counter(volume.driver for volume in volumes if volume)
+            for driver in limits.keys() | self._spare.keys():
+                self._spare[driver].values[row] = limits.get(driver, np.inf) - attached[driver]
+        self._stale.clear()
+
+    def _resolve(self, use: _Use) -> Attachable | None:
+        if isinstance(use, Attachable):
+            return use
+        claim = self._storage.claims.get(use.name) if use.kind == "claim" else None
+        if volume := self._storage.volumes.get(claim.volume if claim else use.name):
+            return volume.attachable
+        if claim and (storage_class := self._storage.classes.get(claim.wants.storage_class)):
+            provisioner = storage_class.provisioner
+            return Attachable(_DRIVER_OF_PLUGIN.get(provisioner, provisioner), f"the volume of {claim.key}")
+        return None
+
+
+def _uses_of(pod: Pod) -> list[_Use]:
+    return [*(_Reference("claim", use.key) for use in pod.claims), *pod.shape.attachables]

@@ -1,0 +1,116 @@
+"""Claims and volumes as the rules see them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
+
+from green_api.objects.node import NodeSelectorTerm
+from green_api.objects.storage import PersistentVolume, PersistentVolumeClaim
+from green_api.quantities import nanos
+from green_scheduler.core.cluster import disks
+from green_scheduler.core.cluster.disks import Attachable
+from green_scheduler.core.cluster.selectors import NodeTerms, Selector, label_selector, node_term
+
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+_OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
+
+
+class Traits(NamedTuple):
+    """What a claim asks of a volume, or a volume offers. Many volumes have the same."""
+
+    size: int
+    storage_class: str
+    attributes_class: str
+    volume_mode: str
+    modes: frozenset[str]
+
+    def could_hold(self, wanted: "Traits") -> bool:
+        """All that matters of a volume that is already promised to the claim."""
+        return self.size >= wanted.size and self[1:4] == wanted[1:4]
+
+    def satisfies(self, wanted: "Traits") -> bool:
+        return self.could_hold(wanted) and self.modes >= wanted.modes
+
+
+def _traits(item: PersistentVolume | PersistentVolumeClaim, sizes: dict[str, str]) -> Traits:
+    spec = item.spec
+    return Traits(
+        nanos(sizes.get("storage", "0")),
+        item.metadata.annotations.get(_OLD_CLASS, spec.storage_class_name),
+        spec.volume_attributes_class_name,
+        spec.volume_mode,
+        frozenset(spec.access_modes),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    key: str
+    uid: str
+    version: str
+    owner_uid: str | None
+    wants: Traits
+    selector: Selector
+    volume: str
+    bound: bool
+    selected_node: str | None
+    lost: bool
+    deleting: bool
+
+    @classmethod
+    def of(cls, claim: PersistentVolumeClaim) -> Self:
+        metadata, spec = claim.metadata, claim.spec
+        return cls(
+            key=metadata.key,
+            uid=metadata.uid,
+            version=metadata.resource_version,
+            owner_uid=metadata.controller.uid if metadata.controller else None,
+            wants=_traits(claim, spec.resources.requests),
+            selector=label_selector(spec.selector) if spec.selector else (),
+            volume=spec.volume_name,
+            bound=bool(spec.volume_name) and "pv.kubernetes.io/bind-completed" in metadata.annotations,
+            selected_node=metadata.annotations.get(SELECTED_NODE),
+            lost=claim.status.phase == "Lost",
+            deleting=bool(metadata.deletion_timestamp),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    name: str
+    version: str
+    labels: dict[str, str]
+    offers: Traits
+    nodes: NodeTerms
+    claim_key: str | None
+    claim_uid: str
+    available: bool
+    deleting: bool
+    attachable: Attachable | None
+
+    @classmethod
+    def of(cls, volume: PersistentVolume) -> Self:
+        metadata, spec, claim = volume.metadata, volume.spec, volume.spec.claim_ref
+        required = spec.node_affinity.required if spec.node_affinity else None
+        return cls(
+            name=metadata.name,
+            version=metadata.resource_version,
+            labels=metadata.labels,
+            offers=_traits(volume, spec.capacity),
+            nodes=tuple(map(_by_labels, required.node_selector_terms or ())) if required else ((),),
+            claim_key=f"{claim.namespace}/{claim.name}" if claim else None,
+            claim_uid=claim.uid if claim else "",
+            available=volume.status.phase == "Available" and not claim and not metadata.deletion_timestamp,
+            deleting=bool(metadata.deletion_timestamp),
+            attachable=Attachable(spec.csi.driver, spec.csi.volume_handle)
+            if spec.csi
+            else disks.attachable(spec),
+        )
+
+
+def _by_labels(term: NodeSelectorTerm) -> Selector:
+    """A volume's affinity sees only the node's labels, so its `matchFields` always hold."""
+    return (
+        () if term.match_fields and not term.match_expressions else node_term(replace(term, match_fields=()))
+    )

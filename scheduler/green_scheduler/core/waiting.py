@@ -1,0 +1,149 @@
+"""Our pods, from when they appear until they are seen to have a node."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from green_scheduler.core.cluster.cluster import Cluster
+from green_scheduler.core.cluster.pod import NOWHERE, Pod
+from green_scheduler.core.decisions import Bind, Decision, Hold, Warn
+from green_scheduler.core.filters.filters import Filters
+from green_scheduler.core.preemption.nominations import Nominations
+from green_scheduler.core.queue.queue import Queue, Unit
+from green_scheduler.core.storage.provisioning import Provisioning
+
+_FIRST_BACKOFF_SECONDS = 0.25
+_LONGEST_BACKOFF_SECONDS = 10.0
+
+
+@dataclass(slots=True)
+class _State:
+    gated: bool = False
+    unit: Unit | None = None
+    last_hold: Hold | None = None
+    complaints: tuple[str, ...] = ()
+    bind: Bind | None = None
+    assumed_at: float = -math.inf
+    backoff: float = _FIRST_BACKOFF_SECONDS
+
+
+class Waiting:
+    """A pod here is in a unit of the queue or assumed in a row, unless it is gated or being deleted."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        filters: Filters,
+        queue: Queue,
+        nominations: Nominations,
+        provisioning: Provisioning,
+        decisions: list[Decision],
+    ) -> None:
+        self._cluster = cluster
+        self._filters = filters
+        self._queue = queue
+        self._nominations = nominations
+        self._provisioning = provisioning
+        self._decisions = decisions
+        self._states: dict[Pod, _State] = {}
+        self._units: dict[Hashable, Unit] = {}
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+    def seen(self, pod: Pod, *, gated: bool, changed: bool) -> None:
+        state = self._states.setdefault(pod, _State())
+        if changed or gated != state.gated:
+            state.gated = gated
+            if node := self._nominations.node_of(pod):
+                self._nominations.nominate(pod, node)  # its stand-in must change with it
+            if pod.row == NOWHERE:
+                self._requeue(pod)
+            elif pod.terminating:
+                self.release(pod, None)
+
+    def end(self, pod: Pod) -> Bind | None:
+        """The pod is bound, or gone. Returns our Bind for it, if we had one under way."""
+        if pod not in self._states:
+            return None
+        self._dequeue(pod)
+        self._nominations.clear(pod)
+        for companion in self._provisioning.abandon(pod):
+            self.release(companion, None)
+        return self._states.pop(pod).bind
+
+    def _requeue(self, pod: Pod, not_before: float = -math.inf) -> None:
+        state, key = self._states[pod], pod.gang or pod
+        if state.gated or pod.terminating or (state.unit and state.unit.key != key):
+            self._dequeue(pod)
+            self._nominations.clear(pod)
+        if not (state.gated or pod.terminating):
+            state.unit = unit = self._units.get(key) or self._units.setdefault(key, Unit(key))
+            unit.pods[pod] = None
+            unit.not_before = max(unit.not_before, not_before)
+            self._queue.push(unit)
+
+    def _dequeue(self, pod: Pod) -> None:
+        state = self._states[pod]
+        if unit := state.unit:
+            state.unit = None
+            del unit.pods[pod]
+            if unit.pods:
+                self._queue.push(unit)
+            else:
+                self._queue.remove(unit)
+                del self._units[unit.key]
+
+    def assume(self, binds: Sequence[Bind], now: float) -> None:
+        """Charge the pods to their nodes before any Binding is sent. Only an event undoes this."""
+        for bind in binds:
+            pod, state = bind.pod, self._states[bind.pod]
+            self._dequeue(pod)
+            pod.cpus, pod.claim_plans = bind.cpus, bind.claim_plans
+            self._cluster.place(pod, bind.ranking.row)
+            self._nominations.clear(pod)
+            state.bind, state.assumed_at, state.last_hold = bind, now, None
+            self._queue.announce(self._filters.joined(pod))
+        if any(bind.claim_plans for bind in binds):
+            self._decisions += self._provisioning.start(tuple(binds), now)
+        else:
+            self._decisions += binds
+
+    def settle_volumes(self, now: float) -> None:
+        for wait, failure in self._provisioning.settle(now):
+            if failure is None:
+                self._decisions += wait.binds
+            else:
+                for bind in wait.binds:
+                    self.release(bind.pod, failure)
+
+    def release(self, pod: Pod, failure: str | None) -> None:
+        """Give back an assumed pod's room, and try the pod again, ever more slowly."""
+        if (row := pod.row) == NOWHERE:
+            return
+        companions, state = self._provisioning.abandon(pod), self._states[pod]
+        self._cluster.remove(pod)
+        self._queue.announce(self._filters.freed(pod, row))
+        pod.cpus, pod.claim_plans, state.bind = "", (), None
+        if failure and not pod.terminating:
+            self.hold(Hold(pod, "SchedulerError", failure))
+        self._requeue(pod, not_before=state.assumed_at + state.backoff)
+        state.backoff = min(state.backoff * 2, _LONGEST_BACKOFF_SECONDS)
+        for companion in companions:
+            self.release(companion, failure)
+
+    def hold(self, hold: Hold) -> None:
+        """Say why the pod waits, unless that is no news."""
+        state = self._states[hold.pod]
+        if not hold.nominated:
+            self._nominations.clear(hold.pod)
+        if hold != state.last_hold:
+            state.last_hold = hold
+            self._decisions.append(hold)
+
+    def complain(self, pod: Pod, complaints: tuple[str, ...]) -> None:
+        state = self._states[pod]
+        if complaints and complaints != state.complaints:
+            message = "; ".join(complaints) + "; the pod runs now, unpinned"
+            self._decisions.append(Warn(pod, "InvalidAnnotation", message))
+        state.complaints = complaints

@@ -1,0 +1,86 @@
+"""One process of the scheduler: it leads while it holds the lease, and otherwise stands by."""
+
+import asyncio
+import gc
+import hashlib
+import logging
+import os
+import socket
+import uuid
+from pathlib import Path
+
+from green_api.kube.client import Client
+from green_api.program import Address
+from green_scheduler.operator import metrics
+from green_scheduler.operator.inputs.agents import agent_session
+from green_scheduler.operator.lease import LeaderClient, Lease
+from green_scheduler.operator.scheduler import Scheduler
+
+log = logging.getLogger(__name__)
+
+
+class Replica:
+    """A standby keeps no view of the cluster, so a new leader never acts on a stale one."""
+
+    def __init__(self, client: Client, name: str, namespace: str, listen: Address) -> None:
+        self._client = client
+        self._name = name
+        self._namespace = namespace
+        self._lease = Lease(client, namespace, f"{name}-scheduler", _identity(listen))
+        self._scheduler: Scheduler | None = None
+        metrics.LEADING.set_function(lambda: self._lease.is_held)
+
+    def why_unhealthy(self) -> str | None:
+        return self._scheduler.fault if self._scheduler else None
+
+    def why_not_ready(self) -> str | None:
+        if self._scheduler:
+            return None if self._scheduler.is_synced else "still reading the cluster"
+        return None if self._lease.is_anothers else "still asking for the lease"
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._lease.acquire()
+                await self._lead()
+                log.warning("another replica took the lease")
+        finally:
+            await self._lease.release()
+
+    async def _lead(self) -> None:
+        async with LeaderClient(self._client.credentials, "green-scheduler", self._lease) as client:
+            term = asyncio.create_task(self._schedule(client))
+            keeping = asyncio.create_task(self._lease.keep())
+            try:
+                done, _ = await asyncio.wait((term, keeping), return_when=asyncio.FIRST_COMPLETED)
+                done.pop().result()
+            finally:
+                term.cancel()
+                keeping.cancel()
+                await asyncio.wait((term, keeping))
+                self._scheduler = None
+                gc.unfreeze()
+
+    async def _schedule(self, client: Client) -> None:
+        async with agent_session() as agents, asyncio.TaskGroup() as tasks:
+            self._scheduler = Scheduler(client, agents, tasks, self._name, self._namespace)
+            await self._scheduler.run()
+
+
+def _identity(listen: Address) -> str:
+    """The same after a restart in the same place, which then need not wait for its own lease to run out.
+
+    That is safe because two living processes cannot listen on one address of one network namespace.
+    """
+    try:
+        place = (
+            Path("/proc/sys/kernel/random/boot_id").read_text(),
+            os.readlink("/proc/self/ns/net"),
+            listen,
+        )
+    except OSError:
+        place = None
+    unique = (
+        hashlib.sha256(repr(place).encode()).hexdigest()[:32] if place and listen.port else uuid.uuid4().hex
+    )
+    return f"{socket.gethostname()}_{unique}"
