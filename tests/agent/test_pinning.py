@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 
 import pytest
 
@@ -186,7 +187,8 @@ def run_on_cpu_2(node, used, waited, busy=1.0, quota=1.0, throttled=0.0, signal=
     """For 15 s. All figures are in CPUs, but `throttled`, which is a share of the periods."""
     for _ in range(int(15 / REVIEW_SECONDS)):
         t = node.now + REVIEW_SECONDS
-        write_stat(node.roots, {2: (round(100 * t * busy), round(100 * t * (1 - busy)))})
+        if busy is not None:
+            write_stat(node.roots, {2: (round(100 * t * busy), round(100 * t * (1 - busy)))})
         periods = f"nr_periods {round(10 * t)}\nnr_throttled {round(10 * t * throttled)}"
         stat = f"usage_usec {round(used * t * 1e6)}\n{periods}"
         write(node.folder, {"cpu.stat": stat, "cpu.max": f"{round(quota * 1e5)} 100000"})
@@ -240,3 +242,24 @@ def test_a_lifted_pin_stays_lifted_until_the_annotation_changes(node):
     assert (node.see("2"), node.after(60), node.cpus()) == ("lifted", "lifted", "0-7")
     assert "lost 50%" in node.pin.message
     assert (node.see("3"), node.cpus()) == ("pinned", "3")
+
+
+@pytest.mark.parametrize(
+    ("signal", "waited", "state"),
+    [("pressure", 0.5, "lifted"), ("pressure", 0, "pinned"), ("none", 0, "pinned")],
+)
+def test_without_proc_stat_the_measured_wait_decides(node, signal, waited, state):
+    node.start().see("2")
+    assert run_on_cpu_2(node, used=0.5, waited=waited, busy=None, signal=signal) == state
+
+
+def test_a_pin_of_ours_is_undone_when_the_cpu_manager_vetoes_it(node):
+    node.start().see("2")
+    write(node.roots.kubelet, {"cpu_manager_state": "garbage"})
+    assert (node.after(REVIEW_SECONDS), node.cpus()) == ("failed", "0-7")
+
+
+def test_an_unreadable_sys_root_does_not_stop_pinning(node):
+    shutil.rmtree(node.roots.sys)
+    node.roots.sys.symlink_to(node.roots.sys)
+    assert (node.start().see("2"), node.cpus()) == ("pinned", "2")

@@ -87,7 +87,10 @@ class Pinner:
         return fresh
 
     def _host(self, now: float) -> Host:
-        online = online_cpus(self._roots)
+        try:
+            online = online_cpus(self._roots)
+        except OSError:  # The topology sensor reports it.
+            online = frozenset()
         possible = files.cpu_list(self._roots.cpus / "possible") or online
         return Host(now, self._tree, self._roots.proc, online, possible, self._veto())
 

@@ -33,7 +33,7 @@ class Host(NamedTuple):
     proc: Path
     online: frozenset[int]
     possible: frozenset[int]
-    veto: str | None  # why no cpuset may be touched
+    veto: str | None  # why no pod may be pinned
 
 
 class PodPin:
@@ -56,11 +56,12 @@ class PodPin:
         return self.report is not None and self.report.state == "pending"
 
     def enforce(self, host: Host) -> None:
-        if host.veto:
-            self._report("failed", host.veto)
-            return
         try:
-            if self.report is None or self.report.state == "lifted":
+            if host.veto:
+                self._report("failed", host.veto)
+                if self._written:  # We undo our own pin, which nothing would watch any more, and no other.
+                    self._release(host)
+            elif self.report is None or self.report.state == "lifted":
                 self._release(host)
             elif not self._holds(host):
                 self._pin(host)

@@ -50,7 +50,7 @@ class Starvation:
             return None
         size = len(self._cpus)
         used = max(self._used - used_before, 0) / seconds
-        busy = sum(busy_shares.get(cpu, 0) for cpu in self._cpus)
+        busy = sum(busy_shares.get(cpu, 1) for cpu in self._cpus)  # A CPU that we cannot see may be crowded.
         quota = self._quota.cpus() or size
         lost = min(quota - used, busy - used + max(quota - size, 0))
         if not _matters(lost, used):
@@ -61,7 +61,8 @@ class Starvation:
             return None
         waited = _waited_seconds(waits_before, self._waits, size, used * seconds)
         if waited is None:  # Without a measure, a working pod on saturated CPUs is taken to be waiting.
-            waited = lost * seconds if busy >= _SATURATED * size and used >= _LEAST_CPUS else 0
+            saturated = self._cpus <= busy_shares.keys() and busy >= _SATURATED * size
+            waited = lost * seconds if saturated and used >= _LEAST_CPUS else 0
         lost = min(lost, waited / seconds) * (1 - _throttled_share(waits_before, self._waits, used * seconds))
         return lost / (used + lost) if _matters(lost, used) else None
 
