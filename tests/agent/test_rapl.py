@@ -76,3 +76,12 @@ def test_zones_that_a_container_masks_are_denied(roots):
     (roots.sys / "class/powercap/intel-rapl:0").symlink_to("../../devices/virtual/powercap/intel-rapl:0")
     with pytest.raises(PermissionError, match="whole /sys"):
         Meter(roots).read()
+
+
+def test_a_dram_zone_that_never_counts_does_not_hide_the_package(roots):
+    meter = Meter(roots)
+    write_zone(roots, "intel-rapl:0:0", "dram", 7)
+    for joules in (0, 200):
+        write_zone(roots, "intel-rapl:0", "package-0", joules * JOULE)
+        power = meter.read(after=5)
+    assert (power.watts, [zone.watts for zone in power.zones]) == (40, [40, None])

@@ -34,6 +34,7 @@ class _Counter:
     def __init__(self, folder: Path) -> None:
         self.joules = 0.0
         self.watts: float | None = None
+        self.stuck = False
         self._file = files.HeldFile(folder / "energy_uj")
         self._last: tuple[int, float] | None = None
 
@@ -41,8 +42,9 @@ class _Counter:
         """The joules since the last call."""
         count = self._file.number()
         before, then = self._last or (count, now)
+        self.stuck = count == before and now - then >= _STUCK_SECONDS
         if self._last and count == before:
-            self.watts = self.watts if now - then < _STUCK_SECONDS else None
+            self.watts = None if self.stuck else self.watts
             return 0.0
         self._last, self.watts = (count, now), None
         joules = (count - before) / 1e6
@@ -66,29 +68,33 @@ class Rapl:
 
     def read(self) -> Power:
         zones, fault = [], None
+        parts: list[float | None] = []
         for folder, name, package, counted in self._survey.current(files.entries(self._folder)):
             counter = self._counters.get(folder) or self._counters.setdefault(folder, _Counter(folder))
             try:
                 joules = counter.advance(self._clock())
             except (OSError, ValueError) as error:
                 zones.append(PowerZone(name, counted, package))
+                parts += [None] if counted else []
                 fault = error
                 continue
-            self._joules += joules if counted else 0.0
+            # Some boards list a DRAM zone that never counts. It must not hide the packages for ever.
+            if counted and not (name == "dram" and counter.stuck and not counter.joules):
+                self._joules += joules
+                parts.append(counter.watts)
             zones.append(PowerZone(name, counted, package, counter.watts, round(counter.joules, 3)))
         if not zones:
             raise AbsentError(f"there is no RAPL zone in {self._folder}")
         if fault and all(zone.energy_joules is None for zone in zones):
             raise fault
-        power = Power(_total_watts(zones), "rapl", round(self._joules, 3), tuple(zones))
+        power = Power(_total_watts(parts), "rapl", round(self._joules, 3), tuple(zones))
         if fault:
             raise PartialError(power, fault)
         return power
 
 
-def _total_watts(zones: list[PowerZone]) -> float | None:
+def _total_watts(parts: list[float | None]) -> float | None:
     """A sum with a part missing would pass for the whole."""
-    parts = [zone.watts for zone in zones if zone.counted]
     return round(sum(filter(None, parts)), 3) if parts and None not in parts else None
 
 
