@@ -10,6 +10,7 @@ from green_api import names
 from green_api.objects.meta import Metadata, Part
 
 _MIRROR = "kubernetes.io/config.mirror"
+_READ = (names.CPUS, names.PIN_MODE, names.PINNING, _MIRROR)
 
 # The scheduler can still collect an ended pod's figures for this long.
 _KEPT_SECONDS = 600.0
@@ -30,6 +31,12 @@ class Pod(Part):
     metadata: Metadata
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
+
+    def __post_init__(self) -> None:
+        """A pod may carry 256 KiB of annotations, and we keep thousands of pods."""
+        annotations = self.metadata.annotations
+        self.metadata.annotations = {name: annotations[name] for name in _READ if name in annotations}
+        self.metadata.labels = {}
 
     @property
     def cgroup_uid(self) -> str:

@@ -59,3 +59,8 @@ async def test_v1_usage_and_cpus_that_are_closed_to_pods(roots):
     hardware = await read_hardware(roots, pods)
     assert hardware.cgroups.value.cpu_seconds == {"a": 2.5}
     assert [cpu.pinnable for cpu in hardware.cpus()] == [False, True, True, True]
+
+
+def test_a_pod_keeps_only_the_annotations_that_we_read():
+    kept = pod("a", "2", annotations={"kubectl.kubernetes.io/last-applied-configuration": "x" * 250_000})
+    assert list(kept.metadata.annotations.values()) == ["2"]
