@@ -9,10 +9,11 @@ from green_agent.cluster import Cluster
 from green_agent.hardware import Hardware
 from green_agent.pinning.pinner import Pinner
 from green_agent.pods import NodePods
+from green_agent.sensors.prober import Prober
 from green_api import times
 from green_api.readings import PodReading, Power, Reading
 
-# How long a sample waits for each sensor. The first also has to find them.
+# How long a sample waits for a slow sensor. The first also has to find them all.
 _PATIENCE_SECONDS = 0.25
 _FIRST_PATIENCE_SECONDS = 2.0
 _STALLED_SECONDS = 10.0
@@ -33,6 +34,7 @@ class Sampler:
         self._pods = pods
         self._pinner = pinner
         self._cluster = cluster
+        self._prober = Prober()
         self._epoch = uuid.uuid4().hex
         self._sampled_at = time.monotonic()
 
@@ -50,9 +52,9 @@ class Sampler:
     async def sample(self, patience: float = _FIRST_PATIENCE_SECONDS, *, full: bool = True) -> None:
         began = time.monotonic()
         self._pods.forget_old()
-        # One after another: side by side, threads spend more on the interpreter's lock than on reading.
-        for probe in self._hardware.probes if full else self._hardware.lively_probes():
-            await probe.refresh(patience)
+        await self._prober.refresh(
+            self._hardware.probes if full else self._hardware.lively_probes(), patience
+        )
         self.latest = self._reading()
         self._sampled_at = began
         self.has_sampled.set()

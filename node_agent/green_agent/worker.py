@@ -8,13 +8,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_Call = tuple[Callable[[], Any], asyncio.Future[Any]]
 
 
 class Worker:
     """Unlike an executor's thread, this one cannot keep the process from exiting."""
 
     def __init__(self, name: str) -> None:
-        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]]] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
     def call(self, function: Callable[[], T]) -> asyncio.Future[T]:
@@ -22,9 +23,12 @@ class Worker:
         self._calls.put((function, future))
         return future
 
+    def retire(self) -> None:
+        """The thread ends when its calls have returned."""
+        self._calls.put(None)
+
     def _serve(self) -> None:
-        while True:
-            function, future = self._calls.get()
+        for function, future in iter(self._calls.get, None):
             result, fault = None, None
             try:
                 result = function()

@@ -76,9 +76,9 @@ def test_an_old_card_on_an_old_driver(nvml, answers):
         ("DeviceGetPowerUsage", "NOT_SUPPORTED", "ok", 1),
     ],
 )
-async def test_documented_errors(nvml, answers, call, code, health, gpus):
+def test_documented_errors(nvml, answers, call, code, health, gpus):
     answers[call] = error(code)
     probe = Probe("nvml", nvml.read)
-    await probe.refresh(patience=60)
+    probe.answer()
     assert probe.health == health
     assert [gpu.watts for gpu in probe.value or ()] == [None] * gpus

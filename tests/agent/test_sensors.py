@@ -8,6 +8,7 @@ import pytest
 from green_agent import files
 from green_agent.sensors import cpu_time, probe
 from green_agent.sensors.cpu_manager import CpuManager
+from green_agent.sensors.prober import Prober
 from green_agent.sensors.smoothing import Smoother
 from green_sim.sandbox.waiting import until
 from tests.agent.trees import read_hardware, refreshed, write, write_chip, write_cpus, write_stat
@@ -129,23 +130,39 @@ def test_cpu_manager_policy(roots, state):
     ("error", "health"),
     [(probe.AbsentError("why"), "absent"), (PermissionError("why"), "denied"), (KeyError("why"), "failing")],
 )
-async def test_a_sensor_says_what_is_wrong(error, health):
+def test_a_sensor_says_what_is_wrong(error, health):
     def read():
         raise error
 
     sensor = probe.Probe("test", read)
-    await sensor.refresh(patience=60)
+    sensor.answer()
     assert (sensor.value, sensor.health, sensor.message) == (None, health, str(error))
 
 
 async def test_a_hung_sensor_loses_its_value_and_recovers(monkeypatch):
     monkeypatch.setattr(probe, "_HUNG_SECONDS", 0)
     answers = threading.Semaphore(1)
-    sensor = probe.Probe("test", answers.acquire)
-    await sensor.refresh(patience=60)
-    await sensor.refresh(patience=0.01)
+    sensor, prober = probe.Probe("test", answers.acquire), Prober()
+    await prober.refresh([sensor], patience=60)
+    await prober.refresh([sensor], patience=0.01)
     assert (sensor.value, sensor.health) == (True, "ok")
-    await sensor.refresh(patience=60)
+    await prober.refresh([sensor], patience=60)
     assert (sensor.value, sensor.health) == (None, "failing")
     answers.release()
     await until("the sensor to recover", lambda: sensor.health == "ok")
+
+
+async def test_a_hung_sensor_holds_up_no_other_and_keeps_one_thread():
+    answers, held = threading.Semaphore(0), []
+
+    def hang():
+        held.append(threading.current_thread())
+        answers.acquire()
+
+    hung, sound, prober = probe.Probe("hung", hang), probe.Probe("sound", lambda: 7), Prober()
+    for _ in range(3):
+        await prober.refresh([hung, sound], patience=0.01)
+    await until("both to be read", lambda: held and sound.value == 7)
+    assert len(held) == 1
+    answers.release()
+    await until("its thread to end", lambda: not held[0].is_alive())

@@ -5,6 +5,7 @@ import msgspec
 from green_agent.hardware import Hardware
 from green_agent.pods import NodePods, Pod
 from green_agent.roots import Roots
+from green_agent.sensors.prober import Prober
 from green_api import cpusets, names
 
 
@@ -51,16 +52,16 @@ def write_zone(roots, entry, name, microjoules, wraps_at=262_143_328_850):
     write(roots.sys / "class/powercap" / entry, contents)
 
 
-def pod(uid, cpus=None, phase="Running", scheduler="green", annotations=None, name=None):
+def pod(uid, cpus=None, phase="Running", scheduler="green", annotations=None, name=None, version="1"):
     annotations = ({} if cpus is None else {names.CPUS: cpus}) | (annotations or {})
     metadata = {"namespace": "default", "name": name or uid, "uid": uid, "annotations": annotations}
+    metadata["resourceVersion"] = version
     fields = {"metadata": metadata, "spec": {"schedulerName": scheduler}, "status": {"phase": phase}}
     return msgspec.convert(fields, Pod)
 
 
 async def refreshed(hardware):
-    for probe in hardware.probes:
-        await probe.refresh(patience=60)
+    await Prober().refresh(hardware.probes, patience=60)
     return hardware
 
 

@@ -1,12 +1,10 @@
-"""Runs one sensor on its own thread, so that its faults and its hangs stay its own."""
+"""One sensor's last value and its health. Whatever the sensor raises stops here."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from green_agent.worker import Worker
 from green_api.readings import Health
 
 log = logging.getLogger(__name__)
@@ -38,32 +36,30 @@ class Probe(Generic[T]):
         self.health: Health = "failing"
         self.message: str | None = "it has not answered yet"
         self._read = read
-        self._worker = Worker(name)
         self._asked_at: float | None = None
 
-    async def refresh(self, patience: float) -> None:
-        """Ask for a new value. One that comes after `patience` seconds serves the next sample."""
-        if self._asked_at is None:
-            self._asked_at = time.monotonic()
-            answer = self._worker.call(self._read)
-            answer.add_done_callback(self._answered)
-            await asyncio.wait([answer], timeout=patience)
-        elif time.monotonic() - self._asked_at > _HUNG_SECONDS:
+    def ask(self) -> bool:
+        """Whether to call `answer`: not while the last call is still under way."""
+        asked_at, now = self._asked_at, time.monotonic()
+        if asked_at is None:
+            self._asked_at = now
+        elif now - asked_at > _HUNG_SECONDS:
             self.value = None
             self._report("failing", f"it has not answered for more than {_HUNG_SECONDS:.0f} s")
+        return asked_at is None
 
-    def _answered(self, answer: asyncio.Future[T]) -> None:
-        self._asked_at = None
-        error = answer.exception()
-        if error is None:
-            self.value = answer.result()
+    def answer(self) -> None:
+        """Reads the sensor, and so may block for ever."""
+        try:
+            self.value = self._read()
             self._report("ok", None)
-        elif isinstance(error, PartialError):
+        except PartialError as error:
             self.value = error.value  # type: ignore[assignment]
             self._report(_health(error.cause), str(error))
-        else:
+        except Exception as error:
             self.value = None
             self._report(_health(error), str(error) or type(error).__name__)
+        self._asked_at = None
 
     def _report(self, health: Health, message: str | None) -> None:
         if (health, message) != (self.health, self.message):
