@@ -15,10 +15,11 @@ _EMPTY_READS_FORGIVEN = 3
 class HeldFile:
     """A file that is read again and again, through one descriptor, since opening costs more than reading.
 
-    It follows a file that is replaced, deleted or created late, and bridges one caught in mid-write.
+    It follows a file that is replaced, deleted or created late, at most one read later.
+    It bridges one that is caught in mid-write.
     """
 
-    def __init__(self, path: Path, *, bridging: bool = True) -> None:
+    def __init__(self, path: Path | str, *, bridging: bool = True) -> None:
         self.path = path
         self._forgiven = _EMPTY_READS_FORGIVEN if bridging else 0
         self._descriptor: int | None = None
@@ -30,7 +31,10 @@ class HeldFile:
         self._close()
 
     def read(self) -> bytes:
-        if content := self._read_current():
+        content = self._read_held()
+        if content is None:
+            content = self._read_anew()
+        if content:
             self._content, self._empty_reads = content, 0
             return content
         self._empty_reads += 1
@@ -43,25 +47,27 @@ class HeldFile:
         except ValueError:
             raise ValueError(f"{self.path} holds no number") from None
 
-    def _read_current(self) -> bytes:
-        if self._descriptor is not None:
-            try:
-                if os.fstat(self._descriptor).st_nlink:
-                    return self._read_whole(self._descriptor)
-            except OSError:
-                pass  # The kernel removed the file, and may have made a new one.
-            self._close()
+    def _read_held(self) -> bytes | None:
+        if self._descriptor is None:
+            return None
+        try:
+            content = os.pread(self._descriptor, self._size, 0)
+            # Asking whether it still has a name costs twice the read, and one that has changed is in use.
+            alive = (content and content != self._content) or os.fstat(self._descriptor).st_nlink
+        except OSError:
+            return None  # The kernel removed the file, and may have made a new one.
+        return content if alive and len(content) < self._size else None
+
+    def _read_anew(self) -> bytes:
+        self._close()
         self._descriptor = os.open(self.path, os.O_RDONLY)
         try:
-            return self._read_whole(self._descriptor)
+            while len(content := os.pread(self._descriptor, self._size, 0)) == self._size:
+                self._size *= 4
+            return content
         finally:
             if self._descriptor >= _HELD_BELOW:
                 self._close()
-
-    def _read_whole(self, descriptor: int) -> bytes:
-        while len(content := os.pread(descriptor, self._size, 0)) == self._size:
-            self._size *= 4
-        return content
 
     def _close(self) -> None:
         if self._descriptor is not None:

@@ -17,8 +17,6 @@ from green_agent.sensors.throttling import Throttles, Throttling
 from green_agent.sensors.topology import Topology
 from green_api.readings import Cpu, Temperature
 
-_NO_HEAT = (None, None, None)
-
 
 class Hardware:
     def __init__(self, roots: Roots, pods: NodePods) -> None:
@@ -52,7 +50,7 @@ class Hardware:
         for place in self.topology.value or ():
             cpu = place.cpu
             share = shares.get(cpu)
-            celsius, critical, scope = heats.get(cpu, _NO_HEAT)
+            heat = heats.get(cpu)
             cpus.append(
                 Cpu(
                     id=cpu,
@@ -64,9 +62,9 @@ class Hardware:
                     kind=place.kind,
                     pinnable=not place.isolated and (not allowed or cpu in allowed),
                     utilization=None if share is None else round(share * 1000) / 1000,
-                    temperature_celsius=celsius,
-                    critical_celsius=critical,
-                    temperature_scope=scope,
+                    temperature_celsius=heat.celsius if heat else None,
+                    critical_celsius=heat.critical if heat else None,
+                    temperature_scope=heat.scope if heat else None,
                     core_throttles=throttles.core.get(cpu),
                     package_throttles=throttles.package.get(cpu),
                 )

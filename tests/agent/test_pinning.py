@@ -263,3 +263,10 @@ def test_an_unreadable_sys_root_does_not_stop_pinning(node):
     shutil.rmtree(node.roots.sys)
     node.roots.sys.symlink_to(node.roots.sys)
     assert (node.start().see("2"), node.cpus()) == ("pinned", "2")
+
+
+def test_a_resize_beyond_the_pin_lifts_it(node):
+    node.start().see("2")
+    assert run_on_cpu_2(node, used=1, waited=1) == "pinned"
+    node.see("2", version="2")
+    assert run_on_cpu_2(node, used=1, waited=1, quota=2) == "lifted"

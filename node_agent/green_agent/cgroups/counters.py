@@ -34,18 +34,15 @@ class Bandwidth(NamedTuple):
     throttled: int  # those in which it used up its quota
 
 
-class Quota:
-    def __init__(self, cgroup: Cgroup) -> None:
-        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if cgroup.v1 else ("cpu.max",)
-        self._files = [files.HeldFile(Path(cgroup.folder("cpu"), name)) for name in names]
-
-    def cpus(self) -> float | None:
-        """None if it has no limit, which v1 spells `-1` and v2 `max`."""
-        try:
-            quota, period = map(int, b" ".join([file.read() for file in self._files]).split())
-        except (OSError, ValueError):
-            return None
-        return quota / period if quota > 0 and period > 0 else None
+def quota_cpus(cgroup: Cgroup) -> float | None:
+    """None if it has no limit, which v1 spells `-1` and v2 `max`."""
+    folder = cgroup.folder("cpu")
+    names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if cgroup.v1 else ("cpu.max",)
+    try:
+        quota, period = map(int, " ".join(files.read_text(f"{folder}/{name}") for name in names).split())
+    except (OSError, ValueError):
+        return None
+    return quota / period if quota > 0 and period > 0 else None
 
 
 def bandwidths(pod: Cgroup) -> dict[str, Bandwidth]:

@@ -77,7 +77,7 @@ class PodPin:
     def lift_if_starved(self, host: Host, busy_shares: Mapping[int, float], seconds: float) -> None:
         if not self._starvation or self.pod.pinned_always:
             return
-        if lost := self._starvation.lost_share(busy_shares, seconds):
+        if lost := self._starvation.lost_share(busy_shares, seconds, self.pod.metadata.resource_version):
             self._report(
                 "lifted", f"the pod lost {lost:.0%} of its CPU time waiting for CPUs {self.pod.cpus}"
             )

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from green_agent.cgroups import counters
 from green_agent.cgroups.tree import Cgroup
+from green_agent.sensors.survey import Survey
 
 # A loss counts from this share of what the pod would have had, and from this many CPUs.
 _LOST_SHARE = 0.15
@@ -35,11 +36,11 @@ class Starvation:
         self._cpus = cpus
         self._proc = proc
         self._clock = counters.CpuClock(cgroup)
-        self._quota = counters.Quota(cgroup)
+        self._quota = Survey(lambda: counters.quota_cpus(cgroup))
         self._used: float | None = None
         self._waits: _Waits | None = None
 
-    def lost_share(self, busy_shares: Mapping[int, float], seconds: float) -> float | None:
+    def lost_share(self, busy_shares: Mapping[int, float], seconds: float, pod_version: str) -> float | None:
         """Call at the end of each window. None unless the pod was starved in it."""
         used_before, waits_before, self._used, self._waits = self._used, self._waits, None, None
         try:
@@ -51,7 +52,8 @@ class Starvation:
         size = len(self._cpus)
         used = max(self._used - used_before, 0) / seconds
         busy = sum(busy_shares.get(cpu, 1) for cpu in self._cpus)  # A CPU that we cannot see may be crowded.
-        quota = self._quota.cpus() or size
+        # A resize changes the quota, and then the pod. It is also read again when crowding begins.
+        quota = self._quota.current((pod_version, _matters(busy - used, used))) or size
         lost = min(quota - used, busy - used + max(quota - size, 0))
         if not _matters(lost, used):
             return None

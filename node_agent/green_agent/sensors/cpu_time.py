@@ -4,6 +4,8 @@ import re
 import time
 from collections.abc import Mapping
 
+import msgspec
+
 from green_agent.files import HeldFile
 from green_agent.roots import Roots
 from green_agent.sensors.probe import AbsentError
@@ -12,17 +14,16 @@ from green_agent.sensors.smoothing import Smoother
 # Ticks since boot: those that a CPU worked, and the rest.
 Ticks = tuple[int, int]
 
-# The two guest columns that follow these eight are already inside user and nice.
-_LINE = re.compile(rb"\ncpu([0-9]+) +" + b" ".join([rb"([0-9]+)"] * 8))
+# A CPU's number and eight columns. The two guest columns after them are already inside user and nice.
+_LINE = re.compile(r"\ncpu" + " +".join([r"([1-9][0-9]*|0)"] * 9))
 
 
 def parse(stat: bytes) -> dict[int, Ticks]:
+    lines = _LINE.findall("\n" + stat.decode(errors="replace"))
+    rows = msgspec.convert(lines, list[tuple[int, ...]], strict=False)  # far quicker than `int` on each
     return {
-        int(cpu): (
-            int(user) + int(nice) + int(system) + int(irq) + int(soft),
-            int(idle) + int(io) + int(steal),
-        )
-        for cpu, user, nice, system, idle, io, irq, soft, steal in _LINE.findall(b"\n" + stat)
+        cpu: (user + nice + system + irq + soft, idle + io + steal)
+        for cpu, user, nice, system, idle, io, irq, soft, steal in rows
     }
 
 

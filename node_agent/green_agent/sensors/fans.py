@@ -1,7 +1,5 @@
 """The fans that hwmon knows. A server's are mostly behind its BMC, and not among them."""
 
-from pathlib import Path
-
 from green_agent import files
 from green_agent.roots import Roots
 from green_agent.sensors import hwmon
@@ -32,7 +30,7 @@ class Fans:
 
     def _search(self) -> dict[str, files.HeldFile]:
         return {
-            f"{chip.name}/hwmon{chip.number}/{label}": files.HeldFile(Path(f"{stem}_input"))
+            f"{chip.name}/hwmon{chip.number}/{label}": files.HeldFile(f"{stem}_input")
             for chip in hwmon.chips(self._folder)
             for label, stem in chip.inputs("fan").items()
         }

@@ -36,6 +36,7 @@ class _Counter:
         self.watts: float | None = None
         self.stuck = False
         self._file = files.HeldFile(folder / "energy_uj")
+        self._range_path = folder / "max_energy_range_uj"
         self._last: tuple[int, float] | None = None
 
     def advance(self, now: float) -> float:
@@ -49,7 +50,7 @@ class _Counter:
         self._last, self.watts = (count, now), None
         joules = (count - before) / 1e6
         if joules < 0:
-            joules += (files.number_or_none(self._file.path.with_name("max_energy_range_uj")) or 0) / 1e6
+            joules += (files.number_or_none(self._range_path) or 0) / 1e6
             if not 0 < joules < _MOST_WATTS * max(now - then, 1):
                 return 0.0
         if now > then:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from green_agent import files
 from green_agent.sensors.hwmon import Chip
 from green_agent.sensors.probe import AbsentError
@@ -26,7 +28,7 @@ class Thermometer(NamedTuple):
     cpus: tuple[int, ...]
 
 
-class Heat(NamedTuple):
+class Heat(Struct, frozen=True, gc=False):
     celsius: float
     critical: float | None
     scope: TemperatureScope
@@ -45,7 +47,7 @@ def on_chip(
 ) -> Thermometer:
     return Thermometer(
         name=f"{chip.name}/hwmon{chip.number}/{label}",
-        file=files.HeldFile(Path(f"{stem}_input")),
+        file=files.HeldFile(f"{stem}_input"),
         critical=critical_celsius(f"{stem}_crit"),
         scope=scope,
         cpus=tuple(place.cpu for place in places),

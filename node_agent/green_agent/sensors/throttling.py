@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from pathlib import Path
 from typing import NamedTuple
 
 from green_agent.files import HeldFile
@@ -45,7 +44,7 @@ class Throttling:
         for place in self._topology.places:
             groups[key(place)].append(place.cpu)
         return [
-            (HeldFile(Path(path)), cpus)
+            (HeldFile(path), cpus)
             for cpus in groups.values()
             if os.path.exists(path := f"{self._folder}/cpu{cpus[0]}/thermal_throttle/{level}_throttle_count")
         ]
