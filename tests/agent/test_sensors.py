@@ -120,6 +120,14 @@ async def test_numbered_arm_zones_are_cores_only_if_every_cpu_has_one(roots, cpu
     assert {cpu.critical_celsius for cpu in found} == {110}
 
 
+async def test_each_intel_package_has_its_own_zone(roots):
+    write_cpus(roots, packages=2, cores=2, threads=1)
+    for number, celsius in ((9, 40), (10, 80)):
+        zone = roots.sys / f"class/thermal/thermal_zone{number}"
+        write(zone, {"type": "x86_pkg_temp", "temp": 1000 * celsius})
+    assert [cpu.temperature_celsius for cpu in (await read_hardware(roots)).cpus()] == [40, 40, 80, 80]
+
+
 @pytest.mark.parametrize("state", ['{"policyName":"static"}', r'{"data":"{\"policyName\":\"static\"}"}'])
 def test_cpu_manager_policy(roots, state):
     write(roots.kubelet, {"cpu_manager_state": state})
