@@ -115,12 +115,12 @@ class Placer:
     def _check(self, member: Member) -> Verdict:
         pod, settings, filters = member.pod, member.settings, self.filters
         alone = []
-        if self.nominations and (pod.shape.affinity or pod.shape.hard_spreads):
+        if self.nominations and (rules := filters.eased_by_company(pod)):
             # A nominee may never come, so it must not be what lets this pod in.
             with Trial(self.cluster) as trial:
                 for stand_in in self.nominations.stand_ins():
                     trial.lift(stand_in)
-                alone = filters.check(pod, settings, only=(filters.spread, filters.affinity)).vetoes
+                alone = filters.check(pod, settings, only=rules).vetoes
         verdict = filters.check(pod, settings)
         return Verdict(self.cluster.present, verdict.vetoes + alone) if alone else verdict
 

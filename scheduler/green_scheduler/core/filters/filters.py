@@ -30,6 +30,7 @@ class Filters:
         taints = Taints(cluster)
         self.resources = Resources(cluster)
         self.volumes = VolumeBinding(storage)
+        self._limits = VolumeLimits(attachments)
         self.spread = TopologySpread(census, taints)
         self.affinity = PodAffinity(census)
         # In kube-scheduler's order, so that each node is counted under the same reason.
@@ -42,7 +43,7 @@ class Filters:
             self.resources,
             InlineDisks(cluster),
             SinglePodClaims(cluster, storage),
-            VolumeLimits(attachments),
+            self._limits,
             self.volumes,
             VolumeZone(storage),
             self.spread,
@@ -54,6 +55,16 @@ class Filters:
         return Verdict(
             self._cluster.present, [(rule, veto) for rule in rules for veto in rule.vetoes(pod, settings)]
         )
+
+    def eased_by_company(self, pod: Pod) -> list[Filter]:
+        """The rules that another pod's presence can help this one to pass."""
+        shape = pod.shape
+        uses = {
+            self._limits: pod.claims or shape.attachables,
+            self.spread: shape.hard_spreads,
+            self.affinity: shape.affinity,
+        }
+        return [rule for rule, used in uses.items() if used]
 
     def freed(self, pod: Pod, row: int) -> Iterator[Change]:
         yield left_row(row)

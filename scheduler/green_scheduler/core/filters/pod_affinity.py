@@ -58,7 +58,7 @@ class PodAffinity(Filter):
         for term, accompanied in zip(terms, near, strict=True):
             apart |= self.cluster.label(term.topology).codes == 0 if is_first else ~accompanied
         waits = awaiting("come", company) + awaiting("left", company)
-        return Veto(apart, "node(s) didn't match pod affinity rules", waits)
+        return Veto(apart, "node(s) didn't match pod affinity rules", waits, fragile=True)
 
     def _near(self, term: Term, tally: Tally) -> Mask:
         return in_own_domain(self.cluster, term.topology, tally.counts()) > 0

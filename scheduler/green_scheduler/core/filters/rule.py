@@ -23,6 +23,7 @@ class Veto(NamedTuple):
     reason: str
     waits: tuple[Change, ...] = ()
     relief: Callable[[], Mask] | None = None
+    fragile: bool = False  # an eviction can bring it about, so its changes matter even where it passes
     about_pod: bool = False  # the reason is the pod's own, and no node is to blame
 
 

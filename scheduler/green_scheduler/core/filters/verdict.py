@@ -58,5 +58,5 @@ class Verdict:
         for _, veto in self.vetoes:
             if not veto.waits:
                 open_nodes &= ~veto.nodes
-        biting = (veto for _, veto in self.vetoes if veto.waits and (veto.nodes & open_nodes).any())
+        biting = (veto for _, veto in self.vetoes if veto.fragile or (veto.nodes & open_nodes).any())
         return (NODE_CHANGED, *(wait for veto in biting for wait in veto.waits))
