@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint format generate lock bench-agent
+.PHONY: install demo test faults lint format generate lock bench-agent
 
 install: .venv/installed
 
@@ -16,6 +16,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+faults: install
+	$(BIN)/pytest e2e/faults -m "slow or not slow" --durations=0 --durations-min=5
 
 lint: install
 	$(BIN)/ruff check
