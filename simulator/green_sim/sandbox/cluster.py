@@ -14,7 +14,7 @@ from green_api.kube.client import ApiError
 from green_api.kube.kinds import Kind
 from green_sim.hardware.machine import Machine
 from green_sim.hardware.makes import Make
-from green_sim.sandbox.control_plane import ControlPlane, control_plane
+from green_sim.sandbox.control_plane import CONTROLLERS, VOLUME_CONTROLLERS, ControlPlane, control_plane
 from green_sim.sandbox.manifests import Manifest
 from green_sim.sandbox.nodes import SimulatedNode, simulated_node
 from green_sim.sandbox.programs import Program, start_scheduler
@@ -22,7 +22,16 @@ from green_sim.sandbox.waiting import until
 
 T = TypeVar("T")
 
-_CLUSTER_SCOPED = (kinds.NAMESPACES, kinds.NODES, kinds.GRID_ZONES, kinds.POWER_PROFILES)
+_CLUSTER_SCOPED = {
+    "customresourcedefinitions",
+    "gridzones",
+    "namespaces",
+    "nodes",
+    "persistentvolumes",
+    "powerprofiles",
+    "priorityclasses",
+    "storageclasses",
+}
 
 
 class Cluster:
@@ -126,12 +135,13 @@ class Cluster:
         await self.until("the scheduler to hear from every agent", heard)
 
     def _namespace_of(self, kind: Kind) -> str:
-        return "" if kind in _CLUSTER_SCOPED else self.namespace
+        return "" if kind.plural in _CLUSTER_SCOPED else self.namespace
 
 
 def kind_of(manifest: Manifest) -> Kind:
     singular = manifest["kind"].lower()
-    return Kind(manifest["apiVersion"], f"{singular[:-1]}ies" if singular.endswith("y") else f"{singular}s")
+    stem = {"y": f"{singular[:-1]}ie", "s": f"{singular}e"}.get(singular[-1], singular)
+    return Kind(manifest["apiVersion"], f"{stem}s")
 
 
 def condition(manifest: Manifest, name: str) -> Manifest:
@@ -143,7 +153,9 @@ def condition(manifest: Manifest, name: str) -> Manifest:
 @contextlib.asynccontextmanager
 async def sandbox() -> AsyncIterator[Cluster]:
     """A new cluster with our scheduler installed and ready, and no nodes yet."""
-    async with control_plane() as plane:
+    async with control_plane(
+        controller_flags={"controllers": f"{CONTROLLERS},{VOLUME_CONTROLLERS}"}
+    ) as plane:
         await plane.install()
         scheduler = await start_scheduler(plane)
         await scheduler.until_ready()

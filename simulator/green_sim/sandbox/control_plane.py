@@ -21,6 +21,7 @@ CONTROLLERS = (
     "deployment,replicaset,job,cronjob,daemonset,statefulset,"
     "garbagecollector,namespace,serviceaccount,ttl-after-finished,podgc,disruption"
 )
+VOLUME_CONTROLLERS = "persistentvolume-binder,ephemeral-volume,pvc-protection,pv-protection"
 
 # Links to the CRDs and the RBAC, which a wheel holds as copies. One each: an sdist drops a link to a folder.
 SHIPPED = Path(__file__).parent / "shipped"
