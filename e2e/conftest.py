@@ -5,12 +5,10 @@ import signal
 
 import pytest
 
-from green_api.kube import kinds
+from e2e.steps import clear_away, create_namespace
 from green_sim.sandbox.cluster import Cluster, sandbox
-from green_sim.sandbox.manifests import manifest
 
 _numbers = itertools.count(1)
-_NOW = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
 
 
 @pytest.fixture(scope="session")
@@ -31,14 +29,9 @@ async def cluster(plane, shared_cluster):
     scheduler, namespace = shared_cluster.scheduler, f"test-{next(_numbers)}"
     logged_before = len(scheduler.process.log())
     async with Cluster(plane, scheduler, namespace) as cluster:
-        await cluster.create(manifest("v1", "Namespace", namespace))
-        await plane.until_served(kinds.SERVICE_ACCOUNTS.path(f"{namespace}/default"))
+        await create_namespace(cluster)
         yield cluster
-
-    for kind in (kinds.CRON_JOBS, kinds.JOBS, kinds.DEPLOYMENTS, kinds.REPLICA_SETS, kinds.PODS):
-        await plane.client.delete(kind, f"{namespace}/", _NOW)
-    for kind in (kinds.NODES, kinds.GRID_ZONES, kinds.POWER_PROFILES):
-        await plane.client.delete(kind, "")
+    await clear_away(cluster)
 
     async def agents_forgotten():
         return not await scheduler.metric("green_scheduler_agents")

@@ -3,6 +3,9 @@
 from green_api import cpusets, names
 from green_api.kube import kinds
 from green_sim.sandbox import manifests
+from green_sim.sandbox.cluster import condition
+
+_NOW = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
 
 
 def name_of(manifest):
@@ -15,6 +18,19 @@ def node_of(pod):
 
 def cpus_of(pod):
     return cpusets.parse(pod["metadata"]["annotations"][names.CPUS])
+
+
+async def create_namespace(cluster):
+    await cluster.create(manifests.manifest("v1", "Namespace", cluster.namespace))
+    await cluster.plane.until_served(kinds.SERVICE_ACCOUNTS.path(f"{cluster.namespace}/default"))
+
+
+async def clear_away(cluster):
+    """All that could sway a later test."""
+    for kind in (kinds.CRON_JOBS, kinds.JOBS, kinds.DEPLOYMENTS, kinds.REPLICA_SETS, kinds.PODS):
+        await cluster.plane.client.delete(kind, f"{cluster.namespace}/", _NOW)
+    for kind in (kinds.NODES, kinds.GRID_ZONES, kinds.POWER_PROFILES):
+        await cluster.plane.client.delete(kind, "")
 
 
 async def add_bare_nodes(cluster, *nodes):
@@ -36,6 +52,15 @@ async def delete_pod(cluster, name):
 
 async def until_bound(cluster, name):
     return await cluster.until_object(kinds.PODS, name, "to be bound", node_of)
+
+
+async def until_refused(cluster, name, reason="Unschedulable", saying=""):
+    def refused(pod):
+        assert not node_of(pod), f"{name} was bound"
+        scheduled = condition(pod, "PodScheduled")
+        return scheduled.get("reason") == reason and saying in scheduled["message"]
+
+    return await cluster.until_object(kinds.PODS, name, f"to be {reason} {saying}", refused)
 
 
 async def place(cluster, pod):
@@ -74,3 +99,9 @@ async def until_pinned(cluster, pod):
         return cgroup and cpusets.parse(cgroup.pin)
 
     return await cluster.until(f"the agent to pin {name_of(pod)}", written)
+
+
+def kueue_gang(name, size, cpus=1):
+    labels = {"kueue.x-k8s.io/pod-group-name": name}
+    annotations = {"kueue.x-k8s.io/pod-group-total-count": str(size)}
+    return [manifests.pod(f"{name}-{number}", cpus, annotations, labels) for number in range(size)]
