@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test faults lint format generate lock bench-agent
+.PHONY: install demo test differential faults lint format generate lock bench-agent
 
 install: .venv/installed
 
@@ -38,6 +38,12 @@ generate: install
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--group dev pyproject.toml --output-file requirements.lock
+
+# Compares with the real kube-scheduler. GOGC spares the control plane's CPU.
+SEED ?= 1
+CASES ?= 3000
+differential: install
+	GOGC=400 $(BIN)/python -m e2e.differential --seed $(SEED) --cases $(CASES)
 
 bench-agent: install
 	$(BIN)/python -m benchmarks.agent
