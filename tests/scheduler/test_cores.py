@@ -121,6 +121,19 @@ def test_always_overlaps_only_when_it_must_and_then_evenly():
     assert [world.pin(pod(f"p{i}", annotations=ALWAYS)) for i in range(4)] == ["0", "1", "0", "1"]
 
 
+def test_of_two_cold_cores_the_colder():
+    assert machine([29, 28, 15, 25]).pin(batch_pod("p")) == "2"
+
+
+def test_a_pod_that_is_resized_past_its_pin_is_unpinned():
+    growing = batch_pod("p", "1500m")
+    world = machine([40] * 8, growing)
+    growing["spec"]["containers"] = [container("1", limit="2")]
+    assert world.add(growing).all(Unpin) == []
+    growing["spec"]["containers"] = [container("1", limit="3")]
+    assert "resized" in world.add(growing).all(Unpin)[0].message
+
+
 def test_a_lifted_pin_is_given_up_once_and_its_cpu_is_free_again():
     crowded = batch_pod("crowded")
     world = machine([40, 50], crowded)

@@ -75,7 +75,7 @@ def test_a_lost_agent_s_last_reading_is_forgotten():
     assert world.place(pod("p")) == "green"
 
 
-@pytest.mark.parametrize(("a", "b", "chosen"), [(70, 45, "b"), (45, 70, "a")])
+@pytest.mark.parametrize(("a", "b", "chosen"), [(70, 45, "b"), (45, 70, "a"), (29, 20, "b")])
 def test_of_two_equal_nodes_the_cooler(a, b, chosen):
     assert World(node("a"), node("b"), reading("a", [a] * 8), reading("b", [b] * 8)).place(pod("p")) == chosen
 

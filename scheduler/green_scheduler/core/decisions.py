@@ -70,7 +70,7 @@ class Bound(NamedTuple):
 
 
 class Unpin(NamedTuple):
-    """The agent lifted the pin or could not make it, so the annotation must go."""
+    """The pin hurts the pod or could not be made, so the annotation must go."""
 
     pod: Pod
     reason: Literal["PinLifted", "PinFailed"]

@@ -30,10 +30,16 @@ def _standing(bind: Bind) -> str:
         return "the only node that fits"
     if ranking.by_preference:
         return "where its affinities, spreading, tolerations or images outweigh emissions"
+    is_guess = not ranking.has_curve or ranking.supply is None or ranking.supply.grams_per_kwh is None
+    assuming = " if what is unknown is typical" * is_guess
     if ranking.tied > 1:
         merit = "coolest and least busy" if ranking.has_sensors else "least allocated"
-        return f"the {merit} of {ranking.tied} nodes that tie on emissions"
-    return f"where it adds the fewest grams of {rivals} nodes" if rivals > 1 else "the best node that is left"
+        return f"the {merit} of {ranking.tied} nodes that tie on emissions{assuming}"
+    return (
+        f"where it adds the fewest grams of {rivals} nodes{assuming}"
+        if rivals > 1
+        else "the best node that is left"
+    )
 
 
 def _figures(ranking: Ranking) -> list[str]:

@@ -9,6 +9,7 @@ from green_api.readings import PodReading
 from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.pod import NOWHERE, Pod
 from green_scheduler.core.cluster.shape import Shape, Shapes
+from green_scheduler.core.cores.pins import has_outgrown_pin
 from green_scheduler.core.decisions import Bound, Decision, Ended, Repinned, Unpin
 from green_scheduler.core.events import BindFailed
 from green_scheduler.core.filters.filters import Filters
@@ -89,15 +90,17 @@ class Roster:
             self._nominations.nominate(pod, seen.status.nominated_node_name)
 
     def _update(self, pod: Pod, seen: api.Pod, shape: Shape) -> None:
-        before = copy(pod)
+        before, after = copy(pod), copy(pod)
+        after.update(seen, shape)
         was_on = self._cluster.names[pod.row] if pod.row != NOWHERE else ""
         node = seen.spec.node_name or was_on
-        if was_on:
+        # Most often this is just our own Binding coming back, which no index need hear of.
+        moves = node and (was_on != node or _footprint(before) != _footprint(after))
+        if moves and was_on:
             self._cluster.remove(pod)
         pod.update(seen, shape)
-        if node:
+        if moves:
             self._cluster.place(pod, self._cluster.row(node))
-        if node and (was_on != node or _footprint(before) != _footprint(pod)):
             self._queue.announce(self._filters.freed(before, before.row) if was_on else ())
             self._announce_arrival(pod)
         if pod.bound and not before.bound:
@@ -105,6 +108,8 @@ class Roster:
             self._decisions.append(Bound(pod, node, bind if bind and bind.node == node else None))
         elif pod.cpus != before.cpus:
             self._decisions.append(Repinned(pod, self._unpinning.pop(pod, None)))
+        elif pod.bound and has_outgrown_pin(pod, before):
+            self._unpin(Unpin(pod, "PinLifted", "it was resized to more CPUs than it was pinned to"))
 
     def _announce_arrival(self, pod: Pod) -> None:
         self._queue.announce(self._filters.joined(pod))
@@ -117,14 +122,17 @@ class Roster:
             if report.pin is None or report.pin.state not in ("lifted", "failed"):
                 continue
             pod = self._cluster.pods[row].get(report.uid)
-            if pod and pod.bound and pod.cpus and pod.cpus == report.pin.cpus and pod not in self._unpinning:
+            if pod and pod.bound and pod.cpus and pod.cpus == report.pin.cpus:
                 message = (report.pin.message or f"the agent reports it {report.pin.state}")[:_LONGEST_QUOTED]
-                self._unpinning[pod] = Unpin(
-                    pod, "PinLifted" if report.pin.state == "lifted" else "PinFailed", message
-                )
-                self._decisions.append(self._unpinning[pod])
+                self._unpin(Unpin(pod, "PinLifted" if report.pin.state == "lifted" else "PinFailed", message))
+
+    def _unpin(self, unpin: Unpin) -> None:
+        if self._unpinning.setdefault(unpin.pod, unpin) is unpin:
+            self._decisions.append(unpin)
 
 
 def _footprint(pod: Pod) -> object:
-    """What can change in a placed pod, and matter to one that waits."""
-    return pod.shape.requests, pod.labels, pod.terminating
+    """All that can change in a placed pod and that an index reads."""
+    shape = pod.shape
+    sizes = shape.requests, shape.nominal_cpu, shape.nominal_memory
+    return sizes, pod.labels, pod.terminating, pod.gang, pod.cpus, pod.claim_plans

@@ -22,6 +22,8 @@ class Index:
     def __init__(self, cluster: "Cluster") -> None:
         self.cluster = cluster
         cluster.indexes.append(self)
+        if type(self).count is not Index.count:
+            cluster.counters.append(self.count)
 
     def node_changed(self, row: int, node: Node | None) -> None:
         """A node came, changed or, with None, went."""
@@ -36,6 +38,7 @@ class Cluster:
     def __init__(self) -> None:
         self.table = Table()
         self.indexes: list[Index] = []
+        self.counters: list[Callable[[Pod, int], None]] = []
         self.row_of: dict[str, int] = {}
         self.names: list[str] = []
         self.nodes: list[Node | None] = []
@@ -67,12 +70,12 @@ class Cluster:
     def place(self, pod: Pod, row: int) -> None:
         pod.row = row
         self.pods[row][pod.uid] = pod
-        for index in self.indexes:
-            index.count(pod, 1)
+        for count in self.counters:
+            count(pod, 1)
 
     def remove(self, pod: Pod) -> None:
-        for index in self.indexes:
-            index.count(pod, -1)
+        for count in self.counters:
+            count(pod, -1)
         del self.pods[pod.row][pod.uid]
         self._free_if_empty(pod.row)
         pod.row = NOWHERE

@@ -10,7 +10,7 @@ from green_scheduler.core.cores.score import core_score
 
 # A busier CPU has no room. The score alone would rank a saturated CPU above an idle one 19 °C warmer.
 _ROOM_UP_TO = 0.5
-# The score is at most 1, so these put any CPU with room above any without, and both above any that is pinned.
+# Scores differ by less than 2, so a CPU with room beats any without, and both beat any that is pinned.
 _NO_ROOM_PENALTY = 2
 _PINNED_PENALTY = 4
 
@@ -67,4 +67,4 @@ def _heat_or_worst(processor: Processor) -> Floats:
     """A CPU with no sensor counts as the hottest that has one."""
     heat = processor.heat()
     unknown = np.isnan(heat)
-    return np.where(unknown, heat.max(where=~unknown, initial=0), heat)
+    return np.where(unknown, heat.max(where=~unknown, initial=-1), heat)

@@ -46,8 +46,8 @@ class Pins(Index):
         if because := _why_not_this_pod(pod, settings):
             return Unpinned(because)
         if processor is None:
-            return Unpinned("no agent answers for the node")
-        size = max(-(-(pod.shape.cpu_limit or pod.shape.requests.get(CPU, 0)) // 1000), 1)
+            return Unpinned("the node has no agent readings")
+        size = _size(pod)
         if because := _why_not_this_node(processor, size, always):
             return Unpinned(because)
         pinned = self._pins.get(row, Counter())
@@ -60,6 +60,15 @@ class Pins(Index):
         return Pin(cpus, settings.pinning.lower(), None if np.isnan(warmest) else warmest)
 
 
+def has_outgrown_pin(pod: Pod, before: Pod) -> bool:
+    """Whether an in-place resize has given the pod more CPUs than it is pinned to."""
+    return bool(pod.cpus) and _size(pod) > max(_size(before), len(_cpus(pod.cpus)))
+
+
+def _size(pod: Pod) -> int:
+    return max(-(-(pod.shape.cpu_limit or pod.shape.requests.get(CPU, 0)) // 1000), 1)
+
+
 def _why_not_this_pod(pod: Pod, settings: Settings) -> str | None:
     """A pin confines a pod and reserves nothing, so `auto` leaves alone any pod that it could hurt."""
     if settings.complaints:
@@ -70,7 +79,7 @@ def _why_not_this_pod(pod: Pod, settings: Settings) -> str | None:
         return "its restartPolicy is Always"
     if pod.shape.cpu_limit is None:
         return "a container has no CPU limit"
-    if pod.shape.uses_gpu or settings.workload_type == "gpu":
+    if pod.shape.uses_gpu:
         return "it uses a GPU"
     return "it is latency-sensitive" if settings.latency_sensitive else None
 

@@ -30,6 +30,11 @@ class Supply(NamedTuple):
 class Outlook(NamedTuple):
     supplies: list[Supply]  # by zone
     costs: Floats  # by row: PUE times intensity, with a typical figure where that is unknown
+    zone_of: Ints
+
+    def supply(self, row: int) -> Supply | None:
+        position: int = self.zone_of.item(row)
+        return self.supplies[position] if position < len(self.supplies) else None
 
 
 class Zones:
@@ -56,10 +61,6 @@ class Zones:
         counts = np.bincount(self._claims(), minlength=len(self._zones))
         return {zone.metadata.name: int(count) for zone, count in zip(self._zones, counts, strict=False)}
 
-    def supply(self, row: int, outlook: Outlook) -> Supply | None:
-        position = int(self._claims()[row])
-        return outlook.supplies[position] if position < len(self._zones) else None
-
     def outlook(self, now: float, runtime: float) -> Outlook:
         """For a run that starts now. Pods placed in the same second share it."""
         start = math.floor(now)
@@ -82,7 +83,7 @@ class Zones:
                 by_zone[position] = supply.pue * max(supply.grams_per_kwh, _LEAST_GRAMS_PER_KWH)
         costs = by_zone[self._claims()]
         costs[np.isnan(costs)] = typical(costs, otherwise=1.0)
-        return Outlook(supplies, costs)
+        return Outlook(supplies, costs, self._claims())
 
     def _claims(self) -> Ints:
         def compute() -> Ints:

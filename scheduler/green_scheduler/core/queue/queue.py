@@ -62,7 +62,7 @@ class Queue:
 
     def remove(self, unit: Unit) -> None:
         unit.ticket = next(self._tickets)
-        for topic in {wait.topic for wait in unit.waits}:
+        for topic in dict(unit.waits):
             del self._waiting[topic][unit]
             if not self._waiting[topic]:
                 del self._waiting[topic]

@@ -4,7 +4,7 @@ import numpy as np
 
 from green_api.readings import Reading
 from green_scheduler.core.cluster.cluster import Cluster, Index
-from green_scheduler.core.cluster.columns import Floats, Mask
+from green_scheduler.core.cluster.columns import Floats, Ints, Mask
 from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.requests import CPU, MEMORY
@@ -60,29 +60,34 @@ class Load(Index):
     def strained(self, pod: Pod, headroom_percent: float) -> Mask:
         """The nodes that are hot, or past their headroom in measured CPU or, with this pod, in requested."""
         most = 100 - headroom_percent
-        requested = (self._cpu.values + pod.shape.nominal_cpu) * 100 > self._cpu_total.values * most
-        return requested | (self._measured.values > most / 100) | self._hot.values
+        limit = self.cluster.remember(("headroom", most), lambda: self._cpu_total.values * most / 100)
+        nodes = self._cpu.values > limit - pod.shape.nominal_cpu
+        if self.processors:
+            nodes |= (self._measured.values > most / 100) | self._hot.values
+        return nodes
 
     def kept_alive(self) -> Mask:
         """The nodes that an autoscaler could remove unless a pod lands on them."""
         return self._removable.values & (self._tenants.values < 1)
 
-    def allocated(self) -> Floats:
-        shares = self._cpu.values / self._cpu_total.values + self._memory.values / self._memory_total.values
-        return np.minimum(shares / 2, 1)
+    def allocated(self, rows: Ints) -> Floats:
+        memory = self._memory.values[rows] / self._memory_total.values[rows]
+        return np.minimum((self._requested(rows) + memory) / 2, 1)
 
-    def core_score(self, temperature_weight: float) -> Floats | None:
-        """The core score over each whole node, or None if no node has sensors.
+    def core_score(self, rows: Ints, temperature_weight: float) -> Floats | None:
+        """The core score over each whole node, or None if none of them has sensors.
 
         Requests count as load where they exceed the readings, which lag. A node with no sensors counts as
         warm as the mean of the others.
         """
-        sensed, heat = self._sensed.values, self._heat.values
-        if not (count := np.count_nonzero(sensed)):
+        if not (self.processors and (count := np.count_nonzero(sensed := self._sensed.values[rows]))):
             return None
-        requested = np.minimum(self._cpu.values / self._cpu_total.values, 1)
-        busy = np.maximum(self._measured.values, requested)
+        heat = self._heat.values[rows]
+        busy = np.maximum(self._measured.values[rows], np.minimum(self._requested(rows), 1))
         return core_score(np.where(sensed, heat, heat.sum() / count), busy, temperature_weight)
+
+    def _requested(self, rows: Ints) -> Floats:
+        return self._cpu.values[rows] / self._cpu_total.values[rows]
 
 
 def _known_mean(values: Floats) -> float | None:

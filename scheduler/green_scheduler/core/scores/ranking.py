@@ -11,8 +11,8 @@ from green_scheduler.core.filters.spread import TopologySpread
 from green_scheduler.core.policy.settings import Settings
 from green_scheduler.core.power.curves import Curves
 from green_scheduler.core.power.zones import Supply, Zones
-from green_scheduler.core.scores import emissions
 from green_scheduler.core.scores.architecture_guard import guarded
+from green_scheduler.core.scores.emissions import BEST, Emissions, Field
 from green_scheduler.core.scores.images import ImageLocality
 from green_scheduler.core.scores.load import Load
 from green_scheduler.core.scores.preferred_nodes import PreferredNodes
@@ -39,8 +39,8 @@ class Ranking(NamedTuple):
     fitting: int
     tied: int
     foreign: int  # passed over for their architecture
-    strained: int  # greener than the winner, but hot or past their headroom
-    stacked: int  # greener than the winner, but holding enough of its replicas
+    strained: int  # greener, but hot or past their headroom
+    stacked: int  # greener, but holding enough of its replicas
     by_preference: bool  # whether the pod's own preferences overruled the strategy
     supply: Supply | None
     has_curve: bool
@@ -57,6 +57,7 @@ class Ranker:
         self.curves = Curves(cluster)
         self.spread = SoftSpread(spread_counter)
         self.images = ImageLocality(cluster)
+        self._emissions = Emissions()
         self._preferences = (
             SoftTaints(cluster),
             PreferredNodes(cluster),
@@ -68,62 +69,64 @@ class Ranker:
     def rank(self, pod: Pod, settings: Settings, feasible: Mask, now: float) -> Ranking:
         eligible = guarded(self._cluster, pod.shape, settings, feasible)
         rested = _without(eligible, self.load.strained(pod, settings.headroom_percent))
-        contenders = _without(rested, stacked(self._census, pod, settings))
-        draw = self.curves.draw(settings.workload_type)
-        outlook = self.zones.outlook(now, settings.runtime)
-        watts = emissions.added_watts(pod, draw, self.load.kept_alive())
-        grams = watts * outlook.costs
-        total = strategy = _STRATEGY_WEIGHT * emissions.score(grams, contenders)
+        field = Field(eligible, rested, _without(rested, stacked(self._census, pod, settings)))
+        draw, outlook = self.curves.draw(settings.workload_type), self.zones.outlook(now, settings.runtime)
+        cpus, kept_alive = max(pod.shape.nominal_cpu, 1) / 1000, self.load.kept_alive()
+        standing = self._emissions.standing(cpus, draw, outlook, kept_alive, field)
+        total = _STRATEGY_WEIGHT * standing.score
         for preference in self._preferences:
             if (score := preference.score(pod, settings, eligible)) is not None:
-                total = total + preference.weight * _PREFERENCE_EDGE * score
-        rows = self._best_first(total, eligible, settings)
+                total += preference.weight * _PREFERENCE_EDGE * score * eligible
+        rows, tied = self._best_first(total, eligible, settings)
 
         def candidate(row: int) -> Candidate:
-            supply, estimate = self.zones.supply(row, outlook), None
+            supply, estimate = outlook.supply(row), None
             if supply and supply.grams_per_kwh is not None and draw.known[row]:
-                estimate = float(watts[row]) / 1000 * supply.pue * supply.grams_per_kwh
-            return Candidate(self._cluster.names[row], float(total[row]), estimate)
+                watts = draw.per_cpu.item(row) * cpus + draw.idle.item(row) * kept_alive.item(row)
+                estimate = watts / 1000 * supply.pue * supply.grams_per_kwh
+            return Candidate(self._cluster.names[row], total.item(row), estimate)
 
-        winner, processor = rows[0], self.load.processors.get(rows[0])
-        greener = eligible & (grams * emissions.TIE < grams[winner])
+        winner, fitting = rows[0], _count(feasible)
         return Ranking(
             row=winner,
             candidates=tuple(map(candidate, rows)),
-            fitting=_count(feasible),
-            tied=_count(eligible & (total == total[winner])),
-            foreign=_count(feasible & ~eligible),
-            strained=_count(greener & ~rested),
-            stacked=_count(greener & rested & ~contenders),
-            by_preference=bool(strategy[winner] < _STRATEGY_WEIGHT * emissions.BEST),
-            supply=self.zones.supply(winner, outlook),
-            has_curve=bool(draw.known[winner]),
-            has_agent=processor is not None,
+            fitting=fitting,
+            tied=tied,
+            foreign=fitting - _count(eligible),
+            strained=standing.strained,
+            stacked=standing.stacked,
+            by_preference=standing.score.item(winner) < BEST,
+            supply=outlook.supply(winner),
+            has_curve=draw.known.item(winner),
+            has_agent=winner in self.load.processors,
             has_sensors=self.load.has_sensors(winner),
         )
 
-    def _best_first(self, total: Floats, eligible: Mask, settings: Settings) -> list[int]:
-        """Ties go to the best core score, then to the least allocated, then to the first name.
+    def _best_first(self, total: Floats, eligible: Mask, settings: Settings) -> tuple[list[int], int]:
+        """The best few rows, and how many tie for the highest total.
 
-        The keys are packed into one whole number, since sorting thousands of tied nodes is slow.
+        Ties go to the best core score, then to the least allocated, then to the first name. The keys are
+        packed into one whole number, since sorting thousands of tied nodes is slow.
         """
-        key = np.rint(total * 10)
-        core_score = self.load.core_score(settings.temperature_weight)
-        if core_score is not None:
-            key = key * 1024 + np.rint(core_score * 1000)
-        key = key * 8192 - np.rint(self.load.allocated() * 8000)
-        key = np.where(eligible, key * self._cluster.table.size - self._cluster.name_order(), -np.inf)
-        rows = []
-        for _ in range(min(_CANDIDATES_KEPT, _count(eligible))):
-            rows.append(int(key.argmax()))
-            key[rows[-1]] = -np.inf
-        return rows
+        rows = (total == total.max()).nonzero()[0]
+        if (tied := len(rows)) < _CANDIDATES_KEPT:
+            cutoff = np.partition(total, -_CANDIDATES_KEPT)[-_CANDIDATES_KEPT]
+            rows = (eligible & (total >= cutoff)).nonzero()[0]
+        key = np.rint(total[rows] * 10)
+        if (core_score := self.load.core_score(rows, settings.temperature_weight)) is not None:
+            key = key * 2048 + np.rint(core_score * 1000)
+        key = key * 8192 - np.rint(self.load.allocated(rows) * 8000)
+        key = key * self._cluster.table.size - self._cluster.name_order()[rows]
+        best = []
+        for _ in range(min(_CANDIDATES_KEPT, len(rows))):
+            best.append(rows.item(position := key.argmax()))
+            key[position] = -np.inf
+        return best, tied
 
 
 def _without(nodes: Mask, unwanted: Mask | None) -> Mask:
     """Unless that leaves none."""
-    rest = nodes if unwanted is None else nodes & ~unwanted
-    return rest if rest.any() else nodes
+    return rest if unwanted is not None and _count(rest := nodes & ~unwanted) else nodes
 
 
 def _count(mask: Mask) -> int:
