@@ -161,7 +161,7 @@ def test_each_node_is_counted_under_the_first_rule_that_rejects_it():
     )
     assert world.why_pending("p") == (
         "0/4 nodes are available: 1 Insufficient cpu, 1 Insufficient memory, "
-        "1 node(s) didn't match Pod's node affinity/selector, 1 node(s) had untolerated taint {team: a}, "
+        "1 node(s) didn't match Pod's node affinity/selector, 1 node(s) had untolerated taint(s), "
         "1 node(s) were unschedulable."
     )
 

@@ -13,7 +13,6 @@ class Disk(Part):
     pd_name: str = ""
     volume_id: str = field(default="", name="volumeID")
     disk_uri: str = field(default="", name="diskURI")
-    volume_path: str = ""
     iqn: str = ""
     monitors: tuple[str, ...] | None = None
     pool: str = ""
@@ -28,7 +27,6 @@ class DiskSources(Part):
     cinder: Disk | None = None
     gce_persistent_disk: Disk | None = None
     portworx_volume: Disk | None = None
-    vsphere_volume: Disk | None = None
     iscsi: Disk | None = None
     rbd: Disk | None = None
 

@@ -7,13 +7,13 @@ from green_api.objects.pod import Pod
 from green_api.objects.storage import DiskSources
 
 # By the built-in type's field: its plugin, and the CSI driver that now serves it.
+# vSphere is left out, as kube-scheduler counts its disks towards no limit.
 MIGRATED = {
     "aws_elastic_block_store": ("kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
     "azure_disk": ("kubernetes.io/azure-disk", "disk.csi.azure.com"),
     "cinder": ("kubernetes.io/cinder", "cinder.csi.openstack.org"),
     "gce_persistent_disk": ("kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
     "portworx_volume": ("kubernetes.io/portworx-volume", "pxd.portworx.com"),
-    "vsphere_volume": ("kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com"),
 }
 
 
@@ -56,7 +56,7 @@ def claims_of(pod: Pod) -> tuple[ClaimUse, ...]:
 def attachable(source: DiskSources) -> Attachable | None:
     for field, (_, driver) in MIGRATED.items():
         if disk := getattr(source, field):
-            return Attachable(driver, disk.volume_id or disk.pd_name or disk.disk_uri or disk.volume_path)
+            return Attachable(driver, disk.volume_id or disk.pd_name or disk.disk_uri)
     return None
 
 

@@ -7,7 +7,7 @@ from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.filters.architecture import Architecture
 from green_scheduler.core.filters.cordon import Cordon
 from green_scheduler.core.filters.host_ports import HostPorts
-from green_scheduler.core.filters.node_affinity import NodeAffinity
+from green_scheduler.core.filters.node_affinity import NamedNodes, NodeAffinity
 from green_scheduler.core.filters.pod_affinity import PodAffinity
 from green_scheduler.core.filters.resources import Resources
 from green_scheduler.core.filters.rule import Filter
@@ -35,6 +35,7 @@ class Filters:
         self.affinity = PodAffinity(census)
         # In kube-scheduler's order, so that each node is counted under the same reason.
         self._rules: list[Filter] = [
+            NamedNodes(cluster),
             Cordon(cluster),
             taints,
             NodeAffinity(cluster),

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.selectors import NODE_NAME, Requirement, Selector
 from green_scheduler.core.filters.rule import Filter, Veto
 from green_scheduler.core.policy.settings import Settings
 
@@ -14,3 +15,21 @@ class NodeAffinity(Filter):
         if pod.shape.required_nodes != _ANYWHERE:
             matching = self.cluster.matching_any(pod.shape.required_nodes)
             yield Veto(~matching, "node(s) didn't match Pod's node affinity/selector")
+
+
+class NamedNodes(Filter):
+    """If every term names a node, as a DaemonSet's do, kube-scheduler counts the others apart, and first."""
+
+    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        terms = pod.shape.required_nodes
+        if terms == _ANYWHERE or not (terms and all(map(_names, terms))):
+            return
+        if names := sorted(set[str]().union(*(set.intersection(*_names(term)) for term in terms))):
+            named = self.cluster.matching((Requirement(NODE_NAME, "In", tuple(names)),))
+            yield Veto(~named, "node(s) didn't satisfy plugin(s) [NodeAffinity]")
+        else:
+            yield Veto(self.cluster.present, "pod affinity terms conflict", about_pod=True)
+
+
+def _names(term: Selector) -> list[set[str]]:
+    return [set(each.values) for each in term if (each.key, each.operator) == (NODE_NAME, "In")]

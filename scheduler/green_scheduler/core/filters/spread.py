@@ -57,8 +57,7 @@ class TopologySpread(Filter):
         def counting() -> tuple[Mask, Ints]:
             nodes = self.with_keys(keyed) & self.cluster.matching_any(terms)
             if spread.honours_taints:
-                for veto in self._taints.untolerated(shape):
-                    nodes &= ~veto.nodes
+                nodes &= ~self._taints.untolerated(shape)
             return nodes, np.flatnonzero(np.bincount(label.codes[nodes]))
 
         keys = tuple(each.topology for each in keyed)

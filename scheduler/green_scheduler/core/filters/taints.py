@@ -1,18 +1,14 @@
 """A node's NoSchedule and NoExecute taints must be tolerated."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 
 from green_scheduler.core.cluster.cluster import Cluster
-from green_scheduler.core.cluster.columns import Categories
+from green_scheduler.core.cluster.columns import Categories, Mask
 from green_scheduler.core.cluster.node import Node, Taint
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.shape import Shape
 from green_scheduler.core.filters.rule import Filter, Veto
 from green_scheduler.core.policy.settings import Settings
-
-# Some autoscalers give each node's taint its own value. Past this many, the rest are counted together.
-_MOST_NAMED = 8
 
 
 class Taints(Filter):
@@ -25,17 +21,12 @@ class Taints(Filter):
         self._taints.set(row, hard or None)
 
     def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
-        return self.untolerated(pod.shape)
+        yield Veto(self.untolerated(pod.shape), "node(s) had untolerated taint(s)")
 
-    def untolerated(self, shape: Shape) -> list[Veto]:
-        return self.cluster.remember(("taints", shape.tolerations), lambda: self._untolerated(shape))
+    def untolerated(self, shape: Shape) -> Mask:
+        def compute() -> Mask:
+            return self._taints.among(
+                [taints for taints in self._taints.code_of if not all(map(shape.tolerates, taints))]
+            )
 
-    def _untolerated(self, shape: Shape) -> list[Veto]:
-        by_reason: dict[str, list[tuple[Taint, ...]]] = defaultdict(list)
-        for taints in sorted(self._taints.code_of):
-            if taint := next((taint for taint in taints if not shape.tolerates(taint)), None):
-                reason = f"node(s) had untolerated taint {{{taint.key}: {taint.value}}}"
-                if reason not in by_reason and len(by_reason) >= _MOST_NAMED:
-                    reason = "node(s) had other untolerated taints"
-                by_reason[reason].append(taints)
-        return [Veto(self._taints.among(taints), reason) for reason, taints in by_reason.items()]
+        return self.cluster.remember(("taints", shape.tolerations), compute)

@@ -39,6 +39,8 @@ class Attachments(Index):
         self._attachments: dict[str, tuple[str, _Reference]] = {}
         self._uses: dict[str, Counter[_Use]] = {}  # by node
         self._nodes_using: dict[_Use, set[str]] = {}
+        self._mounted: dict[str, set[Attachable]] = {}  # by the pods of each node that has limits
+        self._nodes_mounting: dict[Attachable, set[str]] = defaultdict(set)
         self._stale: set[str] = set()
         self._spare: dict[str, Column[np.float64]] = defaultdict(
             lambda: self.cluster.table.column(np.float64, np.inf)
@@ -80,6 +82,7 @@ class Attachments(Index):
             self._stale.add(node.name)
         else:
             self._stale.discard(self.cluster.names[row])
+            self._set_mounted(self.cluster.names[row], set())
 
     def count(self, pod: Pod, change: int) -> None:
         if pod.claims or pod.shape.attachables:
@@ -105,33 +108,46 @@ class Attachments(Index):
     def demands(self, pod: Pod) -> Iterable[tuple[Floats, Floats]]:
         """For each driver of the pod's volumes: how many each node would have to add, and how many it can."""
         self._recount()
-        holders: dict[Attachable, set[str]] = defaultdict(set)
-        for use in _uses_of(pod):
-            if volume := self._resolve(use):
-                holders[volume].update(self._nodes_using.get(use, ()))
-        for driver in {volume.driver for volume in holders} & self._spare.keys():
+        volumes = self._resolved(_uses_of(pod))
+        for driver in {volume.driver for volume in volumes} & self._spare.keys():
             new = np.zeros(self.cluster.table.size)
-            for volume, nodes in holders.items():
+            for volume in volumes:
                 if volume.driver == driver:
                     new += 1
-                    new[[self.cluster.row_of[node] for node in nodes]] -= 1
+                    new[[self.cluster.row_of[node] for node in self._nodes_mounting.get(volume, ())]] -= 1
             yield new, self._spare[driver].values
 
     def _recount(self) -> None:
         for node in self._stale & self.cluster.row_of.keys():
             row, limits = self.cluster.row_of[node], self._limits.get(node, {})
-            volumes = set(map(self._resolve, self._uses.get(node, ()))) if limits else set()
-            attached = Counter(volume.driver for volume in volumes if volume)
+            uses = list(self._uses.get(node, ())) if limits and self.cluster.present[row] else []
+            self._set_mounted(node, self._resolved(filter(_is_by_pod, uses)))
+            attached = Counter(volume.driver for volume in self._resolved(uses))
             for driver in limits.keys() | self._spare.keys():
                 self._spare[driver].values[row] = limits.get(driver, np.inf) - attached[driver]
         self._stale.clear()
+
+    def _set_mounted(self, node: str, volumes: set[Attachable]) -> None:
+        """By the disk itself, which pods can reach through different claims, or inline."""
+        for volume in self._mounted.pop(node, ()):
+            self._nodes_mounting[volume].remove(node)
+            if not self._nodes_mounting[volume]:
+                del self._nodes_mounting[volume]
+        if volumes:
+            self._mounted[node] = volumes
+        for volume in volumes:
+            self._nodes_mounting[volume].add(node)
+
+    def _resolved(self, uses: Iterable[_Use]) -> set[Attachable]:
+        return set(filter(None, map(self._resolve, uses)))
 
     def _resolve(self, use: _Use) -> Attachable | None:
         if isinstance(use, Attachable):
             return use
         claim = self._storage.claims.get(use.name) if use.kind == "claim" else None
         if volume := self._storage.volumes.get(claim.volume if claim else use.name):
-            return volume.attachable
+            # kube-scheduler overlooks the VolumeAttachment of a built-in type's disk.
+            return volume.attachable if claim or volume.is_csi else None
         if claim and (storage_class := self._storage.classes.get(claim.wants.storage_class)):
             provisioner = storage_class.provisioner
             return Attachable(_DRIVER_OF_PLUGIN.get(provisioner, provisioner), f"the volume of {claim.key}")
@@ -140,3 +156,7 @@ class Attachments(Index):
 
 def _uses_of(pod: Pod) -> list[_Use]:
     return [*(_Reference("claim", use.key) for use in pod.claims), *pod.shape.attachables]
+
+
+def _is_by_pod(use: _Use) -> bool:
+    return isinstance(use, Attachable) or use.kind == "claim"

@@ -87,6 +87,7 @@ class Volume:
     claim_uid: str
     available: bool
     deleting: bool
+    is_csi: bool
     attachable: Attachable | None
 
     @classmethod
@@ -103,6 +104,7 @@ class Volume:
             claim_uid=claim.uid if claim else "",
             available=volume.status.phase == "Available" and not claim and not metadata.deletion_timestamp,
             deleting=bool(metadata.deletion_timestamp),
+            is_csi=spec.csi is not None,
             attachable=Attachable(spec.csi.driver, spec.csi.volume_handle)
             if spec.csi
             else disks.attachable(spec),
