@@ -1,0 +1,92 @@
+"""One API server, both schedulers, and the comparison of what they say."""
+
+import asyncio
+import contextlib
+from typing import NamedTuple
+
+from green_api.kube import kinds
+from green_sim.sandbox.control_plane import control_plane
+from green_sim.sandbox.kube_scheduler import start_kube_scheduler
+from green_sim.sandbox.manifests import Manifest, manifest
+from green_sim.sandbox.programs import start_scheduler
+
+from . import props
+from .extender import Extender
+from .freeze import freeze
+from .probes import Probes
+from .random_objects.dice import NAMESPACES
+from .random_objects.scenario import Scenario
+from .stage import Stage
+from .witnesses import KubeScheduler, Opinion, OurScheduler
+
+# Without these, a scenario's objects are stored as they are written, priorities and overhead included.
+_NO_ADMISSION = "TaintNodesByCondition,ServiceAccount,Priority,RuntimeClass,StorageObjectInUseProtection"
+_API_FLAGS = {
+    "disable-admission-plugins": _NO_ADMISSION,
+    "enable-priority-and-fairness": "false",
+    "runtime-config": "events.k8s.io/v1=false",
+}
+# Either scheduler may judge a pod before it has seen the last change, but not time after time.
+_REPEATS = 4
+
+
+class Case(NamedTuple):
+    seed: int
+    pod: Manifest
+    nodes: int
+    theirs: Opinion
+    ours: Opinion
+    their_message: str
+
+    @property
+    def agrees(self):
+        return self.theirs == self.ours
+
+
+class Court:
+    def __init__(self, stage, theirs, ours):
+        self._stage = stage
+        self._theirs = theirs
+        self._ours = ours
+
+    async def hear(self, seed):
+        scenario = Scenario(seed)
+        props.hand_out_tickets(scenario.objects)
+        async with self._stage.showing(scenario.objects):
+            return [await self._at_rest(seed, scenario, pod) for pod in scenario.cases]
+
+    async def _at_rest(self, seed, scenario, pod):
+        pod = props.with_beacon(pod, scenario.objects)
+        for _ in range(_REPEATS):
+            theirs, message = await self._theirs.opinion(pod)
+            ours = await self._ours.opinion(pod, scenario, guess=theirs.feasible)
+            if theirs == ours:
+                break
+        return Case(seed, pod, len(scenario.nodes), theirs, ours, message)
+
+
+@contextlib.asynccontextmanager
+async def court():
+    async with control_plane(api_flags=_API_FLAGS) as plane, Extender().serving() as extender:
+        plane.controller_manager.kill()  # it would rewrite the budgets' statuses
+        await plane.install()
+        stage = Stage(plane.client)
+        namespaces = (
+            manifest("v1", "Namespace", name, {"labels": each}) for name, each in NAMESPACES.items()
+        )
+        for item in (*namespaces, *props.BEACON_OBJECTS):
+            await stage.add(item)
+        program = await start_scheduler(plane)
+        await start_kube_scheduler(plane, {"extenders": [extender.config]})
+        await program.until_ready()
+        # Records and events of pods that live for a moment would double the API server's work.
+        await plane.kubectl("delete", "crd", kinds.POD_CARBONS)
+        await freeze(plane.client)
+        probes = Probes(plane.client, stage)
+        await probes.watch.sync()
+        watching = asyncio.create_task(probes.watch.run())
+        try:
+            yield Court(stage, KubeScheduler(probes, extender), OurScheduler(probes, stage, program))
+        finally:
+            watching.cancel()
+        assert "Traceback" not in program.process.log(), program.process.log()
