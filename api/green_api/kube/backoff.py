@@ -6,6 +6,7 @@ import random
 from green_api.kube.client import ApiError
 
 _FIRST_SECONDS = 0.1
+_LONGEST_RETRY_AFTER_SECONDS = 30
 
 
 class Backoff:
@@ -18,6 +19,6 @@ class Backoff:
 
     async def wait(self, error: ApiError) -> None:
         """Obey `Retry-After`, else double the last wait. Jitter keeps many clients out of step."""
-        seconds = min(error.retry_after or self._next, self._longest)
+        seconds = min(error.retry_after or 0, _LONGEST_RETRY_AFTER_SECONDS) or self._next
         self._next = min(self._next * 2, self._longest)
         await asyncio.sleep(seconds * random.uniform(1, 1.25))

@@ -77,6 +77,7 @@ class Watch(Generic[T]):
         self._last = last
         self._backoff = Backoff(longest=min(renewal / 8, _LONGEST_WAIT_SECONDS))
         self._overtaken: set[str] | None = None  # during a list: the keys of which the watch knows better
+        self._was_cut_off = False
         self._versions: dict[str, str] = {}
         self._version = ""
         self._turn_ends = 0.0
@@ -91,8 +92,10 @@ class Watch(Generic[T]):
             except ApiError as error:
                 if _needs_list(error):
                     self._version = ""
-                if error.status != HTTPStatus.GONE and (not self.fault or self.fault.status != error.status):
-                    log.warning("%s", error.advice(self.kind))
+                if error.status != HTTPStatus.GONE:
+                    self._was_cut_off = True
+                    if not self.fault or self.fault.status != error.status:
+                        log.warning("%s", error.advice(self.kind))
                 self.fault = error
                 await self._backoff.wait(error)
 
@@ -123,10 +126,14 @@ class Watch(Generic[T]):
             if item.metadata.key not in overtaken:
                 self._update(item)
                 await self._share_the_loop()
+        self._was_cut_off = False
         self.synced.set()
 
     async def _listed(self) -> AsyncGenerator[T, None]:
-        """A long list after a gap is watched from its first page on, so that no news waits for its last."""
+        """A long list is watched from its first page on, so that no news waits for its last.
+
+        Not so after an outage, when news would be judged by a view that lacks much.
+        """
         follower = None
         try:
             async for page in self._client.pages(self._path, self._params):
@@ -136,7 +143,7 @@ class Watch(Generic[T]):
                         yield item
                 if follower is None:
                     self._version = page.metadata.resource_version
-                    if page.metadata.continue_ and self.synced.is_set():
+                    if page.metadata.continue_ and self.synced.is_set() and not self._was_cut_off:
                         follower = asyncio.create_task(self._follow_while_listing())
         finally:
             if follower and not follower.cancel():
@@ -158,15 +165,16 @@ class Watch(Generic[T]):
         timeout = aiohttp.ClientTimeout(connect=5, sock_read=seconds + 3)
         began, version = time.monotonic(), self._version
         async with self._client.open("GET", self._path, params=params, timeout=timeout) as response:
-            self._heard()
+            self.fault = None
             async for lines in _lines(response):
                 for line in lines:
                     self._handle(line)
                     await self._share_the_loop()
-                self._heard()
-                self._backoff.reset()
+                if lines:
+                    self._proved_alive()
         if self._version == version and time.monotonic() - began < 1:
             raise ApiError(NO_ANSWER, "the watch ended at once")
+        self._proved_alive()
 
     def _handle(self, text: bytes) -> None:
         try:
@@ -205,6 +213,12 @@ class Watch(Generic[T]):
     def _heard(self) -> None:
         self.fault = None
         self.last_contact = time.monotonic()
+
+    def _proved_alive(self) -> None:
+        """By an event or an orderly end. That a watch was accepted proves nothing."""
+        self._heard()
+        self._was_cut_off = False
+        self._backoff.reset()
 
     async def _share_the_loop(self) -> None:
         if time.monotonic() > self._turn_ends:
