@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 # A step this small keeps each turn of the event loop to a few milliseconds.
 _UNITS_PER_STEP = 8
 _FIRST_GRID_DATA_SECONDS = 1.0
-# A living watch hears from the API server at least every 20 s, when it is renewed.
-_DEAD_WATCH_SECONDS = 45
+# A watch is renewed every 20 s. This allows for one that falls silent, and a quiet one after it.
+_DEAD_WATCH_SECONDS = 50
 
 
 class Scheduler:
@@ -59,10 +59,17 @@ class Scheduler:
 
     @property
     def fault(self) -> str | None:
-        for watch in self._watches if self.is_synced else ():
+        if not self.is_synced:
+            return None
+        for watch in self._watches:
             if (seconds := time.monotonic() - watch.last_contact) > _DEAD_WATCH_SECONDS:
-                return f"the watch of {watch.kind} has been dead for {seconds:.0f} s: {watch.fault}"
-        return self._configuration.fault
+                return (
+                    f"the watch of {watch.kind} has been dead for {seconds:.0f} s: {watch.fault or 'silence'}"
+                )
+        for kind, last_contact in self._configuration.kopf.last_contact.items():
+            if (seconds := time.monotonic() - last_contact) > _DEAD_WATCH_SECONDS:
+                return f"kopf's watch of {kind} has been dead for {seconds:.0f} s"
+        return None
 
     async def run(self) -> None:
         await self._sync()

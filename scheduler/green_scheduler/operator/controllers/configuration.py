@@ -1,7 +1,6 @@
 """Keeps the CarbonPolicies, GridZones and PowerProfiles, and gives them to the engine."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from pydantic import ValidationError
 
+from green_api.kube.backoff import Backoff
 from green_api.kube.client import ApiError, Client
 from green_api.kube.kinds import Kind
 from green_api.resources.carbon_policy import CarbonPolicy
@@ -25,27 +25,21 @@ Steering = CarbonPolicy | GridZone | PowerProfile
 R = TypeVar("R", CarbonPolicy, GridZone, PowerProfile)
 
 _MODELS: dict[Kind, type[Steering]] = {model.api: model for model in (CarbonPolicy, GridZone, PowerProfile)}
-_AUDIT_SECONDS = 30
 _GATHER_SECONDS = 0.02
 
 
 class Configuration:
-    """kopf reports changes. It reports no deletion that it missed, so a list now and then checks on it."""
+    """kopf reports changes, but no deletion that it missed. So each of its lists is followed by ours."""
 
     def __init__(self, client: Client, changed: Callable[[Configured], None]) -> None:
         self.resources: dict[tuple[Kind, str], Steering] = {}
         self._client = client
         self._changed = changed
-        self._kopf = KopfThread(client.credentials, _MODELS, self._deliver)
-        self._deliveries = 0
-        self._failed_audits = 0
+        self._relisted = {kind: asyncio.Event() for kind in _MODELS}
         self._dirty = asyncio.Event()
-
-    @property
-    def fault(self) -> str | None:
-        if self._kopf.has_died:
-            return "kopf has stopped"
-        return "kopf no longer reports changes" if self._failed_audits > 1 else None
+        self.kopf = KopfThread(
+            client.credentials, _MODELS, self._deliver, lambda kind: self._relisted[kind].set()
+        )
 
     async def load(self) -> None:
         """Before the first pod is placed, so that none slips past a policy."""
@@ -54,18 +48,20 @@ class Configuration:
         self._publish()
 
     async def run(self) -> None:
-        await asyncio.gather(self._kopf.run(), self._publish_changes(), self._audit())
+        await asyncio.gather(self.kopf.run(), self._publish_changes(), *map(self._audit, _MODELS))
 
     def _deliver(self, kind: Kind, body: Mapping[str, Any], deleted: bool) -> None:
-        self._deliveries += 1
-        self._failed_audits = 0
-        if resource := _parse(kind, body):
-            key = (kind, resource.metadata.key)
-            before = self.resources.pop(key, None)
-            if not deleted:
-                self.resources[key] = resource
-            if deleted or before is None or before.metadata != resource.metadata:
+        if not (resource := _parse(kind, body)):
+            return
+        key = (kind, resource.metadata.key)
+        before = self.resources.get(key)
+        if not deleted:
+            self.resources[key] = resource
+            if before is None or before.metadata != resource.metadata:
                 self._dirty.set()
+        elif before and before.metadata.uid == resource.metadata.uid:  # kopf keeps no order among namesakes
+            del self.resources[key]
+            self._dirty.set()
 
     async def _publish_changes(self) -> None:
         while await self._dirty.wait():
@@ -79,21 +75,22 @@ class Configuration:
     def _all(self, model: type[R]) -> tuple[R, ...]:
         return tuple(resource for resource in self.resources.values() if isinstance(resource, model))
 
-    async def _audit(self) -> None:
-        while True:
-            await asyncio.sleep(_AUDIT_SECONDS)
-            for kind in _MODELS:
-                with contextlib.suppress(ApiError):
-                    await self._audit_kind(kind)
+    async def _audit(self, kind: Kind) -> None:
+        backoff = Backoff()
+        while await self._relisted[kind].wait():
+            self._relisted[kind].clear()
+            try:
+                await self._forget_deleted(kind)
+            except ApiError as error:
+                self._relisted[kind].set()
+                await backoff.wait(error)
 
-    async def _audit_kind(self, kind: Kind) -> None:
-        deliveries = self._deliveries
-        listed = await self._list(kind)
-        known = {key: resource for key, resource in self.resources.items() if key[0] == kind}
-        if deliveries == self._deliveries and _versions(listed) != _versions(known):
-            self.resources = {key: each for key, each in self.resources.items() if key not in known} | listed
-            self._failed_audits += 1
-            self._dirty.set()
+    async def _forget_deleted(self, kind: Kind) -> None:
+        known = {key: each.metadata.uid for key, each in self.resources.items() if key[0] == kind}
+        for key in known.keys() - (await self._list(kind)).keys():
+            if key in self.resources and self.resources[key].metadata.uid == known[key]:
+                del self.resources[key]
+                self._dirty.set()
 
     async def _list(self, kind: Kind) -> dict[tuple[Kind, str], Steering]:
         listed = {}
@@ -102,10 +99,6 @@ class Configuration:
                 if resource := _parse(kind, msgspec.json.decode(raw)):
                     listed[kind, resource.metadata.key] = resource
         return listed
-
-
-def _versions(resources: Mapping[tuple[Kind, str], Steering]) -> set[object]:
-    return {resource.metadata for resource in resources.values()}
 
 
 def _parse(kind: Kind, body: Mapping[str, Any]) -> Steering | None:

@@ -5,9 +5,11 @@ second thread would slow each step of the engine.
 """
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -22,33 +24,54 @@ log = logging.getLogger(__name__)
 # Called on the main loop with the kind, the object, and whether it was deleted.
 Deliver = Callable[[Kind, Mapping[str, Any], bool], None]
 
+_RENEWAL_SECONDS = 20
+_DISCOVERY_SECONDS = 10
+_RESTART_SECONDS = 1
+
 
 class KopfThread:
-    def __init__(self, credentials: Credentials, kinds: Iterable[Kind], deliver: Deliver) -> None:
+    """kopf restarts no watcher that fails. We know them by their requests, and then start it all afresh."""
+
+    def __init__(
+        self,
+        credentials: Credentials,
+        kinds: Iterable[Kind],
+        deliver: Deliver,
+        listed: Callable[[Kind], None],
+    ) -> None:
+        self.last_contact: dict[Kind, float] = {}
+        self._kinds = {kind.path(): kind for kind in kinds}
         self._credentials = credentials
         self._deliver = deliver
+        self._listed = listed
         self._main_loop = asyncio.get_running_loop()
         self._stop = threading.Event()
+        self._watchers: set[asyncio.Task[Any]] = set()
         self._logged_in = False
-        self._thread = threading.Thread(target=self._operate, name="kopf", daemon=True)
         self._registry = kopf.OperatorRegistry()
         kopf.on.login(registry=self._registry)(self._login)
-        for kind in kinds:
+        for kind in self._kinds.values():
             self._handle(kind)
-
-    @property
-    def has_died(self) -> bool:
-        return self._thread.ident is not None and not self._thread.is_alive()
 
     async def run(self) -> None:
         if not log.isEnabledFor(logging.DEBUG):
             logging.getLogger("kopf").setLevel(logging.CRITICAL)  # our own watches report the same faults
-        self._thread.start()
-        try:
-            await asyncio.Future()
-        finally:
-            self._stop.set()
-            await asyncio.to_thread(self._thread.join, 2)
+        self.last_contact = dict.fromkeys(self._kinds.values(), time.monotonic())
+        while True:
+            self._stop, self._watchers, self._logged_in = threading.Event(), set(), False
+            ended = asyncio.Event()
+            thread = threading.Thread(target=self._operate, args=[ended], name="kopf", daemon=True)
+            thread.start()
+            try:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(ended.wait(), _DISCOVERY_SECONDS)
+                if len(self._watchers) < len(self._kinds):
+                    self._stop.set()  # it looks for a CRD only once
+                await ended.wait()
+            finally:
+                self._stop.set()
+                await asyncio.to_thread(thread.join, 2)
+            await asyncio.sleep(_RESTART_SECONDS)
 
     def _handle(self, kind: Kind) -> None:
         # Event handlers, unlike kopf's others, put no finalizer or annotation on the object.
@@ -63,28 +86,51 @@ class KopfThread:
             await asyncio.sleep(1)  # after a 401, while the main loop reads the token again
         self._logged_in = True
         credentials = self._credentials
-
-        async def authorize(
-            request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-        ) -> aiohttp.ClientResponse:
-            request.server_hostname = credentials.server_name
-            if credentials.authorization:
-                request.headers["Authorization"] = credentials.authorization.strip()
-            return await send(request)
-
         connector = aiohttp.TCPConnector(ssl=credentials.ssl_context())
-        session = aiohttp.ClientSession(connector=connector, proxy=credentials.proxy, middlewares=[authorize])
+        session = aiohttp.ClientSession(
+            connector=connector, proxy=credentials.proxy, middlewares=[self._authorize, self._supervise]
+        )
         return kopf.AiohttpSession(server=credentials.server, aiohttp_session=session)
 
-    def _operate(self) -> None:
+    async def _authorize(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        request.server_hostname = self._credentials.server_name
+        if authorization := self._credentials.authorization:
+            request.headers["Authorization"] = authorization.strip()
+        return await send(request)
+
+    async def _supervise(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        kind = next((kind for path, kind in self._kinds.items() if request.url.path.endswith(path)), None)
+        if kind and (watcher := asyncio.current_task()) and watcher not in self._watchers:
+            self._watchers.add(watcher)
+            watcher.add_done_callback(self._watcher_ended)
+        response = await send(request)
+        if kind and response.ok and not self._stop.is_set():
+            if "watch" in request.url.query:
+                self.last_contact[kind] = time.monotonic()
+            else:
+                self._main_loop.call_soon_threadsafe(self._listed, kind)
+        return response
+
+    def _watcher_ended(self, watcher: asyncio.Task[Any]) -> None:
+        if not watcher.cancelled() and (error := watcher.exception()):
+            log.warning("restarting kopf, as one of its watches failed: %r", error)
+        self._stop.set()
+        for other in self._watchers:
+            other.cancel()  # left to kopf, they can swallow their cancellation and hang its exit
+
+    def _operate(self, ended: asyncio.Event) -> None:
         settings = kopf.OperatorSettings()
         settings.posting.enabled = False
         settings.scanning.disabled = True
         settings.process.ultimate_exiting_timeout = None
-        settings.watching.server_timeout = 60
-        settings.watching.client_timeout = 70
+        settings.watching.server_timeout = _RENEWAL_SECONDS
+        settings.watching.client_timeout = _RENEWAL_SECONDS + 3
         settings.networking.connect_timeout = 5
-        settings.networking.error_backoffs = itertools.repeat(1)  # a watcher that gives up is not restarted
+        settings.networking.error_backoffs = itertools.repeat(1)
         operator = kopf.operator(
             registry=self._registry,
             settings=settings,
@@ -95,4 +141,6 @@ class KopfThread:
         try:
             asyncio.run(operator)
         except Exception as error:
-            log.error("kopf has stopped: %r", error)
+            log.warning("restarting kopf, which failed: %r", error)
+        with contextlib.suppress(RuntimeError):  # the program is ending, and its loop is closed
+            self._main_loop.call_soon_threadsafe(ended.set)
