@@ -23,7 +23,7 @@ from green_scheduler.operator.writers.pods import say_why_pending
 T = TypeVar("T")
 
 _MOST_IN_FLIGHT = 32
-_TRIES_WHILE_THROTTLED = 5
+_TRIES = 5
 
 
 class Binder:
@@ -77,17 +77,24 @@ class Binder:
             )
 
     async def _send(self, bind: Bind) -> None:
-        version = bind.pod.version
-        try:
-            await self._post(bind, version)
-        except ApiError as error:
-            if not await self._happened(bind, version, error):
-                overtaken = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
-                self._apply(
-                    BindFailed(
-                        bind.pod.key, bind.pod.uid, None if overtaken else f"the Binding failed: {error}"
-                    )
-                )
+        """The pod's room stays reserved between tries."""
+        pod, version, backoff = bind.pod, bind.pod.version, Backoff()
+        for _ in range(_TRIES):
+            try:
+                await self._post(bind, version)
+                return
+            except ApiError as error:
+                failure = error
+            if failure.transient:
+                await backoff.wait(failure)
+            seen = await self._outcome(bind, version, failure)
+            if seen and seen.spec.node_name:
+                return
+            if not seen or seen.metadata.deletion_timestamp or not _is_worth_repeating(bind, failure):
+                break
+            version = seen.metadata.resource_version
+        overtaken = failure.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
+        self._apply(BindFailed(pod.key, pod.uid, None if overtaken else f"the Binding failed: {failure}"))
 
     async def _post(self, bind: Bind, version: str) -> None:
         pod, pin = bind.pod, bind.pin if isinstance(bind.pin, Pin) else Pin("", "", None)
@@ -100,31 +107,22 @@ class Binder:
             },
             "target": {"kind": "Node", "name": bind.node},
         }
-        backoff = Backoff()
-        for tries_left in reversed(range(_TRIES_WHILE_THROTTLED)):
-            began = time.monotonic()
-            try:
-                await self._client.request("POST", kinds.PODS.path(pod.key, "binding"), binding)
-            except ApiError as error:
-                if not (tries_left and error.transient) or _is_in_doubt(error):
-                    raise
-                await backoff.wait(error)
-            else:
-                metrics.BIND_SECONDS.observe(time.monotonic() - began)
-                return
+        began = time.monotonic()
+        await self._client.request("POST", kinds.PODS.path(pod.key, "binding"), binding)
+        metrics.BIND_SECONDS.observe(time.monotonic() - began)
 
-    async def _happened(self, bind: Bind, version: str, failure: ApiError) -> bool:
-        """Whether the pod has a node after all. Until that is known, its room stays reserved."""
+    async def _outcome(self, bind: Bind, version: str, failure: ApiError) -> SeenPod | None:
+        """The pod, once the failed Binding can no longer change it. None if it is gone."""
         backoff = Backoff()
         while True:
             try:
                 if _is_in_doubt(failure):
                     await self._void(bind, version, failure)
                 pod = msgspec.json.decode(await self._client.get(kinds.PODS, bind.pod.key), type=SeenPod)
-                return pod.metadata.uid == bind.pod.uid and bool(pod.spec.node_name)
+                return pod if pod.metadata.uid == bind.pod.uid else None
             except ApiError as error:
                 if error.status == HTTPStatus.NOT_FOUND:
-                    return False
+                    return None
                 await backoff.wait(error)
 
     async def _void(self, bind: Bind, version: str, failure: ApiError) -> None:
@@ -139,3 +137,10 @@ class Binder:
 
 def _is_in_doubt(error: ApiError) -> bool:
     return error.status == NO_ANSWER or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+def _is_worth_repeating(bind: Bind, failure: ApiError) -> bool:
+    """A doubt can take long to settle, so the pod is placed anew, unless that would strand its gang."""
+    if _is_in_doubt(failure):
+        return bind.pod.gang is not None
+    return failure.transient or failure.status == HTTPStatus.CONFLICT
