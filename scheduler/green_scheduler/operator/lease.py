@@ -1,7 +1,6 @@
 """Lets one replica lead, behind a Lease."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -13,7 +12,6 @@ import msgspec
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
-from green_api.kube.credentials import Credentials
 from green_api.times import spell_time
 
 log = logging.getLogger(__name__)
@@ -69,7 +67,7 @@ class Lease:
             await self._read()
             spec = self._record.get("spec", {})
             if (spec.get("holderIdentity"), spec.get("acquireTime")) != (self._identity, term):
-                self._trusted_until = 0.0
+                self.distrust()
                 return True
             await self._write({})
             return False
@@ -79,13 +77,20 @@ class Lease:
 
     async def release(self) -> None:
         """So that a successor need not wait."""
+
+        async def give_up() -> bool:
+            await self._read()
+            if self.holder == self._identity:
+                await self._write({"holderIdentity": "", "leaseDurationSeconds": 1})
+            return True
+
         if self.is_held:
-            self._trusted_until = 0.0
-            with contextlib.suppress(ApiError, TimeoutError):
-                async with asyncio.timeout(1):
-                    await self._read()
-                    if self.holder == self._identity:
-                        await self._write({"holderIdentity": "", "leaseDurationSeconds": 1})
+            self.distrust()
+            if not await self._try(give_up):
+                await self._try(give_up)  # our last renewal may have overtaken it
+
+    def distrust(self) -> None:
+        self._trusted_until = 0.0
 
     async def _try(self, action: Callable[[], Awaitable[bool]]) -> bool:
         try:
@@ -150,16 +155,3 @@ class Lease:
             self._changed_at = time.monotonic()
         self._record = record
         self.holder = record.get("spec", {}).get("holderIdentity", "")
-
-
-class LeaderClient(Client):
-    """Sends no write while the lease is in doubt."""
-
-    def __init__(self, credentials: Credentials, user_agent: str, lease: Lease) -> None:
-        super().__init__(credentials, user_agent)
-        self._lease = lease
-
-    async def request(self, method: str, path: str, body: object = None, **options: Any) -> bytes:
-        if method != "GET":
-            await self._lease.until_held()
-        return await super().request(method, path, body, **options)

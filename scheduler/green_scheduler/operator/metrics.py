@@ -21,5 +21,12 @@ WRITES_DROPPED = Counter(_PREFIX + "writes_dropped", "API writes that were refus
 RECORDS_SKIPPED = Counter(_PREFIX + "podcarbons_skipped", "Pods that got no PodCarbon.")
 
 
+def forget_the_cluster() -> None:
+    """These gauges would show a former leader's view, and keep all of it in memory."""
+    WAITING_PODS.set_function(lambda: 0)
+    for gauge in (AGENTS, INTENSITY, BACKLOG):
+        gauge.clear()
+
+
 async def scrape(_: web.Request) -> web.Response:
     return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})

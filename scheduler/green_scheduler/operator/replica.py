@@ -13,7 +13,8 @@ from green_api.kube.client import Client
 from green_api.program import Address
 from green_scheduler.operator import metrics
 from green_scheduler.operator.inputs.agents import agent_session
-from green_scheduler.operator.lease import LeaderClient, Lease
+from green_scheduler.operator.leader_client import LeaderClient
+from green_scheduler.operator.lease import Lease
 from green_scheduler.operator.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
@@ -55,10 +56,14 @@ class Replica:
                 done, _ = await asyncio.wait((term, keeping), return_when=asyncio.FIRST_COMPLETED)
                 done.pop().result()
             finally:
-                term.cancel()
                 keeping.cancel()
+                # A Binding that lands after a successor's list could overcommit a node.
+                if self._lease.is_held and not await client.finish():
+                    self._lease.distrust()  # so it is left to run out
+                term.cancel()
                 await asyncio.wait((term, keeping))
                 self._scheduler = None
+                metrics.forget_the_cluster()
                 gc.unfreeze()
 
     async def _schedule(self, client: Client) -> None:
