@@ -11,10 +11,14 @@ from green_sim.sandbox.cluster import Cluster, sandbox
 _numbers = itertools.count(1)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def tear_down_after_sigterm():
+    """pytest does so only after Ctrl-C."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
 @pytest.fixture(scope="session")
 async def shared_cluster():
-    # pytest tears its fixtures down after Ctrl-C, but not after SIGTERM.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     async with sandbox() as cluster:
         yield cluster
 

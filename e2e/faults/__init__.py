@@ -1,0 +1,1 @@
+"""Faults between the scheduler and a real API server, and in their processes."""
