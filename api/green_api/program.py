@@ -51,6 +51,8 @@ class Flags:
     ) -> None:
         def parse_or_explain(text: str) -> object:
             try:
+                if required and not text:
+                    raise ValueError("must not be empty")
                 return parse(text)
             except ValueError as error:
                 raise argparse.ArgumentTypeError(str(error)) from None

@@ -3,8 +3,9 @@
 The bounds are checked when a reply is decoded, so a babbling agent is refused at the door.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct
 
 from green_api.cpusets import MAX_CPUS
@@ -18,6 +19,9 @@ Amount = Annotated[float, Meta(ge=0)]
 Health = Literal["ok", "absent", "denied", "failing"]
 TemperatureScope = Literal["core", "chiplet", "package"]
 CoreKind = Literal["performance", "efficiency"]
+# A tenant can make the annotation far longer, and must not be able to swell the reply.
+LONGEST_PIN_QUOTE = 256
+
 PinState = Literal["pending", "pinned", "lifted", "failed"]
 
 
@@ -83,7 +87,7 @@ class Fan(_Part):
 
 
 class Pin(_Part):
-    """What became of the pod's `cpus` annotation, which `cpus` repeats as written."""
+    """What became of the pod's `cpus` annotation, whose start `cpus` repeats as written."""
 
     cpus: str
     state: PinState
@@ -110,3 +114,21 @@ class Reading(_Part):
     pods: tuple[PodReading, ...] = ()
     sensors: dict[str, Health] = {}
     sensor_messages: dict[str, str] = {}  # why a sensor is not ok
+
+
+_decoder = msgspec.json.Decoder(Reading)
+
+
+def decode(reply: bytes | bytearray) -> Reading:
+    """Raises ValueError. Another agent may give null for an empty list, or a newer one a new sensor state."""
+    try:
+        return _decoder.decode(reply)
+    except msgspec.ValidationError:
+        fields = _without_nulls(msgspec.json.decode(reply, type=dict[str, object]))
+        return msgspec.convert(fields | {"sensors": {}}, Reading)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity
 
-from green_api import cpusets
+from green_api import cpusets, readings
 from green_api.quantities import nanos
 from green_api.times import parse_duration
 
@@ -43,3 +43,13 @@ def test_cpu_lists_round_trip(cpus):
 def test_a_bad_cpu_list_is_refused(text):
     with pytest.raises(ValueError, match="CPU"):
         cpusets.parse(text)
+
+
+def test_a_reading_may_say_null_for_anything_unknown_but_nothing_absurd():
+    reply = (
+        b'{"node": "n", "time": "", "epoch": "", "gpus": null, "sensors": {"new": "dozing"}, "cpus": [%b]}'
+    )
+    [cpu] = readings.decode(reply % b'{"id": 3, "siblings": null, "temperatureCelsius": 41}').cpus
+    assert (cpu.id, cpu.temperature_celsius) == (3, 41)
+    with pytest.raises(ValueError, match="temperatureCelsius"):
+        readings.decode(reply % b'{"id": 3, "temperatureCelsius": 41000}')

@@ -14,7 +14,7 @@ from green_agent.cgroups.tree import Cgroup, Tree
 from green_agent.pinning.starvation import Starvation
 from green_agent.pods import Pod
 from green_api import cpusets
-from green_api.readings import Pin, PinState
+from green_api.readings import LONGEST_PIN_QUOTE, Pin, PinState
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Host(NamedTuple):
 class PodPin:
     def __init__(self, pod: Pod, now: float, events: Counter[str], earlier: "PodPin | None") -> None:
         self.pod = pod
-        self.report = Pin(pod.cpus, "pending") if pod.cpus.strip() else None
+        self.report = Pin(pod.cpus[:LONGEST_PIN_QUOTE], "pending") if pod.cpus.strip() else None
         self.hurry_until = now + _CGROUP_PATIENCE_SECONDS
         self._events = events
         self._cgroup: Cgroup | None = None
@@ -79,7 +79,8 @@ class PodPin:
             return
         if lost := self._starvation.lost_share(busy_shares, seconds, self.pod.metadata.resource_version):
             self._report(
-                "lifted", f"the pod lost {lost:.0%} of its CPU time waiting for CPUs {self.pod.cpus}"
+                "lifted",
+                f"the pod lost {lost:.0%} of its CPU time waiting for CPUs {cpusets.spell(self._cpus)}",
             )
             self.enforce(host)
 
@@ -157,4 +158,4 @@ class PodPin:
             self._events[state] += 1
             level, why = (logging.WARNING, f": {message}") if message else (logging.INFO, "")
             log.log(level, "pod %s, CPUs %.80r: %s%s", self.pod.metadata.key, self.pod.cpus, state, why)
-        self.report = Pin(self.pod.cpus, state, message)
+        self.report = Pin(self.pod.cpus[:LONGEST_PIN_QUOTE], state, message)

@@ -5,7 +5,7 @@ from copy import copy
 from sys import intern
 
 from green_api.objects import pod as api
-from green_api.readings import PodReading
+from green_api.readings import LONGEST_PIN_QUOTE, PodReading
 from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.pod import NOWHERE, Pod
 from green_scheduler.core.cluster.shape import Shape, Shapes
@@ -122,7 +122,7 @@ class Roster:
             if report.pin is None or report.pin.state not in ("lifted", "failed"):
                 continue
             pod = self._cluster.pods[row].get(report.uid)
-            if pod and pod.bound and pod.cpus and pod.cpus == report.pin.cpus:
+            if pod and pod.bound and pod.cpus and pod.cpus[:LONGEST_PIN_QUOTE] == report.pin.cpus:
                 message = (report.pin.message or f"the agent reports it {report.pin.state}")[:_LONGEST_QUOTED]
                 self._unpin(Unpin(pod, "PinLifted" if report.pin.state == "lifted" else "PinFailed", message))
 

@@ -9,9 +9,8 @@ from http import HTTPStatus
 from typing import Literal, get_args
 
 import aiohttp
-import msgspec
 
-from green_api import names
+from green_api import names, readings
 from green_api.readings import Reading
 from green_scheduler.core.events import Event, ReadingTaken
 from green_scheduler.operator import metrics
@@ -25,8 +24,6 @@ _INTERVAL_SECONDS = 2.0
 _TIMEOUT_SECONDS = 2.0
 _POLLS_PER_SECOND = 200
 _LARGEST_REPLY = 1024 * 1024
-
-_decode = msgspec.json.Decoder(Reading).decode
 
 
 def agent_session() -> aiohttp.ClientSession:
@@ -67,6 +64,7 @@ class Agents:
 
     async def _poll(self, node: str, url: str) -> None:
         address = url.strip().rstrip("/").removesuffix(names.READINGS_PATH) + names.READINGS_PATH
+        address = address if "://" in address else f"http://{address}"
         missed_last = False
         while True:
             await self._pace.turn()
@@ -96,7 +94,7 @@ class Agents:
                 body += chunk
                 if len(body) > _LARGEST_REPLY:
                     raise ValueError(f"its reply is over {_LARGEST_REPLY // 1024} KiB")
-        reading = _decode(body)
+        reading = readings.decode(body)
         if reading.node != node:
             raise ValueError(f"it speaks for the node {reading.node[:64]!r}")
         return reading
