@@ -6,6 +6,7 @@ import json
 
 from green_api.kube.kinds import Kind
 
+_AT_ONCE = 6
 _PLURALS = {"StorageClass": "storageclasses", "CSIStorageCapacity": "csistoragecapacities"}
 
 
@@ -30,9 +31,20 @@ class Stage:
 
     @contextlib.asynccontextmanager
     async def showing(self, items):
-        await asyncio.gather(*map(self.add, items))
+        await _for_each(self.add, items)
         yield
-        await asyncio.gather(*map(self.remove, items))
+        await _for_each(self.remove, items)
+
+
+async def _for_each(act, items):
+    """A few at a time, as a busy machine times out on many TLS handshakes at once."""
+    left = iter(items)
+
+    async def work():
+        for item in left:
+            await act(item)
+
+    await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
 
 
 def key_of(item):

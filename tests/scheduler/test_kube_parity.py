@@ -10,6 +10,7 @@ from tests.scheduler.builders import (
     node_affinity,
     pod,
     spread,
+    storage_class,
     term,
     thing,
     volume,
@@ -67,6 +68,14 @@ def test_the_attachment_of_a_built_in_disk_is_not_counted():
     world = World(node("a"), limited("a", GCE, 1), volume("pv", **GCE_DISK))
     world.add(thing("VolumeAttachment", "pv-on-a", spec=attached))
     assert world.place(pod("new", volumes=[{"name": "disk", "gcePersistentDisk": {"pdName": "x"}}])) == "a"
+
+
+def test_a_node_is_counted_under_the_first_claim_that_fails_on_it():
+    world = World(node("a"), storage_class(), storage_class("metered", "csi.example.com"))
+    world.add(thing("CSIDriver", "csi.example.com", spec={"storageCapacity": True}))
+    world.add(claim("small", storageClassName="metered"), claim("large", "2Gi"))
+    world.add(pod("new", volumes=mounting("large", "small")))
+    assert world.why_pending("new") == "0/1 nodes are available: 1 node(s) did not have enough free storage."
 
 
 def test_unlike_kube_scheduler_a_negative_namespace_selector_excludes_what_it_says():

@@ -43,16 +43,17 @@ class VolumeBinding(Filter):
     def _unbound(self, claims: list[Claim], waits: tuple[Change, ...]) -> Iterable[Veto]:
         cluster, storage = self.cluster, self._storage
         no_volume, no_space = cluster.table.mask(), cluster.table.mask()
-        to_provision = list(self._supply(claims).unserved())
+        to_provision = []
         for claim in claims:
             if node := storage.selected_node(claim):
                 no_volume |= ~cluster.matching(equal_to({NODE_NAME: node}))
                 to_provision.append((claim, cluster.present))
-        for claim, nodes in to_provision:
-            no_volume |= nodes & ~provisionable(storage, claim)
-            no_space |= nodes & ~has_capacity(storage, claim)
+        # A node is counted under the first claim that fails on it.
+        for claim, nodes in (*to_provision, *self._supply(claims).unserved()):
+            no_volume |= nodes & ~no_space & ~provisionable(storage, claim)
+            no_space |= nodes & ~no_volume & ~has_capacity(storage, claim)
         yield Veto(no_volume, "node(s) didn't find available persistent volumes to bind", waits)
-        yield Veto(no_space & ~no_volume, "node(s) did not have enough free storage", waits)
+        yield Veto(no_space, "node(s) did not have enough free storage", waits)
 
     def plan(self, pod: Pod, row: int) -> tuple[ClaimPlan, ...]:
         """How its unbound claims get their volumes on a node that fits."""
