@@ -1,6 +1,6 @@
 """One seed's cluster, and the pods to try on it."""
 
-from . import known_faults, pods, storage
+from . import known_faults, pods, possible, storage
 from .dice import NODES, Dice
 from .nodes import node
 
@@ -22,22 +22,8 @@ class Scenario:
             *(node(dice, name, crowded) for name in self.nodes),
             *residents,
         ]
-        _leave_one_user_each(self.objects, residents)
+        possible.share_no_single_pod_claim(self.objects, residents)
+        possible.share_no_host_port(residents)
         self.cases = [pods.newcomer(dice, number) for number in range(CASES_PER_SEED)]
         for pod in self.cases:
             known_faults.avoid(pod, residents)
-
-
-def _leave_one_user_each(objects, residents):
-    """No scheduler lets two pods have one ReadWriteOncePod claim, and kube-scheduler counts on that."""
-    claims = (each for each in objects if each["kind"] == "PersistentVolumeClaim")
-    for claim in (each for each in claims if "ReadWriteOncePod" in each["spec"]["accessModes"]):
-        source = {"claimName": claim["metadata"]["name"]}
-        uses = [
-            (pod, volume)
-            for pod in residents
-            for volume in pod["spec"]["volumes"]
-            if volume.get("persistentVolumeClaim") == source
-        ]
-        for pod, volume in uses[1:]:
-            pod["spec"]["volumes"].remove(volume)
