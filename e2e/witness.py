@@ -33,14 +33,15 @@ class Witness:
             neighbours = (each for each in self._placed.values() if each.spec.node_name == node)
             cpus = sum(container.cpus for each in neighbours for container in each.spec.containers)
             self.peak_cpus[node] = max(self.peak_cpus[node], cpus)
-            self._note()
+            self.history.append(self.holding_room)
 
     def deleted(self, key):
         if self._placed.pop(key, None):
-            self._note()
+            self.history.append(self.holding_room)
 
-    def _note(self):
-        self.history.append({pod.metadata.name for pod in self._placed.values()})
+    @property
+    def holding_room(self):
+        return {pod.metadata.name for pod in self._placed.values()}
 
 
 @contextlib.asynccontextmanager
@@ -60,7 +61,7 @@ async def witnessed(cluster):
 
     async def caught_up():
         pods = await cluster.all(kinds.PODS, fieldSelector=f"{unfinished},spec.nodeName!=")
-        return witness.history[-1:] == [{pod["metadata"]["name"] for pod in pods}]
+        return witness.holding_room == {pod["metadata"]["name"] for pod in pods}
 
     await watch.sync()
     watching = asyncio.create_task(watch.run())

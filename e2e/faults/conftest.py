@@ -39,7 +39,7 @@ async def kubeconfig(plane, proxy, tmp_path):
 
 @pytest.fixture
 async def start_replica(plane):
-    replicas = []
+    replicas, api_server = [], plane.api_server.pid
 
     async def start(**flags):
         replicas.append(replica := await start_scheduler(plane, flags))
@@ -53,7 +53,8 @@ async def start_replica(plane):
     for log in (replica.process.log() for replica in replicas):
         print(log)  # pytest shows it beside a failure
         assert "Traceback" not in log
-        assert "forbidden" not in log, "the shipped RBAC lacks something"
+        if plane.api_server.pid == api_server:  # a new one forbids everything until it has read the roles
+            assert "forbidden" not in log, "the shipped RBAC lacks something"
 
 
 @pytest.fixture

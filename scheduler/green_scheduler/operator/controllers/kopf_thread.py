@@ -141,6 +141,7 @@ class KopfThread:
         try:
             asyncio.run(operator)
         except Exception as error:
-            log.warning("restarting kopf, which failed: %r", error)
+            if not self._stop.is_set():
+                log.warning("restarting kopf, which failed: %r", error)
         with contextlib.suppress(RuntimeError):  # the program is ending, and its loop is closed
             self._main_loop.call_soon_threadsafe(ended.set)
