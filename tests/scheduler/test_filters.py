@@ -171,3 +171,12 @@ def test_resource_claims_are_refused_by_name():
     [hold] = world.all(Hold)
     assert (hold.reason, world.node_of("p")) == ("Unsupported", None)
     assert "resourceClaims" in hold.message
+
+
+def test_a_request_counts_once_its_node_starts_to_offer_the_resource():
+    def wanting(name, **spec):
+        return pod(name, containers=[container(extra={"example.com/fpga": "1"})], **spec)
+
+    world = World(node("n"), wanting("holder", nodeName="n"), node("n", extra={"example.com/fpga": "1"}))
+    assert world.place(wanting("p")) is None
+    assert world.delete("holder").run(1).node_of("p") == "n"

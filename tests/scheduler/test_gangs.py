@@ -3,6 +3,7 @@
 import pytest
 
 from green_scheduler.core.decisions import Bind, Hold, PrepareVolumes, Rejected
+from green_scheduler.core.events import BindFailed
 from tests.scheduler.builders import (
     ZONE,
     bind_claim,
@@ -114,3 +115,38 @@ def test_a_kubelet_s_rejection_is_counted_once_and_only_if_it_is_new():
     world, lost = World(node("n"), failed("earlier", "OutOfcpu"), pod("p")), failed("lost", "OutOfmemory")
     world.add(lost, lost, failed("crashed", ""))
     assert [(each.key, each.reason) for each in world.all(Rejected)] == [("default/lost", "OutOfmemory")]
+
+
+def test_a_further_pod_does_not_start_while_the_first_wait_for_their_volumes():
+    data, group = claim("data"), thing("PodGroup", "g", "default", spec={"minMember": 2})
+    first = gang("g", 2, convention="PodGroup", volumes=mounting("data"))
+    world = World(node("n"), storage_class(), volume("disk", "n"), data, group, *first)
+    assert world.add(member("late", convention="PodGroup")).run(60).all(Bind) == []
+    assert len(world.add(bind_claim(data, "disk")).run(1).all(Bind)) == 3
+
+
+def test_a_pod_whose_binding_fails_keeps_its_room():
+    world = World(node("n", cpu="2"), *gang("g", 2), pod("rival"), confirms=False)
+    bound, failed = world.all(Bind)
+    world.confirm(bound)
+    world.engine.apply(BindFailed(failed.pod.key, failed.pod.uid, "refused"))
+    assert [bind.pod.name for bind in world.run(5).all(Bind)] == ["g0", "g1", "g1"]
+
+
+def test_bare_pods_that_follow_a_complete_run_are_a_new_gang():
+    done = [each | {"kind": "EndedPod", "status": {"phase": "Succeeded"}} for each in gang("g", 3)]
+    assert World(node("n"), *done).place(member("again")) is None
+
+
+def test_pods_beyond_the_minimum_preempt_too():
+    group = thing("PodGroup", "g", "default", spec={"minMember": 2})
+    members = gang("g", 3, convention="PodGroup", priority=5)
+    assert World(node("n", cpu="3"), pod("low", nodeName="n"), group, *members).victims() == ["low"]
+
+
+def test_a_gang_is_packed_tightly_rather_than_spilled_onto_arm():
+    members = [member(f"p{i}", size=5, cpu=cpu) for i, cpu in enumerate("33222")]
+    world = World(
+        node("a", "6"), node("b", "6"), node("arm", labels={"kubernetes.io/arch": "arm64"}), *members
+    )
+    assert {bind.node for bind in world.all(Bind)} == {"a", "b"}

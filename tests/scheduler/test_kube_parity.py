@@ -78,6 +78,13 @@ def test_a_node_is_counted_under_the_first_claim_that_fails_on_it():
     assert world.why_pending("new") == "0/1 nodes are available: 1 node(s) did not have enough free storage."
 
 
+def test_preemption_spares_a_pod_without_which_the_shared_volume_would_be_over_the_limit():
+    disk = [{"name": "disk", "gcePersistentDisk": {"pdName": "shared", "readOnly": True}}]
+    world = World(node("a", "2"), limited("a", GCE, 0), pod("sharer", "2", nodeName="a", volumes=disk))
+    world.add(pod("new", priority=5, volumes=disk))
+    assert not world.victims()
+
+
 def test_unlike_kube_scheduler_a_negative_namespace_selector_excludes_what_it_says():
     teamless = term(namespaceSelector={"matchExpressions": [expression("team", "DoesNotExist")]})
     world = World(node("a"), thing("Namespace", "default", labels={"team": "a"}))

@@ -65,8 +65,10 @@ def test_a_restart_writes_only_what_was_missed():
             Stored("unchanged", "unchanged", "n", "3", None),
             Stored("was-pending", "was-pending", None, None, None),
             Stored("ended-meanwhile", "u", "n", "", None),
+            Stored("not-yet-tried", "w", None, None, None),
             Stored("finished", "v", "n", "", 5.0),
         ],
+        is_living=lambda key, uid: key == "not-yet-tried",
         now=10,
     )
     writes = {write.key: (write.exists, write.status["phase"]) for write in drain(ledger, 10)}
@@ -81,5 +83,7 @@ def test_a_restart_keeps_to_the_bound():
     ledger = Ledger(most=2)
     ledger.open("a", "a", RUNNING, is_guess=True)
     ledger.open("b", "b", RUNNING, is_guess=True)
-    ledger.restore([Stored("old", "old", "n", "", 1.0), Stored("older", "older", "n", "", 0.0)], now=10)
+    ledger.restore(
+        [Stored("old", "old", "n", "", 1.0), Stored("older", "older", "n", "", 0.0)], lambda *_: False, now=10
+    )
     assert drain(ledger, 10)[:2] == [Delete("older"), Delete("old")]

@@ -96,3 +96,18 @@ def test_a_nomination_survives_a_restart():
 
 def test_an_eviction_that_never_took_effect_is_made_again():
     assert World(node("n", cpu="1"), running("x", "n"), urgent()).run(31).victims() == ["x", "x"]
+
+
+def test_the_nominated_node_comes_first_although_another_has_room_too():
+    world = World(node("a", "1"), node("z", "1"), running("x", "a"), running("y", "z", 100), urgent())
+    assert world.delete("x", "y").run(1).node_of("urgent") == "a"
+
+
+def test_a_nominee_gives_up_a_node_that_has_died_with_its_victim():
+    victim = running("x", "a")
+    world = World(node("a", "1"), node("b", "1"), victim, running("y", "b", 5), urgent())
+    victim["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    world.add(
+        victim, node("a", "1", taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}])
+    )
+    assert world.run(1).victims() == ["x", "y"]

@@ -102,3 +102,10 @@ def test_an_owner_that_never_turns_up_holds_a_pod_for_two_seconds():
     world = machine(pod("p", owner=workload("Job", "lost")))
     assert world.run(1.9).node_of("p") is None
     assert "could not read the annotations of its owner, Job lost" in world.run(0.2).why_placed("p")
+
+
+def test_a_flood_of_annotations_gives_one_short_warning():
+    flood = {f"key-{number}": "" for number in range(5000)} | {"deadline": "t" * 100_000}
+    [warning] = machine(pod("p", annotations=flood)).all(Warn)
+    assert "longer than 2048 characters" in warning.message
+    assert len(warning.message) < 1024

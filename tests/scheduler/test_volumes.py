@@ -3,6 +3,7 @@
 import pytest
 
 from green_scheduler.core.decisions import Bind, PrepareVolumes
+from green_scheduler.core.events import NodeGone
 from green_scheduler.core.storage.objects import SELECTED_NODE
 from tests.scheduler.builders import (
     HOST,
@@ -137,3 +138,9 @@ def test_an_inline_disk_is_shared_only_by_readers(first, second, fits):
         return [{"name": "d", "iscsi": {"iqn": "iqn.2030-01.example:disk", "readOnly": read_only}}]
 
     assert bool(World(node("n"), pod("p", volumes=disk(first))).place(pod("q", volumes=disk(second)))) == fits
+
+
+def test_the_wait_for_a_volume_ends_with_its_node():
+    world = provisioned(claim("c", "5Gi"), using("p", "c"))
+    world.engine.apply(NodeGone("b"))
+    assert world.run().why_pending("p") == "the node b was deleted"

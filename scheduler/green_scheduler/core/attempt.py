@@ -40,6 +40,8 @@ class Attempts:
             self._hold(pods, "Unsupported", _UNSUPPORTED)
             return
         needed = self.placer.quorum.needed(gang, pods) if gang else 1
+        if gang and self.waiting.awaits_volumes(gang):
+            needed = "the first pods of its gang are waiting for their volumes"
         if isinstance(needed, str):
             self._hold(pods, "WaitingForGang", needed)
             self._park(unit, waits, now)
@@ -58,26 +60,19 @@ class Attempts:
         self._act(unit, self.placer.plan(members, needed, now), needed, waits, now)
 
     def _act(self, unit: Unit, plan: Plan, needed: int, waits: list[Change], now: float) -> None:
-        nominations = self.placer.nominations
-        if plan.placed < needed:
-            keeps_nominations = any(nominations.awaits_victims(pod, now) for pod in unit.pods)
-        elif keeps_nominations := bool(plan.evictions):
-            self._evict(plan, now)
-        else:
-            self.waiting.assume(plan.binds, now)
-        if not unit.pods:
+        if plan.placed >= needed and not plan.evictions:
+            self.waiting.assume(plan.binds, now)  # any pods that it leaves in the unit are tried again
             return
+        if evicts := plan.placed >= needed:
+            self._evict(plan, now)
+        keeps_nominations = evicts or plan.awaits_victims
         first = next(iter(plan.rejections.values()))
-        together = (
-            f"the gang needs room for {needed} pods at once, and for one of them " if needed > 1 else ""
-        )
+        together = f"the gang needs room for {needed} pods at once, and for one of them " * (needed > 1)
         for pod in unit.pods:
-            message = (
-                together * (plan.placed < needed or keeps_nominations)
-                + plan.rejections.get(pod, first).message
+            node = self.placer.nominations.node_of(pod) if keeps_nominations else ""
+            self.waiting.hold(
+                Hold(pod, "Unschedulable", together + plan.rejections.get(pod, first).message, node)
             )
-            node = nominations.node_of(pod) if keeps_nominations else ""
-            self.waiting.hold(Hold(pod, "Unschedulable", message, node))
             if node:
                 waits.append(left_row(self.placer.cluster.row(node)))
         waits += (wait for rejection in plan.rejections.values() for wait in rejection.waits)

@@ -26,7 +26,6 @@ from green_scheduler.core.placer import Placer
 from green_scheduler.core.policy.settings import Policies
 from green_scheduler.core.preemption.budgets import Budgets
 from green_scheduler.core.preemption.nominations import Nominations
-from green_scheduler.core.preemption.victims import Preemption
 from green_scheduler.core.queue.queue import Change, Queue
 from green_scheduler.core.roster import Roster
 from green_scheduler.core.scores.ranking import Ranker
@@ -56,8 +55,7 @@ class Engine:
         self.filters = filters = Filters(census, store, attachments)
         self.ranker = Ranker(census, filters.spread)
         nominations = Nominations(cluster, filters, queue)
-        preemption = Preemption(cluster, filters, budgets)
-        placer = Placer(cluster, filters, self.ranker, Pins(cluster), quorum, nominations, preemption)
+        placer = Placer(cluster, filters, self.ranker, Pins(cluster), quorum, nominations, budgets)
         self.waiting = Waiting(cluster, filters, queue, nominations, provisioning, self._decisions)
         self.roster = Roster(
             scheduler_name, cluster, filters, queue, self.waiting, nominations, self._decisions
@@ -144,6 +142,8 @@ class Engine:
             self._queue.announce([NODE_CHANGED])
         if node:
             self.ranker.images.set_images(self.cluster.row_of[name], node.status.images)
+        else:
+            self._provisioning.node_gone(name)
 
     def _set_reading(self, node: str, reading: Reading | None) -> None:
         row = self.cluster.row_of.get(node)

@@ -22,10 +22,10 @@ def explain(bind: Bind) -> str:
 def _standing(bind: Bind) -> str:
     ranking = bind.ranking
     rivals = ranking.fitting - ranking.foreign - ranking.strained - ranking.stacked
-    if bind.nominated:
-        return "where room was made for it by preemption"
     if bind.pod.gang:
         return "the best node that keeps its gang on the fewest racks"
+    if bind.nominated:
+        return "where room was made for it by preemption"
     if ranking.fitting == 1:
         return "the only node that fits"
     if ranking.by_preference:

@@ -17,6 +17,7 @@ from green_scheduler.core.filters.verdict import Rejection, Verdict
 from green_scheduler.core.gangs import racks
 from green_scheduler.core.gangs.quorum import Quorum
 from green_scheduler.core.policy.settings import Settings
+from green_scheduler.core.preemption.budgets import Budgets
 from green_scheduler.core.preemption.nominations import Nominations
 from green_scheduler.core.preemption.victims import Eviction, Preemption
 from green_scheduler.core.scores.architecture_guard import guarded
@@ -34,6 +35,7 @@ class Plan:
     binds: list[Bind] = field(default_factory=list)
     evictions: dict[Pod, Eviction] = field(default_factory=dict)
     rejections: dict[Pod, Rejection] = field(default_factory=dict)
+    awaits_victims: bool = False  # of an earlier plan
 
     @property
     def placed(self) -> int:
@@ -48,25 +50,54 @@ class Placer:
     pins: Pins
     quorum: Quorum
     nominations: Nominations
-    preemption: Preemption
+    budgets: Budgets
 
     def plan(self, members: Sequence[Member], needed: int, now: float) -> Plan:
         """The plan is of use only if it places at least `needed` of them."""
         pods = [member.pod for member in members]
         priority = max(pod.shape.priority for pod in pods)
-        may_evict = not any(self.nominations.awaits_victims(pod, now) for pod in pods)
         with Trial(self.cluster) as trial:
             for stand_in in self.nominations.stand_ins(priority, of=pods):
                 trial.lift(stand_in)
+            awaits_victims = any(self._awaits_victims(member, now) for member in members)
             if len(members) == 1:
-                return self._try(members, needed, now, evict=may_evict)
-            members = self._hardest_first(members)
-            plan = self._try(members, needed, now)
-            if plan.placed < needed and len({pod.shape for pod in pods}) > 1:
-                plan = self._try(members, needed, now, tightly=True)
-            if plan.placed < needed and may_evict and self.filters.resources.priorities_below(priority):
-                plan = self._try(members, needed, now, evict=True)
-            return plan
+                plan = self._try(members, needed, now, evict=not awaits_victims)
+            else:
+                members = self._hardest_first(members)
+                plan = self._pack(members, needed, now)
+                if (
+                    plan.placed < needed
+                    and not awaits_victims
+                    and self.filters.resources.priorities_below(priority)
+                ):
+                    plan = self._try(members, needed, now, evict=True)
+        plan.awaits_victims = awaits_victims
+        return plan
+
+    def _awaits_victims(self, member: Member, now: float) -> bool:
+        """Not on a node that has since become unfit: its victims may never leave."""
+        row = self._nominated_row(member.pod)
+        if row is None or not self.nominations.awaits_victims(member.pod, row, now):
+            return False
+        return bool(self._check(member).relievable()[row])
+
+    def _nominated_row(self, pod: Pod) -> int | None:
+        return self.cluster.row_of.get(self.nominations.node_of(pod))
+
+    def _pack(self, members: Sequence[Member], needed: int, now: float) -> Plan:
+        """Pods of mixed sizes may fit, or stay on the right architecture, only if packed tightly."""
+        safe = {
+            member.pod: guarded(self.cluster, member.pod.shape, member.settings, self.cluster.present)
+            for member in members
+        }
+
+        def shortfall(plan: Plan) -> tuple[bool, int]:
+            return plan.placed < needed, sum(not safe[bind.pod][bind.ranking.row] for bind in plan.binds)
+
+        plan = self._try(members, needed, now)
+        if any(shortfall(plan)) and len({member.pod.shape for member in members}) > 1:
+            return min(plan, self._try(members, needed, now, tightly=True), key=shortfall)
+        return plan
 
     def _hardest_first(self, members: Sequence[Member]) -> list[Member]:
         one_of_each = {member.pod.shape: member for member in members}
@@ -87,7 +118,7 @@ class Placer:
         evict: bool = False,
         tightly: bool = False,
     ) -> Plan:
-        plan = Plan()
+        plan, preemption = Plan(), Preemption(self.cluster, self.filters, self.budgets)
         with Trial(self.cluster) as trial:
             for position, member in enumerate(members):
                 pod, left = member.pod, len(members) - position
@@ -101,7 +132,7 @@ class Placer:
                 else:
                     plan.rejections[pod] = verdict.rejection()
                     wanted = evict and plan.placed < needed
-                    if not (eviction := wanted and self.preemption.find(pod, member.settings, verdict)):
+                    if not (eviction := wanted and preemption.find(pod, member.settings, verdict)):
                         continue
                     plan.evictions[pod], row = eviction, eviction.row
                     for victim in eviction.victims:
@@ -127,19 +158,19 @@ class Placer:
     def _narrow(self, member: Member, feasible: Mask, left: int, tightly: bool) -> Mask:
         """Its nominated node comes first. A gang keeps together, or `tightly` fills the smallest gaps."""
         pod = member.pod
-        nominated = self.cluster.row_of.get(self.nominations.node_of(pod))
+        nominated = self._nominated_row(pod)
         if nominated is not None and feasible[nominated]:
             only = self.cluster.table.mask()
             only[nominated] = True
             return only
         if not pod.gang:
             return feasible
+        feasible = guarded(self.cluster, pod.shape, member.settings, feasible)
         seats = self.filters.resources.seats(pod.shape.requests)
         if tightly:
             return feasible & (seats <= int(seats[feasible].min()))
         if pod.shape.host_ports or pod.shape.anti_affinity:
             seats = seats.clip(max=1)
-        feasible = guarded(self.cluster, pod.shape, member.settings, feasible)
         return racks.closest(self.cluster, feasible, seats, self.quorum.rows(pod.gang), left)
 
     def _choose(self, member: Member, nodes: Mask, now: float) -> Bind:

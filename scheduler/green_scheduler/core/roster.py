@@ -42,6 +42,9 @@ class Roster:
         self._shapes = Shapes()
         self._unpinning: dict[Pod, Unpin] = {}
 
+    def is_living(self, key: str, uid: str) -> bool:
+        return key in self.pods and self.pods[key].uid == uid
+
     def seen(self, seen: api.Pod) -> None:
         key, ours = seen.metadata.key, seen.spec.scheduler_name == self._scheduler_name
         pod = self.pods.get(key)
@@ -78,7 +81,7 @@ class Roster:
     def bind_failed(self, failure: BindFailed) -> None:
         pod = self.pods.get(failure.key)
         if pod and pod.uid == failure.uid and not pod.bound:
-            self._waiting.release(pod, failure.message)
+            self._waiting.bind_failed(pod, failure.message)
 
     def _arrive(self, pod: Pod, seen: api.Pod) -> None:
         if node := seen.spec.node_name:

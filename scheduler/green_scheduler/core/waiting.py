@@ -8,8 +8,9 @@ from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.pod import NOWHERE, Pod
 from green_scheduler.core.decisions import Bind, Decision, Hold, Warn
 from green_scheduler.core.filters.filters import Filters
+from green_scheduler.core.gangs.membership import Gang
 from green_scheduler.core.preemption.nominations import Nominations
-from green_scheduler.core.queue.queue import Queue, Unit
+from green_scheduler.core.queue.queue import Change, Queue, Unit
 from green_scheduler.core.storage.provisioning import Provisioning
 
 _FIRST_BACKOFF_SECONDS = 0.25
@@ -70,6 +71,8 @@ class Waiting:
         self._nominations.clear(pod)
         for companion in self._provisioning.abandon(pod):
             self.release(companion, None)
+        if pod.gang and not pod.bound:
+            self._queue.announce([Change(pod.gang)])
         return self._states.pop(pod).bind
 
     def _requeue(self, pod: Pod, not_before: float = -math.inf) -> None:
@@ -113,9 +116,21 @@ class Waiting:
         for wait, failure in self._provisioning.settle(now):
             if failure is None:
                 self._decisions += wait.binds
+                self._queue.announce([Change(wait.gang)])
             else:
                 for bind in wait.binds:
                     self.release(bind.pod, failure)
+
+    def awaits_volumes(self, gang: Gang) -> bool:
+        return gang in self._provisioning.gangs
+
+    def bind_failed(self, pod: Pod, failure: str | None) -> None:
+        """The rest of a gang may be bound by now, so its pod keeps its room."""
+        bind = self._states[pod].bind
+        keeps_room = pod.gang and not self.awaits_volumes(pod.gang) and not pod.terminating
+        self.release(pod, failure)
+        if bind and keeps_room:
+            self._nominations.nominate(pod, bind.node)
 
     def release(self, pod: Pod, failure: str | None) -> None:
         """Give back an assumed pod's room, and try the pod again, ever more slowly."""

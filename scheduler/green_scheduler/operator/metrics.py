@@ -13,6 +13,7 @@ KUBELET_REJECTIONS = Counter(
     _PREFIX + "kubelet_rejections", "Our pods that a kubelet would not start.", ["reason"]
 )
 LEADING = Gauge(_PREFIX + "leading", "1 while this replica is sure that it holds the lease.")
+DECIDING_SECONDS = Counter(_PREFIX + "deciding_seconds", "CPU time spent on decisions.")
 WAITING_PODS = Gauge(_PREFIX + "waiting_pods", "Our pods that have no node yet.")
 AGENTS = Gauge(_PREFIX + "agents", "Node agents, by how their last poll went.", ["state"])
 INTENSITY = Gauge(_PREFIX + "zone_grams_per_kwh", "The carbon intensity now, where it is known.", ["zone"])

@@ -27,8 +27,8 @@ from green_scheduler.operator.writers.writers import Writers
 
 log = logging.getLogger(__name__)
 
-# A step this small keeps each turn of the event loop to a few milliseconds.
-_UNITS_PER_STEP = 8
+# How long the engine may keep the event loop to itself.
+_TURN_SECONDS = 0.004
 _FIRST_GRID_DATA_SECONDS = 1.0
 # A watch is renewed every 20 s. This allows for one that falls silent, and a quiet one after it.
 _DEAD_WATCH_SECONDS = 50
@@ -48,7 +48,7 @@ class Scheduler:
         self._woken = asyncio.Event()
         self._engine = Engine(name, namespace)
         self._binder = Binder(client, tasks, self._apply, self._woken.set)
-        self._writers = Writers(client, self._binder, name)
+        self._writers = Writers(client, self._binder, name, self._engine.roster.is_living)
         self._owners = OwnerFetcher(client, tasks, self._apply)
         self._feeds = ZoneFeeds(client, tasks, self._apply, namespace)
         self._statuses = Statuses(client, self._writers.statuses, self._engine, self._feeds)
@@ -73,16 +73,23 @@ class Scheduler:
 
     async def run(self) -> None:
         await self._sync()
-        self._step()  # before the writers start: the ledger must first know every living pod
+        self._step()  # the ledger must know the bound pods before it reads their records
         for background in (self._writers, self._configuration, self._statuses):
             self._tasks.create_task(background.run())
         while True:
-            wakeup = self._engine.next_wakeup() if self._binder.room else None
-            if wakeup is not None and wakeup <= time.time():
+            if self._can_go_on():
                 await asyncio.sleep(0)
             else:
+                wakeup = self._engine.next_wakeup() if self._binder.room else None
                 await wait_for_flag(self._woken, None if wakeup is None else wakeup - time.time())
+            turn_ends = time.monotonic() + _TURN_SECONDS
             self._step()
+            while self._can_go_on() and time.monotonic() < turn_ends:
+                self._step()
+
+    def _can_go_on(self) -> bool:
+        wakeup = self._engine.next_wakeup()
+        return bool(self._binder.room) and wakeup is not None and wakeup <= time.time()
 
     async def _sync(self) -> None:
         await self._configuration.load()
@@ -112,7 +119,10 @@ class Scheduler:
         self._feeds.follow(configured.zones)
 
     def _step(self) -> None:
-        for decision in self._engine.step(time.time(), min(self._binder.room, _UNITS_PER_STEP)):
+        began = time.thread_time()
+        decisions = self._engine.step(time.time(), budget=min(self._binder.room, 1))
+        metrics.DECIDING_SECONDS.inc(time.thread_time() - began)
+        for decision in decisions:
             if isinstance(decision, FetchOwner):
                 self._owners.fetch(decision)
             else:

@@ -1,6 +1,7 @@
 """Which PodCarbons exist, and which to write or delete next, within fixed bounds."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -89,16 +90,16 @@ class Ledger:
         if self.amend(key, uid, {"phase": "Finished", "finishedAt": spell_time(now)}):
             self._finished[key] = now
 
-    def restore(self, found: list[Stored], now: float) -> None:
-        """Take over an earlier process's records, after every living pod is noted and before any write."""
+    def restore(self, found: list[Stored], is_living: Callable[[str, str], bool], now: float) -> None:
+        """Take over an earlier process's records, before any write."""
         for stored in found:
             record = self._records.get(stored.key)
             if record is None:
                 self._records[stored.key] = _Record(stored.uid, exists=True)
-                if stored.finished is None:
-                    self.finish(stored.key, stored.uid, now)
-                else:
+                if stored.finished is not None:
                     self._finished[stored.key] = stored.finished
+                elif not is_living(stored.key, stored.uid):
+                    self.finish(stored.key, stored.uid, now)
                 continue
             record.exists = True
             status = record.unwritten

@@ -6,10 +6,10 @@ import numpy as np
 
 from green_api.objects.others import Namespace
 from green_scheduler.core.cluster.cluster import Cluster, Index
-from green_scheduler.core.cluster.columns import Floats, Ints, Mask
+from green_scheduler.core.cluster.columns import Floats, Ints
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.selector_index import SelectorIndex, anchor_choices, anchors_of
-from green_scheduler.core.cluster.selectors import matches
+from green_scheduler.core.cluster.selectors import Requirement, matches
 from green_scheduler.core.cluster.tally import Tallies, Tally
 from green_scheduler.core.cluster.terms import PodQuery, Scope, Term
 from green_scheduler.core.queue.queue import Change
@@ -18,6 +18,7 @@ NAMESPACE_CHANGED = Change("namespace")
 
 _MOST_QUERIES = 2048
 _MOST_LABEL_KEYS = 32
+_FEW_PODS = 200
 
 _PodsByValue = dict[str, set[Pod]]
 
@@ -80,9 +81,9 @@ class Census(Index):
         self._tallies[query] = tally
         return tally
 
-    def holding_lower(self, query: PodQuery, pod: Pod) -> Mask:
-        """The nodes with a pod that the query selects and that this pod could evict."""
-        return self.tally(query._replace(below_priority=pod.shape.priority)).counts() > 0
+    def evictable(self, query: PodQuery, pod: Pod) -> Ints:
+        """On each node, the pods that the query selects and that this pod could evict."""
+        return self.tally(query._replace(below_priority=pod.shape.priority)).counts()
 
     def _drop(self, query: PodQuery) -> None:
         del self._tallies[query]
@@ -94,19 +95,32 @@ class Census(Index):
             self._by_namespace.keys() if query.scopes[0].selector is not None else set(query.scopes[0].names)
         )
         choices: list[list[Collection[Pod]]] = [[self._by_namespace.get(name, ()) for name in in_scope]]
-        for each in query.selector:
-            if each.operator == "In":
-                choices.append([self._with_label(each.key).get(value, ()) for value in set(each.values)])
-        return min(choices, key=lambda groups: sum(map(len, groups)))
+        named = [each for each in query.selector if each.operator == "In"]
+        choices += (self._groups(each) for each in named if each.key in self._by_label)
+        # A new key costs a pass over every pod, so it must be worth one.
+        unindexed = next((each for each in named if each.key not in self._by_label), None)
+        if unindexed and min(map(_size, choices)) > _FEW_PODS:
+            choices.append(self._groups(unindexed))
+        return min(choices, key=_size)
+
+    def _groups(self, requirement: Requirement) -> list[Collection[Pod]]:
+        by_value = self._with_label(requirement.key)
+        return [by_value.get(value, ()) for value in set(requirement.values)]
 
     def _with_label(self, key: str) -> _PodsByValue:
-        if key not in self._by_label:
+        if key in self._by_label:
+            self._by_label[key] = self._by_label.pop(key)  # the least recently asked stays first
+        else:
             if len(self._by_label) == _MOST_LABEL_KEYS:
                 del self._by_label[next(iter(self._by_label))]
             by_value = self._by_label[key] = {}
             for pod in [pod for pods in self._by_namespace.values() for pod in pods if key in pod.labels]:
                 by_value.setdefault(pod.labels[key], set()).add(pod)
         return self._by_label[key]
+
+
+def _size(groups: list[Collection[Pod]]) -> int:
+    return sum(map(len, groups))
 
 
 def _post(by_value: _PodsByValue, value: str, pod: Pod, change: int) -> None:

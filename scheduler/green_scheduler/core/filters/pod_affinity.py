@@ -35,12 +35,14 @@ class PodAffinity(Filter):
             yield self._affinity(pod)
         for term in pod.shape.anti_affinity:
             if tally := self._census.tally(term.pods):
-                relief = partial(self._census.holding_lower, term.pods, pod)
+                relief = partial(self._holding_all, term, tally, pod)
                 reason = "node(s) didn't match pod anti-affinity rules"
                 yield Veto(self._near(term, tally), reason, awaiting("left", term.pods), relief)
         for term, priority, tally in self._repelling.selecting(pod):
             reason = "node(s) didn't satisfy existing pods anti-affinity rules"
-            evictable = partial(_holding, tally) if priority < pod.shape.priority else None
+            evictable = (
+                partial(self._holding_all, term, tally, None) if priority < pod.shape.priority else None
+            )
             yield Veto(self._near(term, tally), reason, (Change(term), NAMESPACE_CHANGED), evictable)
 
     def _affinity(self, pod: Pod) -> Veto:
@@ -63,12 +65,13 @@ class PodAffinity(Filter):
     def _near(self, term: Term, tally: Tally) -> Mask:
         return in_own_domain(self.cluster, term.topology, tally.counts()) > 0
 
+    def _holding_all(self, term: Term, tally: Tally, evictable_by: Pod | None) -> Mask:
+        """Victims come from one node, so it must hold all of its domain's pods that are in the way."""
+        own = self._census.evictable(term.pods, evictable_by) if evictable_by else tally.counts()
+        return own >= in_own_domain(self.cluster, term.topology, tally.counts())
+
     def freed(self, pod: Pod, row: int) -> Iterable[Change]:
         return [*announcing("left", pod), *map(Change, pod.shape.anti_affinity)]
 
     def joined(self, pod: Pod) -> Iterable[Change]:
         return announcing("come", pod)
-
-
-def _holding(tally: Tally) -> Mask:
-    return tally.counts() > 0

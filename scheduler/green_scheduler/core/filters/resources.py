@@ -11,6 +11,7 @@ from green_scheduler.core.cluster.columns import Column, Ints, Mask
 from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.requests import PODS, Amounts
+from green_scheduler.core.cluster.tally import adjust
 from green_scheduler.core.filters.rule import Filter, Veto
 from green_scheduler.core.policy.settings import Settings
 from green_scheduler.core.queue.queue import Change
@@ -27,27 +28,39 @@ class Resources(Filter):
         self._requested: dict[int, _Columns] = defaultdict(self._columns)  # by priority
         self._allocatable: dict[int, Amounts] = {}
         self._priorities_asked: set[int] = set()
+        # Anyone can make up a resource's name, so only one that a node has offered gets columns.
+        self._unoffered: dict[tuple[str, int, int], int] = {}  # by name, priority and row
 
     def _columns(self) -> _Columns:
         return defaultdict(lambda: self.cluster.table.column(np.int64))
 
     def node_changed(self, row: int, node: Node | None) -> None:
-        _add(self._free, row, self._allocatable.pop(row, {}), -1)
+        for name, amount in self._allocatable.pop(row, {}).items():
+            self._free[name].values[row] -= amount
         if node:
             self._allocatable[row] = node.allocatable
-            _add(self._free, row, node.allocatable, 1)
+            new = node.allocatable.keys() - self._free.keys()
+            for name, amount in node.allocatable.items():
+                self._free[name].values[row] += amount
+            for key in [key for key in self._unoffered if key[0] in new] if new else ():
+                self._charge(*key, self._unoffered.pop(key))
 
     def count(self, pod: Pod, change: int) -> None:
-        _add(self._free, pod.row, pod.shape.requests, -change)
-        _add(self._requested[pod.shape.priority], pod.row, pod.shape.requests, change)
+        for name, amount in pod.shape.requests.items():
+            self._charge(name, pod.shape.priority, pod.row, change * amount)
+
+    def _charge(self, name: str, priority: int, row: int, amount: int) -> None:
+        if name in self._free:
+            self._free[name].values[row] -= amount
+            self._requested[priority][name].values[row] += amount
+        else:
+            adjust(self._unoffered, (name, priority, row), amount)
 
     def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
-        priority = pod.shape.priority
         for (name, amount), wait in zip(pod.shape.requests.items(), self.waits(pod), strict=True):
+            short = self.free(name) < amount if name in self._free else self.cluster.present
             reason = "Too many pods" if name == PODS else f"Insufficient {name}"
-            yield Veto(
-                self.free(name) < amount, reason, (wait,), partial(self.has_room, {name: amount}, priority)
-            )
+            yield Veto(short, reason, (wait,), partial(self.has_room, {name: amount}, pod.shape.priority))
 
     def waits(self, pod: Pod) -> list[Change]:
         """For each resource: enough room on one node, counting what the pod could evict."""
@@ -56,7 +69,7 @@ class Resources(Filter):
         return [Change(("room", name, priority), amount) for name, amount in pod.shape.requests.items()]
 
     def freed(self, pod: Pod, row: int) -> Iterable[Change]:
-        for name in pod.shape.requests:
+        for name in filter(self._free.__contains__, pod.shape.requests):
             for priority in self._priorities_asked:
                 room = self.free(name)[row] + sum(each[row] for each in self._below(priority, name))
                 yield Change(("room", name, priority), int(room))
@@ -86,8 +99,3 @@ class Resources(Filter):
         return [
             each[name].values for level, each in self._requested.items() if level < priority and name in each
         ]
-
-
-def _add(columns: _Columns, row: int, amounts: Amounts, sign: int) -> None:
-    for name, amount in amounts.items():
-        columns[name].values[row] += sign * amount

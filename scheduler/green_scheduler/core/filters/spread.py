@@ -10,7 +10,7 @@ from green_scheduler.core.cluster.census import Census, awaiting
 from green_scheduler.core.cluster.columns import Floats, Ints, Mask
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.selectors import Requirement, matches
-from green_scheduler.core.cluster.terms import Spread
+from green_scheduler.core.cluster.terms import PodQuery, Spread
 from green_scheduler.core.filters.rule import Filter, Veto
 from green_scheduler.core.filters.taints import Taints
 from green_scheduler.core.policy.settings import Settings
@@ -38,12 +38,15 @@ class TopologySpread(Filter):
             query = spread.pods(pod.namespace, pod.labels)
             domains = self.domains(pod, spread, spreads)
             fewest = domains.pods[domains.counted].min() if len(domains.counted) >= spread.min_domains else 0
-            too_many = domains.pods + matches(query.selector, pod.labels) - fewest > spread.max_skew
+            excess = (domains.pods + matches(query.selector, pod.labels) - fewest - spread.max_skew)[
+                domains.of_row
+            ]
             waits = awaiting("come", query) + awaiting("left", query)
             yield Veto(domains.of_row == 0, f"{_REASON} (missing required label)")
-            yield Veto(
-                too_many[domains.of_row], _REASON, waits, partial(self._census.holding_lower, query, pod)
-            )
+            yield Veto(excess > 0, _REASON, waits, partial(self._holding, excess, query, pod))
+
+    def _holding(self, excess: Floats, query: PodQuery, pod: Pod) -> Mask:
+        return self._census.evictable(query, pod) >= excess
 
     def with_keys(self, spreads: Sequence[Spread]) -> Mask:
         return self.cluster.matching(tuple(Requirement(spread.topology, "Exists") for spread in spreads))

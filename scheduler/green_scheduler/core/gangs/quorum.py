@@ -57,7 +57,10 @@ class Quorum(Index):
         else:
             return f"the {gang.convention} PodGroup {name} does not exist"
         placed = sum(self.placed[gang].by_row.values()) if gang in self.placed else 0
-        if len(waiting) + placed + self._succeeded[_run(gang, waiting[0].owner)] < size:
+        succeeded = self._succeeded[_run(gang, waiting[0].owner)]
+        if succeeded >= size and not (placed or waiting[0].owner):
+            succeeded = 0  # bare pods that follow a complete run are a new one
+        if len(waiting) + placed + succeeded < size:
             return f"the gang {name} starts when {size} of its pods exist and have no scheduling gate"
         return min(max(size - placed, 1), len(waiting))
 

@@ -13,7 +13,9 @@ from green_api.times import parse_duration, parse_time
 
 _WRITTEN_BY_US = (names.CPUS, names.PIN_MODE)
 _WORKLOAD = re.compile(r"[a-z][a-z0-9.]*/[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
+_LONGEST_VALUE = 2048
 _LONGEST_QUOTED = 64
+_MOST_COMPLAINTS = 4
 
 
 def _one_of(choices: Iterable[str]) -> Callable[[str], str]:
@@ -44,7 +46,7 @@ def _runtime(text: str) -> float:
 
 
 def _deadline(text: str) -> float:
-    if re.search(r"t.+(z|[+-]\d\d:\d\d)$", text):
+    if "t" in text and re.search(r"(z|[+-]\d\d:\d\d)$", text):
         with suppress(ValueError):
             return parse_time(text)
     raise ValueError("expected an RFC 3339 time such as 2030-01-31T06:00:00Z")
@@ -73,6 +75,8 @@ def read(layers: Iterable[tuple[str, Mapping[str, str]]]) -> tuple[dict[str, Any
         for name, text in annotations.items():
             if name in values or name in complaints or name in _WRITTEN_BY_US:
                 continue
+            if name not in _PARSERS and len(complaints) >= _MOST_COMPLAINTS:
+                continue
             try:
                 values[name] = _parse(name, text)
             except ValueError as error:
@@ -84,4 +88,6 @@ def _parse(name: str, text: str) -> Any:
     if name not in _PARSERS:
         nearest = difflib.get_close_matches(name, _PARSERS, n=1, cutoff=0.9)
         raise ValueError("no such annotation" + (f"; did you mean {nearest[0]}?" if nearest else ""))
+    if len(text) > _LONGEST_VALUE:
+        raise ValueError(f"longer than {_LONGEST_VALUE} characters")
     return _PARSERS[name](text.strip().lower())

@@ -22,6 +22,7 @@ class Nominations:
         self._filters = filters
         self._queue = queue
         self._stand_ins: dict[Pod, Pod] = {}
+        self._nodes: dict[Pod, str] = {}  # a stand-in forgets its row while a trial lifts it
         self._by_priority: dict[int, dict[Pod, None]] = {}
         self._evicted_at: dict[str, float] = {}  # by UID, the oldest first
 
@@ -29,10 +30,11 @@ class Nominations:
         return bool(self._stand_ins)
 
     def node_of(self, pod: Pod) -> str:
-        return self._cluster.names[self._stand_ins[pod].row] if pod in self._stand_ins else ""
+        return self._nodes.get(pod, "")
 
     def nominate(self, pod: Pod, node: str) -> None:
         self.clear(pod)
+        self._nodes[pod] = node
         stand_in = self._stand_ins[pod] = replace(
             pod, uid=f"for {pod.uid}", gang=None, cpus="", claim_plans=()
         )
@@ -42,6 +44,7 @@ class Nominations:
     def clear(self, pod: Pod) -> None:
         if stand_in := self._stand_ins.pop(pod, None):
             row = stand_in.row
+            del self._nodes[pod]
             del self._by_priority[stand_in.shape.priority][stand_in]
             self._cluster.remove(stand_in)
             self._queue.announce(self._filters.freed(stand_in, row))
@@ -62,10 +65,8 @@ class Nominations:
         self._evicted_at[victim.uid] = now
         return True
 
-    def awaits_victims(self, pod: Pod, now: float) -> bool:
-        if pod not in self._stand_ins:
-            return False
-        neighbours = self._cluster.pods[self._stand_ins[pod].row].values()
+    def awaits_victims(self, pod: Pod, row: int, now: float) -> bool:
+        neighbours = self._cluster.pods[row].values()
         return any(
             each.shape.priority < pod.shape.priority and self._is_leaving(each, now) for each in neighbours
         )

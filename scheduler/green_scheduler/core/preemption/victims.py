@@ -19,9 +19,10 @@ from green_scheduler.core.scores.architecture_guard import guarded
 
 # kube-scheduler compares at least this many nodes, picked at random. We pick the most promising.
 _NODES_COMPARED = 100
-# A search that has found something stops at this much effort. Weighing one pod
-# is one unit, and so is running the rules over this many nodes.
+# Effort bounds how long a search holds up other pods. Weighing one pod is one unit, and so is running the
+# rules over so many nodes. Past the first amount a search takes what it has, and past the second it gives up.
 _MOST_EFFORT = 12_000
+_MOST_VAIN_EFFORT = 50_000
 _NODES_PER_EFFORT = 128
 
 
@@ -32,6 +33,8 @@ class Eviction(NamedTuple):
 
 
 class Preemption:
+    """The searches for one unit, which share one allowance of effort."""
+
     def __init__(self, cluster: Cluster, filters: Filters, budgets: Budgets) -> None:
         self._cluster = cluster
         self._filters = filters
@@ -53,7 +56,7 @@ class Preemption:
     def _best(
         self, pod: Pod, settings: Settings, nodes: Mask, objections: list[tuple[Filter, Mask]]
     ) -> Eviction | None:
-        self._effort = 0
+        give_up_at = self._effort + _MOST_VAIN_EFFORT
         found: list[Eviction] = []
         within_budgets = False
         for row in self._most_promising_first(pod, nodes):
@@ -61,7 +64,8 @@ class Preemption:
             if eviction := self._least_eviction(pod, settings, row, rules):
                 found.append(eviction)
                 within_budgets |= not eviction.budgets_broken
-            if (within_budgets and len(found) >= _NODES_COMPARED) or (found and self._effort > _MOST_EFFORT):
+            compared_enough = within_budgets and len(found) >= _NODES_COMPARED
+            if compared_enough or self._effort > (_MOST_EFFORT if found else give_up_at):
                 break
         return min(found, key=lambda each: (*_harm(each), self._cluster.names[each.row]), default=None)
 
@@ -87,8 +91,8 @@ class Preemption:
             + sum(each.shape.requests.get(name, 0) for each in lower)
             for name, amount in pod.shape.requests.items()
         }
-        # Resources are plain sums. Other rules need the pods really moved, and affinity may miss one.
-        rules = objecting | {self._filters.affinity} if pod.shape.affinity else objecting
+        # Resources are plain sums. Other rules need the pods really moved, and some may miss one.
+        rules = objecting.union(self._filters.eased_by_company(pod))
         victims = []
         with Trial(self._cluster) as trial:
             for each in lower if rules else ():

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from green_scheduler.core.cluster.disks import ClaimPlan
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.selectors import matches
+from green_scheduler.core.cluster.tally import adjust
 from green_scheduler.core.decisions import Bind, PrepareVolumes, ReserveVolume, SelectNode
+from green_scheduler.core.gangs.membership import Gang
 from green_scheduler.core.storage.objects import Claim, Volume
 from green_scheduler.core.storage.storage import Storage
 
@@ -34,6 +36,7 @@ class Wait:
     binds: tuple[Bind, ...]
     steps: tuple[_Step, ...]
     deadline: float
+    gang: Gang | None
 
     def subjects(self) -> set[str]:
         """Its claims' keys and its volumes' names."""
@@ -47,11 +50,18 @@ class Provisioning:
         self._storage = storage
         self._of_pod: dict[Pod, Wait] = {}  # the earliest deadline first
         self._watching: dict[str, dict[Wait, None]] = {}
+        self.gangs: dict[Gang | None, int] = {}  # the number of waits of each
         self._due: dict[Wait, None] = {}
 
     def start(self, binds: tuple[Bind, ...], now: float) -> Iterator[PrepareVolumes]:
         steps = {bind.pod: [self._step(bind, plan) for plan in bind.claim_plans] for bind in binds}
-        wait = Wait(binds, tuple(step for each in steps.values() for step in each), now + _PATIENCE_SECONDS)
+        wait = Wait(
+            binds,
+            tuple(step for each in steps.values() for step in each),
+            now + _PATIENCE_SECONDS,
+            binds[0].pod.gang,
+        )
+        adjust(self.gangs, wait.gang, 1)
         for key in wait.subjects():
             self._watching.setdefault(key, {})[wait] = None
         written: set[str] = set()
@@ -79,6 +89,11 @@ class Provisioning:
         for key in (name, *self._storage.claims_on(name)):
             self._due |= self._watching.get(key, {})
 
+    def node_gone(self, name: str) -> None:
+        self._due |= {
+            wait: None for wait in self._of_pod.values() if any(each.node == name for each in wait.binds)
+        }
+
     def next_deadline(self) -> float | None:
         if self._due:
             return -math.inf
@@ -104,6 +119,7 @@ class Provisioning:
 
     def _end(self, wait: Wait) -> Wait:
         self._due.pop(wait, None)
+        adjust(self.gangs, wait.gang, -1)
         for bind in wait.binds:
             del self._of_pod[bind.pod]
         for key in wait.subjects():

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from http import HTTPStatus
 
 import msgspec
@@ -36,15 +37,18 @@ class _PodCarbon(Part):
 class Receipts:
     """One write at a time, so that a record's changes arrive in order."""
 
-    def __init__(self, client: Client, ledger: Ledger, pace: Pace) -> None:
+    def __init__(
+        self, client: Client, ledger: Ledger, pace: Pace, is_living: Callable[[str, str], bool]
+    ) -> None:
         self.changed = asyncio.Event()
         self._client = client
         self._ledger = ledger
         self._pace = pace
+        self._is_living = is_living
         metrics.BACKLOG.labels("podcarbons").set_function(lambda: ledger.backlog)
 
     async def run(self) -> None:
-        self._ledger.restore(await self._stored(), time.time())
+        self._ledger.restore(await self._stored(), self._is_living, time.time())
         while True:
             await self._pace.turn()
             metrics.RECORDS_SKIPPED.inc(self._ledger.take_skipped())
@@ -115,5 +119,8 @@ class Receipts:
 def _read(raw: msgspec.Raw) -> Stored:
     record = msgspec.json.decode(raw, type=_PodCarbon)
     status = record.status
-    finished = parse_time(status.finished_at) if status.finished_at else None
+    try:
+        finished = parse_time(status.finished_at or "")
+    except ValueError:
+        finished = None
     return Stored(record.metadata.key, status.pod_uid, status.node, status.cpus, finished)

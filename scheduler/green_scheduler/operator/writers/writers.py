@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from functools import partial
 
 from green_api.kube.client import Client
@@ -26,7 +27,9 @@ _RECEIPTS_PER_SECOND = 50
 
 
 class Writers:
-    def __init__(self, client: Client, binder: Binder, scheduler_name: str) -> None:
+    def __init__(
+        self, client: Client, binder: Binder, scheduler_name: str, is_living: Callable[[str, str], bool]
+    ) -> None:
         self._client = client
         self._binder = binder
         self._scheduler_name = scheduler_name
@@ -35,7 +38,7 @@ class Writers:
         self.statuses = Lane("statuses", Pace(_STATUSES_PER_SECOND, binder.is_busy))
         self._event_lane = Lane("events", Pace(_EVENTS_PER_SECOND, binder.is_busy))
         self._events = Events(client, self._event_lane, scheduler_name)
-        self._receipts = Receipts(client, self._ledger, Pace(_RECEIPTS_PER_SECOND, binder.is_busy))
+        self._receipts = Receipts(client, self._ledger, Pace(_RECEIPTS_PER_SECOND, binder.is_busy), is_living)
 
     async def run(self) -> None:
         await asyncio.gather(
