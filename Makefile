@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test differential faults lint format generate lock bench-agent
+.PHONY: install demo test differential faults lint format generate lock bench bench-scale bench-agent
 
 install: .venv/installed
 
@@ -44,6 +44,12 @@ SEED ?= 1
 CASES ?= 3000
 differential: install
 	GOGC=400 $(BIN)/python -m e2e.differential --seed $(SEED) --cases $(CASES)
+
+bench: install
+	$(BIN)/python -m benchmarks.scheduler.throughput
+
+bench-scale: install
+	$(BIN)/python -m benchmarks.scheduler.scale
 
 bench-agent: install
 	$(BIN)/python -m benchmarks.agent

@@ -45,6 +45,7 @@ class ControlPlane:
         self.binaries = binaries
         self.folder = folder
         self.url = f"https://{LOOPBACK}:{port}"
+        self.etcd_url = f"http://{LOOPBACK}:{free_port()}"
         self.authority = Authority(folder)
         self.kubeconfig = self.certificate_kubeconfig("admin", "system:masters")
         self.processes: list[Process] = []
@@ -135,12 +136,9 @@ async def control_plane(
         client = Client(Credentials(str(plane.kubeconfig)), "green-sandbox")
         plane.client = await stack.enter_async_context(client)
 
-        etcd_url = f"http://{LOOPBACK}:{free_port()}"
         serving = plane.authority.issue("kube-apiserver", addresses=[LOOPBACK, *addresses])
-        plane.etcd = _start(plane, "etcd", _etcd_flags(plane, etcd_url))
-        plane.api_server = _start(
-            plane, "kube-apiserver", {**_api_flags(plane, etcd_url, port, serving), **api_flags}
-        )
+        plane.etcd = _start(plane, "etcd", _etcd_flags(plane))
+        plane.api_server = _start(plane, "kube-apiserver", {**_api_flags(plane, port, serving), **api_flags})
         await plane.until_served("/readyz")
         plane.controller_manager = _start(
             plane, "kube-controller-manager", {**_controller_flags(plane), **controller_flags}
@@ -157,7 +155,8 @@ def _start(plane: ControlPlane, name: str, flags: Flags) -> Process:
     return plane.spawn(name, [plane.binaries[name], *spell_flags(flags)], env)
 
 
-def _etcd_flags(plane: ControlPlane, url: str) -> Flags:
+def _etcd_flags(plane: ControlPlane) -> Flags:
+    url = plane.etcd_url
     peer_url = f"http://{LOOPBACK}:{free_port()}"
     return {
         "data-dir": plane.folder / "etcd",
@@ -170,10 +169,10 @@ def _etcd_flags(plane: ControlPlane, url: str) -> Flags:
     }
 
 
-def _api_flags(plane: ControlPlane, etcd_url: str, port: int, serving: KeyPair) -> Flags:
+def _api_flags(plane: ControlPlane, port: int, serving: KeyPair) -> Flags:
     signing = plane.authority.issue("service-accounts")
     return {
-        "etcd-servers": etcd_url,
+        "etcd-servers": plane.etcd_url,
         "bind-address": LOOPBACK,
         "secure-port": port,
         "advertise-address": LOOPBACK,

@@ -1,0 +1,142 @@
+"""Our scheduler in a large, full cluster: a lone pod's latency, the time per decision, and memory."""
+
+import argparse
+import asyncio
+import itertools
+import sys
+import time
+
+import numpy as np
+
+from benchmarks.scheduler import fleet, rig, running
+from e2e.faults import strikes
+from e2e.faults.proxy import proxy_for
+from green_api import names
+from green_api.kube import kinds
+from green_sim.sandbox.programs import start_scheduler
+from green_sim.sandbox.waiting import until
+
+LONE_PODS = 500
+_numbers = itertools.count()
+
+
+def renamed(pod):
+    pod["metadata"]["name"] = f"new-{next(_numbers)}"
+    return pod
+
+
+async def started(plane, **flags):
+    scheduler = await start_scheduler(plane, flags)
+    began = time.monotonic()
+    await until(
+        "the scheduler to read the cluster",
+        lambda: scheduler.process.check() or scheduler.get("/readyz"),
+        600,
+    )
+    print(f"  ready after {time.monotonic() - began:.0f} s", flush=True)
+    return scheduler
+
+
+async def lone_pods(plane, more):
+    """Milliseconds from asking for each pod to seeing it bound, one pod at a time, while `more` says so."""
+    asked = {}
+    async with rig.sightings(plane, kinds.PODS, "spec.nodeName!=") as bound:
+        while more(len(asked)):
+            pod = renamed(fleet.pod(""))
+            asked[name := pod["metadata"]["name"]] = time.monotonic()
+            await plane.client.create(kinds.PODS, "default", pod)
+            while name not in bound:
+                await asyncio.sleep(0.02)
+    return [1000 * (bound[name] - moment) for name, moment in asked.items()]
+
+
+def percentile(latencies):
+    print(f"  {len(latencies)} pods: median {np.median(latencies):.0f} ms, longest {max(latencies):.0f} ms")
+    return np.percentile(latencies, 99)
+
+
+async def during_relists(plane):
+    """The proxy ends both big watches with a 410, again and again. Its own delay counts against us."""
+    async with proxy_for(plane) as proxy:
+        account = await plane.token_kubeconfig(names.NAMESPACE, "green-scheduler")
+        scheduler = await started(plane, kubeconfig=proxy.reroute(account, plane.folder / "proxied"))
+        latencies = []
+        while len(latencies) < LONE_PODS:
+            for path in (kinds.NODES.path(), kinds.PODS.path()):
+                latencies += await during_relist(plane, proxy, path)
+        await scheduler.process.stop()
+    return latencies
+
+
+async def during_relist(plane, proxy, path):
+    def is_big(call):
+        return call.path == path and "schedulerName" not in call.query.get("fieldSelector", "")
+
+    def is_listing(_):
+        pages = [call for call in proxy.calls if is_big(call) and "watch" not in call.query]
+        return not pages or time.monotonic() < pages[-1].time + 0.5 or proxy.open_calls(pages.__contains__)
+
+    proxy.calls.clear()
+    await proxy.interrupt(
+        lambda call: is_big(call) and "watch" in call.query, strikes.error_event(410), times=1
+    ).until_struck()
+    await until(
+        "the relist to begin", lambda: any("limit" in call.query for call in filter(is_big, proxy.calls))
+    )
+    return await lone_pods(plane, is_listing)
+
+
+async def decision_ms(plane, scheduler):
+    """CPU in the engine for each of a mix of plain, repelling and spreading pods."""
+    pods = [renamed(pod) for kind in (fleet.plain, fleet.anti_affinity, fleet.spread) for pod in kind(1000)]
+    before = await scheduler.metric("green_scheduler_deciding_seconds_total")
+    async with rig.sightings(plane, kinds.PODS, "spec.nodeName!=") as bound:
+        await rig.create(plane, pods)
+        await until("the pods to be bound", lambda: len(bound) == len(pods), 600)
+    milliseconds = (
+        1000 * (await scheduler.metric("green_scheduler_deciding_seconds_total") - before) / len(pods)
+    )
+    print(
+        f"  {milliseconds:.2f} ms a decision, {rig.peak_mib(scheduler.process):.0f} MiB at most", flush=True
+    )
+    return milliseconds
+
+
+async def fill(plane, count, node_count):
+    print(f"{count} pods running", flush=True)
+    await rig.restore(plane, "empty")
+    pods = await running.running_pods(plane, range(count), node_count)
+    plane.api_server.kill()
+    await running.seed(plane, pods)
+    plane.api_server.start()
+    await plane.until_served("/readyz")
+    await rig.until_idle(plane.api_server)
+
+
+async def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--running", type=int, default=150_000, help="compared with a tenth as many")
+    options = parser.parse_args()
+    targets = rig.Targets()
+    async with rig.rig(options.nodes) as plane:
+        await rig.save(plane, "empty")
+        await fill(plane, options.running // 10, options.nodes)
+        scheduler = await started(plane)
+        few = await decision_ms(plane, scheduler)
+        latencies = await lone_pods(plane, lambda count: count < LONE_PODS)
+        targets.check("a lone pod's 99th percentile, ms", percentile(latencies), most=50)
+        await scheduler.process.stop()
+        targets.check("the same during relists, ms", percentile(await during_relists(plane)), most=100)
+
+        await fill(plane, options.running, options.nodes)
+        scheduler = await started(plane)
+        targets.check(
+            "time per decision over that with a tenth", await decision_ms(plane, scheduler) / few, most=2
+        )
+        targets.check("peak memory, MiB", rig.peak_mib(scheduler.process), most=600)
+    return targets.exit_status()
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main()))
