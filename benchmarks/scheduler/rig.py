@@ -22,9 +22,7 @@ _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 @contextlib.asynccontextmanager
 async def rig(node_count):
-    print(
-        f"{node_count} nodes, Kubernetes {KUBERNETES_VERSION}, {os.cpu_count()} {platform.machine()} CPUs for all"
-    )
+    print(f"{node_count} nodes, Kubernetes {KUBERNETES_VERSION}, {os.cpu_count()} {platform.machine()} CPUs")
     async with control_plane() as plane:
         await plane.install()
         plane.controller_manager.kill()  # it would only compete for the CPUs

@@ -26,6 +26,8 @@ _TURN_SECONDS = 0.004
 # However rarely a watch is renewed, it is back this soon after the API server.
 _LONGEST_WAIT_SECONDS = 6.0
 _ABSENT_KIND_SECONDS = 3.0
+# A 410 is routine, and answered with a list at once, unless the last one began this recently.
+_RELIST_SECONDS = 1.0
 
 
 class _Line(msgspec.Struct):
@@ -80,7 +82,7 @@ class Watch(Generic[T]):
         self._was_cut_off = False
         self._versions: dict[str, str] = {}
         self._version = ""
-        self._turn_ends = 0.0
+        self._listed_at = self._turn_ends = 0.0
 
     async def run(self) -> None:
         """Follow for ever, through any fault of the API server. Each new fault is logged once."""
@@ -97,10 +99,12 @@ class Watch(Generic[T]):
                     if not self.fault or self.fault.status != error.status:
                         log.warning("%s", error.advice(self.kind))
                 self.fault = error
-                await self._backoff.wait(error)
+                if error.status != HTTPStatus.GONE or time.monotonic() < self._listed_at + _RELIST_SECONDS:
+                    await self._backoff.wait(error)
 
     async def sync(self) -> None:
         """List once. Call it before `run` to see a fault as an ApiError."""
+        self._listed_at = time.monotonic()
         missing, held_back = set(self._versions), []
         self._overtaken = overtaken = set[str]()
         try:

@@ -136,6 +136,10 @@ class Engine:
         times = (self._queue.next_wakeup(), self._provisioning.next_deadline())
         return min((time for time in times if time is not None), default=None)
 
+    @property
+    def has_ready_pods(self) -> bool:
+        return self._queue.next_wakeup() == -math.inf
+
     def _set_node(self, name: str, node: SeenNode | None) -> None:
         # Even a node's removal can help a pod: a spread constraint loses a domain.
         if self.cluster.set_node(name, Node.of(node) if node else None):

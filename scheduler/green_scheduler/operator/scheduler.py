@@ -48,7 +48,7 @@ class Scheduler:
         self._woken = asyncio.Event()
         self._engine = Engine(name, namespace)
         self._binder = Binder(client, tasks, self._apply, self._woken.set)
-        self._writers = Writers(client, self._binder, name, self._engine.roster.is_living)
+        self._writers = Writers(client, self._binder, self._engine, name)
         self._owners = OwnerFetcher(client, tasks, self._apply)
         self._feeds = ZoneFeeds(client, tasks, self._apply, namespace)
         self._statuses = Statuses(client, self._writers.statuses, self._engine, self._feeds)

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
 from functools import partial
 
 from green_api.kube.client import Client
 from green_scheduler.core import decisions
 from green_scheduler.core.accounting import receipts
 from green_scheduler.core.accounting.ledger import Ledger
+from green_scheduler.core.engine import Engine
 from green_scheduler.operator import metrics
 from green_scheduler.operator.pace import Pace
 from green_scheduler.operator.writers import pods
@@ -27,18 +27,21 @@ _RECEIPTS_PER_SECOND = 50
 
 
 class Writers:
-    def __init__(
-        self, client: Client, binder: Binder, scheduler_name: str, is_living: Callable[[str, str], bool]
-    ) -> None:
+    def __init__(self, client: Client, binder: Binder, engine: Engine, scheduler_name: str) -> None:
+        def is_busy() -> bool:
+            return binder.is_busy() or engine.has_ready_pods
+
         self._client = client
         self._binder = binder
         self._scheduler_name = scheduler_name
         self._ledger = Ledger()
         self._evictions = Lane("evictions", Pace(_EVICTIONS_PER_SECOND))
-        self.statuses = Lane("statuses", Pace(_STATUSES_PER_SECOND, binder.is_busy))
-        self._event_lane = Lane("events", Pace(_EVENTS_PER_SECOND, binder.is_busy))
+        self.statuses = Lane("statuses", Pace(_STATUSES_PER_SECOND, is_busy))
+        self._event_lane = Lane("events", Pace(_EVENTS_PER_SECOND, is_busy))
         self._events = Events(client, self._event_lane, scheduler_name)
-        self._receipts = Receipts(client, self._ledger, Pace(_RECEIPTS_PER_SECOND, binder.is_busy), is_living)
+        self._receipts = Receipts(
+            client, self._ledger, Pace(_RECEIPTS_PER_SECOND, is_busy), engine.roster.is_living
+        )
 
     async def run(self) -> None:
         await asyncio.gather(
