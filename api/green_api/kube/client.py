@@ -128,10 +128,8 @@ class Client:
         """A successful response whose body is still to be read."""
         credentials = self.credentials
         headers = {"Content-Type": content_type}
-        if credentials.authorization:
-            if credentials.stale:
-                await self._reload_token()
-            headers["Authorization"] = credentials.authorization.strip()
+        if authorization := await self._authorization():
+            headers["Authorization"] = authorization
         try:
             async with self._session.request(
                 method,
@@ -144,29 +142,31 @@ class Client:
                 server_hostname=credentials.server_name,
             ) as response:
                 if response.status >= HTTPStatus.BAD_REQUEST:
-                    if response.status == HTTPStatus.UNAUTHORIZED:
-                        credentials.expire()
-                    raise await _refusal(response)
+                    retry_after = response.headers.get("Retry-After", "")
+                    raise self._refusal(response.status, await response.read(), retry_after)
                 yield response
         except (aiohttp.ClientError, OSError) as error:
-            cause = str(error) or "timed out"
-            raise ApiError(NO_ANSWER, f"no answer from {credentials.server} ({cause})") from None
+            raise self._silence(error) from None
 
-    async def _reload_token(self) -> None:
+    async def _authorization(self) -> str | None:
+        credentials = self.credentials
+        if credentials.authorization and credentials.stale:
+            try:
+                await asyncio.to_thread(credentials.reload)
+            except SetupError as error:
+                log.warning("keeping the old token: %s", error)
+        return credentials.authorization and credentials.authorization.strip()
+
+    def _refusal(self, status: int, body: bytes, retry_after: str) -> ApiError:
+        if status == HTTPStatus.UNAUTHORIZED:
+            self.credentials.expire()
         try:
-            await asyncio.to_thread(self.credentials.reload)
-        except SetupError as error:
-            log.warning("keeping the old token: %s", error)
+            message = msgspec.json.decode(body, type=Status).message
+        except msgspec.DecodeError:
+            message = ""
+        return ApiError(
+            status, message or f"HTTP {status}", float(retry_after) if retry_after.isdecimal() else None
+        )
 
-
-async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
-    try:
-        message = msgspec.json.decode(await response.read(), type=Status).message
-    except msgspec.DecodeError:
-        message = ""
-    wait = response.headers.get("Retry-After", "")
-    return ApiError(
-        response.status,
-        message or f"HTTP {response.status} {response.reason}",
-        float(wait) if wait.isdecimal() else None,
-    )
+    def _silence(self, error: Exception) -> ApiError:
+        return ApiError(NO_ANSWER, f"no answer from {self.credentials.server} ({str(error) or 'timed out'})")

@@ -5,22 +5,29 @@ import contextlib
 import time
 from collections.abc import Callable
 
-_PER_SECOND_WHILE_YIELDING = 10
+# Turns come in small bursts, since waking for each one alone takes twice the CPU.
+_BURST = 10
+_TRICKLE = (2, 0.2)  # so many turns in so many seconds
 
 
 class Pace:
     """So many turns a second, and only a trickle while `should_yield` says that other work comes first."""
 
-    def __init__(self, per_second: float, should_yield: Callable[[], bool] = lambda: False) -> None:
-        self._per_second = per_second
+    def __init__(self, per_second: int, should_yield: Callable[[], bool] = lambda: False) -> None:
+        self._seconds_per_burst = _BURST / per_second
         self._should_yield = should_yield
-        self._next = 0.0
+        self._line = asyncio.Lock()
+        self._taken = 0
+        self._began = 0.0
 
     async def turn(self) -> None:
-        now = time.monotonic()
-        start = max(now, self._next)
-        self._next = start + 1 / (_PER_SECOND_WHILE_YIELDING if self._should_yield() else self._per_second)
-        await asyncio.sleep(start - now)
+        async with self._line:
+            burst, seconds = _TRICKLE if self._should_yield() else (_BURST, self._seconds_per_burst)
+            left = self._began + seconds - time.monotonic()
+            if self._taken >= burst or left <= 0:
+                await asyncio.sleep(left)
+                self._taken, self._began = 0, time.monotonic()
+            self._taken += 1
 
 
 async def wait_for_flag(flag: asyncio.Event, seconds: float | None) -> None:

@@ -50,10 +50,10 @@ class Receipts:
     async def run(self) -> None:
         self._ledger.restore(await self._stored(), self._is_living, time.time())
         while True:
-            await self._pace.turn()
             metrics.RECORDS_SKIPPED.inc(self._ledger.take_skipped())
             if task := self._ledger.next(time.time()):
                 await self._carry_out(task)
+                await self._pace.turn()
             else:
                 expiry = self._ledger.next_expiry()
                 await wait_for_flag(self.changed, None if expiry is None else expiry - time.time())

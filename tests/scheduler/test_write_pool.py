@@ -1,0 +1,61 @@
+"""The write pool against a loopback server that answers in each way that HTTP allows, and in others."""
+
+import asyncio
+import contextlib
+from types import SimpleNamespace
+
+import pytest
+
+from green_scheduler.operator.write_pool import WritePool
+
+
+@contextlib.asynccontextmanager
+async def pool_for(reply, *, hangs_up):
+    connections, requests = [], []
+
+    async def serve(reader, writer):
+        connections.append(writer)
+        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
+            while True:
+                requests.append(await reader.readuntil(b"{}"))
+                writer.write(reply)
+                if hangs_up:
+                    return
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/prefix"
+        with contextlib.closing(WritePool(SimpleNamespace(server=url, server_name=None), "test")) as pool:
+            yield (
+                lambda: pool.send("POST", "/things", b"{}", "application/json", "Bearer t"),
+                connections,
+                requests,
+            )
+
+
+@pytest.mark.parametrize(
+    ("reply", "hangs_up"),
+    [
+        (b"HTTP/1.1 429 Slow\r\nretry-after: 3\r\nContent-Length: 4\r\n\r\nbody", False),
+        (
+            b"HTTP/1.1 429 Slow\r\nRetry-After: 3\r\nTransfer-Encoding: chunked\r\n\r\n"
+            b"1\r\nb\r\n3\r\nody\r\n0\r\n\r\n",
+            False,
+        ),
+        (b"HTTP/1.1 429 Slow\r\nRetry-After: 3\r\nConnection: close\r\nContent-Length: 4\r\n\r\nbody", True),
+        (b"HTTP/1.0 429 Slow\r\nRetry-After: 3\r\n\r\nbody", True),
+    ],
+)
+async def test_a_connection_is_used_again_only_if_the_server_keeps_it(reply, hangs_up):
+    async with pool_for(reply, hangs_up=hangs_up) as (send, connections, requests):
+        assert [await send(), await send()] == [(429, b"body", "3")] * 2
+        assert len(connections) == (2 if hangs_up else 1)
+        assert requests[0].startswith(b"POST /prefix/things HTTP/1.1\r\n")
+        assert b"\r\nAuthorization: Bearer t\r\n" in requests[0]
+
+
+@pytest.mark.parametrize("reply", [b"", b"HTTP/1.1 20", b"nonsense\r\n\r\n"])
+async def test_a_write_that_gets_no_answer_is_not_repeated(reply):
+    async with pool_for(reply, hangs_up=True) as (send, _, requests):
+        with pytest.raises(ConnectionError):
+            await send()
+        assert len(requests) == 1
