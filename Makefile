@@ -17,6 +17,12 @@ demo: install
 test: install
 	$(BIN)/pytest
 
+# Compares with the real kube-scheduler. GOGC spares the control plane's CPU.
+SEED ?= 1
+CASES ?= 3000
+differential: install
+	GOGC=400 $(BIN)/python -m e2e.differential --seed $(SEED) --cases $(CASES)
+
 faults: install
 	$(BIN)/pytest e2e/faults -m "slow or not slow" --durations=0 --durations-min=5
 
@@ -38,12 +44,6 @@ generate: install
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--group dev pyproject.toml --output-file requirements.lock
-
-# Compares with the real kube-scheduler. GOGC spares the control plane's CPU.
-SEED ?= 1
-CASES ?= 3000
-differential: install
-	GOGC=400 $(BIN)/python -m e2e.differential --seed $(SEED) --cases $(CASES)
 
 bench: install
 	$(BIN)/python -m benchmarks.scheduler.throughput
