@@ -76,10 +76,10 @@ async def during_relist(plane, proxy, path):
         pages = [call for call in proxy.calls if is_big(call) and "watch" not in call.query]
         return not pages or time.monotonic() < pages[-1].time + 0.5 or proxy.open_calls(pages.__contains__)
 
+    [watch] = await until("the watch", lambda: proxy.open_calls(lambda call: is_big(call) and call.response))
     proxy.calls.clear()
-    await proxy.interrupt(
-        lambda call: is_big(call) and "watch" in call.query, strikes.error_event(410), times=1
-    ).until_struck()
+    watch.muted = True
+    await watch.response.write(strikes.error_line(410))
     await until(
         "the relist to begin", lambda: any("limit" in call.query for call in filter(is_big, proxy.calls))
     )
@@ -113,28 +113,39 @@ async def fill(plane, count, node_count):
     await rig.until_idle(plane.api_server)
 
 
+async def latency(plane, options, targets):
+    await fill(plane, options.running // 10, options.nodes)
+    scheduler = await started(plane)
+    latencies = await lone_pods(plane, lambda count: count < LONE_PODS)
+    targets.check("a lone pod's 99th percentile, ms", percentile(latencies), most=50)
+    await scheduler.process.stop()
+    targets.check("the same during relists, ms", percentile(await during_relists(plane)), most=100)
+
+
+async def size(plane, options, targets):
+    milliseconds = []
+    for count in (options.running // 10, options.running):
+        await fill(plane, count, options.nodes)
+        scheduler = await started(plane)
+        milliseconds.append(await decision_ms(plane, scheduler))
+        mib = rig.peak_mib(scheduler.process)
+        scheduler.process.kill()
+    targets.check("time per decision over that with a tenth", milliseconds[1] / milliseconds[0], most=2)
+    targets.check("peak memory, MiB", mib, most=600)
+
+
 async def main():
+    parts = {"latency": latency, "size": size}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--running", type=int, default=150_000, help="compared with a tenth as many")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
     targets = rig.Targets()
     async with rig.rig(options.nodes) as plane:
         await rig.save(plane, "empty")
-        await fill(plane, options.running // 10, options.nodes)
-        scheduler = await started(plane)
-        latencies = await lone_pods(plane, lambda count: count < LONE_PODS)
-        targets.check("a lone pod's 99th percentile, ms", percentile(latencies), most=50)
-        few = await decision_ms(plane, scheduler)
-        await scheduler.process.stop()
-        targets.check("the same during relists, ms", percentile(await during_relists(plane)), most=100)
-
-        await fill(plane, options.running, options.nodes)
-        scheduler = await started(plane)
-        targets.check(
-            "time per decision over that with a tenth", await decision_ms(plane, scheduler) / few, most=2
-        )
-        targets.check("peak memory, MiB", rig.peak_mib(scheduler.process), most=600)
+        for part in options.parts:
+            await parts[part](plane, options, targets)
     return targets.exit_status()
 
 

@@ -23,7 +23,7 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 NO_ANSWER = 0
 _TIMEOUT = aiohttp.ClientTimeout(total=15, connect=5)
-_PAGE_SIZE = 500
+PAGE_SIZE = 500
 
 
 class ApiError(Exception):
@@ -98,11 +98,13 @@ class Client:
     async def delete(self, kind: Kind, key: str, options: object = None) -> bytes:
         return await self.request("DELETE", kind.path(key), options)
 
-    async def pages(self, path: str, params: Mapping[str, str] = {}) -> AsyncIterator[Page]:
-        """A list in pages, which all share one snapshot."""
+    async def pages(
+        self, path: str, params: Mapping[str, str] = {}, first: int = PAGE_SIZE
+    ) -> AsyncIterator[Page]:
+        """A list in pages, which all share one snapshot. `first` is the size of the first."""
         token = ""
         while True:
-            paging = {"limit": str(_PAGE_SIZE), "continue": token}
+            paging = {"limit": str(PAGE_SIZE if token else first), "continue": token}
             page = msgspec.json.decode(
                 await self.request("GET", path, params={**params, **paging}), type=Page
             )

@@ -13,7 +13,7 @@ import aiohttp
 import msgspec
 
 from green_api.kube.backoff import Backoff
-from green_api.kube.client import NO_ANSWER, ApiError, Client, Status
+from green_api.kube.client import NO_ANSWER, PAGE_SIZE, ApiError, Client, Status
 from green_api.kube.kinds import Kind
 from green_api.objects.meta import HasMetadata, Metadata
 
@@ -138,16 +138,17 @@ class Watch(Generic[T]):
 
         Not so after an outage, when news would be judged by a view that lacks much.
         """
-        follower = None
+        follower, may_follow = None, self.synced.is_set() and not self._was_cut_off
+        first = 1 if may_follow and len(self._versions) > PAGE_SIZE else PAGE_SIZE
         try:
-            async for page in self._client.pages(self._path, self._params):
+            async for page in self._client.pages(self._path, self._params, first):
                 self._heard()
                 for raw in page.items or ():
                     if item := self._decode(raw):
                         yield item
                 if follower is None:
                     self._version = page.metadata.resource_version
-                    if page.metadata.continue_ and self.synced.is_set() and not self._was_cut_off:
+                    if page.metadata.continue_ and may_follow:
                         follower = asyncio.create_task(self._follow_while_listing())
         finally:
             if follower and not follower.cancel():
