@@ -9,6 +9,10 @@ MAKES = {"old": (120, 480), "new": (90, 340), "dense": (140, 400), "lean": (60, 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
+def name(number):
+    return f"node-{number:04}"
+
+
 def nodes(count):
     for number in range(count):
         region, make = list(GRIDS)[number % 3], list(MAKES)[number % 4]
@@ -17,7 +21,7 @@ def nodes(count):
             ZONE: f"{region}-{number // 3 % 3}",
             manifests.INSTANCE_TYPE: make,
         }
-        yield manifests.node(f"node-{number}", 32, 128, labels=labels)
+        yield manifests.node(name(number), 32, 128, labels=labels)
 
 
 def configuration():
@@ -40,7 +44,7 @@ def plain(count):
 
 def all_different(count):
     for number in range(count):
-        avoided = {"key": HOST, "operator": "NotIn", "values": [f"node-{number}"]}
+        avoided = {"key": HOST, "operator": "NotIn", "values": [name(number)]}
         yield pod(
             f"pod-{number}",
             f"app-{number}",

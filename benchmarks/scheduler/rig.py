@@ -23,7 +23,7 @@ _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 @contextlib.asynccontextmanager
 async def rig(node_count):
     print(f"{node_count} nodes, Kubernetes {KUBERNETES_VERSION}, {os.cpu_count()} {platform.machine()} CPUs")
-    async with control_plane() as plane:
+    async with control_plane(api_flags={"request-timeout": "10m"}) as plane:
         await plane.install()
         plane.controller_manager.kill()  # it would only compete for the CPUs
         await create(plane, fleet.configuration())
@@ -62,9 +62,9 @@ async def restore(plane, name):
 
 
 async def until_idle(process):
-    """Until it has used under a tenth of a core for a second."""
-    used = -1
-    while (now := cpu_seconds(process)) - used > 0.1:
+    """Until it has used under a tenth of a core for a second, or for two minutes."""
+    used, deadline = -1, time.monotonic() + 120
+    while (now := cpu_seconds(process)) - used > 0.1 and time.monotonic() < deadline:
         used = now
         await asyncio.sleep(1)
 

@@ -1,4 +1,4 @@
-"""Running pods, written straight into etcd: 150,000 would take the API server a quarter of an hour."""
+"""Running pods, copied straight into etcd: 150,000 would take the API server a quarter of an hour."""
 
 import asyncio
 import base64
@@ -14,59 +14,64 @@ from green_api.kube import kinds
 REPLICAS = 100
 _PUTS_PER_TRANSACTION = 128
 _STARTED = "2030-01-01T00:00:00Z"
+# Each is replaced by text of the same length, which leaves the stored protobuf valid.
+_APP, _REPLICA, _NODE = "service-aaaaa", "replica-rr", "node-nnnn"
 
 
-async def running_pods(plane, numbers, node_count):
-    """As a kubelet would have left them. A fifth have a label of their own, and a tenth anti-affinity."""
-    answer = await plane.client.request(
-        "POST", kinds.PODS.path("default/"), fleet.pod("x"), params={"dryRun": "All"}
-    )
-    template = json.loads(answer)
-    resources = template["spec"]["containers"][0]["resources"]
+async def seed(plane, count, node_count):
+    """A fifth have a label of their own, and a tenth anti-affinity. Leaves the API server stopped."""
+    async with aiohttp.ClientSession(plane.etcd_url, raise_for_status=True) as etcd:
+        term = {"topologyKey": fleet.HOST, "labelSelector": {"matchLabels": {"app": _APP}}}
+        named = await _stored(plane, etcd, {"statefulset.kubernetes.io/pod-name": f"{_APP}-{_REPLICA}"})
+        repelling = await _stored(plane, etcd, affinity={"podAntiAffinity": {fleet.REQUIRED: [term]}})
+        models = [named, named, repelling, *[await _stored(plane, etcd)] * 7]
+        plane.api_server.kill()
+
+        def put(number):
+            app, replica = f"service-{number // REPLICAS:05}", f"replica-{number % REPLICAS:02}"
+            stored, uid = models[number // REPLICAS % 10]
+            changes = {
+                uid: str(uuid.uuid4()),
+                _APP: app,
+                _REPLICA: replica,
+                _NODE: fleet.name(number % node_count),
+            }
+            for old, new in changes.items():
+                stored = stored.replace(old.encode(), new.encode())
+            return {
+                "requestPut": {"key": _key(f"{app}-{replica}"), "value": base64.b64encode(stored).decode()}
+            }
+
+        async def work(numbers):
+            while puts := list(map(put, itertools.islice(numbers, _PUTS_PER_TRANSACTION))):
+                await (await etcd.post("/v3/kv/txn", json={"success": puts})).read()
+
+        await asyncio.gather(*map(work, [iter(range(count))] * 2))
+
+
+async def _stored(plane, etcd, labels=None, **spec):
+    """What the API server keeps of a pod that a kubelet has started, and the pod's UID."""
+    name = f"{_APP}-{_REPLICA}"
+    pod = fleet.pod(name, _APP, nodeName=_NODE, **spec)
+    pod["metadata"]["labels"] |= {"revision": f"{_APP}-1", **(labels or {})}
+    main = pod["spec"]["containers"][0]
+    main["image"] = f"{_APP}:1"
     conditions = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")
-    container = {"name": "main", "image": "simulated", "imageID": "", "ready": True, "restartCount": 0}
+    report = {key: main[key] for key in ("name", "image", "resources")} | {"imageID": "", "restartCount": 0}
     status = {
         "phase": "Running",
         "startTime": _STARTED,
         "conditions": [
             {"type": each, "status": "True", "lastTransitionTime": _STARTED} for each in conditions
         ],
-        "containerStatuses": [
-            container | {"resources": resources, "state": {"running": {"startedAt": _STARTED}}}
-        ],
+        "containerStatuses": [report | {"ready": True, "state": {"running": {"startedAt": _STARTED}}}],
     }
-
-    def pod(number):
-        app, name = number // REPLICAS, f"service-{number // REPLICAS}-{number % REPLICAS}"
-        labels = {"app": f"service-{app}", "revision": f"{app:010x}"}
-        spec = template["spec"] | {"nodeName": f"node-{number % node_count}"}
-        spec["containers"] = [spec["containers"][0] | {"image": f"service-{app}:1"}]
-        if app % 5 == 0:
-            labels["statefulset.kubernetes.io/pod-name"] = name
-        if app % 10 == 1:
-            term = {"topologyKey": fleet.HOST, "labelSelector": {"matchLabels": {"app": labels["app"]}}}
-            spec["affinity"] = {"podAntiAffinity": {fleet.REQUIRED: [term]}}
-        metadata = template["metadata"] | {"name": name, "uid": str(uuid.uuid4()), "labels": labels}
-        return template | {"metadata": metadata, "spec": spec, "status": status}
-
-    return map(pod, numbers)
+    created = json.loads(await plane.client.create(kinds.PODS, "default", pod))
+    await plane.client.patch(kinds.PODS, f"default/{name}", {"status": status}, "status")
+    [found] = (await (await etcd.post("/v3/kv/range", json={"key": _key(name)})).json())["kvs"]
+    await plane.client.delete(kinds.PODS, f"default/{name}", {"gracePeriodSeconds": 0})
+    return base64.b64decode(found["value"]), created["metadata"]["uid"]
 
 
-async def seed(plane, pods):
-    """The API server reads JSON from etcd as well as its own protobuf."""
-
-    def put(pod):
-        key, value = f"/registry/pods/default/{pod['metadata']['name']}", json.dumps(pod)
-        return {"requestPut": {"key": _encoded(key), "value": _encoded(value)}}
-
-    async def work(session):
-        while puts := list(map(put, itertools.islice(pods, _PUTS_PER_TRANSACTION))):
-            async with session.post("/v3/kv/txn", json={"success": puts}) as answer:
-                await answer.read()
-
-    async with aiohttp.ClientSession(plane.etcd_url, raise_for_status=True) as session:
-        await asyncio.gather(work(session), work(session))
-
-
-def _encoded(text):
-    return base64.b64encode(text.encode()).decode()
+def _key(name):
+    return base64.b64encode(f"/registry/pods/default/{name}".encode()).decode()

@@ -105,9 +105,7 @@ async def decision_ms(plane, scheduler):
 async def fill(plane, count, node_count):
     print(f"{count} pods running", flush=True)
     await rig.restore(plane, "empty")
-    pods = await running.running_pods(plane, range(count), node_count)
-    plane.api_server.kill()
-    await running.seed(plane, pods)
+    await running.seed(plane, count, node_count)
     plane.api_server.start()
     await plane.until_served("/readyz")
     await rig.until_idle(plane.api_server)
