@@ -41,10 +41,6 @@ class Series:
         """When the step that covers this moment began."""
         return float(self.edges[self._step(moment)])
 
-    def next_change(self, moment: float) -> float | None:
-        following = self._step(moment) + 1
-        return float(self.edges[following]) if following < len(self.edges) else None
-
     def mean(self, start: float, seconds: float) -> float | None:
         """The mean over a run, or None if nothing is known of its start.
 
