@@ -16,7 +16,7 @@ metadata:
   name: green-scheduler
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes, services]
+    resources: [namespaces, nodes, resourcequotas, services]
     verbs: [list, watch]
   # patch: to empty the `cpus` annotation of a pod whose pin is gone. delete: to preempt.
   - apiGroups: [""]
@@ -85,6 +85,14 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
+  # What the scheduler has learned, such as each zone's history.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, update, delete]
+  # The tokens that GridZones name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

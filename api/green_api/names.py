@@ -22,6 +22,17 @@ ARCHITECTURES = PREFIX + "architectures"
 CPUS = PREFIX + "cpus"
 PIN_MODE = PREFIX + "pin-mode"
 
+# Set on a pod that waits for a cleaner hour.
+PLANNED_START = PREFIX + "planned-start"
+DEFERRED = "CarbonDeferred"
+
+# The scheduling gate with which a pod of any scheduler gets its time from us.
+DEFER_GATE = PREFIX + "defer"
+
+# Labels of the ConfigMaps in which a scheduler keeps what it has learned.
+STORE = PREFIX + "store"
+STORED_BY = PREFIX + "scheduler"
+
 # Set by administrators on a node.
 AGENT_URL = PREFIX + "agent-url"
 REMOVABLE = PREFIX + "removable"

@@ -8,6 +8,7 @@ from green_api.readings import Gpu
 from green_scheduler.core.decisions import Bind
 from green_scheduler.core.events import IntensityKnown, ReadingTaken
 from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.forecast.signal import Signal
 from tests.scheduler.builders import (
     batch_pod,
     expression,
@@ -149,7 +150,7 @@ def test_an_empty_node_that_an_autoscaler_could_remove_is_charged_its_idle_power
 def test_intensity_is_averaged_over_the_expected_run(runtime, chosen):
     world = two_zones()
     calm_then_coal = Series.of_rows([START, START + 900, START + 7200], [30, 900, 900])
-    world.engine.apply(IntensityKnown("wind", calm_then_coal))
+    world.engine.apply(IntensityKnown("wind", Signal(calm_then_coal)))
     assert world.place(pod("p", annotations={"runtime": runtime})) == chosen
 
 

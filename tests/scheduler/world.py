@@ -16,6 +16,7 @@ from green_scheduler.core.cores.pins import Pin
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.explain import explain
 from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.forecast.signal import Signal
 
 START = 1_900_000_000.0
 _CONFIGURATION = {"CarbonPolicy": CarbonPolicy, "GridZone": GridZone, "PowerProfile": PowerProfile}
@@ -70,7 +71,7 @@ class World:
         self.engine.apply(events.Configured(*(tuple(each.values()) for each in self._configuration.values())))
         if isinstance(resource, GridZone) and resource.spec.source.fixed:
             series = Series.constant(resource.spec.source.fixed.grams_per_kwh)
-            self.engine.apply(events.IntensityKnown(resource.metadata.name, series))
+            self.engine.apply(events.IntensityKnown(resource.metadata.name, Signal(series)))
 
     def delete(self, *pod_names):
         for name in pod_names:

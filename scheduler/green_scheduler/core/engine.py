@@ -108,8 +108,8 @@ class Engine:
                 self.policies.replace(policies)
                 self.ranker.zones.replace(zones)
                 self.ranker.curves.replace(profiles)
-            case events.IntensityKnown(zone, series):
-                self.ranker.zones.set_series(zone, series)
+            case events.IntensityKnown(zone, signal):
+                self.ranker.zones.set_signal(zone, signal)
             case events.ReadingTaken(node, reading):
                 self._set_reading(node, reading)
             case events.BindFailed():

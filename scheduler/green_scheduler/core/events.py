@@ -9,7 +9,7 @@ from green_api.readings import Reading
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
-from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.forecast.signal import Signal
 
 
 class PodGone(NamedTuple):
@@ -54,8 +54,10 @@ class Configured(NamedTuple):
 
 
 class IntensityKnown(NamedTuple):
+    """None if the zone's source has answered and there is no data, or if the zone is gone."""
+
     zone: str
-    series: Series | None
+    signal: Signal | None
 
 
 class ReadingTaken(NamedTuple):

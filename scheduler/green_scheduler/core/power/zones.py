@@ -10,7 +10,7 @@ from green_api.resources.grid_zone import GridZone
 from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.columns import Floats, Ints
 from green_scheduler.core.cluster.selectors import label_selector
-from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.forecast.signal import Signal
 from green_scheduler.core.policy.precedence import by_precedence
 from green_scheduler.core.power.claims import claims, typical
 
@@ -41,21 +41,18 @@ class Zones:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._zones: list[GridZone] = []
-        self._series: dict[str, Series] = {}
+        self._signals: dict[str, Signal | None] = {}
 
     def replace(self, zones: Iterable[GridZone]) -> None:
         self._zones = sorted(by_precedence(zones), key=lambda zone: zone.spec.node_selector is None)
         self._cluster.forget()
 
-    def set_series(self, zone: str, series: Series | None) -> None:
-        if series:
-            self._series[zone] = series
-        else:
-            self._series.pop(zone, None)
+    def set_signal(self, zone: str, signal: Signal | None) -> None:
+        self._signals[zone] = signal
         self._cluster.forget()
 
-    def series(self, zone: str) -> Series | None:
-        return self._series.get(zone)
+    def signal(self, zone: str) -> Signal | None:
+        return self._signals.get(zone)
 
     def node_counts(self) -> dict[str, int]:
         counts = np.bincount(self._claims(), minlength=len(self._zones))
@@ -75,8 +72,8 @@ class Zones:
         supplies = []
         by_zone = np.full(len(self._zones) + 1, np.nan)
         for position, zone in enumerate(self._zones):
-            series = self._series.get(zone.metadata.name)
-            intensity = series.mean(start, runtime) if series else None
+            signal = self.signal(zone.metadata.name)
+            intensity = signal.intensity.mean(start, runtime) if signal else None
             supply = Supply(zone.metadata.name, zone.spec.pue or 1.0, intensity)
             supplies.append(supply)
             if supply.grams_per_kwh is not None:

@@ -67,7 +67,8 @@ class Statuses:
 
     def _zone(self, zone: GridZone, nodes: int, now: float) -> _Report:
         name = zone.metadata.name
-        series, latest = self._engine.ranker.zones.series(name), self._feeds.latest[name]
+        signal, latest = self._engine.ranker.zones.signal(name), self._feeds.latest[name]
+        series = signal and signal.intensity
         intensity = series.at(now) if series else None
         fields: dict[str, Any] = {"nodes": nodes, "gramsPerKwh": intensity, "observedAt": None}
         if series and intensity is not None:

@@ -8,6 +8,7 @@ from green_api.kube.client import Client
 from green_api.resources.grid_zone import GridZone, Source
 from green_scheduler.core.events import Event, IntensityKnown
 from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.forecast.signal import Signal
 from green_scheduler.grid.source import Fault
 from green_scheduler.grid.sources import source_for
 
@@ -53,5 +54,5 @@ class ZoneFeeds:
     def _publish(self, zone: str, news: Series | Fault) -> None:
         self.latest[zone] = news
         if isinstance(news, Series):
-            self._apply(IntensityKnown(zone, news))
+            self._apply(IntensityKnown(zone, Signal(news)))
         self.changed.set()

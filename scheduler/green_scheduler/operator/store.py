@@ -1,0 +1,93 @@
+"""What is ours alone, packed and versioned in ConfigMaps of the scheduler's namespace."""
+
+import logging
+import zlib
+from http import HTTPStatus
+from typing import Generic, TypeVar
+
+import msgspec
+
+from green_api import names
+from green_api.kube import kinds
+from green_api.kube.backoff import Backoff
+from green_api.kube.client import ApiError, Client
+from green_api.objects.others import ConfigMap
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+LARGEST_BYTES = 256 * 1024
+_LARGEST_UNPACKED_BYTES = 64 * 1024 * 1024
+
+
+class Store(Generic[T]):
+    """All the ConfigMaps of one topic. One that this version cannot read is never overwritten."""
+
+    def __init__(
+        self, client: Client, namespace: str, scheduler_name: str, topic: str, model: type[T], version: int
+    ) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._prefix = f"{scheduler_name}-{topic}"
+        self._labels = {names.STORE: topic, names.STORED_BY: scheduler_name}
+        self._model = model
+        self._version = str(version)
+        self._unreadable: set[str] = set()
+
+    async def load(self) -> dict[str, T]:
+        """Every entry, by its name. Raises ApiError."""
+        selector = {"labelSelector": ",".join(f"{key}={value}" for key, value in self._labels.items())}
+        entries = {}
+        async for page in self._client.pages(kinds.CONFIG_MAPS.path(f"{self._namespace}/"), selector):
+            for raw in page.items or ():
+                found = msgspec.json.decode(raw, type=ConfigMap)
+                name = found.metadata.name.removeprefix(self._prefix).removeprefix("-")
+                try:
+                    entries[name] = self._unpack(found)
+                except (ValueError, zlib.error) as error:
+                    self._unreadable.add(name)
+                    log.error("leaving the ConfigMap %s as it is, and unused: %s", found.metadata.key, error)
+        return entries
+
+    async def save(self, name: str, value: T) -> None:
+        """Outlasts a passing fault, and logs any other. The name may be empty."""
+        packed = zlib.compress(msgspec.msgpack.encode(value))
+        if len(packed) > LARGEST_BYTES:
+            log.error("not storing %s, which is over %d KiB", self._name(name), LARGEST_BYTES // 1024)
+        elif name not in self._unreadable:
+            body = {
+                "metadata": {"name": self._name(name), "labels": self._labels},
+                "data": {"version": self._version},
+                "binaryData": {"packed": packed},
+            }
+            if not await self._send("PUT", self._name(name), body):
+                await self._send("POST", "", body)
+
+    async def delete(self, name: str) -> None:
+        await self._send("DELETE", self._name(name))
+
+    def _name(self, name: str) -> str:
+        return f"{self._prefix}-{name}" if name else self._prefix
+
+    def _unpack(self, found: ConfigMap) -> T:
+        if (version := found.data.get("version")) != self._version:
+            raise ValueError(f"its format is version {version}, and this scheduler reads {self._version}")
+        packed = found.binary_data.get("packed", b"")
+        unpacked = zlib.decompressobj().decompress(packed, _LARGEST_UNPACKED_BYTES)
+        return msgspec.msgpack.decode(unpacked, type=self._model)
+
+    async def _send(self, method: str, name: str, body: object = None) -> bool:
+        """False if there is no such ConfigMap."""
+        backoff = Backoff()
+        while True:
+            try:
+                await self._client.request(method, kinds.CONFIG_MAPS.path(f"{self._namespace}/{name}"), body)
+            except ApiError as error:
+                if error.status == HTTPStatus.NOT_FOUND:
+                    return False
+                if error.transient:
+                    await backoff.wait(error)
+                    continue
+                log.warning("%s is not stored: %s", self._prefix, error.advice(kinds.CONFIG_MAPS))
+            return True
