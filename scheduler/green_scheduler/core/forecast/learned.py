@@ -1,25 +1,84 @@
-"""A forecast learned from a zone's own history."""
+"""A forecast learned from a zone's own history: its usual day, plus the present departure from it."""
+
+import math
 
 import numpy as np
 
+from green_scheduler.core.cluster.columns import Floats
+from green_scheduler.core.forecast.departures import DAY, WEEK, DepartureModel
+from green_scheduler.core.forecast.hourly import HOUR, bridged, hourly_means, without_spikes
 from green_scheduler.core.forecast.series import Series
 
-_HOUR = 3600.0
-_DAY = 24 * _HOUR
-_REACH = 72 * _HOUR
+# In hours.
+_REACH = 3 * DAY
+_LEAST_HISTORY = 20
+_RECENT = 8 * WEEK
+_TRAINING = 52 * WEEK
+
+_FADING_DAYS = 14
 
 
 class Forecaster:
-    """One for each zone and quantity."""
+    """One for each zone and quantity. It keeps its model only to save time: a new one forecasts the same."""
+
+    def __init__(self) -> None:
+        self._model = DepartureModel()
+        self._fitted_on: tuple[int, float] | None = None
 
     def extend(self, known: Series, now: float) -> Series:
-        """`known`, followed by hourly steps to about 72 hours past `now`."""
+        """`known`, followed by learned steps that end on the hour, to 72 hours past `now`.
+
+        It is `known` itself if that reaches so far, misses `now`, or has under about a day of readings.
+        """
         end = float(known.edges[-1])
-        if known.at(now) is None or end >= now + _REACH:
+        if known.at(now) is None or end >= now + _REACH * HOUR:
             return known
-        starts = np.arange(end, now + _REACH, _HOUR)
-        last_day = [known.mean(end - _DAY + hour * _HOUR, _HOUR) for hour in range(24)]
-        if None in last_day:
+        end_hour = math.ceil(end / HOUR)
+        recent = hourly_means(known, end_hour - _RECENT, end_hour)
+        if np.count_nonzero(~np.isnan(recent)) < _LEAST_HISTORY:
             return known
-        values = np.resize(np.array(last_day, np.float64), len(starts))
-        return Series(np.append(known.edges, starts + _HOUR), np.append(known.values, values))
+
+        self._refit_if_due(known, now)
+        last_hour = math.ceil(now / HOUR) + _REACH
+        recent = without_spikes(recent)
+        values = np.append(bridged(recent)[-1], self._predict(recent, end_hour, last_hour - end_hour))
+        edges = np.arange(end_hour, last_hour + 1) * HOUR
+        new = edges > end  # the first only completes an hour that `known` has begun
+        return Series(np.append(known.edges, edges[new]), np.append(known.values, values[new]))
+
+    def _refit_if_due(self, known: Series, now: float) -> None:
+        """Training ends on a calendar boundary, so that it does not matter when the process started."""
+        period = DAY if now - known.edges[0] < _RECENT * HOUR else WEEK
+        cutoff = int(now / HOUR) // period * period
+        # The sum notices history that was restored or corrected after the fit.
+        fitted_on = cutoff, float(np.nansum(hourly_means(known, cutoff - WEEK, cutoff)))
+        if fitted_on != self._fitted_on:
+            hours = without_spikes(hourly_means(known, cutoff - _TRAINING, cutoff))
+            levels = np.log1p(hours / _scale(hours))
+            self._model = DepartureModel.fit(levels - _usual(levels)[:-DAY], cutoff)
+            self._fitted_on = fitted_on
+
+    def _predict(self, recent: Floats, end_hour: int, hours: int) -> Floats:
+        scale = _scale(recent)
+        levels = np.log1p(recent / scale)
+        usual = bridged(_usual(levels))
+        departures = self._model.predict(levels - usual[:-DAY], end_hour, hours)
+        ahead = (np.resize(usual[-DAY:], hours) + departures).clip(0, np.nanmax(levels))
+        # Staying within what was seen keeps a share under 100%, and a flat series flat.
+        return np.clip(scale * np.expm1(ahead), np.nanmin(recent), np.nanmax(recent))
+
+
+def _scale(hours: Floats) -> float:
+    """Levels are `log(1 + value / scale)`: changes count in proportion, and yet zero is a value."""
+    positive = hours[hours > 0]
+    return float(positive.mean()) / 2 if len(positive) else 1
+
+
+def _usual(levels: Floats) -> Floats:
+    """For each hour and those of one more day, the fading mean of the same hour on the days before it."""
+    days = levels.reshape(-1, DAY)
+    seen = ~np.isnan(days)
+    weights = seen * np.exp(np.arange(len(days)) / _FADING_DAYS)[:, None]
+    totals = weights.cumsum(axis=0)
+    means = (weights * np.where(seen, days, 0)).cumsum(axis=0) / np.where(totals > 0, totals, np.nan)
+    return np.append(np.full(DAY, np.nan), means)
