@@ -23,6 +23,26 @@ spec:
       type: number
       jsonPath: .status.gramsPerKwh
       priority: 0
+    - name: Renewable%
+      type: number
+      jsonPath: .status.renewablePercent
+      priority: 0
+    - name: Signal
+      type: string
+      jsonPath: .status.signal
+      priority: 0
+    - name: Forecast
+      type: string
+      jsonPath: .status.forecastSource
+      priority: 0
+    - name: Error%
+      type: number
+      jsonPath: .status.forecastErrorPercent
+      priority: 0
+    - name: History(h)
+      type: integer
+      jsonPath: .status.historyHours
+      priority: 1
     - name: PUE
       type: number
       jsonPath: .spec.pue
@@ -132,7 +152,8 @@ spec:
                         minimum: 0
                         type: number
                   configMap:
-                    description: A CSV with the columns time and intensity (g/kWh). Rows in the future are the forecast.
+                    description: A CSV with the columns time, intensity (g/kWh) and optionally renewable (percent),
+                      whose rows in the future are the forecast. Or the ConfigMap of Azure's carbon intensity exporter.
                     required:
                     - name
                     type: object
@@ -152,6 +173,137 @@ spec:
                         pattern: ^[-._a-zA-Z0-9]+$
                         type: string
                         description: The key that holds the CSV. Needed only where there are several.
+                      marginal:
+                        description: Whether the intensities are marginal ones, such as WattTime's. The default
+                          is average.
+                        type: boolean
+                  electricityMaps:
+                    description: 'Electricity Maps: the average life-cycle intensity. A free key will do.'
+                    required:
+                    - zone
+                    - secretRef
+                    type: object
+                    properties:
+                      zone:
+                        description: Their name for the zone, such as DE or US-CAL-CISO.
+                        maxLength: 64
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_. ]*$
+                        type: string
+                      secretRef:
+                        description: The Secret, in the scheduler's namespace, that holds the API key.
+                        required:
+                        - name
+                        type: object
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            description: The key within the Secret. The default is token.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                      url:
+                        description: The base URL, which may end in /v3 or /v4. The default is https://api.electricitymaps.com/v3.
+                        maxLength: 2048
+                        pattern: ^https?://[^/?# ]+(/[^?# ]*)?$
+                        type: string
+                  wattTime:
+                    description: 'WattTime: the marginal intensity, unless signalType says otherwise.'
+                    required:
+                    - region
+                    - secretRef
+                    type: object
+                    properties:
+                      region:
+                        description: Their name for the region, such as CAISO_NORTH.
+                        maxLength: 64
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_. ]*$
+                        type: string
+                      signalType:
+                        description: co2_moer, the default, is marginal. co2_aoer is average.
+                        enum:
+                        - co2_moer
+                        - co2_aoer
+                        type: string
+                      secretRef:
+                        description: The Secret, in the scheduler's namespace, with the keys username and password.
+                        required:
+                        - name
+                        type: object
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                      url:
+                        description: The base URL. The default is https://api.watttime.org.
+                        maxLength: 2048
+                        pattern: ^https?://[^/?# ]+(/[^?# ]*)?$
+                        type: string
+                  neso:
+                    description: 'NESO: the average intensity of generation in Great Britain, or in one region of
+                      it. Needs no key.'
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give regionId or postcode, not both
+                      rule: '!(has(self.regionId) && has(self.postcode))'
+                    properties:
+                      regionId:
+                        maximum: 18
+                        minimum: 1
+                        type: integer
+                        description: The region's number, such as 13 for London.
+                      postcode:
+                        maxLength: 4
+                        pattern: ^[A-Za-z]{1,2}[0-9][A-Za-z0-9]?$
+                        type: string
+                        description: The first half of a postcode, such as RG10.
+                      url:
+                        description: The base URL. The default is https://api.carbonintensity.org.uk.
+                        maxLength: 2048
+                        pattern: ^https?://[^/?# ]+(/[^?# ]*)?$
+                        type: string
+                  energyCharts:
+                    description: 'Energy-Charts: the average intensity of a European country. Needs no key.'
+                    required:
+                    - country
+                    type: object
+                    properties:
+                      country:
+                        description: The country's code, such as de.
+                        maxLength: 8
+                        pattern: ^[A-Za-z]{2,8}$
+                        type: string
+                      url:
+                        description: The base URL. The default is https://api.energy-charts.info.
+                        maxLength: 2048
+                        pattern: ^https?://[^/?# ]+(/[^?# ]*)?$
+                        type: string
+                  carbonAwareSdk:
+                    description: Your own instance of the Carbon Aware SDK's web API.
+                    required:
+                    - url
+                    - location
+                    type: object
+                    properties:
+                      url:
+                        description: The base URL.
+                        maxLength: 2048
+                        pattern: ^https?://[^/?# ]+(/[^?# ]*)?$
+                        type: string
+                      location:
+                        description: One of the names that its /locations lists, such as eastus.
+                        maxLength: 64
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_. ]*$
+                        type: string
+                      marginal:
+                        description: Whether it serves marginal intensities, as it does from WattTime. The default
+                          is average.
+                        type: boolean
           status:
             description: The zone as the scheduler sees it.
             type: object
@@ -199,6 +351,35 @@ spec:
                 format: date-time
                 type: string
                 description: When that intensity began to hold.
+              renewablePercent:
+                type: number
+                description: The renewable share now, where the source gives one.
+              signal:
+                enum:
+                - Average
+                - Marginal
+                type: string
+                description: The kind of intensity.
+              forecastSource:
+                enum:
+                - Source
+                - Learned
+                - SourceAndLearned
+                - None
+                type: string
+                description: Whether the forecast is the source's own, learned from the zone's history, or one after
+                  the other.
+              forecastUntil:
+                format: date-time
+                type: string
+                description: Where the forecast ends.
+              forecastErrorPercent:
+                type: number
+                description: The mean absolute percentage error of past forecasts, up to a day ahead. Absent until
+                  known.
+              historyHours:
+                type: integer
+                description: How many hours of the past are known.
               nodes:
                 type: integer
                 description: How many nodes draw from this zone.
