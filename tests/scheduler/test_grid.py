@@ -13,8 +13,12 @@ SIX = datetime(2030, 1, 31, 6, tzinfo=UTC).timestamp()
 CLEAN = "time,intensity\n2030-01-31T06:00:00Z,120.5\n2030-01-31T07:00:00Z,80\n"
 
 
-def read(data):
+def read_both(data):
     return intensity_csv.series(intensity_csv.rows(data if isinstance(data, bytes) else data.encode()))
+
+
+def read(data):
+    return read_both(data)[0]
 
 
 @pytest.mark.parametrize(
@@ -50,6 +54,8 @@ def test_however_it_was_saved_it_reads_the_same(data):
         (CLEAN + "2030-01-31T08:00:00Z,inf\n", "line 4: the intensity 'inf' is not a number"),
         (CLEAN + '2030-01-31T08:00:00Z,"1,050"\n', "line 4: .* thousands separator"),
         (CLEAN + "2030-01-31T08:00:00Z,120,5\n", "line 4: more cells"),
+        (CLEAN + "9999-12-31T08:00:00Z,5\n", "line 4: .* between the years"),
+        ("time,intensity,renewable\n2030-01-31,5,101\n", "line 2: the renewable share '101' is not between"),
         (CLEAN + "2030-01-31T07:00:00Z,81\n", "line 4: the same time as line 3"),
     ],
 )
@@ -67,6 +73,12 @@ def test_a_blank_is_a_gap_and_never_zero():
     series = read(CLEAN + "2030-01-31T08:00:00Z,\n2030-01-31T09:00:00Z,0\n")
     assert [series.at(SIX + hours * 3600) for hours in (-0.1, 1.9, 2, 3, 4)] == [None, 80, None, 0, None]
     assert series.mean(SIX + 2.5 * 3600, 3600) is None
+
+
+def test_the_renewable_share_is_optional_in_the_file_and_in_each_row():
+    text = "time;intensity;Renewable\n2030-01-31 06:00;120;45,5 %\n2030-01-31 07:00;80\n2030-01-31 08:00;9;0"
+    assert [read_both(text)[1].at(SIX + hours * 3600) for hours in range(3)] == [45.5, None, 0]
+    assert read_both(CLEAN)[1].at(SIX) is None
 
 
 def test_rows_are_steps():

@@ -1,8 +1,8 @@
 """GridZone."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from green_api.kube import kinds
 from green_api.resources.common import (
@@ -17,38 +17,9 @@ from green_api.resources.common import (
     Resource,
     Timestamp,
 )
+from green_api.resources.grid_source import Source
 
-# Well above the dirtiest grid, and well below a figure given in the wrong unit by a factor of a thousand.
-MAX_GRAMS_PER_KWH = 5000
-
-Name = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
-
-
-class FixedSource(Model):
-    """One intensity for all time, such as the grid's yearly mean."""
-
-    grams_per_kwh: Annotated[float, Field(ge=0, le=MAX_GRAMS_PER_KWH)]
-    """Grams of CO2 equivalent per kWh."""
-
-
-class ConfigMapSource(Model):
-    """A CSV with the columns time and intensity (g/kWh). Rows in the future are the forecast."""
-
-    namespace: Name | None = None
-    """The ConfigMap's namespace. The default is the scheduler's."""
-    name: Name
-    """The ConfigMap's name."""
-    key: Annotated[str, Field(max_length=253, pattern=r"^[-._a-zA-Z0-9]+$")] | None = None
-    """The key that holds the CSV. Needed only where there are several."""
-
-
-class Source(Model):
-    """Where the intensity comes from. Give exactly one."""
-
-    model_config = ConfigDict(json_schema_extra={"minProperties": 1, "maxProperties": 1})
-
-    fixed: FixedSource | None = None
-    config_map: ConfigMapSource | None = None
+ForecastSource = Literal["Source", "Learned", "SourceAndLearned", "None"]
 
 
 class GridZoneSpec(Model):
@@ -70,6 +41,18 @@ class GridZoneStatus(ConfigurationStatus):
     """The intensity now. Absent when no data covers the present."""
     observed_at: Timestamp | None = None
     """When that intensity began to hold."""
+    renewable_percent: float | None = None
+    """The renewable share now, where the source gives one."""
+    signal: Literal["Average", "Marginal"] | None = None
+    """The kind of intensity."""
+    forecast_source: ForecastSource | None = None
+    """Whether the forecast is the source's own, learned from the zone's history, or one after the other."""
+    forecast_until: Timestamp | None = None
+    """Where the forecast ends."""
+    forecast_error_percent: float | None = None
+    """The mean absolute percentage error of past forecasts, up to a day ahead. Absent until known."""
+    history_hours: int | None = None
+    """How many hours of the past are known."""
     nodes: int | None = None
     """How many nodes draw from this zone."""
 
@@ -81,6 +64,11 @@ class GridZone(Resource):
     namespaced = False
     columns = (
         Column("g/kWh", "number", ".status.gramsPerKwh"),
+        Column("Renewable%", "number", ".status.renewablePercent"),
+        Column("Signal", "string", ".status.signal"),
+        Column("Forecast", "string", ".status.forecastSource"),
+        Column("Error%", "number", ".status.forecastErrorPercent"),
+        Column("History(h)", "integer", ".status.historyHours", wide=True),
         Column("PUE", "number", ".spec.pue"),
         Column("Nodes", "integer", ".status.nodes"),
         READY,

@@ -1,19 +1,24 @@
-"""A CSV in a ConfigMap, followed as it changes."""
+"""Our CSV or the Azure exporter's list in a ConfigMap, followed as it changes."""
 
 import asyncio
 import contextlib
+import time
 
 from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.kube.watch import Watch
 from green_api.objects.others import ConfigMap
-from green_api.resources.grid_zone import ConfigMapSource
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.grid import intensity_csv
-from green_scheduler.grid.source import Fault, Publish
+from green_api.resources.grid_source import ConfigMapSource
+from green_scheduler.core.forecast.history import Answer, Track
+from green_scheduler.core.forecast.splice import EMPTY
+from green_scheduler.grid import azure_exporter, intensity_csv
+from green_scheduler.grid.redaction import Redactor
+from green_scheduler.grid.source import Fault, Publish, SourceError
 from green_scheduler.grid.tables import TableError
 
 _ROWS_PER_TURN = 250
+# An immutable ConfigMap is changed by deleting it and making it again.
+_RECREATION_SECONDS = 2.0
 
 
 class FromConfigMap:
@@ -46,27 +51,44 @@ class FromConfigMap:
                 self._changed.clear()
                 publish(await self._read(self._latest))
                 await self._changed.wait()
+                if self._latest is None:
+                    self._changed.clear()
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(self._changed.wait(), _RECREATION_SECONDS)
 
     def _set(self, config_map: ConfigMap | None) -> None:
         self._latest = config_map
         self._changed.set()
 
-    async def _read(self, config_map: ConfigMap | None) -> Series | Fault:
+    async def _read(self, config_map: ConfigMap | None) -> Answer | Fault:
         if config_map is None:
             return Fault("NotFound", f"{self._described} does not exist")
         files = {key: text.encode() for key, text in config_map.data.items()} | config_map.binary_data
-        key = self._spec.key or (next(iter(files)) if len(files) == 1 else None)
+        is_exporters = azure_exporter.KEY in config_map.binary_data or "lastHeartbeatTime" in files
+        only_key = next(iter(files)) if len(files) == 1 else None
+        key = self._spec.key or (azure_exporter.KEY if is_exporters else only_key)
+        message = Redactor().quote(config_map.data.get("message", "")) if is_exporters else ""
+        caveat = message and f"the exporter says: {message}"
         if key not in files:
             problem = f"has no key {key}" if key else "needs source.configMap.key to say which key to read"
-            return Fault(
-                "NotFound", f"{self._described} {problem}; it has: {', '.join(sorted(files)[:10]) or 'none'}"
-            )
-        rows = []
+            remark = caveat or f"it has: {', '.join(sorted(files)[:10]) or 'none'}"
+            return Fault("NotFound", f"{self._described} {problem}; {remark}")
         try:
-            for row in intensity_csv.rows(files[key]):
-                rows.append(row)
-                if len(rows) % _ROWS_PER_TURN == 0:
-                    await asyncio.sleep(0)
-            return intensity_csv.series(rows)
-        except TableError as error:
-            return Fault("Unreadable", f"{self._described}, key {key}: {error}")
+            return (await _answer(files[key]))._replace(caveat=caveat)
+        except (TableError, SourceError) as error:
+            return Fault("Unreadable", f"{self._described}, key {key}: {error}{caveat and '; '}{caveat}")
+
+
+async def _answer(data: bytes) -> Answer:
+    if azure_exporter.wrote(data):
+        intensity, renewable = azure_exporter.series(data), EMPTY
+    else:
+        rows = []
+        for row in intensity_csv.rows(data):
+            rows.append(row)
+            if len(rows) % _ROWS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        intensity, renewable = intensity_csv.series(rows)
+    now = time.time()
+    span = float(intensity.edges[0]), float(intensity.edges[-1])
+    return Answer(Track.of_estimates(intensity, now), Track.of_estimates(renewable, now), replaces=span)

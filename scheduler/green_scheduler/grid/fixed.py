@@ -1,6 +1,7 @@
 """One intensity for all time."""
 
-from green_api.resources.grid_zone import FixedSource
+from green_api.resources.grid_source import FixedSource
+from green_scheduler.core.forecast.history import Answer, Track
 from green_scheduler.core.forecast.series import Series
 from green_scheduler.grid.source import Publish
 
@@ -10,4 +11,4 @@ class Fixed:
         self._spec = spec
 
     async def follow(self, publish: Publish) -> None:
-        publish(Series.constant(self._spec.grams_per_kwh))
+        publish(Answer(Track(Series.constant(self._spec.grams_per_kwh))))

@@ -1,55 +1,75 @@
-"""Our grid format: a CSV with the columns `time` and `intensity`, in g/kWh."""
+"""Our grid format: a CSV with the columns `time`, `intensity` (g/kWh) and optionally `renewable` (%)."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from green_api.resources.grid_zone import MAX_GRAMS_PER_KWH
+from green_api.resources.grid_source import MAX_GRAMS_PER_KWH
+from green_api.times import parse_time
 from green_scheduler.core.forecast.series import Series
 from green_scheduler.grid import cells
 from green_scheduler.grid.tables import Table, TableError
 
+T = TypeVar("T")
+
 _GAPS = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+_EARLIEST, _LATEST = parse_time("1970-01-01"), parse_time("3000-01-01")
 
 
 class Row(NamedTuple):
     time: float
     line: int
-    intensity: float  # NaN for a gap
+    intensity: float | None  # None for a gap
+    renewable: float | None
 
 
 def rows(data: bytes) -> Iterator[Row]:
     """Lazy, so that a caller can share its thread while it reads a long file."""
-    table = Table(data, ("time", "intensity"))
-    times = cells.Times(time for _, (time, _) in table)
-    for line, (time, intensity) in table:
+    table = Table(data, ("time", "intensity"), optional=("renewable",))
+    times = cells.Times(time for _, (time, _, _) in table)
+    for line, (time, intensity, renewable) in table:
+        if not _EARLIEST <= (moment := _read(times.read, time, "time", line)) < _LATEST:
+            raise TableError(f"line {line}: the time {time[:40]!r} is not between the years 1970 and 3000")
         yield Row(
-            _read(times.read, time, "time", line), line, _read(_intensity, intensity, "intensity", line)
+            moment,
+            line,
+            _read(_intensity, intensity, "intensity", line),
+            _read(_share, renewable, "renewable share", line),
         )
 
 
-def series(unsorted: Iterable[Row]) -> Series:
+def series(unsorted: Iterable[Row]) -> tuple[Series, Series]:
+    """The intensity, and the renewable share, which may be all gaps."""
     by_time: dict[float, Row] = {}
     for row in sorted(unsorted):
         first = by_time.setdefault(row.time, row)
-        if first.intensity != row.intensity and not (
-            math.isnan(first.intensity) and math.isnan(row.intensity)
-        ):
-            raise TableError(f"line {row.line}: the same time as line {first.line}, with another intensity")
-    if all(math.isnan(row.intensity) for row in by_time.values()):
+        if (first.intensity, first.renewable) != (row.intensity, row.renewable):
+            raise TableError(f"line {row.line}: the same time as line {first.line}, with another value")
+    if all(row.intensity is None for row in by_time.values()):
         raise TableError("no row has an intensity")
-    return Series.of_rows(list(by_time), [row.intensity for row in by_time.values()])
+    times = list(by_time)
+    return (
+        Series.of_rows(times, [row.intensity for row in by_time.values()]),
+        Series.of_rows(times, [row.renewable for row in by_time.values()]),
+    )
 
 
-def _intensity(text: str) -> float:
+def _intensity(text: str) -> float | None:
+    return _amount(text, MAX_GRAMS_PER_KWH, "g/kWh")
+
+
+def _share(text: str) -> float | None:
+    return _amount(text.removesuffix("%").rstrip(), 100, "percent")
+
+
+def _amount(text: str, most: float, unit: str) -> float | None:
     if text.lower() in _GAPS:
-        return math.nan
-    if not 0 <= (value := cells.number(text)) <= MAX_GRAMS_PER_KWH:
-        raise ValueError(f"is not between 0 and {MAX_GRAMS_PER_KWH} g/kWh")
+        return None
+    if not 0 <= (value := cells.number(text)) <= most:
+        raise ValueError(f"is not between 0 and {most} {unit}")
     return value
 
 
-def _read(parse: Callable[[str], float], text: str, column: str, line: int) -> float:
+def _read(parse: Callable[[str], T], text: str, column: str, line: int) -> T:
     try:
         return parse(text)
     except ValueError as error:

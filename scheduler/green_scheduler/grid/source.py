@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.forecast.history import Answer
 
 
 class Fault(NamedTuple):
@@ -13,9 +13,18 @@ class Fault(NamedTuple):
     message: str
 
 
-Publish = Callable[[Series | Fault], None]
+class SourceError(Exception):
+    """A fault on its way to be published. Its words hold no secret."""
+
+    def __init__(self, reason: str, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.fault = Fault(reason, message)
+        self.status = status
+
+
+Publish = Callable[[Answer | Fault], None]
 
 
 class Source(Protocol):
     async def follow(self, publish: Publish) -> None:
-        """Publish the series, and again whenever it changes, until cancelled or nothing can change."""
+        """Publish each answer or fault, until cancelled or nothing can change."""

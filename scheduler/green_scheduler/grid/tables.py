@@ -19,28 +19,30 @@ class TableError(ValueError):
 class Table:
     """The named columns of a file. Titles, a row of units, comments and empty rows are passed over."""
 
-    def __init__(self, data: bytes, columns: Sequence[str]) -> None:
+    def __init__(self, data: bytes, columns: Sequence[str], optional: Sequence[str] = ()) -> None:
         self._text = _decode(data)
         self._columns = columns
+        self._optional = optional
         self._delimiter = self._find_delimiter()
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line number, and its cells in the order of the columns asked for."""
+        """Each row's line number, and its cells in the order of the columns asked for, the optional last."""
         rows = self._rows(self._delimiter)
         header_line, header = next((line, _names(cells)) for line, cells in rows if self._is_header(cells))
-        if twice := [name for name in self._columns if header.count(name) > 1]:
+        if twice := [name for name in (*self._columns, *self._optional) if header.count(name) > 1]:
             raise TableError(f"line {header_line}: the column {twice[0]} appears twice")
-        positions = [header.index(name) for name in self._columns]
+        last_needed = max(map(header.index, self._columns))
         for line, cells in rows:
             if any(cells[len(header) :]):
                 raise TableError(
                     f"line {line}: more cells than the header has; quote a number with a comma in it"
                 )
-            if len(cells) <= max(positions):
+            if len(cells) <= last_needed:
                 raise TableError(f"line {line}: fewer cells than the header has")
             is_units = line == header_line + 1 and not _NUMERAL.search(" ".join(cells))
             if not (is_units or self._is_header(cells)):
-                yield line, [cells[position] for position in positions]
+                named = dict(zip(header, cells, strict=False))
+                yield line, [named.get(name, "") for name in (*self._columns, *self._optional)]
 
     def _find_delimiter(self) -> str:
         for delimiter in _DELIMITERS:

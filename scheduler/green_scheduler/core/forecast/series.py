@@ -27,7 +27,7 @@ class Series:
         return cls(np.array([0, _FOR_EVER]), np.array([value], np.float64))
 
     @classmethod
-    def of_rows(cls, times: Sequence[float], values: Sequence[float]) -> Self:
+    def of_rows(cls, times: Sequence[float], values: Sequence[float | None]) -> Self:
         """Rows in order of time. Each holds until the next, and the last for one more step."""
         step = times[-1] - times[-2] if len(times) > 1 else _LONE_ROW_SECONDS
         return cls(np.append(times, times[-1] + step), np.array(values, np.float64))

@@ -2,29 +2,21 @@
 
 import time
 from functools import partial
-from typing import Any, NamedTuple
 
 from green_api.kube.client import Client
 from green_api.resources.carbon_policy import CarbonPolicy
-from green_api.resources.grid_zone import GridZone
-from green_api.times import parse_time, spell_time
+from green_api.times import spell_time
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.events import Configured
-from green_scheduler.grid.source import Fault
 from green_scheduler.operator import metrics
 from green_scheduler.operator.controllers.configuration import Steering
+from green_scheduler.operator.controllers.report import Report
 from green_scheduler.operator.controllers.zone_feeds import ZoneFeeds
+from green_scheduler.operator.controllers.zone_report import zone_report
 from green_scheduler.operator.pace import wait_for_flag
 from green_scheduler.operator.writers.lane import Lane
 
 _REFRESH_SECONDS = 1.0
-
-
-class _Report(NamedTuple):
-    ready: bool
-    reason: str
-    message: str
-    fields: dict[str, Any]
 
 
 class Statuses:
@@ -34,7 +26,7 @@ class Statuses:
         self._lane = lane
         self._engine = engine
         self._feeds = feeds
-        self._written: dict[str, tuple[int, _Report, str]] = {}  # by UID, with when Ready last changed
+        self._written: dict[str, tuple[int, Report, str]] = {}  # by UID, with when Ready last changed
 
     async def run(self) -> None:
         while True:
@@ -45,47 +37,30 @@ class Statuses:
         policies, zones, profiles = self.configured
         in_zone, described = self._engine.ranker.zones.node_counts(), self._engine.ranker.curves.node_counts()
         metrics.INTENSITY.clear()
-        reports: list[tuple[Steering, _Report]] = [(policy, self._policy(policy)) for policy in policies]
+        reports: list[tuple[Steering, Report]] = [(policy, self._policy(policy)) for policy in policies]
         for zone in zones:
-            if zone.metadata.name in self._feeds.latest:
-                reports.append((zone, self._zone(zone, in_zone[zone.metadata.name], now)))
+            name = zone.metadata.name
+            if heard := self._feeds.latest.get(name):
+                reports.append((zone, zone_report(zone, heard, in_zone[name], now)))
+                if (intensity := heard.chronicle.intensity.series.at(now)) is not None:
+                    metrics.INTENSITY.labels(name).set(intensity)
         for profile in profiles:
             nodes = described[profile.metadata.name]
             reports.append(
-                (profile, _Report(True, "InForce", f"Describes {nodes} node(s).", {"nodes": nodes}))
+                (profile, Report(True, "InForce", f"Describes {nodes} node(s).", {"nodes": nodes}))
             )
         self._written = {each.metadata.uid: self._write(each, report, now) for each, report in reports}
 
-    def _policy(self, policy: CarbonPolicy) -> _Report:
+    def _policy(self, policy: CarbonPolicy) -> Report:
         cluster_key = self._engine.policies.cluster_key
         if policy.metadata.key == cluster_key:
-            return _Report(True, "InForce", "This is the cluster's policy.", {})
+            return Report(True, "InForce", "This is the cluster's policy.", {})
         if policy.spec.limits or policy.spec.queue:
             message = f"In force, except for limits and queue, which only the policy {cluster_key} can set."
-            return _Report(True, "PartlyInForce", message, {})
-        return _Report(True, "InForce", "In force for the pods that it selects in this namespace.", {})
+            return Report(True, "PartlyInForce", message, {})
+        return Report(True, "InForce", "In force for the pods that it selects in this namespace.", {})
 
-    def _zone(self, zone: GridZone, nodes: int, now: float) -> _Report:
-        name = zone.metadata.name
-        signal, latest = self._engine.ranker.zones.signal(name), self._feeds.latest[name]
-        series = signal and signal.intensity
-        intensity = series.at(now) if series else None
-        fields: dict[str, Any] = {"nodes": nodes, "gramsPerKwh": intensity, "observedAt": None}
-        if series and intensity is not None:
-            metrics.INTENSITY.labels(name).set(intensity)
-            fields["observedAt"] = spell_time(
-                series.since(now) or parse_time(zone.metadata.creation_timestamp)
-            )
-        if isinstance(latest, Fault):
-            meanwhile = "its nodes count as typical" if intensity is None else "the last good data is in use"
-            return _Report(False, latest.reason, f"{latest.message}; {meanwhile}.", fields)
-        if intensity is None:
-            span = f"{spell_time(latest.edges[0])} to {spell_time(latest.edges[-1])}"
-            message = f"The data, from {span}, has no intensity for the present; its nodes count as typical."
-            return _Report(False, "NoCurrentData", message, fields)
-        return _Report(True, "InForce", f"Supplies {nodes} node(s).", fields)
-
-    def _write(self, resource: Steering, report: _Report, now: float) -> tuple[int, _Report, str]:
+    def _write(self, resource: Steering, report: Report, now: float) -> tuple[int, Report, str]:
         metadata, status = resource.metadata, str(report.ready)
         if before := self._written.get(metadata.uid):
             if before[:2] == (metadata.generation, report):

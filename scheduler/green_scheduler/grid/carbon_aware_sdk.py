@@ -1,0 +1,78 @@
+"""The web API of the Green Software Foundation's Carbon Aware SDK."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from http import HTTPStatus
+
+import msgspec
+
+from green_api.resources.grid_source import CarbonAwareSdkSource
+from green_api.times import spell_time
+from green_scheduler.core.forecast.history import Answer, Track
+from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.forecast.splice import DAY, EMPTY, HOUR, begun, between, overlay
+from green_scheduler.grid import points
+from green_scheduler.grid.budget import Budget
+from green_scheduler.grid.http import Http
+from green_scheduler.grid.polling import Polled
+from green_scheduler.grid.source import SourceError
+
+
+class Point(msgspec.Struct):
+    timestamp: str
+    duration: float = 0  # minutes
+    value: float | None = None
+
+
+class _Forecast(msgspec.Struct, rename="camel"):
+    forecast_data: list[Point]
+    location: str | None = None
+
+
+class _Rating(msgspec.Struct):
+    time: str
+    rating: float | None = None
+
+
+def series_of(data: Sequence[Point]) -> Series:
+    starts = points.moments([point.timestamp for point in data])
+    seconds = [point.duration * 60 for point in data]
+    values = [point.value for point in data]
+    return points.series(starts, values, points.INTENSITY, seconds if all(seconds) else None)
+
+
+class CarbonAwareSdk(Polled):
+    def __init__(self, spec: CarbonAwareSdkSource) -> None:
+        super().__init__(Http(spec.url, Budget(30, per_hour=3600)))
+        self._location = spec.location
+        self._can_forecast = True
+
+    async def _ask(self, now: float) -> Answer:
+        if self._can_forecast:
+            try:
+                return await self._with_forecast(now)
+            except SourceError as error:
+                if error.status != HTTPStatus.NOT_IMPLEMENTED:
+                    raise
+                self._can_forecast = False
+        return Answer(Track(await self._history(now)))
+
+    async def _with_forecast(self, now: float) -> Answer:
+        replies: list[_Forecast] = await self._http.get(
+            "/emissions/forecasts/current", list[_Forecast], {"location": self._location}
+        )
+        forecast = EMPTY
+        if replies:
+            self._check("location", replies[0].location, self._location)
+            forecast = series_of(replies[0].forecast_data)
+        history = await self._extra("history", partial(self._history, now), every=HOUR)
+        # A rating has no stated length, so the forecast knows better from its start on.
+        earlier = history if forecast is EMPTY else between(history, end=forecast.edges[0])
+        return Answer(Track(overlay(begun(forecast, time.time()), earlier), forecast))
+
+    async def _history(self, now: float) -> Series:
+        params = {"location": self._location, "time": spell_time(now - 2 * DAY), "toTime": spell_time(now)}
+        ratings: list[_Rating] = await self._http.get("/emissions/bylocation", list[_Rating], params)
+        starts = points.moments([each.time for each in ratings])
+        return points.series(starts, [each.rating for each in ratings], points.INTENSITY)

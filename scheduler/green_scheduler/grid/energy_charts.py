@@ -1,0 +1,53 @@
+"""Energy-Charts, by Fraunhofer ISE."""
+
+from functools import cache
+
+import msgspec
+
+from green_api.resources.grid_source import EnergyChartsSource
+from green_scheduler.core.forecast.history import Answer, Track
+from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.forecast.splice import DAY, EMPTY, HOUR
+from green_scheduler.grid import points
+from green_scheduler.grid.budget import Budget
+from green_scheduler.grid.http import Http
+from green_scheduler.grid.polling import Polled
+
+
+class _Intensities(msgspec.Struct):
+    unix_seconds: list[float]
+    co2eq: list[float | None] | None = None
+    co2eq_forecast: list[float | None] | None = None
+
+
+class _Shares(msgspec.Struct):
+    unix_seconds: list[float]
+    share: list[float | None]
+
+
+@cache
+def _budget(url: str) -> Budget:
+    """The limit is on our IP address, so all zones share it."""
+    return Budget(4, per_hour=120)
+
+
+class EnergyCharts(Polled):
+    def __init__(self, spec: EnergyChartsSource) -> None:
+        super().__init__(Http(spec.url, _budget(spec.url.rstrip("/"))))
+        self._country = {"country": spec.country.lower()}
+
+    async def _ask(self, now: float) -> Answer:
+        span = {"start": f"{now - 7 * DAY:.0f}", "end": f"{now + 3 * DAY:.0f}"}
+        reply: _Intensities = await self._http.get("/co2eq", _Intensities, self._country | span)
+        actual, forecast = (
+            points.series(reply.unix_seconds, values, points.INTENSITY) if values else EMPTY
+            for values in (reply.co2eq, reply.co2eq_forecast)
+        )
+        share = await self._extra("renewable share", self._share, every=HOUR)
+        return Answer(Track(actual, forecast), Track.of_estimates(share, now))
+
+    async def _share(self) -> Series:
+        reply: _Shares = await self._http.get("/signal", _Shares, self._country)
+        # It is a share of the load, and so over 100 while renewables are exported.
+        shares = [share and min(share, 100) for share in reply.share]
+        return points.series(reply.unix_seconds, shares, points.SHARE)

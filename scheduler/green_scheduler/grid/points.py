@@ -1,0 +1,72 @@
+"""From a provider's points to a series. One point that cannot be true discredits them all."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from green_api.resources.grid_source import MAX_GRAMS_PER_KWH
+from green_api.times import parse_time
+from green_scheduler.core.forecast import splice
+from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.forecast.splice import DAY, EMPTY, HOUR
+from green_scheduler.grid.source import SourceError
+
+_MOST_POINTS = 5000
+_EARLIEST = parse_time("2000-01-01")
+_FURTHEST_AHEAD_SECONDS = 31 * DAY
+
+
+class Scale(NamedTuple):
+    unit: str
+    most: float
+
+
+INTENSITY = Scale("g/kWh", MAX_GRAMS_PER_KWH)
+SHARE = Scale("percent", 100)
+
+
+def moments(texts: Sequence[str]) -> list[float]:
+    _check_count(texts)
+    try:
+        return [parse_time(text) for text in texts]
+    except (ValueError, OverflowError):
+        raise SourceError("Unreadable", "the data has a time that is not in RFC 3339") from None
+
+
+def series(
+    starts: Sequence[float],
+    values: Sequence[float | None],
+    scale: Scale,
+    seconds: Sequence[float] | float | None = None,
+) -> Series:
+    """None is a gap. Without `seconds`, a point holds until the next, but for an hour at most."""
+    _check_count(starts)
+    if len(starts) != len(values):
+        raise SourceError("Unreadable", f"the data has {len(starts)} times for {len(values)} values")
+    if not starts:
+        return EMPTY
+    times, order = np.unique(np.array(starts, np.float64), return_index=True)
+    numbers = np.array(values, np.float64)[order]
+    if len(wrong := numbers[(numbers < 0) | (numbers > scale.most)]):
+        raise _implausible(f"the value {wrong[0]:g}, which is not between 0 and {scale.most:g} {scale.unit}")
+    if times[0] < _EARLIEST or times[-1] > time.time() + _FURTHEST_AHEAD_SECONDS:
+        raise _implausible("a time before the year 2000, or over a month from now")
+    if seconds is None:
+        steps = np.minimum(np.diff(times), HOUR)
+        lengths = np.append(steps, steps[-1] if len(steps) else HOUR)
+    else:
+        lengths = np.broadcast_to(np.array(seconds, np.float64), len(starts))[order]
+    if not np.all((lengths >= 0.1) & (lengths <= DAY)):
+        raise _implausible("a point that lasts for no time, or for over a day")
+    return splice.of_spans(times, times + lengths, numbers)
+
+
+def _check_count(points: Sequence[object]) -> None:
+    if len(points) > _MOST_POINTS:
+        raise SourceError("Oversized", f"the data has {len(points)} points, and we take {_MOST_POINTS}")
+
+
+def _implausible(what: str) -> SourceError:
+    return SourceError("Implausible", f"the data has {what}")
