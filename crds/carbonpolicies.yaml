@@ -19,6 +19,14 @@ spec:
     subresources:
       status: {}
     additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+      priority: 0
+    - name: Max delay
+      type: string
+      jsonPath: .spec.deferral.maxDelay
+      priority: 0
     - name: Pinning
       type: string
       jsonPath: .spec.cores.pinning
@@ -106,10 +114,12 @@ spec:
                 minimum: -2147483648
                 type: integer
               mode:
-                type: string
-                description: Enforce, the default, acts on what is decided.
                 enum:
                 - Enforce
+                - Observe
+                type: string
+                description: Enforce, the default, acts on what is decided. Observe delays and pins nothing, and
+                  records in a PodCarbon what would have been done, for the pods of every scheduler.
               placement:
                 description: How a node is chosen among those that fit.
                 type: object
@@ -157,6 +167,43 @@ spec:
                     minimum: 0
                     type: number
                     description: How much a core's coolness counts against its idleness. The default is 0.65.
+              deferral:
+                description: When pods start.
+                type: object
+                properties:
+                  maxDelay:
+                    maxLength: 32
+                    pattern: ^([aA]uto|0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+)$
+                    type: string
+                    description: How long the pods of a Job may wait for a cleaner hour, such as 4h or 1h30m, or
+                      auto. Any other pod must ask by annotation. By default nothing waits.
+                  strategy:
+                    enum:
+                    - Plan
+                    - Drop
+                    - Threshold
+                    type: string
+                    description: Plan, the default, takes the start with the fewest forecast grams and with room.
+                      Drop waits for the low if the forecast falls by more than 20%. Threshold waits while the intensity
+                      is above a number.
+                  minSavingPercent:
+                    maximum: 100
+                    minimum: 0
+                    type: number
+                    description: Under Plan, a pod that would save less at submission starts at once. The default
+                      is 1.
+                  thresholdGramsPerKwh:
+                    maximum: 5000
+                    minimum: 0
+                    type: number
+                    description: The number for Threshold. The default is 200.
+                  nodeBootTime:
+                    maxLength: 32
+                    pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+)$
+                    type: string
+                    description: 'Set it if an autoscaler adds nodes: a pod may then wait for an hour in which the
+                      nodes are full, and is released this long before its limit. Karpenter''s nodes are recognised
+                      without it.'
               queue:
                 description: The order in which waiting pods are placed. Only the cluster's policy can set it.
                 type: object
@@ -180,6 +227,12 @@ spec:
                     type: string
                     description: Auto turns a request for Always into Auto; Never turns pinning off. The default
                       is Always.
+                  maxDelay:
+                    maxLength: 32
+                    pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+)$
+                    type: string
+                    description: The longest that any pod waits, whatever its delay or deadline. By default there
+                      is no limit.
           status:
             description: What the scheduler makes of the spec.
             type: object

@@ -30,6 +30,10 @@ spec:
       type: string
       jsonPath: .status.cpus
       priority: 0
+    - name: Planned start
+      type: string
+      jsonPath: .status.plannedStart
+      priority: 0
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -54,14 +58,33 @@ spec:
                 description: The pod that this describes. A later pod of the same name takes the record over.
                 type: string
               phase:
-                description: Pending until the pod has a node, Running from then on, and Finished once it has ended
-                  or is gone.
+                description: Deferred while it waits for a cleaner hour, Pending while it waits for anything else,
+                  Running once it has a node, and Finished once it has ended or is gone.
                 enum:
                 - Pending
                 - Deferred
                 - Running
                 - Finished
                 type: string
+              observed:
+                type: boolean
+                description: 'True under a policy in Observe mode: the plan and the candidates are what would have
+                  been chosen.'
+              plannedStart:
+                format: date-time
+                type: string
+                description: When it was planned to start. Absent if it was not to wait.
+              latestStart:
+                format: date-time
+                type: string
+                description: The latest start that its delay and deadlines allowed.
+              expectedSavingPercent:
+                type: number
+                description: How much less carbon the forecast gave for the planned start than for starting when
+                  it was planned.
+              expectedSavingGrams:
+                type: number
+                description: The same in grams, estimated from its CPU request and expected run time.
               node:
                 type: string
                 description: The node that it was bound to.
@@ -70,7 +93,7 @@ spec:
                 description: The CPUs that it is pinned to, as a cpuset list. Empty when it is not pinned.
               message:
                 type: string
-                description: Why it runs where it does, or why it does not run.
+                description: Why it runs when and where it does, or why it does not run.
               candidates:
                 items:
                   description: A node that the pod fitted.

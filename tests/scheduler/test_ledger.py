@@ -62,20 +62,23 @@ def test_a_restart_writes_only_what_was_missed():
         ledger.open(name, name, RUNNING | {"message": "found"}, is_guess=True)
     ledger.restore(
         [
-            Stored("unchanged", "unchanged", "n", "3", None),
-            Stored("was-pending", "was-pending", None, None, None),
-            Stored("ended-meanwhile", "u", "n", "", None),
-            Stored("not-yet-tried", "w", None, None, None),
-            Stored("finished", "v", "n", "", 5.0),
+            Stored("unchanged", "unchanged", ("Running", "n", "3"), None),
+            Stored("was-pending", "was-pending", ("Pending", None, None), None),
+            Stored("ended-meanwhile", "u", ("Running", "n", ""), None),
+            Stored("not-yet-tried", "w", ("Deferred", None, None), None),
+            Stored("bound-by-another", "x", ("Pending", None, None), None),
+            Stored("finished", "v", ("Finished", "n", ""), 5.0),
         ],
-        is_living=lambda key, uid: key == "not-yet-tried",
+        node_of=lambda key, uid: {"not-yet-tried": "", "bound-by-another": "n"}.get(key),
         now=10,
     )
+    ledger.open("not-yet-tried", "w", {"phase": "Deferred"}, is_guess=True)
     writes = {write.key: (write.exists, write.status["phase"]) for write in drain(ledger, 10)}
     assert writes == {
         "unrecorded": (False, "Running"),
         "was-pending": (True, "Running"),
         "ended-meanwhile": (True, "Finished"),
+        "bound-by-another": (True, "Running"),
     }
 
 
@@ -84,6 +87,6 @@ def test_a_restart_keeps_to_the_bound():
     ledger.open("a", "a", RUNNING, is_guess=True)
     ledger.open("b", "b", RUNNING, is_guess=True)
     ledger.restore(
-        [Stored("old", "old", "n", "", 1.0), Stored("older", "older", "n", "", 0.0)], lambda *_: False, now=10
+        [Stored("old", "old", (), 1.0), Stored("older", "older", (), 0.0)], lambda *_: None, now=10
     )
     assert drain(ledger, 10)[:2] == [Delete("older"), Delete("old")]

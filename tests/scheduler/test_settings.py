@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from green_api.objects.others import Workload
+from green_api.objects.workload import Workload
 from green_scheduler.core.decisions import FetchOwner, Warn
 from green_scheduler.core.events import OwnerFetched
 from tests.scheduler.builders import batch_pod, node, pod, policy, reading, workload

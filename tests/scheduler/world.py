@@ -5,8 +5,8 @@ import msgspec
 from green_api import names
 from green_api.objects import others, storage
 from green_api.objects.node import Node
-from green_api.objects.others import Workload
 from green_api.objects.pod import Pod
+from green_api.objects.workload import Workload
 from green_api.readings import Reading
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.grid_zone import GridZone

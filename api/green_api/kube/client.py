@@ -18,6 +18,7 @@ from green_api.kube.kinds import Kind
 log = logging.getLogger(__name__)
 
 JSON = "application/json"
+JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 

@@ -19,6 +19,7 @@ class OwnerReference(Part):
 
 class Metadata(Part):
     name: str = ""
+    generate_name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
@@ -41,6 +42,13 @@ class Metadata(Part):
 class HasMetadata(Protocol):
     @property
     def metadata(self) -> Metadata: ...
+
+
+class Condition(Part):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
 
 
 class Expression(Part):

@@ -1,21 +1,8 @@
 """Kinds of which we read a field or two."""
 
-from typing import Any
-
 from msgspec import field
 
 from green_api.objects.meta import LabelSelector, Metadata, Part
-
-
-class WorkloadSpec(Part):
-    selector: Any = None  # its form depends on the kind
-
-
-class Workload(Part):
-    """Anything that can own a pod."""
-
-    metadata: Metadata
-    spec: WorkloadSpec = field(default_factory=WorkloadSpec)
 
 
 class ConfigMap(Part):
@@ -67,10 +54,41 @@ class VolcanoPodGroup(PodGroup):
     pass
 
 
+class QuotaStatus(Part):
+    hard: dict[str, str] = {}
+    used: dict[str, str] = {}
+
+
+class ResourceQuota(Part):
+    metadata: Metadata
+    status: QuotaStatus = field(default_factory=QuotaStatus)
+
+
+class Termination(Part):
+    finished_at: str | None = None
+
+
+class ContainerState(Part):
+    terminated: Termination = field(default_factory=Termination)
+
+
+class ContainerOutcome(Part):
+    state: ContainerState = field(default_factory=ContainerState)
+
+
 class Outcome(Part):
     phase: str = ""
     reason: str = ""
     message: str = ""
+    start_time: str | None = None
+    container_statuses: tuple[ContainerOutcome, ...] = ()
+
+    @property
+    def finished_at(self) -> str | None:
+        return max(
+            filter(None, (each.state.terminated.finished_at for each in self.container_statuses)),
+            default=None,
+        )
 
 
 class EndedPod(Part):

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from green_api.objects.meta import LabelSelector, Metadata, Part
+from green_api.objects.meta import Condition, LabelSelector, Metadata, Part
 from green_api.objects.node import NodeSelector, NodeSelectorTerm
 from green_api.objects.storage import DiskSources
 
@@ -104,6 +104,10 @@ class Volume(DiskSources):
     ephemeral: Present | None = None
 
 
+class Gate(Part):
+    name: str
+
+
 class PodSpec(Part):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
@@ -119,15 +123,8 @@ class PodSpec(Part):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    scheduling_gates: tuple[Present, ...] = ()
+    scheduling_gates: tuple[Gate, ...] = ()
     resource_claims: tuple[Present, ...] = ()
-
-
-class Condition(Part):
-    type: str
-    status: str = ""
-    reason: str = ""
-    message: str = ""
 
 
 class ContainerStatus(Part):
@@ -138,6 +135,7 @@ class ContainerStatus(Part):
 
 class PodStatus(Part):
     phase: str = "Pending"
+    reason: str = ""
     nominated_node_name: str = ""
     start_time: str | None = None
     pod_ip: str = field(default="", name="podIP")

@@ -20,6 +20,11 @@ from green_api.resources.common import (
 Pinning = Literal["Never", "Auto", "Always"]
 Architecture = Literal["amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64"]
 
+Strategy = Literal["Plan", "Drop", "Threshold"]
+
+_DURATION = r"0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+"
+Duration = Annotated[str, Field(max_length=32, pattern=f"^({_DURATION})$")]
+
 
 class Placement(Model):
     """How a node is chosen among those that fit."""
@@ -42,6 +47,24 @@ class Cores(Model):
     """How much a core's coolness counts against its idleness. The default is 0.65."""
 
 
+class Deferral(Model):
+    """When pods start."""
+
+    max_delay: Annotated[str, Field(max_length=32, pattern=f"^([aA]uto|{_DURATION})$")] | None = None
+    """How long the pods of a Job may wait for a cleaner hour, such as 4h or 1h30m, or auto.
+    Any other pod must ask by annotation. By default nothing waits."""
+    strategy: Strategy | None = None
+    """Plan, the default, takes the start with the fewest forecast grams and with room. Drop waits for the low
+    if the forecast falls by more than 20%. Threshold waits while the intensity is above a number."""
+    min_saving_percent: Annotated[float, Field(ge=0, le=100)] | None = None
+    """Under Plan, a pod that would save less at submission starts at once. The default is 1."""
+    threshold_grams_per_kwh: Annotated[float, Field(ge=0, le=5000)] | None = None
+    """The number for Threshold. The default is 200."""
+    node_boot_time: Duration | None = None
+    """Set it if an autoscaler adds nodes: a pod may then wait for an hour in which the nodes are full,
+    and is released this long before its limit. Karpenter's nodes are recognised without it."""
+
+
 class Queue(Model):
     """The order in which waiting pods are placed. Only the cluster's policy can set it."""
 
@@ -54,6 +77,8 @@ class Limits(Model):
 
     pinning: Pinning | None = None
     """Auto turns a request for Always into Auto; Never turns pinning off. The default is Always."""
+    max_delay: Duration | None = None
+    """The longest that any pod waits, whatever its delay or deadline. By default there is no limit."""
 
 
 class CarbonPolicySpec(Model):
@@ -63,10 +88,12 @@ class CarbonPolicySpec(Model):
     """The pods that it speaks for. Absent or empty: all."""
     priority: Priority = 0
     """Of several policies that select a pod, the highest priority wins, then the first name."""
-    mode: Literal["Enforce"] | None = None
-    """Enforce, the default, acts on what is decided."""
+    mode: Literal["Enforce", "Observe"] | None = None
+    """Enforce, the default, acts on what is decided. Observe delays and pins nothing, and records in a
+    PodCarbon what would have been done, for the pods of every scheduler."""
     placement: Placement = Placement()
     cores: Cores = Cores()
+    deferral: Deferral = Deferral()
     queue: Queue | None = None
     limits: Limits | None = None
 
@@ -77,6 +104,8 @@ class CarbonPolicy(Resource):
     api = kinds.CARBON_POLICIES
     namespaced = True
     columns = (
+        Column("Mode", "string", ".spec.mode"),
+        Column("Max delay", "string", ".spec.deferral.maxDelay"),
         Column("Pinning", "string", ".spec.cores.pinning"),
         Column("Headroom", "number", ".spec.placement.headroomPercent"),
         Column("Priority", "integer", ".spec.priority"),

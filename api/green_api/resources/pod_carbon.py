@@ -27,13 +27,24 @@ class PodCarbonStatus(Model):
     pod_uid: str = Field(alias="podUID")
     """The pod that this describes. A later pod of the same name takes the record over."""
     phase: Phase
-    """Pending until the pod has a node, Running from then on, and Finished once it has ended or is gone."""
+    """Deferred while it waits for a cleaner hour, Pending while it waits for anything else, Running once it
+    has a node, and Finished once it has ended or is gone."""
+    observed: bool | None = None
+    """True under a policy in Observe mode: the plan and the candidates are what would have been chosen."""
+    planned_start: Timestamp | None = None
+    """When it was planned to start. Absent if it was not to wait."""
+    latest_start: Timestamp | None = None
+    """The latest start that its delay and deadlines allowed."""
+    expected_saving_percent: float | None = None
+    """How much less carbon the forecast gave for the planned start than for starting when it was planned."""
+    expected_saving_grams: float | None = None
+    """The same in grams, estimated from its CPU request and expected run time."""
     node: str | None = None
     """The node that it was bound to."""
     cpus: str | None = None
     """The CPUs that it is pinned to, as a cpuset list. Empty when it is not pinned."""
     message: str | None = None
-    """Why it runs where it does, or why it does not run."""
+    """Why it runs when and where it does, or why it does not run."""
     candidates: tuple[Candidate, ...] | None = None
     """The chosen node, and then the runners-up."""
     finished_at: Timestamp | None = None
@@ -49,6 +60,7 @@ class PodCarbon(Resource):
         Column("Phase", "string", ".status.phase"),
         Column("Node", "string", ".status.node"),
         Column("CPUs", "string", ".status.cpus"),
+        Column("Planned start", "string", ".status.plannedStart"),
         AGE,
         Column("Message", "string", ".status.message", wide=True),
     )

@@ -1,4 +1,4 @@
-"""One try at a unit: it is placed, or it evicts and waits, or it is parked with the reason."""
+"""One try at a unit: it is deferred, or placed, or evicts and waits, or is parked with the reason."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from green_scheduler.core.cluster.owners import Owners
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.decisions import Decision, FetchOwner, Hold, HoldReason, Preempt
+from green_scheduler.core.deferral.deferrals import Applicant, Held
+from green_scheduler.core.deferral.timekeeper import Timekeeper
 from green_scheduler.core.filters.filters import left_row
 from green_scheduler.core.placer import Member, Placer, Plan
 from green_scheduler.core.policy.settings import Policies
@@ -30,6 +32,7 @@ class Attempts:
     owners: Owners
     policies: Policies
     placer: Placer
+    timekeeper: Timekeeper
     decisions: list[Decision]
 
     def attempt(self, unit: Unit, now: float) -> None:
@@ -46,7 +49,7 @@ class Attempts:
             self._hold(pods, "WaitingForGang", needed)
             self._park(unit, waits, now)
             return
-        members = []
+        applicants = []
         for pod in pods:
             chain = self.owners.chain(pod, now)
             if chain.missing and chain.ask:
@@ -54,9 +57,16 @@ class Attempts:
             if chain.missing and chain.wait_until:
                 self.queue.park(unit, [Change(chain.missing.uid)], until=chain.wait_until)
                 return
-            members.append(Member(pod, self.policies.settings(pod, chain), chain.missing))
-            self.waiting.complain(pod, members[-1].settings.complaints)
+            applicants.append(Applicant(pod, chain, self.policies.settings(pod, chain)))
+            self.waiting.complain(pod, applicants[-1].settings.complaints)
             waits += (Change(owner.uid) for _, owner in chain.owners)
+        timing = self.timekeeper.admit(applicants, now)
+        if isinstance(timing, Held):
+            for pod in pods:
+                self.waiting.defer(pod)
+            self.queue.park(unit, [timing.until, *([Change(gang)] if gang else [])])
+            return
+        members = [Member(pod, settings, chain.missing, timing) for pod, chain, settings in applicants]
         self._act(unit, self.placer.plan(members, needed, now), needed, waits, now)
 
     def _act(self, unit: Unit, plan: Plan, needed: int, waits: list[Change], now: float) -> None:

@@ -6,6 +6,7 @@ from green_api.objects.meta import OwnerReference
 from green_scheduler.core.cluster.disks import ClaimPlan
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cores.pins import Pin, Unpinned
+from green_scheduler.core.deferral.timing import Timing
 from green_scheduler.core.scores.ranking import Ranking
 from green_scheduler.core.storage.objects import Claim, Volume
 
@@ -20,6 +21,7 @@ class Bind(NamedTuple):
     claim_plans: tuple[ClaimPlan, ...]
     nominated: bool
     unread_owner: OwnerReference | None
+    timing: Timing | None  # None if nobody asked it to wait
 
     @property
     def cpus(self) -> str:
@@ -61,8 +63,39 @@ class Hold(NamedTuple):
     nominated: str = ""  # the node on which evictions are making room for it
 
 
+class Defer(NamedTuple):
+    """The pod waits for a cleaner hour. This comes again only when its plan changes."""
+
+    pod: Pod
+    timing: Timing
+    is_first: bool
+    is_known: bool  # an earlier process has said just this
+
+
+class Ungate(NamedTuple):
+    """The pod's time has come, so our scheduling gate must go if it is still there."""
+
+    pod: Pod
+    timing: Timing | None
+
+
+class Undefer(NamedTuple):
+    """The pod no longer waits, but its status still says so."""
+
+    pod: Pod
+
+
+class Observed(NamedTuple):
+    """What we would have done with another scheduler's pod."""
+
+    pod: Pod
+    timing: Timing
+    ranking: Ranking | None  # None if it would have fitted no node
+    node: str | None  # the one that it has, if any
+
+
 class Bound(NamedTuple):
-    """One of our pods was seen to have a node: by this Bind, or with None by someone before us."""
+    """A pod was seen to have a node: by this Bind, or with None by someone else."""
 
     pod: Pod
     node: str
@@ -102,6 +135,10 @@ class Warn(NamedTuple):
     reason: str
     message: str
 
+    @classmethod
+    def of_annotations(cls, pod: Pod, complaints: tuple[str, ...]) -> "Warn":
+        return cls(pod, "InvalidAnnotation", "; ".join(complaints) + "; the pod runs now, unpinned")
+
 
 class FetchOwner(NamedTuple):
     namespace: str
@@ -109,5 +146,19 @@ class FetchOwner(NamedTuple):
 
 
 Decision = (
-    Bind | PrepareVolumes | Preempt | Rejected | Hold | Bound | Unpin | Repinned | Ended | Warn | FetchOwner
+    Bind
+    | PrepareVolumes
+    | Preempt
+    | Rejected
+    | Hold
+    | Defer
+    | Ungate
+    | Undefer
+    | Observed
+    | Bound
+    | Unpin
+    | Repinned
+    | Ended
+    | Warn
+    | FetchOwner
 )

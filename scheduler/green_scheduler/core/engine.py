@@ -15,8 +15,11 @@ from green_scheduler.core.cluster.census import Census
 from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.owners import Owners
+from green_scheduler.core.cluster.services import Services
 from green_scheduler.core.cores.pins import Pins
 from green_scheduler.core.decisions import Decision, Rejected
+from green_scheduler.core.deferral.run_times import RunTimes
+from green_scheduler.core.deferral.timekeeper import Timekeeper
 from green_scheduler.core.filters.filters import Filters
 from green_scheduler.core.filters.rule import NODE_CHANGED
 from green_scheduler.core.gangs.membership import Gang
@@ -47,27 +50,34 @@ class Engine:
         self._owners = Owners()
         self._rejections = KubeletRejections()
         self.cluster = cluster = Cluster()
-        self.policies = Policies(namespace)
+        self.run_times = RunTimes()
+        self.policies = Policies(namespace, self.run_times)
         census, store, budgets, quorum = Census(cluster), Storage(cluster), Budgets(), Quorum(cluster)
-        attachments = Attachments(store)
+        attachments, services = Attachments(store), Services()
         self._queue = queue = Queue(has_begun=quorum.placed.__contains__)
         self._provisioning = provisioning = Provisioning(store)
         self.filters = filters = Filters(census, store, attachments)
-        self.ranker = Ranker(census, filters.spread)
+        self.ranker = Ranker(census, filters.spread, services)
         nominations = Nominations(cluster, filters, queue)
         placer = Placer(cluster, filters, self.ranker, Pins(cluster), quorum, nominations, budgets)
         self.waiting = Waiting(cluster, filters, queue, nominations, provisioning, self._decisions)
-        self.roster = Roster(
-            scheduler_name, cluster, filters, queue, self.waiting, nominations, self._decisions
+        self.timekeeper = timekeeper = Timekeeper(
+            placer, self._owners, self.policies, services, self.run_times, queue, self._decisions
         )
-        self._attempts = Attempts(queue, self.waiting, self._owners, self.policies, placer, self._decisions)
+        self.roster = Roster(
+            scheduler_name, cluster, filters, queue, self.waiting, nominations, timekeeper, self._decisions
+        )
+        self._attempts = Attempts(
+            queue, self.waiting, self._owners, self.policies, placer, timekeeper, self._decisions
+        )
         self._keepers: dict[type, list[_Keeper]] = {
             others.Namespace: [census.set_namespace],
-            others.Service: [self.ranker.spread.set_service],
+            others.Service: [timekeeper.set_service],
+            others.ResourceQuota: [timekeeper.set_quota],
             others.PodDisruptionBudget: [budgets.set],
             others.PodGroup: [lambda key, group: quorum.set_group(Gang("scheduler-plugins", key), group)],
             others.VolcanoPodGroup: [lambda key, group: quorum.set_group(Gang("Volcano", key), group)],
-            others.EndedPod: [quorum.set_ended, self._notice_rejection],
+            others.EndedPod: [quorum.set_ended, self._notice_rejection, timekeeper.pod_ended],
             storage.PersistentVolumeClaim: [
                 store.set_claim,
                 attachments.claim_changed,
@@ -99,17 +109,21 @@ class Engine:
                 for keep in self._keepers[model]:
                     self._queue.announce(keep(key, item) or ())
             case events.WorkloadSeen(kind, key, workload):
-                if self._owners.watched(kind, key, workload) and workload:
-                    self._queue.announce([Change(workload.metadata.uid)])
+                self.timekeeper.workload_seen(kind, key, workload)
             case events.OwnerFetched(uid, workload):
-                self._owners.fetched(uid, workload)
-                self._queue.announce([Change(uid)])
+                if self._owners.fetched(uid, workload):
+                    self.timekeeper.owner_changed(uid)
             case events.Configured(policies, zones, profiles):
                 self.policies.replace(policies)
                 self.ranker.zones.replace(zones)
                 self.ranker.curves.replace(profiles)
+                self.timekeeper.configured()
+                self._queue.announce([NODE_CHANGED])  # a pod that fits nowhere may now wait
             case events.IntensityKnown(zone, signal):
                 self.ranker.zones.set_signal(zone, signal)
+                self.timekeeper.revisions.outdate()
+            case events.RunsRestored(runs):
+                self.run_times.restore(runs)
             case events.ReadingTaken(node, reading):
                 self._set_reading(node, reading)
             case events.BindFailed():
@@ -121,6 +135,7 @@ class Engine:
         """Try up to `budget` waiting units, and hand over all that was decided since the last step."""
         self._has_stepped = True
         self.waiting.settle_volumes(now)
+        self.timekeeper.step(now)
         for _ in range(budget):
             if (unit := self._queue.pop(now)) is None:
                 break
@@ -133,8 +148,8 @@ class Engine:
         """When `step` next has work, unless an event comes first. A time in the past means now."""
         if self._decisions:
             return -math.inf
-        times = (self._queue.next_wakeup(), self._provisioning.next_deadline())
-        return min((time for time in times if time is not None), default=None)
+        times = (self._queue.next_wakeup(), self._provisioning.next_deadline(), self.timekeeper.next_wakeup())
+        return min((time for time in times if time is not None and time < math.inf), default=None)
 
     @property
     def has_ready_pods(self) -> bool:
@@ -144,6 +159,7 @@ class Engine:
         # Even a node's removal can help a pod: a spread constraint loses a domain.
         if self.cluster.set_node(name, Node.of(node) if node else None):
             self._queue.announce([NODE_CHANGED])
+            self.timekeeper.revisions.unsettle()
         if node:
             self.ranker.images.set_images(self.cluster.row_of[name], node.status.images)
         else:

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 from green_api.objects.node import Node
-from green_api.objects.others import Workload
 from green_api.objects.pod import Pod
+from green_api.objects.workload import Workload
 from green_api.readings import Reading
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
+from green_scheduler.core.deferral.run_times import Runs
 from green_scheduler.core.forecast.signal import Signal
 
 
@@ -60,6 +61,12 @@ class IntensityKnown(NamedTuple):
     signal: Signal | None
 
 
+class RunsRestored(NamedTuple):
+    """The run times that an earlier process learned."""
+
+    runs: Runs
+
+
 class ReadingTaken(NamedTuple):
     """None if the node's agent has stopped answering."""
 
@@ -85,6 +92,7 @@ Event = (
     | OwnerFetched
     | Configured
     | IntensityKnown
+    | RunsRestored
     | ReadingTaken
     | BindFailed
 )

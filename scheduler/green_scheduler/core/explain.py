@@ -1,7 +1,8 @@
-"""A placement in one sentence."""
+"""A decision in a sentence or two."""
 
 from green_scheduler.core.cores.pins import Pin, Unpinned
-from green_scheduler.core.decisions import Bind
+from green_scheduler.core.decisions import Bind, Observed
+from green_scheduler.core.deferral import timing
 from green_scheduler.core.scores.ranking import Ranking
 
 
@@ -16,7 +17,18 @@ def explain(bind: Bind) -> str:
         clauses.append(f"passed over {_nodes(ranking.foreign)} of an architecture that the pod does not name")
     if owner := bind.unread_owner:
         clauses.append(f"could not read the annotations of its owner, {owner.kind} {owner.name}")
-    return "; ".join([*clauses, _pin(bind.pin)]) + "."
+    placed = "; ".join([*clauses, _pin(bind.pin)]) + "."
+    return f"{timing.started(bind.timing)} {placed}" if bind.timing else placed
+
+
+def explain_observed(observed: Observed) -> str:
+    ranking = observed.ranking
+    where = (
+        f"We would have chosen {ranking.candidates[0].node} ({', '.join(_figures(ranking))})"
+        if ranking
+        else "It fits no node as they are now"
+    )
+    return f"{timing.started(observed.timing)} {where}."
 
 
 def _standing(bind: Bind) -> str:

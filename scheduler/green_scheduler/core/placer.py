@@ -12,6 +12,7 @@ from green_scheduler.core.cluster.requests import CPU, MEMORY
 from green_scheduler.core.cluster.trial import Trial
 from green_scheduler.core.cores.pins import Pins
 from green_scheduler.core.decisions import Bind
+from green_scheduler.core.deferral.timing import Timing
 from green_scheduler.core.filters.filters import Filters
 from green_scheduler.core.filters.verdict import Rejection, Verdict
 from green_scheduler.core.gangs import racks
@@ -21,13 +22,14 @@ from green_scheduler.core.preemption.budgets import Budgets
 from green_scheduler.core.preemption.nominations import Nominations
 from green_scheduler.core.preemption.victims import Eviction, Preemption
 from green_scheduler.core.scores.architecture_guard import guarded
-from green_scheduler.core.scores.ranking import Ranker
+from green_scheduler.core.scores.ranking import Ranker, Ranking
 
 
 class Member(NamedTuple):
     pod: Pod
     settings: Settings
     unread_owner: OwnerReference | None
+    timing: Timing | None
 
 
 @dataclass
@@ -73,6 +75,13 @@ class Placer:
                     plan = self._try(members, needed, now, evict=True)
         plan.awaits_victims = awaits_victims
         return plan
+
+    def suppose(self, pod: Pod, settings: Settings, instead_of: Pod, start: float) -> Ranking | None:
+        """Where the pod would go at that time, in place of its twin that another scheduler has."""
+        with Trial(self.cluster) as trial:
+            trial.lift(instead_of)
+            feasible = self.filters.check(pod, settings).feasible
+            return self.ranker.rank(pod, settings, feasible, start) if feasible.any() else None
 
     def _awaits_victims(self, member: Member, now: float) -> bool:
         """Not on a node that has since become unfit: its victims may never leave."""
@@ -184,4 +193,5 @@ class Placer:
             claim_plans=self.filters.volumes.plan(pod, ranking.row) if pod.claims else (),
             nominated=self.nominations.node_of(pod) == self.cluster.names[ranking.row],
             unread_owner=member.unread_owner,
+            timing=member.timing,
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from copy import copy
-from sys import intern
 
 from green_api.objects import pod as api
 from green_api.readings import LONGEST_PIN_QUOTE, PodReading
@@ -10,7 +9,8 @@ from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.pod import NOWHERE, Pod
 from green_scheduler.core.cluster.shape import Shape, Shapes
 from green_scheduler.core.cores.pins import has_outgrown_pin
-from green_scheduler.core.decisions import Bound, Decision, Ended, Repinned, Unpin
+from green_scheduler.core.decisions import Bound, Decision, Ended, Repinned, Undefer, Unpin
+from green_scheduler.core.deferral.timekeeper import Timekeeper
 from green_scheduler.core.events import BindFailed
 from green_scheduler.core.filters.filters import Filters
 from green_scheduler.core.preemption.nominations import Nominations
@@ -29,6 +29,7 @@ class Roster:
         queue: Queue,
         waiting: Waiting,
         nominations: Nominations,
+        timekeeper: Timekeeper,
         decisions: list[Decision],
     ) -> None:
         self.pods: dict[str, Pod] = {}
@@ -38,12 +39,16 @@ class Roster:
         self._queue = queue
         self._waiting = waiting
         self._nominations = nominations
+        self._timekeeper = timekeeper
         self._decisions = decisions
         self._shapes = Shapes()
         self._unpinning: dict[Pod, Unpin] = {}
 
-    def is_living(self, key: str, uid: str) -> bool:
-        return key in self.pods and self.pods[key].uid == uid
+    def node_of(self, key: str, uid: str) -> str | None:
+        """Empty if the pod has none yet, and None if there is no such pod."""
+        if (pod := self.pods.get(key)) is None or pod.uid != uid:
+            return None
+        return self._cluster.names[pod.row] if pod.bound else ""
 
     def seen(self, seen: api.Pod) -> None:
         key, ours = seen.metadata.key, seen.spec.scheduler_name == self._scheduler_name
@@ -52,31 +57,37 @@ class Roster:
         if pod and (ended or pod.uid != seen.metadata.uid):
             self.gone(key)
             pod = None
-        if ended or not (ours or seen.spec.node_name):
+        if ended:
             return
         shape = self._shapes.of(seen)
         changed = pod is None or pod.differs_from(seen, shape)
+        before = copy(pod) if changed else pod
         if pod is None:
             pod = self.pods[key] = Pod.of(seen, shape, ours)
             self._arrive(pod, seen)
-        elif changed:
-            self._update(pod, seen, shape)
-        if pod.bound:
-            pod.started = seen.status.start_time and intern(seen.status.start_time)
-        else:
-            pod.version = seen.metadata.resource_version
-            self._waiting.seen(pod, gated=bool(seen.spec.scheduling_gates), changed=changed)
+        elif before and changed:
+            self._update(pod, before, seen, shape)
+        had_started = pod.started
+        pod.note_status(seen)
+        if changed:
+            self._timekeeper.pod_changed(pod, before)
+        if pod.started and not had_started:
+            self._timekeeper.pod_started(pod)
+        if ours and not pod.bound:
+            self._waiting.seen(pod, gated=bool(pod.gates), changed=changed)
+        elif pod.shown_deferred and not pod.has_our_gate:
+            self._decisions.append(Undefer(pod))
 
     def gone(self, key: str) -> None:
         if (pod := self.pods.pop(key, None)) is None:
             return
         self._waiting.end(pod)
+        self._timekeeper.pod_gone(pod)
         self._unpinning.pop(pod, None)
         if (row := pod.row) != NOWHERE:
             self._cluster.remove(pod)
             self._queue.announce(self._filters.freed(pod, row))
-        if pod.ours:
-            self._decisions.append(Ended(pod))
+        self._decisions.append(Ended(pod))
 
     def bind_failed(self, failure: BindFailed) -> None:
         pod = self.pods.get(failure.key)
@@ -89,11 +100,11 @@ class Roster:
             self._announce_arrival(pod)
             if pod.ours:
                 self._decisions.append(Bound(pod, node, None))
-        elif seen.status.nominated_node_name:
+        elif pod.ours and seen.status.nominated_node_name:
             self._nominations.nominate(pod, seen.status.nominated_node_name)
 
-    def _update(self, pod: Pod, seen: api.Pod, shape: Shape) -> None:
-        before, after = copy(pod), copy(pod)
+    def _update(self, pod: Pod, before: Pod, seen: api.Pod, shape: Shape) -> None:
+        after = copy(pod)
         after.update(seen, shape)
         was_on = self._cluster.names[pod.row] if pod.row != NOWHERE else ""
         node = seen.spec.node_name or was_on

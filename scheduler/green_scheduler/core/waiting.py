@@ -156,9 +156,12 @@ class Waiting:
             state.last_hold = hold
             self._decisions.append(hold)
 
+    def defer(self, pod: Pod) -> None:
+        self._nominations.clear(pod)
+        self._states[pod].last_hold = None
+
     def complain(self, pod: Pod, complaints: tuple[str, ...]) -> None:
         state = self._states[pod]
         if complaints and complaints != state.complaints:
-            message = "; ".join(complaints) + "; the pod runs now, unpinned"
-            self._decisions.append(Warn(pod, "InvalidAnnotation", message))
+            self._decisions.append(Warn.of_annotations(pod, complaints))
         state.complaints = complaints

@@ -20,6 +20,7 @@ from green_scheduler.operator.inputs.agent_directory import AgentDirectory
 from green_scheduler.operator.inputs.agents import Agents
 from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.watches import watches
+from green_scheduler.operator.memory import Memory
 from green_scheduler.operator.pace import wait_for_flag
 from green_scheduler.operator.preflight import persistently
 from green_scheduler.operator.writers.binder import Binder
@@ -50,12 +51,14 @@ class Scheduler:
         self._binder = Binder(client, tasks, self._apply, self._woken.set)
         self._writers = Writers(client, self._binder, self._engine, name)
         self._owners = OwnerFetcher(client, tasks, self._apply)
-        self._feeds = ZoneFeeds(client, tasks, self._apply, namespace)
+        self._feeds = ZoneFeeds(client, tasks, self._apply, namespace, name)
         self._statuses = Statuses(client, self._writers.statuses, self._engine, self._feeds)
         self._configuration = Configuration(client, self._configure)
+        self._memory = Memory(client, self._engine, self._apply, name, namespace)
         directory = AgentDirectory(namespace, Agents(agents, tasks, self._apply).follow)
         self._watches = watches(client, self._apply, directory, name)
         metrics.WAITING_PODS.set_function(lambda: len(self._engine.waiting))
+        metrics.DEFERRED_PODS.set_function(lambda: len(self._engine.timekeeper.deferrals))
 
     @property
     def fault(self) -> str | None:
@@ -74,7 +77,7 @@ class Scheduler:
     async def run(self) -> None:
         await self._sync()
         self._step()  # the ledger must know the bound pods before it reads their records
-        for background in (self._writers, self._configuration, self._statuses):
+        for background in (self._writers, self._configuration, self._statuses, self._memory):
             self._tasks.create_task(background.run())
         while True:
             if self._can_go_on():
@@ -92,6 +95,7 @@ class Scheduler:
         return bool(self._binder.room) and wakeup is not None and wakeup <= time.time()
 
     async def _sync(self) -> None:
+        await self._memory.load()
         await self._configuration.load()
         for watch in self._watches:
             await persistently(watch.kind, watch.sync)

@@ -19,7 +19,7 @@ from green_sim.sandbox.processes import LOOPBACK, NO_FLAGS, Flags, Process, free
 # Simulated nodes send no heartbeats, so the node lifecycle controller is left out.
 CONTROLLERS = (
     "deployment,replicaset,job,cronjob,daemonset,statefulset,"
-    "garbagecollector,namespace,serviceaccount,ttl-after-finished,podgc,disruption"
+    "garbagecollector,namespace,serviceaccount,ttl-after-finished,podgc,disruption,resourcequota"
 )
 VOLUME_CONTROLLERS = "persistentvolume-binder,ephemeral-volume,pvc-protection,pv-protection"
 

@@ -5,12 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from green_api.resources.pod_carbon import PodCarbonStatus
 from green_api.times import spell_time
 
 MOST_RECORDS = 20_000
 KEPT_SECONDS = 86_400.0
 
 Status = dict[str, Any]
+
+# Where these agree, the record of an earlier process is left as it is: it knows the reasons.
+FACTS = ("phase", "node", "cpus")
 
 
 class Write(NamedTuple):
@@ -30,8 +34,7 @@ class Stored(NamedTuple):
 
     key: str
     uid: str
-    node: str | None
-    cpus: str | None
+    facts: tuple[str | None, ...]  # the fields of FACTS
     finished: float | None
 
 
@@ -40,11 +43,12 @@ class _Record:
     uid: str
     exists: bool = False
     unwritten: Status = field(default_factory=dict)
-    is_guess: bool = False  # its message stands in for a reason that only an earlier process knew
+    guess: tuple[str | None, ...] | None = None  # its facts, if an earlier process may have known more
+    stored: tuple[str | None, ...] | None = None  # the facts that such a process wrote
 
 
 # A namesake's record starts from nothing.
-_BLANK: Status = dict.fromkeys(("node", "cpus", "message", "candidates", "finishedAt"))
+_BLANK: Status = {field.alias or name: None for name, field in PodCarbonStatus.model_fields.items()}
 
 
 class Ledger:
@@ -71,10 +75,11 @@ class Ledger:
             record = self._records[key] = _Record("", exists=key in self._evicted)
             self._evicted.pop(key, None)
         if record.uid != uid:
-            record.uid, record.unwritten = uid, _BLANK | {"podUID": uid}
+            record.uid, record.unwritten, record.stored = uid, _BLANK | {"podUID": uid}, None
             self._finished.pop(key, None)
-        record.is_guess = is_guess
-        self.amend(key, uid, status)
+        record.guess = tuple(map(status.get, FACTS)) if is_guess else None
+        if not (is_guess and record.guess == record.stored):
+            self.amend(key, uid, status)
         return True
 
     def amend(self, key: str, uid: str, status: Status) -> bool:
@@ -83,6 +88,7 @@ class Ledger:
         if record is None or record.uid != uid:
             return False
         record.unwritten |= status
+        record.stored = None
         self._unwritten[key] = None
         return True
 
@@ -90,21 +96,26 @@ class Ledger:
         if self.amend(key, uid, {"phase": "Finished", "finishedAt": spell_time(now)}):
             self._finished[key] = now
 
-    def restore(self, found: list[Stored], is_living: Callable[[str, str], bool], now: float) -> None:
-        """Take over an earlier process's records, before any write."""
+    def restore(self, found: list[Stored], node_of: Callable[[str, str], str | None], now: float) -> None:
+        """Take over an earlier process's records, before any write.
+
+        `node_of` gives the node of a pod by its key and UID, which may be empty, or None if the pod is gone.
+        """
         for stored in found:
             record = self._records.get(stored.key)
             if record is None:
-                self._records[stored.key] = _Record(stored.uid, exists=True)
+                self._records[stored.key] = _Record(stored.uid, exists=True, stored=stored.facts)
                 if stored.finished is not None:
                     self._finished[stored.key] = stored.finished
-                elif not is_living(stored.key, stored.uid):
+                elif (node := node_of(stored.key, stored.uid)) is None:
                     self.finish(stored.key, stored.uid, now)
+                elif node and node not in stored.facts:
+                    self.amend(stored.key, stored.uid, {"phase": "Running", "node": node})
                 continue
             record.exists = True
             status = record.unwritten
-            if record.is_guess and (record.uid, status["node"], status["cpus"]) == stored[1:4]:
-                # The stored record knows why the pod is there. Only its end can be news.
+            if (record.uid, record.guess) == (stored.uid, stored.facts):
+                # Only its end can be news.
                 record.unwritten = {name: status[name] for name in ("phase", "finishedAt")}
                 if not status["finishedAt"]:
                     record.unwritten = {}

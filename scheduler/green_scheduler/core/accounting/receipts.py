@@ -1,40 +1,74 @@
 """What each decision puts on its pod's PodCarbon."""
 
+from green_api.times import spell_time
+from green_scheduler.core import decisions
 from green_scheduler.core.accounting.ledger import Ledger, Status
-from green_scheduler.core.decisions import Bound, Decision, Ended, Hold, Rejected, Repinned
-from green_scheduler.core.explain import explain
-from green_scheduler.core.scores.ranking import Candidate
+from green_scheduler.core.deferral.timing import Timing, started, waiting
+from green_scheduler.core.explain import explain, explain_observed
+from green_scheduler.core.scores.ranking import Candidate, Ranking
 
 
-def note(ledger: Ledger, decision: Decision, now: float) -> None:
+def note(ledger: Ledger, decision: decisions.Decision, now: float) -> None:  # noqa: C901
     match decision:
-        case Hold(pod, reason, message):
+        case decisions.Hold(pod, reason, message):
             ledger.open(pod.key, pod.uid, {"phase": "Pending", "message": f"{reason}: {message}"})
-        case Bound(pod, _, bind):
+        case decisions.Defer(pod, timing, _, is_known):
+            status = {"phase": "Deferred", "message": waiting(pod, timing), **_timing(timing)}
+            ledger.open(pod.key, pod.uid, status, is_guess=is_known)
+        case decisions.Ungate(pod, Timing() as timing) if not pod.ours:
+            message = f"{started(timing)} Its own scheduler chooses its node."
+            ledger.open(pod.key, pod.uid, {"phase": "Pending", "message": message, **_timing(timing)})
+        case decisions.Observed(pod, timing, ranking, node):
+            status = {"phase": "Running" if node else "Pending", "node": node, **_timing(timing)}
+            ledger.open(
+                pod.key, pod.uid, status | _ranking(ranking) | {"message": explain_observed(decision)}
+            )
+        case decisions.Bound(pod, node) if not pod.ours:
+            ledger.amend(pod.key, pod.uid, {"phase": "Running", "node": node})
+        case decisions.Bound(pod, _, bind):
             if not ledger.open(pod.key, pod.uid, _running(decision), is_guess=bind is None):
                 ledger.skipped += 1
-        case Repinned(pod, unpin):
+        case decisions.Repinned(pod, unpin):
             why = (
                 f"No longer pinned: {unpin.message}"
                 if unpin
                 else "Its cpus annotation was changed after binding"
             )
             ledger.amend(pod.key, pod.uid, {"cpus": pod.cpus, "message": why.rstrip(".") + "."})
-        case Rejected(key, uid, reason, message):
+        case decisions.Rejected(key, uid, reason, message):
             ledger.amend(key, uid, {"message": f"The kubelet would not start it ({reason}): {message[:300]}"})
-        case Ended(pod):
+        case decisions.Ended(pod):
             ledger.finish(pod.key, pod.uid, now)
 
 
-def _running(bound: Bound) -> Status:
+def _running(bound: decisions.Bound) -> Status:
     status: Status = {"phase": "Running", "node": bound.node, "cpus": bound.pod.cpus}
     if bound.bind is None:
         return status | {"message": f"Found on {bound.node}; this scheduler process did not choose the node."}
-    candidates = list(map(_candidate, bound.bind.ranking.candidates))
-    return status | {"message": explain(bound.bind), "candidates": candidates}
+    timing = _timing(bound.bind.timing) if bound.bind.timing else {}
+    return status | timing | _ranking(bound.bind.ranking) | {"message": explain(bound.bind)}
+
+
+def _timing(timing: Timing) -> Status:
+    saving = timing.saving
+    return {
+        "observed": timing.observed or None,
+        "plannedStart": timing.start and spell_time(timing.start),
+        "latestStart": timing.latest and spell_time(timing.latest),
+        "expectedSavingPercent": saving and round(saving.percent, 1),
+        "expectedSavingGrams": saving and _rounded(saving.grams),
+    }
+
+
+def _ranking(ranking: Ranking | None) -> Status:
+    return {"candidates": ranking and list(map(_candidate, ranking.candidates))}
+
+
+def _rounded(figure: float) -> float:
+    return float(f"{figure:.3g}")
 
 
 def _candidate(candidate: Candidate) -> Status:
     grams = candidate.grams_per_hour
-    estimate = {} if grams is None else {"estimatedGramsPerHour": float(f"{grams:.3g}")}
+    estimate = {} if grams is None else {"estimatedGramsPerHour": _rounded(grams)}
     return {"node": candidate.node, "score": round(candidate.score, 1), **estimate}

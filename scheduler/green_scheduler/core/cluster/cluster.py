@@ -37,6 +37,7 @@ class Cluster:
 
     def __init__(self) -> None:
         self.table = Table()
+        self.nodes_version = 0
         self.indexes: list[Index] = []
         self.counters: list[Callable[[Pod, int], None]] = []
         self.row_of: dict[str, int] = {}
@@ -57,6 +58,7 @@ class Cluster:
         row = self.row(name)
         changed = node != self.nodes[row]
         if changed:
+            self.nodes_version += 1
             self.nodes[row] = node
             self.present[row] = node is not None
             for key, column in self._labels.items():

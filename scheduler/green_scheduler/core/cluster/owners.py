@@ -1,46 +1,20 @@
 """The chain of controllers above a pod."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-import msgspec
-
-from green_api.objects.meta import LabelSelector, OwnerReference
-from green_api.objects.others import Workload
-from green_scheduler.core.cluster.pod import Pod, our_annotations
-from green_scheduler.core.cluster.selectors import Selector, equal_to, label_selector
+from green_api.objects.meta import OwnerReference
+from green_api.objects.workload import Workload
+from green_scheduler.core.cluster.owner import Job, Owner, is_batch
+from green_scheduler.core.cluster.pod import Pod
 
 # A pod waits this long for an owner that no watch has shown, and then goes without its annotations.
 PATIENCE_SECONDS = 2.0
 
 _FETCHED_SECONDS = 60.0
-_MOST_FETCHED = 4096
+_MOST_FETCHED = 16_384
 _LONGEST_CHAIN = 8
-
-
-@dataclass(frozen=True, slots=True)
-class Owner:
-    uid: str
-    annotations: dict[str, str]
-    owner: OwnerReference | None
-    replicas: Selector  # selects its pods, if it is a kind whose pods are spread by default
-
-    @classmethod
-    def of(cls, kind: str, workload: Workload) -> Self:
-        metadata = workload.metadata
-        replicas = _replicas(kind, workload.spec.selector)
-        return cls(metadata.uid, our_annotations(metadata.annotations), metadata.controller, replicas)
-
-
-def _replicas(kind: str, selector: object) -> Selector:
-    # A custom kind can have one of these names, and any selector.
-    with suppress(msgspec.ValidationError):
-        if kind == "ReplicationController":
-            return equal_to(msgspec.convert(selector, dict[str, str]))
-        if kind in ("ReplicaSet", "StatefulSet"):
-            return label_selector(msgspec.convert(selector, LabelSelector))
-    return ()
 
 
 @dataclass(slots=True)
@@ -59,6 +33,14 @@ class Chain(NamedTuple):
     wait_until: float | None = None  # set while the missing one may still turn up
     ask: bool = False  # whether it has yet to be asked for
 
+    @property
+    def references(self) -> list[OwnerReference]:
+        return [reference for reference, _ in self.owners] + ([self.missing] if self.missing else [])
+
+    @property
+    def job(self) -> Job | None:
+        return self.owners[0][1].job if self.owners and is_batch(self.owners[0][0], "Job") else None
+
 
 class Owners:
     """The built-in kinds are watched. Any other, or one whose pod outran its watch, is fetched."""
@@ -67,26 +49,48 @@ class Owners:
         self._watched: dict[tuple[str, str], Owner] = {}
         self._fetches: dict[str, _Fetch] = {}
 
-    def watched(self, kind: str, key: str, workload: Workload | None) -> bool:
-        """Returns whether it was news."""
+    def watched(self, kind: str, key: str, workload: Workload | None) -> tuple[Owner | None, Owner | None]:
+        """Returns it as it was, and as it is."""
         before = self._watched.pop((kind, key), None)
         if workload:
             self._watched[kind, key] = Owner.of(kind, workload)
-        return before != self._watched.get((kind, key))
+        return before, self._watched.get((kind, key))
 
-    def fetched(self, uid: str, workload: Workload | None) -> None:
+    def fetched(self, uid: str, workload: Workload | None) -> bool:
+        """Returns whether it was news. One that could be read before is not lost to a failed read."""
+        if (fetch := self._fetches.get(uid)) is None:
+            return False
+        before, fetch.answered = (fetch.answered, fetch.owner), True
+        if workload and workload.metadata.uid == uid:
+            fetch.owner = Owner.of(fetch.kind, workload)
+        return before != (True, fetch.owner)
+
+    def renew(self, uid: str, now: float) -> None:
+        """Keep a fetched owner in use while it is fetched again."""
         if fetch := self._fetches.get(uid):
-            fetch.answered = True
-            fetch.owner = (
-                Owner.of(fetch.kind, workload) if workload and workload.metadata.uid == uid else None
-            )
+            fetch.asked = now
 
-    def chain(self, pod: Pod, now: float) -> Chain:
+    def from_watch(self, namespace: str, reference: OwnerReference) -> Owner | None:
+        owner = self._watched.get((reference.kind, f"{namespace}/{reference.name}"))
+        return owner if owner and owner.uid == reference.uid else None
+
+    def lineage(self, namespace: str, reference: OwnerReference | None) -> Iterator[OwnerReference]:
+        """This owner and those above it, as far as they are known without asking."""
+        for _ in range(_LONGEST_CHAIN):
+            if reference is None:
+                return
+            yield reference
+            fetch = self._fetches.get(reference.uid)
+            owner = self.from_watch(namespace, reference) or (fetch.owner if fetch else None)
+            reference = owner.owner if owner else None
+
+    def chain(self, pod: Pod, now: float, *, fetch_missing: bool = True) -> Chain:
         found: list[tuple[OwnerReference, Owner]] = []
         reference = pod.owner
         while reference and len(found) < _LONGEST_CHAIN:
-            owner = self._watched.get((reference.kind, f"{pod.namespace}/{reference.name}"))
-            if owner is None or owner.uid != reference.uid:
+            if (owner := self.from_watch(pod.namespace, reference)) is None:
+                if not fetch_missing:
+                    return Chain(tuple(found), reference)
                 fetch, is_new = self._fetch(reference.kind, reference.uid, now)
                 if fetch.owner is None:
                     until = fetch.asked + PATIENCE_SECONDS

@@ -1,16 +1,20 @@
 """A pod as the rules see it."""
 
+from functools import lru_cache
 from sys import intern
-from typing import Self
+from typing import Any, Self
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from green_api import names
 from green_api.objects import pod as api
-from green_api.objects.meta import OwnerReference
+from green_api.objects.meta import Metadata, OwnerReference
 from green_api.times import parse_time
 from green_scheduler.core.cluster.disks import ClaimPlan, ClaimUse, claims_of
+from green_scheduler.core.cluster.owner import moment, our_annotations, stem
 from green_scheduler.core.cluster.shape import Shape
+from green_scheduler.core.deferral.exemptions import exemption
 from green_scheduler.core.gangs.membership import Gang, gang_of
 
 NOWHERE = -1
@@ -18,9 +22,10 @@ NOWHERE = -1
 _NONE: dict[str, str] = {}
 
 
-def our_annotations(annotations: dict[str, str]) -> dict[str, str]:
-    ours = {intern(key): value for key, value in annotations.items() if key.startswith(names.PREFIX)}
-    return ours or _NONE
+@lru_cache(maxsize=4096)
+def _shared(*fields: Any) -> OwnerReference:
+    """One copy for all the pods of an owner."""
+    return OwnerReference(*fields)
 
 
 class Pod(Struct, eq=False, gc=False):
@@ -32,6 +37,7 @@ class Pod(Struct, eq=False, gc=False):
     key: str
     uid: str
     namespace: str
+    stem: str
     ours: bool
     created: float
     belongs_to_node: bool  # a DaemonSet's or a static pod, which keeps no node from being removed
@@ -41,6 +47,10 @@ class Pod(Struct, eq=False, gc=False):
     annotations: dict[str, str] = _NONE
     owner: OwnerReference | None = None
     gang: Gang | None = None
+    gates: tuple[str, ...] = ()
+    exemption: str | None = None  # why it never waits for a cleaner hour
+    planned_start: float | None = None  # as its annotation has it
+    shown_deferred: bool = False  # whether its status says that it waits
     version: str = ""
     started: str | None = None
     terminating: bool = False
@@ -56,6 +66,7 @@ class Pod(Struct, eq=False, gc=False):
             key=metadata.key,
             uid=metadata.uid,
             namespace=intern(metadata.namespace),
+            stem=stem(metadata),
             ours=ours,
             created=parse_time(metadata.creation_timestamp) if metadata.creation_timestamp else 0.0,
             belongs_to_node=owner is not None and owner.kind in ("DaemonSet", "Node"),
@@ -69,6 +80,10 @@ class Pod(Struct, eq=False, gc=False):
     def name(self) -> str:
         return self.key.partition("/")[2]
 
+    @property
+    def has_our_gate(self) -> bool:
+        return names.DEFER_GATE in self.gates
+
     def differs_from(self, seen: api.Pod, shape: Shape) -> bool:
         """Whether anything that the rules read has changed. Most updates change only the status."""
         metadata = seen.metadata
@@ -77,11 +92,9 @@ class Pod(Struct, eq=False, gc=False):
             or metadata.labels != self.labels
             or bool(metadata.deletion_timestamp) != self.terminating
             or bool(seen.spec.node_name) != self.bound
-            or (
-                self.ours
-                and (our_annotations(metadata.annotations), gang_of(metadata))
-                != (self.annotations, self.gang)
-            )
+            or our_annotations(metadata.annotations) != self.annotations
+            or self._gang(metadata) != self.gang
+            or not (self.bound or (exemption(metadata), metadata.controller) == (self.exemption, self.owner))
         )
 
     def update(self, seen: api.Pod, shape: Shape) -> None:
@@ -90,9 +103,23 @@ class Pod(Struct, eq=False, gc=False):
         self.labels = {intern(key): intern(value) for key, value in metadata.labels.items()}
         self.terminating = bool(metadata.deletion_timestamp)
         self.bound = bool(seen.spec.node_name)
-        if self.ours:
-            self.annotations = our_annotations(metadata.annotations)
-            self.gang = gang_of(metadata)
-            self.owner = None if self.bound else metadata.controller
-        if self.bound:
+        self.annotations = our_annotations(metadata.annotations)
+        self.gang = self._gang(metadata)
+        self.owner = _shared(*astuple(owner)) if (owner := metadata.controller) else None
+        self.gates = tuple(gate.name for gate in seen.spec.scheduling_gates)
+        self.exemption = None if self.bound else exemption(metadata)
+        if self.bound and self.ours:
             self.cpus, self.claim_plans = self.annotations.get(names.CPUS, ""), ()
+
+    def note_status(self, seen: api.Pod) -> None:
+        """What no rule reads."""
+        self.planned_start = moment(seen.metadata.annotations.get(names.PLANNED_START))
+        self.shown_deferred = seen.status.reason == names.DEFERRED
+        if self.bound:
+            self.started = seen.status.start_time and intern(seen.status.start_time)
+        else:
+            self.version = seen.metadata.resource_version
+
+    def _gang(self, metadata: Metadata) -> Gang | None:
+        """Another scheduler's gang matters only while we choose its time."""
+        return gang_of(metadata) if self.ours or not self.bound else None

@@ -73,6 +73,8 @@ def _why_not_this_pod(pod: Pod, settings: Settings) -> str | None:
     """A pin confines a pod and reserves nothing, so `auto` leaves alone any pod that it could hurt."""
     if settings.complaints:
         return "an annotation is invalid"
+    if settings.observe:
+        return "its policy only observes"
     if settings.pinning != "Auto":
         return "pinning is set to never" if settings.pinning == "Never" else None
     if not pod.shape.runs_to_completion:

@@ -33,20 +33,24 @@ class Filters:
         self._limits = VolumeLimits(attachments)
         self.spread = TopologySpread(census, taints)
         self.affinity = PodAffinity(census)
-        # In kube-scheduler's order, so that each node is counted under the same reason.
-        self._rules: list[Filter] = [
+        of_nodes = [
             NamedNodes(cluster),
             Cordon(cluster),
             taints,
             NodeAffinity(cluster),
             Architecture(cluster),
+        ]
+        of_volumes = [self.volumes, VolumeZone(storage)]
+        self.lasting_rules = [*of_nodes, *of_volumes]  # which hold whatever other pods come and go
+        # In kube-scheduler's order, so that each node is counted under the same reason.
+        self._rules: list[Filter] = [
+            *of_nodes,
             HostPorts(cluster),
             self.resources,
             InlineDisks(cluster),
             SinglePodClaims(cluster, storage),
             self._limits,
-            self.volumes,
-            VolumeZone(storage),
+            *of_volumes,
             self.spread,
             self.affinity,
         ]

@@ -74,6 +74,10 @@ class Resources(Filter):
                 room = self.free(name)[row] + sum(each[row] for each in self._below(priority, name))
                 yield Change(("room", name, priority), int(room))
 
+    @property
+    def offered(self) -> Iterable[str]:
+        return self._free.keys()
+
     def free(self, name: str) -> Ints:
         return self._free[name].values if name in self._free else np.zeros(self.cluster.table.size, np.int64)
 

@@ -1,33 +1,61 @@
 """A pod's settings: from its annotations, its owners', its namespace's policy, the cluster's, a default."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from green_api import names
-from green_api.resources.carbon_policy import CarbonPolicy, CarbonPolicySpec, Limits, Pinning
+from green_api.resources.carbon_policy import (
+    CarbonPolicy,
+    CarbonPolicySpec,
+    Deferral,
+    Limits,
+    Pinning,
+    Strategy,
+)
 from green_api.resources.power_profile import WorkloadType
+from green_api.times import parse_duration
 from green_scheduler.core.cluster import selectors
+from green_scheduler.core.cluster.owner import is_batch
 from green_scheduler.core.cluster.owners import Chain
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.selectors import Selector
+from green_scheduler.core.deferral.run_times import RunTimes, family_of
 from green_scheduler.core.policy import annotations
 from green_scheduler.core.policy.precedence import by_precedence
 
 T = TypeVar("T")
 
 TEMPERATURE_WEIGHT = 0.65
+RUNTIME_SECONDS = 3600.0
 _HEADROOM_PERCENT = 20.0
-_RUNTIME_SECONDS = 3600.0
+_MIN_SAVING_PERCENT = 1.0
+_THRESHOLD_GRAMS_PER_KWH = 200.0
 _NO_POLICY = CarbonPolicySpec()
+
+
+class Patience(NamedTuple):
+    """What was asked about waiting. Times are in seconds."""
+
+    max_delay: float | Literal["auto"] | None
+    deadline: float | None
+    limit: float
+    strategy: Strategy
+    min_saving_percent: float
+    threshold: float
+    boot_time: float | None
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    observe: bool
+    patience: Patience | None  # None if nobody gave it a delay or a deadline
     pinning: Pinning
     temperature_weight: float
     headroom_percent: float
     runtime: float
+    longest_runtime: float | None  # None if the run time is a mere guess
     workload_type: WorkloadType
     latency_sensitive: bool
     architectures: tuple[str, ...]  # what its images run on; empty if it does not say
@@ -37,7 +65,8 @@ class Settings:
 
 
 class Policies:
-    def __init__(self, own_namespace: str) -> None:
+    def __init__(self, own_namespace: str, run_times: RunTimes) -> None:
+        self._run_times = run_times
         self.cluster_key = f"{own_namespace}/default"
         self._by_namespace: dict[str, list[tuple[Selector, CarbonPolicySpec]]] = {}
         self._cluster: list[tuple[Selector, CarbonPolicySpec]] = []
@@ -52,14 +81,24 @@ class Policies:
             else:
                 self._by_namespace.setdefault(policy.metadata.namespace, []).append(entry)
 
+    def may_observe(self, namespace: str) -> bool:
+        return any(
+            spec.mode == "Observe" for _, spec in (*self._by_namespace.get(namespace, ()), *self._cluster)
+        )
+
     def settings(self, pod: Pod, chain: Chain) -> Settings:
         owners = ((f"{ref.kind} {ref.name}", owner.annotations) for ref, owner in chain.owners)
         asked, complaints = annotations.read([("the pod", pod.annotations), *owners])
         own = _selecting(self._by_namespace.get(pod.namespace, []), pod)
         cluster = _selecting(self._cluster, pod)
         pinning = asked.get(names.PINNING) or own.cores.pinning or cluster.cores.pinning or "Auto"
-        most_pinning = "Never" if complaints else self._limits.pinning or "Always"
+        observe = (own.mode or cluster.mode) == "Observe"
+        most_pinning = "Never" if complaints or observe else self._limits.pinning or "Always"
+        stated = asked.get(names.RUNTIME)
+        known = (stated, stated) if stated else self._run_times.usual_and_longest(family_of(pod, chain))
         return Settings(
+            observe=observe,
+            patience=self._patience(asked, own.deferral, cluster.deferral, is_batch(pod.owner, "Job")),
             pinning=min(pinning, most_pinning, key=get_args(Pinning).index),
             temperature_weight=_first(
                 own.cores.temperature_weight, cluster.cores.temperature_weight, TEMPERATURE_WEIGHT
@@ -67,7 +106,8 @@ class Policies:
             headroom_percent=_first(
                 own.placement.headroom_percent, cluster.placement.headroom_percent, _HEADROOM_PERCENT
             ),
-            runtime=asked.get(names.RUNTIME, _RUNTIME_SECONDS),
+            runtime=known[0] if known else RUNTIME_SECONDS,
+            longest_runtime=known[1] if known else None,
             workload_type=asked.get(names.WORKLOAD_TYPE, "cpu"),
             latency_sensitive=asked.get(names.LATENCY_SENSITIVE, False),
             architectures=asked.get(names.ARCHITECTURES, ()),
@@ -76,6 +116,30 @@ class Policies:
             ),
             replicas=chain.owners[0][1].replicas if chain.owners else (),
             complaints=tuple(complaints),
+        )
+
+    def _patience(
+        self, asked: dict[str, Any], own: Deferral, cluster: Deferral, is_job: bool
+    ) -> Patience | None:
+        """A policy speaks only for Jobs: CI runners and workflow engines fail a pod that stays Pending."""
+        max_delay, deadline = asked.get(names.MAX_DELAY), asked.get(names.DEADLINE)
+        if max_delay is None and is_job and (text := own.max_delay or cluster.max_delay):
+            max_delay = "auto" if text.lower() == "auto" else parse_duration(text)
+        if max_delay is None and deadline is None:
+            return None
+        limit, boot_time = self._limits.max_delay, own.node_boot_time or cluster.node_boot_time
+        return Patience(
+            max_delay=max_delay,
+            deadline=deadline,
+            limit=parse_duration(limit) if limit else math.inf,
+            strategy=own.strategy or cluster.strategy or "Plan",
+            min_saving_percent=_first(
+                own.min_saving_percent, cluster.min_saving_percent, _MIN_SAVING_PERCENT
+            ),
+            threshold=_first(
+                own.threshold_grams_per_kwh, cluster.threshold_grams_per_kwh, _THRESHOLD_GRAMS_PER_KWH
+            ),
+            boot_time=parse_duration(boot_time) if boot_time else None,
         )
 
 

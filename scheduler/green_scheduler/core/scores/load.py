@@ -54,6 +54,10 @@ class Load(Index):
         self._measured.values[row] = utilization or 0
         self._hot.values[row] = reading is not None and _is_hot(reading, self.processors[row])
 
+    @property
+    def removable(self) -> Mask:
+        return self._removable.values
+
     def has_sensors(self, row: int) -> bool:
         return bool(self._sensed.values[row])
 

@@ -7,6 +7,7 @@ import numpy as np
 from green_scheduler.core.cluster.census import Census
 from green_scheduler.core.cluster.columns import Floats, Mask
 from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.services import Services
 from green_scheduler.core.filters.spread import TopologySpread
 from green_scheduler.core.policy.settings import Settings
 from green_scheduler.core.power.curves import Curves
@@ -49,20 +50,19 @@ class Ranking(NamedTuple):
 
 
 class Ranker:
-    def __init__(self, census: Census, spread_counter: TopologySpread) -> None:
+    def __init__(self, census: Census, spread_counter: TopologySpread, services: Services) -> None:
         self._census = census
         self._cluster = cluster = census.cluster
         self.load = Load(cluster)
         self.zones = Zones(cluster)
         self.curves = Curves(cluster)
-        self.spread = SoftSpread(spread_counter)
         self.images = ImageLocality(cluster)
         self._emissions = Emissions()
         self._preferences = (
             SoftTaints(cluster),
             PreferredNodes(cluster),
             PreferredPods(census),
-            self.spread,
+            SoftSpread(spread_counter, services),
             self.images,
         )
 

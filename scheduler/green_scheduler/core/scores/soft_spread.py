@@ -1,38 +1,25 @@
 """Spread constraints with ScheduleAnyway, and the default ones of a pod that has no constraint at all."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
-from green_api.objects.others import Service
 from green_scheduler.core.cluster.columns import Floats, Mask
 from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.cluster.selector_index import SelectorIndex
-from green_scheduler.core.cluster.selectors import Selector, equal_to, matches
+from green_scheduler.core.cluster.services import Services
 from green_scheduler.core.cluster.terms import HOSTNAME, ZONE, Spread
 from green_scheduler.core.filters.spread import TopologySpread
 from green_scheduler.core.policy.settings import Settings
-from green_scheduler.core.queue.queue import Change
 from green_scheduler.core.scores.preference import Preference
 
 
 class SoftSpread(Preference):
     weight = 2
 
-    def __init__(self, counter: TopologySpread) -> None:
+    def __init__(self, counter: TopologySpread, services: Services) -> None:
         super().__init__(counter.cluster)
         self._counter = counter
-        self._selectors: dict[str, Selector] = {}  # by Service
-        self._services = SelectorIndex[str]()
-
-    def set_service(self, key: str, service: Service | None) -> Iterable[Change]:
-        self._selectors.pop(key, None)
-        self._services.discard(key)
-        if service and service.spec.selector:
-            self._selectors[key] = equal_to(service.spec.selector)
-            self._services.add(key, self._selectors[key])
-        return ()
+        self._services = services
 
     def score(self, pod: Pod, settings: Settings, nodes: Mask) -> Floats | None:
         own = pod.shape.soft_spreads
@@ -53,9 +40,6 @@ class SoftSpread(Preference):
         return np.where(keyed, np.floor(100 * (most + least - crowding) / most) if most else 100.0, 0.0)
 
     def _defaults(self, pod: Pod, settings: Settings) -> tuple[Spread, ...]:
-        requirements = set(settings.replicas)
-        for key in self._services.candidates(pod.labels):
-            if key.startswith(f"{pod.namespace}/") and matches(self._selectors[key], pod.labels):
-                requirements.update(self._selectors[key])
-        selector = tuple(sorted(requirements))
+        services = self._services.selecting(pod.namespace, pod.labels)
+        selector = tuple(sorted(set(settings.replicas).union(*services.values())))
         return (Spread(HOSTNAME, 3, selector), Spread(ZONE, 5, selector)) if selector else ()

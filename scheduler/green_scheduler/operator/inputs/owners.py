@@ -13,7 +13,7 @@ import msgspec
 from green_api.kube.client import ApiError, Client
 from green_api.kube.kinds import Kind
 from green_api.objects.meta import OwnerReference
-from green_api.objects.others import Workload
+from green_api.objects.workload import Workload, decode
 from green_scheduler.core.decisions import FetchOwner
 from green_scheduler.core.events import Event, OwnerFetched
 
@@ -67,7 +67,7 @@ class OwnerFetcher:
                     "pods owned by %s inherit no annotations until the scheduler may `get` them", kind
                 )
             raise
-        return msgspec.json.decode(answer, type=Workload)
+        return decode(answer)
 
     async def _discover(self, owner: OwnerReference) -> _Served | None:
         key = (owner.api_version, owner.kind)

@@ -10,8 +10,8 @@ from green_api.kube.watch import Watch
 from green_api.objects import others, storage
 from green_api.objects.meta import HasMetadata
 from green_api.objects.node import Node
-from green_api.objects.others import Workload
 from green_api.objects.pod import Pod
+from green_api.objects.workload import Workload
 from green_scheduler.core.events import Event, NodeGone, ObjectSeen, PodGone, WorkloadSeen
 from green_scheduler.operator.inputs.agent_directory import AgentDirectory
 
@@ -27,6 +27,7 @@ _WORKLOADS = {
 _OTHERS: dict[Kind, type[HasMetadata]] = {
     kinds.NAMESPACES: others.Namespace,
     kinds.SERVICES: others.Service,
+    kinds.RESOURCE_QUOTAS: others.ResourceQuota,
     kinds.DISRUPTION_BUDGETS: others.PodDisruptionBudget,
     kinds.STORAGE_CLASSES: storage.StorageClass,
     kinds.VOLUMES: storage.PersistentVolume,

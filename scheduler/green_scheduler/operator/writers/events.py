@@ -4,6 +4,7 @@ import socket
 import time
 from http import HTTPStatus
 
+from green_api import names
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
 from green_api.times import spell_time
@@ -25,6 +26,9 @@ class Events:
 
     def scheduled(self, pod: Pod, node: str) -> None:
         self._record(pod, "Normal", "Scheduled", "Binding", f"Successfully assigned {pod.key} to {node}")
+
+    def deferred(self, pod: Pod, note: str) -> None:
+        self._record(pod, "Normal", names.DEFERRED, "Deferring", note)
 
     def preempted(self, victim: Pod, preemptor: Pod, node: str) -> None:
         self._record(

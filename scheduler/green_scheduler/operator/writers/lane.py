@@ -19,9 +19,13 @@ _WORKERS = 4
 
 
 class Lane:
-    """A later write replaces a waiting one with the same key. One that may yet succeed is tried again."""
+    """A later write replaces a waiting one with the same key. One that may yet succeed is tried again.
 
-    def __init__(self, name: str, pace: Pace) -> None:
+    A `vital` lane drops nothing and outlasts any refusal, so its writes must be cancelled once they are moot.
+    """
+
+    def __init__(self, name: str, pace: Pace, *, vital: bool = False) -> None:
+        self._vital = vital
         self._name = name
         self._pace = pace
         self._writes: dict[Hashable, Write | None] = {}
@@ -30,7 +34,7 @@ class Lane:
 
     def put(self, key: Hashable, write: Write) -> None:
         if key not in self._writes:
-            if len(self._writes) >= _MOST_WAITING:
+            if len(self._writes) >= _MOST_WAITING and not self._vital:
                 metrics.WRITES_DROPPED.labels(self._name).inc()
                 return
             self._turns.put_nowait(key)
@@ -68,6 +72,9 @@ class Lane:
                 return False
             if not is_moot(error):
                 log.warning("one of the %s was refused: %s", self._name, error)
+                if self._vital:
+                    await backoff.wait(error)
+                    return False
                 metrics.WRITES_DROPPED.labels(self._name).inc()
         backoff.reset()
         return True

@@ -1,34 +1,78 @@
 """Writes to a pod, other than its Binding."""
 
 import time
+from collections.abc import Awaitable
+from http import HTTPStatus
 
 from green_api import names
 from green_api.kube import kinds
-from green_api.kube.client import STRATEGIC_PATCH, Client
+from green_api.kube.client import JSON_PATCH, STRATEGIC_PATCH, ApiError, Client
 from green_api.times import spell_time
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.decisions import Hold
+from green_scheduler.core.deferral.timing import Timing, waiting
 
 
 async def say_why_pending(client: Client, hold: Hold, version: str | None = None) -> None:
     """Conflicts unless the pod is as last seen unbound, so it can never mark a bound pod as unscheduled."""
+    status = _pending(hold.pod, hold.reason, hold.message, hold.nominated)
+    patch = {"metadata": {"resourceVersion": version or hold.pod.version}, "status": status}
+    await client.patch(kinds.PODS, hold.pod.key, patch, "status", STRATEGIC_PATCH)
+
+
+async def say_deferred(client: Client, pod: Pod, timing: Timing) -> None:
+    """One write: the status subresource takes annotations too."""
+    planned = {names.PLANNED_START: spell_time(timing.start or 0)}
+    patch = {
+        "metadata": {"resourceVersion": pod.version, "annotations": planned},
+        "status": _pending(pod, names.DEFERRED, waiting(pod, timing)),
+    }
+    await client.patch(kinds.PODS, pod.key, patch, "status", STRATEGIC_PATCH)
+
+
+def _pending(pod: Pod, reason: str, message: str, nominated: str = "") -> dict[str, object]:
     condition = {
         "type": "PodScheduled",
         "status": "False",
-        "reason": hold.reason,
-        "message": hold.message,
-        "lastTransitionTime": spell_time(hold.pod.created or time.time()),
+        "reason": reason,
+        "message": message,
+        "lastTransitionTime": spell_time(pod.created or time.time()),
     }
     # `kubectl get pods` shows the status's own reason, and nothing of the condition's.
-    shown = hold.reason == "Unsupported"
-    status = {
+    shown = reason in ("Unsupported", names.DEFERRED)
+    return {
         "conditions": [condition],
-        "reason": hold.reason if shown else None,
-        "message": hold.message if shown else None,
-        "nominatedNodeName": hold.nominated or None,
+        "reason": reason if shown else None,
+        "message": message if shown else None,
+        "nominatedNodeName": nominated or None,
     }
-    patch = {"metadata": {"resourceVersion": version or hold.pod.version}, "status": status}
-    await client.patch(kinds.PODS, hold.pod.key, patch, "status", STRATEGIC_PATCH)
+
+
+async def undefer(client: Client, pod: Pod) -> None:
+    """A Binding leaves our reason behind. A kubelet may since have put its own there, which must stay."""
+    patch = [
+        {"op": "test", "path": "/status/reason", "value": names.DEFERRED},
+        {"op": "add", "path": "/status/reason", "value": ""},
+        {"op": "add", "path": "/status/message", "value": ""},
+    ]
+    if pod.planned_start and pod.planned_start > (now := time.time()):
+        path = "/metadata/annotations/" + names.PLANNED_START.replace("/", "~1")
+        patch.append({"op": "add", "path": path, "value": spell_time(now)})
+    await _unless_overtaken(client.patch(kinds.PODS, pod.key, patch, "status", JSON_PATCH))
+
+
+async def ungate(client: Client, pod: Pod) -> None:
+    gate = {"name": names.DEFER_GATE, "$patch": "delete"}
+    patch = {"metadata": {"uid": pod.uid}, "spec": {"schedulingGates": [gate]}}
+    await client.patch(kinds.PODS, pod.key, patch, style=STRATEGIC_PATCH)
+
+
+async def _unless_overtaken(write: Awaitable[object]) -> None:
+    try:
+        await write
+    except ApiError as error:
+        if error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
+            raise
 
 
 async def evict(client: Client, victim: Pod, scheduler_name: str) -> None:

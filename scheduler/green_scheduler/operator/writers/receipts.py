@@ -14,7 +14,7 @@ from green_api.kube.backoff import Backoff
 from green_api.kube.client import ApiError, Client
 from green_api.objects.meta import Metadata, Part
 from green_api.times import parse_time
-from green_scheduler.core.accounting.ledger import Delete, Ledger, Stored, Write
+from green_scheduler.core.accounting.ledger import FACTS, Delete, Ledger, Stored, Write
 from green_scheduler.operator import metrics
 from green_scheduler.operator.pace import Pace, wait_for_flag
 from green_scheduler.operator.writers.lane import is_moot
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 class _Status(Part):
     pod_uid: str = msgspec.field(default="", name="podUID")
+    phase: str | None = None
     node: str | None = None
     cpus: str | None = None
     finished_at: str | None = None
@@ -38,17 +39,17 @@ class Receipts:
     """One write at a time, so that a record's changes arrive in order."""
 
     def __init__(
-        self, client: Client, ledger: Ledger, pace: Pace, is_living: Callable[[str, str], bool]
+        self, client: Client, ledger: Ledger, pace: Pace, node_of: Callable[[str, str], str | None]
     ) -> None:
         self.changed = asyncio.Event()
         self._client = client
         self._ledger = ledger
         self._pace = pace
-        self._is_living = is_living
+        self._node_of = node_of
         metrics.BACKLOG.labels("podcarbons").set_function(lambda: ledger.backlog)
 
     async def run(self) -> None:
-        self._ledger.restore(await self._stored(), self._is_living, time.time())
+        self._ledger.restore(await self._stored(), self._node_of, time.time())
         while True:
             metrics.RECORDS_SKIPPED.inc(self._ledger.take_skipped())
             if task := self._ledger.next(time.time()):
@@ -123,4 +124,6 @@ def _read(raw: msgspec.Raw) -> Stored:
         finished = parse_time(status.finished_at or "")
     except ValueError:
         finished = None
-    return Stored(record.metadata.key, status.pod_uid, status.node, status.cpus, finished)
+    return Stored(
+        record.metadata.key, status.pod_uid, tuple(getattr(status, name) for name in FACTS), finished
+    )

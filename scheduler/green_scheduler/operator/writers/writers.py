@@ -5,10 +5,12 @@ import logging
 import time
 from functools import partial
 
+from green_api import names
 from green_api.kube.client import Client
 from green_scheduler.core import decisions
 from green_scheduler.core.accounting import receipts
 from green_scheduler.core.accounting.ledger import Ledger
+from green_scheduler.core.deferral.timing import waiting
 from green_scheduler.core.engine import Engine
 from green_scheduler.operator import metrics
 from green_scheduler.operator.pace import Pace
@@ -21,6 +23,7 @@ from green_scheduler.operator.writers.receipts import Receipts
 log = logging.getLogger(__name__)
 
 _EVICTIONS_PER_SECOND = 200
+_GATES_PER_SECOND = 400
 _STATUSES_PER_SECOND = 200
 _EVENTS_PER_SECOND = 200
 _RECEIPTS_PER_SECOND = 50
@@ -36,20 +39,21 @@ class Writers:
         self._scheduler_name = scheduler_name
         self._ledger = Ledger()
         self._evictions = Lane("evictions", Pace(_EVICTIONS_PER_SECOND))
+        self._gates = Lane("gates", Pace(_GATES_PER_SECOND), vital=True)
         self.statuses = Lane("statuses", Pace(_STATUSES_PER_SECOND, is_busy))
         self._event_lane = Lane("events", Pace(_EVENTS_PER_SECOND, is_busy))
         self._events = Events(client, self._event_lane, scheduler_name)
         self._receipts = Receipts(
-            client, self._ledger, Pace(_RECEIPTS_PER_SECOND, is_busy), engine.roster.is_living
+            client, self._ledger, Pace(_RECEIPTS_PER_SECOND, is_busy), engine.roster.node_of
         )
 
     async def run(self) -> None:
-        await asyncio.gather(
-            self._evictions.run(), self.statuses.run(), self._event_lane.run(), self._receipts.run()
-        )
+        parts = (self._evictions, self._gates, self.statuses, self._event_lane, self._receipts)
+        await asyncio.gather(*(part.run() for part in parts))
 
     def carry_out(self, decision: decisions.Decision) -> None:
         self._write(decision)
+        self._write_timing(decision)
         _report(decision)
         receipts.note(self._ledger, decision, time.time())
         self._receipts.changed.set()
@@ -77,8 +81,22 @@ class Writers:
             case decisions.Ended(pod):
                 self.statuses.cancel(pod)
                 self._evictions.cancel(pod)
+                self._gates.cancel(pod)
             case decisions.Bound(pod) | decisions.Repinned(pod):
                 self.statuses.cancel(pod)
+
+    def _write_timing(self, decision: decisions.Decision) -> None:
+        match decision:
+            case decisions.Defer(pod, timing, is_first, False):
+                self.statuses.put(pod, partial(pods.say_deferred, self._client, pod, timing))
+                if is_first:
+                    self._events.deferred(pod, waiting(pod, timing))
+            case decisions.Ungate(pod):
+                self.statuses.cancel(pod)
+                if pod.has_our_gate:
+                    self._gates.put(pod, partial(pods.ungate, self._client, pod))
+            case decisions.Undefer(pod):
+                self.statuses.put((pod, "undefer"), partial(pods.undefer, self._client, pod))
 
     async def _evict(self, preempt: decisions.Preempt) -> None:
         await pods.evict(self._client, preempt.victim, self._scheduler_name)
@@ -94,6 +112,10 @@ def _report(decision: decisions.Decision) -> None:
                 metrics.PINS.labels("Pinned").inc()
         case decisions.Hold(_, reason):
             metrics.DECISIONS.labels(reason).inc()
+        case decisions.Defer(_, _, True):
+            metrics.DECISIONS.labels(names.DEFERRED).inc()
+        case decisions.Observed():
+            metrics.DECISIONS.labels("Observed").inc()
         case decisions.Unpin(_, reason):
             metrics.PINS.labels(reason).inc()
         case decisions.Preempt(victim, preemptor, node):

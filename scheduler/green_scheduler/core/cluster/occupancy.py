@@ -1,0 +1,79 @@
+"""What the nodes hold now, and when the pods that run to completion are expected to leave."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from green_scheduler.core.cluster.cluster import Cluster
+from green_scheduler.core.cluster.columns import Floats, Ints
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.requests import CPU, MEMORY, PODS, Amounts
+from green_scheduler.core.filters.resources import Resources
+
+# A size has these, and last the sum of all devices, such as GPUs.
+_BASICS = (CPU, MEMORY, PODS)
+_ROW, _END, _PLANNED, _SIZE = 0, 1, 2, slice(3, None)
+
+
+def size_of(amounts: Amounts) -> list[float]:
+    devices = sum(amount for name, amount in amounts.items() if "/" in name)
+    return [*(amounts.get(name, 0) for name in _BASICS), devices]
+
+
+@dataclass(frozen=True)
+class Leaving:
+    ends: Floats
+    sizes: Floats
+    planned: Floats  # 1 for a pod that started when the planner said
+
+
+class Occupancy:
+    def __init__(self, cluster: Cluster, resources: Resources) -> None:
+        self._cluster = cluster
+        self._resources = resources
+        self._table = np.zeros((64, 3 + len(size_of({}))))  # a line for each pod, packed from the top
+        self._pods: list[Pod] = []
+        self._line_of: dict[Pod, int] = {}
+
+    def expect(self, pod: Pod, end: float, planned: bool) -> None:
+        line = self._line_of.setdefault(pod, len(self._pods))
+        if line == len(self._pods):
+            self._pods.append(pod)
+            if line == len(self._table):
+                self._table = np.vstack([self._table, self._table])
+        self._table[line] = (pod.row, end, planned, *size_of(pod.shape.requests))
+
+    def forget(self, pod: Pod) -> None:
+        if (line := self._line_of.pop(pod, None)) is not None and (last := self._pods.pop()) is not pod:
+            self._pods[line], self._line_of[last] = last, line
+            self._table[line] = self._table[len(self._pods)]
+
+    def leaving(self, rows: Ints) -> Leaving:
+        table = self._table[: len(self._pods)]
+        table = table[np.isin(table[:, _ROW].astype(np.intp), rows)]
+        return Leaving(table[:, _END], table[:, _SIZE], table[:, _PLANNED])
+
+    def free(self, rows: Ints) -> Floats:
+        names = self._resources.offered
+        return np.array(
+            size_of({name: int(self._resources.free(name)[rows].clip(0).sum()) for name in names}), float
+        )
+
+    def allocatable(self) -> Mapping[str, Floats]:
+        """By resource, and then by row."""
+
+        def compute() -> dict[str, Floats]:
+            columns = {name: np.zeros(self._cluster.table.size) for name in self._resources.offered}
+            for row, node in enumerate(self._cluster.nodes):
+                for name, amount in node.allocatable.items() if node else ():
+                    columns[name][row] = amount
+            return columns
+
+        return self._cluster.remember("allocatable", compute)
+
+    def capacities(self, rows: Ints) -> Floats:
+        """A size for each of these nodes."""
+        allocatable, nothing = self.allocatable(), np.zeros(self._cluster.table.size)
+        devices = sum((column for name, column in allocatable.items() if "/" in name), nothing)
+        return np.column_stack([*(allocatable.get(name, nothing) for name in _BASICS), devices])[rows]

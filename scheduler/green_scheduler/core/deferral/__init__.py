@@ -1,0 +1,1 @@
+"""Choosing the time. `windows` says who may wait, `planner` until when, and `deferrals` holds them."""

@@ -1,0 +1,63 @@
+"""Waiting pods that start as one: a pod alone, a Job's parallel pods, or a gang."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.deferral.options import Ask
+from green_scheduler.core.deferral.strategies import Slot
+from green_scheduler.core.deferral.timing import Timing
+from green_scheduler.core.deferral.venues import Venues
+from green_scheduler.core.deferral.windows import Window
+from green_scheduler.core.policy.settings import Patience, Settings
+
+
+class Wish(NamedTuple):
+    """One pod's part in a claim."""
+
+    pod: Pod
+    window: Window
+    patience: Patience
+    settings: Settings
+
+    def ask(self, venues: Venues, pods: int, standing: float | None) -> Ask:
+        pods, cpus = max(pods, self.window.width), self.pod.shape.nominal_cpu / 1000
+        return Ask(self.window, self.patience, venues.of(self.pod, self.settings), pods, cpus, standing)
+
+
+@dataclass(eq=False, slots=True)
+class Claim:
+    key: Hashable
+    start: float | None  # None until it is first planned
+    wishes: dict[Pod, Wish] = field(default_factory=dict)
+    ask: Ask | None = None  # what it was last planned for
+    slot: Slot | None = None  # its room in the current revision
+    timing: Timing | None = None
+    is_released: bool = False
+    _tightest: Wish | None = None
+
+    @property
+    def tightest(self) -> Wish:
+        if self._tightest is None:
+            self._tightest = min(self.wishes.values(), key=lambda wish: wish.window.latest)
+        return self._tightest
+
+    def join(self, wish: Wish) -> bool:
+        """Returns whether the plan may no longer suit."""
+        before = self.wishes.get(wish.pod)
+        if before == wish:
+            return False
+        self.wishes[wish.pod], self._tightest = wish, None
+        ask = self.ask
+        return (
+            before is not None
+            or ask is None
+            or len(self.wishes) > ask.pods
+            or wish.window.latest < ask.window.latest
+        )
+
+    def leave(self, pod: Pod) -> None:
+        del self.wishes[pod]
+        if self._tightest and self._tightest.pod is pod:
+            self._tightest = None

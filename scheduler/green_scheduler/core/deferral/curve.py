@@ -1,0 +1,79 @@
+"""What a run would cost at each start, from the forecast."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from green_scheduler.core.cluster.columns import Floats
+from green_scheduler.core.forecast.series import Series
+
+# Costs this close are equal, and the earlier start wins.
+TIE = 1 + 1e-7
+
+_FAR_SECONDS = 1e10
+# A longer forecast is searched at wider steps beyond this many, and in full as its time comes closer.
+_MOST_EXACT_STEPS = 512
+
+
+class Curve:
+    """The mean intensity of some zones, by their weights. All times are seconds from `origin`.
+
+    Time beyond the forecast, or after a gap in it, is not clean time: it counts as the dirtiest step.
+    """
+
+    def __init__(self, parts: Sequence[tuple[Series, float]], origin: float) -> None:
+        ahead = [series.edges[series.edges.searchsorted(origin, "right") :] for series, _ in parts]
+        edges = np.append(origin, np.unique(np.concatenate(ahead)))
+        values = np.sum([weight * _values_from(series, edges) for series, weight in parts], axis=0)
+        known = int(np.isnan(values).argmax())
+        self.edges: Floats = edges[: known + 1] - origin
+        self.values: Floats = values[:known]
+        self.until = float(self.edges[-1])
+        self._knots = np.append(self.edges, self.until + _FAR_SECONDS)
+        rates = np.append(self.values, self.values.max(initial=0))
+        self._areas = np.append(0, np.cumsum(rates * np.diff(self._knots)))
+
+    def mean(self, starts: Floats | float, seconds: Floats | float) -> Floats:
+        return (self._area(starts + seconds) - self._area(starts)) / seconds
+
+    def steps(self, horizon: float) -> Floats:
+        """The edges up to the horizon, or if they are many an even sample of the later ones."""
+        edges = self.edges[: self.edges.searchsorted(horizon, "right")]
+        later = edges[_MOST_EXACT_STEPS :: len(edges) // _MOST_EXACT_STEPS + 1]
+        return np.append(edges[:_MOST_EXACT_STEPS], later)
+
+    def cheapest(self, first: float, lasts: Floats, seconds: Floats) -> Floats:
+        """For each run, the earliest start with the lowest mean.
+
+        The mean is linear between the starts at which the run begins or ends on an edge, so only those count.
+        """
+        last, length = lasts[:, None], seconds[:, None]
+        begins, ends = self.steps(lasts.max()), self.steps((lasts + seconds).max())
+        bounds = np.hstack([np.full_like(last, first), last])
+        starts = np.hstack([bounds, np.broadcast_to(begins, (len(lasts), len(begins))), ends - length])
+        areas = np.hstack(
+            [
+                self._area(bounds + length) - self._area(bounds),
+                self._area(begins + length) - self._area(begins),
+                self._area(ends) - self._area(ends - length),
+            ]
+        )
+        areas[(starts < first) | (starts > last)] = np.inf
+        is_best = areas <= areas.min(axis=1, keepdims=True) * TIE + (TIE - 1)
+        best: Floats = starts.min(axis=1, where=is_best, initial=np.inf)
+        return best
+
+    def first_below(self, first: float, level: float) -> float:
+        """When the intensity is next at or below the level. Infinity if the forecast shows no such time."""
+        low = (self.values <= level) & (self.edges[1:] > first)
+        return max(float(self.edges[low.argmax()]), first) if low.any() else np.inf
+
+    def _area(self, moments: Floats | float) -> Floats:
+        return np.asarray(np.interp(moments, self._knots, self._areas))
+
+
+def _values_from(series: Series, moments: Floats) -> Floats:
+    """NaN outside the series."""
+    steps = series.edges.searchsorted(moments, "right") - 1
+    inside = (steps >= 0) & (steps < len(series.values))
+    return np.where(inside, series.values[steps.clip(0, len(series.values) - 1)], np.nan)

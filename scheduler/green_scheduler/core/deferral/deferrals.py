@@ -1,0 +1,175 @@
+"""Holds the pods that wait for a cleaner hour, and lets them go."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from green_scheduler.core.cluster.occupancy import Occupancy
+from green_scheduler.core.cluster.owners import Chain
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.decisions import Decision, Defer, Ungate
+from green_scheduler.core.deferral.agenda import Agenda
+from green_scheduler.core.deferral.claim import Claim, Wish
+from green_scheduler.core.deferral.planner import Choice
+from green_scheduler.core.deferral.revisions import Revisions
+from green_scheduler.core.deferral.timing import Timing
+from green_scheduler.core.deferral.venues import Venues
+from green_scheduler.core.deferral.windows import Window, Windows, run_of
+from green_scheduler.core.policy.settings import Settings
+from green_scheduler.core.power.zones import Zones
+from green_scheduler.core.queue.queue import Change, Queue
+
+
+class Applicant(NamedTuple):
+    pod: Pod
+    chain: Chain
+    settings: Settings
+
+
+class Held(NamedTuple):
+    until: Change
+
+
+class Deferrals:
+    """A claim lasts until its pods have nodes, so that once released it never waits again."""
+
+    def __init__(
+        self,
+        windows: Windows,
+        zones: Zones,
+        occupancy: Occupancy,
+        venues: Venues,
+        agenda: Agenda,
+        has_begun: Callable[[Pod, Chain], bool],
+        begin: Callable[[Pod], None],
+        queue: Queue,
+        decisions: list[Decision],
+    ) -> None:
+        self.revisions = Revisions(zones, occupancy, venues, self._decided)
+        self._windows = windows
+        self._agenda = agenda
+        self._has_begun = has_begun
+        self._begin = begin
+        self._queue = queue
+        self._decisions = decisions
+        self._claim_of: dict[Pod, Claim] = {}
+        self._waiting: dict[str, dict[Pod, Hashable]] = {}  # by namespace, with what each was last told
+
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
+    def reconsider(self, namespace: str | None = None) -> None:
+        for pods in self._waiting.values() if namespace is None else [self._waiting.get(namespace, {})]:
+            self._agenda.add(pods)
+
+    def admit(self, applicants: Sequence[Applicant], now: float) -> Held | Timing | None:
+        """For pods that start together. None if nobody asked them to wait."""
+        pod, chain, _ = applicants[0]
+        key = run_of(pod, chain)
+        claim = self._claim_of.get(pod) or self.revisions.claims.get(key)
+        if claim is None and not any(each.settings.patience for each in applicants):
+            return None
+        if claim and claim.is_released:
+            return claim.timing
+        wishes = [self._wish(applicant, now) for applicant in applicants]
+        if because := next((wish for wish in wishes if isinstance(wish, str)), None):
+            return self._release(claim, because, now) if claim else Timing(because)
+        if claim is None:
+            claim = self.revisions.claims[key] = Claim(key, None)
+        for applicant, wish in zip(applicants, wishes, strict=True):
+            if isinstance(wish, Wish):
+                self._join(claim, wish, applicant.chain)
+        if claim.timing is None and (planned := pod.planned_start) and pod.created <= planned:
+            self._adopt(claim, planned, now)
+        return claim.timing if claim.is_released else Held(_release_of(claim))
+
+    def ungated(self, pod: Pod, now: float) -> None:
+        """If we did not lift its gate, then someone wants it to start."""
+        if (claim := self._claim_of.get(pod)) and not claim.is_released:
+            self._decisions.append(Ungate(pod, self._release(claim, "its gate was lifted", now)))
+
+    def leave(self, pod: Pod) -> Timing | None:
+        """It has a node, or is gone."""
+        self._agenda.discard(pod)
+        if (claim := self._claim_of.pop(pod, None)) is None:
+            return None
+        self._stop_waiting(pod)
+        claim.leave(pod)
+        self.revisions.crowd -= 1
+        if not claim.wishes:
+            self.revisions.drop(claim)
+        return claim.timing
+
+    def _wish(self, applicant: Applicant, now: float) -> Wish | str:
+        """Or why it may not wait."""
+        pod, chain, settings = applicant
+        if settings.observe:
+            return "its policy only observes"
+        window = self._windows.of(pod, chain, settings, now)
+        if not (settings.patience and isinstance(window, Window)):
+            return window if isinstance(window, str) else "no delay or deadline is set for it"
+        if self._has_begun(pod, chain):
+            return "another pod of its workload has started"
+        return Wish(pod, window, settings.patience, settings)
+
+    def _join(self, claim: Claim, wish: Wish, chain: Chain) -> None:
+        pod = wish.pod
+        if self._claim_of.get(pod, claim) is not claim:
+            self.leave(pod)
+        if pod not in self._claim_of:
+            self._claim_of[pod] = claim
+            self._waiting.setdefault(pod.namespace, {})[pod] = None
+            self.revisions.crowd += 1
+        self._agenda.follow(pod, chain)
+        if claim.join(wish):
+            self.revisions.changed(claim)
+        elif claim.timing:
+            self._tell(pod, claim.timing)
+
+    def _adopt(self, claim: Claim, planned: float, now: float) -> None:
+        """The plan of an earlier process."""
+        if planned > now:
+            self.revisions.adopt(claim, planned)
+        else:
+            claim.timing = Timing("", planned)
+            self._release(claim, "", now)
+
+    def _decided(self, claim: Claim, choice: Choice, now: float) -> None:
+        if choice.because or choice.start <= now:
+            self._release(claim, choice.because, now)
+            return
+        window = claim.tightest.window
+        claim.timing = timing = Timing("", choice.start, window.latest, window.set_by, choice.saving)
+        for pod in claim.wishes:
+            self._tell(pod, timing)
+
+    def _tell(self, pod: Pod, timing: Timing) -> None:
+        """Only news: a plan that stands costs no write."""
+        told, news = self._waiting[pod.namespace], (int(timing.start or 0), int(timing.latest or 0))
+        if (before := told[pod]) != news:
+            told[pod] = news
+            is_known = before is None and pod.shown_deferred and pod.planned_start == news[0]
+            self._decisions.append(Defer(pod, timing, before is None and not pod.shown_deferred, is_known))
+
+    def _release(self, claim: Claim, because: str, now: float) -> Timing:
+        timing = claim.timing or Timing(because, claim.start)
+        if because and (timing.start is None or timing.start > now):
+            timing = Timing(because, timing.start and now)
+        claim.timing, claim.is_released = timing, True
+        self._queue.announce([_release_of(claim)])
+        for pod in claim.wishes:
+            self._stop_waiting(pod)
+            self._agenda.discard(pod)
+            self._begin(pod)
+            if pod.has_our_gate:
+                self._decisions.append(Ungate(pod, timing))
+        return timing
+
+    def _stop_waiting(self, pod: Pod) -> None:
+        if waiting := self._waiting.get(pod.namespace):
+            waiting.pop(pod, None)
+            if not waiting:
+                del self._waiting[pod.namespace]
+
+
+def _release_of(claim: Claim) -> Change:
+    return Change(claim)

@@ -1,0 +1,31 @@
+"""How much earlier than its limit a run must start. Every margin follows from the numbers."""
+
+# A run may take this much longer than the longest that is known.
+_OVERRUN = 0.2
+# For starting the pod, as a share of all the time that it was given, and at least the second that
+# Kubernetes rounds off each end.
+_START_UP = 0.05
+_ROUNDING_SECONDS = 2.0
+_BINDINGS_PER_SECOND = 128
+_BUSY_STEPS = 16
+_USUAL_BOOT_SECONDS = 600.0
+_BOOT_SHARE = 0.1
+
+
+def start_to_finish_by(finish: float, submitted: float, seconds: float) -> float:
+    return finish - seconds * (1 + _OVERRUN) - max((finish - submitted) * _START_UP, _ROUNDING_SECONDS)
+
+
+def for_booting(span: float, stated: float | None) -> float:
+    """For an autoscaler to add a node."""
+    return min(span * _BOOT_SHARE, _USUAL_BOOT_SECONDS) if stated is None else stated
+
+
+def for_queueing(span: float, load: float, waiting_pods: int) -> float:
+    """Up to half of a window: queues grow steeply with the load, and a crowd takes time to bind.
+
+    Both parts move in steps, so that plans do not move with every pod that comes or goes.
+    """
+    share = int(min(load, 1) ** 4 / 2 * _BUSY_STEPS) / _BUSY_STEPS
+    binding = 2 ** (waiting_pods // _BINDINGS_PER_SECOND).bit_length() - 1
+    return min(span * share + binding, span / 2)

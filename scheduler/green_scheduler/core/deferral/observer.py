@@ -1,0 +1,94 @@
+"""Observe mode: works out what would have been done, and does none of it."""
+
+from collections.abc import Hashable
+from copy import copy
+
+from green_scheduler.core.cluster.owners import Chain
+from green_scheduler.core.cluster.pod import NOWHERE, Pod
+from green_scheduler.core.decisions import Decision, Observed
+from green_scheduler.core.deferral.agenda import Agenda
+from green_scheduler.core.deferral.claim import Wish
+from green_scheduler.core.deferral.revisions import Revisions
+from green_scheduler.core.deferral.timing import Timing
+from green_scheduler.core.deferral.windows import Window, Windows, run_of
+from green_scheduler.core.placer import Placer
+from green_scheduler.core.policy.settings import Policies, Settings
+
+_MOST_RUNS = 4096
+
+
+class Observer:
+    def __init__(
+        self,
+        windows: Windows,
+        revisions: Revisions,
+        policies: Policies,
+        placer: Placer,
+        agenda: Agenda,
+        decisions: list[Decision],
+    ) -> None:
+        self.agenda = agenda
+        self._windows = windows
+        self._revisions = revisions
+        self._policies = policies
+        self._placer = placer
+        self._decisions = decisions
+        self._unobserved: dict[Pod, None] = {}  # other schedulers' pods that have no node yet
+        self._as_submitted: dict[Pod, Pod] = {}  # a bound pod's shape forgets what it asked of its node
+        self._runs: dict[Hashable, Timing] = {}
+
+    def arrived(self, pod: Pod) -> None:
+        if not pod.belongs_to_node:
+            if not pod.bound:
+                self._unobserved[pod] = None
+            self._consider(pod)
+
+    def bound(self, pod: Pod) -> None:
+        self._unobserved.pop(pod, None)
+
+    def gone(self, pod: Pod) -> None:
+        self._unobserved.pop(pod, None)
+        self._as_submitted.pop(pod, None)
+        self.agenda.discard(pod)
+
+    def policies_changed(self) -> None:
+        self._runs.clear()
+        for pod in self._unobserved:
+            self._consider(pod)
+
+    def step(self, now: float) -> None:
+        for pod, chain in self.agenda.take(now):
+            self.agenda.discard(pod)
+            submitted, settings = self._as_submitted.pop(pod), self._policies.settings(pod, chain)
+            if settings.observe:
+                self._unobserved.pop(pod, None)
+                timing = self.timing(submitted, chain, settings, now)
+                ranking = self._placer.suppose(submitted, settings, pod, timing.start or now)
+                node = self._placer.cluster.names[pod.row] if pod.bound else None
+                self._decisions.append(Observed(pod, timing, ranking, node))
+
+    def timing(self, pod: Pod, chain: Chain, settings: Settings, now: float) -> Timing:
+        """The pods of one run share their answer: all but the first come after it has really started."""
+        key = run_of(pod, chain)
+        if not (timing := self._runs.get(key)):
+            timing = self._suppose(pod, chain, settings, now)._replace(observed=True)
+            if key is not pod:
+                self._runs[key] = timing
+                if len(self._runs) > _MOST_RUNS:
+                    del self._runs[next(iter(self._runs))]
+        return timing
+
+    def _suppose(self, pod: Pod, chain: Chain, settings: Settings, now: float) -> Timing:
+        window = self._windows.of(pod, chain, settings, now)
+        if not (settings.patience and isinstance(window, Window)):
+            return Timing(window if isinstance(window, str) else "no delay or deadline is set for it")
+        choice = self._revisions.suppose(Wish(pod, window, settings.patience, settings), now)
+        if choice.because:
+            return Timing(choice.because)
+        return Timing("", choice.start, window.latest, window.set_by, choice.saving)
+
+    def _consider(self, pod: Pod) -> None:
+        if self._policies.may_observe(pod.namespace):
+            submitted = self._as_submitted[pod] = copy(pod)
+            submitted.row = NOWHERE
+            self.agenda.add([pod])

@@ -1,0 +1,81 @@
+"""Follows each owner's run: whether it has begun, and how long it took."""
+
+import math
+
+from green_api import names
+from green_api.objects.meta import OwnerReference
+from green_api.objects.others import EndedPod
+from green_api.objects.workload import Workload
+from green_scheduler.core.cluster.owner import Job, Owner, is_batch, moment, stem
+from green_scheduler.core.cluster.owners import Owners
+from green_scheduler.core.deferral.run_times import Run, RunTimes, pod_family
+
+# Watched owners are forgotten when they are deleted. This bounds the others.
+_MOST_BEGUN = 200_000
+# Kubernetes tells time in whole seconds.
+_SHORTEST_SECONDS = 1.0
+
+
+class Progress:
+    def __init__(self, owners: Owners, run_times: RunTimes) -> None:
+        self._owners = owners
+        self._run_times = run_times
+        self._begun: dict[str, float] = {}  # by UID: when its first pod started, or infinity until known
+
+    def has_begun(self, uid: str) -> bool:
+        return uid in self._begun
+
+    def begin(self, namespace: str, owner: OwnerReference | None, started: str | None = None) -> list[str]:
+        """One of this owner's pods has a node, or is about to. Returns the owners that this begins."""
+        if owner is None:
+            return []
+        news = []
+        if owner.uid not in self._begun:
+            news = [
+                each.uid for each in self._owners.lineage(namespace, owner) if each.uid not in self._begun
+            ]
+            self._begun |= dict.fromkeys(news, math.inf)
+            while len(self._begun) > _MOST_BEGUN:
+                del self._begun[next(iter(self._begun))]
+        if is_batch(owner, "Job") and (since := moment(started)):
+            self._begun[owner.uid] = min(self._begun[owner.uid], since)
+        return news
+
+    def forget(self, uid: str) -> None:
+        self._begun.pop(uid, None)
+
+    def pod_ended(self, pod: EndedPod) -> None:
+        """A Job's pods are timed together, when it ends."""
+        metadata, status = pod.metadata, pod.status
+        started, ended = moment(status.start_time), moment(status.finished_at)
+        if status.phase == "Succeeded" and started and ended and not is_batch(metadata.controller, "Job"):
+            run = Run(int(ended), max(ended - started, _SHORTEST_SECONDS))
+            self._run_times.add(pod_family(metadata.namespace, stem(metadata)), run)
+
+    def owner_changed(self, kind: str, workload: Workload, owner: Owner) -> list[str]:
+        """Returns the owners that this begins."""
+        metadata, job = workload.metadata, owner.job
+        if job and job.has_ended:
+            self._job_ended(workload, owner, job)
+        itself = OwnerReference(kind=kind, name=metadata.name, uid=metadata.uid)
+        return self.begin(metadata.namespace, itself) if job and job.has_run else []
+
+    def _job_ended(self, workload: Workload, owner: Owner, job: Job) -> None:
+        status, seconds = workload.status, None
+        if ended := moment(status.completion_time):
+            started = self._begun.get(owner.uid, math.inf)
+            if started == math.inf and not self._run_times.usual_and_longest(job.family):
+                # The Job's own start includes any wait, so it serves only until a run has been seen.
+                started = moment(status.start_time) or math.inf
+            if started <= ended:
+                seconds = max((ended - started) / job.waves, _SHORTEST_SECONDS)
+            late = ended > self._due(workload.metadata.namespace, owner, job)
+        else:
+            ended, late = owner.killed_at, any(c.reason == "DeadlineExceeded" for c in status.conditions)
+        if ended and (seconds or late):
+            self._run_times.add(job.family, Run(int(ended), seconds, late))
+
+    def _due(self, namespace: str, owner: Owner, job: Job) -> float:
+        parent = owner.owner and self._owners.from_watch(namespace, owner.owner)
+        next_run = parent.cron.next_run(job.scheduled) if parent and parent.cron else None
+        return min(next_run or math.inf, moment(owner.annotations.get(names.DEADLINE)) or math.inf)

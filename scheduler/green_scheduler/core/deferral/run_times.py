@@ -1,0 +1,60 @@
+"""How long earlier runs took."""
+
+from statistics import median
+
+from msgspec import Struct
+
+from green_scheduler.core.cluster.owners import Chain
+from green_scheduler.core.cluster.pod import Pod
+
+MOST_FAMILIES = 3000
+_RUNS_KEPT = 5
+
+
+class Run(Struct, array_like=True, frozen=True, gc=False):
+    ended: int
+    seconds: float | None  # of one pod; None if it did not succeed
+    late: bool = False
+
+
+# By family, the oldest run first. This is what is stored.
+Runs = dict[str, tuple[Run, ...]]
+
+
+def family_of(pod: Pod, chain: Chain) -> str:
+    return job.family if (job := chain.job) else pod_family(pod.namespace, pod.stem)
+
+
+def pod_family(namespace: str, stem: str) -> str:
+    return f"{namespace}/Pod/{stem}"
+
+
+class RunTimes:
+    def __init__(self) -> None:
+        self.runs: Runs = {}
+        self.changes = 0
+
+    def restore(self, stored: Runs) -> None:
+        self.runs = stored | self.runs
+
+    def add(self, family: str, run: Run) -> bool:
+        """Returns whether it was news: after a restart, the runs that still exist are all seen again."""
+        before = self.runs.get(family, ())
+        if any(each.ended == run.ended for each in before):
+            return False
+        runs = tuple(sorted((*before, run), key=lambda each: each.ended)[-_RUNS_KEPT:])
+        if runs == before:
+            return False
+        self.runs.pop(family, None)
+        self.runs[family] = runs
+        if len(self.runs) > MOST_FAMILIES:
+            del self.runs[next(iter(self.runs))]
+        self.changes += 1
+        return True
+
+    def usual_and_longest(self, family: str) -> tuple[float, float] | None:
+        seconds = [run.seconds for run in self.runs.get(family, ()) if run.seconds]
+        return (median(seconds), max(seconds)) if seconds else None
+
+    def was_late(self, family: str) -> bool:
+        return any(run.late for run in self.runs.get(family, ()))

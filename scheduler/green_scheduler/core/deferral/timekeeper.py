@@ -1,0 +1,186 @@
+"""Tells the parts of deferral what has happened, and gives each its turn."""
+
+import math
+from collections.abc import Sequence
+
+from green_api.objects.others import EndedPod, ResourceQuota, Service
+from green_api.objects.workload import Workload
+from green_scheduler.core.cluster.occupancy import Occupancy
+from green_scheduler.core.cluster.owner import moment
+from green_scheduler.core.cluster.owners import Chain, Owners
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.services import Services
+from green_scheduler.core.decisions import Decision, Ungate, Warn
+from green_scheduler.core.deferral import dependents
+from green_scheduler.core.deferral.agenda import Agenda
+from green_scheduler.core.deferral.deferrals import Applicant, Deferrals, Held
+from green_scheduler.core.deferral.dependents import Dependent, Dependents
+from green_scheduler.core.deferral.observer import Observer
+from green_scheduler.core.deferral.progress import Progress
+from green_scheduler.core.deferral.quotas import Quotas
+from green_scheduler.core.deferral.run_times import RunTimes
+from green_scheduler.core.deferral.timing import Timing
+from green_scheduler.core.deferral.venues import Venues
+from green_scheduler.core.deferral.windows import Windows, top_uid
+from green_scheduler.core.placer import Placer
+from green_scheduler.core.policy.settings import Policies
+from green_scheduler.core.queue.queue import Change, Queue
+
+
+class Timekeeper:
+    def __init__(
+        self,
+        placer: Placer,
+        owners: Owners,
+        policies: Policies,
+        services: Services,
+        run_times: RunTimes,
+        queue: Queue,
+        decisions: list[Decision],
+    ) -> None:
+        self._now = -math.inf  # of the last step
+        self._owners = owners
+        self._policies = policies
+        self._services = services
+        self._queue = queue
+        self._decisions = decisions
+        self._gangs = placer.quorum.placed
+        self._quotas = Quotas()
+        self._progress = Progress(owners, run_times)
+        self._dependents = Dependents(services, run_times, self._progress.has_begun)
+        self._occupancy = Occupancy(placer.cluster, placer.filters.resources)
+        self._venues = Venues(placer.cluster, placer.filters, placer.ranker, self._occupancy)
+        self._agenda = Agenda(owners, decisions)
+        windows = Windows(services, self._quotas, self._dependents, run_times)
+        self.deferrals = Deferrals(
+            windows,
+            placer.ranker.zones,
+            self._occupancy,
+            self._venues,
+            self._agenda,
+            self._has_begun,
+            self._begin,
+            queue,
+            decisions,
+        )
+        self.revisions = self.deferrals.revisions
+        self._observer = Observer(
+            windows, self.revisions, policies, placer, Agenda(owners, decisions), decisions
+        )
+
+    def admit(self, applicants: Sequence[Applicant], now: float) -> Held | Timing | None:
+        """Whether these of our own pods may have nodes now."""
+        verdict = self.deferrals.admit(applicants, now)
+        return self._observer.timing(*applicants[0], now) if applicants[0].settings.observe else verdict
+
+    def step(self, now: float) -> None:
+        self._now = now
+        for pod, chain in self._agenda.take(now):
+            settings = self._policies.settings(pod, chain)
+            verdict = self.deferrals.admit([Applicant(pod, chain, settings)], now)
+            if not isinstance(verdict, Held):
+                self._agenda.discard(pod)
+                if pod.has_our_gate:
+                    self._decisions.append(Ungate(pod, None if settings.observe else verdict))
+                if settings.complaints and not pod.ours:
+                    self._decisions.append(Warn.of_annotations(pod, settings.complaints))
+        self.revisions.step(now)
+        self._observer.step(now)
+
+    def next_wakeup(self) -> float:
+        return min(
+            self._agenda.next_wakeup(), self.revisions.next_wakeup(), self._observer.agenda.next_wakeup()
+        )
+
+    def pod_changed(self, pod: Pod, before: Pod | None) -> None:
+        self._set_dependent(pod.namespace, dependents.name_of("pod", pod.name), dependents.from_pod(pod))
+        if before is None and not pod.ours and (self._now > -math.inf or not pod.bound):
+            self._observer.arrived(pod)
+        if pod.bound:
+            if not (before and before.bound):
+                self._pod_bound(pod)
+        elif pod.terminating:
+            self.deferrals.leave(pod)
+        elif pod.has_our_gate:
+            self._agenda.add([pod])
+        elif before and before.has_our_gate:
+            self._agenda.discard(pod)
+            self.deferrals.ungated(pod, self._now)
+
+    def pod_started(self, pod: Pod) -> None:
+        self._begin(pod, pod.started)
+
+    def pod_gone(self, pod: Pod) -> None:
+        self._set_dependent(pod.namespace, dependents.name_of("pod", pod.name), None)
+        self.deferrals.leave(pod)
+        self._observer.gone(pod)
+        self._occupancy.forget(pod)
+
+    def pod_ended(self, key: str, pod: EndedPod | None) -> None:
+        if pod and pod.status.start_time:
+            metadata = pod.metadata
+            self._begun(
+                metadata.namespace,
+                self._progress.begin(metadata.namespace, metadata.controller, pod.status.start_time),
+            )
+            self._progress.pod_ended(pod)
+
+    def workload_seen(self, kind: str, key: str, workload: Workload | None) -> None:
+        namespace, _, name = key.partition("/")
+        before, owner = self._owners.watched(kind, key, workload)
+        dependent = dependents.from_workload(kind, workload, owner) if workload and owner else None
+        self._set_dependent(namespace, dependents.name_of(kind, name), dependent)
+        if before and not (owner and owner.uid == before.uid):
+            self._progress.forget(before.uid)
+        if workload and owner and owner != before:
+            self._begun(namespace, self._progress.owner_changed(kind, workload, owner))
+            self.owner_changed(owner.uid)
+
+    def owner_changed(self, uid: str) -> None:
+        self._queue.announce([Change(uid)])
+        self._agenda.owner_changed(uid)
+        self._observer.agenda.owner_changed(uid)
+
+    def set_service(self, key: str, service: Service | None) -> None:
+        self._services.set(key, service)
+        self.deferrals.reconsider(key.partition("/")[0])
+
+    def set_quota(self, key: str, quota: ResourceQuota | None) -> None:
+        if self._quotas.set(key, quota):
+            self.deferrals.reconsider(key.partition("/")[0])
+
+    def configured(self) -> None:
+        self._venues.forget()
+        self.revisions.outdate()
+        self.deferrals.reconsider()
+        self._observer.policies_changed()
+
+    def _pod_bound(self, pod: Pod) -> None:
+        timing = self.deferrals.leave(pod)
+        self._observer.bound(pod)
+        self._begin(pod, pod.started)
+        if pod.shape.runs_to_completion and (pod.ours or timing or pod.planned_start):
+            planned = (timing and timing.start) or pod.planned_start
+            # The plan has one wave follow another exactly, whatever moments a Binding takes.
+            since = moment(pod.started) or max(self._now, pod.created)
+            runtime = self._policies.settings(
+                pod, self._owners.chain(pod, self._now, fetch_missing=False)
+            ).runtime
+            on_time = planned is not None and planned <= since + 1 <= planned + runtime / 10 + 1
+            self._occupancy.expect(pod, (planned if planned and on_time else since) + runtime, bool(planned))
+
+    def _has_begun(self, pod: Pod, chain: Chain) -> bool:
+        return pod.gang in self._gangs or self._progress.has_begun(top_uid(chain) or "")
+
+    def _begin(self, pod: Pod, started: str | None = None) -> None:
+        self._begun(pod.namespace, self._progress.begin(pod.namespace, pod.owner, started))
+
+    def _begun(self, namespace: str, uids: list[str]) -> None:
+        for uid in uids:
+            self._agenda.owner_changed(uid)
+            if self._dependents.is_dependent(uid):
+                self.deferrals.reconsider(namespace)
+
+    def _set_dependent(self, namespace: str, name: str, dependent: Dependent | None) -> None:
+        if self._dependents.set(namespace, name, dependent):
+            self.deferrals.reconsider(namespace)
