@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test differential faults lint format generate lock bench bench-scale bench-agent
+.PHONY: install demo test differential faults lint format generate lock bench bench-scale bench-agent bench-forecast
 
 install: .venv/installed
 
@@ -53,3 +53,6 @@ bench-scale: install
 
 bench-agent: install
 	$(BIN)/python -m benchmarks.agent
+
+bench-forecast: install
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.forecast

@@ -24,7 +24,10 @@ def hourly_means(series: Series, first_hour: int, end_hour: int) -> Floats:
 
     covered = by_hour(seconds)
     area = by_hour(seconds * np.where(usable, values, 0))
-    return area.clip(0) / np.where(covered >= 1, covered, np.nan)
+    means = area / np.where(covered >= 1, covered, np.nan)
+    # Rounding must not put a dip in a flat series, for a planner to wait for.
+    readings = values[seconds > 0]
+    return means.clip(readings.min(), readings.max()) if len(readings) else means
 
 
 def without_spikes(hours: Floats) -> Floats:

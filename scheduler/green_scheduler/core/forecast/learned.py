@@ -12,18 +12,19 @@ from green_scheduler.core.forecast.series import Series
 # In hours.
 _REACH = 3 * DAY
 _LEAST_HISTORY = 20
-_RECENT = 8 * WEEK
+_RECENT = 6 * WEEK
 _TRAINING = 52 * WEEK
 
-_FADING_DAYS = 14
+_FADING_DAYS = 10
 
 
 class Forecaster:
-    """One for each zone and quantity. It keeps its model only to save time: a new one forecasts the same."""
+    """One for each zone and quantity. It keeps its model only to save time: nothing needs storing."""
 
     def __init__(self) -> None:
         self._model = DepartureModel()
-        self._fitted_on: tuple[int, float] | None = None
+        self._cutoff = 0
+        self._checksum = math.nan
 
     def extend(self, known: Series, now: float) -> Series:
         """`known`, followed by learned steps that end on the hour, to 72 hours past `now`.
@@ -33,45 +34,49 @@ class Forecaster:
         end = float(known.edges[-1])
         if known.at(now) is None or end >= now + _REACH * HOUR:
             return known
-        end_hour = math.ceil(end / HOUR)
+        present_hour, end_hour = int(now // HOUR), math.ceil(end / HOUR)
         recent = hourly_means(known, end_hour - _RECENT, end_hour)
-        if np.count_nonzero(~np.isnan(recent)) < _LEAST_HISTORY:
+        past = recent[: _RECENT - (end_hour - present_hour)]
+        if np.count_nonzero(~np.isnan(past)) < _LEAST_HISTORY:
             return known
 
-        self._refit_if_due(known, now)
+        self._refit_if_due(known, past, present_hour)
         last_hour = math.ceil(now / HOUR) + _REACH
         recent = without_spikes(recent)
         values = np.append(bridged(recent)[-1], self._predict(recent, end_hour, last_hour - end_hour))
         edges = np.arange(end_hour, last_hour + 1) * HOUR
-        new = edges > end  # the first only completes an hour that `known` has begun
+        new = edges > end  # the first step only completes an hour that `known` has begun
         return Series(np.append(known.edges, edges[new]), np.append(known.values, values[new]))
 
-    def _refit_if_due(self, known: Series, now: float) -> None:
+    def _refit_if_due(self, known: Series, past: Floats, present_hour: int) -> None:
         """Training ends on a calendar boundary, so that it does not matter when the process started."""
-        period = DAY if now - known.edges[0] < _RECENT * HOUR else WEEK
-        cutoff = int(now / HOUR) // period * period
-        # The sum notices history that was restored or corrected after the fit.
-        fitted_on = cutoff, float(np.nansum(hourly_means(known, cutoff - WEEK, cutoff)))
-        if fitted_on != self._fitted_on:
-            hours = without_spikes(hourly_means(known, cutoff - _TRAINING, cutoff))
-            levels = np.log1p(hours / _scale(hours))
-            self._model = DepartureModel.fit(levels - _usual(levels)[:-DAY], cutoff)
-            self._fitted_on = fitted_on
+        history = math.ceil((present_hour - known.edges[0] / HOUR) / DAY) * DAY
+        hours_since_cutoff = present_hour % (DAY if history <= _RECENT else WEEK)
+        cutoff = present_hour - hours_since_cutoff
+        # The sum of the last week changes when history is restored or corrected after the fit.
+        checksum = float(np.nansum(past[-WEEK - hours_since_cutoff :][:WEEK]))
+        if cutoff == self._cutoff and math.isclose(checksum, self._checksum):
+            return
+        hours = without_spikes(hourly_means(known, cutoff - min(history, _TRAINING), cutoff))
+        levels = np.log1p(hours / _scale(hours))
+        self._model = DepartureModel.fit(levels - _usual(levels)[:-DAY], cutoff)
+        self._cutoff, self._checksum = cutoff, checksum
 
     def _predict(self, recent: Floats, end_hour: int, hours: int) -> Floats:
         scale = _scale(recent)
         levels = np.log1p(recent / scale)
         usual = bridged(_usual(levels))
         departures = self._model.predict(levels - usual[:-DAY], end_hour, hours)
-        ahead = (np.resize(usual[-DAY:], hours) + departures).clip(0, np.nanmax(levels))
+        ahead = np.minimum(np.resize(usual[-DAY:], hours) + departures, np.nanmax(levels))
+        values: Floats = scale * np.expm1(ahead)
         # Staying within what was seen keeps a share under 100%, and a flat series flat.
-        return np.clip(scale * np.expm1(ahead), np.nanmin(recent), np.nanmax(recent))
+        return values.clip(np.nanmin(recent), np.nanmax(recent))
 
 
 def _scale(hours: Floats) -> float:
     """Levels are `log(1 + value / scale)`: changes count in proportion, and yet zero is a value."""
     positive = hours[hours > 0]
-    return float(positive.mean()) / 2 if len(positive) else 1
+    return float(positive.mean()) if len(positive) else 1
 
 
 def _usual(levels: Floats) -> Floats:
