@@ -50,14 +50,15 @@ class Forecaster:
 
     def _refit_if_due(self, known: Series, past: Floats, present_hour: int) -> None:
         """Training ends on a calendar boundary, so that it does not matter when the process started."""
-        history = math.ceil((present_hour - known.edges[0] / HOUR) / DAY) * DAY
-        hours_since_cutoff = present_hour % (DAY if history <= _RECENT else WEEK)
+        first_midnight = int(known.edges[0] // HOUR) // DAY * DAY
+        hours_since_cutoff = present_hour % (DAY if present_hour - first_midnight < _RECENT else WEEK)
         cutoff = present_hour - hours_since_cutoff
         # The sum of the last week changes when history is restored or corrected after the fit.
         checksum = float(np.nansum(past[-WEEK - hours_since_cutoff :][:WEEK]))
         if cutoff == self._cutoff and math.isclose(checksum, self._checksum):
             return
-        hours = without_spikes(hourly_means(known, cutoff - min(history, _TRAINING), cutoff))
+        start = max(first_midnight - DAY, cutoff - _TRAINING)  # a day early, so that it is never empty
+        hours = without_spikes(hourly_means(known, start, cutoff))
         levels = np.log1p(hours / _scale(hours))
         self._model = DepartureModel.fit(levels - _usual(levels)[:-DAY], cutoff)
         self._cutoff, self._checksum = cutoff, checksum
