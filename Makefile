@@ -14,8 +14,12 @@ install: .venv/installed
 demo: install
 	$(BIN)/kubectl-green demo
 
+# GOGC and cached bytecode spare the CPU, as the tests start many control planes and programs.
+WORKERS ?= 3
+test: export GOGC = 400
+test: export PYTHONDONTWRITEBYTECODE =
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 
 # Compares with the real kube-scheduler. GOGC spares the control plane's CPU.
 SEED ?= 1

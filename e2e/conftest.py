@@ -1,4 +1,4 @@
-"""One real control plane and one scheduler for the whole run; a namespace and new nodes for each test."""
+"""A real control plane and a scheduler for each pytest worker; a namespace and new nodes for each test."""
 
 import itertools
 import signal
@@ -8,13 +8,30 @@ import pytest
 from e2e.steps import clear_away, create_namespace
 from green_sim.sandbox.cluster import Cluster, sandbox
 
+# Each stays on one worker: kernel tests would crowd each other, and fault tests share a control plane.
+_LONGEST_FIRST = ("e2e/kernel/", "e2e/faults/", "e2e/test_demo.py", "e2e/differential/", "e2e/test_crash.py")
+
 _numbers = itertools.count(1)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def tear_down_after_sigterm():
-    """pytest does so only after Ctrl-C."""
+def pytest_configure():
+    """Tear down after SIGTERM too; pytest does so only after Ctrl-C."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(config, items):
+    """In a parallel run a worker takes a whole file of ours, and the unit tests fill the gaps at the end."""
+    if not hasattr(config, "workerinput"):
+        return
+    files = [item.nodeid.partition("::")[0] for item in items if item.nodeid.startswith("e2e/")]
+    groups = list(dict.fromkeys([*_LONGEST_FIRST, *files]))
+
+    def rank(item):
+        return next((n for n, group in enumerate(groups) if item.nodeid.startswith(group)), len(groups))
+
+    items.sort(key=rank)
+    for item in items[: len(files)]:
+        item.add_marker(pytest.mark.xdist_group(groups[rank(item)]))
 
 
 @pytest.fixture(scope="session")

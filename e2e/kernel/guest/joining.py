@@ -35,6 +35,8 @@ async def start_guest_agent(plane: ControlPlane, guest: Guest) -> Program:
 
     flags = {"node-name": NODE_NAME, "kubeconfig": kubeconfig, "sys-root": SYS_ROOT}
     flags["kubelet-root"] = "/run/kubelet"  # /var/lib/kubelet would be the host's
-    command = ["env", f"PYTHONPYCACHEPREFIX={bytecode}", str(executable(AGENT)), *spell_flags(flags)]
+    # aiohttp parses all the public authorities on import, slowly. The agent trusts its kubeconfig's alone.
+    variables = [f"PYTHONPYCACHEPREFIX={bytecode}", "SSL_CERT_FILE=/dev/null"]
+    command = ["env", *variables, str(executable(AGENT)), *spell_flags(flags)]
     await guest.run(f"{MAKE_SYS_ROOT}; {shlex.join(command)} >/dev/console 2>&1 &")
     return Program(guest.process, guest.agent_url)

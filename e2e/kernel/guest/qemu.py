@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import platform
 import shlex
 from collections.abc import AsyncIterator
@@ -21,6 +22,9 @@ CPUS = frozenset(range(4))
 API_ADDRESS = "10.0.2.100"
 
 _END = "-- exit status "
+# Page-table isolation, zeroed buffers and random addresses are all very slow to emulate.
+_NO_HARDENING = "mitigations=off init_on_alloc=0 norandmaps"
+_NICENESS = -10
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,7 @@ async def guest_cluster() -> AsyncIterator[tuple[ControlPlane, Guest]]:
             *(qemu, "-nodefaults", "-no-reboot", "-display", "none", "-m", 512),
             *("-accel", "tcg", "-cpu", "Nehalem", "-smp", f"cores={len(CPUS)}"),
             *("-kernel", kernel / "vmlinuz", "-initrd", make_initramfs(plane.folder, kernel, busybox)),
-            # Page-table isolation makes every emulated system call slow.
-            *("-append", "console=ttyS0 quiet panic=-1 cgroup_no_v1=all mitigations=off"),
+            *("-append", f"console=ttyS0 quiet panic=-1 cgroup_no_v1=all {_NO_HARDENING}"),
             *("-serial", "stdio", "-serial", f"unix:{shell_socket},server=on"),
             *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
             *("-netdev", f"user,id=net,restrict=on,ipv6=off,guestfwd={to_api_server},hostfwd={to_agent}"),
@@ -69,7 +72,16 @@ async def guest_cluster() -> AsyncIterator[tuple[ControlPlane, Guest]]:
         ]
         process = plane.spawn("guest", command)
         await until("QEMU to open the serial port", lambda: process.check() or shell_socket.exists())
+        _favour(process.pid)
         output, shell = await asyncio.open_unix_connection(shell_socket)
         with contextlib.closing(shell):
             assert await output.readline() == b"booted\n", process.log()
             yield plane, Guest(process, f"http://{agent_address}", output, shell)
+
+
+def _favour(pid: int) -> None:
+    """So that the host's other work does not slow the guest's pods. Only root may."""
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PGRP, pid, _NICENESS)
+        # Where the kernel shares the CPUs among sessions, only this niceness counts.
+        Path(f"/proc/{pid}/autogroup").write_text(str(_NICENESS))

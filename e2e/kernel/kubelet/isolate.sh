@@ -33,7 +33,8 @@ while IFS=: read -r _ controllers path; do
         cat "$cgroup/../cpuset.mems" >"$cgroup/cpuset.mems"
     fi
     # The tests measure how fast pods run, so the host's other work must not get in their way.
-    [[ ! -e $cgroup/cpu.shares ]] || echo 32768 >"$cgroup/cpu.shares"
+    # This is the most that the kernel allows: a light pod gets only its small part of it.
+    [[ ! -e $cgroup/cpu.shares ]] || echo 262144 >"$cgroup/cpu.shares"
 done </proc/self/cgroup
 
 (
