@@ -27,6 +27,12 @@ def stored(cluster, zone):
     return cluster.get(kinds.CONFIG_MAPS, f"{names.NAMESPACE}/green-history-{zone}")
 
 
+async def test_the_examples_are_valid(plane, pytestconfig):
+    files = [f"--filename={path}" for path in pytestconfig.rootpath.glob("examples/zone-*.yaml")]
+    accepted = await plane.kubectl("create", "--dry-run=server", *files)
+    assert len(accepted.splitlines()) == len(files) > 0
+
+
 async def test_a_secret_may_come_late_and_be_rotated_and_its_token_shows_nowhere(cluster):
     wrong, right = "Wr0ng-9f8e7d6c5b", "R1ght-1a2b3c4d5e"
 

@@ -88,7 +88,7 @@ async def _answer(data: bytes) -> Answer:
             rows.append(row)
             if len(rows) % _ROWS_PER_TURN == 0:
                 await asyncio.sleep(0)
-        intensity, renewable = intensity_csv.series(rows)
+        intensity, renewable = await asyncio.to_thread(intensity_csv.series, rows)
     now = time.time()
     span = float(intensity.edges[0]), float(intensity.edges[-1])
     return Answer(Track.of_estimates(intensity, now), Track.of_estimates(renewable, now), replaces=span)

@@ -1,5 +1,7 @@
 """Turns the answers of one zone's source into its signal."""
 
+from typing import NamedTuple
+
 from green_api.resources.grid_source import Source
 from green_scheduler.core.forecast.history import Answer
 from green_scheduler.core.forecast.memory import Memory
@@ -8,54 +10,52 @@ from green_scheduler.core.forecast.signal import Signal
 from green_scheduler.core.forecast.splice import are_equal, between, is_empty, known_seconds
 
 
-class Chronicle:
-    """Call `review` after each `hear`, and again at `expires`."""
+class Knowledge(NamedTuple):
+    """A zone as of one moment. It must be reviewed when it expires."""
 
-    def __init__(self, source: Source, memory: Memory) -> None:
-        self.memory = memory
-        self.intensity = self.renewable = Projection()
-        self.history_seconds = 0.0
-        self._source = source
-        may_lag = source.config_map is None
-        self._projectors = Projector(may_lag), Projector(may_lag)
+    memory: Memory
+    marginal: bool = False
+    intensity: Projection = Projection()
+    renewable: Projection = Projection()
+    history_seconds: float = 0.0
 
     @property
     def signal(self) -> Signal | None:
         intensity, renewable = self.intensity.series, self.renewable.series
         if is_empty(intensity):
             return None
-        return Signal(intensity, None if is_empty(renewable) else renewable, self._source.is_marginal)
+        return Signal(intensity, None if is_empty(renewable) else renewable, self.marginal)
 
     @property
     def expires(self) -> float:
         return min(self.intensity.expires, self.renewable.expires)
 
-    def hear(self, answer: Answer, now: float) -> None:
-        if self._source.fixed:  # it has no history, and needs no forecast
-            self.intensity = Projection(answer.intensity.actual)
-            return
-        history = self.memory.history.merged(answer, now)
-        accuracy = self.memory.accuracy.judged(history.intensity.actual, now)
-        self.memory = self.memory._replace(history=history, accuracy=accuracy)
-
-    def review(self, now: float) -> None:
-        if self._source.fixed:
-            return
-        self.intensity, self.renewable = (
-            projector.project(track, now)
-            for projector, track in zip(self._projectors, self.memory.history, strict=True)
+    def has_signal_of(self, other: "Knowledge") -> bool:
+        return (
+            self.marginal == other.marginal
+            and are_equal(self.intensity.series, other.intensity.series)
+            and are_equal(self.renewable.series, other.renewable.series)
         )
-        self.history_seconds = float(known_seconds(between(self.intensity.stated, end=now)).sum())
-        if until := self.intensity.forecast_until(now):
-            accuracy = self.memory.accuracy.expecting(between(self.intensity.series, end=until), now)
-            self.memory = self.memory._replace(accuracy=accuracy)
 
 
-def is_same_signal(one: Signal | None, other: Signal | None) -> bool:
-    if one is None or other is None:
-        return one is other
-    if one.renewable and other.renewable:
-        is_same_share = are_equal(one.renewable, other.renewable)
-    else:
-        is_same_share = one.renewable is other.renewable
-    return is_same_share and one.marginal == other.marginal and are_equal(one.intensity, other.intensity)
+class Chronicle:
+    def __init__(self, source: Source, memory: Memory) -> None:
+        self._source = source
+        self._memory = memory
+        may_lag = source.config_map is None
+        self._intensity, self._renewable = Projector(may_lag), Projector(may_lag)
+
+    def review(self, now: float, answer: Answer | None = None) -> Knowledge:
+        meaning, history, accuracy = self._memory
+        if answer:
+            if self._source.fixed:  # it has no history, and needs no forecast
+                return Knowledge(self._memory, intensity=Projection(answer.intensity.actual))
+            history = history.merged(answer, now)
+            accuracy = accuracy.judged(history.intensity.actual, now)
+        intensity = self._intensity.project(history.intensity, now)
+        renewable = self._renewable.project(history.renewable, now)
+        if until := intensity.forecast_until(now):
+            accuracy = accuracy.expecting(between(intensity.series, now, until), now)
+        self._memory = Memory(meaning, history, accuracy)
+        history_seconds = float(known_seconds(between(intensity.stated, end=now)).sum())
+        return Knowledge(self._memory, self._source.is_marginal, intensity, renewable, history_seconds)

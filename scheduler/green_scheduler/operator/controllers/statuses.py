@@ -42,7 +42,7 @@ class Statuses:
             name = zone.metadata.name
             if heard := self._feeds.latest.get(name):
                 reports.append((zone, zone_report(zone, heard, in_zone[name], now)))
-                if (intensity := heard.chronicle.intensity.series.at(now)) is not None:
+                if (intensity := heard.knowledge.intensity.series.at(now)) is not None:
                     metrics.INTENSITY.labels(name).set(intensity)
         for profile in profiles:
             nodes = described[profile.metadata.name]

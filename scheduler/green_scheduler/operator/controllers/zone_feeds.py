@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -10,22 +11,20 @@ from green_api.kube.client import Client
 from green_api.resources.grid_source import Source
 from green_api.resources.grid_zone import GridZone
 from green_scheduler.core.events import Event, IntensityKnown
-from green_scheduler.core.forecast.chronicle import Chronicle, is_same_signal
+from green_scheduler.core.forecast.chronicle import Chronicle, Knowledge
 from green_scheduler.core.forecast.history import Answer
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.forecast.splice import is_empty
 from green_scheduler.grid.source import Fault
 from green_scheduler.grid.sources import source_for
 from green_scheduler.operator.controllers.zone_archive import ZoneArchive
-from green_scheduler.operator.pace import wait_for_flag
 
 log = logging.getLogger(__name__)
 
-_LONGEST_SLEEP_SECONDS = 3600.0
 _RESTART_SECONDS = 60.0
 
 
 class Heard(NamedTuple):
-    chronicle: Chronicle
+    knowledge: Knowledge
     news: Answer | Fault
 
 
@@ -58,7 +57,7 @@ class ZoneFeeds:
         self._archive = ZoneArchive(client, own_namespace, scheduler_name)
         self._archiving: asyncio.Task[None] | None = None
         self._feeds: dict[str, _Feed] = {}
-        self._told: dict[str, Signal | None] = {}
+        self._told: dict[str, Knowledge] = {}
 
     @property
     def all_answered(self) -> bool:
@@ -85,44 +84,40 @@ class ZoneFeeds:
     async def _feed(self, zone: str, source: Source) -> None:
         """A defect that one zone's data brings out must not stop the scheduler."""
         while True:
-            chronicle = Chronicle(source, await self._archive.recall(zone, source.meaning))
+            memory = await self._archive.recall(zone, source.meaning)
             try:
-                await self._listen(zone, source, chronicle)
+                async with asyncio.TaskGroup() as tasks:
+                    inbox = asyncio.Queue[Answer | Fault]()
+                    tasks.create_task(
+                        source_for(source, self._client, self._namespace).follow(inbox.put_nowait)
+                    )
+                    await self._digest(zone, Chronicle(source, memory), inbox)
             except Exception:
                 log.exception("following the GridZone %s failed", zone)
                 fault = Fault("InternalError", "the scheduler failed on this source's data; see its log")
-                self._tell(zone, Heard(Chronicle(source, chronicle.memory), fault))
+                self._tell(zone, Heard(Knowledge(memory), fault))
                 await asyncio.sleep(_RESTART_SECONDS)
 
-    async def _listen(self, zone: str, source: Source, chronicle: Chronicle) -> None:
-        heard = asyncio.Event()
-
-        def review(news: Answer | Fault) -> None:
-            chronicle.review(time.time())
-            self._tell(zone, Heard(chronicle, news))
-
-        def publish(news: Answer | Fault) -> None:
-            if listening.cancelling():  # the source learns of it a turn later
-                return
-            if isinstance(news, Answer):
-                chronicle.hear(news, time.time())
-            review(news)
-            if isinstance(news, Answer) and not source.fixed:
-                self._archive.keep(zone, chronicle.memory)
-            heard.set()
-
-        listening = self._feeds[zone].task
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(source_for(source, self._client, self._namespace).follow(publish))
-            while True:
-                await wait_for_flag(heard, min(chronicle.expires - time.time(), _LONGEST_SLEEP_SECONDS))
-                if time.time() >= chronicle.expires:
-                    review(self.latest[zone].news)
+    async def _digest(self, zone: str, chronicle: Chronicle, inbox: asyncio.Queue[Answer | Fault]) -> None:
+        news = await inbox.get()
+        is_fresh = True
+        while True:
+            answer = news if is_fresh and isinstance(news, Answer) else None
+            # Learning from a year of history takes tens of milliseconds, most of them inside numpy.
+            knowledge = await asyncio.to_thread(chronicle.review, time.time(), answer)
+            self._tell(zone, Heard(knowledge, news))
+            if answer and not is_empty(knowledge.intensity.stated):
+                self._archive.keep(zone, knowledge.memory)
+            seconds = knowledge.expires - time.time()
+            try:
+                async with asyncio.timeout(seconds if math.isfinite(seconds) else None):
+                    news, is_fresh = await inbox.get(), True
+            except TimeoutError:
+                is_fresh = False
 
     def _tell(self, zone: str, heard: Heard) -> None:
-        self.latest[zone] = heard
-        signal = heard.chronicle.signal
-        if zone not in self._told or not is_same_signal(self._told[zone], signal):
-            self._told[zone] = signal
-            self._apply(IntensityKnown(zone, signal))
+        told = self._told.get(zone)
+        self.latest[zone], self._told[zone] = heard, heard.knowledge
+        if not (told and told.has_signal_of(heard.knowledge)):
+            self._apply(IntensityKnown(zone, heard.knowledge.signal))
         self.changed.set()

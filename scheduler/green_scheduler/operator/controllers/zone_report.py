@@ -4,7 +4,7 @@ from typing import Any
 
 from green_api.resources.grid_zone import GridZone
 from green_api.times import parse_time, spell_time
-from green_scheduler.core.forecast.chronicle import Chronicle
+from green_scheduler.core.forecast.chronicle import Knowledge
 from green_scheduler.core.forecast.history import Answer
 from green_scheduler.core.forecast.splice import HOUR
 from green_scheduler.grid.source import Fault
@@ -15,8 +15,8 @@ _WITHOUT_DATA = "pods do not wait for this zone, and its nodes count as typical"
 
 
 def zone_report(zone: GridZone, heard: Heard, nodes: int, now: float) -> Report:
-    chronicle, news = heard
-    fields = _fields(zone, chronicle, now) | {"nodes": nodes}
+    knowledge, news = heard
+    fields = _fields(zone, knowledge, now) | {"nodes": nodes}
     has_present = fields["gramsPerKwh"] is not None
     if isinstance(news, Fault):
         meanwhile = "the last good data is in use" if has_present else _WITHOUT_DATA
@@ -29,28 +29,28 @@ def zone_report(zone: GridZone, heard: Heard, nodes: int, now: float) -> Report:
     return Report(True, "InForce", f"Supplies {nodes} node(s).", fields)
 
 
-def _fields(zone: GridZone, chronicle: Chronicle, now: float) -> dict[str, Any]:
-    intensity = chronicle.intensity
+def _fields(zone: GridZone, knowledge: Knowledge, now: float) -> dict[str, Any]:
+    intensity = knowledge.intensity
     grams, until = intensity.series.at(now), intensity.forecast_until(now)
     return {
         "gramsPerKwh": _rounded(grams, 2),
-        "observedAt": None if grams is None else spell_time(_observed_at(zone, chronicle, now)),
-        "renewablePercent": _rounded(chronicle.renewable.series.at(now), 1),
+        "observedAt": None if grams is None else spell_time(_observed_at(zone, knowledge, now)),
+        "renewablePercent": _rounded(knowledge.renewable.series.at(now), 1),
         "signal": "Marginal" if zone.spec.source.is_marginal else "Average",
         "forecastSource": intensity.forecast_source(now),
         "forecastUntil": until and spell_time(until),
-        "forecastErrorPercent": _rounded(chronicle.memory.accuracy.percent, 1),
-        "historyHours": int(chronicle.history_seconds / HOUR),
+        "forecastErrorPercent": _rounded(knowledge.memory.accuracy.percent, 1),
+        "historyHours": int(knowledge.history_seconds / HOUR),
     }
 
 
-def _observed_at(zone: GridZone, chronicle: Chronicle, now: float) -> float:
+def _observed_at(zone: GridZone, knowledge: Knowledge, now: float) -> float:
     if zone.spec.source.fixed:
         return parse_time(zone.metadata.creation_timestamp)
-    stated = chronicle.intensity.stated
+    stated = knowledge.intensity.stated
     if stated.at(now) is not None:
         return stated.since(now)
-    return float(chronicle.memory.history.intensity.actual.edges[-2:][0])  # a held value shows its age
+    return float(knowledge.memory.history.intensity.actual.edges[-2:][0])  # a held value shows its age
 
 
 def _staleness(answer: Answer) -> str:

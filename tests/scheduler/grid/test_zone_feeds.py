@@ -1,0 +1,102 @@
+"""What the engine is told about a zone, and when."""
+
+import asyncio
+import contextlib
+import time
+from types import SimpleNamespace
+
+from aiohttp import web
+
+from green_api.resources.grid_zone import GridZone
+from green_api.times import spell_time
+from green_scheduler.core.forecast.chronicle import Chronicle
+from green_scheduler.operator.controllers.zone_feeds import ZoneFeeds
+from tests.scheduler.grid.provider import HOUR, until
+
+
+class EmptyCluster:
+    """Has no ConfigMaps, and notes each write."""
+
+    def __init__(self):
+        self.writes = []
+
+    async def pages(self, *_):
+        yield SimpleNamespace(items=[])
+
+    async def request(self, method, path, body):
+        self.writes.append((method, path.rpartition("/")[2]))
+
+
+@contextlib.asynccontextmanager
+async def running_feeds():
+    cluster, signals = EmptyCluster(), []
+    with contextlib.suppress(asyncio.CancelledError):
+        async with asyncio.TaskGroup() as tasks:
+            feeds = ZoneFeeds(cluster, tasks, lambda event: signals.append(event.signal), "ns", "green")
+            yield feeds, signals, cluster
+            raise asyncio.CancelledError  # which ends the feeds
+
+
+def zone(name="gb", **source):
+    return GridZone(metadata={"name": name, "uid": "1"}, spec={"source": source})
+
+
+def slots(start, seconds, *grams):
+    times = [spell_time(start + step * seconds, "milliseconds") for step in range(len(grams) + 1)]
+    rows = zip(times, times[1:], grams, strict=False)
+    return {"data": [{"from": start, "to": end, "intensity": {"actual": each}} for start, end, each in rows]}
+
+
+async def test_an_edit_keeps_the_old_signal_until_the_new_source_answers(provider):
+    may_answer = asyncio.Event()
+
+    async def slow_failure(_):
+        await may_answer.wait()
+        return web.Response(status=500)
+
+    provider.route("", slow_failure)
+    async with running_feeds() as (feeds, signals, _):
+        feeds.follow([zone(fixed={"gramsPerKwh": 42})])
+        await until("the first signal", lambda: signals)
+        feeds.follow([zone(neso={"url": provider.url})])
+        await until("a request", lambda: provider.requests)
+        assert [signal.intensity.at(time.time()) for signal in signals] == [42]
+
+        may_answer.set()
+        await until("the fault", lambda: feeds.latest)
+        assert signals[1:] == [None]
+
+
+async def test_a_new_url_keeps_the_history_and_a_deletion_ends_it(provider):
+    name = "x" * 253
+    provider.serve("/fw48h", slots(time.time() - 60, HOUR, 200))
+    provider.serve("/down/.*", status=500)
+    async with running_feeds() as (feeds, signals, cluster):
+        feeds.follow([zone(name, neso={"url": provider.url})])
+        await until("the history to be stored", lambda: cluster.writes)
+        feeds.follow([zone(name, neso={"url": f"{provider.url}/down"})])
+        await until("the fault", lambda: feeds.latest)
+        assert [signal.intensity.at(time.time()) for signal in signals] == [200]
+
+        feeds.follow([])
+        await until("the history to be deleted", lambda: cluster.writes[1:])
+    (put, stored), deletion = cluster.writes
+    assert (put, deletion, signals[1:]) == ("PUT", ("DELETE", stored), [None])
+    assert len(stored) <= 253
+
+
+async def test_the_signal_is_reviewed_when_the_data_runs_out(provider):
+    provider.serve("/fw48h", slots(time.time() - 0.1, 0.11, 200))
+    async with running_feeds() as (feeds, _, _):
+        feeds.follow([zone(neso={"url": provider.url})])
+        await until("an answer", lambda: feeds.latest)
+        await until("the grace to end", lambda: feeds.latest["gb"].knowledge.expires > time.time() + 60)
+        assert feeds.latest["gb"].knowledge.signal.intensity.at(time.time()) is None
+
+
+async def test_a_defect_is_one_zone_s_fault_and_stops_nothing(monkeypatch):
+    monkeypatch.setattr(Chronicle, "review", lambda *_: 1 / 0)
+    async with running_feeds() as (feeds, signals, _):
+        feeds.follow([zone(fixed={"gramsPerKwh": 42})])
+        await until("the fault", lambda: feeds.latest)
+        assert (feeds.latest["gb"].news.reason, signals) == ("InternalError", [None])
