@@ -27,7 +27,8 @@ async def create_namespace(cluster):
 
 async def clear_away(cluster):
     """All that could sway a later test."""
-    for kind in (kinds.CRON_JOBS, kinds.JOBS, kinds.DEPLOYMENTS, kinds.REPLICA_SETS, kinds.PODS):
+    workloads = (kinds.CRON_JOBS, kinds.JOBS, kinds.DEPLOYMENTS, kinds.REPLICA_SETS, kinds.PODS)
+    for kind in (*workloads, kinds.CARBON_POLICIES):
         await cluster.plane.client.delete(kind, f"{cluster.namespace}/", _NOW)
     for kind in (kinds.NODES, kinds.GRID_ZONES, kinds.POWER_PROFILES):
         await cluster.plane.client.delete(kind, "")

@@ -68,6 +68,16 @@ def job(model: Manifest, pods: int = 1, annotations: Mapping[str, str] = {}) -> 
     )
 
 
+def cron_job(model: Manifest, schedule: str, **spec: object) -> Manifest:
+    """A CronJob, named as the model pod, whose every run is one like it."""
+    fields = {"schedule": schedule, "jobTemplate": {"spec": {"template": template(model)}}, **spec}
+    return manifest("batch/v1", "CronJob", model["metadata"]["name"], spec=fields)
+
+
+def carbon_policy(name: str, **spec: object) -> Manifest:
+    return manifest(names.API_VERSION, "CarbonPolicy", name, spec=spec)
+
+
 def grid_zone(region: str, source: Mapping[str, object], **spec: object) -> Manifest:
     """The zone of the nodes whose region label is its name."""
     fields = {"nodeSelector": {"matchLabels": {REGION: region}}, "source": source, **spec}
@@ -78,11 +88,13 @@ def fixed(grams_per_kwh: float) -> Manifest:
     return {"fixed": {"gramsPerKwh": grams_per_kwh}}
 
 
-def grid_series(name: str, grams_per_kwh: Mapping[float, float]) -> Manifest:
-    """A ConfigMap, in the scheduler's namespace, with the intensity from each moment on."""
+def grid_series(
+    name: str, grams_per_kwh: Mapping[float, float], namespace: str = names.NAMESPACE
+) -> Manifest:
+    """A ConfigMap with the intensity from each moment on."""
     rows = (f"{times.spell_time(moment)},{grams}\n" for moment, grams in grams_per_kwh.items())
     data = {"intensity.csv": "time,intensity\n" + "".join(rows)}
-    return manifest("v1", "ConfigMap", name, {"namespace": names.NAMESPACE}, data=data)
+    return manifest("v1", "ConfigMap", name, {"namespace": namespace}, data=data)
 
 
 def power_profile(instance_type: str, idle_watts: float, peak_watts: float, **spec: object) -> Manifest:
