@@ -83,11 +83,19 @@ class World:
         while (wakeup := self.engine.next_wakeup()) is not None and wakeup <= end:
             self.now = max(self.now, wakeup)
             for decision in self.engine.step(self.now, budget=1000):
-                self.decisions.append(decision)
-                if isinstance(decision, decisions.Bind) and self.confirms:
-                    self.confirm(decision)
+                self.carry_out(decision)
         self.now = end
         return self
+
+    def carry_out(self, decision):
+        self.decisions.append(decision)
+        if isinstance(decision, decisions.Bind) and self.confirms:
+            self.confirm(decision)
+
+    def answer(self, owner):
+        """As to a FetchOwner."""
+        self.engine.apply(events.OwnerFetched(owner["metadata"]["uid"], msgspec.convert(owner, Workload)))
+        return self.run()
 
     def confirm(self, bind):
         item = self.pods[bind.pod.name]

@@ -16,6 +16,8 @@ LEADING = Gauge(_PREFIX + "leading", "1 while this replica is sure that it holds
 DECIDING_SECONDS = Counter(_PREFIX + "deciding_seconds", "CPU time spent on decisions.")
 WAITING_PODS = Gauge(_PREFIX + "waiting_pods", "Our pods that have no node yet.")
 DEFERRED_PODS = Gauge(_PREFIX + "deferred_pods", "Pods of any scheduler that wait for a cleaner hour.")
+REVISIONS = Gauge(_PREFIX + "plan_revisions", "How often this leader has replanned all waiting pods.")
+REVISION_SECONDS = Gauge(_PREFIX + "plan_revision_seconds", "How long that last took, other work included.")
 AGENTS = Gauge(_PREFIX + "agents", "Node agents, by how their last poll went.", ["state"])
 INTENSITY = Gauge(_PREFIX + "zone_grams_per_kwh", "The carbon intensity now, where it is known.", ["zone"])
 BACKLOG = Gauge(_PREFIX + "write_backlog", "API writes that wait their turn.", ["lane"])
@@ -25,8 +27,8 @@ RECORDS_SKIPPED = Counter(_PREFIX + "podcarbons_skipped", "Pods that got no PodC
 
 def forget_the_cluster() -> None:
     """These gauges would show a former leader's view, and keep all of it in memory."""
-    WAITING_PODS.set_function(lambda: 0)
-    DEFERRED_PODS.set_function(lambda: 0)
+    for gauge in (WAITING_PODS, DEFERRED_PODS, REVISIONS, REVISION_SECONDS):
+        gauge.set_function(lambda: 0)
     for gauge in (AGENTS, INTENSITY, BACKLOG):
         gauge.clear()
 

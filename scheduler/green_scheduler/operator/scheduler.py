@@ -59,6 +59,8 @@ class Scheduler:
         self._watches = watches(client, self._apply, directory, name)
         metrics.WAITING_PODS.set_function(lambda: len(self._engine.waiting))
         metrics.DEFERRED_PODS.set_function(lambda: len(self._engine.timekeeper.deferrals))
+        metrics.REVISIONS.set_function(lambda: self._engine.timekeeper.revisions.completed)
+        metrics.REVISION_SECONDS.set_function(lambda: self._engine.timekeeper.revisions.last_seconds)
 
     @property
     def fault(self) -> str | None:

@@ -154,7 +154,8 @@ class Deferrals:
         timing = claim.timing or Timing(because, claim.start)
         if because and (timing.start is None or timing.start > now):
             timing = Timing(because, timing.start and now)
-        claim.timing, claim.is_released = timing, True
+        claim.timing = timing
+        self.revisions.release(claim)
         self._queue.announce([_release_of(claim)])
         for pod in claim.wishes:
             self._stop_waiting(pod)

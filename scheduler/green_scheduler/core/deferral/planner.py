@@ -41,6 +41,7 @@ class Planner:
         crowd: int,
         earlier: "Planner | None",
     ) -> None:
+        self.began = now
         self.horizon = now + (latest - now) * _SPARE_HORIZON
         self._zones = zones
         self._timeline = Timeline(occupancy, now, _steps(zones, now, self.horizon))

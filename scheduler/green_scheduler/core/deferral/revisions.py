@@ -32,6 +32,9 @@ class Revisions:
     ) -> None:
         self.claims: dict[Hashable, Claim] = {}
         self.crowd = 0  # how many pods they hold
+        self.completed = 0
+        self.last_seconds = 0.0  # from its first turn to its last
+        self._released = 0  # of them, which need no revision for their own sake
         self._zones = zones
         self._occupancy = occupancy
         self._venues = venues
@@ -52,7 +55,12 @@ class Revisions:
             claim.start = start
             heapq.heappush(self._starts, (start, next(self._tickets), claim))
 
+    def release(self, claim: Claim) -> None:
+        self._released += not claim.is_released
+        claim.is_released = True
+
     def drop(self, claim: Claim) -> None:
+        self._released -= claim.is_released
         del self.claims[claim.key]
         self._changed.pop(claim, None)
         self._give_back(claim)
@@ -66,7 +74,8 @@ class Revisions:
         self._routine = min(self._routine, self._rested)
 
     def next_wakeup(self) -> float:
-        if not self.claims:
+        if len(self.claims) == self._released:
+            self._unrevised.clear()
             self._starts.clear()
             return math.inf
         if self._changed or self._unrevised or self._is_outdated:
@@ -81,12 +90,14 @@ class Revisions:
                 break
             if _stands(entry := heapq.heappop(self._starts)):
                 self._decided(entry[2], Choice(entry[0]), now)
-        if not self.claims:
+        if len(self.claims) == self._released:
             return
         batch = list(islice(self._changed, _CLAIMS_PER_TURN))
         planner = self._current(now, max((claim.tightest.window.latest for claim in batch), default=now))
-        if not self._changed:
-            batch, self._unrevised[-_CLAIMS_PER_TURN:] = self._unrevised[: -_CLAIMS_PER_TURN - 1 : -1], []
+        if self._unrevised and not self._changed:
+            batch = [self._unrevised.pop() for _ in range(min(_CLAIMS_PER_TURN, len(self._unrevised)))]
+            if not self._unrevised:
+                self.completed, self.last_seconds = self.completed + 1, now - planner.began
         self._plan(planner, [claim for claim in batch if claim.wishes], now)
 
     def suppose(self, wish: Wish, now: float) -> Choice:
