@@ -130,4 +130,6 @@ async def until_planned(cluster, name, start=None):
 
 
 async def event_reasons(cluster, pod):
-    return sorted(event["reason"] for event in await events_of(cluster, pod))
+    events = await events_of(cluster, pod)
+    print(pod, [(event["reportingController"], event["note"]) for event in events])  # shown beside a failure
+    return sorted(event["reason"] for event in events)

@@ -75,7 +75,7 @@ class Roster:
             self._timekeeper.pod_started(pod)
         if ours and not pod.bound:
             self._waiting.seen(pod, gated=bool(pod.gates), changed=changed)
-        elif pod.shown_deferred and not pod.has_our_gate:
+        if pod.shown_deferred and not pod.has_our_gate and (pod.bound or pod.gates or not ours):
             self._decisions.append(Undefer(pod))
 
     def gone(self, key: str) -> None:

@@ -12,6 +12,9 @@ from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.decisions import Hold
 from green_scheduler.core.deferral.timing import Timing, waiting
 
+# The API server's own words.
+_GATED = "Scheduling is blocked due to non-empty scheduling gates"
+
 
 async def say_why_pending(client: Client, hold: Hold, version: str | None = None) -> None:
     """Conflicts unless the pod is as last seen unbound, so it can never mark a bound pod as unscheduled."""
@@ -21,11 +24,14 @@ async def say_why_pending(client: Client, hold: Hold, version: str | None = None
 
 
 async def say_deferred(client: Client, pod: Pod, timing: Timing) -> None:
+    await _say_with_plan(client, pod, names.DEFERRED, waiting(pod, timing), timing.start or 0)
+
+
+async def _say_with_plan(client: Client, pod: Pod, reason: str, message: str, start: float) -> None:
     """One write: the status subresource takes annotations too."""
-    planned = {names.PLANNED_START: spell_time(timing.start or 0)}
     patch = {
-        "metadata": {"resourceVersion": pod.version, "annotations": planned},
-        "status": _pending(pod, names.DEFERRED, waiting(pod, timing)),
+        "metadata": {"resourceVersion": pod.version, "annotations": {names.PLANNED_START: spell_time(start)}},
+        "status": _pending(pod, reason, message),
     }
     await client.patch(kinds.PODS, pod.key, patch, "status", STRATEGIC_PATCH)
 
@@ -50,12 +56,17 @@ def _pending(pod: Pod, reason: str, message: str, nominated: str = "") -> dict[s
 
 async def undefer(client: Client, pod: Pod) -> None:
     """A Binding leaves our reason behind. A kubelet may since have put its own there, which must stay."""
+    now = time.time()
+    if pod.gates:
+        # No scheduler will look at it yet, so none would replace our condition.
+        await _say_with_plan(client, pod, "SchedulingGated", _GATED, min(pod.planned_start or now, now))
+        return
     patch = [
         {"op": "test", "path": "/status/reason", "value": names.DEFERRED},
         {"op": "add", "path": "/status/reason", "value": ""},
         {"op": "add", "path": "/status/message", "value": ""},
     ]
-    if pod.planned_start and pod.planned_start > (now := time.time()):
+    if pod.planned_start and pod.planned_start > now:
         path = "/metadata/annotations/" + names.PLANNED_START.replace("/", "~1")
         patch.append({"op": "add", "path": path, "value": spell_time(now)})
     await _unless_overtaken(client.patch(kinds.PODS, pod.key, patch, "status", JSON_PATCH))
