@@ -24,9 +24,9 @@ async def starts_at_once(cluster, name, because):
     assert because in (await cluster.until_recorded(name))["message"]
 
 
-def patient_job(name, annotations={}, labels={}):
-    made = job(pod(name), annotations=PATIENT | annotations)
-    made["metadata"]["labels"] = labels
+def patient_job(name, annotations=(), labels=()):
+    made = job(pod(name), annotations=PATIENT | dict(annotations))
+    made["metadata"]["labels"] = dict(labels)
     return made
 
 
