@@ -21,6 +21,8 @@ from e2e.deferral_steps import (
     planned_start,
     submit,
     until_planned,
+    until_pods_of,
+    window_in,
 )
 from e2e.steps import add_bare_nodes, node_of, until_bound, until_event
 from green_api import names
@@ -152,3 +154,25 @@ async def test_an_annotation_or_a_policy_releases_a_waiting_pod(cluster, workflo
             lambda found: planned_start(found) < far.start - HOUR / 2,
         )
     assert not node_of(await cluster.get(kinds.PODS, control))
+
+
+async def test_the_examples_do_what_they_say(cluster, pytestconfig):
+    async def apply(example):
+        path = pytestconfig.rootpath / "examples" / example
+        await cluster.plane.kubectl("apply", f"--filename={path}", "-n", cluster.namespace)
+
+    await add_bare_nodes(cluster, node("n1", cpus=100))
+    await add_zone(cluster, {(clean_from := window_in(HOUR).start): CLEAN})
+    await apply("deferred-job.yaml")
+    await apply("gated-job.yaml")
+    pods = [*await until_pods_of(cluster, "render", 2), *await until_pods_of(cluster, "reindex")]
+    for name in pods:
+        await until_planned(cluster, name, clean_from)
+
+    await apply("observe.yaml")
+
+    for name in pods[:2]:
+        await until_bound(cluster, name)
+    await cluster.until_object(
+        kinds.PODS, pods[2], "to lose its gate", lambda found: "schedulingGates" not in found["spec"]
+    )

@@ -52,6 +52,10 @@ async def shows_the_receipts_and_exits_0(demo):
     assert "The hardware is simulated" in " ".join(output.split())
     assert "$ kubectl get podcarbon" in output
     assert re.search(r"report +Running +paris-2 +\d", output)
+    assert re.search(r"render-\w+ +0/1 +CarbonDeferred", output)
+    assert re.search(r"render-\w+ +Deferred +\S+Z", output)
+    assert "66% less carbon" in " ".join(output.split()), "from 380 g/kWh to 130"
+    assert re.search(r"render-\w+ +Running +frankfurt-1", output)
     assert "\x1b" not in output, "a pipe gets plain text"
 
 
