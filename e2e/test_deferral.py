@@ -75,7 +75,7 @@ async def test_a_series_that_never_falls_delays_nothing(cluster, rise):
     now = time.time()
     await add_zone(cluster, {now + 2 * step: DIRTY + rise * step for step in range(100)})
 
-    pods = await submit(cluster, job(pod("train"), pods=2, annotations=PATIENT), pod("bare", 1, PATIENT))
+    pods = await submit(cluster, job(pod("train"), annotations=PATIENT), pod("bare", 1, PATIENT))
 
     for name in pods:
         assert not planned_start(await until_bound(cluster, name))

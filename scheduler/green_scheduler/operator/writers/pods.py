@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable
+from contextlib import suppress
 from http import HTTPStatus
 
 from green_api import names
@@ -73,6 +74,10 @@ async def undefer(client: Client, pod: Pod) -> None:
 
 
 async def ungate(client: Client, pod: Pod) -> None:
+    """The status goes first, so that no write of ours races the pod's scheduler. It never holds the gate."""
+    if pod.shown_deferred:
+        with suppress(ApiError):
+            await undefer(client, pod)
     gate = {"name": names.DEFER_GATE, "$patch": "delete"}
     patch = {"metadata": {"uid": pod.uid}, "spec": {"schedulingGates": [gate]}}
     await client.patch(kinds.PODS, pod.key, patch, style=STRATEGIC_PATCH)
