@@ -96,8 +96,9 @@ class Pin(_Part):
 
 class PodReading(_Part):
     uid: str
-    cpu_seconds: Amount | None = None
-    energy_joules: Amount | None = None
+    cpu_seconds: Amount | None = None  # since the pod began, whatever the epoch
+    energy_joules: Amount | None = None  # its share of all that was measured since the epoch began
+    gpu_energy_joules: Amount | None = None  # the part of that which GPUs drew
     pin: Pin | None = None
 
 
@@ -105,6 +106,8 @@ class Reading(_Part):
     node: str
     time: str
     epoch: str
+    uptime_seconds: Amount | None = None  # from the epoch's beginning to this sample, by a steady clock
+    busy_cpu_seconds: Amount | None = None  # of the whole node in that time
     cpu_manager_policy: str | None = None
     cpus: Annotated[tuple[Cpu, ...], Meta(max_length=MAX_CPUS)] = ()
     other_temperatures: tuple[Temperature, ...] = ()  # the processors' thermometers that no CPU shows

@@ -1,7 +1,10 @@
 """Expected free capacity over time."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,74 +12,116 @@ from green_scheduler.core.cluster.columns import Floats, Ints
 from green_scheduler.core.cluster.occupancy import Occupancy
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Pool:
     """Some nodes, whose capacity counts as one."""
 
-    key: bytes
-    rows: Ints = field(compare=False)
-    capacities: Floats = field(compare=False)  # each distinct size of node
-    counts: Ints = field(compare=False)  # and how many have it
+    rows: Ints
+    capacities: Floats  # each distinct size of node
+    counts: Ints  # and how many have it
 
     @property
     def capacity(self) -> Floats:
         return self.counts @ self.capacities
 
 
+class Booking(NamedTuple):
+    """Room for a run. One whose start has passed is taken to start at any moment."""
+
+    pool: Pool
+    start: float
+    seconds: float
+    size: list[float]
+
+
 @dataclass(slots=True)
 class _Track:
-    free: Floats  # by part of a size, and then by step
+    """The arrays are by part of a size, and then by step."""
+
+    expected: Floats  # free, before any booking
+    free: Floats
+    booked: Floats  # in this very pool
     lasting: Floats  # what is free once all that runs to completion has
     unplanned_load: float
-    booked: Floats
     shares: list[tuple["_Track", float]] = field(default_factory=list)  # where else its bookings take room
 
 
 class Timeline:
-    """Times are seconds from `origin`. A run takes its room for the whole of every step that it touches.
+    """A run takes its room for the whole of every step that it touches.
 
     Pools may overlap. A booking is then taken to spread evenly over its own pool's nodes.
     """
 
-    def __init__(self, occupancy: Occupancy, origin: float, times: Floats) -> None:
-        self.origin = origin
+    def __init__(self, occupancy: Occupancy, times: Floats, bookings: Iterable[Booking]) -> None:
         self.times = times  # when each step begins; the last one never ends
         self._occupancy = occupancy
         self._times: list[float] = times.tolist()
         self._tracks: dict[Pool, _Track] = {}
+        by_pool: dict[Pool, list[Booking]] = defaultdict(list)
+        for booking in bookings:
+            by_pool[booking.pool].append(booking)
+        for pool, same in by_pool.items():
+            first, after, sizes = self._spans(same)
+            change = self._by_step(first, sizes) - self._by_step(after, sizes)
+            self._take(self._track(pool), slice(None), change.cumsum(axis=1))
 
     def lasting(self, pool: Pool) -> Floats:
         return self._track(pool).lasting
 
-    def unplanned_load(self, pool: Pool) -> float:
-        """The share of the pool that is taken by pods whose time the planner did not choose."""
-        return self._track(pool).unplanned_load
+    def load(self, pool: Pool, untils: Floats, spans: Floats) -> Floats:
+        """How busy windows are, with pods whose time nobody chose and with what is booked in them."""
+        track = self._track(pool)
+        booked = ((track.expected - track.free) / np.maximum(pool.capacity, 1)[:, None]).max(axis=0)
+        work = np.append(0, np.cumsum(booked[:-1] * np.diff(self.times)))
+        loads: Floats = track.unplanned_load + np.interp(untils, self.times, work) / spans
+        return loads
 
-    def fits(self, pool: Pool, need: Floats, start: float, seconds: float) -> bool:
-        """`need` is a size, as a column."""
-        return not np.count_nonzero(self._track(pool).free[:, self._steps(start, seconds)] < need)
+    def shortages(self, pool: Pool, sizes: Floats, own: Sequence[Booking | None]) -> Floats | None:
+        """For each size and step, when room next runs short. None if it never does.
 
-    def openings(self, pool: Pool, need: Floats, first: float, last: float, seconds: float) -> Floats:
-        """The starts that have room, of `first` and the beginnings of the steps up to `last`."""
-        step = self._step_at(first)
-        times = self.times[step:].copy()
-        times[0] = first
-        is_short = (self._track(pool).free[:, step:] < need).any(axis=0)
-        next_shortage = np.minimum.accumulate(np.where(is_short, times, np.inf)[::-1])[::-1]
-        return times[(times + seconds <= next_shortage) & (times <= last)]
+        Each size may use the room of its own booking.
+        """
+        free = self._track(pool).free
+        scarce = (free.min(axis=1) < sizes.max(axis=0)).nonzero()[0]
+        if not len(scarce):
+            return None
+        mine = [each if each and each.pool is pool else Booking(pool, 0, 0, [0] * len(free)) for each in own]
+        (first, after, held), steps = self._spans(mine), np.arange(len(self.times))
+        is_held = (steps >= first[:, None]) & (steps < after[:, None])
+        is_short = np.any([free[p] + is_held * held[:, p, None] < sizes[:, p, None] for p in scarce], axis=0)
+        return np.minimum.accumulate(np.where(is_short, self.times, np.inf)[:, ::-1], axis=1)[:, ::-1]
 
-    def book(self, pool: Pool, need: Floats, start: float, seconds: float) -> None:
-        track, steps = self._track(pool), self._steps(start, seconds)
-        track.free[:, steps] -= need
-        track.booked[:, steps] += need
+    def book(self, booking: Booking, sign: int = 1) -> None:
+        self._take(self._track(booking.pool), self._steps(booking), np.array(booking.size)[:, None] * sign)
+
+    def is_overbooked(self, booking: Booking) -> bool:
+        """Whether room is short for one that has been booked."""
+        least = self._track(booking.pool).free[:, self._steps(booking)].min(axis=1).tolist()
+        return any(free < 0 < size for free, size in zip(least, booking.size, strict=True))
+
+    def _steps(self, booking: Booking) -> slice:
+        start = max(booking.start, self._times[0])
+        return slice(bisect_right(self._times, start) - 1, bisect_left(self._times, start + booking.seconds))
+
+    def _spans(self, bookings: Sequence[Booking]) -> tuple[Ints, Ints, Floats]:
+        """As `_steps`, for many, and with their sizes."""
+        table = np.array([(each.start, each.seconds, *each.size) for each in bookings], float)
+        starts = np.maximum(table[:, 0], self.times[0])
+        first, after = (
+            self.times.searchsorted(starts, "right") - 1,
+            self.times.searchsorted(starts + table[:, 1]),
+        )
+        return first, after, table[:, 2:]
+
+    def _by_step(self, steps: Ints, sizes: Floats) -> Floats:
+        count = len(self.times)
+        return np.array([np.bincount(steps, part, count + 1)[:count] for part in sizes.T], float)
+
+    def _take(self, track: _Track, steps: slice, amounts: Floats) -> None:
+        track.free[:, steps] -= amounts
+        track.booked[:, steps] += amounts
         for other, share in track.shares:
-            other.free[:, steps] -= need * share
-
-    def _step_at(self, moment: float) -> int:
-        return max(bisect_right(self._times, moment) - 1, 0)
-
-    def _steps(self, start: float, seconds: float) -> slice:
-        return slice(self._step_at(start), bisect_left(self._times, start + seconds))
+            other.free[:, steps] -= amounts * share
 
     def _track(self, pool: Pool) -> _Track:
         if (track := self._tracks.get(pool)) is None:
@@ -90,17 +135,12 @@ class Timeline:
         return track
 
     def _expected(self, pool: Pool) -> _Track:
+        now, capacity = self.times[0], pool.capacity
         free, leaving = self._occupancy.free(pool.rows), self._occupancy.leaving(pool.rows)
         # A pod that is overdue is expected to stay as long again.
-        steps = self.times.searchsorted(np.abs(leaving.ends - self.origin))
-        count = len(self.times)
-        freed = np.array([np.bincount(steps, part, count + 1)[:count] for part in leaving.sizes.T], float)
-        capacity = pool.capacity
+        freed = self._by_step(self.times.searchsorted(now + np.abs(leaving.ends - now)), leaving.sizes)
+        # Amounts are whole numbers, and the hundredth absorbs the rounding of their sums.
+        expected = (free[:, None] + freed.cumsum(axis=1)) * (1 + 1e-9) + 0.01
         load = (capacity - free - leaving.planned @ leaving.sizes) / np.maximum(capacity, 1)
-        return _Track(
-            # The half absorbs the rounding of sums; amounts are whole numbers.
-            free=free[:, None] + freed.cumsum(axis=1) + 0.5,
-            lasting=free + leaving.sizes.sum(axis=0),
-            unplanned_load=float(load.max()),
-            booked=np.zeros_like(freed),
-        )
+        lasting = free + leaving.sizes.sum(axis=0)
+        return _Track(expected, expected.copy(), np.zeros_like(expected), lasting, float(load.max()))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.timeline import Booking
 from green_scheduler.core.deferral.options import Ask
-from green_scheduler.core.deferral.strategies import Slot
 from green_scheduler.core.deferral.timing import Timing
 from green_scheduler.core.deferral.venues import Venues
 from green_scheduler.core.deferral.windows import Window
@@ -21,9 +21,13 @@ class Wish(NamedTuple):
     patience: Patience
     settings: Settings
 
-    def ask(self, venues: Venues, pods: int, standing: float | None) -> Ask:
-        pods, cpus = max(pods, self.window.width), self.pod.shape.nominal_cpu / 1000
-        return Ask(self.window, self.patience, venues.of(self.pod, self.settings), pods, cpus, standing)
+    def ask(self, venues: Venues, claim: "Claim | None" = None) -> Ask:
+        pod, window, patience, settings = self
+        venue, cpus = venues.of(pod, settings), pod.shape.nominal_cpu / 1000
+        if claim is None:
+            return Ask(window, patience, venue, window.width, cpus, None, None, False)
+        pods, is_inherited = max(len(claim.wishes), window.width), claim.ask is None
+        return Ask(window, patience, venue, pods, cpus, claim.start, claim.booking, is_inherited)
 
 
 @dataclass(eq=False, slots=True)
@@ -32,7 +36,7 @@ class Claim:
     start: float | None  # None until it is first planned
     wishes: dict[Pod, Wish] = field(default_factory=dict)
     ask: Ask | None = None  # what it was last planned for
-    slot: Slot | None = None  # its room in the current revision
+    booking: Booking | None = None
     timing: Timing | None = None
     is_released: bool = False
     _tightest: Wish | None = None

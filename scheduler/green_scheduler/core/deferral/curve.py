@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from green_scheduler.core.cluster.columns import Floats
+from green_scheduler.core.deferral.venues import Site
 from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.power.zones import Zones
 
 # Costs this close are equal, and the earlier start wins.
-TIE = 1 + 1e-7
+TIE = 1 + 1e-6
 
 _FAR_SECONDS = 1e10
 # A longer forecast is searched at wider steps beyond this many, and in full as its time comes closer.
@@ -16,7 +18,7 @@ _MOST_EXACT_STEPS = 512
 
 
 class Curve:
-    """The mean intensity of some zones, by their weights. All times are seconds from `origin`.
+    """The mean intensity of some zones, by their weights.
 
     Time beyond the forecast, or after a gap in it, is not clean time: it counts as the dirtiest step.
     """
@@ -26,7 +28,7 @@ class Curve:
         edges = np.append(origin, np.unique(np.concatenate(ahead)))
         values = np.sum([weight * _values_from(series, edges) for series, weight in parts], axis=0)
         known = int(np.isnan(values).argmax())
-        self.edges: Floats = edges[: known + 1] - origin
+        self.edges: Floats = edges[: known + 1]
         self.values: Floats = values[:known]
         self.until = float(self.edges[-1])
         self._knots = np.append(self.edges, self.until + _FAR_SECONDS)
@@ -70,6 +72,35 @@ class Curve:
 
     def _area(self, moments: Floats | float) -> Floats:
         return np.asarray(np.interp(moments, self._knots, self._areas))
+
+
+class Curves:
+    """The curve of each site, from one moment on."""
+
+    def __init__(self, zones: Zones, origin: float) -> None:
+        self._zones = zones
+        self._origin = origin
+        self._by_sites: dict[tuple[Site, ...], list[Curve | None]] = {}
+        self._by_weights: dict[tuple[tuple[str, float], ...], Curve] = {}
+
+    @property
+    def until(self) -> float:
+        """When the first of those in use runs out."""
+        return min((curve.until for curve in self._by_weights.values()), default=np.inf)
+
+    def of(self, sites: tuple[Site, ...]) -> list[Curve | None]:
+        """None for a site with no data that can be compared with the others'."""
+        if (curves := self._by_sites.get(sites)) is None:
+            curves = self._by_sites[sites] = []
+            series = self._zones.comparable((name for site in sites for name, _ in site.zones), self._origin)
+            for site in sites:
+                known = tuple((name, weight) for name, weight in site.zones if name in series)
+                if known and known not in self._by_weights:
+                    total = sum(weight for _, weight in known)
+                    parts = [(series[name], weight / total) for name, weight in known]
+                    self._by_weights[known] = Curve(parts, self._origin)
+                curves.append(self._by_weights.get(known))
+        return curves
 
 
 def _values_from(series: Series, moments: Floats) -> Floats:

@@ -1,5 +1,9 @@
 """How much earlier than its limit a run must start. Every margin follows from the numbers."""
 
+import numpy as np
+
+from green_scheduler.core.cluster.columns import Floats
+
 # A run may take this much longer than the longest that is known.
 _OVERRUN = 0.2
 # For starting the pod, as a share of all the time that it was given, and at least the second that
@@ -16,16 +20,17 @@ def start_to_finish_by(finish: float, submitted: float, seconds: float) -> float
     return finish - seconds * (1 + _OVERRUN) - max((finish - submitted) * _START_UP, _ROUNDING_SECONDS)
 
 
-def for_booting(span: float, stated: float | None) -> float:
+def for_booting(spans: Floats, stated: float | None) -> Floats | float:
     """For an autoscaler to add a node."""
-    return min(span * _BOOT_SHARE, _USUAL_BOOT_SECONDS) if stated is None else stated
+    return np.minimum(spans * _BOOT_SHARE, _USUAL_BOOT_SECONDS) if stated is None else stated
 
 
-def for_queueing(span: float, load: float, waiting_pods: int) -> float:
+def for_queueing(spans: Floats, loads: Floats, waiting_pods: int) -> Floats:
     """Up to half of a window: queues grow steeply with the load, and a crowd takes time to bind.
 
     Both parts move in steps, so that plans do not move with every pod that comes or goes.
     """
-    share = int(min(load, 1) ** 4 / 2 * _BUSY_STEPS) / _BUSY_STEPS
-    binding = 2 ** (waiting_pods // _BINDINGS_PER_SECOND).bit_length() - 1
-    return min(span * share + binding, span / 2)
+    shares = np.floor(np.minimum(loads, 1) ** 4 / 2 * _BUSY_STEPS) / _BUSY_STEPS
+    binding: int = 2 ** (waiting_pods // _BINDINGS_PER_SECOND).bit_length() - 1
+    seconds: Floats = np.minimum(spans * shares + binding, spans / 2)
+    return seconds

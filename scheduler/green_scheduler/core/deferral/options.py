@@ -1,20 +1,17 @@
-"""A waiting unit's options: for each of its venues, the best start if there were always room."""
+"""The starts that are open to some waiting units, and what each would cost."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from green_scheduler.core.cluster.columns import Floats
-from green_scheduler.core.cluster.timeline import Pool, Timeline
+from green_scheduler.core.cluster.columns import Floats, Ints, Mask
+from green_scheduler.core.cluster.timeline import Booking, Timeline
 from green_scheduler.core.deferral import margins
 from green_scheduler.core.deferral.curve import Curve
 from green_scheduler.core.deferral.venues import Site, Venue
 from green_scheduler.core.deferral.windows import Window
 from green_scheduler.core.policy.settings import Patience
-from green_scheduler.core.power.zones import Zones
 
 # Drop looks for the lowest intensity, which is the cheapest run of an instant.
 _INSTANT = 1.0
@@ -23,99 +20,89 @@ _INSTANT = 1.0
 class Ask(NamedTuple):
     window: Window
     patience: Patience
-    venues: list[Venue]
+    venue: Venue
     pods: int
     cpus: float  # of one of them
     standing: float | None  # its planned start, if it has one
+    booking: Booking | None
+    is_inherited: bool  # whether that plan is an earlier process's, for which no room is booked yet
 
 
-@dataclass(slots=True)
-class Option:
-    """Times are seconds from the timeline's origin. A cost is in milligrams per CPU-hour."""
+class Options(NamedTuple):
+    """Arrays with a row for each unit and a column for each start. A cost is in milligrams per CPU-hour."""
 
-    site: Site
-    curve: Curve
-    pool: Pool | None  # None where an autoscaler makes room
-    need: Floats
-    seconds: float
-    last: float  # start
-    safe: float  # the last that leaves a margin for queueing
-    standing: float
-    best: float = 0.0
-    best_cost: float = 0.0
-    cost_now: float = 0.0
-    standing_cost: float = 0.0
-
-    def cost(self, starts: Floats | float) -> Floats:
-        return self.curve.mean(starts, self.seconds) * self.site.watts_per_cpu
+    starts: Floats
+    costs: Floats
+    lows: Floats  # the cost of the run's first instant
+    has_room: Mask  # and is within the unit's window
+    is_safe: Mask  # it leaves a margin for queueing
+    is_standing: Mask
+    sites: Ints  # by column
 
 
-class Options:
-    def __init__(self, zones: Zones, timeline: Timeline, crowd: int, earlier: "Options | None") -> None:
-        self._zones = zones
-        self._timeline = timeline
-        self._crowd = crowd
-        self._curves: dict[tuple[Site, ...], list[Curve | None]] = {}
-        self._by_weights: dict[tuple[tuple[str, float], ...], Curve] = {}
-        # The share of each pool that waiting work will take. The last revision's stands in until all is seen.
-        self._pressure: dict[Pool, float] = defaultdict(float)
-        self._last_pressure: dict[Pool, float] = earlier._pressure if earlier else {}
+class Runs(NamedTuple):
+    """What each unit would take at one site."""
 
-    @property
-    def data_ends(self) -> float:
-        """When the first of the forecasts in use runs out."""
-        return self._timeline.origin + min((each.until for each in self._by_weights.values()), default=np.inf)
+    sizes: Floats
+    seconds: Floats
 
-    def of(self, asks: Sequence[Ask], first: float) -> list[list[Option]]:
-        found: list[list[Option]] = []
-        batches: dict[Curve, list[tuple[Option, float]]] = defaultdict(list)
-        for ask in asks:
-            found.append([])
-            for venue, curve in zip(ask.venues, self._curves_of(ask.venues), strict=True):
-                if curve and curve.until > first:
-                    found[-1].append(option := self._option(ask, venue, curve, first))
-                    is_drop = ask.patience.strategy == "Drop"
-                    batches[curve].append((option, _INSTANT if is_drop else option.seconds))
-        for curve, batch in batches.items():
-            figures = [(each.safe, length, each.standing, each.site.watts_per_cpu) for each, length in batch]
-            safe, seconds, standing, watts = np.array(figures).T
-            best = curve.cheapest(first, np.minimum(safe, curve.until), seconds)
-            costs = curve.mean(np.array([best, np.full_like(best, first), standing]), seconds) * watts
-            for (option, _), row in zip(batch, np.vstack([best, costs]).T.tolist(), strict=True):
-                option.best, option.best_cost, option.cost_now, option.standing_cost = row
-        return found
 
-    def _option(self, ask: Ask, venue: Venue, curve: Curve, first: float) -> Option:
-        window, origin, pool = ask.window, self._timeline.origin, venue.site.pool
-        span, last, seconds = window.latest - window.submitted, window.latest - origin, window.seconds
-        need, load = venue.size, 0.0
-        if pool is None or venue.site.can_grow or ask.patience.boot_time is not None:
-            pool, last = None, last - margins.for_booting(span, ask.patience.boot_time)
+class Asks:
+    """Units that share their sites and their strategy, as columns."""
+
+    def __init__(self, asks: Sequence[Ask], now: float) -> None:
+        self.now = now
+        self.patience = asks[0].patience
+        figures = [(*ask.window[:3], ask.pods, ask.standing or np.nan, ask.is_inherited) for ask in asks]
+        self._latest, submitted, self._seconds, self._pods, self._standing, inherited = np.array(figures).T
+        self.is_new: Mask = np.isnan(self._standing)
+        self.is_inherited: Mask = inherited > 0
+        self._spans = self._latest - submitted
+        self._sizes = np.array([ask.venue.sizes for ask in asks])
+        self._bookings = [ask.booking for ask in asks]
+
+    def can_grow(self, site: Site) -> bool:
+        return site.can_grow or self.patience.boot_time is not None
+
+    def runs(self, position: int, site: Site, timeline: Timeline) -> Runs:
+        """More pods than fit at once run in waves."""
+        sizes, pods = self._sizes[:, position], self._pods
+        if site.pool and not self.can_grow(site):
+            seats = (timeline.lasting(site.pool) + 0.01) / np.maximum(sizes, 1e-9)
+            pods = np.minimum(pods, np.maximum(np.floor(seats.min(axis=1)), 1))
+        return Runs(sizes * pods[:, None], self._seconds * np.ceil(self._pods / pods))
+
+    def options(
+        self, position: int, site: Site, runs: Runs, curve: Curve, timeline: Timeline, crowd: int
+    ) -> Options:
+        """The first three starts are now, the best if there were always room, and the standing plan."""
+        now, strategy, seconds = self.now, self.patience.strategy, runs.seconds[:, None]
+        last, load, shortages = self._latest, np.zeros_like(self._latest), None
+        if site.pool is None or self.can_grow(site):
+            last = last - margins.for_booting(self._spans, self.patience.boot_time)
         else:
-            pods = ask.pods
-            if pods > 1:
-                # More pods than fit at once run in waves.
-                used = need[:, 0] > 0
-                pods = min(pods, max(int((self._timeline.lasting(pool)[used] / need[used, 0]).min()), 1))
-                need, seconds = need * pods, seconds * -(-ask.pods // pods)
-            self._pressure[pool] += venue.share * pods * seconds / (span + seconds) / len(ask.venues)
-            pressure = max(self._pressure[pool], self._last_pressure.get(pool, 0))
-            load = self._timeline.unplanned_load(pool) + pressure
-        safe = max(last - margins.for_queueing(span, load, self._crowd), first)
-        standing = first if ask.standing is None else max(ask.standing - origin, first)
-        return Option(venue.site, curve, pool, need, seconds, max(last, first), safe, standing)
-
-    def _curves_of(self, venues: list[Venue]) -> list[Curve | None]:
-        sites = tuple(venue.site for venue in venues)
-        if (curves := self._curves.get(sites)) is None:
-            curves = self._curves[sites] = []
-            origin = self._timeline.origin
-            series = self._zones.comparable((name for site in sites for name, _ in site.zones), origin)
-            for site in sites:
-                known = tuple((name, weight) for name, weight in site.zones if name in series)
-                if known and known not in self._by_weights:
-                    total = sum(weight for _, weight in known)
-                    parts = [(series[name], weight / total) for name, weight in known]
-                    self._by_weights[known] = Curve(parts, origin)
-                curves.append(self._by_weights.get(known))
-        return curves
+            load = timeline.load(site.pool, last, self._spans)
+            if strategy == "Plan":
+                shortages = timeline.shortages(site.pool, runs.sizes, self._bookings)
+        safe = np.maximum(last - margins.for_queueing(self._spans, load, crowd), now)
+        if strategy == "Threshold":
+            best = np.minimum(curve.first_below(now, self.patience.threshold), safe)
+        else:
+            safe = np.minimum(safe, curve.until)
+            best = curve.cheapest(
+                now, safe, runs.seconds if strategy == "Plan" else np.full_like(safe, _INSTANT)
+            )
+        starts = np.column_stack([np.full_like(best, now), best, np.fmax(self._standing, now)])
+        has_room = starts <= np.maximum(last, now)[:, None]
+        if shortages is not None:
+            steps = slice(*timeline.times.searchsorted((now, last.max()), "right"))
+            exact = np.take_along_axis(shortages, timeline.times.searchsorted(starts, "right") - 1, axis=1)
+            starts = np.hstack([starts, np.broadcast_to(timeline.times[steps], shortages[:, steps].shape)])
+            has_room = starts <= np.maximum(last, now)[:, None]
+            has_room &= starts + seconds <= np.hstack([exact, shortages[:, steps]])
+        is_standing = np.zeros_like(has_room)
+        is_standing[:, 2] = self._standing > now
+        costs = curve.mean(starts, seconds) * site.watts_per_cpu
+        lows = curve.mean(starts, _INSTANT) * site.watts_per_cpu if strategy == "Drop" else costs
+        sites = np.full(starts.shape[1], position)
+        return Options(starts, costs, lows, has_room, starts <= safe[:, None], is_standing, sites)

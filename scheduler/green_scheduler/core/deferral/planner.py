@@ -1,20 +1,23 @@
 """Picks starts and zones on one Timeline, so that no hour is given more work than it has room for."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from green_scheduler.core.cluster.columns import Floats
 from green_scheduler.core.cluster.occupancy import Occupancy
-from green_scheduler.core.cluster.timeline import Pool, Timeline
-from green_scheduler.core.deferral.options import Ask, Option, Options
-from green_scheduler.core.deferral.strategies import NO_ROOM, STRATEGIES, Slot, soonest_room
+from green_scheduler.core.cluster.timeline import Booking, Timeline
+from green_scheduler.core.deferral.curve import Curves
+from green_scheduler.core.deferral.options import Ask, Asks, Options, Runs
+from green_scheduler.core.deferral.strategies import NO_ROOM, STRATEGIES
 from green_scheduler.core.deferral.timing import Saving
 from green_scheduler.core.power.zones import Zones
 
-_STEPS = 256
+_STEPS = 128
+_MOST_EDGES = 256
 # Steps are this times a power of two, so that they meet the quarters of an hour and stay where they are.
 _BASE_STEP_SECONDS = 225.0
 # Units that come before the next revision have later limits.
@@ -25,85 +28,96 @@ class Choice(NamedTuple):
     start: float
     because: str = ""  # why it is to be released now
     saving: Saving | None = None
-    slot: Slot | None = None  # the room that it takes
-    overfull: tuple[Pool, ...] = ()  # where it found none
+    booking: Booking | None = None
+    is_displaced: bool = False  # whether its standing plan has no room
 
 
 class Planner:
-    """One revision of the plan: it holds for the forecasts and the cluster as they were at `now`."""
+    """One revision of the plan: it holds for the forecasts and the cluster as they were when it began."""
 
     def __init__(
         self,
         zones: Zones,
         occupancy: Occupancy,
+        bookings: Iterable[Booking],
         now: float,
         latest: float,
         crowd: int,
-        earlier: "Planner | None",
     ) -> None:
         self.began = now
         self.horizon = now + (latest - now) * _SPARE_HORIZON
+        self.timeline = Timeline(occupancy, _steps(zones, now, self.horizon), bookings)
+        self.curves = Curves(zones, now)
         self._zones = zones
-        self._timeline = Timeline(occupancy, now, _steps(zones, now, self.horizon))
-        self.options: Options = Options(zones, self._timeline, crowd, earlier.options if earlier else None)
+        self._crowd = crowd
 
-    def choose(self, asks: Sequence[Ask], now: float, *, take_room: bool = True) -> list[Choice]:
-        """In order: each takes its room before the next one looks."""
-        first, choices = now - self._timeline.origin, []
-        for ask, options in zip(asks, self.options.of(asks, first), strict=True):
-            choices.append(choice := self._choose(ask, options, now))
-            if take_room and choice.slot:
-                self._book(choice.slot, 1)
-        return choices
+    def choose(self, asks: Sequence[Ask], now: float) -> list[Choice]:
+        """Each as if the others kept their bookings. It books nothing."""
+        groups: dict[Hashable, list[int]] = defaultdict(list)
+        for position, ask in enumerate(asks):
+            groups[ask.venue.sites, ask.patience.manner].append(position)
+        choices: dict[int, Choice] = {}
+        for positions in groups.values():
+            choices.update(zip(positions, self._choose([asks[each] for each in positions], now), strict=True))
+        return [choices[position] for position in range(len(asks))]
 
-    def make_way(self, asks: Sequence[Ask], now: float) -> None:
-        """For units that were released, and will take the first room that comes free."""
-        first = now - self._timeline.origin
-        for options in self.options.of(asks, first):
-            for option in options:
-                option.last = math.inf
-            if slot := soonest_room(options, self._timeline, first):
-                self._book(slot, 1)
+    def rebook(self, ask: Ask, choice: Choice, *, may_refuse: bool) -> bool:
+        """False if bookings that were made since it was chosen have changed the matter."""
+        old, new, timeline = ask.booking, choice.booking, self.timeline
+        may_refuse = may_refuse and ask.patience.strategy == "Plan"
+        if may_refuse and old and choice.is_displaced and not timeline.is_overbooked(old):
+            return False
+        if old:
+            timeline.book(old, -1)
+        if new:
+            timeline.book(new)
+            if may_refuse and choice.because != NO_ROOM and timeline.is_overbooked(new):
+                timeline.book(new, -1)
+                if old:
+                    timeline.book(old)
+                return False
+        return True
 
-    def give_back(self, slot: Slot) -> None:
-        self._book(slot, -1)
+    def _choose(self, asks: list[Ask], now: float) -> Iterator[Choice]:
+        sites, columns = asks[0].venue.sites, Asks(asks, now)
+        curves = {at: each for at, each in enumerate(self.curves.of(sites)) if each and each.until > now}
+        has_all_data = all(self._zones.has_answered(name) for site in sites for name, _ in site.zones)
+        if curves:
+            runs = {at: columns.runs(at, sites[at], self.timeline) for at in curves}
+            parts = [
+                columns.options(at, sites[at], runs[at], curves[at], self.timeline, self._crowd)
+                for at in curves
+            ]
+            choices = self._choices(asks, columns, Options(*map(np.hstack, zip(*parts, strict=True))), runs)
+        else:
+            because = "no grid data covers the present" if sites else "no GridZone covers its nodes"
+            choices = (Choice(now, because) for _ in asks)
+        for ask, choice in zip(asks, choices, strict=True):
+            if ask.standing and not has_all_data:  # we have only just started
+                yield Choice(min(ask.standing, ask.window.latest), booking=ask.booking)
+            else:
+                yield choice
 
-    def _book(self, slot: Slot, sign: int) -> None:
-        if pool := (option := slot.option).pool:
-            self._timeline.book(pool, option.need if sign > 0 else -option.need, slot.start, option.seconds)
-
-    def _choose(self, ask: Ask, options: list[Option], now: float) -> Choice:
-        zones = (name for venue in ask.venues for name, _ in venue.site.zones)
-        if ask.standing and not all(map(self._zones.has_answered, zones)):
-            return Choice(min(ask.standing, ask.window.latest))  # we have only just started
-        if not options:
-            return Choice(
-                now, "no grid data covers the present" if ask.venues else "no GridZone covers its nodes"
-            )
-        origin = self._timeline.origin
-        slot, baseline, because = STRATEGIES[ask.patience.strategy](
-            ask, options, self._timeline, now - origin
-        )
-        if because == NO_ROOM:
-            return Choice(now, because, overfull=tuple(self._crowded_by_plans(options)))
-        if because:
-            return Choice(now, because, slot=slot)
-        site = slot.option.site
-        saving = Saving(
-            zones=site.name,
-            grams_per_kwh=slot.cost / site.watts_per_cpu,
-            percent=100 * (1 - slot.cost / baseline) if baseline else 0.0,
-            grams=(baseline - slot.cost) * ask.cpus * ask.window.seconds / 3.6e6,
-        )
-        return Choice(round(origin + slot.start, 3), "", saving, slot)
-
-    def _crowded_by_plans(self, options: list[Option]) -> list[Pool]:
-        """Not the pools that would have no room for it anyway."""
-        return [
-            each.pool
-            for each in options
-            if each.pool and (self._timeline.lasting(each.pool) >= each.need.T).all()
-        ]
+    def _choices(
+        self, asks: list[Ask], columns: Asks, options: Options, runs: dict[int, Runs]
+    ) -> Iterator[Choice]:
+        picks, sites = STRATEGIES[columns.patience.strategy](columns, options), asks[0].venue.sites
+        chosen = np.arange(len(asks)), picks.columns
+        reasons = np.select(list(picks.releases.values()), list(picks.releases), "")
+        is_displaced = ~(options.is_standing & options.has_room).any(axis=1)
+        taken = {at: (each.seconds.tolist(), each.sizes.tolist()) for at, each in runs.items()}
+        figures = options.starts[chosen], options.costs[chosen], picks.baselines, options.sites[picks.columns]
+        rows = zip(*(each.tolist() for each in (*figures, reasons, is_displaced)), strict=True)
+        for row, (start, cost, baseline, at, because, displaced) in enumerate(rows):
+            ask, site, booking = asks[row], sites[at], None
+            if site.pool and not columns.can_grow(site):
+                booking = Booking(site.pool, start, taken[at][0][row], taken[at][1][row])
+                if because == NO_ROOM and (self.timeline.lasting(site.pool) + 0.01 < booking.size).any():
+                    booking = None  # it will never be in the way
+            percent = 100 * (1 - cost / baseline) if baseline else 0.0
+            grams = (baseline - cost) * ask.cpus * ask.window.seconds / 3.6e6
+            saving = Saving(site.name, cost / site.watts_per_cpu, percent, grams)
+            yield Choice(start, because, saving, booking, displaced)
 
 
 def _steps(zones: Zones, now: float, horizon: float) -> Floats:
@@ -114,5 +128,4 @@ def _steps(zones: Zones, now: float, horizon: float) -> Floats:
     marks = np.unique(np.concatenate([np.empty(0), *ahead]))
     step = _BASE_STEP_SECONDS * 2 ** math.ceil(math.log2(span / _STEPS / _BASE_STEP_SECONDS))
     even = np.arange(math.floor(now / step) + 1, (now + span) / step + 1) * step
-    steps: Floats = np.unique(np.concatenate([[now], marks[:: len(marks) // _STEPS + 1], even])) - now
-    return steps
+    return np.unique(np.concatenate([[now], marks[:: len(marks) // _MOST_EDGES + 1], even]))

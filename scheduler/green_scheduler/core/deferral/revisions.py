@@ -8,11 +8,13 @@ from itertools import count, islice
 from green_scheduler.core.cluster.occupancy import Occupancy
 from green_scheduler.core.cluster.timeline import Pool
 from green_scheduler.core.deferral.claim import Claim, Wish
+from green_scheduler.core.deferral.options import Ask
 from green_scheduler.core.deferral.planner import Choice, Planner
+from green_scheduler.core.deferral.strategies import NO_ROOM
 from green_scheduler.core.deferral.venues import Venues
 from green_scheduler.core.power.zones import Zones
 
-_CLAIMS_PER_TURN = 64
+_CLAIMS_PER_TURN = 160
 # The load is never still, so the plan is also revised this many times in its shortest window.
 _REVISIONS_PER_WINDOW = 48
 # Such revisions stay this far apart for each claim, about ten times what they take.
@@ -21,7 +23,10 @@ _LEAST_REST_SECONDS = 0.25
 
 
 class Revisions:
-    """A revision takes the claims with the earliest limit first. A new claim need not wait for one."""
+    """A claim moves only to better room that is free. Where room has gone, the latest limits move first.
+
+    A new claim need not wait for a revision.
+    """
 
     def __init__(
         self,
@@ -41,7 +46,7 @@ class Revisions:
         self._decided = decided
         self._planner: Planner | None = None
         self._changed: dict[Claim, None] = {}
-        self._unrevised: list[Claim] = []  # the next one last
+        self._unrevised: dict[Claim, None] = {}
         self._starts: list[tuple[float, int, Claim]] = []
         self._tickets = count()
         self._is_outdated = True
@@ -58,12 +63,14 @@ class Revisions:
     def release(self, claim: Claim) -> None:
         self._released += not claim.is_released
         claim.is_released = True
+        self._dismiss(claim)
 
     def drop(self, claim: Claim) -> None:
         self._released -= claim.is_released
         del self.claims[claim.key]
-        self._changed.pop(claim, None)
-        self._give_back(claim)
+        self._dismiss(claim)
+        if claim.booking and self._planner and not claim.is_released:
+            self._planner.timeline.book(claim.booking, -1)
 
     def outdate(self) -> None:
         """The forecasts or the configuration have changed."""
@@ -75,7 +82,6 @@ class Revisions:
 
     def next_wakeup(self) -> float:
         if len(self.claims) == self._released:
-            self._unrevised.clear()
             self._starts.clear()
             return math.inf
         if self._changed or self._unrevised or self._is_outdated:
@@ -94,76 +100,73 @@ class Revisions:
             return
         batch = list(islice(self._changed, _CLAIMS_PER_TURN))
         planner = self._current(now, max((claim.tightest.window.latest for claim in batch), default=now))
-        if self._unrevised and not self._changed:
-            batch = [self._unrevised.pop() for _ in range(min(_CLAIMS_PER_TURN, len(self._unrevised)))]
-            if not self._unrevised:
-                self.completed, self.last_seconds = self.completed + 1, now - planner.began
-        self._plan(planner, [claim for claim in batch if claim.wishes], now)
+        if self._unrevised and len(batch) < _CLAIMS_PER_TURN:
+            batch += islice(self._unrevised, _CLAIMS_PER_TURN - len(batch))
+        if batch:
+            self._plan(planner, list(dict.fromkeys(batch)), now)
 
     def suppose(self, wish: Wish, now: float) -> Choice:
         """What would be chosen for it. It takes no room."""
-        planner = self._current(now, wish.window.latest)
-        return planner.choose([wish.ask(self._venues, 1, None)], now, take_room=False)[0]
+        return self._current(now, wish.window.latest).choose([wish.ask(self._venues)], now)[0]
 
     def _revise_at(self) -> float:
-        return min(self._routine, self._planner.options.data_ends if self._planner else -math.inf)
+        return min(self._routine, self._planner.curves.until if self._planner else -math.inf)
 
     def _current(self, now: float, latest: float) -> Planner:
         planner = self._planner
         is_due = now >= self._revise_at() and not self._unrevised
-        if planner and not (self._is_outdated or is_due or latest > planner.horizon):
+        if planner and not (self._is_outdated or is_due or now < planner.began or latest > planner.horizon):
             return planner
-        windows = {claim: claim.tightest.window for claim in self.claims.values()}
-        for claim in windows:
-            claim.slot = None
-        self._unrevised = sorted(windows, key=lambda claim: (not claim.is_released, windows[claim].latest))[
-            ::-1
-        ]
-        self._changed.clear()
+        windows = {claim: claim.tightest.window for claim in self.claims.values() if not claim.is_released}
+        # One that was cut short goes on from where it was.
+        self._unrevised |= dict.fromkeys(sorted(windows, key=lambda claim: -windows[claim].latest))
         latest = max([latest, *(window.latest for window in windows.values())])
-        spans = (each.latest - each.submitted for claim, each in windows.items() if not claim.is_released)
+        shortest = min((each.latest - each.submitted for each in windows.values()), default=latest - now)
         self._is_outdated = False
         self._rested = now + max(_REST_SECONDS_PER_CLAIM * len(windows), _LEAST_REST_SECONDS)
-        self._routine = max(self._rested, now + min(spans, default=latest - now) / _REVISIONS_PER_WINDOW)
-        self._planner = Planner(self._zones, self._occupancy, now, latest, self.crowd, planner)
+        self._routine = max(self._rested, now + shortest / _REVISIONS_PER_WINDOW)
+        bookings = (claim.booking for claim in self.claims.values() if claim.booking)
+        self._planner = Planner(self._zones, self._occupancy, bookings, now, latest, self.crowd)
         return self._planner
 
     def _plan(self, planner: Planner, claims: list[Claim], now: float) -> None:
-        released, waiting, asks = [], [], []
-        for claim in claims:
-            self._changed.pop(claim, None)
-            self._give_back(claim)
-            claim.ask = claim.tightest.ask(self._venues, len(claim.wishes), claim.start)
-            if claim.is_released:
-                released.append(claim.ask)
-            else:
-                waiting.append(claim)
-                asks.append(claim.ask)
-                span = claim.ask.window.latest - claim.ask.window.submitted
-                self._routine = max(self._rested, min(self._routine, now + span / _REVISIONS_PER_WINDOW))
-        planner.make_way(released, now)
+        """A claim whose choice the others have overtaken is left for the next turn."""
+        asks = [claim.tightest.ask(self._venues, claim) for claim in claims]
+        was_revising, has_booked = bool(self._unrevised), False
         overfull: dict[Pool, float] = {}
-        for claim, ask, choice in zip(waiting, asks, planner.choose(asks, now), strict=True):
-            claim.slot = choice.slot
-            if not choice.because:
-                self.adopt(claim, choice.start)
-            self._decided(claim, choice, now)
-            for pool in choice.overfull:
-                overfull[pool] = max(overfull.get(pool, now), ask.window.latest)
+        for claim, ask, choice in zip(claims, asks, planner.choose(asks, now), strict=True):
+            if choice.booking != ask.booking:
+                if not planner.rebook(ask, choice, may_refuse=has_booked):
+                    continue
+                claim.booking, has_booked = choice.booking, True
+            self._unrevised.pop(claim, None)
+            if self._changed.pop(claim, True) is None or choice.because or choice.start != claim.start:
+                self._settle(claim, ask, choice, now)
+            if choice.because == NO_ROOM and (booking := choice.booking):
+                overfull[booking.pool] = max(overfull.get(booking.pool, now), ask.window.latest)
         if overfull:
             self._clear_ahead(overfull, now)
+        if was_revising and not self._unrevised:
+            self.completed, self.last_seconds = self.completed + 1, now - planner.began
+
+    def _settle(self, claim: Claim, ask: Ask, choice: Choice, now: float) -> None:
+        claim.ask = ask
+        if not choice.because:
+            self.adopt(claim, choice.start)
+            span = 0 if ask.standing and ask.is_inherited else ask.window.latest - ask.window.submitted
+            self._routine = max(self._rested, min(self._routine, now + span / _REVISIONS_PER_WINDOW))
+        self._decided(claim, choice, now)
 
     def _clear_ahead(self, overfull: dict[Pool, float], now: float) -> None:
         """A unit that found no room takes what comes free, so those with earlier limits go with it."""
         for claim in self.claims.values():
-            pool = claim.slot and not claim.is_released and claim.slot.option.pool
+            pool = claim.booking and not claim.is_released and claim.booking.pool
             if pool and claim.tightest.window.latest <= overfull.get(pool, -math.inf):
                 self._decided(claim, Choice(now, "more work is waiting than its window has room for"), now)
 
-    def _give_back(self, claim: Claim) -> None:
-        if claim.slot and self._planner and not claim.is_released:
-            self._planner.give_back(claim.slot)
-        claim.slot = None
+    def _dismiss(self, claim: Claim) -> None:
+        self._changed.pop(claim, None)
+        self._unrevised.pop(claim, None)
 
 
 def _stands(entry: tuple[float, int, Claim]) -> bool:

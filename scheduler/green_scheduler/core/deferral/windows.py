@@ -25,8 +25,8 @@ _CLASSES = (0.0, 1 * _HOUR, 4 * _HOUR, 8 * _HOUR, 24 * _HOUR)
 class Window(NamedTuple):
     latest: float  # start
     submitted: float
-    set_by: str  # what sets the latest start
     seconds: float  # that all its pods are expected to take
+    set_by: str  # what sets the latest start
     width: int  # how many pods like this one run at once
 
 
@@ -80,7 +80,7 @@ class Windows:
         latest = min(latest, submitted + _FURTHEST_SECONDS)
         if latest <= max(now, submitted):
             return f"{set_by} leaves no time"
-        return Window(latest, submitted, set_by, settings.runtime * waves, job.width if job else 1)
+        return Window(latest, submitted, settings.runtime * waves, set_by, job.width if job else 1)
 
     def _why_never(self, pod: Pod, chain: Chain, settings: Settings) -> str | None:
         if settings.complaints:

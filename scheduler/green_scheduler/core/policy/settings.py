@@ -46,6 +46,11 @@ class Patience(NamedTuple):
     threshold: float
     boot_time: float | None
 
+    @property
+    def manner(self) -> object:
+        """All but how long."""
+        return self[3:]
+
 
 @dataclass(frozen=True, slots=True)
 class Settings:

@@ -43,6 +43,7 @@ class Ranking(NamedTuple):
     strained: int  # greener, but hot or past their headroom
     stacked: int  # greener, but holding enough of its replicas
     by_preference: bool  # whether the pod's own preferences overruled the strategy
+    mean_over_own: float  # the grams of the same work on the mean node that fits, over those on this one
     supply: Supply | None
     has_curve: bool
     has_agent: bool
@@ -87,6 +88,7 @@ class Ranker:
             return Candidate(self._cluster.names[row], total.item(row), estimate)
 
         winner, fitting = rows[0], _count(feasible)
+        grams = draw.per_cpu * outlook.costs
         return Ranking(
             row=winner,
             candidates=tuple(map(candidate, rows)),
@@ -96,6 +98,7 @@ class Ranker:
             strained=standing.strained,
             stacked=standing.stacked,
             by_preference=standing.score.item(winner) < BEST,
+            mean_over_own=float(grams @ feasible) / fitting / grams.item(winner),
             supply=outlook.supply(winner),
             has_curve=draw.known.item(winner),
             has_agent=winner in self.load.processors,
