@@ -20,6 +20,7 @@ from green_api.resources.common import (
 from green_api.resources.grid_source import Source
 
 ForecastSource = Literal["Source", "Learned", "SourceAndLearned", "None"]
+GramsPerKwh = Annotated[float, Field(ge=0, le=5000)]
 
 
 class GridZoneSpec(Model):
@@ -30,7 +31,14 @@ class GridZoneSpec(Model):
     priority: Priority = 0
     """Of several zones that select a node, the highest priority wins, then the first name."""
     pue: Annotated[float, Field(ge=1, le=10)] | None = None
-    """Power usage effectiveness: the site's energy over its servers' energy. The default is 1."""
+    """Power usage effectiveness: the site's energy over its servers' energy. The default is the
+    catalogue's for a node in a known cloud region, else 1."""
+    average_grams_per_kwh: GramsPerKwh | None = None
+    """The grid's yearly average. Footprints use it where the source is marginal or has no data. The default
+    is the catalogue's for a node in a known cloud region."""
+    market_grams_per_kwh: GramsPerKwh | None = None
+    """The market-based factor of the site's contracts. It is reported beside the location-based footprint,
+    and steers nothing."""
     source: Source
 
 

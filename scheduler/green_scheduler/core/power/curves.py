@@ -12,6 +12,7 @@ from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.selectors import label_selector
 from green_scheduler.core.policy.precedence import by_precedence
 from green_scheduler.core.power.claims import claims, typical
+from green_scheduler.core.power.model import NodeModel
 
 # Where no node's curve is known: Cloud Carbon Footprint's means for one AWS vCPU, 0.74 W idle and 3.5 W busy.
 _IDLE_WATTS_PER_CPU = 0.74
@@ -33,6 +34,7 @@ class Curves(Index):
         super().__init__(cluster)
         self._profiles: list[PowerProfile] = []
         self._cpus = cluster.table.column(np.float64, 1)
+        self._lowest = cluster.table.column(np.float64, np.inf)
 
     def node_changed(self, row: int, node: Node | None) -> None:
         self._cpus.values[row] = (node and node.cpus) or 1
@@ -44,6 +46,20 @@ class Curves(Index):
     def node_counts(self) -> dict[str, int]:
         counts = np.bincount(self._claims(), minlength=len(self._profiles))
         return {each.metadata.name: int(count) for each, count in zip(self._profiles, counts, strict=False)}
+
+    def model(self, row: int) -> NodeModel:
+        position, cpus = self._claims().item(row), self._cpus.values.item(row)
+        if position < len(self._profiles):
+            spec, name = self._profiles[position].spec, self._profiles[position].metadata.name
+            if spec.idle_watts is not None and spec.peak_watts is not None:
+                return NodeModel(spec.idle_watts, spec.peak_watts, f"PowerProfile {name}")
+        return NodeModel(_IDLE_WATTS_PER_CPU * cpus, 3.5 * cpus, "typical")
+
+    def observe(self, row: int, utilization: float, watts: float, seconds: float, meter: str) -> None:
+        self._lowest.values[row] = min(self._lowest.values[row], watts)
+
+    def metered_idle(self, row: int) -> float:
+        return min(self.model(row).idle_watts, float(self._lowest.values[row]))
 
     def draw(self, work: WorkloadType) -> Draw:
         return self.cluster.remember(("draw", work), lambda: self._draw(work))

@@ -28,6 +28,14 @@ class Supply(NamedTuple):
     grams_per_kwh: float | None
 
 
+class Grid(NamedTuple):
+    zone: str | None
+    pue: float
+    yearly: float | None
+    yearly_origin: str
+    market: float | None
+
+
 class Outlook(NamedTuple):
     supplies: list[Supply]  # by zone
     costs: Floats  # by row: PUE times intensity, with a typical figure where that is unknown
@@ -59,6 +67,13 @@ class Zones:
 
     def has_answered(self, zone: str) -> bool:
         return zone in self._signals
+
+    def grid(self, row: int) -> Grid:
+        if (position := self._claims().item(row)) == len(self._zones):
+            return Grid(None, 1.0, None, "", None)
+        name, spec = self._zones[position].metadata.name, self._zones[position].spec
+        origin = "" if spec.average_grams_per_kwh is None else f"GridZone {name}"
+        return Grid(name, spec.pue or 1.0, spec.average_grams_per_kwh, origin, spec.market_grams_per_kwh)
 
     def pue(self, zone: str) -> float:
         return next(each.spec.pue or 1.0 for each in self._zones if each.metadata.name == zone)
