@@ -133,7 +133,19 @@ spec:
                 minimum: 1
                 type: number
                 description: 'Power usage effectiveness: the site''s energy over its servers'' energy. The default
-                  is 1.'
+                  is the catalogue''s for a node in a known cloud region, else 1.'
+              averageGramsPerKwh:
+                maximum: 5000
+                minimum: 0
+                type: number
+                description: The grid's yearly average. Footprints use it where the source is marginal or has no
+                  data. The default is the catalogue's for a node in a known cloud region.
+              marketGramsPerKwh:
+                maximum: 5000
+                minimum: 0
+                type: number
+                description: The market-based factor of the site's contracts. It is reported beside the location-based
+                  footprint, and steers nothing.
               source:
                 description: Where the intensity comes from. Give exactly one.
                 maxProperties: 1
