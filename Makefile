@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test differential faults lint format generate lock bench bench-scale bench-agent bench-forecast
+.PHONY: install demo test differential faults lint format generate lock bench bench-scale bench-replan bench-agent bench-forecast
 
 install: .venv/installed
 
@@ -28,7 +28,7 @@ differential: install
 	GOGC=400 $(BIN)/python -m e2e.differential --seed $(SEED) --cases $(CASES)
 
 faults: install
-	$(BIN)/pytest e2e/faults -m "slow or not slow" --durations=0 --durations-min=5
+	$(BIN)/pytest e2e/faults e2e/test_deferral_limits.py -m "slow or not slow" --durations=0 --durations-min=5
 
 lint: install
 	$(BIN)/ruff check
@@ -54,6 +54,9 @@ bench: install
 
 bench-scale: install
 	$(BIN)/python -m benchmarks.scheduler.scale
+
+bench-replan: install
+	$(BIN)/python -m benchmarks.scheduler.replanning
 
 bench-agent: install
 	$(BIN)/python -m benchmarks.agent

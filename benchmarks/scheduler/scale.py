@@ -70,7 +70,7 @@ async def during_relists(plane):
 
 async def during_relist(plane, proxy, path):
     def is_big(call):
-        return call.path == path and "schedulerName" not in call.query.get("fieldSelector", "")
+        return call.path == path and "Pending" not in call.query.get("fieldSelector", "")
 
     def is_listing(_):
         pages = [call for call in proxy.calls if is_big(call) and "watch" not in call.query]

@@ -110,7 +110,13 @@ def test_no_pod_of_a_gang_is_bound_before_all_its_volumes():
 
 def test_a_kubelet_s_rejection_is_counted_once_and_only_if_it_is_new():
     def failed(name, reason):
-        return thing("EndedPod", name, "default", status={"phase": "Failed", "reason": reason})
+        return thing(
+            "EndedPod",
+            name,
+            "default",
+            spec={"schedulerName": "green"},
+            status={"phase": "Failed", "reason": reason},
+        )
 
     world, lost = World(node("n"), failed("earlier", "OutOfcpu"), pod("p")), failed("lost", "OutOfmemory")
     world.add(lost, lost, failed("crashed", ""))

@@ -3,6 +3,7 @@
 from msgspec import field
 
 from green_api.objects.meta import LabelSelector, Metadata, Part
+from green_api.objects.pod import PodSpec
 
 
 class ConfigMap(Part):
@@ -95,4 +96,5 @@ class EndedPod(Part):
     """A pod that has succeeded or failed, and takes no room."""
 
     metadata: Metadata
+    spec: PodSpec = field(default_factory=PodSpec)
     status: Outcome = field(default_factory=Outcome)

@@ -1,5 +1,6 @@
 """One try at a unit: it is deferred, or placed, or evicts and waits, or is parked with the reason."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -64,8 +65,10 @@ class Attempts:
         if isinstance(timing, Held):
             for pod in pods:
                 self.waiting.defer(pod)
+            unit.due = timing.latest
             self.queue.park(unit, [timing.until, *([Change(gang)] if gang else [])])
             return
+        unit.due = unit.due if timing and timing.start else math.inf
         members = [Member(pod, settings, chain.missing, timing) for pod, chain, settings in applicants]
         self._act(unit, self.placer.plan(members, needed, now), needed, waits, now)
 

@@ -47,6 +47,7 @@ class Engine:
     def __init__(self, scheduler_name: str = names.SCHEDULER_NAME, namespace: str = names.NAMESPACE) -> None:
         self._decisions: list[Decision] = []
         self._has_stepped = False
+        self._scheduler_name = scheduler_name
         self._owners = Owners()
         self._rejections = KubeletRejections()
         self.cluster = cluster = Cluster()
@@ -54,6 +55,7 @@ class Engine:
         self.policies = Policies(namespace, self.run_times)
         census, store, budgets, quorum = Census(cluster), Storage(cluster), Budgets(), Quorum(cluster)
         attachments, services = Attachments(store), Services()
+        self._quorum = quorum
         self._queue = queue = Queue(has_begun=quorum.placed.__contains__)
         self._provisioning = provisioning = Provisioning(store)
         self.filters = filters = Filters(census, store, attachments)
@@ -77,7 +79,7 @@ class Engine:
             others.PodDisruptionBudget: [budgets.set],
             others.PodGroup: [lambda key, group: quorum.set_group(Gang("scheduler-plugins", key), group)],
             others.VolcanoPodGroup: [lambda key, group: quorum.set_group(Gang("Volcano", key), group)],
-            others.EndedPod: [quorum.set_ended, self._notice_rejection, timekeeper.pod_ended],
+            others.EndedPod: [self._ours_ended, timekeeper.pod_ended],
             storage.PersistentVolumeClaim: [
                 store.set_claim,
                 attachments.claim_changed,
@@ -171,7 +173,9 @@ class Engine:
             self.ranker.load.read(row, reading)
             self.roster.check_pins(row, reading.pods if reading else ())
 
-    def _notice_rejection(self, key: str, pod: others.EndedPod | None) -> None:
+    def _ours_ended(self, key: str, pod: others.EndedPod | None) -> Iterable[Change]:
+        pod = pod if pod and pod.spec.scheduler_name == self._scheduler_name else None
         # Those that are there before the first step were an earlier process's to count.
         if self._rejections.is_new(key, pod) and pod and self._has_stepped:
             self._decisions.append(Rejected(key, pod.metadata.uid, pod.status.reason, pod.status.message))
+        return self._quorum.set_ended(key, pod)

@@ -56,7 +56,7 @@ class Scheduler:
         self._configuration = Configuration(client, self._configure)
         self._memory = Memory(client, self._engine, self._apply, name, namespace)
         directory = AgentDirectory(namespace, Agents(agents, tasks, self._apply).follow)
-        self._watches = watches(client, self._apply, directory, name)
+        self._watches = watches(client, self._apply, directory)
         metrics.WAITING_PODS.set_function(lambda: len(self._engine.waiting))
         metrics.DEFERRED_PODS.set_function(lambda: len(self._engine.timekeeper.deferrals))
         metrics.REVISIONS.set_function(lambda: self._engine.timekeeper.revisions.completed)

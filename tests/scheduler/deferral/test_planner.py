@@ -239,3 +239,36 @@ def test_observe_records_the_plan_and_changes_nothing():
 def test_observe_lets_go_of_what_waits():
     day = Day().add(task("p"), task("g", schedulerName="other", schedulingGates=GATE)).until(1)
     assert day.add(policy("watch", "default", mode="Observe")).starts == {"p": 1, "g": 1}
+
+
+def test_a_plan_gives_way_to_an_equally_clean_start_that_is_much_sooner():
+    assert Day([400] * 6 + [100] * 9).add(task("p")).forecast([400] + [100] * 14).planned("p") == 1
+
+
+def test_a_run_time_of_almost_nothing():
+    day = Day(DIP, *nodes(1, "1")).add(task("a", runtime="0.0001ms"), task("b", runtime="0.0001ms"))
+    assert 3 <= day.planned("a") < day.planned("b") < 5
+
+
+def test_a_job_wider_than_the_cluster_leaves_time_for_its_waves():
+    owner = job("j", parallelism=10, completions=10, activeDeadlineSeconds=12 * HOUR)
+    day = crowd(Day(list(range(900, 100, -10)), *nodes(1, "2"), owner), 10, owner=owner).until(20)
+    assert 1 < min(day.starts.values()) < max(day.starts.values()) < 11
+
+
+@pytest.mark.parametrize("strategy", ["Drop", "Threshold"])
+def test_the_simpler_strategies_mind_the_room_too(strategy):
+    day = Day(list(range(900, 100, -30)), *nodes(1, "2"), policy(deferral={"strategy": strategy}))
+    assert 6 < max(crowd(day, 10).until(20).starts.values()) <= 12
+
+
+def test_another_schedulers_gang_is_not_split():
+    gang = {
+        "labels": {"scheduling.x-k8s.io/pod-group": "g"},
+        "schedulerName": "other",
+        "schedulingGates": GATE,
+    }
+    assert Day().add(task("first", None, **gang)).add(task("second", **gang)).starts == {
+        "first": 0,
+        "second": 0,
+    }

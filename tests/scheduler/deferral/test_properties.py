@@ -1,5 +1,6 @@
 """What holds for any forecast. The expected values come from plain loops over minutes."""
 
+import math
 import os
 from random import Random
 
@@ -91,3 +92,25 @@ def test_a_perfect_forecast_with_unlimited_room_gives_the_optimum(seed):
         # Placement takes nodes within 5% of the best as equal, so the time is judged apart from the node.
         assert min(sum(grams[start : start + length]) for grams in by_minute.values()) == best
         assert sum(by_minute[day.node_of(name)][start : start + length]) <= best * 1.05
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 4])
+def test_work_that_would_be_on_time_without_waiting_is_on_time_with_it(seed):
+    dice = Random(seed)
+    cpus = dice.choice([4, 10, 20])
+    work = {
+        f"p{number}": (dice.randint(12, 24), dice.randint(20, 120))
+        for number in range(cpus * dice.randint(3, 8))
+    }
+    phase = dice.uniform(0, 7)
+
+    def late(grams):
+        day = Day(grams, node("n", str(cpus), labels={"zone": "grid"}))
+        day.lasts = {name: minutes / 60 for name, (_, minutes) in work.items()}
+        day.add(*(task(name, f"{hours}h", f"{minutes}m") for name, (hours, minutes) in work.items())).until(
+            40
+        )
+        return [name for name, (hours, _) in work.items() if day.starts[name] > hours + 1 / 60]
+
+    assert late([300] * 72) == []
+    assert late([300 + 150 * math.sin(hour / 3.8 + phase) for hour in range(72)]) == []

@@ -241,3 +241,18 @@ def test_a_cycle_of_dependencies_delays_nothing():
         job("two", annotations={"depends-on": "job/one"}),
     )
     assert Day(FALLING, one, two).start_of(task("p", owner=one)) == 0
+
+
+def test_a_newly_learned_run_time_reaches_the_pods_that_wait():
+    owner = job("report-20300318", activeDeadlineSeconds=20 * 3600)
+    day = Day(FALLING, owner).add(task("p", "1d", None, owner=owner))
+    assert day.planned("p") > 6
+    assert day.add(finished(job("report-20300317"), -24, -10)).planned("p") < 6
+
+
+def test_a_forged_scheduled_time_gains_nothing():
+    cron = workload("CronJob", "c", schedule="0 12 * * *", timeZone="Asia/Tokyo")
+    for forged in ("9999-12-31T23:30:00Z", at(50)):
+        owner = job("c-1", owner=cron)
+        owner["metadata"]["annotations"]["batch.kubernetes.io/cronjob-scheduled-timestamp"] = forged
+        assert Day(FALLING, cron, owner).start_of(task("p", owner=owner)) < 2

@@ -18,6 +18,7 @@ from green_scheduler.core.deferral.cron import Cron
 from green_scheduler.core.deferral.exemptions import exemption
 
 _SCHEDULED_AT = "batch.kubernetes.io/cronjob-scheduled-timestamp"
+_YEAR_2200 = 7_258_118_400
 _STAMP = re.compile(r"(-[0-9]{6,})+$")
 _NONE: dict[str, str] = {}
 
@@ -41,7 +42,7 @@ def moment(text: str | None) -> float | None:
     """For a time that a user or a custom controller may have written."""
     if text:
         with suppress(ValueError, OverflowError):
-            return parse_time(text)
+            return parsed if 0 < (parsed := parse_time(text)) < _YEAR_2200 else None
     return None
 
 
@@ -66,11 +67,12 @@ class Job(NamedTuple):
             max(min(spec.parallelism, spec.completions or spec.parallelism), 1),
         )
         name = f"CronJob/{owner.name}" if owner and is_batch(owner, "CronJob") else f"Job/{stem(metadata)}"
+        created = moment(metadata.creation_timestamp) or 0.0
         return cls(
             family=f"{metadata.namespace}/{name}",
             width=width,
             waves=max(math.ceil((spec.completions or width) / width), 1),
-            scheduled=moment(metadata.annotations.get(_SCHEDULED_AT) or metadata.creation_timestamp) or 0.0,
+            scheduled=min(moment(metadata.annotations.get(_SCHEDULED_AT)) or created, created),
             has_run=bool(status.succeeded or status.failed),
             has_ended=any(c.type in ("Complete", "Failed") and c.status == "True" for c in status.conditions),
         )

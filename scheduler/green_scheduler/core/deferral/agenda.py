@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from green_api.objects.meta import OwnerReference
 from green_scheduler.core.cluster.owners import Chain, Owners
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.decisions import Decision, FetchOwner
+from green_scheduler.core.deferral.run_times import family_of
 
 _PODS_PER_TURN = 32
 # No watch shows an owner of a custom kind, so it is read again this often, within a budget.
 _REFETCH_SECONDS = 0.8
-_REFETCHES_PER_SECOND = 20
+_REFETCHES_AT_ONCE = 20
 
 
 class Agenda:
@@ -21,7 +21,7 @@ class Agenda:
         self._decisions = decisions
         self._due: dict[Pod, None] = {}
         self._patient: dict[Pod, float] = {}  # until when each waits for an owner, the soonest first
-        self._owners_of: dict[Pod, list[OwnerReference]] = {}
+        self._topics: dict[Pod, set[str]] = {}
         self._followers: dict[str, dict[Pod, None]] = {}
         self._unwatched: dict[str, FetchOwner] = {}
         self._refetch_at = -math.inf
@@ -29,15 +29,17 @@ class Agenda:
     def add(self, pods: Iterable[Pod]) -> None:
         self._due |= dict.fromkeys(pods)
 
-    def owner_changed(self, uid: str) -> None:
-        self.add(self._followers.get(uid, ()))
+    def news_of(self, topic: str) -> None:
+        """An owner's UID, or a family of runs."""
+        self.add(self._followers.get(topic, ()))
 
     def follow(self, pod: Pod, chain: Chain) -> None:
-        if (references := chain.references) != self._owners_of.get(pod):
+        topics = {family_of(pod, chain), *(reference.uid for reference in chain.references)}
+        if topics != self._topics.get(pod):
             self._unfollow(pod)
-            self._owners_of[pod] = references
-            for reference in references:
-                self._followers.setdefault(reference.uid, {})[pod] = None
+            self._topics[pod] = topics
+            for topic in topics:
+                self._followers.setdefault(topic, {})[pod] = None
         for reference, _ in chain.owners:
             if not self._owners.from_watch(pod.namespace, reference):
                 self._unwatched[reference.uid] = FetchOwner(pod.namespace, reference)
@@ -74,20 +76,19 @@ class Agenda:
                 yield pod, chain
 
     def _refetch(self, now: float) -> None:
+        """In turn."""
         if self._unwatched and now >= self._refetch_at:
-            for uid, fetch in list(self._unwatched.items()):
-                if self._owners.from_watch(*fetch):
-                    del self._unwatched[uid]
-                else:
-                    self._owners.renew(uid, now)
+            self._refetch_at = now + _REFETCH_SECONDS
+            for uid in self._unwatched:
+                self._owners.renew(uid, now)
+            for uid in list(islice(self._unwatched, _REFETCHES_AT_ONCE)):
+                if not self._owners.from_watch(*(fetch := self._unwatched.pop(uid))):
+                    self._unwatched[uid] = fetch
                     self._decisions.append(fetch)
-            self._refetch_at = now + min(
-                max(_REFETCH_SECONDS, len(self._unwatched) / _REFETCHES_PER_SECOND), 50
-            )
 
     def _unfollow(self, pod: Pod) -> None:
-        for uid in {reference.uid for reference in self._owners_of.pop(pod, ())}:
-            del self._followers[uid][pod]
-            if not self._followers[uid]:
-                del self._followers[uid]
-                self._unwatched.pop(uid, None)
+        for topic in self._topics.pop(pod, ()):
+            del self._followers[topic][pod]
+            if not self._followers[topic]:
+                del self._followers[topic]
+                self._unwatched.pop(topic, None)

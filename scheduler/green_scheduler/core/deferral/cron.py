@@ -40,5 +40,5 @@ def _next_run(cron: Cron, after: float) -> float | None:
         if fields.startswith("@every "):
             return after + parse_duration(fields.removeprefix("@every "))
         return croniter(fields.replace("?", "*"), datetime.fromtimestamp(after, zone)).get_next(float)
-    except (ValueError, LookupError, OSError):
+    except (ValueError, LookupError, OSError, OverflowError):
         return None

@@ -38,6 +38,10 @@ class Curve:
     def mean(self, starts: Floats | float, seconds: Floats | float) -> Floats:
         return (self._area(starts + seconds) - self._area(starts)) / seconds
 
+    def at(self, moments: Floats) -> Floats:
+        """Infinite beyond the forecast."""
+        return np.append(self.values, np.inf)[self.edges.searchsorted(moments, "right") - 1]
+
     def steps(self, horizon: float) -> Floats:
         """The edges up to the horizon, or if they are many an even sample of the later ones."""
         edges = self.edges[: self.edges.searchsorted(horizon, "right")]

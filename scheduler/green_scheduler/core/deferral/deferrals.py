@@ -27,6 +27,7 @@ class Applicant(NamedTuple):
 
 class Held(NamedTuple):
     until: Change
+    latest: float
 
 
 class Deferrals:
@@ -74,13 +75,17 @@ class Deferrals:
         if because := next((wish for wish in wishes if isinstance(wish, str)), None):
             return self._release(claim, because, now) if claim else Timing(because)
         if claim is None:
-            claim = self.revisions.claims[key] = Claim(key, None)
-        for applicant, wish in zip(applicants, wishes, strict=True):
-            if isinstance(wish, Wish):
-                self._join(claim, wish, applicant.chain)
+            claim = self.revisions.open(key)
+        valid = [wish for wish in wishes if isinstance(wish, Wish)]
+        for applicant, wish in zip(applicants, valid, strict=True):
+            self._join(claim, wish, applicant.chain)
         if claim.timing is None and (planned := pod.planned_start) and pod.created <= planned:
             self._adopt(claim, planned, now)
-        return claim.timing if claim.is_released else Held(_release_of(claim))
+        return (
+            claim.timing
+            if claim.is_released
+            else Held(_release_of(claim), min(wish.window.latest for wish in valid))
+        )
 
     def ungated(self, pod: Pod, now: float) -> None:
         """If we did not lift its gate, then someone wants it to start."""
@@ -93,10 +98,7 @@ class Deferrals:
         if (claim := self._claim_of.pop(pod, None)) is None:
             return None
         self._stop_waiting(pod)
-        claim.leave(pod)
-        self.revisions.crowd -= 1
-        if not claim.wishes:
-            self.revisions.drop(claim)
+        self.revisions.leave(claim, pod)
         return claim.timing
 
     def _wish(self, applicant: Applicant, now: float) -> Wish | str:
@@ -118,11 +120,8 @@ class Deferrals:
         if pod not in self._claim_of:
             self._claim_of[pod] = claim
             self._waiting.setdefault(pod.namespace, {})[pod] = None
-            self.revisions.crowd += 1
         self._agenda.follow(pod, chain)
-        if claim.join(wish):
-            self.revisions.changed(claim)
-        elif claim.timing:
+        if not self.revisions.join(claim, wish) and claim.timing:
             self._tell(pod, claim.timing)
 
     def _adopt(self, claim: Claim, planned: float, now: float) -> None:

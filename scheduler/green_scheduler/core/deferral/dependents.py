@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from green_api import names
 from green_api.objects.workload import Workload
@@ -15,14 +15,15 @@ from green_scheduler.core.deferral.run_times import RunTimes, pod_family
 from green_scheduler.core.policy import annotations
 from green_scheduler.core.policy.settings import RUNTIME_SECONDS
 
-_LONGEST_CHAIN = 32
+# Work with more dependents than this, directly or not, is simply needed now.
+_MOST_DEPENDENTS = 64
 
 
 class Dependent(NamedTuple):
     """Something with `depends-on`."""
 
     uid: str | None  # set for a Job, which needs its inputs from the moment that it begins
-    annotations: Mapping[str, str]
+    asked: Mapping[str, Any]  # its valid annotations
     labels: Mapping[str, str]  # of its pods
     submitted: float
     family: str
@@ -52,7 +53,7 @@ def from_workload(kind: str, workload: Workload, owner: Owner) -> Dependent | No
         return None
     return Dependent(
         uid=owner.uid if job else None,
-        annotations=our_annotations(layers),
+        asked=_read(our_annotations(layers)),
         labels=spec.template.metadata.labels,
         submitted=owner.created,
         family=job.family if job else "",
@@ -67,7 +68,7 @@ def from_pod(pod: Pod) -> Dependent | None:
         return None
     parent = name_of(pod.owner.kind, pod.owner.name) if pod.owner else None
     family = pod_family(pod.namespace, pod.stem)
-    return Dependent(None, pod.annotations, pod.labels, pod.created, family, parent=parent)
+    return Dependent(None, _read(pod.annotations), pod.labels, pod.created, family, parent=parent)
 
 
 class Dependents:
@@ -85,6 +86,9 @@ class Dependents:
     def set(self, namespace: str, name: str, dependent: Dependent | None) -> bool:
         """Returns whether it was news."""
         before = self._dependents.get((namespace, name))
+        owner = self._dependents.get((namespace, dependent.parent or "")) if dependent else None
+        if dependent and owner and name.startswith("pod/") and dependent.asked.items() <= owner.asked.items():
+            dependent = None  # its workload speaks for it
         if before == dependent:
             return False
         if before:
@@ -103,25 +107,25 @@ class Dependents:
 
     def need(self, namespace: str, known_as: Iterable[str], since: float) -> Need | None:
         """By when a run that was submitted at `since` must have ended, and for whom."""
-        return self._need(namespace, known_as, since, {}, 0) if self._needed_by else None
+        return self._need(namespace, known_as, since, {}) if self._needed_by else None
 
     def _need(
-        self, namespace: str, known_as: Iterable[str], since: float, starts: dict[str, float], depth: int
+        self, namespace: str, known_as: Iterable[str], since: float, starts: dict[str, float]
     ) -> Need | None:
         needs = []
         for name in (name for each in known_as for name in self._needed_by.get((namespace, each), ())):
             if name not in starts:
-                starts[name] = -math.inf  # which stands if it is part of a cycle, or too far down a chain
-                if depth < _LONGEST_CHAIN:
-                    starts[name] = self._latest_start(namespace, name, since, starts, depth)
+                starts[name] = -math.inf  # which stands if it is part of a cycle
+                if len(starts) <= _MOST_DEPENDENTS:
+                    starts[name] = self._latest_start(namespace, name, since, starts)
+            if starts[name] == -math.inf:
+                return Need(-math.inf, name)
             needs.append(Need(starts[name], name))
         return min((need for need in needs if need.by < math.inf), default=None)
 
-    def _latest_start(
-        self, namespace: str, name: str, since: float, starts: dict[str, float], depth: int
-    ) -> float:
+    def _latest_start(self, namespace: str, name: str, since: float, starts: dict[str, float]) -> float:
         dependent = self._dependents[namespace, name]
-        asked, _ = annotations.read([(name, dependent.annotations)])
+        asked = dependent.asked
         if (
             asked.get(names.LATENCY_SENSITIVE)
             or self._services.selecting(namespace, dependent.labels)
@@ -130,7 +134,7 @@ class Dependents:
             return -math.inf
         learned = self._run_times.usual_and_longest(dependent.family)
         seconds = asked.get(names.RUNTIME, learned[1] if learned else RUNTIME_SECONDS) * dependent.waves
-        inherited = self._need(namespace, filter(None, (name, dependent.parent)), since, starts, depth + 1)
+        inherited = self._need(namespace, filter(None, (name, dependent.parent)), since, starts)
         finish = min(asked.get(names.DEADLINE, math.inf), inherited.by if inherited else math.inf)
         latest = margins.start_to_finish_by(finish, since, seconds) if math.isfinite(finish) else finish
         if dependent.cron:
@@ -139,6 +143,9 @@ class Dependents:
         return min(latest, dependent.submitted + delay) if isinstance(delay, float) else latest
 
 
+def _read(written: Mapping[str, str]) -> dict[str, Any]:
+    return annotations.read([("", written)])[0]
+
+
 def _needs(dependent: Dependent) -> set[str]:
-    asked, _ = annotations.read([("", {names.DEPENDS_ON: dependent.annotations[names.DEPENDS_ON]})])
-    return set(asked.get(names.DEPENDS_ON, ()))
+    return set(dependent.asked.get(names.DEPENDS_ON, ()))

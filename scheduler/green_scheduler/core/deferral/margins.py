@@ -1,8 +1,12 @@
 """How much earlier than its limit a run must start. Every margin follows from the numbers."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from green_scheduler.core.cluster.columns import Floats
+
+Seconds = TypeVar("Seconds", float, Floats)
 
 # A run may take this much longer than the longest that is known.
 _OVERRUN = 0.2
@@ -16,8 +20,12 @@ _USUAL_BOOT_SECONDS = 600.0
 _BOOT_SHARE = 0.1
 
 
+def with_overrun(seconds: Seconds) -> Seconds:
+    return seconds * (1 + _OVERRUN)
+
+
 def start_to_finish_by(finish: float, submitted: float, seconds: float) -> float:
-    return finish - seconds * (1 + _OVERRUN) - max((finish - submitted) * _START_UP, _ROUNDING_SECONDS)
+    return finish - with_overrun(seconds) - max((finish - submitted) * _START_UP, _ROUNDING_SECONDS)
 
 
 def for_booting(spans: Floats, stated: float | None) -> Floats | float:

@@ -33,7 +33,7 @@ class Options(NamedTuple):
 
     starts: Floats
     costs: Floats
-    lows: Floats  # the cost of the run's first instant
+    levels: Floats  # the intensity at that moment, for the strategies that go by it
     has_room: Mask  # and is within the unit's window
     is_safe: Mask  # it leaves a margin for queueing
     is_standing: Mask
@@ -77,13 +77,13 @@ class Asks:
     ) -> Options:
         """The first three starts are now, the best if there were always room, and the standing plan."""
         now, strategy, seconds = self.now, self.patience.strategy, runs.seconds[:, None]
-        last, load, shortages = self._latest, np.zeros_like(self._latest), None
+        last = self._latest - margins.with_overrun(runs.seconds - self._seconds)  # for its further waves
+        load, shortages = np.zeros_like(last), None
         if site.pool is None or self.can_grow(site):
             last = last - margins.for_booting(self._spans, self.patience.boot_time)
         else:
             load = timeline.load(site.pool, last, self._spans)
-            if strategy == "Plan":
-                shortages = timeline.shortages(site.pool, runs.sizes, self._bookings)
+            shortages = timeline.shortages(site.pool, runs.sizes, self._bookings)
         safe = np.maximum(last - margins.for_queueing(self._spans, load, crowd), now)
         if strategy == "Threshold":
             best = np.minimum(curve.first_below(now, self.patience.threshold), safe)
@@ -103,6 +103,6 @@ class Asks:
         is_standing = np.zeros_like(has_room)
         is_standing[:, 2] = self._standing > now
         costs = curve.mean(starts, seconds) * site.watts_per_cpu
-        lows = curve.mean(starts, _INSTANT) * site.watts_per_cpu if strategy == "Drop" else costs
+        levels = costs if strategy == "Plan" else curve.at(starts)
         sites = np.full(starts.shape[1], position)
-        return Options(starts, costs, lows, has_room, starts <= safe[:, None], is_standing, sites)
+        return Options(starts, costs, levels, has_room, starts <= safe[:, None], is_standing, sites)

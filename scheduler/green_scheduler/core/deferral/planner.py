@@ -12,7 +12,7 @@ from green_scheduler.core.cluster.occupancy import Occupancy
 from green_scheduler.core.cluster.timeline import Booking, Timeline
 from green_scheduler.core.deferral.curve import Curves
 from green_scheduler.core.deferral.options import Ask, Asks, Options, Runs
-from green_scheduler.core.deferral.strategies import NO_ROOM, STRATEGIES
+from green_scheduler.core.deferral.strategies import NO_ROOM, pick
 from green_scheduler.core.deferral.timing import Saving
 from green_scheduler.core.power.zones import Zones
 
@@ -64,7 +64,6 @@ class Planner:
     def rebook(self, ask: Ask, choice: Choice, *, may_refuse: bool) -> bool:
         """False if bookings that were made since it was chosen have changed the matter."""
         old, new, timeline = ask.booking, choice.booking, self.timeline
-        may_refuse = may_refuse and ask.patience.strategy == "Plan"
         if may_refuse and old and choice.is_displaced and not timeline.is_overbooked(old):
             return False
         if old:
@@ -101,13 +100,12 @@ class Planner:
     def _choices(
         self, asks: list[Ask], columns: Asks, options: Options, runs: dict[int, Runs]
     ) -> Iterator[Choice]:
-        picks, sites = STRATEGIES[columns.patience.strategy](columns, options), asks[0].venue.sites
+        picks, sites = pick(columns, options), asks[0].venue.sites
         chosen = np.arange(len(asks)), picks.columns
-        reasons = np.select(list(picks.releases.values()), list(picks.releases), "")
         is_displaced = ~(options.is_standing & options.has_room).any(axis=1)
         taken = {at: (each.seconds.tolist(), each.sizes.tolist()) for at, each in runs.items()}
         figures = options.starts[chosen], options.costs[chosen], picks.baselines, options.sites[picks.columns]
-        rows = zip(*(each.tolist() for each in (*figures, reasons, is_displaced)), strict=True)
+        rows = zip(*(each.tolist() for each in (*figures, picks.reasons, is_displaced)), strict=True)
         for row, (start, cost, baseline, at, because, displaced) in enumerate(rows):
             ask, site, booking = asks[row], sites[at], None
             if site.pool and not columns.can_grow(site):

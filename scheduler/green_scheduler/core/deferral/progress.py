@@ -8,7 +8,10 @@ from green_api.objects.others import EndedPod
 from green_api.objects.workload import Workload
 from green_scheduler.core.cluster.owner import Job, Owner, is_batch, moment, stem
 from green_scheduler.core.cluster.owners import Owners
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.tally import adjust
 from green_scheduler.core.deferral.run_times import Run, RunTimes, pod_family
+from green_scheduler.core.gangs.membership import Gang
 
 # Watched owners are forgotten when they are deleted. This bounds the others.
 _MOST_BEGUN = 200_000
@@ -21,6 +24,8 @@ class Progress:
         self._owners = owners
         self._run_times = run_times
         self._begun: dict[str, float] = {}  # by UID: when its first pod started, or infinity until known
+        self._gangs: dict[Gang, int] = {}
+        self._gang_of: dict[Pod, Gang] = {}
 
     def has_begun(self, uid: str) -> bool:
         return uid in self._begun
@@ -40,6 +45,19 @@ class Progress:
         if is_batch(owner, "Job") and (since := moment(started)):
             self._begun[owner.uid] = min(self._begun[owner.uid], since)
         return news
+
+    def has_gang_begun(self, pod: Pod) -> bool:
+        return pod.gang in self._gangs
+
+    def begin_gang(self, pod: Pod) -> None:
+        """For another scheduler's gang, which counts as begun while a pod lives that we have let go."""
+        if pod.gang and not pod.ours and pod not in self._gang_of:
+            self._gang_of[pod] = pod.gang
+            adjust(self._gangs, pod.gang, 1)
+
+    def pod_gone(self, pod: Pod) -> None:
+        if gang := self._gang_of.pop(pod, None):
+            adjust(self._gangs, gang, -1)
 
     def forget(self, uid: str) -> None:
         self._begun.pop(uid, None)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from itertools import count, islice
 
 from green_scheduler.core.cluster.occupancy import Occupancy
+from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.timeline import Pool
 from green_scheduler.core.deferral.claim import Claim, Wish
 from green_scheduler.core.deferral.options import Ask
@@ -36,7 +37,7 @@ class Revisions:
         decided: Callable[[Claim, Choice, float], None],
     ) -> None:
         self.claims: dict[Hashable, Claim] = {}
-        self.crowd = 0  # how many pods they hold
+        self._crowd = 0  # how many pods they hold
         self.completed = 0
         self.last_seconds = 0.0  # from its first turn to its last
         self._released = 0  # of them, which need no revision for their own sake
@@ -52,8 +53,16 @@ class Revisions:
         self._is_outdated = True
         self._rested = self._routine = -math.inf
 
-    def changed(self, claim: Claim) -> None:
-        self._changed[claim] = None
+    def open(self, key: Hashable) -> Claim:
+        claim = self.claims[key] = Claim(key, None)
+        return claim
+
+    def join(self, claim: Claim, wish: Wish) -> bool:
+        """Returns whether the claim will be planned again for it."""
+        self._crowd += wish.pod not in claim.wishes
+        if changes := claim.join(wish):
+            self._changed[claim] = None
+        return changes
 
     def adopt(self, claim: Claim, start: float) -> None:
         if start != claim.start:
@@ -65,7 +74,11 @@ class Revisions:
         claim.is_released = True
         self._dismiss(claim)
 
-    def drop(self, claim: Claim) -> None:
+    def leave(self, claim: Claim, pod: Pod) -> None:
+        claim.leave(pod)
+        self._crowd -= 1
+        if claim.wishes:
+            return
         self._released -= claim.is_released
         del self.claims[claim.key]
         self._dismiss(claim)
@@ -126,7 +139,7 @@ class Revisions:
         self._rested = now + max(_REST_SECONDS_PER_CLAIM * len(windows), _LEAST_REST_SECONDS)
         self._routine = max(self._rested, now + shortest / _REVISIONS_PER_WINDOW)
         bookings = (claim.booking for claim in self.claims.values() if claim.booking)
-        self._planner = Planner(self._zones, self._occupancy, bookings, now, latest, self.crowd)
+        self._planner = Planner(self._zones, self._occupancy, bookings, now, latest, self._crowd)
         return self._planner
 
     def _plan(self, planner: Planner, claims: list[Claim], now: float) -> None:

@@ -33,24 +33,28 @@ class RunTimes:
     def __init__(self) -> None:
         self.runs: Runs = {}
         self.changes = 0
+        self.latest_family = ""
 
     def restore(self, stored: Runs) -> None:
         self.runs = stored | self.runs
 
-    def add(self, family: str, run: Run) -> bool:
-        """Returns whether it was news: after a restart, the runs that still exist are all seen again."""
+    def add(self, family: str, run: Run) -> None:
+        """After a restart, the runs that still exist are all seen again."""
         before = self.runs.get(family, ())
         if any(each.ended == run.ended for each in before):
-            return False
+            return
         runs = tuple(sorted((*before, run), key=lambda each: each.ended)[-_RUNS_KEPT:])
         if runs == before:
-            return False
+            return
         self.runs.pop(family, None)
         self.runs[family] = runs
         if len(self.runs) > MOST_FAMILIES:
-            del self.runs[next(iter(self.runs))]
-        self.changes += 1
-        return True
+            # One-off pods must not push out what recurs.
+            one_offs = (
+                name for name, kept in self.runs.items() if len(kept) == 1 and "/CronJob/" not in name
+            )
+            del self.runs[next(one_offs, next(iter(self.runs)))]
+        self.changes, self.latest_family = self.changes + 1, family
 
     def usual_and_longest(self, family: str) -> tuple[float, float] | None:
         seconds = [run.seconds for run in self.runs.get(family, ()) if run.seconds]

@@ -13,8 +13,9 @@ from green_scheduler.core.deferral.options import Asks, Options
 
 S = TypeVar("S", bound=np.generic)
 
-# A plan stands unless another is this much better.
-_STEADY = 1.001
+# A plan stands unless another is this much cheaper, or as cheap and this much sooner.
+_STEADY_COST = 1.001
+_STEADY_WAIT = 1.25
 _DROP = 0.2
 
 NO_ROOM = "no room is expected before its latest start"
@@ -23,53 +24,66 @@ NO_ROOM = "no room is expected before its latest start"
 class Picks(NamedTuple):
     columns: Ints  # where each unit takes its room, also if it is released
     baselines: Floats  # the cost of releasing it now
-    releases: dict[str, Mask]  # by the reason, of which the first that holds is given
+    reasons: NDArray[np.str_]  # why it is to be released now; empty if it waits
 
 
-def _plan(asks: Asks, options: Options) -> Picks:
-    """The fewest grams over the whole run, among the starts that have room."""
-    starts, costs, has_room = options.starts, options.costs, options.has_room
-    soonest = _least(starts, costs, has_room, tie=1)
-    allowed = has_room & options.is_safe
+class _Preference(NamedTuple):
+    columns: Ints
+    objections: dict[str, Mask]  # to waiting, of which the first that holds is given
+
+
+def pick(asks: Asks, options: Options) -> Picks:
+    """A pod waits for carbon, and not for room: but one that already waits is not released into a queue."""
+    soonest = _least(options.starts, options.costs, options.has_room, tie=1)
+    allowed = options.has_room & options.is_safe
     allowed[np.arange(len(soonest)), soonest] = True  # the margin for queueing gives way if it must
-    best = _least(costs, starts, allowed)
-    least, baselines = _at(costs, best), np.maximum(_cost_now(asks, options, costs), _at(costs, soonest))
-    percent = asks.patience.min_saving_percent
-    releases = {
-        NO_ROOM: ~_at(has_room, soonest),
+    baselines = np.maximum(_now(asks, options, options.costs), _at(options.costs, soonest))
+    preferred, objections = _STRATEGIES[asks.patience.strategy](asks, options, allowed, baselines)
+    objections["its best start is now"] = _at(options.starts, preferred) <= asks.now
+    reasons = np.select(list(objections.values()), list(objections), "")
+    columns = np.where(reasons == "", preferred, soonest)
+    reasons[~asks.is_new & (_at(options.starts, columns) > asks.now)] = ""
+    return Picks(columns, baselines, np.where(_at(options.has_room, soonest), reasons, NO_ROOM))
+
+
+def _plan(asks: Asks, options: Options, allowed: Mask, baselines: Floats) -> _Preference:
+    """The fewest grams over the whole run."""
+    waits, costs, percent = options.starts - asks.now, options.costs, asks.patience.min_saving_percent
+    best = _least(costs, waits, allowed)
+    least = _at(costs, best)
+    is_as_good = (costs <= least[:, None] * _STEADY_COST) & (
+        waits <= _at(waits, best)[:, None] * _STEADY_WAIT
+    )
+    steady = allowed & options.is_standing & (is_as_good | asks.is_inherited[:, None])
+    is_slight = asks.is_new & (least > baselines * (1 - percent / 100) * TIE)
+    objections = {
         "no cleaner start is forecast within its window": least * TIE >= baselines,
-        "its cleanest start is now": _at(starts, best) <= asks.now,
-        f"waiting would save less than {percent:g}%": asks.is_new
-        & (least > baselines * (1 - percent / 100) * TIE),
+        f"waiting would save less than {percent:g}%": is_slight,
     }
-    steady = (
-        allowed & options.is_standing & ((costs <= least[:, None] * _STEADY) | asks.is_inherited[:, None])
-    )
-    columns = np.where(steady.any(axis=1), _least(costs, starts, steady), best)
-    return Picks(np.where(np.any(list(releases.values()), axis=0), soonest, columns), baselines, releases)
+    return _Preference(np.where(steady.any(axis=1), _least(costs, waits, steady), best), objections)
 
 
-def _drop(asks: Asks, options: Options) -> Picks:
+def _drop(asks: Asks, options: Options, allowed: Mask, baselines: Floats) -> _Preference:
     """CASK's rule: wait for the low, if at submission it is more than 20% below the present."""
-    low = _least(options.lows, options.starts, options.is_safe)
-    is_small = _at(options.lows, low) * TIE >= _cost_now(asks, options, options.lows) * (
-        1 - _DROP * asks.is_new
+    low = _least(options.levels, options.starts, allowed)
+    bar = _now(asks, options, options.levels) * (1 - _DROP * asks.is_new)
+    is_slight = _at(options.levels, low) * TIE >= bar
+    return _Preference(low, {f"the forecast falls by no more than {_DROP:.0%}": is_slight})
+
+
+def _threshold(asks: Asks, options: Options, allowed: Mask, baselines: Floats) -> _Preference:
+    """Compute Gardener's rule: wait while the intensity is above a number, for as long as is allowed."""
+    level, starts = asks.patience.threshold, options.starts
+    is_low = allowed & (options.levels <= level)
+    first_low, last = (
+        _least(starts, options.costs, is_low, tie=1),
+        _least(-starts, options.costs, allowed, tie=1),
     )
-    releases = {f"the forecast falls by no more than {_DROP:.0%}": is_small}
-    return Picks(np.where(is_small, 0, low), _cost_now(asks, options, options.costs), releases)
+    objections = {f"the intensity is at most {level:g} g/kWh": _now(asks, options, options.levels) <= level}
+    return _Preference(np.where(is_low.any(axis=1), first_low, last), objections)
 
 
-def _threshold(asks: Asks, options: Options) -> Picks:
-    """Compute Gardener's rule: wait while the intensity is above a number."""
-    is_first_below = np.broadcast_to(np.arange(options.starts.shape[1]) % 3 == 1, options.starts.shape)
-    columns = _least(options.starts, options.costs, is_first_below, tie=1)
-    because = f"the intensity is at most {asks.patience.threshold:g} g/kWh, or its limit is near"
-    return Picks(
-        columns, _cost_now(asks, options, options.costs), {because: _at(options.starts, columns) <= asks.now}
-    )
-
-
-STRATEGIES: dict[Strategy, Callable[[Asks, Options], Picks]] = {
+_STRATEGIES: dict[Strategy, Callable[[Asks, Options, Mask, Floats], _Preference]] = {
     "Plan": _plan,
     "Drop": _drop,
     "Threshold": _threshold,
@@ -88,7 +102,7 @@ def _at(values: NDArray[S], columns: Ints) -> NDArray[S]:
     return values[np.arange(len(columns)), columns]
 
 
-def _cost_now(asks: Asks, options: Options, costs: Floats) -> Floats:
+def _now(asks: Asks, options: Options, values: Floats) -> Floats:
     """At the best site."""
-    least: Floats = np.where(options.starts <= asks.now, costs, np.inf).min(axis=1)
+    least: Floats = np.where(options.starts <= asks.now, values, np.inf).min(axis=1)
     return least

@@ -45,6 +45,8 @@ class Timekeeper:
         self._queue = queue
         self._decisions = decisions
         self._gangs = placer.quorum.placed
+        self._run_times, self._runs_noted = run_times, 0
+        self._ungated: list[Pod] = []
         self._quotas = Quotas()
         self._progress = Progress(owners, run_times)
         self._dependents = Dependents(services, run_times, self._progress.has_begun)
@@ -75,12 +77,15 @@ class Timekeeper:
 
     def step(self, now: float) -> None:
         self._now = now
+        while self._ungated:
+            self.deferrals.ungated(self._ungated.pop(), now)
         for pod, chain in self._agenda.take(now):
             settings = self._policies.settings(pod, chain)
             verdict = self.deferrals.admit([Applicant(pod, chain, settings)], now)
             if not isinstance(verdict, Held):
                 self._agenda.discard(pod)
                 if pod.has_our_gate:
+                    self._begin(pod)
                     self._decisions.append(Ungate(pod, None if settings.observe else verdict))
                 if settings.complaints and not pod.ours:
                     self._decisions.append(Warn.of_annotations(pod, settings.complaints))
@@ -88,6 +93,8 @@ class Timekeeper:
         self._observer.step(now)
 
     def next_wakeup(self) -> float:
+        if self._ungated:
+            return -math.inf
         return min(
             self._agenda.next_wakeup(), self.revisions.next_wakeup(), self._observer.agenda.next_wakeup()
         )
@@ -105,7 +112,7 @@ class Timekeeper:
             self._agenda.add([pod])
         elif before and before.has_our_gate:
             self._agenda.discard(pod)
-            self.deferrals.ungated(pod, self._now)
+            self._ungated.append(pod)
 
     def pod_started(self, pod: Pod) -> None:
         self._begin(pod, pod.started)
@@ -114,6 +121,7 @@ class Timekeeper:
         self._set_dependent(pod.namespace, dependents.name_of("pod", pod.name), None)
         self.deferrals.leave(pod)
         self._observer.gone(pod)
+        self._progress.pod_gone(pod)
         self._occupancy.forget(pod)
 
     def pod_ended(self, key: str, pod: EndedPod | None) -> None:
@@ -124,6 +132,7 @@ class Timekeeper:
                 self._progress.begin(metadata.namespace, metadata.controller, pod.status.start_time),
             )
             self._progress.pod_ended(pod)
+            self._note_new_run()
 
     def workload_seen(self, kind: str, key: str, workload: Workload | None) -> None:
         namespace, _, name = key.partition("/")
@@ -134,12 +143,13 @@ class Timekeeper:
             self._progress.forget(before.uid)
         if workload and owner and owner != before:
             self._begun(namespace, self._progress.owner_changed(kind, workload, owner))
+            self._note_new_run()
             self.owner_changed(owner.uid)
 
     def owner_changed(self, uid: str) -> None:
         self._queue.announce([Change(uid)])
-        self._agenda.owner_changed(uid)
-        self._observer.agenda.owner_changed(uid)
+        self._agenda.news_of(uid)
+        self._observer.agenda.news_of(uid)
 
     def set_service(self, key: str, service: Service | None) -> None:
         self._services.set(key, service)
@@ -170,16 +180,27 @@ class Timekeeper:
             self._occupancy.expect(pod, (planned if planned and on_time else since) + runtime, bool(planned))
 
     def _has_begun(self, pod: Pod, chain: Chain) -> bool:
-        return pod.gang in self._gangs or self._progress.has_begun(top_uid(chain) or "")
+        progress = self._progress
+        return (
+            pod.gang in self._gangs
+            or progress.has_begun(top_uid(chain) or "")
+            or progress.has_gang_begun(pod)
+        )
 
     def _begin(self, pod: Pod, started: str | None = None) -> None:
+        self._progress.begin_gang(pod)
         self._begun(pod.namespace, self._progress.begin(pod.namespace, pod.owner, started))
 
     def _begun(self, namespace: str, uids: list[str]) -> None:
         for uid in uids:
-            self._agenda.owner_changed(uid)
+            self._agenda.news_of(uid)
             if self._dependents.is_dependent(uid):
                 self.deferrals.reconsider(namespace)
+
+    def _note_new_run(self) -> None:
+        if self._runs_noted != self._run_times.changes:
+            self._runs_noted = self._run_times.changes
+            self._agenda.news_of(self._run_times.latest_family)
 
     def _set_dependent(self, namespace: str, name: str, dependent: Dependent | None) -> None:
         if self._dependents.set(namespace, name, dependent):

@@ -80,7 +80,7 @@ class Windows:
         latest = min(latest, submitted + _FURTHEST_SECONDS)
         if latest <= max(now, submitted):
             return f"{set_by} leaves no time"
-        return Window(latest, submitted, settings.runtime * waves, set_by, job.width if job else 1)
+        return Window(latest, submitted, max(settings.runtime * waves, 1), set_by, job.width if job else 1)
 
     def _why_never(self, pod: Pod, chain: Chain, settings: Settings) -> str | None:
         if settings.complaints:

@@ -24,7 +24,8 @@ def _mean_of_last(hours: int) -> Floats:
 
 def _change(hours_ago: int) -> Floats:
     lag = np.eye(_LAGS)[::-1]
-    return np.subtract(lag[hours_ago], lag[hours_ago + 1])
+    change: Floats = lag[hours_ago] - lag[hours_ago + 1]
+    return change
 
 
 def _waves(period: int, cycles: list[int]) -> Floats:

@@ -20,7 +20,8 @@ def hourly_means(series: Series, first_hour: int, end_hour: int) -> Floats:
     seconds = np.diff(edges) * usable
 
     def by_hour(amounts: Floats) -> Floats:
-        return np.diff(np.interp(bounds, edges, np.append(0, np.cumsum(amounts))))
+        totals: Floats = np.interp(bounds, edges, np.append(0, np.cumsum(amounts)))
+        return np.diff(totals)
 
     covered = by_hour(seconds)
     area = by_hour(seconds * np.where(usable, values, 0))

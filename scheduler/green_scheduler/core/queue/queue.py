@@ -25,6 +25,7 @@ class Unit:
     pods: dict[Pod, None] = field(default_factory=dict)
     arrival: int = 0
     not_before: float = -math.inf
+    due: float = math.inf  # the latest start of a unit that has waited for a cleaner hour
     waits: tuple[Change, ...] = ()
     ticket: int = field(default=0, repr=False)  # heap entries with another ticket are void
 
@@ -34,7 +35,7 @@ class Queue:
 
     def __init__(self, has_begun: Callable[[Hashable], bool]) -> None:
         self._has_begun = has_begun
-        self._ready: list[tuple[int, bool, float, int, int, Unit]] = []
+        self._ready: list[tuple[int, bool, float, float, int, int, Unit]] = []
         self._timers: list[tuple[float, int, Unit]] = []
         self._waiting: dict[Hashable, dict[Unit, int]] = {}
         self._tickets = count(1)
@@ -48,7 +49,8 @@ class Queue:
         else:
             first, is_new = next(iter(unit.pods)), not self._has_begun(unit.key)
             heapq.heappush(
-                self._ready, (-first.shape.priority, is_new, first.created, unit.arrival, unit.ticket, unit)
+                self._ready,
+                (-first.shape.priority, is_new, unit.due, first.created, unit.arrival, unit.ticket, unit),
             )
 
     def park(self, unit: Unit, waits: Iterable[Change], until: float | None = None) -> None:
@@ -75,7 +77,7 @@ class Queue:
                     self.push(unit)
 
     def pop(self, now: float) -> Unit | None:
-        """By priority, then a gang that is partly placed already, and then by age."""
+        """By priority; then a gang that is partly placed; then deferred work, by its limit; then by age."""
         while self._timers and self._timers[0][0] <= now:
             _, ticket, unit = heapq.heappop(self._timers)
             if ticket == unit.ticket:

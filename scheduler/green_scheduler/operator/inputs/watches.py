@@ -41,9 +41,7 @@ _ENDED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
 _NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
-def watches(
-    client: Client, apply: Callable[[Event], None], agents: AgentDirectory, scheduler_name: str
-) -> list[Watch[Any]]:
+def watches(client: Client, apply: Callable[[Event], None], agents: AgentDirectory) -> list[Watch[Any]]:
     def node_seen(node: Node) -> None:
         apply(node)
         agents.node_seen(node)
@@ -85,7 +83,7 @@ def watches(
         *(objects(kind, model) for kind, model in _OTHERS.items()),
         objects(kinds.POD_GROUPS, others.PodGroup, optional=True),
         objects(kinds.VOLCANO_POD_GROUPS, others.VolcanoPodGroup, optional=True),
-        objects(kinds.PODS, others.EndedPod, fields=f"spec.schedulerName={scheduler_name},{_ENDED}"),
+        objects(kinds.PODS, others.EndedPod, fields=_ENDED),
         # After a gap, a waiting pod must not be placed before all the bound ones are known.
         Watch(
             client,

@@ -63,6 +63,7 @@ async def undefer(client: Client, pod: Pod) -> None:
         await _say_with_plan(client, pod, "SchedulingGated", _GATED, min(pod.planned_start or now, now))
         return
     patch = [
+        {"op": "test", "path": "/metadata/uid", "value": pod.uid},
         {"op": "test", "path": "/status/reason", "value": names.DEFERRED},
         {"op": "add", "path": "/status/reason", "value": ""},
         {"op": "add", "path": "/status/message", "value": ""},

@@ -82,6 +82,7 @@ class Writers:
                 self.statuses.cancel(pod)
                 self._evictions.cancel(pod)
                 self._gates.cancel(pod)
+                self.statuses.cancel((pod, "undefer"))
             case decisions.Bound(pod) | decisions.Repinned(pod):
                 self.statuses.cancel(pod)
 
