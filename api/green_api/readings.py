@@ -81,6 +81,14 @@ class Gpu(_Part):
     critical_celsius: Celsius | None = None
 
 
+class Shares(_Part):
+    """What no pod was given since the epoch began. The pods, listed or forgotten, have all the rest."""
+
+    rapl_joules: Amount | None = None  # the total to be shared, also where `power` has another source
+    system_joules: Amount | None = None  # the part of that for CPU time outside pods
+    unclaimed_gpu_joules: Amount | None = None  # of GPUs and slices that no pod held or used
+
+
 class Fan(_Part):
     name: str
     rpm: Amount | None = None
@@ -117,6 +125,7 @@ class Reading(_Part):
     pods: tuple[PodReading, ...] = ()
     sensors: dict[str, Health] = {}
     sensor_messages: dict[str, str] = {}  # why a sensor is not ok
+    shares: Shares | None = None
 
 
 _decoder = msgspec.json.Decoder(Reading)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from green_agent.energy.ledger import Ledger
+from green_agent.energy.sample import Sample
 from green_agent.pods import NodePods
 from green_agent.roots import Roots
 from green_agent.sensors import coretemp, k10temp, thermal_zones
@@ -20,12 +22,13 @@ from green_api.readings import Cpu, Temperature
 
 class Hardware:
     def __init__(self, roots: Roots, pods: NodePods) -> None:
+        self.ledger = Ledger()
         topology = Topology(roots)
         chips = Thermometers(roots.sys / "class/hwmon", topology, coretemp.search, k10temp.search)
         zones = Thermometers(roots.sys / "class/thermal", topology, thermal_zones.search)
         self.topology = Probe("topology", topology.read)
         self.utilization = Probe("utilization", Utilization(roots).read)
-        self.rapl = Probe("rapl", Rapl(roots).read)
+        self.rapl = Probe("rapl", Rapl(roots, self.ledger.note_loss).read)
         self.cgroups = Probe("cgroups", PodUsage(roots, pods).read)
         self.hwmon = Probe("hwmon", chips.read)
         self.thermal = Probe("thermal", zones.read)
@@ -34,15 +37,25 @@ class Hardware:
         self.cpu_manager = Probe("cpuManager", CpuManager(roots).read)
         self.nvml = Probe("nvml", Nvml().read)
         # In the order above: the topology first, then the counters that should cover the same moment.
-        self.probes: list[Probe[Any]] = list(vars(self).values())
+        self.probes: list[Probe[Any]] = [part for part in vars(self).values() if isinstance(part, Probe)]
 
     def lively_probes(self) -> list[Probe[Any]]:
         """Those that are worth reading for every sample."""
         slow = (self.throttling, self.cpu_manager)
         return [probe for probe in self.probes if probe.health != "absent" and probe not in slow]
 
+    def sample(self, now: float) -> Sample:
+        load, usage = self.utilization.value, self.cgroups.value
+        return Sample(
+            now,
+            busy_seconds=load.busy_seconds if load else None,
+            cpu_seconds=usage.cpu_seconds if usage else None,
+            rapl=self.rapl.value,
+            gpus=self.nvml.value or (),
+        )
+
     def cpus(self) -> tuple[Cpu, ...]:
-        shares = self.utilization.value or {}
+        shares = self.utilization.value.shares if self.utilization.value else {}
         heats = {cpu: heat for source in self._heats() for cpu, heat in source.by_cpu.items()}
         throttles = self.throttling.value or Throttles({}, {})
         allowed = self.cgroups.value.allowed_cpus if self.cgroups.value else None

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import time
-import uuid
 
 from green_agent.cluster import Cluster
 from green_agent.hardware import Hardware
@@ -11,7 +10,7 @@ from green_agent.pinning.pinner import Pinner
 from green_agent.pods import NodePods
 from green_agent.sensors.prober import Prober
 from green_api import times
-from green_api.readings import PodReading, Power, Reading
+from green_api.readings import PodReading, Reading
 
 # How long a sample waits for a slow sensor. The first also has to find them all.
 _PATIENCE_SECONDS = 0.25
@@ -35,7 +34,6 @@ class Sampler:
         self._pinner = pinner
         self._cluster = cluster
         self._prober = Prober()
-        self._epoch = uuid.uuid4().hex
         self._sampled_at = time.monotonic()
 
     def fault(self) -> str | None:
@@ -55,27 +53,32 @@ class Sampler:
         await self._prober.refresh(
             self._hardware.probes if full else self._hardware.lively_probes(), patience
         )
-        self.latest = self._reading()
+        self.latest = self._reading(began)
         self._sampled_at = began
         self.has_sampled.set()
 
-    def _reading(self) -> Reading:
+    def _reading(self, now: float) -> Reading:
         hardware = self._hardware
         healths = {probe.name: (probe.health, probe.message) for probe in hardware.probes}
         healths["pods"] = self._cluster.health()
-        cpu_seconds = hardware.cgroups.value.cpu_seconds if hardware.cgroups.value else {}
+        sample = hardware.sample(now)
+        epoch = hardware.ledger.enter(sample)
+        cpu_seconds = sample.cpu_seconds or {}
         return Reading(
             node=self._node,
             time=times.spell_time(time.time(), "milliseconds"),
-            epoch=self._epoch,
+            epoch=epoch.id,
+            uptime_seconds=epoch.uptime_seconds(),
+            busy_cpu_seconds=epoch.busy_seconds(),
             cpu_manager_policy=hardware.cpu_manager.value,
             cpus=hardware.cpus(),
             other_temperatures=hardware.other_temperatures(),
-            power=hardware.rapl.value or Power(),
-            gpus=hardware.nvml.value or (),
+            power=epoch.power(),
+            shares=epoch.shares(),
+            gpus=epoch.gpus(),
             fans=hardware.fans.value or (),
             pods=tuple(
-                PodReading(uid, cpu_seconds.get(uid), pin=self._pinner.report(uid))
+                PodReading(uid, cpu_seconds.get(uid), *epoch.pod_joules(uid), pin=self._pinner.report(uid))
                 for uid in self._pods.listed
             ),
             sensors={name: health for name, (health, _) in healths.items()},

@@ -10,7 +10,8 @@ JOULE = 1_000_000
 class Meter:
     def __init__(self, roots):
         self.now = 0
-        self._rapl = Rapl(roots, lambda: self.now)
+        self.losses = []
+        self._rapl = Rapl(roots, self.losses.append, lambda: self.now)
 
     def read(self, after=1):
         self.now += after

@@ -9,16 +9,12 @@ from typing import NamedTuple
 from green_agent import files
 from green_agent.roots import Roots
 from green_agent.sensors.probe import AbsentError, PartialError
+from green_agent.sensors.rapl_counter import Counter
 from green_agent.sensors.survey import Survey
 from green_api.readings import Power, PowerZone
 
 _ENTRY = re.compile(r"intel-rapl(-mmio)?(:[0-9a-f]+)+")
 _PACKAGE = re.compile(r"package-([0-9]{1,9})(?:-die-[0-9]+)?")
-
-# A fall that would mean more power than this was a reset, not a wrap.
-_MOST_WATTS = 5000.0
-# A counter that stands still for longer is stuck: no processor draws nothing.
-_STUCK_SECONDS = 3.0
 
 
 class _Zone(NamedTuple):
@@ -28,73 +24,49 @@ class _Zone(NamedTuple):
     counted: bool
 
 
-class _Counter:
-    """Turns a counter that wraps into joules since we first read it."""
-
-    def __init__(self, folder: Path) -> None:
-        self.joules = 0.0
-        self.watts: float | None = None
-        self.stuck = False
-        self._file = files.HeldFile(folder / "energy_uj")
-        self._range_path = folder / "max_energy_range_uj"
-        self._last: tuple[int, float] | None = None
-
-    def advance(self, now: float) -> float:
-        """The joules since the last call."""
-        count = self._file.number()
-        before, then = self._last or (count, now)
-        self.stuck = count == before and now - then >= _STUCK_SECONDS
-        if self._last and count == before:
-            self.watts = None if self.stuck else self.watts
-            return 0.0
-        self._last, self.watts = (count, now), None
-        joules = (count - before) / 1e6
-        if joules < 0:
-            joules += (files.number_or_none(self._range_path) or 0) / 1e6
-            if not 0 < joules < _MOST_WATTS * max(now - then, 1):
-                return 0.0
-        if now > then:
-            self.watts = round(joules / (now - then), 3)
-        self.joules += joules
-        return joules
-
-
 class Rapl:
-    def __init__(self, roots: Roots, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, roots: Roots, note_loss: Callable[[str], None], clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self._folder = roots.sys / "class/powercap"
+        self._note_loss = note_loss
         self._clock = clock
         self._survey = Survey(lambda: _search(self._folder))
-        self._counters: dict[Path, _Counter] = {}
-        self._joules = 0.0
+        self._counters: dict[_Zone, Counter] = {}
 
     def read(self) -> Power:
-        zones, fault = [], None
-        parts: list[float | None] = []
-        for folder, name, package, counted in self._survey.current(files.entries(self._folder)):
-            counter = self._counters.get(folder) or self._counters.setdefault(folder, _Counter(folder))
-            try:
-                joules = counter.advance(self._clock())
-            except (OSError, ValueError) as error:
-                zones.append(PowerZone(name, counted, package))
-                parts += [None] if counted else []
-                fault = error
-                continue
-            # Some boards list a DRAM zone that never counts. It must not hide the packages for ever.
-            if counted and not (name == "dram" and counter.stuck and not counter.joules):
-                self._joules += joules
-                parts.append(counter.watts)
-            zones.append(PowerZone(name, counted, package, counter.watts, round(counter.joules, 3)))
-        if not zones:
+        self._follow(self._survey.current(files.entries(self._folder)))
+        if not self._counters:
             raise AbsentError(f"there is no RAPL zone in {self._folder}")
-        if fault and all(zone.energy_joules is None for zone in zones):
-            raise fault
-        power = Power(_total_watts(parts), "rapl", round(self._joules, 3), tuple(zones))
-        if fault:
-            raise PartialError(power, fault)
+        zones, parts, faults = [], [], []
+        for zone, counter in self._counters.items():
+            reading = PowerZone(zone.name, zone.counted, zone.package)
+            try:
+                if (loss := counter.advance(self._clock())) and zone.counted:
+                    self._note_loss(f"the counter of {zone.folder.name} {loss}")
+                if not counter.stuck:
+                    reading.watts, reading.energy_joules = counter.watts, round(counter.joules, 3)
+            except (OSError, ValueError) as error:
+                faults.append(error)
+            zones.append(reading)
+            # Some boards list a DRAM zone that never counts. It must not hide the packages for ever.
+            if zone.counted and not (zone.name == "dram" and counter.stuck and not counter.joules):
+                parts.append(reading)
+        if len(faults) == len(zones):
+            raise faults[0]
+        watts, joules = _total([p.watts for p in parts]), _total([p.energy_joules for p in parts])
+        power = Power(watts, "rapl", joules, tuple(zones))
+        if faults:
+            raise PartialError(power, faults[0])
         return power
 
+    def _follow(self, zones: list[_Zone]) -> None:
+        if zones != list(self._counters):
+            self._counters = {zone: Counter(zone.folder) for zone in zones}
+            self._note_loss("RAPL's zones have changed")
 
-def _total_watts(parts: list[float | None]) -> float | None:
+
+def _total(parts: list[float | None]) -> float | None:
     """A sum with a part missing would pass for the whole."""
     return round(sum(filter(None, parts)), 3) if parts and None not in parts else None
 
