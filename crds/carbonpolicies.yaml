@@ -123,12 +123,37 @@ spec:
               placement:
                 description: How a node is chosen among those that fit.
                 type: object
+                x-kubernetes-validations:
+                - message: weights need the strategy Weighted or TOPSIS beside them
+                  rule: '!has(self.weights) || has(self.strategy) && self.strategy != ''Emissions'''
+                - message: at least one weight must be above 0
+                  rule: '!has(self.weights) || self.weights.exists(name, self.weights[name] > 0.0)'
+                - message: the weights of Weighted are efficiency, carbon, fit, renewable
+                  rule: '!has(self.weights) || !has(self.strategy) || self.strategy != ''Weighted'' || self.weights.all(name,
+                    name in [''efficiency'', ''carbon'', ''fit'', ''renewable''])'
+                - message: the weights of TOPSIS are cpu, memory, disk, power, pods, image
+                  rule: '!has(self.weights) || !has(self.strategy) || self.strategy != ''TOPSIS'' || self.weights.all(name,
+                    name in [''cpu'', ''memory'', ''disk'', ''power'', ''pods'', ''image''])'
                 properties:
                   strategy:
-                    type: string
-                    description: Emissions, the default, takes the node on which the pod adds the fewest grams.
                     enum:
                     - Emissions
+                    - Weighted
+                    - TOPSIS
+                    type: string
+                    description: Emissions, the default, takes the node on which the pod adds the fewest grams.
+                      Weighted takes the best weighted sum of four terms. TOPSIS takes the node closest to the ideal,
+                      which packs nodes tightly.
+                  weights:
+                    additionalProperties:
+                      maximum: 1000
+                      minimum: 0
+                      type: number
+                    maxProperties: 6
+                    type: object
+                    description: 'For Weighted: efficiency, carbon, fit and renewable, by default 0.35, 0.30, 0.25
+                      and 0.10. For TOPSIS: cpu, memory, disk, power, pods and image, by default equal. Only ratios
+                      count, and one left out is 0.'
                   headroomPercent:
                     maximum: 100
                     minimum: 0
@@ -166,7 +191,11 @@ spec:
                     maximum: 1
                     minimum: 0
                     type: number
-                    description: How much a core's coolness counts against its idleness. The default is 0.65.
+                    description: How much a core's coolness counts against its idleness, for a CPU-bound pod. The
+                      default is 0.65.
+                  repinning:
+                    type: boolean
+                    description: Whether a pinned pod is moved off cores that stay hot. The default is true.
               deferral:
                 description: When pods start.
                 type: object

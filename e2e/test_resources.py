@@ -35,6 +35,10 @@ from green_sim.sandbox.manifests import (
         ("CarbonPolicy", {"cores": {"pinning": "Sometimes"}}, "spec.cores.pinning"),
         ("CarbonPolicy", {"placement": {"headroomPercent": 120}}, "headroomPercent"),
         ("CarbonPolicy", {"placement": {"headroom": 20}}, "unknown field"),
+        ("CarbonPolicy", {"placement": {"weights": {"fit": 1}}}, "need the strategy"),
+        ("CarbonPolicy", {"placement": {"strategy": "TOPSIS", "weights": {"fit": 1}}}, "weights of TOPSIS"),
+        ("CarbonPolicy", {"placement": {"strategy": "Weighted", "weights": {"fit": 0}}}, "above 0"),
+        ("CarbonPolicy", {"placement": {"strategy": "Weighted", "weights": {"fit": -1}}}, "weights.fit"),
         ("CarbonPolicy", {"podSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}, "values"),
     ],
 )

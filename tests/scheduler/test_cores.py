@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from green_api import cpusets, names
-from green_api.readings import Pin, PodReading
+from green_api.readings import Pin, PodReading, Power, PowerZone
 from green_scheduler.core.decisions import Repinned, Unpin
 from tests.scheduler.builders import batch_pod, container, node, pod, policy, reading
 from tests.scheduler.world import World
@@ -144,3 +144,34 @@ def test_a_lifted_pin_is_given_up_once_and_its_cpu_is_free_again():
     crowded["metadata"]["annotations"][names.CPUS] = ""
     assert world.add(crowded).all(Repinned)[0].unpin == unpin
     assert world.pin(batch_pod("next")) == "0"
+
+
+@pytest.mark.parametrize(
+    ("spec", "chosen"),
+    [
+        ({}, "0"),
+        ({"containers": [container("100m", limit="1")]}, "1"),
+        ({"annotations": {"workload-type": "io"}}, "1"),
+    ],
+)
+def test_a_light_pod_prefers_the_idle_cpu_where_a_heavy_one_prefers_the_cool(spec, chosen):
+    # 40% busy is level with 15.08 °C at full intensity, with 27.4 °C at a tenth and 24.1 °C at a quarter.
+    assert machine([40, 60], busy={0: 0.4}).pin(batch_pod("p", **spec)) == chosen
+
+
+@pytest.mark.parametrize(("warm", "chosen"), [(56, "2"), (58, "0")])
+def test_package_power_counts_as_heat_to_come(warm, chosen):
+    # 7.5 W a core more is half of full power, which is level with 0.5 * 0.2 * 70 = 7 °C.
+    zones = (
+        PowerZone("package-0", True, 0, 25),
+        PowerZone("package-1", True, 1, 10),
+        PowerZone("dram", True, 1, 30),
+    )
+    world = machine([50, 50, warm, warm], numa_nodes=2, power=Power(zones=zones))
+    assert world.pin(batch_pod("p")) == chosen
+
+
+def test_cpus_may_be_listed_in_any_order():
+    state = reading("n", [60, 40, 50])
+    state.cpus = state.cpus[2:] + state.cpus[:2]
+    assert World(node("n"), state).pin(batch_pod("p")) == "1"

@@ -4,13 +4,14 @@ from collections import Counter
 
 import pytest
 
-from green_api.readings import Gpu
+from green_api.readings import Gpu, Power, PowerZone
 from green_scheduler.core.decisions import Bind
 from green_scheduler.core.events import IntensityKnown, ReadingTaken
 from green_scheduler.core.forecast.series import Series
 from green_scheduler.core.forecast.signal import Signal
 from tests.scheduler.builders import (
     batch_pod,
+    container,
     expression,
     node,
     node_affinity,
@@ -23,6 +24,7 @@ from tests.scheduler.builders import (
 from tests.scheduler.world import START, World
 
 ARCH = "kubernetes.io/arch"
+GPU = "nvidia.com/gpu"
 
 
 def two_zones(*more, cpu="10"):
@@ -197,3 +199,62 @@ def test_the_message_gives_the_reason_in_one_sentence():
         "Placed on green, where it adds the fewest grams of 2 nodes "
         "(zone wind at 30 g/kWh, an estimated 0.6 g/h); pinned to CPU 1 at 42 °C."
     )
+
+
+def gpu_pod(name, cpu="1", **fields):
+    return pod(name, containers=[container(cpu, extra={GPU: "1"})], **fields)
+
+
+def test_a_gpu_pod_is_rated_as_gpu_work_unless_it_says_otherwise():
+    makes = [profile("a", 50, 100, performance={"cpu": 2, "gpu": 0.5}), profile("b", 50, 100)]
+    world = World(*(node(name, labels={"make": name}, extra={GPU: "2"}) for name in "ab"), *makes)
+    assert world.place(gpu_pod("train")) == "b"
+    assert world.place(gpu_pod("prepare", annotations={"workload-type": "cpu"})) == "a"
+
+
+def test_a_gpu_pod_takes_the_cooler_gpus_and_another_pod_the_cooler_cores():
+    def placed(submitted):
+        states = (
+            reading("a", [40], gpus=(Gpu(temperature_celsius=70),)),
+            reading("b", [60], gpus=(Gpu(temperature_celsius=45),)),
+        )
+        return World(*(node(name, extra={GPU: "2"}) for name in "ab"), *states).place(submitted)
+
+    assert (placed(gpu_pod("p")), placed(pod("p"))) == ("b", "a")
+
+
+@pytest.mark.parametrize(("watts", "chosen"), [((12, 4), "b"), ((4, 12), "a"), ((None, 4), "b")])
+def test_of_two_equally_warm_nodes_the_one_whose_package_draws_less(watts, chosen):
+    states = [
+        reading(name, [50], power=Power(zones=(PowerZone("package-0", True, 0, drawn),)))
+        for name, drawn in zip("ab", watts, strict=True)
+    ]
+    assert World(node("a"), node("b"), *states).place(pod("p")) == chosen
+
+
+@pytest.mark.parametrize(("grams", "chosen"), [(140, "plain"), (160, "gpus")])
+def test_taking_the_cpus_of_idle_gpus_costs_half_as_much_again(grams, chosen):
+    nodes = node("gpus", labels={"zone": "a"}, extra={GPU: "4"}), node("plain", labels={"zone": "b"})
+    world = World(*nodes, zone("a", 100), zone("b", grams))
+    assert world.place(pod("p")) == chosen
+    assert ("1 greener node so as not to strand" in world.why_placed("p")) == (chosen == "plain")
+
+
+def test_cpus_that_no_gpu_is_left_to_need_cost_nothing_extra():
+    nodes = node("gpus", labels={"zone": "a"}, extra={GPU: "1"}), node("plain", labels={"zone": "b"})
+    assert World(*nodes, zone("a", 100), zone("b", 110), gpu_pod("train")).place(pod("p")) == "gpus"
+
+
+def test_a_gpu_pod_goes_where_it_leaves_the_other_gpus_their_cpus():
+    world = World(node("a-many", "16", extra={GPU: "8"}), node("b-few", "16", extra={GPU: "2"}))
+    assert world.place(gpu_pod("p", cpu="6")) == "b-few"
+
+
+@pytest.mark.parametrize(("memory", "chosen"), [("1Gi", "small"), ("200Gi", "large")])
+def test_leaving_most_of_a_node_s_memory_without_cpus_costs_extra(memory, chosen):
+    nodes = (
+        node("large", "8", "512Gi", labels={"zone": "a"}),
+        node("small", "16", "256Gi", labels={"zone": "b"}),
+    )
+    world = World(*nodes, zone("a", 100), zone("b", 103), reading("large", [40]), reading("small", [60]))
+    assert world.place(pod("p", "6", memory)) == chosen

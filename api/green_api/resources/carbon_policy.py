@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from green_api.kube import kinds
 from green_api.resources.common import (
@@ -15,6 +15,7 @@ from green_api.resources.common import (
     Model,
     Priority,
     Resource,
+    rules,
 )
 
 Pinning = Literal["Never", "Auto", "Always"]
@@ -25,12 +26,44 @@ Strategy = Literal["Plan", "Drop", "Threshold"]
 _DURATION = r"0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+"
 Duration = Annotated[str, Field(max_length=32, pattern=f"^({_DURATION})$")]
 
+PlacementStrategy = Literal["Emissions", "Weighted", "TOPSIS"]
+DEFAULT_WEIGHTS: dict[PlacementStrategy, dict[str, float]] = {
+    "Weighted": {"efficiency": 0.35, "carbon": 0.30, "fit": 0.25, "renewable": 0.10},
+    "TOPSIS": dict.fromkeys(("cpu", "memory", "disk", "power", "pods", "image"), 1.0),
+}
+Weights = Annotated[dict[str, Annotated[float, Field(ge=0, le=1000)]], Field(max_length=6)]
+
 
 class Placement(Model):
     """How a node is chosen among those that fit."""
 
-    strategy: Literal["Emissions"] | None = None
-    """Emissions, the default, takes the node on which the pod adds the fewest grams."""
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "!has(self.weights) || has(self.strategy) && self.strategy != 'Emissions'",
+                "weights need the strategy Weighted or TOPSIS beside them",
+            ),
+            (
+                "!has(self.weights) || self.weights.exists(name, self.weights[name] > 0.0)",
+                "at least one weight must be above 0",
+            ),
+            *(
+                (
+                    f"!has(self.weights) || !has(self.strategy) || self.strategy != '{strategy}'"
+                    f" || self.weights.all(name, name in {list(weights)})",
+                    f"the weights of {strategy} are {', '.join(weights)}",
+                )
+                for strategy, weights in DEFAULT_WEIGHTS.items()
+            ),
+        )
+    )
+
+    strategy: PlacementStrategy | None = None
+    """Emissions, the default, takes the node on which the pod adds the fewest grams. Weighted takes the best
+    weighted sum of four terms. TOPSIS takes the node closest to the ideal, which packs nodes tightly."""
+    weights: Weights | None = None
+    """For Weighted: efficiency, carbon, fit and renewable, by default 0.35, 0.30, 0.25 and 0.10. For TOPSIS:
+    cpu, memory, disk, power, pods and image, by default equal. Only ratios count, and one left out is 0."""
     headroom_percent: Annotated[float, Field(ge=0, le=100)] | None = None
     """A node with less of its CPU free ranks behind the others. The default is 20."""
     default_architectures: Annotated[tuple[Architecture, ...], Field(max_length=8)] | None = None
@@ -44,7 +77,9 @@ class Cores(Model):
     pinning: Pinning | None = None
     """Auto, the default, pins only pods that a pin cannot hurt. Always pins every pod, and Never none."""
     temperature_weight: Annotated[float, Field(ge=0, le=1)] | None = None
-    """How much a core's coolness counts against its idleness. The default is 0.65."""
+    """How much a core's coolness counts against its idleness, for a CPU-bound pod. The default is 0.65."""
+    repinning: bool | None = None
+    """Whether a pinned pod is moved off cores that stay hot. The default is true."""
 
 
 class Deferral(Model):

@@ -1,18 +1,36 @@
 """A decision in a sentence or two."""
 
+from typing import NamedTuple
+
 from green_scheduler.core.cores.pins import Pin, Unpinned
 from green_scheduler.core.decisions import Bind, Observed
 from green_scheduler.core.deferral import timing
 from green_scheduler.core.scores.ranking import Ranking
 
 
+class _Words(NamedTuple):
+    measure: str
+    best: str
+    better: str
+
+
+_WORDS = {
+    "Emissions": _Words("emissions", "where it adds the fewest grams", "greener "),
+    "Weighted": _Words("the Weighted score", "which has the best Weighted score", "higher-scoring "),
+    "TOPSIS": _Words("the TOPSIS score", "which has the best TOPSIS score", "higher-scoring "),
+}
+
+
 def explain(bind: Bind) -> str:
     ranking = bind.ranking
     clauses = [f"Placed on {bind.node}, {_standing(bind)} ({', '.join(_figures(ranking))})"]
-    if ranking.strained:
-        clauses.append(f"passed over {_nodes(ranking.strained, 'greener ')} for heat or headroom")
-    if ranking.stacked:
-        clauses.append(f"passed over {_nodes(ranking.stacked, 'greener ')} to keep its replicas apart")
+    for count, why in (
+        (ranking.strained, "for heat or headroom"),
+        (ranking.stacked, "to keep its replicas apart"),
+        (ranking.stranding, "so as not to strand GPUs or memory"),
+    ):
+        if count:
+            clauses.append(f"passed over {_nodes(count, _WORDS[ranking.strategy].better)} {why}")
     if ranking.foreign:
         clauses.append(f"passed over {_nodes(ranking.foreign)} of an architecture that the pod does not name")
     if owner := bind.unread_owner:
@@ -32,8 +50,8 @@ def explain_observed(observed: Observed) -> str:
 
 
 def _standing(bind: Bind) -> str:
-    ranking = bind.ranking
-    rivals = ranking.fitting - ranking.foreign - ranking.strained - ranking.stacked
+    ranking, words = bind.ranking, _WORDS[bind.ranking.strategy]
+    rivals = ranking.fitting - ranking.foreign - ranking.strained - ranking.stacked - ranking.stranding
     if bind.pod.gang:
         return "the best node that keeps its gang on the fewest racks"
     if bind.nominated:
@@ -41,17 +59,14 @@ def _standing(bind: Bind) -> str:
     if ranking.fitting == 1:
         return "the only node that fits"
     if ranking.by_preference:
-        return "where its affinities, spreading, tolerations or images outweigh emissions"
-    is_guess = not ranking.has_curve or ranking.supply is None or ranking.supply.grams_per_kwh is None
+        return f"where its affinities, spreading, tolerations or images outweigh {words.measure}"
+    has_grid = ranking.supply is not None and ranking.supply.grams_per_kwh is not None
+    is_guess = not ranking.has_curve or not (has_grid or ranking.strategy == "TOPSIS")
     assuming = " if what is unknown is typical" * is_guess
     if ranking.tied > 1:
         merit = "coolest and least busy" if ranking.has_sensors else "least allocated"
-        return f"the {merit} of {ranking.tied} nodes that tie on emissions{assuming}"
-    return (
-        f"where it adds the fewest grams of {rivals} nodes{assuming}"
-        if rivals > 1
-        else "the best node that is left"
-    )
+        return f"the {merit} of {ranking.tied} nodes that tie on {words.measure}{assuming}"
+    return f"{words.best} of {rivals} nodes{assuming}" if rivals > 1 else "the best node that is left"
 
 
 def _figures(ranking: Ranking) -> list[str]:

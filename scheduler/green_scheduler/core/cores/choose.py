@@ -9,7 +9,7 @@ from green_scheduler.core.cores.processor import Processor
 from green_scheduler.core.cores.score import core_score
 
 # A busier CPU has no room. The score alone would rank a saturated CPU above an idle one 19 °C warmer.
-_ROOM_UP_TO = 0.5
+ROOM_UP_TO = 0.5
 # Scores differ by less than 2, so a CPU with room beats any without, and both beat any that is pinned.
 _NO_ROOM_PENALTY = 2
 _PINNED_PENALTY = 4
@@ -21,25 +21,20 @@ class _Choice(NamedTuple):
 
 
 def choose(
-    processor: Processor, pins: Ints, size: int, temperature_weight: float, *, share: bool
+    processor: Processor, pins: Ints, allowed: Mask, size: int, temperature_weight: float
 ) -> list[int]:
-    """The positions of `size` CPUs, within one NUMA node where they fit, or none if too few are free.
+    """The positions of the best `size` of the allowed CPUs, within one NUMA node where they fit.
 
-    `pins` counts the pods already pinned to each CPU. With `share`, their CPUs are the last resort.
+    `pins` counts the pods already pinned to each CPU.
     """
-    free = processor.pinnable & (pins == 0)
-    if np.count_nonzero(free) >= size:
-        allowed = free
-    elif share:
-        allowed, size = processor.pinnable, min(size, int(np.count_nonzero(processor.pinnable)))
-    else:
-        return []
+    layout = processor.layout
     # A pin counts as a busy CPU from the moment it is decided, because the readings lag.
     busy = np.maximum(np.nan_to_num(processor.utilization), pins > 0)
-    penalty = _NO_ROOM_PENALTY * (busy > _ROOM_UP_TO) + _PINNED_PENALTY * pins
-    _, core, threads = np.unique(processor.core, return_inverse=True, return_counts=True)
+    penalty = _NO_ROOM_PENALTY * (busy > ROOM_UP_TO) + _PINNED_PENALTY * pins
+    _, core, threads = np.unique(layout.core, return_inverse=True, return_counts=True)
     core_busy = (np.bincount(core, busy) / threads)[core]
-    worth = core_score(_heat_or_worst(processor), core_busy, temperature_weight) - penalty
+    heat = _known_or_worst(processor.heat) + processor.coming_heat
+    worth = core_score(heat, core_busy, temperature_weight) - penalty
     cost_to_siblings = (1 - temperature_weight) * (1 - busy) / threads[core]
 
     def best_of(candidates: Mask) -> _Choice:
@@ -57,14 +52,13 @@ def choose(
         return int(penalty[choice.positions].sum())
 
     anywhere = best_of(allowed)
-    groups = (allowed & (processor.numa_node == numa) for numa in np.unique(processor.numa_node))
+    groups = (allowed & (layout.numa_node == numa) for numa in np.unique(layout.numa_node))
     local = [best_of(group) for group in groups if np.count_nonzero(group) >= size] if size > 1 else []
     fitting = [choice for choice in local if crowding(choice) <= crowding(anywhere)]
     return max(fitting, key=lambda choice: choice.worth, default=anywhere).positions
 
 
-def _heat_or_worst(processor: Processor) -> Floats:
+def _known_or_worst(heat: Floats) -> Floats:
     """A CPU with no sensor counts as the hottest that has one."""
-    heat = processor.heat()
     unknown = np.isnan(heat)
     return np.where(unknown, heat.max(where=~unknown, initial=-1), heat)

@@ -8,10 +8,11 @@ import numpy as np
 
 from green_api import cpusets
 from green_scheduler.core.cluster.cluster import Cluster, Index
+from green_scheduler.core.cluster.columns import Ints
 from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.cluster.requests import CPU
 from green_scheduler.core.cluster.tally import adjust
 from green_scheduler.core.cores.choose import choose
+from green_scheduler.core.cores.intensity import pin_size, temperature_weight
 from green_scheduler.core.cores.processor import Processor
 from green_scheduler.core.policy.settings import Settings
 
@@ -34,12 +35,22 @@ class Pins(Index):
         self._pins: dict[int, Counter[int]] = {}
 
     def count(self, pod: Pod, change: int) -> None:
-        if cpus := _cpus(pod.cpus):
-            pins = self._pins.setdefault(pod.row, Counter())
+        self.charge(pod.row, cpus_of(pod.cpus), change)
+
+    def charge(self, row: int, cpus: frozenset[int], change: int) -> None:
+        if cpus:
+            pins = self._pins.setdefault(row, Counter())
             for cpu in cpus:
                 adjust(pins, cpu, change)
             if not pins:
-                del self._pins[pod.row]
+                del self._pins[row]
+
+    def any_on(self, row: int) -> bool:
+        return row in self._pins
+
+    def by_cpu(self, row: int, processor: Processor) -> Ints:
+        pinned = self._pins.get(row, Counter())
+        return np.array([pinned.get(cpu, 0) for cpu in processor.layout.ids.tolist()])
 
     def decide(self, pod: Pod, settings: Settings, row: int, processor: Processor | None) -> Pin | Unpinned:
         always = settings.pinning == "Always"
@@ -47,26 +58,24 @@ class Pins(Index):
             return Unpinned(because)
         if processor is None:
             return Unpinned("the node has no agent readings")
-        size = _size(pod)
+        size = pin_size(pod.shape)
         if because := _why_not_this_node(processor, size, always):
             return Unpinned(because)
-        pinned = self._pins.get(row, Counter())
-        pins = np.array([pinned.get(cpu, 0) for cpu in processor.ids.tolist()])
-        chosen = choose(processor, pins, size, settings.temperature_weight, share=always)
-        if not chosen:
-            return Unpinned("too few of the node's CPUs are free of other pins")
+        pins, pinnable = self.by_cpu(row, processor), processor.layout.pinnable
+        allowed = pinnable & (pins == 0)
+        if np.count_nonzero(allowed) < size:
+            if not always:
+                return Unpinned("too few of the node's CPUs are free of other pins")
+            allowed, size = pinnable, min(size, int(np.count_nonzero(pinnable)))
+        chosen = choose(processor, pins, allowed, size, temperature_weight(pod.shape, settings))
         warmest = float(processor.celsius[chosen].max())
-        cpus = cpusets.spell(processor.ids[chosen].tolist())
+        cpus = cpusets.spell(processor.layout.ids[chosen].tolist())
         return Pin(cpus, settings.pinning.lower(), None if np.isnan(warmest) else warmest)
 
 
 def has_outgrown_pin(pod: Pod, before: Pod) -> bool:
     """Whether an in-place resize has given the pod more CPUs than it is pinned to."""
-    return bool(pod.cpus) and _size(pod) > max(_size(before), len(_cpus(pod.cpus)))
-
-
-def _size(pod: Pod) -> int:
-    return max(-(-(pod.shape.cpu_limit or pod.shape.requests.get(CPU, 0)) // 1000), 1)
+    return bool(pod.cpus) and pin_size(pod.shape) > max(pin_size(before.shape), len(cpus_of(pod.cpus)))
 
 
 def _why_not_this_pod(pod: Pod, settings: Settings) -> str | None:
@@ -89,17 +98,17 @@ def _why_not_this_pod(pod: Pod, settings: Settings) -> str | None:
 def _why_not_this_node(processor: Processor, size: int, always: bool) -> str | None:
     if processor.managed_by_kubelet:
         return "the kubelet's CPU manager is static"
-    if not processor.pinnable.any():
+    if not processor.layout.pinnable.any():
         return "the node's agent reports no CPU that pods may use"
     if always:
         return None
-    if not processor.tells_apart:
+    if not processor.tells_apart():
         return "the node's sensors do not tell its cores apart"
-    return "its CPU limit covers the whole node" if size >= len(processor.ids) else None
+    return "its CPU limit covers the whole node" if size >= len(processor.layout.ids) else None
 
 
 @lru_cache(maxsize=1024)
-def _cpus(annotation: str) -> frozenset[int]:
+def cpus_of(annotation: str) -> frozenset[int]:
     """Users can edit the annotation. The agent reports one that is malformed."""
     try:
         return cpusets.parse(annotation)

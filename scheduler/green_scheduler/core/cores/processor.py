@@ -4,50 +4,51 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from green_api.readings import Cpu, Reading
-from green_scheduler.core.cluster.columns import Floats, Mask
-from green_scheduler.core.cores.score import DEFAULT_CRITICAL_CELSIUS, heat
+from green_api.readings import Power, Reading
+from green_scheduler.core.cluster.columns import Floats
+from green_scheduler.core.cores.layout import UNNUMBERED, Layout, layout_of
+from green_scheduler.core.cores.score import coming_heat, heat
 
 
 @dataclass(frozen=True, slots=True)
 class Processor:
-    """Columns with one entry for each online CPU. NaN is unknown."""
+    """Columns in the order of the layout's. NaN is unknown."""
 
-    ids: NDArray[np.int32]
-    core: NDArray[np.int32]  # the lowest CPU of the same physical core
-    numa_node: NDArray[np.int32]
-    pinnable: Mask
+    layout: Layout
     utilization: Floats
     celsius: Floats
-    critical: Floats
-    tells_apart: bool  # whether its sensors can show one part to be cooler than another
+    heat: Floats
+    coming_heat: Floats
     managed_by_kubelet: bool
 
     @classmethod
     def of(cls, reading: Reading) -> Self:
-        cpus = sorted({cpu.id: cpu for cpu in reading.cpus}.values(), key=lambda cpu: cpu.id)
+        layout, watts = layout_of(reading.cpus), _package_watts(reading.power)
+        celsius = np.array([cpu.temperature_celsius for cpu in reading.cpus], np.float64)[layout.order]
+        coming = [
+            coming_heat(watts.get(package), cores) for package, cores in layout.cores_by_package.items()
+        ]
         return cls(
-            ids=np.array([cpu.id for cpu in cpus], np.int32),
-            core=np.array([min(cpu.siblings, default=cpu.id) for cpu in cpus], np.int32),
-            numa_node=np.array([cpu.numa_node or 0 for cpu in cpus], np.int32),
-            pinnable=np.array([cpu.pinnable for cpu in cpus], np.bool_),
-            utilization=np.array([cpu.utilization for cpu in cpus], np.float64),
-            celsius=np.array([cpu.temperature_celsius for cpu in cpus], np.float64),
-            critical=np.array([cpu.critical_celsius or DEFAULT_CRITICAL_CELSIUS for cpu in cpus], np.float64),
-            tells_apart=len({_sensor(cpu) for cpu in cpus if cpu.temperature_celsius is not None}) > 1,
+            layout=layout,
+            utilization=np.array([cpu.utilization for cpu in reading.cpus], np.float64)[layout.order],
+            celsius=celsius,
+            heat=heat(celsius, layout.critical),
+            coming_heat=np.array(coming)[layout.package],
             managed_by_kubelet=reading.cpu_manager_policy == "static",
         )
 
-    def heat(self) -> Floats:
-        return heat(self.celsius, self.critical)
+    def tells_apart(self) -> bool:
+        """Whether its sensors can show one part to be cooler than another."""
+        known = ~np.isnan(self.celsius)
+        sensor = np.where(self.layout.sensor == UNNUMBERED, self.celsius, self.layout.sensor)
+        return any((column != column[:1]).any() for column in (sensor[known], self.layout.package[known]))
 
 
-def _sensor(cpu: Cpu) -> tuple[int | None, float | None]:
-    match cpu.temperature_scope:
-        case "core":
-            return cpu.package, cpu.core
-        case "chiplet":
-            return cpu.package, cpu.temperature_celsius if cpu.chiplet is None else cpu.chiplet
-    return cpu.package, None
+def _package_watts(power: Power | None) -> dict[int | None, float]:
+    """A package of several dies has a RAPL zone for each."""
+    watts: dict[int | None, float] = {}
+    for zone in power.zones if power else ():
+        if zone.counted and zone.watts is not None and zone.name.startswith("package"):
+            watts[zone.package] = watts.get(zone.package, 0) + zone.watts
+    return watts

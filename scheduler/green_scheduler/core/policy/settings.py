@@ -1,7 +1,7 @@
 """A pod's settings: from its annotations, its owners', its namespace's policy, the cluster's, a default."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
@@ -12,6 +12,7 @@ from green_api.resources.carbon_policy import (
     Deferral,
     Limits,
     Pinning,
+    PlacementStrategy,
     Strategy,
 )
 from green_api.resources.power_profile import WorkloadType
@@ -57,7 +58,10 @@ class Settings:
     observe: bool
     patience: Patience | None  # None if nobody gave it a delay or a deadline
     pinning: Pinning
+    repinning: bool
     temperature_weight: float
+    strategy: PlacementStrategy
+    weights: Mapping[str, float] | None  # None for the strategy's own
     headroom_percent: float
     runtime: float
     longest_runtime: float | None  # None if the run time is a mere guess
@@ -101,19 +105,23 @@ class Policies:
         most_pinning = "Never" if complaints or observe else self._limits.pinning or "Always"
         stated = asked.get(names.RUNTIME)
         known = (stated, stated) if stated else self._run_times.usual_and_longest(family_of(pod, chain))
+        placement = own.placement if own.placement.strategy else cluster.placement
         return Settings(
             observe=observe,
             patience=self._patience(asked, own.deferral, cluster.deferral, is_batch(pod.owner, "Job")),
             pinning=min(pinning, most_pinning, key=get_args(Pinning).index),
+            repinning=_first(own.cores.repinning, cluster.cores.repinning, True),
             temperature_weight=_first(
                 own.cores.temperature_weight, cluster.cores.temperature_weight, TEMPERATURE_WEIGHT
             ),
+            strategy=placement.strategy or "Emissions",
+            weights=placement.weights,
             headroom_percent=_first(
                 own.placement.headroom_percent, cluster.placement.headroom_percent, _HEADROOM_PERCENT
             ),
             runtime=known[0] if known else RUNTIME_SECONDS,
             longest_runtime=known[1] if known else None,
-            workload_type=asked.get(names.WORKLOAD_TYPE, "cpu"),
+            workload_type=asked.get(names.WORKLOAD_TYPE, "gpu" if pod.shape.uses_gpu else "cpu"),
             latency_sensitive=asked.get(names.LATENCY_SENSITIVE, False),
             architectures=asked.get(names.ARCHITECTURES, ()),
             default_architectures=_first(

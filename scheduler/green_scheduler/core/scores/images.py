@@ -9,6 +9,7 @@ from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.columns import Floats, Mask
 from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.shape import Shape
 from green_scheduler.core.policy.settings import Settings
 from green_scheduler.core.scores.preference import Preference
 
@@ -46,9 +47,19 @@ class ImageLocality(Preference):
             return None
         present = np.zeros(len(nodes))
         for name in known:
-            packed = np.frombuffer(self._rows[name].to_bytes(len(nodes) // 8, "little"), np.uint8)
             # Scaled by how widespread it is, or every pod would follow its image to the first node.
             worth = self._bytes[name] * self._rows[name].bit_count() / np.count_nonzero(self.cluster.present)
-            present += worth * np.unpackbits(packed, bitorder="little")
+            present += worth * self._holders(name)
         span = _FULL_SCORE_BYTES_PER_CONTAINER * len(pod.shape.images) - _NEGLIGIBLE_BYTES
         return np.floor(100 * np.clip((present - _NEGLIGIBLE_BYTES) / span, 0, 1))
+
+    def bytes_to_pull(self, shape: Shape) -> Floats:
+        """An image that no node has is left out, as its size is unknown."""
+        missing = np.zeros(self.cluster.table.size)
+        for name in sorted(self._rows.keys() & shape.images):
+            missing += float(self._bytes[name]) * ~self._holders(name)
+        return missing
+
+    def _holders(self, name: str) -> Mask:
+        packed = np.frombuffer(self._rows[name].to_bytes(self.cluster.table.size // 8, "little"), np.uint8)
+        return np.unpackbits(packed, bitorder="little").view(np.bool_)

@@ -1,19 +1,24 @@
 """Picks one of the nodes that fit, and keeps the reasons."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from green_api.resources.carbon_policy import PlacementStrategy
 from green_scheduler.core.cluster.census import Census
 from green_scheduler.core.cluster.columns import Floats, Mask
 from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.requests import CPU, MEMORY
 from green_scheduler.core.cluster.services import Services
+from green_scheduler.core.cores.intensity import temperature_weight
 from green_scheduler.core.filters.spread import TopologySpread
 from green_scheduler.core.policy.settings import Settings
 from green_scheduler.core.power.curves import Curves
 from green_scheduler.core.power.zones import Supply, Zones
+from green_scheduler.core.scores.allocation import Allocation
 from green_scheduler.core.scores.architecture_guard import guarded
-from green_scheduler.core.scores.emissions import BEST, Emissions, Field
+from green_scheduler.core.scores.emissions import Emissions
 from green_scheduler.core.scores.images import ImageLocality
 from green_scheduler.core.scores.load import Load
 from green_scheduler.core.scores.preferred_nodes import PreferredNodes
@@ -21,6 +26,9 @@ from green_scheduler.core.scores.preferred_pods import PreferredPods
 from green_scheduler.core.scores.soft_spread import SoftSpread
 from green_scheduler.core.scores.soft_taints import SoftTaints
 from green_scheduler.core.scores.stacking import stacked
+from green_scheduler.core.scores.strategy import BEST, Contest, Field, Strategy
+from green_scheduler.core.scores.topsis import Topsis
+from green_scheduler.core.scores.weighted import Weighted
 
 _STRATEGY_WEIGHT = 2
 # Where a preference and the strategy are exactly level, the preference wins.
@@ -36,12 +44,14 @@ class Candidate(NamedTuple):
 
 class Ranking(NamedTuple):
     row: int
+    strategy: PlacementStrategy
     candidates: tuple[Candidate, ...]  # the winner, and then the runners-up
     fitting: int
     tied: int
     foreign: int  # passed over for their architecture
-    strained: int  # greener, but hot or past their headroom
-    stacked: int  # greener, but holding enough of its replicas
+    strained: int  # better, but hot or past their headroom
+    stacked: int  # better, but holding enough of its replicas
+    stranding: int  # greener, but it would strand their GPUs or memory
     by_preference: bool  # whether the pod's own preferences overruled the strategy
     mean_over_own: float  # the grams of the same work on the mean node that fits, over those on this one
     supply: Supply | None
@@ -58,7 +68,12 @@ class Ranker:
         self.zones = Zones(cluster)
         self.curves = Curves(cluster)
         self.images = ImageLocality(cluster)
-        self._emissions = Emissions()
+        self._allocation = allocation = Allocation(cluster)
+        self._strategies: dict[PlacementStrategy, Strategy] = {
+            "Emissions": Emissions(allocation),
+            "Weighted": Weighted(allocation, self.zones),
+            "TOPSIS": Topsis(allocation, self.images),
+        }
         self._preferences = (
             SoftTaints(cluster),
             PreferredNodes(cluster),
@@ -68,22 +83,21 @@ class Ranker:
         )
 
     def rank(self, pod: Pod, settings: Settings, feasible: Mask, now: float) -> Ranking:
-        eligible = guarded(self._cluster, pod.shape, settings, feasible)
-        rested = _without(eligible, self.load.strained(pod, settings.headroom_percent))
-        field = Field(eligible, rested, _without(rested, stacked(self._census, pod, settings)))
+        field = self._field(pod, settings, feasible)
         draw, outlook = self.curves.draw(settings.workload_type), self.zones.outlook(now, settings.runtime)
-        cpus, kept_alive = max(pod.shape.nominal_cpu, 1) / 1000, self.load.kept_alive()
-        standing = self._emissions.standing(cpus, draw, outlook, kept_alive, field)
+        eligible, kept_alive = field.eligible, self.load.kept_alive()
+        contest = Contest(pod.shape, settings, now, field, draw, outlook, kept_alive)
+        standing = self._strategies[settings.strategy].standing(contest)
         total = _STRATEGY_WEIGHT * standing.score
         for preference in self._preferences:
             if (score := preference.score(pod, settings, eligible)) is not None:
                 total += preference.weight * _PREFERENCE_EDGE * score * eligible
-        rows, tied = self._best_first(total, eligible, settings)
+        rows, tied = self._best_first(total, contest)
 
         def candidate(row: int) -> Candidate:
             supply, estimate = outlook.supply(row), None
             if supply and supply.grams_per_kwh is not None and draw.known[row]:
-                watts = draw.per_cpu.item(row) * cpus + draw.idle.item(row) * kept_alive.item(row)
+                watts = draw.per_cpu.item(row) * contest.cpus + draw.idle.item(row) * kept_alive.item(row)
                 estimate = watts / 1000 * supply.pue * supply.grams_per_kwh
             return Candidate(self._cluster.names[row], total.item(row), estimate)
 
@@ -91,21 +105,32 @@ class Ranker:
         grams = draw.per_cpu * outlook.costs
         return Ranking(
             row=winner,
+            strategy=settings.strategy,
             candidates=tuple(map(candidate, rows)),
             fitting=fitting,
             tied=tied,
             foreign=fitting - _count(eligible),
             strained=standing.strained,
             stacked=standing.stacked,
+            stranding=standing.stranding,
             by_preference=standing.score.item(winner) < BEST,
             mean_over_own=float(grams @ feasible) / fitting / grams.item(winner),
             supply=outlook.supply(winner),
             has_curve=draw.known.item(winner),
             has_agent=winner in self.load.processors,
-            has_sensors=self.load.has_sensors(winner),
+            has_sensors=not math.isnan(self.load.heat(settings.workload_type == "gpu").item(winner)),
         )
 
-    def _best_first(self, total: Floats, eligible: Mask, settings: Settings) -> tuple[list[int], int]:
+    def _field(self, pod: Pod, settings: Settings, feasible: Mask) -> Field:
+        eligible = guarded(self._cluster, pod.shape, settings, feasible)
+        most_percent = 100 - settings.headroom_percent
+        strained = self._allocation.past(most_percent, pod.shape)
+        if self.load.processors:
+            strained |= self.load.strained(most_percent)
+        rested = _without(eligible, strained)
+        return Field(eligible, rested, _without(rested, stacked(self._census, pod, settings)))
+
+    def _best_first(self, total: Floats, contest: Contest) -> tuple[list[int], int]:
         """The best few rows, and how many tie for the highest total.
 
         Ties go to the best core score, then to the least allocated, then to the first name. The keys are
@@ -114,11 +139,14 @@ class Ranker:
         rows = (total == total.max()).nonzero()[0]
         if (tied := len(rows)) < _CANDIDATES_KEPT:
             cutoff = np.partition(total, -_CANDIDATES_KEPT)[-_CANDIDATES_KEPT]
-            rows = (eligible & (total >= cutoff)).nonzero()[0]
+            rows = (contest.field.eligible & (total >= cutoff)).nonzero()[0]
         key = np.rint(total[rows] * 10)
-        if (core_score := self.load.core_score(rows, settings.temperature_weight)) is not None:
-            key = key * 2048 + np.rint(core_score * 1000)
-        key = key * 8192 - np.rint(self.load.allocated(rows) * 8000)
+        cpu, memory = self._allocation.share(CPU, rows), self._allocation.share(MEMORY, rows)
+        if self.load.processors:
+            weight = temperature_weight(contest.shape, contest.settings)
+            score = self.load.core_score(rows, cpu, weight, contest.settings.workload_type == "gpu")
+            key = key if score is None else key * 2048 + np.rint(score * 1000)
+        key = key * 8192 - np.rint((cpu + memory) * 4000)
         key = key * self._cluster.table.size - self._cluster.name_order()[rows]
         best = []
         for _ in range(min(_CANDIDATES_KEPT, len(rows))):

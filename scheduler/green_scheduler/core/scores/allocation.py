@@ -1,0 +1,73 @@
+"""What share of each node its pods have requested."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from green_scheduler.core.cluster.cluster import Cluster, Index
+from green_scheduler.core.cluster.columns import Floats, Ints, Mask
+from green_scheduler.core.cluster.node import Node
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.requests import CPU, MEMORY, PODS, Amounts
+from green_scheduler.core.cluster.shape import Shape
+
+DISK = "ephemeral-storage"
+GPUS = "gpus"  # of any vendor
+
+
+class Allocation(Index):
+    """A container that requests no CPU or memory counts with a nominal amount."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        names = (CPU, MEMORY, DISK, GPUS, PODS)
+        self._used = {name: cluster.table.column(np.float64) for name in names}
+        self._total = {name: cluster.table.column(np.float64) for name in names}
+
+    def node_changed(self, row: int, node: Node | None) -> None:
+        allocatable = {**node.allocatable, GPUS: _gpus(node.allocatable)} if node else {}
+        for name, column in self._total.items():
+            column.values[row] = allocatable.get(name, 0)
+
+    def count(self, pod: Pod, change: int) -> None:
+        for name, amount in wants(pod.shape).items():
+            if amount:
+                self._used[name].values[pod.row] += change * amount
+
+    def used(self, name: str) -> Floats:
+        return self._used[name].values
+
+    def offers(self, name: str) -> Mask:
+        return self._total[name].values > 0
+
+    def unit(self, name: str) -> Floats:
+        """The share of each node that one unit takes, or 0 where there is none."""
+        total = self._total[name].values
+        return self.cluster.remember(("unit", name), lambda: (total > 0) / np.maximum(total, 1))
+
+    def share(self, name: str, rows: Ints, adding: int = 0) -> Floats:
+        return np.minimum((self.used(name)[rows] + adding) * self.unit(name)[rows], 1)
+
+    def past(self, percent: float, shape: Shape) -> Mask:
+        """The nodes of whose CPU more than this would be requested with such a pod."""
+        limit = self.cluster.remember(("headroom", percent), lambda: self._total[CPU].values * percent / 100)
+        return self.used(CPU) > limit - shape.nominal_cpu
+
+
+def wants(shape: Shape) -> Mapping[str, int]:
+    return {
+        CPU: shape.nominal_cpu,
+        MEMORY: shape.nominal_memory,
+        DISK: shape.requests.get(DISK, 0),
+        GPUS: _gpus(shape.requests),
+        PODS: 1,
+    }
+
+
+def _gpus(amounts: Amounts) -> int:
+    """Whole, shared and MIG devices, but not the resources that count a GPU's memory."""
+    return sum(
+        amount
+        for name, amount in amounts.items()
+        if name.endswith(("/gpu", "/gpu.shared")) or "/mig-" in name
+    )
