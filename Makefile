@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test differential faults lint format generate lock bench bench-scale bench-replan bench-agent bench-forecast
+.PHONY: install demo test differential faults lint format generate catalogue lock bench bench-scale bench-replan bench-agent bench-forecast
 
 install: .venv/installed
 
@@ -43,6 +43,10 @@ format: install
 
 generate: install
 	$(BIN)/python -m green_api.resources.generate crds
+
+# Needs the public data sets, as some tests do.
+catalogue: install
+	$(BIN)/python -m tools.catalogue
 
 # Needs uv.
 lock:

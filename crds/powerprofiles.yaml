@@ -58,6 +58,10 @@ spec:
               rule: has(self.idleWatts) == has(self.peakWatts)
             - message: peakWatts must be at least idleWatts
               rule: '!has(self.idleWatts) || !has(self.peakWatts) || self.peakWatts >= self.idleWatts'
+            - message: give both gpuIdleWatts and gpuPeakWatts, or neither
+              rule: has(self.gpuIdleWatts) == has(self.gpuPeakWatts)
+            - message: gpuPeakWatts must be at least gpuIdleWatts
+              rule: '!has(self.gpuIdleWatts) || !has(self.gpuPeakWatts) || self.gpuPeakWatts >= self.gpuIdleWatts'
             properties:
               nodeSelector:
                 description: 'The nodes that it describes. Absent or empty: all.'
@@ -115,12 +119,32 @@ spec:
                 maximum: 1000000
                 minimum: 0
                 type: number
-                description: What one whole node draws with nothing running.
+                description: What one whole node draws with nothing running, its GPUs left out.
               peakWatts:
                 maximum: 1000000
                 minimum: 0
                 type: number
-                description: What one whole node draws with every CPU busy.
+                description: What one whole node draws with every CPU busy, its GPUs left out.
+              gpuIdleWatts:
+                maximum: 1000000
+                minimum: 0
+                type: number
+                description: What one of its GPUs draws with nothing running. The default is the catalogue's.
+              gpuPeakWatts:
+                maximum: 1000000
+                minimum: 0
+                type: number
+                description: What one of its GPUs draws when fully busy. The default is the catalogue's.
+              embodiedKg:
+                maximum: 1000000
+                minimum: 0
+                type: number
+                description: The kgCO2e of making one whole node, GPUs included. The default is the catalogue's.
+              lifetimeYears:
+                maximum: 50
+                minimum: 1
+                type: number
+                description: The years over which the embodied carbon is spread. The default is 4.
               performance:
                 description: Work per CPU-second, by a pod's workload-type annotation. 1 is typical.
                 type: object

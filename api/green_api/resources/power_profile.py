@@ -48,6 +48,15 @@ class PowerProfileSpec(Model):
                 "!has(self.idleWatts) || !has(self.peakWatts) || self.peakWatts >= self.idleWatts",
                 "peakWatts must be at least idleWatts",
             ),
+            (
+                "has(self.gpuIdleWatts) == has(self.gpuPeakWatts)",
+                "give both gpuIdleWatts and gpuPeakWatts, or neither",
+            ),
+            (
+                "!has(self.gpuIdleWatts) || !has(self.gpuPeakWatts) "
+                "|| self.gpuPeakWatts >= self.gpuIdleWatts",
+                "gpuPeakWatts must be at least gpuIdleWatts",
+            ),
         )
     )
 
@@ -56,9 +65,17 @@ class PowerProfileSpec(Model):
     priority: Priority = 0
     """Of several profiles that select a node, the highest priority wins, then the first name."""
     idle_watts: Watts | None = None
-    """What one whole node draws with nothing running."""
+    """What one whole node draws with nothing running, its GPUs left out."""
     peak_watts: Watts | None = None
-    """What one whole node draws with every CPU busy."""
+    """What one whole node draws with every CPU busy, its GPUs left out."""
+    gpu_idle_watts: Watts | None = None
+    """What one of its GPUs draws with nothing running. The default is the catalogue's."""
+    gpu_peak_watts: Watts | None = None
+    """What one of its GPUs draws when fully busy. The default is the catalogue's."""
+    embodied_kg: Annotated[float, Field(ge=0, le=1_000_000)] | None = None
+    """The kgCO2e of making one whole node, GPUs included. The default is the catalogue's."""
+    lifetime_years: Annotated[float, Field(ge=1, le=50)] | None = None
+    """The years over which the embodied carbon is spread. The default is 4."""
     performance: Performance = Performance()
 
 

@@ -126,6 +126,8 @@ class Engine:
                 self.timekeeper.revisions.outdate()
             case events.RunsRestored(runs):
                 self.run_times.restore(runs)
+            case events.CurvesRestored(saved):
+                self.ranker.curves.restore(saved)
             case events.ReadingTaken(node, reading):
                 self._set_reading(node, reading)
             case events.BindFailed():

@@ -11,6 +11,7 @@ from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_scheduler.core.deferral.run_times import Runs
 from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.power.history import Saved
 
 
 class PodGone(NamedTuple):
@@ -67,6 +68,12 @@ class RunsRestored(NamedTuple):
     runs: Runs
 
 
+class CurvesRestored(NamedTuple):
+    """Power curves that an earlier process learned, by node."""
+
+    saved: dict[str, Saved]
+
+
 class ReadingTaken(NamedTuple):
     """None if the node's agent has stopped answering."""
 
@@ -93,6 +100,7 @@ Event = (
     | Configured
     | IntensityKnown
     | RunsRestored
+    | CurvesRestored
     | ReadingTaken
     | BindFailed
 )

@@ -75,6 +75,8 @@ def _figures(ranking: Ranking) -> list[str]:
         figures = ["no GridZone covers it"]
     elif supply.grams_per_kwh is None:
         figures = [f"no data for zone {supply.zone}"]
+    elif supply.is_yearly:
+        figures = [f"region {supply.zone} at its yearly mean of {supply.grams_per_kwh:.0f} g/kWh"]
     else:
         figures = [f"zone {supply.zone} at {supply.grams_per_kwh:.0f} g/kWh"]
     if grams is not None:

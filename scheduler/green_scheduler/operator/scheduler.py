@@ -16,6 +16,7 @@ from green_scheduler.operator import metrics
 from green_scheduler.operator.controllers.configuration import Configuration
 from green_scheduler.operator.controllers.statuses import Statuses
 from green_scheduler.operator.controllers.zone_feeds import ZoneFeeds
+from green_scheduler.operator.curve_store import CurveStore
 from green_scheduler.operator.inputs.agent_directory import AgentDirectory
 from green_scheduler.operator.inputs.agents import Agents
 from green_scheduler.operator.inputs.owners import OwnerFetcher
@@ -55,6 +56,7 @@ class Scheduler:
         self._statuses = Statuses(client, self._writers.statuses, self._engine, self._feeds)
         self._configuration = Configuration(client, self._configure)
         self._memory = Memory(client, self._engine, self._apply, name, namespace)
+        self._curves = CurveStore(client, self._engine, self._apply, name, namespace)
         directory = AgentDirectory(namespace, Agents(agents, tasks, self._apply).follow)
         self._watches = watches(client, self._apply, directory)
         metrics.WAITING_PODS.set_function(lambda: len(self._engine.waiting))
@@ -79,7 +81,7 @@ class Scheduler:
     async def run(self) -> None:
         await self._sync()
         self._step()  # the ledger must know the bound pods before it reads their records
-        for background in (self._writers, self._configuration, self._statuses, self._memory):
+        for background in (self._writers, self._configuration, self._statuses, self._memory, self._curves):
             self._tasks.create_task(background.run())
         while True:
             if self._can_go_on():
@@ -102,6 +104,7 @@ class Scheduler:
         for watch in self._watches:
             await persistently(watch.kind, watch.sync)
             self._tasks.create_task(watch.run())
+        await self._curves.load()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_GRID_DATA_SECONDS):
                 while not self._feeds.all_answered:

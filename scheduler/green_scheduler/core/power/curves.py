@@ -1,84 +1,112 @@
-"""What a node draws for a pod's work, from the PowerProfiles."""
+"""What each node draws: by its PowerProfile, else as learned, else from the catalogue, else typical."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from green_api.resources.power_profile import PowerProfile, WorkloadType
 from green_scheduler.core.cluster.cluster import Cluster, Index
-from green_scheduler.core.cluster.columns import Floats, Ints, Mask
+from green_scheduler.core.cluster.columns import Ints
 from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.selectors import label_selector
 from green_scheduler.core.policy.precedence import by_precedence
-from green_scheduler.core.power.claims import claims, typical
-from green_scheduler.core.power.model import NodeModel
+from green_scheduler.core.power.claims import claims
+from green_scheduler.core.power.draw import Draw, Figures
+from green_scheduler.core.power.history import History, Saved, size_of
+from green_scheduler.core.power.model import NodeModel, typical_model
+from green_scheduler.core.power.unsaved import Unsaved
 
-# Where no node's curve is known: Cloud Carbon Footprint's means for one AWS vCPU, 0.74 W idle and 3.5 W busy.
-_IDLE_WATTS_PER_CPU = 0.74
-_ADDED_WATTS_PER_CPU = 3.5 - _IDLE_WATTS_PER_CPU
-# A flat curve would make every other node infinitely worse.
-_LEAST_WATTS_PER_CPU = 0.01
+# A meter this far below a profile's idle watts does not see the whole node.
+_CLEARLY_BELOW = 0.9
 
-
-class Draw(NamedTuple):
-    """By row, in watts for typical work: a faster node draws its power for less time."""
-
-    per_cpu: Floats
-    idle: Floats
-    known: Mask
+__all__ = ["Curves", "Draw"]
 
 
 class Curves(Index):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
+        self.unsaved = Unsaved()
         self._profiles: list[PowerProfile] = []
-        self._cpus = cluster.table.column(np.float64, 1)
-        self._lowest = cluster.table.column(np.float64, np.inf)
+        self._histories: dict[int, History] = {}
+        self._models: dict[int, NodeModel] = {}
+        self._figures = Figures(cluster.table)
 
     def node_changed(self, row: int, node: Node | None) -> None:
-        self._cpus.values[row] = (node and node.cpus) or 1
+        history = self._histories.get(row)
+        if node and history and history.size == size_of(node):
+            history.relabel(node)
+        else:
+            self._histories.pop(row, None)
+            self.unsaved.forget(self.cluster.names[row])
+            if node:
+                self._histories[row] = History(node)
+        self._refresh(row)
 
     def replace(self, profiles: Iterable[PowerProfile]) -> None:
         self._profiles = by_precedence(profiles)
+        self._models.clear()
         self.cluster.forget()
 
     def node_counts(self) -> dict[str, int]:
         counts = np.bincount(self._claims(), minlength=len(self._profiles))
         return {each.metadata.name: int(count) for each, count in zip(self._profiles, counts, strict=False)}
 
+    def draw(self, work: WorkloadType) -> Draw:
+        draws = self._draws()
+        if work not in draws:
+            draws[work] = self._figures.draw(work, [each.spec for each in self._profiles], self._claims())
+        return draws[work]
+
     def model(self, row: int) -> NodeModel:
-        position, cpus = self._claims().item(row), self._cpus.values.item(row)
-        if position < len(self._profiles):
-            spec, name = self._profiles[position].spec, self._profiles[position].metadata.name
-            if spec.idle_watts is not None and spec.peak_watts is not None:
-                return NodeModel(spec.idle_watts, spec.peak_watts, f"PowerProfile {name}")
-        return NodeModel(_IDLE_WATTS_PER_CPU * cpus, 3.5 * cpus, "typical")
+        if row not in self._models:
+            model = history.model if (history := self._histories.get(row)) else typical_model(1)
+            if (position := self._claims().item(row)) < len(self._profiles):
+                model = model.overridden_by(self._profiles[position])
+            self._models[row] = model
+        return self._models[row]
 
     def observe(self, row: int, utilization: float, watts: float, seconds: float, meter: str) -> None:
-        self._lowest.values[row] = min(self._lowest.values[row], watts)
+        """One measured interval, without the GPUs."""
+        if (history := self._histories.get(row)) and history.observe(utilization, watts, seconds, meter):
+            self._refresh(row)
+            if history.has_fit:
+                self.unsaved.fitted(self.cluster.names[row], history.model)
 
     def metered_idle(self, row: int) -> float:
-        return min(self.model(row).idle_watts, float(self._lowest.values[row]))
+        """The idle power as the node's meter sees it."""
+        idle = self.model(row).idle_watts
+        if history := self._histories.get(row):
+            if history.least_seen < _CLEARLY_BELOW * idle:
+                idle = min(idle, history.model.idle_watts)
+            return min(idle, history.least_seen)
+        return idle
 
-    def draw(self, work: WorkloadType) -> Draw:
-        return self.cluster.remember(("draw", work), lambda: self._draw(work))
+    def saved(self, names: Iterable[str]) -> dict[str, Saved]:
+        histories = ((name, self._history_of(name)) for name in names)
+        return {name: history.saved() for name, history in histories if history and history.has_fit}
 
-    def _draw(self, work: WorkloadType) -> Draw:
-        specs = [profile.spec for profile in self._profiles]
-        ratings = [getattr(spec.performance, work) or spec.performance.cpu or 1.0 for spec in specs]
-        figures = [
-            (spec.idle_watts, spec.peak_watts, rating) for spec, rating in zip(specs, ratings, strict=True)
-        ]
-        idle, peak, rating = np.array([*figures, (None, None, 1.0)], np.float64)[self._claims()].T
-        cpus, known = self._cpus.values, ~np.isnan(peak)
-        per_cpu = np.maximum((peak - idle) / cpus, _LEAST_WATTS_PER_CPU) / rating
-        idle_per_cpu = idle / cpus / rating
-        return Draw(
-            per_cpu=np.where(known, per_cpu, typical(per_cpu, _ADDED_WATTS_PER_CPU) / rating),
-            idle=np.where(known, idle_per_cpu, typical(idle_per_cpu, _IDLE_WATTS_PER_CPU) / rating) * cpus,
-            known=known,
-        )
+    def restore(self, saved: Mapping[str, Saved]) -> None:
+        """Once the nodes are known. What was learned of a node that has gone, or changed size, is dropped."""
+        for name, each in saved.items():
+            if (history := self._history_of(name)) and history.size == each.size:
+                history.restore(each)
+                self._refresh(self.cluster.row_of[name])
+                self.unsaved.restored(name, history.model)
+            else:
+                self.unsaved.names.add(name)
+
+    def _history_of(self, name: str) -> History | None:
+        return self._histories.get(self.cluster.row_of.get(name, -1))
+
+    def _refresh(self, row: int) -> None:
+        self._models.pop(row, None)
+        history = self._histories.get(row)
+        cpus, model = (history.size[0] or 1, history.ranked) if history else (1, typical_model(1))
+        if self._figures.set(row, cpus, model):
+            self._draws().clear()
+
+    def _draws(self) -> dict[WorkloadType, Draw]:
+        return self.cluster.remember("draws", dict[WorkloadType, Draw])
 
     def _claims(self) -> Ints:
         def compute() -> Ints:

@@ -14,32 +14,28 @@ from green_scheduler.core.forecast.series import Series
 from green_scheduler.core.forecast.signal import Signal
 from green_scheduler.core.policy.precedence import by_precedence
 from green_scheduler.core.power.claims import claims, typical
+from green_scheduler.core.power.grids import Grid, Grids, Layout
 
 # In ranking, even a grid at zero costs this much, so that efficiency still counts there.
 _LEAST_GRAMS_PER_KWH = 0.1
 _MOST_OUTLOOKS = 16
 
+__all__ = ["Grid", "Outlook", "Supply", "Zones"]
+
 
 class Supply(NamedTuple):
     """A node's electricity over a run. The intensity is None where no data covers the present."""
 
-    zone: str
+    zone: str  # the GridZone, or for a yearly figure the cloud region
     pue: float
     grams_per_kwh: float | None
-
-
-class Grid(NamedTuple):
-    zone: str | None
-    pue: float
-    yearly: float | None
-    yearly_origin: str
-    market: float | None
+    is_yearly: bool = False
 
 
 class Outlook(NamedTuple):
-    supplies: list[Supply]  # by zone
+    supplies: list[Supply]
     costs: Floats  # by row: PUE times intensity, with a typical figure where that is unknown
-    zone_of: Ints
+    zone_of: Ints  # by row: its place in `supplies`, or their number for none
 
     def supply(self, row: int) -> Supply | None:
         position: int = self.zone_of.item(row)
@@ -49,6 +45,7 @@ class Outlook(NamedTuple):
 class Zones:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        self._grids = Grids(cluster)
         self._zones: list[GridZone] = []
         self._signals: dict[str, Signal | None] = {}
 
@@ -69,14 +66,17 @@ class Zones:
         return zone in self._signals
 
     def grid(self, row: int) -> Grid:
-        if (position := self._claims().item(row)) == len(self._zones):
-            return Grid(None, 1.0, None, "", None)
-        name, spec = self._zones[position].metadata.name, self._zones[position].spec
-        origin = "" if spec.average_grams_per_kwh is None else f"GridZone {name}"
-        return Grid(name, spec.pue or 1.0, spec.average_grams_per_kwh, origin, spec.market_grams_per_kwh)
+        grids, grid_of = self._layout()
+        position: int = grid_of.item(row)
+        return grids[position]
 
     def pue(self, zone: str) -> float:
-        return next(each.spec.pue or 1.0 for each in self._zones if each.metadata.name == zone)
+        """The zone's own, else the mean over its nodes."""
+        if stated := next(each.spec.pue for each in self._zones if each.metadata.name == zone):
+            return stated
+        grids, grid_of = self._layout()
+        pues = np.array([grid.pue for grid in grids])[grid_of[self.nodes()[zone]]]
+        return float(pues.mean()) if pues.size else 1.0
 
     def nodes(self) -> dict[str, Mask]:
         def compute() -> dict[str, Mask]:
@@ -120,18 +120,33 @@ class Zones:
         return outlooks[start, runtime]
 
     def _outlook(self, start: float, runtime: float) -> Outlook:
-        supplies, ranked = [], self.comparable((zone.metadata.name for zone in self._zones), start)
-        by_zone = np.full(len(self._zones) + 1, np.nan)
-        for position, zone in enumerate(self._zones):
-            signal = self.signal(zone.metadata.name)
-            intensity = signal.intensity.mean(start, runtime) if signal else None
-            supply = Supply(zone.metadata.name, zone.spec.pue or 1.0, intensity)
-            supplies.append(supply)
-            if supply.grams_per_kwh is not None and supply.zone in ranked:
-                by_zone[position] = supply.pue * max(supply.grams_per_kwh, _LEAST_GRAMS_PER_KWH)
-        costs = by_zone[self._claims()]
+        ranked = self.comparable((zone.metadata.name for zone in self._zones), start)
+        # A yearly figure is an average, so it cannot stand beside marginal rates either.
+        marginal = any(signal.marginal for name in ranked if (signal := self.signal(name)))
+        grids, grid_of = self._layout()
+        by_grid = [self._supply(grid, start, runtime) for grid in grids]
+        supplies = [supply for supply in by_grid if supply]
+        positions = {supply: position for position, supply in enumerate(supplies)}
+        zone_of = np.array([positions[supply] if supply else len(supplies) for supply in by_grid])[grid_of]
+        by_supply = np.full(len(supplies) + 1, np.nan)
+        for position, supply in enumerate(supplies):
+            is_ranked = not marginal if supply.is_yearly else supply.zone in ranked
+            if is_ranked and supply.grams_per_kwh is not None:
+                by_supply[position] = supply.pue * max(supply.grams_per_kwh, _LEAST_GRAMS_PER_KWH)
+        costs = by_supply[zone_of]
         costs[np.isnan(costs)] = typical(costs, otherwise=1.0)
-        return Outlook(supplies, costs, self._claims())
+        return Outlook(supplies, costs, zone_of)
+
+    def _supply(self, grid: Grid, start: float, runtime: float) -> Supply | None:
+        if grid.zone:
+            signal = self.signal(grid.zone)
+            return Supply(grid.zone, grid.pue, signal.intensity.mean(start, runtime) if signal else None)
+        if grid.region and grid.yearly is not None:
+            return Supply(grid.region, grid.pue, grid.yearly, is_yearly=True)
+        return None
+
+    def _layout(self) -> Layout:
+        return self._cluster.remember("grids", lambda: self._grids.layout(self._zones, self._claims()))
 
     def _claims(self) -> Ints:
         def compute() -> Ints:

@@ -1,0 +1,1 @@
+"""What public data says of cloud instance types, processors and regions. `make catalogue` derives it."""

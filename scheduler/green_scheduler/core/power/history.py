@@ -1,0 +1,92 @@
+"""One node's model as its labels and then its own readings tell it."""
+
+import math
+from typing import NamedTuple
+
+from green_scheduler.core.cluster.node import Node
+from green_scheduler.core.power.catalogue import labels
+from green_scheduler.core.power.catalogue.lookup import look_up
+from green_scheduler.core.power.fit import Evidence, fit
+from green_scheduler.core.power.learner import Bands, Learner
+from green_scheduler.core.power.model import NodeModel
+
+# Readings must span this much load to show a slope, and come this close to none to show the idle power.
+_LEAST_SPAN, _NEAR_IDLE = 0.3, 0.05
+_LEARNED = "learned"
+_MOST_WATTS, _MOST_WATTS_PER_CPU = 2000, 100
+
+Size = tuple[float, str]  # CPUs and instance type
+
+
+class Saved(NamedTuple):
+    size: Size
+    meter: str
+    bands: Bands
+
+
+def size_of(node: Node) -> Size:
+    return node.cpus, labels.instance_type(node)
+
+
+class History:
+    """Each meter has its own learner, since RAPL and the wall see different things. The latest one speaks."""
+
+    def __init__(self, node: Node) -> None:
+        self.size = size_of(node)
+        self.model = self._prior = look_up(node)
+        self._meter, self._least_band = "", math.inf
+        self._learners: dict[str, Learner] = {}
+
+    @property
+    def ranked(self) -> NodeModel:
+        """For placement, which compares slopes: readings at one load show none."""
+        return self.model if self.model.origin.startswith(_LEARNED) else self._prior
+
+    @property
+    def least_seen(self) -> float:
+        """The lowest power that the meter has shown."""
+        recent = self._learners[self._meter].lowest_watts if self._meter else math.inf
+        return min(recent, self._least_band)
+
+    @property
+    def has_fit(self) -> bool:
+        return self.model is not self._prior
+
+    def relabel(self, node: Node) -> None:
+        if (prior := look_up(node)) != self._prior:
+            self._prior = prior
+            self._refit()
+
+    def observe(self, load: float, watts: float, seconds: float, meter: str) -> bool:
+        """Returns whether the model changed."""
+        most_watts = _MOST_WATTS + _MOST_WATTS_PER_CPU * self.size[0]
+        if not (0 < watts < most_watts and 0 < seconds < math.inf and 0 <= load < math.inf):
+            return False
+        if meter not in self._learners:
+            self._learners[meter] = Learner([])
+        if changed := self._learners[meter].observe(min(load, 1.0), watts, seconds) or meter != self._meter:
+            self._meter = meter
+            self._refit()
+        return changed
+
+    def saved(self) -> Saved:
+        bands = self._learners[self._meter].bands()
+        rounded = [(round(load, 3), round(watts, 2), round(s, 1), age // 1) for load, watts, s, age in bands]
+        return Saved(self.size, self._meter, rounded)
+
+    def restore(self, saved: Saved) -> None:
+        self._meter, self._learners = saved.meter, {saved.meter: Learner(saved.bands)}
+        self._refit()
+
+    def _refit(self) -> None:
+        evidence = self._learners[self._meter].evidence() if self._meter else []
+        self._least_band = min((each.watts for each in evidence), default=math.inf)
+        self.model = _fitted(evidence, self._prior) if evidence else self._prior
+
+
+def _fitted(evidence: list[Evidence], prior: NodeModel) -> NodeModel:
+    curve, lowest, highest = fit(evidence, prior.curve), evidence[0].load, evidence[-1].load
+    if highest - lowest < _LEAST_SPAN:
+        return prior._replace(curve=curve, origin=f"{prior.origin}, fitted to one load")
+    origin = _LEARNED if lowest <= _NEAR_IDLE else f"{_LEARNED}, idle assumed"
+    return prior._replace(curve=curve, origin=origin, known=True)

@@ -1,0 +1,28 @@
+"""Which nodes' learned curves differ enough from what is stored to be worth a write."""
+
+from green_scheduler.core.power.model import NodeModel
+
+_MUCH = 0.03
+
+
+class Unsaved:
+    def __init__(self) -> None:
+        self.names: set[str] = set()  # whoever stores a node's curve takes its name out
+        self._stored: dict[str, NodeModel] = {}
+
+    def restored(self, name: str, model: NodeModel) -> None:
+        self._stored[name] = model
+
+    def fitted(self, name: str, model: NodeModel) -> None:
+        if name not in self._stored or _differ(self._stored[name], model):
+            self._stored[name] = model
+            self.names.add(name)
+
+    def forget(self, name: str) -> None:
+        if self._stored.pop(name, None):
+            self.names.add(name)
+
+
+def _differ(old: NodeModel, new: NodeModel) -> bool:
+    points = zip(old.curve.points, new.curve.points, strict=True)
+    return old.origin != new.origin or any(abs(before - now) > _MUCH * before for before, now in points)
