@@ -1,6 +1,7 @@
 """From a modelled machine through the real agent to the scheduler's choice, and back into the cgroup."""
 
-from e2e.steps import cpus_of, node_of, place, until_all_bound, until_pinned
+from e2e.steps import cpus_of, node_of, place, until_all_bound, until_event, until_pinned
+from green_api.kube import kinds
 from green_sim.hardware.makes import AMD, CLOUD_VM, INTEL
 from green_sim.sandbox.manifests import pod
 
@@ -59,3 +60,28 @@ async def test_a_node_without_sensors_pins_nothing_unasked(cluster):
     await cluster.until_agents_heard()
 
     assert cpus_of(await place(cluster, pod("batch"))) == set()
+
+
+async def test_a_pod_whose_core_overheats_is_moved_without_a_restart(cluster):
+    await cluster.add_node("n1", INTEL)
+    await cluster.until_agents_heard()
+    machine = cluster.nodes["n1"].machine
+    bound = await place(cluster, pod("batch", cpus=1))
+    [first] = await until_pinned(cluster, bound)
+    cgroup = machine.pods[bound["metadata"]["uid"]]
+
+    machine.package.cores[INTEL.core_of(first)].hot_spot = 40
+
+    event = await until_event(cluster, "batch", reason="Repinned", type="Normal")
+    [second] = cpus_of(await cluster.get(kinds.PODS, "batch"))
+    assert INTEL.core_of(second) != INTEL.core_of(first)
+    assert event["note"].startswith(f"Moved from CPU {first} to CPU {second} ")
+
+    async def enforced():
+        return cgroup.allowed == {second}
+
+    def recorded(record):
+        return (record["status"]["cpus"], record["status"]["message"]) == (str(second), event["note"])
+
+    await cluster.until("the agent to move the pod in its old cgroup", enforced)
+    await cluster.until_object(kinds.POD_CARBONS, "batch", "to record the move", recorded)

@@ -142,7 +142,7 @@ def test_a_lifted_pin_is_given_up_once_and_its_cpu_is_free_again():
     [unpin] = world.all(Unpin)
     assert (unpin.reason, unpin.message) == ("PinLifted", "it waited for CPU")
     crowded["metadata"]["annotations"][names.CPUS] = ""
-    assert world.add(crowded).all(Repinned)[0].unpin == unpin
+    assert world.add(crowded).all(Repinned)[0].cause == unpin
     assert world.pin(batch_pod("next")) == "0"
 
 

@@ -74,7 +74,7 @@ def test_a_hot_or_busy_node_ranks_behind_a_dirtier_one(state, chosen):
 
 def test_a_lost_agent_s_last_reading_is_forgotten():
     world = two_zones(reading("green", [95, 95]))
-    world.engine.apply(ReadingTaken("green", None))
+    world.engine.apply(ReadingTaken("green", None, world.now))
     assert world.place(pod("p")) == "green"
 
 

@@ -50,7 +50,7 @@ class World:
 
     def show(self, item):
         if isinstance(item, Reading):
-            self.engine.apply(events.ReadingTaken(item.node, item))
+            self.engine.apply(events.ReadingTaken(item.node, item, self.now))
         elif item["kind"] == "Pod":
             self.pods[item["metadata"]["name"]] = item
             self.engine.apply(msgspec.convert(item, Pod))
@@ -91,6 +91,12 @@ class World:
         self.decisions.append(decision)
         if isinstance(decision, decisions.Bind) and self.confirms:
             self.confirm(decision)
+        elif isinstance(decision, decisions.Repin) and self.confirms:
+            self.annotate_cpus(decision.pod.name, decision.cpus)
+
+    def annotate_cpus(self, name, cpus):
+        self.pods[name]["metadata"]["annotations"][names.CPUS] = cpus
+        self.show(self.pods[name])
 
     def answer(self, owner):
         """As to a FetchOwner."""

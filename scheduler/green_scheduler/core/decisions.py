@@ -110,11 +110,21 @@ class Unpin(NamedTuple):
     message: str
 
 
-class Repinned(NamedTuple):
-    """A bound pod's `cpus` annotation was seen to change, on this Unpin or with None by someone else."""
+class Repin(NamedTuple):
+    """The pod's cores stay hot, so its annotation must name cooler ones. Those are already reserved."""
 
     pod: Pod
-    unpin: Unpin | None
+    old_cpus: str
+    cpus: str
+    old_celsius: float
+    celsius: float
+
+
+class Repinned(NamedTuple):
+    """A bound pod's `cpus` annotation was seen to change: on this decision, or with None by someone else."""
+
+    pod: Pod
+    cause: Unpin | Repin | None
 
 
 class Ended(NamedTuple):
@@ -157,6 +167,7 @@ Decision = (
     | Observed
     | Bound
     | Unpin
+    | Repin
     | Repinned
     | Ended
     | Warn

@@ -15,8 +15,10 @@ from green_scheduler.core.cluster.census import Census
 from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.owners import Owners
+from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.services import Services
 from green_scheduler.core.cores.pins import Pins
+from green_scheduler.core.cores.upkeep import PinUpkeep
 from green_scheduler.core.decisions import Decision, Rejected
 from green_scheduler.core.deferral.run_times import RunTimes
 from green_scheduler.core.deferral.timekeeper import Timekeeper
@@ -26,7 +28,7 @@ from green_scheduler.core.gangs.membership import Gang
 from green_scheduler.core.gangs.quorum import Quorum
 from green_scheduler.core.kubelet_rejections import KubeletRejections
 from green_scheduler.core.placer import Placer
-from green_scheduler.core.policy.settings import Policies
+from green_scheduler.core.policy.settings import Policies, Settings
 from green_scheduler.core.preemption.budgets import Budgets
 from green_scheduler.core.preemption.nominations import Nominations
 from green_scheduler.core.queue.queue import Change, Queue
@@ -62,12 +64,21 @@ class Engine:
         self.ranker = Ranker(census, filters.spread, services)
         nominations = Nominations(cluster, filters, queue)
         placer = Placer(cluster, filters, self.ranker, Pins(cluster), quorum, nominations, budgets)
+        self._pins = pins = PinUpkeep(placer.pins, self._settings_of, self._decisions)
         self.waiting = Waiting(cluster, filters, queue, nominations, provisioning, self._decisions)
         self.timekeeper = timekeeper = Timekeeper(
             placer, self._owners, self.policies, services, self.run_times, queue, self._decisions
         )
         self.roster = Roster(
-            scheduler_name, cluster, filters, queue, self.waiting, nominations, timekeeper, self._decisions
+            scheduler_name,
+            cluster,
+            filters,
+            queue,
+            self.waiting,
+            nominations,
+            timekeeper,
+            pins,
+            self._decisions,
         )
         self._attempts = Attempts(
             queue, self.waiting, self._owners, self.policies, placer, timekeeper, self._decisions
@@ -128,8 +139,8 @@ class Engine:
                 self.run_times.restore(runs)
             case events.CurvesRestored(saved):
                 self.ranker.curves.restore(saved)
-            case events.ReadingTaken(node, reading):
-                self._set_reading(node, reading)
+            case events.ReadingTaken(node, reading, at):
+                self._set_reading(node, reading, at)
             case events.BindFailed():
                 self.roster.bind_failed(event)
             case _:
@@ -169,11 +180,15 @@ class Engine:
         else:
             self._provisioning.node_gone(name)
 
-    def _set_reading(self, node: str, reading: Reading | None) -> None:
+    def _set_reading(self, node: str, reading: Reading | None, at: float) -> None:
         row = self.cluster.row_of.get(node)
         if row is not None and self.cluster.present[row]:
             self.ranker.load.read(row, reading)
-            self.roster.check_pins(row, reading.pods if reading else ())
+            if reading:
+                self._pins.read(row, reading.pods, self.ranker.load.processors[row], at)
+
+    def _settings_of(self, pod: Pod, now: float) -> Settings:
+        return self.policies.settings(pod, self._owners.chain(pod, now, fetch_missing=False))
 
     def _ours_ended(self, key: str, pod: others.EndedPod | None) -> Iterable[Change]:
         pod = pod if pod and pod.spec.scheduler_name == self._scheduler_name else None

@@ -79,6 +79,7 @@ class ReadingTaken(NamedTuple):
 
     node: str
     reading: Reading | None
+    at: float
 
 
 class BindFailed(NamedTuple):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from green_scheduler.core.cores.pins import Pin, Unpinned
-from green_scheduler.core.decisions import Bind, Observed
+from green_scheduler.core.decisions import Bind, Observed, Repin, Repinned, Unpin
 from green_scheduler.core.deferral import timing
 from green_scheduler.core.scores.ranking import Ranking
 
@@ -49,6 +49,18 @@ def explain_observed(observed: Observed) -> str:
     return f"{timing.started(observed.timing)} {where}."
 
 
+def explain_repinned(repinned: Repinned) -> str:
+    match repinned.cause:
+        case Repin(_, old_cpus, cpus, old_celsius, celsius):
+            return (
+                f"Moved from {_cpus(old_cpus)} to {_cpus(cpus)} without a restart: "
+                f"it stayed at {old_celsius:.0f} °C while cores at {celsius:.0f} °C were free."
+            )
+        case Unpin(_, _, message):
+            return f"No longer pinned: {message.rstrip('.')}."
+    return "Its cpus annotation was changed after binding."
+
+
 def _standing(bind: Bind) -> str:
     ranking, words = bind.ranking, _WORDS[bind.ranking.strategy]
     rivals = ranking.fitting - ranking.foreign - ranking.strained - ranking.stacked - ranking.stranding
@@ -92,7 +104,11 @@ def _pin(pin: Pin | Unpinned) -> str:
     if isinstance(pin, Unpinned):
         return f"not pinned, since {pin.because}"
     warmth = "" if pin.celsius is None else f" at {pin.celsius:.0f} °C"
-    return f"pinned to {'CPU' if pin.cpus.isdecimal() else 'CPUs'} {pin.cpus}{warmth}"
+    return f"pinned to {_cpus(pin.cpus)}{warmth}"
+
+
+def _cpus(cpuset: str) -> str:
+    return f"CPU {cpuset}" if cpuset.isdecimal() else f"CPUs {cpuset}"
 
 
 def _nodes(count: int, adjective: str = "") -> str:

@@ -1,23 +1,19 @@
 """Keeps the cluster's rows in step with the pods that the API server reports."""
 
-from collections.abc import Iterable
 from copy import copy
 
 from green_api.objects import pod as api
-from green_api.readings import LONGEST_PIN_QUOTE, PodReading
 from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.pod import NOWHERE, Pod
 from green_scheduler.core.cluster.shape import Shape, Shapes
-from green_scheduler.core.cores.pins import has_outgrown_pin
-from green_scheduler.core.decisions import Bound, Decision, Ended, Repinned, Undefer, Unpin
+from green_scheduler.core.cores.upkeep import PinUpkeep
+from green_scheduler.core.decisions import Bound, Decision, Ended, Undefer
 from green_scheduler.core.deferral.timekeeper import Timekeeper
 from green_scheduler.core.events import BindFailed
 from green_scheduler.core.filters.filters import Filters
 from green_scheduler.core.preemption.nominations import Nominations
 from green_scheduler.core.queue.queue import Change, Queue
 from green_scheduler.core.waiting import Waiting
-
-_LONGEST_QUOTED = 300
 
 
 class Roster:
@@ -30,6 +26,7 @@ class Roster:
         waiting: Waiting,
         nominations: Nominations,
         timekeeper: Timekeeper,
+        pins: PinUpkeep,
         decisions: list[Decision],
     ) -> None:
         self.pods: dict[str, Pod] = {}
@@ -40,9 +37,9 @@ class Roster:
         self._waiting = waiting
         self._nominations = nominations
         self._timekeeper = timekeeper
+        self._pins = pins
         self._decisions = decisions
         self._shapes = Shapes()
-        self._unpinning: dict[Pod, Unpin] = {}
 
     def node_of(self, key: str, uid: str) -> str | None:
         """Empty if the pod has none yet, and None if there is no such pod."""
@@ -83,7 +80,7 @@ class Roster:
             return
         self._waiting.end(pod)
         self._timekeeper.pod_gone(pod)
-        self._unpinning.pop(pod, None)
+        self._pins.pod_gone(pod)
         if (row := pod.row) != NOWHERE:
             self._cluster.remove(pod)
             self._queue.announce(self._filters.freed(pod, row))
@@ -120,29 +117,13 @@ class Roster:
         if pod.bound and not before.bound:
             bind = self._waiting.end(pod)
             self._decisions.append(Bound(pod, node, bind if bind and bind.node == node else None))
-        elif pod.cpus != before.cpus:
-            self._decisions.append(Repinned(pod, self._unpinning.pop(pod, None)))
-        elif pod.bound and has_outgrown_pin(pod, before):
-            self._unpin(Unpin(pod, "PinLifted", "it was resized to more CPUs than it was pinned to"))
+        else:
+            self._pins.pod_changed(pod, before)
 
     def _announce_arrival(self, pod: Pod) -> None:
         self._queue.announce(self._filters.joined(pod))
         if pod.gang:
             self._queue.announce([Change(pod.gang)])
-
-    def check_pins(self, row: int, reports: Iterable[PodReading]) -> None:
-        """Give up the pins that the node's agent lifted or could not make."""
-        for report in reports:
-            if report.pin is None or report.pin.state not in ("lifted", "failed"):
-                continue
-            pod = self._cluster.pods[row].get(report.uid)
-            if pod and pod.bound and pod.cpus and pod.cpus[:LONGEST_PIN_QUOTE] == report.pin.cpus:
-                message = (report.pin.message or f"the agent reports it {report.pin.state}")[:_LONGEST_QUOTED]
-                self._unpin(Unpin(pod, "PinLifted" if report.pin.state == "lifted" else "PinFailed", message))
-
-    def _unpin(self, unpin: Unpin) -> None:
-        if self._unpinning.setdefault(unpin.pod, unpin) is unpin:
-            self._decisions.append(unpin)
 
 
 def _footprint(pod: Pod) -> object:

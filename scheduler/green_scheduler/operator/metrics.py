@@ -6,7 +6,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, Counter, Gauge, Histogram, ge
 _PREFIX = "green_scheduler_"
 
 DECISIONS = Counter(_PREFIX + "decisions", "Pods placed or held back, by the result.", ["result"])
-PINS = Counter(_PREFIX + "pins", "Pins chosen, and those that an agent lifted or failed to make.", ["result"])
+PINS = Counter(_PREFIX + "pins", "Pins chosen, moved, and lifted or failed by an agent.", ["result"])
 BIND_SECONDS = Histogram(_PREFIX + "bind_seconds", "Time that the API server took over a Binding.")
 PREEMPTED = Counter(_PREFIX + "preempted_pods", "Pods that we decided to evict for one of higher priority.")
 KUBELET_REJECTIONS = Counter(

@@ -4,7 +4,7 @@ from green_api.times import spell_time
 from green_scheduler.core import decisions
 from green_scheduler.core.accounting.ledger import Ledger, Status
 from green_scheduler.core.deferral.timing import Timing, started, waiting
-from green_scheduler.core.explain import explain, explain_observed
+from green_scheduler.core.explain import explain, explain_observed, explain_repinned
 from green_scheduler.core.scores.ranking import Candidate, Ranking
 
 
@@ -28,13 +28,8 @@ def note(ledger: Ledger, decision: decisions.Decision, now: float) -> None:  # n
         case decisions.Bound(pod, _, bind):
             if not ledger.open(pod.key, pod.uid, _running(decision), is_guess=bind is None):
                 ledger.skipped += 1
-        case decisions.Repinned(pod, unpin):
-            why = (
-                f"No longer pinned: {unpin.message}"
-                if unpin
-                else "Its cpus annotation was changed after binding"
-            )
-            ledger.amend(pod.key, pod.uid, {"cpus": pod.cpus, "message": why.rstrip(".") + "."})
+        case decisions.Repinned(pod):
+            ledger.amend(pod.key, pod.uid, {"cpus": pod.cpus, "message": explain_repinned(decision)})
         case decisions.Rejected(key, uid, reason, message):
             ledger.amend(key, uid, {"message": f"The kubelet would not start it ({reason}): {message[:300]}"})
         case decisions.Ended(pod):

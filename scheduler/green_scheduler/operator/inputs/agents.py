@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -57,7 +58,7 @@ class Agents:
                 return
             self._polls.pop(node)[1].cancel()
             del self._states[node]
-            self._apply(ReadingTaken(node, None))
+            self._apply(ReadingTaken(node, None, time.time()))
         if url:
             self._states[node] = "unread"
             self._polls[node] = url, self._tasks.create_task(self._poll(node, url))
@@ -77,11 +78,11 @@ class Agents:
                         "placing pods on %s without its agent at %s: %s", node, url, str(error) or "timed out"
                     )
                     self._states[node] = "failing"
-                    self._apply(ReadingTaken(node, None))
+                    self._apply(ReadingTaken(node, None, time.time()))
                 missed_last = True
             else:
                 self._states[node], missed_last = "ok", False
-                self._apply(ReadingTaken(node, reading))
+                self._apply(ReadingTaken(node, reading, time.time()))
                 del reading  # it is large, and there may be thousands of these tasks
             await asyncio.sleep(_INTERVAL_SECONDS)
 

@@ -30,6 +30,9 @@ class Events:
     def deferred(self, pod: Pod, note: str) -> None:
         self._record(pod, "Normal", names.DEFERRED, "Deferring", note)
 
+    def repinned(self, pod: Pod, note: str) -> None:
+        self._record(pod, "Normal", "Repinned", "Repinning", note)
+
     def preempted(self, victim: Pod, preemptor: Pod, node: str) -> None:
         self._record(
             victim, "Normal", "Preempted", "Preempting", f"Preempted by pod {preemptor.uid} on node {node}"

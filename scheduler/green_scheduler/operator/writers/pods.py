@@ -10,7 +10,7 @@ from green_api.kube import kinds
 from green_api.kube.client import JSON_PATCH, STRATEGIC_PATCH, ApiError, Client
 from green_api.times import spell_time
 from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.decisions import Hold
+from green_scheduler.core.decisions import Hold, Repin
 from green_scheduler.core.deferral.timing import Timing, waiting
 
 # The API server's own words.
@@ -104,6 +104,17 @@ async def evict(client: Client, victim: Pod, scheduler_name: str) -> None:
     patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}
     await client.patch(kinds.PODS, victim.key, patch, "status", STRATEGIC_PATCH)
     await client.delete(kinds.PODS, victim.key, {"preconditions": {"uid": victim.uid}})
+
+
+async def repin(client: Client, move: Repin) -> None:
+    """Does nothing if the pin has changed since the decision."""
+    path = "/metadata/annotations/" + names.CPUS.replace("/", "~1")
+    patch = [
+        {"op": "test", "path": "/metadata/uid", "value": move.pod.uid},
+        {"op": "test", "path": path, "value": move.old_cpus},
+        {"op": "replace", "path": path, "value": move.cpus},
+    ]
+    await _unless_overtaken(client.patch(kinds.PODS, move.pod.key, patch, style=JSON_PATCH))
 
 
 async def unpin(client: Client, pod: Pod) -> None:

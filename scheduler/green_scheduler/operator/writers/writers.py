@@ -12,6 +12,7 @@ from green_scheduler.core.accounting import receipts
 from green_scheduler.core.accounting.ledger import Ledger
 from green_scheduler.core.deferral.timing import waiting
 from green_scheduler.core.engine import Engine
+from green_scheduler.core.explain import explain_repinned
 from green_scheduler.operator import metrics
 from green_scheduler.operator.pace import Pace
 from green_scheduler.operator.writers import pods
@@ -54,6 +55,7 @@ class Writers:
     def carry_out(self, decision: decisions.Decision) -> None:
         self._write(decision)
         self._write_timing(decision)
+        self._write_pin(decision)
         _report(decision)
         receipts.note(self._ledger, decision, time.time())
         self._receipts.changed.set()
@@ -73,9 +75,6 @@ class Writers:
             case decisions.Hold(pod, _, message):
                 self.statuses.put(pod, partial(pods.say_why_pending, self._client, decision))
                 self._events.warn(pod, "FailedScheduling", message)
-            case decisions.Unpin(pod, reason, message):
-                self.statuses.put(pod, partial(pods.unpin, self._client, pod))
-                self._events.warn(pod, reason, message)
             case decisions.Warn(pod, reason, message):
                 self._events.warn(pod, reason, message)
             case decisions.Ended(pod):
@@ -83,8 +82,20 @@ class Writers:
                 self._evictions.cancel(pod)
                 self._gates.cancel(pod)
                 self.statuses.cancel((pod, "undefer"))
-            case decisions.Bound(pod) | decisions.Repinned(pod):
+            case decisions.Bound(pod):
                 self.statuses.cancel(pod)
+
+    def _write_pin(self, decision: decisions.Decision) -> None:
+        match decision:
+            case decisions.Unpin(pod, reason, message):
+                self.statuses.put(pod, partial(pods.unpin, self._client, pod))
+                self._events.warn(pod, reason, message)
+            case decisions.Repin(pod):
+                self.statuses.put(pod, partial(pods.repin, self._client, decision))
+            case decisions.Repinned(pod, cause):
+                self.statuses.cancel(pod)
+                if isinstance(cause, decisions.Repin):
+                    self._events.repinned(pod, explain_repinned(decision))
 
     def _write_timing(self, decision: decisions.Decision) -> None:
         match decision:
@@ -119,6 +130,8 @@ def _report(decision: decisions.Decision) -> None:
             metrics.DECISIONS.labels("Observed").inc()
         case decisions.Unpin(_, reason):
             metrics.PINS.labels(reason).inc()
+        case decisions.Repinned(_, decisions.Repin()):
+            metrics.PINS.labels("Repinned").inc()
         case decisions.Preempt(victim, preemptor, node):
             log.info("evicting %s from %s for %s", victim.key, node, preemptor.key)
             metrics.PREEMPTED.inc()
