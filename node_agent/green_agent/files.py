@@ -108,7 +108,7 @@ def cpu_list(path: Path | str) -> frozenset[int]:
         return frozenset()
 
 
-def entries(folder: Path) -> list[str]:
+def entries(folder: Path | str) -> list[str]:
     """The names in a folder, which may be missing."""
     try:
         return sorted(os.listdir(folder))

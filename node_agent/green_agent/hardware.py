@@ -1,16 +1,19 @@
 """All the sensors of a machine, and what they say together about each CPU."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from green_agent.energy.ledger import Ledger
 from green_agent.energy.sample import Sample
+from green_agent.gpus.claims import Claims
+from green_agent.gpus.nvml import Nvml
+from green_agent.meters.meter import Meter
 from green_agent.pods import NodePods
 from green_agent.roots import Roots
 from green_agent.sensors import coretemp, k10temp, thermal_zones
 from green_agent.sensors.cpu_manager import CpuManager
 from green_agent.sensors.cpu_time import Utilization
 from green_agent.sensors.fans import Fans
-from green_agent.sensors.nvml import Nvml
 from green_agent.sensors.pod_usage import PodUsage
 from green_agent.sensors.probe import Probe
 from green_agent.sensors.rapl import Rapl
@@ -21,7 +24,11 @@ from green_api.readings import Cpu, Temperature
 
 
 class Hardware:
-    def __init__(self, roots: Roots, pods: NodePods) -> None:
+    def __init__(self, roots: Roots, pods: NodePods, meters: Sequence[Meter] = ()) -> None:
+        """The first of `meters` that works gives the node's power."""
+        self.meters = meters
+        self.usage = PodUsage(roots, pods)
+        self._claims = Claims(roots)
         self.ledger = Ledger()
         topology = Topology(roots)
         chips = Thermometers(roots.sys / "class/hwmon", topology, coretemp.search, k10temp.search)
@@ -29,13 +36,14 @@ class Hardware:
         self.topology = Probe("topology", topology.read)
         self.utilization = Probe("utilization", Utilization(roots).read)
         self.rapl = Probe("rapl", Rapl(roots, self.ledger.note_loss).read)
-        self.cgroups = Probe("cgroups", PodUsage(roots, pods).read)
+        self.cgroups = Probe("cgroups", self.usage.read)
         self.hwmon = Probe("hwmon", chips.read)
         self.thermal = Probe("thermal", zones.read)
         self.throttling = Probe("throttling", Throttling(roots, topology).read)
         self.fans = Probe("fans", Fans(roots).read)
         self.cpu_manager = Probe("cpuManager", CpuManager(roots).read)
-        self.nvml = Probe("nvml", Nvml().read)
+        self.nvml = Probe("nvml", Nvml(self.ledger.note_loss).read)
+        self.gpu_claims = Probe("gpuPods", self._read_claims)
         # In the order above: the topology first, then the counters that should cover the same moment.
         self.probes: list[Probe[Any]] = [part for part in vars(self).values() if isinstance(part, Probe)]
 
@@ -51,7 +59,9 @@ class Hardware:
             busy_seconds=load.busy_seconds if load else None,
             cpu_seconds=usage.cpu_seconds if usage else None,
             rapl=self.rapl.value,
-            gpus=self.nvml.value or (),
+            draw=next(filter(None, (meter.draw(now) for meter in self.meters)), None),
+            gpus=tuple(card.gpu for card in self.nvml.value or ()),
+            gpu_claims=self.gpu_claims.value or {},
         )
 
     def cpus(self) -> tuple[Cpu, ...]:
@@ -86,6 +96,10 @@ class Hardware:
 
     def other_temperatures(self) -> tuple[Temperature, ...]:
         return tuple(other for source in self._heats() for other in source.others)
+
+    def _read_claims(self) -> dict[int, dict[str, float]]:
+        usage = self.cgroups.value
+        return self._claims.read(self.nvml.value or (), usage.running if usage else frozenset())
 
     def _heats(self) -> list[Heats]:
         """The better source comes last."""

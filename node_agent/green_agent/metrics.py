@@ -1,9 +1,9 @@
-"""The last reading as Prometheus metrics. No series is per CPU or per pod, and what is unknown has none."""
+"""The last reading as Prometheus metrics. What is unknown has no series, nor has a pod that has ended."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from statistics import fmean
-from typing import get_args
+from typing import Any, get_args
 
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
@@ -11,7 +11,22 @@ from prometheus_client.registry import Collector
 from green_agent.pinning.pinner import Pinner
 from green_agent.pods import NodePods
 from green_agent.sampler import Sampler
-from green_api.readings import Cpu, PinState, Reading
+from green_api.readings import Cpu, PinState, PodReading, Power, Reading, Shares
+
+
+class Family(Metric):
+    """A counter if its name ends in `_total`. A key is one label's value, or a tuple of all of them."""
+
+    def __init__(self, name: str, meaning: str, labels: str, values: Mapping[Any, float | None]) -> None:
+        name = f"green_agent_{name}"
+        super().__init__(
+            name.removesuffix("_total"), meaning, "counter" if name.endswith("_total") else "gauge"
+        )
+        self.labels = labels.split()
+        for key, value in values.items():
+            if value is not None:
+                parts = key if isinstance(key, tuple) else (key,)
+                self.add_sample(name, dict(zip(self.labels, parts, strict=True)), value)
 
 
 class Metrics(Collector):
@@ -20,46 +35,61 @@ class Metrics(Collector):
         self._pinner = pinner
         self._pods = pods
 
-    def collect(self) -> Iterator[Metric]:
-        reading = self._sampler.latest
-        health = Metric("green_agent_sensor", "1 for the state that each sensor is in.", "gauge")
-        for sensor, state in reading.sensors.items():
-            health.add_sample(health.name, {"sensor": sensor, "state": state}, 1)
-        yield health
-        yield from _processors(reading)
-        yield from _power(reading)
-        yield from _gpus(reading)
-        yield _family("fan_rpm", "A fan's speed.", "fan", {fan.name: fan.rpm for fan in reading.fans})
-        states = Counter(
-            pod.pin.state for pod in reading.pods if pod.pin and not self._pods.has_ended(pod.uid)
-        )
-        yield _family(
-            "pins", "Live pods' pins.", "state", {state: states[state] for state in get_args(PinState)}
-        )
-        yield _family(
-            "pin_events_total", "Pins made, restored, lifted and lost.", "event", self._pinner.events
-        )
+    def collect(self) -> Iterator[Family]:
+        reading, listed = self._sampler.latest, self._pods.listed
+        alive = (pod for pod in reading.pods if pod.uid in listed and not self._pods.has_ended(pod.uid))
+        live = {(listed[pod.uid].metadata.namespace, listed[pod.uid].metadata.name): pod for pod in alive}
+        return _families(reading, live, self._pinner.events)
 
 
-def _processors(reading: Reading) -> Iterator[Metric]:
+def catalogue() -> list[Family]:
+    """Every family, with its help text and its `labels`, whatever the hardware."""
+    return list(_families(Reading("", "", ""), {}, {}))
+
+
+def _families(
+    reading: Reading, live: Mapping[tuple[str, str], PodReading], pin_events: Mapping[str, int]
+) -> Iterator[Family]:
+    health = dict.fromkeys(reading.sensors.items(), 1)
+    yield Family("sensor", "1 for the state that each sensor is in.", "sensor state", health)
+    yield from _processors(reading)
+    yield from _energy(reading.power or Power(), reading.shares or Shares())
+    yield from _gpus(reading)
+    yield from _pods(live)
+    yield Family("fan_rpm", "A fan's speed.", "fan", {fan.name: fan.rpm for fan in reading.fans})
+    yield Family("pin_events_total", "Pins made, restored, lifted and lost.", "event", pin_events)
+    age = {(): reading.uptime_seconds}
+    yield Family("epoch_age_seconds", "Time since energy was last lost, or the agent started.", "", age)
+
+
+def _processors(reading: Reading) -> Iterator[Family]:
     packages = defaultdict(list)
     for cpu in reading.cpus:
         packages["" if cpu.package is None else str(cpu.package)].append(cpu)
 
     def by_package(
         name: str, meaning: str, combine: Callable[[list[float]], float], pick: Callable[[Cpu], float | None]
-    ) -> Metric:
+    ) -> Family:
         known = {package: _known(map(pick, cpus)) for package, cpus in packages.items()}
-        return _family(name, meaning, "package", {key: combine(each) for key, each in known.items() if each})
+        return Family(name, meaning, "package", {key: combine(each) for key, each in known.items() if each})
 
     yield by_package(
-        "cpu_utilization_ratio", "The mean of a package's CPUs.", fmean, lambda cpu: cpu.utilization
+        "cpu_utilization_ratio",
+        "The mean busy share of a package's CPUs.",
+        fmean,
+        lambda cpu: cpu.utilization,
     )
     yield by_package(
-        "cpu_temperature_celsius", "A package's hottest CPU.", max, lambda cpu: cpu.temperature_celsius
+        "cpu_temperature_celsius",
+        "The temperature of a package's hottest CPU.",
+        max,
+        lambda cpu: cpu.temperature_celsius,
     )
     yield by_package(
-        "package_throttles_total", "Times slowed for heat.", max, lambda cpu: cpu.package_throttles
+        "package_throttles_total",
+        "Times that a package was slowed for heat.",
+        max,
+        lambda cpu: cpu.package_throttles,
     )
     yield by_package(
         "core_throttles_total",
@@ -69,32 +99,47 @@ def _processors(reading: Reading) -> Iterator[Metric]:
     )
 
 
-def _power(reading: Reading) -> Iterator[Metric]:
-    if (power := reading.power) and power.source:
-        yield _family("power_watts", "Measured power.", "source", {power.source: power.watts})
-        yield _family(
-            "energy_joules_total", "Measured energy.", "source", {power.source: power.energy_joules}
-        )
+def _energy(power: Power, shares: Shares) -> Iterator[Family]:
+    yield Family(
+        "power_watts",
+        "The whole node's power, or with source rapl that of its processors and memory.",
+        "source",
+        {power.source: power.watts},
+    )
+    joules = {power.source: power.energy_joules}
+    yield Family("energy_joules_total", "The energy that goes with power_watts.", "source", joules)
+    system, unclaimed = {(): shares.system_joules}, {(): shares.unclaimed_gpu_joules}
+    yield Family("system_energy_joules_total", "RAPL's energy for CPU time outside pods.", "", system)
+    yield Family("unclaimed_gpu_energy_joules_total", "GPU energy that no pod held or used.", "", unclaimed)
 
 
-def _gpus(reading: Reading) -> Iterator[Metric]:
+def _pods(live: Mapping[tuple[str, str], PodReading]) -> Iterator[Family]:
+    yield Family(
+        "pod_energy_joules_total",
+        "A live pod's share of RAPL's and the GPUs' energy, idle power included.",
+        "namespace pod",
+        {name: pod.energy_joules for name, pod in live.items()},
+    )
+    yield Family(
+        "pod_cpu_seconds_total",
+        "A live pod's CPU time since it began.",
+        "namespace pod",
+        {name: pod.cpu_seconds for name, pod in live.items()},
+    )
+    states = Counter(pod.pin.state for pod in live.values() if pod.pin)
+    pins = {state: states[state] for state in get_args(PinState)}
+    yield Family("pins", "Live pods whose pin is in each state.", "state", pins)
+
+
+def _gpus(reading: Reading) -> Iterator[Family]:
     for name, meaning, field in (
         ("gpu_power_watts", "A GPU's power.", "watts"),
         ("gpu_energy_joules_total", "A GPU's energy.", "energy_joules"),
         ("gpu_utilization_ratio", "The share of time that a GPU was working.", "utilization"),
         ("gpu_temperature_celsius", "A GPU's temperature.", "temperature_celsius"),
     ):
-        yield _family(name, meaning, "gpu", {str(gpu.index): getattr(gpu, field) for gpu in reading.gpus})
+        yield Family(name, meaning, "gpu", {str(gpu.index): getattr(gpu, field) for gpu in reading.gpus})
 
 
 def _known(values: Iterable[float | None]) -> list[float]:
     return [value for value in values if value is not None]
-
-
-def _family(name: str, meaning: str, label: str, values: Mapping[str, float | None]) -> Metric:
-    name = f"green_agent_{name}"
-    family = Metric(name.removesuffix("_total"), meaning, "counter" if name.endswith("_total") else "gauge")
-    for key, value in values.items():
-        if value is not None:
-            family.add_sample(name, {label: key}, value)
-    return family

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from msgspec import field
 
@@ -13,10 +13,8 @@ _MIRROR = "kubernetes.io/config.mirror"
 _READ = (names.CPUS, names.PIN_MODE, names.PINNING, _MIRROR)
 
 # The scheduler can still collect an ended pod's figures for this long.
-_KEPT_SECONDS = 600.0
-_MOST_ENDED = 2000
-# The kubelet removes an ended pod's cgroup within moments.
-_CGROUP_LINGERS_SECONDS = 5.0
+KEPT_SECONDS = 600.0
+MOST_ENDED = 2000
 
 
 class _Spec(Part):
@@ -38,10 +36,10 @@ class Pod(Part):
         self.metadata.annotations = {name: annotations[name] for name in _READ if name in annotations}
         self.metadata.labels = {}
 
-    @property
-    def cgroup_uid(self) -> str:
-        """A static pod's cgroup is named after its hash. Anyone can set this, so it never guides a write."""
-        return self.metadata.annotations.get(_MIRROR) or self.metadata.uid
+    def cgroup_uid(self, known: Container[str]) -> str:
+        """A static pod's cgroup is named after its hash. Anyone can claim one, so a pod's own comes first."""
+        uid = self.metadata.uid
+        return uid if uid in known else self.metadata.annotations.get(_MIRROR, uid)
 
     @property
     def cpus(self) -> str:
@@ -67,10 +65,6 @@ class NodePods:
     def has_ended(self, uid: str) -> bool:
         return uid in self._ended_at
 
-    def may_have_cgroup(self, uid: str) -> bool:
-        ended_at = self._ended_at.get(uid)
-        return ended_at is None or self._clock() - ended_at < _CGROUP_LINGERS_SECONDS
-
     def changed(self, pod: Pod) -> None:
         key, uid = pod.metadata.key, pod.metadata.uid
         if self._uids.get(key) != uid:
@@ -89,10 +83,10 @@ class NodePods:
             self.news.set()
 
     def forget_old(self) -> None:
-        too_old = self._clock() - _KEPT_SECONDS
+        too_old = self._clock() - KEPT_SECONDS
         while self._ended_at:
             oldest, ended_at = next(iter(self._ended_at.items()))
-            if ended_at > too_old and len(self._ended_at) <= _MOST_ENDED:
+            if ended_at > too_old and len(self._ended_at) <= MOST_ENDED:
                 return
             listed = dict(self.listed)
             del listed[oldest]

@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 import time
+from collections.abc import Iterator, Mapping
 
 from green_agent.cluster import Cluster
+from green_agent.energy.epoch import Epoch
 from green_agent.hardware import Hardware
 from green_agent.pinning.pinner import Pinner
 from green_agent.pods import NodePods
@@ -59,11 +61,11 @@ class Sampler:
 
     def _reading(self, now: float) -> Reading:
         hardware = self._hardware
-        healths = {probe.name: (probe.health, probe.message) for probe in hardware.probes}
+        probes = (*hardware.probes, *(meter.probe for meter in hardware.meters))
+        healths = {probe.name: (probe.health, probe.message) for probe in probes}
         healths["pods"] = self._cluster.health()
         sample = hardware.sample(now)
         epoch = hardware.ledger.enter(sample)
-        cpu_seconds = sample.cpu_seconds or {}
         return Reading(
             node=self._node,
             time=times.spell_time(time.time(), "milliseconds"),
@@ -77,10 +79,16 @@ class Sampler:
             shares=epoch.shares(),
             gpus=epoch.gpus(),
             fans=hardware.fans.value or (),
-            pods=tuple(
-                PodReading(uid, cpu_seconds.get(uid), *epoch.pod_joules(uid), pin=self._pinner.report(uid))
-                for uid in self._pods.listed
-            ),
+            pods=tuple(self._pod_readings(sample.cpu_seconds or {}, epoch)),
             sensors={name: health for name, (health, _) in healths.items()},
             sensor_messages={name: message for name, (_, message) in healths.items() if message},
         )
+
+    def _pod_readings(self, cpu_seconds: Mapping[str, float], epoch: Epoch) -> Iterator[PodReading]:
+        for uid, pod in self._pods.listed.items():
+            # Thousands of ended pods' pins, each with its message, would swell the reply.
+            pin = None if self._pods.has_ended(uid) else self._pinner.report(uid)
+            if (cgroup := pod.cgroup_uid(cpu_seconds)) in cpu_seconds:
+                yield PodReading(uid, round(cpu_seconds[cgroup], 6), *epoch.pod_joules(cgroup), pin)
+            else:
+                yield PodReading(uid, pin=pin)

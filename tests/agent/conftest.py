@@ -1,8 +1,35 @@
 import pytest
 
+from green_agent.cluster import Cluster
+from green_agent.hardware import Hardware
+from green_agent.metrics import Metrics
+from green_agent.pinning.pinner import Pinner
+from green_agent.pods import NodePods
+from green_agent.sampler import Sampler
 from tests.agent import trees
 
 
 @pytest.fixture
 def roots(tmp_path):
     return trees.roots_in(tmp_path)
+
+
+class Sampling:
+    """The agent's parts with no cluster. It samples only when asked."""
+
+    def __init__(self, roots):
+        self.pods = pods = NodePods()
+        self.pinner = Pinner(roots, pods, "green")
+        self.sampler = Sampler("n1", 1, Hardware(roots, pods), pods, self.pinner, Cluster(None, "n1", pods))
+        self.metrics = Metrics(self.sampler, self.pinner, pods)
+
+    async def read(self):
+        await self.sampler.sample(patience=60)
+        return self.sampler.latest
+
+
+@pytest.fixture
+def sampling(roots, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(roots.kubelet / "missing"))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    return Sampling(roots)

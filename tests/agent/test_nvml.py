@@ -1,58 +1,42 @@
-"""No GPU takes part: a stand-in answers NVML's calls, with the real binding's error types and codes."""
+"""A GPU's own figures, against the stand-in for NVML."""
 
 import itertools
-from types import SimpleNamespace
 
-import pynvml
 import pytest
 
-from green_agent.sensors.nvml import Nvml
+from green_agent.gpus.nvml import Nvml
 from green_agent.sensors.probe import Probe
 from green_api.readings import Gpu
-
-
-def error(name):
-    return pynvml.NVMLError(getattr(pynvml, f"NVML_ERROR_{name}"))
+from tests.agent import nvml_stand_in
+from tests.agent.nvml_stand_in import error
 
 
 @pytest.fixture
 def answers(monkeypatch):
-    """What each call answers, or raises."""
-    answers = {
-        "Init": None,
-        "Shutdown": None,
-        "DeviceGetCount": 1,
-        "DeviceGetHandleByIndex": object(),
-        "DeviceGetUUID": "GPU-1",
-        "DeviceGetName": "Stand-in",
-        "DeviceGetPowerUsage": 250_000,
-        "DeviceGetTotalEnergyConsumption": 9_000_000,
-        "DeviceGetUtilizationRates": SimpleNamespace(gpu=80),
-        "DeviceGetTemperatureV": 61,
-        "DeviceGetTemperature": 60,
-        "DeviceGetTemperatureThreshold": 89,
-    }
-    for name in answers:
-
-        def call(*_, name=name):
-            if isinstance(answers[name], Exception):
-                raise answers[name]
-            return answers[name]
-
-        monkeypatch.setattr(pynvml, f"nvml{name}", call)
-    return answers
+    return nvml_stand_in.install(monkeypatch)
 
 
 @pytest.fixture
-def nvml(answers):
-    return Nvml(clock=itertools.count().__next__)
+def losses():
+    return []
 
 
-def test_units_and_a_counter_that_restarts(nvml, answers):
-    assert nvml.read() == (Gpu(0, "GPU-1", "Stand-in", 250, 0, 0.8, 61, 89),)
-    for millijoules, joules in ((9_300_000, 300), (50_000, 350)):
+@pytest.fixture
+def nvml(answers, losses):
+    return Nvml(losses.append, clock=itertools.count().__next__)
+
+
+def test_units_and_a_counter_that_fails_restarts_and_jumps(nvml, answers, losses):
+    assert nvml.read()[0].gpu == Gpu(0, "GPU-1", "Stand-in", 250, 0, 0.8, 61, 89)
+    for millijoules, joules, lost in (
+        (9_300_000, 300, 0),
+        (error("NOT_SUPPORTED"), None, 0),
+        (9_800_000, 800, 0),
+        (50_000, 800, 1),
+        (60 * 10**9, 800, 2),
+    ):
         answers["DeviceGetTotalEnergyConsumption"] = millijoules
-        assert nvml.read()[0].energy_joules == joules
+        assert (nvml.read()[0].gpu.energy_joules, len(losses)) == (joules, lost)
 
 
 def test_an_old_card_on_an_old_driver(nvml, answers):
@@ -60,7 +44,7 @@ def test_an_old_card_on_an_old_driver(nvml, answers):
     answers["DeviceGetTemperatureV"] = error("FUNCTION_NOT_FOUND")
     nvml.read()
     answers["DeviceGetPowerUsage"] = 150_000
-    assert nvml.read() == (Gpu(0, "GPU-1", "Stand-in", 150, 200, None, 60, 89),)
+    assert nvml.read()[0].gpu == Gpu(0, "GPU-1", "Stand-in", 150, 200, None, 60, 89)
 
 
 @pytest.mark.parametrize(
@@ -81,4 +65,4 @@ def test_documented_errors(nvml, answers, call, code, health, gpus):
     probe = Probe("nvml", nvml.read)
     probe.answer()
     assert probe.health == health
-    assert [gpu.watts for gpu in probe.value or ()] == [None] * gpus
+    assert [card.gpu.watts for card in probe.value or ()] == [None] * gpus

@@ -1,9 +1,17 @@
 import shutil
+import sys
+import threading
+import uuid
+
+import msgspec
+import pytest
 
 from green_agent import pods as pods_module
+from green_agent.cgroups.counters import CpuClock
 from green_agent.pods import NodePods
 from green_agent.sensors.pod_usage import PodUsage
-from tests.agent.trees import pod, read_hardware, write, write_cpus
+from green_sim.sandbox.waiting import until
+from tests.agent.trees import pod, read_hardware, write, write_cpus, write_usage, write_zone
 
 
 def test_an_ended_pod_stays_for_ten_minutes():
@@ -27,27 +35,100 @@ def test_an_ended_pod_stays_for_ten_minutes():
 
 
 def test_ended_pods_are_bounded(monkeypatch):
-    monkeypatch.setattr(pods_module, "_MOST_ENDED", 2)
+    monkeypatch.setattr(pods_module, "MOST_ENDED", 2)
     pods = NodePods()
     for uid in "abcd":
         pods.changed(pod(uid, phase="Failed"))
     assert list(pods.listed) == ["c", "d"]
 
 
-def test_cpu_seconds_of_every_scheduler_outlast_the_cgroup(roots):
-    pods = NodePods()
-    pods.changed(pod("a", scheduler="default-scheduler"))
-    pods.changed(pod("mirror", annotations={"kubernetes.io/config.mirror": "beef"}))
-    pods.changed(pod("unstarted"))
-    stats = {
-        "poda/cpu.stat": "usage_usec 12500000\nuser_usec 1",
-        "burstable/podbeef/cpu.stat": "usage_usec 0",
-    }
-    write(roots.cgroup / "kubepods", stats)
-    usage = PodUsage(roots, pods)
-    assert usage.read().cpu_seconds == {"a": 12.5, "mirror": 0}
-    shutil.rmtree(roots.cgroup / "kubepods/poda")
-    assert usage.read().cpu_seconds == {"a": 12.5, "mirror": 0}
+async def test_cpu_seconds_of_every_scheduler_outlast_the_cgroup(roots, sampling):
+    for one in (
+        pod("a", scheduler="default-scheduler"),
+        pod("mirror", annotations={"kubernetes.io/config.mirror": "beef"}),
+        pod("liar", annotations={"kubernetes.io/config.mirror": "beef"}),
+        pod("unstarted"),
+    ):
+        sampling.pods.changed(one)
+    for uid, seconds in (("a", 12.5), ("beef", 0), ("liar", 3)):
+        write_usage(roots, uid, seconds)
+    expected = {"a": 12.5, "mirror": 0, "liar": 3, "unstarted": None}
+    assert {pod.uid: pod.cpu_seconds for pod in (await sampling.read()).pods} == expected
+    shutil.rmtree(roots.cgroup / "kubepods")
+    assert {pod.uid: pod.cpu_seconds for pod in (await sampling.read()).pods} == expected
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "kubepods/pod1a-2b",
+        "kubepods/besteffort/pod1a-2b",
+        "kubepods.slice/kubepods-pod1a_2b.slice",
+        "kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-burstable.slice/"
+        "kubelet-kubepods-burstable-pod1a_2b.slice",
+    ],
+)
+def test_a_pod_is_found_by_its_cgroup_and_never_falls(roots, path):
+    usage, seen = PodUsage(roots, NodePods()), []
+    for microseconds in (5_000_000, 1_000_000, 3_000_000):
+        write(roots.cgroup / path, {"cpu.stat": f"usage_usec {microseconds}"})
+        seen.append(usage.read().cpu_seconds)
+    assert seen == [{"1a-2b": 5}, {"1a-2b": 6}, {"1a-2b": 8}]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
+async def test_a_pod_that_comes_and_goes_between_samples_is_counted(roots, monkeypatch):
+    reads, read = [], CpuClock.seconds
+
+    def noting(clock):
+        reads.append(seconds := read(clock))
+        return seconds
+
+    monkeypatch.setattr(CpuClock, "seconds", noting)
+    write_usage(roots, "old", 1)
+    usage = PodUsage(roots, NodePods())
+    threading.Thread(target=usage.follow, daemon=True).start()
+    await until("the first look", lambda: 1 in reads)
+
+    write(roots.cgroup / "staging", {"cpu.stat": "usage_usec 0", "container/cpu.stat": ""})
+    (roots.cgroup / "staging").rename(roots.cgroup / "kubepods/burstable/podbrief")
+    (roots.cgroup / "kubepods/burstable/sign").mkdir()  # Only a real cgroup is made with its files in place.
+    await until("the new cgroup to be read", lambda: 0 in reads)
+    write_usage(roots, "brief", 2)
+    shutil.rmtree(roots.cgroup / "kubepods/burstable/podbrief/container")
+    await until("a read at its container's end", lambda: 2 in reads)
+    write(roots.cgroup / "kubepods/burstable/podbrief", {"cpu.stat": "as unreadable as a removed cgroup's"})
+    shutil.rmtree(roots.cgroup / "kubepods/burstable/podbrief")
+
+    assert usage.read().cpu_seconds == {"old": 1, "brief": 2}
+
+
+def test_a_cgroup_of_no_known_pod_is_forgotten_after_ten_minutes(roots):
+    now, pods = 0, NodePods()
+    pods.changed(pod("known"))
+    usage = PodUsage(roots, pods, lambda: now)
+    for uid in ("known", "unknown"):
+        write_usage(roots, uid, 1)
+    usage.read()
+    shutil.rmtree(roots.cgroup / "kubepods")
+    seen = []
+    for now in (0, 599, 601):  # noqa: B007
+        seen.append(len(usage.read().cpu_seconds))
+    assert seen == [2, 2, 1]
+
+
+async def test_heavy_churn_keeps_the_reading_small(roots, sampling):
+    write_zone(roots, "intel-rapl:0", "package-0", 0)
+    for number in range(2200):
+        uid = str(uuid.UUID(int=number))
+        write_usage(roots, uid, 12345.678901)
+        sampling.pods.changed(pod(uid, cpus="\0" * 300))
+    sampling.pinner.step(0)
+    for number in range(2200):
+        sampling.pods.deleted(f"default/{uuid.UUID(int=number)}")
+    reading = await sampling.read()
+    assert [uuid.UUID(pod.uid).int for pod in reading.pods if pod.cpu_seconds] == list(range(200, 2200))
+    assert len(msgspec.json.encode(reading)) < 2**20 / 3
 
 
 async def test_v1_usage_and_cpus_that_are_closed_to_pods(roots):

@@ -9,18 +9,13 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from green_agent import sampler as sampler_module
-from green_agent.cluster import Cluster
-from green_agent.hardware import Hardware
-from green_agent.metrics import Metrics
-from green_agent.pinning.pinner import Pinner
-from green_agent.pods import NodePods
 from green_agent.routes import routes
 from green_api import names
 from green_api.readings import Reading
 from green_sim.sandbox.processes import Process, free_port, spell_flags
 from green_sim.sandbox.programs import Program, executable
 from green_sim.sandbox.waiting import until
+from tests.agent.bmc_stand_ins import PASSWORD, redfish_stand_in
 from tests.agent.trees import write, write_chip, write_cpus, write_zone
 
 
@@ -83,6 +78,20 @@ async def test_serves_and_stops_with_no_cluster_and_a_hung_sensor(roots, start):
     assert "Traceback" not in agent.process.log()
 
 
+async def test_the_first_whole_node_meter_that_works_is_the_source(roots, start, tmp_path):
+    write(roots.sys / "class/hwmon/hwmon0", {"name": "power_meter", "power1_average": 300_000_000})
+    write_zone(roots, "intel-rapl:0", "package-0", 0)
+    with redfish_stand_in(tmp_path) as bmc:
+        (tmp_path / "n1").write_bytes(bmc.credentials.read_bytes())
+        flags = {"url": bmc.url, "ca": bmc.authority, "credentials": tmp_path / "{node}"}
+        agent = start(**{f"redfish-{name}": value for name, value in flags.items()}, **{"log-level": "debug"})
+        reading = await reading_where(agent, lambda r: r.power.source == "redfish" and r.uptime_seconds > 0.2)
+    assert reading.power.energy_joules == pytest.approx(344 * reading.uptime_seconds, rel=0.01)
+    assert [zone.name for zone in reading.power.zones] == ["package-0"]
+    assert [reading.sensors[name] for name in ("redfish", "acpi", "ipmi")] == ["ok", "ok", "absent"]
+    assert PASSWORD not in agent.process.log()
+
+
 async def test_an_unreachable_server_is_one_line(start, tmp_path):
     agent = start(kubeconfig=kubeconfig(tmp_path, f"http://127.0.0.1:{free_port()}"))
     reading = await reading_where(agent, lambda reading: "no answer" in reading.sensor_messages["pods"])
@@ -103,14 +112,11 @@ async def test_a_bad_start_ends_with_one_line(start, tmp_path, fault):
     assert "Traceback" not in process.log()
 
 
-async def test_stalled_sampling_is_unhealthy_but_ready(roots, monkeypatch):
-    monkeypatch.setenv("KUBECONFIG", str(roots.kubelet / "missing"))
-    pods = NodePods()
-    pinner = Pinner(roots, pods, "green")
-    sampler = sampler_module.Sampler("n1", 1, Hardware(roots, pods), pods, pinner, Cluster(None, "n1", pods))
+async def test_stalled_sampling_is_unhealthy_but_ready(sampling, monkeypatch):
+    sampler = sampling.sampler
     await sampler.sample()
     app = web.Application()
-    app.add_routes(routes(sampler, Metrics(sampler, pinner, pods)))
+    app.add_routes(routes(sampler, sampling.metrics))
     async with TestClient(TestServer(app, host="127.0.0.1")) as client:
 
         async def statuses():

@@ -41,24 +41,39 @@ def test_each_joule_is_counted_once(roots, zones, watts):
 
 
 @pytest.mark.parametrize(
-    ("wraps_at", "expected"),
-    [(1000, (30, 30)), (0, (None, 0)), (262_143, (None, 0))],
-    ids=["a wrap", "an unknown range", "a reset"],
+    ("wraps_at", "joules", "after", "counted"),
+    [
+        pytest.param(1000, 20, 1, 30, id="a wrap"),
+        pytest.param(0, 20, 1, None, id="a wrap of unknown range"),
+        pytest.param(262_143, 20, 1, None, id="a reset"),
+        pytest.param(2**40, 60_000_990, 1, None, id="60 MW"),
+        pytest.param(262_143, 12_990, 60, 12_000, id="a gap too short for a lap"),
+        pytest.param(262_143, 12_990, 1400, None, id="a gap that may hide a lap"),
+    ],
 )
-def test_a_counter_that_falls(roots, wraps_at, expected):
+def test_energy_is_counted_or_said_to_be_lost(roots, wraps_at, joules, after, counted):
     meter = Meter(roots)
-    for joules in (990, 20):
-        write_zone(roots, "intel-rapl:0", "package-0", joules * JOULE, wraps_at * JOULE)
-        power = meter.read()
-    assert (power.watts, power.energy_joules) == expected
+    write_zone(roots, "intel-rapl:0", "package-0", 990 * JOULE, wraps_at * JOULE)
+    meter.read()
+    meter.losses.clear()
+    write_zone(roots, "intel-rapl:0", "package-0", joules * JOULE, wraps_at * JOULE)
+    power = meter.read(after)
+    expected = (counted / after, counted, 0) if counted else (None, 0, 1)
+    assert (power.watts, power.energy_joules, len(meter.losses)) == expected
 
 
-def test_a_stuck_counter_is_unknown_not_zero(roots):
+@pytest.mark.parametrize(("resumes_at", "losses"), [(320, 0), (80, 1)], ids=["catches up", "does not"])
+def test_a_stuck_counter_is_unknown_not_zero(roots, resumes_at, losses):
     meter = Meter(roots)
     for joules in (0, 40):
+        meter.losses.clear()
         write_zone(roots, "intel-rapl:0", "package-0", joules * JOULE)
         meter.read()
-    assert [meter.read().watts, meter.read(after=5).watts] == [40, None]
+    brief, long = meter.read(), meter.read(after=5)
+    assert (brief.watts, long.watts, long.energy_joules) == (40, None, None)
+    write_zone(roots, "intel-rapl:0", "package-0", resumes_at * JOULE)
+    meter.read()
+    assert len(meter.losses) == losses
 
 
 def test_one_broken_package_leaves_the_total_unknown(roots):
@@ -68,7 +83,7 @@ def test_one_broken_package_leaves_the_total_unknown(roots):
         write_zone(roots, "intel-rapl:0", "package-0", joules * JOULE)
         with pytest.raises(PartialError) as partial:
             meter.read()
-    assert partial.value.value.watts is None
+    assert (partial.value.value.watts, partial.value.value.energy_joules) == (None, None)
     assert [zone.watts for zone in partial.value.value.zones] == [40, None]
 
 

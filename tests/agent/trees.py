@@ -52,6 +52,10 @@ def write_zone(roots, entry, name, microjoules, wraps_at=262_143_328_850):
     write(roots.sys / "class/powercap" / entry, contents)
 
 
+def write_usage(roots, uid, seconds):
+    write(roots.cgroup / f"kubepods/burstable/pod{uid}", {"cpu.stat": f"usage_usec {round(seconds * 1e6)}"})
+
+
 def pod(uid, cpus=None, phase="Running", scheduler="green", annotations=None, name=None, version="1"):
     annotations = ({} if cpus is None else {names.CPUS: cpus}) | (annotations or {})
     metadata = {"namespace": "default", "name": name or uid, "uid": uid, "annotations": annotations}

@@ -11,6 +11,7 @@ from green_agent import files
 
 _UID = re.compile(r"[0-9A-Za-z-]+")
 _POD = re.compile(r"(^|-)pod[0-9a-f]")
+_POD_NAME = re.compile(r"pod([0-9A-Za-z-]+)|.*kubepods(?:-[a-z]+)?-pod([0-9A-Za-z_]+)\.slice")
 _QOS_CLASSES = ("burstable", "besteffort")
 
 # kind, Docker and --cgroup-root put `kubepods` a few levels down.
@@ -63,6 +64,11 @@ class Tree:
             return None
         return self._look_up(uid) or (self._look_up(uid) if self._search() else None)
 
+    def homes(self) -> list[Cgroup]:
+        """The cgroups whose children are pods."""
+        self._search()
+        return [home for parent in self.parents for home in (parent, *map(parent.child, _classes(parent)))]
+
     def allowed_cpus(self) -> frozenset[int]:
         """The CPUs that pods may use at all. Empty if that is unknown."""
         if not self.parents:
@@ -97,6 +103,17 @@ class Tree:
                 if os.path.isdir(folder := f"{self._root}/{controller}"):
                     return folder, True
         return self._root, False
+
+
+def pod_uid(name: str) -> str | None:
+    """The UID in the name of a pod's cgroup."""
+    match = _POD_NAME.fullmatch(name)
+    return (match[1] or match[2].replace("_", "-")) if match else None
+
+
+def _classes(parent: Cgroup) -> list[str]:
+    stem, systemd, _ = os.path.basename(parent.path).partition(".slice")
+    return [f"{stem}-{qos}.slice" if systemd else qos for qos in _QOS_CLASSES]
 
 
 def _kubepods(folder: str, depth: int) -> Iterator[str]:

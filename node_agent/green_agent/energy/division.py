@@ -44,10 +44,6 @@ class GpuDivision:
             self.pods[uid] = self.pods.get(uid, 0.0) + spent * fraction
         self.unclaimed_joules += spent * max(1 - sum(claims.values()), 0)
 
-    @property
-    def joules(self) -> float | None:
-        return sum(self._joules.values()) if self._joules else None
-
 
 def _growth(before: Mapping[str, float] | None, after: Mapping[str, float] | None) -> dict[str, float]:
     """A cgroup that was not there before did all its work since."""

@@ -66,7 +66,7 @@ class Epoch:
         return tuple(replace(gpu, energy_joules=self._since(_key(gpu))) for gpu in self._last.gpus)
 
     def shares(self) -> Shares:
-        has_rapl, has_gpus = "rapl" in self._grown, self._gpu.joules is not None
+        has_rapl, has_gpus = "rapl" in self._grown, any(_key(gpu) in self._grown for gpu in self._last.gpus)
         return Shares(
             rapl_joules=self._since("rapl"),
             system_joules=round(self._cpu.system_joules, 3) if has_rapl else None,

@@ -10,7 +10,6 @@ log = logging.getLogger(__name__)
 
 class Ledger:
     def __init__(self) -> None:
-        self.epochs = 0
         self._epoch: Epoch | None = None
         self._loss: str | None = None
 
@@ -25,6 +24,5 @@ class Ledger:
                 self._epoch.advance(sample)
                 return self._epoch
             log.info("a new epoch begins: %s", why)
-        self.epochs += 1
         self._epoch = Epoch(sample)
         return self._epoch

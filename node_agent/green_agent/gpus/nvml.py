@@ -2,11 +2,14 @@
 
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
+from green_agent.gpus.energy import IMPOSSIBLE_WATTS, GpuEnergy
+from green_agent.gpus.parts import Part, Parts
 from green_agent.sensors.probe import AbsentError, PartialError
 from green_agent.sensors.survey import Survey
 from green_api.readings import Gpu
@@ -16,37 +19,22 @@ _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_
 _NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 
 
-class _Meter:
-    """One GPU's joules since we first saw it: from its counter or, before Volta, from its power."""
-
-    def __init__(self) -> None:
-        self._joules = 0.0
-        self._millijoules: int | None = None
-        self._power: tuple[float, float] | None = None
-
-    def advance(self, millijoules: int | None, watts: float | None, now: float) -> float | None:
-        power, self._power = self._power, None if watts is None else (watts, now)
-        if millijoules is not None:
-            before = millijoules if self._millijoules is None else self._millijoules
-            # The counter starts again when the driver is reloaded.
-            self._joules += (millijoules - before if millijoules >= before else millijoules) / 1000
-            self._millijoules = millijoules
-        elif watts is None or self._millijoules is not None:
-            return None
-        elif power:
-            self._joules += (power[0] + watts) / 2 * (now - power[1])
-        return round(self._joules, 3)
+class Card(NamedTuple):
+    gpu: Gpu
+    parts: tuple[Part, ...] = ()
 
 
 class Nvml:
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, note_loss: Callable[[str], None], clock: Callable[[], float] = time.monotonic) -> None:
+        self._note_loss = note_loss
         self._clock = clock
         self._started = False
         self._start_fault = Survey(self._start)
         self._fault: Exception | None = None
-        self._meters: dict[str | int, _Meter] = {}
+        self._energies = defaultdict[str, GpuEnergy](GpuEnergy)
+        self._parts = defaultdict[int, Parts](Parts)
 
-    def read(self) -> tuple[Gpu, ...]:
+    def read(self) -> tuple[Card, ...]:
         if not self._started and (code := self._start_fault.current(sign=None)):
             raise _translated(code)
         try:
@@ -57,10 +45,10 @@ class Nvml:
         if not count:
             raise AbsentError("the NVIDIA driver shows no GPU")
         self._fault = None
-        gpus = tuple(self._gpu(index) for index in range(count))
+        cards = tuple(self._card(index) for index in range(count))
         if self._fault:
-            raise PartialError(gpus, self._fault)
-        return gpus
+            raise PartialError(cards, self._fault)
+        return cards
 
     def _start(self) -> int | None:
         try:
@@ -77,23 +65,29 @@ class Nvml:
         self._started = False
         self._start_fault = Survey(self._start)
 
-    def _gpu(self, index: int) -> Gpu:
+    def _card(self, index: int) -> Card:
         card = self._ask(pynvml.nvmlDeviceGetHandleByIndex, index)
         if card is None:
-            return Gpu(index)
+            return Card(Gpu(index))
+        gpu = self._gpu(index, card)
+        return Card(gpu, self._parts[index].read(card, gpu.uuid))
+
+    def _gpu(self, index: int, card: object) -> Gpu:
         uuid = self._ask(pynvml.nvmlDeviceGetUUID, card)
         milliwatts = self._ask(pynvml.nvmlDeviceGetPowerUsage, card)
-        watts = None if milliwatts is None else milliwatts / 1000
+        watts = milliwatts / 1000 if milliwatts and milliwatts < IMPOSSIBLE_WATTS * 1000 else None
         millijoules = self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, card)
         rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates, card)
         slowdown = pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
-        meter = self._meters.setdefault(uuid or index, _Meter())
+        energy = self._energies[uuid or str(index)]
+        if not energy.advance(millijoules, watts, self._clock()):
+            self._note_loss(f"the energy of GPU {index} was reset, jumped or went unread")
         return Gpu(
             index=index,
             uuid=uuid,
             name=self._ask(pynvml.nvmlDeviceGetName, card),
             watts=watts,
-            energy_joules=meter.advance(millijoules, watts, self._clock()),
+            energy_joules=energy.joules,
             utilization=rates.gpu / 100 if rates and rates.gpu <= 100 else None,
             temperature_celsius=_plausible(self._temperature(card)),
             critical_celsius=_plausible(self._ask(pynvml.nvmlDeviceGetTemperatureThreshold, card, slowdown)),

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: what each draws, and for whom."""

@@ -1,0 +1,1 @@
+"""Meters of the whole node's power, which includes its GPUs."""
