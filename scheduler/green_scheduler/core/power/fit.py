@@ -7,15 +7,12 @@ import numpy as np
 
 from green_scheduler.core.power.curve import LOADS, STEPS, Curve
 
-# Standard deviations, as shares of the watts: of a one-second reading; of the bend from one step to the next,
-# and of its change; and of the prior's word on idle and peak.
-_NOISE, _BEND, _CHANGE_OF_BEND, _PRIOR = 0.02, 0.06, 0.015, 0.3
+# Standard deviations, as shares of the watts: of a one-second reading, of the bend from one step to the
+# next, and of the prior's word on idle and peak.
+_NOISE, _BEND, _PRIOR = 0.02, 0.04, 0.3
 
-_STEPWISE = np.eye(STEPS + 1)
-_ROUGHNESS = np.vstack(
-    [np.diff(_STEPWISE, 2, axis=0) / _BEND, np.diff(_STEPWISE, 3, axis=0) / _CHANGE_OF_BEND]
-)
-_STIFFNESS = _ROUGHNESS.T @ _ROUGHNESS
+_BENDS = np.diff(np.eye(STEPS + 1), 2, axis=0) / _BEND
+_STIFFNESS = _BENDS.T @ _BENDS
 
 
 class Evidence(NamedTuple):

@@ -13,7 +13,7 @@ from green_scheduler.core.power.model import NodeModel
 # Readings must span this much load to show a slope, and come this close to none to show the idle power.
 _LEAST_SPAN, _NEAR_IDLE = 0.3, 0.05
 _LEARNED = "learned"
-_MOST_WATTS, _MOST_WATTS_PER_CPU = 2000, 100
+_LEAST_WATTS, _MOST_WATTS, _MOST_WATTS_PER_CPU = 0.1, 2000, 100
 
 Size = tuple[float, str]  # CPUs and instance type
 
@@ -60,7 +60,7 @@ class History:
     def observe(self, load: float, watts: float, seconds: float, meter: str) -> bool:
         """Returns whether the model changed."""
         most_watts = _MOST_WATTS + _MOST_WATTS_PER_CPU * self.size[0]
-        if not (0 < watts < most_watts and 0 < seconds < math.inf and 0 <= load < math.inf):
+        if not (_LEAST_WATTS < watts < most_watts and 0 < seconds < math.inf and 0 <= load < math.inf):
             return False
         if meter not in self._learners:
             self._learners[meter] = Learner([])
@@ -87,6 +87,6 @@ class History:
 def _fitted(evidence: list[Evidence], prior: NodeModel) -> NodeModel:
     curve, lowest, highest = fit(evidence, prior.curve), evidence[0].load, evidence[-1].load
     if highest - lowest < _LEAST_SPAN:
-        return prior._replace(curve=curve, origin=f"{prior.origin}, fitted to one load")
+        return prior._replace(curve=curve, origin=f"{prior.origin}, adjusted to readings")
     origin = _LEARNED if lowest <= _NEAR_IDLE else f"{_LEARNED}, idle assumed"
     return prior._replace(curve=curve, origin=origin, known=True)

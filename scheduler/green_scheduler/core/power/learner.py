@@ -9,7 +9,7 @@ from green_scheduler.core.power.fit import Evidence
 _AGREEMENT = 1.25
 _DRIFT = 0.02
 # Half-lives: of readings that newer ones at the same load replace, and of a load that is no longer seen.
-_REPLACED_SECONDS = 600.0
+_REPLACED_SECONDS = 300.0
 _FORGOTTEN_SECONDS = 2 * 24 * 3600.0
 # Past this, what is left to learn of a band is not noise but the kind of work. Below that, it is forgotten.
 _MOST_SECONDS, _LEAST_SECONDS = 30.0, 0.1
@@ -26,6 +26,7 @@ class _Band:
     seconds: float = 0.0
     seen_at: float = 0.0
     last_watts: float = 0.0  # believed or not
+    streak: int = 0  # how many readings in a row have agreed with the one before
     fitted_watts: float = 0.0
 
 
@@ -45,9 +46,10 @@ class Learner:
         self._latest = watts
         if (band := self._bands.get(position := round(load * STEPS))) is None:
             band = self._bands[position] = _Band()
-        # An outlier agrees neither with the past nor with its neighbour. A real change soon does.
-        believed = _agree(watts, band.watts) or _agree(watts, band.last_watts)
+        band.streak = band.streak + 1 if _agree(watts, band.last_watts) else 0
         band.last_watts = watts
+        # Two readings that agree start a band, and it takes three to contradict one.
+        believed = _agree(watts, band.watts) or band.streak >= (2 if band.seconds else 1)
         if believed or not band.seconds:
             self._lowest = min(self._lowest, watts)
         if not believed:

@@ -8,7 +8,7 @@ from green_scheduler.core.power.catalogue import tables
 
 _GCP_VARIANT = "standard|highcpu|highmem|megamem|ultramem|hypermem|custom|micro|small|medium|[a-z]+gpu"
 _PATTERNS = {
-    "aws": r"(?P<series>[a-z]+)(?P<generation>\d+)(?P<features>[a-z0-9-]*)\."
+    "aws": r"(?P<series>u-|[a-z]+)(?P<generation>\d+)(?P<features>[a-z0-9-]*)\."
     r"(nano|micro|small|medium|\d*x?large|metal(-\d+xl)?)",
     "gcp": rf"(?P<series>[a-z])(?P<generation>\d)(?P<features>[a-z]?-({_GCP_VARIANT}))(-.+)?",
     "azure": r"standard_(?P<series>[a-z]+)[\d-]+(?P<features>[a-z]*)(_\w+?)??(_v(?P<generation>\d+))?",

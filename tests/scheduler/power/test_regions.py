@@ -1,0 +1,56 @@
+"""Cloud regions, with and without a GridZone."""
+
+import pytest
+
+from green_scheduler.core import events
+from green_scheduler.core.decisions import Defer
+from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.forecast.signal import Signal
+from tests.scheduler.builders import pod, zone
+from tests.scheduler.power.fleet import Fleet, vm
+
+
+@pytest.mark.parametrize(
+    ("region", "pue", "grams", "origin"),
+    [
+        ("eu-central-1", 1.35, 370.93, "catalogue DE 2023"),
+        ("europe-west3", 1.09, 370.93, "catalogue DE 2023"),
+        ("northeurope", 1.19, 403.4, "catalogue IE 2023"),
+        ("westus2", 1.15, 119.76, "catalogue US-NW-BPAT 2023"),
+        ("us-central2", 1.09, 372.23, "catalogue us-central2 2024"),
+        ("ca-west-1", 1.17, None, ""),
+        ("paris", 1, None, ""),
+        (None, 1, None, ""),
+    ],
+)
+def test_a_region_has_its_published_figures(region, pue, grams, origin):
+    grid = Fleet(vm("n", region=region)).grid()
+    assert grid[:5] == (None, pue, grams and pytest.approx(grams, rel=1e-3), origin, None)
+
+
+def test_what_a_zone_states_overrides_the_catalogue():
+    fleet = Fleet(vm("n", region="eu-central-1", labels={"zone": "z"}), zone("z", 300))
+    assert fleet.grid()[:3] == ("z", 1.35, 370.9)
+    assert fleet.engine.ranker.zones.pue("z") == 1.35
+    fleet.add(zone("z", 300, pue=1.1, averageGramsPerKwh=0, marketGramsPerKwh=20))
+    assert fleet.grid()[:5] == ("z", 1.1, 0, "GridZone z", 20)
+
+
+def test_with_no_zone_the_cleanest_region_wins_and_nobody_waits():
+    fleet = Fleet(vm("a", region="paris"), vm("b", region="us-east-1"), vm("c", region="eu-north-1"))
+    assert fleet.place(pod("p", annotations={"max-delay": "8h"}, restartPolicy="Never")) == "c"
+    assert "region eu-north-1 at its yearly mean of 25 g/kWh" in fleet.why_placed("p")
+    assert not fleet.all(Defer)
+
+
+@pytest.mark.parametrize(("marginal", "winner"), [(False, "cloud"), (True, "own")])
+def test_a_yearly_figure_ranks_against_averages_only(marginal, winner):
+    fleet = Fleet(vm("cloud", region="eu-north-1"), vm("own", labels={"zone": "z"}), zone("z", 400))
+    fleet.engine.apply(events.IntensityKnown("z", Signal(Series.constant(400), marginal=marginal)))
+    assert fleet.place(pod("p")) == winner
+
+
+def test_a_relabelled_node_moves():
+    fleet = Fleet(vm("n", region="eu-north-1"))
+    assert fleet.grid().pue == 1.1
+    assert fleet.add(vm("n", region="eu-central-1")).grid().pue == 1.35
