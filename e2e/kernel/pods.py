@@ -38,10 +38,28 @@ class Pod:
         listed = await self.node.plane.client.request("GET", kinds.EVENTS.path("default/"), params=about_it)
         return {(event["type"], event["reason"]) for event in json.loads(listed)["items"]}
 
-    async def pin(self) -> dict:
+    async def reading(self) -> dict:
         """What the agent reports of it."""
         readings = (await self.node.readings()).get("pods", [])
-        return next((pod["pin"] or {} for pod in readings if pod["uid"] == self.uid), {})
+        return next((pod for pod in readings if pod["uid"] == self.uid), {})
+
+    async def pin(self) -> dict:
+        return (await self.reading()).get("pin") or {}
+
+    async def next_cpu_seconds(self) -> float:
+        """The agent's figure, from a sample that begins after this call."""
+        times = set()
+
+        async def sampled_twice() -> bool:
+            times.add((await self.node.readings())["time"])
+            return len(times) > 2
+
+        await until("a new sample", sampled_twice)
+        return (await self.reading())["cpuSeconds"]
+
+    async def run_time(self) -> float:
+        """Of its live processes, by the kernel's scheduler and not by their cgroup."""
+        return (await self._clock_and_run_time())[1]
 
     async def cgroup(self) -> str:
         return (await self.node.machine.run(self._find_cgroup)).strip()

@@ -12,6 +12,9 @@ from green_api.kube import kinds
 from green_sim.sandbox.control_plane import KubectlError
 from green_sim.sandbox.waiting import until
 
+# runc's helpers and the pause container work in the pod's cgroup too.
+RUNTIME_SECONDS = 0.1
+
 
 @pytest.fixture
 async def node(kubelet_node):
@@ -29,6 +32,11 @@ async def run_pinned(node, script=IDLE, **settings):
     await pod.until_running()
     await pod.until_confined_to(await pod.annotated_cpus())
     return pod
+
+
+def work_for(seconds):
+    """A script that spins until the kernel's scheduler has given it that long, and prints the nanoseconds."""
+    return f"while read ran _ </proc/self/schedstat && [ $ran -lt {seconds * 10**9} ]; do :; done; echo $ran"
 
 
 async def widen(pod):
@@ -118,6 +126,30 @@ async def test_another_schedulers_pod_is_untouched(node):
 
     assert await foreign.allowed_cpus() == {node.cpus}
     assert await foreign.pin() == {}
+
+
+async def test_a_busy_pods_cpu_seconds_agree_with_the_kernels(node):
+    pod = await submit_foreign(node, f"{work_for(2)}; {IDLE}")
+    await pod.until_running()
+    await until("its work to be done", lambda: node.plane.kubectl("logs", pod.name))
+
+    ran, counted = await pod.run_time(), await pod.next_cpu_seconds()
+
+    print(f"the kernel counted {ran:.3f} s and the agent {counted:.3f} s")
+    assert 2 <= ran <= counted < ran + RUNTIME_SECONDS
+
+
+async def test_a_pod_that_lives_two_seconds_is_counted_to_its_end(node):
+    pod = await submit(node, work_for(2), pinning="auto", cpu="1")
+
+    async def cleaned_up():
+        return (await pod.read())["status"]["phase"] == "Succeeded" and not await pod.cgroup()
+
+    await until("the kubelet to remove its cgroup", cleaned_up)
+
+    ran, counted = int(await node.plane.kubectl("logs", pod.name)) / 1e9, await pod.next_cpu_seconds()
+    print(f"the kernel counted {ran:.3f} s and the agent {counted:.3f} s")
+    assert ran <= counted < ran + RUNTIME_SECONDS
 
 
 async def test_a_crowded_auto_pin_is_lifted(node):
