@@ -92,7 +92,8 @@ async def test_the_fullest_shard_fits_a_config_map(api):
 
 def test_prometheus_shows_each_present_nodes_curve_and_its_origin():
     fleet, registry = Fleet(vm("n", labels={"make": "m"}), profile("m", 90, 410)), CollectorRegistry()
-    registry.register(CurveMetrics(fleet.engine))
+    registry.register(collector := CurveMetrics())
+    collector.engine = fleet.engine
     assert [(each.name, each.labels, each.value) for one in registry.collect() for each in one.samples] == [
         ("green_scheduler_node_idle_watts", {"node": "n"}, 90),
         ("green_scheduler_node_peak_watts", {"node": "n"}, 410),
