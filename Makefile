@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test differential faults lint format generate catalogue lock bench bench-scale bench-replan bench-agent bench-forecast
+.PHONY: install demo test differential faults lint format generate catalogue lock bench bench-scale bench-replan bench-agent bench-heat bench-heat-real bench-forecast
 
 install: .venv/installed
 
@@ -64,6 +64,12 @@ bench-replan: install
 
 bench-agent: install
 	$(BIN)/python -m benchmarks.agent
+
+bench-heat: install
+	$(BIN)/python -m benchmarks.heat.simulated
+
+bench-heat-real: install
+	$(BIN)/python -m benchmarks.heat.real
 
 bench-forecast: install
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.forecast

@@ -47,9 +47,10 @@ def test_spikes_move_nothing():
     ("celsius", "state", "more"),
     [
         pytest.param([78, 40], {}, [], id="not hot"),
-        pytest.param([90, 81], {}, [], id="not clearly cooler"),
+        pytest.param([90, 59], {}, [], id="not clearly cooler under the pod"),
         pytest.param([90, None], {}, [], id="no sensor"),
         pytest.param([90, 40], {"busy": {1: 0.9}}, [], id="busy"),
+        pytest.param([90, 40], {"busy": {3: 0.9}, "threads": 2}, [], id="beside a busy thread"),
         pytest.param([90, 40], {"numa_nodes": 2}, [], id="far from its memory"),
         pytest.param([90, 40], {"cpu_manager_policy": "static"}, [], id="the kubelet's"),
         pytest.param([90, 40], {}, [batch_pod("q", nodeName="n", annotations={"cpus": "1"})], id="taken"),
@@ -70,6 +71,12 @@ def test_it_moves_again_for_heat_that_is_not_its_own():
     assert cpus_of(world) == "1"
     assert cpus_of(live(world, 120, [45, 54, 46], rise=40)) == "1"
     assert cpus_of(live(world, 30, [45, 57, 46], rise=40)) == "0"
+
+
+def test_a_pod_that_proves_to_add_little_heat_moves_for_a_smaller_gap():
+    world = live(pinned(), 60, [85, 45], rise=5)
+    assert cpus_of(world) == "1"
+    assert cpus_of(live(world, 30, [65, 80], rise=5)) == "0"
 
 
 def test_each_move_doubles_the_wait_for_the_next():

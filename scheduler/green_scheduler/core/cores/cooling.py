@@ -1,7 +1,7 @@
 """Decides when a pinned pod should leave cores that stay hot, and for which.
 
-A pod heats whichever core it is on, so an idle core always looks cooler. The first move is therefore a trial.
-It shows how far the pod itself raises a core, and every later move must gain more than that.
+A pod heats whichever core it is on, so an idle core always looks cooler. A move must gain more than that
+rise, which is assumed for the pod's first move and measured after each.
 """
 
 import math
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from green_api import cpusets
-from green_scheduler.core.cluster.columns import Mask
+from green_scheduler.core.cluster.columns import Ints, Mask
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cores.choose import ROOM_UP_TO, choose
 from green_scheduler.core.cores.intensity import temperature_weight
@@ -20,8 +20,9 @@ from green_scheduler.core.cores.processor import Processor
 from green_scheduler.core.decisions import Repin
 from green_scheduler.core.policy.settings import Settings
 
-# In heat, so 79 °C and 10.5 °C for a core that is critical at 100 °C.
+# In heat, so 79 °C, 21 °C and 10.5 °C for a core that is critical at 100 °C.
 _HOT = 0.7
+_ASSUMED_RISE = 0.3
 _LEAST_GAIN = 0.15
 # Over three time constants of the agent's smoothing, so that a spike has passed and a move has shown.
 _SETTLING_SECONDS = 10.0
@@ -33,7 +34,7 @@ class _Fever:
     cpus: str
     since: float | None  # None while its cores are not hot
     patience: float = _SETTLING_SECONDS  # it doubles with each move, which bounds a pod's writes
-    rise: float = 0.0  # the heat that the pod adds to a core
+    rise: float = _ASSUMED_RISE  # the heat that the pod adds to a core
     found: float = 1.0  # the heat of the cores chosen for it, before it came
     settles: float = math.inf  # when they will show its rise
 
@@ -90,7 +91,7 @@ class Cooling:
             return None
         own, pins = np.isin(layout.ids, list(cpus_of(pod.cpus))), self._pins.by_cpu(pod.row, processor)
         hot = own & (processor.heat >= _HOT)
-        refuges, size = _refuges(processor, hot, fever.rise) & (pins == 0), int(np.count_nonzero(hot))
+        refuges, size = _refuges(processor, pins, hot, fever.rise), int(np.count_nonzero(hot))
         if np.count_nonzero(refuges) < size:
             return None
         chosen = choose(processor, pins, refuges, size, temperature_weight(pod.shape, settings))
@@ -101,10 +102,11 @@ class Cooling:
         return Repin(pod, pod.cpus, cpusets.spell(cpus), old_celsius, celsius)
 
 
-def _refuges(processor: Processor, hot: Mask, rise: float) -> Mask:
-    """The CPUs with room that would be clearly cooler even under the pod, and as near to its memory."""
+def _refuges(processor: Processor, pins: Ints, hot: Mask, rise: float) -> Mask:
+    """CPUs that would be clearly cooler even under the pod, and no slower: idle cores near its memory."""
     layout = processor.layout
     cooler = processor.heat + rise + _LEAST_GAIN <= processor.heat[hot].min()
     near = np.isin(layout.numa_node, layout.numa_node[hot])
-    refuges: Mask = cooler & near & layout.pinnable & ~(processor.utilization > ROOM_UP_TO)
+    taken = np.isin(layout.core, layout.core[(pins > 0) | (processor.utilization > ROOM_UP_TO)])
+    refuges: Mask = cooler & near & layout.pinnable & ~taken
     return refuges
