@@ -45,6 +45,8 @@ class Node:
             cores = {f"Core {core}": 50 + core for core in range(CORES)}
             trees.write_chip(roots, package, "coretemp", {f"Package id {package}": 82, **cores}, critical=100)
         trees.write(roots.kubelet, {"cpu_manager_state": '{"policyName":"none"}'})
+        meter = {"name": "power_meter", "power1_average": 480_000_000}
+        trees.write(roots.sys / f"class/hwmon/hwmon{PACKAGES}", meter)
         self._every = cpusets.spell(range(CPUS))
         for parent in ("kubepods", "kubepods/burstable"):
             trees.write(roots.cgroup / ("cpuset" if v1 else "") / parent, {"cpuset.cpus": self._every})
@@ -117,9 +119,9 @@ async def measure(plane, version, seconds):
     # A cheap agent that did not do the work proves nothing.
     pins = Counter(pod["pin"]["state"] for pod in reading["pods"] if pod["pin"])
     assert pins == {"pinned": PINNED}, pins
-    assert sum(bool(pod["cpuSeconds"]) for pod in reading["pods"]) == PODS
+    assert sum(bool(pod["cpuSeconds"] and pod["energyJoules"]) for pod in reading["pods"]) == PODS
     assert sum(bool(cpu["temperatureCelsius"] and cpu["utilization"]) for cpu in reading["cpus"]) == CPUS
-    assert reading["power"]["watts"]
+    assert reading["power"]["source"] == "acpi"
     assert reading["sensors"]["pods"] == "ok"
     print(f"cgroup {version}: {percent:.2f}% of a core, {mib:.1f} MiB resident")
     return percent < MOST_PERCENT and mib < MOST_MIB

@@ -36,10 +36,10 @@ class Pod(Part):
         self.metadata.annotations = {name: annotations[name] for name in _READ if name in annotations}
         self.metadata.labels = {}
 
-    def cgroup_uid(self, known: Container[str]) -> str:
-        """A static pod's cgroup is named after its hash. Anyone can claim one, so a pod's own comes first."""
-        uid = self.metadata.uid
-        return uid if uid in known else self.metadata.annotations.get(_MIRROR, uid)
+    @property
+    def cgroup_uid(self) -> str:
+        """A static pod's cgroup is named after its hash. Anyone can set this, so it never guides a write."""
+        return self.metadata.annotations.get(_MIRROR) or self.metadata.uid
 
     @property
     def cpus(self) -> str:
@@ -64,6 +64,14 @@ class NodePods:
 
     def has_ended(self, uid: str) -> bool:
         return uid in self._ended_at
+
+    def cgroups(self, known: Container[str]) -> dict[str, str]:
+        """By pod. No cgroup goes to two: it is that of the pod with its UID, else of its last mirror."""
+        listed = self.listed
+        owners = {uid if uid in known else pod.cgroup_uid: uid for uid, pod in listed.items()}
+        return {
+            cgroup if cgroup in listed else uid: cgroup for cgroup, uid in owners.items() if cgroup in known
+        }
 
     def changed(self, pod: Pod) -> None:
         key, uid = pod.metadata.key, pod.metadata.uid

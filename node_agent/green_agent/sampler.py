@@ -85,10 +85,11 @@ class Sampler:
         )
 
     def _pod_readings(self, cpu_seconds: Mapping[str, float], epoch: Epoch) -> Iterator[PodReading]:
-        for uid, pod in self._pods.listed.items():
+        cgroups = self._pods.cgroups(cpu_seconds)
+        for uid in self._pods.listed:
             # Thousands of ended pods' pins, each with its message, would swell the reply.
             pin = None if self._pods.has_ended(uid) else self._pinner.report(uid)
-            if (cgroup := pod.cgroup_uid(cpu_seconds)) in cpu_seconds:
+            if cgroup := cgroups.get(uid):
                 yield PodReading(uid, round(cpu_seconds[cgroup], 6), *epoch.pod_joules(cgroup), pin)
             else:
                 yield PodReading(uid, pin=pin)

@@ -47,7 +47,7 @@ async def test_cpu_seconds_of_every_scheduler_outlast_the_cgroup(roots, sampling
         pod("a", scheduler="default-scheduler"),
         pod("mirror", annotations={"kubernetes.io/config.mirror": "beef"}),
         pod("liar", annotations={"kubernetes.io/config.mirror": "beef"}),
-        pod("unstarted"),
+        pod("unstarted", annotations={"kubernetes.io/config.mirror": "a"}),
     ):
         sampling.pods.changed(one)
     for uid, seconds in (("a", 12.5), ("beef", 0), ("liar", 3)):

@@ -88,10 +88,10 @@ class PodUsage:
         found = {}
         for home, folder in homes.items():
             for name in entries(folder):
-                if uid := pod_uid(name):
-                    found[uid] = self._found.get(uid) or _Found(
-                        f"{folder}/{name}", CpuClock(home.child(name))
-                    )
+                if (uid := pod_uid(name)) in self._found:
+                    found[uid] = self._found[uid]
+                elif uid:
+                    found[uid] = _Found(f"{folder}/{name}", CpuClock(home.child(name)))
         if self._changes:
             self._changes.watch({*homes.values(), *(pod.folder for pod in found.values())})
         return found
