@@ -243,6 +243,16 @@ spec:
                       not fit.
                     enum:
                     - Arrival
+              accounting:
+                description: How the totals are grouped. Only the cluster's policy can set it.
+                type: object
+                properties:
+                  teamLabel:
+                    maxLength: 317
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                    type: string
+                    description: The label that names a pod's team, on the pod or else on its namespace. The default
+                      is team.
               limits:
                 description: The most that an annotation or a policy can ask for. Only the cluster's policy can
                   set them.

@@ -34,6 +34,22 @@ spec:
       type: string
       jsonPath: .status.plannedStart
       priority: 0
+    - name: Joules
+      type: number
+      jsonPath: .status.energyJoules
+      priority: 0
+    - name: Grams
+      type: number
+      jsonPath: .status.carbonGrams
+      priority: 0
+    - name: Saved
+      type: number
+      jsonPath: .status.savedGrams
+      priority: 0
+    - name: Source
+      type: string
+      jsonPath: .status.source
+      priority: 0
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -48,7 +64,7 @@ spec:
         type: object
         properties:
           status:
-            description: What was decided for the pod.
+            description: What was decided for the pod, and what it cost and saved.
             required:
             - podUID
             - phase
@@ -113,6 +129,47 @@ spec:
                       description: What the pod would add there. Absent without the node's power curve or grid intensity.
                 type: array
                 description: The chosen node, and then the runners-up.
+              energyJoules:
+                type: number
+                description: 'Its energy at the node: active energy by CPU time, idle energy by CPU request, and
+                  its GPUs''. While the pod runs, the figures are written every five minutes.'
+              cpuSeconds:
+                type: number
+                description: The CPU time that it used.
+              carbonGrams:
+                type: number
+                description: That energy times PUE and the grid's average intensity at the time. Absent where none
+                  is known.
+              marketGrams:
+                type: number
+                description: The same by the zone's market-based factor, if it states one.
+              embodiedGrams:
+                type: number
+                description: Its share of the carbon of making the node, by CPU request and time. Always an estimate.
+              savedByTimeGrams:
+                type: number
+                description: An estimate, against the same energy from its submission on. Negative if waiting cost
+                  more.
+              savedByPlaceGrams:
+                type: number
+                description: An estimate, against the same work on the mean node that fitted. Negative if its node
+                  is worse.
+              savedGrams:
+                type: number
+                description: The sum of those two. It is never taken off carbonGrams.
+              source:
+                enum:
+                - Measured
+                - Estimated
+                type: string
+                description: Measured if at least 95% of the energy was, and no gap in the grid's data had to be
+                  filled.
+              measuredPercent:
+                type: number
+                description: How much of the energy was measured.
+              basis:
+                type: string
+                description: Where the watts, the CPU use and the intensity came from.
               finishedAt:
                 format: date-time
                 type: string

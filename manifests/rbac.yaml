@@ -31,6 +31,10 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # What pods use, on nodes without an agent.
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]

@@ -90,3 +90,23 @@ def test_a_restart_keeps_to_the_bound():
         [Stored("old", "old", (), 1.0), Stored("older", "older", (), 0.0)], lambda *_: None, now=10
     )
     assert drain(ledger, 10)[:2] == [Delete("older"), Delete("old")]
+
+
+def test_a_running_pods_figures_are_written_every_five_minutes_and_after_all_else():
+    ledger = Ledger(figures_of=lambda uid: {"energyJoules": 5})
+    ledger.open("ns/p", "p", RUNNING)
+    drain(ledger)
+    assert (ledger.next_wakeup(), drain(ledger, 299)) == (300, [])
+    ledger.open("ns/new", "new", RUNNING)
+    assert [(write.key, write.status["energyJoules"]) for write in drain(ledger, 300)] == [
+        ("ns/new", None),
+        ("ns/p", 5),
+    ]
+
+
+def test_final_figures_that_come_before_the_records_are_read_are_not_lost():
+    ledger = Ledger()
+    ledger.finish("ns/p", "p", 5, {"energyJoules": 7})
+    ledger.restore([Stored("ns/p", "p", ("Running", "n", ""), None)], lambda *_: None, now=10)
+    [write] = drain(ledger, 10)
+    assert (write.status["phase"], write.status["energyJoules"]) == ("Finished", 7)

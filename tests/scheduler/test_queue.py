@@ -27,7 +27,8 @@ def test_a_waiting_pod_costs_nothing_until_enough_room_is_freed():
     world = World(node("n", cpu="2"), pod("a"), pod("b"), pod("big", cpu="2")).run(5)
     assert world.engine.next_wakeup() is None
     world.delete("a")
-    assert world.engine.next_wakeup() is None
+    assert not world.engine.has_ready_pods
+    assert world.run(2).engine.next_wakeup() is None
     assert world.delete("b").node_of("big") == "n"
     assert len(world.all(Hold)) == 1
 

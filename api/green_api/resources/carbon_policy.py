@@ -11,6 +11,7 @@ from green_api.resources.common import (
     READY_MESSAGE,
     Column,
     ConfigurationStatus,
+    LabelKey,
     LabelSelector,
     Model,
     Priority,
@@ -107,6 +108,13 @@ class Queue(Model):
     """Arrival, the default, goes by priority and then age, and passes over what does not fit."""
 
 
+class Accounting(Model):
+    """How the totals are grouped. Only the cluster's policy can set it."""
+
+    team_label: LabelKey | None = None
+    """The label that names a pod's team, on the pod or else on its namespace. The default is team."""
+
+
 class Limits(Model):
     """The most that an annotation or a policy can ask for. Only the cluster's policy can set them."""
 
@@ -130,6 +138,7 @@ class CarbonPolicySpec(Model):
     cores: Cores = Cores()
     deferral: Deferral = Deferral()
     queue: Queue | None = None
+    accounting: Accounting | None = None
     limits: Limits | None = None
 
 

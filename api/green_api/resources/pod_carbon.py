@@ -22,7 +22,7 @@ class Candidate(Model):
 
 
 class PodCarbonStatus(Model):
-    """What was decided for the pod."""
+    """What was decided for the pod, and what it cost and saved."""
 
     pod_uid: str = Field(alias="podUID")
     """The pod that this describes. A later pod of the same name takes the record over."""
@@ -47,6 +47,29 @@ class PodCarbonStatus(Model):
     """Why it runs when and where it does, or why it does not run."""
     candidates: tuple[Candidate, ...] | None = None
     """The chosen node, and then the runners-up."""
+    energy_joules: float | None = None
+    """Its energy at the node: active energy by CPU time, idle energy by CPU request, and its GPUs'.
+    While the pod runs, the figures are written every five minutes."""
+    cpu_seconds: float | None = None
+    """The CPU time that it used."""
+    carbon_grams: float | None = None
+    """That energy times PUE and the grid's average intensity at the time. Absent where none is known."""
+    market_grams: float | None = None
+    """The same by the zone's market-based factor, if it states one."""
+    embodied_grams: float | None = None
+    """Its share of the carbon of making the node, by CPU request and time. Always an estimate."""
+    saved_by_time_grams: float | None = None
+    """An estimate, against the same energy from its submission on. Negative if waiting cost more."""
+    saved_by_place_grams: float | None = None
+    """An estimate, against the same work on the mean node that fitted. Negative if its node is worse."""
+    saved_grams: float | None = None
+    """The sum of those two. It is never taken off carbonGrams."""
+    source: Literal["Measured", "Estimated"] | None = None
+    """Measured if at least 95% of the energy was, and no gap in the grid's data had to be filled."""
+    measured_percent: float | None = None
+    """How much of the energy was measured."""
+    basis: str | None = None
+    """Where the watts, the CPU use and the intensity came from."""
     finished_at: Timestamp | None = None
     """When the scheduler saw it end. The record is deleted a day later."""
 
@@ -61,6 +84,10 @@ class PodCarbon(Resource):
         Column("Node", "string", ".status.node"),
         Column("CPUs", "string", ".status.cpus"),
         Column("Planned start", "string", ".status.plannedStart"),
+        Column("Joules", "number", ".status.energyJoules"),
+        Column("Grams", "number", ".status.carbonGrams"),
+        Column("Saved", "number", ".status.savedGrams"),
+        Column("Source", "string", ".status.source"),
         AGE,
         Column("Message", "string", ".status.message", wide=True),
     )

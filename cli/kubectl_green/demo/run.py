@@ -8,6 +8,7 @@ import signal
 from green_api.errors import SetupError
 from green_api.kube.client import ApiError
 from green_sim.sandbox.cluster import sandbox
+from green_sim.sandbox.kube_scheduler import start_kube_scheduler
 from kubectl_green.demo.scenes import cores, deferral, fleet, headroom, placement, rules
 from kubectl_green.demo.screen import Screen
 from kubectl_green.demo.stage import Stage
@@ -68,6 +69,7 @@ async def _stay_up(stage: Stage) -> None:
         asyncio.get_running_loop().add_signal_handler(number, ended.set)
 
     plane, screen = stage.cluster.plane, stage.screen
+    await start_kube_scheduler(plane)
     screen.heading("Your turn")
     screen.say("The cluster stays up until Ctrl-C. In another terminal:")
     screen.verbatim(

@@ -3,6 +3,8 @@
 from typing import Literal, NamedTuple
 
 from green_api.objects.meta import OwnerReference
+from green_scheduler.core.accounting.account import Account
+from green_scheduler.core.accounting.book import Book, Plant
 from green_scheduler.core.cluster.disks import ClaimPlan
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cores.pins import Pin, Unpinned
@@ -131,6 +133,20 @@ class Ended(NamedTuple):
     pod: Pod
 
 
+class Settled(NamedTuple):
+    """The final figures of a pod that had a node."""
+
+    account: Account
+    book: Book
+    plant: Plant | None
+
+
+class ReadSoon(NamedTuple):
+    """The node's agent should be read out of turn, since a pod's figures wait for that."""
+
+    node: str
+
+
 class Rejected(NamedTuple):
     """The kubelet would not start a pod that we bound."""
 
@@ -170,6 +186,8 @@ Decision = (
     | Repin
     | Repinned
     | Ended
+    | Settled
+    | ReadSoon
     | Warn
     | FetchOwner
 )

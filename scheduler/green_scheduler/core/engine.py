@@ -10,6 +10,9 @@ from green_api.objects.node import Node as SeenNode
 from green_api.objects.pod import Pod as SeenPod
 from green_api.readings import Reading
 from green_scheduler.core import events
+from green_scheduler.core.accounting.accountant import Accountant
+from green_scheduler.core.accounting.openings import Openings
+from green_scheduler.core.accounting.plants import Plants
 from green_scheduler.core.attempt import Attempts
 from green_scheduler.core.cluster.census import Census
 from green_scheduler.core.cluster.cluster import Cluster
@@ -69,6 +72,9 @@ class Engine:
         self.timekeeper = timekeeper = Timekeeper(
             placer, self._owners, self.policies, services, self.run_times, queue, self._decisions
         )
+        openings = Openings(self._owners, self.policies)
+        plants = Plants(cluster, self.ranker.curves, self.ranker.zones)
+        self.accountant = accountant = Accountant(plants, openings, self._decisions)
         self.roster = Roster(
             scheduler_name,
             cluster,
@@ -78,19 +84,20 @@ class Engine:
             nominations,
             timekeeper,
             pins,
+            accountant,
             self._decisions,
         )
         self._attempts = Attempts(
             queue, self.waiting, self._owners, self.policies, placer, timekeeper, self._decisions
         )
         self._keepers: dict[type, list[_Keeper]] = {
-            others.Namespace: [census.set_namespace],
+            others.Namespace: [census.set_namespace, openings.set_namespace],
             others.Service: [timekeeper.set_service],
             others.ResourceQuota: [timekeeper.set_quota],
             others.PodDisruptionBudget: [budgets.set],
             others.PodGroup: [lambda key, group: quorum.set_group(Gang("scheduler-plugins", key), group)],
             others.VolcanoPodGroup: [lambda key, group: quorum.set_group(Gang("Volcano", key), group)],
-            others.EndedPod: [self._ours_ended, timekeeper.pod_ended],
+            others.EndedPod: [self._ours_ended, timekeeper.pod_ended, accountant.pod_ended],
             storage.PersistentVolumeClaim: [
                 store.set_claim,
                 attachments.claim_changed,
@@ -141,6 +148,15 @@ class Engine:
                 self.ranker.curves.restore(saved)
             case events.ReadingTaken(node, reading, at):
                 self._set_reading(node, reading, at)
+            case events.UsageKnown(cpus):
+                for key, used in cpus.items():
+                    self.accountant.set_usage(self.roster.pods.get(key), used)
+            case events.EstimatesDue():
+                self.accountant.begin_round()
+            case events.BooksRestored(checkpoint):
+                self.accountant.restore(checkpoint)
+            case events.ClockSet(seconds):
+                self.accountant.shift(seconds)
             case events.BindFailed():
                 self.roster.bind_failed(event)
             case _:
@@ -151,6 +167,7 @@ class Engine:
         self._has_stepped = True
         self.waiting.settle_volumes(now)
         self.timekeeper.step(now)
+        self.accountant.step(now)
         for _ in range(budget):
             if (unit := self._queue.pop(now)) is None:
                 break
@@ -163,7 +180,8 @@ class Engine:
         """When `step` next has work, unless an event comes first. A time in the past means now."""
         if self._decisions:
             return -math.inf
-        times = (self._queue.next_wakeup(), self._provisioning.next_deadline(), self.timekeeper.next_wakeup())
+        parts = self._queue, self.timekeeper, self.accountant
+        times = (self._provisioning.next_deadline(), *(part.next_wakeup() for part in parts))
         return min((time for time in times if time is not None and time < math.inf), default=None)
 
     @property
@@ -171,6 +189,10 @@ class Engine:
         return self._queue.next_wakeup() == -math.inf
 
     def _set_node(self, name: str, node: SeenNode | None) -> None:
+        if node:
+            self.accountant.node_seen(name)
+        else:
+            self.accountant.node_leaving(name)
         # Even a node's removal can help a pod: a spread constraint loses a domain.
         if self.cluster.set_node(name, Node.of(node) if node else None):
             self._queue.announce([NODE_CHANGED])
@@ -184,6 +206,7 @@ class Engine:
         row = self.cluster.row_of.get(node)
         if row is not None and self.cluster.present[row]:
             self.ranker.load.read(row, reading)
+            self.accountant.read(node, reading, at)
             if reading:
                 self._pins.read(row, reading.pods, self.ranker.load.processors[row], at)
 

@@ -9,6 +9,7 @@ from green_api.readings import Reading
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
+from green_scheduler.core.accounting.checkpoint import Checkpoint
 from green_scheduler.core.deferral.run_times import Runs
 from green_scheduler.core.forecast.signal import Signal
 from green_scheduler.core.power.history import Saved
@@ -56,7 +57,7 @@ class Configured(NamedTuple):
 
 
 class IntensityKnown(NamedTuple):
-    """None if the zone's source has answered and there is no data, or if the zone is gone."""
+    """None if the zone's source has answered and there is no data."""
 
     zone: str
     signal: Signal | None
@@ -82,6 +83,28 @@ class ReadingTaken(NamedTuple):
     at: float
 
 
+class UsageKnown(NamedTuple):
+    """From the metrics API."""
+
+    cpus: dict[str, float]  # by the pod's key
+
+
+class EstimatesDue(NamedTuple):
+    """It is time to bring the books of the nodes without an agent up to date."""
+
+
+class BooksRestored(NamedTuple):
+    """It must come before any node or pod."""
+
+    checkpoint: Checkpoint
+
+
+class ClockSet(NamedTuple):
+    """The time jumped by so many seconds, which did not pass."""
+
+    seconds: float
+
+
 class BindFailed(NamedTuple):
     """The Binding, or a write to prepare it, certainly failed. Success comes as the pod with its node."""
 
@@ -103,5 +126,9 @@ Event = (
     | RunsRestored
     | CurvesRestored
     | ReadingTaken
+    | UsageKnown
+    | EstimatesDue
+    | BooksRestored
+    | ClockSet
     | BindFailed
 )

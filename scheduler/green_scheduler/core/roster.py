@@ -3,6 +3,7 @@
 from copy import copy
 
 from green_api.objects import pod as api
+from green_scheduler.core.accounting.accountant import Accountant
 from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.pod import NOWHERE, Pod
 from green_scheduler.core.cluster.shape import Shape, Shapes
@@ -27,6 +28,7 @@ class Roster:
         nominations: Nominations,
         timekeeper: Timekeeper,
         pins: PinUpkeep,
+        accountant: Accountant,
         decisions: list[Decision],
     ) -> None:
         self.pods: dict[str, Pod] = {}
@@ -38,13 +40,14 @@ class Roster:
         self._nominations = nominations
         self._timekeeper = timekeeper
         self._pins = pins
+        self._accountant = accountant
         self._decisions = decisions
         self._shapes = Shapes()
 
     def node_of(self, key: str, uid: str) -> str | None:
-        """Empty if the pod has none yet, and None if there is no such pod."""
+        """Empty if the pod has none yet, and None if there is no such pod and its figures are final."""
         if (pod := self.pods.get(key)) is None or pod.uid != uid:
-            return None
+            return self._accountant.node_of(uid)
         return self._cluster.names[pod.row] if pod.bound else ""
 
     def seen(self, seen: api.Pod) -> None:
@@ -59,13 +62,14 @@ class Roster:
         shape = self._shapes.of(seen)
         changed = pod is None or pod.differs_from(seen, shape)
         before = copy(pod) if changed else pod
+        had_started = pod and pod.started
         if pod is None:
             pod = self.pods[key] = Pod.of(seen, shape, ours)
             self._arrive(pod, seen)
         elif before and changed:
             self._update(pod, before, seen, shape)
-        had_started = pod.started
-        pod.note_status(seen)
+        else:
+            pod.note_status(seen)
         if changed:
             self._timekeeper.pod_changed(pod, before)
         if pod.started and not had_started:
@@ -81,6 +85,7 @@ class Roster:
         self._waiting.end(pod)
         self._timekeeper.pod_gone(pod)
         self._pins.pod_gone(pod)
+        self._accountant.pod_gone(pod)
         if (row := pod.row) != NOWHERE:
             self._cluster.remove(pod)
             self._queue.announce(self._filters.freed(pod, row))
@@ -95,6 +100,7 @@ class Roster:
         if node := seen.spec.node_name:
             self._cluster.place(pod, self._cluster.row(node))
             self._announce_arrival(pod)
+            self._accountant.pod_bound(pod, node, None)
             if pod.ours:
                 self._decisions.append(Bound(pod, node, None))
         elif pod.ours and seen.status.nominated_node_name:
@@ -116,8 +122,11 @@ class Roster:
             self._announce_arrival(pod)
         if pod.bound and not before.bound:
             bind = self._waiting.end(pod)
-            self._decisions.append(Bound(pod, node, bind if bind and bind.node == node else None))
+            bind = bind if bind and bind.node == node else None
+            self._accountant.pod_bound(pod, node, bind)
+            self._decisions.append(Bound(pod, node, bind))
         else:
+            self._accountant.pod_changed(pod)
             self._pins.pod_changed(pod, before)
 
     def _announce_arrival(self, pod: Pod) -> None:

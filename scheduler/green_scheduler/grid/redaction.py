@@ -5,7 +5,7 @@ import itertools
 from urllib.parse import quote
 
 _LONGEST_QUOTE = 300
-_TELLING_PIECE = 8  # so many characters of a secret in a row
+_TELLING_PIECE = 5  # so many characters of a secret in a row
 
 
 class Redactor:

@@ -1,7 +1,10 @@
 """The scheduler's Prometheus metrics."""
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Counter, Gauge, Histogram, generate_latest
+
+from green_scheduler.operator.curve_metrics import CurveMetrics
+from green_scheduler.operator.energy_metrics import EnergyMetrics
 
 _PREFIX = "green_scheduler_"
 
@@ -23,6 +26,9 @@ INTENSITY = Gauge(_PREFIX + "zone_grams_per_kwh", "The carbon intensity now, whe
 BACKLOG = Gauge(_PREFIX + "write_backlog", "API writes that wait their turn.", ["lane"])
 WRITES_DROPPED = Counter(_PREFIX + "writes_dropped", "API writes that were refused or had no room.", ["lane"])
 RECORDS_SKIPPED = Counter(_PREFIX + "podcarbons_skipped", "Pods that got no PodCarbon.")
+ENERGY, CURVES = EnergyMetrics(), CurveMetrics()
+REGISTRY.register(ENERGY)
+REGISTRY.register(CURVES)
 
 
 def forget_the_cluster() -> None:
@@ -31,7 +37,9 @@ def forget_the_cluster() -> None:
         gauge.set_function(lambda: 0)
     for gauge in (AGENTS, INTENSITY, BACKLOG):
         gauge.clear()
+    ENERGY.accountant = CURVES.engine = None
 
 
 async def scrape(_: web.Request) -> web.Response:
-    return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+    body = b"".join([generate_latest(), *[lines async for lines in ENERGY.pod_lines()]])
+    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -9,10 +9,11 @@ import time
 import aiohttp
 
 from green_api.kube.client import Client
-from green_scheduler.core.decisions import FetchOwner
+from green_scheduler.core.decisions import FetchOwner, ReadSoon
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.events import Configured, Event
 from green_scheduler.operator import metrics
+from green_scheduler.operator.bookkeeping import Bookkeeping
 from green_scheduler.operator.controllers.configuration import Configuration
 from green_scheduler.operator.controllers.statuses import Statuses
 from green_scheduler.operator.controllers.zone_feeds import ZoneFeeds
@@ -20,6 +21,7 @@ from green_scheduler.operator.curve_store import CurveStore
 from green_scheduler.operator.inputs.agent_directory import AgentDirectory
 from green_scheduler.operator.inputs.agents import Agents
 from green_scheduler.operator.inputs.owners import OwnerFetcher
+from green_scheduler.operator.inputs.pod_usage import PodUsage
 from green_scheduler.operator.inputs.watches import watches
 from green_scheduler.operator.memory import Memory
 from green_scheduler.operator.pace import wait_for_flag
@@ -57,7 +59,11 @@ class Scheduler:
         self._configuration = Configuration(client, self._configure)
         self._memory = Memory(client, self._engine, self._apply, name, namespace)
         self._curves = CurveStore(client, self._engine, self._apply, name, namespace)
-        directory = AgentDirectory(namespace, Agents(agents, tasks, self._apply).follow)
+        self._books = Bookkeeping(client, self._engine.accountant, self._apply, name, namespace)
+        self._usage = PodUsage(client, self._engine, self._apply)
+        self._agents = Agents(agents, tasks, self._apply, self._books.now)
+        directory = AgentDirectory(namespace, self._agents.follow)
+        metrics.ENERGY.accountant, metrics.CURVES.engine = self._engine.accountant, self._engine
         self._watches = watches(client, self._apply, directory)
         metrics.WAITING_PODS.set_function(lambda: len(self._engine.waiting))
         metrics.DEFERRED_PODS.set_function(lambda: len(self._engine.timekeeper.deferrals))
@@ -81,7 +87,8 @@ class Scheduler:
     async def run(self) -> None:
         await self._sync()
         self._step()  # the ledger must know the bound pods before it reads their records
-        for background in (self._writers, self._configuration, self._statuses, self._memory, self._curves):
+        stores = self._memory, self._curves, self._books
+        for background in (self._writers, self._configuration, self._statuses, self._usage, *stores):
             self._tasks.create_task(background.run())
         while True:
             if self._can_go_on():
@@ -100,6 +107,7 @@ class Scheduler:
 
     async def _sync(self) -> None:
         await self._memory.load()
+        await self._books.load()
         await self._configuration.load()
         for watch in self._watches:
             await persistently(watch.kind, watch.sync)
@@ -129,10 +137,12 @@ class Scheduler:
 
     def _step(self) -> None:
         began = time.thread_time()
-        decisions = self._engine.step(time.time(), budget=min(self._binder.room, 1))
+        decisions = self._engine.step(self._books.now(), budget=min(self._binder.room, 1))
         metrics.DECIDING_SECONDS.inc(time.thread_time() - began)
         for decision in decisions:
             if isinstance(decision, FetchOwner):
                 self._owners.fetch(decision)
+            elif isinstance(decision, ReadSoon):
+                self._agents.hurry(decision.node)
             else:
                 self._writers.carry_out(decision)

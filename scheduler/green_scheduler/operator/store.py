@@ -1,7 +1,9 @@
 """What is ours alone, packed and versioned in ConfigMaps of the scheduler's namespace."""
 
+import contextlib
 import logging
 import zlib
+from collections.abc import AsyncIterator
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
@@ -35,22 +37,24 @@ class Store(Generic[T]):
         self._version = str(version)
         self._unreadable: set[str] = set()
 
-    async def load(self) -> dict[str, T]:
-        """Every entry, by its name. Raises ApiError."""
-        selector = {"labelSelector": ",".join(f"{key}={value}" for key, value in self._labels.items())}
+    async def load(self, only: str | None = None) -> dict[str, T]:
+        """Every entry, or only this one, by its name. Raises ApiError."""
         entries = {}
-        async for page in self._client.pages(kinds.CONFIG_MAPS.path(f"{self._namespace}/"), selector):
-            for raw in page.items or ():
-                found = msgspec.json.decode(raw, type=ConfigMap)
-                name = found.metadata.name.removeprefix(self._prefix).removeprefix("-")
-                try:
-                    entries[name] = self._unpack(found)
-                except (ValueError, zlib.error) as error:
-                    self._unreadable.add(name)
-                    log.error("leaving the ConfigMap %s as it is, and unused: %s", found.metadata.key, error)
+        async for name, found in self._listed(only):
+            try:
+                entries[name] = self._unpack(found)
+            except (ValueError, zlib.error) as error:
+                self._unreadable.add(name)
+                log.error("leaving the ConfigMap %s as it is, and unused: %s", found.metadata.key, error)
         return entries
 
-    async def save(self, name: str, value: T) -> None:
+    async def names(self) -> list[str]:
+        """Empty if they cannot be listed."""
+        with contextlib.suppress(ApiError):
+            return [name async for name, _ in self._listed(None)]
+        return []
+
+    async def save(self, name: str, value: T) -> bool:
         """Outlasts a passing fault, and logs any other. The name may be empty."""
         packed = zlib.compress(msgspec.msgpack.encode(value))
         if len(packed) > LARGEST_BYTES:
@@ -61,11 +65,21 @@ class Store(Generic[T]):
                 "data": {"version": self._version},
                 "binaryData": {"packed": packed},
             }
-            if not await self._send("PUT", self._name(name), body):
-                await self._send("POST", "", body)
+            status = await self._send("PUT", self._name(name), body)
+            return (await self._send("POST", "", body) if status == HTTPStatus.NOT_FOUND else status) is None
+        return False
 
     async def delete(self, name: str) -> None:
         await self._send("DELETE", self._name(name))
+
+    async def _listed(self, only: str | None) -> AsyncIterator[tuple[str, ConfigMap]]:
+        selector = {"labelSelector": ",".join(f"{key}={value}" for key, value in self._labels.items())}
+        if only is not None:
+            selector["fieldSelector"] = f"metadata.name={self._name(only)}"
+        async for page in self._client.pages(kinds.CONFIG_MAPS.path(f"{self._namespace}/"), selector):
+            for raw in page.items or ():
+                found = msgspec.json.decode(raw, type=ConfigMap)
+                yield found.metadata.name.removeprefix(self._prefix).removeprefix("-"), found
 
     def _name(self, name: str) -> str:
         return f"{self._prefix}-{name}" if name else self._prefix
@@ -77,17 +91,16 @@ class Store(Generic[T]):
         unpacked = zlib.decompressobj().decompress(packed, _LARGEST_UNPACKED_BYTES)
         return msgspec.msgpack.decode(unpacked, type=self._model)
 
-    async def _send(self, method: str, name: str, body: object = None) -> bool:
-        """False if there is no such ConfigMap."""
+    async def _send(self, method: str, name: str, body: object = None) -> int | None:
+        """Returns the status of a refusal."""
         backoff = Backoff()
         while True:
             try:
                 await self._client.request(method, kinds.CONFIG_MAPS.path(f"{self._namespace}/{name}"), body)
+                return None
             except ApiError as error:
-                if error.status == HTTPStatus.NOT_FOUND:
-                    return False
-                if error.transient:
-                    await backoff.wait(error)
-                    continue
-                log.warning("%s is not stored: %s", self._prefix, error.advice(kinds.CONFIG_MAPS))
-            return True
+                if not error.transient:
+                    if error.status != HTTPStatus.NOT_FOUND:
+                        log.warning("%s is not stored: %s", self._prefix, error.advice(kinds.CONFIG_MAPS))
+                    return error.status
+                await backoff.wait(error)

@@ -5,6 +5,7 @@ from copy import deepcopy
 
 import pytest
 
+from green_scheduler.core import events
 from green_scheduler.core.decisions import Bind, Defer, Hold, Observed, Undefer, Ungate
 from green_scheduler.core.explain import explain_observed
 from tests.scheduler.builders import container, node, pod, policy, profile, reading, zone
@@ -272,3 +273,11 @@ def test_another_schedulers_gang_is_not_split():
         "first": 0,
         "second": 0,
     }
+
+
+@pytest.mark.parametrize(("seconds", "start"), [(1, 3), (10, 0)])
+def test_a_plan_outlasts_a_zone_that_is_replaced_but_not_one_that_is_gone(seconds, start):
+    day = Day().add(task("p"))
+    day.engine.apply(events.Configured())
+    day.run(seconds).add(zone("grid", 0, source={"configMap": {"name": "grid"}})).run(20)
+    assert day.forecast(DIP).until(9).starts["p"] == pytest.approx(start, abs=0.001)

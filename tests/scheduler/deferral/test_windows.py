@@ -192,9 +192,11 @@ def test_the_window_is_the_top_owners_and_ends_with_its_first_start():
     assert day.delete("one", "two").start_of(task("retry", None, owner=first)) == 6
 
 
-def test_a_job_that_has_failed_before_a_restart_gets_no_fresh_window():
+@pytest.mark.parametrize(("first", "start"), [({"startTime": at(-1)}, 0), ({}, 3)])
+def test_a_retry_waits_only_if_no_pod_before_it_ever_started(first, start):
     owner = job("j") | {"status": {"failed": 1}}
-    assert Day().start_of(task("retry", owner=owner), owner) == 0
+    failed = task("first", owner=owner) | {"kind": "EndedPod", "status": {"phase": "Failed", **first}}
+    assert Day().start_of(task("retry", owner=owner), owner, failed) == start
 
 
 def test_an_unwatched_owner_is_read_again_while_its_pod_waits():

@@ -81,7 +81,7 @@ async def test_a_new_url_keeps_the_history_and_a_deletion_ends_it(provider):
         feeds.follow([])
         await until("the history to be deleted", lambda: cluster.writes[1:])
     (put, stored), deletion = cluster.writes
-    assert (put, deletion, signals[1:]) == ("PUT", ("DELETE", stored), [None])
+    assert (put, deletion, signals[1:]) == ("PUT", ("DELETE", stored), [])
     assert len(stored) <= 253
 
 

@@ -1,1 +1,1 @@
-"""What is kept about each pod."""
+"""What each pod cost and saved: `accountant` keeps the books, `totals` the sums, `ledger` the receipts."""

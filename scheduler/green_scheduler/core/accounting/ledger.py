@@ -1,5 +1,6 @@
 """Which PodCarbons exist, and which to write or delete next, within fixed bounds."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ from green_api.times import spell_time
 
 MOST_RECORDS = 20_000
 KEPT_SECONDS = 86_400.0
+REFRESH_SECONDS = 300.0
+_REFRESHES_PER_SECOND = 10
 
 Status = dict[str, Any]
 
@@ -54,7 +57,13 @@ _BLANK: Status = {field.alias or name: None for name, field in PodCarbonStatus.m
 class Ledger:
     """Changes to one record coalesce until it is written, so a backlog never exceeds the records."""
 
-    def __init__(self, most: int = MOST_RECORDS) -> None:
+    def __init__(
+        self, most: int = MOST_RECORDS, figures_of: Callable[[str], Status] = lambda uid: {}
+    ) -> None:
+        self._figures_of = figures_of
+        self._written: OrderedDict[str, float] = OrderedDict()  # when each unfinished record last was
+        self._next_refresh = -math.inf
+        self._early: dict[tuple[str, str], tuple[float, Status]] | None = {}  # ends before `restore`
         self.skipped = 0
         self._most = most
         self._records: dict[str, _Record] = {}
@@ -92,34 +101,35 @@ class Ledger:
         self._unwritten[key] = None
         return True
 
-    def finish(self, key: str, uid: str, now: float) -> None:
-        if self.amend(key, uid, {"phase": "Finished", "finishedAt": spell_time(now)}):
+    def finish(self, key: str, uid: str, now: float, figures: Status | None = None) -> None:
+        """A record that an earlier process finished stays as it is."""
+        if key in self._finished:
+            return
+        if self.amend(key, uid, (figures or {}) | {"phase": "Finished", "finishedAt": spell_time(now)}):
             self._finished[key] = now
+            self._written.pop(key, None)
+        elif self._early is not None and figures and len(self._early) < self._most:
+            self._early[key, uid] = now, figures
 
     def restore(self, found: list[Stored], node_of: Callable[[str, str], str | None], now: float) -> None:
         """Take over an earlier process's records, before any write.
 
         `node_of` gives the node of a pod by its key and UID, which may be empty, or None if the pod is gone.
         """
+        early, self._early = self._early or {}, None
         for stored in found:
-            record = self._records.get(stored.key)
-            if record is None:
-                self._records[stored.key] = _Record(stored.uid, exists=True, stored=stored.facts)
-                if stored.finished is not None:
-                    self._finished[stored.key] = stored.finished
-                elif (node := node_of(stored.key, stored.uid)) is None:
-                    self.finish(stored.key, stored.uid, now)
-                elif node and node not in stored.facts:
-                    self.amend(stored.key, stored.uid, {"phase": "Running", "node": node})
+            if stored.finished is None and stored.key not in self._finished:
+                self._written[stored.key] = now
+            if record := self._records.get(stored.key):
+                self._reconcile(record, stored)
                 continue
-            record.exists = True
-            status = record.unwritten
-            if (record.uid, record.guess) == (stored.uid, stored.facts):
-                # Only its end can be news.
-                record.unwritten = {name: status[name] for name in ("phase", "finishedAt")}
-                if not status["finishedAt"]:
-                    record.unwritten = {}
-                    del self._unwritten[stored.key]
+            self._records[stored.key] = _Record(stored.uid, exists=True, stored=stored.facts)
+            if stored.finished is not None:
+                self._finished[stored.key] = stored.finished
+            elif (node := node_of(stored.key, stored.uid)) is None:
+                self.finish(stored.key, stored.uid, *early.get((stored.key, stored.uid), (now, None)))
+            elif node and node not in stored.facts:
+                self.amend(stored.key, stored.uid, {"phase": "Running", "node": node})
         self._finished = OrderedDict(sorted(self._finished.items(), key=lambda item: item[1]))
         while len(self._records) > self._most and self._evict_oldest():
             pass
@@ -130,14 +140,22 @@ class Ledger:
 
     def next(self, now: float) -> Write | Delete | None:
         """Deletions come first, so that the bound holds in the cluster too."""
-        if not self._evicted and (expiry := self.next_expiry()) is not None and expiry <= now:
+        if not self._evicted and self._expiry() <= now:
             self._evict_oldest()
         if self._evicted:
             return Delete(self._evicted.popitem(last=False)[0])
+        while not self._unwritten and self._refresh_due() <= now:
+            key = next(iter(self._written))
+            self._note_written(key, now)
+            if figures := self._figures_of(self._records[key].uid):
+                self._next_refresh = now + 1 / _REFRESHES_PER_SECOND
+                self.amend(key, self._records[key].uid, figures)
         if not self._unwritten:
             return None
         key, _ = self._unwritten.popitem(last=False)
         record = self._records[key]
+        if key not in self._finished:
+            self._note_written(key, now)
         write = Write(key, record.unwritten, record.exists)
         record.unwritten, record.exists = {}, True
         return write
@@ -152,8 +170,30 @@ class Ledger:
         skipped, self.skipped = self.skipped, 0
         return skipped
 
-    def next_expiry(self) -> float | None:
-        return next(iter(self._finished.values())) + KEPT_SECONDS if self._finished else None
+    def next_wakeup(self) -> float:
+        return min(self._expiry(), self._refresh_due())
+
+    def _reconcile(self, record: _Record, stored: Stored) -> None:
+        record.exists = True
+        if (record.uid, record.guess) != (stored.uid, stored.facts):
+            return
+        # The stored record knows the reasons, so only the pod's end can be news.
+        if record.unwritten["finishedAt"]:
+            news = {name: value for name, value in record.unwritten.items() if value is not None}
+            record.unwritten = {name: news[name] for name in news.keys() - {"message", "podUID"}}
+        else:
+            record.unwritten = {}
+            del self._unwritten[stored.key]
+
+    def _expiry(self) -> float:
+        return next(iter(self._finished.values()), math.inf) + KEPT_SECONDS
+
+    def _refresh_due(self) -> float:
+        return max(next(iter(self._written.values()), math.inf) + REFRESH_SECONDS, self._next_refresh)
+
+    def _note_written(self, key: str, now: float) -> None:
+        self._written.pop(key, None)
+        self._written[key] = now
 
     def _evict_oldest(self) -> bool:
         if not self._finished:
@@ -167,5 +207,6 @@ class Ledger:
 
     def _forget(self, key: str) -> _Record:
         self._finished.pop(key, None)
+        self._written.pop(key, None)
         self._unwritten.pop(key, None)
         return self._records.pop(key)

@@ -3,6 +3,7 @@
 from green_api.times import spell_time
 from green_scheduler.core import decisions
 from green_scheduler.core.accounting.ledger import Ledger, Status
+from green_scheduler.core.accounting.statement import statement
 from green_scheduler.core.deferral.timing import Timing, started, waiting
 from green_scheduler.core.explain import explain, explain_observed, explain_repinned
 from green_scheduler.core.scores.ranking import Candidate, Ranking
@@ -32,8 +33,12 @@ def note(ledger: Ledger, decision: decisions.Decision, now: float) -> None:  # n
             ledger.amend(pod.key, pod.uid, {"cpus": pod.cpus, "message": explain_repinned(decision)})
         case decisions.Rejected(key, uid, reason, message):
             ledger.amend(key, uid, {"message": f"The kubelet would not start it ({reason}): {message[:300]}"})
-        case decisions.Ended(pod):
-            ledger.finish(pod.key, pod.uid, now)
+        case decisions.Ended(pod) if not pod.bound:
+            ledger.finish(
+                pod.key, pod.uid, now, {"message": "It was deleted, or failed, before it had a node."}
+            )
+        case decisions.Settled(account):
+            ledger.finish(account.key, account.uid, account.ended, statement(decision))
 
 
 def _running(bound: decisions.Bound) -> Status:

@@ -73,7 +73,7 @@ class Job(NamedTuple):
             width=width,
             waves=max(math.ceil((spec.completions or width) / width), 1),
             scheduled=min(moment(metadata.annotations.get(_SCHEDULED_AT)) or created, created),
-            has_run=bool(status.succeeded or status.failed),
+            has_run=status.succeeded > 0,  # a pod that is deleted while it waits counts as failed
             has_ended=any(c.type in ("Complete", "Failed") and c.status == "True" for c in status.conditions),
         )
 

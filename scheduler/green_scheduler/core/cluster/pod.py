@@ -110,6 +110,7 @@ class Pod(Struct, eq=False, gc=False):
         self.exemption = None if self.bound else exemption(metadata)
         if self.bound and self.ours:
             self.cpus, self.claim_plans = self.annotations.get(names.CPUS, ""), ()
+        self.note_status(seen)
 
     def note_status(self, seen: api.Pod) -> None:
         """What no rule reads."""

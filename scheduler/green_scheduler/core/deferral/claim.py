@@ -38,6 +38,7 @@ class Claim:
     ask: Ask | None = None  # what it was last planned for
     booking: Booking | None = None
     timing: Timing | None = None
+    zoneless_since: float | None = None
     is_released: bool = False
     _tightest: Wish | None = None
 

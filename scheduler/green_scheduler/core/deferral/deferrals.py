@@ -13,7 +13,7 @@ from green_scheduler.core.deferral.planner import Choice
 from green_scheduler.core.deferral.revisions import Revisions
 from green_scheduler.core.deferral.timing import Timing
 from green_scheduler.core.deferral.venues import Venues
-from green_scheduler.core.deferral.windows import Window, Windows, run_of
+from green_scheduler.core.deferral.windows import INVALID, Window, Windows, run_of
 from green_scheduler.core.policy.settings import Settings
 from green_scheduler.core.power.zones import Zones
 from green_scheduler.core.queue.queue import Change, Queue
@@ -68,7 +68,7 @@ class Deferrals:
         key = run_of(pod, chain)
         claim = self._claim_of.get(pod) or self.revisions.claims.get(key)
         if claim is None and not any(each.settings.patience for each in applicants):
-            return None
+            return Timing(INVALID) if applicants[0].settings.complaints else None
         if claim and claim.is_released:
             return claim.timing
         wishes = [self._wish(applicant, now) for applicant in applicants]

@@ -57,6 +57,7 @@ class Asks:
         self._latest, submitted, self._seconds, self._pods, self._standing, inherited = np.array(figures).T
         self.is_new: Mask = np.isnan(self._standing)
         self.is_inherited: Mask = inherited > 0
+        self.is_all_boot_time: Mask = self._latest - (self.patience.boot_time or 0) <= now
         self._spans = self._latest - submitted
         self._sizes = np.array([ask.venue.sizes for ask in asks])
         self._bookings = [ask.booking for ask in asks]

@@ -16,6 +16,8 @@ from green_scheduler.core.deferral.strategies import NO_ROOM, pick
 from green_scheduler.core.deferral.timing import Saving
 from green_scheduler.core.power.zones import Zones
 
+NO_ZONE = "no GridZone covers its nodes"
+
 _STEPS = 128
 _MOST_EDGES = 256
 # Steps are this times a power of two, so that they meet the quarters of an hour and stay where they are.
@@ -89,7 +91,7 @@ class Planner:
             ]
             choices = self._choices(asks, columns, Options(*map(np.hstack, zip(*parts, strict=True))), runs)
         else:
-            because = "no grid data covers the present" if sites else "no GridZone covers its nodes"
+            because = "no grid data covers the present" if sites else NO_ZONE
             choices = (Choice(now, because) for _ in asks)
         for ask, choice in zip(asks, choices, strict=True):
             if ask.standing and not has_all_data:  # we have only just started

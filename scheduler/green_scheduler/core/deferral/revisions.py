@@ -10,7 +10,7 @@ from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.timeline import Pool
 from green_scheduler.core.deferral.claim import Claim, Wish
 from green_scheduler.core.deferral.options import Ask
-from green_scheduler.core.deferral.planner import Choice, Planner
+from green_scheduler.core.deferral.planner import NO_ZONE, Choice, Planner
 from green_scheduler.core.deferral.strategies import NO_ROOM
 from green_scheduler.core.deferral.venues import Venues
 from green_scheduler.core.power.zones import Zones
@@ -21,6 +21,7 @@ _REVISIONS_PER_WINDOW = 48
 # Such revisions stay this far apart for each claim, about ten times what they take.
 _REST_SECONDS_PER_CLAIM = 0.001
 _LEAST_REST_SECONDS = 0.25
+_ZONE_SECONDS = 3.0
 
 
 class Revisions:
@@ -148,6 +149,9 @@ class Revisions:
         was_revising, has_booked = bool(self._unrevised), False
         overfull: dict[Pool, float] = {}
         for claim, ask, choice in zip(claims, asks, planner.choose(asks, now), strict=True):
+            if self._awaits_zone(claim, choice, now):
+                self._dismiss(claim)
+                continue
             if choice.booking != ask.booking:
                 if not planner.rebook(ask, choice, may_refuse=has_booked):
                     continue
@@ -161,6 +165,15 @@ class Revisions:
             self._clear_ahead(overfull, now)
         if was_revising and not self._unrevised:
             self.completed, self.last_seconds = self.completed + 1, now - planner.began
+
+    def _awaits_zone(self, claim: Claim, choice: Choice, now: float) -> bool:
+        """A GridZone that is being replaced must not cost a pod its plan."""
+        if choice.because != NO_ZONE or claim.start is None:
+            claim.zoneless_since = None
+            return False
+        claim.zoneless_since = claim.zoneless_since or now
+        self._routine = min(self._routine, claim.zoneless_since + _ZONE_SECONDS)
+        return now < claim.zoneless_since + _ZONE_SECONDS
 
     def _settle(self, claim: Claim, ask: Ask, choice: Choice, now: float) -> None:
         claim.ask = ask

@@ -39,6 +39,7 @@ def pick(asks: Asks, options: Options) -> Picks:
     allowed[np.arange(len(soonest)), soonest] = True  # the margin for queueing gives way if it must
     baselines = np.maximum(_now(asks, options, options.costs), _at(options.costs, soonest))
     preferred, objections = _STRATEGIES[asks.patience.strategy](asks, options, allowed, baselines)
+    objections = {"the nodeBootTime uses up its window": asks.is_all_boot_time, **objections}
     objections["its best start is now"] = _at(options.starts, preferred) <= asks.now
     reasons = np.select(list(objections.values()), list(objections), "")
     columns = np.where(reasons == "", preferred, soonest)

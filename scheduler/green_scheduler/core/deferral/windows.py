@@ -16,6 +16,8 @@ from green_scheduler.core.deferral.quotas import Quotas
 from green_scheduler.core.deferral.run_times import RunTimes, family_of
 from green_scheduler.core.policy.settings import Patience, Settings
 
+INVALID = "an annotation is invalid; see its events"
+
 _HOUR = 3600.0
 _FURTHEST_SECONDS = 366 * 24 * _HOUR
 # The classes of `auto`, after CASK.
@@ -79,12 +81,12 @@ class Windows:
         latest, set_by = min(limits, key=lambda limit: limit[0])
         latest = min(latest, submitted + _FURTHEST_SECONDS)
         if latest <= max(now, submitted):
-            return f"{set_by} leaves no time"
+            return "its max-delay is 0" if patience.max_delay == 0 else f"{set_by} allows no more waiting"
         return Window(latest, submitted, max(settings.runtime * waves, 1), set_by, job.width if job else 1)
 
     def _why_never(self, pod: Pod, chain: Chain, settings: Settings) -> str | None:
         if settings.complaints:
-            return "an annotation is invalid"
+            return INVALID
         if settings.latency_sensitive:
             return "it is latency-sensitive"
         if services := self.services.selecting(pod.namespace, pod.labels):

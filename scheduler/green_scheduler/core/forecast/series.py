@@ -55,5 +55,18 @@ class Series:
         unknown_level = max(area / known if known else first, float(self._area[-1] / self._seconds[-1]))
         return (area + (seconds - known) * unknown_level) / seconds
 
+    def known_mean(self, start: float, end: float) -> tuple[float, float]:
+        """The mean over the part of this time that has data, or zero; and that part's share."""
+        step = self._step(start)
+        if 0 <= step < len(self.values) and end <= self.edges[step + 1]:
+            return (0.0, 0.0) if math.isnan(value := self.values.item(step)) else (value, 1.0)
+        seconds, areas = (np.interp((start, end), self.edges, each) for each in (self._seconds, self._area))
+        known = float(seconds[1] - seconds[0])
+        if known < 1e-4:
+            return 0.0, 0.0
+        return float(areas[1] - areas[0]) / known, 1.0 if known > end - start - 1e-4 else known / (
+            end - start
+        )
+
     def _step(self, moment: float) -> int:
         return int(np.searchsorted(self.edges, moment, side="right")) - 1

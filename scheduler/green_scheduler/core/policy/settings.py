@@ -32,6 +32,7 @@ TEMPERATURE_WEIGHT = 0.65
 RUNTIME_SECONDS = 3600.0
 _HEADROOM_PERCENT = 20.0
 _MIN_SAVING_PERCENT = 1.0
+_TEAM_LABEL = "team"
 _THRESHOLD_GRAMS_PER_KWH = 200.0
 _NO_POLICY = CarbonPolicySpec()
 
@@ -80,13 +81,18 @@ class Policies:
         self._by_namespace: dict[str, list[tuple[Selector, CarbonPolicySpec]]] = {}
         self._cluster: list[tuple[Selector, CarbonPolicySpec]] = []
         self._limits = Limits()
+        self.team_label = _TEAM_LABEL
 
     def replace(self, policies: Iterable[CarbonPolicy]) -> None:
         self._by_namespace, self._cluster, self._limits = {}, [], Limits()
+        self.team_label = _TEAM_LABEL
         for policy in by_precedence(policies):
             entry = (selectors.label_selector(policy.spec.pod_selector), policy.spec)
             if policy.metadata.key == self.cluster_key:
                 self._cluster, self._limits = [entry], policy.spec.limits or Limits()
+                self.team_label = (
+                    policy.spec.accounting and policy.spec.accounting.team_label
+                ) or _TEAM_LABEL
             else:
                 self._by_namespace.setdefault(policy.metadata.namespace, []).append(entry)
 

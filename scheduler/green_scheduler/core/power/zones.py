@@ -50,9 +50,10 @@ class Zones:
         self._signals: dict[str, Signal | None] = {}
 
     def replace(self, zones: Iterable[GridZone]) -> None:
+        before = {zone.metadata.uid for zone in self._zones}
         self._zones = sorted(by_precedence(zones), key=lambda zone: zone.spec.node_selector is None)
-        names = {zone.metadata.name for zone in self._zones}
-        self._signals = {name: signal for name, signal in self._signals.items() if signal or name in names}
+        kept = {zone.metadata.name for zone in self._zones if zone.metadata.uid in before}
+        self._signals = {name: signal for name, signal in self._signals.items() if name in kept}
         self._cluster.forget()
 
     def set_signal(self, zone: str, signal: Signal | None) -> None:

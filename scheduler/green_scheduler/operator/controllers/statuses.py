@@ -55,8 +55,8 @@ class Statuses:
         cluster_key = self._engine.policies.cluster_key
         if policy.metadata.key == cluster_key:
             return Report(True, "InForce", "This is the cluster's policy.", {})
-        if policy.spec.limits or policy.spec.queue:
-            message = f"In force, except for limits and queue, which only the policy {cluster_key} can set."
+        if policy.spec.limits or policy.spec.queue or policy.spec.accounting:
+            message = f"In force, except for limits, queue and accounting, which only {cluster_key} can set."
             return Report(True, "PartlyInForce", message, {})
         return Report(True, "InForce", "In force for the pods that it selects in this namespace.", {})
 

@@ -72,7 +72,6 @@ class ZoneFeeds:
             if name not in wanted or wanted[name][0] != feed.uid:
                 self._archive.forget(name)
                 self._told.pop(name, None)
-                self._apply(IntensityKnown(name, None))
         self._archive.keep_only(wanted)
         # Not sooner, since it deletes the history of zones that it has not been told of.
         self._archiving = self._archiving or self._tasks.create_task(self._archive.run())

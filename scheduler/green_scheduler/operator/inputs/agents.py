@@ -1,8 +1,8 @@
 """Polls the node agents in the background. No Binding ever waits for one."""
 
 import asyncio
+import contextlib
 import logging
-import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +24,9 @@ State = Literal["unread", "ok", "failing"]
 _INTERVAL_SECONDS = 2.0
 _TIMEOUT_SECONDS = 2.0
 _POLLS_PER_SECOND = 200
+_HURRIED_POLLS_PER_SECOND = 100
 _LARGEST_REPLY = 1024 * 1024
+_FAULTS = (aiohttp.ClientError, OSError, ValueError, RecursionError)
 
 
 def agent_session() -> aiohttp.ClientSession:
@@ -40,12 +42,19 @@ def agent_session() -> aiohttp.ClientSession:
 
 class Agents:
     def __init__(
-        self, session: aiohttp.ClientSession, tasks: asyncio.TaskGroup, apply: Callable[[Event], None]
+        self,
+        session: aiohttp.ClientSession,
+        tasks: asyncio.TaskGroup,
+        apply: Callable[[Event], None],
+        now: Callable[[], float],
     ) -> None:
         self._session = session
         self._tasks = tasks
         self._apply = apply
+        self._now = now
         self._pace = Pace(_POLLS_PER_SECOND)
+        self._hurried_pace = Pace(_HURRIED_POLLS_PER_SECOND)
+        self._hurried: set[str] = set()
         self._polls: dict[str, tuple[str, asyncio.Task[None]]] = {}
         self._states: dict[str, State] = {}
         for state in get_args(State):
@@ -58,35 +67,50 @@ class Agents:
                 return
             self._polls.pop(node)[1].cancel()
             del self._states[node]
-            self._apply(ReadingTaken(node, None, time.time()))
+            self._apply(ReadingTaken(node, None, self._now()))
         if url:
             self._states[node] = "unread"
             self._polls[node] = url, self._tasks.create_task(self._poll(node, url))
 
+    def hurry(self, node: str) -> None:
+        """Poll once out of turn."""
+        if node in self._polls and node not in self._hurried:
+            self._hurried.add(node)
+            self._tasks.create_task(self._poll_once(node, self._polls[node][0]))
+
+    async def _poll_once(self, node: str, url: str) -> None:
+        await self._hurried_pace.turn()
+        self._hurried.discard(node)
+        reading = None
+        with contextlib.suppress(*_FAULTS):
+            reading = await self._read(node, url)
+        if reading and self._states.get(node) == "ok":
+            self._apply(ReadingTaken(node, reading, self._now()))
+
     async def _poll(self, node: str, url: str) -> None:
-        address = url.strip().rstrip("/").removesuffix(names.READINGS_PATH) + names.READINGS_PATH
-        address = address if "://" in address else f"http://{address}"
         missed_last = False
         while True:
             await self._pace.turn()
             try:
-                reading = await self._read(node, address)
-            except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
+                reading = await self._read(node, url)
+            except _FAULTS as error:
                 # One miss keeps the last reading, which is only seconds old.
                 if self._states[node] == "unread" or (missed_last and self._states[node] == "ok"):
                     log.warning(
                         "placing pods on %s without its agent at %s: %s", node, url, str(error) or "timed out"
                     )
                     self._states[node] = "failing"
-                    self._apply(ReadingTaken(node, None, time.time()))
+                    self._apply(ReadingTaken(node, None, self._now()))
                 missed_last = True
             else:
                 self._states[node], missed_last = "ok", False
-                self._apply(ReadingTaken(node, reading, time.time()))
+                self._apply(ReadingTaken(node, reading, self._now()))
                 del reading  # it is large, and there may be thousands of these tasks
             await asyncio.sleep(_INTERVAL_SECONDS)
 
-    async def _read(self, node: str, address: str) -> Reading:
+    async def _read(self, node: str, url: str) -> Reading:
+        address = url.strip().rstrip("/").removesuffix(names.READINGS_PATH) + names.READINGS_PATH
+        address = address if "://" in address else f"http://{address}"
         async with self._session.get(address, allow_redirects=False) as response:
             if response.status != HTTPStatus.OK:
                 raise ValueError(f"it answers HTTP {response.status}")

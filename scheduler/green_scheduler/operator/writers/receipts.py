@@ -21,6 +21,8 @@ from green_scheduler.operator.writers.lane import is_moot
 
 log = logging.getLogger(__name__)
 
+_LOOK_SECONDS = 60.0
+
 
 class _Status(Part):
     pod_uid: str = msgspec.field(default="", name="podUID")
@@ -56,8 +58,9 @@ class Receipts:
                 await self._carry_out(task)
                 await self._pace.turn()
             else:
-                expiry = self._ledger.next_expiry()
-                await wait_for_flag(self.changed, None if expiry is None else expiry - time.time())
+                await wait_for_flag(
+                    self.changed, min(self._ledger.next_wakeup() - time.time(), _LOOK_SECONDS)
+                )
 
     async def _stored(self) -> list[Stored]:
         backoff = Backoff(longest=30)

@@ -9,7 +9,8 @@ from green_api import names
 from green_api.kube.client import Client
 from green_scheduler.core import decisions
 from green_scheduler.core.accounting import receipts
-from green_scheduler.core.accounting.ledger import Ledger
+from green_scheduler.core.accounting.ledger import Ledger, Status
+from green_scheduler.core.accounting.statement import statement
 from green_scheduler.core.deferral.timing import waiting
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.explain import explain_repinned
@@ -35,10 +36,13 @@ class Writers:
         def is_busy() -> bool:
             return binder.is_busy() or engine.has_ready_pods
 
+        def figures_of(uid: str) -> Status:
+            return statement(so_far) if (so_far := engine.accountant.statement(uid)) else {}
+
         self._client = client
         self._binder = binder
         self._scheduler_name = scheduler_name
-        self._ledger = Ledger()
+        self._ledger = Ledger(figures_of=figures_of)
         self._evictions = Lane("evictions", Pace(_EVICTIONS_PER_SECOND))
         self._gates = Lane("gates", Pace(_GATES_PER_SECOND), vital=True)
         self.statuses = Lane("statuses", Pace(_STATUSES_PER_SECOND, is_busy))

@@ -1,0 +1,257 @@
+"""Keeps the books of every node, for the pods of every scheduler."""
+
+import heapq
+import math
+
+from green_api.objects.others import EndedPod
+from green_api.readings import Reading
+from green_scheduler.core.accounting.account import Account
+from green_scheduler.core.accounting.book import Book, Plant
+from green_scheduler.core.accounting.checkpoint import Checkpoint, bounded
+from green_scheduler.core.accounting.counters import Counters
+from green_scheduler.core.accounting.figures import Figures
+from green_scheduler.core.accounting.openings import Openings
+from green_scheduler.core.accounting.plants import Plants
+from green_scheduler.core.accounting.totals import Totals
+from green_scheduler.core.cluster.owner import moment
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.requests import CPU
+from green_scheduler.core.decisions import Bind, Decision, ReadSoon, Settled
+
+# An agent samples every second, so a reading this long after a pod's end holds all of it.
+_FINAL_SECONDS = 1.2
+# An agent that has not been given up is waited for this long, and its counters then cover the time.
+_PATIENCE_SECONDS = 45.0
+# After a longer absence nothing is made up: the time counts as unaccounted for.
+_LONGEST_GAP_SECONDS = 6 * 3600.0
+_BOOKS_PER_TURN = 8
+_INSTANT = 0.001
+
+
+class Accountant:
+    def __init__(self, plants: Plants, openings: Openings, decisions: list[Decision]) -> None:
+        self.totals = Totals()
+        self.books: dict[str, Book] = {}
+        self.news = 0  # how often something has happened that a successor could not work out
+        self._plants = plants
+        self._openings = openings
+        self._decisions = decisions
+        self._book_of: dict[str, str] = {}  # by the pod's UID
+        self._heard: dict[str, float] = {}  # when each agent last answered, unless it has been given up
+        self._covered = math.inf
+        self._unstamped: list[tuple[str, Account | None, bool]] = []  # news that the next step will date
+        self._unclaimed: dict[str, Account] = {}  # restored, and not yet seen in the cluster
+        self._due: list[tuple[float, str]] = []
+        self._round: list[str] = []
+        self._leaving: set[str] = set()  # deleted nodes whose last moments are still to be settled
+        self._has_stepped = False
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Before any node or pod is seen."""
+        self.totals.restore(checkpoint.days)
+        self.books, self._covered = checkpoint.books, checkpoint.watermark
+        for name, book in self.books.items():
+            self._book_of |= dict.fromkeys(book.accounts, name)
+            self._unclaimed |= book.accounts
+
+    def checkpoint(self, now: float) -> Checkpoint:
+        """It shares its parts with the books, so encode it at once."""
+        self.totals.cover(self._covered, now)
+        self._covered = now
+        return Checkpoint(now, list(self.totals.days.values()), bounded(self.books))
+
+    def account(self, uid: str) -> Account | None:
+        return self.books[self._book_of[uid]].accounts[uid] if uid in self._book_of else None
+
+    def node_of(self, uid: str) -> str | None:
+        return self._book_of.get(uid)
+
+    def statement(self, uid: str) -> Settled | None:
+        """Its figures so far."""
+        account = self.account(uid)
+        return self._statement(self._book_of[uid], account) if account else None
+
+    def node_seen(self, name: str) -> None:
+        if name not in self.books:
+            self.books[name] = Book(until=math.inf)
+            self._unstamped.append((name, None, False))
+
+    def node_leaving(self, name: str) -> None:
+        """Call it while the node is still in the cluster."""
+        self._plants.keep(name)
+        self._leaving.add(name)
+        self._heard.pop(name, None)
+        heapq.heappush(self._due, (-math.inf, name))
+
+    def pod_bound(self, pod: Pod, node: str, bind: Bind | None) -> None:
+        if self._unclaimed.pop(pod.uid, None) or pod.uid in self._book_of:
+            return
+        account = self._open(node, self._openings.living(pod))
+        account.mean_over_own = bind and bind.ranking.mean_over_own
+        if bind and bind.timing and bind.timing.start and not bind.timing.observed:
+            account.delay = max(bind.timing.start - pod.created, 0)
+        if not self._has_stepped:
+            account.since = moment(pod.started) or pod.created
+        self._unstamped.append((node, account, False))
+
+    def pod_changed(self, pod: Pod) -> None:
+        """It may have been resized."""
+        if account := self.account(pod.uid):
+            account.requested_cpus = pod.shape.requests.get(CPU, 0) / 1000
+
+    def pod_gone(self, pod: Pod) -> None:
+        if account := self.account(pod.uid):
+            self._unstamped.append((self._book_of[pod.uid], account, True))
+
+    def pod_ended(self, key: str, pod: EndedPod | None) -> None:
+        """Only of use for the time before the first step."""
+        if self._has_stepped or pod is None or (book := self.books.get(pod.spec.node_name)) is None:
+            return
+        ended, account = moment(pod.status.finished_at), self._unclaimed.get(pod.metadata.uid)
+        if account is None and ended and ended > book.until and pod.metadata.uid not in self._book_of:
+            account = self._open(pod.spec.node_name, self._openings.ended(pod))
+            account.since = moment(pod.status.start_time) or ended
+            account.cpu_counter = 0 if account.since >= book.until - 1 else None
+            self._unclaimed[account.uid] = account
+        if account and ended:
+            account.ended = max(ended, book.until)
+
+    def read(self, name: str, reading: Reading | None, now: float) -> None:
+        book = self.books.get(name)
+        if not self._has_stepped:
+            return  # not all of the node's pods are known yet
+        self._stamp_all(now)
+        if reading is None or book is None:
+            if self._heard.pop(name, None):
+                heapq.heappush(self._due, (now, name))
+            return
+        counters, plant = Counters.of(reading), self._plants.of(name)
+        if plant and book.is_news(counters) and self._can_settle(book, plant, now):
+            self.news += book.counters is None or book.counters.epoch != counters.epoch
+            if sample := book.read(reading, counters, now, plant, self.totals):
+                self._plants.learn(name, sample)
+            self._heard[name] = now
+            self._close_ended(name, book, now - _FINAL_SECONDS)
+        elif book.counters is None and now <= book.until + _INSTANT:
+            book.counters, self._heard[name] = counters, now
+
+    def set_usage(self, pod: Pod | None, cpus: float) -> None:
+        if pod and (account := self.account(pod.uid)) and self._book_of[pod.uid] not in self._heard:
+            account.busy_cpus, account.usage_origin = cpus, "the metrics API"
+
+    def unmeasured_namespaces(self) -> set[str]:
+        books = (book for name, book in self.books.items() if name not in self._heard)
+        return {account.group.namespace for book in books for account in book.accounts.values()}
+
+    def begin_round(self) -> None:
+        """Estimate every node that has no agent."""
+        self._round = self._round or list(self.books)
+
+    def shift(self, seconds: float) -> None:
+        """Our clock was set by this much."""
+        self._covered += seconds
+        self._heard = {name: moment + seconds for name, moment in self._heard.items()}
+        self._due = [(due + seconds, name) for due, name in self._due]
+        for book in self.books.values():
+            book.until += seconds
+            for account in book.accounts.values():
+                account.since, account.ended = account.since + seconds, account.ended + seconds
+
+    def next_wakeup(self) -> float:
+        return -math.inf if self._unstamped or self._round else self._due[0][0] if self._due else math.inf
+
+    def step(self, now: float) -> None:
+        if not self._has_stepped:
+            self._take_over(now)
+        self._stamp_all(now)
+        for _ in range(_BOOKS_PER_TURN):
+            if self._due and self._due[0][0] <= now:
+                self._attend(heapq.heappop(self._due)[1], now, is_routine=False)
+            elif self._round:
+                self._attend(self._round.pop(), now, is_routine=True)
+            else:
+                break
+
+    def _take_over(self, now: float) -> None:
+        self._has_stepped = True
+        if not now - _LONGEST_GAP_SECONDS <= self._covered <= now:
+            self._covered = now
+        for name, book in self.books.items():
+            if math.isfinite(book.until) and not now - _LONGEST_GAP_SECONDS <= book.until <= now:
+                book.skip(now)
+            if book.counters:
+                self._heard[name] = now
+        for uid, account in self._unclaimed.items():
+            name = self._book_of[uid]
+            # One that was deleted meanwhile may have gone at any moment.
+            account.ended = (
+                min(account.ended, now) if account.ended < math.inf else (self.books[name].until + now) / 2
+            )
+            heapq.heappush(self._due, (now + _FINAL_SECONDS, name))
+        self._unclaimed.clear()
+
+    def _stamp_all(self, now: float) -> None:
+        for name, account, has_ended in self._unstamped:
+            self._stamp(name, account, has_ended, now)
+        self._unstamped.clear()
+
+    def _stamp(self, name: str, account: Account | None, has_ended: bool, now: float) -> None:
+        book = self.books[name]
+        book.until = min(book.until, now)
+        if account is None:
+            return
+        self.news += 1
+        if has_ended:
+            account.ended = now
+            heapq.heappush(self._due, (now + _FINAL_SECONDS, name))
+        elif account.since == math.inf:
+            account.since = now
+        elif account.since < book.until - 1:
+            account.cpu_counter = account.gpu_counter = None  # it ran before our books began
+
+    def _attend(self, name: str, now: float, is_routine: bool) -> None:
+        if (book := self.books.get(name)) is None:
+            return
+        has_ended = any(account.ended <= now for account in book.accounts.values())
+        if now < self._heard.get(name, -math.inf) + _PATIENCE_SECONDS + _round_trip(len(self._heard)):
+            if has_ended and not is_routine:
+                self._decisions.append(ReadSoon(name))
+                heapq.heappush(self._due, (now + _PATIENCE_SECONDS / 8, name))
+            return
+        self._heard.pop(name, None)
+        plant, is_present = self._plants.of(name), self._plants.is_present(name)
+        if plant is None or not (is_present or name in self._leaving):
+            book.skip(now)
+        elif (is_routine or has_ended or name in self._leaving) and self._can_settle(book, plant, now):
+            book.estimate(now, plant, self.totals)
+        self._leaving.discard(name)
+        self._close_ended(name, book, book.until + _INSTANT)
+        if not (is_present or book.accounts):
+            del self.books[name]
+            self._plants.forget(name)
+
+    def _can_settle(self, book: Book, plant: Plant, now: float) -> bool:
+        """Just after a start, a zone's data is worth a short wait."""
+        is_early = not self._plants.has_answered(plant) and now < book.until + 3 * _PATIENCE_SECONDS
+        return now > book.until + _INSTANT and not is_early
+
+    def _open(self, node: str, account: Account) -> Account:
+        self.node_seen(node)
+        self.books[node].accounts[account.uid] = account
+        self._book_of[account.uid] = node
+        return account
+
+    def _close_ended(self, name: str, book: Book, until: float) -> None:
+        for account in [each for each in book.accounts.values() if each.ended <= until]:
+            self._decisions.append(self._statement(name, account))
+            self.totals.add(account.ended, account.group, Figures(), frozenset(), pods=1)
+            del book.accounts[account.uid], self._book_of[account.uid]
+            self.news += 1
+
+    def _statement(self, name: str, account: Account) -> Settled:
+        return Settled(account, self.books[name], self._plants.of(name))
+
+
+def _round_trip(agents: int) -> float:
+    """Polling many agents takes a while."""
+    return agents / 100

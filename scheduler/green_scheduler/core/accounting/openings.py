@@ -1,0 +1,73 @@
+"""Opens a pod's account, under its namespace, workload and team."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from green_api import names
+from green_api.objects.meta import OwnerReference
+from green_api.objects.others import EndedPod, Namespace
+from green_scheduler.core.accounting.account import Account
+from green_scheduler.core.accounting.totals import Group
+from green_scheduler.core.cluster import requests
+from green_scheduler.core.cluster.owner import is_batch, moment, stem
+from green_scheduler.core.cluster.owners import Owners
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.cluster.requests import CPU, Amounts
+from green_scheduler.core.policy.settings import Policies
+
+# For a pod with no request, where nothing better is known.
+_UNSET_CPUS = 0.1
+_LONGEST_NAME = 128
+
+
+def gpus_in(amounts: Amounts) -> int:
+    return sum(amount for name, amount in amounts.items() if name.endswith("/gpu"))
+
+
+class Openings:
+    def __init__(self, owners: Owners, policies: Policies) -> None:
+        self._owners = owners
+        self._policies = policies
+        self._namespaces: dict[str, dict[str, str]] = {}
+
+    def set_namespace(self, name: str, namespace: Namespace | None) -> None:
+        self._namespaces.pop(name, None)
+        if namespace:
+            self._namespaces[name] = namespace.metadata.labels
+
+    def living(self, pod: Pod) -> Account:
+        group = self._group(pod.namespace, pod.stem, pod.owner, pod.labels)
+        account = _account(pod.uid, pod.key, group, pod.shape.requests)
+        account.has_receipt = (
+            pod.ours or pod.planned_start is not None or self._policies.may_observe(pod.namespace)
+        )
+        account.delay = max((pod.planned_start or 0) - pod.created, 0)
+        return account
+
+    def ended(self, pod: EndedPod) -> Account:
+        """For one that came and went while no scheduler ran."""
+        metadata = pod.metadata
+        group = self._group(metadata.namespace, stem(metadata), metadata.controller, metadata.labels)
+        account = _account(metadata.uid, metadata.key, group, requests.requests(pod.spec))
+        if planned := moment(metadata.annotations.get(names.PLANNED_START)):
+            account.delay = max(planned - (moment(metadata.creation_timestamp) or planned), 0)
+        return account
+
+    def _group(
+        self, namespace: str, own_stem: str, owner: OwnerReference | None, labels: Mapping[str, str]
+    ) -> Group:
+        label, workload = self._policies.team_label, f"Pod/{own_stem}"
+        if lineage := [each for each in self._owners.lineage(namespace, owner) if each.kind != "Node"]:
+            top = lineage[-1]
+            known = self._owners.from_watch(namespace, top) if is_batch(top, "Job") else None
+            workload = known.job.family.partition("/")[2] if known and known.job else f"{top.kind}/{top.name}"
+        team = labels.get(label) or self._namespaces.get(namespace, {}).get(label, "")
+        return _shared(namespace, workload[:_LONGEST_NAME], team)
+
+
+_shared = lru_cache(maxsize=4096)(Group)
+
+
+def _account(uid: str, key: str, group: Group, amounts: Amounts) -> Account:
+    cpus = amounts.get(CPU, 0) / 1000
+    return Account(uid, key, group, requested_cpus=cpus, gpus=gpus_in(amounts), busy_cpus=cpus or _UNSET_CPUS)

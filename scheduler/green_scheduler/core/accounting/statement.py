@@ -1,0 +1,52 @@
+"""A pod's figures, as its PodCarbon has them. What is unknown is left out, and never zero."""
+
+from green_scheduler.core.accounting.account import Account
+from green_scheduler.core.accounting.book import Book, Plant
+from green_scheduler.core.accounting.ledger import Status
+from green_scheduler.core.decisions import Settled
+
+_MEASURED_FROM = 0.95
+
+
+def statement(settled: Settled) -> Status:
+    account, book, plant = settled
+    figures = account.figures
+    if plant is None or not (figures.joules or figures.cpu_seconds):
+        return {}
+    has_gap = figures.has_grams and figures.missing_seconds > 0
+    by_time = figures.saved_by_time if figures.has_grams and account.has_baseline else None
+    by_place = figures.saved_by_place if figures.has_grams and account.mean_over_own else None
+    savings = [each for each in (by_time, by_place) if each is not None]
+    numbers = {
+        "energyJoules": figures.joules,
+        "cpuSeconds": figures.cpu_seconds,
+        "carbonGrams": figures.grams if figures.has_grams else None,
+        "marketGrams": figures.market_grams if plant.tariff.grid.market is not None else None,
+        "embodiedGrams": figures.embodied_grams or None,
+        "savedByTimeGrams": by_time,
+        "savedByPlaceGrams": by_place,
+        "savedGrams": sum(savings) if savings else None,
+    }
+    return {name: None if number is None else float(f"{number:.5g}") for name, number in numbers.items()} | {
+        "measuredPercent": round(100 * figures.measured_share, 1),
+        "source": "Measured" if figures.measured_share >= _MEASURED_FROM and not has_gap else "Estimated",
+        "basis": _basis(account, book, plant),
+    }
+
+
+def _basis(account: Account, book: Book, plant: Plant) -> str:
+    figures, grid, share = account.figures, plant.tariff.grid, account.figures.measured_share
+    energy = [f"{share:.0%} measured by the node's {book.meter or 'GPU'} meter"] if share else []
+    if round(share, 2) < 1:
+        curve = f"its power curve ({plant.model.origin})"
+        energy.append(f"{1 - share:.0%} estimated from {curve} and CPU use by {account.usage_origin}")
+    if not figures.has_grams:
+        carbon = "unknown, as no average intensity is known for the node; add a GridZone"
+    else:
+        signal = plant.tariff.signal
+        origin = f"GridZone {grid.zone}" if signal and not signal.marginal else grid.yearly_origin
+        carbon = f"by {origin}, at PUE {grid.pue:g}"
+        if figures.missing_seconds:
+            what = "left out" if figures.unpriced_joules else "estimated"
+            carbon += f", with {figures.missing_seconds:.0f} s of missing grid data {what}"
+    return f"Energy: {' and '.join(energy)}. Carbon: {carbon}."

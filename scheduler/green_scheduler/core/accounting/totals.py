@@ -1,0 +1,133 @@
+"""The cluster's energy and carbon by day and by who used it. This is stored."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from green_scheduler.core.accounting.figures import Figures
+
+DAY_SECONDS = 86_400
+OTHER = "(other)"
+
+# Today has at most this many rows. A day that has ended is folded to fewer.
+MOST_ROWS = 5000
+MOST_PAST_ROWS = 750
+_MOST_FACTORS = 12
+_MOST_NAMESPACES = 2000
+
+
+class Group(NamedTuple):
+    namespace: str
+    workload: str
+    team: str
+
+
+# No namespace can have these names.
+IDLE = Group("(idle)", "(idle)", "(idle)")  # idle power that no pod's requests claim
+SYSTEM = Group("(system)", "(system)", "(system)")  # CPU time outside any pod
+_REST = Group(OTHER, OTHER, OTHER)
+
+
+class Row(Struct, array_like=True):
+    figures: Figures = field(default_factory=Figures)
+    pods: int = 0  # that ended
+    factors: set[str] = set()  # where its watts and intensities came from
+
+    def add(self, figures: Figures, pods: int, factors: frozenset[str] | set[str]) -> None:
+        self.figures.add(figures)
+        self.pods += pods
+        if not factors <= self.factors and OTHER not in self.factors:
+            self.factors |= factors if len(self.factors | factors) <= _MOST_FACTORS else {OTHER}
+
+
+class Day(Struct, array_like=True):
+    """One day in UTC. Its rows add up to all that the nodes drew in the time that is accounted for."""
+
+    number: int  # since 1970
+    rows: dict[Group, Row] = {}
+    accounted_seconds: float = 0.0
+
+    @property
+    def date(self) -> str:
+        return datetime.fromtimestamp(self.number * DAY_SECONDS, UTC).date().isoformat()
+
+    def row(self, group: Group) -> Row:
+        """A new workload loses its name once the day is nearly full, and at last its namespace too."""
+        if (row := self.rows.get(group)) is None:
+            if len(self.rows) >= MOST_ROWS * 0.8 and group not in (IDLE, SYSTEM):
+                group = group._replace(workload=OTHER)
+                if len(self.rows) >= MOST_ROWS - 3 and group not in self.rows:
+                    group = _REST
+            row = self.rows.setdefault(group, Row())
+        return row
+
+    def folded(self, most: int) -> "Day":
+        """With the smallest workloads merged within their namespace and team, and if need be those too."""
+        if len(self.rows) <= most:
+            return self
+        by_size = sorted(
+            self.rows.keys() - {IDLE, SYSTEM}, key=lambda group: (-self.rows[group].figures.joules, group)
+        )
+        homes = list(dict.fromkeys(group._replace(workload=OTHER) for group in by_size))[: max(most - 3, 0)]
+        kept = {IDLE, SYSTEM, *homes, *by_size[: max(most - 3 - len(homes), 0)]}
+        day = Day(self.number, {}, self.accounted_seconds)
+        for group, row in self.rows.items():
+            name = next((each for each in (group, group._replace(workload=OTHER)) if each in kept), _REST)
+            day.rows.setdefault(name, Row()).add(row.figures, row.pods, row.factors)
+        return day
+
+
+class Week(Struct, array_like=True):
+    """Absolute sums, which hold all that was accounted for by the watermark."""
+
+    watermark: float
+    days: list[Day]
+
+
+def week_of(day: int) -> int:
+    """The number of its Monday."""
+    return day - (day + 3) % 7
+
+
+class Totals:
+    """The days that may still change, and the others of their weeks."""
+
+    def __init__(self) -> None:
+        self.days: dict[int, Day] = {}
+        self.since_start: dict[str, Figures] = {}  # of this process, by namespace
+
+    def restore(self, days: Iterable[Day]) -> None:
+        self.days = {day.number: day for day in days}
+
+    def add(
+        self, moment: float, group: Group, figures: Figures, factors: frozenset[str], pods: int = 0
+    ) -> None:
+        self._day(moment).row(group).add(figures, pods, factors)
+        if (sums := self.since_start.get(group.namespace)) is None:
+            name = group.namespace if len(self.since_start) < _MOST_NAMESPACES else OTHER
+            sums = self.since_start.setdefault(name, Figures())
+        sums.add(figures)
+
+    def cover(self, start: float, end: float) -> None:
+        """Note that this time is accounted for."""
+        while start < end:
+            until = min(end, (start // DAY_SECONDS + 1) * DAY_SECONDS)
+            self._day(start).accounted_seconds += until - start
+            start = until
+
+    def retire(self, now: float) -> None:
+        """Call it only once the days are stored."""
+        yesterday = int(now // DAY_SECONDS) - 1
+        self.days = {
+            number: day if number >= yesterday else day.folded(MOST_PAST_ROWS)
+            for number, day in self.days.items()
+            if number >= week_of(yesterday)
+        }
+
+    def _day(self, moment: float) -> Day:
+        number = int(moment // DAY_SECONDS)
+        if (day := self.days.get(number)) is None:
+            day = self.days[number] = Day(number)
+        return day

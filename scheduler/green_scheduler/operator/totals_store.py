@@ -1,0 +1,107 @@
+"""Where the totals and the books' checkpoint are kept in the cluster."""
+
+import asyncio
+import logging
+import zlib
+from collections import defaultdict
+from datetime import date
+
+import msgspec
+
+from green_api.kube.client import Client
+from green_scheduler.core.accounting.checkpoint import Checkpoint
+from green_scheduler.core.accounting.totals import MOST_ROWS, Day, Week, week_of
+from green_scheduler.operator.store import LARGEST_BYTES, Store
+
+log = logging.getLogger(__name__)
+
+KEPT_DAYS = 25 * 31
+_PART_BYTES = 240 * 1024
+
+
+class _Part(msgspec.Struct, array_like=True):
+    serial: int
+    count: int
+    data: bytes
+
+
+def weeks_store(client: Client, namespace: str, scheduler_name: str) -> Store[Week]:
+    """One entry a week, named for its Monday."""
+    return Store(client, namespace, scheduler_name, "totals", Week, version=1)
+
+
+class TotalsStore:
+    """A checkpoint may span several ConfigMaps, so two sets take turns and the newer whole one counts."""
+
+    def __init__(self, client: Client, namespace: str, scheduler_name: str) -> None:
+        self._weeks = weeks_store(client, namespace, scheduler_name)
+        self._parts = Store(client, namespace, scheduler_name, "books", _Part, version=1)
+        self._serial = 0
+        self._part_names: set[str] = set()
+        self._tidied_on = 0
+
+    async def load(self, today: int) -> Checkpoint | None:
+        """Failing a checkpoint, the totals go on from what the open weeks hold."""
+        parts = await self._parts.load()
+        self._part_names = set(parts)
+        for side in sorted("ab", key=lambda side: -parts.get(f"{side}0", _Part(0, 0, b"")).serial):
+            if (first := parts.get(f"{side}0")) is None:
+                continue
+            pieces = [parts.get(f"{side}{position}") for position in range(first.count)]
+            data = [piece.data for piece in pieces if piece and piece.serial == first.serial]
+            try:
+                if len(data) == first.count:
+                    self._serial = first.serial
+                    return msgspec.msgpack.decode(zlib.decompress(b"".join(data)), type=Checkpoint)
+            except (ValueError, zlib.error) as error:
+                log.error("passing over a checkpoint of the books that cannot be read: %s", error)
+        self._serial = max((part.serial for part in parts.values()), default=0)
+        names = {Day(week_of(day)).date for day in (today - 1, today)}
+        weeks = [week for name in names for week in (await self._weeks.load(name)).values()]
+        return Checkpoint(0, [day for week in weeks for day in week.days], {}) if weeks else None
+
+    async def save(self, checkpoint: Checkpoint) -> int | None:
+        """Returns how many bytes that took, or None if it could not all be stored."""
+        encoded, days = msgspec.msgpack.encode(checkpoint), msgspec.msgpack.encode(checkpoint.days)
+        watermark = checkpoint.watermark
+        packed = await asyncio.to_thread(zlib.compress, encoded)
+        chunks = [packed[start : start + _PART_BYTES] for start in range(0, len(packed), _PART_BYTES)]
+        serial = self._serial + 1
+        side = "ab"[serial % 2]
+        parts = {f"{side}{at}": _Part(serial, len(chunks), chunk) for at, chunk in enumerate(chunks)}
+        for name, part in parts.items():
+            if not await self._parts.save(name, part):
+                return None
+        self._serial = serial
+        for name in {name for name in self._part_names if name.startswith(side)} - parts.keys():
+            await self._parts.delete(name)
+            self._part_names.discard(name)
+        self._part_names |= parts.keys()
+        is_saved = await self._save_weeks(msgspec.msgpack.decode(days, type=list[Day]), watermark)
+        return len(packed) if is_saved else None
+
+    async def _save_weeks(self, days: list[Day], watermark: float) -> bool:
+        by_week: dict[int, list[Day]] = defaultdict(list)
+        for day in sorted(days, key=lambda day: day.number):
+            by_week[week_of(day.number)].append(day)
+        is_saved = True
+        for monday, same in by_week.items():
+            week = await asyncio.to_thread(_fitted, Week(watermark, same))
+            is_saved &= await self._weeks.save(Day(monday).date, week)
+        if by_week and self._tidied_on != max(by_week):
+            self._tidied_on = max(by_week)
+            await self._forget_before(date.fromisoformat(Day(week_of(self._tidied_on - KEPT_DAYS)).date))
+        return is_saved
+
+    async def _forget_before(self, oldest: date) -> None:
+        for name in await self._weeks.names():
+            if name < oldest.isoformat():
+                await self._weeks.delete(name)
+
+
+def _fitted(week: Week) -> Week:
+    most = MOST_ROWS
+    while len(zlib.compress(msgspec.msgpack.encode(week))) > LARGEST_BYTES - 1024:
+        most = most * 2 // 3
+        week = Week(week.watermark, [day.folded(most) for day in week.days])
+    return week

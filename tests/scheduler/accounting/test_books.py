@@ -1,0 +1,222 @@
+"""A pod of 2 requested and 3 busy CPUs draws 3 x 20 W active and 2/10 of 100 W idle: 80 W."""
+
+import pytest
+
+from green_api.readings import Power
+from green_api.times import spell_time
+from green_scheduler.core import events
+from green_scheduler.core.accounting.totals import IDLE, SYSTEM, Group
+from green_scheduler.core.decisions import ReadSoon, Settled
+from tests.scheduler.accounting.meters import Metered
+from tests.scheduler.builders import container, node, pod, policy, thing, workload, zone
+from tests.scheduler.world import START
+
+
+def ran(world, seconds=100, **fields):
+    return world.start(pod("p", "2", **fields), 3).work(seconds).end("p").work(6).receipt("p")
+
+
+def test_a_measured_pod():
+    world = Metered()
+    world.system_cpus = 0.5
+    receipt = ran(world)
+    # 360 g/kWh is a tenth of a milligram a joule.
+    assert (receipt["energyJoules"], receipt["carbonGrams"], receipt["cpuSeconds"]) == pytest.approx(
+        (8000, 0.8, 300)
+    )
+    assert (receipt["source"], receipt["measuredPercent"]) == ("Measured", 100)
+    assert world.rows()[SYSTEM].figures.joules == pytest.approx(106 * 10)
+    assert world.rows()[IDLE].figures.joules == pytest.approx(100 * 80 + 6 * 100)
+    assert world.total_joules() == pytest.approx(world.drawn)
+
+
+def test_a_pod_of_one_second_is_final_within_seconds():
+    world = Metered().start(pod("p", "2"), 3).work(1).end("p").work(2)
+    assert world.receipt("p")["energyJoules"] == pytest.approx(80)
+    assert world.all(ReadSoon)
+
+
+def test_grams_follow_the_intensity_of_each_moment_and_the_pue():
+    world = Metered(zone("z", 0, pue=1.5), grams=None).grid({-10: 720, 25: 36, 1000: None})
+    assert ran(world)["carbonGrams"] == pytest.approx(80 * 1.5 * (25 * 720 + 75 * 36) / 3.6e6)
+
+
+def test_a_gap_in_the_intensity_is_filled_and_marked():
+    world = Metered().grid({-100: 360, 40: None, 70: 360, 1000: None})
+    receipt = ran(world)
+    assert (receipt["carbonGrams"], receipt["source"]) == (pytest.approx(0.8), "Estimated")
+    assert "30 s of missing grid data estimated" in receipt["basis"]
+    assert world.rows()[Group("default", "Pod/p", "")].figures.missing_seconds == pytest.approx(30)
+
+
+def test_with_no_average_intensity_the_grams_are_absent():
+    for world in (Metered(grams=None), Metered().grid({0: 900, 1000: None}, marginal=True)):
+        receipt = ran(world)
+        assert (receipt["energyJoules"], receipt["carbonGrams"]) == (pytest.approx(8000), None)
+
+
+@pytest.mark.parametrize(("then", "saved"), [(720, 0.8), (180, -0.4)])
+def test_the_saving_by_time_is_signed_and_against_submission(then, saved):
+    world = Metered().grid({-1000: then, -500: 360, 1000: None})
+    waited = pod("p", "2", annotations={"planned-start": spell_time(START)}, nodeName="n")
+    waited["metadata"]["creationTimestamp"] = spell_time(START - 900)
+    world.add(waited).busy["p"] = 3
+    receipt = world.work(100).end("p").work(4).receipt("p")
+    assert (receipt["savedByTimeGrams"], receipt["savedByPlaceGrams"]) == (pytest.approx(saved), None)
+    assert receipt["carbonGrams"] == pytest.approx(0.8)
+
+
+def test_the_saving_by_place_is_against_the_mean_node_that_fitted():
+    coal = node("coal", "10", labels={"zone": "coal", "make": "m"})
+    receipt = ran(Metered(coal, node("too-small", "1", labels={"zone": "coal"}), zone("coal", 1080)))
+    # 6,000 active joules at the mean of 360 and 1,080 g/kWh, less the same at 360.
+    assert receipt["savedGrams"] == receipt["savedByPlaceGrams"] == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize("meter", ["rapl", "ipmi"])
+def test_gpu_energy_goes_to_its_pod_once(meter):
+    world = Metered(extra={"nvidia.com/gpu": "1"})
+    world.meter, world.gpu_watts = meter, {"p": 250}
+    world.restart_agent().report()
+    world.start(pod("p", containers=[container("2", extra={"nvidia.com/gpu": "1"})]), 3).work(100)
+    assert world.total_joules() == pytest.approx(world.drawn, rel=0.01)
+    assert world.end("p").work(4).receipt("p")["energyJoules"] == pytest.approx(100 * (80 + 250), rel=0.01)
+
+
+def test_with_no_agent_usage_comes_from_requests_and_then_from_the_metrics_api():
+    world = Metered(agent=False).start(pod("p", "2"), 3).work(50)
+    world.engine.apply(events.UsageKnown({"default/p": 3.0}))
+    receipt = world.work(50).end("p").work(2).receipt("p")
+    assert receipt["energyJoules"] == pytest.approx(50 * 60 + 50 * 80)
+    assert (receipt["source"], receipt["measuredPercent"]) == ("Estimated", 0)
+    assert "PowerProfile m" in receipt["basis"]
+    assert "metrics API" in receipt["basis"]
+
+
+def glitch(joules):
+    def strike(world):
+        world.joules += joules
+
+    return strike
+
+
+def clock_step(seconds):
+    def strike(world):
+        world.engine.apply(events.ClockSet(seconds))
+        world.now += seconds
+
+    return strike
+
+
+def agent_away(seconds, restarts):
+    def strike(world):
+        world.engine.apply(events.ReadingTaken("n", None, world.now))
+        world.has_agent = False
+        world.work(seconds).has_agent = True
+        if restarts:
+            world.restart_agent()
+
+    return strike
+
+
+@pytest.mark.parametrize(
+    ("strike", "is_estimated"),
+    [
+        (glitch(120e6), True),
+        (glitch(-5000), True),
+        (Metered.restart_agent, True),
+        (agent_away(30, restarts=True), True),
+        (agent_away(30, restarts=False), True),
+        (lambda world: world.work(2, heard=False).report(power=Power(0, "rapl", world.joules - 320)), True),
+        (lambda world: world.report().report(), False),
+        (lambda world: world.work(40, heard=False), False),
+        (clock_step(3600), False),
+        (clock_step(-3600), False),
+    ],
+    ids=[
+        "60 MW",
+        "reset",
+        "restart",
+        "reboot",
+        "unreachable",
+        "stuck",
+        "repeat",
+        "slow poll",
+        "ahead",
+        "back",
+    ],
+)
+def test_no_fault_loses_energy_or_counts_it_twice(strike, is_estimated):
+    world = Metered().start(pod("p", "2"), 3).work(50)
+    strike(world)
+    seconds = world.work(50).drawn / 160
+    receipt = world.end("p").work(4).receipt("p")
+    assert receipt["energyJoules"] == pytest.approx(80 * seconds, rel=0.001)
+    assert world.total_joules() == pytest.approx(world.drawn, rel=0.001)
+    assert (receipt["measuredPercent"] < 100) == is_estimated
+
+
+@pytest.mark.parametrize("agent", [True, False])
+def test_a_successor_carries_on_from_an_old_checkpoint(agent):
+    world = Metered(agent=agent).start(pod("p", "3"), 3).start(pod("ends", "1"), 1).work(20)
+    checkpoint = world.checkpoint()
+    world.work(20).start(pod("brief", "2"), 2).work(10)
+
+    def ended(name, since):
+        item = world.pods[name]
+        world.end(name)
+        state = {"terminated": {"finishedAt": spell_time(world.now)}}
+        status = {
+            "phase": "Succeeded",
+            "startTime": spell_time(since),
+            "containerStatuses": [{"state": state}],
+        }
+        return item | {"kind": "EndedPod", "status": status}
+
+    gone = ended("ends", START), ended("brief", START + 40)
+    world.work(30, heard=False).restart(checkpoint, *gone).work(20).end("p").work(10)
+
+    joules = {name: world.receipt(name)["energyJoules"] for name in ("p", "ends", "brief")}
+    assert joules == pytest.approx({"p": 100 * 90, "ends": 50 * 30, "brief": 10 * 60})
+    assert world.total_joules() == pytest.approx(world.drawn)
+    assert sum(row.pods for row in world.rows().values()) == 3
+
+
+def test_a_long_absence_is_left_unaccounted_for():
+    world = Metered(agent=False).start(pod("p", "2"), 2).work(10)
+    checkpoint = world.checkpoint()
+    world.now += 8 * 3600
+    world.restart(checkpoint).work(10).checkpoint()
+    days = world.engine.accountant.totals.days.values()
+    assert sum(day.accounted_seconds for day in days) == pytest.approx(20)
+    assert sum(row.figures.joules for day in days for row in day.rows.values()) == pytest.approx(20 * 140)
+
+
+def test_a_deleted_node_is_settled_and_forgotten():
+    world = Metered(agent=False).start(pod("p", "2"), 2).work(3)
+    world.engine.apply(events.NodeGone("n"))
+    world.run(60).end("p").run(5)
+    assert world.total_joules() == pytest.approx(3 * 140)
+    assert world.receipt("p")["energyJoules"] == pytest.approx(3 * 60)
+    assert not world.engine.accountant.books
+
+
+def test_totals_group_every_schedulers_pods_by_top_owner_and_team():
+    cron = workload("CronJob", "nightly", schedule="@daily")
+    job = workload("Job", "nightly-1", owner=cron)
+    world = Metered(
+        cron,
+        job,
+        thing("Namespace", "default", labels={"squad": "ops"}),
+        policy(accounting={"teamLabel": "squad"}),
+    )
+    world.start(pod("a", owner=job), 1).start(
+        pod("b", labels={"squad": "web"}, schedulerName="other", nodeName="n"), 1
+    )
+    rows = world.work(10).rows()
+    assert rows.keys() - {IDLE, SYSTEM} == {
+        ("default", "CronJob/nightly", "ops"),
+        ("default", "Pod/b", "web"),
+    }
+    assert rows["default", "Pod/b", "web"].factors == {"rapl meter", "GridZone z"}
+    assert not world.all(Settled)

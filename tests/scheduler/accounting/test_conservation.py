@@ -1,0 +1,70 @@
+"""Whatever the readings say, the parts add up to the whole."""
+
+from random import Random
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from green_scheduler.core.accounting.figures import Figures
+from green_scheduler.core.accounting.shares import Spent, Use, share_out
+from green_scheduler.core.accounting.totals import IDLE, MOST_ROWS, OTHER, SYSTEM, Day, Group, Totals
+from tests.scheduler.accounting.meters import Metered
+from tests.scheduler.builders import pod
+
+amounts = st.just(0.0) | st.floats(1e-6, 1e9)
+
+
+@given(st.builds(Spent, *[amounts] * 5), st.lists(st.builds(Use, *[amounts] * 3), max_size=8))
+@settings(deadline=None, derandomize=True, database=None)
+def test_pods_system_and_unclaimed_idle_are_the_nodes_energy(spent, uses):
+    shares = share_out(spent, uses)
+    parts = [part for share in (*shares.pods, shares.system, shares.unclaimed) for part in share[:3]]
+    assert min(parts) >= 0
+    assert sum(parts) == pytest.approx(spent.joules + spent.gpu_joules, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_totals_are_what_the_meter_counted_through_churn_and_restarts(seed):
+    dice, world = Random(seed), Metered()
+    checkpoint = world.checkpoint()
+    for number in range(60):
+        world.system_cpus = dice.random()
+        match dice.randrange(6):
+            case 0 | 1 if len(world.busy) < 4:
+                world.start(pod(f"p{number}", str(dice.randrange(3))), dice.uniform(0, 2))
+            case 2 if world.busy:
+                world.end(dice.choice(list(world.busy)))
+            case 3:
+                checkpoint = world.checkpoint()
+            case 4:
+                world.work(dice.randrange(20), heard=False).restart(checkpoint)
+        world.work(2 * dice.randrange(1, 4))
+    assert world.total_joules() == pytest.approx(world.drawn)
+    assert sum(row.figures.grams for row in world.rows().values()) == pytest.approx(world.drawn / 10_000)
+    assert all(min(msgspec.structs.astuple(row.figures)) >= 0 for row in world.rows().values())
+
+
+def test_a_day_is_bounded_and_loses_only_names():
+    totals, count = Totals(), 3 * MOST_ROWS
+    for number in range(count):
+        group = Group(f"team-{number // 5}", f"Pod/{number}", "")
+        totals.add(0, group, Figures(joules=number), frozenset([f"factor {number}"]), pods=1)
+    for group in (IDLE, SYSTEM):
+        totals.add(0, group, Figures(), frozenset())
+    for most in (MOST_ROWS, 750, 5):
+        day = totals.days[0].folded(most)
+        assert len(day.rows) <= most
+        assert {IDLE, SYSTEM} <= day.rows.keys()
+        assert sum(row.figures.joules for row in day.rows.values()) == count * (count - 1) / 2
+        assert sum(row.pods for row in day.rows.values()) == count
+        assert max(len(row.factors) for row in day.rows.values()) <= 13
+
+
+def test_folding_keeps_the_largest_workloads_and_each_namespace():
+    day = Day(0)
+    for number in range(20):
+        day.row(Group("ab"[number % 2], f"Job/{number}", "")).add(Figures(joules=number), 0, set())
+    joules = {group[:2]: row.figures.joules for group, row in day.folded(7).rows.items()}
+    assert joules == {("b", "Job/19"): 19, ("a", "Job/18"): 18, ("a", OTHER): 72, ("b", OTHER): 81}
