@@ -141,7 +141,7 @@ class Ranker:
             cutoff = np.partition(total, -_CANDIDATES_KEPT)[-_CANDIDATES_KEPT]
             rows = (contest.field.eligible & (total >= cutoff)).nonzero()[0]
         key = np.rint(total[rows] * 10)
-        cpu, memory = self._allocation.share(CPU, rows), self._allocation.share(MEMORY, rows)
+        cpu, memory = self._allocation.share(CPU)[rows], self._allocation.share(MEMORY)[rows]
         if self.load.processors:
             weight = temperature_weight(contest.shape, contest.settings)
             score = self.load.core_score(rows, cpu, weight, contest.settings.workload_type == "gpu")

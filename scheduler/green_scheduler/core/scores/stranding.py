@@ -28,12 +28,14 @@ def stranding(allocation: Allocation, shape: Shape) -> list[tuple[float, Mask]]:
 
     def nodes(risk: Risk) -> Mask:
         def widest_gap() -> Floats:
-            widening = wanted[risk.used_up] * used_up - wanted[risk.stranded] * stranded
+            used_up, stranded = (
+                wanted[name] * allocation.unit(name) for name in (risk.used_up, risk.stranded)
+            )
+            widening = used_up - stranded
             at_risk = allocation.offers(risk.stranded) & (widening > _ROUNDING)
             return np.where(at_risk, risk.slack + _ROUNDING - widening, np.inf)
 
-        used_up, stranded = allocation.unit(risk.used_up), allocation.unit(risk.stranded)
-        gap = allocation.used(risk.used_up) * used_up - allocation.used(risk.stranded) * stranded
+        gap = allocation.share(risk.used_up) - allocation.share(risk.stranded)
         return gap > remember((risk, wanted[risk.used_up], wanted[risk.stranded]), widest_gap)
 
     risks = remember("risks", lambda: [risk for risk in _RISKS if allocation.offers(risk.stranded).any()])

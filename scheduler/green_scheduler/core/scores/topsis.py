@@ -5,7 +5,7 @@ import numpy as np
 from green_api.resources.carbon_policy import DEFAULT_WEIGHTS
 from green_scheduler.core.cluster.columns import Floats
 from green_scheduler.core.cluster.requests import CPU, MEMORY, PODS
-from green_scheduler.core.scores.allocation import DISK, Allocation, wants
+from green_scheduler.core.scores.allocation import DISK, Allocation
 from green_scheduler.core.scores.images import ImageLocality
 from green_scheduler.core.scores.strategy import Contest, Standing
 
@@ -18,11 +18,11 @@ class Topsis:
         self._images = images
 
     def standing(self, contest: Contest) -> Standing:
-        rows, wanted = contest.field.eligible.nonzero()[0], wants(contest.shape)
+        rows = contest.field.eligible.nonzero()[0]
         criteria = {
-            "cpu": self._allocation.share(CPU, rows, wanted[CPU]),
-            "memory": self._allocation.share(MEMORY, rows, wanted[MEMORY]),
-            "disk": self._allocation.share(DISK, rows, wanted[DISK]),
+            "cpu": self._allocation.share_with(contest.shape, CPU)[rows],
+            "memory": self._allocation.share_with(contest.shape, MEMORY)[rows],
+            "disk": self._allocation.share_with(contest.shape, DISK)[rows],
             "power": -contest.added_watts()[rows],
             "pods": -(self._allocation.used(PODS)[rows] + 1),
             "image": -self._images.bytes_to_pull(contest.shape)[rows],

@@ -6,7 +6,7 @@ from green_api.resources.carbon_policy import DEFAULT_WEIGHTS
 from green_scheduler.core.cluster.columns import Floats, Ints
 from green_scheduler.core.cluster.requests import CPU, MEMORY
 from green_scheduler.core.power.zones import Zones
-from green_scheduler.core.scores.allocation import Allocation, wants
+from green_scheduler.core.scores.allocation import Allocation
 from green_scheduler.core.scores.strategy import Contest, Standing
 
 # Scaling would blow up a mere rounding error to a term's whole weight.
@@ -19,8 +19,8 @@ class Weighted:
         self._zones = zones
 
     def standing(self, contest: Contest) -> Standing:
-        rows, wanted = contest.field.eligible.nonzero()[0], wants(contest.shape)
-        cpu, memory = (self._allocation.share(name, rows, wanted[name]) for name in (CPU, MEMORY))
+        rows = contest.field.eligible.nonzero()[0]
+        cpu, memory = (self._allocation.share_with(contest.shape, name)[rows] for name in (CPU, MEMORY))
         terms = {
             "efficiency": 1 / contest.draw.per_cpu[rows],
             "carbon": -contest.outlook.costs[rows],
