@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test differential faults lint format generate catalogue lock bench bench-scale bench-replan bench-agent bench-heat bench-heat-real bench-forecast
+.PHONY: install demo test differential faults lint format generate catalogue lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-heat bench-heat-real bench-forecast
 
 install: .venv/installed
 
@@ -58,6 +58,13 @@ bench: install
 
 bench-scale: install
 	$(BIN)/python -m benchmarks.scheduler.scale
+
+bench-readings: install
+	$(BIN)/python -m benchmarks.scheduler.readings
+
+# GOGC spares the control plane's CPU, which sets the pace.
+bench-churn: install
+	GOGC=400 $(BIN)/python -m benchmarks.scheduler.churn
 
 bench-replan: install
 	$(BIN)/python -m benchmarks.scheduler.replanning
