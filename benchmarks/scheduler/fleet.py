@@ -13,7 +13,7 @@ def name(number):
     return f"node-{number:04}"
 
 
-def nodes(count):
+def nodes(count, agents_url=None):
     for number in range(count):
         region, make = list(GRIDS)[number % 3], list(MAKES)[number % 4]
         labels = {
@@ -21,7 +21,8 @@ def nodes(count):
             ZONE: f"{region}-{number // 3 % 3}",
             manifests.INSTANCE_TYPE: make,
         }
-        yield manifests.node(name(number), 32, 128, labels=labels)
+        agent_url = f"{agents_url}/{name(number)}" if agents_url else ""
+        yield manifests.node(name(number), 32, 128, labels=labels, agent_url=agent_url)
 
 
 def configuration():

@@ -21,13 +21,13 @@ _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 
 @contextlib.asynccontextmanager
-async def rig(node_count):
+async def rig(node_count, agents_url=None):
     print(f"{node_count} nodes, Kubernetes {KUBERNETES_VERSION}, {os.cpu_count()} {platform.machine()} CPUs")
     async with control_plane(api_flags={"request-timeout": "10m"}) as plane:
         await plane.install()
         plane.controller_manager.kill()  # it would only compete for the CPUs
         await create(plane, fleet.configuration())
-        await create(plane, fleet.nodes(node_count))
+        await create(plane, fleet.nodes(node_count, agents_url))
         yield plane
 
 

@@ -13,9 +13,13 @@ from green_api.kube import kinds
 
 REPLICAS = 100
 _PUTS_PER_TRANSACTION = 128
-_STARTED = "2030-01-01T00:00:00Z"
+_STARTED = "2020-01-01T00:00:00Z"
 # Each is replaced by text of the same length, which leaves the stored protobuf valid.
 _APP, _REPLICA, _NODE = "service-aaaaa", "replica-rr", "node-nnnn"
+
+
+def uid(number):
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, str(number)))
 
 
 async def seed(plane, count, node_count):
@@ -29,9 +33,9 @@ async def seed(plane, count, node_count):
 
         def put(number):
             app, replica = f"service-{number // REPLICAS:05}", f"replica-{number % REPLICAS:02}"
-            stored, uid = models[number // REPLICAS % 10]
+            stored, model_uid = models[number // REPLICAS % 10]
             changes = {
-                uid: str(uuid.uuid4()),
+                model_uid: uid(number),
                 _APP: app,
                 _REPLICA: replica,
                 _NODE: fleet.name(number % node_count),
