@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import json
 import math
 import sys
 import time
@@ -17,7 +18,6 @@ from green_sim.sandbox.waiting import until
 
 HOUR = 3600
 ROUNDS = 5
-WRITTEN = ("pods", "podcarbons", "events")
 
 
 def forecast(region, origin, *, cleanest_in, scaled=1.0):
@@ -49,6 +49,17 @@ class Bench:
             return not await self.metric("write_backlog")
 
         await until("all to be written", is_written, 900)
+
+    async def plans(self):
+        """The version and the planned start of every pod and PodCarbon."""
+        plans = {}
+        for kind in (kinds.PODS, kinds.POD_CARBONS):
+            async for page in self.plane.client.pages(kind.path()):
+                for item in map(json.loads, map(bytes, page.items)):
+                    metadata = item["metadata"]
+                    start = item["status"].get("plannedStart") or metadata["annotations"][names.PLANNED_START]
+                    plans[kind, metadata["name"]] = metadata["resourceVersion"], start
+        return plans
 
     async def revise(self, **shape):
         """Seconds for the revision that follows a new forecast in every zone."""
@@ -100,14 +111,19 @@ async def main():
     async with rig.rig(options.nodes) as plane:
         bench = await prepare(plane, options.pods)
 
-        print("new forecasts that change no pod's best start", flush=True)
-        await bench.revise(cleanest_in=9, scaled=1.001)
-        await bench.until_written()
-        before = await rig.writes(plane, WRITTEN)
-        seconds = [await bench.revise(cleanest_in=9, scaled=1.01 + turn / 100) for turn in range(ROUNDS)]
-        await bench.until_written()
+        print("new forecasts of the same shape", flush=True)
+        seconds, moved, needless = [], 0, 0
+        events, after = await rig.writes(plane, ["events"]), await bench.plans()
+        for turn in range(ROUNDS):
+            seconds.append(await bench.revise(cleanest_in=9, scaled=1.01 + turn / 100))
+            await bench.until_written()
+            before, after = after, await bench.plans()
+            moved += sum(before[key][1] != after[key][1] for key in before) // 2
+            needless += sum(before[key] != after[key] and before[key][1] == after[key][1] for key in before)
+        print(f"  {moved} plans moved to room that had come free")
         targets.check("longest revision, s", max(seconds), most=1)
-        targets.check("API writes", await rig.writes(plane, WRITTEN) - before, most=0)
+        needless += await rig.writes(plane, ["events"]) - events
+        targets.check("writes for pods whose plan stood", needless, most=0)
 
         print("lone pods, with no new forecast", flush=True)
         quiet = scale.percentile(await scale.lone_pods(plane, lambda count: count < 200))
