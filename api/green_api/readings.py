@@ -14,7 +14,7 @@ CpuId = Annotated[int, Meta(ge=0, lt=MAX_CPUS)]
 KernelId = Annotated[int, Meta(ge=-1, lt=2**31)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Celsius = Annotated[float, Meta(ge=-60, le=250)]
-Amount = Annotated[float, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0, le=1e18)]
 
 Health = Literal["ok", "absent", "denied", "failing"]
 TemperatureScope = Literal["core", "chiplet", "package"]

@@ -4,7 +4,8 @@ from typing import Literal, NamedTuple
 
 from green_api.objects.meta import OwnerReference
 from green_scheduler.core.accounting.account import Account
-from green_scheduler.core.accounting.book import Book, Plant
+from green_scheduler.core.accounting.book import Book
+from green_scheduler.core.accounting.plant import Plant
 from green_scheduler.core.cluster.disks import ClaimPlan
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cores.pins import Pin, Unpinned

@@ -49,7 +49,13 @@ _Keeper = Callable[[str, Any], Iterable[Change] | None]
 class Engine:
     """The same events in the same order always give the same decisions."""
 
-    def __init__(self, scheduler_name: str = names.SCHEDULER_NAME, namespace: str = names.NAMESPACE) -> None:
+    def __init__(
+        self,
+        scheduler_name: str = names.SCHEDULER_NAME,
+        namespace: str = names.NAMESPACE,
+        *,
+        keeps_books: bool = True,
+    ) -> None:
         self._decisions: list[Decision] = []
         self._has_stepped = False
         self._scheduler_name = scheduler_name
@@ -74,7 +80,7 @@ class Engine:
         )
         openings = Openings(self._owners, self.policies)
         plants = Plants(cluster, self.ranker.curves, self.ranker.zones)
-        self.accountant = accountant = Accountant(plants, openings, self._decisions)
+        self.accountant = accountant = Accountant(plants, openings, self._decisions, keeps_books)
         self.roster = Roster(
             scheduler_name,
             cluster,

@@ -1,13 +1,14 @@
 """Gives the accountant its routine: estimates in rounds, checkpoints, and word of a clock that was set."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 
 from green_api.kube import kinds
-from green_api.kube.client import Client
+from green_api.kube.client import ApiError, Client
 from green_scheduler.core.accounting.accountant import Accountant
-from green_scheduler.core.accounting.totals import DAY_SECONDS
+from green_scheduler.core.accounting.ledger import Ledger
 from green_scheduler.core.events import BooksRestored, ClockSet, EstimatesDue, Event
 from green_scheduler.operator.preflight import persistently
 from green_scheduler.operator.totals_store import TotalsStore
@@ -26,22 +27,25 @@ class Bookkeeping:
         self,
         client: Client,
         accountant: Accountant,
+        ledger: Ledger,
         apply: Callable[[Event], None],
         name: str,
         namespace: str,
     ) -> None:
         self._accountant = accountant
+        self._ledger = ledger
         self._apply = apply
         self._store = TotalsStore(client, namespace, name)
         self._offset = _clock_offset()
 
     async def load(self) -> None:
-        today = int(time.time() // DAY_SECONDS)
-        if checkpoint := await persistently(kinds.CONFIG_MAPS, lambda: self._store.load(today)):
+        if checkpoint := await persistently(kinds.CONFIG_MAPS, self._store.load):
             self._apply(BooksRestored(checkpoint))
+            for final in checkpoint.finals:
+                self._ledger.finish(*final)
 
     async def run(self) -> None:
-        await asyncio.gather(self._estimate(), self._save())
+        await asyncio.gather(self._estimate(), self._keep())
 
     def now(self) -> float:
         """The time, of which the engine has then been told if it has jumped."""
@@ -56,19 +60,26 @@ class Bookkeeping:
             await asyncio.sleep(min(max(seconds, _SOONEST_SECONDS), _ROUTINE_SECONDS))
             self._apply(EstimatesDue())
 
-    async def _save(self) -> None:
+    async def _keep(self) -> None:
         accountant, saved_news, saved_at = self._accountant, 0, time.monotonic()
         while True:
             await asyncio.sleep(0.5)
-            if accountant.news != saved_news or (
-                accountant.books and time.monotonic() > saved_at + _ROUTINE_SECONDS
-            ):
-                saved_news, saved_at, now = accountant.news, time.monotonic(), self.now()
-                if size := await self._store.save(accountant.checkpoint(now)):
-                    accountant.totals.retire(now)
-                await asyncio.sleep(
-                    min(max((size or 0) / _BYTES_PER_SECOND, _SOONEST_SECONDS), _LATEST_SECONDS)
-                )
+            is_routine = accountant.books and time.monotonic() > saved_at + _ROUTINE_SECONDS
+            if accountant.news != saved_news or is_routine:
+                saved_news, saved_at, size = accountant.news, time.monotonic(), 0
+                with contextlib.suppress(ApiError):
+                    size = await self._save()
+                await asyncio.sleep(min(max(size / _BYTES_PER_SECOND, _SOONEST_SECONDS), _LATEST_SECONDS))
+
+    async def _save(self) -> int:
+        accountant, totals = self._accountant, self._accountant.totals
+        accountant.cover(now := self.now())
+        while weeks := totals.partial_weeks():
+            totals.complete(week := weeks.pop(), await self._store.week(week))
+            accountant.cover(now := self.now())
+        if size := await self._store.save(accountant.checkpoint(self._ledger)):
+            totals.retire(now)
+        return size or 0
 
 
 def _clock_offset() -> float:

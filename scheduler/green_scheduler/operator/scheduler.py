@@ -59,7 +59,9 @@ class Scheduler:
         self._configuration = Configuration(client, self._configure)
         self._memory = Memory(client, self._engine, self._apply, name, namespace)
         self._curves = CurveStore(client, self._engine, self._apply, name, namespace)
-        self._books = Bookkeeping(client, self._engine.accountant, self._apply, name, namespace)
+        self._books = Bookkeeping(
+            client, self._engine.accountant, self._writers.ledger, self._apply, name, namespace
+        )
         self._usage = PodUsage(client, self._engine, self._apply)
         self._agents = Agents(agents, tasks, self._apply, self._books.now)
         directory = AgentDirectory(namespace, self._agents.follow)

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import zlib
 from collections import defaultdict
-from datetime import date
 
 import msgspec
 
@@ -15,7 +14,7 @@ from green_scheduler.operator.store import LARGEST_BYTES, Store
 
 log = logging.getLogger(__name__)
 
-KEPT_DAYS = 25 * 31
+KEPT_WEEKS = 112  # 25 months, and the present one
 _PART_BYTES = 240 * 1024
 
 
@@ -40,8 +39,7 @@ class TotalsStore:
         self._part_names: set[str] = set()
         self._tidied_on = 0
 
-    async def load(self, today: int) -> Checkpoint | None:
-        """Failing a checkpoint, the totals go on from what the open weeks hold."""
+    async def load(self) -> Checkpoint | None:
         parts = await self._parts.load()
         self._part_names = set(parts)
         for side in sorted("ab", key=lambda side: -parts.get(f"{side}0", _Part(0, 0, b"")).serial):
@@ -56,29 +54,32 @@ class TotalsStore:
             except (ValueError, zlib.error) as error:
                 log.error("passing over a checkpoint of the books that cannot be read: %s", error)
         self._serial = max((part.serial for part in parts.values()), default=0)
-        names = {Day(week_of(day)).date for day in (today - 1, today)}
-        weeks = [week for name in names for week in (await self._weeks.load(name)).values()]
-        return Checkpoint(0, [day for week in weeks for day in week.days], {}) if weeks else None
+        return None
+
+    async def week(self, monday: int) -> list[Day]:
+        """Raises ApiError."""
+        return [day for week in (await self._weeks.load(Day(monday).date)).values() for day in week.days]
 
     async def save(self, checkpoint: Checkpoint) -> int | None:
-        """Returns how many bytes that took, or None if it could not all be stored."""
+        """Returns how many bytes that took, or None if the totals could not all be stored."""
         encoded, days = msgspec.msgpack.encode(checkpoint), msgspec.msgpack.encode(checkpoint.days)
-        watermark = checkpoint.watermark
         packed = await asyncio.to_thread(zlib.compress, encoded)
-        chunks = [packed[start : start + _PART_BYTES] for start in range(0, len(packed), _PART_BYTES)]
+        await self._save_parts([packed[at : at + _PART_BYTES] for at in range(0, len(packed), _PART_BYTES)])
+        is_saved = await self._save_weeks(msgspec.msgpack.decode(days, type=list[Day]), checkpoint.watermark)
+        return len(packed) if is_saved else None
+
+    async def _save_parts(self, chunks: list[bytes]) -> None:
         serial = self._serial + 1
         side = "ab"[serial % 2]
         parts = {f"{side}{at}": _Part(serial, len(chunks), chunk) for at, chunk in enumerate(chunks)}
         for name, part in parts.items():
             if not await self._parts.save(name, part):
-                return None
+                return
         self._serial = serial
         for name in {name for name in self._part_names if name.startswith(side)} - parts.keys():
             await self._parts.delete(name)
             self._part_names.discard(name)
         self._part_names |= parts.keys()
-        is_saved = await self._save_weeks(msgspec.msgpack.decode(days, type=list[Day]), watermark)
-        return len(packed) if is_saved else None
 
     async def _save_weeks(self, days: list[Day], watermark: float) -> bool:
         by_week: dict[int, list[Day]] = defaultdict(list)
@@ -90,13 +91,10 @@ class TotalsStore:
             is_saved &= await self._weeks.save(Day(monday).date, week)
         if by_week and self._tidied_on != max(by_week):
             self._tidied_on = max(by_week)
-            await self._forget_before(date.fromisoformat(Day(week_of(self._tidied_on - KEPT_DAYS)).date))
-        return is_saved
-
-    async def _forget_before(self, oldest: date) -> None:
-        for name in await self._weeks.names():
-            if name < oldest.isoformat():
+            # By count and not by age, so that a wrong clock cannot wipe out the history.
+            for name in sorted(await self._weeks.names())[:-KEPT_WEEKS]:
                 await self._weeks.delete(name)
+        return is_saved
 
 
 def _fitted(week: Week) -> Week:

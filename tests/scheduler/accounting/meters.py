@@ -9,6 +9,7 @@ from green_api.readings import Cpu, Gpu, PodReading, Power, Reading
 from green_api.times import spell_time
 from green_scheduler.core import events
 from green_scheduler.core.accounting.checkpoint import Checkpoint
+from green_scheduler.core.accounting.ledger import Ledger
 from green_scheduler.core.accounting.statement import statement
 from green_scheduler.core.decisions import Settled
 from green_scheduler.core.engine import Engine
@@ -23,7 +24,7 @@ class Metered(World):
         self.busy = {}  # CPUs by pod
         self.gpu_watts = {}
         self.system_cpus = 0.0
-        self.has_agent = agent
+        self.has_agent, self.sees_gpus = agent, True
         self.drawn = 0.0  # the truth, in joules
         self.uptime = self.joules = self.busy_seconds = self.gpu_joules = 0.0
         self.epoch, self.meter = 0, "rapl"
@@ -81,7 +82,7 @@ class Metered(World):
                 "busy_cpu_seconds": self.busy_seconds,
                 "cpus": tuple(map(Cpu, range(10))),
                 "power": Power(None, self.meter, self.joules),
-                "gpus": (Gpu(energy_joules=self.gpu_joules),) if self.gpu_watts else (),
+                "gpus": (Gpu(energy_joules=self.gpu_joules),) if self.gpu_watts and self.sees_gpus else (),
                 "pods": tuple(pods),
             }
             reading = Reading("n", spell_time(self.now), str(self.epoch), **fields | changes)
@@ -93,7 +94,8 @@ class Metered(World):
         return self
 
     def checkpoint(self):
-        return msgspec.msgpack.encode(self.engine.accountant.checkpoint(self.now))
+        self.engine.accountant.cover(self.now)
+        return msgspec.msgpack.encode(self.engine.accountant.checkpoint(Ledger()))
 
     def restart(self, checkpoint, *ended):
         self.engine = Engine()

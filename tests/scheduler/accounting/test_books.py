@@ -5,7 +5,8 @@ import pytest
 from green_api.readings import Power
 from green_api.times import spell_time
 from green_scheduler.core import events
-from green_scheduler.core.accounting.totals import IDLE, SYSTEM, Group
+from green_scheduler.core.accounting.figures import Figures
+from green_scheduler.core.accounting.totals import IDLE, SYSTEM, Day, Group, Totals
 from green_scheduler.core.decisions import ReadSoon, Settled
 from tests.scheduler.accounting.meters import Metered
 from tests.scheduler.builders import container, node, pod, policy, thing, workload, zone
@@ -220,3 +221,44 @@ def test_totals_group_every_schedulers_pods_by_top_owner_and_team():
     }
     assert rows["default", "Pod/b", "web"].factors == {"rapl meter", "GridZone z"}
     assert not world.all(Settled)
+
+
+def test_a_tenant_cannot_forge_gpus_or_a_wait():
+    world = Metered(agent=False, extra={"nvidia.com/gpu": "1"}).grid({-1e5: 900, 0: 100, 1000: None})
+    greedy = container("1", extra={"x.io/gpu": "1000000"})
+    forged = {"planned-start": spell_time(START + 40_000)}
+    world.start(pod("p", containers=[greedy], annotations=forged, nodeName="n"), 1).work(10)
+    receipt = world.end("p").work(2).receipt("p")
+    assert receipt["energyJoules"] < 10 * (300 + 305)
+    assert receipt["savedByTimeGrams"] == 0
+
+
+def test_gpus_that_only_the_whole_nodes_meter_sees_are_counted_once():
+    world = Metered(extra={"nvidia.com/gpu": "1"})
+    world.meter, world.gpu_watts, world.sees_gpus = "ipmi", {"p": 250}, False
+    world.start(pod("p", containers=[container("2", extra={"nvidia.com/gpu": "1"})]), 3).work(2)
+    before = world.total_joules()
+    assert world.work(100).total_joules() - before == pytest.approx(100 * (160 + 250))
+
+
+def test_a_pod_that_the_agent_does_not_list_takes_nothing_from_those_it_does():
+    world = Metered().add(pod("unlisted", "8"))
+    assert ran(world)["energyJoules"] == pytest.approx(8000)
+
+
+def test_a_receipt_says_what_it_lacks():
+    world = Metered().start(pod("p", "2"), 3).work(10)
+    checkpoint = world.checkpoint()
+    world.work(7 * 3600, heard=False).restart(checkpoint).work(10)
+    receipt = world.end("p").work(4).receipt("p")
+    assert (receipt["source"], "lack 25200 s" in receipt["basis"]) == ("Estimated", True)
+
+
+def test_a_week_that_was_put_away_is_added_to_and_not_overwritten():
+    totals, stored = Totals(), Day(4)
+    stored.row(IDLE).add(Figures(joules=70), 0, set())
+    totals.add(4 * 86_400, IDLE, Figures(joules=2), frozenset())
+    totals.retire(100 * 86_400)
+    assert totals.partial_weeks() == {4}
+    totals.complete(4, [stored])
+    assert (totals.partial_weeks(), totals.days[4].rows[IDLE].figures.joules) == (set(), 72)

@@ -1,12 +1,12 @@
 """One pod's running figures, from its Binding until its end is settled."""
 
 import math
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from green_api.readings import PodReading
 from green_scheduler.core.accounting.figures import Figures
-from green_scheduler.core.accounting.shares import Use
 from green_scheduler.core.accounting.totals import Group
 
 # A pod that its agent has not listed after this long is estimated, and not taken to use nothing.
@@ -23,7 +23,7 @@ class Account(Struct, array_like=True, gc=False):
     gpus: int
     busy_cpus: float  # as last known: from its agent, the metrics API or its requests
     usage_origin: str = "requests"
-    has_receipt: bool = False
+    unaccounted_seconds: float = 0.0  # of its run, which its figures lack
     since: float = math.inf
     ended: float = math.inf
     delay: float = 0.0  # how long it waited for a cleaner hour
@@ -33,33 +33,51 @@ class Account(Struct, array_like=True, gc=False):
     gpu_counter: float | None = 0.0
     figures: Figures = field(default_factory=Figures)
 
-    def span(self, start: float, end: float) -> tuple[float, float]:
-        """The part of an interval in which it had its node."""
+    def read(
+        self, report: PodReading | None, start: float, now: float, scale: float, cpus: float, same_epoch: bool
+    ) -> "Usage":
+        """`scale` turns our seconds into the agent's."""
+        start, end = self._span(start, now)
+        seconds = (end - start) * scale
+        if report is None or (counter := report.cpu_seconds) is None:
+            if self.cpu_counter == 0 and now < self.since + _UNLISTED_SECONDS and now < self.ended:
+                return Usage(self, start, end, 0, True, 0)  # its counters will hold this time too
+            self.cpu_counter = self.gpu_counter = None
+            return Usage(self, start, end, self.busy_cpus * seconds, False, None)
+        before, self.cpu_counter = self.cpu_counter, counter
+        drawn_before, self.gpu_counter, drawn = self.gpu_counter, report.gpu_energy_joules, None
+        if same_epoch and drawn_before is not None and self.gpu_counter is not None:
+            drawn = max(self.gpu_counter - drawn_before, 0)
+        if before is None or not 0 <= counter - before <= cpus * (seconds + 2 * _UNLISTED_SECONDS):
+            if before is None and self.usage_origin == "requests" and now > self.since + 1:
+                self.busy_cpus = min(counter / (now - self.since), cpus)
+            return Usage(self, start, end, self.busy_cpus * seconds, False, drawn)
+        if seconds >= 0.5:
+            self.busy_cpus = min((counter - before) / seconds, cpus)
+        self.usage_origin = "the agent"
+        return Usage(self, start, end, counter - before, True, drawn)
+
+    def guess(self, start: float, now: float) -> "Usage":
+        start, end = self._span(start, now)
+        self.cpu_counter = self.gpu_counter = None
+        return Usage(self, start, end, self.busy_cpus * (end - start), False, None)
+
+    def miss(self, start: float, now: float) -> None:
+        start, end = self._span(start, now)
+        self.cpu_counter = self.gpu_counter = None
+        self.unaccounted_seconds += end - start
+
+    def _span(self, start: float, end: float) -> tuple[float, float]:
         first = min(max(start, self.since), end)
         return first, max(min(end, self.ended), first)
 
-    def read(
-        self, report: PodReading | None, seconds: float, now: float, same_epoch: bool
-    ) -> tuple[Use, bool]:
-        """What it used in so many seconds of its own, and whether the CPU time is measured."""
-        requested = self.requested_cpus * seconds
-        if report is None or (counter := report.cpu_seconds) is None:
-            if self.cpu_counter == 0 and now < self.since + _UNLISTED_SECONDS and now < self.ended:
-                return Use(0, requested, 0), True  # its counter will hold this time too
-            self.cpu_counter = None
-            return Use(self.busy_cpus * seconds, requested, 0), False
-        before, self.cpu_counter = self.cpu_counter, counter
-        drawn_before, self.gpu_counter = self.gpu_counter, report.gpu_energy_joules or 0.0
-        drawn = max(self.gpu_counter - drawn_before, 0) if same_epoch and drawn_before is not None else 0
-        if before is None or counter < before:
-            if before is None and self.usage_origin == "requests" and now > self.since + 1:
-                self.busy_cpus = counter / (now - self.since)
-            return Use(self.busy_cpus * seconds, requested, drawn), False
-        if seconds >= 0.5:
-            self.busy_cpus = (counter - before) / seconds
-        self.usage_origin = "the agent"
-        return Use(counter - before, requested, drawn), True
 
-    def guess(self, seconds: float) -> Use:
-        self.cpu_counter = self.gpu_counter = None
-        return Use(self.busy_cpus * seconds, self.requested_cpus * seconds, 0)
+class Usage(NamedTuple):
+    """What a pod used in the part of an interval in which it had its node."""
+
+    account: Account
+    start: float
+    end: float
+    cpu_seconds: float
+    is_measured: bool
+    gpu_joules: float | None  # None if not measured

@@ -2,20 +2,26 @@
 
 import heapq
 import math
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
 
 from green_api.objects.others import EndedPod
 from green_api.readings import Reading
 from green_scheduler.core.accounting.account import Account
-from green_scheduler.core.accounting.book import Book, Plant
+from green_scheduler.core.accounting.book import Book
 from green_scheduler.core.accounting.checkpoint import Checkpoint, bounded
 from green_scheduler.core.accounting.counters import Counters
 from green_scheduler.core.accounting.figures import Figures
-from green_scheduler.core.accounting.openings import Openings
+from green_scheduler.core.accounting.ledger import Ledger
+from green_scheduler.core.accounting.openings import Openings, carbon_wait
+from green_scheduler.core.accounting.plant import Plant
 from green_scheduler.core.accounting.plants import Plants
 from green_scheduler.core.accounting.totals import Totals
 from green_scheduler.core.cluster.owner import moment
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.requests import CPU
+from green_scheduler.core.cluster.tally import adjust
 from green_scheduler.core.decisions import Bind, Decision, ReadSoon, Settled
 
 # An agent samples every second, so a reading this long after a pod's end holds all of it.
@@ -29,7 +35,8 @@ _INSTANT = 0.001
 
 
 class Accountant:
-    def __init__(self, plants: Plants, openings: Openings, decisions: list[Decision]) -> None:
+    def __init__(self, plants: Plants, openings: Openings, decisions: list[Decision], is_on: bool) -> None:
+        self._is_on = is_on
         self.totals = Totals()
         self.books: dict[str, Book] = {}
         self.news = 0  # how often something has happened that a successor could not work out
@@ -38,8 +45,9 @@ class Accountant:
         self._decisions = decisions
         self._book_of: dict[str, str] = {}  # by the pod's UID
         self._heard: dict[str, float] = {}  # when each agent last answered, unless it has been given up
+        self._namespaces: dict[str, int] = {}  # how many accounts each has
         self._covered = math.inf
-        self._unstamped: list[tuple[str, Account | None, bool]] = []  # news that the next step will date
+        self._undated: list[Callable[[float], None]] = []  # events carry no time, so the next step gives it
         self._unclaimed: dict[str, Account] = {}  # restored, and not yet seen in the cluster
         self._due: list[tuple[float, str]] = []
         self._round: list[str] = []
@@ -53,12 +61,18 @@ class Accountant:
         for name, book in self.books.items():
             self._book_of |= dict.fromkeys(book.accounts, name)
             self._unclaimed |= book.accounts
+        self._namespaces = Counter(account.group.namespace for account in self._unclaimed.values())
 
-    def checkpoint(self, now: float) -> Checkpoint:
-        """It shares its parts with the books, so encode it at once."""
+    def cover(self, now: float) -> None:
+        """Call it before a checkpoint."""
+        self._date_news(now)
         self.totals.cover(self._covered, now)
         self._covered = now
-        return Checkpoint(now, list(self.totals.days.values()), bounded(self.books))
+
+    def checkpoint(self, ledger: Ledger) -> Checkpoint:
+        """It shares its parts with the books, so encode it at once."""
+        days, books = list(self.totals.days.values()), bounded(self.books, ledger.unfinished())
+        return Checkpoint(self._covered, days, books, ledger.unwritten_finals())
 
     def account(self, uid: str) -> Account | None:
         return self.books[self._book_of[uid]].accounts[uid] if uid in self._book_of else None
@@ -72,9 +86,9 @@ class Accountant:
         return self._statement(self._book_of[uid], account) if account else None
 
     def node_seen(self, name: str) -> None:
-        if name not in self.books:
-            self.books[name] = Book(until=math.inf)
-            self._unstamped.append((name, None, False))
+        if name not in self.books and self._is_on:
+            book = self.books[name] = Book(until=math.inf)
+            self._undated.append(lambda now: setattr(book, "until", now))
 
     def node_leaving(self, name: str) -> None:
         """Call it while the node is still in the cluster."""
@@ -84,15 +98,17 @@ class Accountant:
         heapq.heappush(self._due, (-math.inf, name))
 
     def pod_bound(self, pod: Pod, node: str, bind: Bind | None) -> None:
-        if self._unclaimed.pop(pod.uid, None) or pod.uid in self._book_of:
+        self._unclaimed.pop(pod.uid, None)
+        if not self._is_on or pod.uid in self._book_of:
             return
-        account = self._open(node, self._openings.living(pod))
-        account.mean_over_own = bind and bind.ranking.mean_over_own
-        if bind and bind.timing and bind.timing.start and not bind.timing.observed:
-            account.delay = max(bind.timing.start - pod.created, 0)
-        if not self._has_stepped:
-            account.since = moment(pod.started) or pod.created
-        self._unstamped.append((node, account, False))
+        account, planned = self._open(node, self._openings.living(pod)), pod.planned_start
+        if bind:
+            account.mean_over_own = bind.ranking.mean_over_own
+            planned = bind.timing.start if bind.timing and not bind.timing.observed else None
+        started = None if self._has_stepped else moment(pod.started) or pod.created
+        self._undated.append(
+            partial(self._date_start, self.books[node], account, pod.created, planned, started)
+        )
 
     def pod_changed(self, pod: Pod) -> None:
         """It may have been resized."""
@@ -101,7 +117,7 @@ class Accountant:
 
     def pod_gone(self, pod: Pod) -> None:
         if account := self.account(pod.uid):
-            self._unstamped.append((self._book_of[pod.uid], account, True))
+            self._undated.append(partial(self._date_end, self._book_of[pod.uid], account))
 
     def pod_ended(self, key: str, pod: EndedPod | None) -> None:
         """Only of use for the time before the first step."""
@@ -109,9 +125,9 @@ class Accountant:
             return
         ended, account = moment(pod.status.finished_at), self._unclaimed.get(pod.metadata.uid)
         if account is None and ended and ended > book.until and pod.metadata.uid not in self._book_of:
-            account = self._open(pod.spec.node_name, self._openings.ended(pod))
-            account.since = moment(pod.status.start_time) or ended
-            account.cpu_counter = 0 if account.since >= book.until - 1 else None
+            account = self._open(pod.spec.node_name, self._openings.ended(pod, ended))
+            if account.since < book.until - 1:
+                account.miss(account.since, book.until)
             self._unclaimed[account.uid] = account
         if account and ended:
             account.ended = max(ended, book.until)
@@ -120,15 +136,17 @@ class Accountant:
         book = self.books.get(name)
         if not self._has_stepped:
             return  # not all of the node's pods are known yet
-        self._stamp_all(now)
+        self._date_news(now)
         if reading is None or book is None:
             if self._heard.pop(name, None):
                 heapq.heappush(self._due, (now, name))
             return
         counters, plant = Counters.of(reading), self._plants.of(name)
-        if plant and book.is_news(counters) and self._can_settle(book, plant, now):
+        # The agent's date for its sample is believed only as far as it can be right.
+        sampled = min(max(moment(reading.time) or now, now - _FINAL_SECONDS), now)
+        if plant and book.is_news(counters) and self._can_settle(book, plant, sampled):
             self.news += book.counters is None or book.counters.epoch != counters.epoch
-            if sample := book.read(reading, counters, now, plant, self.totals):
+            if sample := book.read(reading, counters, sampled, plant, self.totals):
                 self._plants.learn(name, sample)
             self._heard[name] = now
             self._close_ended(name, book, now - _FINAL_SECONDS)
@@ -140,8 +158,8 @@ class Accountant:
             account.busy_cpus, account.usage_origin = cpus, "the metrics API"
 
     def unmeasured_namespaces(self) -> set[str]:
-        books = (book for name, book in self.books.items() if name not in self._heard)
-        return {account.group.namespace for book in books for account in book.accounts.values()}
+        """All that have a pod, unless every node has an agent."""
+        return set(self._namespaces) if len(self._heard) < len(self.books) else set()
 
     def begin_round(self) -> None:
         """Estimate every node that has no agent."""
@@ -158,12 +176,12 @@ class Accountant:
                 account.since, account.ended = account.since + seconds, account.ended + seconds
 
     def next_wakeup(self) -> float:
-        return -math.inf if self._unstamped or self._round else self._due[0][0] if self._due else math.inf
+        return -math.inf if self._undated or self._round else self._due[0][0] if self._due else math.inf
 
     def step(self, now: float) -> None:
         if not self._has_stepped:
             self._take_over(now)
-        self._stamp_all(now)
+        self._date_news(now)
         for _ in range(_BOOKS_PER_TURN):
             if self._due and self._due[0][0] <= now:
                 self._attend(heapq.heappop(self._due)[1], now, is_routine=False)
@@ -190,24 +208,29 @@ class Accountant:
             heapq.heappush(self._due, (now + _FINAL_SECONDS, name))
         self._unclaimed.clear()
 
-    def _stamp_all(self, now: float) -> None:
-        for name, account, has_ended in self._unstamped:
-            self._stamp(name, account, has_ended, now)
-        self._unstamped.clear()
+    def _date_news(self, now: float) -> None:
+        for date in self._undated:
+            date(now)
+        self.news += len(self._undated)
+        self._undated.clear()
 
-    def _stamp(self, name: str, account: Account | None, has_ended: bool, now: float) -> None:
-        book = self.books[name]
-        book.until = min(book.until, now)
-        if account is None:
-            return
-        self.news += 1
-        if has_ended:
-            account.ended = now
-            heapq.heappush(self._due, (now + _FINAL_SECONDS, name))
-        elif account.since == math.inf:
-            account.since = now
-        elif account.since < book.until - 1:
-            account.cpu_counter = account.gpu_counter = None  # it ran before our books began
+    def _date_start(
+        self,
+        book: Book,
+        account: Account,
+        created: float,
+        planned: float | None,
+        started: float | None,
+        now: float,
+    ) -> None:
+        account.since = min(started or now, now)
+        account.delay = carbon_wait(created, planned, account.since)
+        if account.since < book.until - 1:
+            account.miss(account.since, book.until)  # it ran before our books began
+
+    def _date_end(self, name: str, account: Account, now: float) -> None:
+        account.ended = now
+        heapq.heappush(self._due, (now + _FINAL_SECONDS, name))
 
     def _attend(self, name: str, now: float, is_routine: bool) -> None:
         if (book := self.books.get(name)) is None:
@@ -228,6 +251,7 @@ class Accountant:
         self._close_ended(name, book, book.until + _INSTANT)
         if not (is_present or book.accounts):
             del self.books[name]
+            self.news += 1
             self._plants.forget(name)
 
     def _can_settle(self, book: Book, plant: Plant, now: float) -> bool:
@@ -239,13 +263,16 @@ class Accountant:
         self.node_seen(node)
         self.books[node].accounts[account.uid] = account
         self._book_of[account.uid] = node
+        adjust(self._namespaces, account.group.namespace, 1)
         return account
 
     def _close_ended(self, name: str, book: Book, until: float) -> None:
         for account in [each for each in book.accounts.values() if each.ended <= until]:
             self._decisions.append(self._statement(name, account))
-            self.totals.add(account.ended, account.group, Figures(), frozenset(), pods=1)
+            # Not at its end, whose week may be closed: one day would then be stored over it.
+            self.totals.add(book.until, account.group, Figures(), frozenset(), pods=1)
             del book.accounts[account.uid], self._book_of[account.uid]
+            adjust(self._namespaces, account.group.namespace, -1)
             self.news += 1
 
     def _statement(self, name: str, account: Account) -> Settled:

@@ -1,12 +1,13 @@
 """All that a successor needs to carry on the books. This is stored."""
 
+from collections.abc import Set
 from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from green_scheduler.core.accounting.book import Book
-from green_scheduler.core.accounting.ledger import MOST_RECORDS
+from green_scheduler.core.accounting.ledger import MOST_RECORDS, Final
 from green_scheduler.core.accounting.totals import Day
 
 MOST_BOOKS = 10_000
@@ -18,15 +19,17 @@ class Checkpoint(Struct, array_like=True):
     watermark: float
     days: list[Day]
     books: dict[str, Book]
+    finals: list[Final] = []  # of closed accounts, whose records have yet to be written
 
 
-def bounded(books: dict[str, Book]) -> dict[str, Book]:
-    """Accounts with a receipt come first. A pod whose account is left out is estimated across a restart."""
+def bounded(books: dict[str, Book], with_receipts: Set[str]) -> dict[str, Book]:
+    """In a large cluster, only the accounts with a receipt. The other pods are estimated across a restart."""
     books = dict(islice(books.items(), MOST_BOOKS))
     if sum(len(book.accounts) for book in books.values()) <= MOST_RECORDS:
         return books
-    room, kept = MOST_RECORDS, {}
-    for name, book in books.items():
-        accounts = dict(islice((each for each in book.accounts.items() if each[1].has_receipt), room))
-        room, kept[name] = room - len(accounts), replace(book, accounts=accounts)
-    return kept
+    return {
+        name: replace(
+            book, accounts={uid: book.accounts[uid] for uid in book.accounts if uid in with_receipts}
+        )
+        for name, book in books.items()
+    }

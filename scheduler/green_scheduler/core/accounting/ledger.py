@@ -4,6 +4,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from green_api.resources.pod_carbon import PodCarbonStatus
@@ -13,6 +14,7 @@ MOST_RECORDS = 20_000
 KEPT_SECONDS = 86_400.0
 REFRESH_SECONDS = 300.0
 _REFRESHES_PER_SECOND = 10
+_MOST_FINALS = 2000
 
 Status = dict[str, Any]
 
@@ -30,6 +32,13 @@ class Write(NamedTuple):
 
 class Delete(NamedTuple):
     key: str
+
+
+class Final(NamedTuple):
+    key: str
+    uid: str
+    ended: float
+    figures: Status
 
 
 class Stored(NamedTuple):
@@ -137,6 +146,19 @@ class Ledger:
         for key in unmade[::-1][: max(len(self._records) - self._most, 0)]:
             self._forget(key)
             self.skipped += 1
+
+    def unfinished(self) -> set[str]:
+        """The UIDs of the pods that have a record."""
+        return {record.uid for key, record in self._records.items() if key not in self._finished}
+
+    def unwritten_finals(self) -> list[Final]:
+        """The ends that a successor would have to write, as many as are worth storing."""
+        records = ((key, self._records[key]) for key in self._unwritten if key in self._finished)
+        finals = (
+            Final(key, each.uid, self._finished[key], each.unwritten) for key, each in records if each.exists
+        )
+        early = (Final(*pod, *end) for pod, end in (self._early or {}).items())
+        return list(islice(chain(early, finals), _MOST_FINALS))
 
     def next(self, now: float) -> Write | Delete | None:
         """Deletions come first, so that the bound holds in the cluster too."""

@@ -24,6 +24,11 @@ def gpus_in(amounts: Amounts) -> int:
     return sum(amount for name, amount in amounts.items() if name.endswith("/gpu"))
 
 
+def carbon_wait(created: float, planned: float | None, started: float) -> float:
+    """Never more than it really waited, since a tenant can write any planned start."""
+    return max(min(planned or created, started) - created, 0)
+
+
 class Openings:
     def __init__(self, owners: Owners, policies: Policies) -> None:
         self._owners = owners
@@ -37,20 +42,16 @@ class Openings:
 
     def living(self, pod: Pod) -> Account:
         group = self._group(pod.namespace, pod.stem, pod.owner, pod.labels)
-        account = _account(pod.uid, pod.key, group, pod.shape.requests)
-        account.has_receipt = (
-            pod.ours or pod.planned_start is not None or self._policies.may_observe(pod.namespace)
-        )
-        account.delay = max((pod.planned_start or 0) - pod.created, 0)
-        return account
+        return _account(pod.uid, pod.key, group, pod.shape.requests)
 
-    def ended(self, pod: EndedPod) -> Account:
+    def ended(self, pod: EndedPod, ended: float) -> Account:
         """For one that came and went while no scheduler ran."""
         metadata = pod.metadata
         group = self._group(metadata.namespace, stem(metadata), metadata.controller, metadata.labels)
         account = _account(metadata.uid, metadata.key, group, requests.requests(pod.spec))
-        if planned := moment(metadata.annotations.get(names.PLANNED_START)):
-            account.delay = max(planned - (moment(metadata.creation_timestamp) or planned), 0)
+        account.since = min(moment(pod.status.start_time) or ended, ended)
+        planned = moment(metadata.annotations.get(names.PLANNED_START))
+        account.delay = carbon_wait(moment(metadata.creation_timestamp) or ended, planned, account.since)
         return account
 
     def _group(

@@ -1,11 +1,13 @@
 """A pod's figures, as its PodCarbon has them. What is unknown is left out, and never zero."""
 
 from green_scheduler.core.accounting.account import Account
-from green_scheduler.core.accounting.book import Book, Plant
+from green_scheduler.core.accounting.book import Book
 from green_scheduler.core.accounting.ledger import Status
+from green_scheduler.core.accounting.plant import Plant
 from green_scheduler.core.decisions import Settled
 
 _MEASURED_FROM = 0.95
+_NEGLIGIBLE_SECONDS = 2.0
 
 
 def statement(settled: Settled) -> Status:
@@ -14,6 +16,7 @@ def statement(settled: Settled) -> Status:
     if plant is None or not (figures.joules or figures.cpu_seconds):
         return {}
     has_gap = figures.has_grams and figures.missing_seconds > 0
+    is_partial = account.unaccounted_seconds > _NEGLIGIBLE_SECONDS
     by_time = figures.saved_by_time if figures.has_grams and account.has_baseline else None
     by_place = figures.saved_by_place if figures.has_grams and account.mean_over_own else None
     savings = [each for each in (by_time, by_place) if each is not None]
@@ -29,7 +32,9 @@ def statement(settled: Settled) -> Status:
     }
     return {name: None if number is None else float(f"{number:.5g}") for name, number in numbers.items()} | {
         "measuredPercent": round(100 * figures.measured_share, 1),
-        "source": "Measured" if figures.measured_share >= _MEASURED_FROM and not has_gap else "Estimated",
+        "source": "Measured"
+        if figures.measured_share >= _MEASURED_FROM and not (has_gap or is_partial)
+        else "Estimated",
         "basis": _basis(account, book, plant),
     }
 
@@ -49,4 +54,9 @@ def _basis(account: Account, book: Book, plant: Plant) -> str:
         if figures.missing_seconds:
             what = "left out" if figures.unpriced_joules else "estimated"
             carbon += f", with {figures.missing_seconds:.0f} s of missing grid data {what}"
-    return f"Energy: {' and '.join(energy)}. Carbon: {carbon}."
+    basis = f"Energy: {' and '.join(energy)}. Carbon: {carbon}."
+    if account.unaccounted_seconds > _NEGLIGIBLE_SECONDS:
+        basis += (
+            f" The figures lack {account.unaccounted_seconds:.0f} s of its run, for which no books were kept."
+        )
+    return basis

@@ -96,10 +96,24 @@ class Totals:
 
     def __init__(self) -> None:
         self.days: dict[int, Day] = {}
+        self._whole: set[int] = set()
         self.since_start: dict[str, Figures] = {}  # of this process, by namespace
 
     def restore(self, days: Iterable[Day]) -> None:
         self.days = {day.number: day for day in days}
+        self._whole = set(map(week_of, self.days))
+
+    def partial_weeks(self) -> set[int]:
+        """Those of which more may be stored than is here. Storing one now could overwrite that."""
+        return set(map(week_of, self.days)) - self._whole
+
+    def complete(self, week: int, stored: Iterable[Day]) -> None:
+        self._whole.add(week)
+        for old in stored:
+            day = self._day(old.number * DAY_SECONDS)
+            day.accounted_seconds = min(day.accounted_seconds + old.accounted_seconds, DAY_SECONDS)
+            for group, row in old.rows.items():
+                day.row(group).add(row.figures, row.pods, row.factors)
 
     def add(
         self, moment: float, group: Group, figures: Figures, factors: frozenset[str], pods: int = 0
@@ -123,8 +137,9 @@ class Totals:
         self.days = {
             number: day if number >= yesterday else day.folded(MOST_PAST_ROWS)
             for number, day in self.days.items()
-            if number >= week_of(yesterday)
+            if number >= week_of(yesterday) or week_of(number) not in self._whole
         }
+        self._whole &= set(map(week_of, self.days))
 
     def _day(self, moment: float) -> Day:
         number = int(moment // DAY_SECONDS)

@@ -11,7 +11,7 @@ from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.selectors import label_selector
 from green_scheduler.core.policy.precedence import by_precedence
 from green_scheduler.core.power.claims import claims
-from green_scheduler.core.power.draw import Draw, Figures
+from green_scheduler.core.power.draw import CurveColumns, Draw
 from green_scheduler.core.power.history import History, Saved, size_of
 from green_scheduler.core.power.model import NodeModel, typical_model
 from green_scheduler.core.power.unsaved import Unsaved
@@ -29,7 +29,7 @@ class Curves(Index):
         self._profiles: list[PowerProfile] = []
         self._histories: dict[int, History] = {}
         self._models: dict[int, NodeModel] = {}
-        self._figures = Figures(cluster.table)
+        self._columns = CurveColumns(cluster.table)
 
     def node_changed(self, row: int, node: Node | None) -> None:
         history = self._histories.get(row)
@@ -54,7 +54,7 @@ class Curves(Index):
     def draw(self, work: WorkloadType) -> Draw:
         draws = self._draws()
         if work not in draws:
-            draws[work] = self._figures.draw(work, [each.spec for each in self._profiles], self._claims())
+            draws[work] = self._columns.draw(work, [each.spec for each in self._profiles], self._claims())
         return draws[work]
 
     def model(self, row: int) -> NodeModel:
@@ -102,7 +102,7 @@ class Curves(Index):
         self._models.pop(row, None)
         history = self._histories.get(row)
         cpus, model = (history.size[0] or 1, history.ranked) if history else (1, typical_model(1))
-        if self._figures.set(row, cpus, model):
+        if self._columns.set(row, cpus, model):
             self._draws().clear()
 
     def _draws(self) -> dict[WorkloadType, Draw]:

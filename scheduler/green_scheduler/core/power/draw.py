@@ -24,7 +24,7 @@ class Draw(NamedTuple):
     known: Mask
 
 
-class Figures:
+class CurveColumns:
     """What the nodes draw where no PowerProfile says. NaN is unknown."""
 
     def __init__(self, table: Table) -> None:

@@ -42,14 +42,14 @@ class Writers:
         self._client = client
         self._binder = binder
         self._scheduler_name = scheduler_name
-        self._ledger = Ledger(figures_of=figures_of)
+        self.ledger = Ledger(figures_of=figures_of)
         self._evictions = Lane("evictions", Pace(_EVICTIONS_PER_SECOND))
         self._gates = Lane("gates", Pace(_GATES_PER_SECOND), vital=True)
         self.statuses = Lane("statuses", Pace(_STATUSES_PER_SECOND, is_busy))
         self._event_lane = Lane("events", Pace(_EVENTS_PER_SECOND, is_busy))
         self._events = Events(client, self._event_lane, scheduler_name)
         self._receipts = Receipts(
-            client, self._ledger, Pace(_RECEIPTS_PER_SECOND, is_busy), engine.roster.node_of
+            client, self.ledger, Pace(_RECEIPTS_PER_SECOND, is_busy), engine.roster.node_of
         )
 
     async def run(self) -> None:
@@ -61,7 +61,7 @@ class Writers:
         self._write_timing(decision)
         self._write_pin(decision)
         _report(decision)
-        receipts.note(self._ledger, decision, time.time())
+        receipts.note(self.ledger, decision, time.time())
         self._receipts.changed.set()
 
     def _write(self, decision: decisions.Decision) -> None:

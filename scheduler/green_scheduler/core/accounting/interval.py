@@ -1,0 +1,111 @@
+"""One stretch of a node's time: what was not measured is filled in, and all is shared out and priced."""
+
+from dataclasses import dataclass
+
+from green_scheduler.core.accounting.account import Account, Usage
+from green_scheduler.core.accounting.counters import Measured
+from green_scheduler.core.accounting.figures import Figures
+from green_scheduler.core.accounting.plant import Plant
+from green_scheduler.core.accounting.shares import Share, Spent, Use, share_out
+from green_scheduler.core.accounting.tariff import Price
+from green_scheduler.core.accounting.totals import IDLE, SYSTEM, Totals
+
+# Where GPUs are not measured, one that a pod holds is taken to be this busy.
+_HELD_GPU_LOAD = 0.7
+
+
+@dataclass(slots=True)
+class Interval:
+    start: float
+    end: float
+    measured: Measured
+    usages: list[Usage]
+    plant: Plant
+    meter: str | None  # that was last seen to work
+    model_error: float
+    system_cpus: float
+
+    def settle(self, totals: Totals) -> None:
+        spent, uses = self._filled_in()
+        shares, middle = share_out(spent, uses), (self.start + self.end) / 2
+        price = self.plant.tariff.price(self.start, self.end)
+        basis = f"{self.meter} meter" if self.measured.joules else f"power curve ({self.plant.model.origin})"
+        factors = frozenset((basis, price.origin))
+        totals.add(middle, IDLE, self._figures(shares.unclaimed, price, self.end - self.start), factors)
+        totals.add(middle, SYSTEM, self._figures(shares.system, price, 0), factors)
+        for usage, use, share in zip(self.usages, uses, shares.pods, strict=True):
+            account, start, end = usage.account, usage.start, usage.end
+            is_part = start < end and (start, end) != (self.start, self.end)
+            own = self.plant.tariff.price(start, end) if is_part else price
+            cost = self._figures(share, own, end - start, usage.is_measured, usage.gpu_joules is not None)
+            cost.cpu_seconds = use.cpu_seconds
+            if account.delay:
+                self._add_saving_by_time(
+                    cost, account, *((start, end) if is_part else (self.start, self.end))
+                )
+            if account.mean_over_own and own.location:
+                cost.saved_by_place = (share.active + share.gpu) * own.location * (account.mean_over_own - 1)
+            account.figures.add(cost)
+            totals.add(middle, account.group, cost, factors)
+
+    def _filled_in(self) -> tuple[Spent, list[Use]]:
+        measured, plant, seconds = self.measured, self.plant, self.measured.seconds
+        cpu, busy = self._cpu_seconds()
+        capacity = plant.cpus * seconds
+        joules = measured.joules or plant.model.watts(busy / capacity) * self.model_error * seconds
+        idle = (plant.metered_idle_watts if self.meter else plant.model.idle_watts) * seconds
+        drawn, gpu = self._gpu_joules()
+        if measured.gpu_joules is None and self.meter not in (None, "rapl"):
+            gpu = min(sum(drawn), max(joules - idle, 0))  # the whole node's meter has counted them already
+            joules -= gpu
+        scale = seconds / (self.end - self.start)
+        requested = (each.account.requested_cpus * (each.end - each.start) * scale for each in self.usages)
+        return Spent(joules, idle, gpu, busy, capacity), list(map(Use, cpu, requested, drawn))
+
+    def _cpu_seconds(self) -> tuple[list[float], float]:
+        """Each pod's, and the node's. A guess gets no time that was measured to be another pod's."""
+        seconds, usages = self.measured.seconds, self.usages
+        known = sum(each.cpu_seconds for each in usages if each.is_measured)
+        guessed = sum(each.cpu_seconds for each in usages if not each.is_measured)
+        if (busy := self.measured.busy_seconds) is None:
+            busy = min(known + guessed + self.system_cpus * seconds, self.plant.cpus * seconds)
+        scale = min(max(busy - known, 0) / guessed, 1) if guessed else 1
+        return [each.cpu_seconds * (1 if each.is_measured else scale) for each in usages], busy
+
+    def _gpu_joules(self) -> tuple[list[float], float]:
+        """Each pod's, and the node's. A pod's that is not measured goes by the GPUs that it holds."""
+        plant, model, total = self.plant, self.plant.model, self.measured.gpu_joules
+        if not plant.gpus:
+            return [each.gpu_joules or 0 for each in self.usages], total or 0
+        held = [each.account.gpus * plant.gpu_share * (each.end - each.start) for each in self.usages]
+        there = plant.gpus * self.measured.seconds
+        scale = there / max(sum(held), there)  # a pod may name a node and ask for more than it has
+        if total is None:
+            watts = model.gpu_idle_watts + (model.gpu_peak_watts - model.gpu_idle_watts) * _HELD_GPU_LOAD
+            drawn = [seconds * scale * watts for seconds in held]
+            return drawn, sum(drawn) + (there - sum(held) * scale) * model.gpu_idle_watts
+        pairs = zip(self.usages, held, strict=True)
+        return [
+            total * s * scale / there if each.gpu_joules is None else each.gpu_joules for each, s in pairs
+        ], total
+
+    def _figures(
+        self, share: Share, price: Price, seconds: float, knows_cpu: bool = True, knows_gpu: bool = True
+    ) -> Figures:
+        measured, joules = self.measured, share.active + share.idle + share.gpu
+        known = share.active + share.idle if knows_cpu and measured.joules else 0
+        embodied = (self.plant.model.embodied_grams_per_second or 0) * measured.seconds
+        return Figures(
+            joules=joules,
+            measured_joules=known + (share.gpu if knows_gpu and measured.gpu_joules is not None else 0),
+            unpriced_joules=joules if price.location is None else 0,
+            grams=joules * (price.location or 0),
+            market_grams=joules * (price.market or 0),
+            embodied_grams=embodied * share.reserved,
+            missing_seconds=price.missing * seconds,
+        )
+
+    def _add_saving_by_time(self, cost: Figures, account: Account, start: float, end: float) -> None:
+        per_joule = self.plant.tariff.saving(start, end, account.delay)
+        account.has_baseline &= per_joule is not None
+        cost.saved_by_time = cost.joules * (per_joule or 0)
