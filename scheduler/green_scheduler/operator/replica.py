@@ -12,7 +12,7 @@ from pathlib import Path
 from green_api.kube.client import Client
 from green_api.program import Address
 from green_scheduler.operator import metrics
-from green_scheduler.operator.inputs.agents import agent_session
+from green_scheduler.operator.inputs.agent_http import agent_session
 from green_scheduler.operator.leader_client import LeaderClient
 from green_scheduler.operator.lease import Lease
 from green_scheduler.operator.scheduler import Scheduler

@@ -3,18 +3,19 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from http import HTTPStatus
 from typing import Literal, get_args
 
 import aiohttp
 
-from green_api import names, readings
+from green_api import readings
 from green_api.readings import Reading
 from green_scheduler.core.events import Event, ReadingTaken
 from green_scheduler.operator import metrics
+from green_scheduler.operator.inputs import agent_http
 from green_scheduler.operator.pace import Pace
 
 log = logging.getLogger(__name__)
@@ -22,22 +23,11 @@ log = logging.getLogger(__name__)
 State = Literal["unread", "ok", "failing"]
 
 _INTERVAL_SECONDS = 2.0
-_TIMEOUT_SECONDS = 2.0
 _POLLS_PER_SECOND = 200
+# Time lost to other work is made up, so that 5,000 agents are still read every 25 s.
+_MOST_POLLS_PER_SECOND = 300
 _HURRIED_POLLS_PER_SECOND = 100
-_LARGEST_REPLY = 1024 * 1024
-_FAULTS = (aiohttp.ClientError, OSError, ValueError, RecursionError)
-
-
-def agent_session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        # Where polls are further apart than this, the cluster is too large to keep a socket for each node.
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_INTERVAL_SECONDS + 0.5),
-        timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        skip_auto_headers=("Accept-Encoding",),
-        auto_decompress=False,
-    )
+_FAULTS = (*agent_http.FAULTS, RecursionError)
 
 
 class Agents:
@@ -52,7 +42,7 @@ class Agents:
         self._tasks = tasks
         self._apply = apply
         self._now = now
-        self._pace = Pace(_POLLS_PER_SECOND)
+        self._pace = Pace(_MOST_POLLS_PER_SECOND)
         self._hurried_pace = Pace(_HURRIED_POLLS_PER_SECOND)
         self._hurried: set[str] = set()
         self._polls: dict[str, tuple[str, asyncio.Task[None]]] = {}
@@ -83,16 +73,17 @@ class Agents:
         self._hurried.discard(node)
         reading = None
         with contextlib.suppress(*_FAULTS):
-            reading = await self._read(node, url)
+            reading = await _read(node, agent_http.fetcher(self._session, url))
         if reading and self._states.get(node) == "ok":
             self._apply(ReadingTaken(node, reading, self._now()))
 
     async def _poll(self, node: str, url: str) -> None:
-        missed_last = False
+        fetch, missed_last = agent_http.fetcher(self._session, url), False
         while True:
             await self._pace.turn()
+            due = time.monotonic() + len(self._polls) / _POLLS_PER_SECOND
             try:
-                reading = await self._read(node, url)
+                reading = await _read(node, fetch)
             except _FAULTS as error:
                 # One miss keeps the last reading, which is only seconds old.
                 if self._states[node] == "unread" or (missed_last and self._states[node] == "ok"):
@@ -106,23 +97,14 @@ class Agents:
                 self._states[node], missed_last = "ok", False
                 self._apply(ReadingTaken(node, reading, self._now()))
                 del reading  # it is large, and there may be thousands of these tasks
-            await asyncio.sleep(_INTERVAL_SECONDS)
-
-    async def _read(self, node: str, url: str) -> Reading:
-        address = url.strip().rstrip("/").removesuffix(names.READINGS_PATH) + names.READINGS_PATH
-        address = address if "://" in address else f"http://{address}"
-        async with self._session.get(address, allow_redirects=False) as response:
-            if response.status != HTTPStatus.OK:
-                raise ValueError(f"it answers HTTP {response.status}")
-            body = bytearray()
-            async for chunk in response.content.iter_any():
-                body += chunk
-                if len(body) > _LARGEST_REPLY:
-                    raise ValueError(f"its reply is over {_LARGEST_REPLY // 1024} KiB")
-        reading = readings.decode(body)
-        if reading.node != node:
-            raise ValueError(f"it speaks for the node {reading.node[:64]!r}")
-        return reading
+            await asyncio.sleep(max(due - time.monotonic(), _INTERVAL_SECONDS))
 
     def _count(self, state: State) -> int:
         return Counter(self._states.values())[state]
+
+
+async def _read(node: str, fetch: agent_http.Fetch) -> Reading:
+    reading = readings.decode(await fetch())
+    if reading.node != node:
+        raise ValueError(f"it speaks for the node {reading.node[:64]!r}")
+    return reading
