@@ -4,19 +4,25 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, tzinfo
+from functools import cached_property
 
 from dateutil import parser, tz
 
 from green_api.times import parse_time
 
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
-# A comma or a point separates thousands only if the other one follows. A space always does.
-_GROUPED = re.compile(r"[0-9]{1,3}(?P<separator>\s|,(?=.*\.)|\.(?=.*,))[0-9]{3}([.,][0-9]+)?")
+# A comma or a point separates thousands only if another follows. A space or an apostrophe always does.
+_GROUPED = re.compile(
+    r"[0-9]{1,3}(?P<separator>[\s'\u2019]|[.,](?=.*[.,]))[0-9]{3}((?P=separator)[0-9]{3})*"
+    r"((?!(?P=separator))[.,][0-9]+)?"
+)
+_EITHER_MARK = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9],[0-9]{3}")
 _YEAR = re.compile(r"\b[12][0-9]{3}")
 _YEAR_LAST = re.compile(r"([0-9]{1,2})([-/.])([0-9]{1,2})\2[12][0-9]{3}\b")
 _EPOCH_SECONDS = re.compile(r"[12][0-9]{9}(\.[0-9]+)?")
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_EARLIEST, _LATEST = parse_time("1970-01-01"), parse_time("3000-01-01")
 
 
 def number(text: str) -> float:
@@ -29,6 +35,34 @@ def number(text: str) -> float:
     return float(text.replace(",", "."))
 
 
+class Numbers:
+    """Reads numbers of any size, where `86,400` may be a day or a minute and a half. Other cells tell."""
+
+    def __init__(self, cells: Iterable[str], delimiter: str) -> None:
+        self._cells = cells
+        self._delimiter = delimiter
+
+    def read(self, text: str) -> float:
+        if text.isascii() and text.isdecimal():
+            return float(text)
+        if not (either := _EITHER_MARK.fullmatch(text)):
+            return number(text)
+        # Semicolons come from the countries where a point may separate thousands.
+        if not self._decimal_mark and (either[1] == "," or self._delimiter == ";"):
+            raise ValueError("may have decimals or a thousands separator; drop the separator, or add a 0")
+        return float(text.replace(either[1], "." if self._decimal_mark in ("", either[1]) else ""))
+
+    @cached_property
+    def _decimal_mark(self) -> str:
+        for text in self._cells:
+            if (grouped := _GROUPED.fullmatch(text)) and grouped["separator"] in ".,":
+                return "." if grouped["separator"] == "," else ","
+            is_telling = (grouped or _NUMBER.fullmatch(text)) and not _EITHER_MARK.fullmatch(text)
+            if is_telling and ("." in text or "," in text):
+                return "." if "." in text else ","
+        return ""
+
+
 class Times:
     """Reads one column of times. One with no offset is in UTC."""
 
@@ -37,6 +71,11 @@ class Times:
         self._day_first: bool | None = None
 
     def read(self, text: str) -> float:
+        if not _EARLIEST <= (moment := self._parse(text)) < _LATEST:
+            raise ValueError("is not between the years 1970 and 3000")
+        return moment
+
+    def _parse(self, text: str) -> float:
         if _EPOCH_SECONDS.fullmatch(text):
             return float(text)
         if _ISO_DATE.match(text):

@@ -1,18 +1,16 @@
 """Our grid format: a CSV with the columns `time`, `intensity` (g/kWh) and optionally `renewable` (%)."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from green_api.resources.grid_source import MAX_GRAMS_PER_KWH
-from green_api.times import parse_time
 from green_scheduler.core.forecast.series import Series
 from green_scheduler.grid import cells
-from green_scheduler.grid.tables import Table, TableError
+from green_scheduler.grid.tables import Table, TableError, read_cell
 
-T = TypeVar("T")
+COLUMNS = ("time", "intensity", "renewable")
 
 _GAPS = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
-_EARLIEST, _LATEST = parse_time("1970-01-01"), parse_time("3000-01-01")
 
 
 class Row(NamedTuple):
@@ -22,18 +20,16 @@ class Row(NamedTuple):
     renewable: float | None
 
 
-def rows(data: bytes) -> Iterator[Row]:
+def rows(data: bytes, columns: Sequence[str] = COLUMNS) -> Iterator[Row]:
     """Lazy, so that a caller can share its thread while it reads a long file."""
-    table = Table(data, ("time", "intensity"), optional=("renewable",))
+    table = Table(data, columns[:2], optional=columns[2:])
     times = cells.Times(time for _, (time, _, _) in table)
     for line, (time, intensity, renewable) in table:
-        if not _EARLIEST <= (moment := _read(times.read, time, "time", line)) < _LATEST:
-            raise TableError(f"line {line}: the time {time[:40]!r} is not between the years 1970 and 3000")
         yield Row(
-            moment,
+            read_cell(times.read, time, "time", line),
             line,
-            _read(_intensity, intensity, "intensity", line),
-            _read(_share, renewable, "renewable share", line),
+            read_cell(_intensity, intensity, "intensity", line),
+            read_cell(_share, renewable, "renewable share", line),
         )
 
 
@@ -67,10 +63,3 @@ def _amount(text: str, most: float, unit: str) -> float | None:
     if not 0 <= (value := cells.number(text)) <= most:
         raise ValueError(f"is not between 0 and {most} {unit}")
     return value
-
-
-def _read(parse: Callable[[str], T], text: str, column: str, line: int) -> T:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise TableError(f"line {line}: the {column} {text[:40]!r} {error}") from None

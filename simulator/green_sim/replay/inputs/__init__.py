@@ -1,0 +1,1 @@
+"""Workloads and grids, from files as people have them."""

@@ -1,0 +1,93 @@
+"""Reads the jobs to replay, in whichever format the file's content shows."""
+
+from collections import Counter
+from collections.abc import Iterator
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from green_api.errors import SetupError
+from green_scheduler.grid.cells import Numbers
+from green_scheduler.grid.tables import Table, TableError, encoding, possible_headers
+from green_sim.replay.inputs.amounts import Amounts
+from green_sim.replay.inputs.files import read_file
+from green_sim.replay.inputs.jobs_csv import OURS, write_workload
+from green_sim.replay.inputs.reading import Format, Reading
+from green_sim.replay.inputs.swf import SWF, SwfRows
+from green_sim.replay.inputs.traces import TRACES
+from green_sim.replay.jobs import Job
+
+__all__ = ["Workload", "read_workload", "write_workload"]
+
+_UNIT_SECONDS = {"s": 1.0, "m": 60.0, "h": 3600.0}
+_TEXT_COLUMNS = ("name", "namespace", "job_id")
+
+
+class Workload(NamedTuple):
+    jobs: list[Job]  # in order of submission
+    skipped: dict[str, int]  # how many rows were left out, by reason
+    format: str
+    is_dated: bool  # else its times are relative, and count from the start that was given
+    notes: list[str]  # what was assumed
+
+
+def read_workload(path: Path, *, time_unit: str | None = None, start: float) -> Workload:
+    if time_unit is not None and time_unit not in _UNIT_SECONDS:
+        raise SetupError(f"the time unit {time_unit!r} is not s, m or h")
+    return read_file(path, lambda data: _workload(data, time_unit, start))
+
+
+def _workload(data: bytes, time_unit: str | None, start: float) -> Workload:
+    form, rows = _recognise(data)
+    numbers = Numbers(_numeric_cells(form, rows), rows.header.delimiter if isinstance(rows, Table) else " ")
+    reading = Reading(rows, Amounts(numbers.read, _unit_seconds(form, time_unit)), start, Counter(), [])
+    jobs = sorted(_with_work(form.jobs(reading), reading.skipped), key=attrgetter("submit"))
+    if isinstance(rows, Table):
+        reading.skipped.update(rows.passed_over.values())
+        if form is OURS and rows.unread:
+            reading.notes.append(f"these columns are not read: {', '.join(map(repr, rows.unread))[:200]}")
+    if not jobs:
+        left_out = "".join(f"; left out {count:,}: {reason}" for reason, count in reading.skipped.items())
+        raise TableError(f"there is no job{left_out}")
+    if encoding(data) == "cp1252" and not all(job.name.isascii() for job in jobs):
+        reading.notes.append("the file is not UTF-8, so its names are read as Windows-1252")
+    return Workload(jobs, dict(reading.skipped), form.name, form.is_dated, reading.notes)
+
+
+def _recognise(data: bytes) -> tuple[Format, Table | SwfRows]:
+    near_miss = ""
+    for header in possible_headers(data):
+        for form in (OURS, *TRACES):
+            if not header.lacks(form.columns):
+                return form, Table(data, form.columns, form.optional, has_names=True)
+        if len(lacking := header.lacks(OURS.columns)) <= 2 and not near_miss:
+            near_miss = f"line {header.line}: the header has no column {' or '.join(lacking)}"
+    if (rows := SwfRows(data)).first_line:
+        return SWF, rows
+    raise TableError(
+        near_miss
+        or "found no header row with the columns name, submit, duration and cpus, and this is not the "
+        "Standard Workload Format or an Alibaba, GAIA or Philly trace"
+    )
+
+
+def _unit_seconds(form: Format, time_unit: str | None) -> float:
+    if form.is_in_seconds and time_unit not in (None, "s"):
+        raise TableError(f"the {form.name} is always in seconds; leave out --time-unit")
+    if not form.is_in_seconds and time_unit is None:
+        raise TableError(f"a {form.name} does not say what unit its times are in; pass --time-unit s|m|h")
+    return _UNIT_SECONDS[time_unit or "s"]
+
+
+def _numeric_cells(form: Format, rows: Table | SwfRows) -> Iterator[str]:
+    """A job named `1.5` says nothing of how the file writes its numbers."""
+    text = {place for place, name in enumerate((*form.columns, *form.optional)) if name in _TEXT_COLUMNS}
+    return (cell for _, cells in rows for place, cell in enumerate(cells) if place not in text)
+
+
+def _with_work(jobs: Iterator[Job], skipped: Counter[str]) -> Iterator[Job]:
+    for job in jobs:
+        if job.duration and job.pods:
+            yield job
+        else:
+            skipped["no processors" if job.duration else "no run time"] += 1
