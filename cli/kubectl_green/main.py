@@ -1,15 +1,23 @@
 """`kubectl green`. Each command imports what it needs when it runs, which keeps `--help` quick."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from green_api import names
 from green_api.errors import SetupError
+from kubectl_green.report.query import By, Output, Query, parse_day
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
 )
+
+
+def _option(flags: str, meaning: str, metavar: str | None = None, variable: str = "") -> Any:
+    """Each has a variable, which is named for its first flag unless another is given."""
+    variable = variable or "GREEN_" + flags.split()[0].removeprefix("--").replace("-", "_").upper()
+    return typer.Option(*flags.split(), envvar=variable, help=meaning, metavar=metavar)
 
 
 @app.callback()
@@ -19,9 +27,7 @@ def green() -> None:
 
 @app.command()
 def demo(
-    keep: Annotated[
-        bool, typer.Option("--keep", envvar="GREEN_KEEP", help="Leave the cluster up until Ctrl-C.")
-    ] = False,
+    keep: Annotated[bool, _option("--keep", "Leave the cluster up until Ctrl-C.")] = False,
 ) -> None:
     """See the scheduler at work on a local cluster.
 
@@ -31,6 +37,43 @@ def demo(
     from kubectl_green.demo.run import run
 
     raise typer.Exit(run(keep))
+
+
+@app.command()
+def report(
+    by: Annotated[By, _option("--by", "What a row stands for.")] = By.NAMESPACE,
+    first: Annotated[str | None, _option("--from", "The first day; else the oldest stored.", "DATE")] = None,
+    last: Annotated[str | None, _option("--to", "The last day, included; else today.", "DATE")] = None,
+    # To the scheduler, GREEN_NAMESPACE is its own.
+    namespace: Annotated[
+        str | None, _option("--namespace -n", "Only this one; else all.", "NAME", "GREEN_REPORT_NAMESPACE")
+    ] = None,
+    output: Annotated[Output, _option("--output -o", "The format.")] = Output.TABLE,
+    kubeconfig: Annotated[str | None, _option("--kubeconfig", "Else as kubectl finds it.", "FILE")] = None,
+    context: Annotated[str | None, _option("--context", "Else the current one.", "NAME")] = None,
+    scheduler_namespace: Annotated[
+        str, _option("--scheduler-namespace", "Where the totals are stored.", "NAME", "GREEN_NAMESPACE")
+    ] = names.NAMESPACE,
+    scheduler_name: Annotated[
+        str, _option("--scheduler-name", "Whose totals to read.", "NAME")
+    ] = names.SCHEDULER_NAME,
+) -> None:
+    """Sum the cluster's energy and carbon over a period.
+
+    It covers the pods of every scheduler, and reads the stored totals, so ours need not be running. Days are
+    in UTC, and are written as 2026-01-31.
+    """
+    query = Query(by, parse_day("--from", first), parse_day("--to", last), namespace or None)
+
+    import asyncio
+    import logging
+
+    from green_api.kube.credentials import Credentials
+    from kubectl_green.report.run import run
+
+    logging.disable()  # what matters of it is raised as one line
+    credentials = Credentials(kubeconfig, context)
+    typer.echo(asyncio.run(run(credentials, scheduler_namespace, scheduler_name, query, output)))
 
 
 def main() -> None:

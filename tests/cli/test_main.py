@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from green_sim.sandbox.programs import executable
 
 
@@ -30,3 +32,20 @@ def test_a_demo_that_cannot_get_kubernetes_says_so_in_one_line(tmp_path):
     assert failed.returncode == 1
     (line,) = failed.stderr.splitlines()
     assert line.startswith("kubectl green: cannot install Kubernetes")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("--from yesterday", "--from 'yesterday' is not a date"),
+        ("--to 2026-02-30", "--to '2026-02-30' is not a date"),
+        ("--from 2026-02-02 --to 2026-02-01", "--from 2026-02-02 is after --to 2026-02-01"),
+        ("", "the kubeconfig "),
+    ],
+)
+def test_a_report_that_is_asked_for_wrongly_says_so_in_one_line(arguments, complaint, tmp_path):
+    failed = run("report", f"--kubeconfig={tmp_path / 'absent'}", *arguments.split())
+
+    assert (failed.returncode, failed.stdout) == (1, "")
+    (line,) = failed.stderr.splitlines()
+    assert line.startswith(f"kubectl green: {complaint}")

@@ -21,8 +21,9 @@ class NoClusterError(SetupError):
 
 
 class Credentials:
-    def __init__(self, kubeconfig: str | None = None) -> None:
-        self._kubeconfig = kubeconfig or _default_kubeconfig()
+    def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
+        self._context = context
+        self._kubeconfig = kubeconfig or _default_kubeconfig(context)
         if kubeconfig and not Path(kubeconfig).exists():
             raise SetupError(
                 f"the kubeconfig {kubeconfig} does not exist; give --kubeconfig a file that does"
@@ -45,7 +46,7 @@ class Credentials:
         loaded = Configuration(proxy="")  # else it takes the environment's, whatever NO_PROXY says
         try:
             if self._kubeconfig:
-                config.load_kube_config(self._kubeconfig, client_configuration=loaded, persist_config=False)
+                config.load_kube_config(self._kubeconfig, self._context, loaded, persist_config=False)
             else:
                 config.load_incluster_config(client_configuration=loaded)
         except Exception as error:  # the loaders raise whatever a malformed file provokes
@@ -70,6 +71,8 @@ class Credentials:
 
     def _unusable(self, error: Exception) -> SetupError:
         source = f"the kubeconfig {self._kubeconfig}" if self._kubeconfig else "the pod's service account"
+        if self._context:
+            source = f"the context {self._context} of {source}"
         # Only the first line: a YAML error goes on to quote the file, secrets and all.
         cause = str(error).partition("\n")[0]
         return SetupError(f"cannot use {source} ({cause}); give --kubeconfig a file that kubectl accepts")
@@ -83,10 +86,10 @@ def _environment_proxy(server: str) -> str | None:
     return get_environ_proxies(server).get(url.scheme)
 
 
-def _default_kubeconfig() -> str | None:
+def _default_kubeconfig(context: str | None) -> str | None:
     """None stands for the service account of the pod that we run in."""
     listed = os.environ.get("KUBECONFIG")
-    if not listed and "KUBERNETES_SERVICE_HOST" in os.environ:
+    if not (listed or context) and "KUBERNETES_SERVICE_HOST" in os.environ:
         return None
     paths = listed or os.path.expanduser("~/.kube/config")
     if not any(os.path.isfile(path) for path in paths.split(os.pathsep)):

@@ -35,7 +35,7 @@ class Store(Generic[T]):
         self._labels = {names.STORE: topic, names.STORED_BY: scheduler_name}
         self._model = model
         self._version = str(version)
-        self._unreadable: set[str] = set()
+        self.unreadable: dict[str, str] = {}  # why, by the entry's name
 
     async def load(self, only: str | None = None) -> dict[str, T]:
         """Every entry, or only this one, by its name. Raises ApiError."""
@@ -44,7 +44,7 @@ class Store(Generic[T]):
             try:
                 entries[name] = self._unpack(found)
             except (ValueError, zlib.error) as error:
-                self._unreadable.add(name)
+                self.unreadable[name] = str(error)
                 log.error("leaving the ConfigMap %s as it is, and unused: %s", found.metadata.key, error)
         return entries
 
@@ -59,7 +59,7 @@ class Store(Generic[T]):
         packed = zlib.compress(msgspec.msgpack.encode(value))
         if len(packed) > LARGEST_BYTES:
             log.error("not storing %s, which is over %d KiB", self._name(name), LARGEST_BYTES // 1024)
-        elif name not in self._unreadable:
+        elif name not in self.unreadable:
             body = {
                 "metadata": {"name": self._name(name), "labels": self._labels},
                 "data": {"version": self._version},
@@ -86,7 +86,7 @@ class Store(Generic[T]):
 
     def _unpack(self, found: ConfigMap) -> T:
         if (version := found.data.get("version")) != self._version:
-            raise ValueError(f"its format is version {version}, and this scheduler reads {self._version}")
+            raise ValueError(f"its format is version {version}, and this release reads {self._version}")
         packed = found.binary_data.get("packed", b"")
         unpacked = zlib.decompressobj().decompress(packed, _LARGEST_UNPACKED_BYTES)
         return msgspec.msgpack.decode(unpacked, type=self._model)

@@ -1,0 +1,1 @@
+"""`kubectl green report`: the stored totals, summed for a period."""

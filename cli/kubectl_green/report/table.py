@@ -1,0 +1,87 @@
+"""A report for people, as plain text."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from green_api import cpusets
+from kubectl_green.report.exports import printable
+from kubectl_green.report.summary import HEADINGS, TOTAL, Line, Report
+
+_JOULES_PER_KWH = 3.6e6
+_WIDTH = 100
+_COLUMNS = (
+    ("PODS", "ENDED"),
+    ("ENERGY", "kWh"),
+    ("CARBON", "g"),
+    ("MARKET", "g"),
+    ("EMBODIED", "g"),
+    ("SAVED BY", "TIME g"),
+    ("SAVED BY", "PLACE g"),
+    ("MEASURED", "%"),
+    ("MISSING", "h"),
+)
+
+
+def as_table(report: Report) -> str:
+    headings, sources = HEADINGS[report.query.by], report.total.sources
+    blanks = [""] * (len(headings) - 1)
+    header = zip(*((each.upper(), "") for each in headings), *_COLUMNS, ("SOURCES", ""), strict=True)
+    lines = report.lines | {(TOTAL, *blanks): report.total}
+    body = ([*map(printable, names), *_cells(line, sources)] for names, line in lines.items())
+    return "\n".join([*_aligned([*header, *body], len(headings)), "", *_notes(report)])
+
+
+def _cells(line: Line, sources: list[str]) -> list[str]:
+    return [
+        f"{line.pods:,}",
+        _number(line.energy_joules / _JOULES_PER_KWH),
+        *(_grams(grams, line) for grams in (line.carbon_grams, line.market_grams)),
+        _number(line.embodied_grams),
+        _number(line.saved_by_time_grams, sign="+"),
+        _number(line.saved_by_place_grams, sign="+"),
+        "-" if line.measured_percent is None else f"{line.measured_percent:g}",
+        _number(line.missing_grid_hours),
+        cpusets.spell([sources.index(source) + 1 for source in line.sources]),
+    ]
+
+
+def _grams(grams: float | None, line: Line) -> str:
+    return (">" if grams is not None and line.joules_without_intensity else "") + _number(grams)
+
+
+def _number(value: float | None, sign: str = "") -> str:
+    """At least three significant digits, and no exponent."""
+    if not value:
+        return "-" if value is None else "0"
+    decimals = min(max(2 - math.floor(math.log10(abs(value))), 0), 7)
+    return f"{value:{sign},.{decimals}f}"
+
+
+def _aligned(rows: Sequence[Sequence[str]], names: int) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.rjust(width) if names <= position < len(row) - 1 else cell.ljust(width)
+            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        yield "  ".join(cells).rstrip()
+
+
+def _notes(report: Report) -> Iterator[str]:
+    period, coverage, total = report.period, report.coverage, report.total
+    notes = [
+        f"{period.first} to {period.last} in UTC, recorded up to {coverage.watermark}.",
+        f"{_number(coverage.accounted_hours)} h are accounted for, and "
+        f"{_number(coverage.unaccounted_hours)} h are not: those are in no row.",
+        "CARBON is location-based. Savings are estimates, and are not taken off it. "
+        "MISSING is pods' and nodes' time without grid data. A dash is unknown.",
+    ]
+    if total.joules_without_intensity:
+        kwh = _number(total.joules_without_intensity / _JOULES_PER_KWH)
+        notes.append(f"{kwh} kWh had no known intensity, and are in no grams (>).")
+    if report.may_lack_some:
+        notes.append("On a crowded day the smallest namespaces were merged, and this may be one of them.")
+    yield textwrap.fill(" ".join(notes), _WIDTH, break_on_hyphens=False)
+    for number, source in enumerate(total.sources, start=1):
+        yield f"{number:>3}  {printable(source)}"

@@ -1,0 +1,144 @@
+"""`kubectl green report`, from stored weeks to text. It meets a real cluster in e2e/."""
+
+import csv
+import json
+from datetime import date
+
+import pytest
+
+from green_api.errors import SetupError
+from green_api.times import parse_time
+from green_scheduler.core.accounting.figures import Figures
+from green_scheduler.core.accounting.totals import IDLE, OTHER, SYSTEM, Day, Group, Row, Week
+from green_scheduler.operator.totals_store import weeks_store
+from kubectl_green.report.exports import as_csv, as_json
+from kubectl_green.report.fetch import fetch_weeks
+from kubectl_green.report.query import By, Query
+from kubectl_green.report.summary import summarize
+from kubectl_green.report.table import as_table
+from tests.scheduler.accounting.config_maps import ConfigMaps
+
+KWH, HOUR = 3.6e6, 3600
+SUNDAY, MONDAY = 20513, 20514  # 2026-03-01 and 02
+NOW = parse_time("2026-03-02T12:00:00Z")
+METERED = {"rapl meter", "GridZone de"}
+INDEX = Row(Figures(2 * KWH, KWH, 0, 800, 100, 30, -5, 12, 7200, HOUR / 2), 3, METERED)
+UNPRICED = Row(Figures(KWH, 0, KWH, missing_seconds=HOUR), 1, {"no average intensity"})
+REST = Row(Figures(KWH, KWH, 0, 400, 50), 0, METERED)
+SHOP, LAB = Group("shop", "CronJob/index", "search"), Group("lab", "Pod/try", "")
+WEEKS = [
+    Week(parse_time("2026-03-02T00:01:00Z"), [Day(SUNDAY, {IDLE: REST, SHOP: INDEX}, 20 * HOUR)]),
+    Week(
+        parse_time("2026-03-02T11:00:00Z"),
+        [Day(MONDAY, {SYSTEM: REST, SHOP: INDEX, LAB: UNPRICED}, 11 * HOUR)],
+    ),
+]
+
+
+def report(by=By.NAMESPACE, weeks=WEEKS, **query):
+    return summarize(weeks, Query(by, **query), NOW)
+
+
+def in_json(*by, **query):
+    return json.loads(as_json(report(*by, **query)))
+
+
+def test_a_row_sums_its_days_and_keeps_savings_apart():
+    assert in_json()["rows"][1] == {
+        "namespace": "shop",
+        "pods": 6,
+        "energyJoules": 4 * KWH,
+        "cpuSeconds": 14400,
+        "carbonGrams": 1600,
+        "marketGrams": 200,
+        "embodiedGrams": 60,
+        "savedByTimeGrams": -10,
+        "savedByPlaceGrams": 24,
+        "measuredPercent": 50,
+        "missingGridHours": 1,
+        "joulesWithoutIntensity": 0,
+        "sources": ["GridZone de", "rapl meter"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("by", "heading", "names"),
+    [
+        (By.NAMESPACE, "namespace", ["lab", "shop", "(idle)", "(system)"]),
+        (By.WORKLOAD, "workload", ["Pod/try", "CronJob/index", "(idle)", "(system)"]),
+        (By.TEAM, "team", ["search", "(idle)", "(none)", "(system)"]),
+        (By.DAY, "part", ["pods", "(idle)", "pods", "(system)"]),
+    ],
+)
+def test_however_it_is_grouped_the_rows_add_up_to_the_total(by, heading, names):
+    found = in_json(by)
+    assert [row[heading] for row in found["rows"]] == names
+    assert sum(row["energyJoules"] for row in found["rows"]) == found["total"]["energyJoules"] == 7 * KWH
+    assert found["total"]["carbonGrams"] == 2400
+
+
+@pytest.mark.parametrize(
+    ("query", "kwh", "accounted", "unaccounted"),
+    [
+        ({}, 7, 31, 4 + 1),
+        ({"last": date(2026, 3, 1)}, 3, 20, 4),
+        ({"first": date(2026, 3, 2), "last": date.max}, 4, 11, 1),
+        ({"first": date(2026, 2, 27), "namespace": "shop"}, 4, 31, 48 + 4 + 1),
+        ({"last": date(2026, 1, 1)}, 0, 0, 24),
+    ],
+)
+def test_the_hours_of_the_period_are_accounted_for_or_not(query, kwh, accounted, unaccounted):
+    found = in_json(**query)
+    assert found["total"]["energyJoules"] == kwh * KWH
+    assert (found["accountedHours"], found["unaccountedHours"]) == (accounted, unaccounted)
+    assert found["watermark"] == "2026-03-02T11:00:00Z"
+
+
+def test_unknown_is_never_zero():
+    unknown = ("carbonGrams", "marketGrams", "embodiedGrams", "savedByTimeGrams", "savedByPlaceGrams")
+    assert {in_json()["rows"][0][name] for name in unknown} == {None}
+    assert {next(csv.DictReader(as_csv(report()).splitlines()))[name] for name in unknown} == {""}
+    assert in_json(namespace="absent")["total"]["carbonGrams"] is None
+
+
+def test_the_table():
+    text = as_table(report())
+    rows = {line.split()[0]: " ".join(line.split()[1:]) for line in text.splitlines() if line}
+    assert rows["lab"] == "1 1.00 - - - - - 0 1.00 2"
+    assert rows["shop"] == "6 4.00 1,600 200 60.0 -10.0 +24.0 50 1.00 1,3"
+    assert rows["(total)"] == "7 7.00 >2,400 >300 60.0 -10.0 +24.0 57.1 2.00 1-3"
+    assert rows["3"] == "rapl meter"
+    assert "5.00 h are not" in " ".join(text.split())
+    assert "1.00 kWh had no known intensity" in " ".join(text.split())
+
+
+def test_a_namespace_is_warned_of_a_day_that_merged_some():
+    weeks = [Week(NOW, [Day(MONDAY, {Group(OTHER, OTHER, OTHER): REST})])]
+    assert "were merged" in " ".join(as_table(report(weeks=weeks, namespace="shop")).split())
+
+
+@pytest.mark.parametrize("name", ["=1+1/x", "+A1/x", "-A1/x", "@SUM(A1)/x", " =1/x", "\t=1/x", "\x1b[2J/x"])
+def test_names_stay_text(name):
+    found = report(By.WORKLOAD, [Week(NOW, [Day(MONDAY, {Group("shop", name, ""): INDEX})])])
+    row, total = csv.DictReader(as_csv(found).splitlines())
+    assert row["workload"][0] in "'?"
+    assert (row["savedByTimeGrams"], total["workload"], total["to"]) == ("-5.0", "(total)", "2026-03-02")
+    assert as_table(found).replace("\n", "").isprintable()
+
+
+def test_a_period_in_the_future_is_refused():
+    with pytest.raises(SetupError, match="today is 2026-03-02"):
+        report(first=date(2026, 3, 3))
+
+
+async def test_a_newer_format_is_an_error_only_within_the_period():
+    api = ConfigMaps()
+    await weeks_store(api, "green-system", "green").save("2026-03-02", WEEKS[1])
+    api.add("green-totals-2026-02-23", "totals", b"", version=2)
+
+    async def fetch(first):
+        return await fetch_weeks(api, "green-system", "green", Query(By.TEAM, first))
+
+    assert await fetch(date(2026, 3, 2)) == WEEKS[1:]
+    with pytest.raises(SetupError, match=r"week of 2026-02-23: its format is version 2.*upgrade"):
+        await fetch(date(2026, 3, 1))
