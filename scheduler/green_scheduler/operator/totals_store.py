@@ -40,6 +40,12 @@ class TotalsStore:
         self._tidied_on = 0
 
     async def load(self) -> Checkpoint | None:
+        if checkpoint := await self._latest():
+            for monday in {week_of(day.number) for day in checkpoint.days}:
+                await self.week(monday)  # so that one in a newer format is known, and left alone
+        return checkpoint
+
+    async def _latest(self) -> Checkpoint | None:
         parts = await self._parts.load()
         self._part_names = set(parts)
         for side in sorted("ab", key=lambda side: -parts.get(f"{side}0", _Part(0, 0, b"")).serial):
@@ -88,7 +94,8 @@ class TotalsStore:
         is_saved = True
         for monday, same in by_week.items():
             week = await asyncio.to_thread(_fitted, Week(watermark, same))
-            is_saved &= await self._weeks.save(Day(monday).date, week)
+            name = Day(monday).date
+            is_saved &= name in self._weeks.unreadable or await self._weeks.save(name, week)
         if by_week and self._tidied_on != max(by_week):
             self._tidied_on = max(by_week)
             # By count and not by age, so that a wrong clock cannot wipe out the history.

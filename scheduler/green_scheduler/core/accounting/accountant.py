@@ -269,8 +269,7 @@ class Accountant:
     def _close_ended(self, name: str, book: Book, until: float) -> None:
         for account in [each for each in book.accounts.values() if each.ended <= until]:
             self._decisions.append(self._statement(name, account))
-            # Not at its end, whose week may be closed: one day would then be stored over it.
-            self.totals.add(book.until, account.group, Figures(), frozenset(), pods=1)
+            self.totals.add(account.ended, account.group, Figures(), frozenset(), pods=1)
             del book.accounts[account.uid], self._book_of[account.uid]
             adjust(self._namespaces, account.group.namespace, -1)
             self.news += 1

@@ -1,0 +1,122 @@
+"""What a release stored must open in every later one. Never change a sample: add one for each new version."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from green_scheduler.core.accounting.account import Account
+from green_scheduler.core.accounting.book import Book
+from green_scheduler.core.accounting.checkpoint import Checkpoint
+from green_scheduler.core.accounting.counters import Counters
+from green_scheduler.core.accounting.figures import Figures
+from green_scheduler.core.accounting.ledger import Final
+from green_scheduler.core.accounting.totals import Day, Group, Row, Week
+from green_scheduler.core.deferral.run_times import Run
+from green_scheduler.core.engine import Engine
+from green_scheduler.core.events import CurvesRestored, RunsRestored
+from green_scheduler.core.forecast.memory import Memory as ZoneMemory
+from green_scheduler.core.power.history import Saved
+from green_scheduler.operator.controllers.zone_archive import ZoneArchive
+from green_scheduler.operator.curve_store import CurveStore
+from green_scheduler.operator.memory import Memory
+from green_scheduler.operator.totals_store import TotalsStore, weeks_store
+from tests.scheduler.accounting.config_maps import ConfigMaps
+
+SAMPLES = Path(__file__).parent / "stored" / "v1"
+NOON = 1_772_452_800  # on Monday 2026-03-02
+
+# Fields are stored by position, so each is named here and has a value of its own.
+FIGURES = Figures(
+    joules=9000.0,
+    measured_joules=8000.0,
+    unpriced_joules=100.0,
+    grams=0.9,
+    market_grams=0.4,
+    embodied_grams=0.05,
+    saved_by_time=-0.2,
+    saved_by_place=0.3,
+    cpu_seconds=600.0,
+    missing_seconds=30.0,
+)
+GROUP = Group(namespace="shop", workload="CronJob/index", team="search")
+ROW = Row(figures=FIGURES, pods=3, factors={"rapl meter", "GridZone de"})
+DAY = Day(number=20514, rows={GROUP: ROW}, accounted_seconds=43000.0)
+ACCOUNT = Account(
+    uid="u1",
+    key="shop/index-1",
+    group=GROUP,
+    requested_cpus=2.0,
+    gpus=1,
+    busy_cpus=1.5,
+    usage_origin="the agent",
+    unaccounted_seconds=12.0,
+    since=NOON - 400,
+    ended=math.inf,
+    delay=3600.0,
+    has_baseline=False,
+    mean_over_own=1.25,
+    cpu_counter=601.0,
+    gpu_counter=None,
+    figures=FIGURES,
+)
+COUNTERS = Counters(
+    epoch="e1",
+    clock=77.0,
+    meter="rapl",
+    joules=5e4,
+    watts=80.0,
+    busy_seconds=9e2,
+    gpu_joules=7.0,
+    is_stuck=True,
+)
+BOOK = Book(
+    until=NOON - 1,
+    accounts={"u1": ACCOUNT},
+    counters=COUNTERS,
+    meter="rapl",
+    model_error=1.1,
+    system_cpus=0.2,
+)
+FINAL = Final("shop/index-0", "u0", NOON - 2, {"energyJoules": 5400.0, "source": "Measured"})
+RUNS = {"shop/CronJob/index": (Run(ended=NOON - 9, seconds=None, late=True), Run(ended=NOON, seconds=61.5))}
+CURVE = Saved(size=(16.0, "r650"), meter="ipmi", bands=[(0.0, 90.0, 30.0, 5.0), (0.8, 350.5, 12.0, 0.0)])
+
+
+@pytest.fixture
+def api():
+    api = ConfigMaps()
+    api.items = {path.stem: json.loads(path.read_text()) for path in SAMPLES.glob("*.json")}
+    return api
+
+
+async def test_totals(api):
+    weeks = await weeks_store(api, "green-system", "green").load()
+    assert weeks == {"2026-03-02": Week(watermark=NOON, days=[DAY])}
+
+
+async def test_books(api):
+    found = await TotalsStore(api, "green-system", "green").load()
+    assert found == Checkpoint(watermark=NOON, days=[DAY], books={"n1": BOOK}, finals=[FINAL])
+
+
+@pytest.mark.parametrize(
+    ("keeper", "restored"), [(Memory, RunsRestored(RUNS)), (CurveStore, CurvesRestored({"n1": CURVE}))]
+)
+async def test_runs_and_curves(api, keeper, restored):
+    applied = []
+    await keeper(api, Engine(), applied.append, "green", "green-system").load()
+    assert applied == [restored]
+
+
+async def test_history(api):
+    stored = await ZoneArchive(api, "green-system", "green")._store.load()
+    meaning, (intensity, renewable), (on_record, *errors) = ZoneMemory.unpacked(stored["de"])
+
+    assert (meaning, errors) == ("electricityMaps DE", [9000.0, 600.0])
+    values = [[310.5, math.nan], [280, 260], [41, 42], [55, 56], [300, 305]]
+    for series, expected in zip((*intensity, *renewable, on_record), values, strict=True):
+        np.testing.assert_array_equal(series.values, expected)
+        np.testing.assert_array_equal(series.edges, [NOON, NOON + 300, NOON + 900])
