@@ -19,7 +19,7 @@ def pod_families() -> list[Metric]:
     return [
         CounterMetricFamily(_PREFIX + "pod_energy_joules", "A running pod's energy.", labels=labels),
         CounterMetricFamily(
-            _PREFIX + "pod_carbon_grams", "Its carbon, where an intensity is known.", labels=labels
+            _PREFIX + "pod_carbon_grams", "A running pod's carbon, where it is known.", labels=labels
         ),
     ]
 
@@ -34,7 +34,7 @@ class EnergyMetrics(Collector):
             labels=["namespace", "source"],
         )
         carbon = CounterMetricFamily(
-            _PREFIX + "carbon_grams", "Its location-based carbon, with PUE.", labels=["namespace"]
+            _PREFIX + "carbon_grams", "Location-based carbon, with PUE.", labels=["namespace"]
         )
         embodied = CounterMetricFamily(
             _PREFIX + "embodied_grams", "The share of the hardware's embodied carbon.", labels=["namespace"]

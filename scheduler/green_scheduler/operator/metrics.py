@@ -8,8 +8,8 @@ from green_scheduler.operator.energy_metrics import EnergyMetrics
 
 _PREFIX = "green_scheduler_"
 
-DECISIONS = Counter(_PREFIX + "decisions", "Pods placed or held back, by the result.", ["result"])
-PINS = Counter(_PREFIX + "pins", "Pins chosen, moved, and lifted or failed by an agent.", ["result"])
+DECISIONS = Counter(_PREFIX + "decisions", "Pods Scheduled, or held back for a reason.", ["result"])
+PINS = Counter(_PREFIX + "pins", "Pods Pinned or Repinned, and each PinLifted or PinFailed.", ["result"])
 BIND_SECONDS = Histogram(_PREFIX + "bind_seconds", "Time that the API server took over a Binding.")
 PREEMPTED = Counter(_PREFIX + "preempted_pods", "Pods that we decided to evict for one of higher priority.")
 KUBELET_REJECTIONS = Counter(
@@ -20,8 +20,8 @@ DECIDING_SECONDS = Counter(_PREFIX + "deciding_seconds", "CPU time spent on deci
 WAITING_PODS = Gauge(_PREFIX + "waiting_pods", "Our pods that have no node yet.")
 DEFERRED_PODS = Gauge(_PREFIX + "deferred_pods", "Pods of any scheduler that wait for a cleaner hour.")
 REVISIONS = Gauge(_PREFIX + "plan_revisions", "How often this leader has replanned all waiting pods.")
-REVISION_SECONDS = Gauge(_PREFIX + "plan_revision_seconds", "How long that last took, other work included.")
-AGENTS = Gauge(_PREFIX + "agents", "Node agents, by how their last poll went.", ["state"])
+REVISION_SECONDS = Gauge(_PREFIX + "plan_revision_seconds", "How long the last replanning took in all.")
+AGENTS = Gauge(_PREFIX + "agents", "Node agents that are ok, failing or still unread.", ["state"])
 INTENSITY = Gauge(_PREFIX + "zone_grams_per_kwh", "The carbon intensity now, where it is known.", ["zone"])
 BACKLOG = Gauge(_PREFIX + "write_backlog", "API writes that wait their turn.", ["lane"])
 WRITES_DROPPED = Counter(_PREFIX + "writes_dropped", "API writes that were refused or had no room.", ["lane"])
