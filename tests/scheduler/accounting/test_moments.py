@@ -43,3 +43,10 @@ def test_the_end_of_the_last_node_calls_for_a_checkpoint():
     news = world.engine.accountant.news
     world.engine.apply(events.NodeGone("n"))
     assert world.run(5).engine.accountant.news > news
+
+
+def test_a_gap_just_after_a_curve_is_learned_is_not_corrected_twice():
+    world = Metered(labels={"zone": "z"}).work(10).start(pod("p", "8"), 8).work(8)
+    world.has_agent = False
+    world.engine.apply(events.ReadingTaken("n", None, world.now))
+    assert world.work(20).total_joules() == pytest.approx(world.drawn, rel=0.01)

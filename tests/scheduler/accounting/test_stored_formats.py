@@ -77,7 +77,7 @@ BOOK = Book(
     accounts={"u1": ACCOUNT},
     counters=COUNTERS,
     meter="rapl",
-    model_error=1.1,
+    recent=((800, 350_500),),
     system_cpus=0.2,
 )
 FINAL = Final("shop/index-0", "u0", NOON - 2, {"energyJoules": 5400.0, "source": "Measured"})

@@ -1,5 +1,6 @@
 """One node's books: each moment of its time is settled exactly once, as measured or else as estimated."""
 
+from statistics import median
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from green_scheduler.core.accounting.plant import Plant
 from green_scheduler.core.accounting.totals import Totals
 
 # One odd reading must not set the scale of every later estimate.
-_ERROR_WEIGHT = 0.25
+_RECENT_READINGS = 5
 _MOST_ERROR = 10
 
 
@@ -32,7 +33,7 @@ class Book(Struct, array_like=True):
     accounts: dict[str, Account] = {}  # by UID
     counters: Counters | None = None  # the agent's at `until`
     meter: str | None = None  # that was last seen to work
-    model_error: float = 1.0  # what it has lately measured, over what the node's model gave
+    recent: tuple[tuple[int, int], ...] = ()  # its last readings, in thousandths: load and watts
     system_cpus: float = 0.0
 
     def is_news(self, counters: Counters) -> bool:
@@ -60,7 +61,7 @@ class Book(Struct, array_like=True):
             if measured.joules:
                 load, watts = busy / cpus / measured.seconds, measured.joules / measured.seconds
                 sample = Sample(load, watts, measured.seconds, counters.meter or "rapl")
-                self._note_error(watts / max(plant.model.watts(load), 1e-3))
+                self.recent = (*self.recent, (round(load * 1000), round(watts * 1000)))[-_RECENT_READINGS:]
         if measured.joules:
             self.meter = counters.meter or "rapl"
         self._settle(measured, usages, now, plant, totals)
@@ -78,13 +79,14 @@ class Book(Struct, array_like=True):
             account.miss(self.until, now)
         self.until, self.counters = now, None
 
-    def _note_error(self, error: float) -> None:
-        error = min(max(error, 1 / _MOST_ERROR), _MOST_ERROR)
-        self.model_error += (error - self.model_error) * (_ERROR_WEIGHT if self.meter else 1)
+    def _model_error(self, plant: Plant) -> float:
+        """What was lately measured, over what the model gives now: it may have learned from just that."""
+        errors = [watts / max(plant.model.watts(load / 1000) * 1000, 1) for load, watts in self.recent]
+        return min(max(median(errors or [1]), 1 / _MOST_ERROR), _MOST_ERROR)
 
     def _settle(
         self, measured: Measured, usages: list[Usage], now: float, plant: Plant, totals: Totals
     ) -> None:
-        habits = self.meter, self.model_error, self.system_cpus
+        habits = self.meter, 1 if measured.joules else self._model_error(plant), self.system_cpus
         Interval(self.until, now, measured, usages, plant, *habits).settle(totals)
         self.until = now
