@@ -30,7 +30,7 @@ spec:
       type: string
       jsonPath: .status.cpus
       priority: 0
-    - name: Planned start
+    - name: Planned
       type: string
       jsonPath: .status.plannedStart
       priority: 0

@@ -66,7 +66,7 @@ def test_a_row_sums_its_days_and_keeps_savings_apart():
     [
         (By.NAMESPACE, "namespace", ["lab", "shop", "(idle)", "(system)"]),
         (By.WORKLOAD, "workload", ["Pod/try", "CronJob/index", "(idle)", "(system)"]),
-        (By.TEAM, "team", ["search", "(idle)", "(none)", "(system)"]),
+        (By.TEAM, "team", ["search", "(none)", "(idle)", "(system)"]),
         (By.DAY, "part", ["pods", "(idle)", "pods", "(system)"]),
     ],
 )

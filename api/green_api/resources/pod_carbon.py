@@ -83,7 +83,7 @@ class PodCarbon(Resource):
         Column("Phase", "string", ".status.phase"),
         Column("Node", "string", ".status.node"),
         Column("CPUs", "string", ".status.cpus"),
-        Column("Planned start", "string", ".status.plannedStart"),
+        Column("Planned", "string", ".status.plannedStart"),
         Column("Joules", "number", ".status.energyJoules"),
         Column("Grams", "number", ".status.carbonGrams"),
         Column("Saved", "number", ".status.savedGrams"),

@@ -95,9 +95,9 @@ def _names(by: By, day: Day, group: Group) -> Names:
     return tuple(every[heading] for heading in HEADINGS[by])
 
 
-def _order(names: Names) -> list[tuple[bool, str]]:
-    """By name, with ours, which are in brackets, after the user's."""
-    return [(name.startswith("("), name) for name in names]
+def _order(names: Names) -> list[tuple[bool, bool, str]]:
+    """By name, then ours, which are in brackets, and last what is no pod's."""
+    return [(name in (*IDLE, *SYSTEM), name.startswith("("), name) for name in names]
 
 
 def _line(rows: Sequence[Row]) -> Line:
