@@ -10,7 +10,8 @@ from dateutil import parser, tz
 
 from green_api.times import parse_time
 
-_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
+_PLAIN = re.compile(r"[0-9]+(\.[0-9]*)?")
+_NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
 # A comma or a point separates thousands only if another follows. A space or an apostrophe always does.
 _GROUPED = re.compile(
     r"[0-9]{1,3}(?P<separator>[\s'\u2019]|[.,](?=.*[.,]))[0-9]{3}((?P=separator)[0-9]{3})*"
@@ -22,10 +23,14 @@ _YEAR = re.compile(r"\b[12][0-9]{3}")
 _YEAR_LAST = re.compile(r"([0-9]{1,2})([-/.])([0-9]{1,2})\2[12][0-9]{3}\b")
 _EPOCH_SECONDS = re.compile(r"[12][0-9]{9}(\.[0-9]+)?")
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+# dateutil reads UTC+2 as POSIX does, as two hours behind.
+_ZONE_BEFORE_OFFSET = re.compile(r"(UTC|GMT)(?=[+-])")
 _EARLIEST, _LATEST = parse_time("1970-01-01"), parse_time("3000-01-01")
 
 
 def number(text: str) -> float:
+    if _PLAIN.fullmatch(text):
+        return float(text)
     if grouped := _GROUPED.fullmatch(text):
         text = text.replace(grouped["separator"], "").replace(",", ".")
     if not _NUMBER.fullmatch(text):
@@ -76,15 +81,20 @@ class Times:
         return moment
 
     def _parse(self, text: str) -> float:
-        if _EPOCH_SECONDS.fullmatch(text):
-            return float(text)
         if _ISO_DATE.match(text):
-            with suppress(ValueError, OverflowError):
+            try:
                 return parse_time(text)
+            except (ValueError, OverflowError):
+                return self._parse_loosely(text)
+        return float(text) if _EPOCH_SECONDS.fullmatch(text) else self._parse_loosely(text)
+
+    def _parse_loosely(self, text: str) -> float:
         year_last = _YEAR_LAST.match(text)
-        day_first = year_last is not None and (year_last[2] == "." or self._is_day_first())
+        day_first = year_last is not None and (
+            year_last[2] == "." or int(year_last[1]) == int(year_last[3]) or self._is_day_first()
+        )
         with suppress(ValueError, OverflowError):
-            moment = parser.parse(text, dayfirst=day_first, tzinfos=_named_zone)
+            moment = parser.parse(_ZONE_BEFORE_OFFSET.sub("", text), dayfirst=day_first, tzinfos=_named_zone)
             swapped = year_last and moment.day != int(year_last[1 if day_first else 3])
             if _YEAR.search(text) and not text.isdecimal() and not swapped:
                 return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

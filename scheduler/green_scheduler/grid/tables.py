@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
+from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -54,22 +55,22 @@ class Table:
         self.passed_over: dict[int, str] = {}  # what each such line below the header is
         self._data = data
         self._has_names = has_names
-        self._places = [keys.index(name) if name in keys else len(keys) for name in wanted]
-        self._last_needed = max(self._places[: len(columns)])
+        places = [keys.index(name) if name in keys else len(keys) for name in wanted]
+        self._pick = itemgetter(*places)
+        self._last_needed = max(places[: len(columns)])
 
-    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+    def __iter__(self) -> Iterator[tuple[int, Sequence[str]]]:
         """Each row's line number, and its cells in the order of the columns asked for, the optional last."""
         header_line, delimiter, header = self.header
         width, blanks = len(header), [""] * len(header)
         for line, cells in _rows(self._data, delimiter):
             if line <= header_line:
                 continue
-            is_short = len(cells) <= self._last_needed or not any(cells[1:])
-            if cells[0].startswith("#") and (is_short or not self._has_names):
+            if cells[0].startswith("#") and not self._is_named_row(cells):
                 self.passed_over[line] = "a comment"
             elif cells == header:
                 self.passed_over[line] = "the header again"
-            elif any(cells[width:]):
+            elif len(cells) > width and any(cells[width:]):
                 raise TableError(
                     f"line {line}: more cells than the header has; quote a number with a comma in it"
                 )
@@ -77,13 +78,16 @@ class Table:
                 raise TableError(f"line {line}: fewer cells than the header has")
             else:
                 cells += blanks
-                wanted = [cells[place] for place in self._places]
+                wanted = self._pick(cells)
                 if line == header_line + 1 and not _NUMERAL.search(" ".join(cells)):
                     self._pass_over_units(line, wanted)
                 else:
                     yield line, wanted
 
-    def _pass_over_units(self, line: int, units: list[str]) -> None:
+    def _is_named_row(self, cells: list[str]) -> bool:
+        return self._has_names and len(cells) > self._last_needed and any(cells[1:])
+
+    def _pass_over_units(self, line: int, units: Sequence[str]) -> None:
         if other := next(filter(_OTHER_UNIT.search, units), None):
             raise TableError(f"line {line}: a row of units cannot change a column's unit to {other[:40]!r}")
         self.passed_over[line] = "a row of units"

@@ -1,13 +1,13 @@
 """What the reader of every workload format works with."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from green_sim.replay.inputs.amounts import Amounts
 from green_sim.replay.jobs import Job
 
-Rows = Iterable[tuple[int, list[str]]]
+Rows = Iterable[tuple[int, Sequence[str]]]
 
 
 class Reading(NamedTuple):

@@ -20,6 +20,7 @@ from green_sim.replay.jobs import Job
 __all__ = ["Workload", "read_workload", "write_workload"]
 
 _UNIT_SECONDS = {"s": 1.0, "m": 60.0, "h": 3600.0}
+_TOTALS = ("total", "totals", "sum", "grand total")
 _TEXT_COLUMNS = ("name", "namespace", "job_id")
 
 
@@ -41,7 +42,7 @@ def _workload(data: bytes, time_unit: str | None, start: float) -> Workload:
     form, rows = _recognise(data)
     numbers = Numbers(_numeric_cells(form, rows), rows.header.delimiter if isinstance(rows, Table) else " ")
     reading = Reading(rows, Amounts(numbers.read, _unit_seconds(form, time_unit)), start, Counter(), [])
-    jobs = sorted(_with_work(form.jobs(reading), reading.skipped), key=attrgetter("submit"))
+    jobs = sorted(_real_jobs(form, reading), key=attrgetter("submit"))
     if isinstance(rows, Table):
         reading.skipped.update(rows.passed_over.values())
         if form is OURS and rows.unread:
@@ -85,9 +86,11 @@ def _numeric_cells(form: Format, rows: Table | SwfRows) -> Iterator[str]:
     return (cell for _, cells in rows for place, cell in enumerate(cells) if place not in text)
 
 
-def _with_work(jobs: Iterator[Job], skipped: Counter[str]) -> Iterator[Job]:
-    for job in jobs:
-        if job.duration and job.pods:
-            yield job
+def _real_jobs(form: Format, reading: Reading) -> Iterator[Job]:
+    for job in form.jobs(reading):
+        if not (job.duration and job.pods):
+            reading.skipped["no processors" if job.duration else "no run time"] += 1
+        elif not form.is_dated and job.name.lower() in _TOTALS:  # a sum of relative times looks like one
+            reading.skipped["a row of totals"] += 1
         else:
-            skipped["no processors" if job.duration else "no run time"] += 1
+            yield job
