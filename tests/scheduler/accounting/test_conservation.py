@@ -20,7 +20,8 @@ amounts = st.just(0.0) | st.floats(1e-6, 1e9)
 @settings(deadline=None, derandomize=True, database=None)
 def test_pods_system_and_unclaimed_idle_are_the_nodes_energy(spent, uses):
     shares = share_out(spent, uses)
-    parts = [part for share in (*shares.pods, shares.system, shares.unclaimed) for part in share[:3]]
+    every = (*shares.pods, shares.system, shares.unclaimed)
+    parts = [part for share in every for part in (share.active, share.idle, share.gpu)]
     assert min(parts) >= 0
     assert sum(parts) == pytest.approx(spent.joules + spent.gpu_joules, abs=1e-6)
 

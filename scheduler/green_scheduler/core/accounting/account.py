@@ -1,7 +1,6 @@
 """One pod's running figures, from its Binding until its end is settled."""
 
 import math
-from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -68,11 +67,13 @@ class Account(Struct, array_like=True, gc=False):
         self.unaccounted_seconds += end - start
 
     def _span(self, start: float, end: float) -> tuple[float, float]:
+        if self.since <= start <= end <= self.ended:  # as for nearly every pod at every reading
+            return start, end
         first = min(max(start, self.since), end)
         return first, max(min(end, self.ended), first)
 
 
-class Usage(NamedTuple):
+class Usage(Struct, gc=False):
     """What a pod used in the part of an interval in which it had its node."""
 
     account: Account

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 
 class Spent(NamedTuple):
     """What one node did in an interval."""
@@ -22,7 +24,7 @@ class Use(NamedTuple):
     gpu_joules: float
 
 
-class Share(NamedTuple):
+class Share(Struct, gc=False):
     active: float
     idle: float
     gpu: float

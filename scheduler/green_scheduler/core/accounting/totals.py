@@ -57,10 +57,10 @@ class Day(Struct, array_like=True):
         """A new workload loses its name once the day is nearly full, and at last its namespace too."""
         if (row := self.rows.get(group)) is None:
             if len(self.rows) >= MOST_ROWS * 0.8 and group not in (IDLE, SYSTEM):
-                group = group._replace(workload=OTHER)
+                group = Group(group.namespace, OTHER, group.team)
                 if len(self.rows) >= MOST_ROWS - 3 and group not in self.rows:
                     group = _REST
-            row = self.rows.setdefault(group, Row())
+            row = self.rows.get(group) or self.rows.setdefault(group, Row())
         return row
 
     def folded(self, most: int) -> "Day":

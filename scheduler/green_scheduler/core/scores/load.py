@@ -83,6 +83,8 @@ class Load(Index):
 
 
 def _known_mean(values: Floats, otherwise: float) -> float:
+    if values.size and not math.isnan(total := np.add.reduce(values)):
+        return float(total) / values.size
     known = values[~np.isnan(values)]
     return float(known.sum()) / known.size if known.size else otherwise
 

@@ -23,9 +23,9 @@ log = logging.getLogger(__name__)
 State = Literal["unread", "ok", "failing"]
 
 _INTERVAL_SECONDS = 2.0
-_POLLS_PER_SECOND = 200
-# Time lost to other work is made up, so that 5,000 agents are still read every 25 s.
-_MOST_POLLS_PER_SECOND = 300
+# So 5,000 agents are read every 27 s. A higher ceiling makes up for time that is lost to other work.
+_POLLS_PER_SECOND = 185
+_MOST_POLLS_PER_SECOND = 250
 _HURRIED_POLLS_PER_SECOND = 100
 _FAULTS = (*agent_http.FAULTS, RecursionError)
 
