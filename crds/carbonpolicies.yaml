@@ -125,7 +125,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: weights need the strategy Weighted or TOPSIS beside them
-                  rule: '!has(self.weights) || has(self.strategy) && self.strategy != ''Emissions'''
+                  rule: '!has(self.weights) || has(self.strategy) && self.strategy in [''Weighted'', ''TOPSIS'']'
                 - message: at least one weight must be above 0
                   rule: '!has(self.weights) || self.weights.exists(name, self.weights[name] > 0.0)'
                 - message: the weights of Weighted are efficiency, carbon, fit, renewable
@@ -140,10 +140,13 @@ spec:
                     - Emissions
                     - Weighted
                     - TOPSIS
+                    - LeastAllocated
+                    - MostAllocated
                     type: string
                     description: Emissions, the default, takes the node on which the pod adds the fewest grams.
                       Weighted takes the best weighted sum of four terms. TOPSIS takes the node closest to the ideal,
-                      which packs nodes tightly.
+                      which packs nodes tightly. LeastAllocated and MostAllocated are kube-scheduler's, and take
+                      no account of carbon.
                   weights:
                     additionalProperties:
                       maximum: 1000

@@ -2,12 +2,14 @@
 
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 
 _UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) *(ms|[dhms]) *")
 _DURATION = re.compile(f"(?:{_PART.pattern})+")
 
 
+@lru_cache(maxsize=256)
 def parse_duration(text: str) -> float:
     """Seconds in `90s`, `1h30m` or `1.5d`. Only zero may go without a unit."""
     spelled = text.strip().lower()

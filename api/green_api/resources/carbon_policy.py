@@ -27,7 +27,7 @@ Strategy = Literal["Plan", "Drop", "Threshold"]
 _DURATION = r"0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+"
 Duration = Annotated[str, Field(max_length=32, pattern=f"^({_DURATION})$")]
 
-PlacementStrategy = Literal["Emissions", "Weighted", "TOPSIS"]
+PlacementStrategy = Literal["Emissions", "Weighted", "TOPSIS", "LeastAllocated", "MostAllocated"]
 DEFAULT_WEIGHTS: dict[PlacementStrategy, dict[str, float]] = {
     "Weighted": {"efficiency": 0.35, "carbon": 0.30, "fit": 0.25, "renewable": 0.10},
     "TOPSIS": dict.fromkeys(("cpu", "memory", "disk", "power", "pods", "image"), 1.0),
@@ -41,7 +41,7 @@ class Placement(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
             (
-                "!has(self.weights) || has(self.strategy) && self.strategy != 'Emissions'",
+                "!has(self.weights) || has(self.strategy) && self.strategy in ['Weighted', 'TOPSIS']",
                 "weights need the strategy Weighted or TOPSIS beside them",
             ),
             (
@@ -61,7 +61,8 @@ class Placement(Model):
 
     strategy: PlacementStrategy | None = None
     """Emissions, the default, takes the node on which the pod adds the fewest grams. Weighted takes the best
-    weighted sum of four terms. TOPSIS takes the node closest to the ideal, which packs nodes tightly."""
+    weighted sum of four terms. TOPSIS takes the node closest to the ideal, which packs nodes tightly.
+    LeastAllocated and MostAllocated are kube-scheduler's, and take no account of carbon."""
     weights: Weights | None = None
     """For Weighted: efficiency, carbon, fit and renewable, by default 0.35, 0.30, 0.25 and 0.10. For TOPSIS:
     cpu, memory, disk, power, pods and image, by default equal. Only ratios count, and one left out is 0."""

@@ -18,6 +18,8 @@ _WORDS = {
     "Emissions": _Words("emissions", "where it adds the fewest grams", "greener "),
     "Weighted": _Words("the Weighted score", "which has the best Weighted score", "higher-scoring "),
     "TOPSIS": _Words("the TOPSIS score", "which has the best TOPSIS score", "higher-scoring "),
+    "LeastAllocated": _Words("free room", "the least allocated", "emptier "),
+    "MostAllocated": _Words("free room", "the most allocated", "fuller "),
 }
 
 
@@ -74,6 +76,7 @@ def _standing(bind: Bind) -> str:
         return f"where its affinities, spreading, tolerations or images outweigh {words.measure}"
     has_grid = ranking.supply is not None and ranking.supply.grams_per_kwh is not None
     is_guess = not ranking.has_curve or not (has_grid or ranking.strategy == "TOPSIS")
+    is_guess &= "Allocated" not in ranking.strategy
     assuming = " if what is unknown is typical" * is_guess
     if ranking.tied > 1:
         merit = "coolest and least busy" if ranking.has_sensors else "least allocated"

@@ -45,6 +45,8 @@ class Curve:
     def steps(self, horizon: float) -> Floats:
         """The edges up to the horizon, or if they are many an even sample of the later ones."""
         edges = self.edges[: self.edges.searchsorted(horizon, "right")]
+        if len(edges) <= _MOST_EXACT_STEPS:
+            return edges
         later = edges[_MOST_EXACT_STEPS :: len(edges) // _MOST_EXACT_STEPS + 1]
         return np.append(edges[:_MOST_EXACT_STEPS], later)
 
@@ -55,18 +57,11 @@ class Curve:
         """
         last, length = lasts[:, None], seconds[:, None]
         begins, ends = self.steps(lasts.max()), self.steps((lasts + seconds).max())
-        bounds = np.hstack([np.full_like(last, first), last])
-        starts = np.hstack([bounds, np.broadcast_to(begins, (len(lasts), len(begins))), ends - length])
-        areas = np.hstack(
-            [
-                self._area(bounds + length) - self._area(bounds),
-                self._area(begins + length) - self._area(begins),
-                self._area(ends) - self._area(ends - length),
-            ]
-        )
-        areas[(starts < first) | (starts > last)] = np.inf
+        starts = np.concatenate([last, begins + 0 * last, ends - length], axis=1)
+        starts = np.maximum(np.minimum(starts, last, out=starts), first, out=starts)
+        areas = self._area(starts + length) - self._area(starts)
         is_best = areas <= areas.min(axis=1, keepdims=True) * TIE + (TIE - 1)
-        best: Floats = starts.min(axis=1, where=is_best, initial=np.inf)
+        best: Floats = np.where(is_best, starts, np.inf).min(axis=1)
         return best
 
     def first_below(self, first: float, level: float) -> float:

@@ -136,8 +136,8 @@ class Deferrals:
         if choice.because or choice.start <= now:
             self._release(claim, choice.because, now)
             return
-        window = claim.tightest.window
-        claim.timing = timing = Timing("", choice.start, window.latest, window.set_by, choice.saving)
+        window, saving = claim.tightest.window, claim.ask and choice.saving(claim.ask)
+        claim.timing = timing = Timing("", choice.start, window.latest, window.set_by, saving or None)
         for pod in claim.wishes:
             self._tell(pod, timing)
 

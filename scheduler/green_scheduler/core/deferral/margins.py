@@ -33,12 +33,12 @@ def for_booting(spans: Floats, stated: float | None) -> Floats | float:
     return np.minimum(spans * _BOOT_SHARE, _USUAL_BOOT_SECONDS) if stated is None else stated
 
 
-def for_queueing(spans: Floats, loads: Floats, waiting_pods: int) -> Floats:
+def for_queueing(spans: Floats, loads: Floats | None, waiting_pods: int) -> Floats:
     """Up to half of a window: queues grow steeply with the load, and a crowd takes time to bind.
 
     Both parts move in steps, so that plans do not move with every pod that comes or goes.
     """
-    shares = np.floor(np.minimum(loads, 1) ** 4 / 2 * _BUSY_STEPS) / _BUSY_STEPS
     binding: int = 2 ** (waiting_pods // _BINDINGS_PER_SECOND).bit_length() - 1
+    shares = 0 if loads is None else np.floor(np.minimum(loads, 1) ** 4 / 2 * _BUSY_STEPS) / _BUSY_STEPS
     seconds: Floats = np.minimum(spans * shares + binding, spans / 2)
     return seconds

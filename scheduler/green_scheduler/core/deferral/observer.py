@@ -82,10 +82,10 @@ class Observer:
         window = self._windows.of(pod, chain, settings, now)
         if not (settings.patience and isinstance(window, Window)):
             return Timing(window if isinstance(window, str) else "no delay or deadline is set for it")
-        choice = self._revisions.suppose(Wish(pod, window, settings.patience, settings), now)
+        choice, saving = self._revisions.suppose(Wish(pod, window, settings.patience, settings), now)
         if choice.because:
             return Timing(choice.because)
-        return Timing("", choice.start, window.latest, window.set_by, choice.saving)
+        return Timing("", choice.start, window.latest, window.set_by, saving)
 
     def _consider(self, pod: Pod) -> None:
         if self._policies.may_observe(pod.namespace):

@@ -68,9 +68,10 @@ class Asks:
     def runs(self, position: int, site: Site, timeline: Timeline) -> Runs:
         """More pods than fit at once run in waves."""
         sizes, pods = self._sizes[:, position], self._pods
-        if site.pool and not self.can_grow(site):
-            seats = (timeline.lasting(site.pool) + 0.01) / np.maximum(sizes, 1e-9)
-            pods = np.minimum(pods, np.maximum(np.floor(seats.min(axis=1)), 1))
+        if site.pool is None or self.can_grow(site):
+            return Runs(sizes * pods[:, None], self._seconds)
+        seats = (timeline.lasting(site.pool) + 0.01) / np.maximum(sizes, 1e-9)
+        pods = np.minimum(pods, np.maximum(np.floor(seats.min(axis=1)), 1))
         return Runs(sizes * pods[:, None], self._seconds * np.ceil(self._pods / pods))
 
     def options(
@@ -78,11 +79,11 @@ class Asks:
     ) -> Options:
         """The first three starts are now, the best if there were always room, and the standing plan."""
         now, strategy, seconds = self.now, self.patience.strategy, runs.seconds[:, None]
-        last = self._latest - margins.with_overrun(runs.seconds - self._seconds)  # for its further waves
-        load, shortages = np.zeros_like(last), None
+        load, shortages = None, None
         if site.pool is None or self.can_grow(site):
-            last = last - margins.for_booting(self._spans, self.patience.boot_time)
+            last = self._latest - margins.for_booting(self._spans, self.patience.boot_time)
         else:
+            last = self._latest - margins.with_overrun(runs.seconds - self._seconds)  # for its further waves
             load = timeline.load(site.pool, last, self._spans)
             shortages = timeline.shortages(site.pool, runs.sizes, self._bookings)
         safe = np.maximum(last - margins.for_queueing(self._spans, load, crowd), now)
@@ -93,7 +94,7 @@ class Asks:
             best = curve.cheapest(
                 now, safe, runs.seconds if strategy == "Plan" else np.full_like(safe, _INSTANT)
             )
-        starts = np.column_stack([np.full_like(best, now), best, np.fmax(self._standing, now)])
+        starts = np.fmax(np.array([0 * best, best, self._standing]).T, now)
         has_room = starts <= np.maximum(last, now)[:, None]
         if shortages is not None:
             steps = slice(*timeline.times.searchsorted((now, last.max()), "right"))
@@ -101,7 +102,7 @@ class Asks:
             starts = np.hstack([starts, np.broadcast_to(timeline.times[steps], shortages[:, steps].shape)])
             has_room = starts <= np.maximum(last, now)[:, None]
             has_room &= starts + seconds <= np.hstack([exact, shortages[:, steps]])
-        is_standing = np.zeros_like(has_room)
+        is_standing = np.zeros(has_room.shape, bool)
         is_standing[:, 2] = self._standing > now
         costs = curve.mean(starts, seconds) * site.watts_per_cpu
         levels = costs if strategy == "Plan" else curve.at(starts)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +10,11 @@ import numpy as np
 from green_scheduler.core.cluster.columns import Floats
 from green_scheduler.core.cluster.occupancy import Occupancy
 from green_scheduler.core.cluster.timeline import Booking, Timeline
-from green_scheduler.core.deferral.curve import Curves
-from green_scheduler.core.deferral.options import Ask, Asks, Options, Runs
+from green_scheduler.core.deferral.curve import Curve, Curves
+from green_scheduler.core.deferral.options import Ask, Asks, Options
 from green_scheduler.core.deferral.strategies import NO_ROOM, pick
 from green_scheduler.core.deferral.timing import Saving
+from green_scheduler.core.deferral.venues import Site
 from green_scheduler.core.power.zones import Zones
 
 NO_ZONE = "no GridZone covers its nodes"
@@ -29,9 +30,18 @@ _SPARE_HORIZON = 1.25
 class Choice(NamedTuple):
     start: float
     because: str = ""  # why it is to be released now
-    saving: Saving | None = None
     booking: Booking | None = None
     is_displaced: bool = False  # whether its standing plan has no room
+    site: Site | None = None
+    cost: float = 0.0
+    baseline: float = 0.0  # the cost of releasing it now
+
+    def saving(self, ask: Ask) -> Saving | None:
+        if self.site is None:
+            return None
+        percent = 100 * (1 - self.cost / self.baseline) if self.baseline else 0.0
+        grams = (self.baseline - self.cost) * ask.cpus * ask.window.seconds / 3.6e6
+        return Saving(self.site.name, self.cost / self.site.watts_per_cpu, percent, grams)
 
 
 class Planner:
@@ -79,45 +89,41 @@ class Planner:
                 return False
         return True
 
-    def _choose(self, asks: list[Ask], now: float) -> Iterator[Choice]:
+    def _choose(self, asks: list[Ask], now: float) -> list[Choice]:
         sites, columns = asks[0].venue.sites, Asks(asks, now)
         curves = {at: each for at, each in enumerate(self.curves.of(sites)) if each and each.until > now}
-        has_all_data = all(self._zones.has_answered(name) for site in sites for name, _ in site.zones)
         if curves:
-            runs = {at: columns.runs(at, sites[at], self.timeline) for at in curves}
-            parts = [
-                columns.options(at, sites[at], runs[at], curves[at], self.timeline, self._crowd)
-                for at in curves
-            ]
-            choices = self._choices(asks, columns, Options(*map(np.hstack, zip(*parts, strict=True))), runs)
+            choices = self._choices(columns, sites, curves)
         else:
-            because = "no grid data covers the present" if sites else NO_ZONE
-            choices = (Choice(now, because) for _ in asks)
-        for ask, choice in zip(asks, choices, strict=True):
-            if ask.standing and not has_all_data:  # we have only just started
-                yield Choice(min(ask.standing, ask.window.latest), booking=ask.booking)
-            else:
-                yield choice
+            choices = [Choice(now, "no grid data covers the present" if sites else NO_ZONE)] * len(asks)
+        if all(self._zones.has_answered(name) for site in sites for name, _ in site.zones):
+            return choices
+        # We have only just started, or the zone has.
+        return [
+            Choice(min(ask.standing, ask.window.latest), booking=ask.booking) if ask.standing else choice
+            for ask, choice in zip(asks, choices, strict=True)
+        ]
 
-    def _choices(
-        self, asks: list[Ask], columns: Asks, options: Options, runs: dict[int, Runs]
-    ) -> Iterator[Choice]:
-        picks, sites = pick(columns, options), asks[0].venue.sites
-        chosen = np.arange(len(asks)), picks.columns
-        is_displaced = ~(options.is_standing & options.has_room).any(axis=1)
-        taken = {at: (each.seconds.tolist(), each.sizes.tolist()) for at, each in runs.items()}
-        figures = options.starts[chosen], options.costs[chosen], picks.baselines, options.sites[picks.columns]
-        rows = zip(*(each.tolist() for each in (*figures, picks.reasons, is_displaced)), strict=True)
-        for row, (start, cost, baseline, at, because, displaced) in enumerate(rows):
-            ask, site, booking = asks[row], sites[at], None
-            if site.pool and not columns.can_grow(site):
-                booking = Booking(site.pool, start, taken[at][0][row], taken[at][1][row])
-                if because == NO_ROOM and (self.timeline.lasting(site.pool) + 0.01 < booking.size).any():
-                    booking = None  # it will never be in the way
-            percent = 100 * (1 - cost / baseline) if baseline else 0.0
-            grams = (baseline - cost) * ask.cpus * ask.window.seconds / 3.6e6
-            saving = Saving(site.name, cost / site.watts_per_cpu, percent, grams)
-            yield Choice(start, because, saving, booking, displaced)
+    def _choices(self, asks: Asks, sites: tuple[Site, ...], curves: dict[int, Curve]) -> list[Choice]:
+        runs = {at: asks.runs(at, sites[at], self.timeline) for at in curves}
+        parts = [
+            asks.options(at, sites[at], runs[at], curves[at], self.timeline, self._crowd) for at in curves
+        ]
+        options = parts[0] if len(parts) == 1 else Options(*map(np.hstack, zip(*parts, strict=True)))
+        picks = pick(asks, options)
+        chosen = np.arange(len(picks.columns)), picks.columns
+        starts, ats = options.starts[chosen].tolist(), options.sites[picks.columns].tolist()
+        bookings: list[Booking | None] = [None] * len(ats)
+        for at in curves:
+            if (pool := sites[at].pool) and not asks.can_grow(sites[at]):
+                seconds, sizes = runs[at].seconds.tolist(), runs[at].sizes.tolist()
+                # One that can never fit will never be in the way.
+                can_fit = ((runs[at].sizes - self.timeline.lasting(pool)).max(axis=1) <= 0.01).tolist()
+                for row in (row for row, own in enumerate(ats) if own == at and can_fit[row]):
+                    bookings[row] = Booking(pool, starts[row], seconds[row], sizes[row])
+        is_displaced = (~(options.is_standing & options.has_room).max(axis=1)).tolist()
+        figures = [sites[at] for at in ats], options.costs[chosen].tolist(), picks.baselines.tolist()
+        return list(map(Choice, starts, picks.reasons, bookings, is_displaced, *figures))
 
 
 def _steps(zones: Zones, now: float, horizon: float) -> Floats:

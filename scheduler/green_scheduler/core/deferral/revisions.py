@@ -12,10 +12,12 @@ from green_scheduler.core.deferral.claim import Claim, Wish
 from green_scheduler.core.deferral.options import Ask
 from green_scheduler.core.deferral.planner import NO_ZONE, Choice, Planner
 from green_scheduler.core.deferral.strategies import NO_ROOM
+from green_scheduler.core.deferral.timing import Saving
 from green_scheduler.core.deferral.venues import Venues
+from green_scheduler.core.deferral.windows import Window
 from green_scheduler.core.power.zones import Zones
 
-_CLAIMS_PER_TURN = 160
+_CLAIMS_PER_TURN = 128
 # The load is never still, so the plan is also revised this many times in its shortest window.
 _REVISIONS_PER_WINDOW = 48
 # Such revisions stay this far apart for each claim, about ten times what they take.
@@ -119,9 +121,10 @@ class Revisions:
         if batch:
             self._plan(planner, list(dict.fromkeys(batch)), now)
 
-    def suppose(self, wish: Wish, now: float) -> Choice:
+    def suppose(self, wish: Wish, now: float) -> tuple[Choice, Saving | None]:
         """What would be chosen for it. It takes no room."""
-        return self._current(now, wish.window.latest).choose([wish.ask(self._venues)], now)[0]
+        [choice] = self._current(now, wish.window.latest).choose([ask := wish.ask(self._venues)], now)
+        return choice, choice.saving(ask)
 
     def _revise_at(self) -> float:
         return min(self._routine, self._planner.curves.until if self._planner else -math.inf)
@@ -135,10 +138,12 @@ class Revisions:
         # One that was cut short goes on from where it was.
         self._unrevised |= dict.fromkeys(sorted(windows, key=lambda claim: -windows[claim].latest))
         latest = max([latest, *(window.latest for window in windows.values())])
-        shortest = min((each.latest - each.submitted for each in windows.values()), default=latest - now)
+        period = min(
+            (_period(*each) for each in windows.items()), default=(latest - now) / _REVISIONS_PER_WINDOW
+        )
         self._is_outdated = False
         self._rested = now + max(_REST_SECONDS_PER_CLAIM * len(windows), _LEAST_REST_SECONDS)
-        self._routine = max(self._rested, now + shortest / _REVISIONS_PER_WINDOW)
+        self._routine = max(self._rested, now + period)
         bookings = (claim.booking for claim in self.claims.values() if claim.booking)
         self._planner = Planner(self._zones, self._occupancy, bookings, now, latest, self._crowd)
         return self._planner
@@ -149,7 +154,7 @@ class Revisions:
         was_revising, has_booked = bool(self._unrevised), False
         overfull: dict[Pool, float] = {}
         for claim, ask, choice in zip(claims, asks, planner.choose(asks, now), strict=True):
-            if self._awaits_zone(claim, choice, now):
+            if (choice.because or claim.zoneless_since) and self._awaits_zone(claim, choice, now):
                 self._dismiss(claim)
                 continue
             if choice.booking != ask.booking:
@@ -179,8 +184,8 @@ class Revisions:
         claim.ask = ask
         if not choice.because:
             self.adopt(claim, choice.start)
-            span = 0 if ask.standing and ask.is_inherited else ask.window.latest - ask.window.submitted
-            self._routine = max(self._rested, min(self._routine, now + span / _REVISIONS_PER_WINDOW))
+            period = 0 if ask.standing and ask.is_inherited else _period(claim, ask.window)
+            self._routine = max(self._rested, min(self._routine, now + period))
         self._decided(claim, choice, now)
 
     def _clear_ahead(self, overfull: dict[Pool, float], now: float) -> None:
@@ -193,6 +198,11 @@ class Revisions:
     def _dismiss(self, claim: Claim) -> None:
         self._changed.pop(claim, None)
         self._unrevised.pop(claim, None)
+
+
+def _period(claim: Claim, window: Window) -> float:
+    """One that books no room is revised only to look closer at a long forecast."""
+    return (window.latest - window.submitted) / (_REVISIONS_PER_WINDOW if claim.booking else 4)
 
 
 def _stands(entry: tuple[float, int, Claim]) -> bool:

@@ -24,7 +24,7 @@ NO_ROOM = "no room is expected before its latest start"
 class Picks(NamedTuple):
     columns: Ints  # where each unit takes its room, also if it is released
     baselines: Floats  # the cost of releasing it now
-    reasons: NDArray[np.str_]  # why it is to be released now; empty if it waits
+    reasons: list[str]  # why it is to be released now; empty if it waits
 
 
 class _Preference(NamedTuple):
@@ -41,10 +41,14 @@ def pick(asks: Asks, options: Options) -> Picks:
     preferred, objections = _STRATEGIES[asks.patience.strategy](asks, options, allowed, baselines)
     objections = {"the nodeBootTime uses up its window": asks.is_all_boot_time, **objections}
     objections["its best start is now"] = _at(options.starts, preferred) <= asks.now
-    reasons = np.select(list(objections.values()), list(objections), "")
-    columns = np.where(reasons == "", preferred, soonest)
-    reasons[~asks.is_new & (_at(options.starts, columns) > asks.now)] = ""
-    return Picks(columns, baselines, np.where(_at(options.has_room, soonest), reasons, NO_ROOM))
+    objects = np.array(list(objections.values()))
+    columns = np.where(any_objects := objects.any(axis=0), soonest, preferred)
+    is_released = any_objects & (asks.is_new | (_at(options.starts, columns) <= asks.now))
+    words = [*objections, "", NO_ROOM]
+    positions = np.where(
+        _at(options.has_room, soonest), np.where(is_released, objects.argmax(axis=0), -2), -1
+    )
+    return Picks(columns, baselines, [words[position] for position in positions.tolist()])
 
 
 def _plan(asks: Asks, options: Options, allowed: Mask, baselines: Floats) -> _Preference:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from green_api.objects.meta import Metadata
 
 KUEUE_SIZE = "kueue.x-k8s.io/pod-group-total-count"
-_KUEUE_NAME = "kueue.x-k8s.io/pod-group-name"
+KUEUE_NAME = "kueue.x-k8s.io/pod-group-name"
 
 
 class Gang(NamedTuple):
@@ -22,6 +22,6 @@ def gang_of(metadata: Metadata) -> Gang | None:
         "scheduling.volcano.sh/group-name"
     ):
         return Gang("Volcano", f"{namespace}/{name}")
-    if name := labels.get(_KUEUE_NAME) or annotations.get(_KUEUE_NAME):
+    if name := labels.get(KUEUE_NAME) or annotations.get(KUEUE_NAME):
         return Gang("Kueue", f"{namespace}/{name}", annotations.get(KUEUE_SIZE, ""))
     return None

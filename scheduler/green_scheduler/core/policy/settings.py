@@ -35,6 +35,7 @@ _MIN_SAVING_PERCENT = 1.0
 _TEAM_LABEL = "team"
 _THRESHOLD_GRAMS_PER_KWH = 200.0
 _NO_POLICY = CarbonPolicySpec()
+_PINNINGS = get_args(Pinning)
 
 
 class Patience(NamedTuple):
@@ -115,7 +116,7 @@ class Policies:
         return Settings(
             observe=observe,
             patience=self._patience(asked, own.deferral, cluster.deferral, is_batch(pod.owner, "Job")),
-            pinning=min(pinning, most_pinning, key=get_args(Pinning).index),
+            pinning=min(pinning, most_pinning, key=_PINNINGS.index),
             repinning=_first(own.cores.repinning, cluster.cores.repinning, True),
             temperature_weight=_first(
                 own.cores.temperature_weight, cluster.cores.temperature_weight, TEMPERATURE_WEIGHT

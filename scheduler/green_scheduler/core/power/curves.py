@@ -11,7 +11,7 @@ from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.selectors import label_selector
 from green_scheduler.core.policy.precedence import by_precedence
 from green_scheduler.core.power.claims import claims
-from green_scheduler.core.power.draw import CurveColumns, Draw
+from green_scheduler.core.power.draw import CurveColumns, Draw, rating_of
 from green_scheduler.core.power.history import History, Saved, size_of
 from green_scheduler.core.power.model import NodeModel, typical_model
 from green_scheduler.core.power.unsaved import Unsaved
@@ -64,6 +64,11 @@ class Curves(Index):
                 model = model.overridden_by(self._profiles[position])
             self._models[row] = model
         return self._models[row]
+
+    def performance(self, row: int, work: WorkloadType) -> float:
+        position, model = self._claims().item(row), self.model(row)
+        stated = rating_of(self._profiles[position].spec, work) if position < len(self._profiles) else None
+        return stated or (model.performance if model.known else 1.0)
 
     def observe(self, row: int, utilization: float, watts: float, seconds: float, meter: str) -> None:
         """One measured interval, without the GPUs."""

@@ -42,7 +42,7 @@ class CurveColumns:
         return model.known or not np.isnan(old_peak)
 
     def draw(self, work: WorkloadType, profiles: Sequence[PowerProfileSpec], claims: Ints) -> Draw:
-        stated = [(spec.idle_watts, spec.peak_watts, _rating(spec, work)) for spec in profiles]
+        stated = [(spec.idle_watts, spec.peak_watts, rating_of(spec, work)) for spec in profiles]
         figures = np.array([*stated, (None, None, None)], np.float64)[claims].T
         own = [self._idle.values, self._peak.values, self._rating.values]
         idle, peak, rating = np.where(np.isnan(figures), own, figures)
@@ -58,7 +58,7 @@ class CurveColumns:
         )
 
 
-def _rating(spec: PowerProfileSpec, work: WorkloadType) -> float | None:
+def rating_of(spec: PowerProfileSpec, work: WorkloadType) -> float | None:
     """A profile that gives watts describes the node in the catalogue's place."""
     rating: float | None = getattr(spec.performance, work) or spec.performance.cpu
     return rating or (None if spec.peak_watts is None else 1.0)

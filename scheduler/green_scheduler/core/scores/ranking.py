@@ -16,6 +16,7 @@ from green_scheduler.core.filters.spread import TopologySpread
 from green_scheduler.core.policy.settings import Settings
 from green_scheduler.core.power.curves import Curves
 from green_scheduler.core.power.zones import Supply, Zones
+from green_scheduler.core.scores.allocated import Allocated
 from green_scheduler.core.scores.allocation import Allocation
 from green_scheduler.core.scores.architecture_guard import guarded
 from green_scheduler.core.scores.emissions import Emissions
@@ -73,6 +74,8 @@ class Ranker:
             "Emissions": Emissions(allocation),
             "Weighted": Weighted(allocation, self.zones),
             "TOPSIS": Topsis(allocation, self.images),
+            "LeastAllocated": Allocated(allocation, most=False),
+            "MostAllocated": Allocated(allocation, most=True),
         }
         self._preferences = (
             SoftTaints(cluster),

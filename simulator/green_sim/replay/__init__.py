@@ -1,0 +1,1 @@
+"""Traces through the scheduler's own engine, on a virtual clock. Start at `compare`."""

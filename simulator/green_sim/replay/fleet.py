@@ -1,0 +1,160 @@
+"""The nodes that a replay runs on: YAML with Nodes that have a count, PowerProfiles and GridZones."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import msgspec
+from pydantic import ConfigDict, Field
+
+from green_api import names
+from green_api.errors import SetupError
+from green_api.objects.node import Node
+from green_api.quantities import nanos
+from green_api.resources.common import Model
+from green_api.resources.grid_zone import GridZone
+from green_api.resources.power_profile import PowerProfile
+from green_sim.replay.documents import Document, validated
+
+MOST_NODES = 5000
+# With no fleet, every CPU and GPU draws this.
+WATTS_PER_CPU = 10.0
+WATTS_PER_GPU = 250.0
+
+_HOSTNAME = "kubernetes.io/hostname"
+_ZONE_LABEL = names.PREFIX + "grid"
+_ENDLESS = 10**9
+# A replay's data comes from its grid files, so a zone needs no source.
+_FROM_A_FILE = {"configMap": {"name": "replayed"}}
+
+
+class Habits(Model):
+    """What a Node says beside its Kubernetes fields."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    count: Annotated[int, Field(ge=0, le=MOST_NODES)] = 1
+    when_empty: Literal["Idle", "PowerDown"] = "Idle"
+    # On-demand scaling: the share of its top frequency that an empty node drops to.
+    lowest_frequency: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+
+@dataclass(frozen=True)
+class Fleet:
+    nodes: list[tuple[Node, Habits]]
+    profiles: tuple[PowerProfile, ...]
+    zones: tuple[GridZone, ...]
+    is_endless: bool = False
+
+
+def endless(zones: Iterable[str]) -> Fleet:
+    """Unlimited capacity in each zone, and no idle power."""
+    size = dict.fromkeys(("cpu", "pods", "nvidia.com/gpu"), str(_ENDLESS)) | {"memory": "8Pi"}
+    watts = {
+        "idle_watts": 0,
+        "peak_watts": WATTS_PER_CPU * _ENDLESS,
+        "gpu_idle_watts": 0,
+        "gpu_peak_watts": WATTS_PER_GPU,
+    }
+    profile = PowerProfile.model_validate({"metadata": {"name": "uniform"}, "spec": {}})
+    # No real node is this large, so the schema's bounds do not hold.
+    spec = profile.spec.model_copy(update=watts)
+    nodes, grids = [], []
+    for number, name in enumerate(zones):
+        labels = {_ZONE_LABEL: str(number)}
+        body = {
+            "metadata": {"name": name, "labels": labels},
+            "status": {"capacity": size, "allocatable": size},
+        }
+        nodes.append((msgspec.convert(body, Node), Habits()))
+        grids.append(_zone(name, {"matchLabels": labels}))
+    return Fleet(nodes, (profile.model_copy(update={"spec": spec}),), tuple(grids), is_endless=True)
+
+
+def read_fleet(documents: Iterable[Document], grids: Sequence[str]) -> Fleet:
+    """A lone grid serves a fleet that has no GridZone."""
+    nodes: list[tuple[Node, Habits]] = []
+    profiles, zones, where = [], [], "the fleet"
+    for document in documents:
+        where, body = document.file, document.body
+        match body.get("kind"):
+            case "Node":
+                nodes += _nodes(document)
+            case "PowerProfile":
+                profiles.append(validated(PowerProfile, document))
+            case "GridZone":
+                spec = (
+                    {"source": _FROM_A_FILE} | (body.get("spec") or {})
+                    if isinstance(body.get("spec", {}), dict)
+                    else 0
+                )
+                zones.append(validated(GridZone, document._replace(body=body | {"spec": spec})))
+            case other:
+                raise document.fault(
+                    f"expected a Node, PowerProfile or GridZone, and not {str(other)[:40]!r}"
+                )
+        if len(nodes) > MOST_NODES:
+            raise document.fault(f"a fleet can have at most {MOST_NODES:,} nodes")
+    if not nodes:
+        raise SetupError(f"{where}: there is no Node")
+    for kind, named in (("Node", [node for node, _ in nodes]), ("GridZone", zones)):
+        if twice := _repeated(each.metadata.name for each in named):
+            raise SetupError(f"{where}: there is more than one {kind} named {twice}")
+    if not zones and len(grids) == 1:
+        zones = [_zone(grids[0], None)]
+    return Fleet(nodes, tuple(profiles), tuple(zones))
+
+
+def _nodes(document: Document) -> Iterator[tuple[Node, Habits]]:
+    body = document.body
+    own = {
+        name: value
+        for name, value in body.items()
+        if name not in ("apiVersion", "kind", "metadata", "spec", "status")
+    }
+    habits = validated(Habits, document._replace(body=own))
+    try:
+        node = msgspec.convert(_with_text_amounts(body), Node)
+        amounts = node.status.allocatable or node.status.capacity
+        if not (node.metadata.name and nanos(amounts.get("cpu", "0")) > 0):
+            raise ValueError("a Node needs metadata.name and status.capacity.cpu")
+        for amount in (*amounts.values(), *node.status.capacity.values()):
+            nanos(amount)
+    except ValueError as error:
+        raise document.fault(str(error)) from None
+    node.status.allocatable = {"pods": "110", "memory": "8Pi"} | amounts
+    node.status.capacity = node.status.capacity or amounts
+    for number in range(habits.count):
+        name = f"{node.metadata.name}-{number}" if habits.count > 1 else node.metadata.name
+        marks = {names.REMOVABLE: "true"} if habits.when_empty == "PowerDown" else {}
+        labels = node.metadata.labels | marks | {_HOSTNAME: name}
+        yield (
+            msgspec.structs.replace(
+                node, metadata=msgspec.structs.replace(node.metadata, name=name, labels=labels)
+            ),
+            habits,
+        )
+
+
+def _with_text_amounts(body: Mapping[str, Any]) -> dict[str, Any]:
+    """YAML reads `cpu: 8` as a number."""
+    status = body.get("status")
+    if not isinstance(status, dict):
+        return dict(body)
+    parts = {
+        part: amounts for part in ("capacity", "allocatable") if isinstance(amounts := status.get(part), dict)
+    }
+    return {
+        **body,
+        "status": {part: {k: str(v) for k, v in amounts.items()} for part, amounts in parts.items()},
+    }
+
+
+def _zone(name: str, selector: object) -> GridZone:
+    spec = {"nodeSelector": selector, "source": _FROM_A_FILE}
+    return GridZone.model_validate({"metadata": {"name": name}, "spec": spec})
+
+
+def _repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)

@@ -1,0 +1,77 @@
+"""What the fleet's nodes really draw, by the same profiles and catalogue that the scheduler has."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from green_api.errors import SetupError
+from green_scheduler.core.accounting.openings import gpus_in
+from green_scheduler.core.cluster.columns import Floats
+from green_scheduler.core.cluster.requests import CPU, MEMORY, amounts
+from green_scheduler.core.engine import Engine
+from green_scheduler.core.events import Configured
+from green_scheduler.core.forecast.series import Series
+from green_sim.replay.scenario import Scenario
+
+# The part of a node's idle power that does not fall with its frequency. The rest falls with the cube.
+_STATIC_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Machines:
+    """Columns with one entry for each node of the fleet. A pod is as busy as its request."""
+
+    names: list[str]
+    zones: list[str]
+    intensities: dict[str, Series]  # by zone
+    pue: Floats
+    cpus: Floats  # that pods can have, and likewise the next two
+    memory: Floats
+    gpus: Floats
+    watts_per_cpu: Floats
+    watts_per_gpu: Floats
+    idle_watts: Floats  # while it has a pod
+    empty_watts: Floats
+    speed: Floats
+    gpu_speed: Floats
+
+
+def machines_of(scenario: Scenario) -> Machines:
+    fleet, engine = scenario.fleet, Engine(keeps_books=False)
+    engine.apply(Configured((), fleet.zones, fleet.profiles))
+    for node, _ in fleet.nodes:
+        engine.apply(node)
+    curves, intensities = engine.ranker.curves, _intensities(scenario)
+    zones, figures = [], []
+    for node, habits in fleet.nodes:
+        row, held = engine.cluster.row_of[node.metadata.name], amounts(node.status.allocatable)
+        grid, model, gpus = engine.ranker.zones.grid(row), curves.model(row), gpus_in(held)
+        if grid.zone is None:
+            raise SetupError(f"no GridZone of the fleet selects the node {node.metadata.name}")
+        cpus = amounts(node.status.capacity).get(CPU, held[CPU]) / 1000
+        idle = model.idle_watts + gpus * model.gpu_idle_watts
+        slowed = model.idle_watts * (1 - _STATIC_SHARE) * (1 - habits.lowest_frequency**3)
+        zones.append(grid.zone)
+        figures.append(
+            (
+                *(grid.pue, held[CPU] / 1000, held.get(MEMORY, 0), gpus),
+                *((model.peak_watts - model.idle_watts) / cpus, model.gpu_peak_watts - model.gpu_idle_watts),
+                *(idle, 0 if habits.when_empty == "PowerDown" else idle - slowed),
+                *(curves.performance(row, "cpu"), curves.performance(row, "gpu")),
+            )
+        )
+    return Machines([node.metadata.name for node, _ in fleet.nodes], zones, intensities, *np.array(figures).T)
+
+
+def _intensities(scenario: Scenario) -> dict[str, Series]:
+    stated = {zone.metadata.name: zone.spec.source.fixed for zone in scenario.fleet.zones}
+    if unused := sorted(scenario.grids.keys() - stated.keys()):
+        zones = ", ".join(stated) or "none"
+        raise SetupError(
+            f"the fleet has no GridZone named {unused[0]} (it has: {zones}); use --grid ZONE=FILE"
+        )
+    intensities = {name: Series.constant(fixed.grams_per_kwh) for name, fixed in stated.items() if fixed}
+    intensities |= {name: signal.intensity for name, signal in scenario.grids.items()}
+    if missing := [name for name in stated if name not in intensities]:
+        raise SetupError(f"the GridZone {missing[0]} has no data; add --grid {missing[0]}=FILE")
+    return intensities

@@ -1,0 +1,53 @@
+"""A job as the objects that the API server would show the scheduler."""
+
+from functools import lru_cache
+
+from green_api import names
+from green_api.objects.meta import Metadata, OwnerReference
+from green_api.objects.pod import Container, Gate, Pod, PodSpec, Resources
+from green_api.objects.workload import Workload, WorkloadSpec
+from green_api.times import spell_time
+from green_scheduler.core.gangs.membership import KUEUE_NAME, KUEUE_SIZE
+from green_sim.replay.jobs import Job
+
+
+@lru_cache(maxsize=4096)
+def spec_of(cpus: float, memory: int, gpus: int, is_gated: bool) -> PodSpec:
+    amounts = {"cpu": f"{round(cpus * 1000)}m", "memory": str(memory), "nvidia.com/gpu": str(gpus)}
+    return PodSpec(
+        scheduler_name="another" if is_gated else names.SCHEDULER_NAME,
+        restart_policy="Never",
+        containers=(Container(resources=Resources(requests=amounts)),),
+        scheduling_gates=(Gate(names.DEFER_GATE),) if is_gated else (),
+    )
+
+
+def owner_of(number: int, job: Job) -> Workload:
+    name = str(number)
+    metadata = Metadata(
+        name, "", job.namespace, name, creation_timestamp=spell_time(job.submit, "microseconds")
+    )
+    return Workload(metadata, WorkloadSpec(parallelism=job.pods))
+
+
+def pods_of(
+    number: int, job: Job, spec: PodSpec, count: int, delay: float | None, runtime: float, is_owned: bool
+) -> list[Pod]:
+    """A pod is named for its job's number, so that a job's own name can be anything."""
+    annotations, labels = {names.RUNTIME: f"{max(runtime, 0.001):.6f}s"}, {}
+    if delay is not None:
+        annotations[names.MAX_DELAY] = f"{delay:.6f}s"
+    if job.deadline is not None:
+        annotations[names.DEADLINE] = spell_time(job.deadline, "microseconds")
+    if count > 1:
+        annotations[KUEUE_SIZE], labels[KUEUE_NAME] = str(count), str(number)
+    owners = (OwnerReference("batch/v1", "Job", str(number), str(number), True),) if is_owned else ()
+    created = spell_time(job.submit, "microseconds")
+    return [
+        Pod(Metadata(name, "job", job.namespace, name, "", created, None, labels, annotations, owners), spec)
+        for name in (f"{number}.{index}" for index in range(count))
+    ]
+
+
+def number_of(name: str) -> int:
+    return int(name.partition(".")[0])

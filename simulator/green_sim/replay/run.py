@@ -1,0 +1,151 @@
+"""Plays the cluster for the engine: submits the pods, confirms what it decides, and ends them in time."""
+
+import heapq
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from green_api import names
+from green_api.objects.pod import Pod
+from green_api.resources.carbon_policy import CarbonPolicy
+from green_api.resources.common import Metadata
+from green_scheduler.core import decisions, events
+from green_scheduler.core.engine import Engine
+from green_scheduler.core.forecast.signal import Signal
+from green_sim.replay import pods
+from green_sim.replay.forecasts import Feed
+from green_sim.replay.machines import Machines
+from green_sim.replay.policies import Policy
+from green_sim.replay.scenario import Foresight, Scenario
+
+_JOBS_PER_REPORT = 200
+
+
+@dataclass
+class Schedule:
+    """By job. One that never started has an infinite start."""
+
+    starts: list[float]
+    ends: list[float]
+    # For each placed pod, its job and its node. In an endless fleet a job's pods count as one.
+    jobs: list[int] = field(default_factory=list)
+    nodes: list[int] = field(default_factory=list)
+
+
+class Run:
+    """With endless room in one zone only the time is left to choose, so its pods just carry our gate."""
+
+    def __init__(self, scenario: Scenario, machines: Machines, policy: Policy) -> None:
+        fleet, count = scenario.fleet, len(scenario.jobs)
+        self._scenario = scenario
+        self._machines = machines
+        self._schedule = Schedule([math.inf] * count, [math.inf] * count)
+        self._engine = Engine(keeps_books=False)
+        self._is_gated = fleet.is_endless and len(fleet.nodes) == 1
+        self._is_owned = policy.spec.deferral.max_delay is not None  # a policy speaks only for Jobs
+        self._node_numbers = {name: number for number, name in enumerate(machines.names)}
+        self._slowest = float(machines.speed.min()), float(machines.gpu_speed.min())
+        self._pods: dict[int, list[Pod]] = {}  # by job, until it ends
+        self._waiting = 0
+        self._ends: list[tuple[float, int]] = []
+        foresight = Foresight(is_learned=False) if policy.knows_the_future else scenario.foresight
+        self._feeds = {
+            zone: Feed(scenario.grids.get(zone, Signal(series)), foresight, scenario.seed + number)
+            for number, (zone, series) in enumerate(machines.intensities.items())
+        }
+        self._configure(policy)
+
+    def play(self, advanced: Callable[[int], None] = lambda jobs: None) -> Schedule:
+        jobs, engine, submitted = self._scenario.jobs, self._engine, 0
+        now = -math.inf
+        while submitted < len(jobs) or self._waiting:
+            times = [jobs[submitted].submit if submitted < len(jobs) else math.inf]
+            if self._waiting:
+                wakeup = engine.next_wakeup()
+                times += (
+                    math.inf if wakeup is None else wakeup,
+                    self._ends[0][0] if self._ends else math.inf,
+                )
+                times += (feed.next_news for feed in self._feeds.values())
+            if (now := max(min(times), now)) == math.inf:
+                break
+            self._tell_news(now)
+            while submitted < len(jobs) and jobs[submitted].submit <= now:
+                self._submit(submitted)
+                submitted += 1
+                if submitted % _JOBS_PER_REPORT == 0:
+                    advanced(_JOBS_PER_REPORT)
+            self._decide(now)
+        advanced(len(jobs) % _JOBS_PER_REPORT)
+        return self._schedule
+
+    def _configure(self, policy: Policy) -> None:
+        fleet, spec = self._scenario.fleet, policy.spec
+        if fleet.is_endless:
+            spec = spec.model_copy(
+                update={"deferral": spec.deferral.model_copy(update={"node_boot_time": "0"})}
+            )
+        own = CarbonPolicy(metadata=Metadata(name="default", namespace=names.NAMESPACE), spec=spec)
+        self._engine.apply(events.Configured((own,), fleet.zones, fleet.profiles))
+        for node, _ in fleet.nodes:
+            self._engine.apply(node)
+
+    def _tell_news(self, now: float) -> None:
+        while self._ends and self._ends[0][0] <= now:
+            self._remove(heapq.heappop(self._ends)[1])
+        for zone, feed in self._feeds.items():
+            if feed.next_news <= now:
+                self._engine.apply(events.IntensityKnown(zone, feed.at(now)))
+
+    def _submit(self, number: int) -> None:
+        job = self._scenario.jobs[number]
+        count, size = (1, job.pods) if self._scenario.fleet.is_endless else (job.pods, 1)
+        spec = pods.spec_of(job.cpus * size, job.memory * size, job.gpus * size, self._is_gated)
+        runtime = job.duration / self._slowest[job.gpus > 0]
+        if self._is_owned:
+            owner = pods.owner_of(number, job._replace(pods=count))
+            self._engine.apply(events.WorkloadSeen("Job", owner.metadata.key, owner))
+        self._pods[number] = pods.pods_of(
+            number, job, spec, count, self._scenario.delay_of(job), runtime, self._is_owned
+        )
+        self._waiting += 1
+        for pod in self._pods[number]:
+            self._engine.apply(pod)
+
+    def _decide(self, now: float) -> None:
+        while (wakeup := self._engine.next_wakeup()) is not None and wakeup <= now:
+            placed: dict[int, list[tuple[str, int]]] = {}
+            for decision in self._engine.step(now, budget=1000):
+                if isinstance(decision, decisions.Bind | decisions.Ungate):
+                    node = self._node_numbers[decision.node] if isinstance(decision, decisions.Bind) else 0
+                    placed.setdefault(pods.number_of(decision.pod.name), []).append((decision.pod.name, node))
+            for number, nodes in placed.items():
+                self._start(number, dict(nodes), now)
+
+    def _start(self, number: int, nodes: dict[str, int], now: float) -> None:
+        """A job's pods go at the pace of the slowest."""
+        job, schedule, machines = self._scenario.jobs[number], self._schedule, self._machines
+        speeds = machines.gpu_speed if job.gpus else machines.speed
+        end = now + job.duration / min(speeds.item(node) for node in nodes.values())
+        schedule.starts[number], schedule.ends[number] = now, end
+        schedule.jobs += [number] * len(nodes)
+        schedule.nodes += nodes.values()
+        self._waiting -= 1
+        if self._is_gated:
+            self._remove(number)
+            return
+        heapq.heappush(self._ends, (end, number))
+        for pod in self._pods[number]:
+            self._engine.apply(
+                replace(pod, spec=replace(pod.spec, node_name=machines.names[nodes[pod.metadata.name]]))
+            )
+
+    def _remove(self, number: int) -> None:
+        for pod in self._pods.pop(number):
+            self._engine.apply(events.PodGone(pod.metadata.key))
+        if self._is_owned:
+            self._engine.apply(
+                events.WorkloadSeen("Job", f"{self._scenario.jobs[number].namespace}/{number}", None)
+            )
