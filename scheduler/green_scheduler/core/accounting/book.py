@@ -1,5 +1,6 @@
 """One node's books: each moment of its time is settled exactly once, as measured or else as estimated."""
 
+from functools import partial
 from statistics import median
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from green_scheduler.core.accounting.plant import Plant
 from green_scheduler.core.accounting.totals import Totals
 
 # One odd reading must not set the scale of every later estimate.
-_RECENT_READINGS = 5
+_RECENT_READINGS, _NEAREST_READINGS = 5, 3
 _MOST_ERROR = 10
 
 
@@ -33,7 +34,7 @@ class Book(Struct, array_like=True):
     accounts: dict[str, Account] = {}  # by UID
     counters: Counters | None = None  # the agent's at `until`
     meter: str | None = None  # that was last seen to work
-    recent: tuple[tuple[int, int], ...] = ()  # its last readings, in thousandths: load and watts
+    recent: tuple[tuple[int, int], ...] = ()  # load and watts in thousandths, the latest first
     system_cpus: float = 0.0
 
     def is_news(self, counters: Counters) -> bool:
@@ -61,7 +62,7 @@ class Book(Struct, array_like=True):
             if measured.joules:
                 load, watts = busy / cpus / measured.seconds, measured.joules / measured.seconds
                 sample = Sample(load, watts, measured.seconds, counters.meter or "rapl")
-                self.recent = (*self.recent, (round(load * 1000), round(watts * 1000)))[-_RECENT_READINGS:]
+                self.recent = ((round(load * 1000), round(watts * 1000)), *self.recent)[:_RECENT_READINGS]
         if measured.joules:
             self.meter = counters.meter or "rapl"
         self._settle(measured, usages, now, plant, totals)
@@ -79,14 +80,15 @@ class Book(Struct, array_like=True):
             account.miss(self.until, now)
         self.until, self.counters = now, None
 
-    def _model_error(self, plant: Plant) -> float:
-        """What was lately measured, over what the model gives now: it may have learned from just that."""
-        errors = [watts / max(plant.model.watts(load / 1000) * 1000, 1) for load, watts in self.recent]
-        return min(max(median(errors or [1]), 1 / _MOST_ERROR), _MOST_ERROR)
+    def _estimated_watts(self, plant: Plant, load: float) -> float:
+        """The model, scaled to the readings nearest this load. It may have learned from those just now."""
+        nearest = sorted(self.recent, key=lambda each: abs(each[0] - load * 1000))[:_NEAREST_READINGS]
+        errors = [watts / max(plant.model.watts(at / 1000) * 1000, 1) for at, watts in nearest]
+        return plant.model.watts(load) * min(max(median(errors or [1]), 1 / _MOST_ERROR), _MOST_ERROR)
 
     def _settle(
         self, measured: Measured, usages: list[Usage], now: float, plant: Plant, totals: Totals
     ) -> None:
-        habits = self.meter, 1 if measured.joules else self._model_error(plant), self.system_cpus
+        habits = self.meter, partial(self._estimated_watts, plant), self.system_cpus
         Interval(self.until, now, measured, usages, plant, *habits).settle(totals)
         self.until = now

@@ -1,5 +1,6 @@
 """One stretch of a node's time: what was not measured is filled in, and all is shared out and priced."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from green_scheduler.core.accounting.account import Account, Usage
@@ -22,7 +23,7 @@ class Interval:
     usages: list[Usage]
     plant: Plant
     meter: str | None  # that was last seen to work
-    model_error: float
+    estimated_watts: Callable[[float], float]  # by load
     system_cpus: float
 
     def settle(self, totals: Totals) -> None:
@@ -52,7 +53,7 @@ class Interval:
         measured, plant, seconds = self.measured, self.plant, self.measured.seconds
         cpu, busy = self._cpu_seconds()
         capacity = plant.cpus * seconds
-        joules = measured.joules or plant.model.watts(busy / capacity) * self.model_error * seconds
+        joules = measured.joules or self.estimated_watts(busy / capacity) * seconds
         idle = (plant.metered_idle_watts if self.meter else plant.model.idle_watts) * seconds
         drawn, gpu = self._gpu_joules()
         if measured.gpu_joules is None and self.meter not in (None, "rapl"):
