@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test differential faults lint format generate catalogue lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-heat bench-heat-real bench-forecast
+.PHONY: install demo test differential faults lint format generate catalogue lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-heat bench-heat-real bench-forecast bench-replay reproduce savings
 
 install: .venv/installed
 
@@ -70,6 +70,15 @@ bench-churn: install
 
 bench-replan: install
 	$(BIN)/python -m benchmarks.scheduler.replanning
+
+reproduce: install
+	$(BIN)/python -m benchmarks.replay.reproduce
+
+savings: install
+	$(BIN)/python -m benchmarks.replay.savings
+
+bench-replay: install
+	$(BIN)/python -m benchmarks.replay.speed
 
 bench-agent: install
 	$(BIN)/python -m benchmarks.agent

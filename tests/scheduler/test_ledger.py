@@ -110,3 +110,13 @@ def test_final_figures_that_come_before_the_records_are_read_are_not_lost():
     ledger.restore([Stored("ns/p", "p", ("Running", "n", ""), None)], lambda *_: None, now=10)
     [write] = drain(ledger, 10)
     assert (write.status["phase"], write.status["energyJoules"]) == ("Finished", 7)
+
+
+def test_when_pods_end_faster_than_they_are_written_most_records_still_exist():
+    ledger, existing = Ledger(most=100), set()
+    for number in range(5000):
+        ledger.open(str(number), "u", RUNNING)
+        ledger.finish(str(number), "u", number)
+        if number % 10 == 0 and (task := ledger.next(number)):
+            (existing.discard if isinstance(task, Delete) else existing.add)(task.key)
+    assert 80 <= len(existing) <= 100

@@ -15,6 +15,7 @@ KEPT_SECONDS = 86_400.0
 REFRESH_SECONDS = 300.0
 _REFRESHES_PER_SECOND = 10
 _MOST_FINALS = 2000
+_MOST_BACKLOG = 0.15  # of the records: a minute of writes
 
 Status = dict[str, Any]
 
@@ -78,6 +79,7 @@ class Ledger:
         self._records: dict[str, _Record] = {}
         self._finished: OrderedDict[str, float] = OrderedDict()  # the oldest first
         self._unwritten: OrderedDict[str, None] = OrderedDict()
+        self._unmade: OrderedDict[str, None] = OrderedDict()  # finished, and never written
         self._evicted: OrderedDict[str, None] = OrderedDict()
 
     @property
@@ -88,13 +90,14 @@ class Ledger:
         """Note a pod's status, making room for its record if need be. False if there is none."""
         record = self._records.get(key)
         if record is None:
-            if len(self._records) >= self._most and not self._evict_oldest():
+            if len(self._records) >= self._most and not self._make_room():
                 return False
             record = self._records[key] = _Record("", exists=key in self._evicted)
             self._evicted.pop(key, None)
         if record.uid != uid:
             record.uid, record.unwritten, record.stored = uid, _BLANK | {"podUID": uid}, None
             self._finished.pop(key, None)
+            self._unmade.pop(key, None)
         record.guess = tuple(map(status.get, FACTS)) if is_guess else None
         if not (is_guess and record.guess == record.stored):
             self.amend(key, uid, status)
@@ -117,6 +120,8 @@ class Ledger:
         if self.amend(key, uid, (figures or {}) | {"phase": "Finished", "finishedAt": spell_time(now)}):
             self._finished[key] = now
             self._written.pop(key, None)
+            if not self._records[key].exists:
+                self._unmade[key] = None
         elif self._early is not None and figures and len(self._early) < self._most:
             self._early[key, uid] = now, figures
 
@@ -180,6 +185,7 @@ class Ledger:
             self._note_written(key, now)
         write = Write(key, record.unwritten, record.exists)
         record.unwritten, record.exists = {}, True
+        self._unmade.pop(key, None)
         return write
 
     def lost(self, key: str) -> None:
@@ -197,6 +203,7 @@ class Ledger:
 
     def _reconcile(self, record: _Record, stored: Stored) -> None:
         record.exists = True
+        self._unmade.pop(stored.key, None)
         if (record.uid, record.guess) != (stored.uid, stored.facts):
             return
         # The stored record knows the reasons, so only the pod's end can be news.
@@ -217,6 +224,14 @@ class Ledger:
         self._written.pop(key, None)
         self._written[key] = now
 
+    def _make_room(self) -> bool:
+        """When pods end faster than records can be written, a backlog must not displace all that were."""
+        if len(self._unmade) <= self._most * _MOST_BACKLOG:
+            return self._evict_oldest()
+        self._forget(next(iter(self._unmade)))
+        self.skipped += 1
+        return True
+
     def _evict_oldest(self) -> bool:
         if not self._finished:
             return False
@@ -229,6 +244,7 @@ class Ledger:
 
     def _forget(self, key: str) -> _Record:
         self._finished.pop(key, None)
+        self._unmade.pop(key, None)
         self._written.pop(key, None)
         self._unwritten.pop(key, None)
         return self._records.pop(key)

@@ -8,7 +8,7 @@ from green_scheduler.core.scores.strategy import BEST, Contest, Standing
 
 
 class Allocated:
-    """LeastAllocated or MostAllocated, each with the balance of CPU and memory, at equal weights."""
+    """MostAllocated, or the default: LeastAllocated and the balance of CPU and memory, at equal weights."""
 
     def __init__(self, allocation: Allocation, *, most: bool) -> None:
         self._allocation = allocation
@@ -16,7 +16,7 @@ class Allocated:
 
     def standing(self, contest: Contest) -> Standing:
         cpu, memory = (self._allocation.share_with(contest.shape, name) for name in (CPU, MEMORY))
-        merit = (cpu + memory) / (2 if self._most else -2) - np.abs(cpu - memory) / 2
+        merit = cpu + memory if self._most else -(cpu + memory) - np.abs(cpu - memory)
         contenders = contest.field.contenders
         best, worst = merit[contenders].max(), merit[contenders].min()
         # The worst contender still ranks above a node that is hot or past its headroom.

@@ -1,0 +1,47 @@
+"""Figures from elsewhere, worked out again by the replay."""
+
+import argparse
+import sys
+
+import numpy as np
+
+from benchmarks.replay import lets_wait_awhile
+from benchmarks.replay.public import DAY, HOUR, ZONES, figures, grid, pai_jobs, row
+from benchmarks.scheduler.rig import Targets
+from green_sim.replay.fleet import endless
+from green_sim.replay.scenario import Foresight, Scenario
+
+# From an independent calculation in hourly steps, by zone.
+REFERENCE = {
+    "threshold": (5.5, 9.9, 12.3, 1.2, 0.0, 0.2, 7.9),
+    "oracle": (21.5, 24.0, 24.1, 13.6, 4.2, 27.1, 24.4),
+}
+
+
+def reference_table(targets, every):
+    """Jobs arrive on the hour, as there. Threshold goes by the present alone, whatever the forecast."""
+    jobs = [job._replace(submit=job.submit // HOUR * HOUR) for job in pai_jobs()[::every]]
+    scenarios = [Scenario({zone: grid(zone)}, jobs, endless([zone]), DAY, Foresight(False)) for zone in ZONES]
+    by_zone = [figures(scenario, *REFERENCE) for scenario in scenarios]
+    row(f"{len(jobs):,} PAI jobs, % saved", ZONES)
+    for name, reference in REFERENCE.items():
+        row(name, ours := [each[name].saved_percent for each in by_zone], 2)
+        row("  reference", reference)
+        targets.check("largest difference, points", np.abs(np.subtract(ours, reference)).max(), most=0.3)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=("paper", "reference"), default=("paper", "reference"))
+    parser.add_argument("--seeds", type=int, default=10, help="of the noise, for the nightly job")
+    parser.add_argument("--every", type=int, default=1, help="take only every Nth job of the reference's")
+    options, targets = parser.parse_args(), Targets()
+    if "paper" in options.parts:
+        lets_wait_awhile.reproduce(targets, options.seeds)
+    if "reference" in options.parts:
+        reference_table(targets, options.every)
+    return targets.exit_status()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
