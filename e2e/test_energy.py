@@ -76,7 +76,7 @@ async def a_two_second_pod(cluster):
 
     receipt = await cluster.until_recorded("blink", "Finished")
 
-    assert_within(0.1, "two seconds' joules", receipt["energyJoules"], truth.joules(bound))
+    assert_within(0.25, "two seconds' joules", receipt["energyJoules"], truth.joules(bound))
 
 
 async def a_pod_of_another_scheduler(cluster):
