@@ -36,7 +36,9 @@ def zones(targets, options):
 
 
 def month_of_jobs(first_day):
-    return [job for job in pai_jobs(first_day, first_day + 27) if job.cpus <= NODE_CPUS]
+    """Four weeks of those that fit on one node, each as one pod."""
+    jobs = (job._replace(cpus=job.cpus * job.pods, pods=1) for job in pai_jobs(first_day, first_day + 27))
+    return [job for job in jobs if job.cpus <= NODE_CPUS]
 
 
 def mean_cpus(jobs):
