@@ -1,6 +1,7 @@
 """`kubectl green`. Each command imports what it needs when it runs, which keeps `--help` quick."""
 
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +9,7 @@ import typer
 from green_api import names
 from green_api.errors import SetupError
 from kubectl_green.report.query import By, Output, Query, parse_day
+from kubectl_green.simulate.options import Options
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
@@ -74,6 +76,45 @@ def report(
     logging.disable()  # what matters of it is raised as one line
     credentials = Credentials(kubeconfig, context)
     typer.echo(asyncio.run(run(credentials, scheduler_namespace, scheduler_name, query, output)))
+
+
+@app.command()
+def simulate(
+    grid: Annotated[
+        list[Path] | None, _option("--grid", "A zone's carbon intensity; repeat for more.", "[ZONE=]FILE")
+    ] = None,
+    workload: Annotated[Path | None, _option("--workload", "The jobs to replay.", "FILE")] = None,
+    fleet: Annotated[Path | None, _option("--fleet", "The nodes; else unlimited room.", "FILE")] = None,
+    max_delay: Annotated[
+        str | None, _option("--max-delay", "For jobs that state none, such as 24h.", "DURATION")
+    ] = None,
+    forecast: Annotated[str, _option("--forecast", "learned, perfect or noisy:5%.", "KIND")] = "learned",
+    seed: Annotated[int, _option("--seed", "For a noisy forecast.", "N")] = 0,
+    compare: Annotated[
+        str | None,
+        _option(
+            "--compare",
+            "Names and CarbonPolicy files; else default,threshold,cask,green,oracle. There is also binpack.",
+            "POLICY,...",
+        ),
+    ] = None,
+    time_unit: Annotated[str | None, _option("--time-unit", "For a trace that states none.", "s|m|h")] = None,
+    start: Annotated[
+        str | None, _option("--start", "A relative trace's zero; else four weeks into the grid data.", "TIME")
+    ] = None,
+    as_json: Annotated[bool, _option("--json", "Print JSON in place of the table.")] = False,
+    schedule_out: Annotated[Path | None, _option("--schedule-out", "Write POLICY.csv here.", "DIR")] = None,
+    report: Annotated[Path | None, _option("--report", "Write a page with charts.", "FILE.html")] = None,
+) -> None:
+    """See what a workload would save, on past grid data.
+
+    It replays the jobs through the scheduler's own engine under several policies, and needs no cluster. With
+    no files it runs a small synthetic example.
+    """
+    from kubectl_green.simulate.run import run
+
+    inputs = grid or [], workload, fleet, max_delay, forecast, seed, compare, time_unit, start
+    typer.echo(run(Options(*inputs, as_json, schedule_out, report)))
 
 
 def main() -> None:

@@ -1,0 +1,135 @@
+"""From the flags and their files to a scenario and its policies."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from green_api.errors import SetupError
+from green_api.times import parse_duration, spell_time
+from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.grid.cells import Times
+from green_sim.replay import example, policies
+from green_sim.replay.documents import read_documents
+from green_sim.replay.fleet import Fleet, endless, read_fleet
+from green_sim.replay.inputs.grids import read_grid
+from green_sim.replay.inputs.workloads import Workload, read_workload
+from green_sim.replay.report.study import Origin
+from green_sim.replay.scenario import Foresight, Scenario
+from kubectl_green.simulate.options import Options
+
+_DAY = 86_400.0
+_HISTORY_SECONDS = 28 * _DAY
+_LONGEST_DELAY_DAYS = 365
+
+
+def policies_of(listed: str | None) -> list[policies.Policy]:
+    names = policies.USUAL if listed is None else filter(None, map(str.strip, listed.split(",")))
+    chosen: dict[str, policies.Policy] = {}
+    for name in names:
+        policy = policies.named(name)
+        key = policy.name.lower()  # it becomes a file's name, and macOS ignores case
+        if key in chosen:
+            raise SetupError(f"--compare has two policies named {policy.name}; drop one, or rename its file")
+        if key == policies.BASELINE and policy is not policies.BUILT_IN[key]:
+            raise SetupError(f"{name} would be named {key}, as the baseline is; rename the file")
+        chosen[key] = policy
+    if not chosen:
+        raise SetupError(f"--compare names no policy; try {','.join(policies.USUAL)}")
+    return list(chosen.values())
+
+
+def scenario_of(options: Options) -> tuple[Scenario, Origin]:
+    foresight, max_delay = Foresight.parse(options.forecast), _delay(options.max_delay)
+    if options.seed < 0:
+        raise SetupError(f"--seed {options.seed} is negative")
+    if options.workload:
+        scenario, origin = _from_files(options, options.workload, max_delay)
+    elif options.grids or options.fleet or options.start or options.time_unit:
+        raise SetupError("there is no workload; add --workload FILE")
+    else:
+        scenario, origin = example.scenario(max_delay), Origin("synthetic", is_synthetic=True)
+    return replace(scenario, foresight=foresight, seed=options.seed), origin
+
+
+def zone_and_file(grid: Path) -> tuple[str | None, Path]:
+    zone, _, file = str(grid).partition("=")
+    return (None, grid) if not (zone and file) or "/" in zone or grid.exists() else (zone, Path(file))
+
+
+def _from_files(options: Options, path: Path, max_delay: float | None) -> tuple[Scenario, Origin]:
+    if not options.grids and not options.fleet:
+        raise SetupError("there is no grid data; add --grid FILE")
+    start = _start(options.start)
+    files, fleet = _files_and_fleet(list(map(zone_and_file, options.grids)), options.fleet)
+    grids = {zone: read_grid(file) for zone, file in files.items()}
+    workload = read_workload(path, time_unit=options.time_unit, start=0)
+    if not workload.is_dated:
+        workload = _dated(workload, start, grids, max_delay or 0)
+    elif start is not None:
+        raise SetupError(f"{path} has dates of its own; leave out --start")
+    origin = Origin(
+        workload.format,
+        {zone: str(file) for zone, file in files.items()},
+        str(options.fleet) if options.fleet else None,
+        workload.skipped,
+        workload.notes,
+    )
+    return Scenario(grids, workload.jobs, fleet, max_delay, source=str(path)), origin
+
+
+def _files_and_fleet(
+    grids: list[tuple[str | None, Path]], path: Path | None
+) -> tuple[dict[str, Path], Fleet]:
+    files: dict[str, Path] = {}
+    for stated, file in grids:
+        zone = stated or re.sub(r"\s+", "-", Path(file.name.removesuffix(".gz")).stem)
+        if zone in files:
+            raise SetupError(f"two grids are named {zone}; name each with --grid ZONE=FILE")
+        files[zone] = file
+    fleet = read_fleet(read_documents(path), list(files)) if path else endless(files)
+    if len(grids) == len(fleet.zones) == 1 and grids[0][0] is None:
+        files = {fleet.zones[0].metadata.name: grids[0][1]}
+    return files, fleet
+
+
+def _dated(workload: Workload, start: float | None, grids: Mapping[str, Signal], delay: float) -> Workload:
+    reason = "as --start says"
+    if start is None:
+        start, reason = _default_start(workload, grids.values(), delay)
+    jobs = [job._replace(submit=job.submit + start) for job in workload.jobs]
+    note = f"the trace's times are relative, and count from {spell_time(start)}, {reason}"
+    return workload._replace(jobs=jobs, notes=[*workload.notes, note])
+
+
+def _default_start(workload: Workload, grids: Iterable[Signal], delay: float) -> tuple[float, str]:
+    begin, end = 0.0, math.inf
+    for series in (signal.intensity for signal in grids):
+        known = np.flatnonzero(~np.isnan(series.values))
+        begin, end = max(begin, series.edges.item(known[0])), min(end, series.edges.item(known[-1] + 1))
+    room = end - begin - delay - max(job.submit + job.duration for job in workload.jobs)
+    if room >= _HISTORY_SECONDS:
+        return begin + _HISTORY_SECONDS, "four weeks into the grid data (--start sets another)"
+    # Whole days, so that the trace keeps its time of day.
+    offset = max(room // _DAY * _DAY, -workload.jobs[0].submit)
+    return begin + offset, "early enough to fit in the grid data (--start sets another)"
+
+
+def _delay(text: str | None) -> float | None:
+    try:
+        delay = None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise SetupError(f"--max-delay {text!r}: {error}") from None
+    if delay and delay > _LONGEST_DELAY_DAYS * _DAY:
+        raise SetupError(f"--max-delay {text!r} is over the limit of {_LONGEST_DELAY_DAYS}d")
+    return delay
+
+
+def _start(text: str | None) -> float | None:
+    try:
+        return None if text is None else Times([text]).read(text)
+    except ValueError as error:
+        raise SetupError(f"--start {text!r} {error}") from None

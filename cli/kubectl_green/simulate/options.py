@@ -1,0 +1,20 @@
+"""What is asked for, as it was typed. This is light enough for `--help`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Options:
+    grids: list[Path]  # each may begin with ZONE=
+    workload: Path | None
+    fleet: Path | None
+    max_delay: str | None
+    forecast: str
+    seed: int
+    compare: str | None
+    time_unit: str | None
+    start: str | None
+    as_json: bool
+    schedule_out: Path | None
+    report: Path | None

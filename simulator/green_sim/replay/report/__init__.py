@@ -1,0 +1,1 @@
+"""A comparison told to people: its wording, and one HTML page. Start at `page`."""
