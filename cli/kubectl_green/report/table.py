@@ -29,28 +29,28 @@ def as_table(report: Report) -> str:
     header = zip(*((each.upper(), "") for each in headings), *_COLUMNS, ("SOURCES", ""), strict=True)
     lines = report.lines | {(TOTAL, *blanks): report.total}
     body = ([*map(printable, names), *_cells(line, sources)] for names, line in lines.items())
-    return "\n".join([*_aligned([*header, *body], len(headings)), "", *_notes(report)])
+    return "\n".join([*aligned([*header, *body], len(headings)), "", *_notes(report)])
 
 
 def _cells(line: Line, sources: list[str]) -> list[str]:
     return [
         f"{line.pods:,}",
-        _number(line.energy_joules / _JOULES_PER_KWH),
+        significant(line.energy_joules / _JOULES_PER_KWH),
         *(_grams(grams, line) for grams in (line.carbon_grams, line.market_grams)),
-        _number(line.embodied_grams),
-        _number(line.saved_by_time_grams, sign="+"),
-        _number(line.saved_by_place_grams, sign="+"),
+        significant(line.embodied_grams),
+        significant(line.saved_by_time_grams, sign="+"),
+        significant(line.saved_by_place_grams, sign="+"),
         "-" if line.measured_percent is None else f"{line.measured_percent:g}",
-        _number(line.missing_grid_hours),
+        significant(line.missing_grid_hours),
         cpusets.spell([sources.index(source) + 1 for source in line.sources]),
     ]
 
 
 def _grams(grams: float | None, line: Line) -> str:
-    return (">" if grams is not None and line.joules_without_intensity else "") + _number(grams)
+    return (">" if grams is not None and line.joules_without_intensity else "") + significant(grams)
 
 
-def _number(value: float | None, sign: str = "") -> str:
+def significant(value: float | None, sign: str = "") -> str:
     """At least three significant digits, and no exponent."""
     if not value:
         return "-" if value is None else "0"
@@ -58,7 +58,7 @@ def _number(value: float | None, sign: str = "") -> str:
     return f"{value:{sign},.{decimals}f}"
 
 
-def _aligned(rows: Sequence[Sequence[str]], names: int) -> Iterator[str]:
+def aligned(rows: Sequence[Sequence[str]], names: int) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (
@@ -72,13 +72,13 @@ def _notes(report: Report) -> Iterator[str]:
     period, coverage, total = report.period, report.coverage, report.total
     notes = [
         f"{period.first} to {period.last} in UTC, recorded up to {coverage.watermark}.",
-        f"{_number(coverage.accounted_hours)} h are accounted for, and "
-        f"{_number(coverage.unaccounted_hours)} h are not: those are in no row.",
+        f"{significant(coverage.accounted_hours)} h are accounted for, and "
+        f"{significant(coverage.unaccounted_hours)} h are not: those are in no row.",
         "CARBON is location-based. Savings are estimates, and are not taken off it. "
         "MISSING is pods' and nodes' time without grid data. A dash is unknown.",
     ]
     if total.joules_without_intensity:
-        kwh = _number(total.joules_without_intensity / _JOULES_PER_KWH)
+        kwh = significant(total.joules_without_intensity / _JOULES_PER_KWH)
         notes.append(f"{kwh} kWh had no known intensity, and are in no grams (>).")
     if report.may_lack_some:
         notes.append("On a crowded day the smallest namespaces were merged, and this may be one of them.")

@@ -36,15 +36,22 @@ class EnergyCharts(Polled):
         super().__init__(Http(spec.url, _budget(spec.url.rstrip("/"))))
         self._country = {"country": spec.country.lower()}
 
+    async def past(self, start: float, end: float) -> Series:
+        return (await self._intensities(start, end)).actual
+
     async def _ask(self, now: float) -> Answer:
-        span = {"start": f"{now - 7 * DAY:.0f}", "end": f"{now + 3 * DAY:.0f}"}
+        intensity = await self._intensities(now - 7 * DAY, now + 3 * DAY)
+        share = await self._extra("renewable share", self._share, every=HOUR)
+        return Answer(intensity, Track.of_estimates(share, now))
+
+    async def _intensities(self, start: float, end: float) -> Track:
+        span = {"start": f"{start:.0f}", "end": f"{end:.0f}"}
         reply: _Intensities = await self._http.get("/co2eq", _Intensities, self._country | span)
         actual, forecast = (
             points.series(reply.unix_seconds, values, points.INTENSITY) if values else EMPTY
             for values in (reply.co2eq, reply.co2eq_forecast)
         )
-        share = await self._extra("renewable share", self._share, every=HOUR)
-        return Answer(Track(actual, forecast), Track.of_estimates(share, now))
+        return Track(actual, forecast)
 
     async def _share(self) -> Series:
         reply: _Shares = await self._http.get("/signal", _Shares, self._country)

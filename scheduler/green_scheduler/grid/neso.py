@@ -57,6 +57,14 @@ class Neso(Polled):
         super().__init__(Http(spec.url, Budget(30, per_hour=3600)))  # no limit is published
         self._spec = spec
 
+    async def past(self, start: float, end: float) -> Series:
+        """Up to 14 days. A national zero is a fault of theirs, and becomes a gap."""
+        span = f"{_spell(start)}/{_spell(end)}"
+        if self._spec.region_id or self._spec.postcode:
+            return _forecast(await self._regional_slots(span))
+        slots = await self._national_slots(f"/intensity/{span}")
+        return _series(slots, [slot.intensity.actual or None for slot in slots], points.INTENSITY)
+
     async def _ask(self, now: float) -> Answer:
         # From an hour ago, since a slot's actual value comes after it has ended.
         ahead = f"{_spell(now - HOUR)}/fw48h"

@@ -19,12 +19,16 @@ class Cron(NamedTuple):
     time_zone: str | None  # with none, the controller's own, which is taken to be UTC
     overlaps: bool  # else a run that lasts until the next one is deleted, or makes it skip
 
+    @property
+    def zone(self) -> ZoneInfo:
+        return _parts(self)[1]
+
     def next_run(self, after: float) -> float | None:
         """None if the schedule cannot be read."""
         return _next_run(self, after)
 
     def is_night(self, moment: float) -> bool:
-        return not _NIGHT_UNTIL <= datetime.fromtimestamp(moment, _parts(self)[1]).hour < _NIGHT_FROM
+        return not _NIGHT_UNTIL <= datetime.fromtimestamp(moment, self.zone).hour < _NIGHT_FROM
 
 
 def _parts(cron: Cron) -> tuple[str, ZoneInfo]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import Client
+from green_api.resources.grid_zone import GridZone
 from green_scheduler.core.forecast.memory import Memory, Packed
 from green_scheduler.operator.pace import wait_for_flag
 from green_scheduler.operator.preflight import persistently
@@ -26,7 +27,7 @@ class ZoneArchive:
     """One task does all the writing, so that a deletion never overtakes a save."""
 
     def __init__(self, client: Client, namespace: str, scheduler_name: str) -> None:
-        self._store = Store(client, namespace, scheduler_name, "history", Packed, version=1)
+        self._store = _store(client, namespace, scheduler_name)
         self._memories: dict[str, Memory] = {}
         self._wanted: set[str] = set()
         self._unsaved: set[str] = set()
@@ -92,6 +93,22 @@ class ZoneArchive:
             await self._store.save(entry, memory.packed())
         else:
             await self._store.delete(entry)
+
+
+async def read_memories(
+    client: Client, namespace: str, scheduler_name: str, zones: Iterable[GridZone]
+) -> dict[str, Memory]:
+    """What is stored of these zones' present sources, for a reader that writes nothing. Raises ApiError."""
+    stored = await _store(client, namespace, scheduler_name).load()
+    return {
+        zone.metadata.name: Memory.unpacked(packed)
+        for zone in zones
+        if (packed := stored.get(_entry(zone.metadata.name))) and packed.meaning == zone.spec.source.meaning
+    }
+
+
+def _store(client: Client, namespace: str, scheduler_name: str) -> Store[Packed]:
+    return Store(client, namespace, scheduler_name, "history", Packed, version=1)
 
 
 def _entry(zone: str) -> str:
