@@ -8,6 +8,7 @@ import typer
 
 from green_api import names
 from green_api.errors import SetupError
+from kubectl_green.estimate.query import Format, Question
 from kubectl_green.report.query import By, Output, Query, parse_day
 from kubectl_green.simulate.options import Options
 
@@ -115,6 +116,50 @@ def simulate(
 
     inputs = grid or [], workload, fleet, max_delay, forecast, seed, compare, time_unit, start
     typer.echo(run(Options(*inputs, as_json, schedule_out, report)))
+
+
+@app.command()
+def estimate(
+    grid: Annotated[
+        list[Path] | None, _option("--grid", "Carbon intensity; else the GridZones' history.", "[ZONE=]FILE")
+    ] = None,
+    source: Annotated[
+        str | None, _option("--source", "Or fetch it: neso, neso:REGION or energy-charts:COUNTRY.", "NAME")
+    ] = None,
+    source_url: Annotated[str | None, _option("--source-url", "A mirror of that source.", "URL")] = None,
+    max_delay: Annotated[str, _option("--max-delay", "For work that states none.", "auto|DURATION")] = "auto",
+    namespace: Annotated[
+        str | None, _option("--namespace -n", "Only this one; else all.", "NAME", "GREEN_ESTIMATE_NAMESPACE")
+    ] = None,
+    output: Annotated[Format, _option("--output -o", "The format.")] = Format.TABLE,
+    workload_out: Annotated[
+        Path | None, _option("--workload-out", "Write the replayed runs.", "FILE")
+    ] = None,
+    fleet_out: Annotated[Path | None, _option("--fleet-out", "Write the nodes as a fleet.", "FILE")] = None,
+    kubeconfig: Annotated[str | None, _option("--kubeconfig", "Else as kubectl finds it.", "FILE")] = None,
+    context: Annotated[str | None, _option("--context", "Else the current one.", "NAME")] = None,
+    scheduler_namespace: Annotated[
+        str, _option("--scheduler-namespace", "Where history is stored.", "NAME", "GREEN_NAMESPACE")
+    ] = names.NAMESPACE,
+    scheduler_name: Annotated[
+        str, _option("--scheduler-name", "Whose history to read.", "NAME")
+    ] = names.SCHEDULER_NAME,
+) -> None:
+    """See what your cluster's batch work would save in a year.
+
+    It replays the CronJobs, Jobs and finished pods on past grid data. It only reads the cluster, and needs
+    nothing of ours installed.
+    """
+    grids, outs = (grid or (), source, source_url), (workload_out, fleet_out)
+    question = Question(namespace or None, max_delay, *grids, *outs, scheduler_namespace, scheduler_name)
+
+    import logging
+
+    from green_api.kube.credentials import Credentials
+    from kubectl_green.estimate.run import run
+
+    logging.disable()  # what matters of it is raised as one line
+    typer.echo(run(Credentials(kubeconfig, context), question, output))
 
 
 def main() -> None:

@@ -1,0 +1,114 @@
+"""The cluster's nodes as a fleet, with the room that they have for batch work."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from green_api import names
+from green_api.errors import SetupError
+from green_api.objects import node as api
+from green_scheduler.core.accounting.openings import gpus_in
+from green_scheduler.core.cluster import requests
+from green_scheduler.core.cluster.node import Node
+from green_scheduler.core.cluster.requests import CPU, MEMORY, PODS, Amounts
+from green_scheduler.core.cluster.shape import Shape
+from green_scheduler.core.engine import Engine
+from green_scheduler.core.events import Configured
+from kubectl_green.estimate.grids import Grids
+from kubectl_green.estimate.snapshot import Snapshot
+
+Manifest = dict[str, Any]
+
+_GPU = "nvidia.com/gpu"
+
+
+class Rooms(NamedTuple):
+    manifests: list[Manifest]  # those of a fleet file
+    free: list[Amounts]  # by node
+    curves: Counter[str]  # how many nodes have their watts from where
+    left_out: Counter[str]
+
+    def seats(self, size: Amounts) -> int:
+        return sum(
+            min(free.get(name, 0) // asked for name, asked in size.items() if asked) for free in self.free
+        )
+
+
+def size_of(shape: Shape) -> Amounts:
+    """As a replay counts it."""
+    asked = shape.requests
+    return {
+        CPU: asked.get(CPU) or shape.nominal_cpu,
+        MEMORY: asked.get(MEMORY, 0),
+        _GPU: gpus_in(asked),
+        PODS: 1,
+    }
+
+
+def rooms_of(snapshot: Snapshot, grids: Grids, shapes: Sequence[Shape]) -> Rooms:
+    """A replayed job tolerates nothing, so a node loses its taints if some of this work can run there."""
+    engine, held, rooms = Engine(keeps_books=False), _held(snapshot), Rooms([], [], Counter(), Counter())
+    engine.apply(Configured((), tuple(grids.zones), tuple(snapshot.profiles)))
+    for seen in snapshot.nodes:
+        engine.apply(seen)
+    zones = [each for each in grids.zones if each.metadata.name in grids.signals or each.spec.source.fixed]
+    supplied = {each.metadata.name for each in zones} or {None}
+    for seen in snapshot.nodes:
+        node, row = Node.of(seen), engine.cluster.row_of[seen.metadata.name]
+        left = Counter(node.allocatable) - held[node.name]
+        free = {CPU: left[CPU], MEMORY: left[MEMORY], _GPU: gpus_in(left), PODS: left[PODS]}
+        if node.cordoned:
+            rooms.left_out["cordoned"] += 1
+        elif not _is_tolerated(node, shapes):
+            rooms.left_out["tainted"] += 1
+        elif not (free[CPU] and free[PODS]):
+            rooms.left_out["full"] += 1
+        elif engine.ranker.zones.grid(row).zone not in supplied:
+            rooms.left_out["without grid data"] += 1
+        else:
+            rooms.manifests.append(_node(seen, node.cpus, free))
+            rooms.free.append(free)
+            rooms.curves[engine.ranker.curves.model(row).origin.split()[0].rstrip(",")] += 1
+    for zone in zones:
+        # Any other source is of no use to a replay, and its URL may hold a password.
+        spec = zone.spec.model_dump(by_alias=True, exclude_defaults=True, mode="json")
+        spec = {field: value for field, value in spec.items() if field != "source" or zone.spec.source.fixed}
+        rooms.manifests.append(_resource("GridZone", zone.metadata.name, spec))
+    for profile in snapshot.profiles:
+        spec = profile.spec.model_dump(by_alias=True, exclude_defaults=True, mode="json")
+        rooms.manifests.append(_resource("PowerProfile", profile.metadata.name, spec))
+    if not rooms.free:
+        raise SetupError(f"no node could take the work: {tally(rooms.left_out)}")
+    return rooms
+
+
+def tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {what}" for what, count in counts.most_common())
+
+
+def _held(snapshot: Snapshot) -> dict[str, Counter[str]]:
+    """By node, what the pods that never end have taken."""
+    held: dict[str, Counter[str]] = defaultdict(Counter)
+    for pod in snapshot.pods:
+        if pod.spec.restart_policy == "Always":
+            held[pod.spec.node_name].update({PODS: 1, **requests.requests(requests.as_running(pod))})
+    return held
+
+
+def _is_tolerated(node: Node, shapes: Iterable[Shape]) -> bool:
+    hard = [taint for taint in node.taints if taint.effect != "PreferNoSchedule"]
+    return any(all(map(shape.tolerates, hard)) for shape in shapes)
+
+
+def _node(seen: api.Node, cpus: float, free: Amounts) -> Manifest:
+    allocatable = {name: f"{amount}m" if name == CPU else str(amount) for name, amount in free.items()}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": seen.metadata.name, "labels": seen.metadata.labels},
+        "status": {"capacity": {CPU: f"{cpus:g}"} | seen.status.capacity, "allocatable": allocatable},
+    }
+
+
+def _resource(kind: str, name: str, spec: Manifest) -> Manifest:
+    return {"apiVersion": names.API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}

@@ -1,0 +1,89 @@
+"""An estimate for people, as plain text."""
+
+import shlex
+import textwrap
+from collections.abc import Iterator
+
+from green_api import names
+from kubectl_green.estimate.answer import Answer
+from kubectl_green.estimate.savings import Row, Saving
+from kubectl_green.report.exports import printable
+from kubectl_green.report.table import aligned, significant
+
+_WIDTH = 100
+_MOST_COMMANDS = 10
+_HEADER = (
+    ("NAMESPACE", "WORKLOAD", "RUNS", "RUN", "CARBON", "SAVED", "SAVED", "MEAN", "LONGEST", "RUN TIME"),
+    ("", "", "A YEAR", "TIME", "kg", "kg", "%", "DELAY", "DELAY", "FROM"),
+)
+
+
+def as_table(answer: Answer) -> str:
+    notes = (
+        textwrap.fill(note, _WIDTH, subsequent_indent="  ", break_on_hyphens=False) for note in answer.notes
+    )
+    parts = (_savings(answer), _not_replayed(answer), _advice(answer), notes)
+    return "\n\n".join(filter(None, ("\n".join(part) for part in parts)))
+
+
+def _savings(answer: Answer) -> Iterator[str]:
+    if not (body := [_cells(row, row.saving) for row in answer.rows if row.saving]):
+        if answer.rows:
+            yield "Simulated: none of this work would wait, so waiting saves nothing."
+        return
+    saved = significant(answer.saved_kg)
+    yield f"Simulated: green would save {saved} kg CO2e a year against the default scheduler."
+    yield ""
+    total = ["TOTAL", "", "", "", *_carbon(answer.default_kg, answer.saved_kg), "", "", ""]
+    yield from aligned([*_HEADER, *body, total], 2)
+
+
+def _cells(row: Row, saving: Saving) -> list[str]:
+    carbon = _carbon(saving.default_kg, saving.saved_kg)
+    delays = map(_spell, (saving.mean_delay, saving.longest_delay))
+    return [
+        row.name.namespace,
+        str(row.name),
+        f"{row.runs:,}",
+        _spell(row.runtime),
+        *carbon,
+        *delays,
+        row.timed_by,
+    ]
+
+
+def _carbon(default_kg: float, saved_kg: float) -> list[str]:
+    share = f"{100 * saved_kg / default_kg:z.1f}" if default_kg else "-"
+    return [significant(default_kg), significant(round(saved_kg, 7)), share]
+
+
+def _not_replayed(answer: Answer) -> Iterator[str]:
+    body = [
+        [row.name.namespace, str(row.name), f"{row.runs:,}", printable(row.because)]
+        for row in answer.rows
+        if not row.saving
+    ]
+    if body:
+        yield from aligned([("NAMESPACE", "WORKLOAD", "RUNS A YEAR", "NO SAVING, BECAUSE"), *body], 2)
+
+
+def _advice(answer: Answer) -> Iterator[str]:
+    annotation = shlex.quote(f"{names.MAX_DELAY}={answer.max_delay}")
+    worthwhile = list(filter(answer.should_annotate, answer.rows))
+    cron_jobs = [row.name for row in worthwhile if row.name.kind == "CronJob"][:_MOST_COMMANDS]
+    if cron_jobs:
+        yield "To let them wait, once green-scheduler is installed:"
+        yield from (f"  kubectl -n {name.namespace} annotate {name} {annotation}" for name in cron_jobs)
+    if len(worthwhile) > len(cron_jobs):
+        which = "the others" if cron_jobs else "those that save"
+        yield f"Add the annotation {annotation} to the manifests of {which}."
+    if answer.saved_kg > 0:
+        yield f"Their pods need `schedulerName: {names.SCHEDULER_NAME}`, or the gate {names.DEFER_GATE}."
+        yield "The gate chooses only the time, and so leaves out what a better node saves."
+
+
+def _spell(seconds: float) -> str:
+    if round(seconds) < 60:
+        return f"{seconds:.0f}s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m"

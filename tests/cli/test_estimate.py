@@ -1,0 +1,275 @@
+"""`kubectl green estimate`, against an API server that only lists. Expected values are worked by hand.
+
+Every CPU adds 10 W. The grid is at 400 g/kWh, but at 100 from 03:00 to 06:00 UTC.
+"""
+
+import asyncio
+import base64
+import json
+import zlib
+from pathlib import Path
+
+import msgspec
+import pytest
+import yaml
+
+from green_api import names
+from green_api.errors import SetupError
+from green_api.kube.credentials import Credentials
+from green_api.resources.grid_zone import GridZone
+from green_api.times import parse_time, spell_time
+from green_scheduler.core.forecast.history import History, Track
+from green_scheduler.core.forecast.memory import Memory
+from green_sim.replay.inputs.grids import read_grid
+from green_sim.sandbox import manifests
+from kubectl_green.estimate.query import Format, Question
+from kubectl_green.estimate.run import run
+from tests.scheduler.grid.provider import HOUR, running_provider
+
+MONDAY = parse_time("2023-01-02")
+AN_HOUR = {names.RUNTIME: "1h"}
+PROFILE = manifests.power_profile("box", idle_watts=20, peak_watts=100)
+
+
+def write_grid(path, days=12, scale=1):
+    rows = (
+        f"{spell_time(MONDAY + h * HOUR)},{scale * (100 if 3 <= h % 24 < 6 else 400)}\n"
+        for h in range(days * 24)
+    )
+    path.write_text("time,intensity\n" + "".join(rows))
+    return path
+
+
+def node(name="n1", region="north", architecture="amd64", **spec):
+    labels = {manifests.INSTANCE_TYPE: "box", manifests.REGION: region}
+    made = manifests.node(name, 8, architecture=architecture, labels=labels) | {"spec": spec}
+    made["status"]["allocatable"] = made["status"]["capacity"]
+    return made
+
+
+def cron_job(name, schedule="0 0 * * *", annotations=AN_HOUR, cpus=2, labels=(), job=(), **spec):
+    made = manifests.cron_job(manifests.pod(name, cpus, annotations, labels), schedule, **spec)
+    made["spec"]["jobTemplate"]["spec"].update(job)
+    return made
+
+
+def owned(made, kind, owner):
+    reference = {"apiVersion": "batch/v1", "kind": kind, "name": owner, "uid": owner, "controller": True}
+    made["metadata"]["ownerReferences"] = [reference]
+    return made
+
+
+def finished_job(name, minutes, day="2024-05-01", annotations=None):
+    made, start = manifests.job(manifests.pod(name, 2), annotations=annotations or {}), parse_time(day)
+    made["metadata"]["creationTimestamp"] = spell_time(start)
+    times = {"startTime": spell_time(start), "completionTime": spell_time(start + minutes * 60)}
+    return made | {"status": times | {"succeeded": 1, "conditions": [{"type": "Complete", "status": "True"}]}}
+
+
+def bound_pod(name, cpus, **spec):
+    containers = [{"name": "main", "resources": {"requests": {"cpu": str(cpus)}}}]
+    return manifests.pod(name, nodeName="n1", containers=containers, **spec)
+
+
+def finished_pod(name, cpus):
+    made = bound_pod(name, cpus)
+    ended = {"name": "main", "state": {"terminated": {"finishedAt": "2024-05-01T01:00:00Z"}}}
+    status = {"phase": "Succeeded", "startTime": "2024-05-01T00:00:00Z", "containerStatuses": [ended]}
+    return made | {"status": status}
+
+
+@pytest.fixture
+async def ask(tmp_path):
+    async def ask(*objects, forbidden=(), output=Format.JSON, **question):
+        for kind in {each["kind"] for each in objects}:
+            items = [each for each in objects if each["kind"] == kind]
+            for metadata in (each["metadata"] for each in items):
+                metadata.setdefault("creationTimestamp", "2024-05-01T00:00:00Z")
+                is_global = kind in ("Node", "GridZone", "PowerProfile")
+                metadata |= {"uid": metadata["name"]} | ({} if is_global else {"namespace": "batch"})
+            server.serve(f"/{kind.lower()}s", {"metadata": {}, "items": items})
+        for plural in forbidden:
+            server.serve(f"/{plural}", status=403)
+        question.setdefault("grids", [write_grid(tmp_path / "grid.csv")])
+        said = await asyncio.to_thread(run, Credentials(str(kubeconfig)), Question(**question), output)
+        assert {request.method for request in server.requests} == {"GET"}
+        return json.loads(said) if output is Format.JSON else said
+
+    async with running_provider() as server:
+        server.serve("", {"metadata": {}, "items": []})
+        config = {
+            "clusters": [{"name": "c", "cluster": {"server": server.url}}],
+            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+            "current-context": "c",
+        }
+        (kubeconfig := tmp_path / "kubeconfig").write_text(json.dumps(config))
+        yield ask
+
+
+def by_name(answer):
+    return {each["name"]: each for each in answer["workloads"]}
+
+
+def kg(grams):
+    return pytest.approx(grams / 1000, rel=0.01)
+
+
+async def test_a_nightly_job_moves_to_the_clean_hours_and_is_scaled_to_a_year(ask):
+    answer = await ask(node(), PROFILE, cron_job("small", cpus=1), cron_job("large"))
+
+    large, small = answer["workloads"]
+    # 20 Wh a night: 8 g at midnight, and 2 g between three and six.
+    assert (large["name"], large["runsPerYear"], large["runtimeFrom"]) == ("large", 365, "annotation")
+    assert (large["defaultKgPerYear"], large["savedKgPerYear"]) == (kg(365 * 8), kg(365 * 6))
+    assert 3 * HOUR <= large["meanDelaySeconds"] <= large["longestDelaySeconds"] <= 5 * HOUR
+    assert large["annotationsToAdd"] == {names.MAX_DELAY: "auto"}
+    assert (small["savedKgPerYear"], answer["total"]["savedKgPerYear"]) == (kg(365 * 3), kg(365 * 9))
+    assert "only 9 days" in " ".join(answer["notes"])
+
+
+async def test_the_table_has_the_total_the_label_and_what_to_do(ask):
+    objects = node(architecture="arm64"), PROFILE, cron_job("report"), cron_job("paused", suspend=True)
+
+    text = await ask(*objects, output=Format.TABLE, max_delay="6h")
+
+    assert text.startswith("Simulated: green would save 2.19 kg")
+    assert ["TOTAL", "2.92", "2.19", "75.0"] in map(str.split, text.splitlines())
+    assert "kubectl -n batch annotate cronjob/report green-scheduler.io/max-delay=6h" in text
+    assert "schedulerName: green" in text
+    assert "Suspended CronJobs and Jobs, which are left out: 1." in text
+
+
+async def test_the_scheduler_s_own_rules_say_who_waits(ask):
+    service = manifests.manifest("v1", "Service", "web", spec={"selector": {"app": "web"}})
+    answer = await ask(
+        *(node(), PROFILE, service),
+        cron_job("served", labels={"app": "web"}),
+        cron_job("urgent", annotations={names.LATENCY_SENSITIVE: "true"}),
+        cron_job("minutely", "* * * * *"),
+        cron_job("typo", annotations={names.RUNTIME: "long"}),
+        cron_job("never", "0 0 30 2 *"),
+        cron_job("huge", cpus=9),
+        cron_job("killed", job={"activeDeadlineSeconds": 7200}),
+        cron_job("own", annotations=AN_HOUR | {names.MAX_DELAY: "3h"}),
+        finished_job("migrate", 5, annotations={"helm.sh/hook": "pre-install"}),
+    )
+
+    found = by_name(answer)
+    assert {name: each["reason"][:42] for name, each in found.items() if not each["replayed"]} == {
+        "served": "it is behind the Service web",
+        "urgent": "it is latency-sensitive",
+        "minutely": "its CronJob's next run allows no more wait",
+        "typo": "green-scheduler.io/runtime: 'long' on the ",
+        "never": "its CronJob's schedule could not be read",
+        "huge": "it fits in the free room of no present nod",
+        "migrate": "it is a Helm hook",
+    }
+    assert found["minutely"]["runsPerYear"] == 365 * 24 * 60
+    assert found["killed"]["delayLimitedBy"] == "its Job's activeDeadlineSeconds"
+    assert found["killed"]["savedKgPerYear"] == kg(0)  # it may wait 42 minutes
+    assert (found["own"]["longestDelaySeconds"], found["own"]["annotationsToAdd"]) == (
+        pytest.approx(3 * HOUR, abs=5),
+        {},
+    )
+
+
+async def test_past_jobs_give_the_run_time_and_nothing_is_counted_twice(ask):
+    past = [
+        owned(finished_job(f"etl-{n}", m, f"2024-05-0{n}"), "CronJob", "etl")
+        for n, m in enumerate((10, 30, 90), 1)
+    ]
+    others = (
+        finished_job("once", 60),
+        owned(finished_pod("once-x", 2), "Job", "once"),
+        finished_pod("bare", 1),
+    )
+
+    found = by_name(
+        await ask(node(), PROFILE, cron_job("etl"), cron_job("new", annotations={}), *past, *others)
+    )
+
+    assert {
+        name: (each["runsPerYear"], each["runtimeSeconds"], each["runtimeFrom"])
+        for name, each in found.items()
+    } == {
+        "etl": (365, 1800, "past runs"),
+        "new": (365, 3600, "default"),
+        "once": (1, 3600, "past runs"),
+        "bare": (1, 3600, "past runs"),
+    }
+    # A Job may wait four hours, and a bare pod one, which does not reach the clean hours.
+    assert [found[name]["savedKgPerYear"] for name in ("etl", "once", "bare")] == [kg(365 * 3), kg(6), kg(0)]
+
+
+async def test_the_fleet_has_the_room_that_servers_leave_and_wide_jobs_take_turns(ask, tmp_path):
+    tainted = node("master", taints=[{"key": "control-plane", "effect": "NoSchedule"}])
+    nodes = node(), tainted, node("drained", unschedulable=True)
+    pods = bound_pod("server", 3.5, restartPolicy="Always"), bound_pod("passing", 2)
+    wide = cron_job("wide", job={"parallelism": 4})
+
+    answer = await ask(*nodes, PROFILE, *pods, wide, fleet_out=tmp_path / "f", workload_out=tmp_path / "w")
+
+    kept, profile = yaml.safe_load_all((tmp_path / "f").read_text())
+    assert (kept["status"]["allocatable"]["cpu"], profile["spec"]["peakWatts"]) == ("4500m", 100)
+    assert "Left out: 1 tainted, 1 cordoned." in " ".join(answer["notes"])
+    assert (tmp_path / "w").read_text().splitlines()[
+        1
+    ] == "cronjob/wide,2023-01-05T00:00:00Z,7200,2,0,0,2,batch,28800,"
+    assert answer["total"]["savedKgPerYear"] == kg(365 * 24)
+
+
+async def test_each_region_can_have_its_own_grid(ask, tmp_path):
+    grids = [f"north={write_grid(tmp_path / 'n.csv')}", f"south={write_grid(tmp_path / 's.csv', scale=2)}"]
+    objects = node(), node("n2", "south"), node("n3", "west"), PROFILE, cron_job("report")
+
+    answer = await ask(*objects, grids=list(map(Path, grids)))
+
+    assert answer["total"]["defaultKgPerYear"] - answer["total"]["savedKgPerYear"] == kg(365 * 2)
+    assert "1 without grid data" in " ".join(answer["notes"])
+
+
+async def test_a_grid_zone_gives_its_stored_history_and_its_pue(ask, tmp_path):
+    zone = manifests.grid_zone("north", {"neso": {"url": "http://127.0.0.1:9"}}, pue=1.5)
+    history = History(Track(read_grid(write_grid(tmp_path / "past.csv")).intensity))
+    memory = Memory(GridZone.model_validate(zone).spec.source.meaning, history)
+    packed = base64.b64encode(zlib.compress(msgspec.msgpack.encode(memory.packed()))).decode()
+    stored = manifests.manifest(
+        "v1", "ConfigMap", "green-history-north", data={"version": "1"}, binaryData={"packed": packed}
+    )
+
+    answer = await ask(node(), PROFILE, zone, stored, cron_job("report"), grids=[], fleet_out=tmp_path / "f")
+
+    assert answer["total"]["savedKgPerYear"] == kg(365 * 6 * 1.5)
+    assert "127.0.0.1" not in (tmp_path / "f").read_text()
+
+
+async def test_what_may_not_be_read_is_said_and_passed_over(ask):
+    answer = await ask(cron_job("report"), forbidden=("nodes", "services", "deployments", "daemonsets"))
+
+    assert answer["total"]["savedKgPerYear"] == kg(365 * 6)
+    assert [note.partition(", so")[0] for note in answer["notes"][-3:]] == [
+        f"You may not list {what}" for what in ("nodes", "services", "deployments, daemonsets")
+    ]
+
+
+async def test_an_empty_cluster_needs_no_grid(ask):
+    assert (await ask(grids=[], output=Format.TABLE)).startswith("Found no CronJob, Job or finished pod")
+
+
+@pytest.mark.parametrize(
+    ("question", "complaint"),
+    [
+        ({"grids": []}, "no grid data; pass --source"),
+        ({"forbidden": ("pods", "jobs", "cronjobs")}, "pass -n NAMESPACE"),
+        ({"max_delay": "8"}, "is not auto or a duration"),
+        ({"grids": [], "source": "sun"}, "is not like neso"),
+    ],
+)
+async def test_errors_say_what_to_do(ask, question, complaint):
+    with pytest.raises(SetupError, match=complaint):
+        await ask(node(), cron_job("report"), **question)
+
+
+async def test_two_days_of_grid_data_are_too_few(ask, tmp_path):
+    with pytest.raises(SetupError, match=r"covers 2\.0 days"):
+        await ask(node(), cron_job("report"), grids=[write_grid(tmp_path / "short.csv", days=2)])
