@@ -54,7 +54,13 @@ def _in_parallel(
     context = multiprocessing.get_context("spawn")
     done, reported = context.Value("q", 0), 0
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    with context.Pool(processes, _start_worker, [done]) as pool:
+    # The workers inherit this, so Ctrl-C cannot reach one even as it starts. The parent ends them.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        pool = context.Pool(processes, _start_worker, [done])
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with pool:
         schedules = pool.imap(_play, tasks)
         for _ in tasks:
             schedule = None
@@ -69,7 +75,6 @@ def _in_parallel(
 def _start_worker(done: "Synchronized[int]") -> None:
     global _jobs_done
     _jobs_done = done
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
 
 
 def _play(task: _Task) -> Schedule:
