@@ -17,8 +17,12 @@ from green_sim.replay.scenario import Scenario
 
 _HOUR, _DAY = 3600.0, 86_400.0
 _MONDAY = parse_time("2025-06-02")
-_DAYS_BEFORE, _DAYS, _DAYS_AFTER = 21, 7, 4
-_ZONE, _RACK, _TYPE = "topology.kubernetes.io/zone", "example.com/rack", "node.kubernetes.io/instance-type"
+_DAYS_BEFORE, _DAYS, _DAYS_AFTER = 14, 7, 4
+_ZONE, _RACK, _TYPE = (
+    "topology.kubernetes.io/zone",
+    "green-scheduler.io/rack",
+    "node.kubernetes.io/instance-type",
+)
 
 # The mean in g/kWh, the daily swing, and the cleanest hour.
 _GRIDS = {"sunny": (270, 150, 12.5), "windy": (320, 70, 3.0)}
@@ -26,10 +30,10 @@ _GRIDS = {"sunny": (270, 150, 12.5), "windy": (320, 70, 3.0)}
 _TYPES = {"old": (16, 70, 330, 0.9), "new": (32, 80, 440, 1.1)}
 # How many a day, between which hours they come, their hours, their CPUs, and whether they can wait.
 _KINDS = {
-    "build": (14, (8, 18), (0.2, 0.8), (2, 4), False),
-    "etl": (12, (17, 24), (1, 3), (4, 8), True),
-    "report": (8, (5, 9), (0.5, 2), (2, 4, 8), True),
-    "train": (4, (14, 22), (3, 6), (8, 12), True),
+    "build": (13, (8, 18), (0.2, 0.8), (2, 4), False),
+    "etl": (8, (17, 24), (1, 3), (4, 8), True),
+    "report": (6, (5, 9), (0.5, 2), (2, 4, 8), True),
+    "train": (3, (14, 22), (3, 6), (8, 12), True),
 }
 
 

@@ -76,5 +76,4 @@ def _dots(curve: Curve, across: Axis, up: Axis) -> Iterator[Html]:
     for value, height, label in zip(curve.xs, curve.ys, curve.labels, strict=True):
         x, y = f"{across.share(value):.2f}%", f"{100 - up.share(height):.2f}%"
         yield tag(f"circle.{curve.style}", cx=x, cy=y, r=4)
-        anchor = "start" if value == across.low else "middle"
-        yield tag("text.value", label, x=x, y=y, dy=-10, text_anchor=anchor)
+        yield tag("text.value", label, x=x, y=y, dy=-10, text_anchor="middle")

@@ -10,7 +10,7 @@ from green_sim.replay.compare import compare
 from green_sim.replay.policies import Policy
 from green_sim.replay.report.study import OURS, Study, savings_of
 
-_HOURS = (0, 4, 12, 24, 48)
+_HOURS = (0, 6, 12, 24, 48)
 _MOST_JOBS = 3000
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from importlib.resources import files
 
-from green_sim.replay.policies import BASELINE
 from green_sim.replay.report import remarks, sections, words
 from green_sim.replay.report.delays import Sweep
 from green_sim.replay.report.markup import Html, bullets, tag
@@ -47,7 +46,7 @@ def _summary(study: Study) -> Iterator[Html]:
 
 
 def _tile(label: str, own: str, before: str) -> Html:
-    return tag("div.card", label, tag("strong", own), tag("small", f"{before} under {BASELINE}"))
+    return tag("div.card", label, tag("strong", own), tag("small", f"Baseline: {before}"))
 
 
 def _basis(study: Study) -> Iterator[Html]:

@@ -31,7 +31,7 @@ def headline(study: Study) -> str:
 def inputs(study: Study) -> dict[str, str]:
     scenario, origin, machines = study.scenario, study.origin, study.comparison.machines
     jobs, period = scenario.jobs, " to ".join(map(words.day, study.comparison.span))
-    files = {zone: f" ({Path(file).name})" for zone, file in origin.grid_files.items()}
+    files = {zone: f" from {Path(file).name}" for zone, file in origin.grid_files.items()}
     fleet = f"{words.count(len(machines.names), 'node')} with {machines.cpus.sum():,.0f} CPUs"
     if gpus := int(machines.gpus.sum()):
         fleet += f" and {words.count(gpus, 'GPU')}"

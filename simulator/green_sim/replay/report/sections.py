@@ -12,10 +12,10 @@ from green_sim.replay.report.markup import Html, legend, table, tag
 from green_sim.replay.report.study import OURS, Study, savings_of
 
 _CAUSES = {
-    "Time": "Running at a cleaner hour.",
-    "Place": "Running on a cleaner grid.",
-    "Hardware": "Running on nodes that need less energy.",
-    "Idle": "Leaving nodes empty, to slow or power down.",
+    "Time": "running at a cleaner hour.",
+    "Place": "running on a cleaner grid.",
+    "Hardware": "running on nodes that need less energy.",
+    "Idle": "leaving nodes empty, to slow or power down.",
 }
 # By the seconds at which each begins.
 _WAITS = {
@@ -54,7 +54,7 @@ def policies(study: Study) -> Iterator[Html]:
         )
         for name, own in ((each.policy.name, each.figures) for each in results)
     )
-    header = "Policy", "Jobs' own carbon", "Of which saved", "Energy", "Peak power"
+    header = "Policy", "Jobs' own carbon", "Saved on that", "Energy", "Peak power"
     yield table(header, rows, study.featured.policy.name)
 
 
@@ -73,7 +73,7 @@ def causes(study: Study) -> Iterator[Html]:
         cards.append(tag("div.card", tag("h3", name), *rows, total))
     yield tag("div.cards", *cards)
     yield tag(
-        "div.key", *(tag("small", tag("b", cause), f" {meaning}") for cause, meaning in _CAUSES.items())
+        "div.key", *(tag("small", tag("b", f"{cause}:"), f" {meaning}") for cause, meaning in _CAUSES.items())
     )
 
 
@@ -86,7 +86,7 @@ def patience(study: Study, sweep: Sweep) -> Iterator[Html]:
         "limit holds where it is shorter.",
         sample if sweep.jobs < len(study.scenario.jobs) else "",
     )
-    across = Axis(0, hours[-1], {each: f"{each} h" if each else "0" for each in hours})
+    across = Axis(-3, hours[-1] + 1, {each: f"{each} h" for each in hours})
     up = Axis.around(min(saved), max(0.1, *saved) * 1.15, "%")
     curve = Curve("after", hours, saved, list(map(words.percent, saved)))
     yield tag("div.tall", chart("Carbon saved, by the longest wait allowed", across, up, curve))
@@ -119,7 +119,7 @@ def waiting(study: Study) -> Iterator[Html]:
         _row(label, bar(axis, {"after": count}), words.count(count, "job"))
         for label, count in zip(_WAITS.values(), counts, strict=True)
     )
-    yield tag("div.card", tag("h3", f"How long jobs waited under {name}"), *bars)
+    yield tag("div.card", tag("h3", f"How long jobs waited with {name}"), *bars)
 
 
 def _change(saved_percent: float) -> str:

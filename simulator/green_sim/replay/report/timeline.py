@@ -41,9 +41,7 @@ def timeline(study: Study) -> Iterator[Html]:
         "jobs drew. Carbon is saved where the green load sits under a dip in the line. Times are in UTC.",
         f" These are the {_MOST_ZONES} busiest of {len(zones)} zones." if len(zones) > _MOST_ZONES else "",
     )
-    yield legend(
-        {"grid": "Grid intensity", "before": f"Load under {BASELINE}", "after": f"Load under {name}"}
-    )
+    yield legend({"grid": "Grid intensity", "before": f"Load with {BASELINE}", "after": f"Load with {name}"})
     zones = zones[:_MOST_ZONES]
     midnights = days[:: math.ceil(len(days) / 4)]
     dates = {(day - days[0]) * 24.0: words.day(edges[day * 24], with_year=False) for day in midnights}
@@ -68,7 +66,8 @@ def _zones(study: Study, edges: Floats) -> Iterator[_Zone]:
 def _hourly_watts(placed: Placed, counts: Floats, edges: Floats) -> Floats:
     moments, watts = power_over_time(Loads(placed.nodes, placed.starts, placed.ends, placed.watts * counts))
     joules = np.append(0, np.cumsum(watts[:-1] * np.diff(moments)))
-    return np.diff(np.interp(edges, moments, joules)) / _HOUR
+    means: Floats = np.diff(np.interp(edges, moments, joules)) / _HOUR
+    return means
 
 
 def _days_to_show(load_by_day: Floats) -> range:
