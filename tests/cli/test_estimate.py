@@ -43,8 +43,7 @@ def write_grid(path, days=12, scale=1):
 def node(name="n1", region="north", architecture="amd64", **spec):
     labels = {manifests.INSTANCE_TYPE: "box", manifests.REGION: region}
     made = manifests.node(name, 8, architecture=architecture, labels=labels) | {"spec": spec}
-    made["status"]["allocatable"] = made["status"]["capacity"]
-    return made
+    return made | {"status": dict.fromkeys(("capacity", "allocatable"), made["status"]["capacity"])}
 
 
 def cron_job(name, schedule="0 0 * * *", annotations=AN_HOUR, cpus=2, labels=(), job=(), **spec):
@@ -216,6 +215,16 @@ async def test_the_fleet_has_the_room_that_servers_leave_and_wide_jobs_take_turn
         1
     ] == "cronjob/wide,2023-01-05T00:00:00Z,7200,2,0,0,2,batch,28800,"
     assert answer["total"]["savedKgPerYear"] == kg(365 * 24)
+
+
+async def test_a_run_that_waiting_makes_late_is_counted(ask):
+    """The long one takes the whole node from three to six, since it cannot know of the short one."""
+    long = cron_job("long", "0 0 * * *", {names.RUNTIME: "3h", names.MAX_DELAY: "4h"}, cpus=8)
+    short = cron_job("short", "0 4 * * *", {names.RUNTIME: "10m", names.MAX_DELAY: "10m"}, cpus=8)
+
+    found = by_name(await ask(node(), PROFILE, long, short))
+
+    assert (found["long"]["lateRunsPerYear"], found["short"]["lateRunsPerYear"]) == (0, 365)
 
 
 async def test_each_region_can_have_its_own_grid(ask, tmp_path):

@@ -52,6 +52,7 @@ def _workload(answer: Answer, row: Row) -> dict[str, Any]:
         "defaultKgPerYear": row.saving.default_kg,
         "meanDelaySeconds": row.saving.mean_delay,
         "longestDelaySeconds": row.saving.longest_delay,
+        "lateRunsPerYear": row.saving.late_runs,
         "delayLimitedBy": row.because,
         "annotationsToAdd": {names.MAX_DELAY: answer.max_delay} if answer.should_annotate(row) else {},
     }

@@ -52,7 +52,7 @@ def rooms_of(snapshot: Snapshot, grids: Grids, shapes: Sequence[Shape]) -> Rooms
     for seen in snapshot.nodes:
         engine.apply(seen)
     zones = [each for each in grids.zones if each.metadata.name in grids.signals or each.spec.source.fixed]
-    supplied = {each.metadata.name for each in zones} or {None}
+    supplied = {each.metadata.name for each in zones}
     for seen in snapshot.nodes:
         node, row = Node.of(seen), engine.cluster.row_of[seen.metadata.name]
         left = Counter(node.allocatable) - held[node.name]
@@ -63,7 +63,7 @@ def rooms_of(snapshot: Snapshot, grids: Grids, shapes: Sequence[Shape]) -> Rooms
             rooms.left_out["tainted"] += 1
         elif not (free[CPU] and free[PODS]):
             rooms.left_out["full"] += 1
-        elif engine.ranker.zones.grid(row).zone not in supplied:
+        elif zones and engine.ranker.zones.grid(row).zone not in supplied:
             rooms.left_out["without grid data"] += 1
         else:
             rooms.manifests.append(_node(seen, node.cpus, free))

@@ -12,7 +12,7 @@ from kubectl_green.estimate.plan import Plan
 from kubectl_green.estimate.schedule import YEAR
 
 
-def notes_on(plan: Plan, grids: Grids) -> Iterator[str]:
+def notes_on(plan: Plan, grids: Grids, max_delay: str) -> Iterator[str]:
     yield from _on_the_grid(plan, grids)
     if rooms := plan.rooms:
         left_out = f" Left out: {tally(rooms.left_out)}." if rooms.left_out else ""
@@ -21,6 +21,10 @@ def notes_on(plan: Plan, grids: Grids) -> Iterator[str]:
     else:
         yield f"No node is known, so a CPU is taken to draw {WATTS_PER_CPU:g} W."
     yield "A pod is taken to use what it requests. Idle power, and work that may not wait, are in no figure."
+    if max_delay == "auto" and any(
+        each.work.is_recurring and not each.verdict.delay for each in plan.samples
+    ):
+        yield "`auto` gives no delay to a CronJob with under an hour to spare. Try --max-delay 30m for those."
     replayed = [each for each in plan.samples if each.runs]
     caveats = {
         "Workloads that request no CPU, and are counted at 0.1 a container": [

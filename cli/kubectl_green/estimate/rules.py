@@ -55,9 +55,8 @@ class Rules:
         if job:
             self._owners.watched("Job", job.metadata.key, job)
         chain = self._owners.chain(pod, pod.created, fetch_missing=False)
-        is_annotated = any(
-            names.MAX_DELAY in each.annotations for each in (pod, *(o for _, o in chain.owners))
-        )
+        layers = pod.annotations, *(owner.annotations for _, owner in chain.owners)
+        is_annotated = any(names.MAX_DELAY in each for each in layers)
         if not is_annotated:
             pod.annotations = pod.annotations | {names.MAX_DELAY: self._max_delay}
         settings = self._policies.settings(pod, chain)

@@ -49,7 +49,8 @@ def estimate(
         return Answer([], question.max_delay, suspended, [nothing, *notes])
     plan = plan_of(snapshot, grids, question)
     _write(plan, question)
-    return Answer(rows_of(plan, advanced), question.max_delay, suspended, [*notes_on(plan, grids), *notes])
+    notes = [*notes_on(plan, grids, question.max_delay), *notes]
+    return Answer(rows_of(plan, advanced), question.max_delay, suspended, notes)
 
 
 async def _read(

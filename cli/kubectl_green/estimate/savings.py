@@ -13,14 +13,17 @@ from kubectl_green.estimate.plan import Plan
 from kubectl_green.estimate.sample import Sample
 from kubectl_green.estimate.work import Name
 
+_SLACK_SECONDS = 1.0
+
 
 class Saving(NamedTuple):
-    """Of the runs that may wait. Carbon is for a year, and times are in seconds."""
+    """Of the runs that may wait. Carbon and counts are for a year, and times are in seconds."""
 
     default_kg: float
     saved_kg: float
     mean_delay: float
     longest_delay: float
+    late_runs: int  # that found no room by their limit, and so started later than by default
 
 
 class Row(NamedTuple):
@@ -41,22 +44,26 @@ def rows_of(plan: Plan, advanced: Callable[[float], None]) -> list[Row]:
 
 
 def _savings(plan: Plan, advanced: Callable[[float], None]) -> dict[Name, Saving]:
-    comparison = compare(plan.scenario, [BUILT_IN["green"]], advanced)
+    scenario = plan.scenario
+    comparison = compare(scenario, [BUILT_IN["green"]], advanced)
     default, green = comparison.baseline, comparison.results[0].outcome
+    delays = (green.starts - default.starts).clip(0)
+    limits = np.maximum(list(map(scenario.latest_start, scenario.jobs)), default.starts)
+    is_late = green.starts > limits + _SLACK_SECONDS
     numbers = defaultdict(list)
-    for number, job in enumerate(plan.scenario.jobs):
+    for number, job in enumerate(scenario.jobs):
         numbers[job.namespace, job.name].append(number)
-    savings = {}
-    for each in plan.samples:
-        if own := numbers[each.work.name.namespace, str(each.work.name)]:
-            before, after = (
-                float(outcome.grams[own].sum()) * each.weight / 1000 for outcome in (default, green)
-            )
-            delays = (green.starts[own] - default.starts[own]).clip(0)
-            savings[each.work.name] = Saving(
-                before, before - after, float(delays.mean()), float(delays.max())
-            )
-    return savings
+    return {
+        work.name: Saving(
+            default_kg=float(default.grams[own].sum()) * weight / 1000,
+            saved_kg=float((default.grams[own] - green.grams[own]).sum()) * weight / 1000,
+            mean_delay=float(delays[own].mean()),
+            longest_delay=float(delays[own].max()),
+            late_runs=round(is_late[own].sum() * weight),
+        )
+        for work, weight in ((each.work, each.weight) for each in plan.samples)
+        if (own := numbers[work.name.namespace, str(work.name)])
+    }
 
 
 def _row(sample: Sample, saving: Saving | None, plan: Plan) -> Row:

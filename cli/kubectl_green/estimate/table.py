@@ -36,6 +36,10 @@ def _savings(answer: Answer) -> Iterator[str]:
     yield ""
     total = ["TOTAL", "", "", "", *_carbon(answer.default_kg, answer.saved_kg), "", "", ""]
     yield from aligned([*_HEADER, *body, total], 2)
+    for row in answer.rows:
+        if row.saving and row.saving.late_runs:
+            late = f"{row.saving.late_runs:,} of its runs"
+            yield f"Warning: {row.name} in {row.name.namespace} finds no room in time for {late}."
 
 
 def _cells(row: Row, saving: Saving) -> list[str]:
