@@ -65,11 +65,11 @@ def outcome_of(
 
 
 def figures_of(own: Outcome, baseline: Outcome, scenario: Scenario, grids: Grids) -> Figures:
-    """From the baseline, first each pod's energy is changed to its own, then its time, then its node."""
+    """From the baseline, first each pod's energy and run time become its own, then its start and node."""
     new, old = own.placed, baseline.placed
-    after_hardware = float(new.joules @ grids.grams_per_joule(old.nodes, old.starts, old.ends))
-    shifted_ends = new.starts + old.ends - old.starts
-    after_time = float(new.joules @ grids.grams_per_joule(old.nodes, new.starts, shifted_ends))
+    unshifted_ends = old.starts + new.ends - new.starts
+    after_hardware = float(new.joules @ grids.grams_per_joule(old.nodes, old.starts, unshifted_ends))
+    after_time = float(new.joules @ grids.grams_per_joule(old.nodes, new.starts, new.ends))
     grams, before = float(own.grams.sum()), float(baseline.grams.sum())
     idle, idle_before = own.idle.grams(grids), baseline.idle.grams(grids)
     limits = [
