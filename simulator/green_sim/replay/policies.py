@@ -1,5 +1,6 @@
 """The policies that a replay compares. Each is a CarbonPolicy, and the engine does the rest."""
 
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,7 +59,7 @@ def named(name: str) -> Policy:
     """A built-in one, or a file with one CarbonPolicy, which is then the cluster's and named for the file."""
     if name.lower() in BUILT_IN:
         return BUILT_IN[name.lower()]
-    if not (path := Path(name)).is_file():
+    if not os.path.isfile(path := Path(name)):
         raise SetupError(f"{name!r} is neither a CarbonPolicy file nor one of {', '.join(BUILT_IN)}")
     documents = read_documents(path)
     if [each.body.get("kind") for each in documents] != ["CarbonPolicy"]:
