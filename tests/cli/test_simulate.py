@@ -78,7 +78,7 @@ def test_json_from_variables_alone(simulate, monkeypatch):
     assert whole["inputs"]["grids"] == {"a": "my grid.csv", "b": "dip.csv"}
 
 
-@pytest.mark.parametrize(("flag", "zone"), [("x=1.csv", "x=1"), ("DE=x=1.csv", "DE")])
+@pytest.mark.parametrize(("flag", "zone"), [("x=1.csv", "x=1"), ("'DE LU=x=1.csv'", "DE-LU")])
 def test_a_grids_path_may_hold_an_equals_sign(simulate, flag, zone):
     write_grid("x=1.csv", DIP)
     whole = json.loads(simulate(f"--workload jobs.csv --grid {flag} --compare default --json"))
@@ -110,14 +110,39 @@ def test_a_relative_trace_says_where_it_was_put(simulate, days, flag, zero):
 
 def test_the_report_stands_alone_and_names_stay_text(simulate):
     Path("<script>.yaml").write_text(POLICY)
-    flags = "--grid '<img src>=dip.csv' --compare 'green,<script>.yaml' --forecast perfect --max-delay 8h"
+    flags = "--grid '<img>=dip.csv' --compare 'green,<script>.yaml' --forecast perfect --max-delay 8h"
     simulate(f"--workload jobs.csv {flags} --report page.html")
     page = Path("page.html").read_text()
     assert "75.0% less carbon (300 g)" in page
     assert "&lt;script&gt;" in page
-    assert "&lt;img src&gt;" in page
+    assert "&lt;img&gt;" in page
     assert not re.search(r"<script|<img|<link|url\(|https?:|\bnan\b", page)
     assert re.findall(r'class="value">([^<]*)', page) == ["0.0%", "75.0%", "75.0%", "75.0%", "75.0%"]
+
+
+def test_the_report_says_when_its_curve_is_from_a_sample(simulate, monkeypatch):
+    monkeypatch.setattr("green_sim.replay.report.delays._MOST_JOBS", 2)
+    Path("jobs.csv").write_text(HEADER + f"j,{JOB}" * 6)
+    simulate(f"{WAITING} --compare green --report page.html")
+    assert "an even sample of 2 of the 6 jobs" in Path("page.html").read_text()
+
+
+def test_a_faster_node_in_the_same_zone_saves_by_hardware_alone(simulate):
+    write_grid("dip.csv", [400] + [100] * 71)
+    Path("jobs.csv").write_text(f"{HEADER}j,2030-01-01T00:00:00Z,2h,1,1\n")
+    Path("fleet.yaml").write_text(
+        "---\n".join(
+            f"kind: Node\nmetadata: {{name: {name}, labels: {{is: {name}}}}}\n"
+            f"status: {{capacity: {{cpu: {cpus}}}}}\n---\nkind: PowerProfile\nmetadata: {{name: {name}}}\n"
+            f"spec: {{nodeSelector: {{matchLabels: {{is: {name}}}}}, performance: {{cpu: {speed}}},\n"
+            f"  idleWatts: 0, peakWatts: {100 * cpus}}}\n"
+            for name, cpus, speed in (("slow", 8, 1), ("fast", 2, 2))
+        )
+    )
+    green = json.loads(simulate(f"{PLAIN} --fleet fleet.yaml --compare green --json"))["results"]["green"]
+    # The second hour, of 0.1 kWh at 100 g, is no longer needed.
+    parts = [green[f"savedBy{cause}Grams"] for cause in ("Hardware", "Time", "Place")]
+    assert parts == pytest.approx([10, 0, 0], abs=1e-6)
 
 
 def test_a_loss_is_called_one(simulate):
@@ -147,6 +172,7 @@ def test_the_manuals_example_runs(simulate, pytestconfig):
         (f"{PLAIN} --start 2030-01-01", "has dates of its own"),
         ("--compare ,", "names no policy"),
         ("--compare greed", "neither a CarbonPolicy file nor one of"),
+        pytest.param(f"--compare {'x' * 300}", "neither a CarbonPolicy file", id="a long name"),
         ("--compare green,Green.yaml", "two policies named Green"),
         ("--compare default.yaml", "as the baseline is"),
         ("--workload absent.csv --report .", "cannot write .: it is a folder"),

@@ -19,7 +19,7 @@ def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
             cause = f"{nearest} is not a folder"
         elif not os.access(nearest, os.W_OK):
             cause = "Permission denied"
-        elif nearest == path and any(each.exists() and each.samefile(path) for each in inputs):
+        elif nearest == path and any(os.path.exists(each) and each.samefile(path) for each in inputs):
             cause = "it is one of the inputs"
         else:
             return

@@ -1,6 +1,7 @@
 """From the flags and their files to a scenario and its policies."""
 
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -57,7 +58,7 @@ def scenario_of(options: Options) -> tuple[Scenario, Origin]:
 
 def zone_and_file(grid: Path) -> tuple[str | None, Path]:
     zone, _, file = str(grid).partition("=")
-    return (None, grid) if not (zone and file) or "/" in zone or grid.exists() else (zone, Path(file))
+    return (None, grid) if not (zone and file) or "/" in zone or os.path.exists(grid) else (zone, Path(file))
 
 
 def _from_files(options: Options, path: Path, max_delay: float | None) -> tuple[Scenario, Origin]:
@@ -86,7 +87,8 @@ def _files_and_fleet(
 ) -> tuple[dict[str, Path], Fleet]:
     files: dict[str, Path] = {}
     for stated, file in grids:
-        zone = stated or re.sub(r"\s+", "-", Path(file.name.removesuffix(".gz")).stem)
+        zone = stated or Path(file.name.removesuffix(".gz")).stem
+        zone = re.sub(r"\s+", "-", zone)  # it may name a node, and spaces separate a schedule's nodes
         if zone in files:
             raise SetupError(f"two grids are named {zone}; name each with --grid ZONE=FILE")
         files[zone] = file

@@ -31,11 +31,12 @@ _WAITS = {
 def policies(study: Study) -> Iterator[Html]:
     results, base = study.comparison.results, study.baseline
     axis = Axis(0, max(each.figures.total_carbon_grams for each in results) or 1, {})
-    yield tag("p", f"Each policy ran the same jobs. Shorter is better, and the baseline is “{BASELINE}”.")
+    yield tag("p", f"Each policy ran the same jobs. Shorter is better, and red is worse than “{BASELINE}”.")
     if not study.scenario.fleet.is_endless:
         yield legend({"before": "The jobs' own carbon", "before.faint": "The fleet's idle power"})
     for result in results:
-        own, style = result.figures, "after" if result is study.featured else "before"
+        own = result.figures
+        style = "worse" if own.saved_percent < 0 else "after" if result is study.featured else "before"
         jobs, total = own.workload_carbon_grams, own.total_carbon_grams
         verdict = "baseline" if result.policy.name == BASELINE else _change(own.saved_percent)
         yield tag(
