@@ -9,11 +9,20 @@ from green_api.errors import SetupError
 from green_api.kube.client import ApiError
 from green_sim.sandbox.cluster import sandbox
 from green_sim.sandbox.kube_scheduler import start_kube_scheduler
-from kubectl_green.demo.scenes import cores, deferral, fleet, headroom, placement, receipts, rules
+from kubectl_green.demo.scenes import cores, deferral, fleet, headroom, placement, receipts, replay, rules
 from kubectl_green.demo.screen import Screen
 from kubectl_green.demo.stage import Stage
 
-SCENES = (fleet.play, placement.play, cores.play, headroom.play, deferral.play, receipts.play, rules.play)
+SCENES = (
+    fleet.play,
+    placement.play,
+    cores.play,
+    headroom.play,
+    deferral.play,
+    receipts.play,
+    rules.play,
+    replay.play,
+)
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
