@@ -10,6 +10,7 @@ from green_scheduler.core.decisions import Decision, FetchOwner, Hold, HoldReaso
 from green_scheduler.core.deferral.deferrals import Applicant, Held
 from green_scheduler.core.deferral.timekeeper import Timekeeper
 from green_scheduler.core.filters.filters import left_row
+from green_scheduler.core.filters.saved_room import ROOM_RETURNED
 from green_scheduler.core.placer import Member, Placer, Plan
 from green_scheduler.core.policy.settings import Policies
 from green_scheduler.core.preemption.nominations import EVICTION_SECONDS
@@ -70,9 +71,11 @@ class Attempts:
             return
         unit.due = unit.due if timing and timing.start else math.inf
         members = [Member(pod, settings, chain.missing, timing) for pod, chain, settings in applicants]
-        self._act(unit, self.placer.plan(members, needed, now), needed, waits, now)
+        self._act(unit, members[0], self.placer.plan(members, needed, now), needed, waits, now)
 
-    def _act(self, unit: Unit, plan: Plan, needed: int, waits: list[Change], now: float) -> None:
+    def _act(
+        self, unit: Unit, leader: Member, plan: Plan, needed: int, waits: list[Change], now: float
+    ) -> None:
         if plan.placed >= needed and not plan.evictions:
             self.waiting.assume(plan.binds, now)  # any pods that it leaves in the unit are tried again
             return
@@ -91,7 +94,11 @@ class Attempts:
         waits += (wait for rejection in plan.rejections.values() for wait in rejection.waits)
         # What helps any member may help the gang, by leaving room for the one that did not fit.
         waits += (wait for bind in plan.binds for wait in self.placer.filters.resources.waits(bind.pod))
-        self._park(unit, waits, now, until=now + EVICTION_SECONDS if keeps_nominations else None)
+        if keeps_nominations:
+            self._park(unit, waits, now, until=now + EVICTION_SECONDS)
+        else:
+            again = self.timekeeper.fits_nowhere(leader.pod, leader.settings, now)
+            self._park(unit, [*waits, ROOM_RETURNED] if again else waits, now, until=again)
 
     def _evict(self, plan: Plan, now: float) -> None:
         nominations, names = self.placer.nominations, self.placer.cluster.names

@@ -281,3 +281,40 @@ def test_a_plan_outlasts_a_zone_that_is_replaced_but_not_one_that_is_gone(second
     day.engine.apply(events.Configured())
     day.run(seconds).add(zone("grid", 0, source={"configMap": {"name": "grid"}})).run(20)
     assert day.forecast(DIP).until(9).starts["p"] == pytest.approx(start, abs=0.001)
+
+
+@pytest.mark.parametrize(("delay", "is_on_time"), [("4h", True), (None, False)])
+def test_room_is_saved_for_a_large_pod_only_if_it_has_a_latest_start(delay, is_on_time):
+    day = Day([300] * 48, *nodes(1, "4"))
+    for number in range(20):
+        day.lasts[f"small-{number}"] = 2
+        day.until(number / 2).add(task(f"small-{number}", None, "2h"))
+        if number == 2:
+            day.lasts["large"] = 1
+            day.add(task("large", delay, cpu="4"))
+    assert (day.until(30).starts["large"] <= 5) == is_on_time
+    assert len(day.starts) == 21
+    assert not any(hold.nominated for hold in day.all(Hold))
+
+
+def test_saved_room_may_be_used_by_a_pod_that_will_be_gone_in_time():
+    day = Day([300] * 48, *nodes(1, "4"), task("running", None, "3h", cpu="2")).add(
+        task("large", "3h", cpu="4")
+    )
+    day.add(task("brief", None, "2h"), task("long", None, "4h"), task("urgent", None, "4h", priority=1))
+    assert day.starts.keys() == {"running", "brief", "urgent"}
+    assert day.delete("large").run(1).starts.keys() == {"running", "brief", "urgent"}
+    assert "long" in day.delete("urgent").run(1).starts
+
+
+def test_a_steady_inflow_shortens_the_wait():
+    def last_wait(cpus):
+        day = Day(list(range(900, 100, -10)), *nodes(1, cpus))
+        for number in range(40):
+            day.lasts[f"p{number}"] = 2
+            day.until(number / 4).add(task(f"p{number}", "8h", "2h"))
+        return day.until(30).starts["p39"] - 39 / 4
+
+    # Eight CPUs' worth keeps coming.
+    assert last_wait("1000") == 8
+    assert last_wait("12") < 6

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from green_scheduler.core.cluster.cluster import Cluster
-from green_scheduler.core.cluster.columns import Floats, Ints
+from green_scheduler.core.cluster.columns import Floats, Ints, Mask
 from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.cluster.requests import CPU, MEMORY, PODS, Amounts
+from green_scheduler.core.cluster.requests import CPU, MEMORY, PODS
 from green_scheduler.core.filters.resources import Resources
 
 # A size has these, and last the sum of all devices, such as GPUs.
@@ -16,7 +17,8 @@ _BASICS = (CPU, MEMORY, PODS)
 _ROW, _END, _PLANNED, _SIZE = 0, 1, 2, slice(3, None)
 
 
-def size_of(amounts: Amounts) -> list[float]:
+def size_of(amounts: Mapping[str, Any]) -> list[Any]:
+    """From amounts, or from columns of them."""
     devices = sum(amount for name, amount in amounts.items() if "/" in name)
     return [*(amounts.get(name, 0) for name in _BASICS), devices]
 
@@ -53,6 +55,21 @@ class Occupancy:
         table = self._table[: len(self._pods)]
         table = table[np.isin(table[:, _ROW].astype(np.intp), rows)]
         return Leaving(table[:, _END], table[:, _SIZE], table[:, _PLANNED])
+
+    def room_at(self, pod: Pod, nodes: Mask, now: float) -> Floats:
+        """By row: when the pod would fit if no other came. Infinity if never, and outside `nodes`."""
+        size = {name: self._resources.free(name) for name in self._resources.offered}
+        lack = np.array(size_of(pod.shape.requests)) - np.column_stack(np.broadcast_arrays(*size_of(size)))
+        times = np.where(nodes & (lack <= 0).all(axis=1), now, np.inf)
+        table = self._table[: len(self._pods)]
+        table = table[nodes[table[:, _ROW].astype(np.intp)]]
+        ends = now + np.abs(table[:, _END] - now)  # a pod that is overdue is expected to stay as long again
+        order = np.lexsort((ends, table[:, _ROW]))
+        rows, freed = table[order, _ROW].astype(np.intp), table[order, _SIZE].cumsum(axis=0)
+        freed -= (freed - table[order, _SIZE])[rows.searchsorted(rows)]
+        suffices = (freed >= lack[rows]).all(axis=1)
+        np.minimum.at(times, rows[suffices], ends[order][suffices])
+        return times
 
     def free(self, rows: Ints) -> Floats:
         names = self._resources.offered

@@ -87,6 +87,9 @@ class Deferrals:
             else Held(_release_of(claim), min(wish.window.latest for wish in valid))
         )
 
+    def window_of(self, pod: Pod) -> Window | None:
+        return claim.wishes[pod].window if (claim := self._claim_of.get(pod)) else None
+
     def ungated(self, pod: Pod, now: float) -> None:
         """If we did not lift its gate, then someone wants it to start."""
         if (claim := self._claim_of.get(pod)) and not claim.is_released:

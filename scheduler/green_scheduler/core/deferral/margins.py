@@ -16,6 +16,7 @@ _START_UP = 0.05
 _ROUNDING_SECONDS = 2.0
 _BINDINGS_PER_SECOND = 128
 _BUSY_STEPS = 16
+_MOST_IN_HAND = 0.9
 _USUAL_BOOT_SECONDS = 600.0
 _BOOT_SHARE = 0.1
 
@@ -33,12 +34,17 @@ def for_booting(spans: Floats, stated: float | None) -> Floats | float:
     return np.minimum(spans * _BOOT_SHARE, _USUAL_BOOT_SECONDS) if stated is None else stated
 
 
-def for_queueing(spans: Floats, loads: Floats | None, waiting_pods: int) -> Floats:
-    """Up to half of a window: queues grow steeply with the load, and a crowd takes time to bind.
+def busy_share(loads: Floats, inflow: float, bulks: Floats) -> Floats:
+    """The part of a window to keep in hand. It moves in steps, so that plans do not move with every pod.
 
-    Both parts move in steps, so that plans do not move with every pod that comes or goes.
+    Queues grow steeply with the load, and the more so while further work keeps coming. A bulky
+    pod, which takes much of one node, waits longest for a gap.
     """
-    binding: int = 2 ** (waiting_pods // _BINDINGS_PER_SECOND).bit_length() - 1
-    shares = 0 if loads is None else np.floor(np.minimum(loads, 1) ** 4 / 2 * _BUSY_STEPS) / _BUSY_STEPS
-    seconds: Floats = np.minimum(spans * shares + binding, spans / 2)
-    return seconds
+    shares = np.maximum(np.minimum(loads, 1) ** 4 / 2, np.minimum(inflow ** (2 - 1.6 * bulks), _MOST_IN_HAND))
+    steps: Floats = np.floor(shares * _BUSY_STEPS) / _BUSY_STEPS
+    return steps
+
+
+def for_binding(spans: Floats, waiting_pods: int) -> Floats:
+    """A crowd takes time to bind."""
+    return np.minimum(2 ** (waiting_pods // _BINDINGS_PER_SECOND).bit_length() - 1, spans / 2)

@@ -60,6 +60,7 @@ class Asks:
         self.is_all_boot_time: Mask = self._latest - (self.patience.boot_time or 0) <= now
         self._spans = self._latest - submitted
         self._sizes = np.array([ask.venue.sizes for ask in asks])
+        self._bulks = np.array([ask.venue.bulk for ask in asks])
         self._bookings = [ask.booking for ask in asks]
 
     def can_grow(self, site: Site) -> bool:
@@ -75,18 +76,26 @@ class Asks:
         return Runs(sizes * pods[:, None], self._seconds * np.ceil(self._pods / pods))
 
     def options(
-        self, position: int, site: Site, runs: Runs, curve: Curve, timeline: Timeline, crowd: int
+        self,
+        position: int,
+        site: Site,
+        runs: Runs,
+        curve: Curve,
+        timeline: Timeline,
+        crowd: int,
+        inflow: float,
     ) -> Options:
         """The first three starts are now, the best if there were always room, and the standing plan."""
         now, strategy, seconds = self.now, self.patience.strategy, runs.seconds[:, None]
-        load, shortages = None, None
+        in_hand, shortages = margins.for_binding(self._spans, crowd), None
         if site.pool is None or self.can_grow(site):
             last = self._latest - margins.for_booting(self._spans, self.patience.boot_time)
         else:
             last = self._latest - margins.with_overrun(runs.seconds - self._seconds)  # for its further waves
-            load = timeline.load(site.pool, last, self._spans)
+            busy = margins.busy_share(timeline.load(site.pool, last, self._spans), inflow, self._bulks)
+            in_hand = np.maximum(in_hand, self._spans * busy)
             shortages = timeline.shortages(site.pool, runs.sizes, self._bookings)
-        safe = np.maximum(last - margins.for_queueing(self._spans, load, crowd), now)
+        safe = np.maximum(last - in_hand, now)
         if strategy == "Threshold":
             best = np.minimum(curve.first_below(now, self.patience.threshold), safe)
         else:

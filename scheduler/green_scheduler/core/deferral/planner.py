@@ -11,6 +11,7 @@ from green_scheduler.core.cluster.columns import Floats
 from green_scheduler.core.cluster.occupancy import Occupancy
 from green_scheduler.core.cluster.timeline import Booking, Timeline
 from green_scheduler.core.deferral.curve import Curve, Curves
+from green_scheduler.core.deferral.inflow import Inflow
 from green_scheduler.core.deferral.options import Ask, Asks, Options
 from green_scheduler.core.deferral.strategies import NO_ROOM, pick
 from green_scheduler.core.deferral.timing import Saving
@@ -55,6 +56,7 @@ class Planner:
         now: float,
         latest: float,
         crowd: int,
+        inflow: Inflow,
     ) -> None:
         self.began = now
         self.horizon = now + (latest - now) * _SPARE_HORIZON
@@ -62,6 +64,7 @@ class Planner:
         self.curves = Curves(zones, now)
         self._zones = zones
         self._crowd = crowd
+        self._inflow = inflow
 
     def choose(self, asks: Sequence[Ask], now: float) -> list[Choice]:
         """Each as if the others kept their bookings. It books nothing."""
@@ -104,10 +107,19 @@ class Planner:
             for ask, choice in zip(asks, choices, strict=True)
         ]
 
+    def _inflow_at(self, site: Site) -> float:
+        """As a share of the room that such work can have."""
+        if site.pool is None or (sizes := self._inflow.rate(site.name, self.began)) is None:
+            return 0.0
+        return float((sizes / np.maximum(self.timeline.lasting(site.pool), 1)).max())
+
     def _choices(self, asks: Asks, sites: tuple[Site, ...], curves: dict[int, Curve]) -> list[Choice]:
         runs = {at: asks.runs(at, sites[at], self.timeline) for at in curves}
         parts = [
-            asks.options(at, sites[at], runs[at], curves[at], self.timeline, self._crowd) for at in curves
+            asks.options(
+                at, sites[at], runs[at], curves[at], self.timeline, self._crowd, self._inflow_at(sites[at])
+            )
+            for at in curves
         ]
         options = parts[0] if len(parts) == 1 else Options(*map(np.hstack, zip(*parts, strict=True)))
         picks = pick(asks, options)

@@ -9,6 +9,7 @@ from green_scheduler.core.cluster.occupancy import Occupancy
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.timeline import Pool
 from green_scheduler.core.deferral.claim import Claim, Wish
+from green_scheduler.core.deferral.inflow import Inflow
 from green_scheduler.core.deferral.options import Ask
 from green_scheduler.core.deferral.planner import NO_ZONE, Choice, Planner
 from green_scheduler.core.deferral.strategies import NO_ROOM
@@ -47,6 +48,7 @@ class Revisions:
         self._zones = zones
         self._occupancy = occupancy
         self._venues = venues
+        self._inflow = Inflow()
         self._decided = decided
         self._planner: Planner | None = None
         self._changed: dict[Claim, None] = {}
@@ -145,7 +147,9 @@ class Revisions:
         self._rested = now + max(_REST_SECONDS_PER_CLAIM * len(windows), _LEAST_REST_SECONDS)
         self._routine = max(self._rested, now + period)
         bookings = (claim.booking for claim in self.claims.values() if claim.booking)
-        self._planner = Planner(self._zones, self._occupancy, bookings, now, latest, self._crowd)
+        self._planner = Planner(
+            self._zones, self._occupancy, bookings, now, latest, self._crowd, self._inflow
+        )
         return self._planner
 
     def _plan(self, planner: Planner, claims: list[Claim], now: float) -> None:
@@ -181,6 +185,8 @@ class Revisions:
         return now < claim.zoneless_since + _ZONE_SECONDS
 
     def _settle(self, claim: Claim, ask: Ask, choice: Choice, now: float) -> None:
+        if claim.ask is None and choice.site and choice.booking:
+            self._inflow.add(choice.site.name, choice.booking, ask.window.latest - ask.window.submitted, now)
         claim.ask = ask
         if not choice.because:
             self.adopt(claim, choice.start)

@@ -18,12 +18,13 @@ from green_scheduler.core.deferral.dependents import Dependent, Dependents
 from green_scheduler.core.deferral.observer import Observer
 from green_scheduler.core.deferral.progress import Progress
 from green_scheduler.core.deferral.quotas import Quotas
+from green_scheduler.core.deferral.reservations import Reservations
 from green_scheduler.core.deferral.run_times import RunTimes
 from green_scheduler.core.deferral.timing import Timing
 from green_scheduler.core.deferral.venues import Venues
 from green_scheduler.core.deferral.windows import Windows, top_uid
 from green_scheduler.core.placer import Placer
-from green_scheduler.core.policy.settings import Policies
+from green_scheduler.core.policy.settings import Policies, Settings
 from green_scheduler.core.queue.queue import Change, Queue
 
 
@@ -53,6 +54,8 @@ class Timekeeper:
         self._occupancy = Occupancy(placer.cluster, placer.filters.resources)
         self._venues = Venues(placer.cluster, placer.filters, placer.ranker, self._occupancy)
         self._agenda = Agenda(owners, decisions)
+        self._saved_room = placer.filters.saved_room
+        self._reservations = Reservations(self._saved_room, self._occupancy, self._venues, queue)
         windows = Windows(services, self._quotas, self._dependents, run_times)
         self.deferrals = Deferrals(
             windows,
@@ -75,8 +78,13 @@ class Timekeeper:
         verdict = self.deferrals.admit(applicants, now)
         return self._observer.timing(*applicants[0], now) if applicants[0].settings.observe else verdict
 
+    def fits_nowhere(self, pod: Pod, settings: Settings, now: float) -> float | None:
+        """Returns when to try it again, if it has a latest start."""
+        window = None if pod.gang else self.deferrals.window_of(pod)
+        return window and self._reservations.review(pod, settings, window, now)
+
     def step(self, now: float) -> None:
-        self._now = now
+        self._now = self._saved_room.now = now
         while self._ungated:
             self.deferrals.ungated(self._ungated.pop(), now)
         for pod, chain in self._agenda.take(now):
@@ -107,6 +115,7 @@ class Timekeeper:
             if not (before and before.bound):
                 self._pod_bound(pod)
         elif pod.terminating:
+            self._reservations.drop(pod)
             self.deferrals.leave(pod)
         elif pod.has_our_gate:
             self._agenda.add([pod])
@@ -121,6 +130,7 @@ class Timekeeper:
         self._set_dependent(pod.namespace, dependents.name_of("pod", pod.name), None)
         self.deferrals.leave(pod)
         self._observer.gone(pod)
+        self._reservations.drop(pod)
         self._progress.pod_gone(pod)
         self._occupancy.forget(pod)
 
@@ -168,6 +178,7 @@ class Timekeeper:
     def _pod_bound(self, pod: Pod) -> None:
         timing = self.deferrals.leave(pod)
         self._observer.bound(pod)
+        self._reservations.drop(pod)
         self._begin(pod, pod.started)
         if pod.shape.runs_to_completion and (pod.ours or timing or pod.planned_start):
             planned = (timing and timing.start) or pod.planned_start

@@ -39,6 +39,7 @@ class Site:
 class Venue(NamedTuple):
     sites: tuple[Site, ...]
     sizes: Floats  # of one pod at each, with the room that such pods leave unused on each node
+    bulk: float  # the share that it takes of the largest node
 
 
 class Venues:
@@ -66,13 +67,14 @@ class Venues:
         key = pod.shape, pod.claims, pod.ours, wishes
         if (venue := self._venues.get(key)) is None:
             size = np.array(size_of(pod.shape.requests), float)
-            sites = self._sites_for(self._suitable(pod, settings), pod, settings)
+            sites = self._sites_for(self.suitable(pod, settings), pod, settings)
+            sizes = np.array([_with_waste(size, site.pool) for site in sites])
             venue = self._venues[key] = Venue(
-                sites, np.array([_with_waste(size, site.pool) for site in sites])
+                sites, sizes, min((_bulk(size, site.pool) for site in sites), default=0)
             )
         return venue
 
-    def _suitable(self, pod: Pod, settings: Settings) -> Mask:
+    def suitable(self, pod: Pod, settings: Settings) -> Mask:
         """The nodes that could take the pod if they were empty."""
         nodes = self._filters.check(pod, settings, only=self._filters.lasting_rules).feasible
         allocatable = self._occupancy.allocatable()
@@ -122,6 +124,10 @@ class Venues:
         if (pool := self._pools.get(key)) is None:
             pool = self._pools[key] = Pool(rows, *np.unique(capacities, axis=0, return_counts=True))
         return pool
+
+
+def _bulk(size: Floats, pool: Pool | None) -> float:
+    return 0.0 if pool is None else min(float((size / np.maximum(pool.capacities, 1)).max(axis=1).min()), 1)
 
 
 def _with_waste(size: Floats, pool: Pool | None) -> Floats:

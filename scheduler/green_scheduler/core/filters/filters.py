@@ -11,6 +11,7 @@ from green_scheduler.core.filters.node_affinity import NamedNodes, NodeAffinity
 from green_scheduler.core.filters.pod_affinity import PodAffinity
 from green_scheduler.core.filters.resources import Resources
 from green_scheduler.core.filters.rule import Filter
+from green_scheduler.core.filters.saved_room import SavedRoom
 from green_scheduler.core.filters.spread import TopologySpread
 from green_scheduler.core.filters.taints import Taints
 from green_scheduler.core.filters.verdict import Verdict
@@ -33,6 +34,7 @@ class Filters:
         self._limits = VolumeLimits(attachments)
         self.spread = TopologySpread(census, taints)
         self.affinity = PodAffinity(census)
+        self.saved_room = SavedRoom(self.resources)
         of_nodes = [
             NamedNodes(cluster),
             Cordon(cluster),
@@ -53,6 +55,7 @@ class Filters:
             *of_volumes,
             self.spread,
             self.affinity,
+            self.saved_room,
         ]
 
     def check(self, pod: Pod, settings: Settings, only: Iterable[Filter] | None = None) -> Verdict:

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from green_scheduler.core.cluster.pod import Pod
 
+# A unit that has waited for a cleaner hour counts as this old at its latest start, if it is not older.
+_HEAD_START_SECONDS = 86_400
+
 
 class Change(NamedTuple):
     """Something that happened, or is waited for. A wait ends at the same topic with at least its level."""
@@ -35,7 +38,7 @@ class Queue:
 
     def __init__(self, has_begun: Callable[[Hashable], bool]) -> None:
         self._has_begun = has_begun
-        self._ready: list[tuple[int, bool, float, float, int, int, Unit]] = []
+        self._ready: list[tuple[int, bool, float, int, int, Unit]] = []
         self._timers: list[tuple[float, int, Unit]] = []
         self._waiting: dict[Hashable, dict[Unit, int]] = {}
         self._tickets = count(1)
@@ -50,7 +53,14 @@ class Queue:
             first, is_new = next(iter(unit.pods)), not self._has_begun(unit.key)
             heapq.heappush(
                 self._ready,
-                (-first.shape.priority, is_new, unit.due, first.created, unit.arrival, unit.ticket, unit),
+                (
+                    -first.shape.priority,
+                    is_new,
+                    min(unit.due - _HEAD_START_SECONDS, first.created),
+                    unit.arrival,
+                    unit.ticket,
+                    unit,
+                ),
             )
 
     def park(self, unit: Unit, waits: Iterable[Change], until: float | None = None) -> None:
@@ -77,7 +87,7 @@ class Queue:
                     self.push(unit)
 
     def pop(self, now: float) -> Unit | None:
-        """By priority; then a gang that is partly placed; then deferred work, by its limit; then by age."""
+        """By priority; then a gang that is partly placed; then by age."""
         while self._timers and self._timers[0][0] <= now:
             _, ticket, unit = heapq.heappop(self._timers)
             if ticket == unit.ticket:

@@ -1,0 +1,59 @@
+"""Saves room for a large pod that could miss its latest start while smaller ones take what comes free."""
+
+import math
+
+import numpy as np
+
+from green_scheduler.core.cluster.occupancy import Occupancy
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.deferral.venues import Venues
+from green_scheduler.core.deferral.windows import Window
+from green_scheduler.core.filters.saved_room import ROOM_RETURNED, SavedRoom, Saving
+from green_scheduler.core.policy.settings import Settings
+from green_scheduler.core.queue.queue import Queue
+
+_MOST = 16
+_MOST_NODES = 0.5  # of those that suit the pod
+_LARGE = 1 / 3  # of a node
+# Saving begins once the room would be whole only in this last part of the pod's window.
+_LAST_PART = 0.75
+_LOOKS_PER_WINDOW = 16
+
+
+class Reservations:
+    """One a node. Unlike a nomination it is not announced, so an autoscaler still adds a node."""
+
+    def __init__(self, rule: SavedRoom, occupancy: Occupancy, venues: Venues, queue: Queue) -> None:
+        self._rule = rule
+        self._occupancy = occupancy
+        self._venues = venues
+        self._queue = queue
+
+    def review(self, pod: Pod, settings: Settings, window: Window, now: float) -> float | None:
+        """For a pod that fits nowhere. Returns when it should be looked at again."""
+        savings, span = self._rule.savings, window.latest - window.submitted
+        again = now + max(span / _LOOKS_PER_WINDOW, 1)
+        if self._venues.of(pod, settings).bulk < _LARGE:  # a small one gets its turn by its age
+            self.drop(pod)
+            return None
+        nodes = self._venues.suitable(pod, settings)
+        if pod not in savings and len(savings) >= min(
+            _MOST, math.ceil(np.count_nonzero(nodes) * _MOST_NODES)
+        ):
+            return again
+        nodes[[saving.row for holder, saving in savings.items() if holder is not pod]] = False
+        times = self._occupancy.room_at(pod, nodes, now)
+        saving = Saving(row := int(times.argmin()), times.item(row))
+        # With room now, something other than room is in its way.
+        is_needed = pod in savings or saving.ready_at >= window.latest - span * _LAST_PART
+        if not (is_needed and now < saving.ready_at < math.inf):
+            self.drop(pod)
+        else:
+            if savings.get(pod, saving).row != saving.row:
+                self.drop(pod)
+            savings[pod] = saving
+        return again
+
+    def drop(self, pod: Pod) -> None:
+        if self._rule.savings.pop(pod, None):
+            self._queue.announce([ROOM_RETURNED])

@@ -1,0 +1,43 @@
+"""Room that is saved for a pod with a latest start goes only to pods that will be gone in time."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.filters.resources import Resources
+from green_scheduler.core.filters.rule import Filter, Veto
+from green_scheduler.core.policy.settings import Settings
+from green_scheduler.core.queue.queue import Change
+
+ROOM_RETURNED = Change("saved room")
+
+
+class Saving(NamedTuple):
+    row: int
+    ready_at: float  # when the room is expected to be whole
+
+
+class SavedRoom(Filter):
+    def __init__(self, resources: Resources) -> None:
+        super().__init__(resources.cluster)
+        self.savings: dict[Pod, Saving] = {}
+        self.now = -math.inf
+        self._resources = resources
+
+    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        if not self.savings:
+            return
+        known = settings.longest_runtime if pod.shape.runs_to_completion else None
+        nodes, wants = self.cluster.table.mask(), pod.shape.requests
+        for holder, (row, ready_at) in self.savings.items():
+            if (
+                holder is pod
+                or pod.shape.priority > holder.shape.priority
+                or (known and self.now + known <= ready_at)
+            ):
+                continue
+            shared = (name for name in holder.shape.requests if name in wants)
+            free = self._resources.free
+            nodes[row] = any(free(name)[row] - wants[name] < holder.shape.requests[name] for name in shared)
+        yield Veto(nodes, "node(s) were saving room for a pod that must start soon", (ROOM_RETURNED,))
