@@ -58,7 +58,7 @@ def next_workday(end):
     morning = end.replace(hour=9, minute=0)
     if end.weekday() == 5:
         return morning + timedelta(days=2)
-    if end.weekday() == 6 or end.hour >= 17:
+    if end.weekday() == 6 or end > end.replace(hour=17, minute=0):
         return morning + timedelta(days=1)
     return max(morning, end)
 

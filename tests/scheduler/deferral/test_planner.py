@@ -288,7 +288,7 @@ def test_room_is_saved_for_a_large_pod_only_if_it_has_a_latest_start(delay, is_o
     day = Day([300] * 48, *nodes(1, "4"))
     for number in range(20):
         day.lasts[f"small-{number}"] = 2
-        day.until(number / 2).add(task(f"small-{number}", None, "2h"))
+        day.until(number / 2).add(task(f"small-{number}", "12h", "2h"))
         if number == 2:
             day.lasts["large"] = 1
             day.add(task("large", delay, cpu="4"))
@@ -297,14 +297,14 @@ def test_room_is_saved_for_a_large_pod_only_if_it_has_a_latest_start(delay, is_o
     assert not any(hold.nominated for hold in day.all(Hold))
 
 
-def test_saved_room_may_be_used_by_a_pod_that_will_be_gone_in_time():
+def test_saved_room_is_open_to_pods_that_will_be_gone_in_time_or_may_not_wait():
     day = Day([300] * 48, *nodes(1, "4"), task("running", None, "3h", cpu="2")).add(
         task("large", "3h", cpu="4")
     )
-    day.add(task("brief", None, "2h"), task("long", None, "4h"), task("urgent", None, "4h", priority=1))
-    assert day.starts.keys() == {"running", "brief", "urgent"}
-    assert day.delete("large").run(1).starts.keys() == {"running", "brief", "urgent"}
-    assert "long" in day.delete("urgent").run(1).starts
+    day.add(task("brief", "9h", "2h"), task("long", "9h", "4h"), task("plain", None, "4h"))
+    assert day.starts.keys() == {"running", "brief", "plain"}
+    assert "long" not in day.delete("plain").run(1).starts
+    assert "long" in day.delete("large").run(1).starts
 
 
 def test_a_steady_inflow_shortens_the_wait():
@@ -313,7 +313,7 @@ def test_a_steady_inflow_shortens_the_wait():
         for number in range(40):
             day.lasts[f"p{number}"] = 2
             day.until(number / 4).add(task(f"p{number}", "8h", "2h"))
-        return day.until(30).starts["p39"] - 39 / 4
+        return day.until(30).starts["p16"] - 4
 
     # Eight CPUs' worth keeps coming.
     assert last_wait("1000") == 8

@@ -1,5 +1,6 @@
 """Holds the pods that wait for a cleaner hour, and lets them go."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
@@ -88,7 +89,11 @@ class Deferrals:
         )
 
     def window_of(self, pod: Pod) -> Window | None:
-        return claim.wishes[pod].window if (claim := self._claim_of.get(pod)) else None
+        return claim.tightest.window if (claim := self._claim_of.get(pod)) else None
+
+    def latest_start(self, pod: Pod) -> float:
+        """Minus infinity if it may not wait."""
+        return window.latest if (window := self.window_of(pod)) else -math.inf
 
     def ungated(self, pod: Pod, now: float) -> None:
         """If we did not lift its gate, then someone wants it to start."""

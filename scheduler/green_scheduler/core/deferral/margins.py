@@ -47,4 +47,5 @@ def busy_share(loads: Floats, inflow: float, bulks: Floats) -> Floats:
 
 def for_binding(spans: Floats, waiting_pods: int) -> Floats:
     """A crowd takes time to bind."""
-    return np.minimum(2 ** (waiting_pods // _BINDINGS_PER_SECOND).bit_length() - 1, spans / 2)
+    seconds: Floats = np.minimum(2 ** (waiting_pods // _BINDINGS_PER_SECOND).bit_length() - 1, spans / 2)
+    return seconds

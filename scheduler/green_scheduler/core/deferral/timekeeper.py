@@ -69,6 +69,7 @@ class Timekeeper:
             decisions,
         )
         self.revisions = self.deferrals.revisions
+        self._saved_room.latest_start = self.deferrals.latest_start
         self._observer = Observer(
             windows, self.revisions, policies, placer, Agenda(owners, decisions), decisions
         )
@@ -80,8 +81,11 @@ class Timekeeper:
 
     def fits_nowhere(self, pod: Pod, settings: Settings, now: float) -> float | None:
         """Returns when to try it again, if it has a latest start."""
-        window = None if pod.gang else self.deferrals.window_of(pod)
-        return window and self._reservations.review(pod, settings, window, now)
+        if (window := self.deferrals.window_of(pod)) is None:
+            return None
+        again = None if pod.gang else self._reservations.review(pod, settings, window, now)
+        # From its latest start on, no saved room is barred to it.
+        return min(again or math.inf, window.latest) if now < window.latest else again
 
     def step(self, now: float) -> None:
         self._now = self._saved_room.now = now

@@ -1,7 +1,7 @@
-"""Room that is saved for a pod with a latest start goes only to pods that will be gone in time."""
+"""Pods that can still wait keep out of the room that is saved for one that cannot wait much longer."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from green_scheduler.core.cluster.pod import Pod
@@ -23,10 +23,11 @@ class SavedRoom(Filter):
         super().__init__(resources.cluster)
         self.savings: dict[Pod, Saving] = {}
         self.now = -math.inf
+        self.latest_start: Callable[[Pod], float] = lambda pod: -math.inf
         self._resources = resources
 
     def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
-        if not self.savings:
+        if not (self.savings and self.now < self.latest_start(pod)):
             return
         known = settings.longest_runtime if pod.shape.runs_to_completion else None
         nodes, wants = self.cluster.table.mask(), pod.shape.requests
