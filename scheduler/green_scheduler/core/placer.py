@@ -173,7 +173,7 @@ class Placer:
             only[nominated] = True
             return only
         if not pod.gang:
-            return feasible
+            return self._in_planned_zone(member, feasible)
         feasible = guarded(self.cluster, pod.shape, member.settings, feasible)
         seats = self.filters.resources.seats(pod.shape.requests)
         if tightly:
@@ -181,6 +181,15 @@ class Placer:
         if pod.shape.host_ports or pod.shape.anti_affinity:
             seats = seats.clip(max=1)
         return racks.closest(self.cluster, feasible, seats, self.quorum.rows(pod.gang), left)
+
+    def _in_planned_zone(self, member: Member, feasible: Mask) -> Mask:
+        """Headroom must not send a pod that has waited to a dirty zone. Its own preferences may."""
+        shape, zone = member.pod.shape, member.timing and member.timing.zone
+        if not zone or shape.preferred_nodes or shape.preferred_pods or shape.soft_spreads:
+            return feasible
+        safe = guarded(self.cluster, shape, member.settings, feasible)
+        planned = safe & self.ranker.zones.nodes().get(zone, safe)
+        return planned if planned.any() else feasible
 
     def _choose(self, member: Member, nodes: Mask, now: float) -> Bind:
         pod, settings = member.pod, member.settings

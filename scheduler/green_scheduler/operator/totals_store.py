@@ -9,13 +9,14 @@ import msgspec
 
 from green_api.kube.client import Client
 from green_scheduler.core.accounting.checkpoint import Checkpoint
-from green_scheduler.core.accounting.totals import MOST_ROWS, Day, Week, week_of
+from green_scheduler.core.accounting.totals import DAY_SECONDS, MOST_ROWS, Day, Week, week_of
 from green_scheduler.operator.store import LARGEST_BYTES, Store
 
 log = logging.getLogger(__name__)
 
 KEPT_WEEKS = 112  # 25 months, and the present one
 _PART_BYTES = 240 * 1024
+_RECOVERABLE_SECONDS = 600  # for this long, agents keep the pods that have ended
 
 
 class _Part(msgspec.Struct, array_like=True):
@@ -56,7 +57,9 @@ class TotalsStore:
             try:
                 if len(data) == first.count:
                     self._serial = first.serial
-                    return msgspec.msgpack.decode(zlib.decompress(b"".join(data)), type=Checkpoint)
+                    checkpoint = msgspec.msgpack.decode(zlib.decompress(b"".join(data)), type=Checkpoint)
+                    if not await self._is_outdated(checkpoint):
+                        return checkpoint
             except (ValueError, zlib.error) as error:
                 log.error("passing over a checkpoint of the books that cannot be read: %s", error)
         self._serial = max((part.serial for part in parts.values()), default=0)
@@ -73,6 +76,12 @@ class TotalsStore:
         await self._save_parts([packed[at : at + _PART_BYTES] for at in range(0, len(packed), _PART_BYTES)])
         is_saved = await self._save_weeks(msgspec.msgpack.decode(days, type=list[Day]), checkpoint.watermark)
         return len(packed) if is_saved else None
+
+    async def _is_outdated(self, checkpoint: Checkpoint) -> bool:
+        """Where checkpoints could not be stored, the totals have gone on without them."""
+        monday = Day(week_of(int(checkpoint.watermark // DAY_SECONDS))).date
+        weeks = (await self._weeks.load(monday)).values()
+        return any(week.watermark > checkpoint.watermark + _RECOVERABLE_SECONDS for week in weeks)
 
     async def _save_parts(self, chunks: list[bytes]) -> None:
         serial = self._serial + 1

@@ -318,3 +318,13 @@ def test_a_steady_inflow_shortens_the_wait():
     # Eight CPUs' worth keeps coming.
     assert last_wait("1000") == 8
     assert last_wait("12") < 6
+
+
+def test_a_pod_that_has_waited_goes_to_the_zone_that_was_planned_even_past_its_headroom():
+    day = (
+        Day(None, node_in("coal", "10"), node_in("sun", "10"))
+        .forecast([800] * 48, "coal")
+        .forecast(DIP, "sun")
+    )
+    crowd(day, 10, hours=2).until(4)
+    assert {(day.starts[name], day.node_of(name)) for name in day.pods} == {(3, "sun")}

@@ -8,7 +8,7 @@ from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.timeline import Booking
 from green_scheduler.core.deferral.options import Ask
 from green_scheduler.core.deferral.timing import Timing
-from green_scheduler.core.deferral.venues import Venues
+from green_scheduler.core.deferral.venues import Site, Venues
 from green_scheduler.core.deferral.windows import Window
 from green_scheduler.core.policy.settings import Patience, Settings
 
@@ -37,6 +37,7 @@ class Claim:
     wishes: dict[Pod, Wish] = field(default_factory=dict)
     ask: Ask | None = None  # what it was last planned for
     booking: Booking | None = None
+    site: Site | None = None
     timing: Timing | None = None
     zoneless_since: float | None = None
     is_released: bool = False

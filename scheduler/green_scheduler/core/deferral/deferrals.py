@@ -161,6 +161,8 @@ class Deferrals:
         timing = claim.timing or Timing(because, claim.start)
         if because and (timing.start is None or timing.start > now):
             timing = Timing(because, timing.start and now)
+        elif claim.site and len(claim.site.zones) == 1:
+            timing = timing._replace(zone=claim.site.zones[0][0])
         claim.timing = timing
         self.revisions.release(claim)
         self._queue.announce([_release_of(claim)])

@@ -165,6 +165,7 @@ class Revisions:
                 if not planner.rebook(ask, choice, may_refuse=has_booked):
                     continue
                 claim.booking, has_booked = choice.booking, True
+            claim.site = choice.site
             self._unrevised.pop(claim, None)
             if self._changed.pop(claim, True) is None or choice.because or choice.start != claim.start:
                 self._settle(claim, ask, choice, now)

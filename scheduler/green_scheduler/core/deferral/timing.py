@@ -23,6 +23,7 @@ class Timing(NamedTuple):
     set_by: str = ""
     saving: Saving | None = None
     observed: bool = False
+    zone: str | None = None  # that was planned along with the start
 
 
 def waiting(pod: Pod, timing: Timing) -> str:
