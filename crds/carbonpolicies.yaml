@@ -275,6 +275,15 @@ spec:
                     type: string
                     description: The longest that any pod waits, whatever its delay or deadline. By default there
                       is no limit.
+                  scalableKinds:
+                    items:
+                      maxLength: 317
+                      pattern: ^[A-Za-z][A-Za-z0-9]*(\.[-a-z0-9.]+)?$
+                      type: string
+                    maxItems: 32
+                    type: array
+                    description: What a CarbonAwareScaler may scale beside Deployments, StatefulSets and Jobs, each
+                      as Kind.group, such as Rollout.argoproj.io. The scheduler's role must allow it too.
           status:
             description: What the scheduler makes of the spec.
             type: object

@@ -26,6 +26,7 @@ Strategy = Literal["Plan", "Drop", "Threshold"]
 
 _DURATION = r"0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+"
 Duration = Annotated[str, Field(max_length=32, pattern=f"^({_DURATION})$")]
+KindName = Annotated[str, Field(max_length=317, pattern=r"^[A-Za-z][A-Za-z0-9]*(\.[-a-z0-9.]+)?$")]
 
 PlacementStrategy = Literal["Emissions", "Weighted", "TOPSIS", "LeastAllocated", "MostAllocated"]
 DEFAULT_WEIGHTS: dict[PlacementStrategy, dict[str, float]] = {
@@ -123,6 +124,9 @@ class Limits(Model):
     """Auto turns a request for Always into Auto; Never turns pinning off. The default is Always."""
     max_delay: Duration | None = None
     """The longest that any pod waits, whatever its delay or deadline. By default there is no limit."""
+    scalable_kinds: Annotated[tuple[KindName, ...], Field(max_length=32)] | None = None
+    """What a CarbonAwareScaler may scale beside Deployments, StatefulSets and Jobs, each as Kind.group, such
+    as Rollout.argoproj.io. The scheduler's role must allow it too."""
 
 
 class CarbonPolicySpec(Model):

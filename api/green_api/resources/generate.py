@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from green_api import names
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.common import Resource
 from green_api.resources.grid_zone import GridZone
@@ -62,6 +63,8 @@ def _structural(schema: Schema, definitions: Schema) -> Schema:
         return _structural(definitions[reference.rpartition("/")[2]] | schema, definitions)
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]
+    if "exclusiveMinimum" in schema:
+        schema |= {"minimum": schema["exclusiveMinimum"], "exclusiveMinimum": True}
     if "description" in schema:
         schema["description"] = " ".join(schema["description"].split())
     for key in schema.keys() & {"items", "additionalProperties"}:
@@ -81,7 +84,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--check", action="store_true", help="write nothing; fail if a file is out of date")
     arguments = parser.parse_args()
-    for resource in (CarbonPolicy, GridZone, PodCarbon, PowerProfile):
+    for resource in (CarbonAwareScaler, CarbonPolicy, GridZone, PodCarbon, PowerProfile):
         path = arguments.folder / f"{resource.api.plural}.yaml"
         text = _HEADER + yaml.dump(definition(resource), Dumper=_Dumper, sort_keys=False, width=110)
         if not arguments.check:

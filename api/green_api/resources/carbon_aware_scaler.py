@@ -1,0 +1,134 @@
+"""CarbonAwareScaler."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from green_api.kube import kinds
+from green_api.resources.common import (
+    AGE,
+    READY,
+    READY_MESSAGE,
+    Column,
+    ConfigurationStatus,
+    Model,
+    Resource,
+    Timestamp,
+    rules,
+)
+from green_api.resources.scaler_modes import Budget, Deadline, OffHours, Pool, Replicas, Tier
+
+_NAME = r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
+_MODES = ("tiers", "deadline", "budget", "pool")
+
+
+class TargetRef(Model):
+    """The workload to scale, in the scaler's own namespace."""
+
+    api_version: Annotated[str, Field(max_length=317, pattern=rf"^({_NAME}/)?[a-z0-9]+$")] | None = None
+    """Needed only for a kind other than Deployment, StatefulSet and Job."""
+    kind: Annotated[str, Field(max_length=63, pattern="^[A-Za-z][A-Za-z0-9]*$")] = "Deployment"
+    """Deployment, the default, StatefulSet or Job; or a kind with a scale subresource that the cluster's
+    CarbonPolicy lists in limits.scalableKinds."""
+    name: Annotated[str, Field(max_length=253, pattern=f"^{_NAME}$")]
+    """Its name."""
+
+
+class CarbonAwareScalerSpec(Model):
+    """What to scale, and by exactly one of tiers, deadline, budget and pool."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                f"[{', '.join(f'has(self.{mode})' for mode in _MODES)}].exists_one(given, given)",
+                "set exactly one of tiers, deadline, budget and pool",
+            ),
+            (
+                "has(self.pool) != has(self.scaleTargetRef)",
+                "tiers, deadline and budget need a scaleTargetRef; a pool takes none",
+            ),
+            (
+                "!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
+                "minReplicas must not be above maxReplicas",
+            ),
+            (
+                "!has(self.tiers) || self.tiers.map(tier, tier.upToGramsPerKwh).isSorted()"
+                " && self.tiers.all(a, self.tiers.exists_one(b, a.upToGramsPerKwh == b.upToGramsPerKwh))",
+                "tiers must be in order of rising upToGramsPerKwh",
+            ),
+            (
+                "!has(self.offHours) || has(self.tiers) || has(self.budget)",
+                "offHours go only with tiers or budget",
+            ),
+        )
+    )
+
+    scale_target_ref: TargetRef | None = None
+    grid_zone: Annotated[str, Field(max_length=253, pattern=f"^{_NAME}$")] | None = None
+    """The GridZone to follow. Needed only where the target's nodes do not settle it."""
+    min_replicas: Replicas | None = None
+    """No ceiling is lower than this. Under deadline and pool, the fewest pods that a running Job has."""
+    max_replicas: Annotated[Replicas, Field(ge=1)] | None = None
+    """No ceiling is higher than this. Under deadline and pool, the most pods that a Job is given."""
+    tiers: Annotated[tuple[Tier, ...], Field(min_length=1, max_length=32)] | None = None
+    """Ceilings by the grid's intensity, the cleanest first. Above the last tier, the last applies."""
+    hysteresis_percent: Annotated[float, Field(ge=0, le=50)] = 5
+    """How far the intensity must pass a tier's threshold before the tier changes, and how much room a budget
+    must have to spare before a replica is added. The default is 5."""
+    off_hours: Annotated[tuple[OffHours, ...], Field(max_length=32)] = ()
+    """Hours in which tiers and budget set no ceiling."""
+    deadline: Deadline | None = None
+    budget: Budget | None = None
+    pool: Pool | None = None
+
+
+class CarbonAwareScalerStatus(ConfigurationStatus):
+    """What the scaler does, and expects to do."""
+
+    grid_zone: str | None = None
+    """The zone that it follows."""
+    grams_per_kwh: float | None = None
+    """The intensity there now."""
+    replicas: int | None = None
+    """The target's replicas, or its autoscaler's maximum; 0 for a suspended Job. For a pool, its pods."""
+    next_change: Timestamp | None = None
+    """When the replicas are next expected to change."""
+    next_replicas: int | None = None
+    """What they change to."""
+    expected_finish: Timestamp | None = None
+    """Under deadline, when the work is expected to be done."""
+    progress_percent: float | None = None
+    """Under deadline, how much of the work is done."""
+    saved_grams: float | None = None
+    """An estimate of the grams saved so far, against leaving the workload as its owner set it. Under deadline
+    it is for the whole run, as planned."""
+    saving_percent: float | None = None
+    """The same, as a share of what the workload would have emitted."""
+    source: Literal["Measured", "Estimated"] | None = None
+    """Whether the workload's power was measured."""
+    memory: str | None = None
+    """What the scheduler needs in order to carry on after a restart. Its format is not an interface."""
+
+
+class CarbonAwareScaler(Resource):
+    """Scales a workload, or shares GPUs among Jobs, by the carbon intensity of the grid."""
+
+    api = kinds.SCALERS
+    namespaced = True
+    columns = (
+        Column("Target", "string", ".spec.scaleTargetRef.name"),
+        Column("Zone", "string", ".status.gridZone", wide=True),
+        Column("g/kWh", "number", ".status.gramsPerKwh"),
+        Column("Replicas", "integer", ".status.replicas"),
+        Column("Next change", "string", ".status.nextChange"),
+        Column("To", "integer", ".status.nextReplicas", wide=True),
+        Column("Expected finish", "string", ".status.expectedFinish"),
+        Column("Saving%", "number", ".status.savingPercent"),
+        Column("Saved(g)", "number", ".status.savedGrams", wide=True),
+        READY,
+        AGE,
+        READY_MESSAGE,
+    )
+
+    spec: CarbonAwareScalerSpec
+    status: CarbonAwareScalerStatus = CarbonAwareScalerStatus()
