@@ -19,7 +19,7 @@ from green_sim.sandbox.processes import LOOPBACK, NO_FLAGS, Flags, Process, free
 # Simulated nodes send no heartbeats, so the node lifecycle controller is left out.
 CONTROLLERS = (
     "deployment,replicaset,job,cronjob,daemonset,statefulset,"
-    "garbagecollector,namespace,serviceaccount,ttl-after-finished,podgc,disruption,resourcequota"
+    "garbagecollector,namespace,serviceaccount,ttl-after-finished,podgc,disruption,resourcequota,horizontalpodautoscaling"
 )
 VOLUME_CONTROLLERS = "persistentvolume-binder,ephemeral-volume,pvc-protection,pv-protection"
 
@@ -79,7 +79,8 @@ class ControlPlane:
     async def install(self) -> None:
         """Apply the shipped CRDs and RBAC."""
         await self.kubectl("apply", "--server-side", f"--filename={SHIPPED}")
-        for kind in (kinds.CARBON_POLICIES, kinds.GRID_ZONES, kinds.POD_CARBONS, kinds.POWER_PROFILES):
+        steering = kinds.CARBON_POLICIES, kinds.GRID_ZONES, kinds.POWER_PROFILES, kinds.SCALERS
+        for kind in (*steering, kinds.POD_CARBONS):
             await self.until_served(kind.path())
 
     async def until_served(self, path: str) -> None:
@@ -198,4 +199,5 @@ def _controller_flags(plane: ControlPlane) -> Flags:
         "root-ca-file": plane.authority.certificate,
         "kube-api-qps": 500,
         "kube-api-burst": 500,
+        "horizontal-pod-autoscaler-sync-period": "1s",
     }

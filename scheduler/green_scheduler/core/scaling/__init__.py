@@ -1,0 +1,1 @@
+"""How many replicas a workload runs, by the grid."""

@@ -1,0 +1,1 @@
+../../../../crds/carbonawarescalers.yaml
