@@ -1,0 +1,121 @@
+import random
+
+import msgspec
+import numpy as np
+import pytest
+
+from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.scaling.pool import Memory, Pool, share
+from green_scheduler.core.scaling.standing import Member, Standing
+
+QUANTUM = 10.0
+FLAT = Series.constant(300)
+
+
+class Lab:
+    """Jobs that do as they are told. The pool's memory goes through JSON at every look."""
+
+    def __init__(self, gpus, intensity=FLAT):
+        self.pool, self.intensity = Pool(gpus, QUANTUM), intensity
+        self.now, self.memory, self.jobs, self.speeds = 0.0, None, {}, {}
+
+    def add(self, name, size=1, largest=None, checkpoints=True, speed=lambda replicas: replicas):
+        self.jobs[name] = Member(name, self.now, 0, size, largest or size, 1, checkpoints, 0.0)
+        self.speeds[name] = speed
+
+    def look(self, after=0.0):
+        self.now += after
+        for name, job in self.jobs.items():
+            if job.replicas:
+                progress = job.progress + after * self.speeds[name](job.replicas)
+                self.jobs[name] = job._replace(progress=progress, watts=200 * job.replicas)
+        shares = share(self.pool, list(self.jobs.values()), self.intensity, self.now, self.memory)
+        self.memory = msgspec.json.decode(msgspec.json.encode(shares.memory), type=Memory)
+        self.jobs = {name: job._replace(replicas=shares.replicas[name]) for name, job in self.jobs.items()}
+        return {name: size for name, size in shares.replicas.items() if size}
+
+
+def test_equal_jobs_take_turns_each_quantum_and_not_between():
+    lab = Lab(1)
+    lab.add("a")
+    lab.add("b")
+    assert [lab.look(after) for after in (0, 5, 5, 5)] == [{"a": 1}, {"a": 1}, {"b": 1}, {"b": 1}]
+
+
+def test_the_quantum_is_half_an_hour_by_default():
+    assert share(Pool(4), [], None, 100, None).review_at == 1900
+
+
+def test_a_job_without_checkpoints_is_never_preempted_or_resized():
+    lab = Lab(2)
+    lab.add("fragile", largest=2, checkpoints=False)
+    lab.look()
+    lab.add("new", size=2)
+    assert all(lab.look(QUANTUM) == {"fragile": 1} for _ in range(100))
+
+
+def test_free_gpus_are_handed_out_at_once():
+    lab = Lab(2)
+    lab.add("a", size=2)
+    lab.add("b")
+    lab.look()
+    del lab.jobs["a"]
+    assert lab.look(1) == {"b": 1}
+
+
+def test_a_new_job_grows_while_it_keeps_90_percent_of_its_efficiency():
+    lab = Lab(8)
+    lab.add("a", largest=8, speed={1: 1, 2: 1.9, 3: 2.73, 4: 3.4}.get)  # 100%, 95%, 91% and 85%
+    assert [lab.look(QUANTUM)["a"] for _ in range(7)] == [1, 2, 3, 4, 3, 3, 3]
+    assert lab.memory.standings["a"].degradation == pytest.approx(0.91)
+
+
+@pytest.mark.parametrize(("gpus", "largest"), [(8, 3), (3, 8)])
+def test_growth_stops_at_the_largest_size_and_at_the_pool(gpus, largest):
+    lab = Lab(gpus)
+    lab.add("a", largest=largest)
+    assert [lab.look(QUANTUM)["a"] for _ in range(6)] == [1, 2, 3, 3, 3, 3]
+
+
+@pytest.mark.parametrize(("now", "first"), [(100, "hungry"), (500, "frugal"), (np.nan, "frugal")])
+def test_the_hungry_job_runs_while_the_grid_is_clean(now, first):
+    """Its priority is 3 ÷ 2 or 3 * 2 against 2, and with no data 3 against 2."""
+    standings = {
+        "hungry": Standing(1, 90, is_new=False, footprint=3, watts_per_gpu=400),
+        "frugal": Standing(1, 90, is_new=False, footprint=2, watts_per_gpu=100),
+    }
+    jobs = [Member(name, 0, 0, 1, 1, checkpoints=True) for name in standings]
+    grid = Series(np.array([0, 100, 200.0]), np.array([300, now], float))
+    shares = share(Pool(1, QUANTUM), jobs, grid, 100, Memory(100, 100, standings=standings))
+    assert [name for name, size in shares.replicas.items() if size] == [first]
+
+
+def test_a_job_larger_than_the_pool_is_named_and_left_alone():
+    shares = share(Pool(4), [Member("huge", 0, 0, 3, 3, 2), Member("small", 0, 0, 2, 2, 2)], FLAT, 0, None)
+    assert (shares.replicas, shares.oversized) == ({"small": 2, "huge": 3}, ["huge"])
+
+
+@pytest.mark.parametrize("checkpoints", [True, False])
+def test_a_large_job_does_not_starve_behind_a_stream_of_small_ones(checkpoints):
+    lab = Lab(2)
+    lab.add("large", size=2)
+    lab.look()
+    turns = 0
+    for number in range(120):
+        lab.jobs.pop(f"small-{number - 2}", None)
+        lab.add(f"small-{number}", checkpoints=checkpoints)
+        turns += "large" in lab.look(QUANTUM)
+    assert turns >= 2
+
+
+@pytest.mark.parametrize("intensity", [FLAT, None])
+def test_the_pool_is_never_overfull_nor_idle_while_a_job_would_fit(intensity):
+    dice, lab = random.Random(1), Lab(8, intensity)
+    for number in range(400):
+        if len(lab.jobs) > dice.randint(2, 9):
+            del lab.jobs[next(iter(lab.jobs))]
+        size = dice.randint(1, 5)
+        lab.add(str(number), size, size + dice.randint(0, 3), checkpoints=dice.random() < 0.7)
+        free = 8 - sum(lab.look(dice.uniform(0, QUANTUM)).values())
+        assert free >= 0
+        assert all(job.replicas or job.size > free for job in lab.jobs.values())
