@@ -22,6 +22,16 @@ def check(scenario: Scenario, machines: Machines) -> None:
         _check_fit(job, scenario, machines)
 
 
+def check_overrun(machines: Machines, end: float) -> None:
+    """Known only afterwards: jobs that queue for room may run on after the data."""
+    for zone, series in machines.intensities.items():
+        if end > series.edges[-1] + LONGEST_GAP_SECONDS:
+            raise SetupError(
+                f"the grid {zone} does not cover the workload: it ends at {spell_time(series.edges[-1])}, "
+                f"but jobs that queue for room run until {spell_time(end)}"
+            )
+
+
 def fault(scenario: Scenario, job: Job, cause: str) -> SetupError:
     line = f", line {job.line}" if job.line else ""
     return SetupError(f"{scenario.source}{line}: the job {job.name[:60]!r} {cause}")

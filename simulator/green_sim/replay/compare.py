@@ -42,11 +42,14 @@ def compare(
             cause = "never starts: the nodes that are large enough are tainted, cordoned or take too few pods"
             raise checks.fault(scenario, scenario.jobs[schedule.starts.index(math.inf)], cause)
     span = scenario.jobs[0].submit, max(max(each.ends) for each in schedules.values())
+    checks.check_overrun(machines, span[1])
     grids = Grids(machines)
     outcomes = {name: outcome_of(each, scenario, machines, grids, span) for name, each in schedules.items()}
     baseline = outcomes[BASELINE]
     results = [
-        Result(each, figures_of(outcomes[each.name], baseline, scenario, grids), outcomes[each.name])
+        Result(
+            each, figures_of(outcomes[each.name], baseline, scenario, grids, each.delay), outcomes[each.name]
+        )
         for each in policies
     ]
     return Comparison(scenario, machines, baseline, results, span)

@@ -1,6 +1,7 @@
 """A job as the objects that the API server would show the scheduler."""
 
 from functools import lru_cache
+from urllib.parse import quote
 
 from green_api import names
 from green_api.objects.meta import Metadata, OwnerReference
@@ -25,7 +26,7 @@ def spec_of(cpus: float, memory: int, gpus: int, is_gated: bool) -> PodSpec:
 def owner_of(number: int, job: Job) -> Workload:
     name = str(number)
     metadata = Metadata(
-        name, "", job.namespace, name, creation_timestamp=spell_time(job.submit, "microseconds")
+        name, "", _namespace(job), name, creation_timestamp=spell_time(job.submit, "microseconds")
     )
     return Workload(metadata, WorkloadSpec(parallelism=job.pods))
 
@@ -42,12 +43,17 @@ def pods_of(
     if count > 1:
         annotations[KUEUE_SIZE], labels[KUEUE_NAME] = str(count), str(number)
     owners = (OwnerReference("batch/v1", "Job", str(number), str(number), True),) if is_owned else ()
-    created = spell_time(job.submit, "microseconds")
+    created, namespace = spell_time(job.submit, "microseconds"), _namespace(job)
     return [
-        Pod(Metadata(name, "job", job.namespace, name, "", created, None, labels, annotations, owners), spec)
+        Pod(Metadata(name, "job", namespace, name, "", created, None, labels, annotations, owners), spec)
         for name in (f"{number}.{index}" for index in range(count))
     ]
 
 
 def number_of(name: str) -> int:
     return int(name.partition(".")[0])
+
+
+def _namespace(job: Job) -> str:
+    """A file's can be any text, but a slash would split a key."""
+    return quote(job.namespace, safe="")

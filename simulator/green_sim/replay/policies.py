@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from green_api.errors import SetupError
 from green_api.resources.carbon_policy import CarbonPolicy, CarbonPolicySpec
+from green_api.times import parse_duration
+from green_scheduler.core.deferral.windows import JOB_AUTO_SECONDS
 from green_sim.replay.documents import read_documents, validated
 
 BASELINE = "default"
@@ -17,6 +19,14 @@ class Policy(NamedTuple):
     description: str
     spec: CarbonPolicySpec
     knows_the_future: bool = False
+
+    @property
+    def delay(self) -> float | None:
+        """What it allows a job that states none."""
+        stated = self.spec.deferral.max_delay
+        if stated is None:
+            return None
+        return JOB_AUTO_SECONDS if stated.lower() == "auto" else parse_duration(stated)
 
 
 def _policy(name: str, description: str, knows_the_future: bool = False, **spec: Any) -> Policy:

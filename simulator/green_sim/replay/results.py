@@ -64,7 +64,9 @@ def outcome_of(
     return Outcome(placed, idle, starts, ends, np.bincount(placed.jobs, grams, len(starts)).astype(float))
 
 
-def figures_of(own: Outcome, baseline: Outcome, scenario: Scenario, grids: Grids) -> Figures:
+def figures_of(
+    own: Outcome, baseline: Outcome, scenario: Scenario, grids: Grids, policy_delay: float | None = None
+) -> Figures:
     """From the baseline, first each pod's energy and run time become its own, then its start and node."""
     new, old = own.placed, baseline.placed
     unshifted_ends = old.starts + new.ends - new.starts
@@ -73,7 +75,7 @@ def figures_of(own: Outcome, baseline: Outcome, scenario: Scenario, grids: Grids
     grams, before = float(own.grams.sum()), float(baseline.grams.sum())
     idle, idle_before = own.idle.grams(grids), baseline.idle.grams(grids)
     limits = [
-        (job.submit, job.duration, scenario.latest_start(job), job.deadline or np.inf)
+        (job.submit, job.duration, scenario.latest_start(job, policy_delay), job.deadline or np.inf)
         for job in scenario.jobs
     ]
     submits, durations, latest, deadlines = np.array(limits).T

@@ -16,6 +16,7 @@ from green_scheduler.core.engine import Engine
 from green_scheduler.core.forecast.signal import Signal
 from green_sim.replay import pods
 from green_sim.replay.forecasts import Feed
+from green_sim.replay.jobs import Job
 from green_sim.replay.machines import Machines
 from green_sim.replay.policies import Policy
 from green_sim.replay.scenario import Foresight, Scenario
@@ -45,6 +46,8 @@ class Run:
         self._engine = Engine(keeps_books=False)
         self._is_gated = fleet.is_endless and len(fleet.nodes) == 1
         self._is_owned = policy.spec.deferral.max_delay is not None  # a policy speaks only for Jobs
+        self._policy_delay = policy.delay
+        self._data_ends = min(float(series.edges[-1]) for series in machines.intensities.values())
         self._node_numbers = {name: number for number, name in enumerate(machines.names)}
         self._slowest = float(machines.speed.min()), float(machines.gpu_speed.min())
         self._pods: dict[int, list[Pod]] = {}  # by job, until it ends
@@ -108,11 +111,19 @@ class Run:
             owner = pods.owner_of(number, job._replace(pods=count))
             self._engine.apply(events.WorkloadSeen("Job", owner.metadata.key, owner))
         self._pods[number] = pods.pods_of(
-            number, job, spec, count, self._scenario.delay_of(job), runtime, self._is_owned
+            number, job, spec, count, self._delay(job, runtime), runtime, self._is_owned
         )
         self._waiting += 1
         for pod in self._pods[number]:
             self._engine.apply(pod)
+
+    def _delay(self, job: Job, runtime: float) -> float | None:
+        """No job waits so long that it would outlast the data: what it saved there would be made up."""
+        most = max(self._data_ends - runtime - job.submit, 0)
+        allowed = self._scenario.delay_of(job, self._policy_delay)
+        if allowed is None and job.deadline is not None:
+            allowed = job.deadline - runtime - job.submit
+        return most if allowed and allowed > most else self._scenario.delay_of(job)
 
     def _decide(self, now: float) -> None:
         while (wakeup := self._engine.next_wakeup()) is not None and wakeup <= now:
@@ -146,6 +157,5 @@ class Run:
         for pod in self._pods.pop(number):
             self._engine.apply(events.PodGone(pod.metadata.key))
         if self._is_owned:
-            self._engine.apply(
-                events.WorkloadSeen("Job", f"{self._scenario.jobs[number].namespace}/{number}", None)
-            )
+            owner = pods.owner_of(number, self._scenario.jobs[number])
+            self._engine.apply(events.WorkloadSeen("Job", owner.metadata.key, None))

@@ -40,9 +40,11 @@ class Scenario:
     seed: int = 0
     source: str = "the workload"  # its file, for errors
 
-    def delay_of(self, job: Job) -> float | None:
-        return self.max_delay if job.max_delay is None else job.max_delay
+    def delay_of(self, job: Job, policy_delay: float | None = None) -> float | None:
+        if job.max_delay is not None:
+            return job.max_delay
+        return policy_delay if self.max_delay is None else self.max_delay
 
-    def latest_start(self, job: Job) -> float:
-        delay = self.delay_of(job)
+    def latest_start(self, job: Job, policy_delay: float | None = None) -> float:
+        delay = self.delay_of(job, policy_delay)
         return job.submit + delay if delay else math.inf

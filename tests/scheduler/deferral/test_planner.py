@@ -328,3 +328,29 @@ def test_a_pod_that_has_waited_goes_to_the_zone_that_was_planned_even_past_its_h
     )
     crowd(day, 10, hours=2).until(4)
     assert {(day.starts[name], day.node_of(name)) for name in day.pods} == {(3, "sun")}
+
+
+def test_one_long_window_does_not_hide_the_inflow_of_short_ones():
+    day = Day(list(range(900, 100, -10)), *nodes(1, "12")).add(task("odd", "168h", "6m", cpu="10m"))
+    for number in range(40):
+        day.lasts[f"p{number}"] = 2
+        day.until(number / 4).add(task(f"p{number}", "8h", "2h"))
+    assert day.until(30).starts["p16"] - 4 < 6
+
+
+def test_a_restart_keeps_the_room_that_was_saved_for_an_overdue_pod():
+    day = Day([300] * 48, *nodes(1, "4"))
+    for number in range(20):
+        day.lasts[f"small-{number}"] = 2
+        day.until(number / 2)
+        if number == 4:
+            day.restart()
+        day.add(task(f"small-{number}", "24h", "2h"))
+        if number == 2:
+            day.add(task("large", "50m", cpu="4"))
+    assert day.starts["large"] == 3
+
+
+def test_room_saved_behind_a_pod_that_hangs_blocks_no_service():
+    day = Day([300] * 48, *nodes(1, "4"), task("hung", None, None)).add(task("large", "1h", cpu="4"))
+    assert day.until(2).add(pod("web", cpu="100m")).starts["web"] == 2

@@ -215,3 +215,24 @@ def test_the_number_of_processes_changes_no_result(monkeypatch):
     assert [each.figures for each in results(scenario, "green", "oracle").values()] == [
         each.figures for each in alone.values()
     ]
+
+
+def test_no_job_waits_beyond_the_data():
+    scenario = Scenario({"z": grid([400] * 7 + [50])}, [job(hours=4)], endless("z"), 24 * HOUR, PERFECT)
+    for result in results(scenario, "threshold", "green", "oracle").values():
+        assert hours(result) == [4]
+        assert result.figures.workload_carbon_grams == pytest.approx(0.01 * (3 * 400 + 50))
+
+
+def test_a_queue_that_outlasts_the_data_by_days_is_refused(fleet):
+    jobs = [job(str(number), hours=24, cpus=4) for number in range(6)]
+    with pytest.raises(SetupError, match="queue for room run until 2030-03-24T00:00:00Z"):
+        results(Scenario({"z": grid(DIP)}, jobs, fleet(node("n"), PROFILE)), "default")
+
+
+def test_deadlines_are_counted_by_a_policy_files_own_delay(fleet, tmp_path):
+    policy = tmp_path / "hour.yaml"
+    policy.write_text("{kind: CarbonPolicy, metadata: {name: p}, spec: {deferral: {maxDelay: 1h}}}")
+    jobs = [job(str(number), hours=2, cpus=4, namespace="a/b") for number in range(3)]
+    scenario = Scenario({"z": grid([400] * 48)}, jobs, fleet(node("n"), PROFILE), None, PERFECT)
+    assert results(scenario, str(policy))["hour"].figures.missed_deadlines == 2

@@ -22,7 +22,7 @@ from green_scheduler.core.deferral.reservations import Reservations
 from green_scheduler.core.deferral.run_times import RunTimes
 from green_scheduler.core.deferral.timing import Timing
 from green_scheduler.core.deferral.venues import Venues
-from green_scheduler.core.deferral.windows import Windows, top_uid
+from green_scheduler.core.deferral.windows import Window, Windows, top_uid
 from green_scheduler.core.placer import Placer
 from green_scheduler.core.policy.settings import Policies, Settings
 from green_scheduler.core.queue.queue import Change, Queue
@@ -56,7 +56,7 @@ class Timekeeper:
         self._agenda = Agenda(owners, decisions)
         self._saved_room = placer.filters.saved_room
         self._reservations = Reservations(self._saved_room, self._occupancy, self._venues, queue)
-        windows = Windows(services, self._quotas, self._dependents, run_times)
+        self._windows = windows = Windows(services, self._quotas, self._dependents, run_times)
         self.deferrals = Deferrals(
             windows,
             placer.ranker.zones,
@@ -81,7 +81,7 @@ class Timekeeper:
 
     def fits_nowhere(self, pod: Pod, settings: Settings, now: float) -> float | None:
         """Returns when to try it again, if it has a latest start."""
-        if (window := self.deferrals.window_of(pod)) is None:
+        if (window := self.deferrals.window_of(pod) or self._lapsed_window(pod, settings, now)) is None:
             return None
         again = None if pod.gang else self._reservations.review(pod, settings, window, now)
         # From its latest start on, no saved room is barred to it.
@@ -178,6 +178,14 @@ class Timekeeper:
         self.revisions.outdate()
         self.deferrals.reconsider()
         self._observer.policies_changed()
+
+    def _lapsed_window(self, pod: Pod, settings: Settings, now: float) -> Window | None:
+        """One that ended before we started."""
+        if settings.patience is None or settings.observe:
+            return None
+        chain = self._owners.chain(pod, now, fetch_missing=False)
+        window = self._windows.of(pod, chain, settings, pod.created)
+        return window if isinstance(window, Window) and window.latest <= now else None
 
     def _pod_bound(self, pod: Pod) -> None:
         timing = self.deferrals.leave(pod)

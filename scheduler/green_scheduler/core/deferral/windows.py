@@ -22,6 +22,8 @@ _HOUR = 3600.0
 _FURTHEST_SECONDS = 366 * 24 * _HOUR
 # The classes of `auto`, after CASK.
 _CLASSES = (0.0, 1 * _HOUR, 4 * _HOUR, 8 * _HOUR, 24 * _HOUR)
+_JOB_CLASS = 2
+JOB_AUTO_SECONDS = _CLASSES[_JOB_CLASS]
 
 
 class Window(NamedTuple):
@@ -119,7 +121,7 @@ class Windows:
 
     def _auto(self, pod: Pod, chain: Chain, settings: Settings) -> float:
         job, cron = chain.job, _cron(chain)
-        rank = 2 if job else 1
+        rank = _JOB_CLASS if job else 1
         if job and cron and (next_run := cron.next_run(job.scheduled)):
             slack = next_run - job.scheduled - (settings.longest_runtime or settings.runtime) * job.waves
             classes = _CLASSES if cron.is_night(job.scheduled) else _CLASSES[:-1]

@@ -38,6 +38,8 @@ def inputs(study: Study) -> dict[str, str]:
     waiting = f"{_may_wait(scenario):,} of the jobs may wait"
     if scenario.max_delay:
         waiting += f"; up to {words.duration(scenario.max_delay)} for those that state no delay"
+    elif own := [each.policy.name for each in study.rivals if each.policy.delay]:
+        waiting += f"; under {', '.join(own)}, so may those that state no delay"
     source = f"{Path(scenario.source).name} ({origin.format})"
     return {
         "Workload": f"{words.count(len(jobs), 'job')} from {source}, {period}",
