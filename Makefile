@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test differential faults lint format generate catalogue lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-heat bench-heat-real bench-forecast bench-replay reproduce savings
+.PHONY: install demo test differential faults lint format generate catalogue lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-scaling
 
 install: .venv/installed
 
@@ -76,6 +76,9 @@ reproduce: install
 
 savings: install
 	$(BIN)/python -m benchmarks.replay.savings
+
+savings-scaling: install
+	$(BIN)/python -m benchmarks.replay.scaling
 
 bench-replay: install
 	$(BIN)/python -m benchmarks.replay.speed

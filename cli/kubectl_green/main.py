@@ -95,7 +95,8 @@ def simulate(
         str | None,
         _option(
             "--compare",
-            "Names and CarbonPolicy files; else default,threshold,cask,green,oracle. There is also binpack.",
+            "Names, and CarbonPolicy or CarbonAwareScaler files; else default,threshold,cask,green,oracle. "
+            "There is also binpack.",
             "POLICY,...",
         ),
     ] = None,
@@ -103,6 +104,12 @@ def simulate(
     start: Annotated[
         str | None, _option("--start", "A relative trace's zero; else four weeks into the grid data.", "TIME")
     ] = None,
+    resize_time: Annotated[
+        str,
+        _option(
+            "--resize-time", "The work that a job loses when a scaler resizes or resumes it.", "DURATION"
+        ),
+    ] = "60s",
     as_json: Annotated[bool, _option("--json", "Print JSON in place of the table.")] = False,
     schedule_out: Annotated[Path | None, _option("--schedule-out", "Write POLICY.csv here.", "DIR")] = None,
     report: Annotated[Path | None, _option("--report", "Write a page with charts.", "FILE.html")] = None,
@@ -114,7 +121,7 @@ def simulate(
     """
     from kubectl_green.simulate.run import run
 
-    inputs = grid or [], workload, fleet, max_delay, forecast, seed, compare, time_unit, start
+    inputs = grid or [], workload, fleet, max_delay, forecast, seed, compare, time_unit, start, resize_time
     typer.echo(run(Options(*inputs, as_json, schedule_out, report)))
 
 

@@ -27,11 +27,12 @@ _HISTORY_SECONDS = 28 * _DAY
 _LONGEST_DELAY_DAYS = 365
 
 
-def policies_of(listed: str | None) -> list[policies.Policy]:
+def policies_of(listed: str | None, resize_time: str) -> list[policies.Policy]:
+    resize_seconds = _duration("--resize-time", resize_time) or 0
     names = policies.USUAL if listed is None else filter(None, map(str.strip, listed.split(",")))
     chosen: dict[str, policies.Policy] = {}
     for name in names:
-        policy = policies.named(name)
+        policy = policies.named(name, resize_seconds)
         key = policy.name.lower()  # it becomes a file's name, and macOS ignores case
         if key in chosen:
             raise SetupError(f"--compare has two policies named {policy.name}; drop one, or rename its file")
@@ -44,7 +45,7 @@ def policies_of(listed: str | None) -> list[policies.Policy]:
 
 
 def scenario_of(options: Options) -> tuple[Scenario, Origin]:
-    foresight, max_delay = Foresight.parse(options.forecast), _delay(options.max_delay)
+    foresight, max_delay = Foresight.parse(options.forecast), _duration("--max-delay", options.max_delay)
     if options.seed < 0:
         raise SetupError(f"--seed {options.seed} is negative")
     if options.workload:
@@ -120,13 +121,13 @@ def _default_start(workload: Workload, grids: Iterable[Signal], delay: float) ->
     return begin + offset, "early enough to fit in the grid data (--start sets another)"
 
 
-def _delay(text: str | None) -> float | None:
+def _duration(flag: str, text: str | None) -> float | None:
     try:
         delay = None if text is None else parse_duration(text)
     except ValueError as error:
-        raise SetupError(f"--max-delay {text!r}: {error}") from None
+        raise SetupError(f"{flag} {text!r}: {error}") from None
     if delay and delay > _LONGEST_DELAY_DAYS * _DAY:
-        raise SetupError(f"--max-delay {text!r} is over the limit of {_LONGEST_DELAY_DAYS}d")
+        raise SetupError(f"{flag} {text!r} is over the limit of {_LONGEST_DELAY_DAYS}d")
     return delay
 
 

@@ -15,6 +15,7 @@ class Options:
     compare: str | None
     time_unit: str | None
     start: str | None
+    resize_time: str
     as_json: bool
     schedule_out: Path | None
     report: Path | None

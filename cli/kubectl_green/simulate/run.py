@@ -19,7 +19,7 @@ from kubectl_green.simulate.table import as_table
 
 def run(options: Options) -> str:
     """What to print."""
-    policies = policies_of(options.compare)
+    policies = policies_of(options.compare, options.resize_time)
     schedules = _schedule_files(options.schedule_out, policies)
     written = [*schedules.values(), *filter(None, [options.report])]
     read = [options.workload, options.fleet, *(zone_and_file(grid)[1] for grid in options.grids)]

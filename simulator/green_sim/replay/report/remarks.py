@@ -72,7 +72,7 @@ def assumptions(study: Study) -> list[str]:
         power.append("Any job can run in any zone, and moving its data costs nothing.")
     return [
         "This is a simulation, by the scheduler's own engine. Nothing was measured on a cluster.",
-        "A job uses all that it requests, its run time is known beforehand, and it is never interrupted.",
+        "A job uses all that it requests, its run time is known beforehand, and only a scaler interrupts it.",
         *power,
         "Only electricity is counted, and not the making of the hardware.",
     ]
@@ -86,7 +86,9 @@ def _notes(study: Study) -> Iterator[str]:
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in skipped.most_common())
         yield f"skipped {words.count(skipped.total(), 'row')} of the workload ({reasons})"
     yield from origin.notes
-    if not _may_wait(scenario) and not any(each.policy.spec.deferral.max_delay for each in study.rivals):
+    yield from (note for each in study.rivals for note in each.notes)
+    own_delays = (each.policy.spec.deferral.max_delay or each.policy.scaler for each in study.rivals)
+    if not _may_wait(scenario) and not any(own_delays):
         yield (
             "no job may wait, so none moves to a cleaner hour. Pass --max-delay 24h, or give the jobs a "
             "max_delay or a deadline"

@@ -1,0 +1,1 @@
+"""Replays a CarbonAwareScaler: it plays the jobs, and the core decides their sizes."""

@@ -1,0 +1,116 @@
+"""CarbonAwareScalers in `kubectl green simulate`, worked out by hand. A CPU draws 10 W and a GPU 250 W."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.cli.test_simulate import NODES, PLAIN, schedule, simulate, write_grid  # noqa: F401
+
+HEADER = "name,submit,duration,cpus,pods,gpus,max_delay\n"
+# 400 g/kWh, but 100 from 03:00 to 05:00.
+TIERS = "tiers: [{upToGramsPerKwh: 200, maxReplicas: 9}, {upToGramsPerKwh: 500, maxReplicas: %d}]"
+PROFILE = (
+    "profile: [{replicas: 1, throughput: 10}, {replicas: 2, throughput: 20}, {replicas: 4, throughput: 30}]"
+)
+DEADLINE = f"deadline: {{finishBy: 2030-01-01T12:00:00Z, {PROFILE}}}"
+POOL = "pool: {gpus: 1, quantum: 1h}"
+
+
+@pytest.fixture
+def scale(simulate):  # noqa: F811
+    def run(spec, *jobs, flags="--resize-time 0 --json"):
+        """The usual job has two pods of 250 W for two hours: 400 g at once."""
+        rows = (job.replace("@", "2030-01-01T00:00:00Z") for job in jobs or ["j,@,2h,25,2,,"])
+        Path("jobs.csv").write_text(HEADER + "\n".join(rows))
+        target = "" if "pool" in spec else "scaleTargetRef: {kind: Job, name: named}, "
+        Path("s.yaml").write_text(f"kind: CarbonAwareScaler\nmetadata: {{name: s}}\nspec: {{{target}{spec}}}")
+        printed = simulate(f"{PLAIN} --compare default,s.yaml --schedule-out out {flags}")
+        return json.loads(printed)["results"]["s"] if printed.startswith("{") else " ".join(printed.split())
+
+    return run
+
+
+def hours():
+    return [(start[11:16], end[11:16]) for _, start, end, _ in schedule("out/s.csv")[1:]]
+
+
+@pytest.mark.parametrize(
+    ("spec", "grams", "run"),
+    [
+        (TIERS % 0, 100, ("03:00", "05:00")),
+        (TIERS % 1, 325, ("00:00", "03:30")),
+        (f"minReplicas: 1, {TIERS % 0}", 325, ("00:00", "03:30")),
+        (f"offHours: [{{start: 0:00, end: 1:00}}], {TIERS % 0}", 250, ("00:00", "04:00")),
+        ("budget: {gramsPerHour: 150}", 325, ("00:00", "03:30")),
+        (DEADLINE, 100, ("03:00", "05:00")),
+    ],
+)
+def test_each_mode_moves_work_into_the_dip(scale, spec, grams, run):
+    result = scale(spec)
+    assert (result["totalCarbonGrams"], result["savedByTimeGrams"]) == pytest.approx((grams, 400 - grams))
+    assert hours() == [run]
+
+
+def test_a_resize_costs_time_and_power(scale):
+    result = scale(TIERS % 1, flags="--resize-time 6m --json")
+    assert (result["energyKwh"], result["totalCarbonGrams"]) == pytest.approx((1.05, 330))
+    assert (result["savedByHardwareGrams"], result["savedByTimeGrams"]) == pytest.approx((-20, 90))
+    assert hours() == [("00:00", "03:36")]
+
+
+def test_a_deadline_grows_a_job_and_pays_for_its_lower_efficiency(scale):
+    result = scale(DEADLINE, "j,@,3h,25,2,,")
+    assert hours() == [("03:00", "05:00")]
+    assert (result["energyKwh"], result["totalCarbonGrams"], result["peakWatts"]) == pytest.approx(
+        (2, 200, 1000)
+    )
+
+
+def test_with_no_profile_a_deadline_learns_one(scale):
+    result = scale("maxReplicas: 4, deadline: {finishBy: 2030-01-01T12:00:00Z}")
+    assert 125 < result["totalCarbonGrams"] < 140  # three trials of about 3% each, at 400 g/kWh
+    assert result["missedDeadlines"] == 0
+
+
+def test_a_job_that_a_ceiling_makes_late_has_missed_its_deadline(scale):
+    assert scale(TIERS % 0, "j,@,2h,25,2,,1h")["missedDeadlines"] == 1
+
+
+def test_a_pool_takes_turns(scale):
+    result = scale(POOL, "a,@,2h,1,1,1,", "b,@,1h,1,1,1,", "cpu,@,1h,1,1,,")
+    assert hours() == [("00:00", "03:00"), ("01:00", "02:00"), ("00:00", "01:00")]
+    assert result["peakWatts"] == pytest.approx(270)
+
+
+def test_a_target_that_names_a_job_takes_only_that(scale):
+    text = scale(TIERS % 0, "named,@,2h,25,2,,", "other,@,2h,25,2,,", flags="--report page.html")
+    assert hours() == [("03:00", "05:00"), ("00:00", "02:00")]
+    assert "s 500 g 37.5%" in text
+    assert "left 1 alone (not its target: 1)" in text
+    assert "the CarbonAwareScaler in s.yaml" in Path("page.html").read_text()
+
+
+def test_on_a_fleet_it_says_that_room_is_not_checked(scale):
+    Path("fleet.yaml").write_text(NODES)
+    assert "is taken to find room" in scale(DEADLINE, flags="--fleet fleet.yaml")
+    assert len(schedule("out/s.csv")[1][3].split()) == 2
+
+
+@pytest.mark.parametrize(
+    ("spec", "complaint"),
+    [
+        (f"{TIERS % 0}, {DEADLINE}", "s.yaml, line 1: set exactly one of"),
+        (f"minReplicas: 3, maxReplicas: 2, {DEADLINE}", "minReplicas must not be above"),
+        ((TIERS % 0).replace("200", "600"), "tiers must be in order"),
+        ("deadline: {finishBy: soon}", "finishBy 'soon' is not a time"),
+        ("budget: {grams: 1}", "spec.budget.gramsPerHour"),
+        ("pool: {gpus: 1, quantum: 0s}", "quantum must be above 0"),
+        (POOL, "it would scale no job (no GPU: 1)"),
+        (DEADLINE.replace("2030", "2020"), "submitted after finishBy"),
+        ("budget: {gramsPerHour: 1}", "holds the job 'j' at no pods for over 30 days"),
+    ],
+)
+def test_what_cannot_be_replayed_is_refused_with_its_cause(scale, spec, complaint):
+    write_grid("dip.csv", [400] * 24 * 40)
+    assert complaint in scale(spec)
