@@ -29,6 +29,15 @@ DEFERRED = "CarbonDeferred"
 # The scheduling gate with which a pod of any scheduler gets its time from us.
 DEFER_GATE = PREFIX + "defer"
 
+# Set by users, or by the work itself, on what a CarbonAwareScaler scales.
+PROGRESS = PREFIX + "progress"
+CHECKPOINTS = PREFIX + "checkpoints"
+
+# Set on what a scaler holds: a label, the replicas that its owner set, and ours.
+SCALED = PREFIX + "scaled"
+OWNER_REPLICAS = PREFIX + "owner-replicas"
+SCALED_TO = PREFIX + "scaled-to"
+
 # Labels of the ConfigMaps in which a scheduler keeps what it has learned.
 STORE = PREFIX + "store"
 STORED_BY = PREFIX + "scheduler"

@@ -6,6 +6,7 @@ from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.objects.workload import Workload
 from green_api.readings import Reading
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
@@ -13,6 +14,7 @@ from green_scheduler.core.accounting.checkpoint import Checkpoint
 from green_scheduler.core.deferral.run_times import Runs
 from green_scheduler.core.forecast.signal import Signal
 from green_scheduler.core.power.history import Saved
+from green_scheduler.core.scaling.target import Ref, Target
 
 
 class PodGone(NamedTuple):
@@ -113,6 +115,29 @@ class BindFailed(NamedTuple):
     message: str | None  # None if the pod merely changed since the decision, which is no fault
 
 
+class ScalerSeen(NamedTuple):
+    """It is new, or its spec has changed. None if it was deleted."""
+
+    key: str
+    scaler: CarbonAwareScaler | None
+
+
+class TargetSeen(NamedTuple):
+    """Anything that a scaler could move. None if it was deleted."""
+
+    ref: Ref
+    target: Target | None
+
+
+class ScalingSynced(NamedTuple):
+    """All scalers and targets have been shown, so scaling can begin."""
+
+
+class RescaleRefused(NamedTuple):
+    ref: Ref
+    message: str
+
+
 Event = (
     Pod
     | PodGone
@@ -131,4 +156,8 @@ Event = (
     | BooksRestored
     | ClockSet
     | BindFailed
+    | ScalerSeen
+    | TargetSeen
+    | ScalingSynced
+    | RescaleRefused
 )

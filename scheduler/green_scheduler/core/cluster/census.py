@@ -74,12 +74,13 @@ class Census(Index):
                 self._drop(next(iter(self._tallies)))
             tally = Tally(self.cluster.table)
             self._queries.add(query, query.selector)
-            for pods in self._candidates(query):
-                for pod in pods:
-                    if self.selects(query, pod):
-                        tally.add(pod.row, 1)
+            for pod in self.pods(query):
+                tally.add(pod.row, 1)
         self._tallies[query] = tally
         return tally
+
+    def pods(self, query: PodQuery) -> list[Pod]:
+        return [pod for pods in self._candidates(query) for pod in pods if self.selects(query, pod)]
 
     def evictable(self, query: PodQuery, pod: Pod) -> Ints:
         """On each node, the pods that the query selects and that this pod could evict."""

@@ -21,14 +21,16 @@ _SCHEDULED_AT = "batch.kubernetes.io/cronjob-scheduled-timestamp"
 _YEAR_2200 = 7_258_118_400
 _STAMP = re.compile(r"(-[0-9]{6,})+$")
 _NONE: dict[str, str] = {}
+_NO_SETTINGS = (names.PLANNED_START, names.PROGRESS, names.CHECKPOINTS, names.OWNER_REPLICAS, names.SCALED_TO)
+_SCALED = "a CarbonAwareScaler chooses when it runs"
 
 
 def our_annotations(annotations: dict[str, str]) -> dict[str, str]:
-    """Without the planned start, whose writing is no news."""
+    """Without the planned start and the scalers', whose writing is no news."""
     ours = {
         intern(key): value
         for key, value in annotations.items()
-        if key.startswith(names.PREFIX) and key != names.PLANNED_START
+        if key.startswith(names.PREFIX) and key not in _NO_SETTINGS
     }
     return ours or _NONE
 
@@ -101,7 +103,7 @@ class Owner:
             annotations=our_annotations(metadata.annotations),
             owner=metadata.controller,
             replicas=_replicas(kind, spec.selector),
-            exemption=exemption(metadata),
+            exemption=_SCALED if names.SCALED in metadata.labels else exemption(metadata),
             killed_at=None if allowed is None else (moment(workload.status.start_time) or created) + allowed,
             job=Job.of(workload) if kind == "Job" else None,
             cron=cron if kind == "CronJob" else None,

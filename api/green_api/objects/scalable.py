@@ -1,0 +1,75 @@
+"""What a CarbonAwareScaler can move: a workload, or its autoscaler. A field that its kind lacks is unset."""
+
+from typing import Any
+
+from msgspec import field
+
+from green_api.objects.meta import Condition, LabelSelector, Metadata, Part
+from green_api.objects.pod import PodSpec
+
+
+class Generational(Metadata):
+    generation: int = 0
+
+
+class Template(Part):
+    spec: PodSpec = field(default_factory=PodSpec)
+
+
+class ScaleTargetRef(Part):
+    name: str
+    api_version: str = "apps/v1"
+    kind: str = "Deployment"
+
+
+class ScalableSpec(Part):
+    replicas: int = 0
+    selector: LabelSelector | None = None
+    template: Template = field(default_factory=Template)
+    # A Job's.
+    parallelism: int = 1
+    completions: int | None = None
+    suspend: bool = False
+    # A HorizontalPodAutoscaler's, and a ScaledObject's with KEDA's defaults.
+    scale_target_ref: ScaleTargetRef | None = None
+    min_replicas: int = 1
+    max_replicas: int = 1
+    min_replica_count: int = 0
+    max_replica_count: int = 100
+
+
+class ScalableStatus(Part):
+    succeeded: int = 0
+    conditions: tuple[Condition, ...] = ()
+
+
+class Scalable(Part):
+    metadata: Generational
+    spec: ScalableSpec = field(default_factory=ScalableSpec)
+    status: ScalableStatus = field(default_factory=ScalableStatus)
+
+
+class Custom(Part):
+    """Of a kind whose fields we do not know."""
+
+    metadata: Generational
+
+
+class ScaleStatus(Part):
+    selector: str = ""
+
+
+class Scale(Part):
+    """The `scale` subresource."""
+
+    metadata: Metadata
+    spec: ScalableSpec = field(default_factory=ScalableSpec)
+    status: ScaleStatus = field(default_factory=ScaleStatus)
+
+
+class Unparsed(Part):
+    """One of our own resources, before pydantic has read it."""
+
+    metadata: Generational
+    spec: dict[str, Any] = {}
+    status: dict[str, Any] = {}

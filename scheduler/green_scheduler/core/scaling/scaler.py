@@ -1,0 +1,142 @@
+"""One CarbonAwareScaler: finds what it scales and where, and asks its mode."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct, field
+
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_scheduler.core.accounting.accountant import Accountant
+from green_scheduler.core.cluster.owner import moment
+from green_scheduler.core.decisions import Reviewed
+from green_scheduler.core.scaling.capping import Capped, Capping
+from green_scheduler.core.scaling.meter import Draw, Meter
+from green_scheduler.core.scaling.pacing import Paced, Pacing
+from green_scheduler.core.scaling.sharing import MOST_JOBS, Shared, Sharing
+from green_scheduler.core.scaling.sites import NoSite, Site, Sites
+from green_scheduler.core.scaling.target import Ref, Target
+from green_scheduler.core.scaling.verdict import Verdict
+
+# After a restart, what was set stands for this long while the zone's source is asked.
+_PATIENCE_SECONDS = 30.0
+
+
+class Memory(Struct, omit_defaults=True):
+    """All that a successor needs. This is stored, in the scaler's status."""
+
+    generation: int = 0
+    target: str = ""  # its UID
+    zone: str | None = None
+    draw: Draw | None = None
+    capped: Capped = field(default_factory=Capped)
+    paced: Paced = field(default_factory=Paced)
+    shared: Shared = field(default_factory=Shared)
+
+
+class Scaler:
+    """Made afresh for each generation of the spec."""
+
+    def __init__(
+        self, resource: CarbonAwareScaler, before: "Scaler | None", sites: Sites, accountant: Accountant
+    ) -> None:
+        self.resource = resource
+        self._sites = sites
+        self._accountant = accountant
+        self._meters: dict[str, Meter] = before._meters if before else {}  # by the workload's UID
+        self._began: float | None = None
+        self._reviewed: float | None = None
+        self._site: Site | NoSite | None = None
+        self._replicas: int | None = None
+        named = resource.spec.scale_target_ref
+        self.ref = named and Ref.of(named.api_version, named.kind, resource.metadata.namespace, named.name)
+        self._begin(before._memory if before else _recall(resource.status.memory))
+
+    def _begin(self, memory: Memory) -> None:
+        metadata, spec = self.resource.metadata, self.resource.spec
+        if memory.generation != metadata.generation:
+            memory.generation, memory.capped.level, memory.paced.finished = metadata.generation, None, None
+        self._memory: Memory = memory
+        created = moment(metadata.creation_timestamp) or 0.0
+        self._capping = Capping(spec, memory.capped)
+        self._pacing = Pacing(spec, spec.deadline, created, memory.paced) if spec.deadline else None
+        self._sharing = Sharing(spec, spec.pool, memory.shared) if spec.pool else None
+
+    def claims(self, targets: Mapping[Ref, Target]) -> list[Target]:
+        if self._sharing:
+            return sorted(
+                filter(self._sharing.selects, targets.values()), key=lambda job: (job.created, job.ref)
+            )
+        return [targets[self.ref]] if self.ref and self.ref in targets else []
+
+    def review(self, workload: Target, target: Target, now: float) -> Verdict | None:
+        """`target` is the workload, or its autoscaler. None means that all stays as it is."""
+        if self._memory.target != workload.uid:
+            self._begin(Memory(target=workload.uid))
+        if (site := self._locate([workload], now)) is None:
+            return None
+        elapsed, draw = self._elapsed(now), self._read([workload], now)[workload.uid]
+        self._replicas, self._memory.draw = target.size, draw
+        if self._pacing:
+            verdict = self._pacing.review(workload, target, len(self._sites.pods(workload)), site, draw, now)
+        elif workload.work.has_ended:
+            verdict = Verdict(True, "Finished", f"The work of {workload.ref} has ended.", {})
+        elif isinstance(site, NoSite):
+            self._memory.capped.level = None
+            verdict = Verdict.unready(site.reason, site.message)
+        else:
+            verdict = self._capping.review(target, site, draw, now, 0 if target.is_paused else elapsed)
+        if target.is_paused and not workload.work.has_ended:
+            return Verdict(True, "Paused", f"{target.ref} was suspended by someone else, and stays so.", {})
+        return verdict
+
+    def review_pool(self, jobs: Sequence[Target], fixed: Collection[Ref], now: float) -> Verdict | None:
+        if (site := self._locate(jobs, now)) is None or self._sharing is None:
+            return None
+        members = jobs[:MOST_JOBS]
+        self._replicas = sum(min(job.size, job.work.pods_left or job.size) for job in members)
+        verdict = self._sharing.review(
+            members, fixed, self._read(members, now), site, now, self._elapsed(now)
+        )
+        if len(members) < len(jobs):
+            message = f"Only the oldest {MOST_JOBS} of {len(jobs)} Jobs are in the pool."
+            return verdict._replace(is_ready=False, reason="TooManyJobs", message=message)
+        return verdict
+
+    def report(self, verdict: Verdict) -> Reviewed:
+        """Of the review that has just been, if there was one."""
+        site, replicas, self._site, self._replicas = self._site, self._replicas, None, None
+        draws = [meter.draw for meter in self._meters.values() if meter.draw]
+        return Reviewed(
+            self.resource,
+            verdict,
+            site and site.zone,
+            site.intensity if isinstance(site, Site) else None,
+            replicas,
+            all(draw.is_measured for draw in draws) if draws else None,
+            self._memory,
+        )
+
+    def _locate(self, workloads: Sequence[Target], now: float) -> Site | NoSite | None:
+        self._began = self._began or now
+        self._site = site = self._sites.of(self.resource.spec.grid_zone, self._memory.zone, workloads, now)
+        self._memory.zone = site.zone or self._memory.zone
+        is_early = isinstance(site, NoSite) and site.is_awaited and now < self._began + _PATIENCE_SECONDS
+        return None if is_early else site
+
+    def _elapsed(self, now: float) -> float:
+        last, self._reviewed = self._reviewed or now, now
+        return min(max(now - last, 0), _PATIENCE_SECONDS)
+
+    def _read(self, workloads: Sequence[Target], now: float) -> dict[str, Draw | None]:
+        stored = self._memory.draw if self.ref else None
+        self._meters = {w.uid: self._meters.get(w.uid) or Meter(self._accountant, stored) for w in workloads}
+        for workload in workloads:
+            self._meters[workload.uid].read(self._sites.pods(workload), now)
+        return {uid: meter.draw for uid, meter in self._meters.items()}
+
+
+def _recall(stored: str | None) -> Memory:
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(stored or "{}", type=Memory)
+    return Memory()

@@ -1,0 +1,129 @@
+"""Follows what scalers can move: the built-in kinds, and those that the administrator allows."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import msgspec
+
+from green_api import names
+from green_api.kube import kinds
+from green_api.kube.backoff import Backoff
+from green_api.kube.client import ApiError, Client
+from green_api.kube.kinds import Kind
+from green_api.kube.watch import Watch
+from green_api.objects.meta import Expression, LabelSelector
+from green_api.objects.scalable import Custom, Scalable, ScalableSpec, Scale
+from green_scheduler.core.events import Event, TargetSeen
+from green_scheduler.core.scaling import target
+from green_scheduler.core.scaling.target import Ref, Target
+from green_scheduler.operator.inputs.discovery import scalable_kind
+
+log = logging.getLogger(__name__)
+
+BUILT_IN = {
+    target.DEPLOYMENT: kinds.DEPLOYMENTS,
+    target.STATEFUL_SET: kinds.STATEFUL_SETS,
+    target.JOB: kinds.JOBS,
+    target.AUTOSCALER: kinds.AUTOSCALERS,
+    target.SCALED_OBJECT: kinds.SCALED_OBJECTS,
+}
+_EQUALITY = re.compile(r"([-./\w]+)==?([-.\w]*)")
+_REDISCOVERY_SECONDS = 5.0
+
+
+class TargetWatches:
+    def __init__(self, client: Client, tasks: asyncio.TaskGroup, apply: Callable[[Event], None]) -> None:
+        self.kinds = dict(BUILT_IN)
+        self._client = client
+        self._tasks = tasks
+        self._apply = apply
+        self._allowed = set(BUILT_IN)
+
+    async def any_marked(self) -> bool:
+        """Whether anything bears our label. It may have been scaled by a scaler that has gone since."""
+        for kind in BUILT_IN.values():
+            backoff = Backoff()
+            while True:
+                try:
+                    async for page in self._client.pages(kind.path(), {"labelSelector": names.SCALED}):
+                        if page.items:
+                            return True
+                    break
+                except ApiError as error:
+                    if not error.transient:
+                        break
+                    await backoff.wait(error)
+        return False
+
+    async def sync(self) -> None:
+        watches = [
+            Watch(
+                self._client,
+                kind,
+                Scalable,
+                partial(self._seen, name),
+                partial(self._gone, name),
+                optional=kind == kinds.SCALED_OBJECTS,
+            )
+            for name, kind in BUILT_IN.items()
+        ]
+        for watch in watches:
+            self._tasks.create_task(watch.run())
+        await asyncio.gather(*(watch.synced.wait() for watch in watches))
+
+    def allow(self, custom_kinds: Iterable[str]) -> None:
+        """A kind that is no longer allowed is still followed, so that what we changed can be given back."""
+        for name in set(custom_kinds) - self._allowed:
+            self._allowed.add(name)
+            self._tasks.create_task(self._follow_custom(name))
+
+    def _seen(self, name: str, seen: Scalable) -> None:
+        found = Target.of(name, seen)
+        self._apply(TargetSeen(found.ref, found))
+
+    def _gone(self, name: str, key: str) -> None:
+        self._apply(TargetSeen(Ref(name, *key.split("/")), None))
+
+    async def _follow_custom(self, name: str) -> None:
+        while (kind := await scalable_kind(self._client, name)) is None:
+            await asyncio.sleep(_REDISCOVERY_SECONDS)
+        self.kinds[name] = kind
+        changed: dict[str, Custom | None] = {}
+        woken, backoff = asyncio.Event(), Backoff()
+
+        def note(key: str, seen: Custom | None = None) -> None:
+            changed[key] = seen
+            woken.set()
+
+        watch = Watch(
+            self._client, kind, Custom, lambda seen: note(seen.metadata.key, seen), note, optional=True
+        )
+        self._tasks.create_task(watch.run())
+        while await woken.wait():
+            woken.clear()
+            for key in list(changed):
+                seen = changed.pop(key)
+                try:
+                    await self._read_scale(name, kind, seen) if seen else self._gone(name, key)
+                except ApiError as error:
+                    log.warning("cannot read the scale of %s %s: %s", kind, key, error)
+                    if error.transient:
+                        note(key, changed.get(key, seen))
+                        await backoff.wait(error)
+
+    async def _read_scale(self, name: str, kind: Kind, seen: Custom) -> None:
+        answer = await self._client.request("GET", kind.path(seen.metadata.key, "scale"))
+        scale = msgspec.json.decode(answer, type=Scale)
+        if scale.metadata.resource_version == seen.metadata.resource_version:  # else the watch has more
+            spec = ScalableSpec(scale.spec.replicas, _selector(scale.status.selector))
+            self._seen(name, Scalable(seen.metadata, spec))
+
+
+def _selector(text: str) -> LabelSelector | None:
+    """With anything but equalities in it, the pods are taken to be unknown."""
+    pairs = [_EQUALITY.fullmatch(part.strip()) for part in text.split(",")]
+    terms = tuple(Expression(pair[1], "In", (pair[2],)) for pair in pairs if pair)
+    return LabelSelector(match_expressions=terms) if all(pairs) else None
