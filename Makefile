@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test differential faults lint format generate catalogue lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-scaling
+.PHONY: install demo test differential faults lint format generate catalogue lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-orders savings-scaling
 
 install: .venv/installed
 
@@ -79,6 +79,9 @@ savings: install
 
 savings-scaling: install
 	$(BIN)/python -m benchmarks.replay.scaling
+
+savings-orders: install
+	$(BIN)/python -m benchmarks.replay.orders
 
 bench-replay: install
 	$(BIN)/python -m benchmarks.replay.speed

@@ -140,13 +140,14 @@ spec:
                     - Emissions
                     - Weighted
                     - TOPSIS
+                    - FirstFit
                     - LeastAllocated
                     - MostAllocated
                     type: string
-                    description: Emissions, the default, takes the node on which the pod adds the fewest grams.
+                    description: 'Emissions, the default, takes the node on which the pod adds the fewest grams.
                       Weighted takes the best weighted sum of four terms. TOPSIS takes the node closest to the ideal,
-                      which packs nodes tightly. LeastAllocated and MostAllocated are kube-scheduler's, and take
-                      no account of carbon.
+                      which packs nodes tightly. The rest take no account of carbon: FirstFit takes the first node
+                      by name, and LeastAllocated and MostAllocated are kube-scheduler''s.'
                   weights:
                     additionalProperties:
                       maximum: 1000
@@ -241,11 +242,26 @@ spec:
                 type: object
                 properties:
                   order:
-                    type: string
-                    description: Arrival, the default, goes by priority and then age, and passes over what does
-                      not fit.
                     enum:
                     - Arrival
+                    - FCFS
+                    - Backfill
+                    - SJF
+                    - LJF
+                    - MinMin
+                    - DRF
+                    type: string
+                    description: Priority always ranks first. Arrival, the default, then goes by age, and passes
+                      over what does not fit. Under FCFS nothing passes the oldest, and under Backfill only what
+                      will end before its room is whole. SJF and LJF go by the fewest and most CPUs, MinMin by the
+                      least work, onto the fastest node, and DRF by the namespace with the lowest dominant share.
+                  agingTime:
+                    maxLength: 32
+                    pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+)$
+                    type: string
+                    description: Under SJF, LJF, MinMin and DRF, how long the oldest waiting pod may be passed by
+                      newcomers before room is kept for it. Also how long it first holds the others while its room
+                      has no known time. The default is 4h.
               accounting:
                 description: How the totals are grouped. Only the cluster's policy can set it.
                 type: object

@@ -96,7 +96,8 @@ def simulate(
         _option(
             "--compare",
             "Names, and CarbonPolicy or CarbonAwareScaler files; else default,threshold,cask,green,oracle. "
-            "There is also binpack.",
+            "There is also binpack, "
+            "firstfit and each queue order: fcfs, backfill, sjf, ljf, minmin, drf.",
             "POLICY,...",
         ),
     ] = None,

@@ -114,6 +114,7 @@ class PodSpec(Part):
     priority: int = 0
     preemption_policy: str = "PreemptLowerPriority"
     restart_policy: str = "Always"
+    active_deadline_seconds: float | None = None
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None

@@ -23,12 +23,13 @@ Pinning = Literal["Never", "Auto", "Always"]
 Architecture = Literal["amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64"]
 
 Strategy = Literal["Plan", "Drop", "Threshold"]
+QueueOrder = Literal["Arrival", "FCFS", "Backfill", "SJF", "LJF", "MinMin", "DRF"]
 
 _DURATION = r"0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+"
 Duration = Annotated[str, Field(max_length=32, pattern=f"^({_DURATION})$")]
 KindName = Annotated[str, Field(max_length=317, pattern=r"^[A-Za-z][A-Za-z0-9]*(\.[-a-z0-9.]+)?$")]
 
-PlacementStrategy = Literal["Emissions", "Weighted", "TOPSIS", "LeastAllocated", "MostAllocated"]
+PlacementStrategy = Literal["Emissions", "Weighted", "TOPSIS", "FirstFit", "LeastAllocated", "MostAllocated"]
 DEFAULT_WEIGHTS: dict[PlacementStrategy, dict[str, float]] = {
     "Weighted": {"efficiency": 0.35, "carbon": 0.30, "fit": 0.25, "renewable": 0.10},
     "TOPSIS": dict.fromkeys(("cpu", "memory", "disk", "power", "pods", "image"), 1.0),
@@ -63,7 +64,8 @@ class Placement(Model):
     strategy: PlacementStrategy | None = None
     """Emissions, the default, takes the node on which the pod adds the fewest grams. Weighted takes the best
     weighted sum of four terms. TOPSIS takes the node closest to the ideal, which packs nodes tightly.
-    LeastAllocated and MostAllocated are kube-scheduler's, and take no account of carbon."""
+    The rest take no account of carbon: FirstFit takes the first node by name, and LeastAllocated and
+    MostAllocated are kube-scheduler's."""
     weights: Weights | None = None
     """For Weighted: efficiency, carbon, fit and renewable, by default 0.35, 0.30, 0.25 and 0.10. For TOPSIS:
     cpu, memory, disk, power, pods and image, by default equal. Only ratios count, and one left out is 0."""
@@ -106,8 +108,15 @@ class Deferral(Model):
 class Queue(Model):
     """The order in which waiting pods are placed. Only the cluster's policy can set it."""
 
-    order: Literal["Arrival"] | None = None
-    """Arrival, the default, goes by priority and then age, and passes over what does not fit."""
+    order: QueueOrder | None = None
+    """Priority always ranks first. Arrival, the default, then goes by age, and passes over what does not fit.
+    Under FCFS nothing passes the oldest, and under Backfill only what will end before its room is whole.
+    SJF and LJF go by the fewest and most CPUs, MinMin by the least work, onto the fastest node, and DRF by
+    the namespace with the lowest dominant share."""
+    aging_time: Duration | None = None
+    """Under SJF, LJF, MinMin and DRF, how long the oldest waiting pod may be passed by newcomers before room
+    is kept for it. Also how long it first holds the others while its room has no known time.
+    The default is 4h."""
 
 
 class Accounting(Model):

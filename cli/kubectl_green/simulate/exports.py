@@ -7,6 +7,7 @@ from typing import TextIO
 from green_api.times import spell_time
 from green_sim.replay.compare import Comparison
 from green_sim.replay.inputs.jobs_csv import as_text
+from green_sim.replay.measures import measures_of
 from green_sim.replay.policies import BASELINE
 from green_sim.replay.report import remarks
 from green_sim.replay.report.study import Study
@@ -29,7 +30,10 @@ def as_json(study: Study) -> str:
         "to": spell_time(comparison.span[1]),
     }
     whole = {
-        "results": {result.policy.name: result.figures.as_json() for result in comparison.results},
+        "results": {
+            each.policy.name: each.figures.as_json() | measures_of(each.outcome, scenario).as_json()
+            for each in comparison.results
+        },
         "simulated": True,
         "baseline": BASELINE,
         "inputs": inputs,

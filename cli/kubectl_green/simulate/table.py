@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from green_sim.replay.measures import measures_of
 from green_sim.replay.policies import BASELINE, BUILT_IN
 from green_sim.replay.report import remarks, words
 from green_sim.replay.report.study import Study, savings_of
@@ -21,6 +22,7 @@ def as_table(study: Study) -> str:
         ],
         _aligned(list(_results(study))),
         _aligned(list(_savings(study))) if study.rivals else [],
+        _aligned(list(_queueing(study))) if any(each.policy.is_ordered for each in study.rivals) else [],
         [_filled(note, "Note: ") for note in remarks.notes(study)],
     ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
@@ -50,9 +52,23 @@ def _savings(study: Study) -> Iterator[Sequence[str]]:
         yield printable(result.policy.name), *(words.mass(each, like=study.largest_saving) for each in grams)
 
 
+def _queueing(study: Study) -> Iterator[Sequence[str]]:
+    yield "", "", "MEAN", "P95", "", "", "", ""
+    yield "QUEUEING", "MAKESPAN", "COMPLETION", "COMPLETION", "NCC", "NCR", "OEC", "ORT"
+    for result in study.comparison.results:
+        own = measures_of(result.outcome, study.scenario)
+        yield (
+            printable(result.policy.name),
+            *map(words.duration, (own.makespan, own.completion.mean, own.completion.p95)),
+            *(f"{cost:.1f}" for cost in (own.ncc, own.ncr)),
+            words.energy(own.oec, like=study.baseline.workload_energy_kwh),
+            f"{own.ort / 3600:,.1f} h",
+        )
+
+
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, cells, rest)]) for name, *cells in rows]
+    return ["  ".join([name.ljust(first), *map(str.rjust, cells, rest)]).rstrip() for name, *cells in rows]
 
 
 def _filled(text: str, label: str = "") -> str:

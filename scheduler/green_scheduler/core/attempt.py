@@ -11,9 +11,11 @@ from green_scheduler.core.deferral.deferrals import Applicant, Held
 from green_scheduler.core.deferral.timekeeper import Timekeeper
 from green_scheduler.core.filters.filters import left_row
 from green_scheduler.core.filters.saved_room import ROOM_RETURNED
+from green_scheduler.core.filters.turn import NOT_ITS_TURN
 from green_scheduler.core.placer import Member, Placer, Plan
 from green_scheduler.core.policy.settings import Policies
 from green_scheduler.core.preemption.nominations import EVICTION_SECONDS
+from green_scheduler.core.queue.line import Line
 from green_scheduler.core.queue.queue import Change, Queue, Unit
 from green_scheduler.core.waiting import Waiting
 
@@ -30,6 +32,7 @@ _UNSUPPORTED = (
 @dataclass
 class Attempts:
     queue: Queue
+    line: Line
     waiting: Waiting
     owners: Owners
     policies: Policies
@@ -38,19 +41,24 @@ class Attempts:
     decisions: list[Decision]
 
     def attempt(self, unit: Unit, now: float) -> None:
+        if not self._lacks_room(unit, now):
+            self.line.leave(unit)
+
+    def _lacks_room(self, unit: Unit, now: float) -> bool:
+        """Does all that there is to do, and returns whether room is all that it still waits for."""
         pods = list(unit.pods)
         gang = pods[0].gang
         waits = [Change(gang)] if gang else []
         if any(pod.shape.has_resource_claims for pod in pods):
             self._hold(pods, "Unsupported", _UNSUPPORTED)
-            return
+            return False
         needed = self.placer.quorum.needed(gang, pods) if gang else 1
         if gang and self.waiting.awaits_volumes(gang):
             needed = "the first pods of its gang are waiting for their volumes"
         if isinstance(needed, str):
             self._hold(pods, "WaitingForGang", needed)
             self._park(unit, waits, now)
-            return
+            return False
         applicants = []
         for pod in pods:
             chain = self.owners.chain(pod, now)
@@ -58,7 +66,7 @@ class Attempts:
                 self.decisions.append(FetchOwner(pod.namespace, chain.missing))
             if chain.missing and chain.wait_until:
                 self.queue.park(unit, [Change(chain.missing.uid)], until=chain.wait_until)
-                return
+                return False
             applicants.append(Applicant(pod, chain, self.policies.settings(pod, chain)))
             self.waiting.complain(pod, applicants[-1].settings.complaints)
             waits += (Change(owner.uid) for _, owner in chain.owners)
@@ -68,27 +76,29 @@ class Attempts:
                 self.waiting.defer(pod)
             unit.due = timing.latest
             self.queue.park(unit, [timing.until, *([Change(gang)] if gang else [])])
-            return
+            return False
         unit.due = unit.due if timing and timing.start else math.inf
         members = [Member(pod, settings, chain.missing, timing) for pod, chain, settings in applicants]
-        self._act(unit, members[0], self.placer.plan(members, needed, now), needed, waits, now)
+        return self._act(unit, members, needed, waits, now)
 
-    def _act(
-        self, unit: Unit, leader: Member, plan: Plan, needed: int, waits: list[Change], now: float
-    ) -> None:
+    def _act(self, unit: Unit, members: list[Member], needed: int, waits: list[Change], now: float) -> bool:
+        turn, leader = self.placer.filters.turn, members[0]
+        turn.barred, lifts = self.line.bar(unit, now)
+        plan = self.placer.plan(members, needed, now)
+        turn.barred = None
         if plan.placed >= needed and not plan.evictions:
             self.waiting.assume(plan.binds, now)  # any pods that it leaves in the unit are tried again
-            return
+            return False
         if evicts := plan.placed >= needed:
             self._evict(plan, now)
         keeps_nominations = evicts or plan.awaits_victims
         first = next(iter(plan.rejections.values()))
         together = f"the gang needs room for {needed} pods at once, and for one of them " * (needed > 1)
+        is_barred = NOT_ITS_TURN in first.reasons and not keeps_nominations
+        reason: HoldReason = "Queued" if is_barred else "Unschedulable"
         for pod in unit.pods:
             node = self.placer.nominations.node_of(pod) if keeps_nominations else ""
-            self.waiting.hold(
-                Hold(pod, "Unschedulable", together + plan.rejections.get(pod, first).message, node)
-            )
+            self.waiting.hold(Hold(pod, reason, together + plan.rejections.get(pod, first).message, node))
             if node:
                 waits.append(left_row(self.placer.cluster.row(node)))
         waits += (wait for rejection in plan.rejections.values() for wait in rejection.waits)
@@ -96,9 +106,12 @@ class Attempts:
         waits += (wait for bind in plan.binds for wait in self.placer.filters.resources.waits(bind.pod))
         if keeps_nominations:
             self._park(unit, waits, now, until=now + EVICTION_SECONDS)
-        else:
-            again = self.timekeeper.fits_nowhere(leader.pod, leader.settings, now)
-            self._park(unit, [*waits, ROOM_RETURNED] if again else waits, now, until=again)
+            return False
+        if again := self.timekeeper.fits_nowhere(leader.pod, leader.settings, now):
+            waits.append(ROOM_RETURNED)
+        until = min(again or lifts, lifts, self.line.join(unit, leader.settings, needed, now, is_barred))
+        self._park(unit, waits, now, until if until < math.inf else None)
+        return True
 
     def _evict(self, plan: Plan, now: float) -> None:
         nominations, names = self.placer.nominations, self.placer.cluster.names

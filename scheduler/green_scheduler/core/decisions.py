@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from green_api.objects.meta import OwnerReference
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_scheduler.core.accounting.account import Account
 from green_scheduler.core.accounting.book import Book
 from green_scheduler.core.accounting.plant import Plant
@@ -10,6 +11,8 @@ from green_scheduler.core.cluster.disks import ClaimPlan
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cores.pins import Pin, Unpinned
 from green_scheduler.core.deferral.timing import Timing
+from green_scheduler.core.scaling.target import Target
+from green_scheduler.core.scaling.verdict import Verdict
 from green_scheduler.core.scores.ranking import Ranking
 from green_scheduler.core.storage.objects import Claim, Volume
 
@@ -25,6 +28,7 @@ class Bind(NamedTuple):
     nominated: bool
     unread_owner: OwnerReference | None
     timing: Timing | None  # None if nobody asked it to wait
+    is_fastest: bool = False  # whether only the fastest nodes were in the running
 
     @property
     def cpus(self) -> str:
@@ -54,7 +58,7 @@ class Preempt(NamedTuple):
     node: str
 
 
-HoldReason = Literal["Unschedulable", "Unsupported", "WaitingForGang", "SchedulerError"]
+HoldReason = Literal["Unschedulable", "Unsupported", "WaitingForGang", "Queued", "SchedulerError"]
 
 
 class Hold(NamedTuple):
@@ -172,6 +176,25 @@ class FetchOwner(NamedTuple):
     owner: OwnerReference
 
 
+class Rescale(NamedTuple):
+    """Set its size, unless it has changed since. 0 suspends a Job, and None gives it back to its owner."""
+
+    target: Target
+    size: int | None
+
+
+class Reviewed(NamedTuple):
+    """How a scaler stands. This comes at every review."""
+
+    scaler: CarbonAwareScaler
+    verdict: Verdict
+    zone: str | None
+    intensity: float | None
+    replicas: int | None
+    is_measured: bool | None  # None if its power is unknown
+    memory: object  # for its status. The scaler goes on changing it, so encode it at once
+
+
 Decision = (
     Bind
     | PrepareVolumes
@@ -191,4 +214,6 @@ Decision = (
     | ReadSoon
     | Warn
     | FetchOwner
+    | Rescale
+    | Reviewed
 )

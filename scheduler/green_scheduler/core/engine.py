@@ -34,8 +34,14 @@ from green_scheduler.core.placer import Placer
 from green_scheduler.core.policy.settings import Policies, Settings
 from green_scheduler.core.preemption.budgets import Budgets
 from green_scheduler.core.preemption.nominations import Nominations
+from green_scheduler.core.queue.line import Line
+from green_scheduler.core.queue.orders import Orders
 from green_scheduler.core.queue.queue import Change, Queue
+from green_scheduler.core.queue.run_limits import RunLimits
+from green_scheduler.core.queue.shares import Shares
 from green_scheduler.core.roster import Roster
+from green_scheduler.core.scaling.scalers import Scalers
+from green_scheduler.core.scaling.sites import Sites
 from green_scheduler.core.scores.ranking import Ranker
 from green_scheduler.core.storage.attachments import Attachments
 from green_scheduler.core.storage.provisioning import Provisioning
@@ -67,9 +73,11 @@ class Engine:
         census, store, budgets, quorum = Census(cluster), Storage(cluster), Budgets(), Quorum(cluster)
         attachments, services = Attachments(store), Services()
         self._quorum = quorum
-        self._queue = queue = Queue(has_begun=quorum.placed.__contains__)
         self._provisioning = provisioning = Provisioning(store)
         self.filters = filters = Filters(census, store, attachments)
+        self._limits = limits = RunLimits(filters.resources, self._owners, self.run_times)
+        self._queue = queue = Queue(quorum.placed.__contains__, Orders(limits, Shares(cluster)))
+        self._line = Line(filters, limits, self.policies, queue)
         self.ranker = Ranker(census, filters.spread, services)
         nominations = Nominations(cluster, filters, queue)
         placer = Placer(cluster, filters, self.ranker, Pins(cluster), quorum, nominations, budgets)
@@ -94,8 +102,9 @@ class Engine:
             self._decisions,
         )
         self._attempts = Attempts(
-            queue, self.waiting, self._owners, self.policies, placer, timekeeper, self._decisions
+            queue, self._line, self.waiting, self._owners, self.policies, placer, timekeeper, self._decisions
         )
+        self._scalers = Scalers(Sites(census, self.ranker.zones), accountant, self.policies, self._decisions)
         self._keepers: dict[type, list[_Keeper]] = {
             others.Namespace: [census.set_namespace, openings.set_namespace],
             others.Service: [timekeeper.set_service],
@@ -141,6 +150,7 @@ class Engine:
                     self.timekeeper.owner_changed(uid)
             case events.Configured(policies, zones, profiles):
                 self.policies.replace(policies)
+                self._line.configured()
                 self.ranker.zones.replace(zones)
                 self.ranker.curves.replace(profiles)
                 self.timekeeper.configured()
@@ -163,17 +173,27 @@ class Engine:
                 self.accountant.restore(checkpoint)
             case events.ClockSet(seconds):
                 self.accountant.shift(seconds)
+                self._scalers.clock_set()
             case events.BindFailed():
                 self.roster.bind_failed(event)
+            case events.ScalerSeen(key, scaler):
+                self._scalers.scaler_seen(key, scaler)
+            case events.TargetSeen(ref, target):
+                self._scalers.target_seen(ref, target)
+            case events.ScalingSynced():
+                self._scalers.begin()
+            case events.RescaleRefused(ref, message):
+                self._scalers.targets.refused(ref, message)
             case _:
                 assert_never(event)
 
     def step(self, now: float, budget: int) -> list[Decision]:
         """Try up to `budget` waiting units, and hand over all that was decided since the last step."""
-        self._has_stepped = True
+        self._has_stepped, self._limits.now = True, now
         self.waiting.settle_volumes(now)
         self.timekeeper.step(now)
         self.accountant.step(now)
+        self._scalers.step(now)
         for _ in range(budget):
             if (unit := self._queue.pop(now)) is None:
                 break
@@ -186,7 +206,7 @@ class Engine:
         """When `step` next has work, unless an event comes first. A time in the past means now."""
         if self._decisions:
             return -math.inf
-        parts = self._queue, self.timekeeper, self.accountant
+        parts = self._queue, self.timekeeper, self.accountant, self._scalers
         times = (self._provisioning.next_deadline(), *(part.next_wakeup() for part in parts))
         return min((time for time in times if time is not None and time < math.inf), default=None)
 

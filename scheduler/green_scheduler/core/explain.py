@@ -18,6 +18,7 @@ _WORDS = {
     "Emissions": _Words("emissions", "where it adds the fewest grams", "greener "),
     "Weighted": _Words("the Weighted score", "which has the best Weighted score", "higher-scoring "),
     "TOPSIS": _Words("the TOPSIS score", "which has the best TOPSIS score", "higher-scoring "),
+    "FirstFit": _Words("the order of names", "the first", "earlier "),
     "LeastAllocated": _Words("free room", "the least allocated", "emptier "),
     "MostAllocated": _Words("free room", "the most allocated", "fuller "),
 }
@@ -70,13 +71,15 @@ def _standing(bind: Bind) -> str:
         return "the best node that keeps its gang on the fewest racks"
     if bind.nominated:
         return "where room was made for it by preemption"
+    if bind.is_fastest:
+        return "as no faster node fits and the queue's order is MinMin"
     if ranking.fitting == 1:
         return "the only node that fits"
     if ranking.by_preference:
         return f"where its affinities, spreading, tolerations or images outweigh {words.measure}"
     has_grid = ranking.supply is not None and ranking.supply.grams_per_kwh is not None
     is_guess = not ranking.has_curve or not (has_grid or ranking.strategy == "TOPSIS")
-    is_guess &= "Allocated" not in ranking.strategy
+    is_guess &= ranking.strategy in ("Emissions", "Weighted", "TOPSIS")
     assuming = " if what is unknown is typical" * is_guess
     if ranking.tied > 1:
         merit = "coolest and least busy" if ranking.has_sensors else "least allocated"

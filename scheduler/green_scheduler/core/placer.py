@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from green_api.objects.meta import OwnerReference
 from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.columns import Mask
@@ -172,6 +174,8 @@ class Placer:
             only = self.cluster.table.mask()
             only[nominated] = True
             return only
+        if member.settings.fastest_first:
+            feasible = self._fastest(member, feasible, left)
         if not pod.gang:
             return self._in_planned_zone(member, feasible)
         feasible = guarded(self.cluster, pod.shape, member.settings, feasible)
@@ -181,6 +185,17 @@ class Placer:
         if pod.shape.host_ports or pod.shape.anti_affinity:
             seats = seats.clip(max=1)
         return racks.closest(self.cluster, feasible, seats, self.quorum.rows(pod.gang), left)
+
+    def _fastest(self, member: Member, feasible: Mask, left: int) -> Mask:
+        """Down to the speed at which all that are left find room, since a gang goes at its slowest."""
+        shape, speeds = member.pod.shape, self.ranker.curves.performances(member.settings.workload_type)
+        safe = guarded(self.cluster, shape, member.settings, feasible)
+        seats = self.filters.resources.seats(shape.requests)
+        for speed in np.unique(speeds[safe])[::-1]:
+            nodes: Mask = safe & (speeds >= speed)
+            if seats @ nodes >= left:
+                return nodes
+        return safe
 
     def _in_planned_zone(self, member: Member, feasible: Mask) -> Mask:
         """Headroom must not send a pod that has waited to a dirty zone. Its own preferences may."""
@@ -203,4 +218,5 @@ class Placer:
             nominated=self.nominations.node_of(pod) == self.cluster.names[ranking.row],
             unread_owner=member.unread_owner,
             timing=member.timing,
+            is_fastest=settings.fastest_first,
         )

@@ -46,6 +46,7 @@ class Run:
         self._engine = Engine(keeps_books=False)
         self._is_gated = fleet.is_endless and len(fleet.nodes) == 1
         self._is_owned = policy.spec.deferral.max_delay is not None  # a policy speaks only for Jobs
+        self._is_ordered = policy.is_ordered
         self._policy_delay = policy.delay
         self._data_ends = min(float(series.edges[-1]) for series in machines.intensities.values())
         self._node_numbers = {name: number for number, name in enumerate(machines.names)}
@@ -74,6 +75,8 @@ class Run:
                 times += (feed.next_news for feed in self._feeds.values())
             if (now := max(min(times), now)) == math.inf:
                 break
+            if interval := self._scenario.pass_interval:
+                now = math.ceil(now / interval) * interval
             self._tell_news(now)
             while submitted < len(jobs) and jobs[submitted].submit <= now:
                 self._submit(submitted)
@@ -107,6 +110,8 @@ class Run:
         count, size = (1, job.pods) if self._scenario.fleet.is_endless else (job.pods, 1)
         spec = pods.spec_of(job.cpus * size, job.memory * size, job.gpus * size, self._is_gated)
         runtime = job.duration / self._slowest[job.gpus > 0]
+        if self._is_ordered:  # an order believes only a run time that is enforced
+            spec = replace(spec, active_deadline_seconds=runtime)
         if self._is_owned:
             owner = pods.owner_of(number, job._replace(pods=count))
             self._engine.apply(events.WorkloadSeen("Job", owner.metadata.key, owner))

@@ -39,6 +39,7 @@ class Scenario:
     foresight: Foresight = Foresight()  # noqa: RUF009
     seed: int = 0
     source: str = "the workload"  # its file, for errors
+    pass_interval: float | None = None  # if the scheduler acts only so often, as a batch system does
 
     def delay_of(self, job: Job, policy_delay: float | None = None) -> float | None:
         if job.max_delay is not None:

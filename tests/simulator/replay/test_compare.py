@@ -16,6 +16,7 @@ from green_sim.replay.compare import compare
 from green_sim.replay.documents import read_documents
 from green_sim.replay.fleet import endless, read_fleet
 from green_sim.replay.jobs import Job
+from green_sim.replay.measures import measures_of
 from green_sim.replay.policies import named
 from green_sim.replay.scenario import Foresight, Scenario
 
@@ -236,3 +237,33 @@ def test_deadlines_are_counted_by_a_policy_files_own_delay(fleet, tmp_path):
     jobs = [job(str(number), hours=2, cpus=4, namespace="a/b") for number in range(3)]
     scenario = Scenario({"z": grid([400] * 48)}, jobs, fleet(node("n"), PROFILE), None, PERFECT)
     assert results(scenario, str(policy))["hour"].figures.missed_deadlines == 2
+
+
+def test_the_measures_of_a_queue_order(fleet):
+    def racked(name, cluster, rack):
+        body = node(name, cpus=2)
+        body["metadata"]["labels"] |= {
+            "topology.kubernetes.io/zone": cluster,
+            "green-scheduler.io/rack": rack,
+        }
+        return body
+
+    nodes = fleet(racked("a1", "a", "1"), racked("a2", "a", "2"), racked("b1", "b", "1"), PROFILE)
+    # Two racks of one cluster; then everything, which blocks the last although a node is free.
+    jobs = [job("racks", pods=4), job("all", 0.1, hours=2, pods=6), job("last", 0.2, hours=0.5)]
+    scenario = Scenario({"z": grid(DIP)}, jobs, nodes)
+    found = results(scenario, "fcfs", "backfill")
+    assert (hours(found["fcfs"]), hours(found["backfill"])) == ([0, 1, 3], [0, 1, 0.2])
+    own = measures_of(found["fcfs"].outcome, scenario).as_json()
+    assert (own["ncc"], own["ncr"], own["makespanSeconds"]) == (0.1, 0.2, 3.5 * HOUR)
+    assert own["rtcSeconds"] == {"a": (4 + 8 + 0.5) * HOUR, "b": 4 * HOUR}
+    assert own["eccKwh"] == pytest.approx({"a": 1.25, "b": 0.4})
+    assert (own["oecKwh"], own["ortSeconds"]) == pytest.approx((1.65, 16.5 * HOUR))
+    assert own["completionByCpus"]["up to 8"]["meanSeconds"] == pytest.approx((1 + 2.9) / 2 * HOUR)
+    assert own["completionByDuration"]["up to 10h"]["jobs"] == 1
+
+
+def test_a_scheduler_that_acts_only_every_ten_minutes(fleet):
+    jobs = [job("first", 0.05, cpus=4, hours=0.9), job("second", 0.1, cpus=4)]
+    scenario = Scenario({"z": grid(DIP)}, jobs, fleet(node("n"), PROFILE), pass_interval=600)
+    assert hours(results(scenario, "fcfs")["fcfs"]) == [0.1667, 1.1667]

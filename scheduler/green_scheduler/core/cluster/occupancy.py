@@ -58,18 +58,45 @@ class Occupancy:
 
     def room_at(self, pod: Pod, nodes: Mask, now: float) -> Floats:
         """By row: when the pod would fit if no other came. Infinity if never, and outside `nodes`."""
-        size = {name: self._resources.free(name) for name in self._resources.offered}
-        lack = np.array(size_of(pod.shape.requests)) - np.column_stack(np.broadcast_arrays(*size_of(size)))
+        lack = np.array(size_of(pod.shape.requests)) - self._free_by_row()
         times = np.where(nodes & (lack <= 0).all(axis=1), now, np.inf)
         table = self._table[: len(self._pods)]
         table = table[nodes[table[:, _ROW].astype(np.intp)]]
         ends = now + np.abs(table[:, _END] - now)  # a pod that is overdue is expected to stay as long again
-        order = np.lexsort((ends, table[:, _ROW]))
-        rows, freed = table[order, _ROW].astype(np.intp), table[order, _SIZE].cumsum(axis=0)
-        freed -= (freed - table[order, _SIZE])[rows.searchsorted(rows)]
+        rows, ends, freed = _freeing(table, ends)
         suffices = (freed >= lack[rows]).all(axis=1)
-        np.minimum.at(times, rows[suffices], ends[order][suffices])
+        np.minimum.at(times, rows[suffices], ends[suffices])
         return times
+
+    def room_for(self, pod: Pod, count: int, nodes: Mask, now: float) -> float | None:
+        """When so many such pods would fit at once if no other came, or None if never.
+
+        Infinity if that takes the end of a pod that is overdue, or that has no expected end.
+        """
+        free = self._free_by_row()
+        seats = _seats(pod, free)
+        if (lacking := count - seats @ nodes) <= 0:
+            return now
+        table = self._table[: len(self._pods)]
+        table = table[nodes[table[:, _ROW].astype(np.intp)]]
+        rows, ends, freed = _freeing(table, np.where(table[:, _END] < now, np.inf, table[:, _END]))
+        after = _seats(pod, free[rows] + freed)
+        is_first = np.diff(rows, prepend=-1) != 0
+        gains = after - np.where(is_first, seats[rows], np.roll(after, 1))
+        by_time = ends.argsort(kind="stable")
+        enough = ends[by_time][gains[by_time].cumsum() >= lacking]
+        return float(enough[0]) if len(enough) else None
+
+    def could_hold(self, pod: Pod, count: int, nodes: Mask) -> bool:
+        """Whether so many such pods would fit on these nodes if they were empty."""
+        allocatable, wants = self.allocatable(), pod.shape.requests
+        if not wants.keys() <= allocatable.keys():
+            return False
+        return bool(np.min([allocatable[name] // wants[name] for name in wants], axis=0) @ nodes >= count)
+
+    def _free_by_row(self) -> Floats:
+        free = {name: self._resources.free(name) for name in self._resources.offered}
+        return np.column_stack(np.broadcast_arrays(*size_of(free)))
 
     def free(self, rows: Ints) -> Floats:
         names = self._resources.offered
@@ -94,3 +121,18 @@ class Occupancy:
         allocatable, nothing = self.allocatable(), np.zeros(self._cluster.table.size)
         devices = sum((column for name, column in allocatable.items() if "/" in name), nothing)
         return np.column_stack([*(allocatable.get(name, nothing) for name in _BASICS), devices])[rows]
+
+
+def _freeing(table: Floats, ends: Floats) -> tuple[Ints, Floats, Floats]:
+    """By row and then by time: each pod's row and end, and all that its node has got back by then."""
+    order = np.lexsort((ends, table[:, _ROW]))
+    rows, freed = table[order, _ROW].astype(np.intp), table[order, _SIZE].cumsum(axis=0)
+    freed -= (freed - table[order, _SIZE])[rows.searchsorted(rows)]
+    return rows, ends[order], freed
+
+
+def _seats(pod: Pod, free: Floats) -> Floats:
+    """Pods that may keep each other off a node are taken to."""
+    size, shape = np.array(size_of(pod.shape.requests)), pod.shape
+    seats: Floats = (free[:, size > 0] // size[size > 0]).min(axis=1)
+    return seats.clip(0, 1 if shape.host_ports or shape.anti_affinity else None)

@@ -51,6 +51,7 @@ class Pod(Struct, eq=False, gc=False):
     exemption: str | None = None  # why it never waits for a cleaner hour
     planned_start: float | None = None  # as its annotation has it
     shown_deferred: bool = False  # whether its status says that it waits
+    time_limit: float | None = None  # its own activeDeadlineSeconds
     version: str = ""
     started: str | None = None
     terminating: bool = False
@@ -116,6 +117,7 @@ class Pod(Struct, eq=False, gc=False):
         """What no rule reads."""
         self.planned_start = moment(seen.metadata.annotations.get(names.PLANNED_START))
         self.shown_deferred = seen.status.reason == names.DEFERRED
+        self.time_limit = seen.spec.active_deadline_seconds
         if self.bound:
             self.started = seen.status.start_time and intern(seen.status.start_time)
         else:

@@ -125,7 +125,7 @@ class Shapes:
 
     def of(self, pod: api.Pod) -> Shape:
         spec = _bound(pod) if pod.spec.node_name else pod.spec
-        spec = replace(spec, volumes=tuple(filter(_is_disk, spec.volumes)))
+        spec = replace(spec, volumes=tuple(filter(_is_disk, spec.volumes)), active_deadline_seconds=None)
         key = blake2b(msgspec.msgpack.encode((pod.metadata.namespace, spec)), digest_size=16).digest()
         shape = self._known.get(key)
         if shape is None:

@@ -14,6 +14,7 @@ from green_scheduler.core.filters.rule import Filter
 from green_scheduler.core.filters.saved_room import SavedRoom
 from green_scheduler.core.filters.spread import TopologySpread
 from green_scheduler.core.filters.taints import Taints
+from green_scheduler.core.filters.turn import Turn
 from green_scheduler.core.filters.verdict import Verdict
 from green_scheduler.core.filters.volume_binding import VolumeBinding
 from green_scheduler.core.filters.volume_conflicts import InlineDisks, SinglePodClaims
@@ -35,6 +36,7 @@ class Filters:
         self.spread = TopologySpread(census, taints)
         self.affinity = PodAffinity(census)
         self.saved_room = SavedRoom(self.resources)
+        self.turn = Turn(cluster)
         of_nodes = [
             NamedNodes(cluster),
             Cordon(cluster),
@@ -56,7 +58,10 @@ class Filters:
             self.spread,
             self.affinity,
             self.saved_room,
+            self.turn,
         ]
+        of_room = self.resources, self.saved_room, self.turn
+        self.apart_from_room = [rule for rule in self._rules if rule not in of_room]
 
     def check(self, pod: Pod, settings: Settings, only: Iterable[Filter] | None = None) -> Verdict:
         rules = self._rules if only is None else only

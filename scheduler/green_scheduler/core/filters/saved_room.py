@@ -24,10 +24,12 @@ class SavedRoom(Filter):
         self.savings: dict[Pod, Saving] = {}
         self.now = -math.inf
         self.latest_start: Callable[[Pod], float] = lambda pod: -math.inf
+        self.leads_the_line: Callable[[Pod], bool] = lambda pod: False
         self._resources = resources
 
     def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
-        if not (self.savings and self.now < self.latest_start(pod)):
+        # The head of the line and the holder would otherwise wait for each other.
+        if not (self.savings and self.now < self.latest_start(pod)) or self.leads_the_line(pod):
             return
         known = settings.longest_runtime if pod.shape.runs_to_completion else None
         nodes, wants = self.cluster.table.mask(), pod.shape.requests

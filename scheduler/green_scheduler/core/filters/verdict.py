@@ -1,6 +1,7 @@
 """What the rules made of one pod: where it fits, or why it fits nowhere."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from green_scheduler.core.queue.queue import Change
 class Rejection(NamedTuple):
     message: str
     waits: tuple[Change, ...]
+    reasons: Collection[str] = ()
 
 
 class Verdict:
@@ -50,7 +52,7 @@ class Verdict:
             reasons[veto.reason] += int(np.count_nonzero(veto.nodes & reaching))
             left = left & ~veto.nodes
         tally = ", ".join(sorted(f"{count} {reason}" for reason, count in reasons.items() if count))
-        return Rejection(f"0/{nodes} nodes are available: {tally}.", self._waits())
+        return Rejection(f"0/{nodes} nodes are available: {tally}.", self._waits(), +reasons)
 
     def _waits(self) -> tuple[Change, ...]:
         """What only a change to the node can lift makes every other veto on that node beside the point."""

@@ -10,7 +10,7 @@ from green_scheduler.core.cluster.columns import Ints, Mask
 from green_scheduler.core.cluster.terms import ZONE
 
 # The first of these that any node has says which rack a node is in.
-_RACK_LABELS = (
+RACK_LABELS = (
     "green-scheduler.io/rack",
     "topology.kubernetes.io/rack",
     "cloud.google.com/gce-topology-subblock",
@@ -62,8 +62,8 @@ def _preferring(racks: Mask, preferred: Mask) -> Mask:
 
 def _layout(cluster: Cluster) -> _Layout:
     """Rack names may repeat between zones. A zone's nodes without a rack count as one."""
-    labels = (cluster.label(key) for key in _RACK_LABELS)
-    racks = next((label for label in labels if label.code_of), cluster.label(_RACK_LABELS[0]))
+    labels = (cluster.label(key) for key in RACK_LABELS)
+    racks = next((label for label in labels if label.code_of), cluster.label(RACK_LABELS[0]))
     pairs, rack_of_row = np.unique(
         cluster.label(ZONE).codes * racks.code_count + racks.codes, return_inverse=True
     )

@@ -13,6 +13,8 @@ from green_api.resources.carbon_policy import (
     Limits,
     Pinning,
     PlacementStrategy,
+    Queue,
+    QueueOrder,
     Strategy,
 )
 from green_api.resources.power_profile import WorkloadType
@@ -32,6 +34,7 @@ TEMPERATURE_WEIGHT = 0.65
 RUNTIME_SECONDS = 3600.0
 _HEADROOM_PERCENT = 20.0
 _MIN_SAVING_PERCENT = 1.0
+_AGING_TIME = "4h"
 _TEAM_LABEL = "team"
 _THRESHOLD_GRAMS_PER_KWH = 200.0
 _NO_POLICY = CarbonPolicySpec()
@@ -64,6 +67,7 @@ class Settings:
     temperature_weight: float
     strategy: PlacementStrategy
     weights: Mapping[str, float] | None  # None for the strategy's own
+    fastest_first: bool
     headroom_percent: float
     runtime: float
     longest_runtime: float | None  # None if the run time is a mere guess
@@ -82,20 +86,34 @@ class Policies:
         self._by_namespace: dict[str, list[tuple[Selector, CarbonPolicySpec]]] = {}
         self._cluster: list[tuple[Selector, CarbonPolicySpec]] = []
         self._limits = Limits()
+        self._queue = Queue()
         self.team_label = _TEAM_LABEL
 
     def replace(self, policies: Iterable[CarbonPolicy]) -> None:
         self._by_namespace, self._cluster, self._limits = {}, [], Limits()
-        self.team_label = _TEAM_LABEL
+        self.team_label, self._queue = _TEAM_LABEL, Queue()
         for policy in by_precedence(policies):
             entry = (selectors.label_selector(policy.spec.pod_selector), policy.spec)
             if policy.metadata.key == self.cluster_key:
                 self._cluster, self._limits = [entry], policy.spec.limits or Limits()
+                self._queue = policy.spec.queue or Queue()
                 self.team_label = (
                     policy.spec.accounting and policy.spec.accounting.team_label
                 ) or _TEAM_LABEL
             else:
                 self._by_namespace.setdefault(policy.metadata.namespace, []).append(entry)
+
+    @property
+    def order(self) -> QueueOrder:
+        return self._queue.order or "Arrival"
+
+    @property
+    def aging_seconds(self) -> float:
+        return max(parse_duration(self._queue.aging_time or _AGING_TIME), 1)
+
+    @property
+    def scalable_kinds(self) -> tuple[str, ...]:
+        return self._limits.scalable_kinds or ()
 
     def may_observe(self, namespace: str) -> bool:
         return any(
@@ -123,6 +141,7 @@ class Policies:
             ),
             strategy=placement.strategy or "Emissions",
             weights=placement.weights,
+            fastest_first=self.order == "MinMin",
             headroom_percent=_first(
                 own.placement.headroom_percent, cluster.placement.headroom_percent, _HEADROOM_PERCENT
             ),

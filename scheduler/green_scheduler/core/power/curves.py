@@ -6,7 +6,7 @@ import numpy as np
 
 from green_api.resources.power_profile import PowerProfile, WorkloadType
 from green_scheduler.core.cluster.cluster import Cluster, Index
-from green_scheduler.core.cluster.columns import Ints
+from green_scheduler.core.cluster.columns import Floats, Ints
 from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.selectors import label_selector
 from green_scheduler.core.policy.precedence import by_precedence
@@ -69,6 +69,15 @@ class Curves(Index):
         position, model = self._claims().item(row), self.model(row)
         stated = rating_of(self._profiles[position].spec, work) if position < len(self._profiles) else None
         return stated or (model.performance if model.known else 1.0)
+
+    def performances(self, work: WorkloadType) -> Floats:
+        def compute() -> Floats:
+            values = np.ones(self.cluster.table.size)
+            for row in self.cluster.present.nonzero()[0].tolist():
+                values[row] = self.performance(row, work)
+            return values
+
+        return self.cluster.remember(("performances", work), compute)
 
     def observe(self, row: int, utilization: float, watts: float, seconds: float, meter: str) -> None:
         """One measured interval, without the GPUs."""

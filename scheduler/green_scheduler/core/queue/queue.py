@@ -2,11 +2,12 @@
 
 import heapq
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from green_api.resources.carbon_policy import QueueOrder
 from green_scheduler.core.cluster.pod import Pod
 
 # A unit that has waited for a cleaner hour counts as this old at its latest start, if it is not older.
@@ -32,13 +33,34 @@ class Unit:
     waits: tuple[Change, ...] = ()
     ticket: int = field(default=0, repr=False)  # heap entries with another ticket are void
 
+    @property
+    def first(self) -> Pod:
+        return next(iter(self.pods))
+
+    @property
+    def birth(self) -> float:
+        return min(self.due - _HEAD_START_SECONDS, self.first.created)
+
+
+class Ordering(Protocol):
+    """Units of one priority go by the share of their group, and then by their weight. The least is first."""
+
+    order: QueueOrder
+
+    def choose(self, order: QueueOrder) -> None: ...
+    def group(self, pod: Pod) -> str: ...
+    def share(self, group: str) -> float: ...
+    def weight(self, pods: Collection[Pod]) -> float: ...
+
 
 class Queue:
     """A unit is ready, or parked until a change or a time. A parked unit costs nothing."""
 
-    def __init__(self, has_begun: Callable[[Hashable], bool]) -> None:
+    def __init__(self, has_begun: Callable[[Hashable], bool], orders: Ordering) -> None:
+        self.orders = orders
+        self.on_empty: Callable[[Unit], None] = lambda unit: None
         self._has_begun = has_begun
-        self._ready: list[tuple[int, bool, float, int, int, Unit]] = []
+        self._ready: dict[str, list[tuple[int, bool, float, float, int, int, Unit]]] = {}  # by group
         self._timers: list[tuple[float, int, Unit]] = []
         self._waiting: dict[Hashable, dict[Unit, int]] = {}
         self._tickets = count(1)
@@ -50,18 +72,15 @@ class Queue:
         if unit.not_before > -math.inf:
             heapq.heappush(self._timers, (unit.not_before, unit.ticket, unit))
         else:
-            first, is_new = next(iter(unit.pods)), not self._has_begun(unit.key)
-            heapq.heappush(
-                self._ready,
-                (
-                    -first.shape.priority,
-                    is_new,
-                    min(unit.due - _HEAD_START_SECONDS, first.created),
-                    unit.arrival,
-                    unit.ticket,
-                    unit,
-                ),
-            )
+            first, is_new = unit.first, not self._has_begun(unit.key)
+            rank = -first.shape.priority, is_new, self.orders.weight(unit.pods), unit.birth, unit.arrival
+            heapq.heappush(self._ready.setdefault(self.orders.group(first), []), (*rank, unit.ticket, unit))
+
+    def reorder(self, order: QueueOrder) -> None:
+        self.orders.choose(order)
+        entries, self._ready = [entry for heap in self._ready.values() for entry in heap], {}
+        for unit in [unit for *_, ticket, unit in entries if ticket == unit.ticket]:
+            self.push(unit)
 
     def park(self, unit: Unit, waits: Iterable[Change], until: float | None = None) -> None:
         self.remove(unit)
@@ -79,22 +98,34 @@ class Queue:
             if not self._waiting[topic]:
                 del self._waiting[topic]
         unit.waits = ()
+        if not unit.pods:
+            self.on_empty(unit)
 
     def announce(self, changes: Iterable[Change]) -> None:
+        woken: dict[Unit, None] = {}
         for topic, level in changes if self._waiting else ():
             if waiting := self._waiting.get(topic):
-                for unit in [unit for unit, wanted in waiting.items() if wanted <= level]:
-                    self.push(unit)
+                woken |= {unit: None for unit, wanted in waiting.items() if wanted <= level}
+        if woken and self.orders.order != "Arrival":
+            # They must be ready together, or whichever had rested longest would go first.
+            rested = max(unit.not_before for unit in woken)
+            for unit in woken:
+                unit.not_before = rested
+        for unit in woken:
+            self.push(unit)
 
     def pop(self, now: float) -> Unit | None:
-        """By priority; then a gang that is partly placed; then by age."""
+        """By priority; then a gang that is partly placed; then by the order; then by age."""
         while self._timers and self._timers[0][0] <= now:
             _, ticket, unit = heapq.heappop(self._timers)
             if ticket == unit.ticket:
                 unit.not_before = -math.inf
                 self.push(unit)
         while self._ready:
-            *_, ticket, unit = heapq.heappop(self._ready)
+            group = min(self._ready, key=self._standing) if len(self._ready) > 1 else next(iter(self._ready))
+            *_, ticket, unit = heapq.heappop(self._ready[group])
+            if not self._ready[group]:
+                del self._ready[group]
             if ticket == unit.ticket:
                 return unit
         return None
@@ -105,3 +136,7 @@ class Queue:
         while self._timers and self._timers[0][1] != self._timers[0][2].ticket:
             heapq.heappop(self._timers)
         return self._timers[0][0] if self._timers else None
+
+    def _standing(self, group: str) -> tuple[float, ...]:
+        priority, is_new, _, birth, arrival, *_ = self._ready[group][0]
+        return priority, is_new, self.orders.share(group), birth, arrival

@@ -20,6 +20,7 @@ from green_scheduler.core.scores.allocated import Allocated
 from green_scheduler.core.scores.allocation import Allocation
 from green_scheduler.core.scores.architecture_guard import guarded
 from green_scheduler.core.scores.emissions import Emissions
+from green_scheduler.core.scores.first_fit import FirstFit
 from green_scheduler.core.scores.images import ImageLocality
 from green_scheduler.core.scores.load import Load
 from green_scheduler.core.scores.preferred_nodes import PreferredNodes
@@ -74,6 +75,7 @@ class Ranker:
             "Emissions": Emissions(allocation),
             "Weighted": Weighted(allocation, self.zones),
             "TOPSIS": Topsis(allocation, self.images),
+            "FirstFit": FirstFit(cluster),
             "LeastAllocated": Allocated(allocation, most=False),
             "MostAllocated": Allocated(allocation, most=True),
         }

@@ -1,0 +1,70 @@
+"""How long pods run, by what a tenant cannot merely claim: earlier runs, and activeDeadlineSeconds."""
+
+import math
+
+from green_scheduler.core.cluster.cluster import Index
+from green_scheduler.core.cluster.columns import Mask
+from green_scheduler.core.cluster.occupancy import Occupancy
+from green_scheduler.core.cluster.owner import is_batch, moment
+from green_scheduler.core.cluster.owners import Owners
+from green_scheduler.core.cluster.pod import Pod
+from green_scheduler.core.deferral.run_times import RunTimes, family_of
+from green_scheduler.core.filters.resources import Resources
+from green_scheduler.core.policy.settings import RUNTIME_SECONDS
+
+
+class RunLimits(Index):
+    """It keeps the ends of the placed pods only while it is followed."""
+
+    def __init__(self, resources: Resources, owners: Owners, run_times: RunTimes) -> None:
+        super().__init__(resources.cluster)
+        self.now = -math.inf
+        self.departures = 0
+        self._resources = resources
+        self._owners = owners
+        self._run_times = run_times
+        self.occupancy = Occupancy(self.cluster, resources)
+        self._is_followed = False
+        self._unnoted: dict[Pod, float] = {}  # with when each was placed
+
+    def follow(self, is_followed: bool) -> None:
+        self._is_followed = is_followed
+        self.occupancy, self._unnoted = Occupancy(self.cluster, self._resources), {}
+        for pods in self.cluster.pods if is_followed else ():
+            for pod in pods.values():
+                self.count(pod, 1)
+
+    def count(self, pod: Pod, change: int) -> None:
+        if not self._is_followed:
+            return
+        if change > 0:
+            self._unnoted[pod] = self.now
+        elif self._unnoted.pop(pod, None) is None:
+            self.departures += 1
+            self.occupancy.forget(pod)
+
+    def latest_end(self, pod: Pod, start: float) -> float:
+        """Infinity if nothing says."""
+        chain = self._owners.chain(pod, self.now, fetch_missing=False)
+        ends = [owner.killed_at for each, owner in chain.owners if is_batch(each, "Job") and owner.killed_at]
+        if pod.time_limit:
+            ends.append(start + pod.time_limit)
+        if pod.shape.runs_to_completion and (
+            runs := self._run_times.usual_and_longest(family_of(pod, chain))
+        ):
+            ends.append(start + runs[1])
+        return min(ends, default=math.inf)
+
+    def likely_seconds(self, pod: Pod) -> float:
+        start = max(self.now, pod.created)
+        end = self.latest_end(pod, start)
+        return end - start if end < math.inf else RUNTIME_SECONDS
+
+    def room_at(self, pod: Pod, count: int, nodes: Mask) -> float | None:
+        """As `Occupancy.room_for`, by the latest ends."""
+        for placed, since in self._unnoted.items():
+            start = moment(placed.started) or (since if since > -math.inf else self.now)
+            if (end := self.latest_end(placed, start)) < math.inf or placed.shape.runs_to_completion:
+                self.occupancy.expect(placed, end, planned=False)
+        self._unnoted.clear()
+        return self.occupancy.room_for(pod, count, nodes, self.now)
