@@ -121,14 +121,13 @@ spec:
                 maximum: 100000
                 minimum: 0
                 type: integer
-                description: No ceiling is lower than this. Under deadline and pool, the fewest pods that a running
-                  Job has.
+                description: No ceiling or plan goes lower. The default is 0, at which a Job is suspended. In a
+                  pool, the fewest pods of a running Job that has checkpoints.
               maxReplicas:
                 maximum: 100000
                 minimum: 1
                 type: integer
-                description: No ceiling is higher than this. Under deadline and pool, the most pods that a Job is
-                  given.
+                description: No ceiling or plan goes higher. In a pool, the most pods that a Job grows to.
               tiers:
                 items:
                   description: A ceiling, for intensities above the tier before and up to this one's.
@@ -220,8 +219,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be above 0
                       rule: self.matches('[1-9]')
-                    description: 'How long all of the work takes at minReplicas, such as 6h. Absent: learned from
-                      progress.'
+                    description: 'How long all of the work takes, such as 6h: at the first size of the profile,
+                      or with no profile at the size that its owner set. Absent: learned from progress.'
                   profile:
                     description: 'Throughput and power at some sizes. Absent: learned from progress.'
                     items:
@@ -250,6 +249,12 @@ spec:
                           minimum: 0
                     maxItems: 64
                     type: array
+                  resizeTime:
+                    maxLength: 32
+                    pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+)$
+                    type: string
+                    description: For how long a resized or resumed workload does no work. The default is 1m, or
+                      0.5% of the time until the deadline if that is less.
               budget:
                 description: Run the most replicas whose power stays within so many grams an hour.
                 required:
@@ -393,11 +398,12 @@ spec:
                 description: Under deadline, when the work is expected to be done.
               progressPercent:
                 type: number
-                description: Under deadline, how much of the work is done.
+                description: Under deadline, how much of the work is reported done.
               savedGrams:
                 type: number
-                description: An estimate of the grams saved so far, against leaving the workload as its owner set
-                  it. Under deadline it is for the whole run, as planned.
+                description: An estimate of the grams saved so far, against the replicas that the owner set. Under
+                  deadline it is for the whole run, against running at once; in a pool, against the same energy
+                  at the day's mean.
               savingPercent:
                 type: number
                 description: The same, as a share of what the workload would have emitted.

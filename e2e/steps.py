@@ -27,8 +27,9 @@ async def create_namespace(cluster):
 
 async def clear_away(cluster):
     """All that could sway a later test."""
+    scaling = (kinds.SCALERS, kinds.AUTOSCALERS, kinds.STATEFUL_SETS)
     workloads = (kinds.CRON_JOBS, kinds.JOBS, kinds.DEPLOYMENTS, kinds.REPLICA_SETS, kinds.PODS)
-    for kind in (*workloads, kinds.CARBON_POLICIES):
+    for kind in (*scaling, *workloads, kinds.CARBON_POLICIES):
         await cluster.plane.client.delete(kind, f"{cluster.namespace}/", _NOW)
     for kind in (kinds.NODES, kinds.GRID_ZONES, kinds.POWER_PROFILES):
         await cluster.plane.client.delete(kind, "")

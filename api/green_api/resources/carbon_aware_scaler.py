@@ -67,9 +67,10 @@ class CarbonAwareScalerSpec(Model):
     grid_zone: Annotated[str, Field(max_length=253, pattern=f"^{_NAME}$")] | None = None
     """The GridZone to follow. Needed only where the target's nodes do not settle it."""
     min_replicas: Replicas | None = None
-    """No ceiling is lower than this. Under deadline and pool, the fewest pods that a running Job has."""
+    """No ceiling or plan goes lower. The default is 0, at which a Job is suspended. In a pool, the fewest
+    pods of a running Job that has checkpoints."""
     max_replicas: Annotated[Replicas, Field(ge=1)] | None = None
-    """No ceiling is higher than this. Under deadline and pool, the most pods that a Job is given."""
+    """No ceiling or plan goes higher. In a pool, the most pods that a Job grows to."""
     tiers: Annotated[tuple[Tier, ...], Field(min_length=1, max_length=32)] | None = None
     """Ceilings by the grid's intensity, the cleanest first. Above the last tier, the last applies."""
     hysteresis_percent: Annotated[float, Field(ge=0, le=50)] = 5
@@ -98,10 +99,10 @@ class CarbonAwareScalerStatus(ConfigurationStatus):
     expected_finish: Timestamp | None = None
     """Under deadline, when the work is expected to be done."""
     progress_percent: float | None = None
-    """Under deadline, how much of the work is done."""
+    """Under deadline, how much of the work is reported done."""
     saved_grams: float | None = None
-    """An estimate of the grams saved so far, against leaving the workload as its owner set it. Under deadline
-    it is for the whole run, as planned."""
+    """An estimate of the grams saved so far, against the replicas that the owner set. Under deadline it is
+    for the whole run, against running at once; in a pool, against the same energy at the day's mean."""
     saving_percent: float | None = None
     """The same, as a share of what the workload would have emitted."""
     source: Literal["Measured", "Estimated"] | None = None

@@ -69,9 +69,13 @@ class Deadline(Model):
     finish_by: Timestamp
     """When the work must be done, in RFC 3339."""
     runtime: Period | None = None
-    """How long all of the work takes at minReplicas, such as 6h. Absent: learned from progress."""
+    """How long all of the work takes, such as 6h: at the first size of the profile, or with no profile at
+    the size that its owner set. Absent: learned from progress."""
     profile: Annotated[tuple[ProfilePoint, ...], Field(max_length=64)] = ()
     """Throughput and power at some sizes. Absent: learned from progress."""
+    resize_time: Duration | None = None
+    """For how long a resized or resumed workload does no work. The default is 1m, or 0.5% of the time until
+    the deadline if that is less."""
 
 
 class Budget(Model):

@@ -26,6 +26,12 @@ INTENSITY = Gauge(_PREFIX + "zone_grams_per_kwh", "The carbon intensity now, whe
 BACKLOG = Gauge(_PREFIX + "write_backlog", "API writes that wait their turn.", ["lane"])
 WRITES_DROPPED = Counter(_PREFIX + "writes_dropped", "API writes that were refused or had no room.", ["lane"])
 RECORDS_SKIPPED = Counter(_PREFIX + "podcarbons_skipped", "Pods that got no PodCarbon.")
+RESCALES = Counter(_PREFIX + "rescales", "Sizes that scalers have changed, up or down.", ["direction"])
+_SCALER = ["namespace", "scaler"]
+SCALER_READY = Gauge(_PREFIX + "scaler_ready", "1 while a scaler's Ready condition holds.", _SCALER)
+SCALER_REPLICAS = Gauge(_PREFIX + "scaler_replicas", "The replicas in a scaler's status.", _SCALER)
+SCALER_SAVED = Gauge(_PREFIX + "scaler_saved_grams", "A scaler's estimated saving. It may fall.", _SCALER)
+OF_A_SCALER = SCALER_READY, SCALER_REPLICAS, SCALER_SAVED
 ENERGY, CURVES = EnergyMetrics(), CurveMetrics()
 REGISTRY.register(ENERGY)
 REGISTRY.register(CURVES)
@@ -35,7 +41,7 @@ def forget_the_cluster() -> None:
     """These gauges would show a former leader's view, and keep all of it in memory."""
     for gauge in (WAITING_PODS, DEFERRED_PODS, REVISIONS, REVISION_SECONDS):
         gauge.set_function(lambda: 0)
-    for gauge in (AGENTS, INTENSITY, BACKLOG):
+    for gauge in (AGENTS, INTENSITY, BACKLOG, *OF_A_SCALER):
         gauge.clear()
     ENERGY.accountant = CURVES.engine = None
 

@@ -1,13 +1,11 @@
 """Connects the engine's scalers to the cluster. Until there is one, it only watches for it."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
-from typing import Any, NamedTuple
 
 import msgspec
 from pydantic import ValidationError
@@ -17,12 +15,10 @@ from green_api.kube.client import ApiError, Client
 from green_api.kube.watch import Watch
 from green_api.objects.scalable import Unparsed
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
-from green_api.times import spell_time
 from green_scheduler.core.decisions import Rescale, Reviewed
 from green_scheduler.core.events import Event, RescaleRefused, ScalerSeen, ScalingSynced
 from green_scheduler.operator import metrics
-from green_scheduler.operator.controllers.report import Report
-from green_scheduler.operator.controllers.scaler_report import drifting_fields, scaler_report
+from green_scheduler.operator.controllers.scaler_statuses import ScalerStatuses
 from green_scheduler.operator.inputs.targets import TargetWatches
 from green_scheduler.operator.pace import Pace
 from green_scheduler.operator.writers.lane import Lane, is_moot
@@ -31,16 +27,6 @@ from green_scheduler.operator.writers.rescale import rescale
 log = logging.getLogger(__name__)
 
 _RESCALES_PER_SECOND = 50
-# Figures that only drift are written ever more rarely after a real change.
-_SOONEST_SECONDS, _LATEST_SECONDS = 1.0, 60.0
-
-
-class _Written(NamedTuple):
-    report: Report
-    drifting: dict[str, Any]
-    since: str  # when Ready last changed
-    changed_at: float
-    at: float
 
 
 class Scaling:
@@ -48,14 +34,13 @@ class Scaling:
         self, client: Client, tasks: asyncio.TaskGroup, statuses: Lane, apply: Callable[[Event], None]
     ) -> None:
         self._client = client
-        self._statuses = statuses
+        self._statuses = ScalerStatuses(client, statuses)
         self._apply = apply
         self._targets = TargetWatches(client, tasks, apply)
         self._rescales = Lane("rescales", Pace(_RESCALES_PER_SECOND))
         self._watch = Watch(client, kinds.SCALERS, Unparsed, self._seen, self._gone, optional=True)
         self._is_needed = asyncio.Event()
         self._versions: dict[str, tuple[str, int]] = {}  # by key: the UID and the generation
-        self._written: dict[str, _Written] = {}
 
     async def run(self) -> None:
         await asyncio.gather(self._watch.run(), self._rescales.run(), self._begin())
@@ -69,7 +54,7 @@ class Scaling:
         if isinstance(decision, Rescale):
             self._rescales.put(decision.target.ref, partial(self._rescale, decision))
         elif decision.scaler.metadata.key in self._versions:
-            self._report(decision, time.time())
+            self._statuses.note(decision, time.time())
 
     async def _begin(self) -> None:
         await self._watch.synced.wait()
@@ -91,17 +76,13 @@ class Scaling:
             self._gone(key)
             return
         self._versions[key] = version
-        self._written.pop(key, None)
+        self._statuses.forget(key)
         self._is_needed.set()
         self._apply(ScalerSeen(key, scaler))
 
     def _gone(self, key: str) -> None:
         self._versions.pop(key, None)
-        self._written.pop(key, None)
-        self._statuses.cancel((kinds.SCALERS, key))
-        for gauge in metrics.OF_A_SCALER:
-            with contextlib.suppress(KeyError):
-                gauge.remove(*key.split("/"))
+        self._statuses.forget(key)
         self._apply(ScalerSeen(key, None))
 
     async def _rescale(self, decision: Rescale) -> None:
@@ -117,30 +98,3 @@ class Scaling:
                 raise
             if not (error.status == HTTPStatus.CONFLICT or is_moot(error)):  # else a watch brings news
                 self._apply(RescaleRefused(target.ref, str(error)[:512]))
-
-    def _report(self, review: Reviewed, now: float) -> None:
-        metadata, report = review.scaler.metadata, scaler_report(review)
-        before = self._written.get(metadata.key)
-        changed_at = before.changed_at if before and before.report == report else now
-        if before and before.report == report:
-            pause = min(max((before.at - changed_at) / 4, _SOONEST_SECONDS), _LATEST_SECONDS)
-            if now < before.at + pause:
-                return
-        drifting = drifting_fields(review)
-        if before and (before.report, before.drifting) == (report, drifting):
-            return
-        if before:
-            since = before.since if before.report.ready == report.ready else spell_time(now)
-        else:
-            stood = (c for c in review.scaler.status.conditions if c.status == str(report.ready))
-            since = next((each.last_transition_time for each in stood), spell_time(now))
-        self._written[metadata.key] = _Written(report, drifting, since, changed_at, now)
-        patch = {"status": drifting | report.status(since, metadata.generation)}
-        write = partial(self._client.patch, kinds.SCALERS, metadata.key, patch, "status")
-        self._statuses.put((kinds.SCALERS, metadata.key), write)
-        for gauge, value in zip(
-            metrics.OF_A_SCALER, (report.ready, review.replicas, drifting["savedGrams"]), strict=True
-        ):
-            gauge.labels(metadata.namespace, metadata.name).set(value or 0)
-            if value is None:
-                gauge.remove(metadata.namespace, metadata.name)

@@ -9,7 +9,7 @@ import time
 import aiohttp
 
 from green_api.kube.client import Client
-from green_scheduler.core.decisions import FetchOwner, ReadSoon
+from green_scheduler.core.decisions import FetchOwner, ReadSoon, Rescale, Reviewed
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.events import Configured, Event
 from green_scheduler.operator import metrics
@@ -26,6 +26,7 @@ from green_scheduler.operator.inputs.watches import watches
 from green_scheduler.operator.memory import Memory
 from green_scheduler.operator.pace import wait_for_flag
 from green_scheduler.operator.preflight import persistently
+from green_scheduler.operator.scaling import Scaling
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.operator.writers.writers import Writers
 
@@ -56,6 +57,7 @@ class Scheduler:
         self._owners = OwnerFetcher(client, tasks, self._apply)
         self._feeds = ZoneFeeds(client, tasks, self._apply, namespace, name)
         self._statuses = Statuses(client, self._writers.statuses, self._engine, self._feeds)
+        self._scaling = Scaling(client, tasks, self._writers.statuses, self._apply)
         self._configuration = Configuration(client, self._configure)
         self._memory = Memory(client, self._engine, self._apply, name, namespace)
         self._curves = CurveStore(client, self._engine, self._apply, name, namespace)
@@ -90,7 +92,8 @@ class Scheduler:
         await self._sync()
         self._step()  # the ledger must know the bound pods before it reads their records
         stores = self._memory, self._curves, self._books
-        for background in (self._writers, self._configuration, self._statuses, self._usage, *stores):
+        controllers = self._configuration, self._statuses, self._scaling
+        for background in (self._writers, self._usage, *controllers, *stores):
             self._tasks.create_task(background.run())
         while True:
             if self._can_go_on():
@@ -136,6 +139,7 @@ class Scheduler:
         self._apply(configured)
         self._statuses.configured = configured
         self._feeds.follow(configured.zones)
+        self._scaling.allow(self._engine.policies.scalable_kinds)
 
     def _step(self) -> None:
         began = time.thread_time()
@@ -146,5 +150,7 @@ class Scheduler:
                 self._owners.fetch(decision)
             elif isinstance(decision, ReadSoon):
                 self._agents.hurry(decision.node)
+            elif isinstance(decision, Rescale | Reviewed):
+                self._scaling.carry_out(decision)
             else:
                 self._writers.carry_out(decision)

@@ -23,6 +23,8 @@ from green_sim.sandbox.waiting import until
 T = TypeVar("T")
 
 _CLUSTER_SCOPED = {
+    "clusterrolebindings",
+    "clusterroles",
     "customresourcedefinitions",
     "gridzones",
     "namespaces",

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec
 from green_api.resources.scaler_modes import Deadline
-from green_api.times import parse_duration, parse_time, spell_time
+from green_api.times import parse_duration, spell_time
+from green_scheduler.core.cluster.owner import moment
 from green_scheduler.core.scaling.deadline import Goal, Plan, Reason, plan
 from green_scheduler.core.scaling.logbook import Logbook, Sighting
 from green_scheduler.core.scaling.meter import Draw
@@ -45,7 +46,7 @@ class Pacing:
         self._spec = spec
         self._deadline = deadline
         self._state = state
-        self._finish_by = parse_time(deadline.finish_by)
+        self._finish_by = moment(deadline.finish_by) or 0.0
         self._resize_seconds = min(_RESIZE_SECONDS, _RESIZE_SHARE * max(self._finish_by - created, 0))
         if deadline.resize_time:
             self._resize_seconds = parse_duration(deadline.resize_time)
@@ -56,10 +57,12 @@ class Pacing:
     ) -> Verdict:
         """`target` is the workload, or its autoscaler. The saving is against running at once as it was."""
         state, work, is_job = self._state, workload.work, workload.ref.kind == JOB
-        if state.finished or work.has_ended or (work.progress == 1 and not is_job):
+        if work.has_ended or (work.progress == 1 and not is_job):
             state.finished = state.finished or now
-            message = f"The work of {workload.ref} has ended."
-            return Verdict(True, "Finished", message, {}, None, state.finished, work.progress, state.saving)
+        if ending := self.ending():
+            return ending._replace(progress=work.progress)
+        if not self._finish_by:
+            return Verdict.unready("InvalidDeadline", "finishBy is no time between 1970 and 2200")
         # Where nothing but time tells of progress, a pod that has no node must not count.
         running = workload.size if work.progress is not None else min(workload.size, pods)
         goal = self._goal(target, draw, work.progress is not None)
@@ -90,6 +93,14 @@ class Pacing:
             work.progress,
             state.saving,
             made.review_at,
+        )
+
+    def ending(self) -> Verdict | None:
+        finish, saving = self._state.finished, self._state.saving
+        return (
+            Verdict(True, "Finished", "The work has ended.", {}, None, finish, None, saving)
+            if finish
+            else None
         )
 
     def _goal(self, target: Target, draw: Draw | None, has_progress: bool) -> Goal:

@@ -76,7 +76,7 @@ class Scaler:
         if (site := self._locate([workload], now)) is None:
             return None
         elapsed, draw = self._elapsed(now), self._read([workload], now)[workload.uid]
-        self._replicas, self._memory.draw = target.size, draw
+        self._replicas, self._memory.draw = 0 if workload.work.has_ended else target.size, draw
         if self._pacing:
             verdict = self._pacing.review(workload, target, len(self._sites.pods(workload)), site, draw, now)
         elif workload.work.has_ended:
@@ -86,7 +86,7 @@ class Scaler:
             verdict = Verdict.unready(site.reason, site.message)
         else:
             verdict = self._capping.review(target, site, draw, now, 0 if target.is_paused else elapsed)
-        if target.is_paused and not workload.work.has_ended:
+        if target.is_paused and not (workload.work.has_ended or (self._pacing and target.work.is_queued)):
             return Verdict(True, "Paused", f"{target.ref} was suspended by someone else, and stays so.", {})
         return verdict
 
@@ -102,6 +102,10 @@ class Scaler:
             message = f"Only the oldest {MOST_JOBS} of {len(jobs)} Jobs are in the pool."
             return verdict._replace(is_ready=False, reason="TooManyJobs", message=message)
         return verdict
+
+    def last_word(self) -> Verdict | None:
+        """If its work has ended, what came of it outlasts the workload."""
+        return self._pacing.ending() if self._pacing else None
 
     def report(self, verdict: Verdict) -> Reviewed:
         """Of the review that has just been, if there was one."""

@@ -16,6 +16,8 @@ from green_scheduler.core.scaling.verdict import Verdict
 
 # With more scalers than this, they are reviewed more rarely.
 _REVIEWS_PER_SECOND = 200
+# However much changes in a namespace, it rests this long between reviews.
+_REST_SECONDS = 0.1
 
 
 class Scalers:
@@ -31,6 +33,7 @@ class Scalers:
         self._decisions = decisions
         self._scalers: dict[str, dict[str, Scaler]] = {}  # by namespace and name
         self._due: dict[str, float] = {}  # by namespace
+        self._rested: dict[str, float] = {}
         self._next = math.inf
         self._is_on = False
 
@@ -65,12 +68,20 @@ class Scalers:
         if self.next_wakeup() <= now:
             namespace = min(self._due, key=self._due.__getitem__)
             del self._due[namespace]
+            self._rested.pop(namespace, None)
             if (due := self._review(namespace, now)) < math.inf:
-                self._due[namespace] = due
+                self._rested[namespace] = now + _REST_SECONDS
+                self._due[namespace] = max(due, now + _REST_SECONDS)
             self._next = min(self._due.values(), default=math.inf)
 
+    def clock_set(self) -> None:
+        self._rested.clear()
+        for namespace in self._due:
+            self._hurry(namespace)
+
     def _hurry(self, namespace: str) -> None:
-        self._due[namespace] = self._next = -math.inf
+        self._due[namespace] = due = self._rested.get(namespace, -math.inf)
+        self._next = min(self._next, due)
 
     def _review(self, namespace: str, now: float) -> float:
         """Returns when it is next due."""
@@ -79,10 +90,16 @@ class Scalers:
         counts = Counter(target.ref for claimed in claims.values() for target in claimed)
         contested = {ref for ref, count in counts.items() if count > 1}
         driven, sizes = self.targets.autoscalers(namespace), dict[Ref, int]()
-        due = math.floor(now) + 1 + sum(map(len, self._scalers.values())) // _REVIEWS_PER_SECOND + 0.0
+        due = math.floor(now) + 1.0 + sum(map(len, self._scalers.values())) // _REVIEWS_PER_SECOND
         for scaler, claimed in claims.items():
             moved = [driven.get(each.ref, each) for each in claimed]
-            if (verdict := self._judge(scaler, claimed, moved, contested, now)) is None:
+            try:
+                verdict = self._judge(scaler, claimed, moved, contested, now)
+            except Exception as error:  # one tenant's numbers must not stop the scheduler
+                verdict = Verdict.unready(
+                    "SchedulerError", f"The scheduler failed on this scaler ({error!r})"
+                )
+            if verdict is None:
                 sizes |= {each.ref: size for each in moved if (size := each.recorded[1]) is not None}
                 continue
             if rival := next((each.ref for each in claimed if each.ref in contested), None):
@@ -113,7 +130,8 @@ class Scalers:
             return Verdict.unready("KindNotAllowed", f"{ref.kind} is not in {where}")
         if not claimed:
             why = "" if ref.kind in WORKLOADS else " with a scale subresource that the scheduler may read"
-            return Verdict.unready("TargetNotFound", f"There is no {ref} in this namespace{why}")
+            missing = f"There is no {ref} in this namespace{why}"
+            return scaler.last_word() or Verdict.unready("TargetNotFound", missing)
         return scaler.review(claimed[0], moved[0], now)
 
 

@@ -32,7 +32,7 @@ class Shared(Struct, omit_defaults=True):
 class Sharing:
     def __init__(self, spec: CarbonAwareScalerSpec, stated: Pool, state: Shared) -> None:
         self._spec = spec
-        self._pool = pool.Pool(stated.gpus, parse_duration(stated.quantum))
+        self._pool = pool.Pool(stated.gpus, max(parse_duration(stated.quantum), 1))
         self._selector = selectors.label_selector(stated.job_selector)
         self._state = state
         self._given: dict[str, int] = {}  # by UID, which a Job shows only a moment later

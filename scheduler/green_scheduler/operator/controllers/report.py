@@ -10,3 +10,15 @@ class Report(NamedTuple):
     reason: str
     message: str
     fields: dict[str, Any]
+
+    def status(self, since: str, generation: int) -> dict[str, Any]:
+        """`since` is when Ready last changed."""
+        condition = {
+            "type": "Ready",
+            "status": str(self.ready),
+            "reason": self.reason,
+            "message": self.message,
+            "lastTransitionTime": since,
+            "observedGeneration": generation,
+        }
+        return self.fields | {"conditions": [condition]}

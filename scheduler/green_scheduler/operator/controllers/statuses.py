@@ -70,15 +70,8 @@ class Statuses:
             since = next(
                 (c.last_transition_time for c in resource.status.conditions if c.status == status), None
             )
-        condition = {
-            "type": "Ready",
-            "status": status,
-            "reason": report.reason,
-            "message": report.message,
-            "lastTransitionTime": (since := since or spell_time(now)),
-            "observedGeneration": metadata.generation,
-        }
-        patch = {"status": report.fields | {"conditions": [condition]}}
+        since = since or spell_time(now)
+        patch = {"status": report.status(since, metadata.generation)}
         write = partial(self._client.patch, resource.api, metadata.key, patch, "status")
         self._lane.put((resource.api, metadata.key), write)
         return metadata.generation, report, since

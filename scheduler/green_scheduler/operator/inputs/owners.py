@@ -16,6 +16,7 @@ from green_api.objects.meta import OwnerReference
 from green_api.objects.workload import Workload, decode
 from green_scheduler.core.decisions import FetchOwner
 from green_scheduler.core.events import Event, OwnerFetched
+from green_scheduler.operator.inputs import discovery
 
 log = logging.getLogger(__name__)
 
@@ -24,23 +25,13 @@ _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?v[0-9][a-z0-9]*")
 _MOST_AT_ONCE = 16
 
 
-class _Served(msgspec.Struct):
-    name: str
-    kind: str
-    namespaced: bool
-
-
-class _Discovery(msgspec.Struct):
-    resources: list[_Served] = []
-
-
 class OwnerFetcher:
     def __init__(self, client: Client, tasks: asyncio.TaskGroup, apply: Callable[[Event], None]) -> None:
         self._client = client
         self._tasks = tasks
         self._apply = apply
         self._slots = asyncio.Semaphore(_MOST_AT_ONCE)
-        self._served: dict[tuple[str, str], _Served] = {}
+        self._served: dict[tuple[str, str], discovery.Served] = {}
         self._forbidden: set[Kind] = set()
 
     def fetch(self, request: FetchOwner) -> None:
@@ -69,11 +60,10 @@ class OwnerFetcher:
             raise
         return decode(answer)
 
-    async def _discover(self, owner: OwnerReference) -> _Served | None:
+    async def _discover(self, owner: OwnerReference) -> discovery.Served | None:
         key = (owner.api_version, owner.kind)
         if key not in self._served and _API_VERSION.fullmatch(owner.api_version):
-            answer = await self._client.request("GET", Kind(owner.api_version, "").root)
-            for served in msgspec.json.decode(answer, type=_Discovery).resources:
+            for served in await discovery.served(self._client, owner.api_version):
                 if "/" not in served.name:
                     self._served[owner.api_version, served.kind] = served
         return self._served.get(key)

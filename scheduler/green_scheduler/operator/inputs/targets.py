@@ -81,8 +81,10 @@ class TargetWatches:
             self._tasks.create_task(self._follow_custom(name))
 
     def _seen(self, name: str, seen: Scalable) -> None:
-        found = Target.of(name, seen)
-        self._apply(TargetSeen(found.ref, found))
+        found, owner = Target.of(name, seen), seen.metadata.controller
+        # KEDA keeps its HPA in step with the ScaledObject, down to our annotations.
+        is_kedas = name == target.AUTOSCALER and owner is not None and owner.kind == "ScaledObject"
+        self._apply(TargetSeen(found.ref, None if is_kedas else found))
 
     def _gone(self, name: str, key: str) -> None:
         self._apply(TargetSeen(Ref(name, *key.split("/")), None))
