@@ -198,3 +198,19 @@ def test_a_job_that_overruns_is_not_suspended():
     book = plan(wanted, Sighting(1), forecast, 0, None).logbook
     made = plan(wanted, Sighting(1), forecast, 1.1 * HOUR, book)
     assert (made.reason, made.replicas) == (Reason.OVERRUNNING, 1)
+
+
+@pytest.mark.parametrize(("runtime", "has_profile"), [(12, True), (None, True), (None, False)])
+@pytest.mark.parametrize("head_start", [0, 55])
+def test_pods_that_complete_in_waves_do_not_make_it_think_the_job_is_fast(runtime, has_profile, head_start):
+    """Twelve pods of an hour, each a minute after the last. One that is taken away loses its work."""
+    profile = Profile([Point(1, 1), Point(4, 4)]) if has_profile else None
+    wanted, forecast = goal(10, runtime, profile=profile), series([600] * 9 + [50] * 9)
+    ages, done, book = [head_start + 3 - pod for pod in range(4)], 0, None
+    for minute in range(10 * 60):
+        made = plan(wanted, Sighting(len(ages), done / 12), forecast, minute * 60, book)
+        ages = (ages + [0] * 4)[: made.replicas]
+        book = made.logbook.after(Sighting(len(ages), done / 12), forecast, minute * 60, 0)
+        done += ages.count(59)
+        ages = sorted(((age + 1) % 60 for age in ages), reverse=True)
+    assert done >= 12

@@ -10,7 +10,7 @@ from enum import Enum, auto
 
 from green_scheduler.core.forecast.series import Series
 from green_scheduler.core.scaling.course import Course, Task
-from green_scheduler.core.scaling.logbook import TELLING_PROGRESS, Logbook, Sighting, work_of
+from green_scheduler.core.scaling.logbook import Logbook, Sighting, work_of
 from green_scheduler.core.scaling.marginal import Stage
 from green_scheduler.core.scaling.profile import Point, Profile
 from green_scheduler.core.scaling.slots import Slots
@@ -95,7 +95,7 @@ def _profile(goal: Goal, book: Logbook) -> Profile | None:
     if goal.runtime:
         whole = goal.runtime * stated.points[0].throughput
         return stated.scaled((done + _TRUST_IN_RUNTIME) / (spent + _TRUST_IN_RUNTIME * whole))
-    return stated.scaled(done / spent) if done >= TELLING_PROGRESS and spent else None
+    return stated.scaled(done / spent) if done and book.learned() else None
 
 
 def _decide(
@@ -109,7 +109,8 @@ def _decide(
     if forecast is None or forecast.at(now) is None:
         return Reason.NO_DATA, hurry, math.inf
     # Until then, a slow job would still be in time at full speed.
-    last_call = goal.finish_by - at_worst / (speed * _SLOWEST_PACE) - goal.resize_seconds
+    slowest = min(speed, _stated_speed(goal, fastest)) * _SLOWEST_PACE
+    last_call = goal.finish_by - at_worst / slowest - goal.resize_seconds
     if at_worst <= 0 or last_call - now < max(goal.resize_seconds, _LEAST_SLACK_SECONDS):
         return Reason.NO_SLACK, hurry, math.inf
     if not task.work:
@@ -120,6 +121,13 @@ def _decide(
     # The plan ends early by the time that full speed would need to make up for a slow job.
     course = task.cheapest(Slots.of(forecast, now, last_call + task.work / speed), least, most)
     return Reason.PLANNED, course, min(max(course.stages[0].until, now + 0.01), last_call)
+
+
+def _stated_speed(goal: Goal, replicas: int) -> float:
+    """The margin trusts no pace above this, which may be only a burst of completions."""
+    if not (goal.profile and goal.runtime):
+        return math.inf
+    return goal.profile.throughput(replicas) / goal.profile.points[0].throughput / goal.runtime
 
 
 def _untried(goal: Goal, book: Logbook) -> int | None:

@@ -1,5 +1,6 @@
 """What a job with a deadline has done so far. It is plain data, which msgspec stores and reads back."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
@@ -10,7 +11,9 @@ from green_scheduler.core.forecast.series import Series
 from green_scheduler.core.scaling.profile import Point, Profile
 
 # A pace is believed once it has been seen over this share of the job.
-TELLING_PROGRESS = 0.03
+_TELLING_PROGRESS = 0.03
+_ENOUGH_REPORTS = 8
+_NEARLY = 0.99
 
 
 class Sighting(NamedTuple):
@@ -27,6 +30,13 @@ class Trial(Struct, frozen=True, array_like=True):
     seconds: float = 0.0
     progress: float = 0.0
     watts: float | None = None
+    longest_silence: float = 0.0
+    reports: int = 0
+
+    def is_telling(self, head_start: int) -> bool:
+        """Pods often complete in waves, and neither one wave nor the pods found running show a pace."""
+        is_long = self.progress >= _TELLING_PROGRESS and self.seconds >= 2 * self.longest_silence
+        return is_long and self.reports > min(head_start, _ENOUGH_REPORTS)
 
 
 class Logbook(Struct, frozen=True, omit_defaults=True):
@@ -37,6 +47,7 @@ class Logbook(Struct, frozen=True, omit_defaults=True):
     replicas: int
     progress: float | None = None
     first_progress: float = 0.0
+    first_replicas: int = 0
     ready_at: float = 0.0  # when the last resize was over
     reported: dict[int, float] = {}  # seconds of work, up to the last change in progress
     unreported: dict[int, float] = {}  # and since
@@ -46,7 +57,7 @@ class Logbook(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def opened(cls, job: Sighting, now: float) -> Self:
-        return cls(now, now, job.replicas, job.progress, job.progress or 0.0)
+        return cls(now, now, job.replicas, job.progress, job.progress or 0.0, job.replicas)
 
     @property
     def has_started(self) -> bool:
@@ -61,12 +72,15 @@ class Logbook(Struct, frozen=True, omit_defaults=True):
         return book
 
     def learned(self) -> Profile | None:
-        """In shares of the job a second."""
-        points = [
-            Point(size, trial.progress / trial.seconds, trial.watts)
-            for size, trial in self.trials.items()
-            if trial.progress >= TELLING_PROGRESS
-        ]
+        """In shares of the job a second.
+
+        A size can be credited with what a larger one left nearly done, so it is never thought the faster.
+        """
+        points, most = [], math.inf
+        for size, trial in sorted(self.trials.items(), reverse=True):
+            if trial.is_telling(self.first_replicas):
+                points.append(Point(size, min(trial.progress / trial.seconds, most), trial.watts))
+                most = points[-1].throughput * _NEARLY
         return Profile(points) if points else None
 
     def _until(self, now: float, intensity: Series | None) -> Self:
@@ -86,8 +100,10 @@ class Logbook(Struct, frozen=True, omit_defaults=True):
         if self.progress is not None and gained > 0 and len(self.unreported) == 1:
             [(size, seconds)] = self.unreported.items()
             old = trials.get(size, Trial())
-            if seconds := old.seconds + seconds:
-                trials = trials | {size: Trial(seconds, old.progress + gained, watts or old.watts)}
+            if total := old.seconds + seconds:
+                silence = max(old.longest_silence, seconds)
+                trial = Trial(total, old.progress + gained, watts or old.watts, silence, old.reports + 1)
+                trials = trials | {size: trial}
         reported = _sum(self.reported, self.unreported)
         return replace(self, progress=progress, reported=reported, unreported={}, trials=trials)
 
