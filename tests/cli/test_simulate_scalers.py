@@ -83,6 +83,11 @@ def test_a_pool_takes_turns(scale):
     assert result["peakWatts"] == pytest.approx(270)
 
 
+def test_a_pool_grows_a_job_by_a_pod_a_quantum(scale):
+    scale("minReplicas: 2, maxReplicas: 3, pool: {gpus: 8, quantum: 1h}", "a,@,8h,1,1,1,")
+    assert hours() == [("00:00", "03:00")]  # 2 + 3 + 3 hours of work
+
+
 def test_a_target_that_names_a_job_takes_only_that(scale):
     text = scale(TIERS % 0, "named,@,2h,25,2,,", "other,@,2h,25,2,,", flags="--report page.html")
     assert hours() == [("03:00", "05:00"), ("00:00", "02:00")]
@@ -91,9 +96,10 @@ def test_a_target_that_names_a_job_takes_only_that(scale):
     assert "the CarbonAwareScaler in s.yaml" in Path("page.html").read_text()
 
 
-def test_on_a_fleet_it_says_that_room_is_not_checked(scale):
+def test_on_a_fleet_it_says_when_a_job_would_not_have_found_room(scale):
     Path("fleet.yaml").write_text(NODES)
-    assert "is taken to find room" in scale(DEADLINE, flags="--fleet fleet.yaml")
+    assert "find room" not in scale(TIERS % 0, flags="--fleet fleet.yaml")
+    assert "up to 156% of a node" in scale(DEADLINE, "j,@,3h,25,2,,", flags="--fleet fleet.yaml")  # 50 of 32
     assert len(schedule("out/s.csv")[1][3].split()) == 2
 
 

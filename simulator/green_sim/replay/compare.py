@@ -65,7 +65,9 @@ def compare(
         if run := resized.get(policy.name):
             own = run.outcome(machines, grids, span)
             results.append(
-                Result(policy, run.figures(own, baseline, scenario, grids), own, run.notes(scenario))
+                Result(
+                    policy, run.figures(own, baseline, scenario, grids), own, run.notes(scenario, machines)
+                )
             )
         else:
             own = outcomes[policy.name]

@@ -1,5 +1,6 @@
 """Puts a scenario's jobs under a scaler. Each stays on the nodes that the baseline gave it."""
 
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -38,7 +39,7 @@ def play(
             job.pods,
             baseline.ends.item(row) - baseline.starts.item(row),
             watts.item(number),
-            profile or linear(max(job.pods, spec.max_replicas or 1)),
+            profile or linear(max(job.pods, spec.min_replicas or 0, spec.max_replicas or 0)),
             scaler.resize_seconds,
             job.gpus,
         )
@@ -55,7 +56,8 @@ def play(
     if spec.pool:
         zone = machines.zones[next(iter(scope.nodes.values()))]
         pool = Pool(spec.pool.gpus, parse_duration(spec.pool.quantum))
-        pooled.play(list(runners.values()), pool, outlooks[zone].truth, finished)
+        bounds = spec.min_replicas or 0, spec.max_replicas or sys.maxsize
+        pooled.play(list(runners.values()), pool, outlooks[zone].truth, finished, bounds=bounds)
         return runners
     pilots: list[solo.Pilot] = []
     for number, runner in runners.items():

@@ -28,7 +28,8 @@ def read_scaler(document: Document, resize_seconds: float) -> Scaler:
     spec = validated(CarbonAwareScaler, document._replace(body=body)).spec
     if cause := next(_faults(spec), None):
         raise document.fault(cause)
-    return Scaler(spec, resize_seconds)
+    stated = spec.deadline.resize_time if spec.deadline else None
+    return Scaler(spec, parse_duration(stated) if stated else resize_seconds)
 
 
 def _with_times_of_day(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Plays jobs that share a pool of GPUs. All of them checkpoint, and report their progress."""
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -19,8 +20,9 @@ def play(
     intensity: Series | None,
     finished: Callable[[], None] = lambda: None,
     is_metered: bool = True,
+    bounds: tuple[int, int] = (0, sys.maxsize),
 ) -> None:
-    """The runners are in order of release. Each may grow to the largest size in its profile."""
+    """The runners are in order of release. Within the bounds, each may grow to the end of its profile."""
     coming, present, memory, now = deque(enumerate(runners)), dict[str, Runner](), None, -math.inf
     while coming or present:
         if not present:
@@ -32,7 +34,7 @@ def play(
             raise SetupError(
                 f"over {MOST_AT_ONCE} jobs are in the pool at once; give it more than {pool.gpus} GPUs"
             )
-        members = [_member(name, runner, now, is_metered) for name, runner in present.items()]
+        members = [_member(name, runner, now, is_metered, *bounds) for name, runner in present.items()]
         shares = share(pool, members, intensity, now, memory)
         for name, runner in present.items():
             runner.resize(shares.replicas[name], now)
@@ -43,7 +45,12 @@ def play(
             finished()
 
 
-def _member(name: str, runner: Runner, now: float, is_metered: bool) -> Member:
-    sizes = runner.replicas, runner.size, runner.profile.points[-1].replicas
+def _member(name: str, runner: Runner, now: float, is_metered: bool, least: int, most: int) -> Member:
+    size, largest = (
+        min(max(each, least), most) for each in (runner.size, runner.profile.points[-1].replicas)
+    )
     watts = runner.draw if is_metered else None
-    return Member(name, runner.release, *sizes, runner.gpus_per_pod, True, runner.progress(now), watts)
+    progress = runner.progress(now)
+    return Member(
+        name, runner.release, runner.replicas, size, largest, runner.gpus_per_pod, True, progress, watts
+    )

@@ -70,7 +70,7 @@ class Scaled:
             missed_deadlines=int(sum(is_late)),
         )
 
-    def notes(self, scenario: Scenario) -> list[str]:
+    def notes(self, scenario: Scenario, machines: Machines) -> list[str]:
         name, spec, alone = self.name, self.scaler.spec, self.scope.left_alone
         resizes = words.count(sum(each.resizes for each in self.runners.values()), "resize")
         notes = [
@@ -80,9 +80,20 @@ class Scaled:
         ]
         if not (spec.deadline and spec.deadline.profile):
             notes.append(f"under {name} there is no profile, so speed and power go with the pods")
-        if not scenario.fleet.is_endless:
-            notes.append(f"under {name} a job stays on the baseline's nodes, and is taken to find room there")
+        if not scenario.fleet.is_endless and (load := _highest_load(self.placed, machines)) > 1.001:
+            notes.append(
+                f"under {name} a job stays on the baseline's nodes, and is taken to find room there. That "
+                f"asks up to {load:.0%} of a node, so the saving is overstated"
+            )
         return notes
+
+
+def _highest_load(placed: Placed, machines: Machines) -> float:
+    """As a share of the power that a full node adds."""
+    nodes, changes = np.tile(placed.nodes, 2), np.append(placed.watts, -placed.watts)
+    order = np.lexsort((changes, np.append(placed.starts, placed.ends).round(2), nodes))
+    full = machines.cpus * machines.watts_per_cpu + machines.gpus * machines.watts_per_gpu
+    return float(np.max(changes[order].cumsum() / np.maximum(full[nodes[order]], 1)))
 
 
 def scaled(
