@@ -125,8 +125,8 @@ def test_the_standard_workload_format(read):
     text = "; Version: 2.2\n" + "".join(SWF_JOB.format(*job) for job in jobs)
     workload = read(text)
     assert workload.jobs == [
-        Job("1", SIX + 10, 60, 1, pods=4, line=2),
-        Job("2", SIX + 10, 60, 1, pods=8, line=3),
+        Job("1", SIX + 10, 60, 1, pods=4, namespace="user-1", line=2),
+        Job("2", SIX + 10, 60, 1, pods=8, namespace="user-1", line=3),
     ]
     assert list(workload.skipped.values()) == [1, 1, 1]
     with pytest.raises(SetupError, match="line 7: 2 fields"):

@@ -42,7 +42,7 @@ def _is_job(fields: list[str]) -> bool:
 def _jobs(reading: Reading) -> Iterator[Job]:
     amounts = reading.amounts
     reading.notes.append("each processor of a job is a pod of one CPU, with no memory request")
-    for line, (name, submit, _, run_time, allocated, _, _, requested, _, _, status, *_) in reading.rows:
+    for line, (name, submit, _, run_time, allocated, _, _, requested, _, _, status, user, *_) in reading.rows:
         processors = requested if _UNKNOWN.fullmatch(allocated) else allocated
         if status in _STATUSES_OF_A_PART:
             reading.skipped["part of a job that has its own row"] += 1
@@ -55,6 +55,7 @@ def _jobs(reading: Reading) -> Iterator[Job]:
                 read_cell(amounts.seconds, _or_zero(run_time), "run time", line),
                 cpus=1.0,
                 pods=read_cell(amounts.count, _or_zero(processors), "number of processors", line),
+                namespace="default" if _UNKNOWN.fullmatch(user) else f"user-{user}",
                 line=line,
             )
 
