@@ -401,9 +401,9 @@ spec:
                 description: Under deadline, how much of the work is reported done.
               savedGrams:
                 type: number
-                description: An estimate of the grams saved so far, against the replicas that the owner set. Under
-                  deadline it is for the whole run, against running at once; in a pool, against the same energy
-                  at the day's mean.
+                description: An estimate, against the replicas that the owner set. For Jobs it is against the same
+                  energy spread evenly over the time, and under deadline it is for the whole run, against running
+                  at once.
               savingPercent:
                 type: number
                 description: The same, as a share of what the workload would have emitted.

@@ -101,8 +101,8 @@ class CarbonAwareScalerStatus(ConfigurationStatus):
     progress_percent: float | None = None
     """Under deadline, how much of the work is reported done."""
     saved_grams: float | None = None
-    """An estimate of the grams saved so far, against the replicas that the owner set. Under deadline it is
-    for the whole run, against running at once; in a pool, against the same energy at the day's mean."""
+    """An estimate, against the replicas that the owner set. For Jobs it is against the same energy spread
+    evenly over the time, and under deadline it is for the whole run, against running at once."""
     saving_percent: float | None = None
     """The same, as a share of what the workload would have emitted."""
     source: Literal["Measured", "Estimated"] | None = None

@@ -43,6 +43,14 @@ def test_the_saving_is_against_the_owners_replicas_and_the_ceiling_ends_with_the
     assert (size_of(web), stage.verdict.reason) == (10, "NoGridData")
 
 
+def test_a_job_saves_only_by_doing_more_of_its_work_in_the_cleaner_hour():
+    stage = Stage(100, 300).scale(job("batch", 10), tiers=TIERS).run(2 * HOUR - 5)
+
+    assert stage.verdict.saving.percent == pytest.approx(
+        100 * (1 - (10 * 100 + 4 * 300) / (14 * 200)), abs=0.1
+    )
+
+
 @pytest.mark.parametrize(("owners", "now", "later"), [(2, 2, 2), (15, 4, 15), (0, 0, 0)])
 def test_an_owners_change_is_respected(owners, now, later):
     stage, web = Stage(500, 500), deployment("web", 10)
@@ -135,6 +143,15 @@ def test_a_job_that_its_owner_suspended_stays_so():
     )
 
 
+def test_a_deadline_does_not_start_what_its_owner_scaled_to_zero():
+    stage, web = Stage(100, 100), deployment("web", 2)
+    stage.scale(web, deadline={"finishBy": spell_time(START + HOUR), "runtime": "9h", "profile": LINEAR})
+    assert size_of(web) == 4
+
+    stage.put(web, replicas=0).run(5)
+    assert size_of(web) == 0
+
+
 def test_a_work_queue_that_has_begun_to_drain_is_left_alone():
     stage, batch = Stage(500, 500), job("batch", 10) | {"status": {"succeeded": 1}}
 
@@ -143,6 +160,7 @@ def test_a_work_queue_that_has_begun_to_drain_is_left_alone():
 
 def test_a_successor_knows_how_much_unreported_work_was_done():
     deadline = {"finishBy": spell_time(START + 6 * HOUR), "runtime": "6h", "profile": LINEAR}
+    deadline["resizeTime"] = "0"
     grid, batch = (100, 500, 500, 200, 500, 500), job("batch")
     pods = [pod(f"p{n}", labels={"app": "batch"}, nodeName="n1") for n in range(4)]
     first = Stage(*grid).add(*pods).scale(batch, deadline=deadline).run(1.1 * HOUR)
@@ -154,7 +172,7 @@ def test_a_successor_knows_how_much_unreported_work_was_done():
 
     # Four of the six pod-hours were done in the first hour, so half an hour of the next cleanest is left.
     assert second.verdict.next_change[0] >= START + 3 * HOUR
-    assert second.verdict.finish - second.verdict.next_change[0] == pytest.approx(HOUR / 2, rel=0.05)
+    assert second.verdict.finish - second.verdict.next_change[0] == pytest.approx(HOUR / 2, abs=10)
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,11 @@ from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec
 from green_scheduler.core.scaling import off_hours
 from green_scheduler.core.scaling.budget import affordable
 from green_scheduler.core.scaling.meter import Draw
+from green_scheduler.core.scaling.saving import Saving, Shifted
 from green_scheduler.core.scaling.sites import Site
-from green_scheduler.core.scaling.target import Target
+from green_scheduler.core.scaling.target import JOB, Target
 from green_scheduler.core.scaling.tiers import tier_at
-from green_scheduler.core.scaling.verdict import Saving, Verdict
+from green_scheduler.core.scaling.verdict import Verdict
 
 _LOOKAHEAD_SECONDS = 7 * 86_400.0
 
@@ -21,6 +22,7 @@ class Capped(Struct, omit_defaults=True):
 
     level: int | None = None  # the tier's position, or the budget's replicas
     saving: Saving = field(default_factory=Saving)
+    shifted: Shifted = field(default_factory=Shifted)
 
 
 class Capping:
@@ -31,16 +33,11 @@ class Capping:
         self._foreseen: tuple[object, tuple[float, int] | None] = (None, None)
 
     def review(self, target: Target, site: Site, draw: Draw | None, now: float, elapsed: float) -> Verdict:
-        """The saving is against the owner's replicas. What an autoscaler would have run is not known."""
         spec, state = self._spec, self._state
         if zone := off_hours.unknown_zone(spec.off_hours):
             return Verdict.unready("UnknownTimeZone", f"There is no time zone {zone}")
         self._watts = draw.watts * site.pue if draw else None
         state.level = self._level(site.intensity, state.level)
-        if not target.drives:
-            exposure = site.intensity * elapsed
-            per_unit = site.grams(draw.watts, 1) if draw else None
-            state.saving.add(target.owners * exposure, target.size * exposure, per_unit)
         size = self._size(target, state.level, now)
         is_held = size < target.owners
         return Verdict(
@@ -49,8 +46,19 @@ class Capping:
             self._message(target, size, now),
             {target.ref: size} if is_held else {},
             self._next_change(target, site, size, now),
-            saving=None if target.drives else state.saving,
+            saving=self._saving(target, site, draw, elapsed),
         )
+
+    def _saving(self, target: Target, site: Site, draw: Draw | None, elapsed: float) -> Saving | None:
+        state, grams_per_unit = self._state, site.grams(draw.watts, 1) if draw else None
+        if target.drives:
+            return None  # what the autoscaler would have run is not known
+        if target.ref.kind == JOB:
+            state.shifted.add(min(target.size, target.work.pods_left or target.size), site.intensity, elapsed)
+            return state.shifted.saving(grams_per_unit)
+        exposure = site.intensity * elapsed
+        state.saving.add(target.owners * exposure, target.size * exposure, grams_per_unit)
+        return state.saving
 
     def _level(self, intensity: float, held: int | None) -> int | None:
         spec, hysteresis = self._spec, self._spec.hysteresis_percent / 100

@@ -12,9 +12,10 @@ from green_scheduler.core.scaling.deadline import Goal, Plan, Reason, plan
 from green_scheduler.core.scaling.logbook import Logbook, Sighting
 from green_scheduler.core.scaling.meter import Draw
 from green_scheduler.core.scaling.profile import Point, Profile
+from green_scheduler.core.scaling.saving import Saving
 from green_scheduler.core.scaling.sites import NoSite, Site
 from green_scheduler.core.scaling.target import JOB, Target
-from green_scheduler.core.scaling.verdict import Saving, Verdict
+from green_scheduler.core.scaling.verdict import Verdict
 
 # Unless stated, a resize costs a minute, but no more than this share of the time until the deadline.
 _RESIZE_SECONDS, _RESIZE_SHARE = 60.0, 0.005

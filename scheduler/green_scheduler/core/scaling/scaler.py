@@ -86,8 +86,9 @@ class Scaler:
             verdict = Verdict.unready(site.reason, site.message)
         else:
             verdict = self._capping.review(target, site, draw, now, 0 if target.is_paused else elapsed)
-        if target.is_paused and not (workload.work.has_ended or (self._pacing and target.work.is_queued)):
-            return Verdict(True, "Paused", f"{target.ref} was suspended by someone else, and stays so.", {})
+        is_stopped = not target.owners or (target.is_paused and not (self._pacing and target.work.is_queued))
+        if is_stopped and not workload.work.has_ended:
+            return Verdict(True, "Paused", f"{target.ref} was stopped by someone else, and stays so.", {})
         return verdict
 
     def review_pool(self, jobs: Sequence[Target], fixed: Collection[Ref], now: float) -> Verdict | None:

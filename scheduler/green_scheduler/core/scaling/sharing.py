@@ -8,13 +8,13 @@ from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec
 from green_api.resources.scaler_modes import Pool
 from green_api.times import parse_duration
 from green_scheduler.core.cluster import selectors
-from green_scheduler.core.forecast.splice import DAY
 from green_scheduler.core.scaling import pool
 from green_scheduler.core.scaling.meter import Draw
+from green_scheduler.core.scaling.saving import Shifted
 from green_scheduler.core.scaling.sites import NoSite, Site
 from green_scheduler.core.scaling.standing import Member
 from green_scheduler.core.scaling.target import JOB, Ref, Target
-from green_scheduler.core.scaling.verdict import Saving, Verdict
+from green_scheduler.core.scaling.verdict import Verdict
 
 MOST_JOBS = 500
 # A Job's pods start before we can stop them. One this young has no work to lose, so it queues.
@@ -26,7 +26,7 @@ class Shared(Struct, omit_defaults=True):
     """This is stored."""
 
     memory: pool.Memory | None = None
-    saving: Saving = field(default_factory=Saving)
+    shifted: Shifted = field(default_factory=Shifted)
 
 
 class Sharing:
@@ -52,14 +52,16 @@ class Sharing:
         now: float,
         elapsed: float,
     ) -> Verdict:
-        """`fixed` are those that we cannot move. The saving is against the same energy at the day's mean."""
+        """`fixed` are those that we cannot move."""
         members = [self._member(job, job.ref in fixed, draws[job.uid], now) for job in jobs]
         series = site.series if isinstance(site, Site) else None
         shares = pool.share(self._pool, members, series, now, self._state.memory)
         self._state.memory, self._given = shares.memory, shares.replicas
-        if isinstance(site, Site) and (mean := site.series.known_mean(now - DAY, now))[1]:
-            joules = sum(each.watts or 0 for each in members) * elapsed
-            self._state.saving.add(joules * mean[0], joules * site.intensity, site.grams(1, 1))
+        saving = None
+        if isinstance(site, Site):
+            watts = sum(each.watts or 0 for each in members)
+            self._state.shifted.add(watts, site.intensity, elapsed if watts else 0)
+            saving = self._state.shifted.saving(site.grams(1, 1))
         sizes = {job.ref: _parallelism(job, shares.replicas[job.uid]) for job in jobs}
         if any(sizes[job.ref] < job.size for job in jobs if job.ref not in fixed):
             sizes = {job.ref: min(sizes[job.ref], job.size) for job in jobs}  # GPUs are freed first
@@ -76,7 +78,7 @@ class Sharing:
             reason, complaint = site.reason, f"{site.message}, so the order takes no account of carbon."
         turn = (shares.review_at, None) if len(running) < len(jobs) else None
         verdict = Verdict(reason == "Sharing", reason, f"{message} {complaint}".strip(), sizes, turn)
-        return verdict._replace(saving=self._state.saving, review_at=shares.review_at)
+        return verdict._replace(saving=saving, review_at=shares.review_at)
 
     def _member(self, job: Target, is_fixed: bool, draw: Draw | None, now: float) -> Member:
         spec, work = self._spec, job.work
