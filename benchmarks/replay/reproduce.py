@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,21 @@ REFERENCE = {
 }
 
 
+def by_arithmetic(zone, jobs):
+    """The same two rows without the engine, from the cost of each job at each of its 25 starts."""
+    series = grid(zone).intensity
+    values, origin = np.nan_to_num(series.values), series.edges[0]
+    submits, hours, cpus = (
+        np.array([(job.submit - origin, job.duration, job.cpus * job.pods) for job in jobs]).T / HOUR
+    )
+    starts = submits[:, None] + np.arange(25)
+    area = partial(np.interp, xp=np.arange(len(values) + 1), fp=np.append(0, values.cumsum()))
+    costs = (area(starts + hours[:, None]) - area(starts)) * cpus[:, None]
+    may_start = (values[starts.astype(int)] <= 200) | (np.arange(25) == 24)
+    totals = costs[np.arange(len(jobs)), may_start.argmax(axis=1)].sum(), costs.min(axis=1).sum()
+    return dict(zip(REFERENCE, 100 * (1 - np.array(totals) / costs[:, 0].sum()), strict=True))
+
+
 def reference_table(targets, every):
     """Jobs arrive on the hour, as there. Threshold goes by the present alone, whatever the forecast."""
     jobs = [job._replace(submit=job.submit // HOUR * HOUR) for job in pai_jobs()[::every]]
@@ -26,6 +42,7 @@ def reference_table(targets, every):
     row(f"{len(jobs):,} PAI jobs, % saved", ZONES)
     for name, reference in REFERENCE.items():
         row(name, ours := [each[name].saved_percent for each in by_zone], 2)
+        row("  by arithmetic", [by_arithmetic(zone, jobs)[name] for zone in ZONES], 2)
         row("  reference", reference)
         targets.check("largest difference, points", np.abs(np.subtract(ours, reference)).max(), most=0.3)
 

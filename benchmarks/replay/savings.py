@@ -102,12 +102,13 @@ def cask(targets, options):
 
 
 def full(targets, options):
-    """Every job may wait a day."""
-    row("", ["% saved", "of the work", "hours", "missed", "default's"])
+    """Every job may wait a day. Nodes come whole, so the run times are stretched to give the exact load."""
+    row("", ["% saved", "in the jobs", "hours", "missed", "default's"])
     for zone, first_day in (("DE", 120), ("CAISO", 240)):
-        jobs = month_of_jobs(first_day)
+        trace = month_of_jobs(first_day)
         for load in (0.7, 0.9):
-            count = math.floor(mean_cpus(jobs) / load / NODE_CPUS + 0.5)
+            count = math.ceil(exact := mean_cpus(trace) / load / NODE_CPUS)
+            jobs = [job._replace(duration=job.duration * count / exact) for job in trace]
             scenario = Scenario({zone: grid(zone)}, jobs, fleet_of({(zone, "middling"): count}), DAY)
             base, own = figures(scenario, "default", "green").values()
             label = f"{zone}, {count} nodes, {mean_cpus(jobs) / count / NODE_CPUS:.0%} full"

@@ -354,3 +354,10 @@ def test_a_restart_keeps_the_room_that_was_saved_for_an_overdue_pod():
 def test_room_saved_behind_a_pod_that_hangs_blocks_no_service():
     day = Day([300] * 48, *nodes(1, "4"), task("hung", None, None)).add(task("large", "1h", cpu="4"))
     assert day.until(2).add(pod("web", cpu="100m")).starts["web"] == 2
+
+
+@pytest.mark.parametrize(("crowd_hours", "is_saved"), [(1, True), (20, False)])
+def test_no_room_stands_idle_while_the_queue_is_longer_than_the_window(crowd_hours, is_saved):
+    day = Day([300] * 48, *nodes(1, "4"), task("running", None, "3h", cpu="3"))
+    day.add(task("crowd", "40h", f"{crowd_hours}h", cpu="1100m")).add(task("large", "4h", cpu="4"))
+    assert ("small" not in day.add(task("small", "9h", "9h")).starts) == is_saved

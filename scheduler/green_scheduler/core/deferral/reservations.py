@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from green_scheduler.core.cluster.occupancy import Occupancy
+from green_scheduler.core.cluster.columns import Floats, Mask
+from green_scheduler.core.cluster.occupancy import Occupancy, size_of
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.deferral.venues import Venues
 from green_scheduler.core.deferral.windows import Window
@@ -18,6 +19,10 @@ _LARGE = 1 / 3  # of a node
 # Saving begins once the room would be whole only in this last part of the pod's window.
 _LAST_PART = 0.75
 _LOOKS_PER_WINDOW = 16
+# Saved room stands idle, which a long queue cannot afford. These are its lengths, as shares of the window,
+# from which none is saved for a pod that will be late anyway, and from which none is saved at all.
+_CROWDED = 0.25
+_OVERLOADED = 1.0
 
 
 class Reservations:
@@ -28,15 +33,24 @@ class Reservations:
         self._occupancy = occupancy
         self._venues = venues
         self._queue = queue
+        self._work: dict[Pod, Floats] = {}  # size times seconds, of each that waits for room
+        self._backlog: Floats = np.zeros(len(size_of({})))
 
     def review(self, pod: Pod, settings: Settings, window: Window, now: float) -> float | None:
         """For a pod that fits nowhere. Returns when it should be looked at again."""
         savings, span = self._rule.savings, window.latest - window.submitted
         again = now + max(span / _LOOKS_PER_WINDOW, 1)
+        if pod not in self._work:
+            self._work[pod] = work = np.array(size_of(pod.shape.requests), float) * window.seconds
+            self._backlog += work
         if self._venues.of(pod, settings).bulk < _LARGE:  # a small one gets its turn by its age
-            self.drop(pod)
+            self._drop(pod)
             return None
         nodes = self._venues.suitable(pod, settings)
+        crowd = self._queue_seconds(pod, nodes) / span
+        if crowd > (_CROWDED if now > window.latest else _OVERLOADED):
+            self._drop(pod)
+            return again
         if pod not in savings and len(savings) >= min(
             _MOST, math.ceil(np.count_nonzero(nodes) * _MOST_NODES)
         ):
@@ -46,14 +60,26 @@ class Reservations:
         saving = Saving(row := int(times.argmin()), times.item(row))
         # With room now, something other than room is in its way.
         is_needed = pod in savings or saving.ready_at >= window.latest - span * _LAST_PART
-        if not (is_needed and now < saving.ready_at < math.inf):
-            self.drop(pod)
+        is_of_use = crowd <= _CROWDED or saving.ready_at <= window.latest
+        if not (is_needed and is_of_use and now < saving.ready_at < math.inf):
+            self._drop(pod)
         else:
             if savings.get(pod, saving).row != saving.row:
-                self.drop(pod)
+                self._drop(pod)
             savings[pod] = saving
         return again
 
-    def drop(self, pod: Pod) -> None:
+    def leave(self, pod: Pod) -> None:
+        """It has a node, or is gone."""
+        if (work := self._work.pop(pod, None)) is not None:
+            self._backlog = self._backlog - work if self._work else 0 * work
+            self._drop(pod)
+
+    def _queue_seconds(self, pod: Pod, nodes: Mask) -> float:
+        """How long these nodes would take for all that waits, in the scarcest of what the pod needs."""
+        capacity = self._occupancy.capacities(nodes.nonzero()[0]).sum(axis=0)
+        return float((self._backlog / np.maximum(capacity, 1))[self._work[pod] > 0].max())
+
+    def _drop(self, pod: Pod) -> None:
         if self._rule.savings.pop(pod, None):
             self._queue.announce([ROOM_RETURNED])

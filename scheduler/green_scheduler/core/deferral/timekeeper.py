@@ -119,7 +119,7 @@ class Timekeeper:
             if not (before and before.bound):
                 self._pod_bound(pod)
         elif pod.terminating:
-            self._reservations.drop(pod)
+            self._reservations.leave(pod)
             self.deferrals.leave(pod)
         elif pod.has_our_gate:
             self._agenda.add([pod])
@@ -134,7 +134,7 @@ class Timekeeper:
         self._set_dependent(pod.namespace, dependents.name_of("pod", pod.name), None)
         self.deferrals.leave(pod)
         self._observer.gone(pod)
-        self._reservations.drop(pod)
+        self._reservations.leave(pod)
         self._progress.pod_gone(pod)
         self._occupancy.forget(pod)
 
@@ -190,7 +190,7 @@ class Timekeeper:
     def _pod_bound(self, pod: Pod) -> None:
         timing = self.deferrals.leave(pod)
         self._observer.bound(pod)
-        self._reservations.drop(pod)
+        self._reservations.leave(pod)
         self._begin(pod, pod.started)
         if pod.shape.runs_to_completion and (pod.ours or timing or pod.planned_start):
             planned = (timing and timing.start) or pod.planned_start
