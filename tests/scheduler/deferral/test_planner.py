@@ -356,7 +356,7 @@ def test_room_saved_behind_a_pod_that_hangs_blocks_no_service():
     assert day.until(2).add(pod("web", cpu="100m")).starts["web"] == 2
 
 
-@pytest.mark.parametrize(("crowd_hours", "is_saved"), [(1, True), (20, False)])
+@pytest.mark.parametrize(("crowd_hours", "is_saved"), [(1, True), (200, False)])
 def test_no_room_stands_idle_while_the_queue_is_longer_than_the_window(crowd_hours, is_saved):
     day = Day([300] * 48, *nodes(1, "4"), task("running", None, "3h", cpu="3"))
     day.add(task("crowd", "40h", f"{crowd_hours}h", cpu="1100m")).add(task("large", "4h", cpu="4"))

@@ -19,7 +19,7 @@ _LARGE = 1 / 3  # of a node
 # Saving begins once the room would be whole only in this last part of the pod's window.
 _LAST_PART = 0.75
 _LOOKS_PER_WINDOW = 16
-# Saved room stands idle, which a long queue cannot afford. These are its lengths, as shares of the window,
+# Saved room stands idle, which a long queue cannot afford. These are its lengths, as shares of its windows,
 # from which none is saved for a pod that will be late anyway, and from which none is saved at all.
 _CROWDED = 0.25
 _OVERLOADED = 1.0
@@ -33,7 +33,7 @@ class Reservations:
         self._occupancy = occupancy
         self._venues = venues
         self._queue = queue
-        self._work: dict[Pod, Floats] = {}  # size times seconds, of each that waits for room
+        self._work: dict[Pod, Floats] = {}  # of each that waits for room: its size, spread over its window
         self._backlog: Floats = np.zeros(len(size_of({})))
 
     def review(self, pod: Pod, settings: Settings, window: Window, now: float) -> float | None:
@@ -41,13 +41,13 @@ class Reservations:
         savings, span = self._rule.savings, window.latest - window.submitted
         again = now + max(span / _LOOKS_PER_WINDOW, 1)
         if pod not in self._work:
-            self._work[pod] = work = np.array(size_of(pod.shape.requests), float) * window.seconds
+            self._work[pod] = work = np.array(size_of(pod.shape.requests), float) * window.seconds / span
             self._backlog += work
         if self._venues.of(pod, settings).bulk < _LARGE:  # a small one gets its turn by its age
             self._drop(pod)
             return None
         nodes = self._venues.suitable(pod, settings)
-        crowd = self._queue_seconds(pod, nodes) / span
+        crowd = self._crowd(pod, nodes)
         if crowd > (_CROWDED if now > window.latest else _OVERLOADED):
             self._drop(pod)
             return again
@@ -75,10 +75,11 @@ class Reservations:
             self._backlog = self._backlog - work if self._work else 0 * work
             self._drop(pod)
 
-    def _queue_seconds(self, pod: Pod, nodes: Mask) -> float:
-        """How long these nodes would take for all that waits, in the scarcest of what the pod needs."""
+    def _crowd(self, pod: Pod, nodes: Mask) -> float:
+        """The part of their windows that the others would take here, in the scarcest of what the pod needs."""
         capacity = self._occupancy.capacities(nodes.nonzero()[0]).sum(axis=0)
-        return float((self._backlog / np.maximum(capacity, 1))[self._work[pod] > 0].max())
+        own = self._work[pod]
+        return float(((self._backlog - own) / np.maximum(capacity, 1))[own > 0].max())
 
     def _drop(self, pod: Pod) -> None:
         if self._rule.savings.pop(pod, None):
