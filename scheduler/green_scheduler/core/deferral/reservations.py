@@ -76,7 +76,7 @@ class Reservations:
             self._drop(pod)
 
     def _crowd(self, pod: Pod, nodes: Mask) -> float:
-        """The part of their windows that the others would take here, in the scarcest of what the pod needs."""
+        """The part of their windows that the others would take here, in the pod's scarcest resource."""
         capacity = self._occupancy.capacities(nodes.nonzero()[0]).sum(axis=0)
         own = self._work[pod]
         return float(((self._backlog - own) / np.maximum(capacity, 1))[own > 0].max())
