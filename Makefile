@@ -36,7 +36,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python -m green_api.resources.generate --check crds
-	$(BIN)/python -m tools.metrics_page --check docs/metrics.md
+	$(BIN)/python -m tools.reference --check docs
 
 format: install
 	$(BIN)/ruff format
@@ -44,7 +44,7 @@ format: install
 
 generate: install
 	$(BIN)/python -m green_api.resources.generate crds
-	$(BIN)/python -m tools.metrics_page docs/metrics.md
+	$(BIN)/python -m tools.reference docs
 
 # Needs the public data sets, as some tests do.
 catalogue: install

@@ -1,9 +1,6 @@
-"""Writes the reference of both programs' metrics from their registries."""
+"""The reference of both programs' metrics, from their registries."""
 
-import argparse
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 from prometheus_client import Metric
 from prometheus_client.metrics import MetricWrapperBase
@@ -56,21 +53,9 @@ def _row(prefix: str, family: Metric, labels: Sequence[str]) -> str:
     return f"| `{name}` | {family.type} | {spelled} | {family.documentation} |"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("page", type=Path)
-    parser.add_argument("--check", action="store_true", help="write nothing; fail if it is out of date")
-    arguments = parser.parse_args()
-    text = _PAGE.format(
+def page() -> str:
+    return _PAGE.format(
         most_pods=MOST_PODS,
         scheduler=_table("green_scheduler_", scheduler_families()),
         agent=_table("green_agent_", ((family, family.labels) for family in catalogue())),
     )
-    if not arguments.check:
-        arguments.page.write_text(text)
-    elif not arguments.page.exists() or arguments.page.read_text() != text:
-        sys.exit(f"{arguments.page} is out of date; run: make generate")
-
-
-if __name__ == "__main__":
-    main()
