@@ -282,3 +282,20 @@ async def test_errors_say_what_to_do(ask, question, complaint):
 async def test_two_days_of_grid_data_are_too_few(ask, tmp_path):
     with pytest.raises(SetupError, match=r"covers 2\.0 days"):
         await ask(node(), cron_job("report"), grids=[write_grid(tmp_path / "short.csv", days=2)])
+
+
+@pytest.mark.parametrize("flag", ["workload_out", "fleet_out"])
+async def test_an_output_never_overwrites_the_grid_data(ask, tmp_path, flag):
+    with pytest.raises(SetupError, match="it is one of the inputs"):
+        await ask(node(), cron_job("report"), **{flag: tmp_path / "grid.csv"})
+    assert (tmp_path / "grid.csv").read_text().startswith("time,intensity")
+
+
+async def test_auto_in_capitals_gets_the_same_advice(ask):
+    answer = await ask(node(), cron_job("minutely", "* * * * *"), max_delay="Auto")
+    assert "Try --max-delay 30m" in " ".join(answer["notes"])
+
+
+async def test_the_two_outputs_need_a_file_each(ask, tmp_path):
+    with pytest.raises(SetupError, match="two results would go there"):
+        await ask(node(), cron_job("report"), workload_out=tmp_path / "out", fleet_out=tmp_path / "out")

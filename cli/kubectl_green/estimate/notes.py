@@ -21,9 +21,8 @@ def notes_on(plan: Plan, grids: Grids, max_delay: str) -> Iterator[str]:
     else:
         yield f"No node is known, so a CPU is taken to draw {WATTS_PER_CPU:g} W."
     yield "A pod is taken to use what it requests. Idle power, and work that may not wait, are in no figure."
-    if max_delay == "auto" and any(
-        each.work.is_recurring and not each.verdict.delay for each in plan.samples
-    ):
+    has_undelayed_cron_job = any(each.work.is_recurring and not each.verdict.delay for each in plan.samples)
+    if max_delay.lower() == "auto" and has_undelayed_cron_job:
         yield "`auto` gives no delay to a CronJob with under an hour to spare. Try --max-delay 30m for those."
     replayed = [each for each in plan.samples if each.runs]
     caveats = {

@@ -27,6 +27,10 @@ class Question:
     scheduler_namespace: str = names.NAMESPACE
     scheduler_name: str = names.SCHEDULER_NAME
 
+    @property
+    def outputs(self) -> list[Path]:
+        return [path for path in (self.workload_out, self.fleet_out) if path]
+
     def __post_init__(self) -> None:
         try:
             if self.max_delay.lower() != "auto":

@@ -1,10 +1,7 @@
 """From a question to its answer."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import TextIO
+from collections.abc import Callable, Mapping
 
 import yaml
 
@@ -12,7 +9,7 @@ from green_api.errors import SetupError
 from green_api.kube.client import Client
 from green_api.kube.credentials import Credentials
 from green_scheduler.core.forecast.signal import Signal
-from green_sim.replay.inputs.workloads import write_workload
+from green_sim.replay.inputs.jobs_csv import write_workload
 from kubectl_green.estimate.answer import Answer, as_json
 from kubectl_green.estimate.grids import Grids, find_grids, read_files
 from kubectl_green.estimate.notes import notes_on
@@ -22,10 +19,13 @@ from kubectl_green.estimate.savings import rows_of
 from kubectl_green.estimate.snapshot import Snapshot, take_snapshot
 from kubectl_green.estimate.table import as_table
 from kubectl_green.estimate.work import has_work
+from kubectl_green.simulate.destinations import check_writable, writing
+from kubectl_green.simulate.inputs import zone_and_file
 from kubectl_green.simulate.progress import progress
 
 
 def run(credentials: Credentials, question: Question, output: Format) -> str:
+    check_writable(question.outputs, [zone_and_file(grid)[1] for grid in question.grids])
     snapshot, grids = asyncio.run(_read(credentials, question, read_files(question.grids)))
     with progress("Replaying") as advanced:
         answer = estimate(snapshot, grids, question, advanced)
@@ -40,7 +40,7 @@ def estimate(
     notes = [f"Suspended CronJobs and Jobs, which are left out: {suspended:,}."] if suspended else []
     notes += snapshot.notes
     if grids is None:
-        notes += ["No file was written."] if question.workload_out or question.fleet_out else []
+        notes += ["No file was written."] if question.outputs else []
         nothing = (
             f"Found no CronJob, Job or finished pod in {question.namespace or 'any namespace'}, and only "
             "work that ends can wait for a cleaner hour. `kubectl green simulate` replays an example, or a "
@@ -65,17 +65,8 @@ def _write(plan: Plan, question: Question) -> None:
     if question.fleet_out:
         if plan.rooms is None:
             raise SetupError("no node is known, so there is no fleet to write; leave out --fleet-out")
-        with _created(question.fleet_out) as file:
+        with writing(question.fleet_out) as file:
             yaml.safe_dump_all(plan.rooms.manifests, file, sort_keys=False)
     if question.workload_out:
-        with _created(question.workload_out) as file:
+        with writing(question.workload_out) as file:
             write_workload(plan.scenario.jobs, file)
-
-
-@contextlib.contextmanager
-def _created(path: Path) -> Iterator[TextIO]:
-    try:
-        with path.open("w", encoding="utf-8", newline="") as file:
-            yield file
-    except OSError as error:
-        raise SetupError(f"cannot write {path}: {error.strerror}") from None

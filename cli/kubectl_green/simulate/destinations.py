@@ -1,7 +1,7 @@
 """Files to write. One that cannot be written is refused before the run, and any fault is one line."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -9,8 +9,16 @@ from typing import TextIO
 from green_api.errors import SetupError
 
 
-def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
+def check_writable(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
     """Nothing is made yet, so a run that fails leaves nothing behind."""
+    places = list(map(os.path.realpath, outputs))
+    for path, place in zip(outputs, places, strict=True):
+        _check_one(path, inputs)
+        if places.count(place) > 1:
+            raise SetupError(f"cannot write {path}: two results would go there")
+
+
+def _check_one(path: Path, inputs: Sequence[Path]) -> None:
     with _as_one_line(path):
         nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
         if path.is_dir():

@@ -23,8 +23,7 @@ def run(options: Options) -> str:
     schedules = _schedule_files(options.schedule_out, policies)
     written = [*schedules.values(), *filter(None, [options.report])]
     read = [options.workload, options.fleet, *(zone_and_file(grid)[1] for grid in options.grids)]
-    for path in written:
-        check_writable(path, filter(None, read))
+    check_writable(written, list(filter(None, read)))
     with progress("Reading"):
         scenario, origin = scenario_of(options)
     with progress("Replaying") as advanced:
