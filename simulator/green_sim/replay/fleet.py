@@ -77,19 +77,14 @@ def read_fleet(documents: Iterable[Document], grids: Sequence[str]) -> Fleet:
     nodes: list[tuple[Node, Habits]] = []
     profiles, zones, where = [], [], "the fleet"
     for document in documents:
-        where, body = document.file, document.body
-        match body.get("kind"):
+        where = document.file
+        match document.body.get("kind"):
             case "Node":
                 nodes += _nodes(document)
             case "PowerProfile":
                 profiles.append(validated(PowerProfile, document))
             case "GridZone":
-                spec = (
-                    {"source": _FROM_A_FILE} | (body.get("spec") or {})
-                    if isinstance(body.get("spec", {}), dict)
-                    else 0
-                )
-                zones.append(validated(GridZone, document._replace(body=body | {"spec": spec})))
+                zones.append(_stated_zone(document))
             case other:
                 raise document.fault(
                     f"expected a Node, PowerProfile or GridZone, and not {str(other)[:40]!r}"
@@ -104,6 +99,13 @@ def read_fleet(documents: Iterable[Document], grids: Sequence[str]) -> Fleet:
     if not zones and len(grids) == 1:
         zones = [_zone(grids[0], None)]
     return Fleet(nodes, tuple(profiles), tuple(zones))
+
+
+def _stated_zone(document: Document) -> GridZone:
+    spec = document.body.get("spec") or {}
+    if isinstance(spec, dict):
+        spec = {"source": _FROM_A_FILE} | spec
+    return validated(GridZone, document._replace(body=document.body | {"spec": spec}))
 
 
 def _nodes(document: Document) -> Iterator[tuple[Node, Habits]]:

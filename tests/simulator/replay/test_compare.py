@@ -180,6 +180,11 @@ def test_a_wrong_fleet_is_refused(fleet, documents, cause):
         results(Scenario({"z": grid(DIP)}, [job()], fleet(*documents)), "green")
 
 
+def test_a_grid_zone_may_have_an_empty_spec(fleet):
+    zone = {"kind": "GridZone", "metadata": {"name": "home"}, "spec": None}
+    assert [each.metadata.name for each in fleet(node("n"), zone).zones] == ["home"]
+
+
 def wavy(seed, days=20):
     dice = Random(seed)
     return [
