@@ -50,6 +50,7 @@ def catalogue() -> list[Family]:
 def _families(
     reading: Reading, live: Mapping[tuple[str, str], PodReading], pin_events: Mapping[str, int]
 ) -> Iterator[Family]:
+    yield Family("node_info", "Always 1. The label names the agent's node.", "node", {reading.node: 1})
     health = dict.fromkeys(reading.sensors.items(), 1)
     yield Family("sensor", "1 for the state that each sensor is in.", "sensor state", health)
     yield from _processors(reading)

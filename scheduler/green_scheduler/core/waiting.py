@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.pod import NOWHERE, Pod
-from green_scheduler.core.decisions import Bind, Decision, Hold, Warn
+from green_scheduler.core.decisions import Bind, Decision, Hold, HoldReason, Warn
 from green_scheduler.core.filters.filters import Filters
 from green_scheduler.core.gangs.membership import Gang
 from green_scheduler.core.preemption.nominations import Nominations
@@ -51,6 +51,9 @@ class Waiting:
 
     def __len__(self) -> int:
         return len(self._states)
+
+    def count_held(self, reason: HoldReason) -> int:
+        return sum(state.last_hold.reason == reason for state in self._states.values() if state.last_hold)
 
     def seen(self, pod: Pod, *, gated: bool, changed: bool) -> None:
         state = self._states.setdefault(pod, _State())

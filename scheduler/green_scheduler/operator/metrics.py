@@ -1,8 +1,14 @@
 """The scheduler's Prometheus metrics."""
 
+import time
+from functools import partial
+from typing import get_args
+
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Counter, Gauge, Histogram, generate_latest
 
+from green_scheduler.core.decisions import HoldReason
+from green_scheduler.core.engine import Engine
 from green_scheduler.operator.curve_metrics import CurveMetrics
 from green_scheduler.operator.energy_metrics import EnergyMetrics
 
@@ -19,10 +25,13 @@ LEADING = Gauge(_PREFIX + "leading", "1 while this replica is sure that it holds
 DECIDING_SECONDS = Counter(_PREFIX + "deciding_seconds", "CPU time spent on decisions.")
 WAITING_PODS = Gauge(_PREFIX + "waiting_pods", "Our pods that have no node yet.")
 DEFERRED_PODS = Gauge(_PREFIX + "deferred_pods", "Pods of any scheduler that wait for a cleaner hour.")
+HELD_PODS = Gauge(_PREFIX + "held_pods", "Our pods that should run now, by why they cannot.", ["reason"])
+OVERDUE_PODS = Gauge(_PREFIX + "overdue_pods", "Pods that have no node although their latest start is past.")
 REVISIONS = Gauge(_PREFIX + "plan_revisions", "How often this leader has replanned all waiting pods.")
 REVISION_SECONDS = Gauge(_PREFIX + "plan_revision_seconds", "How long the last replanning took in all.")
 AGENTS = Gauge(_PREFIX + "agents", "Node agents that are ok, failing or still unread.", ["state"])
 INTENSITY = Gauge(_PREFIX + "zone_grams_per_kwh", "The carbon intensity now, where it is known.", ["zone"])
+ZONE_READY = Gauge(_PREFIX + "zone_ready", "1 while a GridZone's Ready condition holds.", ["zone"])
 BACKLOG = Gauge(_PREFIX + "write_backlog", "API writes that wait their turn.", ["lane"])
 WRITES_DROPPED = Counter(_PREFIX + "writes_dropped", "API writes that were refused or had no room.", ["lane"])
 RECORDS_SKIPPED = Counter(_PREFIX + "podcarbons_skipped", "Pods that got no PodCarbon.")
@@ -37,11 +46,23 @@ REGISTRY.register(ENERGY)
 REGISTRY.register(CURVES)
 
 
+def report_on(engine: Engine) -> None:
+    deferrals, revisions = engine.timekeeper.deferrals, engine.timekeeper.revisions
+    WAITING_PODS.set_function(lambda: len(engine.waiting))
+    DEFERRED_PODS.set_function(lambda: len(deferrals))
+    OVERDUE_PODS.set_function(lambda: deferrals.count_overdue(time.time()))
+    REVISIONS.set_function(lambda: revisions.completed)
+    REVISION_SECONDS.set_function(lambda: revisions.last_seconds)
+    for reason in get_args(HoldReason):
+        HELD_PODS.labels(reason).set_function(partial(engine.waiting.count_held, reason))
+    ENERGY.accountant, CURVES.engine = engine.accountant, engine
+
+
 def forget_the_cluster() -> None:
     """These gauges would show a former leader's view, and keep all of it in memory."""
-    for gauge in (WAITING_PODS, DEFERRED_PODS, REVISIONS, REVISION_SECONDS):
+    for gauge in (WAITING_PODS, DEFERRED_PODS, OVERDUE_PODS, REVISIONS, REVISION_SECONDS):
         gauge.set_function(lambda: 0)
-    for gauge in (AGENTS, INTENSITY, BACKLOG, *OF_A_SCALER):
+    for gauge in (HELD_PODS, AGENTS, INTENSITY, ZONE_READY, BACKLOG, *OF_A_SCALER):
         gauge.clear()
     ENERGY.accountant = CURVES.engine = None
 

@@ -67,12 +67,8 @@ class Scheduler:
         self._usage = PodUsage(client, self._engine, self._apply)
         self._agents = Agents(agents, tasks, self._apply, self._books.now)
         directory = AgentDirectory(namespace, self._agents.follow)
-        metrics.ENERGY.accountant, metrics.CURVES.engine = self._engine.accountant, self._engine
         self._watches = watches(client, self._apply, directory)
-        metrics.WAITING_PODS.set_function(lambda: len(self._engine.waiting))
-        metrics.DEFERRED_PODS.set_function(lambda: len(self._engine.timekeeper.deferrals))
-        metrics.REVISIONS.set_function(lambda: self._engine.timekeeper.revisions.completed)
-        metrics.REVISION_SECONDS.set_function(lambda: self._engine.timekeeper.revisions.last_seconds)
+        metrics.report_on(self._engine)
 
     @property
     def fault(self) -> str | None:

@@ -59,6 +59,9 @@ class Deferrals:
     def __len__(self) -> int:
         return sum(map(len, self._waiting.values()))
 
+    def count_overdue(self, now: float) -> int:
+        return sum(self.latest_start(pod) < now for pod in self._claim_of)
+
     def reconsider(self, namespace: str | None = None) -> None:
         for pods in self._waiting.values() if namespace is None else [self._waiting.get(namespace, {})]:
             self._agenda.add(pods)

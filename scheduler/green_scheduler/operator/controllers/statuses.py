@@ -37,11 +37,13 @@ class Statuses:
         policies, zones, profiles = self.configured
         in_zone, described = self._engine.ranker.zones.node_counts(), self._engine.ranker.curves.node_counts()
         metrics.INTENSITY.clear()
+        metrics.ZONE_READY.clear()
         reports: list[tuple[Steering, Report]] = [(policy, self._policy(policy)) for policy in policies]
         for zone in zones:
             name = zone.metadata.name
             if heard := self._feeds.latest.get(name):
-                reports.append((zone, zone_report(zone, heard, in_zone[name], now)))
+                reports.append((zone, report := zone_report(zone, heard, in_zone[name], now)))
+                metrics.ZONE_READY.labels(name).set(report.ready)
                 if (intensity := heard.knowledge.intensity.series.at(now)) is not None:
                     metrics.INTENSITY.labels(name).set(intensity)
         for profile in profiles:

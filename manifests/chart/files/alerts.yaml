@@ -1,0 +1,95 @@
+# docs/monitoring.md says what to do about each. Only the leader reports on the cluster, so `max` gives its
+# view, and an alert outlasts a change of leader.
+groups:
+  - name: green-scheduler
+    rules:
+      - alert: GreenSchedulerDown
+        expr: absent(green_scheduler_leading == 1)
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of green-scheduler leads.
+          description: >-
+            Its pods get no nodes, and its scheduling gates stay on. Read the replicas' logs.
+            `kubectl green release` starts the waiting pods without them.
+
+      - alert: GreenBindingsFailing
+        expr: sum(rate(green_scheduler_decisions_total{result="SchedulerError"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Bindings or their volumes keep failing.
+          description: The FailedScheduling event of each such pod quotes the cause.
+
+      - alert: GreenPodsOverdue
+        expr: max(green_scheduler_overdue_pods) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Deferred pods are late.
+          description: >-
+            {{ $value }} pod(s) have no node although their latest start is past.
+            `kubectl green explain POD` says what each lacks.
+
+      - alert: GreenPodsUnsupported
+        expr: max(green_scheduler_held_pods{reason="Unsupported"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods ask for something that green-scheduler cannot honour.
+          description: >-
+            {{ $value }} pod(s) have the status Unsupported, and will never start.
+            Give their workloads to the default scheduler.
+
+      - alert: GreenWritesDropped
+        expr: sum by (lane) (rate(green_scheduler_writes_dropped_total[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The scheduler keeps losing writes to the API server.
+          description: Its {{ $labels.lane }} are refused, or come faster than they can be written. Read the leader's log.
+
+      - alert: GreenZoneNotReady
+        expr: max by (zone) (green_scheduler_zone_ready) == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A GridZone gets no current data.
+          description: >-
+            Once the last good data of {{ $labels.zone }} runs out, no pod waits for it and its carbon is not counted.
+            `kubectl get gridzone {{ $labels.zone }} -o wide` says why.
+
+      - alert: GreenScalerNotReady
+        # Without honorLabels, Prometheus renames the scaler's namespace to exported_namespace.
+        expr: >-
+          max by (namespace, scaler) (
+          label_replace(green_scheduler_scaler_ready, "namespace", "$1", "exported_namespace", "(.+)")
+          ) == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A CarbonAwareScaler cannot do what it was asked.
+          description: >-
+            `kubectl describe carbonawarescaler {{ $labels.scaler }} -n {{ $labels.namespace }}` says why.
+
+      - alert: GreenAgentsUnreachable
+        expr: max(green_scheduler_agents{state="failing"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The scheduler cannot read some node agents.
+          description: >-
+            {{ $value }} node(s) are ranked without readings, and their energy is estimated.
+            The leader's log names them.
+
+      - alert: GreenSensorFailing
+        expr: >-
+          max by (node, sensor) (
+          green_agent_sensor{state="failing"}
+          * on (job, instance) group_left (node) max by (job, instance, node) (green_agent_node_info)
+          ) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: A node's sensor is there, but cannot be read.
+          description: The sensor {{ $labels.sensor }} of {{ $labels.node }} fails. The agent's log says how.
