@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test differential faults lint format generate catalogue lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-orders savings-scaling
+.PHONY: install demo test differential faults soak lint format generate catalogue lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-orders savings-scaling
 
 install: .venv/installed
 
@@ -29,6 +29,11 @@ differential: install
 
 faults: install
 	$(BIN)/pytest e2e/faults e2e/test_deferral_limits.py -m "slow or not slow" --durations=0 --durations-min=5
+
+# Pod churn while the scheduler, the agents and the API server are killed at random.
+MINUTES ?= 20
+soak: install
+	GOGC=400 $(BIN)/python -m e2e.soak --seed $(SEED) --minutes $(MINUTES)
 
 lint: install
 	$(BIN)/ruff check

@@ -1,0 +1,1 @@
+"""Pod churn on a cluster whose programs are killed at random."""

@@ -1,0 +1,71 @@
+"""`make soak`."""
+
+import argparse
+import asyncio
+import random
+import sys
+import tempfile
+from collections import Counter
+
+from benchmarks.scheduler.rig import Targets
+from e2e.soak import judge
+from e2e.soak.run import Soak
+from e2e.soak.stage import stage
+
+MOST_LATE_SECONDS = 3
+MOST_GROWTH_PERCENT = 3
+
+
+def report(soak, targets):
+    orders, witness, outages = soak.churn.orders, soak.witness, soak.killer.outages
+    lives = [(life, orders[life.order]) for life in witness.lives.values()]
+    patient = [(life, order) for life, order in lives if order.max_delay]
+    waited = sum((life.bound or 0) > order.accepted + 5 for life, order in patient)
+    print(f"{len(lives)} pods: {dict(Counter(order.kind for _, order in lives))}")
+    print(f"{len(patient)} could wait, and {waited} did for over 5 s")
+    print(f"{soak.killer.kills.total()} kills: {dict(soak.killer.kills)}")
+    print(f"They excuse {judge.excused_seconds(outages):.0f} s")
+
+    lost = judge.lost(orders, witness)
+    targets.check(f"pods lost {lost or ''}", sum(lost.values()), most=0)
+    unfinished = [each["metadata"]["name"] for each in soak.records if each["status"]["phase"] != "Finished"]
+    print(f"  {len(soak.records)} pods have a PodCarbon")
+    targets.check(f"PodCarbons never finished {unfinished or ''}", len(unfinished), most=0)
+
+    late = {life.name: judge.lateness(life, order, witness, outages) for life, order in lives}
+    for life, order in lives:
+        if late[life.name] > MOST_LATE_SECONDS:
+            print(f"  {late[life.name]:.1f} s late: {life}, {order}")
+    targets.check("longest wait without an excuse, s", max(late.values()), most=MOST_LATE_SECONDS)
+    excused = sum(judge.lateness(life, order, witness, []) > MOST_LATE_SECONDS for life, order in lives)
+    print(f"  {excused} pods would be late if no outage excused them")
+
+    for node, share in sorted(judge.peak_loads(witness).items()):
+        targets.check(f"most CPUs held on {node}, %", share * 100, most=100)
+    for name, sizes in soak.sizes.items():
+        early, last = judge.growth(sizes)
+        print(f"  one {name} over {len(sizes) / 60:.0f} minutes: {early:.1f} MiB, then {last:.1f} MiB")
+        targets.check(f"growth of the {name}, %", (last / early - 1) * 100, most=MOST_GROWTH_PERCENT)
+    targets.check("tracebacks in the logs", soak.tracebacks(), most=0)
+
+
+async def main():
+    parser = argparse.ArgumentParser(description="Pod churn while programs are killed at random.")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--minutes", type=float, default=20)
+    options = parser.parse_args()
+    if options.minutes < 2:
+        parser.error("--minutes must be at least 2")
+    targets, logs = Targets(), tempfile.mkdtemp(prefix="green-soak-")
+    async with stage(random.Random(options.seed)) as (cluster, replicas):
+        soak = Soak(cluster, replicas, options.seed)
+        try:
+            await soak.play(options.minutes * 60)
+        finally:
+            soak.keep_logs(logs)
+            print(f"The logs are in {logs}")
+        report(soak, targets)
+    return targets.exit_status()
+
+
+sys.exit(asyncio.run(main()))
