@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test differential faults soak lint format generate catalogue lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-orders savings-scaling
+.PHONY: install images demo test test-install differential faults soak lint format generate catalogue lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-orders savings-scaling
 
 install: .venv/installed
 
@@ -10,6 +10,13 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-deps --requirement requirements.lock --editable .
 	@touch $@
+
+# For example: make images REGISTRY=registry.example.com/green BUILD='docker buildx build --push'
+BUILD ?= docker build
+TAG ?= $(shell sed -n 's/^appVersion: //p' manifests/chart/Chart.yaml)
+images:
+	$(BUILD) --file Dockerfile.scheduler --tag $(REGISTRY:%=%/)green-scheduler:$(TAG) .
+	$(BUILD) --file Dockerfile.agent --tag $(REGISTRY:%=%/)green-agent:$(TAG) .
 
 demo: install
 	$(BIN)/kubectl-green demo
@@ -20,6 +27,11 @@ test: export GOGC = 400
 test: export PYTHONDONTWRITEBYTECODE =
 test: install
 	$(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
+
+# Builds both images, and runs the chart under a real kubelet. Needs root.
+test-install: export GOGC = 400
+test-install: install
+	$(BIN)/pytest e2e/install -m slow --verbose --durations=0 --durations-min=5
 
 # Compares with the real kube-scheduler. GOGC spares the control plane's CPU.
 SEED ?= 1
@@ -41,6 +53,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python -m green_api.resources.generate --check crds
+	$(BIN)/python -m tools.plain_manifests --check
 	$(BIN)/python -m tools.reference --check docs
 
 format: install
@@ -49,6 +62,7 @@ format: install
 
 generate: install
 	$(BIN)/python -m green_api.resources.generate crds
+	$(BIN)/python -m tools.plain_manifests
 	$(BIN)/python -m tools.reference docs
 
 # Needs the public data sets, as some tests do.
@@ -59,6 +73,10 @@ catalogue: install
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--group dev pyproject.toml --output-file requirements.lock
+	for image in scheduler agent; do \
+		uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+			--constraint requirements.lock requirements/$$image.in --output-file requirements/$$image.lock || exit; \
+	done
 
 bench: install
 	$(BIN)/python -m benchmarks.scheduler.throughput

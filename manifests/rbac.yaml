@@ -1,19 +1,48 @@
-# Who the two programs are, and all that they may do.
+# Generated from manifests/chart by `make generate`. Do not edit.
 apiVersion: v1
 kind: Namespace
 metadata:
   name: green-system
+  labels:
+    pod-security.kubernetes.io/enforce: privileged # for the agent
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: green-agent
+  namespace: "green-system"
+  labels:
+    app.kubernetes.io/name: green-agent
+    app.kubernetes.io/part-of: green-scheduler
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: green-scheduler
-  namespace: green-system
+  namespace: "green-system"
+  labels:
+    app.kubernetes.io/name: green-scheduler
+    app.kubernetes.io/part-of: green-scheduler
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: green-agent
+  labels:
+    app.kubernetes.io/name: green-agent
+    app.kubernetes.io/part-of: green-scheduler
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: green-scheduler
+  labels:
+    app.kubernetes.io/name: green-scheduler
+    app.kubernetes.io/part-of: green-scheduler
 rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, resourcequotas, services]
@@ -58,6 +87,12 @@ rules:
   - apiGroups: [batch]
     resources: [cronjobs, jobs]
     verbs: [get, list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [list, watch]
   # What a CarbonAwareScaler scales. Its owner's replicas are recorded on it in the same write.
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
@@ -67,10 +102,10 @@ rules:
     verbs: [patch]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
-    verbs: [list, watch, patch]
+    verbs: [patch]
   - apiGroups: [keda.sh]
     resources: [scaledobjects]
-    verbs: [list, watch, patch]
+    verbs: [patch]
   # Only the ConfigMaps that GridZones name are read, but they may be in any namespace.
   - apiGroups: [""]
     resources: [configmaps]
@@ -84,20 +119,70 @@ rules:
   - apiGroups: [green-scheduler.io]
     resources: [podcarbons]
     verbs: [list, create, patch, delete]
+  # To keep its own webhook's caBundle current.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [green-scheduler]
+    verbs: [get, patch]
+---
+# Joins the built-in `view`, `edit` and `admin`, so a tenant has it just where it has one of them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: green-view
+  labels:
+    app.kubernetes.io/name: green-view
+    app.kubernetes.io/part-of: green-scheduler
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [green-scheduler.io]
+    resources: [carbonawarescalers, carbonpolicies, gridzones, podcarbons, powerprofiles]
+    verbs: [get, list, watch]
+---
+# Joins `edit` and `admin`. Only the scheduler writes a PodCarbon or a status.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: green-edit
+  labels:
+    app.kubernetes.io/name: green-edit
+    app.kubernetes.io/part-of: green-scheduler
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [green-scheduler.io]
+    resources: [carbonawarescalers, carbonpolicies]
+    verbs: [create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: green-agent
+  labels:
+    app.kubernetes.io/name: green-agent
+    app.kubernetes.io/part-of: green-scheduler
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: green-agent}
+subjects:
+  - {kind: ServiceAccount, name: green-agent, namespace: "green-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: green-scheduler
+  labels:
+    app.kubernetes.io/name: green-scheduler
+    app.kubernetes.io/part-of: green-scheduler
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: green-scheduler}
 subjects:
-  - {kind: ServiceAccount, name: green-scheduler, namespace: green-system}
+  - {kind: ServiceAccount, name: green-scheduler, namespace: "green-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: green-scheduler
-  namespace: green-system
+  namespace: "green-system"
+  labels:
+    app.kubernetes.io/name: green-scheduler
+    app.kubernetes.io/part-of: green-scheduler
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -110,35 +195,43 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
+  # The webhook's certificate. RBAC cannot limit `create` to one name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [green-scheduler-webhook]
+    verbs: [update]
+---
+# For those who may see every tenant's totals and readings through `kubectl green`. It is bound to nobody.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: green-reader
+  namespace: "green-system"
+  labels:
+    app.kubernetes.io/name: green-reader
+    app.kubernetes.io/part-of: green-scheduler
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, pods]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [pods/proxy]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: green-scheduler
-  namespace: green-system
+  namespace: "green-system"
+  labels:
+    app.kubernetes.io/name: green-scheduler
+    app.kubernetes.io/part-of: green-scheduler
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: green-scheduler}
 subjects:
-  - {kind: ServiceAccount, name: green-scheduler, namespace: green-system}
----
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: green-agent
-  namespace: green-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: green-agent
-rules:
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: green-agent
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: green-agent}
-subjects:
-  - {kind: ServiceAccount, name: green-agent, namespace: green-system}
+  - {kind: ServiceAccount, name: green-scheduler, namespace: "green-system"}

@@ -1,0 +1,419 @@
+# Generated from the models in green_api.resources by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: carbonawarescalers.green-scheduler.io
+spec:
+  group: green-scheduler.io
+  scope: Namespaced
+  names:
+    kind: CarbonAwareScaler
+    plural: carbonawarescalers
+    singular: carbonawarescaler
+    categories:
+    - green
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Target
+      type: string
+      jsonPath: .spec.scaleTargetRef.name
+      priority: 0
+    - name: Zone
+      type: string
+      jsonPath: .status.gridZone
+      priority: 1
+    - name: g/kWh
+      type: number
+      jsonPath: .status.gramsPerKwh
+      priority: 0
+    - name: Replicas
+      type: integer
+      jsonPath: .status.replicas
+      priority: 0
+    - name: Next change
+      type: string
+      jsonPath: .status.nextChange
+      priority: 0
+    - name: To
+      type: integer
+      jsonPath: .status.nextReplicas
+      priority: 1
+    - name: Expected finish
+      type: string
+      jsonPath: .status.expectedFinish
+      priority: 0
+    - name: Saving%
+      type: number
+      jsonPath: .status.savingPercent
+      priority: 0
+    - name: Saved(g)
+      type: number
+      jsonPath: .status.savedGrams
+      priority: 1
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+      priority: 0
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: Scales a workload, or shares GPUs among Jobs, by the carbon intensity of the grid.
+        required:
+        - spec
+        type: object
+        properties:
+          spec:
+            description: What to scale, and by exactly one of tiers, deadline, budget and pool.
+            type: object
+            x-kubernetes-validations:
+            - message: set exactly one of tiers, deadline, budget and pool
+              rule: '[has(self.tiers), has(self.deadline), has(self.budget), has(self.pool)].exists_one(given, given)'
+            - message: tiers, deadline and budget need a scaleTargetRef; a pool takes none
+              rule: has(self.pool) != has(self.scaleTargetRef)
+            - message: minReplicas must not be above maxReplicas
+              rule: '!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas'
+            - message: tiers must be in order of rising upToGramsPerKwh
+              rule: '!has(self.tiers) || self.tiers.map(tier, tier.upToGramsPerKwh).isSorted() && self.tiers.all(a,
+                self.tiers.exists_one(b, a.upToGramsPerKwh == b.upToGramsPerKwh))'
+            - message: offHours go only with tiers or budget
+              rule: '!has(self.offHours) || has(self.tiers) || has(self.budget)'
+            properties:
+              scaleTargetRef:
+                description: The workload to scale, in the scaler's own namespace.
+                required:
+                - name
+                type: object
+                properties:
+                  apiVersion:
+                    maxLength: 317
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z0-9]+$
+                    type: string
+                    description: Needed only for a kind other than Deployment, StatefulSet and Job.
+                  kind:
+                    description: Deployment, the default, StatefulSet or Job; or a kind with a scale subresource
+                      that the cluster's CarbonPolicy lists in limits.scalableKinds.
+                    maxLength: 63
+                    pattern: ^[A-Za-z][A-Za-z0-9]*$
+                    type: string
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+              gridZone:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+                description: The GridZone to follow. Needed only where the target's nodes do not settle it.
+              minReplicas:
+                maximum: 100000
+                minimum: 0
+                type: integer
+                description: No ceiling or plan goes lower. The default is 0, at which a Job is suspended. In a
+                  pool, the fewest pods of a running Job that has checkpoints.
+              maxReplicas:
+                maximum: 100000
+                minimum: 1
+                type: integer
+                description: No ceiling or plan goes higher. In a pool, the most pods that a Job grows to.
+              tiers:
+                items:
+                  description: A ceiling, for intensities above the tier before and up to this one's.
+                  required:
+                  - upToGramsPerKwh
+                  - maxReplicas
+                  type: object
+                  properties:
+                    upToGramsPerKwh:
+                      description: The highest intensity of the tier.
+                      maximum: 5000
+                      minimum: 0
+                      type: number
+                    maxReplicas:
+                      description: The most replicas in it.
+                      maximum: 100000
+                      minimum: 0
+                      type: integer
+                maxItems: 32
+                minItems: 1
+                type: array
+                description: Ceilings by the grid's intensity, the cleanest first. Above the last tier, the last
+                  applies.
+              hysteresisPercent:
+                description: How far the intensity must pass a tier's threshold before the tier changes, and how
+                  much room a budget must have to spare before a replica is added. The default is 5.
+                maximum: 50
+                minimum: 0
+                type: number
+              offHours:
+                description: Hours in which tiers and budget set no ceiling.
+                items:
+                  description: A part of each week.
+                  type: object
+                  properties:
+                    days:
+                      description: 'The days on which it starts. Absent: every day.'
+                      items:
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      maxItems: 7
+                      type: array
+                    start:
+                      description: Such as 09:00. The default is midnight.
+                      maxLength: 8
+                      pattern: ^(([01]?[0-9]|2[0-3])(:[0-5][0-9]){1,2}|24:00)$
+                      type: string
+                    end:
+                      description: If it is not after the start, it is on the next day. The default is midnight.
+                      maxLength: 8
+                      pattern: ^(([01]?[0-9]|2[0-3])(:[0-5][0-9]){1,2}|24:00)$
+                      type: string
+                    timeZone:
+                      description: Such as Europe/Berlin. The default is UTC.
+                      maxLength: 64
+                      pattern: ^[A-Za-z][-+_/A-Za-z0-9]*$
+                      type: string
+                maxItems: 32
+                type: array
+              deadline:
+                description: 'Finish some work in time with the fewest grams: more replicas in clean hours, none
+                  in dirty ones.'
+                required:
+                - finishBy
+                type: object
+                x-kubernetes-validations:
+                - message: the profile must be in order of rising replicas
+                  rule: '!has(self.profile) || self.profile.map(point, point.replicas).isSorted() && self.profile.all(a,
+                    self.profile.exists_one(b, a.replicas == b.replicas))'
+                - message: give watts for every point of the profile, or for none
+                  rule: '!has(self.profile) || self.profile.all(point, has(point.watts)) || self.profile.all(point,
+                    !has(point.watts))'
+                properties:
+                  finishBy:
+                    description: When the work must be done, in RFC 3339.
+                    format: date-time
+                    type: string
+                  runtime:
+                    maxLength: 32
+                    pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be above 0
+                      rule: self.matches('[1-9]')
+                    description: 'How long all of the work takes, such as 6h: at the first size of the profile,
+                      or with no profile at the size that its owner set. Absent: learned from progress.'
+                  profile:
+                    description: 'Throughput and power at some sizes. Absent: learned from progress.'
+                    items:
+                      description: How the workload runs at one size.
+                      required:
+                      - replicas
+                      - throughput
+                      type: object
+                      properties:
+                        replicas:
+                          description: The size.
+                          maximum: 1024
+                          minimum: 1
+                          type: integer
+                        throughput:
+                          description: The work that all of the replicas do together, in any unit. Only ratios count.
+                          exclusiveMinimum: true
+                          maximum: 1000000000000000.0
+                          type: number
+                          minimum: 0
+                        watts:
+                          exclusiveMinimum: true
+                          maximum: 1000000000000000.0
+                          type: number
+                          description: 'What they draw together. Absent: every replica draws the same.'
+                          minimum: 0
+                    maxItems: 64
+                    type: array
+                  resizeTime:
+                    maxLength: 32
+                    pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+)$
+                    type: string
+                    description: For how long a resized or resumed workload does no work. The default is 1m, or
+                      0.5% of the time until the deadline if that is less.
+              budget:
+                description: Run the most replicas whose power stays within so many grams an hour.
+                required:
+                - gramsPerHour
+                type: object
+                properties:
+                  gramsPerHour:
+                    description: For all of the replicas together.
+                    exclusiveMinimum: true
+                    maximum: 1000000000000000.0
+                    type: number
+                    minimum: 0
+              pool:
+                description: Share GPUs among the namespace's training Jobs, running the hungriest in the cleanest
+                  hours.
+                required:
+                - gpus
+                type: object
+                properties:
+                  jobSelector:
+                    description: 'The Jobs, by their own labels. Absent or empty: all that ask for GPUs.'
+                    type: object
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels that must have exactly these values.
+                        maxProperties: 64
+                        type: object
+                      matchExpressions:
+                        description: Further requirements.
+                        items:
+                          description: One requirement on a label.
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                          properties:
+                            key:
+                              description: The label's name.
+                              maxLength: 317
+                              pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                              maxItems: 1024
+                              type: array
+                        maxItems: 64
+                        type: array
+                  gpus:
+                    description: How many GPUs they may hold together.
+                    maximum: 100000
+                    minimum: 1
+                    type: integer
+                  quantum:
+                    description: How often the order of the Jobs is taken again. The default is 30m.
+                    maxLength: 32
+                    pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be above 0
+                      rule: self.matches('[1-9]')
+          status:
+            description: What the scaler does, and expects to do.
+            type: object
+            properties:
+              conditions:
+                description: The Ready condition.
+                items:
+                  description: One aspect of the resource's state.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                  properties:
+                    type:
+                      description: 'Ready: whether the scheduler applies this resource.'
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in one sentence.
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the spec that this describes.
+                type: array
+              gridZone:
+                type: string
+                description: The zone that it follows.
+              gramsPerKwh:
+                type: number
+                description: The intensity there now.
+              replicas:
+                type: integer
+                description: The target's replicas, or its autoscaler's maximum; 0 for a suspended Job. For a pool,
+                  its pods.
+              nextChange:
+                format: date-time
+                type: string
+                description: When the replicas are next expected to change.
+              nextReplicas:
+                type: integer
+                description: What they change to.
+              expectedFinish:
+                format: date-time
+                type: string
+                description: Under deadline, when the work is expected to be done.
+              progressPercent:
+                type: number
+                description: Under deadline, how much of the work is reported done.
+              savedGrams:
+                type: number
+                description: An estimate, against the replicas that the owner set. For Jobs it is against the same
+                  energy spread evenly over the time, and under deadline it is for the whole run, against running
+                  at once.
+              savingPercent:
+                type: number
+                description: The same, as a share of what the workload would have emitted.
+              source:
+                enum:
+                - Measured
+                - Estimated
+                type: string
+                description: Whether the workload's power was measured.
+              memory:
+                type: string
+                description: What the scheduler needs in order to carry on after a restart. Its format is not an
+                  interface.

@@ -1,0 +1,176 @@
+# Generated from the models in green_api.resources by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: podcarbons.green-scheduler.io
+spec:
+  group: green-scheduler.io
+  scope: Namespaced
+  names:
+    kind: PodCarbon
+    plural: podcarbons
+    singular: podcarbon
+    categories:
+    - green
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+      priority: 0
+    - name: Node
+      type: string
+      jsonPath: .status.node
+      priority: 0
+    - name: CPUs
+      type: string
+      jsonPath: .status.cpus
+      priority: 0
+    - name: Planned
+      type: string
+      jsonPath: .status.plannedStart
+      priority: 0
+    - name: Joules
+      type: number
+      jsonPath: .status.energyJoules
+      priority: 0
+    - name: Grams
+      type: number
+      jsonPath: .status.carbonGrams
+      priority: 0
+    - name: Saved
+      type: number
+      jsonPath: .status.savedGrams
+      priority: 0
+    - name: Source
+      type: string
+      jsonPath: .status.source
+      priority: 0
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: The scheduler's receipt for the pod of the same name. It outlives the pod by a day.
+        type: object
+        properties:
+          status:
+            description: What was decided for the pod, and what it cost and saved.
+            required:
+            - podUID
+            - phase
+            type: object
+            properties:
+              podUID:
+                description: The pod that this describes. A later pod of the same name takes the record over.
+                type: string
+              phase:
+                description: Deferred while it waits for a cleaner hour, Pending while it waits for anything else,
+                  Running once it has a node, and Finished once it has ended or is gone.
+                enum:
+                - Pending
+                - Deferred
+                - Running
+                - Finished
+                type: string
+              observed:
+                type: boolean
+                description: 'True under a policy in Observe mode: the plan and the candidates are what would have
+                  been chosen.'
+              plannedStart:
+                format: date-time
+                type: string
+                description: When it was planned to start. Absent if it was not to wait.
+              latestStart:
+                format: date-time
+                type: string
+                description: The latest start that its delay and deadlines allowed.
+              expectedSavingPercent:
+                type: number
+                description: How much less carbon the forecast gave for the planned start than for starting when
+                  it was planned.
+              expectedSavingGrams:
+                type: number
+                description: The same in grams, estimated from its CPU request and expected run time.
+              node:
+                type: string
+                description: The node that it was bound to.
+              cpus:
+                type: string
+                description: The CPUs that it is pinned to, as a cpuset list. Empty when it is not pinned.
+              message:
+                type: string
+                description: Why it runs when and where it does, or why it does not run.
+              candidates:
+                items:
+                  description: A node that the pod fitted.
+                  required:
+                  - node
+                  - score
+                  type: object
+                  properties:
+                    node:
+                      description: The node's name.
+                      type: string
+                    score:
+                      description: Its score for this pod. The highest wins.
+                      type: number
+                    estimatedGramsPerHour:
+                      type: number
+                      description: What the pod would add there. Absent without the node's power curve or grid intensity.
+                type: array
+                description: The chosen node, and then the runners-up.
+              energyJoules:
+                type: number
+                description: 'Its energy at the node: active energy by CPU time, idle energy by CPU request, and
+                  its GPUs''. While the pod runs, the figures are written every five minutes.'
+              cpuSeconds:
+                type: number
+                description: The CPU time that it used.
+              carbonGrams:
+                type: number
+                description: That energy times PUE and the grid's average intensity at the time. Absent where none
+                  is known.
+              marketGrams:
+                type: number
+                description: The same by the zone's market-based factor, if it states one.
+              embodiedGrams:
+                type: number
+                description: Its share of the carbon of making the node, by CPU request and time. Always an estimate.
+              savedByTimeGrams:
+                type: number
+                description: An estimate, against the same energy from its submission on. Negative if waiting cost
+                  more.
+              savedByPlaceGrams:
+                type: number
+                description: An estimate, against the same work on the mean node that fitted. Negative if its node
+                  is worse.
+              savedGrams:
+                type: number
+                description: The sum of those two. It is never taken off carbonGrams.
+              source:
+                enum:
+                - Measured
+                - Estimated
+                type: string
+                description: Measured if at least 95% of the energy was, and no gap in the grid's data had to be
+                  filled.
+              measuredPercent:
+                type: number
+                description: How much of the energy was measured.
+              basis:
+                type: string
+                description: Where the watts, the CPU use and the intensity came from.
+              finishedAt:
+                format: date-time
+                type: string
+                description: When the scheduler saw it end. The record is deleted a day later.

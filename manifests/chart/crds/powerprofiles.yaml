@@ -1,0 +1,226 @@
+# Generated from the models in green_api.resources by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: powerprofiles.green-scheduler.io
+spec:
+  group: green-scheduler.io
+  scope: Cluster
+  names:
+    kind: PowerProfile
+    plural: powerprofiles
+    singular: powerprofile
+    categories:
+    - green
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Idle W
+      type: number
+      jsonPath: .spec.idleWatts
+      priority: 0
+    - name: Peak W
+      type: number
+      jsonPath: .spec.peakWatts
+      priority: 0
+    - name: Nodes
+      type: integer
+      jsonPath: .status.nodes
+      priority: 0
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+      priority: 0
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: The power curve and performance of one kind of node.
+        required:
+        - spec
+        type: object
+        properties:
+          spec:
+            description: What some nodes draw, and how much work they do for it.
+            type: object
+            x-kubernetes-validations:
+            - message: give both idleWatts and peakWatts, or neither
+              rule: has(self.idleWatts) == has(self.peakWatts)
+            - message: peakWatts must be at least idleWatts
+              rule: '!has(self.idleWatts) || !has(self.peakWatts) || self.peakWatts >= self.idleWatts'
+            - message: give both gpuIdleWatts and gpuPeakWatts, or neither
+              rule: has(self.gpuIdleWatts) == has(self.gpuPeakWatts)
+            - message: gpuPeakWatts must be at least gpuIdleWatts
+              rule: '!has(self.gpuIdleWatts) || !has(self.gpuPeakWatts) || self.gpuPeakWatts >= self.gpuIdleWatts'
+            properties:
+              nodeSelector:
+                description: 'The nodes that it describes. Absent or empty: all.'
+                type: object
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must have exactly these values.
+                    maxProperties: 64
+                    type: object
+                  matchExpressions:
+                    description: Further requirements.
+                    items:
+                      description: One requirement on a label.
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                      properties:
+                        key:
+                          description: The label's name.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 1024
+                          type: array
+                    maxItems: 64
+                    type: array
+              priority:
+                description: Of several profiles that select a node, the highest priority wins, then the first name.
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+              idleWatts:
+                maximum: 1000000
+                minimum: 0
+                type: number
+                description: What one whole node draws with nothing running, its GPUs left out.
+              peakWatts:
+                maximum: 1000000
+                minimum: 0
+                type: number
+                description: What one whole node draws with every CPU busy, its GPUs left out.
+              gpuIdleWatts:
+                maximum: 1000000
+                minimum: 0
+                type: number
+                description: What one of its GPUs draws with nothing running. The default is the catalogue's.
+              gpuPeakWatts:
+                maximum: 1000000
+                minimum: 0
+                type: number
+                description: What one of its GPUs draws when fully busy. The default is the catalogue's.
+              embodiedKg:
+                maximum: 1000000
+                minimum: 0
+                type: number
+                description: The kgCO2e of making one whole node, GPUs included. The default is the catalogue's.
+              lifetimeYears:
+                maximum: 50
+                minimum: 1
+                type: number
+                description: The years over which the embodied carbon is spread. The default is 4.
+              performance:
+                description: Work per CPU-second, by a pod's workload-type annotation. 1 is typical.
+                type: object
+                properties:
+                  cpu:
+                    maximum: 1000
+                    minimum: 0.001
+                    type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.001
+                      rule: self >= 0.001
+                    description: For CPU-bound work, and for any type that is left out. The default is 1.
+                  memory:
+                    maximum: 1000
+                    minimum: 0.001
+                    type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.001
+                      rule: self >= 0.001
+                    description: For memory-bound work.
+                  io:
+                    maximum: 1000
+                    minimum: 0.001
+                    type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.001
+                      rule: self >= 0.001
+                    description: For I/O-bound work.
+                  gpu:
+                    maximum: 1000
+                    minimum: 0.001
+                    type: number
+                    x-kubernetes-validations:
+                    - message: must be at least 0.001
+                      rule: self >= 0.001
+                    description: For GPU-bound work.
+          status:
+            description: The profile as the scheduler sees it.
+            type: object
+            properties:
+              conditions:
+                description: The Ready condition.
+                items:
+                  description: One aspect of the resource's state.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                  properties:
+                    type:
+                      description: 'Ready: whether the scheduler applies this resource.'
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in one sentence.
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the spec that this describes.
+                type: array
+              nodes:
+                type: integer
+                description: How many nodes it describes.

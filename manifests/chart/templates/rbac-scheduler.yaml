@@ -1,0 +1,137 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "green.metadata" (list . "green-scheduler") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "green.clusterMetadata" "green-scheduler" | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, resourcequotas, services]
+    verbs: [list, watch]
+  # patch: to empty the `cpus` annotation of a pod whose pin is gone. delete: to preempt.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # What pods use, on nodes without an agent.
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # patch: to reserve a volume for a claim, or to name the node on which one is provisioned.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch]
+  # A pod inherits annotations from its owners.
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [list, watch]
+  {{- if .Values.scalers.enabled }}
+  # What a CarbonAwareScaler scales. Its owner's replicas are recorded on it in the same write.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [patch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [patch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [patch]
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [patch]
+  {{- end }}
+  # Only the ConfigMaps that GridZones name are read, but they may be in any namespace.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+  - apiGroups: [green-scheduler.io]
+    resources: [carbonawarescalers, carbonpolicies, gridzones, powerprofiles]
+    verbs: [list, watch]
+  - apiGroups: [green-scheduler.io]
+    resources: [carbonawarescalers/status, carbonpolicies/status, gridzones/status, powerprofiles/status]
+    verbs: [patch]
+  - apiGroups: [green-scheduler.io]
+    resources: [podcarbons]
+    verbs: [list, create, patch, delete]
+  {{- if .Values.webhook.enabled }}
+  # To keep its own webhook's caBundle current.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [green-scheduler]
+    verbs: [get, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "green.clusterMetadata" "green-scheduler" | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: green-scheduler}
+subjects:
+  - {kind: ServiceAccount, name: green-scheduler, namespace: {{ quote .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "green.metadata" (list . "green-scheduler") | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  # What the scheduler has learned, such as each zone's history.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, update, delete]
+  # The tokens that GridZones name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  {{- if .Values.webhook.enabled }}
+  # The webhook's certificate. RBAC cannot limit `create` to one name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [green-scheduler-webhook]
+    verbs: [update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "green.metadata" (list . "green-scheduler") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: green-scheduler}
+subjects:
+  - {kind: ServiceAccount, name: green-scheduler, namespace: {{ quote .Release.Namespace }}}

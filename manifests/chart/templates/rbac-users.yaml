@@ -1,0 +1,37 @@
+# Joins the built-in `view`, `edit` and `admin`, so a tenant has it just where it has one of them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "green.clusterMetadata" "green-view" | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [green-scheduler.io]
+    resources: [carbonawarescalers, carbonpolicies, gridzones, podcarbons, powerprofiles]
+    verbs: [get, list, watch]
+---
+# Joins `edit` and `admin`. Only the scheduler writes a PodCarbon or a status.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "green.clusterMetadata" "green-edit" | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [green-scheduler.io]
+    resources: [carbonawarescalers, carbonpolicies]
+    verbs: [create, update, patch, delete, deletecollection]
+---
+# For those who may see every tenant's totals and readings through `kubectl green`. It is bound to nobody.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "green.metadata" (list . "green-reader") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, pods]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [pods/proxy]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]

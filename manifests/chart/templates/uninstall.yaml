@@ -1,0 +1,12 @@
+# Runs before anything is deleted, so the agents are still there to lift their pins.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "green.metadata" (list . "green-uninstall") | nindent 2 }}
+  annotations:
+    helm.sh/hook: pre-delete
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  backoffLimit: 2
+  template:
+    {{- include "green.releasePod" (list . "--uninstall") | nindent 4 }}

@@ -1,0 +1,296 @@
+# Generated from manifests/chart by `make generate`. Do not edit.
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: green-scheduler
+  namespace: "green-system"
+  labels:
+    app.kubernetes.io/name: green-scheduler
+    app.kubernetes.io/part-of: green-scheduler
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/part-of: green-scheduler}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 9740}, {port: 9741}]
+      from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/part-of: green-scheduler}
+        - namespaceSelector:
+            matchExpressions:
+            - key: kubernetes.io/metadata.name
+              operator: In
+              values:
+              - kube-system
+              - monitoring
+    # No selector names the API server on every cluster.
+    - ports: [{port: 9743}]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: green-scheduler
+  namespace: "green-system"
+  labels:
+    app.kubernetes.io/name: green-scheduler
+    app.kubernetes.io/part-of: green-scheduler
+spec:
+  # Neither a lone replica nor a broken one holds up a drain.
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: green-scheduler}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: green-agent
+  namespace: "green-system"
+  labels:
+    app.kubernetes.io/name: green-agent
+    app.kubernetes.io/part-of: green-scheduler
+spec:
+  # Only for Prometheus to find the agents by.
+  clusterIP: None
+  selector: {app.kubernetes.io/name: green-agent}
+  ports:
+    - {name: http, port: 9741, targetPort: http}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: green-scheduler
+  namespace: "green-system"
+  labels:
+    app.kubernetes.io/name: green-scheduler
+    app.kubernetes.io/part-of: green-scheduler
+spec:
+  selector: {app.kubernetes.io/name: green-scheduler}
+  ports:
+    - {name: http, port: 9740, targetPort: http}
+    - {name: webhook, port: 443, targetPort: webhook}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: green-agent
+  namespace: "green-system"
+  labels:
+    app.kubernetes.io/name: green-agent
+    app.kubernetes.io/part-of: green-scheduler
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: green-agent}
+  updateStrategy:
+    # Pins outlast the agent, and a node without one is still scheduled.
+    rollingUpdate: {maxUnavailable: 10%}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: green-agent
+        app.kubernetes.io/part-of: green-scheduler
+    spec:
+      serviceAccountName: green-agent
+      # To see how long a pinned pod waits for its CPUs, and whose processes use a GPU.
+      hostPID: true
+      schedulerName: default-scheduler
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - operator: Exists
+      containers:
+        - name: agent
+          image: green-agent:0.1.0
+          imagePullPolicy: IfNotPresent
+          args:
+            - --scheduler-name=green
+            - --log-level=info
+            - --sys-root=/host/sys
+            - --cgroup-root=/host/cgroup
+            - --kubelet-root=/host/kubelet
+          env:
+            - name: GREEN_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          ports:
+            - {name: http, containerPort: 9741}
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 10m
+              memory: 80Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            privileged: true
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          volumeMounts:
+            - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: cgroup, mountPath: /host/cgroup}
+            # Without the propagation, the agent would keep other pods' volumes mounted after they end.
+            - {name: kubelet, mountPath: /host/kubelet, readOnly: true, mountPropagation: HostToContainer}
+      volumes:
+        - {name: sys, hostPath: {path: /sys, type: Directory}}
+        - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: kubelet, hostPath: {path: "/var/lib/kubelet", type: Directory}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: green-scheduler
+  namespace: "green-system"
+  labels:
+    app.kubernetes.io/name: green-scheduler
+    app.kubernetes.io/part-of: green-scheduler
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app.kubernetes.io/name: green-scheduler}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: green-scheduler
+        app.kubernetes.io/part-of: green-scheduler
+    spec:
+      serviceAccountName: green-scheduler
+      schedulerName: default-scheduler
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: green-scheduler}
+      containers:
+        - name: scheduler
+          args:
+            - --namespace=green-system
+            - --scheduler-name=green
+            - --log-level=info
+            - --webhook-listen=:9743
+          ports:
+            - {name: http, containerPort: 9740}
+            - {name: webhook, containerPort: 9743}
+          image: green-scheduler:0.1.0
+          imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 100m
+              memory: 256Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: green-rescue
+  namespace: "green-system"
+  labels:
+    app.kubernetes.io/name: green-rescue
+    app.kubernetes.io/part-of: green-scheduler
+spec:
+  schedule: "*/2 * * * *"
+  concurrencyPolicy: Forbid
+  successfulJobsHistoryLimit: 1
+  failedJobsHistoryLimit: 1
+  jobTemplate:
+    spec:
+      # The next run is the retry, and a run that hangs must not keep it out.
+      backoffLimit: 0
+      activeDeadlineSeconds: 600
+      template:
+        metadata:
+          labels:
+            app.kubernetes.io/name: green-release
+            app.kubernetes.io/part-of: green-scheduler
+        spec:
+          serviceAccountName: green-scheduler
+          restartPolicy: Never
+          schedulerName: default-scheduler
+          enableServiceLinks: false
+          nodeSelector:
+            kubernetes.io/os: linux
+          containers:
+            - name: release
+              command: [green-release]
+              args:
+                - --rescue
+                - --namespace=green-system
+                - --scheduler-name=green
+                - --log-level=info
+              image: green-scheduler:0.1.0
+              imagePullPolicy: IfNotPresent
+              resources:
+                limits:
+                  memory: 1Gi
+                requests:
+                  cpu: 100m
+                  memory: 256Mi
+              terminationMessagePolicy: FallbackToLogsOnError
+              securityContext:
+                runAsNonRoot: true
+                readOnlyRootFilesystem: true
+                allowPrivilegeEscalation: false
+                capabilities: {drop: [ALL]}
+                seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: green-scheduler
+  labels:
+    app.kubernetes.io/name: green-scheduler
+    app.kubernetes.io/part-of: green-scheduler
+webhooks:
+  - name: defer.green-scheduler.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    # The scheduler fills in the caBundle.
+    clientConfig:
+      service: {name: green-scheduler, namespace: "green-system", path: /defer}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    namespaceSelector:
+      matchLabels: {green-scheduler.io/defer: enabled}
+      # Whatever their labels, our pods and the cluster's own never wait for us.
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["green-system", kube-system]}
