@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from green_scheduler.core.forecast.signal import Signal
-from green_scheduler.core.power.zones import Grid
+from green_scheduler.core.power.grids import Grid
 
 _JOULES_PER_KWH = 3.6e6
 # A gap is filled with the mean of this long before it.

@@ -1,6 +1,6 @@
 """How many pods that match a query each node holds."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -8,10 +8,10 @@ from green_api.objects.others import Namespace
 from green_scheduler.core.cluster.cluster import Cluster, Index
 from green_scheduler.core.cluster.columns import Floats, Ints
 from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.cluster.selector_index import SelectorIndex, anchor_choices, anchors_of
+from green_scheduler.core.cluster.selector_index import SelectorIndex
 from green_scheduler.core.cluster.selectors import Requirement, matches
-from green_scheduler.core.cluster.tally import Tallies, Tally
-from green_scheduler.core.cluster.terms import PodQuery, Scope, Term
+from green_scheduler.core.cluster.tally import Tally
+from green_scheduler.core.cluster.terms import PodQuery, Scope
 from green_scheduler.core.queue.queue import Change
 
 NAMESPACE_CHANGED = Change("namespace")
@@ -133,40 +133,9 @@ def _post(by_value: _PodsByValue, value: str, pod: Pod, change: int) -> None:
             del by_value[value]
 
 
-class HeldTerms:
-    """The reverse question: which placed pods have a term that selects a given pod. Each has a number."""
-
-    def __init__(self, census: Census) -> None:
-        self._census = census
-        self._tallies = Tallies[tuple[Term, int]](census.cluster.table)
-        self._terms = SelectorIndex[tuple[Term, int]]()
-
-    def add(self, term: Term, number: int, row: int, change: int) -> None:
-        key = (term, number)
-        if key not in self._tallies:
-            self._terms.add(key, term.pods.selector)
-        self._tallies.add(key, row, change)
-        if key not in self._tallies:
-            self._terms.discard(key)
-
-    def selecting(self, pod: Pod) -> Iterator[tuple[Term, int, Tally]]:
-        for term, number in self._terms.candidates(pod.labels):
-            if self._census.selects(term.pods, pod):
-                yield term, number, self._tallies[term, number]
-
-
 def in_own_domain(cluster: Cluster, topology: str, counts: Ints) -> Floats:
     """For each node, the sum over all nodes with the same value of the label. 0 for a node without it."""
     codes = cluster.label(topology).codes
     by_domain = np.bincount(codes, counts).astype(np.float64, copy=False)
     by_domain[0] = 0
     return by_domain[codes]
-
-
-def awaiting(movement: str, query: PodQuery) -> tuple[Change, ...]:
-    """The changes that come when a pod which the query may select has `come` or `left`."""
-    return (NAMESPACE_CHANGED, *(Change((movement, anchor)) for anchor in anchor_choices(query.selector)[0]))
-
-
-def announcing(movement: str, pod: Pod) -> list[Change]:
-    return [Change((movement, anchor)) for anchor in anchors_of(pod.labels)]

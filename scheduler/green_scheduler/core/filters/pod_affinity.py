@@ -3,18 +3,13 @@
 from collections.abc import Iterable
 from functools import partial
 
-from green_scheduler.core.cluster.census import (
-    NAMESPACE_CHANGED,
-    Census,
-    HeldTerms,
-    announcing,
-    awaiting,
-    in_own_domain,
-)
+from green_scheduler.core.cluster.census import NAMESPACE_CHANGED, Census, in_own_domain
 from green_scheduler.core.cluster.columns import Mask
+from green_scheduler.core.cluster.held_terms import HeldTerms
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.tally import Tally
 from green_scheduler.core.cluster.terms import PodQuery, Term
+from green_scheduler.core.filters.movements import announcing, awaiting
 from green_scheduler.core.filters.rule import Filter, Veto
 from green_scheduler.core.policy.settings import Settings
 from green_scheduler.core.queue.queue import Change

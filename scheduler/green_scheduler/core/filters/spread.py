@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from green_scheduler.core.cluster.census import Census, awaiting
+from green_scheduler.core.cluster.census import Census
 from green_scheduler.core.cluster.columns import Floats, Ints, Mask
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.selectors import Requirement, matches
 from green_scheduler.core.cluster.terms import PodQuery, Spread
+from green_scheduler.core.filters.movements import awaiting
 from green_scheduler.core.filters.rule import Filter, Veto
 from green_scheduler.core.filters.taints import Taints
 from green_scheduler.core.policy.settings import Settings

@@ -19,8 +19,6 @@ from green_scheduler.core.power.unsaved import Unsaved
 # A meter this far below a profile's idle watts does not see the whole node.
 _CLEARLY_BELOW = 0.9
 
-__all__ = ["Curves", "Draw"]
-
 
 class Curves(Index):
     def __init__(self, cluster: Cluster) -> None:

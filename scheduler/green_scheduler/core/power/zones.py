@@ -20,8 +20,6 @@ from green_scheduler.core.power.grids import Grid, Grids, Layout
 _LEAST_GRAMS_PER_KWH = 0.1
 _MOST_OUTLOOKS = 16
 
-__all__ = ["Grid", "Outlook", "Supply", "Zones"]
-
 
 class Supply(NamedTuple):
     """A node's electricity over a run. The intensity is None where no data covers the present."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from green_scheduler.core.cluster.columns import Mask
-from green_scheduler.core.power.curves import Draw
+from green_scheduler.core.power.draw import Draw
 from green_scheduler.core.power.zones import Outlook
 from green_scheduler.core.scores.allocation import Allocation
 from green_scheduler.core.scores.stranding import stranding

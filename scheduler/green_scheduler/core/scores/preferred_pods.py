@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from green_scheduler.core.cluster.census import Census, HeldTerms, in_own_domain
+from green_scheduler.core.cluster.census import Census, in_own_domain
 from green_scheduler.core.cluster.columns import Floats, Mask
+from green_scheduler.core.cluster.held_terms import HeldTerms
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.policy.settings import Settings
 from green_scheduler.core.scores.preference import Preference, percent_of_highest

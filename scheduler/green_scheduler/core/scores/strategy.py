@@ -7,7 +7,7 @@ import numpy as np
 from green_scheduler.core.cluster.columns import Floats, Ints, Mask
 from green_scheduler.core.cluster.shape import Shape
 from green_scheduler.core.policy.settings import Settings
-from green_scheduler.core.power.curves import Draw
+from green_scheduler.core.power.draw import Draw
 from green_scheduler.core.power.zones import Outlook
 
 BEST = 100.0

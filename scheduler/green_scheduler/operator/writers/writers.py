@@ -1,11 +1,9 @@
 """Carries out each decision. Bindings go first, and all else follows within a budget."""
 
 import asyncio
-import logging
 import time
 from functools import partial
 
-from green_api import names
 from green_api.kube.client import Client
 from green_scheduler.core import decisions
 from green_scheduler.core.accounting import receipts
@@ -14,15 +12,13 @@ from green_scheduler.core.accounting.statement import statement
 from green_scheduler.core.deferral.timing import waiting
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.explain import explain_repinned
-from green_scheduler.operator import metrics
 from green_scheduler.operator.pace import Pace
 from green_scheduler.operator.writers import pods
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.operator.writers.events import Events
 from green_scheduler.operator.writers.lane import Lane
 from green_scheduler.operator.writers.receipts import Receipts
-
-log = logging.getLogger(__name__)
+from green_scheduler.operator.writers.reporting import report
 
 _EVICTIONS_PER_SECOND = 200
 _GATES_PER_SECOND = 400
@@ -60,7 +56,7 @@ class Writers:
         self._write(decision)
         self._write_timing(decision)
         self._write_pin(decision)
-        _report(decision)
+        report(decision)
         receipts.note(self.ledger, decision, time.time())
         self._receipts.changed.set()
 
@@ -103,7 +99,7 @@ class Writers:
 
     def _write_timing(self, decision: decisions.Decision) -> None:
         match decision:
-            case decisions.Defer(pod, timing, is_first, False):
+            case decisions.Defer(pod, timing, is_first, is_known=False):
                 self.statuses.put(pod, partial(pods.say_deferred, self._client, pod, timing))
                 if is_first:
                     self._events.deferred(pod, waiting(pod, timing))
@@ -117,28 +113,3 @@ class Writers:
     async def _evict(self, preempt: decisions.Preempt) -> None:
         await pods.evict(self._client, preempt.victim, self._scheduler_name)
         self._events.preempted(*preempt)
-
-
-def _report(decision: decisions.Decision) -> None:
-    match decision:
-        case decisions.Bound(pod, node, decisions.Bind() as bind):
-            log.debug("%s is on %s", pod.key, node)
-            metrics.DECISIONS.labels("Scheduled").inc()
-            if bind.cpus:
-                metrics.PINS.labels("Pinned").inc()
-        case decisions.Hold(_, reason):
-            metrics.DECISIONS.labels(reason).inc()
-        case decisions.Defer(_, _, True):
-            metrics.DECISIONS.labels(names.DEFERRED).inc()
-        case decisions.Observed():
-            metrics.DECISIONS.labels("Observed").inc()
-        case decisions.Unpin(_, reason):
-            metrics.PINS.labels(reason).inc()
-        case decisions.Repinned(_, decisions.Repin()):
-            metrics.PINS.labels("Repinned").inc()
-        case decisions.Preempt(victim, preemptor, node):
-            log.info("evicting %s from %s for %s", victim.key, node, preemptor.key)
-            metrics.PREEMPTED.inc()
-        case decisions.Rejected(key, _, reason, message):
-            log.warning("the kubelet would not start %s (%s): %s", key, reason, message)
-            metrics.KUBELET_REJECTIONS.labels(reason).inc()
