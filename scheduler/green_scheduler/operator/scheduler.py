@@ -23,9 +23,9 @@ from green_scheduler.operator.inputs.agents import Agents
 from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.pod_usage import PodUsage
 from green_scheduler.operator.inputs.watches import watches
-from green_scheduler.operator.memory import Memory
 from green_scheduler.operator.pace import wait_for_flag
 from green_scheduler.operator.preflight import persistently
+from green_scheduler.operator.run_time_store import RunTimeStore
 from green_scheduler.operator.scaling import Scaling
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.operator.writers.writers import Writers
@@ -59,7 +59,7 @@ class Scheduler:
         self._statuses = Statuses(client, self._writers.statuses, self._engine, self._feeds)
         self._scaling = Scaling(client, tasks, self._writers.statuses, self._apply)
         self._configuration = Configuration(client, self._configure)
-        self._memory = Memory(client, self._engine, self._apply, name, namespace)
+        self._run_times = RunTimeStore(client, self._engine, self._apply, name, namespace)
         self._curves = CurveStore(client, self._engine, self._apply, name, namespace)
         self._books = Bookkeeping(
             client, self._engine.accountant, self._writers.ledger, self._apply, name, namespace
@@ -87,7 +87,7 @@ class Scheduler:
     async def run(self) -> None:
         await self._sync()
         self._step()  # the ledger must know the bound pods before it reads their records
-        stores = self._memory, self._curves, self._books
+        stores = self._run_times, self._curves, self._books
         controllers = self._configuration, self._statuses, self._scaling
         for background in (self._writers, self._usage, *controllers, *stores):
             self._tasks.create_task(background.run())
@@ -107,7 +107,7 @@ class Scheduler:
         return bool(self._binder.room) and wakeup is not None and wakeup <= time.time()
 
     async def _sync(self) -> None:
-        await self._memory.load()
+        await self._run_times.load()
         await self._books.load()
         await self._configuration.load()
         for watch in self._watches:

@@ -17,11 +17,11 @@ from green_scheduler.core.accounting.totals import Day, Group, Row, Week
 from green_scheduler.core.deferral.run_times import Run
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.events import CurvesRestored, RunsRestored
-from green_scheduler.core.forecast.memory import Memory as ZoneMemory
+from green_scheduler.core.forecast.memory import Memory
 from green_scheduler.core.power.history import Saved
 from green_scheduler.operator.controllers.zone_archive import ZoneArchive
 from green_scheduler.operator.curve_store import CurveStore
-from green_scheduler.operator.memory import Memory
+from green_scheduler.operator.run_time_store import RunTimeStore
 from green_scheduler.operator.totals_store import TotalsStore, weeks_store
 from tests.scheduler.accounting.config_maps import ConfigMaps
 
@@ -103,7 +103,7 @@ async def test_books(api):
 
 
 @pytest.mark.parametrize(
-    ("keeper", "restored"), [(Memory, RunsRestored(RUNS)), (CurveStore, CurvesRestored({"n1": CURVE}))]
+    ("keeper", "restored"), [(RunTimeStore, RunsRestored(RUNS)), (CurveStore, CurvesRestored({"n1": CURVE}))]
 )
 async def test_runs_and_curves(api, keeper, restored):
     applied = []
@@ -113,7 +113,7 @@ async def test_runs_and_curves(api, keeper, restored):
 
 async def test_history(api):
     stored = await ZoneArchive(api, "green-system", "green")._store.load()
-    meaning, (intensity, renewable), (on_record, *errors) = ZoneMemory.unpacked(stored["de"])
+    meaning, (intensity, renewable), (on_record, *errors) = Memory.unpacked(stored["de"])
 
     assert (meaning, errors) == ("electricityMaps DE", [9000.0, 600.0])
     values = [[310.5, math.nan], [280, 260], [41, 42], [55, 56], [300, 305]]

@@ -1,4 +1,4 @@
-"""Keeps what the engine has learned across restarts."""
+"""Keeps the learned run times across restarts."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,16 +16,16 @@ _LOOK_SECONDS = 1.0
 _REST_SECONDS = 20.0
 
 
-class Memory:
+class RunTimeStore:
     def __init__(
         self, client: Client, engine: Engine, apply: Callable[[Event], None], name: str, namespace: str
     ) -> None:
         self._engine = engine
         self._apply = apply
-        self._runs = Store[Runs](client, namespace, name, "runs", Runs, version=1)
+        self._store = Store[Runs](client, namespace, name, "runs", Runs, version=1)
 
     async def load(self) -> None:
-        stored = await persistently(kinds.CONFIG_MAPS, self._runs.load)
+        stored = await persistently(kinds.CONFIG_MAPS, self._store.load)
         self._apply(RunsRestored(stored.get("", {})))
 
     async def run(self) -> None:
@@ -34,5 +34,5 @@ class Memory:
             await asyncio.sleep(_LOOK_SECONDS)
             if run_times.changes != saved:
                 saved = run_times.changes
-                await self._runs.save("", run_times.runs)
+                await self._store.save("", run_times.runs)
                 await asyncio.sleep(_REST_SECONDS * len(run_times.runs) / 1000)
