@@ -233,9 +233,8 @@ class Watch(Generic[T]):
 
 def _needs_list(error: ApiError) -> bool:
     """Whether the version that we watch from is too old, from another history, or of a kind that is gone."""
-    return error.status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND) or "Too large resource version" in str(
-        error
-    )
+    is_from_another_history = "Too large resource version" in str(error)
+    return error.status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND) or is_from_another_history
 
 
 async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:

@@ -143,7 +143,6 @@ class AttachmentSource(Part):
 
 
 class AttachmentSpec(Part):
-    attacher: str
     node_name: str
     source: AttachmentSource
 

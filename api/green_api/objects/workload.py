@@ -33,7 +33,6 @@ class WorkloadStatus(Part):
     start_time: str | None = None
     completion_time: str | None = None
     succeeded: int = 0
-    failed: int = 0
     conditions: tuple[Condition, ...] = ()
 
 

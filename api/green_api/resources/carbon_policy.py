@@ -18,6 +18,7 @@ from green_api.resources.common import (
     Resource,
     rules,
 )
+from green_api.resources.grid_source import GramsPerKwh
 
 Pinning = Literal["Never", "Auto", "Always"]
 Architecture = Literal["amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64"]
@@ -98,7 +99,7 @@ class Deferral(Model):
     if the forecast falls by more than 20%. Threshold waits while the intensity is above a number."""
     min_saving_percent: Annotated[float, Field(ge=0, le=100)] | None = None
     """Under Plan, a pod that would save less at submission starts at once. The default is 1."""
-    threshold_grams_per_kwh: Annotated[float, Field(ge=0, le=5000)] | None = None
+    threshold_grams_per_kwh: GramsPerKwh | None = None
     """The number for Threshold. The default is 200."""
     node_boot_time: Duration | None = None
     """Set it if an autoscaler adds nodes: a pod may then wait for an hour in which the nodes are full,

@@ -9,6 +9,7 @@ from green_api.resources.common import Model, rules
 # Well above the dirtiest grid, and well below a figure given in the wrong unit by a factor of a thousand.
 MAX_GRAMS_PER_KWH = 5000
 
+GramsPerKwh = Annotated[float, Field(ge=0, le=MAX_GRAMS_PER_KWH)]
 Name = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 Key = Annotated[str, Field(max_length=253, pattern=r"^[-._a-zA-Z0-9]+$")]
 Url = Annotated[str, Field(max_length=2048, pattern=r"^https?://[^/?# ]+(/[^?# ]*)?$")]
@@ -18,7 +19,7 @@ Place = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_. 
 class FixedSource(Model):
     """One intensity for all time, such as the grid's yearly mean."""
 
-    grams_per_kwh: Annotated[float, Field(ge=0, le=MAX_GRAMS_PER_KWH)]
+    grams_per_kwh: GramsPerKwh
     """Grams of CO2 equivalent per kWh."""
 
 

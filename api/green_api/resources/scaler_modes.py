@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field
 
 from green_api.resources.carbon_policy import Duration
 from green_api.resources.common import LabelSelector, Model, Timestamp, rules
-from green_api.resources.grid_zone import GramsPerKwh
+from green_api.resources.grid_source import GramsPerKwh
 
 Replicas = Annotated[int, Field(ge=0, le=100_000)]
 Positive = Annotated[float, Field(gt=0, le=1e15)]

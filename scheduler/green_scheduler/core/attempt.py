@@ -41,11 +41,12 @@ class Attempts:
     decisions: list[Decision]
 
     def attempt(self, unit: Unit, now: float) -> None:
-        if not self._lacks_room(unit, now):
+        waits_for_room = self._try(unit, now)
+        if not waits_for_room:
             self.line.leave(unit)
 
-    def _lacks_room(self, unit: Unit, now: float) -> bool:
-        """Does all that there is to do, and returns whether room is all that it still waits for."""
+    def _try(self, unit: Unit, now: float) -> bool:
+        """Returns whether room is all that the unit still waits for."""
         pods = list(unit.pods)
         gang = pods[0].gang
         waits = [Change(gang)] if gang else []
@@ -75,7 +76,7 @@ class Attempts:
             for pod in pods:
                 self.waiting.defer(pod)
             unit.due = timing.latest
-            self.queue.park(unit, [timing.until, *([Change(gang)] if gang else [])])
+            self.queue.park(unit, [timing.until, Change(gang)] if gang else [timing.until])
             return False
         unit.due = unit.due if timing and timing.start else math.inf
         members = [Member(pod, settings, chain.missing, timing) for pod, chain, settings in applicants]
@@ -93,7 +94,9 @@ class Attempts:
             self._evict(plan, now)
         keeps_nominations = evicts or plan.awaits_victims
         first = next(iter(plan.rejections.values()))
-        together = f"the gang needs room for {needed} pods at once, and for one of them " * (needed > 1)
+        together = (
+            f"the gang needs room for {needed} pods at once, and for one of them " if needed > 1 else ""
+        )
         is_barred = NOT_ITS_TURN in first.reasons and not keeps_nominations
         reason: HoldReason = "Queued" if is_barred else "Unschedulable"
         for pod in unit.pods:

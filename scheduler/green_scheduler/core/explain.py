@@ -80,7 +80,7 @@ def _standing(bind: Bind) -> str:
     has_grid = ranking.supply is not None and ranking.supply.grams_per_kwh is not None
     is_guess = not ranking.has_curve or not (has_grid or ranking.strategy == "TOPSIS")
     is_guess &= ranking.strategy in ("Emissions", "Weighted", "TOPSIS")
-    assuming = " if what is unknown is typical" * is_guess
+    assuming = " if what is unknown is typical" if is_guess else ""
     if ranking.tied > 1:
         merit = "coolest and least busy" if ranking.has_sensors else "least allocated"
         return f"the {merit} of {ranking.tied} nodes that tie on {words.measure}{assuming}"

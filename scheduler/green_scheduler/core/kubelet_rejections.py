@@ -21,10 +21,8 @@ class KubeletRejections:
         noticed = self._noticed.pop(key, None)
         if pod is None or pod.status.phase != "Failed":
             return False
-        if not (
-            pod.status.reason.startswith(_ADMISSION_REASONS)
-            or pod.status.message.startswith("Pod was rejected")
-        ):
+        reason, message = pod.status.reason, pod.status.message
+        if not (reason.startswith(_ADMISSION_REASONS) or message.startswith("Pod was rejected")):
             return False
         self._noticed[key] = pod.metadata.uid
         return noticed != pod.metadata.uid

@@ -76,7 +76,8 @@ class FromConfigMap:
         try:
             return (await _answer(files[key]))._replace(caveat=caveat)
         except (TableError, SourceError) as error:
-            return Fault("Unreadable", f"{self._described}, key {key}: {error}{caveat and '; '}{caveat}")
+            why = f"{error}; {caveat}" if caveat else str(error)
+            return Fault("Unreadable", f"{self._described}, key {key}: {why}")
 
 
 async def _answer(data: bytes) -> Answer:

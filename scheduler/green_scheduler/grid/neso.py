@@ -56,11 +56,12 @@ class Neso(Polled):
     def __init__(self, spec: NesoSource) -> None:
         super().__init__(Http(spec.url, Budget(30, per_hour=3600)))  # no limit is published
         self._spec = spec
+        self._is_regional = bool(spec.region_id or spec.postcode)
 
     async def past(self, start: float, end: float) -> Series:
         """Up to 14 days. A national zero is a fault of theirs, and becomes a gap."""
         span = f"{_spell(start)}/{_spell(end)}"
-        if self._spec.region_id or self._spec.postcode:
+        if self._is_regional:
             return _forecast(await self._regional_slots(span))
         slots = await self._national_slots(f"/intensity/{span}")
         return _series(slots, [slot.intensity.actual or None for slot in slots], points.INTENSITY)
@@ -69,8 +70,7 @@ class Neso(Polled):
         # From an hour ago, since a slot's actual value comes after it has ended.
         ahead = f"{_spell(now - HOUR)}/fw48h"
         past = f"{_spell(now - _BACKFILL_SECONDS)}/{_spell(now)}"
-        is_regional = self._spec.region_id or self._spec.postcode
-        return await (self._regional if is_regional else self._national)(ahead, past)
+        return await (self._regional if self._is_regional else self._national)(ahead, past)
 
     async def _national(self, ahead: str, past: str) -> Answer:
         async def ask(path: str, read: Callable[[list[_Slot]], Series]) -> Series:

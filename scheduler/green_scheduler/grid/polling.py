@@ -38,7 +38,8 @@ class Polled(ABC):
         self._reaches_three_days = True
 
     @abstractmethod
-    async def _ask(self, now: float) -> Answer: ...
+    async def _ask(self, now: float) -> Answer:
+        """All that the provider has to say now. Raises SourceError."""
 
     async def follow(self, publish: Publish) -> None:
         backoff = _SHORTEST_WAIT_SECONDS

@@ -35,7 +35,7 @@ class LeaderClient(Client):
             return await super().request(method, path, body, **options)
         await self._lease.until_held()
         if self._is_finishing:
-            await asyncio.Future()
+            await asyncio.Future()  # until the term's tasks are cancelled
         self._writes_under_way += 1
         try:
             if self.credentials.proxy:

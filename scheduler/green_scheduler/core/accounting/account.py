@@ -40,9 +40,9 @@ class Account(Struct, array_like=True, gc=False):
         seconds = (end - start) * scale
         if report is None or (counter := report.cpu_seconds) is None:
             if self.cpu_counter == 0 and now < self.since + _UNLISTED_SECONDS and now < self.ended:
-                return Usage(self, start, end, 0, True, 0)  # its counters will hold this time too
+                return Usage(self, start, end, 0, is_measured=True, gpu_joules=0)  # a later reading has it
             self.cpu_counter = self.gpu_counter = None
-            return Usage(self, start, end, self.busy_cpus * seconds, False, None)
+            return Usage(self, start, end, self.busy_cpus * seconds, is_measured=False, gpu_joules=None)
         before, self.cpu_counter = self.cpu_counter, counter
         drawn_before, self.gpu_counter, drawn = self.gpu_counter, report.gpu_energy_joules, None
         if same_epoch and drawn_before is not None and self.gpu_counter is not None:
@@ -50,16 +50,16 @@ class Account(Struct, array_like=True, gc=False):
         if before is None or not 0 <= counter - before <= cpus * (seconds + 2 * _UNLISTED_SECONDS):
             if before is None and self.usage_origin == "requests" and now > self.since + 1:
                 self.busy_cpus = min(counter / (now - self.since), cpus)
-            return Usage(self, start, end, self.busy_cpus * seconds, False, drawn)
+            return Usage(self, start, end, self.busy_cpus * seconds, is_measured=False, gpu_joules=drawn)
         if seconds >= 0.5:
             self.busy_cpus = min((counter - before) / seconds, cpus)
         self.usage_origin = "the agent"
-        return Usage(self, start, end, counter - before, True, drawn)
+        return Usage(self, start, end, counter - before, is_measured=True, gpu_joules=drawn)
 
     def guess(self, start: float, now: float) -> "Usage":
         start, end = self._span(start, now)
         self.cpu_counter = self.gpu_counter = None
-        return Usage(self, start, end, self.busy_cpus * (end - start), False, None)
+        return Usage(self, start, end, self.busy_cpus * (end - start), is_measured=False, gpu_joules=None)
 
     def miss(self, start: float, now: float) -> None:
         start, end = self._span(start, now)

@@ -46,11 +46,11 @@ class Accountant:
         self._book_of: dict[str, str] = {}  # by the pod's UID
         self._heard: dict[str, float] = {}  # when each agent last answered, unless it has been given up
         self._namespaces: dict[str, int] = {}  # how many accounts each has
-        self._covered = math.inf
+        self._covered = math.inf  # the totals count the time until this as accounted for
         self._undated: list[Callable[[float], None]] = []  # events carry no time, so the next step gives it
         self._unclaimed: dict[str, Account] = {}  # restored, and not yet seen in the cluster
-        self._due: list[tuple[float, str]] = []
-        self._round: list[str] = []
+        self._due: list[tuple[float, str]] = []  # a heap of when to attend to which node
+        self._round: list[str] = []  # the nodes that this round of estimates has yet to reach
         self._leaving: set[str] = set()  # deleted nodes whose last moments are still to be settled
         self._has_stepped = False
 
@@ -64,7 +64,7 @@ class Accountant:
         self._namespaces = Counter(account.group.namespace for account in self._unclaimed.values())
 
     def cover(self, now: float) -> None:
-        """Call it before a checkpoint."""
+        """Count the time until now as accounted for. Call it before a checkpoint."""
         self._date_news(now)
         self.totals.cover(self._covered, now)
         self._covered = now
@@ -168,7 +168,7 @@ class Accountant:
     def shift(self, seconds: float) -> None:
         """Our clock was set by this much."""
         self._covered += seconds
-        self._heard = {name: moment + seconds for name, moment in self._heard.items()}
+        self._heard = {name: heard + seconds for name, heard in self._heard.items()}
         self._due = [(due + seconds, name) for due, name in self._due]
         for book in self.books.values():
             book.until += seconds
@@ -176,7 +176,9 @@ class Accountant:
                 account.since, account.ended = account.since + seconds, account.ended + seconds
 
     def next_wakeup(self) -> float:
-        return -math.inf if self._undated or self._round else self._due[0][0] if self._due else math.inf
+        if self._undated or self._round:
+            return -math.inf
+        return self._due[0][0] if self._due else math.inf
 
     def step(self, now: float) -> None:
         if not self._has_stepped:
@@ -201,10 +203,10 @@ class Accountant:
                 self._heard[name] = now
         for uid, account in self._unclaimed.items():
             name = self._book_of[uid]
-            # One that was deleted meanwhile may have gone at any moment.
-            account.ended = (
-                min(account.ended, now) if account.ended < math.inf else (self.books[name].until + now) / 2
-            )
+            if account.ended < math.inf:
+                account.ended = min(account.ended, now)
+            else:  # it was deleted meanwhile, and may have gone at any moment
+                account.ended = (self.books[name].until + now) / 2
             heapq.heappush(self._due, (now + _FINAL_SECONDS, name))
         self._unclaimed.clear()
 

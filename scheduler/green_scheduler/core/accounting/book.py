@@ -48,10 +48,8 @@ class Book(Struct, array_like=True):
         same_epoch = bool(old and old.epoch == counters.epoch)
         counters.is_stuck = bool(old and counters.joules is not None and old.joules == counters.joules)
         measured, self.counters = measure(old, counters, reading, now - self.until), counters
-        reports, scale = (
-            {report.uid: report for report in reading.pods},
-            measured.seconds / (now - self.until),
-        )
+        reports = {report.uid: report for report in reading.pods}
+        scale = measured.seconds / (now - self.until)
         usages = [
             account.read(reports.get(uid), self.until, now, scale, cpus, same_epoch)
             for uid, account in self.accounts.items()
@@ -69,7 +67,7 @@ class Book(Struct, array_like=True):
         return sample if same_epoch else None
 
     def estimate(self, now: float, plant: Plant, totals: Totals) -> None:
-        """From what its pods were last known to use. The agent's counters then count this time in vain."""
+        """From what its pods were last known to use. The counters go, lest this time count twice."""
         usages = [account.guess(self.until, now) for account in self.accounts.values()]
         self.counters = None
         self._settle(Measured(now - self.until, None, None, None), usages, now, plant, totals)
@@ -89,6 +87,6 @@ class Book(Struct, array_like=True):
     def _settle(
         self, measured: Measured, usages: list[Usage], now: float, plant: Plant, totals: Totals
     ) -> None:
-        habits = self.meter, partial(self._estimated_watts, plant), self.system_cpus
-        Interval(self.until, now, measured, usages, plant, *habits).settle(totals)
+        watts = partial(self._estimated_watts, plant)
+        Interval(self.until, now, measured, usages, plant, self.meter, watts, self.system_cpus).settle(totals)
         self.until = now

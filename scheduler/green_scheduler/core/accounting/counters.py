@@ -30,11 +30,10 @@ class Counters(Struct, array_like=True, gc=False):
     @classmethod
     def of(cls, reading: Reading) -> Self:
         power, gpus = reading.power or Power(), [gpu.energy_joules for gpu in reading.gpus]
+        uptime = reading.uptime_seconds
         return cls(
             epoch=reading.epoch[:64],
-            clock=reading.uptime_seconds
-            if reading.uptime_seconds is not None
-            else moment(reading.time) or 0.0,
+            clock=(moment(reading.time) or 0.0) if uptime is None else uptime,
             meter=power.source and power.source[:16],
             joules=power.energy_joules,
             watts=power.watts,

@@ -37,13 +37,12 @@ class Interval:
         for usage, use, share in zip(self.usages, uses, shares.pods, strict=True):
             account, start, end = usage.account, usage.start, usage.end
             is_part = start < end and (start, end) != (self.start, self.end)
-            own = self.plant.tariff.price(start, end) if is_part else price
+            span = (start, end) if is_part else (self.start, self.end)
+            own = self.plant.tariff.price(*span) if is_part else price
             cost = self._figures(share, own, end - start, usage.is_measured, usage.gpu_joules is not None)
             cost.cpu_seconds = use.cpu_seconds
             if account.delay:
-                self._add_saving_by_time(
-                    cost, account, *((start, end) if is_part else (self.start, self.end))
-                )
+                self._add_saving_by_time(cost, account, *span)
             if account.mean_over_own and own.location:
                 cost.saved_by_place = (share.active + share.gpu) * own.location * (account.mean_over_own - 1)
             account.figures.add(cost)
@@ -85,10 +84,11 @@ class Interval:
             watts = model.gpu_idle_watts + (model.gpu_peak_watts - model.gpu_idle_watts) * _HELD_GPU_LOAD
             drawn = [seconds * scale * watts for seconds in held]
             return drawn, sum(drawn) + (there - sum(held) * scale) * model.gpu_idle_watts
-        pairs = zip(self.usages, held, strict=True)
-        return [
-            total * s * scale / there if each.gpu_joules is None else each.gpu_joules for each, s in pairs
-        ], total
+        drawn = [
+            total * seconds * scale / there if usage.gpu_joules is None else usage.gpu_joules
+            for usage, seconds in zip(self.usages, held, strict=True)
+        ]
+        return drawn, total
 
     def _figures(
         self, share: Share, price: Price, seconds: float, knows_cpu: bool = True, knows_gpu: bool = True

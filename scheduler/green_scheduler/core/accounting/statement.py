@@ -30,11 +30,11 @@ def statement(settled: Settled) -> Status:
         "savedByPlaceGrams": by_place,
         "savedGrams": sum(savings) if savings else None,
     }
-    return {name: None if number is None else float(f"{number:.5g}") for name, number in numbers.items()} | {
+    rounded = {name: None if number is None else float(f"{number:.5g}") for name, number in numbers.items()}
+    is_measured = figures.measured_share >= _MEASURED_FROM and not (has_gap or is_partial)
+    return rounded | {
         "measuredPercent": round(100 * figures.measured_share, 1),
-        "source": "Measured"
-        if figures.measured_share >= _MEASURED_FROM and not (has_gap or is_partial)
-        else "Estimated",
+        "source": "Measured" if is_measured else "Estimated",
         "basis": _basis(account, book, plant),
     }
 

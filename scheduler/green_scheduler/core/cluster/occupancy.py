@@ -60,8 +60,7 @@ class Occupancy:
         """By row: when the pod would fit if no other came. Infinity if never, and outside `nodes`."""
         lack = np.array(size_of(pod.shape.requests)) - self._free_by_row()
         times = np.where(nodes & (lack <= 0).all(axis=1), now, np.inf)
-        table = self._table[: len(self._pods)]
-        table = table[nodes[table[:, _ROW].astype(np.intp)]]
+        table = self._lines_on(nodes)
         ends = now + np.abs(table[:, _END] - now)  # a pod that is overdue is expected to stay as long again
         rows, ends, freed = _freeing(table, ends)
         suffices = (freed >= lack[rows]).all(axis=1)
@@ -77,8 +76,7 @@ class Occupancy:
         seats = _seats(pod, free)
         if (lacking := count - seats @ nodes) <= 0:
             return now
-        table = self._table[: len(self._pods)]
-        table = table[nodes[table[:, _ROW].astype(np.intp)]]
+        table = self._lines_on(nodes)
         rows, ends, freed = _freeing(table, np.where(table[:, _END] < now, np.inf, table[:, _END]))
         after = _seats(pod, free[rows] + freed)
         is_first = np.diff(rows, prepend=-1) != 0
@@ -93,6 +91,11 @@ class Occupancy:
         if not wants.keys() <= allocatable.keys():
             return False
         return bool(np.min([allocatable[name] // wants[name] for name in wants], axis=0) @ nodes >= count)
+
+    def _lines_on(self, nodes: Mask) -> Floats:
+        table = self._table[: len(self._pods)]
+        lines: Floats = table[nodes[table[:, _ROW].astype(np.intp)]]
+        return lines
 
     def _free_by_row(self) -> Floats:
         free = {name: self._resources.free(name) for name in self._resources.offered}
@@ -132,7 +135,7 @@ def _freeing(table: Floats, ends: Floats) -> tuple[Ints, Floats, Floats]:
 
 
 def _seats(pod: Pod, free: Floats) -> Floats:
-    """Pods that may keep each other off a node are taken to."""
+    """How many such pods each node could take: one at most, if they may keep each other off it."""
     size, shape = np.array(size_of(pod.shape.requests)), pod.shape
     seats: Floats = (free[:, size > 0] // size[size > 0]).min(axis=1)
     return seats.clip(0, 1 if shape.host_ports or shape.anti_affinity else None)

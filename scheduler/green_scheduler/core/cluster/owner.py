@@ -64,10 +64,8 @@ class Job(NamedTuple):
     @classmethod
     def of(cls, workload: Workload) -> Self:
         metadata, spec, status = workload.metadata, workload.spec, workload.status
-        owner, width = (
-            metadata.controller,
-            max(min(spec.parallelism, spec.completions or spec.parallelism), 1),
-        )
+        owner = metadata.controller
+        width = max(min(spec.parallelism, spec.completions or spec.parallelism), 1)
         name = f"CronJob/{owner.name}" if owner and is_batch(owner, "CronJob") else f"Job/{stem(metadata)}"
         created = moment(metadata.creation_timestamp) or 0.0
         return cls(

@@ -43,6 +43,7 @@ Selector = tuple[Requirement, ...]
 NodeTerms = tuple[Selector, ...]
 
 NOTHING: Selector = (Requirement("", "In"),)
+ANYWHERE: NodeTerms = ((),)
 
 
 class _Expression(Protocol):
@@ -81,11 +82,11 @@ def label_selector(selector: _LabelSelector | None) -> Selector:
 def node_term(term: NodeSelectorTerm) -> Selector:
     """Unlike a label selector, an empty term matches nothing."""
     by_name = tuple(Requirement(NODE_NAME, field.operator, field.values) for field in term.match_fields)
-    return _requirements(term.match_expressions) + by_name or NOTHING
+    return (_requirements(term.match_expressions) + by_name) or NOTHING
 
 
 def node_terms(selector: NodeSelector | None) -> NodeTerms:
-    return ((),) if selector is None else tuple(map(node_term, selector.node_selector_terms or ()))
+    return ANYWHERE if selector is None else tuple(map(node_term, selector.node_selector_terms or ()))
 
 
 def _requirements(expressions: Iterable[_Expression]) -> Selector:

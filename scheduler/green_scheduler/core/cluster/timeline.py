@@ -107,10 +107,8 @@ class Timeline:
         """As `_steps`, for many, and with their sizes."""
         table = np.array([(each.start, each.seconds, *each.size) for each in bookings], float)
         starts = np.maximum(table[:, 0], self.times[0])
-        first, after = (
-            self.times.searchsorted(starts, "right") - 1,
-            self.times.searchsorted(starts + table[:, 1]),
-        )
+        first = self.times.searchsorted(starts, "right") - 1
+        after = self.times.searchsorted(starts + table[:, 1])
         return first, after, table[:, 2:]
 
     def _by_step(self, steps: Ints, sizes: Floats) -> Floats:

@@ -37,7 +37,7 @@ class Filters:
         self.affinity = PodAffinity(census)
         self.saved_room = SavedRoom(self.resources)
         self.turn = Turn(cluster)
-        of_nodes = [
+        of_nodes = [  # which judge a node by itself, whatever pods it holds
             NamedNodes(cluster),
             Cordon(cluster),
             taints,

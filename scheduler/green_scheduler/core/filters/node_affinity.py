@@ -3,16 +3,14 @@
 from collections.abc import Iterable
 
 from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.cluster.selectors import NODE_NAME, Requirement, Selector
+from green_scheduler.core.cluster.selectors import ANYWHERE, NODE_NAME, Requirement, Selector
 from green_scheduler.core.filters.rule import Filter, Veto
 from green_scheduler.core.policy.settings import Settings
-
-_ANYWHERE = ((),)
 
 
 class NodeAffinity(Filter):
     def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
-        if pod.shape.required_nodes != _ANYWHERE:
+        if pod.shape.required_nodes != ANYWHERE:
             matching = self.cluster.matching_any(pod.shape.required_nodes)
             yield Veto(~matching, "node(s) didn't match Pod's node affinity/selector")
 
@@ -22,7 +20,7 @@ class NamedNodes(Filter):
 
     def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
         terms = pod.shape.required_nodes
-        if terms == _ANYWHERE or not (terms and all(map(_names, terms))):
+        if terms == ANYWHERE or not (terms and all(map(_names, terms))):
             return
         if names := sorted(set[str]().union(*(set.intersection(*_names(term)) for term in terms))):
             named = self.cluster.matching((Requirement(NODE_NAME, "In", tuple(names)),))

@@ -53,7 +53,7 @@ class PodAffinity(Filter):
         is_first = not any(each.any() for each in near) and self._census.selects(company, pod)
         apart = self.cluster.table.mask()
         for term, accompanied in zip(terms, near, strict=True):
-            apart |= self.cluster.label(term.topology).codes == 0 if is_first else ~accompanied
+            apart |= (self.cluster.label(term.topology).codes == 0) if is_first else ~accompanied
         waits = awaiting("come", company) + awaiting("left", company)
         return Veto(apart, "node(s) didn't match pod affinity rules", waits, fragile=True)
 

@@ -28,6 +28,8 @@ class Veto(NamedTuple):
 
 
 class Filter(Index):
+    """A pod goes only where no filter has a veto. `Filters` lists them all."""
+
     # Whether a node is counted under each of this rule's vetoes, or only under the first.
     gives_every_reason = False
 

@@ -9,7 +9,7 @@ import numpy as np
 from green_scheduler.core.cluster.census import Census
 from green_scheduler.core.cluster.columns import Floats, Ints, Mask
 from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.cluster.selectors import Requirement, matches
+from green_scheduler.core.cluster.selectors import ANYWHERE, Requirement, matches
 from green_scheduler.core.cluster.terms import PodQuery, Spread
 from green_scheduler.core.filters.movements import awaiting
 from green_scheduler.core.filters.rule import Filter, Veto
@@ -39,9 +39,8 @@ class TopologySpread(Filter):
             query = spread.pods(pod.namespace, pod.labels)
             domains = self.domains(pod, spread, spreads)
             fewest = domains.pods[domains.counted].min() if len(domains.counted) >= spread.min_domains else 0
-            excess = (domains.pods + matches(query.selector, pod.labels) - fewest - spread.max_skew)[
-                domains.of_row
-            ]
+            skew = domains.pods + matches(query.selector, pod.labels) - fewest
+            excess = (skew - spread.max_skew)[domains.of_row]
             waits = awaiting("come", query) + awaiting("left", query)
             yield Veto(domains.of_row == 0, f"{_REASON} (missing required label)")
             yield Veto(excess > 0, _REASON, waits, partial(self._holding, excess, query, pod))
@@ -55,7 +54,7 @@ class TopologySpread(Filter):
     def domains(self, pod: Pod, spread: Spread, keyed: Sequence[Spread]) -> Domains:
         """Count the pods by domain, on the nodes that its policies admit and that have all `keyed` labels."""
         label, shape = self.cluster.label(spread.topology), pod.shape
-        terms = shape.required_nodes if spread.honours_affinity else ((),)
+        terms = shape.required_nodes if spread.honours_affinity else ANYWHERE
         tolerations = shape.tolerations if spread.honours_taints else None
 
         def counting() -> tuple[Mask, Ints]:

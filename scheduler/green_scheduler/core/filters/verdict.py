@@ -33,7 +33,7 @@ class Verdict:
         nodes = self._present.copy()
         for _, veto in self.vetoes:
             if (veto.nodes & nodes).any():
-                nodes &= ~veto.nodes | veto.relief() if veto.relief else ~veto.nodes
+                nodes &= (~veto.nodes | veto.relief()) if veto.relief else ~veto.nodes
         return nodes
 
     def rejection(self) -> Rejection:
@@ -55,7 +55,7 @@ class Verdict:
         return Rejection(f"0/{nodes} nodes are available: {tally}.", self._waits(), +reasons)
 
     def _waits(self) -> tuple[Change, ...]:
-        """What only a change to the node can lift makes every other veto on that node beside the point."""
+        """Where a node must itself change to take the pod, its other vetoes are not worth waking for."""
         open_nodes = self._present.copy()
         for _, veto in self.vetoes:
             if not veto.waits:

@@ -78,16 +78,12 @@ class VolumeBinding(Filter):
         return next((f'persistentvolume "{name}" not found' for name in missing), None)
 
     def _unusable(self, pod: Pod, use: ClaimUse) -> str | None:
-        claim, named = (
-            self._storage.claims.get(use.key),
-            f'persistentvolumeclaim "{use.key.partition("/")[2]}"',
-        )
+        claim = self._storage.claims.get(use.key)
+        named = f'persistentvolumeclaim "{use.key.partition("/")[2]}"'
+        if claim is None and use.ephemeral:
+            return f"waiting for ephemeral volume controller to create the {named}"
         if claim is None:
-            return (
-                f"waiting for ephemeral volume controller to create the {named}"
-                if use.ephemeral
-                else f"{named} not found"
-            )
+            return f"{named} not found"
         if claim.lost:
             return f'{named} bound to non-existent persistentvolume "{claim.volume}"'
         if claim.deleting:

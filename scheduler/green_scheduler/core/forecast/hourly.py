@@ -4,8 +4,8 @@ import numpy as np
 
 from green_scheduler.core.cluster.columns import Floats
 from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.forecast.splice import HOUR
 
-HOUR = 3600.0
 _HIGHEST_READING = 1e5  # far above any grid, and low enough to keep running sums exact
 _SPIKE = 3  # times the 95th percentile
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from green_scheduler.core.cluster.columns import Floats
 from green_scheduler.core.forecast.departures import DAY, WEEK, DepartureModel
-from green_scheduler.core.forecast.hourly import HOUR, bridged, hourly_means, without_spikes
+from green_scheduler.core.forecast.hourly import bridged, hourly_means, without_spikes
 from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.forecast.splice import HOUR
 
 # In hours.
 _REACH = 3 * DAY

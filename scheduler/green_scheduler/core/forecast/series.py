@@ -10,6 +10,7 @@ from green_scheduler.core.cluster.columns import Floats
 
 _LONE_ROW_SECONDS = 3600.0
 _FOR_EVER = 1e11
+_ROUNDING_SECONDS = 1e-4
 
 
 class Series:
@@ -62,11 +63,10 @@ class Series:
             return (0.0, 0.0) if math.isnan(value := self.values.item(step)) else (value, 1.0)
         seconds, areas = (np.interp((start, end), self.edges, each) for each in (self._seconds, self._area))
         known = float(seconds[1] - seconds[0])
-        if known < 1e-4:
+        if known < _ROUNDING_SECONDS:
             return 0.0, 0.0
-        return float(areas[1] - areas[0]) / known, 1.0 if known > end - start - 1e-4 else known / (
-            end - start
-        )
+        share = 1.0 if known > end - start - _ROUNDING_SECONDS else known / (end - start)
+        return float(areas[1] - areas[0]) / known, share
 
     def _step(self, moment: float) -> int:
         return int(np.searchsorted(self.edges, moment, side="right")) - 1

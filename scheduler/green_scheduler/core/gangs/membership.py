@@ -6,6 +6,8 @@ from green_api.objects.meta import Metadata
 
 KUEUE_SIZE = "kueue.x-k8s.io/pod-group-total-count"
 KUEUE_NAME = "kueue.x-k8s.io/pod-group-name"
+_VOLCANO_NAME = "scheduling.k8s.io/group-name"
+_VOLCANO_OWN_NAME = "scheduling.volcano.sh/group-name"
 
 
 class Gang(NamedTuple):
@@ -18,9 +20,7 @@ def gang_of(metadata: Metadata) -> Gang | None:
     labels, annotations, namespace = metadata.labels, metadata.annotations, metadata.namespace
     if name := labels.get("scheduling.x-k8s.io/pod-group"):
         return Gang("scheduler-plugins", f"{namespace}/{name}")
-    if name := annotations.get("scheduling.k8s.io/group-name") or annotations.get(
-        "scheduling.volcano.sh/group-name"
-    ):
+    if name := annotations.get(_VOLCANO_NAME) or annotations.get(_VOLCANO_OWN_NAME):
         return Gang("Volcano", f"{namespace}/{name}")
     if name := labels.get(KUEUE_NAME) or annotations.get(KUEUE_NAME):
         return Gang("Kueue", f"{namespace}/{name}", annotations.get(KUEUE_SIZE, ""))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from green_scheduler.core.power.curve import STEPS
 from green_scheduler.core.power.fit import Evidence
 
-_AGREEMENT = 1.25
-_DRIFT = 0.02
+_AGREEMENT = 1.25  # readings within this factor of each other agree
+_DRIFT = 0.02  # a band that has moved by this share is worth a new fit
 # Half-lives: of readings that newer ones at the same load replace, and of a load that is no longer seen.
 _REPLACED_SECONDS = 300.0
 _FORGOTTEN_SECONDS = 2 * 24 * 3600.0

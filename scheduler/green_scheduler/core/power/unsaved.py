@@ -2,7 +2,7 @@
 
 from green_scheduler.core.power.model import NodeModel
 
-_MUCH = 0.03
+_NOTABLE_SHARE = 0.03
 
 
 class Unsaved:
@@ -25,4 +25,5 @@ class Unsaved:
 
 def _differ(old: NodeModel, new: NodeModel) -> bool:
     points = zip(old.curve.points, new.curve.points, strict=True)
-    return old.origin != new.origin or any(abs(before - now) > _MUCH * before for before, now in points)
+    has_moved = any(abs(before - now) > _NOTABLE_SHARE * before for before, now in points)
+    return has_moved or old.origin != new.origin

@@ -85,13 +85,13 @@ class Preemption:
         lower.sort(key=_importance)
         self._effort += len(lower)
         protected = dict.fromkeys(self._budgets.violating(lower))
+        free = self._filters.resources.free
         spare = {
-            name: int(self._filters.resources.free(name)[row])
-            - amount
-            + sum(each.shape.requests.get(name, 0) for each in lower)
+            name: int(free(name)[row]) + sum(each.shape.requests.get(name, 0) for each in lower) - amount
             for name, amount in pod.shape.requests.items()
         }
-        # Resources are plain sums. Other rules need the pods really moved, and some may miss one.
+        # Resources are plain sums. The other rules need the pods really moved, also those that a victim's
+        # absence could turn against the pod.
         rules = objecting.union(self._filters.eased_by_company(pod))
         victims = []
         with Trial(self._cluster) as trial:
@@ -101,9 +101,8 @@ class Preemption:
                 return None
             for each in (*protected, *(each for each in lower if each not in protected)):
                 after = {name: amount - each.shape.requests.get(name, 0) for name, amount in spare.items()}
-                if min(after.values()) >= 0 and (
-                    not rules or self._can_stay(each, pod, settings, row, rules, trial)
-                ):
+                has_room = min(after.values()) >= 0
+                if has_room and (not rules or self._can_stay(each, pod, settings, row, rules, trial)):
                     spare = after
                 else:
                     victims.append(each)

@@ -1,5 +1,7 @@
 """The Emissions strategy, after PEAKS and HEATS: the node on which a pod adds the fewest grams."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from green_scheduler.core.cluster.columns import Mask
@@ -10,12 +12,19 @@ from green_scheduler.core.scores.stranding import stranding
 from green_scheduler.core.scores.strategy import BEST, Contest, Standing
 
 
+class _Kept(NamedTuple):
+    draw: Draw
+    outlook: Outlook
+    key: object
+    standing: Standing
+
+
 class Emissions:
     """Pods in a burst mostly face the same field at the same costs, so the last standing is kept."""
 
     def __init__(self, allocation: Allocation) -> None:
         self._allocation = allocation
-        self._last: tuple[Draw, Outlook, object, Standing] | None = None
+        self._last: _Kept | None = None
 
     def standing(self, contest: Contest) -> Standing:
         draw, outlook, kept_alive = contest.draw, contest.outlook, contest.kept_alive
@@ -23,9 +32,10 @@ class Emissions:
         masks = (kept_alive, *contest.field, *(nodes for _, nodes in surcharges))
         # Without idle power to charge, the pod's size scales all nodes alike.
         key = (contest.cpus if np.count_nonzero(kept_alive) else None, [mask.tobytes() for mask in masks])
-        if not (self._last and self._last[0] is draw and self._last[1] is outlook and self._last[2] == key):
-            self._last = draw, outlook, key, _standing(contest, surcharges)
-        return self._last[3]
+        last = self._last
+        if not (last and last.draw is draw and last.outlook is outlook and last.key == key):
+            last = self._last = _Kept(draw, outlook, key, _standing(contest, surcharges))
+        return last.standing
 
 
 def _standing(contest: Contest, surcharges: list[tuple[float, Mask]]) -> Standing:

@@ -40,7 +40,7 @@ class Load(Index):
         """With None, the node's agent no longer answers."""
         if reading is None:
             self.processors.pop(row, None)
-            self._measured.values[row] = self._hot.values[row] = False
+            self._measured.values[row], self._hot.values[row] = 0, False
             self._cpu_heat.values[row] = self._gpu_heat.values[row] = math.nan
             return
         processor = self.processors[row] = Processor.of(reading)

@@ -9,6 +9,8 @@ from green_scheduler.core.policy.settings import Settings
 
 
 class Preference(Index):
+    """Its weighted score is added to the strategy's. `Ranker` lists them all."""
+
     weight: int
 
     def score(self, pod: Pod, settings: Settings, nodes: Mask) -> Floats | None:

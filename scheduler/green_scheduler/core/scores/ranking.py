@@ -139,7 +139,8 @@ class Ranker:
         """The best few rows, and how many tie for the highest total.
 
         Ties go to the best core score, then to the least allocated, then to the first name. The keys are
-        packed into one whole number, since sorting thousands of tied nodes is slow.
+        packed into one whole number, since sorting thousands of tied nodes is slow: each is rounded, and the
+        keys before it are multiplied by more than its range.
         """
         rows = (total == total.max()).nonzero()[0]
         if (tied := len(rows)) < _CANDIDATES_KEPT:

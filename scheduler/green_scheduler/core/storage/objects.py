@@ -10,7 +10,7 @@ from green_api.objects.storage import PersistentVolume, PersistentVolumeClaim
 from green_api.quantities import nanos
 from green_scheduler.core.cluster import disks
 from green_scheduler.core.cluster.disks import Attachable
-from green_scheduler.core.cluster.selectors import NodeTerms, Selector, label_selector, node_term
+from green_scheduler.core.cluster.selectors import ANYWHERE, NodeTerms, Selector, label_selector, node_term
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
@@ -27,7 +27,12 @@ class Traits(NamedTuple):
 
     def could_hold(self, wanted: "Traits") -> bool:
         """All that matters of a volume that is already promised to the claim."""
-        return self.size >= wanted.size and self[1:4] == wanted[1:4]
+        return (
+            self.size >= wanted.size
+            and self.storage_class == wanted.storage_class
+            and self.attributes_class == wanted.attributes_class
+            and self.volume_mode == wanted.volume_mode
+        )
 
     def satisfies(self, wanted: "Traits") -> bool:
         return self.could_hold(wanted) and self.modes >= wanted.modes
@@ -92,22 +97,20 @@ class Volume:
 
     @classmethod
     def of(cls, volume: PersistentVolume) -> Self:
-        metadata, spec, claim = volume.metadata, volume.spec, volume.spec.claim_ref
+        metadata, spec, claim, csi = volume.metadata, volume.spec, volume.spec.claim_ref, volume.spec.csi
         required = spec.node_affinity.required if spec.node_affinity else None
         return cls(
             name=metadata.name,
             version=metadata.resource_version,
             labels=metadata.labels,
             offers=_traits(volume, spec.capacity),
-            nodes=tuple(map(_by_labels, required.node_selector_terms or ())) if required else ((),),
+            nodes=tuple(map(_by_labels, required.node_selector_terms or ())) if required else ANYWHERE,
             claim_key=f"{claim.namespace}/{claim.name}" if claim else None,
             claim_uid=claim.uid if claim else "",
             available=volume.status.phase == "Available" and not claim and not metadata.deletion_timestamp,
             deleting=bool(metadata.deletion_timestamp),
-            is_csi=spec.csi is not None,
-            attachable=Attachable(spec.csi.driver, spec.csi.volume_handle)
-            if spec.csi
-            else disks.attachable(spec),
+            is_csi=csi is not None,
+            attachable=Attachable(csi.driver, csi.volume_handle) if csi else disks.attachable(spec),
         )
 
 

@@ -105,7 +105,8 @@ class Provisioning:
             wait = next(iter(self._due))
             del self._due[wait]
             try:
-                if sum(map(self._is_done, wait.steps)) == len(wait.steps):
+                done = [self._is_done(step) for step in wait.steps]  # every step, as any may be lost
+                if all(done):
                     yield self._end(wait), None
             except _LostError as lost:
                 yield self._end(wait), str(lost)

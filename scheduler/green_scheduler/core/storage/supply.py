@@ -8,7 +8,14 @@ import numpy as np
 from green_api.quantities import nanos
 from green_scheduler.core.cluster.cluster import Cluster
 from green_scheduler.core.cluster.columns import Ints, Mask
-from green_scheduler.core.cluster.selectors import NOTHING, NodeTerms, Requirement, label_selector, matches
+from green_scheduler.core.cluster.selectors import (
+    ANYWHERE,
+    NOTHING,
+    NodeTerms,
+    Requirement,
+    label_selector,
+    matches,
+)
 from green_scheduler.core.storage.objects import Claim, Volume
 from green_scheduler.core.storage.storage import Storage
 
@@ -76,7 +83,7 @@ def provisionable(storage: Storage, claim: Claim) -> Mask:
         or NOTHING
         for term in storage_class.allowed_topologies
     )
-    return cluster.matching_any(terms or ((),))
+    return cluster.matching_any(terms or ANYWHERE)
 
 
 def has_capacity(storage: Storage, claim: Claim) -> Mask:

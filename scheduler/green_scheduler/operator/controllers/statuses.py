@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from typing import NamedTuple
 
 from green_api.kube.client import Client
 from green_api.resources.carbon_policy import CarbonPolicy
@@ -19,6 +20,12 @@ from green_scheduler.operator.writers.lane import Lane
 _REFRESH_SECONDS = 1.0
 
 
+class _Written(NamedTuple):
+    generation: int
+    report: Report
+    since: str  # when Ready last changed
+
+
 class Statuses:
     def __init__(self, client: Client, lane: Lane, engine: Engine, feeds: ZoneFeeds) -> None:
         self.configured = Configured()
@@ -26,7 +33,7 @@ class Statuses:
         self._lane = lane
         self._engine = engine
         self._feeds = feeds
-        self._written: dict[str, tuple[int, Report, str]] = {}  # by UID, with when Ready last changed
+        self._written: dict[str, _Written] = {}  # by UID
 
     async def run(self) -> None:
         while True:
@@ -62,12 +69,12 @@ class Statuses:
             return Report(True, "PartlyInForce", message, {})
         return Report(True, "InForce", "In force for the pods that it selects in this namespace.", {})
 
-    def _write(self, resource: Steering, report: Report, now: float) -> tuple[int, Report, str]:
+    def _write(self, resource: Steering, report: Report, now: float) -> _Written:
         metadata, status = resource.metadata, str(report.ready)
         if before := self._written.get(metadata.uid):
-            if before[:2] == (metadata.generation, report):
+            if (before.generation, before.report) == (metadata.generation, report):
                 return before
-            since = before[2] if before[1].ready == report.ready else None
+            since = before.since if before.report.ready == report.ready else None
         else:
             since = next(
                 (c.last_transition_time for c in resource.status.conditions if c.status == status), None
@@ -76,4 +83,4 @@ class Statuses:
         patch = {"status": report.status(since, metadata.generation)}
         write = partial(self._client.patch, resource.api, metadata.key, patch, "status")
         self._lane.put((resource.api, metadata.key), write)
-        return metadata.generation, report, since
+        return _Written(metadata.generation, report, since)

@@ -37,9 +37,8 @@ async def scalable_kind(client: Client, name: str) -> Kind | None:
     with contextlib.suppress(ApiError, msgspec.DecodeError):
         versions = [_Version("v1")]
         if group:
-            versions = msgspec.json.decode(
-                await client.request("GET", f"/apis/{group}"), type=_Group
-            ).versions
+            answer = await client.request("GET", f"/apis/{group}")
+            versions = msgspec.json.decode(answer, type=_Group).versions
         for version in versions:
             resources = {each.name: each for each in await served(client, version.group_version)}
             for each in resources.values():

@@ -97,13 +97,13 @@ class Binder:
         self._apply(BindFailed(pod.key, pod.uid, None if overtaken else f"the Binding failed: {failure}"))
 
     async def _post(self, bind: Bind, version: str) -> None:
-        pod, pin = bind.pod, bind.pin if isinstance(bind.pin, Pin) else Pin("", "", None)
+        pod, mode = bind.pod, (bind.pin.mode if isinstance(bind.pin, Pin) else "")
         binding = {
             "metadata": {
                 "name": pod.name,
                 "uid": pod.uid,
                 "resourceVersion": version,
-                "annotations": {names.CPUS: pin.cpus, names.PIN_MODE: pin.mode},
+                "annotations": {names.CPUS: bind.cpus, names.PIN_MODE: mode},
             },
             "target": {"kind": "Node", "name": bind.node},
         }

@@ -69,8 +69,7 @@ async def undefer(client: Client, pod: Pod) -> None:
         {"op": "add", "path": "/status/message", "value": ""},
     ]
     if pod.planned_start and pod.planned_start > now:
-        path = "/metadata/annotations/" + names.PLANNED_START.replace("/", "~1")
-        patch.append({"op": "add", "path": path, "value": spell_time(now)})
+        patch.append({"op": "add", "path": _pointer(names.PLANNED_START), "value": spell_time(now)})
     await _unless_overtaken(client.patch(kinds.PODS, pod.key, patch, "status", JSON_PATCH))
 
 
@@ -84,7 +83,13 @@ async def ungate(client: Client, pod: Pod) -> None:
     await client.patch(kinds.PODS, pod.key, patch, style=STRATEGIC_PATCH)
 
 
+def _pointer(annotation: str) -> str:
+    """As a JSON patch names it."""
+    return "/metadata/annotations/" + annotation.replace("/", "~1")
+
+
 async def _unless_overtaken(write: Awaitable[object]) -> None:
+    """A JSON patch whose `test` fails is no longer wanted."""
     try:
         await write
     except ApiError as error:
@@ -108,7 +113,7 @@ async def evict(client: Client, victim: Pod, scheduler_name: str) -> None:
 
 async def repin(client: Client, move: Repin) -> None:
     """Does nothing if the pin has changed since the decision."""
-    path = "/metadata/annotations/" + names.CPUS.replace("/", "~1")
+    path = _pointer(names.CPUS)
     patch = [
         {"op": "test", "path": "/metadata/uid", "value": move.pod.uid},
         {"op": "test", "path": path, "value": move.old_cpus},

@@ -29,12 +29,16 @@ def parse(name: str) -> TypeName | None:
     """None if no cloud in the catalogue names its types like that."""
     for provider, pattern in _PATTERNS.items():
         if found := re.fullmatch(pattern, name):
-            features, (amd, arm) = found["features"], _MAKERS[provider]
-            maker = (
-                "arm" if re.fullmatch(arm, features) else "amd" if re.fullmatch(amd, features) else "intel"
-            )
-            return TypeName(provider, found["series"], int(found["generation"] or 1), features, maker)
+            generation, features = int(found["generation"] or 1), found["features"]
+            return TypeName(provider, found["series"], generation, features, _maker(provider, features))
     return None
+
+
+def _maker(provider: str, features: str) -> str:
+    amd, arm = _MAKERS[provider]
+    if re.fullmatch(arm, features):
+        return "arm"
+    return "amd" if re.fullmatch(amd, features) else "intel"
 
 
 @lru_cache(maxsize=1024)

@@ -48,7 +48,8 @@ def _by_type(node: Node, cpus: float, processor: str | None) -> NodeModel | None
         return None
     # The sources' Arm figures are copied from x86 or guessed from a rated power, so we have none.
     families = _UNKNOWN if is_arm else processor or instance.processors or _UNKNOWN
-    origin += ", CPU typical" * (families == _UNKNOWN)
+    if families == _UNKNOWN:
+        origin += ", CPU typical"
     model = _model(origin, families, cpus, instance.gib / instance.vcpus)
     model = model._replace(embodied_kg=instance.embodied_kg * cpus / instance.vcpus)
     # A later generation has a later GPU.
