@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -21,6 +22,7 @@ TIMEOUT_SECONDS = 10.0
 _LARGEST_BYTES = 1024 * 1024
 _MOST_ITEMS = 30_000  # counted by their commas: to decode more would hold up the scheduler
 _LONGEST_RETRY_AFTER_SECONDS = 3600.0
+_HOST = re.compile(r"(^|@)(\[[^]]*]|[^/:@]+)(:[0-9]+)?(/|$)")
 _REASONS = {401: "Unauthorized", 403: "Forbidden", 404: "NotFound", 429: "RateLimited"}
 # No compression, so that the size limit is one on memory too.
 _HEADERS = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "green-scheduler"}
@@ -43,7 +45,7 @@ class Http:
         self.redactor = Redactor()
         self._headers = dict(_HEADERS)
         scheme, _, rest = base.rstrip("/").partition("://")
-        userinfo, _, place = rest.rpartition("@")
+        userinfo, place = _split_at_host(rest)
         self._base = f"{scheme}://{place}"
         self._host = place.partition("/")[0]
         if userinfo:
@@ -115,6 +117,12 @@ class Http:
             return ""
         error = said.error.message if isinstance(said.error, _Detail) else said.error
         return self.redactor.quote(": ".join(filter(None, (error, said.title, said.message, said.detail))))
+
+
+def _split_at_host(url: str) -> tuple[str, str]:
+    """A password may hold a slash and a path an @, so the host is the first part that looks like one."""
+    end = found.start() if (found := _HOST.search(url)) else max(url.rfind("@"), 0)
+    return url[:end], url[end:].removeprefix("@")
 
 
 def _cause(error: Exception) -> str:

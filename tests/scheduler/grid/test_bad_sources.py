@@ -164,3 +164,13 @@ async def test_a_source_recovers_by_itself_and_then_keeps_the_pace_of_its_data(p
         provider.serve("/(forecast|history|renewable-energy/latest|power-breakdown/latest)", status=401)
         await until("two answers", lambda: sum(isinstance(each, Answer) for each in news) >= 2)
     assert news[0].reason == "Unavailable"
+
+
+@pytest.mark.parametrize("login", ["", "ada:hunter2@", "ada:hun/ter2@"])
+async def test_an_at_sign_in_the_path_does_not_send_the_key_elsewhere(provider, login):
+    async with running_provider() as elsewhere:
+        path = f"/team@{elsewhere.url.removeprefix('http://')}"
+        await fault_of(source(provider.url.replace("//", f"//{login}") + path))
+    assert elsewhere.requests == []
+    assert provider.requests[0].path == f"{path}/v3/carbon-intensity/latest"
+    assert ("Authorization" in provider.requests[0].headers) == bool(login)
