@@ -12,7 +12,12 @@ class Generational(Metadata):
     generation: int = 0
 
 
+class Labelled(Part):
+    labels: dict[str, str] = {}
+
+
 class Template(Part):
+    metadata: Labelled = field(default_factory=Labelled)
     spec: PodSpec = field(default_factory=PodSpec)
 
 
@@ -30,6 +35,7 @@ class ScalableSpec(Part):
     parallelism: int = 1
     completions: int | None = None
     suspend: bool = False
+    active_deadline_seconds: int | None = None
     # A HorizontalPodAutoscaler's, and a ScaledObject's with KEDA's defaults.
     scale_target_ref: ScaleTargetRef | None = None
     min_replicas: int = 1
@@ -40,6 +46,7 @@ class ScalableSpec(Part):
 
 class ScalableStatus(Part):
     succeeded: int = 0
+    start_time: str | None = None
     conditions: tuple[Condition, ...] = ()
 
 

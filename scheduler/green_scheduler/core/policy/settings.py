@@ -120,11 +120,16 @@ class Policies:
             spec.mode == "Observe" for _, spec in (*self._by_namespace.get(namespace, ()), *self._cluster)
         )
 
+    def observes(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        """Whether pods with these labels are under Observe."""
+        own = _selecting(self._by_namespace.get(namespace, []), labels)
+        return (own.mode or _selecting(self._cluster, labels).mode) == "Observe"
+
     def settings(self, pod: Pod, chain: Chain) -> Settings:
         owners = ((f"{ref.kind} {ref.name}", owner.annotations) for ref, owner in chain.owners)
         asked, complaints = annotations.read([("the pod", pod.annotations), *owners])
-        own = _selecting(self._by_namespace.get(pod.namespace, []), pod)
-        cluster = _selecting(self._cluster, pod)
+        own = _selecting(self._by_namespace.get(pod.namespace, []), pod.labels)
+        cluster = _selecting(self._cluster, pod.labels)
         pinning = asked.get(names.PINNING) or own.cores.pinning or cluster.cores.pinning or "Auto"
         observe = (own.mode or cluster.mode) == "Observe"
         most_pinning = "Never" if complaints or observe else self._limits.pinning or "Always"
@@ -182,8 +187,10 @@ class Policies:
         )
 
 
-def _selecting(policies: list[tuple[Selector, CarbonPolicySpec]], pod: Pod) -> CarbonPolicySpec:
-    return next((spec for selector, spec in policies if selectors.matches(selector, pod.labels)), _NO_POLICY)
+def _selecting(
+    policies: list[tuple[Selector, CarbonPolicySpec]], labels: Mapping[str, str]
+) -> CarbonPolicySpec:
+    return next((spec for selector, spec in policies if selectors.matches(selector, labels)), _NO_POLICY)
 
 
 def _first(own: T | None, cluster: T | None, default: T) -> T:

@@ -40,6 +40,11 @@ class Capping:
         state.level = self._level(site.intensity, state.level)
         size = self._size(target, state.level, now)
         is_held = size < target.owners
+        if is_held and size and target.work.killed_at:
+            return Verdict.unready(
+                "ActiveDeadline",
+                f"With fewer pods, {target.ref} could be killed by its activeDeadlineSeconds",
+            )
         return Verdict(
             True,
             "Capped" if is_held else "OffHours" if self._is_off(now) else "NotCapped",

@@ -76,6 +76,9 @@ def plan(goal: Goal, job: Sighting, forecast: Series | None, now: float, logbook
     expected = 1 - (book.progress or 0) - unreported
     # What a job that reports its progress has not reported, it may lose when it shrinks.
     at_worst = 1 - (unreported * _SLOWEST_PACE if book.progress is None else book.progress)
+    if job.pods_left:  # the last wave takes as long as a full one
+        width = max(profile.fastest(goal.min_replicas, goal.max_replicas), 1)
+        at_worst *= math.ceil(job.pods_left / width) * width / job.pods_left
     task = Task(
         profile, max(expected, 0), now, job.replicas, goal.resize_seconds, book.ready_at, book.has_started
     )

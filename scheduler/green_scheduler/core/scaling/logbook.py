@@ -22,6 +22,7 @@ class Sighting(NamedTuple):
     replicas: int  # that run; they are taken to run until the next sighting
     progress: float | None = None  # from 0 to 1, if it reports any
     watts: float | None = None  # of all its replicas, if measured
+    pods_left: int | None = None  # if its work comes in whole pods
 
 
 class Trial(Struct, frozen=True, array_like=True):

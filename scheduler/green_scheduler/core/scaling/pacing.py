@@ -14,7 +14,7 @@ from green_scheduler.core.scaling.meter import Draw
 from green_scheduler.core.scaling.profile import Point, Profile
 from green_scheduler.core.scaling.saving import Saving
 from green_scheduler.core.scaling.sites import NoSite, Site
-from green_scheduler.core.scaling.target import JOB, Target
+from green_scheduler.core.scaling.target import JOB, Target, Work
 from green_scheduler.core.scaling.verdict import Verdict
 
 # Unless stated, a resize costs a minute, but no more than this share of the time until the deadline.
@@ -66,9 +66,10 @@ class Pacing:
             return Verdict.unready("InvalidDeadline", "finishBy is no time between 1970 and 2200")
         # Where nothing but time tells of progress, a pod that has no node must not count.
         running = workload.size if work.progress is not None else min(workload.size, pods)
-        goal = self._goal(target, draw, work.progress is not None)
+        running = min(running, work.pods_left or running)
+        goal = self._goal(target, work, draw)
         watts = draw.watts * running if draw else None
-        made = self._plan(goal, Sighting(running, work.progress, watts), site, now)
+        made = self._plan(goal, Sighting(running, work.progress, watts, work.pods_left), site, now)
         is_spent = made.expected_finish is None and made.reason != Reason.UNKNOWN_WORK
         if is_spent and work.progress is None and not is_job:
             state.finished = now  # it would never say so itself
@@ -104,25 +105,28 @@ class Pacing:
             else None
         )
 
-    def _goal(self, target: Target, draw: Draw | None, has_progress: bool) -> Goal:
+    def _goal(self, target: Target, work: Work, draw: Draw | None) -> Goal:
         spec, deadline, usual = self._spec, self._deadline, max(target.owners, 1)
         points = [Point(each.replicas, each.throughput, each.watts) for each in deadline.profile]
         least = max(spec.min_replicas or 0, target.floor)
         most = max(spec.max_replicas or (points[-1].replicas if points else usual), least)
         if target.drives:  # an autoscaler's maximum is only ever lowered
             least, most = min(least, usual), min(most, usual)
-        if not (points or has_progress):
+        if work.pods_left:  # whatever its parallelism, a Job runs no more
+            least, most = min(least, work.pods_left), min(most, work.pods_left)
+        if not points and work.progress is None:
             points = [Point(usual, 1)]
         if draw:
             points = [each._replace(watts=each.watts or each.replicas * draw.watts) for each in points]
         runtime = parse_duration(deadline.runtime) if deadline.runtime else None
         profile = Profile(points) if points else None
-        return Goal(self._finish_by, least, most, usual, runtime, profile, self._resize_seconds)
+        finish_by = min(self._finish_by, work.killed_at or math.inf)
+        return Goal(finish_by, least, most, usual, runtime, profile, self._resize_seconds)
 
     def _plan(self, goal: Goal, job: Sighting, site: Site | NoSite, now: float) -> Plan:
         """A plan stands until its grounds change."""
         series = site.series if isinstance(site, Site) else None
-        grounds = series, job.replicas, job.progress, goal.usual_replicas, goal.min_replicas
+        grounds = series, job._replace(watts=None), goal.finish_by, goal.usual_replicas, goal.min_replicas
         if self._planned and self._planned[0] == grounds:
             made = self._planned[1]
             finish = made.expected_finish or math.inf

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator
+from itertools import islice
 
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_scheduler.core.accounting.accountant import Accountant
@@ -16,8 +17,12 @@ from green_scheduler.core.scaling.verdict import Verdict
 
 # With more scalers than this, they are reviewed more rarely.
 _REVIEWS_PER_SECOND = 200
-# However much changes in a namespace, it rests this long between reviews.
+# A pool costs as much as one more scaler for so many Jobs.
+_JOBS_PER_REVIEW = 10
+# However much changes in a namespace, it rests at least this long between reviews.
 _REST_SECONDS = 0.1
+
+_Claims = dict[Scaler, list[Target]]
 
 
 class Scalers:
@@ -34,6 +39,7 @@ class Scalers:
         self._scalers: dict[str, dict[str, Scaler]] = {}  # by namespace and name
         self._due: dict[str, float] = {}  # by namespace
         self._rested: dict[str, float] = {}
+        self._reviews: dict[str, Iterator[Scaler]] = {}  # those under way
         self._next = math.inf
         self._is_on = False
 
@@ -45,6 +51,7 @@ class Scalers:
         namespace, _, name = key.partition("/")
         scalers = self._scalers.setdefault(namespace, {})
         before = scalers.pop(name, None)
+        self._reviews.pop(namespace, None)
         if resource:
             before = before if before and before.resource.metadata.uid == resource.metadata.uid else None
             scaler = scalers[name] = Scaler(resource, before, self._sites, self._accountant)
@@ -62,68 +69,88 @@ class Scalers:
             self._hurry(ref.namespace)
 
     def next_wakeup(self) -> float:
-        return self._next if self._is_on else math.inf
+        return -math.inf if self._reviews else self._next if self._is_on else math.inf
 
     def step(self, now: float) -> None:
-        if self.next_wakeup() <= now:
-            namespace = min(self._due, key=self._due.__getitem__)
-            del self._due[namespace]
-            self._rested.pop(namespace, None)
-            if (due := self._review(namespace, now)) < math.inf:
-                self._rested[namespace] = now + _REST_SECONDS
-                self._due[namespace] = max(due, now + _REST_SECONDS)
-            self._next = min(self._due.values(), default=math.inf)
+        """One scaler at most, and the namespaces in turn, so that no tenant holds up the rest."""
+        if self.next_wakeup() > now:
+            return
+        if self._next <= now:
+            del self._due[namespace := min(self._due, key=self._due.__getitem__)]
+        else:
+            namespace = next(iter(self._reviews))
+        review = self._reviews.pop(namespace, None) or self._review(namespace, now)
+        if next(review, None):
+            self._reviews[namespace] = review
+        self._next = min(self._due.values(), default=math.inf)
 
     def clock_set(self) -> None:
         self._rested.clear()
-        for namespace in self._due:
+        for namespace in [*self._due, *self._reviews]:
             self._hurry(namespace)
+        self._reviews.clear()
 
     def _hurry(self, namespace: str) -> None:
         self._due[namespace] = due = self._rested.get(namespace, -math.inf)
         self._next = min(self._next, due)
 
-    def _review(self, namespace: str, now: float) -> float:
-        """Returns when it is next due."""
-        scalers, targets = self._scalers.get(namespace, {}).values(), self.targets.within(namespace)
-        claims = {scaler: scaler.claims(targets) for scaler in scalers}
-        counts = Counter(target.ref for claimed in claims.values() for target in claimed)
-        contested = {ref for ref, count in counts.items() if count > 1}
-        driven, sizes = self.targets.autoscalers(namespace), dict[Ref, int]()
+    def _review(self, namespace: str, now: float) -> Iterator[Scaler]:
+        """It pauses after each scaler that it yields."""
+        scalers, targets = [*self._scalers.get(namespace, {}).values()], dict(self.targets.within(namespace))
+        driven, sizes, claims = self.targets.autoscalers(namespace), dict[Ref, int](), _Claims()
+        load = sum(1 if scaler.ref else 1 + len(targets) / _JOBS_PER_REVIEW for scaler in scalers)
+        self._rested[namespace] = rested = now + max(load / _REVIEWS_PER_SECOND, _REST_SECONDS)
         due = math.floor(now) + 1.0 + sum(map(len, self._scalers.values())) // _REVIEWS_PER_SECOND
+        counts = Counter[Ref]()
+        for scaler in scalers:
+            claims[scaler] = scaler.claims(targets)
+            counts.update(target.ref for target in claims[scaler])
+            if not scaler.ref:
+                yield scaler
+        contested = {ref for ref, count in counts.items() if count > 1}
         for scaler, claimed in claims.items():
             moved = [driven.get(each.ref, each) for each in claimed]
-            try:
-                verdict = self._judge(scaler, claimed, moved, contested, now)
-            except Exception as error:  # one tenant's numbers must not stop the scheduler
-                verdict = Verdict.unready(
-                    "SchedulerError", f"The scheduler failed on this scaler ({error!r})"
-                )
-            if verdict is None:
+            if verdict := self._verdict(scaler, claims, moved, contested, now):
+                sizes |= verdict.sizes
+                due = min(due, verdict.review_at)
+                self._decisions.append(scaler.report(verdict))
+            else:
                 sizes |= {each.ref: size for each in moved if (size := each.recorded[1]) is not None}
-                continue
-            if rival := next((each.ref for each in claimed if each.ref in contested), None):
-                verdict = _in_conflict(verdict, rival, claims)
-            elif setback := next(filter(None, (self.targets.setback(each.ref, now) for each in moved)), None):
-                verdict = verdict._replace(
-                    is_ready=False, reason=setback[0], message=setback[1], next_change=None
-                )
-            sizes |= {ref: size for ref, size in verdict.sizes.items() if ref not in contested}
-            due = min(due, verdict.review_at)
-            self._decisions.append(scaler.report(verdict))
-        self.targets.hold(namespace, sizes, now)
-        return due if scalers or any(each.is_marked for each in targets.values()) else math.inf
+            yield scaler
+        self.targets.hold(targets.values(), sizes, now)
+        if scalers or any(each.is_marked for each in targets.values()):
+            self._due[namespace] = min(self._due.get(namespace, math.inf), max(due, rested))
+        else:
+            del self._rested[namespace]
+
+    def _verdict(
+        self, scaler: Scaler, claims: _Claims, moved: list[Target], contested: set[Ref], now: float
+    ) -> Verdict | None:
+        """What the scaler wants, unless something stands in its way."""
+        claimed = claims[scaler]
+        setbacks = {each.ref: why for each in moved if (why := self.targets.setback(each.ref, now))}
+        is_observed = any(self._policies.observes(each.ref.namespace, each.pod_labels) for each in claimed)
+        fixed = {each.ref for each in moved if is_observed or each.ref in contested or each.ref in setbacks}
+        try:
+            verdict = self._judge(scaler, claimed, moved, fixed, now)
+        except Exception as error:  # one tenant's numbers must not stop the scheduler
+            return Verdict.unready("SchedulerError", f"The scheduler failed on this scaler ({error!r})")
+        if verdict is None:
+            return None
+        if disputed := [pair for pair in zip(claimed, moved, strict=True) if pair[0].ref in contested]:
+            rivals = (each for each in claims if any(t.ref == disputed[0][0].ref for t in claims[each]))
+            verdict = verdict.in_conflict(
+                [each.resource.metadata.name for each in islice(rivals, 5)], disputed
+            )
+        elif setbacks:
+            reason, message = next(iter(setbacks.values()))
+            verdict = verdict._replace(is_ready=False, reason=reason, message=message, next_change=None)
+        return verdict.observed() if is_observed else verdict
 
     def _judge(
-        self,
-        scaler: Scaler,
-        claimed: list[Target],
-        moved: list[Target],
-        contested: Collection[Ref],
-        now: float,
+        self, scaler: Scaler, claimed: list[Target], moved: list[Target], fixed: set[Ref], now: float
     ) -> Verdict | None:
         if (ref := scaler.ref) is None:
-            fixed = {job.ref for job in claimed if job.ref in contested or self.targets.setback(job.ref, now)}
             return scaler.review_pool(claimed, fixed, now)
         if ref.kind not in (*WORKLOADS, *self._policies.scalable_kinds):
             where = f"limits.scalableKinds of the CarbonPolicy {self._policies.cluster_key}"
@@ -133,10 +160,3 @@ class Scalers:
             missing = f"There is no {ref} in this namespace{why}"
             return scaler.last_word() or Verdict.unready("TargetNotFound", missing)
         return scaler.review(claimed[0], moved[0], now)
-
-
-def _in_conflict(verdict: Verdict, ref: Ref, claims: Mapping[Scaler, list[Target]]) -> Verdict:
-    rivals = (scaler for scaler, claimed in claims.items() if any(each.ref == ref for each in claimed))
-    names = ", ".join(sorted(scaler.resource.metadata.name for scaler in rivals)[:5])
-    message = f"The scalers {names} all claim {ref}, so none of them scales it."
-    return Verdict(False, "Conflict", message, verdict.sizes)

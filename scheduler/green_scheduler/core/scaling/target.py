@@ -1,5 +1,6 @@
 """Something whose size a scaler can move, and what its owner wants of it."""
 
+import math
 import re
 from contextlib import suppress
 from typing import NamedTuple, Self
@@ -52,6 +53,7 @@ class Work(NamedTuple):
     checkpoints: bool = False
     gpus: int = 0  # of one pod
     is_queued: bool = False  # a Job that was made suspended, and has not been touched since
+    killed_at: float | None = None  # by its activeDeadlineSeconds; infinity while that clock stands
 
 
 class Target(NamedTuple):
@@ -67,6 +69,7 @@ class Target(NamedTuple):
     floor: int  # the least that it can be set to
     drives: Ref | None
     pods: Selector
+    pod_labels: dict[str, str]
     nodes: NodeTerms
     work: Work
 
@@ -96,6 +99,7 @@ class Target(NamedTuple):
             floor=floor,
             drives=Ref.of(named.api_version, named.kind, metadata.namespace, named.name) if named else None,
             pods=selectors.label_selector(spec.selector),
+            pod_labels=spec.template.metadata.labels,
             nodes=tuple(
                 selectors.equal_to(pod.node_selector) + term for term in selectors.node_terms(required)
             ),
@@ -114,6 +118,11 @@ class Target(NamedTuple):
     def is_paused(self) -> bool:
         """Suspended, and not by us."""
         return self.is_suspended and self.recorded[1] != 0
+
+    @property
+    def wish(self) -> object:
+        """What its owner wants of it."""
+        return self.uid, self.owners, self.is_paused
 
     def stands_at(self, size: int | None) -> bool:
         """None is as its owner wants it, with nothing of ours on it."""
@@ -139,6 +148,7 @@ def _work(kind: str, seen: Scalable) -> Work:
             or any(c.type in _ENDING and c.status == "True" for c in seen.status.conditions),
             gpus=gpus_in(_requests(seen)),
             is_queued=spec.suspend and seen.metadata.generation == 1,
+            killed_at=_killed_at(seen),
         )
     if (text := annotations.get(names.PROGRESS)) is None:
         return work
@@ -146,6 +156,15 @@ def _work(kind: str, seen: Scalable) -> Work:
         complaint = f"{names.PROGRESS}: {text[:32]!r} is ignored (expected such as 0.25, 25% or 50/200)"
         return work._replace(complaint=complaint)
     return work._replace(progress=progress)
+
+
+def _killed_at(job: Scalable) -> float | None:
+    """The clock starts afresh when the Job controller resumes it."""
+    if (allowed := job.spec.active_deadline_seconds) is None:
+        return None
+    was_suspended = any(each.type == "Suspended" and each.status == "True" for each in job.status.conditions)
+    start = None if job.spec.suspend or was_suspended else moment(job.status.start_time)
+    return start + allowed if start else math.inf
 
 
 def _requests(seen: Scalable) -> requests.Amounts:

@@ -79,9 +79,12 @@ class Targets:
         refusal = self._refusals.get(ref)
         return ("Refused", f"{ref} could not be scaled: {refusal.message}") if refusal else None
 
-    def hold(self, namespace: str, sizes: Mapping[Ref, int], now: float) -> None:
-        """All others in the namespace go back to their owners."""
-        for ref, target in self.within(namespace).items():
+    def hold(self, judged: Iterable[Target], sizes: Mapping[Ref, int], now: float) -> None:
+        """Those without a size go back to their owners."""
+        for earlier in judged:
+            target = self.within(earlier.ref.namespace).get(ref := earlier.ref)
+            if target is None or target.wish != earlier.wish:
+                continue  # its owner has spoken since, which brings another review
             size = None if self._tussle(ref, now) else sizes.get(ref)
             if size is None:
                 self._wanted.pop(ref, None)
