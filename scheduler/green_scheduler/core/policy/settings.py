@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from green_api import names
 from green_api.resources.carbon_policy import (
+    Accounting,
     CarbonPolicy,
     CarbonPolicySpec,
     Deferral,
@@ -54,8 +55,8 @@ class Patience(NamedTuple):
 
     @property
     def manner(self) -> object:
-        """All but how long."""
-        return self[3:]
+        """All but how long. Pods of one manner can be planned together."""
+        return self.strategy, self.min_saving_percent, self.threshold, self.boot_time
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,9 +98,7 @@ class Policies:
             if policy.metadata.key == self.cluster_key:
                 self._cluster, self._limits = [entry], policy.spec.limits or Limits()
                 self._queue = policy.spec.queue or Queue()
-                self.team_label = (
-                    policy.spec.accounting and policy.spec.accounting.team_label
-                ) or _TEAM_LABEL
+                self.team_label = (policy.spec.accounting or Accounting()).team_label or _TEAM_LABEL
             else:
                 self._by_namespace.setdefault(policy.metadata.namespace, []).append(entry)
 
@@ -194,4 +193,6 @@ def _selecting(
 
 
 def _first(own: T | None, cluster: T | None, default: T) -> T:
-    return own if own is not None else cluster if cluster is not None else default
+    if own is not None:
+        return own
+    return default if cluster is None else cluster
