@@ -16,7 +16,7 @@ class HeldFile:
     """A file that is read again and again, through one descriptor, since opening costs more than reading.
 
     It follows a file that is replaced, deleted or created late, at most one read later.
-    It bridges one that is caught in mid-write.
+    With `bridging`, one that is caught empty in mid-write gives its last content for a few reads.
     """
 
     def __init__(self, path: Path | str, *, bridging: bool = True) -> None:

@@ -44,10 +44,23 @@ class Hardware:
         self.cpu_manager = Probe("cpuManager", CpuManager(roots).read)
         self.nvml = Probe("nvml", Nvml(self.ledger.note_loss).read)
         self.gpu_claims = Probe("gpuPods", self._read_claims)
-        # In the order above: the topology first, then the counters that should cover the same moment.
-        self.probes: list[Probe[Any]] = [part for part in vars(self).values() if isinstance(part, Probe)]
+        # They are read in this order. The others need the topology, and the three counters after it should
+        # cover the same moment.
+        self.probes: list[Probe[Any]] = [
+            self.topology,
+            self.utilization,
+            self.rapl,
+            self.cgroups,
+            self.hwmon,
+            self.thermal,
+            self.throttling,
+            self.fans,
+            self.cpu_manager,
+            self.nvml,
+            self.gpu_claims,
+        ]
 
-    def lively_probes(self) -> list[Probe[Any]]:
+    def frequent_probes(self) -> list[Probe[Any]]:
         """Those that are worth reading for every sample."""
         slow = (self.throttling, self.cpu_manager)
         return [probe for probe in self.probes if probe.health != "absent" and probe not in slow]

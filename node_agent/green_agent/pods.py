@@ -10,7 +10,7 @@ from green_api import names
 from green_api.objects.meta import Metadata, Part
 
 _MIRROR = "kubernetes.io/config.mirror"
-_READ = (names.CPUS, names.PIN_MODE, names.PINNING, _MIRROR)
+_ANNOTATIONS_READ = (names.CPUS, names.PIN_MODE, names.PINNING, _MIRROR)
 
 # The scheduler can still collect an ended pod's figures for this long.
 KEPT_SECONDS = 600.0
@@ -33,7 +33,9 @@ class Pod(Part):
     def __post_init__(self) -> None:
         """A pod may carry 256 KiB of annotations, and we keep thousands of pods."""
         annotations = self.metadata.annotations
-        self.metadata.annotations = {name: annotations[name] for name in _READ if name in annotations}
+        self.metadata.annotations = {
+            name: annotations[name] for name in _ANNOTATIONS_READ if name in annotations
+        }
         self.metadata.labels = {}
 
     @property
@@ -66,12 +68,14 @@ class NodePods:
         return uid in self._ended_at
 
     def cgroups(self, known: Container[str]) -> dict[str, str]:
-        """By pod. No cgroup goes to two: it is that of the pod with its UID, else of its last mirror."""
+        """The UID in each pod's cgroup, by the pod's own. They differ only for a static pod's mirror.
+
+        No cgroup goes to two pods: it belongs to the pod with its UID, or else to its last mirror.
+        """
         listed = self.listed
-        owners = {uid if uid in known else pod.cgroup_uid: uid for uid, pod in listed.items()}
-        return {
-            cgroup if cgroup in listed else uid: cgroup for cgroup, uid in owners.items() if cgroup in known
-        }
+        own = {uid: uid for uid in listed if uid in known}
+        mirrors = {pod.cgroup_uid: uid for uid, pod in listed.items() if uid not in own}
+        return own | {uid: cgroup for cgroup, uid in mirrors.items() if cgroup in known and cgroup not in own}
 
     def changed(self, pod: Pod) -> None:
         key, uid = pod.metadata.key, pod.metadata.uid

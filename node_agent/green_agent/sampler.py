@@ -52,9 +52,8 @@ class Sampler:
     async def sample(self, patience: float = _FIRST_PATIENCE_SECONDS, *, full: bool = True) -> None:
         began = time.monotonic()
         self._pods.forget_old()
-        await self._prober.refresh(
-            self._hardware.probes if full else self._hardware.lively_probes(), patience
-        )
+        probes = self._hardware.probes if full else self._hardware.frequent_probes()
+        await self._prober.refresh(probes, patience)
         self.latest = self._reading(began)
         self._sampled_at = began
         self.has_sampled.set()

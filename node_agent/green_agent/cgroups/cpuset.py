@@ -21,13 +21,15 @@ def confine(pod: Cgroup, cpus: frozenset[int]) -> bool:
         with _unless_gone():
             current[container] = _read(container)
     wrong = {group: old for group, old in current.items() if old != cpus}
+    # v1 refuses a child that exceeds its parent, so sets widen from the top and then narrow from the bottom.
     if pod.v1:
         for group, old in wrong.items():
             if not old >= cpus:
                 with _unless_gone():
                     _write(group, old | cpus)
     for group, old in reversed(wrong.items()):
-        if not (pod.v1 and old < cpus):
+        is_done = pod.v1 and old < cpus  # by the widening
+        if not is_done:
             with _unless_gone():
                 _write(group, cpus)
     return bool(wrong)

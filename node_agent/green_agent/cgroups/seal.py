@@ -24,6 +24,7 @@ class Seal:
     def _look(self) -> object:
         try:
             # On v1 a container that starts brings a cpuset of its own, and adds a link to the folder.
-            return [file.read() for file in self._files], self._v1 and os.stat(self._folder).st_nlink
+            links = os.stat(self._folder).st_nlink if self._v1 else None
+            return [file.read() for file in self._files], links
         except OSError:
             return None

@@ -62,7 +62,9 @@ class Tree:
     def find(self, uid: str) -> Cgroup | None:
         if not _UID.fullmatch(uid):
             return None
-        return self._look_up(uid) or (self._look_up(uid) if self._search() else None)
+        if cgroup := self._look_up(uid):
+            return cgroup
+        return self._look_up(uid) if self._search() else None
 
     def homes(self) -> list[Cgroup]:
         """The cgroups whose children are pods."""

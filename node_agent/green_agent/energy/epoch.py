@@ -26,7 +26,8 @@ class Epoch:
 
     def objection(self, sample: Sample) -> str | None:
         """Why this sample cannot belong to it. A counter may miss samples, since it goes on counting."""
-        if sample.source != self._first.source and (sample.source or self._first.draw):
+        rapl_is_only_unread = sample.source is None and not self._first.draw
+        if sample.source != self._first.source and not rapl_is_only_unread:
             return f"the source of power is now {sample.source or 'unknown'}"
         if sample.draw and sample.now - self._last.now > _LONGEST_STEP_SECONDS:
             return "the node's power went unread for too long"
@@ -75,10 +76,12 @@ class Epoch:
 
     def pod_joules(self, uid: str) -> tuple[float | None, float | None]:
         """All that was measured of a pod, and the part of it that GPUs drew."""
-        gpu = self._gpu.pods.get(uid)
-        if gpu is None:
-            return round(self._cpu.pods.get(uid, 0.0), 3) if "rapl" in self._origins else None, None
-        return round(self._cpu.pods.get(uid, 0.0) + gpu, 3), round(gpu, 3)
+        cpu, gpu = self._cpu.pods.get(uid, 0.0), self._gpu.pods.get(uid)
+        if gpu is not None:
+            return round(cpu + gpu, 3), round(gpu, 3)
+        if "rapl" in self._origins:
+            return round(cpu, 3), None
+        return None, None
 
     def _since(self, key: Hashable) -> float | None:
         return round(self._grown[key], 3) if key in self._grown else None

@@ -24,4 +24,5 @@ class Sample(NamedTuple):
 
     @property
     def source(self) -> str | None:
-        return self.draw.source if self.draw else self.rapl.source if self.rapl else None
+        meter = self.draw or self.rapl
+        return meter.source if meter else None

@@ -1,5 +1,6 @@
 """Each pod's fraction of each GPU's energy: by slice, within that by use, and failing that equally."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 
@@ -12,7 +13,7 @@ from green_agent.roots import Roots
 from green_agent.sensors.probe import AbsentError, PartialError
 
 _MPS_SERVER = "nvidia-cuda-mps"  # The kernel cuts a command's name at 15 characters.
-_HOST = ""
+_HOST = ""  # the owner of a process outside any pod
 
 
 class Claims:
@@ -45,6 +46,7 @@ class Claims:
         owners = {pid: self._owner(pid) for pid in part.processes | part.use.keys()}
         present = {uid for uid in running if uid in holding or uid in owners.values()}
         total = sum(part.use.values())
+        # Use with no known owner, or all of it where NVML tells none, goes equally to the pods present.
         uses = [(owners[pid], use / total) for pid, use in part.use.items()] or [(None, 1.0)]
         for owner, fraction in uses:
             users = present if owner is None else present & {owner}
@@ -55,6 +57,5 @@ class Claims:
         cgroups = files.text_or_none(f"{self._proc}/{pid}/cgroup")
         if not cgroups or files.text_or_none(f"{self._proc}/{pid}/comm") == _MPS_SERVER:
             return None
-        return next(
-            filter(None, map(pod_uid, cgroups.replace(":", "/").replace("\n", "/").split("/"))), _HOST
-        )
+        uids = (pod_uid(name) for name in re.split(r"[:/\n]", cgroups))
+        return next(filter(None, uids), _HOST)

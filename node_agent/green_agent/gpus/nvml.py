@@ -29,7 +29,7 @@ class Nvml:
         self._note_loss = note_loss
         self._clock = clock
         self._started = False
-        self._start_fault = Survey(self._start)
+        self._start_fault = Survey(self._start)  # a start that fails is tried again ever more rarely
         self._fault: Exception | None = None
         self._energies = defaultdict[str, GpuEnergy](GpuEnergy)
         self._parts = defaultdict[int, Parts](Parts)

@@ -35,7 +35,7 @@ class Parts:
         use = Counter[int]()
         for sample in samples if since is not None else ():
             use[sample.pid] += sample.smUtil + sample.encUtil + sample.decUtil
-        return +use
+        return {pid: amount for pid, amount in use.items() if amount > 0}
 
 
 def _slices(card: object, node: str) -> tuple[Part, ...]:

@@ -111,4 +111,5 @@ class Pinner:
 
 
 def _hurried(pin: PodPin, now: float) -> bool:
+    """A new pin is retried quickly, since its pod's cgroup is about to appear."""
     return pin.pending and now < pin.hurry_until

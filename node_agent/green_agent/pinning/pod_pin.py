@@ -104,7 +104,8 @@ class PodPin:
         if not self._starvation and (allowed := cgroup.parent.effective_cpus()) and not cpus <= allowed:
             return self._refuse(host, f"CPUs {cpusets.spell(cpus - allowed)} are not open to pods")
 
-        self._written, self._released, seal = True, False, Seal(cgroup)
+        self._written, self._released = True, False
+        seal = Seal(cgroup)
         changed = cpuset.confine(cgroup, cpus)
         self._seal = None if changed else seal
         if changed and self._starvation:

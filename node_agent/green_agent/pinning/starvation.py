@@ -42,7 +42,8 @@ class Starvation:
 
     def lost_share(self, busy_shares: Mapping[int, float], seconds: float, pod_version: str) -> float | None:
         """Call at the end of each window. None unless the pod was starved in it."""
-        used_before, waits_before, self._used, self._waits = self._used, self._waits, None, None
+        used_before, waits_before = self._used, self._waits
+        self._used = self._waits = None
         try:
             self._used = self._clock.seconds()
         except (OSError, ValueError):
@@ -54,7 +55,8 @@ class Starvation:
         busy = sum(busy_shares.get(cpu, 1) for cpu in self._cpus)  # A CPU that we cannot see may be crowded.
         # A resize changes the quota, and then the pod. It is also read again when crowding begins.
         quota = self._quota.current((pod_version, _matters(busy - used, used))) or size
-        lost = min(quota - used, busy - used + max(quota - size, 0))
+        unused_quota, opened_by_a_lift = quota - used, busy - used + max(quota - size, 0)
+        lost = min(unused_quota, opened_by_a_lift)
         if not _matters(lost, used):
             return None
 

@@ -21,9 +21,10 @@ class Fans:
         for name, file in inputs.items():
             try:
                 rpm = file.number()
+                fans.append(Fan(name, rpm if rpm >= 0 else None))
             except (OSError, ValueError) as error:
-                rpm, fault = -1, error
-            fans.append(Fan(name, rpm if rpm >= 0 else None))
+                fans.append(Fan(name, None))
+                fault = error
         if fault:
             raise PartialError(tuple(fans), fault)
         return tuple(fans)

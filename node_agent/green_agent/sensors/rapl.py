@@ -50,7 +50,8 @@ class Rapl:
                 faults.append(error)
             zones.append(reading)
             # Some boards list a DRAM zone that never counts. It must not hide the packages for ever.
-            if zone.counted and not (zone.name == "dram" and counter.stuck and not counter.joules):
+            is_dead_dram = zone.name == "dram" and counter.stuck and not counter.joules
+            if zone.counted and not is_dead_dram:
                 parts.append(reading)
         if len(faults) == len(zones):
             raise faults[0]
@@ -78,9 +79,14 @@ def _search(folder: Path) -> list[_Zone]:
     names = {entry: name for entry in entries if (name := files.text_or_none(folder / entry / "name"))}
     counted = _counted(folder, names)
     return [
-        _Zone(folder / entry, name, _package(names.get(":".join(entry.split(":")[:2]), "")), entry in counted)
+        _Zone(folder / entry, name, _package(names.get(_top_zone(entry), "")), entry in counted)
         for entry, name in names.items()
     ]
+
+
+def _top_zone(entry: str) -> str:
+    """`intel-rapl:1` for `intel-rapl:1:0`, and for itself."""
+    return ":".join(entry.split(":")[:2])
 
 
 def _package(name: str) -> int | None:
@@ -92,10 +98,10 @@ def _counted(folder: Path, names: dict[str, str]) -> list[str]:
     own = {entry: name for entry, name in names.items() if "mmio" not in entry} or names
     packages: list[str] = []
     for entry, name in own.items():
-        dies = (other for other in packages if _package(own[other]) == _package(name))
-        if _package(name) is not None and not any(
-            _same_counter(folder / die, folder / entry) for die in dies
-        ):
+        if (package := _package(name)) is None:
+            continue
+        earlier_dies = (other for other in packages if _package(own[other]) == package)
+        if not any(_same_counter(folder / die, folder / entry) for die in earlier_dies):
             packages.append(entry)
     if not packages and (platform := [entry for entry, name in own.items() if name.startswith("psys")]):
         return platform

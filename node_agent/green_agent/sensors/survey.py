@@ -20,6 +20,7 @@ class Survey(Generic[T]):
         self._expires = 0.0
 
     def current(self, sign: object) -> T:
+        """`sign` is anything that changes along with what a search would find, such as a folder's listing."""
         now = time.monotonic()
         if sign != self._sign:
             self._sign, self._pause, self._expires = sign, _SHORTEST_SECONDS, 0.0

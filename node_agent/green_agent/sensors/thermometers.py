@@ -82,7 +82,7 @@ class Thermometers:
             known = len(by_cpu)
             for cpu in one.cpus:
                 by_cpu.setdefault(cpu, heat)
-            if len(by_cpu) == known:
+            if len(by_cpu) == known:  # no CPU shows this one
                 others.append(Temperature(one.name, heat.celsius))
         return Heats(by_cpu, tuple(others))
 

@@ -51,4 +51,7 @@ class Throttling:
 
 
 def _counts(counters: _Counters) -> dict[int, int]:
-    return {cpu: count for file, cpus in counters for count in [file.number()] for cpu in cpus}
+    counts: dict[int, int] = {}
+    for file, cpus in counters:
+        counts |= dict.fromkeys(cpus, file.number())
+    return counts

@@ -14,6 +14,8 @@ from green_api.readings import CoreKind
 
 
 class Place(Struct, frozen=True):
+    """Where one logical CPU sits."""
+
     cpu: int
     package: int | None
     die: int | None
