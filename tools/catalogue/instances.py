@@ -32,11 +32,9 @@ class Offer(NamedTuple):
 def instances(ccf: Path) -> Table:
     offers = defaultdict(list)
     for provider, reader in (("aws", _aws), ("gcp", _gcp), ("azure", _azure)):
-        rows, embodied = (
-            read(ccf / f"{provider}-instances.csv"),
-            ccf / f"coefficients-{provider}-embodied.csv",
-        )
-        for offer in reader([row | each for row, each in zip(rows, read(embodied), strict=True)]):
+        rows = read(ccf / f"{provider}-instances.csv")
+        embodied = read(ccf / f"coefficients-{provider}-embodied.csv")
+        for offer in reader([row | each for row, each in zip(rows, embodied, strict=True)]):
             if _LEAST_GIB_PER_VCPU <= offer.gib / offer.vcpus <= _MOST_GIB_PER_VCPU:
                 offers[offer.name].append(offer)
     return [

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from green_api import names
 from green_api.errors import SetupError
 from green_api.objects import node as api
+from green_api.resources.grid_zone import GridZone
+from green_api.resources.power_profile import PowerProfile
 from green_scheduler.core.accounting.openings import gpus_in
 from green_scheduler.core.cluster import requests
 from green_scheduler.core.cluster.node import Node
@@ -68,15 +70,9 @@ def rooms_of(snapshot: Snapshot, grids: Grids, shapes: Sequence[Shape]) -> Rooms
         else:
             rooms.manifests.append(_node(seen, node.cpus, free))
             rooms.free.append(free)
-            rooms.curves[engine.ranker.curves.model(row).origin.split()[0].rstrip(",")] += 1
-    for zone in zones:
-        # Any other source is of no use to a replay, and its URL may hold a password.
-        spec = zone.spec.model_dump(by_alias=True, exclude_defaults=True, mode="json")
-        spec = {field: value for field, value in spec.items() if field != "source" or zone.spec.source.fixed}
-        rooms.manifests.append(_resource("GridZone", zone.metadata.name, spec))
-    for profile in snapshot.profiles:
-        spec = profile.spec.model_dump(by_alias=True, exclude_defaults=True, mode="json")
-        rooms.manifests.append(_resource("PowerProfile", profile.metadata.name, spec))
+            origin = engine.ranker.curves.model(row).origin  # such as `catalogue m5.large`
+            rooms.curves[origin.split()[0].rstrip(",")] += 1
+    rooms.manifests.extend([*map(_resource, zones), *map(_resource, snapshot.profiles)])
     if not rooms.free:
         raise SetupError(f"no node could take the work: {tally(rooms.left_out)}")
     return rooms
@@ -110,5 +106,9 @@ def _node(seen: api.Node, cpus: float, free: Amounts) -> Manifest:
     }
 
 
-def _resource(kind: str, name: str, spec: Manifest) -> Manifest:
+def _resource(resource: GridZone | PowerProfile) -> Manifest:
+    spec = resource.spec.model_dump(by_alias=True, exclude_defaults=True, mode="json")
+    if isinstance(resource, GridZone) and not resource.spec.source.fixed:
+        spec.pop("source", None)  # It is of no use to a replay, and its URL may hold a password.
+    kind, name = type(resource).__name__, resource.metadata.name
     return {"apiVersion": names.API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}

@@ -61,5 +61,14 @@ def _jobs(sample: Sample, rooms: Rooms | None, machines: Machines) -> Iterator[J
             # It took that long on these nodes, and a replay wants its time on a typical one.
             speed = float((machines.gpu_speed if gpus else machines.speed).mean())
             duration = round(run.seconds * run.pods / pods * speed, 3)
-            sizes = size[CPU] / 1000, size[MEMORY], gpus, pods
-            yield Job(str(name), submit, duration, *sizes, name.namespace, round(run.delay, 3))
+            yield Job(
+                str(name),
+                submit,
+                duration,
+                cpus=size[CPU] / 1000,
+                memory=size[MEMORY],
+                gpus=gpus,
+                pods=pods,
+                namespace=name.namespace,
+                max_delay=round(run.delay, 3),
+            )

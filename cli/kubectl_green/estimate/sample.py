@@ -39,12 +39,10 @@ def sample(work: Sequence[Work], span: Span) -> list[Sample]:
             f"{count:,} workloads may wait, and the limit is {MOST_WORKLOADS:,}; pass -n NAMESPACE"
         )
     pods = np.array([len(each) * verdict.pods for each, verdict in zip(places, verdicts, strict=True)])
-    share = bisect_right(
-        range(1, _MOST_PODS_EACH + 1), MOST_PODS, key=lambda cap: np.minimum(pods, cap).sum()
-    )
+    allowance = _allowance(pods)
     samples = []
     for each, verdict, possible in zip(work, verdicts, places, strict=True):
-        chosen = possible[: max(share // verdict.pods, 1)]
+        chosen = possible[: max(allowance // verdict.pods, 1)]
         runs = zip(span.laid(each.submits[chosen]).tolist(), map(each.judge, chosen), strict=True)
         # One that would outlast the data says nothing, for or against.
         covered = [(submit, run) for submit, run in runs if submit + run.seconds <= span.end]
@@ -52,6 +50,12 @@ def sample(work: Sequence[Work], span: Span) -> list[Sample]:
         weight = len(each.submits) / max(len(covered), 1)
         samples.append(Sample(each, verdict, waiting, weight, len(chosen) < len(possible)))
     return samples
+
+
+def _allowance(pods: Ints) -> int:
+    """The most pods of any one workload that keeps them all within the limit. Small ones are not cut."""
+    caps = range(1, _MOST_PODS_EACH + 1)
+    return bisect_right(caps, MOST_PODS, key=lambda cap: np.minimum(pods, cap).sum())
 
 
 def _probes(work: Work) -> list[int]:
@@ -64,7 +68,7 @@ def _probes(work: Work) -> list[int]:
 
 
 def _places(work: Work, span: Span) -> list[int]:
-    """The runs that could be replayed, the most wanted first.
+    """The indices of the runs that could be replayed, the most wanted first.
 
     All workloads want the same days, so that they meet each other as they really would.
     """

@@ -58,8 +58,11 @@ def scenario_of(options: Options) -> tuple[Scenario, Origin]:
 
 
 def zone_and_file(grid: Path) -> tuple[str | None, Path]:
+    """Splits `[ZONE=]FILE`. A path may hold an equals sign of its own."""
     zone, _, file = str(grid).partition("=")
-    return (None, grid) if not (zone and file) or "/" in zone or os.path.exists(grid) else (zone, Path(file))
+    if zone and file and "/" not in zone and not os.path.exists(grid):
+        return zone, Path(file)
+    return None, grid
 
 
 def _from_files(options: Options, path: Path, max_delay: float | None) -> tuple[Scenario, Origin]:
@@ -94,8 +97,9 @@ def _files_and_fleet(
             raise SetupError(f"two grids are named {zone}; name each with --grid ZONE=FILE")
         files[zone] = file
     fleet = read_fleet(read_documents(path), list(files)) if path else endless(files)
-    if len(grids) == len(fleet.zones) == 1 and grids[0][0] is None:
-        files = {fleet.zones[0].metadata.name: grids[0][1]}
+    match grids, fleet.zones:
+        case [(None, file)], [only]:  # a lone grid with no name serves a lone GridZone
+            files = {only.metadata.name: file}
     return files, fleet
 
 

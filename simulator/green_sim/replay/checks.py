@@ -1,4 +1,6 @@
-"""What makes a replay meaningless is refused before it starts."""
+"""Refuses a replay that would be meaningless: before it starts, where that can be known."""
+
+import math
 
 import numpy as np
 
@@ -18,8 +20,15 @@ def check(scenario: Scenario, machines: Machines) -> None:
     if len({signal.marginal for signal in scenario.grids.values()}) > 1:
         raise SetupError("some of the grids are marginal and some average, and those cannot be compared")
     _check_cover(scenario, machines)
-    for job in {(job.cpus, job.memory, job.gpus, job.pods): job for job in reversed(scenario.jobs)}.values():
+    first_of_each_size = {(job.cpus, job.memory, job.gpus, job.pods): job for job in reversed(scenario.jobs)}
+    for job in first_of_each_size.values():
         _check_fit(job, scenario, machines)
+
+
+def check_all_start(scenario: Scenario, starts: list[float]) -> None:
+    if math.inf in starts:
+        cause = "never starts: the nodes that are large enough are tainted, cordoned or take too few pods"
+        raise fault(scenario, scenario.jobs[starts.index(math.inf)], cause)
 
 
 def check_overrun(machines: Machines, end: float) -> None:
@@ -60,10 +69,6 @@ def _check_fit(job: Job, scenario: Scenario, machines: Machines) -> None:
     seats = np.min([np.floor(held / asked + 1e-9) for held, asked in sizes if asked], axis=0)
     if not scenario.fleet.is_endless and np.sum(seats) < job.pods:
         size = f"{job.cpus:g} CPUs, {job.memory / 2**30:g} GiB and {job.gpus} GPUs"
-        raise fault(
-            scenario,
-            job,
-            f"needs {job.pods} pods of {size}, more than the fleet holds"
-            if np.any(seats)
-            else f"fits no node: it needs {size}",
-        )
+        if np.any(seats):
+            raise fault(scenario, job, f"needs {job.pods} pods of {size}, more than the fleet holds")
+        raise fault(scenario, job, f"fits no node: it needs {size}")

@@ -1,6 +1,5 @@
 """Replays one scenario under several policies, side by side."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -39,37 +38,32 @@ def compare(
     checks.check(scenario, machines)
     runs = {BASELINE: BUILT_IN[BASELINE]} | {policy.name: policy for policy in policies if not policy.scaler}
     scalers = {policy.name: policy.scaler for policy in policies if policy.scaler}
-    part = 1 / (len(runs) + len(scalers))
-    played = play_all(
-        scenario, machines, list(runs.values()), lambda share: advanced(share * len(runs) * part)
-    )
+
+    def advanced_one(share: float) -> None:
+        advanced(share / (len(runs) + len(scalers)))
+
+    played = play_all(scenario, machines, list(runs.values()), lambda share: advanced_one(share * len(runs)))
     schedules = dict(zip(runs, played, strict=True))
-    for schedule in schedules.values():
-        if math.inf in schedule.starts:
-            cause = "never starts: the nodes that are large enough are tainted, cordoned or take too few pods"
-            raise checks.fault(scenario, scenario.jobs[schedule.starts.index(math.inf)], cause)
-    grids = Grids(machines)
+    for schedule in played:
+        checks.check_all_start(scenario, schedule.starts)
     resized = {
-        name: scaled(
-            name, scaler, scenario, machines, schedules[BASELINE], lambda share: advanced(share * part)
-        )
+        name: scaled(name, scaler, scenario, machines, schedules[BASELINE], advanced_one)
         for name, scaler in scalers.items()
     }
-    ends = [max(each.ends) for each in schedules.values()] + [each.end for each in resized.values()]
-    span = scenario.jobs[0].submit, max(ends)
-    checks.check_overrun(machines, span[1])
+    end = max([max(each.ends) for each in played] + [each.end for each in resized.values()])
+    checks.check_overrun(machines, end)
+
+    span, grids = (scenario.jobs[0].submit, end), Grids(machines)
     outcomes = {name: outcome_of(each, scenario, machines, grids, span) for name, each in schedules.items()}
     baseline = outcomes[BASELINE]
-    results = []
-    for policy in policies:
+
+    def result_of(policy: Policy) -> Result:
         if run := resized.get(policy.name):
             own = run.outcome(machines, grids, span)
-            results.append(
-                Result(
-                    policy, run.figures(own, baseline, scenario, grids), own, run.notes(scenario, machines)
-                )
+            return Result(
+                policy, run.figures(own, baseline, scenario, grids), own, run.notes(scenario, machines)
             )
-        else:
-            own = outcomes[policy.name]
-            results.append(Result(policy, figures_of(own, baseline, scenario, grids, policy.delay), own))
-    return Comparison(scenario, machines, baseline, results, span)
+        own = outcomes[policy.name]
+        return Result(policy, figures_of(own, baseline, scenario, grids, policy.delay), own)
+
+    return Comparison(scenario, machines, baseline, list(map(result_of, policies)), span)

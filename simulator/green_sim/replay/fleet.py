@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 from pydantic import ConfigDict, Field
 
 from green_api import names
@@ -24,6 +25,7 @@ WATTS_PER_GPU = 250.0
 
 _HOSTNAME = "kubernetes.io/hostname"
 _ZONE_LABEL = names.PREFIX + "grid"
+_KUBERNETES_FIELDS = ("apiVersion", "kind", "metadata", "spec", "status")
 _ENDLESS = 10**9
 # A replay's data comes from its grid files, so a zone needs no source.
 _FROM_A_FILE = {"configMap": {"name": "replayed"}}
@@ -110,11 +112,7 @@ def _stated_zone(document: Document) -> GridZone:
 
 def _nodes(document: Document) -> Iterator[tuple[Node, Habits]]:
     body = document.body
-    own = {
-        name: value
-        for name, value in body.items()
-        if name not in ("apiVersion", "kind", "metadata", "spec", "status")
-    }
+    own = {name: value for name, value in body.items() if name not in _KUBERNETES_FIELDS}
     habits = validated(Habits, document._replace(body=own))
     try:
         node = msgspec.convert(_with_text_amounts(body), Node)
@@ -127,16 +125,11 @@ def _nodes(document: Document) -> Iterator[tuple[Node, Habits]]:
         raise document.fault(str(error)) from None
     node.status.allocatable = {"pods": "110", "memory": "8Pi"} | amounts
     node.status.capacity = node.status.capacity or amounts
+    marks = {names.REMOVABLE: "true"} if habits.when_empty == "PowerDown" else {}
     for number in range(habits.count):
         name = f"{node.metadata.name}-{number}" if habits.count > 1 else node.metadata.name
-        marks = {names.REMOVABLE: "true"} if habits.when_empty == "PowerDown" else {}
         labels = node.metadata.labels | marks | {_HOSTNAME: name}
-        yield (
-            msgspec.structs.replace(
-                node, metadata=msgspec.structs.replace(node.metadata, name=name, labels=labels)
-            ),
-            habits,
-        )
+        yield replace(node, metadata=replace(node.metadata, name=name, labels=labels)), habits
 
 
 def _with_text_amounts(body: Mapping[str, Any]) -> dict[str, Any]:
@@ -145,12 +138,11 @@ def _with_text_amounts(body: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(status, dict):
         return dict(body)
     parts = {
-        part: amounts for part in ("capacity", "allocatable") if isinstance(amounts := status.get(part), dict)
+        part: {resource: str(amount) for resource, amount in amounts.items()}
+        for part in ("capacity", "allocatable")
+        if isinstance(amounts := status.get(part), dict)
     }
-    return {
-        **body,
-        "status": {part: {k: str(v) for k, v in amounts.items()} for part, amounts in parts.items()},
-    }
+    return {**body, "status": parts}
 
 
 def _zone(name: str, selector: object) -> GridZone:

@@ -33,8 +33,10 @@ class Grids:
 
 
 def _integral(series: Series) -> tuple[Floats, Floats]:
+    """The moments at which the intensity changes, and the area under it up to each."""
     known = ~np.isnan(series.values)
-    values = series.values[np.maximum.accumulate(np.where(known, np.arange(len(known)), known.argmax()))]
+    last_known = np.maximum.accumulate(np.where(known, np.arange(len(known)), known.argmax()))
+    values = series.values[last_known]
     knots = np.append(series.edges, series.edges[-1] + 1e10)
     return knots, np.append(0, np.cumsum(np.append(values, values[-1]) * np.diff(knots)))
 
@@ -83,6 +85,7 @@ class Loads:
 
 def idle_loads(placed: Placed, machines: Machines, start: float, end: float) -> Loads:
     """What each node draws while empty, and on top of that while it has any pod."""
+    # Each node's starts and ends in order of time. Its steps add up to zero, so one running sum serves all.
     times, steps = np.append(placed.starts, placed.ends), np.repeat([1, -1], len(placed.nodes))
     nodes = np.tile(placed.nodes, 2)
     order = np.lexsort((-steps, times, nodes))

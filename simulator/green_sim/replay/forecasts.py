@@ -23,9 +23,9 @@ class Feed:
         self._foresight = foresight
         self._seed = seed
         self._forecaster = Forecaster()
-        self._step = float(np.median(np.diff(truth.intensity.edges)))
-        # Its own steps, if it changes within seconds: it is then a test's, and not a meter's.
-        self._period = _POLL_SECONDS if 60 <= self._step < _POLL_SECONDS else 0.0
+        step = float(np.median(np.diff(truth.intensity.edges)))
+        # Zero follows the series' own steps: it is coarse, or made up to change within seconds.
+        self._period = _POLL_SECONDS if 60 <= step < _POLL_SECONDS else 0.0
 
     def at(self, now: float) -> Signal:
         truth, series = self._truth, self._truth.intensity

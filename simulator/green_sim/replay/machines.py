@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from green_api.errors import SetupError
+from green_api.objects.node import Node
 from green_scheduler.core.accounting.openings import gpus_in
 from green_scheduler.core.cluster.columns import Floats
 from green_scheduler.core.cluster.requests import CPU, MEMORY, amounts
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.events import Configured
 from green_scheduler.core.forecast.series import Series
+from green_sim.replay.fleet import Habits
 from green_sim.replay.scenario import Scenario
 
 # The part of a node's idle power that does not fall with its frequency. The rest falls with the cube.
@@ -41,26 +43,39 @@ def machines_of(scenario: Scenario) -> Machines:
     engine.apply(Configured((), fleet.zones, fleet.profiles))
     for node, _ in fleet.nodes:
         engine.apply(node)
-    curves, intensities = engine.ranker.curves, _intensities(scenario)
-    zones, figures = [], []
-    for node, habits in fleet.nodes:
-        row, held = engine.cluster.row_of[node.metadata.name], amounts(node.status.allocatable)
-        grid, model, gpus = engine.ranker.zones.grid(row), curves.model(row), gpus_in(held)
-        if grid.zone is None:
-            raise SetupError(f"no GridZone of the fleet selects the node {node.metadata.name}")
-        cpus = amounts(node.status.capacity).get(CPU, held[CPU]) / 1000
-        idle = model.idle_watts + gpus * model.gpu_idle_watts
-        slowed = model.idle_watts * (1 - _STATIC_SHARE) * (1 - habits.lowest_frequency**3)
-        zones.append(grid.zone)
-        figures.append(
-            (
-                *(grid.pue, held[CPU] / 1000, held.get(MEMORY, 0), gpus),
-                *((model.peak_watts - model.idle_watts) / cpus, model.gpu_peak_watts - model.gpu_idle_watts),
-                *(idle, 0 if habits.when_empty == "PowerDown" else idle - slowed),
-                *(curves.performance(row, "cpu"), curves.performance(row, "gpu")),
-            )
-        )
-    return Machines([node.metadata.name for node, _ in fleet.nodes], zones, intensities, *np.array(figures).T)
+    intensities = _intensities(scenario)
+    names = [node.metadata.name for node, _ in fleet.nodes]
+    zones = [_zone_of(name, engine) for name in names]
+    rows = [_figures(node, habits, engine) for node, habits in fleet.nodes]
+    columns = {figure: np.array([row[figure] for row in rows], float) for figure in rows[0]}
+    return Machines(names, zones, intensities, **columns)
+
+
+def _zone_of(name: str, engine: Engine) -> str:
+    if (zone := engine.ranker.zones.grid(engine.cluster.row_of[name]).zone) is None:
+        raise SetupError(f"no GridZone of the fleet selects the node {name}")
+    return zone
+
+
+def _figures(node: Node, habits: Habits, engine: Engine) -> dict[str, float]:
+    """One node's entry in each column."""
+    row, curves = engine.cluster.row_of[node.metadata.name], engine.ranker.curves
+    allocatable, model = amounts(node.status.allocatable), curves.model(row)
+    all_cpus, gpus = amounts(node.status.capacity).get(CPU, allocatable[CPU]) / 1000, gpus_in(allocatable)
+    idle = model.idle_watts + gpus * model.gpu_idle_watts
+    saved_by_slowing = model.idle_watts * (1 - _STATIC_SHARE) * (1 - habits.lowest_frequency**3)
+    return {
+        "pue": engine.ranker.zones.grid(row).pue,
+        "cpus": allocatable[CPU] / 1000,
+        "memory": allocatable.get(MEMORY, 0),
+        "gpus": gpus,
+        "watts_per_cpu": (model.peak_watts - model.idle_watts) / all_cpus,
+        "watts_per_gpu": model.gpu_peak_watts - model.gpu_idle_watts,
+        "idle_watts": idle,
+        "empty_watts": 0 if habits.when_empty == "PowerDown" else idle - saved_by_slowing,
+        "speed": curves.performance(row, "cpu"),
+        "gpu_speed": curves.performance(row, "gpu"),
+    }
 
 
 def _intensities(scenario: Scenario) -> dict[str, Series]:

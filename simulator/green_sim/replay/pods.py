@@ -3,6 +3,8 @@
 from functools import lru_cache
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from green_api import names
 from green_api.objects.meta import Metadata, OwnerReference
 from green_api.objects.pod import Container, Gate, Pod, PodSpec, Resources
@@ -25,9 +27,8 @@ def spec_of(cpus: float, memory: int, gpus: int, is_gated: bool) -> PodSpec:
 
 def owner_of(number: int, job: Job) -> Workload:
     name = str(number)
-    metadata = Metadata(
-        name, "", _namespace(job), name, creation_timestamp=spell_time(job.submit, "microseconds")
-    )
+    created = spell_time(job.submit, "microseconds")
+    metadata = Metadata(name=name, namespace=_namespace(job), uid=name, creation_timestamp=created)
     return Workload(metadata, WorkloadSpec(parallelism=job.pods))
 
 
@@ -43,11 +44,16 @@ def pods_of(
     if count > 1:
         annotations[KUEUE_SIZE], labels[KUEUE_NAME] = str(count), str(number)
     owners = (OwnerReference("batch/v1", "Job", str(number), str(number), True),) if is_owned else ()
-    created, namespace = spell_time(job.submit, "microseconds"), _namespace(job)
-    return [
-        Pod(Metadata(name, "job", namespace, name, "", created, None, labels, annotations, owners), spec)
-        for name in (f"{number}.{index}" for index in range(count))
-    ]
+    shared = Metadata(
+        generate_name="job",
+        namespace=_namespace(job),
+        creation_timestamp=spell_time(job.submit, "microseconds"),
+        labels=labels,
+        annotations=annotations,
+        owner_references=owners,
+    )
+    pod_names = (f"{number}.{index}" for index in range(count))
+    return [Pod(replace(shared, name=name, uid=name), spec) for name in pod_names]
 
 
 def number_of(name: str) -> int:

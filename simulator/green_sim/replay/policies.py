@@ -35,7 +35,7 @@ class Policy(NamedTuple):
         return JOB_AUTO_SECONDS if stated.lower() == "auto" else parse_duration(stated)
 
 
-def _policy(name: str, description: str, knows_the_future: bool = False, **spec: Any) -> Policy:
+def _policy(name: str, description: str, *, knows_the_future: bool = False, **spec: Any) -> Policy:
     return Policy(name, description, CarbonPolicySpec.model_validate(spec), knows_the_future)
 
 
@@ -65,7 +65,7 @@ BUILT_IN = {
         _policy(
             "oracle",
             "green with a perfect forecast and no minimum saving",
-            True,
+            knows_the_future=True,
             deferral={"minSavingPercent": 0},
         ),
         _policy("firstfit", "the first node that fits, at once", placement=_FIRST, limits=_AT_ONCE),

@@ -39,7 +39,7 @@ class Figures:
     peak_watts: float
 
     def as_json(self) -> dict[str, float]:
-        return {to_camel(each.name).replace("P95", "p95"): getattr(self, each.name) for each in fields(self)}
+        return {to_camel(each.name): getattr(self, each.name) for each in fields(self)}
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,8 @@ class Outcome:
 def outcome_of(
     schedule: Schedule, scenario: Scenario, machines: Machines, grids: Grids, span: tuple[float, float]
 ) -> Outcome:
-    placed, starts, ends = (
-        Placed.of(schedule, scenario, machines),
-        np.array(schedule.starts),
-        np.array(schedule.ends),
-    )
+    placed = Placed.of(schedule, scenario, machines)
+    starts, ends = np.array(schedule.starts), np.array(schedule.ends)
     idle = idle_loads(placed, machines, *span)
     grams = placed.joules * grids.grams_per_joule(placed.nodes, placed.starts, placed.ends)
     return Outcome(placed, idle, starts, ends, np.bincount(placed.jobs, grams, len(starts)).astype(float))
@@ -67,7 +64,10 @@ def outcome_of(
 def figures_of(
     own: Outcome, baseline: Outcome, scenario: Scenario, grids: Grids, policy_delay: float | None = None
 ) -> Figures:
-    """From the baseline, first each pod's energy and run time become its own, then its start and node."""
+    """The saving is split by turning the baseline into this outcome step by step.
+
+    First each pod takes its new energy and run time (hardware), then its start (time), then its node (place).
+    """
     new, old = own.placed, baseline.placed
     unshifted_ends = old.starts + new.ends - new.starts
     after_hardware = float(new.joules @ grids.grams_per_joule(old.nodes, old.starts, unshifted_ends))
@@ -81,6 +81,8 @@ def figures_of(
     submits, durations, latest, deadlines = np.array(limits).T
     delays = own.starts - submits
     is_late = (own.starts > latest + _SLACK_SECONDS) | (own.ends > deadlines + _SLACK_SECONDS)
+    is_shifted = new.starts > old.starts + _SLACK_SECONDS
+    slowdowns = np.maximum((own.ends - submits) / np.maximum(durations, _SHORTEST_SECONDS), 1)
     return Figures(
         workload_carbon_grams=grams,
         total_carbon_grams=grams + idle,
@@ -92,14 +94,10 @@ def figures_of(
         saved_by_place_grams=after_time - grams,
         saved_by_hardware_grams=before - after_hardware,
         saved_by_idle_grams=idle_before - idle,
-        shifted_percent=_percent(
-            old.joules[new.starts > old.starts + _SLACK_SECONDS].sum(), old.joules.sum()
-        ),
+        shifted_percent=_percent(old.joules[is_shifted].sum(), old.joules.sum()),
         mean_delay_seconds=float(delays.mean()),
         p95_delay_seconds=float(np.percentile(delays, 95)),
-        mean_slowdown=float(
-            np.maximum((own.ends - submits) / np.maximum(durations, _SHORTEST_SECONDS), 1).mean()
-        ),
+        mean_slowdown=float(slowdowns.mean()),
         missed_deadlines=int(is_late.sum()),
         peak_watts=float(power_over_time(new, own.idle)[1].max()),
     )

@@ -36,7 +36,7 @@ class Schedule:
 
 
 class Run:
-    """With endless room in one zone only the time is left to choose, so its pods just carry our gate."""
+    """One scenario under one policy."""
 
     def __init__(self, scenario: Scenario, machines: Machines, policy: Policy) -> None:
         fleet, count = scenario.fleet, len(scenario.jobs)
@@ -44,13 +44,17 @@ class Run:
         self._machines = machines
         self._schedule = Schedule([math.inf] * count, [math.inf] * count)
         self._engine = Engine(keeps_books=False)
+        # With endless room in one zone only the time is left to choose, so the pods just carry our gate.
         self._is_gated = fleet.is_endless and len(fleet.nodes) == 1
         self._is_owned = policy.spec.deferral.max_delay is not None  # a policy speaks only for Jobs
         self._is_ordered = policy.is_ordered
         self._policy_delay = policy.delay
         self._data_ends = min(float(series.edges[-1]) for series in machines.intensities.values())
         self._node_numbers = {name: number for number, name in enumerate(machines.names)}
-        self._slowest = float(machines.speed.min()), float(machines.gpu_speed.min())
+        self._least_speed, self._least_gpu_speed = (
+            float(machines.speed.min()),
+            float(machines.gpu_speed.min()),
+        )
         self._pods: dict[int, list[Pod]] = {}  # by job, until it ends
         self._waiting = 0
         self._ends: list[tuple[float, int]] = []
@@ -62,19 +66,12 @@ class Run:
         self._configure(policy)
 
     def play(self, advanced: Callable[[int], None] = lambda jobs: None) -> Schedule:
-        jobs, engine, submitted = self._scenario.jobs, self._engine, 0
-        now = -math.inf
+        jobs, submitted, now = self._scenario.jobs, 0, -math.inf
         while submitted < len(jobs) or self._waiting:
-            times = [jobs[submitted].submit if submitted < len(jobs) else math.inf]
-            if self._waiting:
-                wakeup = engine.next_wakeup()
-                times += (
-                    math.inf if wakeup is None else wakeup,
-                    self._ends[0][0] if self._ends else math.inf,
-                )
-                times += (feed.next_news for feed in self._feeds.values())
-            if (now := max(min(times), now)) == math.inf:
-                break
+            arrival = jobs[submitted].submit if submitted < len(jobs) else math.inf
+            now = max(min(arrival, self._next_news()), now)
+            if now == math.inf:
+                break  # what still waits never starts
             if interval := self._scenario.pass_interval:
                 now = math.ceil(now / interval) * interval
             self._tell_news(now)
@@ -98,6 +95,17 @@ class Run:
         for node, _ in fleet.nodes:
             self._engine.apply(node)
 
+    def _next_news(self) -> float:
+        """When a waiting job could next start. While none waits, news can keep until the next arrives."""
+        if not self._waiting:
+            return math.inf
+        wakeup = self._engine.next_wakeup()
+        return min(
+            math.inf if wakeup is None else wakeup,
+            self._ends[0][0] if self._ends else math.inf,
+            *[feed.next_news for feed in self._feeds.values()],
+        )
+
     def _tell_news(self, now: float) -> None:
         while self._ends and self._ends[0][0] <= now:
             self._remove(heapq.heappop(self._ends)[1])
@@ -107,9 +115,10 @@ class Run:
 
     def _submit(self, number: int) -> None:
         job = self._scenario.jobs[number]
+        # With endless room, one large pod stands for all of a job's.
         count, size = (1, job.pods) if self._scenario.fleet.is_endless else (job.pods, 1)
         spec = pods.spec_of(job.cpus * size, job.memory * size, job.gpus * size, self._is_gated)
-        runtime = job.duration / self._slowest[job.gpus > 0]
+        runtime = job.duration / (self._least_gpu_speed if job.gpus else self._least_speed)
         if self._is_ordered:  # an order believes only a run time that is enforced
             spec = replace(spec, active_deadline_seconds=runtime)
         if self._is_owned:

@@ -27,7 +27,9 @@ class Foresight(NamedTuple):
         raise SetupError(f"the forecast {text!r} is not learned, perfect or like noisy:5%")
 
     def __str__(self) -> str:
-        return "learned" if self.is_learned else f"noisy:{self.noise * 100:g}%" if self.noise else "perfect"
+        if self.is_learned:
+            return "learned"
+        return f"noisy:{self.noise * 100:g}%" if self.noise else "perfect"
 
 
 @dataclass(frozen=True)

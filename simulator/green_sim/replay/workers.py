@@ -32,10 +32,8 @@ def play_all(
         groups = groupby(scenario.jobs, key=lambda job: job.submit // _STRETCH_SECONDS)
         stretches = [replace(scenario, jobs=list(jobs)) for _, jobs in groups]
     played = [each for each in policies if not _is_trivial(each, scenario)]
-    tasks, work = (
-        [(stretch, machines, each) for each in played for stretch in stretches],
-        len(played) * len(scenario.jobs),
-    )
+    tasks = [(stretch, machines, each) for each in played for stretch in stretches]
+    work = len(played) * len(scenario.jobs)
     processes = min(os.cpu_count() or 1, len(tasks), work // _WORTH_A_PROCESS, _MOST_PROCESSES)
     if processes > 1:
         parts = _in_parallel(tasks, processes, lambda jobs: advanced(jobs / work))
@@ -67,8 +65,9 @@ def _in_parallel(
             while schedule is None:
                 with contextlib.suppress(multiprocessing.TimeoutError):
                     schedule = schedules.next(timeout=0.2)
-                advanced((now := done.value) - reported)
-                reported = now
+                news = done.value - reported
+                advanced(news)
+                reported += news
             yield schedule
 
 

@@ -11,13 +11,11 @@ from green_scheduler.grid.cells import Numbers
 from green_scheduler.grid.tables import Table, TableError, encoding, possible_headers
 from green_sim.replay.inputs.amounts import Amounts
 from green_sim.replay.inputs.files import read_file
-from green_sim.replay.inputs.jobs_csv import OURS, write_workload
+from green_sim.replay.inputs.jobs_csv import OURS
 from green_sim.replay.inputs.reading import Format, Reading
 from green_sim.replay.inputs.swf import SWF, SwfRows
 from green_sim.replay.inputs.traces import TRACES
 from green_sim.replay.jobs import Job
-
-__all__ = ["Workload", "read_workload", "write_workload"]
 
 _UNIT_SECONDS = {"s": 1.0, "m": 60.0, "h": 3600.0}
 _TOTALS = ("total", "totals", "sum", "grand total")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from green_scheduler.core.cluster.columns import Floats
+from green_scheduler.core.cluster.columns import Floats, Mask
 from green_sim.replay.footprint import JOULES_PER_KWH, Grids, Loads, Placed, power_over_time
 from green_sim.replay.policies import BASELINE
 from green_sim.replay.report import words
@@ -63,8 +63,8 @@ def _zones(study: Study, edges: Floats) -> Iterator[_Zone]:
         yield _Zone(name, *(part.reshape(-1, 24) for part in parts))
 
 
-def _hourly_watts(placed: Placed, counts: Floats, edges: Floats) -> Floats:
-    moments, watts = power_over_time(Loads(placed.nodes, placed.starts, placed.ends, placed.watts * counts))
+def _hourly_watts(placed: Placed, is_here: Mask, edges: Floats) -> Floats:
+    moments, watts = power_over_time(Loads(placed.nodes, placed.starts, placed.ends, placed.watts * is_here))
     joules = np.append(0, np.cumsum(watts[:-1] * np.diff(moments)))
     means: Floats = np.diff(np.interp(edges, moments, joules)) / _HOUR
     return means

@@ -35,7 +35,10 @@ def day(moment: float, with_year: bool = True) -> str:
 
 
 def _scaled(value: float, like: float | None, units: tuple[str, ...]) -> str:
+    """Each unit is a thousand times the one before. The amount that picks it gets three digits."""
     size = abs(like or value)
     step = sum(size >= 1000**power for power in range(1, len(units)))
-    decimals = sum(0 < size / 1000**step < limit for limit in (10, 100))
+    decimals = 0
+    if 0 < (scaled := size / 1000**step) < 100:
+        decimals = 2 if scaled < 10 else 1
     return f"{value / 1000**step:z,.{decimals}f} {units[step]}"
