@@ -36,7 +36,7 @@ def half_hours(file):
 def grams(signal, jobs, seeds):
     """At once, and as planned on forecasts with 5% noise."""
     scenarios = (
-        Scenario({"z": signal}, jobs, endless("z"), None, Foresight(False, 0.05), seed) for seed in seeds
+        Scenario({"z": signal}, jobs, endless(["z"]), None, Foresight(False, 0.05), seed) for seed in seeds
     )
     comparisons = [compare(scenario, [ANY_SAVING]) for scenario in scenarios]
     planned = [each.results[0].figures.workload_carbon_grams for each in comparisons]

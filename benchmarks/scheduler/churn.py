@@ -14,7 +14,7 @@ from collections import Counter
 
 import psutil
 
-from benchmarks.scheduler import fleet, rig, scale
+from benchmarks.scheduler import fleet, rig
 from green_api import names
 from green_api.kube import kinds
 from green_scheduler.core.accounting.totals import OTHER
@@ -57,7 +57,8 @@ class Bench:
                 self.ended += 1
 
         async with rig.sightings(self.plane, kinds.PODS, "spec.nodeName!=") as bound:
-            await asyncio.gather(*map(work, [iter(range(self.pods))] * AT_ONCE))
+            numbers = iter(range(self.pods))
+            await asyncio.gather(*(work(numbers) for _ in range(AT_ONCE)))
 
     async def listed(self, path, **params):
         return json.loads(await self.plane.client.request("GET", path, params=params))
@@ -121,7 +122,8 @@ async def main():
     options = parser.parse_args()
     targets = rig.Targets()
     async with rig.rig(options.nodes) as plane:
-        bench = Bench(plane, scheduler := await scale.started(plane), options.pods)
+        scheduler = await rig.ready_scheduler(plane)
+        bench = Bench(plane, scheduler, options.pods)
         await bench.watched(bench.churn())
         check_totals(await bench.watched(bench.stored_days()), options.pods, targets)
         await bench.watched(bench.until_written())

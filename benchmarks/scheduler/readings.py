@@ -7,29 +7,23 @@ import argparse
 import asyncio
 import sys
 import time
-from typing import NamedTuple
 
 import uvloop
 
-from benchmarks.scheduler import rig, running, scale
+from benchmarks.scheduler import rig, running
 from benchmarks.scheduler.readings_stand_in import CPUS, stand_ins
 from green_sim.sandbox.waiting import until
 
 PODS_PER_NODE = 20
 
 
-class Tally(NamedTuple):
-    told_joules: float
-    booked_joules: float
-    measured_joules: float
-
-
 async def tally(scheduler, nodes):
-    """Parsing every pod's metrics would keep the stand-ins from answering."""
+    """The joules that the stand-ins have told, that are in the totals, and that are there as measured."""
+    # Parsing every pod's metrics would keep the stand-ins from answering.
     told, text = sum(node.joules_told for node in nodes), await scheduler.get("/metrics")
     lines = [line for line in text.splitlines() if line.startswith("green_scheduler_energy_joules_total")]
     joules = {line: float(line.split()[-1]) for line in lines}
-    return Tally(told, sum(joules.values()), sum(joules[line] for line in lines if '"measured"' in line))
+    return told, sum(joules.values()), sum(joules[line] for line in lines if '"measured"' in line)
 
 
 async def measure(scheduler, nodes, seconds, targets):
@@ -65,7 +59,7 @@ async def main():
         await running.seed(plane, pods, options.nodes)
         plane.api_server.start()
         await plane.until_served("/readyz")
-        await measure(await scale.started(plane), nodes, options.seconds, targets)
+        await measure(await rig.ready_scheduler(plane), nodes, options.seconds, targets)
     return targets.exit_status()
 
 

@@ -20,7 +20,7 @@ CPUS = 32
 _SWING, _RADIANS_PER_SECOND = 0.2, 0.01
 _IN_PODS = 0.95  # of the busy time
 _ZONES = [("package-0", 0, 0.45), ("dram", 0, 0.05), ("package-1", 1, 0.45), ("dram", 1, 0.05)]
-_SENSORS = ("topology", "cpuTime", "temperature", "throttling", "rapl", "fans", "cpuManager", "pods")
+_SENSORS = ("topology", "utilization", "hwmon", "throttling", "rapl", "fans", "cpuManager", "pods")
 # Real agents have an address each, so that one's connection cannot serve for the next.
 _HEAD = (
     b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close\r\nContent-Length: %d\r\n\r\n"

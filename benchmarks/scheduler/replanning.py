@@ -10,7 +10,8 @@ from random import Random
 
 import numpy as np
 
-from benchmarks.scheduler import fleet, rig, scale
+from benchmarks.scheduler import fleet, rig
+from benchmarks.scheduler.latency import lone_pods, p99
 from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox import manifests
@@ -64,7 +65,7 @@ class Bench:
     async def revise(self, **shape):
         """Seconds for the revision that follows a new forecast in every zone."""
         for region in fleet.GRIDS:
-            revisions = await self.metric("plan_revisions")
+            revisions = await self.metric("plan_revisions")  # only one after the last zone's change counts
             series = forecast(region, self.origin, **shape)
             await self.plane.client.patch(kinds.CONFIG_MAPS, f"{names.NAMESPACE}/{region}", series)
 
@@ -81,7 +82,7 @@ class Bench:
             return [await self.revise(**shape) for shape in shapes]
 
         revising = asyncio.create_task(revise_all())
-        latencies = await scale.lone_pods(self.plane, lambda _: not revising.done())
+        latencies = await lone_pods(self.plane, lambda _: not revising.done())
         return await revising, latencies
 
 
@@ -92,7 +93,7 @@ async def prepare(plane, pods):
         source = {"fixed": None, "configMap": {"name": region}}
         await plane.client.patch(kinds.GRID_ZONES, region, {"spec": {"source": source}})
     await rig.create(plane, patient_pods(pods))
-    bench = Bench(plane, await scale.started(plane), origin)
+    bench = Bench(plane, await rig.ready_scheduler(plane), origin)
 
     async def all_wait():
         return await bench.metric("deferred_pods") == pods
@@ -126,12 +127,12 @@ async def main():
         targets.check("writes for pods whose plan stood", needless, most=0)
 
         print("lone pods, with no new forecast", flush=True)
-        quiet = scale.percentile(await scale.lone_pods(plane, lambda count: count < 200))
+        quiet = p99(await lone_pods(plane, lambda count: count < 200))
 
         print("lone pods, beside forecasts that each move the clean hours", flush=True)
         shapes = [{"cleanest_in": 9 + 2 * (turn % 2 == 0)} for turn in range(ROUNDS)]
         seconds, latencies = await bench.beside_lone_pods(shapes)
-        print(f"  99th percentile over that with no new forecast: {scale.percentile(latencies) / quiet:.2f}")
+        print(f"  99th percentile over that with no new forecast: {p99(latencies) / quiet:.2f}")
         targets.check("longest revision, s", max(seconds), most=1)
     return targets.exit_status()
 

@@ -16,6 +16,8 @@ from benchmarks.scheduler import fleet
 from green_sim.sandbox.binaries import KUBERNETES_VERSION
 from green_sim.sandbox.cluster import kind_of
 from green_sim.sandbox.control_plane import control_plane
+from green_sim.sandbox.programs import start_scheduler
+from green_sim.sandbox.waiting import until
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
@@ -41,6 +43,18 @@ async def create(plane, manifests):
             )
 
     await asyncio.gather(*(work() for _ in range(16)))
+
+
+async def ready_scheduler(plane, **flags):
+    scheduler = await start_scheduler(plane, flags)
+    began = time.monotonic()
+    await until(
+        "the scheduler to read the cluster",
+        lambda: scheduler.process.check() or scheduler.get("/readyz"),
+        600,
+    )
+    print(f"  ready after {time.monotonic() - began:.0f} s", flush=True)
+    return scheduler
 
 
 async def save(plane, name):

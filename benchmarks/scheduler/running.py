@@ -50,7 +50,8 @@ async def seed(plane, count, node_count):
             while puts := list(map(put, itertools.islice(numbers, _PUTS_PER_TRANSACTION))):
                 await (await etcd.post("/v3/kv/txn", json={"success": puts})).read()
 
-        await asyncio.gather(*map(work, [iter(range(count))] * 2))
+        numbers = iter(range(count))
+        await asyncio.gather(work(numbers), work(numbers))
 
 
 async def _stored(plane, etcd, labels=None, **spec):

@@ -2,64 +2,27 @@
 
 import argparse
 import asyncio
-import itertools
 import sys
 import time
 
-import numpy as np
-
 from benchmarks.scheduler import fleet, rig, running
+from benchmarks.scheduler.latency import lone_pods, p99, renamed
 from e2e.faults import strikes
 from e2e.faults.proxy import proxy_for
 from green_api import names
 from green_api.kube import kinds
-from green_sim.sandbox.programs import start_scheduler
 from green_sim.sandbox.waiting import until
 
 LONE_PODS = 500
-_numbers = itertools.count()
-
-
-def renamed(pod):
-    pod["metadata"]["name"] = f"new-{next(_numbers)}"
-    return pod
-
-
-async def started(plane, **flags):
-    scheduler = await start_scheduler(plane, flags)
-    began = time.monotonic()
-    await until(
-        "the scheduler to read the cluster",
-        lambda: scheduler.process.check() or scheduler.get("/readyz"),
-        600,
-    )
-    print(f"  ready after {time.monotonic() - began:.0f} s", flush=True)
-    return scheduler
-
-
-async def lone_pods(plane, more):
-    """Milliseconds from each pod's creation to seeing it bound, one pod at a time, while `more` says so."""
-    created = {}
-    async with rig.sightings(plane, kinds.PODS, "spec.nodeName!=") as bound:
-        while more(len(created)):
-            pod = renamed(fleet.pod(""))
-            await plane.client.create(kinds.PODS, "default", pod)
-            created[name := pod["metadata"]["name"]] = time.monotonic()
-            while name not in bound:
-                await asyncio.sleep(0.02)
-    return [1000 * (bound[name] - moment) for name, moment in created.items()]
-
-
-def percentile(latencies):
-    print(f"  {len(latencies)} pods: median {np.median(latencies):.0f} ms, longest {max(latencies):.0f} ms")
-    return np.percentile(latencies, 99)
 
 
 async def during_relists(plane):
     """The proxy ends both big watches with a 410, again and again. Its own delay counts against us."""
     async with proxy_for(plane) as proxy:
         account = await plane.token_kubeconfig(names.NAMESPACE, "green-scheduler")
-        scheduler = await started(plane, kubeconfig=proxy.reroute(account, plane.folder / "proxied"))
+        scheduler = await rig.ready_scheduler(
+            plane, kubeconfig=proxy.reroute(account, plane.folder / "proxied")
+        )
         latencies = []
         while len(latencies) < LONE_PODS:
             for path in (kinds.NODES.path(), kinds.PODS.path()):
@@ -113,18 +76,18 @@ async def fill(plane, count, node_count):
 
 async def latency(plane, options, targets):
     await fill(plane, options.running // 10, options.nodes)
-    scheduler = await started(plane)
+    scheduler = await rig.ready_scheduler(plane)
     latencies = await lone_pods(plane, lambda count: count < LONE_PODS)
-    targets.check("a lone pod's 99th percentile, ms", percentile(latencies), most=50)
+    targets.check("a lone pod's 99th percentile, ms", p99(latencies), most=50)
     await scheduler.process.stop()
-    targets.check("the same during relists, ms", percentile(await during_relists(plane)), most=100)
+    targets.check("the same during relists, ms", p99(await during_relists(plane)), most=100)
 
 
 async def size(plane, options, targets):
     milliseconds = []
     for count in (options.running // 10, options.running):
         await fill(plane, count, options.nodes)
-        scheduler = await started(plane)
+        scheduler = await rig.ready_scheduler(plane)
         milliseconds.append(await decision_ms(plane, scheduler))
         mib = rig.peak_mib(scheduler.process)
         scheduler.process.kill()
