@@ -389,6 +389,23 @@ spec:
                 type: number
                 description: The mean absolute percentage error of past forecasts, up to a day ahead. Absent until
                   known.
+              forecast:
+                items:
+                  description: One step of the forecast, which holds until the next.
+                  required:
+                  - time
+                  type: object
+                  properties:
+                    time:
+                      description: When it begins.
+                      format: date-time
+                      type: string
+                    gramsPerKwh:
+                      type: number
+                      description: Its intensity. Absent in a gap, and in the last step, which only marks the end.
+                type: array
+                description: What pods are planned on, from the present step to two days ahead. More than 100 steps
+                  are given as hourly means.
               historyHours:
                 type: integer
                 description: How many hours of the past are known.

@@ -42,6 +42,9 @@ SCALED_TO = PREFIX + "scaled-to"
 STORE = PREFIX + "store"
 STORED_BY = PREFIX + "scheduler"
 
+# Set by the leader on its lease.
+RELEASE = PREFIX + "release"
+
 # Set by administrators on a node.
 AGENT_URL = PREFIX + "agent-url"
 REMOVABLE = PREFIX + "removable"

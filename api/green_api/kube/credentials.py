@@ -14,6 +14,7 @@ from green_api.errors import SetupError
 
 # A token file or an exec plugin is consulted again this often, and after any 401.
 _RELOAD_SECONDS = 60.0
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class NoClusterError(SetupError):
@@ -36,6 +37,15 @@ class Credentials:
     @property
     def stale(self) -> bool:
         return time.monotonic() > self._fresh_until
+
+    @property
+    def namespace(self) -> str:
+        """The context's, or the pod's own, as kubectl takes it."""
+        if not self._kubeconfig:
+            return _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else "default"
+        merged = config.kube_config.KubeConfigMerger(self._kubeconfig).config
+        context = config.kube_config.KubeConfigLoader(merged, self._context).current_context
+        return str(context["context"].get("namespace") or "default")
 
     def expire(self) -> None:
         self._fresh_until = 0.0

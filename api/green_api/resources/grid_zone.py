@@ -42,6 +42,15 @@ class GridZoneSpec(Model):
     source: Source
 
 
+class ForecastStep(Model):
+    """One step of the forecast, which holds until the next."""
+
+    time: Timestamp
+    """When it begins."""
+    grams_per_kwh: float | None = None
+    """Its intensity. Absent in a gap, and in the last step, which only marks the end."""
+
+
 class GridZoneStatus(ConfigurationStatus):
     """The zone as the scheduler sees it."""
 
@@ -59,6 +68,9 @@ class GridZoneStatus(ConfigurationStatus):
     """Where the forecast ends."""
     forecast_error_percent: float | None = None
     """The mean absolute percentage error of past forecasts, up to a day ahead. Absent until known."""
+    forecast: tuple[ForecastStep, ...] | None = None
+    """What pods are planned on, from the present step to two days ahead. More than 100 steps are given as
+    hourly means."""
     history_hours: int | None = None
     """How many hours of the past are known."""
     nodes: int | None = None

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from green_api import names, release
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
@@ -34,6 +35,7 @@ class Lease:
         self._name = name
         self._key = f"{namespace}/{name}"
         self._identity = identity
+        self._release = release.version() or ""
         self._record: dict[str, Any] = {}
         self._changed_at = 0.0
         self._trusted_until = 0.0
@@ -138,12 +140,12 @@ class Lease:
         """Conflicts if the record has changed since it was read."""
         began = time.monotonic()
         spec = self._record.get("spec", {}) | fields | {"renewTime": spell_time(time.time(), "microseconds")}
+        metadata = self._record.get("metadata", {"name": self._name})
+        annotations = metadata.get("annotations", {}) | {names.RELEASE: self._release}
+        new = self._record | {"metadata": metadata | {"annotations": annotations}, "spec": spec}
         if self._record:
-            self._note(
-                await self._client.request("PUT", kinds.LEASES.path(self._key), self._record | {"spec": spec})
-            )
+            self._note(await self._client.request("PUT", kinds.LEASES.path(self._key), new))
         else:
-            new = {"metadata": {"name": self._name}, "spec": spec}
             self._note(await self._client.create(kinds.LEASES, self._namespace, new))
         if self.holder == self._identity:
             self._trusted_until = began + _TRUSTED_SECONDS

@@ -18,7 +18,7 @@ T = TypeVar("T")
 _REVIEWS = Kind("authorization.k8s.io/v1", "selfsubjectaccessreviews")
 
 # A missing permission to list shows by itself, at the first list.
-_NEEDED = (
+NEEDED = (
     ("watch", kinds.NODES, ""),
     ("watch", kinds.PODS, ""),
     ("get", kinds.PODS, ""),
@@ -63,7 +63,7 @@ async def persistently(kind: Kind, read: Callable[[], Awaitable[T]]) -> T:
 async def check(client: Client) -> None:
     with _explained(kinds.POD_CARBONS):
         await client.request("GET", kinds.POD_CARBONS.path(), params={"limit": "1"})
-    for verb, kind, subresource in _NEEDED:
+    for verb, kind, subresource in NEEDED:
         asked = {"verb": verb, "group": kind.group, "resource": kind.plural, "subresource": subresource}
         with _explained(_REVIEWS):
             review = await client.create(_REVIEWS, "", {"spec": {"resourceAttributes": asked}})

@@ -1,17 +1,21 @@
 """A GridZone's status."""
 
+import math
 from typing import Any
 
 from green_api.resources.grid_zone import GridZone
 from green_api.times import parse_time, spell_time
 from green_scheduler.core.forecast.chronicle import Knowledge
 from green_scheduler.core.forecast.history import Answer
-from green_scheduler.core.forecast.splice import HOUR
+from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.forecast.splice import HOUR, between, hourly, step_end
 from green_scheduler.grid.source import Fault
 from green_scheduler.operator.controllers.report import Report
 from green_scheduler.operator.controllers.zone_feeds import Heard
 
 _WITHOUT_DATA = "pods do not wait for this zone, and its nodes count as typical"
+_HOURS_SHOWN = 48
+_MOST_STEPS_SHOWN = 100
 
 
 def zone_report(zone: GridZone, heard: Heard, nodes: int, now: float) -> Report:
@@ -40,8 +44,24 @@ def _fields(zone: GridZone, knowledge: Knowledge, now: float) -> dict[str, Any]:
         "forecastSource": intensity.forecast_source(now),
         "forecastUntil": until and spell_time(until),
         "forecastErrorPercent": _rounded(knowledge.memory.accuracy.percent, 1),
+        "forecast": _steps(between(intensity.series, end=until), now) if until else None,
         "historyHours": int(knowledge.history_seconds / HOUR),
     }
+
+
+def _steps(series: Series, now: float) -> list[dict[str, object]]:
+    """Cut at steps and whole hours, so that the status is not written anew each second."""
+    hour = now - now % HOUR
+    start = step_end(series, now) if series.at(now) is None else max(series.since(now), hour)
+    ahead = between(series, start, hour + (_HOURS_SHOWN + 1) * HOUR)
+    if not len(ahead.values):
+        return []
+    if len(ahead.values) > _MOST_STEPS_SHOWN:
+        ahead = hourly(ahead)
+    return [
+        {"time": spell_time(edge)} | ({} if math.isnan(grams) else {"gramsPerKwh": round(grams, 1)})
+        for edge, grams in zip(ahead.edges.tolist(), [*ahead.values.tolist(), math.nan], strict=True)
+    ]
 
 
 def _observed_at(zone: GridZone, knowledge: Knowledge, now: float) -> float:

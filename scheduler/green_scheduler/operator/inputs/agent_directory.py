@@ -51,8 +51,11 @@ class AgentDirectory:
         self._changed(node, self._annotated[node] or newest_pod if node in self._annotated else None)
 
 
-def _url(pod: Pod) -> str:
+def agent_port(pod: Pod) -> int:
     ports = (port for container in pod.spec.containers for port in container.ports)
-    port = next((port.container_port for port in ports if port.name == "http"), names.AGENT_PORT)
-    address = pod.status.pod_ip
+    return next((port.container_port for port in ports if port.name == "http"), names.AGENT_PORT)
+
+
+def _url(pod: Pod) -> str:
+    address, port = pod.status.pod_ip, agent_port(pod)
     return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"

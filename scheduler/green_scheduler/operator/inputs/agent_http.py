@@ -53,11 +53,15 @@ def _request(url: SplitResult) -> bytes:
 
 async def _through_aiohttp(session: aiohttp.ClientSession, url: str) -> bytearray:
     async with session.get(url, allow_redirects=False) as response:
-        _check_status(response.status)
-        body = bytearray()
-        async for chunk in response.content.iter_any():
-            body += chunk
-            _check_size(len(body))
+        return await body_of(response)
+
+
+async def body_of(response: aiohttp.ClientResponse) -> bytearray:
+    _check_status(response.status)
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        _check_size(len(body))
     return body
 
 

@@ -73,7 +73,7 @@ class Agents:
         self._hurried.discard(node)
         reading = None
         with contextlib.suppress(*_FAULTS):
-            reading = await _read(node, agent_http.fetcher(self._session, url))
+            reading = await read_agent(node, agent_http.fetcher(self._session, url))
         if reading and self._states.get(node) == "ok":
             self._apply(ReadingTaken(node, reading, self._now()))
 
@@ -83,7 +83,7 @@ class Agents:
             await self._pace.turn()
             due = time.monotonic() + len(self._polls) / _POLLS_PER_SECOND
             try:
-                reading = await _read(node, fetch)
+                reading = await read_agent(node, fetch)
             except _FAULTS as error:
                 # One miss keeps the last reading, which is only seconds old.
                 if self._states[node] == "unread" or (missed_last and self._states[node] == "ok"):
@@ -103,7 +103,7 @@ class Agents:
         return Counter(self._states.values())[state]
 
 
-async def _read(node: str, fetch: agent_http.Fetch) -> Reading:
+async def read_agent(node: str, fetch: agent_http.Fetch) -> Reading:
     reading = readings.decode(await fetch())
     if reading.node != node:
         raise ValueError(f"it speaks for the node {reading.node[:64]!r}")
