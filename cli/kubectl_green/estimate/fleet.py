@@ -9,10 +9,9 @@ from green_api.errors import SetupError
 from green_api.objects import node as api
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
-from green_scheduler.core.accounting.openings import gpus_in
 from green_scheduler.core.cluster import requests
 from green_scheduler.core.cluster.node import Node
-from green_scheduler.core.cluster.requests import CPU, MEMORY, PODS, Amounts
+from green_scheduler.core.cluster.requests import CPU, MEMORY, PODS, Amounts, gpus_in
 from green_scheduler.core.cluster.shape import Shape
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.events import Configured

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from green_scheduler.core.accounting.openings import gpus_in
-from green_scheduler.core.cluster.requests import CPU, MEMORY
+from green_scheduler.core.cluster.requests import CPU, MEMORY, gpus_in
 from green_scheduler.core.cluster.shape import Shape
 from green_sim.replay.documents import Document
 from green_sim.replay.fleet import endless, read_fleet

@@ -6,9 +6,8 @@ import numpy as np
 
 from green_api.errors import SetupError
 from green_api.objects.node import Node
-from green_scheduler.core.accounting.openings import gpus_in
 from green_scheduler.core.cluster.columns import Floats
-from green_scheduler.core.cluster.requests import CPU, MEMORY, amounts
+from green_scheduler.core.cluster.requests import CPU, MEMORY, amounts, gpus_in
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.events import Configured
 from green_scheduler.core.forecast.series import Series

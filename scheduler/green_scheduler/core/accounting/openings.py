@@ -12,16 +12,12 @@ from green_scheduler.core.cluster import requests
 from green_scheduler.core.cluster.owner import is_batch, moment, stem
 from green_scheduler.core.cluster.owners import Owners
 from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.cluster.requests import CPU, Amounts
+from green_scheduler.core.cluster.requests import CPU, Amounts, gpus_in
 from green_scheduler.core.policy.settings import Policies
 
 # For a pod with no request, where nothing better is known.
 _UNSET_CPUS = 0.1
 _LONGEST_NAME = 128
-
-
-def gpus_in(amounts: Amounts) -> int:
-    return sum(amount for name, amount in amounts.items() if name.endswith("/gpu"))
 
 
 def carbon_wait(created: float, planned: float | None, started: float) -> float:

@@ -1,10 +1,10 @@
 """What accounting needs to know of each node: its size, its power model and its grid."""
 
 from green_scheduler.core.accounting.book import Sample
-from green_scheduler.core.accounting.openings import gpus_in
 from green_scheduler.core.accounting.plant import Plant
 from green_scheduler.core.accounting.tariff import Tariff
 from green_scheduler.core.cluster.cluster import Cluster
+from green_scheduler.core.cluster.requests import gpus_in
 from green_scheduler.core.power.curves import Curves
 from green_scheduler.core.power.zones import Zones
 

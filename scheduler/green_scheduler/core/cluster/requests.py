@@ -24,6 +24,10 @@ def amounts(quantities: Mapping[str, str]) -> Amounts:
     return _rounded_up(_exact(quantities))
 
 
+def gpus_in(amounts: Amounts) -> int:
+    return sum(amount for name, amount in amounts.items() if name.endswith("/gpu"))
+
+
 def requests(spec: PodSpec) -> Amounts:
     return _effective(spec, lambda resources: resources.requests)
 
