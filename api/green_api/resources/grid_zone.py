@@ -17,10 +17,9 @@ from green_api.resources.common import (
     Resource,
     Timestamp,
 )
-from green_api.resources.grid_source import Source
+from green_api.resources.grid_source import GramsPerKwh, Source
 
 ForecastSource = Literal["Source", "Learned", "SourceAndLearned", "None"]
-GramsPerKwh = Annotated[float, Field(ge=0, le=5000)]
 
 
 class GridZoneSpec(Model):

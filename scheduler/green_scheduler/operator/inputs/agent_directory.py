@@ -48,7 +48,8 @@ class AgentDirectory:
 
     def _report(self, node: str) -> None:
         newest_pod = next(reversed(self._pod_urls.get(node, {}).values()), None)
-        self._changed(node, self._annotated[node] or newest_pod if node in self._annotated else None)
+        exists = node in self._annotated
+        self._changed(node, (self._annotated[node] or newest_pod) if exists else None)
 
 
 def agent_port(pod: Pod) -> int:
