@@ -202,7 +202,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [green-scheduler-webhook]
-    verbs: [update]
+    verbs: [patch]
 ---
 # For those who may see every tenant's totals and readings through `kubectl green`. It is bound to nobody.
 apiVersion: rbac.authorization.k8s.io/v1

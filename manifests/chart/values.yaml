@@ -40,7 +40,7 @@ webhook:
 rescue:
   # Starts overdue pods while no replica leads.
   enabled: true
-  schedule: "*/2 * * * *"
+  everyMinutes: 2
 
 agent:
   enabled: true

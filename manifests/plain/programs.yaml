@@ -252,6 +252,7 @@ spec:
               command: [green-release]
               args:
                 - --rescue
+                - --lookahead=2m
                 - --namespace=green-system
                 - --scheduler-name=green
                 - --log-level=info

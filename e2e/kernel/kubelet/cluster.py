@@ -29,9 +29,11 @@ _API_FLAGS = {
     "advertise-address": NODE_ADDRESS,
     "authorization-mode": "Node,RBAC",
     "kubelet-preferred-address-types": "InternalIP",
+    "allow-privileged": "true",
+    "enable-aggregator-routing": "true",  # so it calls a webhook at its pods, again without kube-proxy
 }
 # A real pod does not start before it can mount the cluster's certificate.
-_CONTROLLER_FLAGS = {"controllers": f"{CONTROLLERS},root-ca-cert-publisher"}
+_CONTROLLER_FLAGS = {"controllers": f"{CONTROLLERS},root-ca-cert-publisher,endpointslice"}
 
 
 @contextlib.asynccontextmanager

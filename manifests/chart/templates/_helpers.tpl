@@ -1,4 +1,8 @@
-{{/* Names are fixed, because the programs find their Service, Secret and webhook by name. */}}
+{{/* By this name the scheduler knows its Service and its webhook. All other names are fixed. */}}
+{{- define "green.service" -}}
+{{ .Values.schedulerName }}-scheduler
+{{- end }}
+
 {{- define "green.labels" -}}
 app.kubernetes.io/name: {{ . }}
 app.kubernetes.io/part-of: green-scheduler
@@ -82,7 +86,7 @@ readinessProbe:
   timeoutSeconds: 5
 {{- end }}
 
-{{/* Takes the root and the flag of green-release. */}}
+{{/* Takes the root and the flags of green-release. */}}
 {{- define "green.releasePod" -}}
 {{- $root := index . 0 -}}
 metadata:
@@ -100,7 +104,7 @@ spec:
     - name: release
       command: [green-release]
       args:
-        - {{ index . 1 }}
+        {{- rest . | toYaml | nindent 8 }}
         - --namespace={{ $root.Release.Namespace }}
         {{- include "green.flags" $root | nindent 8 }}
       {{- include "green.schedulerContainer" $root | nindent 6 }}

@@ -89,7 +89,7 @@ rules:
   # To keep its own webhook's caBundle current.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
-    resourceNames: [green-scheduler]
+    resourceNames: [{{ include "green.service" . }}]
     verbs: [get, patch]
   {{- end }}
 ---
@@ -124,8 +124,8 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [green-scheduler-webhook]
-    verbs: [update]
+    resourceNames: [{{ include "green.service" . }}-webhook]
+    verbs: [patch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,10 +1,11 @@
-{{- if .Values.rescue.enabled -}}
+{{- if .Values.rescue.enabled }}
+{{- $minutes := int .Values.rescue.everyMinutes -}}
 apiVersion: batch/v1
 kind: CronJob
 metadata:
   {{- include "green.metadata" (list . "green-rescue") | nindent 2 }}
 spec:
-  schedule: {{ quote .Values.rescue.schedule }}
+  schedule: "*/{{ $minutes }} * * * *"
   concurrencyPolicy: Forbid
   successfulJobsHistoryLimit: 1
   failedJobsHistoryLimit: 1
@@ -14,5 +15,5 @@ spec:
       backoffLimit: 0
       activeDeadlineSeconds: 600
       template:
-        {{- include "green.releasePod" (list . "--rescue") | nindent 8 }}
+        {{- include "green.releasePod" (list . "--rescue" (printf "--lookahead=%dm" $minutes)) | nindent 8 }}
 {{- end }}

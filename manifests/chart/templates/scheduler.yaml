@@ -42,7 +42,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "green.metadata" (list . "green-scheduler") | nindent 2 }}
+  {{- include "green.metadata" (list . (include "green.service" .)) | nindent 2 }}
 spec:
   selector: {app.kubernetes.io/name: green-scheduler}
   ports:

@@ -1,4 +1,5 @@
-# Runs before anything is deleted, so the agents are still there to lift their pins.
+# Runs before anything is deleted, so the agents are still there to lift their pins. It takes the lease from
+# the replicas, which then neither bind nor gate a pod.
 apiVersion: batch/v1
 kind: Job
 metadata:

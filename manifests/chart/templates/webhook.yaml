@@ -2,7 +2,7 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  {{- include "green.clusterMetadata" "green-scheduler" | nindent 2 }}
+  {{- include "green.clusterMetadata" (include "green.service" .) | nindent 2 }}
 webhooks:
   - name: defer.green-scheduler.io
     admissionReviewVersions: [v1]
@@ -11,7 +11,7 @@ webhooks:
     timeoutSeconds: 2
     # The scheduler fills in the caBundle.
     clientConfig:
-      service: {name: green-scheduler, namespace: {{ quote .Release.Namespace }}, path: /defer}
+      service: {name: {{ include "green.service" . }}, namespace: {{ quote .Release.Namespace }}, path: /defer}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
     namespaceSelector:

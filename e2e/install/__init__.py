@@ -1,0 +1,1 @@
+"""The images, the chart and the plain manifests, as an administrator uses them."""
