@@ -7,10 +7,11 @@ import pytest
 from green_scheduler.core import events
 from green_scheduler.core.decisions import Bind, Hold
 from green_scheduler.core.deferral.run_times import Run
-from tests.scheduler.builders import node, pod, policy, profile, repelled
+from tests.scheduler.builders import container, node, pod, policy, profile, repelled
 from tests.scheduler.deferral.day import HOUR, Day
 
 ORDERS = ("FCFS", "Backfill", "SJF", "LJF", "MinMin", "DRF")
+GANG, GANG_SIZE = "kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/pod-group-total-count"
 
 
 def cluster(order, *nodes, **queue):
@@ -26,8 +27,8 @@ def submit(day, name, cpus, hours=1, is_enforced=True, **fields):
 def submit_gang(day, name, pods, cpus, hours):
     for index in range(pods):
         member = pod(f"{name}.{index}", str(cpus), restartPolicy="Never", activeDeadlineSeconds=hours * HOUR)
-        member["metadata"]["labels"]["kueue.x-k8s.io/pod-group-name"] = name
-        member["metadata"]["annotations"]["kueue.x-k8s.io/pod-group-total-count"] = str(pods)
+        member["metadata"]["labels"][GANG] = name
+        member["metadata"]["annotations"][GANG_SIZE] = str(pods)
         day.lasts[f"{name}.{index}"] = hours
         day.show(member)
     return day.run(1)
@@ -195,3 +196,36 @@ def test_no_job_that_jumps_the_queue_delays_the_head(seed):
         assert starts[name] <= reserved + 2 / HOUR, name
         jumps += starts[name] < leads - 0.01
     assert jumps
+
+
+def test_a_head_that_waits_for_a_gpu_holds_no_node_without_one():
+    day = cluster("FCFS", node("gpu", cpu="4", extra={"nvidia.com/gpu": "1"}), node("plain", cpu="4"))
+    for name in ("running", "head"):
+        submit(day, name, 1, containers=[container("1", extra={"nvidia.com/gpu": "1"})])
+
+    assert submit(day, "free", 1).node_of("free") == "plain"
+
+
+@pytest.mark.parametrize("order", ["SJF", "LJF", "MinMin", "DRF"])
+def test_an_aged_head_keeps_only_the_nodes_that_will_give_it_room(order):
+    day = cluster(order, *(node(name, cpu="4", labels={"name": name}) for name in "ab"))
+    for name, length in (("a", 100), ("b", 150)):
+        submit(day, f"on-{name}", 1, length, nodeSelector={"name": name})
+    submit(day, "head", 4).until(5)
+
+    assert [day.place(pod(name, "2")) for name in ("service", "another")] == ["b", None]
+    assert hours(day.until(101))["head"] == 100
+
+
+def test_a_gang_that_spans_two_pools_of_nodes_keeps_its_turn():
+    day = cluster(
+        "FCFS", node("a", cpu="1", labels={"pool": "launch"}), node("b", cpu="4", labels={"pool": "work"})
+    )
+    submit(day, "running", 2, nodeSelector={"pool": "work"})
+    for name, cpus in (("launch", "1"), ("work", "4")):
+        member = pod(name, cpus, labels={GANG: "mpi"}, nodeSelector={"pool": name})
+        member["metadata"]["annotations"][GANG_SIZE] = "2"
+        day.show(member)
+    submit(day.run(1), "behind", 2, 9, nodeSelector={"pool": "work"})
+
+    assert hours(day.until(2)) == {"running": 0, "launch": 1, "work": 1}

@@ -2,9 +2,8 @@
 
 import math
 from bisect import insort
-from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +13,11 @@ from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.filters.filters import Filters
 from green_scheduler.core.filters.turn import LINE_MOVED
 from green_scheduler.core.policy.settings import Policies, Settings
+from green_scheduler.core.queue.needs import Need, needs_of
 from green_scheduler.core.queue.queue import Queue, Unit
 from green_scheduler.core.queue.run_limits import RunLimits
 
+_STRICT_ORDERS = ("FCFS", "Backfill")
 _MOST_LANES = 64
 # How long others are held for a unit whose room is not on its way: services hold it, or another rule objects.
 _STUCK_SECONDS = 120.0
@@ -38,11 +39,11 @@ class _Place:
     joined: float
     rank: _Rank = (0, 0, 0)
     lane: bytes = b""  # the mask of the nodes that it may use; empty while it is in no lane
-    needs: dict[Pod, int] = field(default_factory=dict)  # one pod of each shape, and how many must fit
-    nodes: Mask = field(default_factory=lambda: np.zeros(0, np.bool_))  # where only room is lacking
+    needs: list[Need] = field(default_factory=list)
     leads_since: float = math.inf
     promised: float = -math.inf  # the last known time of its room
     room_at: float | None = None
+    room_on: bytes = b""  # the nodes that will make that room, where it holds no others
     room_as_of: object = None
 
 
@@ -50,7 +51,8 @@ class Line:
     """Units that may use the same nodes share a lane, whose oldest is its head.
 
     Under FCFS nothing passes a head, and under Backfill only what ends before its room is whole. The other
-    orders treat it as Backfill does once it has led for the aging time. Under Arrival nobody joins.
+    orders treat it as Backfill does once it has led for the aging time, but only on the nodes that will make
+    its room, if those are known. Under Arrival nobody joins.
     """
 
     def __init__(self, filters: Filters, limits: RunLimits, policies: Policies, queue: Queue) -> None:
@@ -70,7 +72,8 @@ class Line:
         for lane, places in self._lanes.items():
             head = places[0]
             if head.rank < rank and head.unit is not unit and now < (lifts := self._lifts(head, unit, now)):
-                nodes[: len(lane)] |= np.frombuffer(lane, np.bool_)
+                held = head.room_on or lane
+                nodes[: len(held)] |= np.frombuffer(held, np.bool_)
                 until = min(until, lifts)
         return Bar(nodes if until < math.inf else None, until)
 
@@ -78,15 +81,14 @@ class Line:
         """For a unit that found no room. Returns when to try it again, whatever happens."""
         if self._policies.order == "Arrival":
             return math.inf
-        filters, pod, needs = self._filters, unit.first, _needs(unit.pods, needed)
-        suitable = filters.check(pod, settings, filters.lasting_rules).feasible
-        if not all(self._limits.occupancy.could_hold(*need, suitable) for need in needs.items()):
+        occupancy = self._limits.occupancy
+        needs = needs_of(unit.pods, needed, settings, self._filters, occupancy)
+        if not all(occupancy.could_hold(need.pod, need.seats, need.suitable) for need in needs):
             self.leave(unit)
             return math.inf
         place = self._places.get(unit) or self._places.setdefault(unit, _Place(unit, now))
-        place.needs, place.nodes = needs, filters.check(pod, settings, filters.apart_from_room).feasible
-        place.room_as_of = None
-        lane, rank = suitable.tobytes().rstrip(b"\0"), _rank(unit)
+        place.needs, place.room_as_of = needs, None
+        lane, rank = _packed([need.suitable for need in needs]), _rank(unit)
         if lane in self._lanes and self._lanes[lane][0].rank < rank:
             self._enter(place, lane, rank)
             return math.inf
@@ -137,7 +139,7 @@ class Line:
         """When the unit may pass. Behind a pod that hangs the line opens ever more rarely, but it opens."""
         order, aging, pod = self._policies.order, self._policies.aging_seconds, unit.first
         since = head.leads_since
-        if order not in ("FCFS", "Backfill") and head.rank[0] == -pod.shape.priority:
+        if order not in _STRICT_ORDERS and head.rank[0] == -pod.shape.priority:
             since += aging
             if pod.created < since:
                 return -math.inf
@@ -151,22 +153,24 @@ class Line:
     def _room_at(self, place: _Place, now: float) -> float | None:
         """Infinity if that is not known, and None if pods that do not end hold it."""
         if place.room_as_of != (as_of := (self._limits.departures, int(now))):
-            nodes = self._limits.cluster.table.mask()
-            nodes[: len(place.nodes)] = place.nodes
-            times = [self._limits.room_at(pod, count, nodes) for pod, count in place.needs.items()]
+            times = [self._limits.room_at(need.pod, need.seats, need.welcoming) for need in place.needs]
             room_at = None if None in times else max(time for time in times if time is not None)
+            place.room_on = b""
             if room_at is not None and room_at < math.inf:
                 place.promised = max(place.promised, min(room_at, place.leads_since + _FURTHEST_SECONDS))
+                if now < room_at and self._policies.order not in _STRICT_ORDERS:
+                    place.room_on = _packed(
+                        [self._limits.fits_by(need.pod, need.welcoming, room_at) for need in place.needs]
+                    )
             place.room_at, place.room_as_of = room_at, as_of
         return place.room_at
 
 
+def _packed(masks: list[Mask]) -> bytes:
+    """Their union, in a form that stays the same when the table of nodes grows."""
+    union: bytes = reduce(np.logical_or, masks).tobytes()
+    return union.rstrip(b"\0")
+
+
 def _rank(unit: Unit) -> _Rank:
     return -unit.first.shape.priority, unit.birth, unit.arrival
-
-
-def _needs(pods: Collection[Pod], needed: int) -> dict[Pod, int]:
-    """Each shape is reckoned as if it came alone."""
-    one_of_each, counts = {pod.shape: pod for pod in pods}, Counter(pod.shape for pod in pods)
-    spare = len(pods) - needed
-    return {one_of_each[shape]: max(count - spare, 1) for shape, count in counts.items()}

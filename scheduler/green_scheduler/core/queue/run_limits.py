@@ -12,6 +12,8 @@ from green_scheduler.core.deferral.run_times import RunTimes, family_of
 from green_scheduler.core.filters.resources import Resources
 from green_scheduler.core.policy.settings import RUNTIME_SECONDS
 
+_ROUNDING_SECONDS = 1e-3
+
 
 class RunLimits(Index):
     """It keeps the ends of the placed pods only while it is followed."""
@@ -67,4 +69,14 @@ class RunLimits(Index):
             if (end := self.latest_end(placed, start)) < math.inf or placed.shape.runs_to_completion:
                 self.occupancy.expect(placed, end, planned=False)
         self._unnoted.clear()
-        return self.occupancy.room_for(pod, count, nodes, self.now)
+        return self.occupancy.room_for(pod, count, self._padded(nodes), self.now)
+
+    def fits_by(self, pod: Pod, nodes: Mask, time: float) -> Mask:
+        """Those of the nodes that will have room for it by a time that `room_at` has just given."""
+        return self.occupancy.room_at(pod, self._padded(nodes), self.now) <= time + _ROUNDING_SECONDS
+
+    def _padded(self, nodes: Mask) -> Mask:
+        """The table may have grown since the mask was made."""
+        padded = self.cluster.table.mask()
+        padded[: len(nodes)] = nodes
+        return padded
