@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import logging
 import random
 import sys
 import tempfile
@@ -27,10 +28,10 @@ def report(soak, targets):
     print(f"They excuse {judge.excused_seconds(outages):.0f} s")
 
     lost = judge.lost(orders, witness)
-    targets.check(f"pods lost {lost or ''}", sum(lost.values()), most=0)
+    targets.check(f"pods lost {lost}" if lost else "pods lost", sum(lost.values()), most=0)
     unfinished = [each["metadata"]["name"] for each in soak.records if each["status"]["phase"] != "Finished"]
     print(f"  {len(soak.records)} pods have a PodCarbon")
-    targets.check(f"PodCarbons never finished {unfinished or ''}", len(unfinished), most=0)
+    targets.check(" ".join(["PodCarbons never finished", *unfinished]), len(unfinished), most=0)
 
     late = {life.name: judge.lateness(life, order, witness, outages) for life, order in lives}
     for life, order in lives:
@@ -44,7 +45,7 @@ def report(soak, targets):
         targets.check(f"most CPUs held on {node}, %", share * 100, most=100)
     for name, sizes in soak.sizes.items():
         early, last = judge.growth(sizes)
-        print(f"  one {name} over {len(sizes) / 60:.0f} minutes: {early:.1f} MiB, then {last:.1f} MiB")
+        print(f"  MiB of one {name}, each minute: {' '.join(f'{size:.1f}' for size in sizes[::60])}")
         targets.check(f"growth of the {name}, %", (last / early - 1) * 100, most=MOST_GROWTH_PERCENT)
     targets.check("tracebacks in the logs", soak.tracebacks(), most=0)
 
@@ -56,6 +57,7 @@ async def main():
     options = parser.parse_args()
     if options.minutes < 2:
         parser.error("--minutes must be at least 2")
+    logging.disable(logging.WARNING)  # the simulated kubelets would report each outage
     targets, logs = Targets(), tempfile.mkdtemp(prefix="green-soak-")
     async with stage(random.Random(options.seed)) as (cluster, replicas):
         soak = Soak(cluster, replicas, options.seed)

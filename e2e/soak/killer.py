@@ -1,6 +1,7 @@
 """Kills programs at random, starts them again, and notes which time each kill excuses."""
 
 import asyncio
+import itertools
 import time
 from collections import Counter
 
@@ -14,7 +15,7 @@ RECOVERY_SECONDS = 8
 SPARED_NODE = "intel"
 
 _HARMLESS = ("an agent", "the standby")
-_GRAVE = ("the leader", "both replicas", "the API server", "the API server and the leader")
+_VICTIMS = (*_HARMLESS, "the leader", "both replicas", "the API server", "the API server and the leader")
 _PAUSE_SECONDS, _DOWN_SECONDS = (10, 30), (0, 12)
 
 
@@ -28,16 +29,15 @@ class Killer:
         self._replicas = replicas
         self._churn = churn
         self._dice = dice
+        # Each in turn, shuffled, so that a run of ten minutes has them all.
+        rounds = (dice.sample(_VICTIMS, len(_VICTIMS)) for _ in itertools.count())
+        self._victims = itertools.chain.from_iterable(rounds)
 
     async def run(self, end, *, spare_the_leader=False):
-        """Draws without putting back, so that a short run has every kind of kill."""
-        victims = _HARMLESS if spare_the_leader else _HARMLESS + _GRAVE
-        while True:
-            for victim in self._dice.sample(victims, len(victims)):
-                await asyncio.sleep(min(self._dice.uniform(*_PAUSE_SECONDS), end - time.time()))
-                if time.time() >= end:
-                    return
-                await self._strike(victim)
+        while time.time() + (pause := self._dice.uniform(*_PAUSE_SECONDS)) < end:
+            await asyncio.sleep(pause)
+            await self._strike(self._dice.choice(_HARMLESS) if spare_the_leader else next(self._victims))
+        await asyncio.sleep(end - time.time())
 
     async def leader(self):
         for replica in self._replicas:
