@@ -1,4 +1,4 @@
-"""Our images at work under a real kubelet. The tests follow one installation, from its start to its removal."""
+"""Our images at work under a real kubelet. The tests follow one installation from start to end."""
 
 import contextlib
 import json
@@ -72,10 +72,14 @@ async def process_of(cluster, pod):
     }
 
 
-def totals(cluster):
-    return run(
-        executable("kubectl-green"), "report", "-A", "--kubeconfig", cluster.plane.kubeconfig, "-o", "json"
-    )
+def stored_jobs(cluster):
+    """The row of our Jobs in the totals, as `kubectl green report` reads it with or without a scheduler."""
+    flags = ("--kubeconfig", cluster.plane.kubeconfig, "--by=workload", "--output=json")
+    rows = json.loads(run(executable("kubectl-green"), "report", *flags))["rows"]
+    (row,) = (row for row in rows if row["workload"].endswith("report"))
+    assert row["pods"] == 2
+    assert row["energyJoules"] > 0
+    return row
 
 
 async def leave_marks(cluster):
@@ -190,12 +194,12 @@ async def test_with_both_replicas_dead_an_overdue_pod_starts(cluster):
 
 async def test_helm_uninstall_leaves_no_mark_but_the_totals(cluster):
     await leave_marks(cluster)
-    before = totals(cluster)
+    before = stored_jobs(cluster)
 
     await helm.uninstall(cluster.plane)
 
     await assert_no_marks(cluster)
-    print(before, totals(cluster))
+    assert stored_jobs(cluster) == before
 
 
 async def test_so_do_the_plain_manifests(cluster, tmp_path):
@@ -204,7 +208,7 @@ async def test_so_do_the_plain_manifests(cluster, tmp_path):
         "images": [{"name": f"green-{each}", "newName": f"{REGISTRY}/green-{each}"} for each in PROGRAMS],
     }
     (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
-    before = totals(cluster)
+    before = stored_jobs(cluster)
     await cluster.plane.kubectl("apply", "--kustomize", tmp_path)
     await leave_marks(cluster)
 
@@ -216,4 +220,4 @@ async def test_so_do_the_plain_manifests(cluster, tmp_path):
     await cluster.plane.kubectl("delete", "--kustomize", tmp_path, selector)
 
     await assert_no_marks(cluster)
-    print(before, totals(cluster))
+    assert stored_jobs(cluster) == before
