@@ -54,7 +54,8 @@ class SuspendAndResume:
 def grams(runners, zone):
     spans, series = [span for each in runners for span in each.spans], grid(zone).intensity
     return (
-        sum(watts * (end - start) * series.known_mean(start, end)[0] for start, end, watts in spans) / 3.6e6
+        sum(watts * (end - start) * series.known_mean(start, end)[0] for start, end, watts, _ in spans)
+        / 3.6e6
     )
 
 
@@ -130,7 +131,7 @@ def training_jobs(jobs, curves):
 
 def measures(runners, zone):
     """Carbon, energy, peak power, and mean completion time: of all, and by size."""
-    starts, ends, watts = np.array([span for each in runners for span in each.spans]).T
+    starts, ends, watts, _ = np.array([span for each in runners for span in each.spans]).T
     loads = Loads(np.zeros(len(watts), int), starts, ends, watts)
     times = np.array([each.end - each.release for each in runners])
     classes = np.digitize([each.seconds for each in runners], list(SIZES.values())) - 1

@@ -120,3 +120,15 @@ def test_on_a_fleet_it_says_when_a_job_would_not_have_found_room(scale):
 def test_what_cannot_be_replayed_is_refused_with_its_cause(scale, spec, complaint):
     write_grid("dip.csv", [400] * 24 * 40)
     assert complaint in scale(spec)
+
+
+@pytest.mark.parametrize("fleet", ["", "--fleet fleet.yaml"])
+def test_running_time_counts_the_pods_that_ran(scale, fleet):
+    Path("fleet.yaml").write_text(NODES)
+    result = scale(TIERS % 1, flags=f"--resize-time 0 --json {fleet}")
+    assert result["ortSeconds"] == pytest.approx(4 * 3600)  # one pod for three hours, and two for a half
+
+
+def test_a_pool_grows_a_job_up_to_its_gpus_as_it_does_in_a_cluster(scale):
+    scale("pool: {gpus: 2, quantum: 1h}", "a,@,5h,1,1,1,")
+    assert hours() == [("00:00", "03:00")]

@@ -50,6 +50,7 @@ class Placed:
     starts: Floats
     ends: Floats
     watts: Floats  # that it adds to its node
+    pods: Floats  # that the entry stands for
 
     @classmethod
     def of(cls, schedule: Schedule, scenario: Scenario, machines: Machines) -> "Placed":
@@ -58,7 +59,8 @@ class Placed:
         cpus, gpus, pods = np.array([(job.cpus, job.gpus, job.pods) for job in scenario.jobs])[jobs].T
         watts = cpus * machines.watts_per_cpu[nodes] + gpus * machines.watts_per_gpu[nodes]
         starts, ends = np.array(schedule.starts)[jobs], np.array(schedule.ends)[jobs]
-        return cls(jobs, nodes, starts, ends, watts * pods if scenario.fleet.is_endless else watts)
+        pods = pods if scenario.fleet.is_endless else np.ones(len(jobs))
+        return cls(jobs, nodes, starts, ends, watts * pods, pods)
 
     @property
     def joules(self) -> Floats:

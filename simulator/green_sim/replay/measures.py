@@ -71,15 +71,15 @@ class Measures:
 
 
 def measures_of(outcome: Outcome, scenario: Scenario) -> Measures:
-    submits, durations, cpus, pods = np.array(
-        [(job.submit, job.duration, job.cpus * job.pods, job.pods) for job in scenario.jobs]
+    submits, durations, cpus = np.array(
+        [(job.submit, job.duration, job.cpus * job.pods) for job in scenario.jobs]
     ).T
     placed, seconds = outcome.placed, outcome.ends - submits
     labels = [node.metadata.labels for node, _ in scenario.fleet.nodes]
     rack_label = next((key for key in RACK_LABELS if any(key in each for each in labels)), "")
     names, cluster_of = np.unique([each.get(ZONE, "") for each in labels], return_inverse=True)
     _, rack_of = np.unique([each.get(rack_label, "") for each in labels], return_inverse=True)
-    clusters, tasks = cluster_of[placed.nodes], pods[placed.jobs] if scenario.fleet.is_endless else 1
+    clusters = cluster_of[placed.nodes]
 
     def by_cluster(amounts: Floats) -> dict[str, float]:
         return dict(zip(names.tolist(), np.bincount(clusters, amounts, len(names)).tolist(), strict=True))
@@ -93,7 +93,7 @@ def measures_of(outcome: Outcome, scenario: Scenario) -> Measures:
         ncc=_cost(_spanning(placed.jobs, clusters)),
         ncr=_cost(np.unique(spans_racks // len(names))),
         ecc=by_cluster(placed.joules / JOULES_PER_KWH),
-        rtc=by_cluster((placed.ends - placed.starts) * tasks),
+        rtc=by_cluster((placed.ends - placed.starts) * placed.pods),
     )
 
 

@@ -33,13 +33,16 @@ def play(
     runners = {}
     for number in scope.nodes:
         job, row = scenario.jobs[number], baseline.jobs.searchsorted(number)
+        most = spec.max_replicas or 0
+        if spec.pool:
+            most = min(most or spec.pool.gpus, spec.pool.gpus // job.gpus)
         runners[number] = Runner(
             job.name,
             job.submit if spec.pool else baseline.starts.item(row),
             job.pods,
             baseline.ends.item(row) - baseline.starts.item(row),
             watts.item(number),
-            profile or linear(max(job.pods, spec.min_replicas or 0, spec.max_replicas or 0)),
+            profile or linear(max(job.pods, spec.min_replicas or 0, most)),
             scaler.resize_seconds,
             job.gpus,
         )

@@ -13,6 +13,7 @@ class Span(NamedTuple):
     start: float
     end: float
     watts: float
+    replicas: int
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Runner:
         self._working_from = now + self.resize_seconds * bool(self.spans)
         if replicas:
             self.resizes += bool(self.spans)
-            self.spans.append(Span(now, self.end, self.draw))
+            self.spans.append(Span(now, self.end, self.draw, replicas))
 
     @property
     def _pace(self) -> float:

@@ -48,7 +48,7 @@ class Scaled:
     def figures(self, own: Outcome, baseline: Outcome, scenario: Scenario, grids: Grids) -> Figures:
         """A change in energy counts as hardware, at the baseline's time. The rest is saved by time."""
         new, old, rows = self.placed, baseline.placed, self.origins
-        matched = Placed(old.jobs[rows], old.nodes[rows], old.starts[rows], old.ends[rows], old.watts[rows])
+        matched = Placed(**{name: column[rows] for name, column in vars(old).items()})
         figures = figures_of(own, replace(baseline, placed=matched), scenario, grids)
         after_hardware = float(new.joules @ grids.grams_per_joule(old.nodes, old.starts, old.ends)[rows])
         ends = own.ends - _SLACK_SECONDS
@@ -112,10 +112,14 @@ def scaled(
         raise SetupError(f"cannot replay {name}: {error}") from None
     for row, number in enumerate(old.jobs.tolist()):
         if runner := runners.get(number):
-            rows += [(row, start, end, watts / (runner.watts or 1)) for start, end, watts in runner.spans]
+            rows += [
+                (row, start, end, watts / (runner.watts or 1), replicas / runner.size)
+                for start, end, watts, replicas in runner.spans
+            ]
         else:
-            rows.append((row, old.starts[row], old.ends[row], 1))
-    numbers, starts, ends, shares = np.array(rows).T
+            rows.append((row, old.starts[row], old.ends[row], 1, 1))
+    numbers, starts, ends, power, size = np.array(rows).T
     origins = numbers.astype(np.intp)
-    placed = Placed(old.jobs[origins], old.nodes[origins], starts, ends, old.watts[origins] * shares)
+    watts, pods = old.watts[origins] * power, old.pods[origins] * size
+    placed = Placed(old.jobs[origins], old.nodes[origins], starts, ends, watts, pods)
     return Scaled(name, scaler, scope, runners, placed, origins)
