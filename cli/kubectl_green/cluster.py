@@ -1,12 +1,150 @@
-"""The cluster, as the user may see it."""
+"""Reads the cluster with the user's own rights, and says in one line why it cannot."""
 
+import contextlib
+import re
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from http import HTTPStatus
+from typing import Generic, NamedTuple, TypeVar
 
-from green_api.kube.client import Client
+import msgspec
+from pydantic import BaseModel
+
+from green_api import names
+from green_api.errors import SetupError
+from green_api.kube import kinds
+from green_api.kube.client import ApiError, Client
+from green_api.kube.kinds import Kind
+
+T = TypeVar("T")
+
+MOST_LISTED = 5000
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+
+
+class UnseenError(SetupError):
+    """The cluster answers, but this part of it is forbidden or not installed."""
+
+
+class ForbiddenError(UnseenError):
+    """The user lacks a right."""
+
+
+class Listed(NamedTuple, Generic[T]):
+    items: list[T]
+    is_cut: bool  # whether there are more
 
 
 @dataclass(frozen=True)
 class Cluster:
     client: Client
-    scheduler_namespace: str
-    scheduler_name: str
+    scheduler_namespace: str = names.NAMESPACE
+    scheduler_name: str = names.SCHEDULER_NAME
+
+    def namespace(self, given: str | None) -> str:
+        return given or self.client.credentials.namespace
+
+    async def widest_scope(self) -> str | None:
+        """None for all namespaces, or for someone who may not list their pods the context's."""
+        try:
+            with explained("list", kinds.PODS, None):
+                await self.client.request("GET", kinds.PODS.path(), params={"limit": "1"})
+        except ForbiddenError:
+            return self.namespace(None)
+        return None
+
+    async def now(self) -> float:
+        """By the API server's clock, as a laptop's may be minutes off."""
+        try:
+            async with self.client.open("GET", "/version") as response:
+                stamp = response.headers.get("Date")
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise _unreachable(error) from None
+            stamp = None
+        return parsedate_to_datetime(stamp).timestamp() if stamp else time.time()
+
+    async def served(self, api_version: str) -> set[str]:
+        """The plurals of a group's kinds, which anyone may ask for."""
+        group = Kind(api_version, "")
+        with explained("discover", group, None):
+            try:
+                found = msgspec.json.decode(await self.client.request("GET", group.root))
+            except ApiError as error:
+                if error.status == HTTPStatus.NOT_FOUND:
+                    return set()
+                raise
+        return {each["name"] for each in found["resources"]}
+
+    async def get(self, kind: Kind, model: type[T], name: str, namespace: str | None = None) -> T | None:
+        """None if there is none."""
+        with explained("get", kind, namespace):
+            try:
+                raw = await self.client.get(kind, f"{_scope(namespace)}{_checked(name)}")
+            except ApiError as error:
+                if error.status == HTTPStatus.NOT_FOUND:
+                    return None
+                raise
+        return _decode(kind, model, raw)
+
+    async def list(
+        self,
+        kind: Kind,
+        model: type[T],
+        namespace: str | None = None,
+        *,
+        labels: str = "",
+        fields: str = "",
+        most: int = MOST_LISTED,
+    ) -> Listed[T]:
+        items: list[T] = []
+        selectors = {"labelSelector": labels, "fieldSelector": fields}
+        with explained("list", kind, namespace):
+            async for page in self.client.pages(kind.path(_scope(namespace)), selectors):
+                items += (_decode(kind, model, bytes(raw)) for raw in page.items or ())
+                if len(items) > most:
+                    break
+        return Listed(items[:most], len(items) > most)
+
+
+@contextlib.contextmanager
+def explained(verb: str, kind: Kind, namespace: str | None) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status == HTTPStatus.FORBIDDEN:
+            where = f"in {namespace}" if namespace else "across the cluster"
+            raise ForbiddenError(f"you may not {verb} {kind.plural} {where}") from None
+        if error.status == HTTPStatus.NOT_FOUND:
+            raise UnseenError(f"{kind} is not installed in this cluster") from None
+        if error.status == HTTPStatus.BAD_REQUEST:
+            raise SetupError(f"cannot {verb} {kind.plural}: {error}") from None
+        raise _unreachable(error) from None
+
+
+def _unreachable(error: ApiError) -> SetupError:
+    if error.status == HTTPStatus.UNAUTHORIZED:
+        return SetupError("the API server refuses your credentials; log in again, or check --context")
+    return SetupError(f"cannot reach the cluster: {error}; check your network, --context and --kubeconfig")
+
+
+def _scope(namespace: str | None) -> str:
+    return f"{_checked(namespace)}/" if namespace else ""
+
+
+def _checked(name: str) -> str:
+    """It becomes part of a URL."""
+    if not _NAME.fullmatch(name):
+        raise SetupError(f"{name!r} is not a Kubernetes name, which has only a-z, 0-9, '-' and '.'")
+    return name
+
+
+def _decode(kind: Kind, model: type[T], raw: bytes) -> T:
+    try:
+        if issubclass(model, BaseModel):
+            return model.model_validate_json(raw)
+        return msgspec.json.decode(raw, type=model)
+    except ValueError:
+        raise UnseenError(f"this release cannot read the cluster's {kind}; upgrade kubectl-green") from None

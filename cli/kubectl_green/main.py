@@ -1,20 +1,37 @@
 """`kubectl green`. Each command imports what it needs when it runs, which keeps `--help` quick."""
 
+import io
 import sys
 
 import typer
 
 from green_api.errors import SetupError
+from kubectl_green.arguments import in_order
+from kubectl_green.completion import words
+from kubectl_green.completion.command import completion
 from kubectl_green.demo.command import demo
+from kubectl_green.doctor.command import doctor
 from kubectl_green.estimate.command import estimate
+from kubectl_green.explain.command import explain
+from kubectl_green.forecast.command import forecast
 from kubectl_green.report.command import report
 from kubectl_green.simulate.command import simulate
+from kubectl_green.status.command import status
+from kubectl_green.top.command import top
+from kubectl_green.version import version
 
 COMMANDS = (
+    status,
+    explain,
+    top,
+    forecast,
     report,
+    doctor,
     estimate,
     simulate,
     demo,
+    completion,
+    version,
 )
 
 app = typer.Typer(
@@ -23,13 +40,24 @@ app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in COMMANDS:
     app.command()(command)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Each line at once, so that a closed pipe is met here and not while Python exits.
+        sys.stdout.reconfigure(errors="replace", line_buffering=True)
     try:
-        app(prog_name="kubectl green")
+        app(in_order(sys.argv[1:]), prog_name="kubectl green")
     except SetupError as error:
-        sys.exit(f"kubectl green: {error}")
+        from kubectl_green.report.exports import printable
+
+        sys.exit(f"kubectl green: {printable(str(error))}")
+
+
+def complete() -> None:
+    """`kubectl_complete-green`, which kubectl runs for a press of Tab."""
+    print(*words.complete(typer.main.get_command(app), sys.argv[1:]), sep="\n")

@@ -1,5 +1,6 @@
 """The flags that commands share, spelled as kubectl spells them. This is light enough for `--help`."""
 
+from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
@@ -23,3 +24,13 @@ SchedulerNamespace = Annotated[
     str, option("--scheduler-namespace", "Where the scheduler is installed.", "NAME", "GREEN_NAMESPACE")
 ]
 SchedulerName = Annotated[str, option("--scheduler-name", "The name that it runs under.", "NAME")]
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    WIDE = "wide"
+    JSON = "json"
+    YAML = "yaml"
+
+
+Output = Annotated[Format, option("--output -o", "The format.")]

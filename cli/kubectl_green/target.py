@@ -17,6 +17,19 @@ class Target:
     scheduler_namespace: str
     scheduler_name: str
 
+    def survey(
+        self,
+        question: Callable[["Cluster", str | None], Awaitable[T]],
+        namespace: str | None,
+        is_all: bool,
+    ) -> T:
+        """Ask about one namespace, or about as many as the user may see."""
+
+        async def scoped(cluster: "Cluster") -> T:
+            return await question(cluster, None if is_all else namespace or await cluster.widest_scope())
+
+        return self.ask(scoped)
+
     def ask(self, question: Callable[["Cluster"], Awaitable[T]]) -> T:
         """Connect, and wait for the answer."""
         import asyncio

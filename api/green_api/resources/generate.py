@@ -17,6 +17,8 @@ from green_api.resources.power_profile import PowerProfile
 
 Schema = dict[str, Any]
 
+RESOURCES: tuple[type[Resource], ...] = (CarbonAwareScaler, CarbonPolicy, GridZone, PodCarbon, PowerProfile)
+
 _HEADER = "# Generated from the models in green_api.resources by `make generate`.\n"
 
 
@@ -84,7 +86,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--check", action="store_true", help="write nothing; fail if a file is out of date")
     arguments = parser.parse_args()
-    for resource in (CarbonAwareScaler, CarbonPolicy, GridZone, PodCarbon, PowerProfile):
+    for resource in RESOURCES:
         path = arguments.folder / f"{resource.api.plural}.yaml"
         text = _HEADER + yaml.dump(definition(resource), Dumper=_Dumper, sort_keys=False, width=110)
         if not arguments.check:

@@ -9,6 +9,7 @@ from green_api.errors import SetupError
 from green_api.kube.client import ApiError
 from green_sim.sandbox.cluster import sandbox
 from green_sim.sandbox.kube_scheduler import start_kube_scheduler
+from green_sim.sandbox.programs import executable
 from kubectl_green.demo.scenes import cores, deferral, fleet, headroom, placement, receipts, replay, rules
 from kubectl_green.demo.screen import Screen
 from kubectl_green.demo.stage import Stage
@@ -84,7 +85,9 @@ async def _stay_up(stage: Stage) -> None:
     screen.verbatim(
         f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}\n"
         f"alias kubectl={shlex.quote(str(plane.binaries['kubectl']))}\n"
+        f'export PATH={shlex.quote(str(executable("kubectl-green").parent))}:"$PATH"\n'
         "kubectl get green\n"
+        "kubectl green top nodes\n"
         f"curl {stage.cluster.scheduler.url}/metrics\n"
         f"ls {shlex.quote(str(plane.folder))}/*.log"
     )

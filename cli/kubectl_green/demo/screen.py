@@ -1,12 +1,17 @@
 """How the demo looks: colour on a terminal, plain text in a pipe."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
+
+from kubectl_green.page import Page
+
+T = TypeVar("T")
 
 _WIDEST = 100
 _INDENT = 2
@@ -31,6 +36,14 @@ class Screen:
     def command(self, line: str, output: str) -> None:
         self.verbatim(f"$ {line}", style="bold")
         self._console.print(Text(textwrap.indent(output.rstrip(), " " * _INDENT)), soft_wrap=True)
+
+    def page(self, line: str, draw: Callable[[Page, T], None], answer: T) -> None:
+        """A command of the plugin, and what it shows."""
+        self.verbatim(f"$ {line}", style="bold")
+        page = Page(self._console.width - _INDENT)
+        draw(page, answer)
+        for text in page.lines:
+            self._console.print(Text(" " * _INDENT * bool(text)) + text, soft_wrap=True)
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
         table = Table(*header, box=None, pad_edge=False, padding=(0, 3, 0, 0), header_style="bold")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from green_api.errors import SetupError
 from green_sim.sandbox.cluster import Cluster
+from kubectl_green import cluster as plugin
 from kubectl_green.demo.screen import Screen
 
 
@@ -11,6 +12,11 @@ from kubectl_green.demo.screen import Screen
 class Stage:
     cluster: Cluster
     screen: Screen
+
+    @property
+    def as_user(self) -> plugin.Cluster:
+        """The cluster as the plugin's commands take it."""
+        return plugin.Cluster(self.cluster.plane.client)
 
     async def kubectl(self, arguments: str) -> None:
         """Run the real kubectl, and show both the command and its output."""

@@ -9,6 +9,10 @@ from green_api.times import parse_time, spell_time
 from green_sim.sandbox.cluster import Cluster, condition
 from green_sim.sandbox.manifests import REGION, Manifest, grid_series, job, pod
 from kubectl_green.demo.stage import Stage, expect
+from kubectl_green.explain import gather as explain
+from kubectl_green.explain.draw import draw as draw_explanation
+from kubectl_green.status import gather as status
+from kubectl_green.status.draw import draw as draw_status
 
 _HOUR = 3600
 _ZONE = "frankfurt"
@@ -60,11 +64,14 @@ async def _submit(stage: Stage) -> list[str]:
         return found if len(found) == _PODS else None
 
     waiting = await cluster.until("the Job's pods to be deferred", deferred)
-    records = [await cluster.until_recorded(name, "Deferred") for name in waiting]
+    for name in waiting:
+        await cluster.until_recorded(name, "Deferred")
     await _until_running(cluster, "preview")
     await stage.kubectl("get pods -l team=media")
     await stage.kubectl(f"get podcarbon {' '.join(waiting)}")
-    screen.say(f"Each record also says why: [italic]{records[0]['message']}[/]")
+    story = await explain.gather(stage.as_user, cluster.namespace, waiting[0])
+    screen.page(f"kubectl green explain {waiting[0]}", draw_explanation, story)
+    screen.page("kubectl green status", draw_status, await status.gather(stage.as_user))
     return waiting
 
 

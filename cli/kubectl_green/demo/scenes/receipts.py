@@ -7,7 +7,6 @@ from green_api.kube import kinds
 from green_sim.sandbox.cluster import Cluster
 from green_sim.sandbox.manifests import REGION, Manifest, job, pod
 from green_sim.sandbox.pods import RUN_FOR
-from kubectl_green.cluster import Cluster as Seen
 from kubectl_green.demo.stage import Stage, expect
 from kubectl_green.report.fetch import fetch_weeks
 from kubectl_green.report.query import By, Output, Query
@@ -39,7 +38,7 @@ async def play(stage: Stage) -> None:
 
     await cluster.until("both pods to be in the totals", totalled)
     screen.say("The totals hold every pod of every scheduler, and are kept for 25 months.")
-    text = await run(Seen(cluster.plane.client, names.NAMESPACE, names.SCHEDULER_NAME), _QUERY, Output.TABLE)
+    text = await run(stage.as_user, _QUERY, Output.TABLE)
     screen.command("kubectl green report --by team", text)
 
 

@@ -1,0 +1,64 @@
+"""Runs every check side by side. One that the user's rights do not allow is unchecked, never passed."""
+
+import asyncio
+
+from msgspec import Struct
+
+from kubectl_green.cluster import Cluster, ForbiddenError, UnseenError
+from kubectl_green.doctor import configuration, installation
+from kubectl_green.doctor.finding import Check, Finding, Level, Patient
+from kubectl_green.doctor.nodes import nodes
+from kubectl_green.doctor.pods import pods
+from kubectl_green.doctor.rbac import rbac
+from kubectl_green.doctor.webhook import webhook
+from kubectl_green.leader import find_leader
+from kubectl_green.spelling import sentence
+
+CHECKS: dict[str, Check] = {
+    "CRDs": installation.crds,
+    "Scheduler": installation.scheduler,
+    "Versions": installation.versions,
+    "RBAC": rbac,
+    "Zones": configuration.zones,
+    "Policies": configuration.policies,
+    "Profiles": configuration.profiles,
+    "Scalers": configuration.scalers,
+    "Nodes": nodes,
+    "Webhook": webhook,
+    "Pods": pods,
+}
+
+
+class Entry(Struct):
+    check: str
+    level: Level
+    message: str
+    advice: str | None
+
+
+class Diagnosis(Struct):
+    healthy: bool  # no fault was found
+    namespace: str | None
+    findings: list[Entry]
+
+
+async def examine(cluster: Cluster, namespace: str | None) -> Diagnosis:
+    now = await cluster.now()
+    patient = Patient(cluster, namespace, now, await find_leader(cluster, now))
+    by_check = await asyncio.gather(*(_findings(check, patient) for check in CHECKS.values()))
+    entries = [
+        Entry(name, *each) for name, findings in zip(CHECKS, by_check, strict=True) for each in findings
+    ]
+    return Diagnosis(all(entry.level != "fault" for entry in entries), namespace, entries)
+
+
+async def _findings(check: Check, patient: Patient) -> list[Finding]:
+    findings = []
+    try:
+        async for finding in check(patient):
+            findings.append(finding)
+    except UnseenError as error:
+        findings.append(
+            Finding("unchecked", sentence(error) if isinstance(error, ForbiddenError) else f"{error}.")
+        )
+    return findings

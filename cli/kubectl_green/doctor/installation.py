@@ -1,0 +1,72 @@
+"""Checks that the CRDs and the scheduler are there, and of this release."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from green_api import names, release
+from green_api.kube.kinds import Kind
+from green_api.resources.generate import RESOURCES, definition
+from kubectl_green.cluster import ForbiddenError, UnseenError
+from kubectl_green.doctor.finding import INSTALL, Finding, Patient
+from kubectl_green.spelling import sentence, some
+
+_DEFINITIONS = Kind("apiextensions.k8s.io/v1", "customresourcedefinitions")
+_APPLY = "Run: kubectl apply --server-side -f crds/"
+
+
+async def crds(patient: Patient) -> AsyncIterator[Finding]:
+    cluster, outdated = patient.cluster, []
+    served = await cluster.served(names.API_VERSION)
+    if missing := [str(each.api) for each in RESOURCES if each.api.plural not in served]:
+        yield Finding("fault", f"Not installed: {some(missing)}.", _APPLY)
+        return
+    for resource in RESOURCES:
+        try:
+            found = await cluster.get(_DEFINITIONS, object, str(resource.api))
+        except ForbiddenError:
+            yield Finding("ok", f"All {len(RESOURCES)} are installed. You may not read their schemas.")
+            return
+        lacking = set(_fields(definition(resource))) - set(_fields(found))
+        outdated += [f"{resource.__name__}{field}" for field in sorted(lacking)]
+    if outdated:
+        message = f"They are older than this plugin, and lack {some(outdated)}."
+        yield Finding("warning", message, f"helm upgrade leaves CRDs as they are. {_APPLY}")
+    else:
+        yield Finding("ok", f"All {len(RESOURCES)} are installed, and have every field of this release.")
+
+
+def _fields(crd: Any) -> Iterator[str]:
+    def within(schema: dict[str, Any], path: str) -> Iterator[str]:
+        for name, field in schema.get("items", schema).get("properties", {}).items():
+            yield f"{path}.{name}"
+            yield from within(field, f"{path}.{name}")
+
+    for version in crd["spec"]["versions"] if crd else ():
+        if version["name"] == names.VERSION:
+            yield from within(version["schema"]["openAPIV3Schema"], "")
+
+
+async def scheduler(patient: Patient) -> AsyncIterator[Finding]:
+    leader = patient.leader
+    match leader.state:
+        case "Running":
+            yield Finding("ok", f"{leader.message}.")
+        case "Down":
+            advice = f"Its pods stay Pending meanwhile. See why with: {patient.logs('green-scheduler')}"
+            yield Finding("fault", sentence(leader.message), advice)
+        case "Absent":
+            advice = f"If it is installed, check --scheduler-namespace and --scheduler-name. {INSTALL}"
+            yield Finding("fault", sentence(leader.message), advice)
+        case "Unknown":
+            raise UnseenError(leader.message)
+
+
+async def versions(patient: Patient) -> AsyncIterator[Finding]:
+    ours, theirs = release.version(), patient.leader.version
+    if theirs is None:
+        yield Finding("unchecked", f"The plugin is {ours}. The scheduler's version is unknown.")
+    elif theirs != ours:
+        advice = f"Install green-scheduler {theirs} here, or upgrade the cluster."
+        yield Finding("warning", f"The plugin is {ours}, and the scheduler {theirs}.", advice)
+    else:
+        yield Finding("ok", f"The plugin and the scheduler are {ours}.")

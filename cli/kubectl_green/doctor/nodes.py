@@ -1,0 +1,106 @@
+"""Checks the nodes' zones, and a sample of their agents and sensors."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Mapping
+
+from green_api.kube import kinds
+from green_api.objects.node import Node
+from green_api.objects.pod import Pod
+from green_api.readings import Health, Reading
+from green_api.resources.grid_zone import GridZone
+from kubectl_green.agents import NO_AGENT, Agents, Unread
+from kubectl_green.cluster import UnseenError
+from kubectl_green.doctor.finding import Finding, Patient
+from kubectl_green.spelling import counted, sentence, some
+from kubectl_green.top.nodes import zones_of
+
+_MOST_READ = 100
+_RELEASE_TAG = re.compile(r":v?([0-9]+\.[0-9]+\.[0-9]+)(@|$)")
+_SENSOR_ADVICE = {
+    "denied": "Run the agent as root with the host's /sys, as the chart does.",
+    "failing": "Its readings are left out meanwhile. See: {logs}",
+}
+
+
+async def nodes(patient: Patient) -> AsyncIterator[Finding]:
+    every, _ = await patient.cluster.list(kinds.NODES, Node)
+    if not every:
+        yield Finding("warning", "The cluster has no nodes.", "Add one; no pod can run until then.")
+        return
+    try:
+        zones, _ = await patient.cluster.list(kinds.GRID_ZONES, GridZone)
+    except UnseenError:
+        zones = []  # the check of the zones says why
+    zone_of = zones_of(every, zones)
+    if zones and (outside := [node.metadata.name for node in every if node.metadata.name not in zone_of]):
+        advice = "Add a GridZone with no nodeSelector, which takes all that the others leave."
+        yield Finding("warning", f"No GridZone covers {some(outside)}.", advice)
+
+    sample = every[:: math.ceil(len(every) / _MOST_READ)]
+    agents = await Agents.find(patient.cluster, sample)
+    readings = await agents.read()
+    heard = {node: reading for node, reading in readings.items() if isinstance(reading, Reading)}
+    if heard:
+        sampled = f", a sample of {len(every):,}" * (len(sample) < len(every))
+        yield Finding("ok", f"Agents answer on {len(heard)} of {counted(len(sample), 'node')}{sampled}.")
+    unread = {node: why for node, why in readings.items() if isinstance(why, Unread)}
+    for finding in (*_unread(patient, unread), *_sensors(patient, heard), *_skew(patient, agents.pods)):
+        yield finding
+
+
+def _unread(patient: Patient, unread: Mapping[str, Unread]) -> Iterator[Finding]:
+    if hidden := next((why for why in unread.values() if why.is_hidden), None):
+        yield Finding("unchecked", sentence(f"agents were not read: {hidden.why}"))
+    if bare := [node for node, why in unread.items() if why is NO_AGENT]:
+        advice = "It is optional. To have one, check the chart's agent.enabled, nodeSelector and tolerations."
+        yield Finding(
+            "warning", f"No agent runs on {some(bare)}, so energy is estimated and nothing is pinned.", advice
+        )
+    if silent := [node for node, why in unread.items() if why is not NO_AGENT and not why.is_hidden]:
+        advice = (
+            "If the agent is well, let the API server through to it: add its address to the chart's "
+            f"networkPolicy.readers. See: {patient.logs('green-agent')}"
+        )
+        yield Finding(
+            "fault", f"No reading from {some(silent)}. On {silent[0]}, {unread[silent[0]].why}.", advice
+        )
+
+
+def _sensors(patient: Patient, readings: Mapping[str, Reading]) -> Iterator[Finding]:
+    """An absent sensor is no fault: a virtual machine has hardly any."""
+    ailing = defaultdict[tuple[str, Health], list[str]](list)
+    for node, reading in readings.items():
+        for sensor, health in reading.sensors.items():
+            if health in _SENSOR_ADVICE:
+                ailing[sensor, health].append(node)
+    for (sensor, health), where in sorted(ailing.items()):
+        why = readings[where[0]].sensor_messages.get(sensor, "")[:300]
+        message = sentence(f"The sensor {sensor} is {health} on {some(where)}" + f": {why}" * bool(why))
+        yield Finding("warning", message, _SENSOR_ADVICE[health].format(logs=patient.logs("green-agent")))
+    if readings:
+        warm = sum(
+            any(cpu.temperature_celsius is not None for cpu in each.cpus) for each in readings.values()
+        )
+        metered = sum(each.power is not None and each.power.watts is not None for each in readings.values())
+        yield Finding("ok", f"Temperatures are measured on {warm} of those, and power on {metered}.")
+    if static := [node for node, reading in readings.items() if reading.cpu_manager_policy == "static"]:
+        yield Finding(
+            "ok", f"Nothing is pinned on {some(static)}, where the kubelet's CPU manager is static."
+        )
+
+
+def _skew(patient: Patient, pods: Mapping[str, Pod]) -> Iterator[Finding]:
+    """By the images' tags, where those are releases."""
+    tags = {
+        node: tag[1]
+        for node, pod in pods.items()
+        for container in pod.spec.containers[:1]
+        if (tag := _RELEASE_TAG.search(container.image))
+    }
+    wanted = patient.leader.version
+    if wanted and (others := [f"{tag} on {node}" for node, tag in tags.items() if tag != wanted]):
+        namespace = patient.cluster.scheduler_namespace
+        advice = f"Finish the upgrade: kubectl rollout status -n {namespace} daemonset/green-agent"
+        yield Finding("warning", f"The scheduler is {wanted}, but the agent is {some(others)}.", advice)

@@ -1,0 +1,49 @@
+"""Finds the pods that wait for longer than they should."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+
+from green_api import names
+from green_api.times import parse_time
+from kubectl_green.doctor.finding import Finding, Level, Patient
+from kubectl_green.pending import GATED, UNSEEN, Waiter, find_pending
+from kubectl_green.spelling import counted, some
+
+_PATIENCE_SECONDS = 60
+_OVERDUE, _IGNORED = "Past the planned start", "Not taken up by the scheduler"
+_LEVELS: dict[str, Level] = {_OVERDUE: "fault", _IGNORED: "fault"}
+
+
+async def pods(patient: Patient) -> AsyncIterator[Finding]:
+    pending = await find_pending(patient.cluster, patient.namespace)
+    stuck = defaultdict[str, list[Waiter]](list)
+    for pod in pending.items:
+        if trouble := trouble_of(pod, patient.now):
+            stuck[trouble].append(pod)
+    for trouble, same in stuck.items():
+        advice = f"See why with: kubectl green explain {same[0].name} -n {same[0].namespace}"
+        if trouble in _LEVELS:
+            advice = (
+                f"To start them without it, run kubectl green release. See: {patient.logs('green-scheduler')}"
+            )
+        yield Finding(
+            _LEVELS.get(trouble, "warning"), f"{trouble}: {some([pod.key for pod in same])}.", advice
+        )
+    if not stuck:
+        within = f" in {patient.namespace}" * bool(patient.namespace)
+        yield Finding("ok", f"None is stuck{within}; {counted(len(pending.items), 'pod')} waiting.")
+    if pending.is_cut:
+        yield Finding("unchecked", "There are more pending pods than were read.", "Narrow with -n.")
+
+
+def trouble_of(pod: Waiter, now: float) -> str | None:
+    def is_long_past(stamp: str | None) -> bool:
+        return stamp is not None and now - parse_time(stamp) > _PATIENCE_SECONDS
+
+    if pod.reason == names.DEFERRED:
+        return _OVERDUE if is_long_past(pod.planned_start) else None
+    if set(pod.gates) - {names.DEFER_GATE}:
+        return None  # someone else holds it
+    if pod.reason in (GATED, UNSEEN):
+        return _IGNORED if is_long_past(pod.created) else None
+    return None if pod.reason == "Queued" else pod.reason

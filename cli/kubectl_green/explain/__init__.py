@@ -1,0 +1,1 @@
+"""`kubectl green explain`."""

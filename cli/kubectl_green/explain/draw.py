@@ -1,0 +1,87 @@
+"""`explain` for people."""
+
+from rich.text import Text
+
+from green_api import names
+from green_api.resources.pod_carbon import PodCarbonStatus
+from green_api.times import parse_time
+from kubectl_green.explain.gather import Explanation
+from kubectl_green.page import Page
+from kubectl_green.spelling import energy, figure, grams, moment, relative, savings
+
+_GOOD = ("Running", "Succeeded", names.DEFERRED)
+_INDENT = 11
+
+
+def draw(page: Page, story: Explanation) -> None:
+    now, reasons = parse_time(story.time), story.reasons
+    record = PodCarbonStatus.model_validate(story.pod_carbon) if story.pod_carbon else None
+    page.field("Pod", f"{story.namespace}/{story.name}")
+    page.field("State", _state(story, record, now))
+    when = reasons.when or (
+        "Not deferred, since nothing asked it to wait." if reasons.cores and reasons.where else None
+    )
+    for label, text in (
+        ("When", when),
+        ("Where", reasons.where),
+        ("Cores", reasons.cores),
+        ("Why", reasons.why),
+    ):
+        if text:
+            page.field(label, text)
+    if record and story.planned_start and record.expected_saving_grams is not None:
+        page.field("Expected", f"An estimated {grams(record.expected_saving_grams, '+')} saved by waiting.")
+    if reasons.release:
+        page.field("Start now", reasons.release, may_wrap=False)
+    if record and story.node:
+        _cost(page, record)
+    for warning in story.warnings:
+        page.field("Warning", Text(warning, "yellow"))
+    if record and record.candidates:
+        _candidates(page, record)
+
+
+def _state(story: Explanation, record: PodCarbonStatus | None, now: float) -> Text:
+    state = Text.assemble((story.state, "green" if story.state in _GOOD else "yellow"))
+    if story.planned_start:
+        state += f" until {moment(story.planned_start, now)}"
+    if story.node:
+        state += f"{'; it ran' * (story.state == 'Gone')} on {story.node}"
+    if record and record.finished_at:
+        state += f", and ended {relative(record.finished_at, now)}"
+    return state
+
+
+def _cost(page: Page, record: PodCarbonStatus) -> None:
+    if record.energy_joules is None:
+        is_over = record.phase == "Finished"
+        page.field(
+            "Cost",
+            "Unknown." if is_over else "Not yet known: it is written every five minutes, and at the end.",
+        )
+        return
+    carbon = "Unknown carbon" if record.carbon_grams is None else f"{grams(record.carbon_grams)} CO2e"
+    so_far = "" if record.phase == "Finished" else " so far"
+    page.field(
+        "Cost",
+        f"{carbon} from {energy(record.energy_joules)}{so_far}, {(record.source or 'Estimated').lower()}.",
+    )
+    if record.basis:
+        page.field("", Text(record.basis, "dim"))
+    if saved := savings(record.saved_by_time_grams, record.saved_by_place_grams):
+        page.field("Saved", saved)
+
+
+def _candidates(page: Page, record: PodCarbonStatus) -> None:
+    first = "would be chosen" if record.observed else "chosen"
+    rows = [
+        (
+            each.node,
+            figure(each.score, decimals=1),
+            grams(each.estimated_grams_per_hour),
+            "runner-up" if rank else first,
+        )
+        for rank, each in enumerate(record.candidates or ())
+    ]
+    page.gap()
+    page.table(("NODE", "SCORE", "EST. CO2e AN HOUR", "RESULT"), rows, _INDENT)

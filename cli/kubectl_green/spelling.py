@@ -1,0 +1,72 @@
+"""Figures and times for people. What is unknown is a dash, and never zero."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from green_api.times import parse_time
+from kubectl_green.report.table import significant
+
+UNKNOWN = "-"
+_SPANS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+_MOST_NAMED = 3
+
+
+def figure(value: float | None, unit: str = "", decimals: int = 0) -> str:
+    return UNKNOWN if value is None else f"{value:,.{decimals}f}{unit}"
+
+
+def grams(value: float | None, sign: str = "") -> str:
+    return _scaled(value, ("g", "kg", "t"), sign)
+
+
+def energy(joules: float | None) -> str:
+    return _scaled(None if joules is None else joules / 3600, ("Wh", "kWh", "MWh"))
+
+
+def _scaled(value: float | None, units: Sequence[str], sign: str = "") -> str:
+    if value is None:
+        return UNKNOWN
+    power = sum(abs(value) >= 1000**each for each in range(1, len(units)))
+    return f"{significant(value / 1000**power, sign)} {units[power]}"
+
+
+def span(seconds: float) -> str:
+    """In its two largest units, as kubectl gives an age."""
+    rest, parts = round(abs(seconds)), list[str]()
+    for unit, length in _SPANS:
+        count, rest = divmod(rest, length)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2]) or "0s"
+
+
+def relative(stamp: str, now: float) -> str:
+    ahead = parse_time(stamp) - now
+    return f"in {span(ahead)}" if ahead > 0 else f"{span(ahead)} ago"
+
+
+def moment(stamp: str | None, now: float) -> str:
+    if stamp is None:
+        return UNKNOWN
+    return f"{datetime.fromtimestamp(parse_time(stamp), UTC):%a %H:%M} UTC ({relative(stamp, now)})"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+
+
+def sentence(text: object) -> str:
+    words = str(text).rstrip(".")
+    return f"{words[:1].upper()}{words[1:]}."
+
+
+def savings(by_time: float | None, by_place: float | None) -> str | None:
+    """Signed, and each with its baseline."""
+    parts = ((by_time, "against starting at once"), (by_place, "against the mean node"))
+    known = [f"{grams(amount, '+')} {baseline}" for amount, baseline in parts if amount is not None]
+    return f"An estimated {', and '.join(known)}." if known else None

@@ -1,0 +1,130 @@
+"""`top` for people."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich.text import Text
+
+from green_api import cpusets
+from kubectl_green.heat import LEGEND, heat_map, load_map
+from kubectl_green.page import Cell, Page
+from kubectl_green.spelling import UNKNOWN, energy, figure, grams, some
+from kubectl_green.top.nodes import NodeRow, NodeRows
+from kubectl_green.top.pods import PodRow, PodRows
+
+_Columns = Mapping[str, Cell]
+
+_NONE = "<none>"
+
+
+def nodes(page: Page, found: NodeRows, headed: bool = True, by_core: bool = False) -> None:
+    _table(page, [_node(row, page.is_wide) for row in found.items], headed)
+    if by_core:
+        _parts(page, found.items[0], headed)
+    legend = f"{LEGEND} Power is as measured: rapl covers only processors and memory."
+    coarse = ("chiplet", "package")
+    if sharing := [row.name for row in found.items if any(c.temperature_scope in coarse for c in row.cores)]:
+        legend += f" Cores share a thermometer on {some(sharing)}."
+    _notes(page, [legend] * headed if found.items else ["No nodes found."], found.notes)
+    _problems(page, ((row.name, row.problem) for row in found.items))
+
+
+def pods(page: Page, found: PodRows, headed: bool = True) -> None:
+    _table(page, [_pod(row, found.namespace is None, page.is_wide) for row in found.items], headed)
+    legend = (
+        f"{LEGEND} Power is the pod's share of what its node measures now. Energy, carbon and the estimated "
+        "saving are totals, written every five minutes; ~ marks an estimate."
+    )
+    nothing = f"No running pods found in {found.namespace or 'any namespace'}."
+    _notes(page, [legend] * headed if found.items else [nothing], found.notes)
+    _problems(page, ((row.node, row.problem) for row in found.items))
+
+
+def _node(row: NodeRow, is_wide: bool) -> _Columns:
+    wide: _Columns = {
+        "PINNED": UNKNOWN if row.pinned_cpus is None else cpusets.spell(row.pinned_cpus) or _NONE,
+        "GPUS": ",".join(figure(gpu.temperature_celsius, "°C") for gpu in row.gpus) or UNKNOWN,
+        "LOAD": load_map(row.cores) or UNKNOWN,
+    }
+    return {
+        "NAME": row.name,
+        "ZONE": row.zone or UNKNOWN,
+        "g/kWh": figure(row.grams_per_kwh),
+        "CPU": _percent(row.utilization),
+        "POWER": figure(row.watts, "W"),
+        "METER": (row.watts is not None and row.power_source) or UNKNOWN,
+        "HOTTEST": figure(row.hottest_celsius, "°C"),
+        **(wide if is_wide else {}),
+        "HEAT": heat_map(row.cores) or UNKNOWN,
+    }
+
+
+def _parts(page: Page, node: NodeRow, headed: bool) -> None:
+    cores: list[_Columns] = [
+        {
+            "CPUS": cpusets.spell(core.cpus),
+            "PACKAGE": figure(core.package),
+            "LOAD": Text.assemble(load_map([core]), " ", _percent(core.utilization)),
+            "HEAT": Text.assemble(heat_map([core]), " ", figure(core.temperature_celsius, "°C")),
+            "CRITICAL": figure(core.critical_celsius, "°C"),
+            "SENSOR": core.temperature_scope or UNKNOWN,
+            "PINNED": cpusets.spell(set(core.cpus).intersection(node.pinned_cpus or ())) or _NONE,
+        }
+        for core in node.cores
+    ]
+    gpus: list[_Columns] = [
+        {
+            "GPU": str(gpu.index),
+            "LOAD": _percent(gpu.utilization),
+            "POWER": figure(gpu.watts, "W"),
+            "HEAT": figure(gpu.temperature_celsius, "°C"),
+            "MODEL": gpu.name or UNKNOWN,
+        }
+        for gpu in node.gpus
+    ]
+    for rows in filter(None, (cores, gpus)):
+        page.gap()
+        _table(page, rows, headed)
+
+
+def _pod(row: PodRow, with_namespace: bool, is_wide: bool) -> _Columns:
+    def marked(total: str) -> str:
+        return "~" * (row.source == "Estimated" and total != UNKNOWN) + total.replace(" ", "")
+
+    return {
+        **({"NAMESPACE": row.namespace} if with_namespace else {}),
+        "NAME": row.name,
+        "NODE": row.node,
+        "CPU": figure(row.cpu_cores, decimals=2),
+        "POWER": figure(row.watts, "W", 1),
+        "ENERGY": marked(energy(row.energy_joules)),
+        "CARBON": marked(grams(row.carbon_grams)),
+        **({"SAVED": grams(row.saved_grams, "+").replace(" ", "")} if is_wide else {}),
+        "PINNED": row.cpus or _NONE,
+        "HOTTEST": figure(row.hottest_celsius, "°C"),
+        "HEAT": heat_map(row.cores) or UNKNOWN,
+    }
+
+
+def _table(page: Page, rows: Sequence[_Columns], headed: bool) -> None:
+    if rows:
+        page.table(list(rows[0]), (list(row.values()) for row in rows), headed=headed)
+
+
+def _percent(share: float | None) -> str:
+    return figure(None if share is None else 100 * share, "%")
+
+
+def _notes(page: Page, *groups: Sequence[str]) -> None:
+    for note in (note for group in groups for note in group):
+        page.note(note)
+
+
+def _problems(page: Page, problems: Iterable[tuple[str, str | None]]) -> None:
+    """The commonest few, since an address in its text can make each one differ."""
+    nodes_with = defaultdict[str, set[str]](set)
+    for node, problem in problems:
+        if problem:
+            nodes_with[problem].add(node)
+    for problem, names in sorted(nodes_with.items(), key=lambda pair: -len(pair[1]))[:5]:
+        page.note(f"No reading from {some(sorted(names))}: {problem}.")

@@ -1,0 +1,98 @@
+"""Each node's zone, power and cores."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from green_api import cpusets
+from green_api.errors import SetupError
+from green_api.kube import kinds
+from green_api.objects.node import Node
+from green_api.readings import Gpu, Power, Reading
+from green_api.resources.grid_zone import GridZone
+from green_scheduler.core.cluster.cluster import Cluster as Fleet
+from green_scheduler.core.cluster.node import Node as CoreNode
+from green_scheduler.core.power.zones import Zones
+from kubectl_green.agents import Agents, Unread
+from kubectl_green.cluster import Cluster, UnseenError
+from kubectl_green.heat import Core, cores_of, hottest, mean_of
+from kubectl_green.spelling import sentence
+from kubectl_green.top.query import Query, SortBy
+
+
+class NodeRow(Struct, rename="camel"):
+    name: str
+    zone: str | None
+    grams_per_kwh: float | None
+    utilization: float | None = None
+    watts: float | None = None  # measured, by `power_source`
+    power_source: str | None = None
+    hottest_celsius: float | None = None
+    pinned_cpus: list[int] | None = None
+    cores: list[Core] = []
+    gpus: tuple[Gpu, ...] = ()
+    problem: str | None = None  # why there is no reading
+
+
+class NodeRows(Struct):
+    items: list[NodeRow]
+    notes: list[str]
+
+
+async def gather(cluster: Cluster, query: Query) -> NodeRows:
+    notes = []
+    if query.name is None:
+        nodes, is_cut = await cluster.list(kinds.NODES, Node, labels=query.labels, most=query.limit)
+        notes += [query.cut_note("nodes")] * is_cut
+    elif node := await cluster.get(kinds.NODES, Node, query.name):
+        nodes = [node]
+    else:
+        raise SetupError(f"there is no node {query.name!r}")
+    try:
+        zones, _ = await cluster.list(kinds.GRID_ZONES, GridZone)
+    except UnseenError as error:
+        zones = []
+        notes.append(sentence(f"zones are unknown: {error}"))
+    zone_of, readings = zones_of(nodes, zones), await (await Agents.find(cluster, nodes)).read()
+    rows = (_row(name, zone_of.get(name), reading) for name, reading in readings.items())
+    return NodeRows(query.ordered(rows, _figures), notes)
+
+
+def zones_of(nodes: Sequence[Node], zones: Sequence[GridZone]) -> dict[str, GridZone]:
+    """By the node's name, as the scheduler assigns them."""
+    fleet = Fleet()
+    supplies = Zones(fleet)
+    for node in nodes:
+        fleet.set_node(node.metadata.name, CoreNode.of(node))
+    supplies.replace(zones)
+    members = supplies.nodes()
+    return {fleet.names[row]: zone for zone in zones for row in members[zone.metadata.name].nonzero()[0]}
+
+
+def _row(name: str, zone: GridZone | None, reading: Reading | Unread) -> NodeRow:
+    grid = zone.metadata.name if zone else None, zone.status.grams_per_kwh if zone else None
+    if isinstance(reading, Unread):
+        return NodeRow(name, *grid, problem=reading.why)
+    cores, power = cores_of(reading.cpus), reading.power or Power()
+    load = mean_of(cpu.utilization for cpu in reading.cpus)
+    pinned = sorted(
+        {
+            cpu
+            for pod in reading.pods
+            if pod.pin and pod.pin.state == "pinned"
+            for cpu in cpus_in(pod.pin.cpus)
+        }
+    )
+    return NodeRow(name, *grid, load, power.watts, power.source, hottest(cores), pinned, cores, reading.gpus)
+
+
+def cpus_in(cpuset: str) -> frozenset[int]:
+    """None of a list that is malformed, as a pod's owner can make it."""
+    try:
+        return cpusets.parse(cpuset)
+    except ValueError:
+        return frozenset()
+
+
+def _figures(row: NodeRow) -> dict[SortBy, float | None]:
+    return {SortBy.CPU: row.utilization, SortBy.POWER: row.watts, SortBy.TEMPERATURE: row.hottest_celsius}
