@@ -1,6 +1,7 @@
 """The `green-scheduler` command."""
 
 import argparse
+import asyncio
 
 from aiohttp import web
 
@@ -9,6 +10,8 @@ from green_api.kube.client import Client
 from green_api.kube.credentials import Credentials
 from green_scheduler.operator import metrics, preflight
 from green_scheduler.operator.replica import Replica
+from green_scheduler.operator.webhook.server import Webhook
+from green_scheduler.release.turn import is_release
 
 _PROGRAM = "green-scheduler"
 
@@ -20,18 +23,29 @@ def main() -> None:
     flags.add(
         "--namespace", "NAME", "holds the lease, the cluster's policy and the agents", default=names.NAMESPACE
     )
+    flags.add(
+        "--webhook-listen", "HOST:PORT", "where to serve the webhook, if at all", parse=program.Address.parse
+    )
     options = flags.parse()
     program.run(_PROGRAM, options.log_level, lambda: _serve(options))
 
 
 async def _serve(options: argparse.Namespace) -> None:
-    async with Client(Credentials(options.kubeconfig), _PROGRAM) as client:
-        replica = Replica(client, options.scheduler_name, options.namespace, options.listen)
+    name, namespace = options.scheduler_name, options.namespace
+    async with Client(Credentials(options.kubeconfig), _PROGRAM) as client, asyncio.TaskGroup() as tasks:
+        replica = Replica(client, name, namespace, options.listen)
+        webhook = None
+        if options.webhook_listen:
+            webhook = Webhook(client, tasks, name, namespace, lambda: not is_release(replica.leader))
         routes = [
             web.get("/metrics", metrics.scrape),
             program.probe("/healthz", replica.why_unhealthy),
-            program.probe("/readyz", replica.why_not_ready),
+            program.probe(
+                "/readyz", lambda: replica.why_not_ready() or (webhook and webhook.why_not_ready())
+            ),
         ]
         async with program.serving(options.listen, routes):
             await preflight.check(client)
+            if webhook:
+                tasks.create_task(webhook.run(options.webhook_listen))
             await replica.run()

@@ -45,6 +45,7 @@ SERVICES = Kind("v1", "services")
 DISRUPTION_BUDGETS = Kind("policy/v1", "poddisruptionbudgets")
 LEASES = Kind("coordination.k8s.io/v1", "leases")
 EVENTS = Kind("events.k8s.io/v1", "events")
+MUTATING_WEBHOOKS = Kind("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
 
 AUTOSCALERS = Kind("autoscaling/v2", "horizontalpodautoscalers")
 SCALED_OBJECTS = Kind("keda.sh/v1alpha1", "scaledobjects")

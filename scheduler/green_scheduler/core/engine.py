@@ -20,11 +20,15 @@ from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.owners import Owners
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.services import Services
+from green_scheduler.core.cluster.shape import Shapes
 from green_scheduler.core.cores.pins import Pins
 from green_scheduler.core.cores.upkeep import PinUpkeep
-from green_scheduler.core.decisions import Decision, Rejected
+from green_scheduler.core.decisions import Decision, FetchOwner, Rejected
+from green_scheduler.core.deferral.deferrals import Applicant
+from green_scheduler.core.deferral.leave import Leave
 from green_scheduler.core.deferral.run_times import RunTimes
 from green_scheduler.core.deferral.timekeeper import Timekeeper
+from green_scheduler.core.deferral.windows import run_of
 from green_scheduler.core.filters.filters import Filters
 from green_scheduler.core.filters.rule import NODE_CHANGED
 from green_scheduler.core.gangs.membership import Gang
@@ -209,6 +213,18 @@ class Engine:
         parts = self._queue, self.timekeeper, self.accountant, self._scalers
         times = (self._provisioning.next_deadline(), *(part.next_wakeup() for part in parts))
         return min((time for time in times if time is not None and time < math.inf), default=None)
+
+    def leave_to_wait(self, seen: SeenPod, now: float) -> Leave:
+        """It changes no plan, and the pod need not exist yet."""
+        pod = Pod.of(seen, Shapes().of(seen), seen.spec.scheduler_name == self._scheduler_name)
+        chain = self._owners.chain(pod, now)
+        wish = self.timekeeper.deferrals.wish(Applicant(pod, chain, self.policies.settings(pod, chain)), now)
+        return Leave(
+            latest=None if isinstance(wish, str) else wish.window.latest,
+            run=run_of(pod, chain),
+            is_final=chain.wait_until is None,
+            fetch=FetchOwner(pod.namespace, chain.missing) if chain.missing and chain.ask else None,
+        )
 
     @property
     def has_ready_pods(self) -> bool:

@@ -31,6 +31,10 @@ class Replica:
         self._scheduler: Scheduler | None = None
         metrics.LEADING.set_function(lambda: self._lease.is_held)
 
+    @property
+    def leader(self) -> str | None:
+        return self._lease.holder
+
     def why_unhealthy(self) -> str | None:
         return self._scheduler.fault if self._scheduler else None
 

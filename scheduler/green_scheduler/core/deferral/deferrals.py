@@ -75,7 +75,7 @@ class Deferrals:
             return Timing(INVALID) if applicants[0].settings.complaints else None
         if claim and claim.is_released:
             return claim.timing
-        wishes = [self._wish(applicant, now) for applicant in applicants]
+        wishes = [self.wish(applicant, now) for applicant in applicants]
         if because := next((wish for wish in wishes if isinstance(wish, str)), None):
             return self._release(claim, because, now) if claim else Timing(because)
         if claim is None:
@@ -112,7 +112,7 @@ class Deferrals:
         self.revisions.leave(claim, pod)
         return claim.timing
 
-    def _wish(self, applicant: Applicant, now: float) -> Wish | str:
+    def wish(self, applicant: Applicant, now: float) -> Wish | str:
         """Or why it may not wait."""
         pod, chain, settings = applicant
         if settings.observe:

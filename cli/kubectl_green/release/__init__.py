@@ -1,0 +1,1 @@
+"""`kubectl green release`: start waiting pods now, with the scheduler or without it."""

@@ -1,0 +1,13 @@
+"""Whether a pod may wait, for those who do not plan: the webhook, and the rescue."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from green_scheduler.core.decisions import FetchOwner
+
+
+class Leave(NamedTuple):
+    latest: float | None  # start; None if it may not wait
+    run: Hashable  # the same for pods that start as one
+    is_final: bool  # False while one of its owners may still turn up
+    fetch: FetchOwner | None  # that owner, if nobody has asked for it yet

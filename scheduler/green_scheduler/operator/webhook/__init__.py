@@ -1,0 +1,1 @@
+"""Adds our gate to the pods that may wait, in the namespaces that have opted in."""

@@ -1,0 +1,62 @@
+"""What `green-release` does once the lease is its own."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Iterable
+
+from green_api import names
+from green_api.objects.pod import Pod
+from green_scheduler.core.cluster.owner import moment
+from green_scheduler.core.decisions import Hold
+from green_scheduler.core.deferral.leave import Leave
+from green_scheduler.operator.run_time_store import RunTimeStore
+from green_scheduler.release import pins, scaled, statuses
+from green_scheduler.release.outcome import Outcome
+from green_scheduler.release.placing import Placing, chosen
+from green_scheduler.release.view import View
+
+log = logging.getLogger(__name__)
+
+# For a controller to make the pods of a workload that was given back.
+_CONTROLLER_SECONDS = 2.0
+
+
+async def rescue(view: View, namespace: str, lookahead: float) -> None:
+    def is_overdue(pod: Pod, leave: Leave) -> bool:
+        planned, now = moment(pod.metadata.annotations.get(names.PLANNED_START)) or math.inf, time.time()
+        return leave.latest is None or leave.latest <= now + lookahead or planned <= now
+
+    # A latest start follows from the learned run times.
+    await RunTimeStore(view.client, view.engine, view.apply, view.scheduler_name, namespace).load()
+    # One that runs above its owner's size is hurrying to a deadline.
+    if await scaled.give_back(
+        view.client, view.engine.policies.scalable_kinds, lambda each: each.size < each.owners
+    ):
+        await asyncio.sleep(_CONTROLLER_SECONDS)
+    outcomes = await Placing(view).place(await chosen(view, is_overdue))
+    _log(outcomes)
+    log.info("no replica holds the lease; %d pods were overdue", len(outcomes))
+
+
+async def uninstall(view: View) -> None:
+    if await scaled.give_back(view.client, view.engine.policies.scalable_kinds, lambda _: True):
+        await asyncio.sleep(_CONTROLLER_SECONDS)
+    placing = Placing(view)
+    outcomes = {each.key: each for each in await placing.place(await chosen(view, lambda *_: True))}
+    await pins.unpin_all(view)
+    # More may have come meanwhile.
+    outcomes |= {each.key: each for each in await placing.place(await chosen(view, lambda *_: True))}
+    _log(outcomes.values())
+    # No autoscaler must buy a node for a pod that nobody will bind.
+    gone = f"the scheduler {view.scheduler_name} is uninstalled; create the pod again for another. "
+    farewells = {
+        uid: Hold(hold.pod, "SchedulerError", gone + hold.message) for uid, hold in placing.holds.items()
+    }
+    await statuses.tell(view, list(view.pods), farewells)
+
+
+def _log(outcomes: Iterable[Outcome]) -> None:
+    for outcome in outcomes:
+        log.log(logging.WARNING if outcome.result == "Pending" else logging.INFO, "%s", outcome)

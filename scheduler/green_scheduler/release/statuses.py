@@ -1,0 +1,46 @@
+"""Makes the pods say what a release did: in an event, and in the status that kubectl and autoscalers read."""
+
+import logging
+from collections.abc import Hashable, Iterable, Mapping
+
+from green_scheduler.core.decisions import Bound, Hold
+from green_scheduler.operator.writers import pods
+from green_scheduler.operator.writers.events import Events
+from green_scheduler.operator.writers.lane import Lane, Write
+from green_scheduler.release.requests import try_each
+from green_scheduler.release.turn import PROGRAM
+from green_scheduler.release.view import View
+
+log = logging.getLogger(__name__)
+
+
+class _Batch(Lane):
+    """It only collects, since a release must know when its writes are done."""
+
+    def __init__(self) -> None:
+        self.writes: list[Write] = []
+
+    def put(self, key: Hashable, write: Write) -> None:
+        self.writes.append(write)
+
+
+async def announce(view: View, bound: Iterable[Bound]) -> None:
+    events = Events(view.client, batch := _Batch(), PROGRAM)
+    for each in bound:
+        events.scheduled(each.pod, each.node)
+    await try_each(batch.writes, lambda write: write())
+
+
+async def tell(view: View, keys: Iterable[str], holds: Mapping[str, Hold]) -> None:
+    """`holds` are by UID. A pod that has none only stops saying that it is deferred."""
+
+    async def write(key: str) -> None:
+        if (pod := view.engine.roster.pods.get(key)) is None:
+            return
+        if pod.uid in holds and not pod.bound:
+            await pods.say_why_pending(view.client, holds[pod.uid])
+        elif pod.shown_deferred:
+            await pods.undefer(view.client, pod)
+
+    for key, error in await try_each(keys, write):
+        log.warning("the status of %s is out of date: %s", key, error)
