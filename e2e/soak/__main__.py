@@ -55,8 +55,8 @@ async def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--minutes", type=float, default=20)
     options = parser.parse_args()
-    if options.minutes < 2:
-        parser.error("--minutes must be at least 2")
+    if options.minutes < 3:
+        parser.error("--minutes must be at least 3")
     logging.disable(logging.WARNING)  # the simulated kubelets would report each outage
     targets, logs = Targets(), tempfile.mkdtemp(prefix="green-soak-")
     async with stage(random.Random(options.seed)) as (cluster, replicas):

@@ -69,6 +69,7 @@ class Soak:
             for process in {program.process for program in self._programs} - self.killer.down:
                 process.check()
             for name, program in self._weighed.items():
+                program.process.check()
                 self.sizes[name].append(psutil.Process(program.process.pid).memory_info().rss / 2**20)
             await asyncio.sleep(1)
 
