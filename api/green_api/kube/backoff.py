@@ -2,8 +2,15 @@
 
 import asyncio
 import random
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import TypeVar
 
+from green_api.errors import SetupError
 from green_api.kube.client import ApiError
+from green_api.kube.kinds import Kind
+
+T = TypeVar("T")
 
 _FIRST_SECONDS = 0.1
 _LONGEST_RETRY_AFTER_SECONDS = 30
@@ -22,3 +29,15 @@ class Backoff:
         seconds = min(error.retry_after or 0, _LONGEST_RETRY_AFTER_SECONDS) or self._next
         self._next = min(self._next * 2, self._longest)
         await asyncio.sleep(seconds * random.uniform(1, 1.25))
+
+
+async def persistently(kind: Kind, read: Callable[[], Awaitable[T]]) -> T:
+    """Outlast a passing fault. Any other is for a person to mend."""
+    backoff = Backoff(longest=2)
+    while True:
+        try:
+            return await read()
+        except ApiError as error:
+            if not (error.transient or error.status == HTTPStatus.GONE):
+                raise SetupError(error.advice(kind)) from None
+            await backoff.wait(error)

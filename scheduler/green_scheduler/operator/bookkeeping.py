@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 
 from green_api.kube import kinds
+from green_api.kube.backoff import persistently
 from green_api.kube.client import ApiError, Client
 from green_scheduler.core.accounting.accountant import Accountant
 from green_scheduler.core.accounting.ledger import Ledger
 from green_scheduler.core.events import BooksRestored, ClockSet, EstimatesDue, Event
-from green_scheduler.operator.preflight import persistently
 from green_scheduler.operator.totals_store import TotalsStore
 
 _ESTIMATES_PER_SECOND = 100

@@ -5,11 +5,11 @@ import zlib
 from collections.abc import Callable
 
 from green_api.kube import kinds
+from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.events import CurvesRestored, Event
 from green_scheduler.core.power.history import Saved
-from green_scheduler.operator.preflight import persistently
 from green_scheduler.operator.store import Store
 
 Shard = dict[str, Saved]

@@ -1,19 +1,14 @@
 """Finds at the start what would otherwise fail later, and says in one line what to do about it."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
-from http import HTTPStatus
-from typing import TypeVar
+from collections.abc import Iterator
 
 import msgspec
 
 from green_api.errors import SetupError
 from green_api.kube import kinds
-from green_api.kube.backoff import Backoff
 from green_api.kube.client import ApiError, Client
 from green_api.kube.kinds import Kind
-
-T = TypeVar("T")
 
 _REVIEWS = Kind("authorization.k8s.io/v1", "selfsubjectaccessreviews")
 
@@ -46,18 +41,6 @@ def _explained(kind: Kind) -> Iterator[None]:
         yield
     except ApiError as error:
         raise SetupError(error.advice(kind)) from None
-
-
-async def persistently(kind: Kind, read: Callable[[], Awaitable[T]]) -> T:
-    """Outlast a passing fault. Any other is for a person to mend."""
-    backoff = Backoff(longest=2)
-    while True:
-        try:
-            return await read()
-        except ApiError as error:
-            if not (error.transient or error.status == HTTPStatus.GONE):
-                raise SetupError(error.advice(kind)) from None
-            await backoff.wait(error)
 
 
 async def check(client: Client) -> None:

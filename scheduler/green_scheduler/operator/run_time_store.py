@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable
 
 from green_api.kube import kinds
+from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
 from green_scheduler.core.deferral.run_times import Runs
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.events import Event, RunsRestored
-from green_scheduler.operator.preflight import persistently
 from green_scheduler.operator.store import Store
 
 _LOOK_SECONDS = 1.0

@@ -8,6 +8,7 @@ import time
 
 import aiohttp
 
+from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
 from green_scheduler.core.decisions import FetchOwner, ReadSoon, Rescale, Reviewed
 from green_scheduler.core.engine import Engine
@@ -24,7 +25,6 @@ from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.pod_usage import PodUsage
 from green_scheduler.operator.inputs.watches import watches
 from green_scheduler.operator.pace import wait_for_flag
-from green_scheduler.operator.preflight import persistently
 from green_scheduler.operator.run_time_store import RunTimeStore
 from green_scheduler.operator.scaling import Scaling
 from green_scheduler.operator.writers.binder import Binder

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 from msgspec.structs import replace
 
 from green_api import names
+from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
 from green_api.objects.pod import Gate, Pod
 from green_scheduler.core.deferral.leave import Leave
@@ -17,7 +18,6 @@ from green_scheduler.operator.inputs.leave import leave_to_wait
 from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.policies import policy_watch
 from green_scheduler.operator.inputs.watches import watches
-from green_scheduler.operator.preflight import persistently
 from green_scheduler.release.outcome import has_our_gate, waits_for_us
 
 # To the engine this is someone else's gate, so it neither plans the pod nor places it.

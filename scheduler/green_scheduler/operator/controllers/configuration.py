@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from pydantic import ValidationError
 
-from green_api.kube.backoff import Backoff
+from green_api.kube.backoff import Backoff, persistently
 from green_api.kube.client import ApiError, Client
 from green_api.kube.kinds import Kind
 from green_api.resources.carbon_policy import CarbonPolicy
@@ -17,7 +17,6 @@ from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_scheduler.core.events import Configured
 from green_scheduler.operator.controllers.kopf_thread import KopfThread
-from green_scheduler.operator.preflight import persistently
 
 log = logging.getLogger(__name__)
 

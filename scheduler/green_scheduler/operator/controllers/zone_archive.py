@@ -8,11 +8,11 @@ from collections.abc import Iterable
 
 from green_api.errors import SetupError
 from green_api.kube import kinds
+from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
 from green_api.resources.grid_zone import GridZone
 from green_scheduler.core.forecast.memory import Memory, Packed
 from green_scheduler.operator.pace import wait_for_flag
-from green_scheduler.operator.preflight import persistently
 from green_scheduler.operator.store import Store
 
 log = logging.getLogger(__name__)
