@@ -100,3 +100,10 @@ def test_a_step_reviews_one_scaler_and_an_owner_who_speaks_meanwhile_is_heard():
     stage.put(webs[0], replicas=0).run(1)
     assert [size_of(web) for web in webs] == [0, 4, 4]
     assert [each.target.ref.name for each in stage.all(decisions.Rescale)] == ["b", "c"]
+
+
+def test_a_deadline_does_not_start_a_job_that_waits_for_kueue():
+    stage, batch = Stage(100, 500), job("batch", suspend=True)
+    batch["metadata"] |= {"generation": 1, "labels": {"kueue.x-k8s.io/queue-name": "team"}}
+
+    assert not stage.scale(batch, deadline=due_in(1, "3h")).all(decisions.Rescale)

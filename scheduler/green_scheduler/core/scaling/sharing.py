@@ -13,13 +13,12 @@ from green_scheduler.core.scaling.meter import Draw
 from green_scheduler.core.scaling.saving import Shifted
 from green_scheduler.core.scaling.sites import NoSite, Site
 from green_scheduler.core.scaling.standing import Member
-from green_scheduler.core.scaling.target import JOB, Ref, Target
+from green_scheduler.core.scaling.target import JOB, KUEUE_LABEL, Ref, Target
 from green_scheduler.core.scaling.verdict import Verdict
 
 MOST_JOBS = 500
 # A Job's pods start before we can stop them. One this young has no work to lose, so it queues.
 _NEWBORN_SECONDS = 10.0
-_KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
 class Shared(Struct, omit_defaults=True):
@@ -38,7 +37,7 @@ class Sharing:
         self._given: dict[str, int] = {}  # by UID, which a Job shows only a moment later
 
     def selects(self, job: Target) -> bool:
-        is_ours = job.ref.kind == JOB and not job.work.has_ended and _KUEUE_LABEL not in job.labels
+        is_ours = job.ref.kind == JOB and not job.work.has_ended and KUEUE_LABEL not in job.labels
         is_willing = job.owners > 0 and (job.work.is_queued or not job.is_paused)
         is_named = selectors.matches(self._selector, job.labels) if self._selector else job.work.gpus > 0
         return is_ours and is_willing and is_named

@@ -16,6 +16,7 @@ from green_scheduler.core.cluster.selectors import NodeTerms, Selector
 DEPLOYMENT, STATEFUL_SET, JOB = "Deployment.apps", "StatefulSet.apps", "Job.batch"
 AUTOSCALER, SCALED_OBJECT = "HorizontalPodAutoscaler.autoscaling", "ScaledObject.keda.sh"
 WORKLOADS = (DEPLOYMENT, STATEFUL_SET, JOB)
+KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 _ENDING = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 _COUNT = re.compile(r"[0-9]{1,9}")
@@ -52,7 +53,7 @@ class Work(NamedTuple):
     has_ended: bool = False
     checkpoints: bool = False
     gpus: int = 0  # of one pod
-    is_queued: bool = False  # a Job that was made suspended, and has not been touched since
+    is_queued: bool = False  # a Job that was made suspended, not for Kueue, and has not been touched since
     killed_at: float | None = None  # by its activeDeadlineSeconds; infinity while that clock stands
 
 
@@ -147,7 +148,9 @@ def _work(kind: str, seen: Scalable) -> Work:
             has_ended=is_draining
             or any(c.type in _ENDING and c.status == "True" for c in seen.status.conditions),
             gpus=gpus_in(_requests(seen)),
-            is_queued=spec.suspend and seen.metadata.generation == 1,
+            is_queued=spec.suspend
+            and seen.metadata.generation == 1
+            and KUEUE_LABEL not in seen.metadata.labels,
             killed_at=_killed_at(seen),
         )
     if (text := annotations.get(names.PROGRESS)) is None:
