@@ -1,12 +1,14 @@
 """Durations and timestamps as people and Kubernetes write them. Ours are seconds, since 1970 for a moment."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 
 _UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) *(ms|[dhms]) *")
 _DURATION = re.compile(f"(?:{_PART.pattern})+")
+_YEAR_2200 = 7_258_118_400
 
 
 @lru_cache(maxsize=256)
@@ -22,10 +24,18 @@ def parse_duration(text: str) -> float:
 
 def parse_time(text: str) -> float:
     """An RFC 3339 timestamp. One with no offset is in UTC."""
-    moment = datetime.fromisoformat(text.strip().upper())
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    parsed = datetime.fromisoformat(text.strip().upper())
+    return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
 
 
-def spell_time(moment: float, precision: str = "seconds") -> str:
+def moment(text: str | None) -> float | None:
+    """For a time that a user or a custom controller may have written: None unless it is plausible."""
+    if text:
+        with suppress(ValueError, OverflowError):
+            return parsed if 0 < (parsed := parse_time(text)) < _YEAR_2200 else None
+    return None
+
+
+def spell_time(seconds: float, precision: str = "seconds") -> str:
     """RFC 3339 in UTC. Events and Leases need `microseconds`."""
-    return datetime.fromtimestamp(moment, UTC).isoformat(timespec=precision).replace("+00:00", "Z")
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec=precision).replace("+00:00", "Z")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from green_api import names
 from green_api.objects.pod import Pod
-from green_scheduler.core.cluster.owner import moment
+from green_api.times import moment
 from green_scheduler.core.decisions import Hold
 from green_scheduler.core.deferral.leave import Leave
 from green_scheduler.operator.run_time_store import RunTimeStore

@@ -8,6 +8,7 @@ from functools import partial
 
 from green_api.objects.others import EndedPod
 from green_api.readings import Reading
+from green_api.times import moment
 from green_scheduler.core.accounting.account import Account
 from green_scheduler.core.accounting.book import Book
 from green_scheduler.core.accounting.checkpoint import Checkpoint, bounded
@@ -18,7 +19,6 @@ from green_scheduler.core.accounting.openings import Openings, carbon_wait
 from green_scheduler.core.accounting.plant import Plant
 from green_scheduler.core.accounting.plants import Plants
 from green_scheduler.core.accounting.totals import Totals
-from green_scheduler.core.cluster.owner import moment
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.requests import CPU
 from green_scheduler.core.cluster.tally import adjust

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 
 from green_api.readings import Power, Reading
-from green_scheduler.core.cluster.owner import moment
+from green_api.times import moment
 
 # Far above any server, and far below a counter's glitch.
 _MOST_WATTS = 3000.0

@@ -6,10 +6,11 @@ from functools import lru_cache
 from green_api import names
 from green_api.objects.meta import OwnerReference
 from green_api.objects.others import EndedPod, Namespace
+from green_api.times import moment
 from green_scheduler.core.accounting.account import Account
 from green_scheduler.core.accounting.totals import Group
 from green_scheduler.core.cluster import requests
-from green_scheduler.core.cluster.owner import is_batch, moment, stem
+from green_scheduler.core.cluster.owner import is_batch, stem
 from green_scheduler.core.cluster.owners import Owners
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.requests import CPU, Amounts, gpus_in

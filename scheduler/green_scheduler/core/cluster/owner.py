@@ -12,13 +12,12 @@ import msgspec
 from green_api import names
 from green_api.objects.meta import LabelSelector, Metadata, OwnerReference
 from green_api.objects.workload import Workload
-from green_api.times import parse_time
+from green_api.times import moment
 from green_scheduler.core.cluster.selectors import Selector, equal_to, label_selector
 from green_scheduler.core.deferral.cron import Cron
 from green_scheduler.core.deferral.exemptions import exemption
 
 _SCHEDULED_AT = "batch.kubernetes.io/cronjob-scheduled-timestamp"
-_YEAR_2200 = 7_258_118_400
 _STAMP = re.compile(r"(-[0-9]{6,})+$")
 _NONE: dict[str, str] = {}
 _NO_SETTINGS = (names.PLANNED_START, names.PROGRESS, names.CHECKPOINTS, names.OWNER_REPLICAS, names.SCALED_TO)
@@ -38,14 +37,6 @@ def our_annotations(annotations: dict[str, str]) -> dict[str, str]:
 def stem(metadata: Metadata) -> str:
     """What the names of its runs have in common."""
     return intern(metadata.generate_name.rstrip("-") or _STAMP.sub("", metadata.name))
-
-
-def moment(text: str | None) -> float | None:
-    """For a time that a user or a custom controller may have written."""
-    if text:
-        with suppress(ValueError, OverflowError):
-            return parsed if 0 < (parsed := parse_time(text)) < _YEAR_2200 else None
-    return None
 
 
 def is_batch(reference: OwnerReference | None, kind: str) -> bool:

@@ -10,9 +10,9 @@ from msgspec.structs import astuple
 from green_api import names
 from green_api.objects import pod as api
 from green_api.objects.meta import Metadata, OwnerReference
-from green_api.times import parse_time
+from green_api.times import moment, parse_time
 from green_scheduler.core.cluster.disks import ClaimPlan, ClaimUse, claims_of
-from green_scheduler.core.cluster.owner import moment, our_annotations, stem
+from green_scheduler.core.cluster.owner import our_annotations, stem
 from green_scheduler.core.cluster.shape import Shape
 from green_scheduler.core.deferral.exemptions import exemption
 from green_scheduler.core.gangs.membership import Gang, gang_of

@@ -6,7 +6,8 @@ from green_api import names
 from green_api.objects.meta import OwnerReference
 from green_api.objects.others import EndedPod
 from green_api.objects.workload import Workload
-from green_scheduler.core.cluster.owner import Job, Owner, is_batch, moment, stem
+from green_api.times import moment
+from green_scheduler.core.cluster.owner import Job, Owner, is_batch, stem
 from green_scheduler.core.cluster.owners import Owners
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.tally import adjust

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from green_api.objects.others import EndedPod, ResourceQuota, Service
 from green_api.objects.workload import Workload
+from green_api.times import moment
 from green_scheduler.core.cluster.occupancy import Occupancy
-from green_scheduler.core.cluster.owner import moment
 from green_scheduler.core.cluster.owners import Chain, Owners
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.cluster.services import Services

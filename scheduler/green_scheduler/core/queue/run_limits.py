@@ -2,10 +2,11 @@
 
 import math
 
+from green_api.times import moment
 from green_scheduler.core.cluster.cluster import Index
 from green_scheduler.core.cluster.columns import Mask
 from green_scheduler.core.cluster.occupancy import Occupancy
-from green_scheduler.core.cluster.owner import is_batch, moment
+from green_scheduler.core.cluster.owner import is_batch
 from green_scheduler.core.cluster.owners import Owners
 from green_scheduler.core.cluster.pod import Pod
 from green_scheduler.core.deferral.run_times import RunTimes, family_of

@@ -6,8 +6,7 @@ from msgspec import Struct
 
 from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec
 from green_api.resources.scaler_modes import Deadline
-from green_api.times import parse_duration, spell_time
-from green_scheduler.core.cluster.owner import moment
+from green_api.times import moment, parse_duration, spell_time
 from green_scheduler.core.scaling.deadline import Goal, Plan, Reason, plan
 from green_scheduler.core.scaling.logbook import Logbook, Sighting
 from green_scheduler.core.scaling.meter import Draw

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct, field
 
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_api.times import moment
 from green_scheduler.core.accounting.accountant import Accountant
-from green_scheduler.core.cluster.owner import moment
 from green_scheduler.core.decisions import Reviewed
 from green_scheduler.core.scaling.capping import Capped, Capping
 from green_scheduler.core.scaling.meter import Draw, Meter

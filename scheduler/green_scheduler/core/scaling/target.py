@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 from green_api import names
 from green_api.objects.pod import Affinity, NodeAffinity
 from green_api.objects.scalable import Scalable
+from green_api.times import moment
 from green_scheduler.core.cluster import requests, selectors
-from green_scheduler.core.cluster.owner import moment
 from green_scheduler.core.cluster.requests import gpus_in
 from green_scheduler.core.cluster.selectors import NodeTerms, Selector
 
