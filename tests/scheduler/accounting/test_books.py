@@ -262,3 +262,13 @@ def test_a_week_that_was_put_away_is_added_to_and_not_overwritten():
     assert totals.partial_weeks() == {4}
     totals.complete(4, [stored])
     assert (totals.partial_weeks(), totals.days[4].rows[IDLE].figures.joules) == (set(), 72)
+
+
+@pytest.mark.parametrize("resource", ["nvidia.com/gpu", "nvidia.com/gpu.shared"])
+def test_a_turn_on_a_time_shared_gpu_is_estimated_as_its_share(resource):
+    labels = {"zone": "z", "make": "m", "nvidia.com/gpu.count": "1"}
+    world = Metered(agent=False, labels=labels, extra={resource: "4"})
+    world.start(pod("p", containers=[container("2", extra={resource: "1"})]), 2).work(100)
+    gpu_watts = 35 + 0.7 * (305 - 35)  # the default GPU, 70% busy
+    joules = world.end("p").work(2).receipt("p")["energyJoules"]
+    assert joules == pytest.approx(100 * (60 + gpu_watts / 4))

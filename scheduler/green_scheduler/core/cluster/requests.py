@@ -25,7 +25,8 @@ def amounts(quantities: Mapping[str, str]) -> Amounts:
 
 
 def gpus_in(amounts: Amounts) -> int:
-    return sum(amount for name, amount in amounts.items() if name.endswith("/gpu"))
+    """Whole GPUs, and turns on a time-shared one, under either name that its device plugin may give them."""
+    return sum(amount for name, amount in amounts.items() if name.endswith(("/gpu", "/gpu.shared")))
 
 
 def requests(spec: PodSpec) -> Amounts:

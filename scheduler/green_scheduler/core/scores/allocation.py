@@ -9,7 +9,7 @@ from green_scheduler.core.cluster.cluster import Cluster, Index
 from green_scheduler.core.cluster.columns import Floats, Mask
 from green_scheduler.core.cluster.node import Node
 from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.cluster.requests import CPU, MEMORY, PODS, Amounts
+from green_scheduler.core.cluster.requests import CPU, MEMORY, PODS, Amounts, gpus_in
 from green_scheduler.core.cluster.shape import Shape
 
 DISK = "ephemeral-storage"
@@ -78,8 +78,4 @@ def wants(shape: Shape) -> Mapping[str, int]:
 
 def _gpus(amounts: Amounts) -> int:
     """Whole, shared and MIG devices, but not the resources that count a GPU's memory."""
-    return sum(
-        amount
-        for name, amount in amounts.items()
-        if name.endswith(("/gpu", "/gpu.shared")) or "/mig-" in name
-    )
+    return gpus_in(amounts) + sum(amount for name, amount in amounts.items() if "/mig-" in name)
