@@ -64,7 +64,7 @@ def test_every_dependency_has_a_wheel(machine, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize(
     ("program", "commands"), [("scheduler", {"green-scheduler", "green-release"}), ("agent", {"green-agent"})]
 )

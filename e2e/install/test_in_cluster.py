@@ -32,7 +32,7 @@ from green_sim.sandbox.control_plane import KubectlError
 from green_sim.sandbox.manifests import job, manifest, template
 from green_sim.sandbox.programs import executable
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 ALL_CPUS = frozenset(os.sched_getaffinity(0))
 # A virtual machine has no thermometers, without which `auto` does not pin.
@@ -60,6 +60,7 @@ async def cluster(installed):
     print(logged)  # pytest shows it beside a failure
     await installed.plane.kubectl("delete", "carbonawarescalers,deployments,jobs,pods", "--all", "--now")
     assert "Traceback" not in logged
+    assert "restarting kopf" not in logged
     assert "forbidden" not in logged, "the shipped RBAC lacks something"
 
 

@@ -235,6 +235,7 @@ spec:
       # The next run is the retry, and a run that hangs must not keep it out.
       backoffLimit: 0
       activeDeadlineSeconds: 600
+      # It looks ahead to the next run, and a minute more for that one to start.
       template:
         metadata:
           labels:
@@ -252,7 +253,7 @@ spec:
               command: [green-release]
               args:
                 - --rescue
-                - --lookahead=2m
+                - --lookahead=3m
                 - --namespace=green-system
                 - --scheduler-name=green
                 - --log-level=info

@@ -53,10 +53,10 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [keda.sh]
     resources: [scaledobjects]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   {{- if .Values.scalers.enabled }}
   # What a CarbonAwareScaler scales. Its owner's replicas are recorded on it in the same write.
   - apiGroups: [apps]

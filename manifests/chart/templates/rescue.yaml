@@ -14,6 +14,7 @@ spec:
       # The next run is the retry, and a run that hangs must not keep it out.
       backoffLimit: 0
       activeDeadlineSeconds: 600
+      # It looks ahead to the next run, and a minute more for that one to start.
       template:
-        {{- include "green.releasePod" (list . "--rescue" (printf "--lookahead=%dm" $minutes)) | nindent 8 }}
+        {{- include "green.releasePod" (list . "--rescue" (printf "--lookahead=%dm" (add1 $minutes))) | nindent 8 }}
 {{- end }}
