@@ -45,4 +45,5 @@ class Slots:
 
     def exposures(self, moments: list[float]) -> Floats:
         """The intensity integrated from each of these moments to the next."""
-        return np.diff(np.interp(moments, self.edges, self._areas))
+        areas: Floats = np.interp(moments, self.edges, self._areas)
+        return np.diff(areas)
