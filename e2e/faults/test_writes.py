@@ -29,6 +29,28 @@ async def test_429_is_retried_no_sooner_than_retry_after(cluster, proxy):
             assert next(call.time for call in same if call.time > refused.time) >= refused.time + seconds
 
 
+async def test_no_write_is_lost_to_the_403s_of_an_api_server_that_is_starting(cluster, proxy):
+    def writes_a_status(call):
+        return call.path.endswith("/pods/too-large/status")
+
+    def writes_a_record(call):
+        return call.path == kinds.POD_CARBONS.path(f"{cluster.namespace}/")
+
+    await add_room(cluster, nodes=1, cpus=1)
+    await cluster.until_recorded("probe", "Finished")
+    faults = [
+        proxy.inject(write, strike, times=1)
+        for write in (writes_a_status, writes_a_record)
+        for strike in (strikes.hang_up, refuse(403))
+    ]
+
+    await cluster.create(pod("too-large", cpus=2))
+
+    await until_refused(cluster, "too-large", saying="Insufficient cpu")
+    await cluster.until_recorded("too-large", "Pending")
+    assert all(fault.struck for fault in faults)
+
+
 async def test_5xx_and_lost_answers_on_every_kind_of_request(cluster, proxy):
     async def fail_after_the_write(call):
         await call.deliver()

@@ -47,7 +47,8 @@ def report(soak, targets):
         early, last = judge.growth(sizes)
         print(f"  MiB of one {name}, each minute: {' '.join(f'{size:.1f}' for size in sizes[::60])}")
         targets.check(f"growth of the {name}, %", (last / early - 1) * 100, most=MOST_GROWTH_PERCENT)
-    targets.check("tracebacks in the logs", soak.tracebacks(), most=0)
+    targets.check("tracebacks in the logs", soak.count_in_logs("Traceback"), most=0)
+    targets.check("refused writes in the logs", soak.count_in_logs("was refused"), most=0)
 
 
 async def main():

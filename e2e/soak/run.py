@@ -53,8 +53,8 @@ class Soak:
             for task in background:
                 task.cancel()
 
-    def tracebacks(self):
-        return sum(program.process.log().count("Traceback") for program in self._programs)
+    def count_in_logs(self, text):
+        return sum(program.process.log().count(text) for program in self._programs)
 
     def keep_logs(self, folder):
         for process in self._cluster.plane.processes:

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import logging
+import math
+import time
 from collections.abc import AsyncIterator, Mapping
 from http import HTTPStatus
 from typing import Any, Self
@@ -25,6 +27,8 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 NO_ANSWER = 0
 _TIMEOUT = aiohttp.ClientTimeout(total=15, connect=5)
 PAGE_SIZE = 500
+# An API server that has just started forbids everything, until it has read the roles.
+_STARTING_SECONDS = 15
 
 
 class ApiError(Exception):
@@ -72,6 +76,7 @@ class Client:
 
     def __init__(self, credentials: Credentials, user_agent: str) -> None:
         self.credentials = credentials
+        self._last_silence = -math.inf
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=credentials.ssl_context(), limit=0),
             headers={"User-Agent": user_agent, "Accept": JSON},
@@ -163,6 +168,8 @@ class Client:
     def _refusal(self, status: int, body: bytes, retry_after: str) -> ApiError:
         if status == HTTPStatus.UNAUTHORIZED:
             self.credentials.expire()
+        if status == HTTPStatus.FORBIDDEN and time.monotonic() < self._last_silence + _STARTING_SECONDS:
+            status = HTTPStatus.SERVICE_UNAVAILABLE.value
         try:
             message = msgspec.json.decode(body, type=Status).message
         except msgspec.DecodeError:
@@ -172,4 +179,5 @@ class Client:
         )
 
     def _silence(self, error: Exception) -> ApiError:
+        self._last_silence = time.monotonic()
         return ApiError(NO_ANSWER, f"no answer from {self.credentials.server} ({str(error) or 'timed out'})")
