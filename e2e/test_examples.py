@@ -13,7 +13,6 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from e2e.kernel.needs import need_program
 from green_sim.sandbox.control_plane import KubectlError
 from green_sim.sandbox.programs import executable
 from tools.helm import CHART, find_helm
@@ -55,10 +54,6 @@ async def helm(path):
     return [await find_helm(), "template", CHART, f"--values={path}"]
 
 
-async def promtool(path):
-    return [need_program("promtool", "prometheus"), "check", "config", "--syntax-only", path]
-
-
 async def replay(path):
     """The example's replay, with this file in place of its namesake."""
     files = {each.name: each for each in (*ROOT.glob("examples/replay/*"), path)}
@@ -70,13 +65,7 @@ async def replay(path):
     return [executable("kubectl-green"), "simulate", "--compare=default", *inputs]
 
 
-_READERS = {
-    "values.yaml": helm,
-    "prometheus.yml": promtool,
-    "fleet.yaml": replay,
-    "grid.csv": replay,
-    "jobs.csv": replay,
-}
+_READERS = {"values.yaml": helm, "fleet.yaml": replay, "grid.csv": replay, "jobs.csv": replay}
 
 
 async def complaint_about(sample, plane, folder):

@@ -1,0 +1,94 @@
+# For `promtool test rules`. The replicas are a and b. Each check lists all that fires.
+rule_files: [../../manifests/chart/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: passing faults, a change of leader and a standby raise nothing
+    interval: 1m
+    input_series:
+      - {series: 'green_scheduler_leading{instance="a"}', values: 1x59 0x60}
+      - {series: 'green_scheduler_leading{instance="b"}', values: 0x61 1x58}
+      - {series: 'green_scheduler_decisions_total{result="SchedulerError"}', values: 0x9 50x110}
+      - {series: 'green_scheduler_decisions_total{result="Unschedulable"}', values: 0+9x120}
+      - {series: 'green_scheduler_overdue_pods{instance="a"}', values: 3x9 0x110}
+      - {series: 'green_scheduler_held_pods{reason="Unschedulable"}', values: 9x120}
+      - {series: 'green_scheduler_writes_dropped_total{lane="events"}', values: 0x9 900x110}
+      - {series: 'green_scheduler_zone_ready{zone="de"}', values: 0x44 1x75}
+      - {series: 'green_scheduler_scaler_ready{namespace="shop", scaler="web"}', values: 0x44 1x75}
+      - {series: 'green_scheduler_agents{state="failing"}', values: 1x19 0x100}
+      - {series: 'green_agent_node_info{job="agent", instance="c", node="n1"}', values: 1x120}
+      - {series: 'green_agent_sensor{job="agent", instance="c", sensor="nvml", state="absent"}', values: 1x120}
+      - {series: 'green_agent_sensor{job="agent", instance="c", sensor="ipmi", state="denied"}', values: 1x120}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[2h])', eval_time: 2h, exp_samples: []}
+
+  - name: neither replica leads
+    interval: 1m
+    input_series:
+      - {series: 'green_scheduler_leading{instance="a"}', values: 1x4 0x10}
+      - {series: 'green_scheduler_leading{instance="b"}', values: 0x15}
+    promql_expr_test:
+      - {expr: &firing 'sum without (alertstate, severity) (ALERTS{alertstate="firing"})', eval_time: 7m, exp_samples: []}
+      - {expr: *firing, eval_time: 8m, exp_samples: [{labels: '{alertname="GreenSchedulerDown"}', value: 1}]}
+
+  - name: every replica is gone
+    interval: 1m
+    input_series:
+      - {series: 'green_scheduler_leading{instance="a"}', values: 1x4 stale}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 8m, exp_samples: [{labels: '{alertname="GreenSchedulerDown"}', value: 1}]}
+
+  - name: pods are stuck, also across a change of leader
+    interval: 1m
+    input_series:
+      - {series: 'green_scheduler_leading{instance="a"}', values: 1x9 0x10}
+      - {series: 'green_scheduler_leading{instance="b"}', values: 0x9 1x10}
+      - {series: 'green_scheduler_overdue_pods{instance="a"}', values: 2x9 0x10}
+      - {series: 'green_scheduler_overdue_pods{instance="b"}', values: 0x9 2x10}
+      - {series: 'green_scheduler_held_pods{instance="a", reason="Unsupported"}', values: 1x9 stale}
+      - {series: 'green_scheduler_held_pods{instance="b", reason="Unsupported"}', values: _x10 1x10}
+      - {series: 'green_scheduler_decisions_total{instance="a", result="SchedulerError"}', values: 0+6x9 54x10}
+      - {series: 'green_scheduler_decisions_total{instance="b", result="SchedulerError"}', values: _x10 6+6x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="GreenBindingsFailing"}', value: 1}
+          - {labels: '{alertname="GreenPodsOverdue"}', value: 1}
+          - {labels: '{alertname="GreenPodsUnsupported"}', value: 1}
+
+  - name: writes are lost and agents are silent
+    interval: 1m
+    input_series:
+      - {series: green_scheduler_leading, values: 1x40}
+      - {series: 'green_scheduler_writes_dropped_total{lane="events"}', values: 0+5x40}
+      - {series: 'green_scheduler_agents{state="failing"}', values: 2x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 29m, exp_samples: []}
+      - expr: *firing
+        eval_time: 31m
+        exp_samples:
+          - {labels: '{alertname="GreenWritesDropped", lane="events"}', value: 1}
+          - {labels: '{alertname="GreenAgentsUnreachable"}', value: 1}
+
+  - name: a zone, two scalers and a sensor are out for an hour
+    interval: 1m
+    input_series:
+      - {series: green_scheduler_leading, values: 1x70}
+      - {series: 'green_scheduler_zone_ready{zone="de"}', values: 0x70}
+      - {series: 'green_scheduler_zone_ready{zone="fr"}', values: 1x70}
+      - {series: 'green_scheduler_scaler_ready{namespace="shop", scaler="web"}', values: 0x70}
+      - {series: 'green_scheduler_scaler_ready{namespace="green-system", exported_namespace="lab", scaler="web"}', values: 0x70}
+      - {series: 'green_agent_node_info{job="agent", instance="c", node="n1"}', values: 1x70}
+      - {series: 'green_agent_node_info{job="agent", instance="d", node="n2"}', values: 1x70}
+      - {series: 'green_agent_sensor{job="agent", instance="c", sensor="rapl", state="ok"}', values: 1x70}
+      - {series: 'green_agent_sensor{job="agent", instance="d", sensor="rapl", state="failing"}', values: 1x70}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 59m, exp_samples: []}
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="GreenZoneNotReady", zone="de"}', value: 1}
+          - {labels: '{alertname="GreenScalerNotReady", namespace="shop", scaler="web"}', value: 1}
+          - {labels: '{alertname="GreenScalerNotReady", namespace="lab", scaler="web"}', value: 1}
+          - {labels: '{alertname="GreenSensorFailing", node="n2", sensor="rapl"}', value: 1}
