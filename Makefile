@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install images demo test test-install differential faults soak lint format generate catalogue lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-orders savings-scaling
+.PHONY: install images demo test test-install test-package differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-plugin bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-orders savings-scaling
 
 install: .venv/installed
 
@@ -32,6 +32,9 @@ test: install
 test-install: export GOGC = 400
 test-install: install
 	$(BIN)/pytest e2e/install -m slow --verbose --durations=0 --durations-min=5
+
+test-package: install
+	$(BIN)/pytest e2e/test_package.py -m slow --verbose
 
 # Compares with the real kube-scheduler. GOGC spares the control plane's CPU.
 SEED ?= 1
@@ -68,6 +71,9 @@ generate: install
 # Needs the public data sets, as some tests do.
 catalogue: install
 	$(BIN)/python -m tools.catalogue
+
+screenshot: install
+	$(BIN)/python -m tools.screenshot docs/plugin.svg
 
 # Needs uv.
 lock:
@@ -111,6 +117,9 @@ bench-replay: install
 
 bench-agent: install
 	$(BIN)/python -m benchmarks.agent
+
+bench-plugin: install
+	$(BIN)/python -m benchmarks.plugin
 
 bench-heat: install
 	$(BIN)/python -m benchmarks.heat.simulated
