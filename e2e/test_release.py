@@ -9,7 +9,16 @@ import pytest
 from e2e.deferral_steps import GATE, PATIENT, add_zone, annotate, clean_in, submit, until_planned, window_in
 from e2e.release_steps import LEASE, all_pods, green_release, kubectl_release
 from e2e.scaling_steps import brittle_job, marks_on, replicated, scaler, until_spec
-from e2e.steps import add_bare_nodes, events_of, kueue_gang, node_of, place, until_pinned, until_refused
+from e2e.steps import (
+    add_bare_nodes,
+    events_of,
+    kueue_gang,
+    name_of,
+    node_of,
+    place,
+    until_pinned,
+    until_refused,
+)
 from e2e.test_volumes import add_class, claim_and_pod, local_volume
 from green_api import cpusets, names
 from green_api.kube import kinds
@@ -27,7 +36,7 @@ async def scheduler_comes_back(cluster):
     yield
     if not cluster.scheduler.process.pid or (await holder(cluster)).startswith("green-release"):
         cluster.scheduler.process.kill()
-        await cluster.plane.client.delete(kinds.LEASES, LEASE)
+        await cluster.plane.client.delete(kinds.LEASES, f"{names.NAMESPACE}/")
         await cluster.scheduler.restart()
 
 
@@ -108,7 +117,9 @@ async def test_after_kill_9_a_release_binds_under_every_hard_rule(cluster):
     rehearsed = await kubectl_release(cluster, "--dry-run", "-o", "json")
     assert await all_pods(cluster) == before
     # Two at once must take turns.
-    released, _ = await asyncio.gather(*(kubectl_release(cluster, "-o", "json") for _ in range(2)))
+    released, _ = await asyncio.gather(
+        kubectl_release(cluster, "-o", "json"), kubectl_release(cluster, *map(name_of, rivals))
+    )
 
     pods = await all_pods(cluster)
     nodes = {name: node_of(each) for name, each in pods.items() if node_of(each)}
@@ -130,6 +141,22 @@ async def test_after_kill_9_a_release_binds_under_every_hard_rule(cluster):
 
     await cluster.scheduler.restart()
     assert (await cluster.until_recorded("deferred"))["node"] == "n1"
+
+
+async def test_one_pod_takes_its_job_along_even_when_the_schedulers_namespace_is_gone(cluster):
+    await two_nodes_and_a_dirty_grid(cluster)
+    first, second = await defer(cluster, job(pod("train", 1), pods=2, annotations=PATIENT))
+    await defer(cluster, pod("left", 1, PATIENT))
+
+    misled = await kubectl_release(cluster, first, "--scheduler-namespace=default")
+    await cluster.scheduler.process.stop()
+    await cluster.plane.client.delete(kinds.LEASES, LEASE)
+    released = await kubectl_release(cluster, first, "--scheduler-namespace=gone", "-o", "json")
+
+    assert misled.status == 1
+    assert "add --scheduler-namespace green-system" in misled.errors
+    assert (released.status, released.results) == (0, {first: "Bound", second: "Bound"})
+    assert not node_of(await cluster.get(kinds.PODS, "left"))
 
 
 async def test_the_rescue_starts_what_is_overdue_and_nothing_else(cluster):

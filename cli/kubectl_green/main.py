@@ -14,6 +14,7 @@ from kubectl_green.doctor.command import doctor
 from kubectl_green.estimate.command import estimate
 from kubectl_green.explain.command import explain
 from kubectl_green.forecast.command import forecast
+from kubectl_green.release.command import release
 from kubectl_green.report.command import report
 from kubectl_green.simulate.command import simulate
 from kubectl_green.status.command import status
@@ -25,6 +26,7 @@ COMMANDS = (
     explain,
     top,
     forecast,
+    release,
     report,
     doctor,
     estimate,

@@ -1,40 +1,48 @@
 """What a release did, for a person or a program."""
 
-import json
-from typing import Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Literal, Self
 
-from green_scheduler.release.outcome import Outcome
+from msgspec import Struct
+
+from green_scheduler.release.outcome import Outcome, Result
+from kubectl_green.page import Page
 
 Scheduler = Literal["running", "down", "unknown"]
 
 
-class Answer(NamedTuple):
-    outcomes: list[Outcome]
+class Row(Struct):
+    namespace: str
+    name: str
+    result: Result
+    node: str | None
+    message: str | None
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        namespace, _, name = outcome.key.partition("/")
+        return cls(namespace, name, outcome.result, outcome.node or None, outcome.why or None)
+
+
+class Answer(Struct, rename="camel"):
+    namespace: str | None  # None for all
     scheduler: Scheduler
     dry_run: bool
-    namespace: str  # empty for all
+    pods: list[Row]
 
     @property
     def has_failed(self) -> bool:
-        return any(each.result == "Pending" for each in self.outcomes)
+        return any(each.result == "Pending" for each in self.pods)
 
 
-def as_json(answer: Answer) -> str:
-    pods = [
-        {"namespace": namespace, "name": name, "result": result, "node": node or None, "message": why or None}
-        for key, result, node, why in sorted(answer.outcomes)
-        for namespace, name in [key.split("/")]
-    ]
-    return json.dumps({"scheduler": answer.scheduler, "dryRun": answer.dry_run, "pods": pods}, indent=2)
+def rows(outcomes: Iterable[Outcome]) -> list[Row]:
+    return list(map(Row.of, sorted(outcomes)))
 
 
-def as_table(answer: Answer) -> str:
-    if not answer.outcomes:
-        scope = f"the namespace {answer.namespace}" if answer.namespace else "any namespace"
-        return f"Found no pod that waits for us in {scope}."
-    rows = [("NAMESPACE", "NAME", "RESULT", "NODE", "MESSAGE")]
-    for key, result, node, why in sorted(answer.outcomes):
-        namespace, name = key.split("/")
-        rows.append((namespace, name, result + " (dry run)" * answer.dry_run, node or "<none>", why))
-    widths, first = [max(map(len, column)) for column in zip(*rows, strict=True)], bool(answer.namespace)
-    return "\n".join("   ".join(list(map(str.ljust, row, widths))[first:]).rstrip() for row in rows)
+def draw(page: Page, answer: Answer) -> None:
+    if not answer.pods:
+        page.note(f"Found no pod that waits for us in {answer.namespace or 'any namespace'}.")
+        return
+    first, mark = bool(answer.namespace), " (dry run)" if answer.dry_run else ""
+    cells = ((p.namespace, p.name, p.result + mark, p.node or "<none>", p.message or "") for p in answer.pods)
+    page.table(("NAMESPACE", "NAME", "RESULT", "NODE", "MESSAGE")[first:], (each[first:] for each in cells))

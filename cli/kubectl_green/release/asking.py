@@ -7,17 +7,17 @@ from http import HTTPStatus
 
 from green_api import names
 from green_api.errors import SetupError
+from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.objects.pod import Pod
 from green_scheduler.release.outcome import Outcome
 from green_scheduler.release.placing import lift_gate
 from green_scheduler.release.requests import try_each
 from kubectl_green.cluster import Cluster
-from kubectl_green.release import selection
 
 _PATIENCE_SECONDS = 10.0  # since the last pod was settled
 _POLL_SECONDS = 0.5
-_NO_ANSWER = "it is released, but the scheduler has not placed it yet; see: kubectl green doctor"
+_NO_ANSWER = "it is released, but not placed yet; if the scheduler is down, the next rescue binds it"
 # Those that the scheduler has yet to replace, now that the pod may go.
 _OUTDATED = (names.DEFERRED, "SchedulingGated")
 
@@ -50,7 +50,7 @@ async def until_settled(cluster: Cluster, pods: Sequence[Pod]) -> list[Outcome]:
 
 
 async def _outcome(cluster: Cluster, before: Pod) -> Outcome:
-    pod = await selection.find(cluster.client, before.metadata.key)
+    pod = await cluster.get(kinds.PODS, Pod, before.metadata.name, before.metadata.namespace)
     if pod is None or pod.metadata.uid != before.metadata.uid:
         return Outcome.gone(before)
     scheduled = pod.status.condition("PodScheduled")

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from green_api import names
-from green_api.errors import SetupError
 from kubectl_green import options
+from kubectl_green.arguments import name_of
 from kubectl_green.options import namespace_option, option
-from kubectl_green.release.query import Output, Query, pod_name
+from kubectl_green.release.query import Query
 from kubectl_green.target import Target
 
 
@@ -19,7 +19,7 @@ def release(
     selector: Annotated[str | None, option("--selector -l", "Only pods with these labels.", "LABELS")] = None,
     dry_run: Annotated[bool, option("--dry-run", "Say what would happen, and change nothing.")] = False,
     namespace: Annotated[str | None, namespace_option("release", "Else the context's.")] = None,
-    output: Annotated[Output, option("--output -o", "The format.")] = Output.TABLE,
+    output: options.Output = options.Format.TABLE,
     all_namespaces: options.AllNamespaces = False,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -31,18 +31,14 @@ def release(
     A running scheduler is asked to start them. Without one, this lifts our gates and binds our pods itself,
     under the same hard rules. The rest of a pod's gang or Job goes with it. It fails if a pod gets no node.
     """
-    if selector == "":  # as an unset shell variable gives
-        raise SetupError("-l is empty; leave it out to release every pod")
-    named = tuple(dict.fromkeys(map(pod_name, pods or ())))
-    query = Query(named, selector or "", namespace or None, all_namespaces, dry_run)
+    named = tuple(dict.fromkeys(name_of([word], "pods") for word in pods or ()))
+    query = Query(named, selector, namespace, all_namespaces, dry_run)
 
-    from kubectl_green.release.answer import as_json, as_table
+    from kubectl_green.page import show
+    from kubectl_green.release.answer import draw
     from kubectl_green.release.run import run
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
     answer = target.ask(lambda cluster: run(cluster, query, lambda note: typer.echo(note, err=True)))
-    if output is Output.JSON:
-        typer.echo(as_json(answer))
-    else:
-        typer.echo(as_table(answer), err=not answer.outcomes)
-    raise typer.Exit(answer.has_failed)
+    show(answer, output, draw)
+    raise typer.Exit(int(answer.has_failed))

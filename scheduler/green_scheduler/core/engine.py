@@ -221,6 +221,7 @@ class Engine:
         wish = self.timekeeper.deferrals.wish(Applicant(pod, chain, self.policies.settings(pod, chain)), now)
         return Leave(
             latest=None if isinstance(wish, str) else wish.window.latest,
+            planned=pod.planned_start if pod.created <= (pod.planned_start or 0) else None,
             run=run_of(pod, chain),
             is_final=chain.wait_until is None,
             fetch=FetchOwner(pod.namespace, chain.missing) if chain.missing and chain.ask else None,

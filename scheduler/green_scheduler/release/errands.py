@@ -2,19 +2,14 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Iterable
 
-from green_api import names
-from green_api.objects.pod import Pod
-from green_api.times import moment
 from green_scheduler.core.decisions import Hold
-from green_scheduler.core.deferral.leave import Leave
 from green_scheduler.operator.run_time_store import RunTimeStore
 from green_scheduler.release import pins, scaled, statuses
 from green_scheduler.release.outcome import Outcome
-from green_scheduler.release.placing import Placing, chosen
+from green_scheduler.release.placing import Placing, with_companions
 from green_scheduler.release.view import View
 
 log = logging.getLogger(__name__)
@@ -24,10 +19,6 @@ _CONTROLLER_SECONDS = 2.0
 
 
 async def rescue(view: View, namespace: str, lookahead: float) -> None:
-    def is_overdue(pod: Pod, leave: Leave) -> bool:
-        planned, now = moment(pod.metadata.annotations.get(names.PLANNED_START)) or math.inf, time.time()
-        return leave.latest is None or leave.latest <= now + lookahead or planned <= now
-
     # A latest start follows from the learned run times.
     await RunTimeStore(view.client, view.engine, view.apply, view.scheduler_name, namespace).load()
     # One that runs above its owner's size is hurrying to a deadline.
@@ -35,7 +26,10 @@ async def rescue(view: View, namespace: str, lookahead: float) -> None:
         view.client, view.engine.policies.scalable_kinds, lambda each: each.size < each.owners
     ):
         await asyncio.sleep(_CONTROLLER_SECONDS)
-    outcomes = await Placing(view).place(await chosen(view, is_overdue))
+    waiting = view.waiting()
+    leaves = zip(waiting, await view.leaves(waiting), strict=True)
+    overdue = [pod for pod, leave in leaves if leave.is_overdue(time.time(), lookahead)]
+    outcomes = await Placing(view).place(await with_companions(view, overdue))
     _log(outcomes)
     log.info("no replica holds the lease; %d pods were overdue", len(outcomes))
 
@@ -44,10 +38,10 @@ async def uninstall(view: View) -> None:
     if await scaled.give_back(view.client, view.engine.policies.scalable_kinds, lambda _: True):
         await asyncio.sleep(_CONTROLLER_SECONDS)
     placing = Placing(view)
-    outcomes = {each.key: each for each in await placing.place(await chosen(view, lambda *_: True))}
+    outcomes = {each.key: each for each in await placing.place(view.waiting())}
     await pins.unpin_all(view)
     # More may have come meanwhile.
-    outcomes |= {each.key: each for each in await placing.place(await chosen(view, lambda *_: True))}
+    outcomes |= {each.key: each for each in await placing.place(view.waiting())}
     _log(outcomes.values())
     # No autoscaler must buy a node for a pod that nobody will bind.
     gone = f"the scheduler {view.scheduler_name} is uninstalled; create the pod again for another. "

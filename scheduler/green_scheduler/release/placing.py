@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from green_api import names
 from green_api.kube import kinds
@@ -10,7 +10,6 @@ from green_api.kube.client import STRATEGIC_PATCH, Client
 from green_api.objects.pod import Pod
 from green_scheduler.core import decisions
 from green_scheduler.core.cluster.pod import NOWHERE
-from green_scheduler.core.deferral.leave import Leave
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.release import statuses
 from green_scheduler.release.outcome import Outcome, has_our_gate
@@ -25,11 +24,13 @@ _POLL_SECONDS = 0.02
 _UNDER_WAY = "its volumes or its Binding are still under way"
 
 
-async def chosen(view: View, is_wanted: Callable[[Pod, Leave], bool]) -> list[Pod]:
+async def with_companions(view: View, pods: Sequence[Pod]) -> list[Pod]:
     """With each goes the rest of its gang or its Job, as it would with the scheduler."""
-    waiting = await view.waiting()
-    runs = {leave.run for pod, leave in waiting if is_wanted(pod, leave)}
-    return [pod for pod, leave in waiting if leave.run in runs]
+    runs, waiting = {leave.run for leave in await view.leaves(pods)}, view.waiting()
+    companions = (
+        pod for pod, leave in zip(waiting, await view.leaves(waiting), strict=True) if leave.run in runs
+    )
+    return list({pod.metadata.uid: pod for pod in (*pods, *companions)}.values())
 
 
 async def lift_gate(client: Client, pod: Pod, annotations: dict[str, str] | None = None) -> None:
@@ -62,9 +63,11 @@ class Placing:
                 self._refusals[pod.metadata.uid] = f"its gate could not be lifted: {error}"
         view.let_go(pods)
         self._last_bound = time.monotonic()
-        while not self._is_over(pods):
+        left = list(pods)
+        while left and not self._is_over(left):
             self._step()
             await asyncio.sleep(_POLL_SECONDS)
+            left = [pod for pod in left if self._outcome(pod).result == "Pending"]
         outcomes = list(map(self._outcome, pods))
         if not self._dry_run:
             await statuses.tell(view, (pod.metadata.key for pod in pods), self.holds)

@@ -7,9 +7,11 @@ import uuid
 from collections.abc import AsyncIterator, Iterator
 from http import HTTPStatus
 
+from green_api.errors import SetupError
 from green_api.kube.client import ApiError, Client
 from green_scheduler.operator.leader_client import LeaderClient
 from green_scheduler.operator.lease import Lease
+from green_scheduler.release.background import background
 
 PROGRAM = "green-release"
 
@@ -69,16 +71,20 @@ class Turn(Lease):
 
     @contextlib.asynccontextmanager
     async def held(self) -> AsyncIterator[Client]:
-        """Gives a client that writes only while the lease is ours."""
-        async with LeaderClient(self._client.credentials, PROGRAM, self) as client:
-            keeping = asyncio.create_task(self.keep())
-            try:
-                await asyncio.sleep(_OUSTING_SECONDS if self._has_ousted else 0)
-                yield client
-            finally:
-                keeping.cancel()
-                if await client.finish() and not self._has_ousted:
-                    await self.release()
+        """Gives a client that writes only while the lease is ours.
+
+        After a fault the lease is left to run out, since a Binding may be on its way.
+        """
+        async with LeaderClient(self._client.credentials, PROGRAM, self) as client, background() as tasks:
+            tasks.create_task(self._keep_or_fail())
+            await asyncio.sleep(_OUSTING_SECONDS if self._has_ousted else 0)
+            yield client
+        if not self._has_ousted:
+            await self.release()
+
+    async def _keep_or_fail(self) -> None:
+        await self.keep()
+        raise SetupError(f"{self.holder or 'someone'} has taken the lease meanwhile; run it again")
 
     @property
     def _is_replicas(self) -> bool:

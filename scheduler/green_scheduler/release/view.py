@@ -18,6 +18,7 @@ from green_scheduler.operator.inputs.leave import leave_to_wait
 from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.policies import policy_watch
 from green_scheduler.operator.inputs.watches import watches
+from green_scheduler.release.background import background
 from green_scheduler.release.outcome import has_our_gate, waits_for_us
 
 # To the engine this is someone else's gate, so it neither plans the pod nor places it.
@@ -35,6 +36,7 @@ class View:
         self.changed = asyncio.Event()
         self.pods: dict[str, Pod] = {}  # by key: ours, and those that bear or bore a mark of ours
         self.agents: dict[str, str | None] = {}  # their URLs, by node
+        self.followed: set[str] = set()  # the keys of further pods to keep there
         self._let_go: set[str] = set()  # by UID
         directory = AgentDirectory(namespace, self.agents.__setitem__)
         self._watches = [policy_watch(client, self._configure), *watches(client, self.apply, directory)]
@@ -53,10 +55,11 @@ class View:
         self.engine.apply(event)
         self.changed.set()
 
-    async def waiting(self) -> list[tuple[Pod, Leave]]:
-        pods = [pod for pod in self.pods.values() if waits_for_us(pod, self.scheduler_name)]
-        leaves = await asyncio.gather(*(leave_to_wait(self.engine, self.owners, pod) for pod in pods))
-        return list(zip(pods, leaves, strict=True))
+    def waiting(self) -> list[Pod]:
+        return [pod for pod in self.pods.values() if waits_for_us(pod, self.scheduler_name)]
+
+    async def leaves(self, pods: Iterable[Pod]) -> list[Leave]:
+        return await asyncio.gather(*(leave_to_wait(self.engine, self.owners, pod) for pod in pods))
 
     def let_go(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
@@ -69,8 +72,14 @@ class View:
         return found if found and found.metadata.uid == pod.metadata.uid else None
 
     def _concerns_us(self, pod: Pod) -> bool:
+        key = pod.metadata.key
         is_marked = has_our_gate(pod) or pod.status.reason == names.DEFERRED
-        return is_marked or pod.spec.scheduler_name == self.scheduler_name or pod.metadata.key in self.pods
+        return (
+            is_marked
+            or pod.spec.scheduler_name == self.scheduler_name
+            or key in self.pods
+            or key in self.followed
+        )
 
     def _as_shown(self, pod: Pod) -> Pod:
         """One that is let go has no patience, gets no pin, and evicts nobody."""
@@ -95,18 +104,12 @@ def with_gates(pod: Pod, *instead_of_ours: Gate) -> Pod:
     return replace(pod, spec=replace(pod.spec, scheduling_gates=(*others, *instead_of_ours)))
 
 
-class _Done(Exception):  # noqa: N818
-    """Ends a task group whose tasks would run for ever."""
-
-
 @contextlib.asynccontextmanager
-async def viewing(client: Client, scheduler_name: str, namespace: str) -> AsyncIterator[View]:
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            view = View(client, tasks, scheduler_name, namespace)
-            await view.sync()
-            yield view
-            raise _Done
-    except ExceptionGroup as group:
-        if not isinstance(first := group.exceptions[0], _Done):
-            raise first from None
+async def viewing(
+    client: Client, scheduler_name: str, namespace: str, followed: Iterable[Pod] = ()
+) -> AsyncIterator[View]:
+    async with background() as tasks:
+        view = View(client, tasks, scheduler_name, namespace)
+        view.followed = {pod.metadata.key for pod in followed}
+        await view.sync()
+        yield view

@@ -8,6 +8,7 @@ from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.objects.pod import Pod
 from green_scheduler.core.engine import Engine
+from green_scheduler.core.events import Event
 from green_scheduler.operator.inputs.agent_directory import AgentDirectory
 from green_scheduler.operator.inputs.leave import leave_to_wait
 from green_scheduler.operator.inputs.owners import OwnerFetcher
@@ -24,7 +25,7 @@ class Judge:
     def __init__(self, client: Client, tasks: asyncio.TaskGroup, scheduler_name: str, namespace: str) -> None:
         self._engine = engine = Engine(scheduler_name, namespace, keeps_books=False)
         self._owners = OwnerFetcher(client, tasks, engine.apply)
-        self._memory = RunTimeStore(client, engine, engine.apply, scheduler_name, namespace)
+        self._memory = RunTimeStore(client, engine, self._replace_runs, scheduler_name, namespace)
         every = watches(client, engine.apply, AgentDirectory(namespace, lambda *_: None))
         self._watches = [
             each for each in every if each.kind.group in _WORKLOAD_GROUPS or each.kind in _OTHERS
@@ -42,9 +43,12 @@ class Judge:
         return self.is_synced and (await leave_to_wait(self._engine, self._owners, pod)).latest is not None
 
     async def _recall_run_times(self) -> None:
-        """The leader's, which are better than any that can be learned without seeing the pods."""
         while True:
             with contextlib.suppress(SetupError):
-                self._engine.run_times.runs.clear()
                 await self._memory.load()
             await asyncio.sleep(_RUN_TIMES_SECONDS)
+
+    def _replace_runs(self, restored: Event) -> None:
+        """The leader's are better than any that can be learned without seeing the pods."""
+        self._engine.run_times.runs.clear()
+        self._engine.apply(restored)

@@ -1,8 +1,9 @@
 """Serves POST /defer. It admits every pod, and when in doubt adds no gate."""
 
 import asyncio
-import contextlib
+import logging
 from collections.abc import Callable
+from typing import Annotated
 
 import msgspec
 from aiohttp import web
@@ -16,6 +17,8 @@ from green_api.program import Address
 from green_scheduler.operator.webhook.judge import Judge
 from green_scheduler.operator.webhook.trust import Trust
 
+log = logging.getLogger(__name__)
+
 _ANSWER_SECONDS = 1.0
 _LARGEST_BYTES = 4 * 1024 * 1024  # more than the API server accepts of a pod
 _GATE = Gate(names.DEFER_GATE)
@@ -25,7 +28,7 @@ _MIRROR = "kubernetes.io/config.mirror"
 class _Request(Part):
     uid: str
     operation: str = ""
-    namespace: str = ""
+    namespace: Annotated[str, msgspec.Meta(pattern=r"\A[-a-z0-9]*\Z")] = ""  # it becomes part of a URL
     sub_resource: str = ""
     object: msgspec.Raw = msgspec.Raw(b"null")
 
@@ -74,11 +77,13 @@ class Webhook:
         except msgspec.DecodeError as error:
             raise web.HTTPBadRequest(text=f"this is no AdmissionReview: {error}\n") from None
         response: dict[str, object] = {"uid": request.uid, "allowed": True}
-        with contextlib.suppress(TimeoutError, ValueError, msgspec.DecodeError):
+        try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 if gates := await self._gates(request):
                     patch = [{"op": "add", "path": "/spec/schedulingGates", "value": gates}]
                     response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)}
+        except Exception as error:  # the API server has not validated the pod yet
+            log.info("a pod of %s gets no gate: %r", request.namespace, error)
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         return web.Response(body=msgspec.json.encode(review), content_type="application/json")
 

@@ -51,8 +51,10 @@ class Trust:
         while True:
             try:
                 certificate = await self._shared()
-                await self._publish(certificate.bundle)
-                certificate.load_into(self.context)
+                try:
+                    await self._publish(certificate.bundle)
+                finally:
+                    certificate.load_into(self.context)
                 fault, self.has_tried = None, True
             except ApiError as error:
                 if error.status not in (HTTPStatus.CONFLICT, fault):
