@@ -62,7 +62,7 @@ def main() -> None:
     clock, cpu = map(statistics.median, zip(*(timed("--help") for _ in range(RUNS)), strict=True))
     is_met = clock <= MOST_HELP_SECONDS
     print(
-        f"--help, median of {RUNS}: {clock:.3f} s, and {cpu:.3f} s of CPU, at a load of {os.getloadavg()[0]:.1f}; "
+        f"--help, median of {RUNS}: {clock:.3f} s, and {cpu:.3f} s of CPU, at load {os.getloadavg()[0]:.1f}; "
         f"the target of {MOST_HELP_SECONDS} s is {'met' if is_met else 'MISSED'}"
     )
     if nodes:

@@ -55,6 +55,8 @@ async def shows_the_receipts_and_exits_0(demo):
     assert re.search(r"render-\w+ +0/1 +CarbonDeferred", output)
     assert re.search(r"render-\w+ +Deferred +\S+Z", output)
     assert "66% less carbon" in " ".join(output.split()), "from 380 g/kWh to 130"
+    assert re.search(r"green explain render-\w+\n.*\n +State: +CarbonDeferred until", output)
+    assert re.search(r"green status\n +Scheduler: Running", output)
     assert re.search(r"render-\w+ +Running +frankfurt-1", output)
     assert re.search(r"invoices-\w+ +Finished .* [\d.]+ +[\d.]+ +[-\d.]+ +Measured", output)
     assert re.search(r"ledger-\w+ +Finished +virginia-1 .* Estimated", output)

@@ -34,7 +34,7 @@ def resource(words: Sequence[str], *kinds: str) -> tuple[str, str | None]:
     spelled, *rest = "/".join(words).split("/")
     kind = next((kind for kind in kinds if spelled.lower().partition(".")[0] in _KINDS[kind]), None)
     if kind is None:
-        raise SetupError(f"expected {' or '.join(kinds)}, not {spelled!r}; give a namespace with -n")
+        raise SetupError(f"this takes {' or '.join(kinds)}, and {spelled!r} is another kind")
     if len(rest) > 1:
         raise SetupError(f"expected one name, not {' '.join(rest)!r}")
     return kind, rest[0] if rest else None
@@ -44,4 +44,6 @@ def name_of(words: Sequence[str], kind: str) -> str:
     """The name in `NAME`, `KIND NAME` or `KIND/NAME`."""
     if len(words) == 1 and "/" not in words[0]:
         return words[0]
-    return resource(words, kind)[1] or ""
+    if not (name := resource(words, kind)[1]):
+        raise SetupError(f"{'/'.join(words)!r} lacks a name")
+    return name

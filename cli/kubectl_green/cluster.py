@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from green_api import names
 from green_api.errors import SetupError
 from green_api.kube import kinds
-from green_api.kube.client import ApiError, Client
+from green_api.kube.client import PAGE_SIZE, ApiError, Client
 from green_api.kube.kinds import Kind
 
 T = TypeVar("T")
@@ -102,7 +102,9 @@ class Cluster:
         items: list[T] = []
         selectors = {"labelSelector": labels, "fieldSelector": fields}
         with explained("list", kind, namespace):
-            async for page in self.client.pages(kind.path(_scope(namespace)), selectors):
+            async for page in self.client.pages(
+                kind.path(_scope(namespace)), selectors, min(most + 1, PAGE_SIZE)
+            ):
                 items += (_decode(kind, model, bytes(raw)) for raw in page.items or ())
                 if len(items) > most:
                     break
@@ -118,7 +120,7 @@ def explained(verb: str, kind: Kind, namespace: str | None) -> Iterator[None]:
             where = f"in {namespace}" if namespace else "across the cluster"
             raise ForbiddenError(f"you may not {verb} {kind.plural} {where}") from None
         if error.status == HTTPStatus.NOT_FOUND:
-            raise UnseenError(f"{kind} is not installed in this cluster") from None
+            raise UnseenError(f"the CRD {kind} is not installed") from None
         if error.status == HTTPStatus.BAD_REQUEST:
             raise SetupError(f"cannot {verb} {kind.plural}: {error}") from None
         raise _unreachable(error) from None

@@ -3,7 +3,8 @@
 import contextlib
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from enum import EnumType
+from typing import Any, get_type_hints
 
 from green_api import names
 from kubectl_green.arguments import in_order, resource
@@ -30,8 +31,8 @@ def complete(group: Any, words: Sequence[str]) -> list[str]:
     if awaited and any(kind in (awaited.metavar or "") for kind in ("FILE", "DIR")):
         return [_FILES]
     parameter = awaited or next((each for each in command.params if each not in flags.values()), None)
-    if choices := getattr(getattr(parameter, "type", None), "choices", None):
-        return _lines((getattr(choice, "value", choice) for choice in choices), begun)
+    if isinstance(choices := parameter and get_type_hints(command.callback)[parameter.name], EnumType):
+        return _lines(map(str, list(choices)), begun)
     if name == "top" and not (awaited or arguments or "/" in begun):
         return _lines(("nodes", "pods"), begun)
     prefix = "" if awaited else begun[: begun.find("/") + 1]

@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec import Struct
 
-from kubectl_green.cluster import Cluster, ForbiddenError, UnseenError
+from kubectl_green.cluster import Cluster, UnseenError
 from kubectl_green.doctor import configuration, installation
 from kubectl_green.doctor.finding import Check, Finding, Level, Patient
 from kubectl_green.doctor.nodes import nodes
@@ -58,7 +58,5 @@ async def _findings(check: Check, patient: Patient) -> list[Finding]:
         async for finding in check(patient):
             findings.append(finding)
     except UnseenError as error:
-        findings.append(
-            Finding("unchecked", sentence(error) if isinstance(error, ForbiddenError) else f"{error}.")
-        )
+        findings.append(Finding("unchecked", sentence(error)))
     return findings

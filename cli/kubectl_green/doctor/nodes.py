@@ -43,8 +43,9 @@ async def nodes(patient: Patient) -> AsyncIterator[Finding]:
     readings = await agents.read()
     heard = {node: reading for node, reading in readings.items() if isinstance(reading, Reading)}
     if heard:
-        sampled = f", a sample of {len(every):,}" * (len(sample) < len(every))
-        yield Finding("ok", f"Agents answer on {len(heard)} of {counted(len(sample), 'node')}{sampled}.")
+        yield Finding("ok", f"Agents answer on {len(heard)} of {counted(len(sample), 'node')}.")
+    if len(sample) < len(every):
+        yield Finding("unchecked", f"Only a sample of {len(sample)} nodes was asked for readings.")
     unread = {node: why for node, why in readings.items() if isinstance(why, Unread)}
     for finding in (*_unread(patient, unread), *_sensors(patient, heard), *_skew(patient, agents.pods)):
         yield finding

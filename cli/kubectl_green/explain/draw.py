@@ -85,3 +85,7 @@ def _candidates(page: Page, record: PodCarbonStatus) -> None:
     ]
     page.gap()
     page.table(("NODE", "SCORE", "EST. CO2e AN HOUR", "RESULT"), rows, _INDENT)
+    if len(rows) > 1:
+        page.note(
+            "The highest score wins. Besides carbon it counts heat, headroom and the pod's preferences."
+        )

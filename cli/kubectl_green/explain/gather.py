@@ -16,7 +16,7 @@ from green_api.times import spell_time
 from kubectl_green.cluster import Cluster, UnseenError
 from kubectl_green.explain.reasons import Reasons, reasons_for
 from kubectl_green.leader import find_leader
-from kubectl_green.pending import Waiter
+from kubectl_green.pending import UNSEEN, Waiter
 from kubectl_green.spelling import sentence
 
 T = TypeVar("T")
@@ -74,13 +74,19 @@ async def gather(cluster: Cluster, namespace: str, name: str) -> Explanation:
         spell_time(now),
         namespace,
         name,
-        waiter.reason if waiter else pod.status.phase if pod else "Gone",
+        _state(pod, waiter),
         (pod.spec.node_name if pod else record and record.node) or None,
         waiter.planned_start if waiter else None,
         reasons,
         warnings,
         _fields(record),
     )
+
+
+def _state(pod: Pod | None, waiter: Waiter | None) -> str:
+    if waiter and waiter.reason != UNSEEN:
+        return waiter.reason
+    return pod.status.phase if pod else "Gone"
 
 
 async def _warnings(cluster: Cluster, namespace: str, uid: str) -> list[str]:

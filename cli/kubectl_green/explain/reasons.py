@@ -59,7 +59,10 @@ def _while_waiting(pod: Pod, record: PodCarbonStatus | None, scheduler_name: str
     """The pod's own condition is written before its record, so it is the fresher."""
     waiter = Waiter.of(pod)
     if waiter.reason == names.DEFERRED:
-        return sort(waiter.message)
+        reasons = sort(waiter.message)
+        if pod.spec.scheduler_name != scheduler_name:
+            reasons.where = f"Its own scheduler, {pod.spec.scheduler_name}, will choose its node."
+        return reasons
     when = (
         sort(record.message).when if record and record.message and not _HOLD.match(record.message) else None
     )
