@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from green_scheduler.core.accounting.accountant import Accountant
+from green_scheduler.core.accounting.figures import Figures
 
 _PREFIX = "green_scheduler_"
 MOST_PODS = 20_000
@@ -25,7 +26,12 @@ def pod_families() -> list[Metric]:
 
 
 class EnergyMetrics(Collector):
-    accountant: Accountant | None = None
+    def __init__(self) -> None:
+        self.follow(None)
+
+    def follow(self, accountant: Accountant | None) -> None:
+        self.accountant = accountant
+        self._estimated: dict[str, float] = {}
 
     def collect(self) -> Iterator[Metric]:
         energy = CounterMetricFamily(
@@ -49,7 +55,7 @@ class EnergyMetrics(Collector):
         )
         for name, figures in self.accountant.totals.since_start.items() if self.accountant else ():
             energy.add_metric([name, "measured"], figures.measured_joules)
-            energy.add_metric([name, "estimated"], round(figures.joules - figures.measured_joules, 3))
+            energy.add_metric([name, "estimated"], self._estimated_joules(name, figures))
             missing.add_metric([name], figures.missing_seconds)
             if figures.has_grams:
                 carbon.add_metric([name], figures.grams)
@@ -58,6 +64,12 @@ class EnergyMetrics(Collector):
             if figures.embodied_grams:
                 embodied.add_metric([name], figures.embodied_grams)
         yield from (energy, carbon, embodied, missing, saved)
+
+    def _estimated_joules(self, namespace: str, figures: Figures) -> float:
+        """The difference of two large sums wobbles, and Prometheus would take each dip for a restart."""
+        joules = round(figures.joules - figures.measured_joules, 3)
+        self._estimated[namespace] = max(self._estimated.get(namespace, 0.0), joules)
+        return self._estimated[namespace]
 
     async def pod_lines(self) -> AsyncIterator[bytes]:
         """Written by hand and in turns, as the library would hold up binding for half a second."""

@@ -55,7 +55,8 @@ def report_on(engine: Engine) -> None:
     REVISION_SECONDS.set_function(lambda: revisions.last_seconds)
     for reason in get_args(HoldReason):
         HELD_PODS.labels(reason).set_function(partial(engine.waiting.count_held, reason))
-    ENERGY.accountant, CURVES.engine = engine.accountant, engine
+    ENERGY.follow(engine.accountant)
+    CURVES.engine = engine
 
 
 def forget_the_cluster() -> None:
@@ -64,7 +65,8 @@ def forget_the_cluster() -> None:
         gauge.set_function(lambda: 0)
     for gauge in (HELD_PODS, AGENTS, INTENSITY, ZONE_READY, BACKLOG, *OF_A_SCALER):
         gauge.clear()
-    ENERGY.accountant = CURVES.engine = None
+    ENERGY.follow(None)
+    CURVES.engine = None
 
 
 async def scrape(_: web.Request) -> web.Response:
