@@ -1,4 +1,5 @@
 # A pod that never ends is pinned only if it asks. Each of these gets two cool CPUs, and can then use no others.
+# The limit `pinning: Auto` in cluster-policy.yaml would overrule it.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -42,8 +42,6 @@ tests:
     input_series:
       - {series: 'green_scheduler_leading{instance="a"}', values: 1x9 0x10}
       - {series: 'green_scheduler_leading{instance="b"}', values: 0x9 1x10}
-      - {series: 'green_scheduler_overdue_pods{instance="a"}', values: 2x9 0x10}
-      - {series: 'green_scheduler_overdue_pods{instance="b"}', values: 0x9 2x10}
       - {series: 'green_scheduler_held_pods{instance="a", reason="Unsupported"}', values: 1x9 stale}
       - {series: 'green_scheduler_held_pods{instance="b", reason="Unsupported"}', values: _x10 1x10}
       - {series: 'green_scheduler_decisions_total{instance="a", result="SchedulerError"}', values: 0+6x9 54x10}
@@ -54,8 +52,17 @@ tests:
         eval_time: 16m
         exp_samples:
           - {labels: '{alertname="GreenBindingsFailing"}', value: 1}
-          - {labels: '{alertname="GreenPodsOverdue"}', value: 1}
           - {labels: '{alertname="GreenPodsUnsupported"}', value: 1}
+
+  - name: pods are late
+    interval: 1m
+    input_series:
+      - {series: 'green_scheduler_leading{instance="a"}', values: 1x20}
+      - {series: 'green_scheduler_overdue_pods{instance="a"}', values: 2x20}
+      - {series: 'green_scheduler_overdue_pods{instance="b"}', values: 0x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="GreenPodsOverdue"}', value: 1}]}
 
   - name: writes are lost and agents are silent
     interval: 1m

@@ -1,5 +1,5 @@
 # docs/monitoring.md says what to do about each. Only the leader reports on the cluster, so `max` gives its
-# view, and an alert outlasts a change of leader.
+# view, whichever replica it is.
 groups:
   - name: green-scheduler
     rules:
