@@ -8,7 +8,7 @@ import pytest
 
 from e2e.deferral_steps import GATE, PATIENT, add_zone, annotate, clean_in, submit, until_planned, window_in
 from e2e.release_steps import LEASE, all_pods, green_release, kubectl_release
-from e2e.scaling_steps import brittle_job, marks_on, replicated, scaler, until_spec
+from e2e.scaling_steps import TIERS, brittle_job, marks_on, replicated, scaler, until_spec
 from e2e.steps import (
     add_bare_nodes,
     events_of,
@@ -136,7 +136,6 @@ async def test_after_kill_9_a_release_binds_under_every_hard_rule(cluster):
     assert condition(pods["large-0"], "PodScheduled")["reason"] == "Unschedulable"
     assert pods["twice"]["spec"]["schedulingGates"] == [OTHER_GATE]
     assert "reason" not in pods["deferred"]["status"]
-    assert "green-release" in [each["reportingController"] for each in await events_of(cluster, "deferred")]
     assert await holder(cluster) == ""
 
     await cluster.scheduler.restart()
@@ -157,6 +156,7 @@ async def test_one_pod_takes_its_job_along_even_when_the_schedulers_namespace_is
     assert "add --scheduler-namespace green-system" in misled.errors
     assert (released.status, released.results) == (0, {first: "Bound", second: "Bound"})
     assert not node_of(await cluster.get(kinds.PODS, "left"))
+    assert "green-release" in [each["reportingController"] for each in await events_of(cluster, second)]
 
 
 async def test_the_rescue_starts_what_is_overdue_and_nothing_else(cluster):
@@ -203,6 +203,15 @@ async def test_an_uninstall_beside_a_living_scheduler_leaves_nothing_of_ours(clu
     await cluster.create(brittle_job("held", 2, 2), stop, pod("huge", 640), pod("dynamic", 0.1, **dynamic))
     await until_spec(cluster, kinds.JOBS, "held", suspend=True)
     await until_refused(cluster, "dynamic", "Unsupported")
+    driven = {
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+        "maxReplicas": 9,
+    }
+    await cluster.create(
+        replicated("web", 1), manifest("autoscaling/v2", "HorizontalPodAutoscaler", "web", spec=driven)
+    )
+    await cluster.create(scaler("web", tiers=TIERS))
+    await until_spec(cluster, kinds.AUTOSCALERS, "web", maxReplicas=2)
 
     ran = await green_release(cluster, "--uninstall")
 
@@ -211,6 +220,7 @@ async def test_an_uninstall_beside_a_living_scheduler_leaves_nothing_of_ours(clu
     assert "no agent" not in ran.errors
     held = await cluster.get(kinds.JOBS, "held")
     assert (held["spec"]["suspend"], marks_on(held)) == (False, {})
+    assert (await cluster.get(kinds.AUTOSCALERS, "web"))["spec"]["maxReplicas"] == 9
     pods = await all_pods(cluster)
     assert {name for name in pods if not node_of(pods[name])} == {"theirs", "huge", "dynamic"}
     assert sum(name.startswith("held") for name in pods) == 2

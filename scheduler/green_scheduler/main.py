@@ -37,12 +37,14 @@ async def _serve(options: argparse.Namespace) -> None:
         webhook = None
         if options.webhook_listen:
             webhook = Webhook(client, tasks, name, namespace, lambda: not is_release(replica.leader))
+
+        def why_not_ready() -> str | None:
+            return replica.why_not_ready() or (webhook.why_not_ready() if webhook else None)
+
         routes = [
             web.get("/metrics", metrics.scrape),
             program.probe("/healthz", replica.why_unhealthy),
-            program.probe(
-                "/readyz", lambda: replica.why_not_ready() or (webhook and webhook.why_not_ready())
-            ),
+            program.probe("/readyz", why_not_ready),
         ]
         async with program.serving(options.listen, routes):
             await preflight.check(client)

@@ -35,6 +35,7 @@ async def end_delays(client: Client, pods: Sequence[Pod]) -> dict[str, Outcome]:
 
 async def until_settled(cluster: Cluster, pods: Sequence[Pod]) -> list[Outcome]:
     outcomes = {pod.metadata.uid: Outcome(pod.metadata.key, "Pending", why=_NO_ANSWER) for pod in pods}
+    until = time.monotonic() + _PATIENCE_SECONDS
 
     async def look(pod: Pod) -> None:
         nonlocal until
@@ -42,7 +43,6 @@ async def until_settled(cluster: Cluster, pods: Sequence[Pod]) -> list[Outcome]:
         if outcome != outcomes[pod.metadata.uid]:
             outcomes[pod.metadata.uid], until = outcome, time.monotonic() + _PATIENCE_SECONDS
 
-    until = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < until and any(each.why == _NO_ANSWER for each in outcomes.values()):
         await asyncio.sleep(_POLL_SECONDS)
         await try_each([pod for pod in pods if outcomes[pod.metadata.uid].result == "Pending"], look)

@@ -1,11 +1,13 @@
 """What `green-release` does once the lease is its own."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Iterable
 
+from green_api.objects.pod import Pod
+from green_scheduler.core.cluster.selectors import matches
 from green_scheduler.core.decisions import Hold
+from green_scheduler.core.scaling.target import Target
 from green_scheduler.operator.run_time_store import RunTimeStore
 from green_scheduler.release import pins, scaled, statuses
 from green_scheduler.release.outcome import Outcome
@@ -14,29 +16,22 @@ from green_scheduler.release.view import View
 
 log = logging.getLogger(__name__)
 
-# For a controller to make the pods of a workload that was given back.
-_CONTROLLER_SECONDS = 2.0
-
 
 async def rescue(view: View, namespace: str, lookahead: float) -> None:
     # A latest start follows from the learned run times.
     await RunTimeStore(view.client, view.engine, view.apply, view.scheduler_name, namespace).load()
     # One that runs above its owner's size is hurrying to a deadline.
-    if await scaled.give_back(
-        view.client, view.engine.policies.scalable_kinds, lambda each: each.size < each.owners
-    ):
-        await asyncio.sleep(_CONTROLLER_SECONDS)
+    given = await scaled.give_back(view, lambda target: target.size < target.owners)
     waiting = view.waiting()
     leaves = zip(waiting, await view.leaves(waiting), strict=True)
-    overdue = [pod for pod, leave in leaves if leave.is_overdue(time.time(), lookahead)]
+    overdue = [pod for pod, leave in leaves if leave.is_overdue(time.time(), lookahead) or _is_of(given, pod)]
     outcomes = await Placing(view).place(await with_companions(view, overdue))
     _log(outcomes)
     log.info("no replica holds the lease; %d pods were overdue", len(outcomes))
 
 
 async def uninstall(view: View) -> None:
-    if await scaled.give_back(view.client, view.engine.policies.scalable_kinds, lambda _: True):
-        await asyncio.sleep(_CONTROLLER_SECONDS)
+    await scaled.give_back(view, lambda _: True)
     placing = Placing(view)
     outcomes = {each.key: each for each in await placing.place(view.waiting())}
     await pins.unpin_all(view)
@@ -49,6 +44,12 @@ async def uninstall(view: View) -> None:
         uid: Hold(hold.pod, "SchedulerError", gone + hold.message) for uid, hold in placing.holds.items()
     }
     await statuses.tell(view, list(view.pods), farewells)
+
+
+def _is_of(targets: Iterable[Target], pod: Pod) -> bool:
+    """A scaler's pods are never deferred, and losing their scaler must not change that."""
+    own = (each.pods for each in targets if each.pods and each.ref.namespace == pod.metadata.namespace)
+    return any(matches(selector, pod.metadata.labels) for selector in own)
 
 
 def _log(outcomes: Iterable[Outcome]) -> None:

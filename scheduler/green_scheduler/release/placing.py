@@ -48,7 +48,7 @@ class Placing:
         self.holds: dict[str, decisions.Hold] = {}  # by UID
         self._view = view
         self._dry_run = dry_run
-        self._binder = Binder(view.client, view.tasks, view.apply, view.changed.set)
+        self._binder = Binder(view.client, view.tasks, view.apply, wake=lambda: None)
         self._refusals: dict[str, str] = {}  # to lift a gate, by UID
         self._bound: list[decisions.Bound] = []
         self._last_bound = 0.0
@@ -65,8 +65,8 @@ class Placing:
         self._last_bound = time.monotonic()
         left = list(pods)
         while left and not self._is_over(left):
-            self._step()
             await asyncio.sleep(_POLL_SECONDS)
+            self._step()
             left = [pod for pod in left if self._outcome(pod).result == "Pending"]
         outcomes = list(map(self._outcome, pods))
         if not self._dry_run:
@@ -97,14 +97,11 @@ class Placing:
         else:
             self._binder.prepare(decision)
 
-    def _is_over(self, pods: Sequence[Pod]) -> bool:
-        quiet, is_held = time.monotonic() - self._last_bound, False
-        for pod in pods:
-            if pod.metadata.uid in self.holds and self._outcome(pod).result == "Pending":
-                is_held = True
-            elif self._outcome(pod).why == _UNDER_WAY:
-                return quiet > _PATIENCE_SECONDS and not self._view.engine.has_ready_pods
-        return not is_held or quiet > _RETRY_SECONDS
+    def _is_over(self, pending: Sequence[Pod]) -> bool:
+        quiet = time.monotonic() - self._last_bound
+        if any(self._outcome(pod).why == _UNDER_WAY for pod in pending):
+            return quiet > _PATIENCE_SECONDS and not self._view.engine.has_ready_pods
+        return quiet > _RETRY_SECONDS
 
     def _outcome(self, pod: Pod) -> Outcome:
         view, key, uid = self._view, pod.metadata.key, pod.metadata.uid

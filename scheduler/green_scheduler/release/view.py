@@ -33,7 +33,6 @@ class View:
         self.scheduler_name = scheduler_name
         self.engine = Engine(scheduler_name, namespace, keeps_books=False)
         self.owners = OwnerFetcher(client, tasks, self.apply)
-        self.changed = asyncio.Event()
         self.pods: dict[str, Pod] = {}  # by key: ours, and those that bear or bore a mark of ours
         self.agents: dict[str, str | None] = {}  # their URLs, by node
         self.followed: set[str] = set()  # the keys of further pods to keep there
@@ -53,7 +52,6 @@ class View:
             self.pods[event.metadata.key] = event
             event = self._as_shown(event)
         self.engine.apply(event)
-        self.changed.set()
 
     def waiting(self) -> list[Pod]:
         return [pod for pod in self.pods.values() if waits_for_us(pod, self.scheduler_name)]

@@ -45,7 +45,7 @@ class Certificate(NamedTuple):
             certificate = x509.load_pem_x509_certificate(self.served)
             hosts = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
             self.load_into(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
-        except (ValueError, ssl.SSLError, x509.ExtensionNotFound):
+        except (ValueError, OSError, x509.ExtensionNotFound):
             return None
         is_fit = x509.DNSName(host) in hosts and self.served in self.bundle
         return certificate.not_valid_after_utc if is_fit else None
