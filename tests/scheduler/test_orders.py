@@ -229,3 +229,12 @@ def test_a_gang_that_spans_two_pools_of_nodes_keeps_its_turn():
     submit(day.run(1), "behind", 2, 9, nodeSelector={"pool": "work"})
 
     assert hours(day.until(2)) == {"running": 0, "launch": 1, "work": 1}
+
+
+def test_a_pod_that_is_counted_again_keeps_its_end():
+    """As after a change of its labels, or a trial of preemption."""
+    day = submit(submit(cluster("Backfill"), "running", 2), "head", 4).until(0.9)
+    day.pods["running"]["metadata"]["labels"] = {"new": "label"}
+    submit(day.add(day.pods["running"]), "behind", 1, 0.5)
+
+    assert hours(day.until(3))["head"] == 1

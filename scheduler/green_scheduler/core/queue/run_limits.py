@@ -28,11 +28,15 @@ class RunLimits(Index):
         self._run_times = run_times
         self.occupancy = Occupancy(self.cluster, resources)
         self._is_followed = False
-        self._unnoted: dict[Pod, float] = {}  # with when each was placed
+        self._unnoted: dict[Pod, None] = {}
+        self._placed_at: dict[Pod, float] = {}
+        self._left: set[Pod] = set()  # at `_left_at`; a trial or an update puts them straight back
+        self._left_at = -math.inf
 
     def follow(self, is_followed: bool) -> None:
         self._is_followed = is_followed
-        self.occupancy, self._unnoted = Occupancy(self.cluster, self._resources), {}
+        self.occupancy = Occupancy(self.cluster, self._resources)
+        self._unnoted, self._placed_at, self._left = {}, {}, set()
         for pods in self.cluster.pods if is_followed else ():
             for pod in pods.values():
                 self.count(pod, 1)
@@ -40,9 +44,19 @@ class RunLimits(Index):
     def count(self, pod: Pod, change: int) -> None:
         if not self._is_followed:
             return
+        if self._left_at != self.now:
+            self._left_at = self.now
+            while self._left:
+                self._placed_at.pop(self._left.pop(), None)
         if change > 0:
-            self._unnoted[pod] = self.now
-        elif self._unnoted.pop(pod, None) is None:
+            self._left.discard(pod)
+            self._placed_at.setdefault(pod, self.now)
+            self._unnoted[pod] = None
+            return
+        self._left.add(pod)
+        if pod in self._unnoted:
+            del self._unnoted[pod]
+        else:
             self.departures += 1
             self.occupancy.forget(pod)
 
@@ -65,8 +79,10 @@ class RunLimits(Index):
 
     def room_at(self, pod: Pod, count: int, nodes: Mask) -> float | None:
         """As `Occupancy.room_for`, by the latest ends."""
-        for placed, since in self._unnoted.items():
-            start = moment(placed.started) or (since if since > -math.inf else self.now)
+        for placed in self._unnoted:
+            if self._placed_at[placed] == -math.inf:  # it was there before the first step
+                self._placed_at[placed] = self.now
+            start = moment(placed.started) or self._placed_at[placed]
             if (end := self.latest_end(placed, start)) < math.inf or placed.shape.runs_to_completion:
                 self.occupancy.expect(placed, end, planned=False)
         self._unnoted.clear()
