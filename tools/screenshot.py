@@ -22,6 +22,7 @@ from kubectl_green.demo.stage import Stage
 
 COMMANDS = ("status", "top nodes", "explain invoices")
 
+_CAPTION = "# The demo's cluster: a real control plane, with simulated hardware and grids."
 _COLUMNS = 100
 _CELL, _ROW, _MARGIN = 8, 18, 16  # pixels
 _BARS = "▁▂▃▄▅▆▇█"
@@ -37,9 +38,7 @@ async def transcript() -> list[Text]:
         await cluster.create(pod("training", 4, {names.MAX_DELAY: "12h"}, nodeSelector={REGION: "paris"}))
         await cluster.until_recorded("training", "Deferred")
         [finished] = await cluster.all(kinds.PODS, labelSelector="job-name=invoices")
-        lines = [
-            Text("# The demo's cluster: a real control plane, with simulated hardware and grids.", "dim")
-        ]
+        lines = [Text.assemble((_CAPTION, "dim"))]
         for command in COMMANDS:
             command = command.replace("invoices", finished["metadata"]["name"])
             lines += Text(), Text.assemble(("$ ", "green"), (f"kubectl green {command}", "bold"))

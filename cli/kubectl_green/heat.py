@@ -16,7 +16,7 @@ _COLOURS = ("cyan", "cyan", "green", "green", "yellow", "yellow", "red", "red")
 _UNKNOWN = Text("·", "dim")
 _GROUP = 8
 
-LEGEND = f"A bar is a core, from ▁ at {COOL_CELSIUS:.0f} °C to █ at its critical temperature; · is unknown."
+LEGEND = f"A bar is a core, from ▁ at {COOL_CELSIUS:.0f} °C to █ at its limit; · is unknown."
 
 
 class Core(Struct, rename="camel"):

@@ -73,6 +73,8 @@ def show(answer: T, output: Format, draw: Callable[[Page, T], None]) -> None:
     out, errors = _console(stderr=False), _console(stderr=True)
     page = Page(min(out.width, _WIDEST) if out.is_terminal else None, output is Format.WIDE)
     draw(page, answer)
+    if page.notes and out.is_terminal:
+        page.gap()
     for console, lines in ((out, page.lines), (errors, page.notes)):
         if lines:
             console.print(Text("\n").join(lines), soft_wrap=True)

@@ -26,6 +26,8 @@ def energy(joules: float | None) -> str:
 def _scaled(value: float | None, units: Sequence[str], sign: str = "") -> str:
     if value is None:
         return UNKNOWN
+    if 0 < abs(value) < 0.01:
+        return f"{significant(value * 1000, sign)} m{units[0]}"
     power = sum(abs(value) >= 1000**each for each in range(1, len(units)))
     return f"{significant(value / 1000**power, sign)} {units[power]}"
 

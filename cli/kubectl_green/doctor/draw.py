@@ -21,7 +21,8 @@ def draw(page: Page, diagnosis: Diagnosis) -> None:
             lead = Text.assemble((entry.level.ljust(11), _STYLES[entry.level]), (check.ljust(11), "bold"))
             page.hanging(lead, entry.message)
             if entry.advice:
-                page.hanging(" " * len(lead) + "→ ", Text(entry.advice, "cyan"))
+                # Unwrapped, so that a command in it can be copied.
+                page.line(" " * len(lead), Text(f"→ {entry.advice}", "cyan"))
         if more := len(entries) - len(shown):
             page.line(Text(f"and {more:,} more, which -o wide lists", "dim"))
     levels = Counter(entry.level for entry in diagnosis.findings)

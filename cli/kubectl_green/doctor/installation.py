@@ -52,7 +52,9 @@ async def scheduler(patient: Patient) -> AsyncIterator[Finding]:
         case "Running":
             yield Finding("ok", f"{leader.message}.")
         case "Down":
-            advice = f"Its pods stay Pending meanwhile. See why with: {patient.logs('green-scheduler')}"
+            advice = (
+                f"kubectl green release -A starts its pods meanwhile. See: {patient.logs('green-scheduler')}"
+            )
             yield Finding("fault", sentence(leader.message), advice)
         case "Absent":
             advice = f"If it is installed, check --scheduler-namespace and --scheduler-name. {INSTALL}"

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping
 
+from green_api import names
 from green_api.kube import kinds
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
@@ -47,11 +48,15 @@ async def nodes(patient: Patient) -> AsyncIterator[Finding]:
     if len(sample) < len(every):
         yield Finding("unchecked", f"Only a sample of {len(sample)} nodes was asked for readings.")
     unread = {node: why for node, why in readings.items() if isinstance(why, Unread)}
-    for finding in (*_unread(patient, unread), *_sensors(patient, heard), *_skew(patient, agents.pods)):
+    for finding in (
+        *_unread(patient, unread, agents.pods),
+        *_sensors(patient, heard),
+        *_skew(patient, agents.pods),
+    ):
         yield finding
 
 
-def _unread(patient: Patient, unread: Mapping[str, Unread]) -> Iterator[Finding]:
+def _unread(patient: Patient, unread: Mapping[str, Unread], pods: Mapping[str, Pod]) -> Iterator[Finding]:
     if hidden := next((why for why in unread.values() if why.is_hidden), None):
         yield Finding("unchecked", sentence(f"agents were not read: {hidden.why}"))
     if bare := [node for node, why in unread.items() if why is NO_AGENT]:
@@ -59,14 +64,21 @@ def _unread(patient: Patient, unread: Mapping[str, Unread]) -> Iterator[Finding]
         yield Finding(
             "warning", f"No agent runs on {some(bare)}, so energy is estimated and nothing is pinned.", advice
         )
-    if silent := [node for node, why in unread.items() if why is not NO_AGENT and not why.is_hidden]:
-        advice = (
-            "If the agent is well, let the API server through to it: add its address to the chart's "
-            f"networkPolicy.readers. See: {patient.logs('green-agent')}"
-        )
+    silent = [node for node, why in unread.items() if why is not NO_AGENT and not why.is_hidden]
+    if walled := [node for node in silent if _is_ready(pods.get(node))]:
+        message = f"The agent is Ready on {some(walled)}, but the API server cannot reach it, nor can `top`."
         yield Finding(
-            "fault", f"No reading from {some(silent)}. On {silent[0]}, {unread[silent[0]].why}.", advice
+            "warning", message, "Add the API server's address to the chart's networkPolicy.readers."
         )
+    if dead := [node for node in silent if node not in walled]:
+        message = f"No reading from {some(dead)}. On {dead[0]}, {unread[dead[0]].why}."
+        advice = f"Check the node's {names.AGENT_URL}, if it has one, and: {patient.logs('green-agent')}"
+        yield Finding("fault", message, advice)
+
+
+def _is_ready(pod: Pod | None) -> bool:
+    ready = pod.status.condition("Ready") if pod else None
+    return ready is not None and ready.status == "True"
 
 
 def _sensors(patient: Patient, readings: Mapping[str, Reading]) -> Iterator[Finding]:

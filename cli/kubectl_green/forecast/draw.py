@@ -18,11 +18,12 @@ _NARROWEST, _WIDEST = 30, 100
 
 def draw(page: Page, forecasts: Forecasts) -> None:
     now, zones = parse_time(forecasts.time), forecasts.zones
-    for zone in sorted(zones, key=lambda zone: not zone.steps):
+    for zone in sorted(zones, key=lambda zone: bool(zone.steps)):
         title = Text.assemble((zone.name, "bold"), ": ")
         if not zone.steps:
             page.hanging(title, _why_none(zone))
             continue
+        page.gap()
         page.hanging(title, f"{_present(zone)}. {_origin(zone)}.")
         page.gap()
         width = min(max(page.width or _WIDEST, _NARROWEST), _WIDEST)
@@ -37,7 +38,6 @@ def draw(page: Page, forecasts: Forecasts) -> None:
             page.gap()
             rows = ((step.start, step.end, f"{step.grams_per_kwh:g}") for step in zone.steps)
             page.table(("FROM", "TO", "g/kWh"), rows)
-        page.gap()
     if not zones:
         page.note("No GridZones found. Without one there is no forecast.")
     elif forecasts.scheduler.is_missing:

@@ -5,6 +5,7 @@ import io
 import json
 from typing import Any
 
+import yaml
 from msgspec import to_builtins
 
 from kubectl_green.report.summary import HEADINGS, TOTAL, Line, Names, Report
@@ -16,6 +17,10 @@ def as_json(report: Report) -> str:
     scope = {"by": report.query.by, "namespace": report.query.namespace}
     rows = [_fields(report, names, line) for names, line in report.lines.items()]
     return json.dumps(scope | _context(report) | {"rows": rows, "total": to_builtins(report.total)}, indent=2)
+
+
+def as_yaml(report: Report) -> str:
+    return yaml.safe_dump(json.loads(as_json(report)), sort_keys=False).rstrip()
 
 
 def as_csv(report: Report) -> str:

@@ -18,6 +18,7 @@ class Output(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
+    YAML = "yaml"
 
 
 @dataclass(frozen=True)

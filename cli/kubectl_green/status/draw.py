@@ -57,7 +57,7 @@ def _savings(page: Page, used: Savings) -> None:
     page.field(
         "Footprint",
         f"{'Unknown carbon' if used.carbon_grams is None else carbon} from {energy(used.energy_joules)} "
-        f"({figure(used.measured_percent, '%')} measured), for {used.covers}.",
+        f"({figure(used.measured_percent, '%')} measured), {used.covers}.",
     )
     page.field("Saved", savings(used.saved_by_time_grams, used.saved_by_place_grams) or "Unknown.")
 

@@ -56,7 +56,7 @@ async def _by_totals(cluster: Cluster, namespace: str | None, now: float) -> Sav
         return None
     return Savings(
         "Totals",
-        f"{'pods' if namespace else 'all nodes'}, over the {recorded} recorded in {_DAYS} days",
+        f"over {recorded} of the last {_DAYS} days",
         total.energy_joules,
         total.measured_percent,
         total.carbon_grams,
@@ -74,7 +74,7 @@ async def _by_records(cluster: Cluster, namespace: str | None) -> Savings | None
     measured = sum((each.energy_joules or 0) * (each.measured_percent or 0) for each in counted)
     return Savings(
         "PodCarbons",
-        f"{'some' if is_cut else 'the'} pods that run, or ended within a day",
+        f"for {'some' if is_cut else 'the'} pods that run, or ended within a day",
         joules,
         round(measured / joules, 1),
         _sum(each.carbon_grams for each in counted),

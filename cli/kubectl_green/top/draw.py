@@ -21,7 +21,7 @@ def nodes(page: Page, found: NodeRows, headed: bool = True, by_core: bool = Fals
     _table(page, [_node(row, page.is_wide) for row in found.items], headed)
     if by_core:
         _parts(page, found.items[0], headed)
-    legend = f"{LEGEND} Power is as measured: rapl covers only processors and memory."
+    legend = f"{LEGEND} rapl meters only processors and memory."
     coarse = ("chiplet", "package")
     if sharing := [row.name for row in found.items if any(c.temperature_scope in coarse for c in row.cores)]:
         legend += f" Cores share a thermometer on {some(sharing)}."
