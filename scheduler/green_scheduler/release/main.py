@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import logging
 import os
+from http import HTTPStatus
 from typing import Any
 
 from green_api import names, program
@@ -57,6 +58,8 @@ async def _within_time(options: argparse.Namespace) -> None:
         ):
             await _run(Turn(client, options.namespace, options.scheduler_name), options)
     except ApiError as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            raise SetupError(f"{error}; name the scheduler's with --namespace") from None
         raise SetupError(error.advice(kinds.LEASES)) from None
     except TimeoutError:
         raise SetupError(
