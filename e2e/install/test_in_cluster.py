@@ -61,7 +61,8 @@ async def cluster(installed):
     await installed.plane.kubectl("delete", "carbonawarescalers,deployments,jobs,pods", "--all", "--now")
     assert "Traceback" not in logged
     assert "restarting kopf" not in logged
-    assert "forbidden" not in logged, "the shipped RBAC lacks something"
+    if await installed.ours("green-scheduler"):  # a removal takes the rights of pods that are still ending
+        assert "forbidden" not in logged, "the shipped RBAC lacks something"
 
 
 async def process_of(cluster, pod):
@@ -159,6 +160,27 @@ async def test_a_job_is_deferred_bound_pinned_and_accounted(cluster, privileged)
     assert receipt["carbonGrams"] > 0
 
 
+async def test_a_value_turns_pinning_off(cluster):
+    await helm.install(cluster.plane, VALUES | {"agent": {"pinning": False}}, "--wait")
+    await cluster.until_ready(await cluster.get(kinds.CARBON_POLICIES, f"{names.NAMESPACE}/default"))
+    await cluster.until_ready_to_pin()
+
+    await submit(cluster, real_pod("asks", PINNED))
+
+    assert not cpus_of(await cluster.until_phase("asks", "Running"))
+    await cluster.until_confined("asks", ALL_CPUS)
+    await helm.install(cluster.plane, VALUES, "--wait")
+
+
+async def test_the_doctor_finds_no_fault(cluster):
+    await cluster.until_ready_to_pin()
+
+    findings = run(executable("kubectl-green"), "doctor", "--kubeconfig", cluster.plane.kubeconfig)
+
+    print(findings)
+    assert "webhook" in findings.lower()  # `run` has seen it exit with 0
+
+
 async def test_the_webhook_gates_only_pods_that_may_wait_in_a_labelled_namespace(cluster):
     elsewhere = real_pod("elsewhere", PATIENT, **FOREIGN)
     elsewhere["metadata"]["namespace"] = "kube-public"
@@ -217,6 +239,7 @@ async def test_so_do_the_plain_manifests(cluster, tmp_path):
     rescue = await cluster.kubectl("create", *draft)
     await cluster.kubectl("create", "--filename=-", stdin=rescue.replace("--rescue", "--uninstall"))
     await cluster.kubectl("wait", "--for=condition=complete", "job/green-uninstall", "--timeout=3m")
+    assert "WARNING" not in await cluster.kubectl("logs", "job/green-uninstall")
     selector = "--selector=app.kubernetes.io/part-of=green-scheduler"
     await cluster.plane.kubectl("delete", "--kustomize", tmp_path, selector)
 
