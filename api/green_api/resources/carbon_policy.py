@@ -147,8 +147,8 @@ class CarbonPolicySpec(Model):
     priority: Priority = 0
     """Of several policies that select a pod, the highest priority wins, then the first name."""
     mode: Literal["Enforce", "Observe"] | None = None
-    """Enforce, the default, acts on what is decided. Observe delays and pins nothing, and records in a
-    PodCarbon what would have been done, for the pods of every scheduler."""
+    """Enforce, the default, acts on what is decided. Observe delays, pins and scales nothing, and records in
+    a PodCarbon what would have been done, for the pods of every scheduler."""
     placement: Placement = Placement()
     cores: Cores = Cores()
     deferral: Deferral = Deferral()

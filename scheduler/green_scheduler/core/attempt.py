@@ -112,6 +112,8 @@ class Attempts:
             return False
         if again := self.timekeeper.fits_nowhere(leader.pod, leader.settings, now):
             waits.append(ROOM_RETURNED)
+        if self.policies.order == "Arrival":
+            unit.setback = self.timekeeper.setback(leader.pod, leader.settings, now)
         until = min(again or lifts, lifts, self.line.join(unit, leader.settings, needed, now, is_barred))
         self._park(unit, waits, now, until if until < math.inf else None)
         return True

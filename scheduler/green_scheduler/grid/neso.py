@@ -59,12 +59,11 @@ class Neso(Polled):
         self._is_regional = bool(spec.region_id or spec.postcode)
 
     async def past(self, start: float, end: float) -> Series:
-        """Up to 14 days. A national zero is a fault of theirs, and becomes a gap."""
+        """Up to 14 days."""
         span = f"{_spell(start)}/{_spell(end)}"
         if self._is_regional:
             return _forecast(await self._regional_slots(span))
-        slots = await self._national_slots(f"/intensity/{span}")
-        return _series(slots, [slot.intensity.actual or None for slot in slots], points.INTENSITY)
+        return _actual(await self._national_slots(f"/intensity/{span}"))
 
     async def _ask(self, now: float) -> Answer:
         # From an hour ago, since a slot's actual value comes after it has ended.
@@ -118,7 +117,8 @@ def _spell(moment: float) -> str:
 
 
 def _actual(slots: list[_Slot]) -> Series:
-    return _series(slots, [slot.intensity.actual for slot in slots], points.INTENSITY)
+    """A zero is a fault of theirs, and becomes a gap."""
+    return _series(slots, [slot.intensity.actual or None for slot in slots], points.INTENSITY)
 
 
 def _forecast(slots: list[_Slot]) -> Series:

@@ -23,6 +23,7 @@ _LOOKS_PER_WINDOW = 16
 # from which none is saved for a pod that will be late anyway, and from which none is saved at all.
 _CROWDED = 0.25
 _OVERLOADED = 1.0
+_SETBACK_WINDOWS = 3
 
 
 class Reservations:
@@ -39,7 +40,7 @@ class Reservations:
     def review(self, pod: Pod, settings: Settings, window: Window, now: float) -> float | None:
         """For a pod that fits nowhere. Returns when it should be looked at again."""
         savings, span = self._rule.savings, window.latest - window.submitted
-        again = now + max(span / _LOOKS_PER_WINDOW, 1)
+        again = now + max(max(span, now - window.submitted) / _LOOKS_PER_WINDOW, 1)
         if pod not in self._work:
             self._work[pod] = work = np.array(size_of(pod.shape.requests), float) * window.seconds / span
             self._backlog += work
@@ -68,6 +69,11 @@ class Reservations:
                 self._drop(pod)
             savings[pod] = saving
         return again
+
+    def setback(self, pod: Pod, settings: Settings, window: Window, now: float) -> float:
+        """In a long queue a pod that is late already lets those go first that can still be on time."""
+        is_crowded = now > window.latest and self._crowd(pod, self._venues.suitable(pod, settings)) > _CROWDED
+        return (window.latest - window.submitted) * _SETBACK_WINDOWS if is_crowded else 0.0
 
     def leave(self, pod: Pod) -> None:
         """It has a node, or is gone."""

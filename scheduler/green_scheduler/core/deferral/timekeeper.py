@@ -87,6 +87,11 @@ class Timekeeper:
         # From its latest start on, no saved room is barred to it.
         return min(again or math.inf, window.latest) if now < window.latest else again
 
+    def setback(self, pod: Pod, settings: Settings, now: float) -> float:
+        """After `fits_nowhere`: how much younger it counts in the queue."""
+        window = None if pod.gang else self.deferrals.window_of(pod)
+        return self._reservations.setback(pod, settings, window, now) if window else 0.0
+
     def step(self, now: float) -> None:
         self._now = self._saved_room.now = now
         while self._ungated:

@@ -30,6 +30,7 @@ class Unit:
     arrival: int = 0
     not_before: float = -math.inf
     due: float = math.inf  # the latest start of a unit that has waited for a cleaner hour
+    setback: float = 0.0  # how much younger it counts
     waits: tuple[Change, ...] = ()
     ticket: int = field(default=0, repr=False)  # heap entries with another ticket are void
 
@@ -39,7 +40,7 @@ class Unit:
 
     @property
     def birth(self) -> float:
-        return min(self.due - _HEAD_START_SECONDS, self.first.created)
+        return min(self.due - _HEAD_START_SECONDS, self.first.created) + self.setback
 
 
 class Ordering(Protocol):
