@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import uvloop
 from aiohttp import web
@@ -32,11 +32,12 @@ class Address(NamedTuple):
 class Flags:
     """A command line on which every flag also has a `GREEN_…` variable."""
 
-    def __init__(self, program: str, description: str, port: int) -> None:
+    def __init__(self, program: str, description: str, port: int | None = None) -> None:
         self._parser = argparse.ArgumentParser(prog=program, description=description, allow_abbrev=False)
         self.add("--kubeconfig", "FILE", "else the pod's service account, $KUBECONFIG or ~/.kube/config")
         self.add("--scheduler-name", "NAME", "the schedulerName of our pods", default=names.SCHEDULER_NAME)
-        self.add("--listen", "HOST:PORT", "where to serve HTTP", default=f":{port}", parse=Address.parse)
+        if port:
+            self.add("--listen", "HOST:PORT", "where to serve HTTP", default=f":{port}", parse=Address.parse)
         self.add("--log-level", "LEVEL", "debug, info, warning or error", default="info", parse=_log_level)
 
     def add(
@@ -57,7 +58,7 @@ class Flags:
             except ValueError as error:
                 raise argparse.ArgumentTypeError(str(error)) from None
 
-        variable = "GREEN_" + flag.removeprefix("--").replace("-", "_").upper()
+        variable = _variable(flag)
         value = os.environ.get(variable) or default
         self._parser.add_argument(
             flag,
@@ -68,8 +69,20 @@ class Flags:
             help=f"{meaning} (${variable}{f', default {default}' if default else ''})",
         )
 
+    def add_switch(self, flag: str, meaning: str) -> None:
+        variable = _variable(flag)
+        is_on = os.environ.get(variable, "").lower() in ("1", "true")
+        self._parser.add_argument(flag, action="store_true", default=is_on, help=f"{meaning} (${variable})")
+
     def parse(self) -> argparse.Namespace:
         return self._parser.parse_args()
+
+    def refuse(self, message: str) -> NoReturn:
+        self._parser.error(message)
+
+
+def _variable(flag: str) -> str:
+    return "GREEN_" + flag.removeprefix("--").replace("-", "_").upper()
 
 
 def _log_level(text: str) -> str:

@@ -3,9 +3,7 @@
 import argparse
 import asyncio
 import logging
-import os
 from http import HTTPStatus
-from typing import Any
 
 from green_api import names, program
 from green_api.errors import SetupError
@@ -18,35 +16,16 @@ from green_scheduler.release.turn import PROGRAM, Turn
 log = logging.getLogger(__name__)
 
 
-class _Flags(program.Flags):
-    """It serves nothing, and has one of two errands."""
-
-    def __init__(self) -> None:
-        super().__init__(PROGRAM, "Starts the pods that would be stranded without the scheduler.", port=0)
-        self._switch("--rescue", "unless a replica holds the lease, start the pods that are overdue")
-        self._switch("--uninstall", "start all our pods, and undo our gates, pins and scaling")
-        self.add("--namespace", "NAME", "holds the lease and the cluster's policy", default=names.NAMESPACE)
-        meaning = "a pod is overdue this long before its latest start"
-        self.add("--lookahead", "DURATION", meaning, default="2m", parse=parse_duration)
-        self.add("--timeout", "DURATION", "when to give up", default="4m", parse=parse_duration)
-
-    def add(self, flag: str, *arguments: Any, **options: Any) -> None:
-        if flag != "--listen":
-            super().add(flag, *arguments, **options)
-
-    def parse(self) -> argparse.Namespace:
-        if (options := super().parse()).rescue == options.uninstall:
-            self._parser.error("give either --rescue or --uninstall")
-        return options
-
-    def _switch(self, flag: str, meaning: str) -> None:
-        variable = "GREEN_" + flag.removeprefix("--").upper()
-        is_on = os.environ.get(variable, "").lower() in ("1", "true")
-        self._parser.add_argument(flag, action="store_true", default=is_on, help=f"{meaning} (${variable})")
-
-
 def main() -> None:
-    options = _Flags().parse()
+    flags = program.Flags(PROGRAM, "Starts the pods that would be stranded without the scheduler.")
+    flags.add_switch("--rescue", "unless a replica holds the lease, start the pods that are overdue")
+    flags.add_switch("--uninstall", "start all our pods, and undo our gates, pins and scaling")
+    flags.add("--namespace", "NAME", "holds the lease and the cluster's policy", default=names.NAMESPACE)
+    meaning = "a pod is overdue this long before its latest start"
+    flags.add("--lookahead", "DURATION", meaning, default="2m", parse=parse_duration)
+    flags.add("--timeout", "DURATION", "when to give up", default="4m", parse=parse_duration)
+    if (options := flags.parse()).rescue == options.uninstall:
+        flags.refuse("give either --rescue or --uninstall")
     program.run(PROGRAM, options.log_level, lambda: _within_time(options))
 
 

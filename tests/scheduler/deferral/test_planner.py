@@ -365,7 +365,8 @@ def test_no_room_stands_idle_while_the_queue_is_longer_than_the_window(crowd_hou
 
 @pytest.mark.parametrize(("delay", "first"), [("5h", "on-time"), ("50h", "late")])
 def test_in_a_long_queue_a_pod_that_is_late_already_lets_another_be_on_time(delay, first):
-    day = Day([300] * 99, *nodes(1, "4"), task("running", None, "3h", cpu="4"))
+    day = Day([300] * 99, *nodes(1, "4"))
     day.lasts |= {"running": 3, "late": 4, "on-time": 4}
+    day.add(task("running", None, "3h", cpu="4"))
     day.add(task("late", "2h", "4h", cpu="4")).until(1).add(task("on-time", delay, "4h", cpu="4"))
     assert day.until(20).starts[first] == pytest.approx(3, abs=0.001)
