@@ -17,6 +17,7 @@ from green_sim.hardware.makes import INTEL
 from green_sim.sandbox.manifests import node, pod
 from kubectl_green.explain import draw as explain_draw
 from kubectl_green.explain import gather as explain
+from kubectl_green.status import gather as status_gather
 from kubectl_green.top import draw as top_draw
 from kubectl_green.top import nodes, pods
 from kubectl_green.top.query import Query, SortBy
@@ -111,6 +112,12 @@ async def test_top_shows_the_hot_core_and_a_pods_use_and_never_zero_for_the_unkn
         kinds.PODS, "busy", "to run", lambda found: found["status"]["phase"] == "Running"
     )
 
+    async def measured():
+        [busy] = (await pods.gather(as_admin(plane), cluster.namespace, Query())).items
+        return busy if busy.watts and busy.cpu_cores == pytest.approx(2, rel=0.25) else None
+
+    assert cpusets.parse((await cluster.until("the pod's use to show", measured)).cpus) == pinned
+
     found = await nodes.gather(as_admin(plane), Query(sort_by=SortBy.TEMPERATURE))
     warm, bare = found.items
     assert max(warm.cores, key=lambda core: core.temperature_celsius).cpus == [2, 10]
@@ -121,11 +128,19 @@ async def test_top_shows_the_hot_core_and_a_pods_use_and_never_zero_for_the_unkn
     assert re.search(r"bare( +-){7}\n", text)
     assert "No reading from bare: no agent" in text
 
-    async def measured():
-        [busy] = (await pods.gather(as_admin(plane), cluster.namespace, Query())).items
-        return busy if busy.watts and busy.cpu_cores == pytest.approx(2, rel=0.25) else None
-
-    assert cpusets.parse((await cluster.until("the pod's use to show", measured)).cpus) == pinned
     cut = await nodes.gather(as_admin(plane), Query(limit=1))
     assert [each.name for each in cut.items] == ["bare"]
     assert "Only the first 1 nodes" in cut.notes[0]
+
+    await delete_pod(cluster, "busy")
+    receipt = await cluster.until_recorded("busy", "Finished")
+
+    async def totalled():
+        savings = (await status_gather.gather(as_admin(plane), cluster.namespace)).savings
+        return (
+            savings
+            if savings and savings.energy_joules == pytest.approx(receipt["energyJoules"], rel=0.01)
+            else None
+        )
+
+    assert (await cluster.until("status to have the pod's energy", totalled)).carbon_grams is None, "no zone"

@@ -23,7 +23,7 @@ async def pods(patient: Patient) -> AsyncIterator[Finding]:
     for trouble, same in stuck.items():
         advice = f"See why with: kubectl green explain {same[0].name} -n {same[0].namespace}"
         if trouble in _LEVELS:
-            advice = f"To start them without it, run kubectl green release -A. See: {patient.logs('green-scheduler')}"
+            advice = f"kubectl green release -A starts all that wait. See: {patient.logs('green-scheduler')}"
         yield Finding(
             _LEVELS.get(trouble, "warning"), f"{trouble}: {some([pod.key for pod in same])}.", advice
         )
