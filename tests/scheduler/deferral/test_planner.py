@@ -370,3 +370,9 @@ def test_in_a_long_queue_a_pod_that_is_late_already_lets_another_be_on_time(dela
     day.add(task("running", None, "3h", cpu="4"))
     day.add(task("late", "2h", "4h", cpu="4")).until(1).add(task("on-time", delay, "4h", cpu="4"))
     assert day.until(20).starts[first] == pytest.approx(3, abs=0.001)
+
+
+def test_after_a_new_plan_the_saving_is_still_against_starting_at_submission():
+    day = Day().add(task("p")).until(2).forecast([400, 400, 200, 200, 200, 200, 100] + [400] * 41)
+    assert day.planned("p") == 6
+    assert "an expected 75% less carbon" in day.until(7).why_then("p")

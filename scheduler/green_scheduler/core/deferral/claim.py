@@ -38,6 +38,7 @@ class Claim:
     ask: Ask | None = None  # what it was last planned for
     booking: Booking | None = None
     site: Site | None = None
+    baseline: float | None = None  # the cost of starting at once, when it was first planned
     timing: Timing | None = None
     zoneless_since: float | None = None
     is_released: bool = False

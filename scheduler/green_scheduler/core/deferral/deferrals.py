@@ -147,7 +147,9 @@ class Deferrals:
         if choice.because or choice.start <= now:
             self._release(claim, choice.because, now)
             return
-        window, saving = claim.tightest.window, claim.ask and choice.saving(claim.ask)
+        claim.baseline = claim.baseline or choice.baseline
+        window = claim.tightest.window
+        saving = claim.ask and choice._replace(baseline=claim.baseline).saving(claim.ask)
         claim.timing = timing = Timing("", choice.start, window.latest, window.set_by, saving or None)
         for pod in claim.wishes:
             self._tell(pod, timing)
