@@ -118,8 +118,8 @@ spec:
                 - Enforce
                 - Observe
                 type: string
-                description: Enforce, the default, acts on what is decided. Observe delays and pins nothing, and
-                  records in a PodCarbon what would have been done, for the pods of every scheduler.
+                description: Enforce, the default, acts on what is decided. Observe delays, pins and scales nothing,
+                  and records in a PodCarbon what would have been done, for the pods of every scheduler.
               placement:
                 description: How a node is chosen among those that fit.
                 type: object
