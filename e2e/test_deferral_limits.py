@@ -87,7 +87,7 @@ async def does_not_wait_on_a_guess(cluster):
     unknown = job(pod("unknown", 0.1, {names.MAX_DELAY: "4h"}))
     unknown["spec"]["activeDeadlineSeconds"] = 600
     [name] = await submit(cluster, unknown)
-    assert "activeDeadlineSeconds leaves no time" in (await cluster.until_recorded(name))["message"]
+    assert "activeDeadlineSeconds allows no more waiting" in (await cluster.until_recorded(name))["message"]
 
 
 async def ends_before_its_next_run(cluster, policy):

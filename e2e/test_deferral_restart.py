@@ -94,7 +94,7 @@ async def test_a_learned_run_time_outlives_its_jobs_and_the_scheduler(cluster):
     deadline = {names.DEADLINE: spell_time(time.time() + HOUR / 2)}
     known, unknown = await submit(cluster, job(pod("report", 1, deadline)), job(pod("stranger", 1, deadline)))
     await until_planned(cluster, known, window.start)
-    assert "its deadline leaves no time" in (await cluster.until_recorded(unknown))["message"]
+    assert "its deadline allows no more waiting" in (await cluster.until_recorded(unknown))["message"]
 
 
 async def is_gone(cluster, name):
