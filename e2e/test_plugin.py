@@ -33,13 +33,14 @@ async def test_a_waiting_pod_as_an_administrator_and_a_tenant_see_it(cluster, pl
     await cluster.create(pod("later", 1, PATIENT))
     await until_planned(cluster, "later", window.start)
 
-    status, plot, own, story, refused, completed = await asyncio.gather(
+    status, plot, own, story, refused, *completions = await asyncio.gather(
         green(plane, "-o=json", "status"),
         green(plane, "forecast", cluster.namespace, "--hours", "2", FORCE_COLOR="1", NO_COLOR="1"),
         green(plane, "status", kubeconfig=tenant),
         green(plane, "explain", "pod/later", kubeconfig=tenant),
         green(plane, "top", "nodes", kubeconfig=tenant),
         green(plane, "__complete", "green", "explain", "la", kubeconfig=tenant),
+        green(plane, "__complete", "green", "release", "other", "la", kubeconfig=tenant),
     )
 
     seen = json.loads(status.out)
@@ -59,7 +60,7 @@ async def test_a_waiting_pod_as_an_administrator_and_a_tenant_see_it(cluster, pl
     assert re.search(rf"When: +Waiting until {spell_time(window.start)}.* 80% less carbon", story.out)
     assert re.search(r"Start now: kubectl annotate pod later .*max-delay=0\n", story.out)
     assert refused == (1, "", "kubectl green: you may not list nodes across the cluster\n")
-    assert completed.out == "later\n:4\n"
+    assert [each.out for each in completions] == ["later\n:4\n"] * 2
 
 
 async def test_explain_of_pods_that_have_no_node(cluster):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from green_api.errors import SetupError
 
-_SWITCHES = ("-A", "--all-namespaces", "-h", "--help", "--version")
+_SWITCHES = ("-A", "--all-namespaces", "-h", "--help", "--version", "--dry-run", "--no-headers")
 _SHORT_WITH_EQUALS = re.compile("-[a-z]=")
 _KINDS = {
     "pods": ("po", "pod", "pods", "podcarbon", "podcarbons"),

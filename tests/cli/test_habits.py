@@ -29,6 +29,7 @@ HOSTILE = "a\x1b[2J\x9b1m\u202e\r\n[red]b"
         ("-n top explain status", "explain -n top status"),
         ("-A --context=x -ojson top pods", "top -A --context=x -ojson pods"),
         ("top pods -l=a=b", "top pods -l a=b"),
+        ("--dry-run release web", "release --dry-run web"),
         ("--help", "--help"),
     ],
 )

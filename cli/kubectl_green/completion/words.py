@@ -63,6 +63,8 @@ def _kind_named(command: str, arguments: Sequence[str], prefix: str) -> str | No
     if command == "top":
         kind, name = resource([*arguments, prefix] if prefix else arguments, "nodes", "pods")
         return None if name else kind
+    if command == "release":
+        return "pods"
     return None if arguments else {"explain": "pods", "forecast": "gridzones"}.get(command)
 
 
