@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 # How long the engine may keep the event loop to itself.
 _TURN_SECONDS = 0.004
 _FIRST_GRID_DATA_SECONDS = 1.0
+# As from Python 3.13. At the earlier 700, collections take a seventh of a large revision.
+_ALLOCATIONS_PER_COLLECTION = 2000
 # A watch is renewed every 20 s. This allows for one that falls silent, and a quiet one after it.
 _DEAD_WATCH_SECONDS = 50
 
@@ -120,6 +122,7 @@ class Scheduler:
                     await wait_for_flag(self._feeds.changed, None)
         # A full collection over every pod would stall binding for a quarter of a second.
         gc.freeze()
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         self.is_synced = True
         log.info(
             "scheduling, with %d nodes and %d pods",

@@ -58,6 +58,10 @@ class Revisions:
         self._is_outdated = True
         self._rested = self._routine = -math.inf
 
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self._unrevised)
+
     def open(self, key: Hashable) -> Claim:
         claim = self.claims[key] = Claim(key, None)
         return claim

@@ -1,4 +1,4 @@
-"""Carries out each decision. Bindings go first, and all else follows within a budget."""
+"""Carries out each decision. Bindings and planning go first, and all else follows within a budget."""
 
 import asyncio
 import time
@@ -30,7 +30,7 @@ _RECEIPTS_PER_SECOND = 50
 class Writers:
     def __init__(self, client: Client, binder: Binder, engine: Engine, scheduler_name: str) -> None:
         def is_busy() -> bool:
-            return binder.is_busy() or engine.has_ready_pods
+            return binder.is_busy() or engine.has_ready_pods or engine.timekeeper.revisions.is_under_way
 
         def figures_of(uid: str) -> Status:
             return statement(so_far) if (so_far := engine.accountant.statement(uid)) else {}
