@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import itertools
 import json
 import math
 import sys
@@ -62,9 +63,9 @@ class Bench:
                     plans[kind, metadata["name"]] = metadata["resourceVersion"], start
         return plans
 
-    async def revise(self, **shape):
-        """Seconds for the revision that follows a new forecast in every zone."""
-        for region in fleet.GRIDS:
+    async def revise(self, regions=fleet.GRIDS, **shape):
+        """Seconds for the revision that follows a new forecast in these zones."""
+        for region in regions:
             revisions = await self.metric("plan_revisions")  # only one after the last zone's change counts
             series = forecast(region, self.origin, **shape)
             await self.plane.client.patch(kinds.CONFIG_MAPS, f"{names.NAMESPACE}/{region}", series)
@@ -112,11 +113,12 @@ async def main():
     async with rig.rig(options.nodes) as plane:
         bench = await prepare(plane, options.pods)
 
-        print("new forecasts of the same shape", flush=True)
+        # Several zones at once could move a plan and move it back, unseen by the lists.
+        print("new forecasts of the same shape, a zone at a time", flush=True)
         seconds, moved, needless = [], 0, 0
         events, after = await rig.writes(plane, ["events"]), await bench.plans()
-        for turn in range(ROUNDS):
-            seconds.append(await bench.revise(cleanest_in=9, scaled=1.01 + turn / 100))
+        for scaled, region in itertools.product((1.01, 1.02), fleet.GRIDS):
+            seconds.append(await bench.revise([region], cleanest_in=9, scaled=scaled))
             await bench.until_written()
             before, after = after, await bench.plans()
             moved += sum(before[key][1] != after[key][1] for key in before) // 2
