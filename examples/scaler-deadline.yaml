@@ -26,7 +26,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: frame
-          image: busybox
+          image: busybox:1.37
           command: [sleep, "300"]
           resources:
             limits: {cpu: "1"}

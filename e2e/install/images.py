@@ -1,6 +1,6 @@
 """Builds our Dockerfiles with buildah, and asks no container registry.
 
-The base is a STAND-IN for python:3.11-slim: the same Debian, with Debian's own Python 3.11.
+The base is a STAND-IN for python:3.11-slim: Debian 12, with Debian's own Python 3.11.
 """
 
 import subprocess

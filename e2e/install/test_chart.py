@@ -73,6 +73,7 @@ async def test_helm_finds_no_fault():
         ({"agent": {"privileged": None}}, "privileged"),
         ({"image": {"registry": "https://registry.example.com/"}}, "/image/registry"),
         ({"schedulerName": "default-scheduler"}, "/schedulerName"),
+        ({"schedulerName": "2nd"}, "/schedulerName"),  # it begins the name of a Service
         ({"scheduler": {"replicas": -1}}, "/scheduler/replicas"),
         ({"rescue": {"everyMinutes": 0}}, "/rescue/everyMinutes"),
         ({"networkPolicy": {"readers": [{}]}}, "/networkPolicy/readers/0"),

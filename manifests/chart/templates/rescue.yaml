@@ -6,12 +6,13 @@ metadata:
   {{- include "green.metadata" (list . "green-rescue") | nindent 2 }}
 spec:
   schedule: "*/{{ $minutes }} * * * *"
-  concurrencyPolicy: Forbid
+  # The lease makes runs take turns. Under Forbid, one left Terminating on a dead node would stop all later ones.
+  concurrencyPolicy: Allow
   successfulJobsHistoryLimit: 1
   failedJobsHistoryLimit: 1
   jobTemplate:
     spec:
-      # The next run is the retry, and a run that hangs must not keep it out.
+      # The next run is the retry, and runs that cannot start must not pile up.
       backoffLimit: 0
       activeDeadlineSeconds: 600
       # It looks ahead to the next run, and a minute more for that one to start.

@@ -9,5 +9,7 @@ metadata:
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   backoffLimit: 2
+  # Helm leaves a hook that it gave up on, which must not start days later against a new installation.
+  activeDeadlineSeconds: 600
   template:
     {{- include "green.releasePod" (list . "--uninstall") | nindent 4 }}
