@@ -24,6 +24,7 @@ JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
+HOW_TO_GRANT = "grant it with: helm upgrade, or without Helm: kubectl apply -f manifests/"
 NO_ANSWER = 0
 _TIMEOUT = aiohttp.ClientTimeout(total=15, connect=5)
 PAGE_SIZE = 500
@@ -50,7 +51,7 @@ class ApiError(Exception):
         if self.status == HTTPStatus.NOT_FOUND and kind.group == names.GROUP:
             return f"the CRD {kind} is not installed; run: kubectl apply -f crds/"
         if self.status == HTTPStatus.FORBIDDEN:
-            return f"{self}; grant it with: kubectl apply -f manifests/"
+            return f"{self}; {HOW_TO_GRANT}"
         if self.status == HTTPStatus.UNAUTHORIZED:
             return "the API server refuses our credentials; renew the kubeconfig's token or certificate"
         return f"cannot read {kind}: {self}; check that the API server is up and the kubeconfig names it"

@@ -7,7 +7,7 @@ import msgspec
 
 from green_api.errors import SetupError
 from green_api.kube import kinds
-from green_api.kube.client import ApiError, Client
+from green_api.kube.client import HOW_TO_GRANT, ApiError, Client
 from green_api.kube.kinds import Kind
 
 _REVIEWS = Kind("authorization.k8s.io/v1", "selfsubjectaccessreviews")
@@ -52,4 +52,4 @@ async def check(client: Client) -> None:
             review = await client.create(_REVIEWS, "", {"spec": {"resourceAttributes": asked}})
         if not msgspec.json.decode(review)["status"]["allowed"]:
             what = f"{kind}/{subresource}".rstrip("/")
-            raise SetupError(f"no permission to {verb} {what}; grant it with: kubectl apply -f manifests/")
+            raise SetupError(f"no permission to {verb} {what}; {HOW_TO_GRANT}")
