@@ -38,7 +38,7 @@ def draw(page: Page, story: Explanation) -> None:
     for warning in story.warnings:
         page.field("Warning", Text(warning, "yellow"))
     if record and record.candidates:
-        _candidates(page, record)
+        _candidates(page, record, is_ours=(reasons.where or "").startswith("Placed on"))
 
 
 def _state(story: Explanation, record: PodCarbonStatus | None, now: float) -> Text:
@@ -72,8 +72,9 @@ def _cost(page: Page, record: PodCarbonStatus) -> None:
         page.field("Saved", saved)
 
 
-def _candidates(page: Page, record: PodCarbonStatus) -> None:
-    first = "would be chosen" if record.observed else "chosen"
+def _candidates(page: Page, record: PodCarbonStatus, is_ours: bool) -> None:
+    """Our own pods are bound even under Observe."""
+    first = "would be chosen" if record.observed and not is_ours else "chosen"
     rows = [
         (
             each.node,

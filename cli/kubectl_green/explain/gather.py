@@ -70,6 +70,8 @@ async def gather(cluster: Cluster, namespace: str, name: str) -> Explanation:
     warnings, leader = await asyncio.gather(_warnings(cluster, namespace, uid), find_leader(cluster, now))
     if waiter and leader.is_missing:
         warnings.append(f"The scheduler is not running: {leader.message}. Run kubectl green doctor.")
+        if reasons.release:  # which only asks the scheduler
+            reasons.release = f"kubectl green release {name} -n {namespace}"
     return Explanation(
         spell_time(now),
         namespace,

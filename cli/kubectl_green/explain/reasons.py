@@ -34,6 +34,8 @@ class Reasons(Struct):
 def reasons_for(pod: Pod | None, record: PodCarbonStatus | None, scheduler_name: str) -> Reasons:
     if pod and not pod.spec.node_name and pod.status.phase == "Pending":
         return _while_waiting(pod, record, scheduler_name)
+    if record and record.phase == "Deferred":  # as after a release in an outage
+        return Reasons(why="It no longer waits, and the scheduler has yet to bring its PodCarbon up to date.")
     if record and record.message:
         return sort(record.message)
     if pod and pod.spec.scheduler_name != scheduler_name:

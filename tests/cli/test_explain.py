@@ -1,0 +1,81 @@
+"""`explain` where a pod and its record do not tell the same story."""
+
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+from green_api import names
+from green_api.kube import kinds
+from green_api.objects.pod import Pod
+from green_api.resources.pod_carbon import PodCarbonStatus
+from kubectl_green.cluster import Cluster, Listed
+from kubectl_green.explain.draw import draw
+from kubectl_green.explain.gather import gather
+from kubectl_green.page import Page
+
+WAITING = "Waiting until 2026-01-01T03:00:00Z. To start it now: kubectl annotate pod report"
+OBSERVED = "Only observed: it would have started at once."
+
+
+async def explained(spec, status, **record):
+    """In a cluster where nobody holds the lease."""
+    pod = {"metadata": {"name": "report", "namespace": "work", "uid": "u"}, "spec": spec, "status": status}
+    objects = {
+        kinds.PODS: msgspec.convert(pod, Pod),
+        kinds.POD_CARBONS: SimpleNamespace(status=PodCarbonStatus(podUID="u", **record)),
+    }
+
+    class Stored(Cluster):
+        async def now(self):
+            return 0
+
+        async def get(self, kind, *_):
+            return objects.get(kind)
+
+        async def list(self, *_, **__):
+            return Listed([], False)
+
+    page = Page()
+    draw(page, await gather(Stored(client=None), "work", "report"))
+    return "\n".join(line.plain for line in page.lines)
+
+
+async def test_with_the_scheduler_down_the_command_to_start_a_pod_does_not_need_it():
+    held = {"type": "PodScheduled", "status": "False", "reason": names.DEFERRED, "message": WAITING}
+
+    story = await explained(
+        {"schedulerName": "green"}, {"phase": "Pending", "conditions": [held]}, phase="Deferred"
+    )
+
+    assert "Start now: kubectl green release report -n work" in story
+
+
+async def test_a_pod_released_in_an_outage_is_not_said_to_wait():
+    story = await explained(
+        {"schedulerName": "green", "nodeName": "n1"}, {"phase": "Running"}, phase="Deferred", message=WAITING
+    )
+
+    assert "It no longer waits" in story
+    assert "Waiting until" not in story
+    assert "Start now" not in story
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "where", "result"),
+    [
+        ("green", "Placed on n1; not pinned, since its policy only observes.", "chosen"),
+        ("default-scheduler", "We would have chosen n1.", "would be chosen"),
+    ],
+)
+async def test_under_observe_only_our_own_pods_node_was_chosen(scheduler, where, result):
+    story = await explained(
+        {"schedulerName": scheduler, "nodeName": "n1"},
+        {"phase": "Running"},
+        phase="Running",
+        observed=True,
+        message=f"{OBSERVED} {where}",
+        candidates=[{"node": "n1", "score": 200}],
+    )
+
+    assert story.endswith(f"   {result}")
