@@ -34,7 +34,9 @@ def resource(words: Sequence[str], *kinds: str) -> tuple[str, str | None]:
     spelled, *rest = "/".join(words).split("/")
     kind = next((kind for kind in kinds if spelled.lower().partition(".")[0] in _KINDS[kind]), None)
     if kind is None:
-        raise SetupError(f"this takes {' or '.join(kinds)}, and {spelled!r} is another kind")
+        # `status` lists pods as NAMESPACE/NAME, and people paste that.
+        hint = "; give a namespace with -n" if "pods" in kinds and "/" in words[0] else ""
+        raise SetupError(f"this takes {' or '.join(kinds)}, and {spelled!r} is another kind{hint}")
     if len(rest) > 1:
         raise SetupError(f"expected one name, not {' '.join(rest)!r}")
     return kind, rest[0] if rest else None

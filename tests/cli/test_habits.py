@@ -48,6 +48,11 @@ def test_what_names_no_one_pod_is_refused(typed):
         name_of(typed.split(), "pods")
 
 
+def test_a_name_pasted_from_status_is_told_of_the_flag():
+    with pytest.raises(SetupError, match="give a namespace with -n"):
+        name_of(["default/web"], "pods")
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
