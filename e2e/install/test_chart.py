@@ -8,7 +8,7 @@ import yaml
 from e2e.install.helm import HelmError, helm, render
 from green_api import names
 from green_api.kube import kinds
-from green_sim.sandbox.control_plane import CONTROLLERS, KubectlError, control_plane
+from green_sim.sandbox.control_plane import KubectlError, control_plane
 from green_sim.sandbox.manifests import carbon_policy, fixed, grid_series, grid_zone, manifest
 from green_sim.sandbox.waiting import until
 from tools.helm import CHART
@@ -41,10 +41,7 @@ LEAST = {part: {"enabled": False} for part in ("agent", "webhook", "rescue", "sc
 
 @pytest.fixture(scope="module")
 async def plane():
-    controllers = f"{CONTROLLERS},clusterrole-aggregation"
-    async with control_plane(
-        api_flags={"allow-privileged": "true"}, controller_flags={"controllers": controllers}
-    ) as plane:
+    async with control_plane(api_flags={"allow-privileged": "true"}) as plane:
         await plane.kubectl("apply", "--kustomize", CHART.parent)
         await plane.until_served(kinds.POD_CARBONS.path())
         yield plane

@@ -85,7 +85,8 @@ class Credentials:
             source = f"the context {self._context} of {source}"
         # Only the first line: a YAML error goes on to quote the file, secrets and all.
         cause = str(error).partition("\n")[0]
-        return SetupError(f"cannot use {source} ({cause}); give --kubeconfig a file that kubectl accepts")
+        wanted = "--context a name" if self._context else "--kubeconfig a file"
+        return SetupError(f"cannot use {source} ({cause}); give {wanted} that kubectl accepts")
 
 
 def _environment_proxy(server: str) -> str | None:

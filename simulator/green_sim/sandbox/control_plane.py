@@ -18,7 +18,7 @@ from green_sim.sandbox.processes import LOOPBACK, NO_FLAGS, Flags, Process, free
 
 # Simulated nodes send no heartbeats, so the node lifecycle controller is left out.
 CONTROLLERS = (
-    "deployment,replicaset,job,cronjob,daemonset,statefulset,"
+    "deployment,replicaset,job,cronjob,daemonset,statefulset,clusterrole-aggregation,"
     "garbagecollector,namespace,serviceaccount,ttl-after-finished,podgc,disruption,resourcequota,horizontalpodautoscaling"
 )
 VOLUME_CONTROLLERS = "persistentvolume-binder,ephemeral-volume,pvc-protection,pv-protection"

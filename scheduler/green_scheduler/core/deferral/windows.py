@@ -80,8 +80,8 @@ class Windows:
             if due.is_fatal and settings.longest_runtime is None:
                 seconds = max(seconds, (due.by - submitted) / 2)  # a guess must not get it killed
             limits.append((margins.start_to_finish_by(due.by, submitted, seconds), due.set_by))
+        limits.append((submitted + _FURTHEST_SECONDS, "the limit of a year"))
         latest, set_by = min(limits, key=lambda limit: limit[0])
-        latest = min(latest, submitted + _FURTHEST_SECONDS)
         if latest <= max(now, submitted):
             return "its max-delay is 0" if patience.max_delay == 0 else f"{set_by} allows no more waiting"
         return Window(latest, submitted, max(settings.runtime * waves, 1), set_by, job.width if job else 1)
