@@ -74,7 +74,7 @@ class Sharing:
         if oversized := next((job for job in jobs if job.uid in shares.oversized), None):
             reason, complaint = "JobTooLarge", f"{oversized.ref} can never fit, so it is not held back."
         elif isinstance(site, NoSite) and jobs:
-            reason, complaint = site.reason, f"{site.message}. Meanwhile the order takes no account of carbon."
+            reason, complaint = site.reason, f"{site.message}. Meanwhile the order ignores carbon."
         turn = (shares.review_at, None) if len(running) < len(jobs) else None
         verdict = Verdict(reason == "Sharing", reason, f"{message} {complaint}".strip(), sizes, turn)
         return verdict._replace(saving=saving, review_at=shares.review_at)
