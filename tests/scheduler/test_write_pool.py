@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import gc
 from types import SimpleNamespace
 
 import pytest
 
-from green_scheduler.operator.write_pool import WritePool
+from green_scheduler.operator.write_pool import WritePool, _Connection
 
 
 @contextlib.asynccontextmanager
@@ -59,3 +60,17 @@ async def test_a_write_that_gets_no_answer_is_not_repeated(reply):
         with pytest.raises(ConnectionError):
             await send()
         assert len(requests) == 1
+
+
+async def test_closed_connections_are_freed_without_the_collector():
+    reply = b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+    gc.collect()
+    gc.disable()
+    try:
+        async with pool_for(reply, hangs_up=True) as (send, _, _):
+            before = sum(type(each) is _Connection for each in gc.get_objects())
+            for _ in range(10):
+                await send()
+            assert sum(type(each) is _Connection for each in gc.get_objects()) <= before + 2
+    finally:
+        gc.enable()

@@ -55,6 +55,7 @@ class _Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._conclude()
+        del self._parser  # it refers to us, and the cycle would keep TLS's 256 KiB until a full collection
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if name.lower() == b"retry-after":
