@@ -62,6 +62,12 @@ def test_strategies(deferral, grams, start):
     assert Day(grams, policy(deferral=deferral)).start_of(task("p")) == start
 
 
+@pytest.mark.parametrize(("low", "start"), [(319, 2), (320, 0)])
+def test_drop_goes_by_the_low_and_lays_a_long_run_around_it(low, start):
+    day = Day([400, 400, 350, low, 350] + [400] * 9, policy(deferral={"strategy": "Drop"}))
+    assert day.start_of(task("p", runtime="3h")) == start
+
+
 @pytest.mark.parametrize(
     ("grams", "why"), [(None, "no GridZone"), ([], "no grid data"), ([None, 100], "no grid data")]
 )

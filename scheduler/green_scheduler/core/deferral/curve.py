@@ -64,6 +64,13 @@ class Curve:
         best: Floats = np.where(is_best, starts, np.inf).min(axis=1)
         return best
 
+    def lowest(self, first: float, lasts: Floats) -> Floats:
+        """The lowest intensity from the first moment to each of the last."""
+        edges = np.append(first, self.edges[self.edges > first])
+        return np.minimum.accumulate(self.at(edges))[
+            edges.searchsorted(np.maximum(lasts, first), "right") - 1
+        ]
+
     def first_below(self, first: float, level: float) -> float:
         """When the intensity is next at or below the level. Infinity if the forecast shows no such time."""
         low = (self.values <= level) & (self.edges[1:] > first)

@@ -13,9 +13,6 @@ from green_scheduler.core.deferral.venues import Site, Venue
 from green_scheduler.core.deferral.windows import Window
 from green_scheduler.core.policy.settings import Patience
 
-# Drop looks for the lowest intensity, which is the cheapest run of an instant.
-_INSTANT = 1.0
-
 
 class Ask(NamedTuple):
     window: Window
@@ -33,7 +30,7 @@ class Options(NamedTuple):
 
     starts: Floats
     costs: Floats
-    levels: Floats  # the intensity at that moment, for the strategies that go by it
+    levels: Floats  # the intensity at that moment; for Drop, any later start has the window's lowest
     has_room: Mask  # and is within the unit's window
     is_safe: Mask  # it leaves a margin for queueing
     is_standing: Mask
@@ -100,9 +97,7 @@ class Asks:
             best = np.minimum(curve.first_below(now, self.patience.threshold), safe)
         else:
             safe = np.minimum(safe, curve.until)
-            best = curve.cheapest(
-                now, safe, runs.seconds if strategy == "Plan" else np.full_like(safe, _INSTANT)
-            )
+            best = curve.cheapest(now, safe, runs.seconds)
         starts = np.fmax(np.array([0 * best, best, self._standing]).T, now)
         has_room = starts <= np.maximum(last, now)[:, None]
         if shortages is not None:
@@ -115,5 +110,7 @@ class Asks:
         is_standing[:, 2] = self._standing > now
         costs = curve.mean(starts, seconds) * site.watts_per_cpu
         levels = costs if strategy == "Plan" else curve.at(starts)
+        if strategy == "Drop":
+            levels = np.where(starts > now, curve.lowest(now, safe)[:, None], levels)
         sites = np.full(starts.shape[1], position)
         return Options(starts, costs, levels, has_room, starts <= safe[:, None], is_standing, sites)

@@ -19,6 +19,7 @@ _STEADY_WAIT = 1.25
 _DROP = 0.2
 
 NO_ROOM = "no room is expected before its latest start"
+_NO_CLEANER = "no cleaner start is forecast within its window"
 
 
 class Picks(NamedTuple):
@@ -53,27 +54,26 @@ def pick(asks: Asks, options: Options) -> Picks:
 
 def _plan(asks: Asks, options: Options, allowed: Mask, baselines: Floats) -> _Preference:
     """The fewest grams over the whole run."""
-    waits, costs, percent = options.starts - asks.now, options.costs, asks.patience.min_saving_percent
-    best = _least(costs, waits, allowed)
-    least = _at(costs, best)
-    is_as_good = (costs <= least[:, None] * _STEADY_COST) & (
-        waits <= _at(waits, best)[:, None] * _STEADY_WAIT
-    )
-    steady = allowed & options.is_standing & (is_as_good | asks.is_inherited[:, None])
+    columns, least = _cheapest(asks, options, allowed)
+    percent = asks.patience.min_saving_percent
     is_slight = asks.is_new & (least > baselines * (1 - percent / 100) * TIE)
     objections = {
-        "no cleaner start is forecast within its window": least * TIE >= baselines,
+        _NO_CLEANER: least * TIE >= baselines,
         f"waiting would save less than {percent:g}%": is_slight,
     }
-    return _Preference(np.where(steady.any(axis=1), _least(costs, waits, steady), best), objections)
+    return _Preference(columns, objections)
 
 
 def _drop(asks: Asks, options: Options, allowed: Mask, baselines: Floats) -> _Preference:
     """CASK's rule: wait for the low, if at submission it is more than 20% below the present."""
-    low = _least(options.levels, options.starts, allowed)
-    bar = _now(asks, options, options.levels) * (1 - _DROP * asks.is_new)
-    is_slight = _at(options.levels, low) * TIE >= bar
-    return _Preference(low, {f"the forecast falls by no more than {_DROP:.0%}": is_slight})
+    columns, least = _cheapest(asks, options, allowed)
+    bar = _now(asks, options, options.levels) * (1 - _DROP)
+    is_slight = asks.is_new & (_at(options.levels, columns) * TIE >= bar)
+    objections = {
+        _NO_CLEANER: least * TIE >= baselines,
+        f"the forecast falls by no more than {_DROP:.0%}": is_slight,
+    }
+    return _Preference(columns, objections)
 
 
 def _threshold(asks: Asks, options: Options, allowed: Mask, baselines: Floats) -> _Preference:
@@ -93,6 +93,18 @@ _STRATEGIES: dict[Strategy, Callable[[Asks, Options, Mask, Floats], _Preference]
     "Drop": _drop,
     "Threshold": _threshold,
 }
+
+
+def _cheapest(asks: Asks, options: Options, allowed: Mask) -> tuple[Ints, Floats]:
+    """The cheapest start, or the standing plan if that is nearly as good; and the least cost."""
+    waits, costs = options.starts - asks.now, options.costs
+    best = _least(costs, waits, allowed)
+    least = _at(costs, best)
+    is_as_good = (costs <= least[:, None] * _STEADY_COST) & (
+        waits <= _at(waits, best)[:, None] * _STEADY_WAIT
+    )
+    steady = allowed & options.is_standing & (is_as_good | asks.is_inherited[:, None])
+    return np.where(steady.any(axis=1), _least(costs, waits, steady), best), least
 
 
 def _least(first: Floats, then: Floats, among: Mask, tie: float = TIE) -> Ints:
