@@ -92,8 +92,15 @@ async def test_a_deadline_is_met_in_the_clean_window_across_kill_9(cluster):
     assert job["metadata"]["generation"] == suspended["metadata"]["generation"]
 
     # Only several pods at once get the work into this window.
-    opens = math.ceil(time.time()) + 2
+    opens = math.ceil(time.time()) + 3
     await forecast(cluster, {opens: CLEAN, opens + 8: DIRTY})
+    # The forecast and the deadline come by different watches, and the new deadline alone means running now.
+    await cluster.until_object(
+        kinds.SCALERS,
+        "train",
+        "to replan",
+        lambda found: found["status"].get("nextChange") != again["nextChange"],
+    )
     await patch_spec(cluster, kinds.SCALERS, "train", deadline={"finishBy": spell_time(opens + 30)})
     await cluster.until_object(kinds.JOBS, "train", "to grow", lambda job: job["spec"]["parallelism"] > 1)
     assert time.time() >= opens
