@@ -132,15 +132,20 @@ async def usage_from_the_metrics_api(cluster):
     assert 4 * (ending - asked[0] - 1) < receipt["cpuSeconds"] < 4 * (time.time() - began)
 
 
+async def hold(machine, load):
+    machine.background = dict.fromkeys(machine.make.cpus, load)
+    await asyncio.sleep(6)  # how long the load lasts
+
+
 async def a_curve_learned_through_the_agent(cluster):
     """As it is stored, against a twin that has settled at each load. A slow host may need a second sweep."""
     await cluster.add_node("swept", INTEL)
     await until_idle_is_known(cluster, "swept")
+    await hold(cluster.nodes["swept"].machine, 0)
     truth = {step / 10: settled_watts(INTEL, step / 10) for step in range(11)}
     for _ in range(3):
         for load in (0.25, 0.5, 0.75, 1):
-            cluster.nodes["swept"].machine.background = dict.fromkeys(INTEL.cpus, load)
-            await asyncio.sleep(6)  # how long the load lasts
+            await hold(cluster.nodes["swept"].machine, load)
         successor = Fleet(vm("swept", cpu="16"))
         await CurveStore(cluster.plane.client, successor.engine, successor.engine.apply, *OURS).load()
         model = successor.model("swept")

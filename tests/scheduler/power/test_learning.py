@@ -130,3 +130,19 @@ def test_a_curve_outlasts_a_new_label_but_not_its_node_or_its_size():
     assert fleet.add(vm("n", cpu="32")).model().origin == "typical"
     fleet.sweep(server).engine.apply(events.NodeGone("n"))
     assert fleet.add(vm("n", cpu="32")).model().origin == "typical"
+
+
+def test_first_readings_that_are_a_little_off_do_not_stay_in_the_curve_or_the_store():
+    fleet = one_node().sweep(lambda load: 1.015 * server(load), samples=2)
+    fleet.curves.unsaved.names.clear()
+    fleet.sweep(server, samples=30)
+    assert fleet.model().idle_watts == pytest.approx(server(0), rel=0.005)
+    assert fleet.curves.unsaved.names == {"n"}
+
+
+def test_two_bands_that_differ_at_almost_one_load_do_not_swing_the_curve():
+    """As when one saw the chip cold and the other warm."""
+    fleet = one_node().sweep(server, loads=[0, 0.5, 0.75, 1], samples=30)
+    fleet.sweep(lambda load: 0.96 * server(load), loads=[0.245], samples=30)
+    fleet.sweep(lambda load: 1.04 * server(load), loads=[0.255], samples=30)
+    assert_close(fleet.model(), server, within=0.02)

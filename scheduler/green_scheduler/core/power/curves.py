@@ -82,7 +82,7 @@ class Curves(Index):
         if (history := self._histories.get(row)) and history.observe(utilization, watts, seconds, meter):
             self._refresh(row)
             if history.has_fit:
-                self.unsaved.fitted(self.cluster.names[row], history.model)
+                self.unsaved.fitted(self.cluster.names[row], history)
 
     def metered_idle(self, row: int) -> float:
         """The idle power as the node's meter sees it."""
@@ -103,7 +103,7 @@ class Curves(Index):
             if (history := self._history_of(name)) and history.size == each.size:
                 history.restore(each)
                 self._refresh(self.cluster.row_of[name])
-                self.unsaved.restored(name, history.model)
+                self.unsaved.restored(name, history)
             else:
                 self.unsaved.names.add(name)
 

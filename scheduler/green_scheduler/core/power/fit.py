@@ -10,6 +10,8 @@ from green_scheduler.core.power.curve import LOADS, STEPS, Curve
 # Standard deviations, as shares of the watts: of a one-second reading, of the bend from one step to the
 # next, and of the prior's word on idle and peak.
 _NOISE, _BEND, _PRIOR = 0.02, 0.04, 0.3
+# And of what no number of readings averages away: how warm the chip was, and the kind of work.
+_BIAS = 0.02
 
 _BENDS = np.diff(np.eye(STEPS + 1), 2, axis=0) / _BEND
 _STIFFNESS = _BENDS.T @ _BENDS
@@ -31,7 +33,8 @@ def fit(evidence: Sequence[Evidence], prior: Curve) -> Curve:
 
     loads, watts, seconds = np.array(evidence).T
     scale = watts.mean()
-    weights = np.append(seconds * (scale / watts / _NOISE) ** 2, [_PRIOR**-2] * 2)
+    variances = (_NOISE**2 / seconds + _BIAS**2) * (watts / scale) ** 2
+    weights = np.append(1 / variances, [_PRIOR**-2] * 2)
     loads, watts = np.append(loads, [0, 1]), np.append(watts, [idle, peak])
     basis = np.maximum(1 - np.abs(loads[:, None] - LOADS) * STEPS, 0)
     weighted = basis.T * weights

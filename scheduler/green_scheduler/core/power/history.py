@@ -34,6 +34,7 @@ class History:
     def __init__(self, node: Node) -> None:
         self.size = size_of(node)
         self.model = self._prior = look_up(node)
+        self.fitted_seconds = 0.0  # of the readings that the model rests on
         self._meter, self._least_band = "", math.inf
         self._learners: dict[str, Learner] = {}
 
@@ -81,6 +82,7 @@ class History:
     def _refit(self) -> None:
         evidence = self._learners[self._meter].evidence() if self._meter else []
         self._least_band = min((each.watts for each in evidence), default=math.inf)
+        self.fitted_seconds = sum(each.seconds for each in evidence)
         self.model = _fitted(evidence, self._prior) if evidence else self._prior
 
 

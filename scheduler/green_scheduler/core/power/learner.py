@@ -7,7 +7,8 @@ from green_scheduler.core.power.curve import STEPS
 from green_scheduler.core.power.fit import Evidence
 
 _AGREEMENT = 1.25  # readings within this factor of each other agree
-_DRIFT = 0.02  # a band that has moved by this share is worth a new fit
+# A band is worth a new fit when it has moved by this share, or rests on this many times the readings.
+_DRIFT, _GROWTH = 0.02, 1.5
 # Half-lives: of readings that newer ones at the same load replace, and of a load that is no longer seen.
 _REPLACED_SECONDS = 300.0
 _FORGOTTEN_SECONDS = 2 * 24 * 3600.0
@@ -28,12 +29,18 @@ class _Band:
     last_watts: float = 0.0  # believed or not
     streak: int = 0  # how many readings in a row have agreed with the one before
     fitted_watts: float = 0.0
+    fitted_seconds: float = 0.0
+
+    @property
+    def has_news(self) -> bool:
+        has_moved = abs(self.watts - self.fitted_watts) > _DRIFT * self.watts
+        return has_moved or min(self.seconds, _MOST_SECONDS) > _GROWTH * self.fitted_seconds
 
 
 class Learner:
     def __init__(self, saved: Bands) -> None:
         self._bands = {
-            round(load * STEPS): _Band(load, watts, seconds, -age, fitted_watts=watts)
+            round(load * STEPS): _Band(load, watts, seconds, -age, fitted_watts=watts, fitted_seconds=seconds)
             for load, watts, seconds, age in saved
         }
         self._clock = 0.0
@@ -61,9 +68,9 @@ class Learner:
         if self._clock >= self._round_ends:
             self._round_ends = self._clock + _ROUND_SECONDS
             self._lowest_before, self._lowest = self._lowest, watts
-        elif abs(band.watts - band.fitted_watts) <= _DRIFT * band.watts:
+        elif not band.has_news:
             return False
-        band.fitted_watts = band.watts
+        band.fitted_watts, band.fitted_seconds = band.watts, band.seconds
         return True
 
     @property
