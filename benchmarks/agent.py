@@ -25,7 +25,7 @@ from tests.agent import trees
 
 PACKAGES, CORES, CPUS = 2, 32, 128
 PODS, PINNED = 110, 64
-MOST_PERCENT, MOST_MIB = 1.0, 70.0
+MAX_PERCENT, MAX_MIB = 1.0, 70.0
 WARM_UP_SECONDS = 40
 
 
@@ -47,7 +47,7 @@ class Node:
         trees.write(roots.kubelet, {"cpu_manager_state": '{"policyName":"none"}'})
         meter = {"name": "power_meter", "power1_average": 480_000_000}
         trees.write(roots.sys / f"class/hwmon/hwmon{PACKAGES}", meter)
-        self._every = cpusets.spell(range(CPUS))
+        self._every = cpusets.format_cpus(range(CPUS))
         for parent in ("kubepods", "kubepods/burstable"):
             trees.write(roots.cgroup / ("cpuset" if v1 else "") / parent, {"cpuset.cpus": self._every})
         self.advance()
@@ -124,7 +124,7 @@ async def measure(plane, version, seconds):
     assert reading["power"]["source"] == "acpi"
     assert reading["sensors"]["pods"] == "ok"
     print(f"cgroup {version}: {percent:.2f}% of a core, {mib:.1f} MiB resident")
-    return percent < MOST_PERCENT and mib < MOST_MIB
+    return percent < MAX_PERCENT and mib < MAX_MIB
 
 
 async def main():
@@ -139,7 +139,7 @@ async def main():
         passed = await asyncio.gather(
             *(measure(plane, version, options.seconds) for version in options.cgroup)
         )
-    return None if all(passed) else f"over the budget of {MOST_PERCENT:g}% and {MOST_MIB:g} MiB"
+    return None if all(passed) else f"over the budget of {MAX_PERCENT:g}% and {MAX_MIB:g} MiB"
 
 
 if __name__ == "__main__":

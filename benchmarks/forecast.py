@@ -11,10 +11,9 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from green_scheduler.core.forecast.hourly import hourly_means
-from green_scheduler.core.forecast.learned import Forecaster
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import HOUR
+from green_scheduler.core.model.series import HOUR, Series
+from green_scheduler.forecast.hourly import hourly_means
+from green_scheduler.forecast.learned import Forecaster
 from tests.shared_data import ROOT
 
 DAY, WEEK = 24, 168

@@ -19,7 +19,7 @@ from green_sim.sandbox.control_plane import control_plane
 from green_sim.sandbox.processes import LOOPBACK
 from green_sim.sandbox.programs import executable
 
-MOST_HELP_SECONDS = 0.3
+MAX_HELP_SECONDS = 0.3
 RUNS = 21
 AT_ONCE = 50
 
@@ -60,10 +60,10 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=5000, help="0 times only --help")
     nodes = parser.parse_args().nodes
     clock, cpu = map(statistics.median, zip(*(timed("--help") for _ in range(RUNS)), strict=True))
-    is_met = clock <= MOST_HELP_SECONDS
+    is_met = clock <= MAX_HELP_SECONDS
     print(
         f"--help, median of {RUNS}: {clock:.3f} s, and {cpu:.3f} s of CPU, at load {os.getloadavg()[0]:.1f}; "
-        f"the target of {MOST_HELP_SECONDS} s is {'met' if is_met else 'MISSED'}"
+        f"the target of {MAX_HELP_SECONDS} s is {'met' if is_met else 'MISSED'}"
     )
     if nodes:
         asyncio.run(on_a_large_cluster(nodes))

@@ -13,8 +13,8 @@ import pytest
 
 from green_api.kube import kinds
 from green_api.kube.client import ApiError
-from green_api.times import parse_time, spell_time
-from green_scheduler.core.deferral.cron import Cron
+from green_api.times import format_time, parse_time
+from green_scheduler.core.model.cron import Cron
 from green_sim.sandbox.manifests import cron_job, pod
 
 HOUR, DAY = 3600, 86400
@@ -94,7 +94,7 @@ async def test_the_controller_starts_the_run_that_we_expect(cluster):
         made["spec"]["jobTemplate"]["spec"]["suspend"] = True
         await cluster.create(made)
         patch = cluster.plane.client.patch
-        await patch(kinds.CRON_JOBS, key, {"status": {"lastScheduleTime": spell_time(last)}}, "status")
+        await patch(kinds.CRON_JOBS, key, {"status": {"lastScheduleTime": format_time(last)}}, "status")
         await patch(kinds.CRON_JOBS, key, {"spec": {"suspend": False}})
         [job] = await cluster.until(
             f"a run of {schedule} in {zone}", lambda: cluster.all(kinds.JOBS, labelSelector=f"of={name}")

@@ -16,7 +16,7 @@ from e2e.deferral_steps import (
 from e2e.steps import node_of, place, until_bound
 from green_api import names
 from green_api.kube import kinds
-from green_api.times import spell_time
+from green_api.times import format_time
 from green_sim.sandbox.manifests import carbon_policy, cron_job, job, manifest, pod
 
 
@@ -63,7 +63,7 @@ async def test_work_that_someone_is_waiting_for_starts_at_once(cluster):
 
 async def fail(cluster, name):
     """Long ago, so that the Job's controller has no back-off to sit out."""
-    ended = {"terminated": {"exitCode": 1, "finishedAt": spell_time(time.time() - HOUR)}}
+    ended = {"terminated": {"exitCode": 1, "finishedAt": format_time(time.time() - HOUR)}}
     container = {"name": "main", "image": "simulated", "imageID": "", "ready": False, "restartCount": 0}
     status = {"phase": "Failed", "containerStatuses": [container | {"state": ended}]}
     await cluster.plane.client.patch(kinds.PODS, f"{cluster.namespace}/{name}", {"status": status}, "status")

@@ -23,7 +23,7 @@ from e2e.deferral_steps import (
 from e2e.steps import name_of
 from green_api import names
 from green_api.kube import kinds
-from green_api.times import parse_time, spell_time
+from green_api.times import format_time, parse_time
 from green_sim.sandbox.cluster import condition
 from green_sim.sandbox.manifests import cron_job, job, pod
 from green_sim.sandbox.pods import RUN_FOR
@@ -59,7 +59,7 @@ async def until_runs(cluster, cron, count):
 async def start_with_a_run_due(cluster, cron, last_run):
     """The controller starts the latest run that it has missed, which spares us the wait for one."""
     await cluster.create(cron)
-    status = {"status": {"lastScheduleTime": spell_time(last_run)}}
+    status = {"status": {"lastScheduleTime": format_time(last_run)}}
     await cluster.plane.client.patch(
         kinds.CRON_JOBS, f"{cluster.namespace}/{name_of(cron)}", status, "status"
     )

@@ -25,7 +25,7 @@ from e2e.deferral_steps import (
 from e2e.steps import add_bare_nodes, until_bound, until_event
 from green_api import names
 from green_api.kube import kinds
-from green_api.times import parse_time, spell_time
+from green_api.times import format_time, parse_time
 from green_sim.sandbox.manifests import job, node, pod
 from green_sim.sandbox.pods import RUN_FOR
 from green_sim.sandbox.waiting import until
@@ -91,7 +91,7 @@ async def test_a_learned_run_time_outlives_its_jobs_and_the_scheduler(cluster):
     await cluster.scheduler.restart()
 
     # Too soon for a run of an hour, which is what an unknown one is taken for.
-    deadline = {names.DEADLINE: spell_time(time.time() + HOUR / 2)}
+    deadline = {names.DEADLINE: format_time(time.time() + HOUR / 2)}
     known, unknown = await submit(cluster, job(pod("report", 1, deadline)), job(pod("stranger", 1, deadline)))
     await until_planned(cluster, known, window.start)
     assert "its deadline allows no more waiting" in (await cluster.until_recorded(unknown))["message"]

@@ -9,7 +9,7 @@ from e2e.plugin_steps import as_admin, green
 from e2e.steps import add_bare_nodes, until_refused
 from green_api import names
 from green_api.kube import kinds
-from green_api.times import spell_time
+from green_api.times import format_time
 from green_sim.sandbox.manifests import grid_zone, manifest, node, pod
 from green_sim.sandbox.processes import LOOPBACK, free_port
 from kubectl_green.cluster import Cluster
@@ -77,12 +77,12 @@ async def test_a_dead_scheduler_of_another_release_and_its_overdue_pod(cluster, 
     spec = {
         "holderIdentity": "a_1",
         "leaseDurationSeconds": 15,
-        "renewTime": spell_time(now - 600, "microseconds"),
+        "renewTime": format_time(now - 600, "microseconds"),
     }
     old = {"annotations": {names.RELEASE: "0.0.1"}}
     await cluster.create(
         manifest(kinds.LEASES.api_version, "Lease", "dead-scheduler", old, spec=spec),
-        pod("late", 1, {names.PLANNED_START: spell_time(now - 300)}, schedulerName="dead"),
+        pod("late", 1, {names.PLANNED_START: format_time(now - 300)}, schedulerName="dead"),
     )
     waiting = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": names.DEFERRED}]}
     await plane.client.patch(kinds.PODS, f"{cluster.namespace}/late", {"status": waiting}, "status")

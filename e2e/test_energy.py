@@ -24,7 +24,7 @@ from e2e.truth import JOULES_PER_KWH, settled_watts
 from green_api import names
 from green_api.kube import kinds
 from green_scheduler.core.engine import Engine
-from green_scheduler.operator.curve_store import CurveStore
+from green_scheduler.operator.persistence.curves import CurveStore
 from green_sim.hardware.makes import INTEL
 from green_sim.sandbox import manifests
 from green_sim.sandbox.pods import RUN_FOR

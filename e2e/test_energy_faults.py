@@ -20,7 +20,7 @@ from e2e.release_steps import green_release
 from e2e.steps import add_bare_nodes, delete_pod, place, until_event
 from green_api import names
 from green_api.kube import kinds
-from green_api.times import spell_time
+from green_api.times import format_time
 from green_sim.hardware.files import Tree
 from green_sim.sandbox.cluster import sandbox
 from green_sim.sandbox.manifests import carbon_policy, node, pod
@@ -175,7 +175,7 @@ async def test_a_lying_meter_a_rescue_and_a_lifted_pin_are_all_on_the_receipt():
         await until_planned(cluster, "planned")
         await cluster.until_recorded("planned", "Deferred")
         await cluster.scheduler.process.stop()
-        await annotate(cluster, kinds.PODS, "planned", {names.PLANNED_START: spell_time(time.time())})
+        await annotate(cluster, kinds.PODS, "planned", {names.PLANNED_START: format_time(time.time())})
         await cluster.create(pod("unseen", 1))
 
         await green_release(cluster, "--rescue")

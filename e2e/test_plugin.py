@@ -12,7 +12,7 @@ from e2e.steps import add_bare_nodes, delete_pod, place, until_event, until_pinn
 from green_api import cpusets, names
 from green_api.errors import SetupError
 from green_api.kube import kinds
-from green_api.times import spell_time
+from green_api.times import format_time
 from green_sim.hardware.makes import INTEL
 from green_sim.sandbox.manifests import node, pod
 from kubectl_green.explain import draw as explain_draw
@@ -46,9 +46,9 @@ async def test_a_waiting_pod_as_an_administrator_and_a_tenant_see_it(cluster, pl
     seen = json.loads(status.out)
     assert seen["scheduler"]["state"] == "Running"
     assert [(each["name"], each["plannedStart"]) for each in seen["waiting"]] == [
-        ("later", spell_time(window.start))
+        ("later", format_time(window.start))
     ]
-    clean = {"start": spell_time(window.start), "end": spell_time(window.stop), "gramsPerKwh": CLEAN}
+    clean = {"start": format_time(window.start), "end": format_time(window.stop), "gramsPerKwh": CLEAN}
     assert clean in seen["zones"][0]["steps"]
     assert re.search(rf"{DIRTY} ┤(.*\n)+ +{CLEAN} ┤ +\S", plot.out), "the short dip is drawn"
     assert "80% below now" in plot.out
@@ -57,7 +57,7 @@ async def test_a_waiting_pod_as_an_administrator_and_a_tenant_see_it(cluster, pl
     assert own.status == 0
     assert "Scheduler: Unknown: you may not get leases in green-system" in own.out
     assert re.search(rf"{cluster.namespace}/later +CarbonDeferred", own.out)
-    assert re.search(rf"When: +Waiting until {spell_time(window.start)}.* 80% less carbon", story.out)
+    assert re.search(rf"When: +Waiting until {format_time(window.start)}.* 80% less carbon", story.out)
     assert re.search(r"Start now: kubectl annotate pod later .*max-delay=0\n", story.out)
     assert refused == (1, "", "kubectl green: you may not list nodes across the cluster\n")
     assert [each.out for each in completions] == ["later\n:4\n"] * 2

@@ -30,7 +30,7 @@ from e2e.steps import (
 from e2e.test_volumes import add_class, claim_and_pod, local_volume
 from green_api import cpusets, names
 from green_api.kube import kinds
-from green_api.times import spell_time
+from green_api.times import format_time
 from green_sim.hardware.makes import CLOUD_VM
 from green_sim.sandbox.cluster import condition
 from green_sim.sandbox.manifests import carbon_policy, job, manifest, node, pod
@@ -163,7 +163,7 @@ async def test_the_rescue_starts_what_is_overdue_and_nothing_else(cluster):
     )
     await until_spec(cluster, kinds.DEPLOYMENTS, "shrunk", replicas=1)
     await cluster.scheduler.process.stop()
-    await annotate(cluster, kinds.PODS, "planned", {names.PLANNED_START: spell_time(time.time())})
+    await annotate(cluster, kinds.PODS, "planned", {names.PLANNED_START: format_time(time.time())})
     await cluster.create(
         pod("plain", 0.1),
         pod("soon", 0.1, {names.MAX_DELAY: "90s"}),

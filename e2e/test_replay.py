@@ -7,8 +7,7 @@ import numpy as np
 from e2e.deferral_steps import HOUR, created_at, planned_start
 from e2e.steps import add_bare_nodes, name_of, node_of, until_all_bound
 from green_api import names
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model.series import Series, Signal
 from green_sim.replay.compare import compare
 from green_sim.replay.documents import Document
 from green_sim.replay.fleet import read_fleet

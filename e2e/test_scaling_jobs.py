@@ -28,7 +28,7 @@ from e2e.scaling_steps import (
 from e2e.steps import add_bare_nodes, name_of, until_all_bound
 from green_api import names
 from green_api.kube import kinds
-from green_api.times import parse_time, spell_time
+from green_api.times import format_time, parse_time
 from green_sim.sandbox.cluster import condition
 from green_sim.sandbox.manifests import carbon_policy, node
 from green_sim.sandbox.pods import RUN_FOR
@@ -70,7 +70,7 @@ async def test_a_deadline_is_met_in_the_clean_window_across_kill_9(cluster):
     await add_running_node(cluster)
     opens = math.ceil(time.time()) + HOUR
     await add_zone(cluster, {opens: CLEAN, opens + 600: DIRTY})
-    deadline = {"finishBy": spell_time(opens + HOUR), "runtime": "16s", "profile": LINEAR, "resizeTime": "0"}
+    deadline = {"finishBy": format_time(opens + HOUR), "runtime": "16s", "profile": LINEAR, "resizeTime": "0"}
     await cluster.create(scaler("train", "Job", deadline=deadline))
     await until_status(cluster, "train", reason="TargetNotFound")
     await cluster.create(brittle_job("train", 1, 8, "2s"))
@@ -101,7 +101,7 @@ async def test_a_deadline_is_met_in_the_clean_window_across_kill_9(cluster):
         "to replan",
         lambda found: found["status"].get("nextChange") != again["nextChange"],
     )
-    await patch_spec(cluster, kinds.SCALERS, "train", deadline={"finishBy": spell_time(opens + 30)})
+    await patch_spec(cluster, kinds.SCALERS, "train", deadline={"finishBy": format_time(opens + 30)})
     await cluster.until_object(kinds.JOBS, "train", "to grow", lambda job: job["spec"]["parallelism"] > 1)
     assert time.time() >= opens
     done = await until_complete(cluster, "train")
@@ -117,7 +117,7 @@ async def test_a_hopeless_deadline_runs_at_full_speed_whatever_the_policy(cluste
     await cluster.create(brittle_job("late", 1, 40, annotations={names.RUNTIME: "1s"}))
     await cluster.until("its pod to wait", lambda: cluster.scheduler.metric("green_scheduler_deferred_pods"))
 
-    deadline = {"finishBy": spell_time(time.time() + HOUR), "runtime": "5h", "profile": LINEAR}
+    deadline = {"finishBy": format_time(time.time() + HOUR), "runtime": "5h", "profile": LINEAR}
     await cluster.create(scaler("late", "Job", deadline=deadline))
 
     await until_status(cluster, "late", status="False", reason="DeadlineUnreachable", replicas=4)

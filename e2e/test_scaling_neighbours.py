@@ -24,7 +24,7 @@ from e2e.steps import add_bare_nodes, create_namespace, name_of, node_of, until_
 from e2e.test_scaling_limits import installed
 from green_api import names
 from green_api.kube import kinds
-from green_api.times import spell_time
+from green_api.times import format_time
 from green_sim.sandbox.cluster import Cluster
 from green_sim.sandbox.manifests import manifest, node
 from green_sim.sandbox.processes import LOOPBACK
@@ -81,7 +81,7 @@ async def test_a_night_time_downscaler_loses_no_owners_size(cluster):
 @pytest.mark.slow
 @pytest.mark.parametrize("errand", ["--rescue", "--uninstall"])
 async def test_a_job_that_waits_for_a_scaler_is_started_without_the_scheduler(cluster, errand):
-    deadline = {"finishBy": spell_time(time.time() + 86_400), "runtime": "1h"}
+    deadline = {"finishBy": format_time(time.time() + 86_400), "runtime": "1h"}
     pool = {"gpus": 1, "jobSelector": {"matchLabels": {"pool": "a"}}}
     jobs = {
         name: brittle_job(name, 1, 1, suspend=True)

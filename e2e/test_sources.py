@@ -8,7 +8,7 @@ from aiohttp import web
 
 from green_api import names
 from green_api.kube import kinds
-from green_api.times import parse_time, spell_time
+from green_api.times import format_time, parse_time
 from green_sim.sandbox.cluster import condition
 from green_sim.sandbox.manifests import grid_zone, manifest
 from tests.scheduler.grid.provider import HOUR, running_provider
@@ -41,7 +41,7 @@ async def test_a_secret_may_come_late_and_be_rotated_and_its_token_shows_nowhere
     async def latest(request):
         if (token := request.headers["auth-token"]) != right:
             return web.json_response({"error": f"Invalid auth-token {token}"}, status=401)
-        return web.json_response({"zone": "DE", "datetime": spell_time(time.time()), "carbonIntensity": 312})
+        return web.json_response({"zone": "DE", "datetime": format_time(time.time()), "carbonIntensity": 312})
 
     async with running_provider() as provider:
         provider.route("/carbon-intensity/latest", latest)
@@ -70,8 +70,8 @@ async def test_history_outlives_its_zone_and_a_restart_with_the_source_dead(clus
     now = time.time()
     slots = [
         {
-            "from": spell_time(now + (hour - 0.5) * HOUR),
-            "to": spell_time(now + (hour + 0.5) * HOUR),
+            "from": format_time(now + (hour - 0.5) * HOUR),
+            "to": format_time(now + (hour + 0.5) * HOUR),
             "intensity": {"forecast": 150, "actual": 200 + hour % 24 if hour <= 0 else None},
         }
         for hour in range(-48, 6)
@@ -99,7 +99,7 @@ async def test_history_outlives_its_zone_and_a_restart_with_the_source_dead(clus
 
 async def test_the_azure_exporter_is_followed_through_its_recreation(cluster):
     def exported(message, **value):
-        points = [{"location": "eastus", "timestamp": spell_time(time.time() - 60), "duration": 5, **value}]
+        points = [{"location": "eastus", "timestamp": format_time(time.time() - 60), "duration": 5, **value}]
         data = {"lastHeartbeatTime": "2023-03-31 00:00:00 +0000 UTC m=+10.86", "message": message}
         binary = {"data": base64.b64encode(json.dumps(points).encode()).decode()}
         return manifest("v1", "ConfigMap", "exported", OURS, data=data, binaryData=binary, immutable=True)
@@ -116,7 +116,7 @@ async def test_the_azure_exporter_is_followed_through_its_recreation(cluster):
 
 
 async def test_a_config_map_s_columns_can_be_named(cluster):
-    rows = f"Zeit;CO2\n{spell_time(time.time() - HOUR)};980,5\n{spell_time(time.time() - 60)};1.050\n"
+    rows = f"Zeit;CO2\n{format_time(time.time() - HOUR)};980,5\n{format_time(time.time() - 60)};1.050\n"
     await cluster.create(manifest("v1", "ConfigMap", "german", OURS, data={"grid.csv": rows}))
     source = {"name": "german", "columns": {"time": "Zeit", "intensity": "CO2"}}
     await cluster.create(grid_zone("coal", {"configMap": source}))

@@ -30,7 +30,7 @@ def _parse_range(part: str) -> range:
     return range(first, last + 1)
 
 
-def spell(cpus: Iterable[int]) -> str:
+def format_cpus(cpus: Iterable[int]) -> str:
     """The shortest list, as the kernel prints it."""
     consecutive = groupby(enumerate(sorted(set(cpus))), key=lambda pair: pair[1] - pair[0])
     runs = ([cpu for _, cpu in run] for _, run in consecutive)

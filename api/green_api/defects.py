@@ -17,7 +17,7 @@ from green_api.log_limit import LogLimit
 log = logging.getLogger(__name__)
 
 _FIRST_RESTART_SECONDS = 1.0
-_LONGEST_RESTART_SECONDS = 30.0
+_MAX_RESTART_SECONDS = 30.0
 _RECENT_SECONDS = 3600.0
 
 
@@ -71,10 +71,10 @@ async def _restarting(job: Callable[[], Awaitable[object]]) -> None:
         with contained("task", name):
             await job()
             return
-        if time.monotonic() > began + _LONGEST_RESTART_SECONDS:
+        if time.monotonic() > began + _MAX_RESTART_SECONDS:
             rest = _FIRST_RESTART_SECONDS
         await asyncio.sleep(rest)
-        rest = min(rest * 2, _LONGEST_RESTART_SECONDS)
+        rest = min(rest * 2, _MAX_RESTART_SECONDS)
 
 
 class ContainedTaskGroup(asyncio.TaskGroup):

@@ -28,7 +28,7 @@ CoreKind = Literal["performance", "efficiency"]
 # The `source` that sees only processors and memory. Every other one meters the whole node.
 RAPL = "rapl"
 # A tenant can make the annotation far longer, and must not be able to swell the reply.
-LONGEST_PIN_QUOTE = 256
+MAX_PIN_QUOTE = 256
 
 PinState = Literal["pending", "pinned", "lifted", "failed"]
 

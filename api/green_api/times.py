@@ -57,6 +57,6 @@ def moment(text: str | None) -> float | None:
 
 
 @lru_cache(maxsize=256)  # many pods share a start, and one record spells a time more than once
-def spell_time(seconds: float, precision: str = "seconds") -> str:
+def format_time(seconds: float, precision: str = "seconds") -> str:
     """RFC 3339 in UTC. Events and Leases need `microseconds`."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec=precision).replace("+00:00", "Z")

@@ -4,7 +4,7 @@ from statistics import fmean
 from typing import NamedTuple, Protocol
 
 from green_api import cpusets, names
-from green_scheduler.core.decisions import Repin
+from green_scheduler.core.model.decisions import Repin
 from tests.scheduler.builders import batch_pod, node, policy
 from tests.scheduler.world import START, World
 

@@ -4,7 +4,7 @@ import csv
 from collections import defaultdict
 from statistics import fmean
 
-from green_scheduler.core.scaling.profile import Point, Profile
+from green_scheduler.core.controllers.scaling.profile import Point, Profile
 from tests.shared_data import ROOT
 
 MODELS = ("bert", "cifar10", "imagenet", "yolov3")

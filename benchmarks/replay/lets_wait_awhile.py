@@ -6,8 +6,7 @@ import numpy as np
 
 from benchmarks.replay.public import DAY, HOUR, row
 from green_api.resources.carbon_policy import CarbonPolicySpec
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model.series import Series, Signal
 from green_sim.replay.compare import compare
 from green_sim.replay.fleet import WATTS_PER_CPU, endless
 from green_sim.replay.inputs.grids import read_grid

@@ -9,11 +9,11 @@ import numpy as np
 from benchmarks.replay import elastic
 from benchmarks.replay.public import DAY, HOUR, ZONES, grid, row
 from benchmarks.scheduler.rig import Targets
-from green_scheduler.core.scaling.course import Task
-from green_scheduler.core.scaling.deadline import Goal
-from green_scheduler.core.scaling.pool import Pool
-from green_scheduler.core.scaling.profile import Point, Profile
-from green_scheduler.core.scaling.slots import Slots
+from green_scheduler.core.controllers.scaling.course import Task
+from green_scheduler.core.controllers.scaling.deadline import Goal
+from green_scheduler.core.controllers.scaling.pool import Pool
+from green_scheduler.core.controllers.scaling.profile import Point, Profile
+from green_scheduler.core.controllers.scaling.slots import Slots
 from green_sim.replay.footprint import Loads, power_over_time
 from green_sim.replay.forecasts import Feed
 from green_sim.replay.inputs.workloads import read_workload

@@ -17,11 +17,11 @@ import psutil
 from benchmarks.scheduler import fleet, rig
 from green_api import names
 from green_api.kube import kinds
-from green_scheduler.core.accounting.totals import OTHER
-from green_scheduler.operator.totals_store import weeks_store
+from green_scheduler.core.controllers.accounting.totals import OTHER
+from green_scheduler.operator.persistence.totals import weeks_store
 from green_sim.sandbox.waiting import until
 
-MOST_RECORDS, MOST_KIB, MOST_ROWS = 20_000, 256, 5000
+MAX_RECORDS, MAX_KIB, MAX_ROWS = 20_000, 256, 5000
 PODS_PER_WORKLOAD, TEAMS, AT_ONCE = 5, 1500, 64
 # The longest pause between two checkpoints, and then some.
 SAVED_WITHIN_SECONDS = 330
@@ -106,7 +106,7 @@ def check_totals(days, pods, targets):
     counted = sum(row.pods for _, row in rows)
     print(f"  the stored totals count {counted} pods")
     targets.check("pods missed or counted twice", abs(counted - pods), most=0)
-    targets.check("rows of a day", max(len(day.rows) for day in days), most=MOST_ROWS)
+    targets.check("rows of a day", max(len(day.rows) for day in days), most=MAX_ROWS)
     free = sum(1 for _, row in rows if row.pods and not row.figures.grams)
     targets.check("rows with pods and no carbon", free, most=0)
     if len(days) == 1:  # across midnight, a workload may have its name on one day only
@@ -129,8 +129,8 @@ async def main():
         await bench.watched(bench.until_written())
         skipped = await scheduler.metric("green_scheduler_podcarbons_skipped_total")
         print(f"  {skipped:.0f} pods got no PodCarbon; peak memory {rig.peak_mib(scheduler.process):.0f} MiB")
-        targets.check("most PodCarbons seen", bench.most_records, most=MOST_RECORDS)
-        targets.check("largest ConfigMap seen, KiB", bench.most_kib, most=MOST_KIB)
+        targets.check("most PodCarbons seen", bench.most_records, most=MAX_RECORDS)
+        targets.check("largest ConfigMap seen, KiB", bench.most_kib, most=MAX_KIB)
     return targets.exit_status()
 
 

@@ -13,7 +13,7 @@ import msgspec
 
 from benchmarks.scheduler import fleet, running
 from green_api.readings import Cpu, Fan, PodReading, Power, PowerZone, Reading, Shares
-from green_api.times import spell_time
+from green_api.times import format_time
 from green_sim.sandbox.processes import LOOPBACK
 
 CPUS = 32
@@ -49,7 +49,7 @@ class Node:
         part = _IN_PODS / sum(range(len(self._uids) + 1))
         return Reading(
             node=fleet.name(self._number),
-            time=spell_time(time.time(), "milliseconds"),
+            time=format_time(time.time(), "milliseconds"),
             epoch=f"{self._number:032x}",
             uptime_seconds=uptime,
             busy_cpu_seconds=round(busy * CPUS, 2),

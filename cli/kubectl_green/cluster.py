@@ -20,7 +20,7 @@ from green_api.kube.kinds import Kind
 
 T = TypeVar("T")
 
-MOST_LISTED = 5000
+MAX_LISTED = 5000
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 
@@ -97,7 +97,7 @@ class Cluster:
         *,
         labels: str = "",
         fields: str = "",
-        most: int = MOST_LISTED,
+        most: int = MAX_LISTED,
     ) -> Listed[T]:
         items: list[T] = []
         selectors = {"labelSelector": labels, "fieldSelector": fields}

@@ -9,7 +9,7 @@ from msgspec import Struct
 from rich.text import Text
 
 from green_api.readings import Cpu, TemperatureScope
-from green_scheduler.core.cores.score import COOL_CELSIUS, DEFAULT_CRITICAL_CELSIUS, heat
+from green_scheduler.core.model.heat import COOL_CELSIUS, DEFAULT_CRITICAL_CELSIUS, heat
 
 _BARS = "▁▂▃▄▅▆▇█"
 _COLOURS = ("cyan", "cyan", "green", "green", "yellow", "yellow", "red", "red")

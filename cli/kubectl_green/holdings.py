@@ -14,9 +14,9 @@ from green_api.kube.kinds import Kind
 from green_api.objects.lease import Lease
 from green_api.objects.pod import Pod
 from green_api.resources.carbon_policy import Limits
-from green_scheduler.core.installations import Installations
-from green_scheduler.release.outcome import has_our_gate, waits_for_us
-from green_scheduler.release.scaled import find_held
+from green_scheduler.core.model.installations import Installations
+from green_scheduler.rescue.outcome import has_our_gate, waits_for_us
+from green_scheduler.rescue.scaled import find_held
 from kubectl_green.cluster import Cluster, ForbiddenError, explained
 from kubectl_green.mode import find_cluster_policy
 from kubectl_green.spelling import counted

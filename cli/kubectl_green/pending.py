@@ -8,7 +8,7 @@ from msgspec import Struct
 from green_api import names
 from green_api.kube import kinds
 from green_api.objects.pod import Pod
-from green_api.times import parse_time, spell_time
+from green_api.times import format_time, parse_time
 from kubectl_green.cluster import Cluster, Listed
 
 GATED = "SchedulingGated"
@@ -31,7 +31,7 @@ class Waiter(Struct, rename="camel"):
         start = None
         if reason == names.DEFERRED:
             with contextlib.suppress(ValueError, OverflowError):  # its owner can write anything there
-                start = spell_time(parse_time(metadata.annotations.get(names.PLANNED_START, "")))
+                start = format_time(parse_time(metadata.annotations.get(names.PLANNED_START, "")))
         gates = [gate.name for gate in pod.spec.scheduling_gates]
         return cls(
             metadata.namespace, metadata.name, reason, message, metadata.creation_timestamp, start, gates

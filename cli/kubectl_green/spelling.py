@@ -8,7 +8,7 @@ from kubectl_green.report.table import significant
 
 UNKNOWN = "-"
 _SPANS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 def figure(value: float | None, unit: str = "", decimals: int = 0) -> str:
@@ -58,8 +58,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+    more = len(names) - _MAX_NAMED
+    return ", ".join(names[:_MAX_NAMED]) + f" and {more:,} more" * (more > 0)
 
 
 def sentence(text: object) -> str:

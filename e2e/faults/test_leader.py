@@ -17,7 +17,7 @@ from e2e.release_steps import LEASE, green_release
 from e2e.steps import node_of, place, until_all_bound, until_bound
 from green_api import names
 from green_api.kube import kinds
-from green_api.times import spell_time
+from green_api.times import format_time
 from green_sim.sandbox.manifests import fixed, grid_zone, pod
 from green_sim.sandbox.processes import LOOPBACK, free_port
 from green_sim.sandbox.programs import SCHEDULER, Program, executable
@@ -88,13 +88,13 @@ async def test_a_holder_that_only_renews_the_lease_is_judged_by_its_pods(cluster
     async def renew():
         lease = await cluster.get(kinds.LEASES, LEASE)
         while lease["spec"]["holderIdentity"] == "zombie":
-            patch = {"spec": {"renewTime": spell_time(time.time(), "microseconds")}}
+            patch = {"spec": {"renewTime": format_time(time.time(), "microseconds")}}
             lease = json.loads(await cluster.plane.client.patch(kinds.LEASES, LEASE, patch))
             await asyncio.sleep(0.5)
 
     async def plan(start):
         waiting = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": names.DEFERRED}]}
-        patch = {"metadata": {"annotations": {names.PLANNED_START: spell_time(start)}}, "status": waiting}
+        patch = {"metadata": {"annotations": {names.PLANNED_START: format_time(start)}}, "status": waiting}
         await cluster.plane.client.patch(kinds.PODS, f"{cluster.namespace}/planned", patch, "status")
 
     await add_room(cluster, nodes=1, cpus=1)

@@ -65,7 +65,7 @@ class RealCluster(Cluster):
             line = await self.run_in(name, "grep Cpus_allowed_list /proc/1/status")
             return cpusets.parse(line.split()[1]) == cpus
 
-        await self.until(f"{name} to run on CPUs {cpusets.spell(cpus)}", confined)
+        await self.until(f"{name} to run on CPUs {cpusets.format_cpus(cpus)}", confined)
 
     async def run_in(self, name, script):
         return await self.plane.kubectl("exec", name, "--", "busybox", "sh", "-c", script)

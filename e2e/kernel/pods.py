@@ -80,7 +80,7 @@ class Pod:
         async def confined() -> bool:
             return await self.allowed_cpus() == {cpus}
 
-        await until(f"all of {self.name} to run on CPUs {cpusets.spell(cpus)}", confined, seconds)
+        await until(f"all of {self.name} to run on CPUs {cpusets.format_cpus(cpus)}", confined, seconds)
 
     async def until_running(self) -> None:
         async def running() -> bool:

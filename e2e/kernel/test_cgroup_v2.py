@@ -50,7 +50,9 @@ async def test_drift_is_restored(node):
     await run_pinned(pod)
     chosen = await pod.annotated_cpus()
 
-    await node.machine.run(f"echo {cpusets.spell(node.cpus - chosen)} >{await pod.cgroup()}/cpuset.cpus")
+    await node.machine.run(
+        f"echo {cpusets.format_cpus(node.cpus - chosen)} >{await pod.cgroup()}/cpuset.cpus"
+    )
 
     await pod.until_confined_to(chosen, seconds=10)
 
@@ -71,7 +73,7 @@ async def test_a_pin_outside_the_parents_cpus_is_reported(node):
     others = node.cpus - await pod.annotated_cpus()
     parent = "/sys/fs/cgroup/kubepods.slice/kubepods-burstable.slice"
     await make_pod_cgroup(await submit_foreign(node))  # so that the parent exists
-    await node.machine.run(f"echo {cpusets.spell(others)} >{parent}/cpuset.cpus")
+    await node.machine.run(f"echo {cpusets.format_cpus(others)} >{parent}/cpuset.cpus")
     try:
         await make_pod_cgroup(pod)
         await start_container(pod)
@@ -79,7 +81,7 @@ async def test_a_pin_outside_the_parents_cpus_is_reported(node):
         await pod.until_given_up("PinFailed")
         assert await pod.allowed_cpus() == {others}
     finally:
-        await node.machine.run(f"echo {cpusets.spell(node.cpus)} >{parent}/cpuset.cpus")
+        await node.machine.run(f"echo {cpusets.format_cpus(node.cpus)} >{parent}/cpuset.cpus")
     assert await pod.allowed_cpus() == {node.cpus}
 
 

@@ -41,7 +41,7 @@ def work_for(seconds):
 
 async def widen(pod):
     """As any other writer of cpusets might. The parent goes first, and again if the agent cuts in."""
-    cgroup, cpus = await pod.cgroup(), cpusets.spell(pod.node.cpus)
+    cgroup, cpus = await pod.cgroup(), cpusets.format_cpus(pod.node.cpus)
     write = f"echo {cpus} | tee {cgroup}/cpuset.cpus {cgroup}/*/cpuset.cpus"
     await pod.node.machine.run(f"{write} || {write}")
 
@@ -70,7 +70,7 @@ async def neighbour_of(pod):
 async def test_a_pod_runs_on_the_chosen_cpus_also_after_its_container_restarts(node):
     pod = await run_pinned(node, f"grep Cpus_allowed_list /proc/self/status; {IDLE}")
     chosen = await pod.annotated_cpus()
-    expected = f"Cpus_allowed_list:\t{cpusets.spell(chosen)}\n"
+    expected = f"Cpus_allowed_list:\t{cpusets.format_cpus(chosen)}\n"
     assert expected in await in_container(pod, "cat", "/proc/1/status")
 
     async def restarted():

@@ -13,8 +13,8 @@ from e2e.soak import judge
 from e2e.soak.run import Soak
 from e2e.soak.stage import stage
 
-MOST_LATE_SECONDS = 3
-MOST_GROWTH_PERCENT = 3
+MAX_LATE_SECONDS = 3
+MAX_GROWTH_PERCENT = 3
 
 
 def report(soak, targets):
@@ -42,10 +42,10 @@ def report(soak, targets):
 
     late = {life.name: judge.lateness(life, order, witness, outages) for life, order in lives}
     for life, order in lives:
-        if late[life.name] > MOST_LATE_SECONDS:
+        if late[life.name] > MAX_LATE_SECONDS:
             print(f"  {late[life.name]:.1f} s late: {life}, {order}")
-    targets.check("longest wait without an excuse, s", max(late.values()), most=MOST_LATE_SECONDS)
-    excused = sum(judge.lateness(life, order, witness, []) > MOST_LATE_SECONDS for life, order in lives)
+    targets.check("longest wait without an excuse, s", max(late.values()), most=MAX_LATE_SECONDS)
+    excused = sum(judge.lateness(life, order, witness, []) > MAX_LATE_SECONDS for life, order in lives)
     print(f"  {excused} pods would be late if no outage excused them")
 
     for node, share in sorted(judge.peak_loads(witness).items()):
@@ -53,7 +53,7 @@ def report(soak, targets):
     for name, sizes in soak.sizes.items():
         early, last = judge.growth(sizes)
         print(f"  MiB of one {name}, each minute: {' '.join(f'{size:.1f}' for size in sizes[::60])}")
-        targets.check(f"growth of the {name}, %", (last / early - 1) * 100, most=MOST_GROWTH_PERCENT)
+        targets.check(f"growth of the {name}, %", (last / early - 1) * 100, most=MAX_GROWTH_PERCENT)
     targets.check("tracebacks in the logs", soak.count_in_logs("Traceback"), most=0)
     targets.check("refused writes in the logs", soak.count_in_logs("was refused"), most=0)
 

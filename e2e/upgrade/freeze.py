@@ -18,7 +18,7 @@ from e2e.scaling_steps import TIERS, brittle_job, replicated, scaler, until_runn
 from e2e.steps import create_namespace, place, until_pinned
 from green_api import names
 from green_api.kube import kinds
-from green_api.times import spell_time
+from green_api.times import format_time
 from green_sim.hardware.makes import INTEL
 from green_sim.sandbox import manifests
 from green_sim.sandbox.cluster import Cluster, sandbox
@@ -72,7 +72,7 @@ async def add_pods(cluster, now):
     await cluster.plane.client.delete(kinds.JOBS, f"{TENANT}/report", {"propagationPolicy": "Background"})
     await until_running(cluster, 0, "job-name=report")
     # Only a scheduler that knows how short the Job is lets it wait for the clean hours.
-    deadline = {names.DEADLINE: spell_time(now + (CLEAN_HOURS + 0.75) * HOUR)}
+    deadline = {names.DEADLINE: format_time(now + (CLEAN_HOURS + 0.75) * HOUR)}
     patient = {names.MAX_DELAY: "6h", names.RUNTIME: "30m"}
     waiting = await submit(
         cluster,
@@ -95,7 +95,7 @@ async def add_scalers(cluster, now):
         trainer["metadata"] |= {"labels": {"pool": "training"}, "annotations": {names.CHECKPOINTS: "true"}}
         trainer["spec"]["template"]["spec"]["tolerations"] = [{"key": "gpu", "operator": "Exists"}]
     profile = [{"replicas": 1, "throughput": 1}, {"replicas": 4, "throughput": 3.6}]
-    deadline = {"finishBy": spell_time(now + 8 * HOUR), "runtime": "4h", "profile": profile}
+    deadline = {"finishBy": format_time(now + 8 * HOUR), "runtime": "4h", "profile": profile}
     await cluster.create(
         *(gpus, *trainers, brittle_job("render", 3, 96, suspend=True)),
         *(replicated("web", 5, cpus=1), replicated("api", 1), replicated("encoder", 4, cpus=0.5)),

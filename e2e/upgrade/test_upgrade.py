@@ -25,7 +25,7 @@ from e2e.steps import create_namespace, delete_pod, name_of, node_of
 from e2e.upgrade.freeze import CLEAN_HOURS, TENANT, curve_of, grid, report_of
 from green_api import names
 from green_api.kube import kinds
-from green_scheduler.core.scaling.scaler import Memory
+from green_scheduler.core.controllers.scaling.scaler import Memory
 from green_sim.sandbox.cluster import Cluster, kind_of
 from green_sim.sandbox.control_plane import control_plane
 from green_sim.sandbox.manifests import manifest

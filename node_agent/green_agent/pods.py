@@ -20,7 +20,7 @@ _ANNOTATIONS_READ = (names.CPUS, names.PIN_MODE, names.PINNING, _MIRROR)
 
 # The scheduler can still collect an ended pod's figures for this long.
 KEPT_SECONDS = 600.0
-MOST_ENDED = 2000
+MAX_ENDED = 2000
 # The scheduler looks for a pod's team among its labels, under a key that the agent does not know.
 _LABEL_CHARACTERS = 256
 # Tenants choose their pods' names and sizes, and must not be able to swell the reply past what is accepted.
@@ -179,7 +179,7 @@ class NodePods:
         too_old = self._clock() - KEPT_SECONDS
         while self._ended:
             oldest, pod = next(iter(self._ended.items()))
-            if pod.ended_at > too_old and len(self._ended) <= MOST_ENDED:
+            if pod.ended_at > too_old and len(self._ended) <= MAX_ENDED:
                 return
             listed = dict(self.listed)
             del listed[oldest], self._ended[oldest]

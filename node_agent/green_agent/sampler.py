@@ -69,7 +69,7 @@ class Sampler:
         epoch = hardware.ledger.enter(sample)
         return Reading(
             node=self._node,
-            time=times.spell_time(time.time() - (time.monotonic() - now), "milliseconds"),
+            time=times.format_time(time.time() - (time.monotonic() - now), "milliseconds"),
             epoch=epoch.id,
             uptime_seconds=epoch.uptime_seconds(),
             busy_cpu_seconds=epoch.busy_seconds(),

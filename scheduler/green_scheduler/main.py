@@ -8,10 +8,11 @@ from green_api import names, program
 from green_api.defects import ContainedTaskGroup
 from green_api.kube.client import Client
 from green_api.kube.credentials import Credentials
-from green_scheduler.operator import metrics, preflight
-from green_scheduler.operator.replica import Replica
+from green_scheduler.operator.leader import preflight
+from green_scheduler.operator.leader.elector import LeaderElector
+from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.webhook.server import Webhook
-from green_scheduler.release.turn import is_release
+from green_scheduler.rescue.turn import is_release
 
 _PROGRAM = "green-scheduler"
 
@@ -33,7 +34,7 @@ def main() -> None:
 async def _serve(options: argparse.Namespace) -> None:
     name, namespace = options.scheduler_name, options.namespace
     async with Client(Credentials(options.kubeconfig), _PROGRAM) as client, ContainedTaskGroup() as tasks:
-        replica = Replica(client, name, namespace, options.listen)
+        replica = LeaderElector(client, name, namespace, options.listen)
         webhook = None
         if options.webhook_listen:
             webhook = Webhook(client, tasks, name, namespace, lambda: not is_release(replica.leader))

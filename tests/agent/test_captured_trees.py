@@ -78,7 +78,7 @@ async def test_cpus_siblings_temperatures_and_zones(roots, unpack, name):
     hardware = await read_hardware(roots)
     cpus = hardware.cpus()
 
-    assert cpusets.spell(cpu.id for cpu in cpus) == online
+    assert cpusets.format_cpus(cpu.id for cpu in cpus) == online
     for cpu in cpus:
         assert cpu.siblings == siblings(cpu.id)
         assert cpu.package == kernel_id(roots, cpu, "physical_package_id")
@@ -86,7 +86,7 @@ async def test_cpus_siblings_temperatures_and_zones(roots, unpack, name):
         assert cpu.utilization is None
     assert {cpu.package for cpu in cpus} == packages
     assert {cpu.numa_node for cpu in cpus} == numa_nodes
-    assert cpusets.spell(cpu.id for cpu in cpus if cpu.kind == "efficiency") == efficient
+    assert cpusets.format_cpus(cpu.id for cpu in cpus if cpu.kind == "efficiency") == efficient
     assert heats(cpus) == TEMPERATURES.get(name, {})
     zones = hardware.rapl.value.zones if hardware.rapl.value else ()
     assert [(zone.name, zone.counted) for zone in zones] == ZONES.get(name, [])
@@ -151,7 +151,7 @@ async def test_k10temp_chiplets_with_one_or_two_caches(roots, unpack, cores_a_ca
     unpack("amd-epyc-7451")
     for cpu in range(96):
         shared = (other for other in range(96) if other % 48 // cores_a_cache == cpu % 48 // cores_a_cache)
-        write(roots.cpus, {f"cpu{cpu}/cache/index3/shared_cpu_list": cpusets.spell(shared)})
+        write(roots.cpus, {f"cpu{cpu}/cache/index3/shared_cpu_list": cpusets.format_cpus(shared)})
     for package in (0, 1):
         chiplets = {f"Tccd{number}": 40 + 4 * package + index for index, number in enumerate((1, 3, 5, 7))}
         write_chip(roots, package, "k10temp", {"Tctl": 90, **chiplets})

@@ -7,7 +7,7 @@ import pytest
 
 from green_agent.pods import Pod
 from green_api import readings
-from green_api.times import spell_time
+from green_api.times import format_time
 from tests.agent.trees import write_usage
 
 
@@ -24,7 +24,7 @@ def running(uid, name="index-x7", labels=None, containers=1):
     spec = {
         "containers": [{"name": "main", "image": "secret:1", "resources": {"requests": asked}}] * containers
     }
-    status = {"phase": "Running", "startTime": spell_time(time.time() - 100)}
+    status = {"phase": "Running", "startTime": format_time(time.time() - 100)}
     return msgspec.convert({"metadata": metadata, "spec": spec, "status": status}, Pod)
 
 

@@ -38,7 +38,7 @@ def test_an_ended_pod_stays_for_ten_minutes():
 
 
 def test_ended_pods_are_bounded(monkeypatch):
-    monkeypatch.setattr(pods_module, "MOST_ENDED", 2)
+    monkeypatch.setattr(pods_module, "MAX_ENDED", 2)
     pods = NodePods()
     for uid in "abcd":
         pods.changed(pod(uid, phase="Failed"))

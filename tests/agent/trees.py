@@ -22,13 +22,15 @@ def write(folder, contents):
 def write_cpus(roots, packages=1, cores=4, threads=2):
     """Numbered as on Intel servers: every core's first thread, then every core's second."""
     all_cores = packages * cores
-    every = cpusets.spell(range(all_cores * threads))
+    every = cpusets.format_cpus(range(all_cores * threads))
     write(roots.cpus, {"online": every, "possible": every, "isolated": ""})
     for cpu in range(all_cores * threads):
         package, core = divmod(cpu % all_cores, cores)
         siblings = range(cpu % all_cores, all_cores * threads, all_cores)
         ids = {"physical_package_id": package, "die_id": 0, "core_id": core}
-        write(roots.cpus / f"cpu{cpu}/topology", ids | {"thread_siblings_list": cpusets.spell(siblings)})
+        write(
+            roots.cpus / f"cpu{cpu}/topology", ids | {"thread_siblings_list": cpusets.format_cpus(siblings)}
+        )
 
 
 def write_stat(roots, ticks):

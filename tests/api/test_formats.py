@@ -34,12 +34,12 @@ def test_a_bad_duration_is_refused(text):
 
 
 def test_cpu_lists_are_spelled_as_the_kernel_does():
-    assert cpusets.spell(cpusets.parse("3,2,2,5\n")) == "2-3,5"
+    assert cpusets.format_cpus(cpusets.parse("3,2,2,5\n")) == "2-3,5"
 
 
 @given(st.frozensets(st.integers(0, 300)))
 def test_cpu_lists_round_trip(cpus):
-    assert cpusets.parse(cpusets.spell(cpus)) == cpus
+    assert cpusets.parse(cpusets.format_cpus(cpus)) == cpus
 
 
 @pytest.mark.parametrize("text", ["abc", "3-1", "-1", "1,,2", "0-999999999", "0-8000,0-8000"])

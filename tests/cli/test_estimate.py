@@ -17,9 +17,9 @@ from green_api import names
 from green_api.errors import SetupError
 from green_api.kube.credentials import Credentials
 from green_api.resources.grid_zone import GridZone
-from green_api.times import parse_time, spell_time
-from green_scheduler.core.forecast.history import History, Track
-from green_scheduler.core.forecast.memory import Memory
+from green_api.times import format_time, parse_time
+from green_scheduler.forecast.history import History, Track
+from green_scheduler.forecast.memory import Memory
 from green_sim.replay.inputs.grids import read_grid
 from green_sim.sandbox import manifests
 from kubectl_green.estimate.query import Format, Question
@@ -34,7 +34,7 @@ PROFILE = manifests.power_profile("box", idle_watts=20, peak_watts=100)
 
 def write_grid(path, days=12, scale=1):
     rows = (
-        f"{spell_time(MONDAY + h * HOUR)},{scale * (100 if 3 <= h % 24 < 6 else 400)}\n"
+        f"{format_time(MONDAY + h * HOUR)},{scale * (100 if 3 <= h % 24 < 6 else 400)}\n"
         for h in range(days * 24)
     )
     path.write_text("time,intensity\n" + "".join(rows))
@@ -61,8 +61,8 @@ def owned(made, kind, owner):
 
 def finished_job(name, minutes, day="2024-05-01", annotations=None):
     made, start = manifests.job(manifests.pod(name, 2), annotations=annotations or {}), parse_time(day)
-    made["metadata"]["creationTimestamp"] = spell_time(start)
-    times = {"startTime": spell_time(start), "completionTime": spell_time(start + minutes * 60)}
+    made["metadata"]["creationTimestamp"] = format_time(start)
+    times = {"startTime": format_time(start), "completionTime": format_time(start + minutes * 60)}
     return made | {"status": times | {"succeeded": 1, "conditions": [{"type": "Complete", "status": "True"}]}}
 
 

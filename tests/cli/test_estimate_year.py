@@ -7,11 +7,11 @@ import pytest
 from aiohttp import web
 
 from green_api.errors import SetupError
-from green_api.times import parse_time, spell_time
-from green_scheduler.core.deferral.cron import Cron
-from green_scheduler.core.forecast.series import Series
+from green_api.times import format_time, parse_time
+from green_scheduler.core.model.cron import Cron
+from green_scheduler.core.model.series import Series
 from kubectl_green.estimate.keyless import fetch_past
-from kubectl_green.estimate.sample import MOST_PODS, sample
+from kubectl_green.estimate.sample import MAX_PODS, sample
 from kubectl_green.estimate.schedule import year_of_runs
 from kubectl_green.estimate.work import Name, Work
 from kubectl_green.estimate.year import Span
@@ -38,7 +38,7 @@ def test_runs_in_2023(schedule, count):
 
 
 def test_a_schedule_follows_its_clocks():
-    times = set(map(spell_time, runs("0 6 * * *", "Europe/Berlin")))
+    times = set(map(format_time, runs("0 6 * * *", "Europe/Berlin")))
 
     assert {"2023-03-25T05:00:00Z", "2023-03-26T04:00:00Z", "2023-10-29T05:00:00Z"} <= times
     assert len(times) == 365
@@ -57,7 +57,7 @@ def test_a_run_keeps_its_weekday_and_time_of_day():
 
     (laid,) = Span(NEW_YEAR, NEW_YEAR + DAY, NEW_YEAR + 10 * DAY).laid(np.array([friday]))
 
-    assert spell_time(laid) == "2023-01-06T15:30:00Z"
+    assert format_time(laid) == "2023-01-06T15:30:00Z"
 
 
 def test_frequent_work_is_thinned_to_the_limit_and_rare_work_is_kept_whole():
@@ -68,7 +68,7 @@ def test_frequent_work_is_thinned_to_the_limit_and_rare_work_is_kept_whole():
     rare, *frequent = samples = sample(work, Span(NEW_YEAR, NEW_YEAR, NEW_YEAR + 365 * DAY))
 
     assert (len(rare.runs), rare.weight, rare.is_thinned) == (12, 1, False)
-    assert {len(each.runs) for each in frequent} == {(MOST_PODS - 12) // 20}
+    assert {len(each.runs) for each in frequent} == {(MAX_PODS - 12) // 20}
     assert sum(len(each.runs) * each.weight for each in samples) == pytest.approx(12 + 20 * 365 * 288)
 
 
@@ -92,7 +92,7 @@ async def test_energy_charts_is_read_backwards_until_it_fails():
 async def test_neso_gives_a_year(name, grams):
     async def answer(request):
         start = parse_time(next(part for part in request.path.split("/") if part.endswith("Z")))
-        days = [spell_time(start + day * DAY) for day in range(14)]
+        days = [format_time(start + day * DAY) for day in range(14)]
         intensity = {"actual": 150, "forecast": 160}
         slots = [{"from": days[day], "to": days[day + 1], "intensity": intensity} for day in range(13)]
         return web.json_response({"data": {"data": slots} if "regionid/13" in request.path else slots})

@@ -11,9 +11,9 @@ import yaml
 
 from green_api.errors import SetupError
 from green_api.times import parse_time
-from green_scheduler.core.accounting.figures import Figures
-from green_scheduler.core.accounting.totals import IDLE, OTHER, SYSTEM, Day, Group, Row, Week
-from green_scheduler.operator.totals_store import weeks_store
+from green_scheduler.core.controllers.accounting.figures import Figures
+from green_scheduler.core.controllers.accounting.totals import IDLE, OTHER, SYSTEM, Day, Group, Row, Week
+from green_scheduler.operator.persistence.totals import weeks_store
 from kubectl_green.report.command import report as report_command
 from kubectl_green.report.exports import as_csv, as_json
 from kubectl_green.report.fetch import fetch_weeks

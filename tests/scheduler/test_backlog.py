@@ -5,10 +5,10 @@ from typing import get_args
 import pytest
 
 from green_api.resources.carbon_policy import QueueOrder
-from green_scheduler.core.attempt import Attempts
-from green_scheduler.core.decisions import Bind
-from green_scheduler.core.events import PodGone
-from green_scheduler.core.queue.room import Room
+from green_scheduler.core.model.decisions import Bind
+from green_scheduler.core.model.events import PodGone
+from green_scheduler.core.scheduling.cycle import Attempts
+from green_scheduler.core.scheduling.quick_fit import Room
 from tests.scheduler.builders import container, node, pod, policy, repelled, term
 from tests.scheduler.deferral.day import DIP, Day, task
 from tests.scheduler.world import World, key_of

@@ -2,7 +2,7 @@
 
 import pytest
 
-from green_scheduler.core.decisions import Bind
+from green_scheduler.core.model.decisions import Bind
 from tests.scheduler.accounting.meters import Metered
 from tests.scheduler.builders import node, pod, policy, profile, zone
 from tests.scheduler.deferral.day import Day, task

@@ -8,13 +8,14 @@ from collections import Counter
 import pytest
 
 from green_api.kube.client import NO_ANSWER, ApiError
-from green_scheduler.core import decisions
-from green_scheduler.core.events import NodeGone, PodGone
-from green_scheduler.operator import pace, write_failures
-from green_scheduler.operator.write_failures import FAILURES
+from green_scheduler.core.model import decisions
+from green_scheduler.core.model.events import NodeGone, PodGone
+from green_scheduler.operator.writers import failures as write_failures
+from green_scheduler.operator.writers import rate_limiter as pace
 from green_scheduler.operator.writers import volumes
 from green_scheduler.operator.writers.binder import Binder
-from green_scheduler.release.background import background
+from green_scheduler.operator.writers.failures import FAILURES
+from green_scheduler.rescue.background import background
 from green_sim.sandbox.waiting import until
 from tests.scheduler.builders import node, pod
 from tests.scheduler.test_gangs import gang

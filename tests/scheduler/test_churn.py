@@ -4,7 +4,7 @@ import gc
 from collections import Counter, deque
 from collections.abc import Mapping
 
-from green_scheduler.core import events
+from green_scheduler.core.model import events
 from tests.scheduler import builders as make
 from tests.scheduler.builders import node, pod
 from tests.scheduler.deferral.day import GATE, Day, job, task
@@ -12,7 +12,7 @@ from tests.scheduler.world import key_of, model_of
 
 # These remember what has gone, on purpose. Each has a limit that this test is too short to reach.
 BOUNDED = {
-    *("Census._counts", "SelectorIndex._items", "SelectorIndex._places"),
+    *("PodCountIndex._counts", "SelectorIndex._items", "SelectorIndex._places"),
     *("Day.rows", "Row.factors", "Totals.since_start"),
     *("GangHistories._histories", "GangHistory.outcomes", "GangHistory.owners"),
     *("Owners._fetches", "Progress._begun", "_Arrivals.work"),

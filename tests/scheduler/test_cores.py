@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from green_api import cpusets, names
 from green_api.readings import Pin, PodReading, Power, PowerZone
-from green_scheduler.core.decisions import Repinned, Unpin
+from green_scheduler.core.model.decisions import Repinned, Unpin
 from tests.scheduler.builders import batch_pod, container, node, pod, policy, reading
 from tests.scheduler.world import World
 

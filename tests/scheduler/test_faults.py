@@ -6,14 +6,15 @@ import msgspec
 import pytest
 
 from green_api.objects.pod import Pod
-from green_scheduler.core.accounting.accountant import Accountant
-from green_scheduler.core.cluster.shape import Shape
-from green_scheduler.core.decisions import Fault, Hold
-from green_scheduler.core.deferral.timekeeper import Timekeeper
-from green_scheduler.core.preemption.budgets import Budgets
-from green_scheduler.core.scores.allocation import Allocation
-from green_scheduler.core.scores.emissions import Emissions
-from green_scheduler.core.scores.ranking import Ranker
+from green_scheduler.core.cache.allocation import Allocation
+from green_scheduler.core.cache.disruption_budgets import Budgets
+from green_scheduler.core.cache.faults import Fault
+from green_scheduler.core.controllers.accounting.accountant import Accountant
+from green_scheduler.core.controllers.deferral.timekeeper import DeferralController
+from green_scheduler.core.model.decisions import Hold
+from green_scheduler.core.model.shape import Shape
+from green_scheduler.core.plugins.strategies.emissions import Emissions
+from green_scheduler.core.scheduling.ranking import Ranker
 from tests.scheduler.builders import node, pod, thing
 from tests.scheduler.world import World
 
@@ -87,8 +88,8 @@ def test_a_pod_that_cannot_be_read_says_why_or_still_takes_its_room(break_in):
         (Accountant, "pod_bound"),
         (Accountant, "pod_gone"),
         (Accountant, "node_seen"),
-        (Timekeeper, "pod_changed"),
-        (Timekeeper, "pod_gone"),
+        (DeferralController, "pod_changed"),
+        (DeferralController, "pod_gone"),
         (Allocation, "count"),
         (Allocation, "node_changed"),
     ],

@@ -3,9 +3,9 @@
 import pytest
 
 from green_api.objects.others import EndedPod, PodGroup
-from green_scheduler.core.decisions import Bind, Hold, PrepareVolumes, Rejected
-from green_scheduler.core.events import BindFailed, ObjectSeen
-from green_scheduler.core.gangs import history
+from green_scheduler.core.model.decisions import Bind, Hold, PrepareVolumes, Rejected
+from green_scheduler.core.model.events import BindFailed, ObjectSeen
+from green_scheduler.core.scheduling import gangs as history
 from tests.scheduler.builders import (
     ZONE,
     bind_claim,

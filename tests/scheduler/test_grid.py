@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.model.series import Series
 from green_scheduler.grid import intensity_csv
 from green_scheduler.grid.tables import TableError
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from green_api.kube.client import ApiError
-from green_scheduler.operator import health
-from green_scheduler.operator.health import Health
-from green_scheduler.operator.write_failures import WriteFailures
-from green_scheduler.release.background import background
+from green_scheduler.operator.metrics import health
+from green_scheduler.operator.metrics.health import Health
+from green_scheduler.operator.writers.failures import WriteFailures
+from green_scheduler.rescue.background import background
 from green_sim.sandbox.waiting import until
 from tests.scheduler.test_lane import WEBHOOK_DOWN
 

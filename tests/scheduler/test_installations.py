@@ -5,9 +5,9 @@ import pytest
 
 from green_api import names
 from green_api.objects.lease import Lease
-from green_scheduler.core import decisions, events
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.installations import Installations
+from green_scheduler.core.model import decisions, events
+from green_scheduler.core.model.installations import Installations
 from tests.scheduler.builders import metadata, node, pod, policy, zone
 from tests.scheduler.deferral.day import DIP, GATE, Day, at, task
 from tests.scheduler.scaling.stage import Stage, ceiling, deployment, size_of

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from green_scheduler.core.decisions import Preempt
+from green_scheduler.core.model.decisions import Preempt
 from tests.scheduler import builders as make
 from tests.scheduler.builders import HOST, ZONE, expression, node, pod
 from tests.scheduler.world import World

@@ -8,13 +8,13 @@ import pytest
 
 from green_api.defects import DEFECTS
 from green_api.kube.client import ApiError
-from green_scheduler.operator import pace
-from green_scheduler.operator.pace import Pace
-from green_scheduler.operator.write_failures import FAILURES
-from green_scheduler.operator.writers import lane as lanes
-from green_scheduler.operator.writers.lane import Lane, stalled
-from green_scheduler.release import requests
-from green_scheduler.release.requests import try_each
+from green_scheduler.operator.writers import rate_limiter as pace
+from green_scheduler.operator.writers import write_queue as lanes
+from green_scheduler.operator.writers.failures import FAILURES
+from green_scheduler.operator.writers.rate_limiter import RateLimiter
+from green_scheduler.operator.writers.write_queue import WriteQueue, stalled
+from green_scheduler.rescue import requests
+from green_scheduler.rescue.requests import try_each
 from green_sim.sandbox.waiting import until
 
 # As kube-apiserver 1.34 words them.
@@ -60,7 +60,7 @@ class Server:
 
 @contextlib.asynccontextmanager
 async def running(**options):
-    lane = Lane("tests", Pace(10_000), **options)
+    lane = WriteQueue("tests", RateLimiter(10_000), **options)
     task = asyncio.create_task(lane.run())
     try:
         yield lane

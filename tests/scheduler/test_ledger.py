@@ -1,9 +1,9 @@
 """The bounds on PodCarbons, and taking them over after a restart."""
 
-from green_scheduler.core.accounting.ledger import Delete, Ledger
-from green_scheduler.core.accounting.receipts import note
-from green_scheduler.core.accounting.stored_receipt import Stored
-from green_scheduler.core.decisions import FoundEnded
+from green_scheduler.core.controllers.accounting.ledger import Delete, PodCarbonQueue
+from green_scheduler.core.controllers.accounting.receipts import note
+from green_scheduler.core.controllers.accounting.stored_receipt import Stored
+from green_scheduler.core.model.decisions import FoundEnded
 
 DAY = 86_400
 RUNNING = {"phase": "Running", "node": "n", "cpus": "3"}
@@ -23,7 +23,7 @@ def drain(ledger, now=0):
 
 
 def test_changes_before_a_write_become_one_write():
-    ledger = Ledger()
+    ledger = PodCarbonQueue()
     ledger.open("ns/p", "u", {"phase": "Pending", "message": "no room"})
     ledger.open("ns/p", "u", RUNNING)
     ledger.finish("ns/p", "u", 0)
@@ -33,7 +33,7 @@ def test_changes_before_a_write_become_one_write():
 
 
 def test_a_pod_that_is_found_ended_gets_a_record_only_if_it_certainly_has_none():
-    ledger = Ledger()
+    ledger = PodCarbonQueue()
     note(ledger, FoundEnded("ns/unknown", "u1", "n"), 0)
     ledger.restore([Stored("ns/kept", "u2", ("Running", "n", None), None)], lambda key, uid: "n", 0)
     note(ledger, FoundEnded("ns/kept", "u2", "n"), 0)
@@ -42,7 +42,7 @@ def test_a_pod_that_is_found_ended_gets_a_record_only_if_it_certainly_has_none()
 
 
 def test_a_record_outlives_its_pod_by_a_day():
-    ledger = Ledger()
+    ledger = PodCarbonQueue()
     ledger.open("ns/p", "u", RUNNING)
     ledger.finish("ns/p", "u", 100)
     drain(ledger)
@@ -51,7 +51,7 @@ def test_a_record_outlives_its_pod_by_a_day():
 
 
 def test_at_the_bound_the_oldest_finished_goes_first_and_a_running_one_never():
-    ledger = Ledger(most=3)
+    ledger = PodCarbonQueue(most=3)
     for name in "abc":
         ledger.open(name, name, RUNNING)
     ledger.finish("c", "c", 1)
@@ -67,7 +67,7 @@ def test_at_the_bound_the_oldest_finished_goes_first_and_a_running_one_never():
 
 
 def test_a_namesake_clears_the_record_and_keeps_it_from_expiring():
-    ledger = Ledger()
+    ledger = PodCarbonQueue()
     ledger.open("ns/p", "old", RUNNING)
     ledger.finish("ns/p", "old", 0)
     drain(ledger)
@@ -78,7 +78,7 @@ def test_a_namesake_clears_the_record_and_keeps_it_from_expiring():
 
 
 def test_a_restart_writes_only_what_was_missed():
-    ledger = Ledger()
+    ledger = PodCarbonQueue()
     for name in ("unchanged", "unrecorded", "was-pending"):
         ledger.open(name, name, RUNNING | {"message": "found"}, is_guess=True)
     ledger.restore(
@@ -104,7 +104,7 @@ def test_a_restart_writes_only_what_was_missed():
 
 
 def test_a_restart_keeps_to_the_bound():
-    ledger = Ledger(most=2)
+    ledger = PodCarbonQueue(most=2)
     ledger.open("a", "a", RUNNING, is_guess=True)
     ledger.open("b", "b", RUNNING, is_guess=True)
     ledger.restore(
@@ -114,7 +114,7 @@ def test_a_restart_keeps_to_the_bound():
 
 
 def test_a_running_pods_figures_are_written_every_five_minutes_and_after_all_else():
-    ledger = Ledger(figures_of=lambda uid: {"energyJoules": 5})
+    ledger = PodCarbonQueue(figures_of=lambda uid: {"energyJoules": 5})
     ledger.open("ns/p", "p", RUNNING)
     drain(ledger)
     assert (ledger.next_wakeup(), drain(ledger, 299)) == (300, [])
@@ -126,7 +126,7 @@ def test_a_running_pods_figures_are_written_every_five_minutes_and_after_all_els
 
 
 def test_final_figures_that_come_before_the_records_are_read_are_not_lost():
-    ledger = Ledger()
+    ledger = PodCarbonQueue()
     ledger.finish("ns/p", "p", 5, {"energyJoules": 7})
     ledger.restore([Stored("ns/p", "p", ("Running", "n", ""), None)], lambda *_: None, now=10)
     [write] = drain(ledger, 10)
@@ -134,7 +134,7 @@ def test_final_figures_that_come_before_the_records_are_read_are_not_lost():
 
 
 def test_when_pods_end_faster_than_they_are_written_most_records_still_exist():
-    ledger, existing = Ledger(most=100), set()
+    ledger, existing = PodCarbonQueue(most=100), set()
     waiting = follow(ledger)
     for number in range(5000):
         ledger.open(str(number), "u", RUNNING)
@@ -147,7 +147,7 @@ def test_when_pods_end_faster_than_they_are_written_most_records_still_exist():
 
 
 def test_a_write_that_failed_is_not_lost_and_later_changes_go_on_top():
-    ledger = Ledger()
+    ledger = PodCarbonQueue()
     ledger.open("ns/p", "u", RUNNING)
     [failed] = drain(ledger)
     ledger.finish("ns/p", "u", 5, {"energyJoules": 7})
@@ -162,7 +162,7 @@ def test_a_write_that_failed_is_not_lost_and_later_changes_go_on_top():
 
 
 def test_a_deletion_that_failed_never_hits_a_namesake():
-    ledger = Ledger()
+    ledger = PodCarbonQueue()
     ledger.open("ns/p", "old", RUNNING)
     ledger.finish("ns/p", "old", 0)
     drain(ledger)

@@ -6,8 +6,8 @@ from green_api.objects.meta import Metadata
 from green_api.objects.others import ConfigMap
 from green_api.pause import Pause
 from green_api.resources.carbon_policy import CarbonPolicy
-from green_scheduler.core.decisions import Hold
-from green_scheduler.core.events import Configured
+from green_scheduler.core.model.decisions import Hold
+from green_scheduler.core.model.events import Configured
 from tests.scheduler.builders import batch_pod, node, pod, policy, reading
 from tests.scheduler.world import World
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from green_scheduler.core.decisions import Bind
+from green_scheduler.core.model.decisions import Bind
 from tests.scheduler.builders import (
     HOST,
     ZONE,

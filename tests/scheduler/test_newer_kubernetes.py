@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from green_api.objects.pod import PodSpec
-from green_scheduler.core.cluster.requests import template_requests
-from green_scheduler.core.decisions import Hold
+from green_scheduler.core.model.decisions import Hold
+from green_scheduler.core.model.requests import template_requests
 from tests.scheduler.builders import claim, container, mounting, node, pod, storage_class, thing, volume
 from tests.scheduler.world import World
 

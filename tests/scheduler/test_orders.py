@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from green_scheduler.core import events
-from green_scheduler.core.decisions import Bind, Hold
-from green_scheduler.core.deferral.run_times import Run
+from green_scheduler.core.cache.run_times import Run
+from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import Bind, Hold
 from tests.scheduler.builders import container, node, pod, policy, profile, repelled
 from tests.scheduler.deferral.day import HOUR, Day
 

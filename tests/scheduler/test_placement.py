@@ -5,10 +5,9 @@ from collections import Counter
 import pytest
 
 from green_api.readings import Gpu, Power, PowerZone
-from green_scheduler.core.decisions import Bind
-from green_scheduler.core.events import IntensityKnown, ReadingTaken
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model.decisions import Bind
+from green_scheduler.core.model.events import IntensityKnown, ReadingTaken
+from green_scheduler.core.model.series import Series, Signal
 from tests.scheduler.builders import (
     batch_pod,
     container,

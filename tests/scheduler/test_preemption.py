@@ -2,7 +2,7 @@
 
 import pytest
 
-from green_scheduler.core.decisions import Hold
+from green_scheduler.core.model.decisions import Hold
 from tests.scheduler.builders import container, node, pod, repelled, term, thing
 from tests.scheduler.world import World
 

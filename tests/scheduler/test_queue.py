@@ -2,8 +2,8 @@
 
 import itertools
 
-from green_scheduler.core.decisions import Bind, Bound, Ended, Hold
-from green_scheduler.core.events import BindFailed, NodeGone
+from green_scheduler.core.model.decisions import Bind, Bound, Ended, Hold
+from green_scheduler.core.model.events import BindFailed, NodeGone
 from tests.scheduler.builders import node, pod
 from tests.scheduler.world import World
 

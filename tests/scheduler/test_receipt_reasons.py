@@ -5,11 +5,11 @@ import pytest
 
 from green_api import names
 from green_api.readings import Pin, PodReading
-from green_scheduler.core import events
-from green_scheduler.core.accounting import receipts
-from green_scheduler.core.accounting.ledger import Ledger
-from green_scheduler.core.accounting.stored_receipt import read_stored
-from green_scheduler.core.decisions import Bind, Bound, Rejected, Repin, Unpin
+from green_scheduler.core.controllers.accounting import receipts
+from green_scheduler.core.controllers.accounting.ledger import PodCarbonQueue
+from green_scheduler.core.controllers.accounting.stored_receipt import read_stored
+from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import Bind, Bound, Rejected, Repin, Unpin
 from kubectl_green.explain.reasons import sort
 from tests.scheduler.builders import batch_pod, node, policy, reading
 from tests.scheduler.test_ledger import drain
@@ -20,7 +20,7 @@ class Recorded(World):
     """`receipt` is the status of the pod `p`, as the API server would have it."""
 
     def __init__(self, *objects, receipt=None, restores=True):
-        self.ledger, self.receipt, self._is_restored = Ledger(), dict(receipt or {}), False
+        self.ledger, self.receipt, self._is_restored = PodCarbonQueue(), dict(receipt or {}), False
         super().__init__(node("n", cpu="64"), *objects)
         if restores:
             self.restore()

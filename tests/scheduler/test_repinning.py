@@ -4,8 +4,8 @@ import pytest
 
 from green_api import cpusets, names
 from green_api.readings import Pin, PodReading
-from green_scheduler.core.decisions import Repin, Repinned, Unpin
-from green_scheduler.core.explain import explain_repinned
+from green_scheduler.core.model.decisions import Repin, Repinned, Unpin
+from green_scheduler.core.model.explain import explain_repinned
 from tests.scheduler.builders import batch_pod, node, policy, reading
 from tests.scheduler.world import World
 

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from green_api.objects.workload import Workload
-from green_scheduler.core.decisions import FetchOwner, Warn
-from green_scheduler.core.events import OwnerFetched
+from green_scheduler.core.model.decisions import FetchOwner, Warn
+from green_scheduler.core.model.events import OwnerFetched
 from tests.scheduler.builders import batch_pod, node, pod, policy, reading, workload
 from tests.scheduler.world import World
 

@@ -4,10 +4,9 @@ from collections import Counter
 
 import pytest
 
-from green_scheduler.core.decisions import Bind
-from green_scheduler.core.events import IntensityKnown
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model.decisions import Bind
+from green_scheduler.core.model.events import IntensityKnown
+from green_scheduler.core.model.series import Series, Signal
 from tests.scheduler.builders import container, node, pod, policy, profile, reading, zone
 from tests.scheduler.world import World
 

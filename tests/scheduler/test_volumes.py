@@ -2,9 +2,9 @@
 
 import pytest
 
-from green_scheduler.core.decisions import Bind, PrepareVolumes
-from green_scheduler.core.events import NodeGone
-from green_scheduler.core.storage.objects import SELECTED_NODE
+from green_scheduler.core.model.decisions import Bind, PrepareVolumes
+from green_scheduler.core.model.events import NodeGone
+from green_scheduler.core.model.volumes import SELECTED_NODE
 from tests.scheduler.builders import (
     HOST,
     ZONE,

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from green_api.kube.credentials import Identity
-from green_scheduler.operator import write_pool
-from green_scheduler.operator.write_pool import WritePool, _Connection
+from green_scheduler.operator.writers import write_pool
+from green_scheduler.operator.writers.write_pool import WritePool, _Connection
 from green_sim.sandbox.waiting import until
 
 

@@ -11,12 +11,11 @@ from green_api.readings import Reading
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
-from green_scheduler.core import decisions, events
-from green_scheduler.core.cores.pins import Pin
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.explain import explain
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model import decisions, events
+from green_scheduler.core.model.explain import explain
+from green_scheduler.core.model.placement import Pin
+from green_scheduler.core.model.series import Series, Signal
 
 START = 1_900_000_000.0
 _CONFIGURATION = {"CarbonPolicy": CarbonPolicy, "GridZone": GridZone, "PowerProfile": PowerProfile}

@@ -11,7 +11,7 @@ from tools.catalogue.instances import instances
 from tools.catalogue.regions import regions
 from tools.catalogue.sources import Table, read
 
-TARGET = Path(__file__).resolve().parents[2] / "scheduler/green_scheduler/core/power/catalogue/data"
+TARGET = Path(__file__).resolve().parents[2] / "scheduler/green_scheduler/core/energy/catalogue/data"
 
 
 def derive(power: Path) -> dict[str, str]:

@@ -14,7 +14,7 @@ _HOST_VCPUS = "Platform vCPUs (highest vCPU possible)"
 # Constrained sizes give a ratio in place of their vCPUs. The others cannot be nodes, or repeat a size.
 _AZURE_LEFT_OUT = re.compile("Constrained|SAP HANA|promo", re.IGNORECASE)
 # A few types have their memory in MB or TB, which also spoils their embodied carbon.
-_LEAST_GIB_PER_VCPU, _MOST_GIB_PER_VCPU = 0.2, 64
+_MIN_GIB_PER_VCPU, _MAX_GIB_PER_VCPU = 0.2, 64
 
 
 class Offer(NamedTuple):
@@ -35,7 +35,7 @@ def instances(ccf: Path) -> Table:
         rows = read(ccf / f"{provider}-instances.csv")
         embodied = read(ccf / f"coefficients-{provider}-embodied.csv")
         for offer in reader([row | each for row, each in zip(rows, embodied, strict=True)]):
-            if _LEAST_GIB_PER_VCPU <= offer.gib / offer.vcpus <= _MOST_GIB_PER_VCPU:
+            if _MIN_GIB_PER_VCPU <= offer.gib / offer.vcpus <= _MAX_GIB_PER_VCPU:
                 offers[offer.name].append(offer)
     return [
         {

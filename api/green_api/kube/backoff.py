@@ -13,7 +13,7 @@ from green_api.kube.kinds import Kind
 T = TypeVar("T")
 
 _FIRST_SECONDS = 0.1
-_LONGEST_RETRY_AFTER_SECONDS = 30
+_MAX_RETRY_AFTER_SECONDS = 30
 
 
 class Backoff:
@@ -26,7 +26,7 @@ class Backoff:
 
     def seconds_after(self, error: ApiError) -> float:
         """Obey `Retry-After`, else double the last wait. Jitter keeps many clients out of step."""
-        seconds = min(error.retry_after or 0, _LONGEST_RETRY_AFTER_SECONDS) or self._next
+        seconds = min(error.retry_after or 0, _MAX_RETRY_AFTER_SECONDS) or self._next
         self._next = min(self._next * 2, self._longest)
         return seconds * random.uniform(1, 1.25)
 

@@ -25,7 +25,7 @@ T = TypeVar("T", bound=HasMetadata)
 # Other tasks get their turn at least this often while a list or a burst is handed over.
 _TURN_SECONDS = 0.004
 # However rarely a watch is renewed, it is back this soon after the API server.
-_LONGEST_WAIT_SECONDS = 6.0
+_MAX_WAIT_SECONDS = 6.0
 _ABSENT_KIND_SECONDS = 3.0
 # A 410 is routine, and answered with a list at once, unless the last one began this recently.
 _RELIST_SECONDS = 1.0
@@ -85,7 +85,7 @@ class Watch(Generic[T]):
         self._from_cache = from_cache
         self._oldest_listable = "0"  # "0" takes whatever the cache has, and "" goes past the cache
         self._last = last
-        self._backoff = Backoff(longest=min(renewal / 8, _LONGEST_WAIT_SECONDS))
+        self._backoff = Backoff(longest=min(renewal / 8, _MAX_WAIT_SECONDS))
         self._overtaken: set[str] | None = None  # during a list: the keys of which the watch knows better
         self._was_cut_off = False
         self._versions: dict[str, str] = {}

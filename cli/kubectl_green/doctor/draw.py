@@ -10,13 +10,13 @@ from kubectl_green.page import Page
 from kubectl_green.spelling import counted, sentence
 
 _STYLES = {"ok": "green", "unchecked": "dim", "warning": "yellow", "fault": "bold red"}
-_MOST_OF_A_CHECK = 8
+_MAX_OF_A_CHECK = 8
 
 
 def draw(page: Page, diagnosis: Diagnosis) -> None:
     for check, same in groupby(diagnosis.findings, lambda entry: entry.check):
         entries = sorted(same, key=lambda entry: entry.level != "fault")
-        shown = entries if page.is_wide else entries[:_MOST_OF_A_CHECK]
+        shown = entries if page.is_wide else entries[:_MAX_OF_A_CHECK]
         for entry in shown:
             lead = Text.assemble((entry.level.ljust(11), _STYLES[entry.level]), (check.ljust(11), "bold"))
             page.hanging(lead, entry.message)

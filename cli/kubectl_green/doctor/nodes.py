@@ -17,7 +17,7 @@ from kubectl_green.doctor.finding import Finding, Patient
 from kubectl_green.spelling import counted, sentence, some
 from kubectl_green.top.nodes import zones_of
 
-_MOST_READ = 100
+_MAX_READ = 100
 _RELEASE_TAG = re.compile(r":v?([0-9]+\.[0-9]+\.[0-9]+)(@|$)")
 _SENSOR_ADVICE = {
     "denied": "Run the agent as root with the host's /sys, as the chart does.",
@@ -39,7 +39,7 @@ async def nodes(patient: Patient) -> AsyncIterator[Finding]:
         advice = "Add a GridZone with no nodeSelector, which takes all that the others leave."
         yield Finding("warning", f"No GridZone covers {some(outside)}.", advice)
 
-    sample = every[:: math.ceil(len(every) / _MOST_READ)]
+    sample = every[:: math.ceil(len(every) / _MAX_READ)]
     agents = await Agents.find(patient.cluster, sample)
     readings = await agents.read()
     heard = {node: reading for node, reading in readings.items() if isinstance(reading, Reading)}

@@ -10,7 +10,7 @@ from green_api.kube.client import ApiError
 from green_api.kube.kinds import Kind
 from green_api.kube.refusals import is_from_admission
 from green_api.objects.meta import Part
-from green_scheduler.operator.preflight import NEEDED
+from green_scheduler.operator.leader.preflight import NEEDED
 from kubectl_green.cluster import Cluster, UnseenError, explained
 from kubectl_green.doctor.finding import INSTALL, Finding, Patient
 from kubectl_green.spelling import some

@@ -11,8 +11,8 @@ from green_api.objects.others import RuntimeClass
 from green_api.objects.pod import ClaimSource, Pod, PodSpec, Volume
 from green_api.objects.storage import ClaimSpec, PersistentVolumeClaim
 from green_api.objects.workload import Workload, WorkloadSpec
-from green_api.times import spell_time
-from green_scheduler.core.cluster.requests import with_default_requests
+from green_api.times import format_time
+from green_scheduler.core.model.requests import with_default_requests
 
 
 class _PodTemplate(Part):
@@ -90,7 +90,7 @@ class Batch(NamedTuple):
             name=f"{parent.name}-{moment // 60:.0f}",
             namespace=parent.namespace,
             uid=f"{parent.uid}-run",
-            creation_timestamp=spell_time(moment),
+            creation_timestamp=format_time(moment),
             owner_references=(reference_to("CronJob", parent),),
         )
         return self._replace(workload=Workload(metadata, (template and template.spec) or WorkloadSpec()))

@@ -10,12 +10,12 @@ from green_api.gpus import gpus_in
 from green_api.objects import node as api
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
-from green_scheduler.core.cluster import requests
-from green_scheduler.core.cluster.node import Node
-from green_scheduler.core.cluster.requests import CPU, MEMORY, PODS, Amounts
-from green_scheduler.core.cluster.selectors import Requirement, Selector
-from green_scheduler.core.cluster.shape import Shape
-from green_scheduler.core.events import Configured
+from green_scheduler.core.model import requests
+from green_scheduler.core.model.events import Configured
+from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.requests import CPU, MEMORY, PODS, Amounts
+from green_scheduler.core.model.selectors import Requirement, Selector
+from green_scheduler.core.model.shape import Shape
 from green_sim.replay.fleet import GPU
 from green_sim.replay.machines import engine_with
 from kubectl_green.estimate.grids import Grids

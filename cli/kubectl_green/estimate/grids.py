@@ -6,9 +6,8 @@ from typing import NamedTuple
 from green_api.errors import SetupError
 from green_api.kube.client import ApiError, Client
 from green_api.resources.grid_zone import GridZone
-from green_scheduler.core.forecast.signal import Signal
-from green_scheduler.core.forecast.splice import is_empty
-from green_scheduler.operator.controllers.zone_archive import read_memories
+from green_scheduler.core.model.series import Signal, is_empty
+from green_scheduler.operator.persistence.zones import read_memories
 from kubectl_green.estimate.keyless import fetch_past
 from kubectl_green.estimate.query import Question
 from kubectl_green.estimate.snapshot import Snapshot

@@ -6,8 +6,7 @@ from pydantic import ValidationError
 
 from green_api.errors import SetupError
 from green_api.resources.grid_source import EnergyChartsSource, NesoSource, Source
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import DAY, EMPTY, is_empty, overlay
+from green_scheduler.core.model.series import DAY, EMPTY, Series, is_empty, overlay
 from green_scheduler.grid.energy_charts import EnergyCharts
 from green_scheduler.grid.neso import Neso
 from green_scheduler.grid.source import SourceError

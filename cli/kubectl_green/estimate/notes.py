@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from green_api.times import spell_time
-from green_scheduler.core.cluster.requests import CPU
-from green_scheduler.core.forecast.splice import DAY
+from green_api.times import format_time
+from green_scheduler.core.model.requests import CPU
+from green_scheduler.core.model.series import DAY
 from green_sim.replay.fleet import WATTS_PER_CPU
 from kubectl_green.estimate.fleet import tally
 from kubectl_green.estimate.grids import Grids
@@ -41,7 +41,7 @@ def notes_on(plan: Plan, grids: Grids, max_delay: str) -> Iterator[str]:
 
 def _on_the_grid(plan: Plan, grids: Grids) -> Iterator[str]:
     known_from, start, end = plan.span
-    first, last = (spell_time(moment).partition("T")[0] for moment in (start, end - 1))
+    first, last = (format_time(moment).partition("T")[0] for moment in (start, end - 1))
     yield f"Grid: {', '.join(grids.origins)}, replayed from {first} to {last} with a learned forecast."
     if end - known_from < YEAR - DAY:
         yield (

@@ -7,10 +7,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from green_api.objects.meta import HasMetadata
-from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.cluster.selectors import ANYWHERE
-from green_scheduler.core.events import ObjectSeen
-from green_scheduler.core.policy.settings import Settings
+from green_scheduler.core.model.events import ObjectSeen
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.selectors import ANYWHERE
+from green_scheduler.core.model.settings import Settings
 from green_sim.replay.machines import engine_with
 from kubectl_green.estimate.snapshot import Snapshot
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from green_scheduler.core.cluster.requests import CPU, MEMORY
+from green_scheduler.core.model.requests import CPU, MEMORY
 from green_sim.replay.documents import Document
 from green_sim.replay.fleet import GPU, endless, read_fleet
 from green_sim.replay.jobs import Job

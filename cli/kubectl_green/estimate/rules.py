@@ -7,17 +7,18 @@ from msgspec.structs import replace
 from green_api import names
 from green_api.objects import pod as api
 from green_api.objects.workload import Workload
-from green_scheduler.core.cluster.owners import Chain, Owners
-from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.cluster.services import Services
-from green_scheduler.core.cluster.shape import Shape, Shapes
-from green_scheduler.core.deferral import dependents
-from green_scheduler.core.deferral.owner_kinds import READABLE_GROUPS
-from green_scheduler.core.deferral.progress import Progress
-from green_scheduler.core.deferral.quotas import Quotas
-from green_scheduler.core.deferral.run_times import RunTimes, family_of
-from green_scheduler.core.deferral.windows import Window, Windows
-from green_scheduler.core.policy.settings import Policies
+from green_scheduler.core.cache.owners import Owners
+from green_scheduler.core.cache.policies import Policies
+from green_scheduler.core.cache.run_times import RunTimes, family_of
+from green_scheduler.core.cache.services import Services
+from green_scheduler.core.controllers.deferral import dependents
+from green_scheduler.core.controllers.deferral.progress import Progress
+from green_scheduler.core.controllers.deferral.quotas import Quotas
+from green_scheduler.core.controllers.deferral.windows import Window, Windows
+from green_scheduler.core.model.owner import Chain
+from green_scheduler.core.model.owner_kinds import READABLE_GROUPS
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.shape import Shape, Shapes
 from kubectl_green.estimate.batch import reference_to
 from kubectl_green.estimate.placement import EligibleNodes, Placement
 from kubectl_green.estimate.snapshot import Snapshot

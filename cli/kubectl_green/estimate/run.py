@@ -8,7 +8,7 @@ import yaml
 from green_api.errors import SetupError
 from green_api.kube.client import Client
 from green_api.kube.credentials import Credentials
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model.series import Signal
 from green_sim.replay.inputs.jobs_csv import write_workload
 from kubectl_green.estimate.answer import Answer, as_json
 from kubectl_green.estimate.grids import Grids, find_grids, read_files

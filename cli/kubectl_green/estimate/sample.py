@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from green_api.errors import SetupError
-from green_scheduler.core.cluster.columns import Floats, Ints
-from green_scheduler.core.forecast.splice import DAY
+from green_scheduler.core.model.arrays import Floats, Ints
+from green_scheduler.core.model.series import DAY
 from kubectl_green.estimate.rules import Verdict
 from kubectl_green.estimate.work import Work
 from kubectl_green.estimate.year import Span
 
-MOST_PODS = 10_000
-MOST_WORKLOADS = 2000
-_MOST_PODS_EACH = 1500
+MAX_PODS = 10_000
+MAX_WORKLOADS = 2000
+_MAX_PODS_EACH = 1500
 _PROBES = 6
 # Its multiples fall evenly between 0 and 1, however many are taken.
 _GOLDEN = 0.6180339887498949
@@ -34,9 +34,9 @@ def sample(work: Sequence[Work], span: Span) -> list[Sample]:
     places = [
         _places(each, span) if verdict.delay else [] for each, verdict in zip(work, verdicts, strict=True)
     ]
-    if (count := sum(map(bool, places))) > MOST_WORKLOADS:
+    if (count := sum(map(bool, places))) > MAX_WORKLOADS:
         raise SetupError(
-            f"{count:,} workloads may wait, and the limit is {MOST_WORKLOADS:,}; pass -n NAMESPACE"
+            f"{count:,} workloads may wait, and the limit is {MAX_WORKLOADS:,}; pass -n NAMESPACE"
         )
     pods = np.array([len(each) * verdict.pods for each, verdict in zip(places, verdicts, strict=True)])
     allowance = _allowance(pods)
@@ -54,8 +54,8 @@ def sample(work: Sequence[Work], span: Span) -> list[Sample]:
 
 def _allowance(pods: Ints) -> int:
     """The most pods of any one workload that keeps them all within the limit. Small ones are not cut."""
-    caps = range(1, _MOST_PODS_EACH + 1)
-    return bisect_right(caps, MOST_PODS, key=lambda cap: np.minimum(pods, cap).sum())
+    caps = range(1, _MAX_PODS_EACH + 1)
+    return bisect_right(caps, MAX_PODS, key=lambda cap: np.minimum(pods, cap).sum())
 
 
 def _probes(work: Work) -> list[int]:
@@ -78,4 +78,4 @@ def _places(work: Work, span: Span) -> list[int]:
         places = inside if len(inside) else places[:1]
     days: Floats = work.submits[places] // DAY
     ordered: list[int] = places[np.lexsort((places * _GOLDEN % 1, days * _GOLDEN % 1))].tolist()
-    return ordered[: _MOST_PODS_EACH + 1]
+    return ordered[: _MAX_PODS_EACH + 1]

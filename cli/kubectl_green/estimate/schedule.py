@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from green_scheduler.core.cluster.columns import Floats
-from green_scheduler.core.deferral.cron import Cron
-from green_scheduler.core.forecast.splice import DAY
+from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.cron import Cron
+from green_scheduler.core.model.series import DAY
 
 YEAR = 365 * DAY
 # The controller looks no more often than this.

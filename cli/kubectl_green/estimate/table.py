@@ -11,7 +11,7 @@ from kubectl_green.report.exports import printable
 from kubectl_green.report.table import aligned, significant
 
 _WIDTH = 100
-_MOST_COMMANDS = 10
+_MAX_COMMANDS = 10
 _HEADER = (
     ("NAMESPACE", "WORKLOAD", "RUNS", "RUN", "CARBON", "SAVED", "SAVED", "MEAN", "LONGEST", "RUN TIME"),
     ("", "", "A YEAR", "TIME", "kg", "kg", "%", "DELAY", "DELAY", "FROM"),
@@ -74,7 +74,7 @@ def _not_replayed(answer: Answer) -> Iterator[str]:
 def _advice(answer: Answer) -> Iterator[str]:
     annotation = shlex.quote(f"{names.MAX_DELAY}={answer.max_delay}")
     worthwhile = list(filter(answer.should_annotate, answer.rows))
-    cron_jobs = [row.name for row in worthwhile if row.name.kind == "CronJob"][:_MOST_COMMANDS]
+    cron_jobs = [row.name for row in worthwhile if row.name.kind == "CronJob"][:_MAX_COMMANDS]
     if cron_jobs:
         yield "To let them wait, once green-scheduler is installed:"
         yield from (f"  kubectl -n {name.namespace} annotate {name} {annotation}" for name in cron_jobs)

@@ -9,8 +9,8 @@ import numpy as np
 from green_api.objects.others import EndedPod
 from green_api.objects.pod import Pod
 from green_api.times import moment
-from green_scheduler.core.cluster.columns import Floats
-from green_scheduler.core.cluster.owner import Owner, is_batch, stem
+from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.owner import Owner, is_batch, stem
 from kubectl_green.estimate.batch import Batch
 from kubectl_green.estimate.rules import Rules, Verdict
 from kubectl_green.estimate.schedule import year_of_runs

@@ -6,10 +6,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from green_api.errors import SetupError
-from green_scheduler.core.cluster.columns import Floats
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import DAY
-from green_sim.replay.checks import LONGEST_GAP_SECONDS
+from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.series import DAY, Series
+from green_sim.replay.checks import MAX_GAP_SECONDS
 from kubectl_green.estimate.schedule import YEAR
 
 _WEEK = 7 * DAY
@@ -46,7 +45,7 @@ def _longest_stretch(series: Series) -> tuple[float, float]:
     """Without a gap that is too wide to replay."""
     known = np.flatnonzero(~np.isnan(series.values))
     begins, ends = series.edges[known], series.edges[known + 1]
-    gaps = np.flatnonzero(begins[1:] - ends[:-1] > LONGEST_GAP_SECONDS)
+    gaps = np.flatnonzero(begins[1:] - ends[:-1] > MAX_GAP_SECONDS)
     begins, ends = begins[np.append(0, gaps + 1)], ends[np.append(gaps, -1)]
     longest = (ends - begins).argmax()
     return float(begins[longest]), float(ends[longest])

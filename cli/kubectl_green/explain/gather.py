@@ -12,7 +12,7 @@ from green_api.kube.kinds import Kind
 from green_api.objects.meta import Metadata, Part
 from green_api.objects.pod import Pod
 from green_api.resources.pod_carbon import PodCarbon, PodCarbonStatus
-from green_api.times import spell_time
+from green_api.times import format_time
 from kubectl_green.cluster import Cluster, UnseenError
 from kubectl_green.explain.reasons import Reasons, reasons_for
 from kubectl_green.leader import find_leader
@@ -22,7 +22,7 @@ from kubectl_green.spelling import sentence
 T = TypeVar("T")
 
 _EVENTS = Kind("v1", "events")  # which the built-in `view` role may read
-_MOST_WARNINGS = 5
+_MAX_WARNINGS = 5
 
 
 class _Event(Part):
@@ -73,7 +73,7 @@ async def gather(cluster: Cluster, namespace: str, name: str) -> Explanation:
         if reasons.release:  # which only asks the scheduler
             reasons.release = f"kubectl green release {name} -n {namespace}"
     return Explanation(
-        spell_time(now),
+        format_time(now),
         namespace,
         name,
         _state(pod, waiter),
@@ -99,7 +99,7 @@ async def _warnings(cluster: Cluster, namespace: str, uid: str) -> list[str]:
     except UnseenError:
         return []
     events.sort(key=lambda event: event.metadata.creation_timestamp or "")
-    return list(dict.fromkeys(f"{event.reason}: {event.message}" for event in events))[-_MOST_WARNINGS:]
+    return list(dict.fromkeys(f"{event.reason}: {event.message}" for event in events))[-_MAX_WARNINGS:]
 
 
 def _fields(record: PodCarbonStatus | None) -> dict[str, Any] | None:

@@ -7,12 +7,12 @@ from msgspec import Struct
 from green_api import names
 from green_api.objects.pod import Pod
 from green_api.resources.pod_carbon import PodCarbonStatus
-from green_scheduler.core.cluster.owner import our_annotations
-from green_scheduler.core.policy import annotations
+from green_scheduler.core.model import annotations
+from green_scheduler.core.model.owner import our_annotations
 from kubectl_green.pending import GATED, UNSEEN, Waiter
 from kubectl_green.spelling import sentence
 
-# As green_scheduler.core.explain and core.deferral.timing join them.
+# As green_scheduler.core.model.explain and core.controllers.deferral.timing join them.
 _FORMS = [
     re.compile(form, re.DOTALL)
     for form in (

@@ -8,8 +8,8 @@ from msgspec import Struct
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.resources.grid_zone import GridZone
-from green_api.times import parse_time, spell_time
-from green_scheduler.core.forecast.splice import HOUR
+from green_api.times import format_time, parse_time
+from green_scheduler.core.model.series import HOUR
 from kubectl_green.cluster import Cluster
 from kubectl_green.leader import Leader, find_leader
 from kubectl_green.readiness import readiness
@@ -39,7 +39,7 @@ class Forecast(Struct, rename="camel"):
     def of(cls, zone: GridZone, now: float, hours: int) -> Self:
         status, said, horizon = zone.status, readiness(zone), now + hours * HOUR
         steps = [
-            Step(step.time, spell_time(min(parse_time(following.time), horizon)), step.grams_per_kwh)
+            Step(step.time, format_time(min(parse_time(following.time), horizon)), step.grams_per_kwh)
             for step, following in pairwise(status.forecast or ())
             if step.grams_per_kwh is not None
             and parse_time(following.time) > now
@@ -78,4 +78,4 @@ async def gather(cluster: Cluster, name: str | None, hours: int) -> Forecasts:
         others = some([zone.metadata.name for zone in zones])
         raise SetupError(f"there is no GridZone {name!r}; " + (f"try {others}" if others else "create one"))
     forecasts = [Forecast.of(zone, now, hours) for zone in wanted]
-    return Forecasts(spell_time(now), await find_leader(cluster, now), forecasts)
+    return Forecasts(format_time(now), await find_leader(cluster, now), forecasts)

@@ -9,8 +9,7 @@ import plotille
 from rich.text import Text
 
 from green_api.times import parse_time
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import HOUR, of_spans, sample
+from green_scheduler.core.model.series import HOUR, Series, of_spans, sample
 from kubectl_green.forecast.gather import Forecast
 from kubectl_green.heat import bar
 

@@ -13,10 +13,10 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError
 from green_api.pause import Pause, config_map_name
-from green_api.times import parse_time, spell_time
-from green_scheduler.release import errands
-from green_scheduler.release.turn import Turn
-from green_scheduler.release.view import viewing
+from green_api.times import format_time, parse_time
+from green_scheduler.rescue import errands
+from green_scheduler.rescue.turn import Turn
+from green_scheduler.rescue.view import viewing
 from kubectl_green import holdings
 from kubectl_green.cluster import Cluster, explained
 from kubectl_green.holdings import Held
@@ -46,7 +46,7 @@ async def pause(
 ) -> Paused:
     await _check_installed(cluster)
     now = await cluster.now()
-    asked = Pause(spell_time(now), None if seconds is None else spell_time(now + seconds), reason or None)
+    asked = Pause(format_time(now), None if seconds is None else format_time(now + seconds), reason or None)
     listing = asyncio.create_task(holdings.find_all(cluster))
     # The list is only for the answer. In a large cluster it is slow, and the pause must not wait for it.
     await asyncio.wait([listing], timeout=_LISTING_SECONDS)
@@ -56,7 +56,7 @@ async def pause(
     with explained("take", kinds.LEASES, cluster.scheduler_namespace):
         await _give_back_if_down(cluster, say)
     left = await _until_given_back(cluster, asked, before)
-    return Paused(spell_time(await cluster.now()), asked, sorted(before - set(left)), left)
+    return Paused(format_time(await cluster.now()), asked, sorted(before - set(left)), left)
 
 
 async def resume(cluster: Cluster) -> Resumed:

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from msgspec import Struct
 
-from green_scheduler.release.outcome import Outcome, Result
+from green_scheduler.rescue.outcome import Outcome, Result
 from kubectl_green.holdings import Held, tally
 from kubectl_green.page import Page
 from kubectl_green.spelling import some

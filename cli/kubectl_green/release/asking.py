@@ -10,9 +10,9 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.objects.pod import Pod
-from green_scheduler.release.outcome import Outcome
-from green_scheduler.release.placing import lift_gate
-from green_scheduler.release.requests import try_each
+from green_scheduler.rescue.outcome import Outcome
+from green_scheduler.rescue.placing import lift_gate
+from green_scheduler.rescue.requests import try_each
 from kubectl_green.cluster import Cluster
 
 _PATIENCE_SECONDS = 10.0  # since the last pod was settled

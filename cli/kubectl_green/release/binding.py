@@ -8,10 +8,10 @@ from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
 from green_api.objects.pod import Pod
 from green_api.objects.scalable import Custom
-from green_scheduler.release.outcome import Outcome
-from green_scheduler.release.placing import Placing, with_companions
-from green_scheduler.release.turn import Turn
-from green_scheduler.release.view import viewing
+from green_scheduler.rescue.outcome import Outcome
+from green_scheduler.rescue.placing import Placing, with_companions
+from green_scheduler.rescue.turn import Turn
+from green_scheduler.rescue.view import viewing
 from kubectl_green.cluster import Cluster, ForbiddenError
 
 

@@ -8,7 +8,7 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError
 from green_api.objects.pod import Pod
-from green_scheduler.release.outcome import Outcome
+from green_scheduler.rescue.outcome import Outcome
 from kubectl_green import holdings
 from kubectl_green.cluster import Cluster, UnseenError, explained
 from kubectl_green.release import asking, binding

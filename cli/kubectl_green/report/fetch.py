@@ -6,8 +6,8 @@ from http import HTTPStatus
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
-from green_scheduler.core.accounting.totals import Week
-from green_scheduler.operator.totals_store import weeks_store
+from green_scheduler.core.controllers.accounting.totals import Week
+from green_scheduler.operator.persistence.totals import weeks_store
 from kubectl_green.report.query import Query
 
 

@@ -5,7 +5,7 @@ import time
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.objects.others import Namespace
-from green_scheduler.core.accounting.totals import Week
+from green_scheduler.core.controllers.accounting.totals import Week
 from kubectl_green.cluster import Cluster, ForbiddenError
 from kubectl_green.report.exports import as_csv, as_json, as_yaml
 from kubectl_green.report.fetch import fetch_weeks

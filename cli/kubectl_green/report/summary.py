@@ -7,9 +7,17 @@ from datetime import UTC, date, datetime
 from msgspec import Struct
 
 from green_api.errors import SetupError
-from green_api.times import parse_time, spell_time
-from green_scheduler.core.accounting.figures import Figures
-from green_scheduler.core.accounting.totals import DAY_SECONDS, NO_PODS, OTHER, Day, Group, Row, Week
+from green_api.times import format_time, parse_time
+from green_scheduler.core.controllers.accounting.figures import Figures
+from green_scheduler.core.controllers.accounting.totals import (
+    DAY_SECONDS,
+    NO_PODS,
+    OTHER,
+    Day,
+    Group,
+    Row,
+    Week,
+)
 from kubectl_green.report.query import By, Query
 
 TOTAL = "(total)"
@@ -89,7 +97,7 @@ def _period(query: Query, oldest: date, today: date) -> Period:
 def _coverage(period: Period, days: Sequence[Day], watermark: float, now: float) -> Coverage:
     start, end = parse_time(str(period.first)), min(parse_time(str(period.last)) + DAY_SECONDS, now)
     accounted = sum(day.accounted_seconds for day in days)
-    return Coverage(spell_time(watermark), _hours(accounted), _hours(max(end - start - accounted, 0)))
+    return Coverage(format_time(watermark), _hours(accounted), _hours(max(end - start - accounted, 0)))
 
 
 def _names(by: By, day: Day, group: Group) -> Names:

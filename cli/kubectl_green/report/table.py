@@ -42,7 +42,7 @@ def _cells(line: Line, sources: list[str]) -> list[str]:
         significant(line.saved_by_place_grams, sign="+"),
         "-" if line.measured_percent is None else f"{line.measured_percent:g}",
         significant(line.missing_grid_hours),
-        cpusets.spell([sources.index(source) + 1 for source in line.sources]),
+        cpusets.format_cpus([sources.index(source) + 1 for source in line.sources]),
     ]
 
 

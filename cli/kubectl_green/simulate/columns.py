@@ -6,13 +6,13 @@ from pathlib import Path
 
 from green_api.errors import SetupError
 from green_api.resources.grid_source import GridColumns
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model.series import Signal
 from green_sim.replay.inputs.grids import read_grid
 from green_sim.replay.inputs.jobs_csv import OURS
 
 # A heading may hold a comma, so only one that comes before a name and an equals sign parts two pairs.
 _BETWEEN_PAIRS = re.compile(r",(?=\s*[-\w./]+\s*=)")
-_LONGEST_HEADING = 200
+_MAX_HEADING = 200
 
 
 def workload_columns(text: str | None) -> dict[str, str]:
@@ -36,7 +36,7 @@ def _pairs(flag: str, text: str | None, known: Collection[str]) -> dict[str, str
     pairs: dict[str, str] = {}
     for pair in _BETWEEN_PAIRS.split(text) if text else ():
         name, _, heading = map(str.strip, pair.partition("="))
-        if name not in known or not 0 < len(heading) <= _LONGEST_HEADING:
+        if name not in known or not 0 < len(heading) <= _MAX_HEADING:
             raise SetupError(f"{flag}: {pair[:60]!r} is not NAME=HEADING, with one of {', '.join(known)}")
         if pairs.setdefault(name, heading) != heading:
             raise SetupError(f"{flag} names two columns for {name}")

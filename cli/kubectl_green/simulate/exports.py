@@ -4,7 +4,7 @@ import csv
 import json
 from typing import TextIO
 
-from green_api.times import spell_time
+from green_api.times import format_time
 from green_sim.replay.compare import Comparison
 from green_sim.replay.inputs.jobs_csv import as_text
 from green_sim.replay.measures import measures_of
@@ -26,8 +26,8 @@ def as_json(study: Study) -> str:
         "maxDelaySeconds": scenario.max_delay,
         "forecast": str(scenario.foresight),
         "seed": scenario.seed,
-        "from": spell_time(comparison.span[0]),
-        "to": spell_time(comparison.span[1]),
+        "from": format_time(comparison.span[0]),
+        "to": format_time(comparison.span[1]),
     }
     whole = {
         "results": {
@@ -52,6 +52,6 @@ def write_schedule(comparison: Comparison, outcome: Outcome, file: TextIO) -> No
     writer = csv.writer(file)
     writer.writerow(("name", "start", "end", "node"))
     writer.writerows(
-        (as_text(job.name), spell_time(start, "auto"), spell_time(end, "auto"), as_text(" ".join(names)))
+        (as_text(job.name), format_time(start, "auto"), format_time(end, "auto"), as_text(" ".join(names)))
         for job, start, end, names in zip(jobs, outcome.starts, outcome.ends, nodes, strict=True)
     )

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from green_api.errors import SetupError
-from green_api.times import parse_duration, spell_time
-from green_scheduler.core.forecast.signal import Signal
+from green_api.times import format_time, parse_duration
+from green_scheduler.core.model.series import Signal
 from green_scheduler.grid.cells import Times
 from green_sim.replay import example, policies
 from green_sim.replay.documents import read_documents
@@ -24,7 +24,7 @@ from kubectl_green.simulate.options import Options
 
 _DAY = 86_400.0
 _HISTORY_SECONDS = 28 * _DAY
-_LONGEST_DELAY_DAYS = 365
+_MAX_DELAY_DAYS = 365
 
 
 def policies_of(listed: str | None, resize_time: str) -> list[policies.Policy]:
@@ -113,7 +113,7 @@ def _dated(workload: Workload, start: float | None, grids: Mapping[str, Signal],
         )
         for job in workload.jobs
     ]
-    note = f"the trace's times are relative, and count from {spell_time(start)}, {reason}"
+    note = f"the trace's times are relative, and count from {format_time(start)}, {reason}"
     return workload._replace(jobs=jobs, notes=[*workload.notes, note])
 
 
@@ -135,8 +135,8 @@ def _duration(flag: str, text: str | None) -> float | None:
         delay = None if text is None else parse_duration(text)
     except ValueError as error:
         raise SetupError(f"{flag} {text!r}: {error}") from None
-    if delay and delay > _LONGEST_DELAY_DAYS * _DAY:
-        raise SetupError(f"{flag} {text!r} is over the limit of {_LONGEST_DELAY_DAYS}d")
+    if delay and delay > _MAX_DELAY_DAYS * _DAY:
+        raise SetupError(f"{flag} {text!r} is over the limit of {_MAX_DELAY_DAYS}d")
     return delay
 
 

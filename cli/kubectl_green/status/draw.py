@@ -17,7 +17,7 @@ from kubectl_green.spelling import UNKNOWN, counted, energy, figure, grams, mome
 from kubectl_green.status.gather import Scaler, Status
 from kubectl_green.status.savings import Savings
 
-_MOST_ROWS = 10
+_MAX_ROWS = 10
 _COLOURS = {"Running": "green", "Down": "red", "Absent": "red", "Unknown": "yellow"}
 
 
@@ -119,7 +119,7 @@ def _state(ready: bool | None, message: str) -> Text:
 
 
 def _rows(page: Page, header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
-    shown = rows if page.is_wide else rows[:_MOST_ROWS]
+    shown = rows if page.is_wide else rows[:_MAX_ROWS]
     page.gap()
     page.table(header, shown)
     if more := len(rows) - len(shown):

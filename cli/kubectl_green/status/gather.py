@@ -10,7 +10,7 @@ from green_api.kube import kinds
 from green_api.pause import Pause
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.grid_zone import GridZone
-from green_api.times import spell_time
+from green_api.times import format_time
 from kubectl_green.cluster import Cluster, UnseenError
 from kubectl_green.forecast.gather import Forecast
 from kubectl_green.leader import Leader, find_leader
@@ -79,7 +79,7 @@ async def gather(cluster: Cluster, namespace: str | None = None) -> Status:
     if leader.state == "Unknown" and not (pending or zones or scalers or savings):
         raise UnseenError(f"{unseen['waiting']}; give -n a namespace of yours")
     return Status(
-        spell_time(now),
+        format_time(now),
         namespace,
         leader,
         mode,

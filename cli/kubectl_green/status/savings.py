@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from green_api.kube import kinds
 from green_api.resources.pod_carbon import PodCarbon
-from green_scheduler.core.accounting.totals import DAY_SECONDS, Day, week_of
-from green_scheduler.operator.totals_store import weeks_store
+from green_scheduler.core.controllers.accounting.totals import DAY_SECONDS, Day, week_of
+from green_scheduler.operator.persistence.totals import weeks_store
 from kubectl_green.cluster import Cluster, ForbiddenError, UnseenError, explained
 from kubectl_green.report.query import By, Query
 from kubectl_green.report.summary import summarize

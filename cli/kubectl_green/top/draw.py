@@ -42,7 +42,7 @@ def pods(page: Page, found: PodRows, headed: bool = True) -> None:
 
 def _node(row: NodeRow, is_wide: bool) -> _Columns:
     wide: _Columns = {
-        "PINNED": UNKNOWN if row.pinned_cpus is None else cpusets.spell(row.pinned_cpus) or _NONE,
+        "PINNED": UNKNOWN if row.pinned_cpus is None else cpusets.format_cpus(row.pinned_cpus) or _NONE,
         "GPUS": ",".join(figure(gpu.temperature_celsius, "°C") for gpu in row.gpus) or UNKNOWN,
         "LOAD": load_map(row.cores) or UNKNOWN,
     }
@@ -62,13 +62,13 @@ def _node(row: NodeRow, is_wide: bool) -> _Columns:
 def _parts(page: Page, node: NodeRow, headed: bool) -> None:
     cores: list[_Columns] = [
         {
-            "CPUS": cpusets.spell(core.cpus),
+            "CPUS": cpusets.format_cpus(core.cpus),
             "PACKAGE": figure(core.package),
             "LOAD": Text.assemble(load_map([core]), " ", _percent(core.utilization)),
             "HEAT": Text.assemble(heat_map([core]), " ", figure(core.temperature_celsius, "°C")),
             "CRITICAL": figure(core.critical_celsius, "°C"),
             "SENSOR": core.temperature_scope or UNKNOWN,
-            "PINNED": cpusets.spell(set(core.cpus).intersection(node.pinned_cpus or ())) or _NONE,
+            "PINNED": cpusets.format_cpus(set(core.cpus).intersection(node.pinned_cpus or ())) or _NONE,
         }
         for core in node.cores
     ]

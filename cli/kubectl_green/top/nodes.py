@@ -11,9 +11,9 @@ from green_api.objects.node import Node
 from green_api.plausible import is_below_parts
 from green_api.readings import RAPL, Gpu, Power, Reading
 from green_api.resources.grid_zone import GridZone
-from green_scheduler.core.cluster.cluster import Cluster as Fleet
-from green_scheduler.core.cluster.node import Node as CoreNode
-from green_scheduler.core.power.zones import Zones
+from green_scheduler.core.cache.cluster import Cluster as Fleet
+from green_scheduler.core.energy.zones import Zones
+from green_scheduler.core.model.node import Node as CoreNode
 from kubectl_green.agents import Agents, Unread
 from kubectl_green.cluster import Cluster, UnseenError
 from kubectl_green.heat import Core, cores_of, hottest, mean_of

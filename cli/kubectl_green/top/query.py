@@ -9,7 +9,7 @@ from green_api.errors import SetupError
 
 T = TypeVar("T")
 
-MOST_ROWS = 5000
+MAX_ROWS = 5000
 
 
 class SortBy(StrEnum):
@@ -27,8 +27,8 @@ class Query:
     limit: int = 100
 
     def __post_init__(self) -> None:
-        if not 1 <= self.limit <= MOST_ROWS:
-            raise SetupError(f"--limit {self.limit} is not from 1 to {MOST_ROWS}")
+        if not 1 <= self.limit <= MAX_ROWS:
+            raise SetupError(f"--limit {self.limit} is not from 1 to {MAX_ROWS}")
         if self.name is not None and self.labels:
             raise SetupError("give a name or --selector, not both")
 

@@ -9,7 +9,7 @@ from kubectl_green.agents import Agents, Readings
 
 # An agent samples every second, unless it was told otherwise.
 _PAUSE_SECONDS = 1.1
-_MOST_TRIES = 5
+_MAX_TRIES = 5
 
 
 class Rates(NamedTuple):
@@ -19,7 +19,7 @@ class Rates(NamedTuple):
 
 async def two_readings(agents: Agents) -> tuple[Readings, Readings]:
     before = after = await agents.read()
-    for _ in range(_MOST_TRIES):
+    for _ in range(_MAX_TRIES):
         if not any(_is_same_sample(before[node], reading) for node, reading in after.items()):
             break
         await asyncio.sleep(_PAUSE_SECONDS)

@@ -1,6 +1,6 @@
 """The pods that are on the nodes already, and those that ask for a place."""
 
-from green_api.times import spell_time
+from green_api.times import format_time
 from green_sim.sandbox.manifests import manifest
 
 from . import neighbours, nodes, resources
@@ -22,7 +22,7 @@ def resident(dice, number, node):
     pod["metadata"] |= dice.maybe(0.1, DELETED)
     status = {
         "phase": dice.choices(["Running", "Pending", "Succeeded"], (18, 1, 1))[0],
-        "startTime": spell_time(_EPOCH + dice.randrange(100) * 100 + number),
+        "startTime": format_time(_EPOCH + dice.randrange(100) * 100 + number),
     }
     return pod | {
         "status": status | (resources.resizing(dice, pod["spec"]) if dice.touches("resources") else {})
@@ -68,7 +68,7 @@ def _pod(dice, name, repels):
 def budget(dice, number, residents):
     status = {
         "disruptionsAllowed": dice.one(0, 0, 1, 2),
-        **dice.maybe(0.3, {"disruptedPods": {dice.choice(residents): spell_time(_EPOCH)}}),
+        **dice.maybe(0.3, {"disruptedPods": {dice.choice(residents): format_time(_EPOCH)}}),
     }
     metadata, spec = {"namespace": dice.namespace()}, {"selector": dice.selector(POD_LABELS)}
     return manifest(

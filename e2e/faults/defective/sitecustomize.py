@@ -1,6 +1,6 @@
 """Plants bugs in a scheduler that is started with this folder on its PYTHONPATH."""
 
-from green_scheduler.operator.controllers.statuses import Statuses
+from green_scheduler.operator.status.resources import Statuses
 from green_scheduler.operator.writers import pods, writers
 
 _report, _ungate, _refresh = writers.report, pods.ungate, Statuses._refresh

@@ -67,7 +67,7 @@ def _write(folder: str, cpus: frozenset[int]) -> None:
     # Without O_CREAT, which would turn a missing controller into a misleading "permission denied".
     descriptor = os.open(f"{folder}/cpuset.cpus", os.O_WRONLY | os.O_TRUNC)
     try:
-        os.write(descriptor, f"{cpusets.spell(cpus)}\n".encode())
+        os.write(descriptor, f"{cpusets.format_cpus(cpus)}\n".encode())
     finally:
         os.close(descriptor)
 

@@ -18,7 +18,7 @@ _QOS_CLASSES = ("burstable", "besteffort")
 _DEEPEST = 5
 # A search of a real host takes milliseconds, so it is repeated only as often as this share of a CPU allows.
 _SEARCH_SHARE = 0.002
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.15, 10.0
+_SHORTEST_PAUSE, _MAX_PAUSE = 0.15, 10.0
 
 
 class Cgroup(NamedTuple):
@@ -93,7 +93,7 @@ class Tree:
         top, v1 = self._hierarchy()
         found = [Cgroup(self._root, os.path.relpath(folder, top), v1) for folder in _kubepods(top, _DEEPEST)]
         pause = (time.thread_time() - began) / _SEARCH_SHARE
-        self._next_search = time.monotonic() + min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        self._next_search = time.monotonic() + min(max(pause, _SHORTEST_PAUSE), _MAX_PAUSE)
         if set(found) == set(self.parents):
             return False
         self.parents = tuple(sorted(found, key=lambda parent: parent.path.count("/")))

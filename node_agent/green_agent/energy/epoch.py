@@ -10,7 +10,7 @@ from green_agent.energy.sample import Sample
 from green_api.readings import Gpu, Power, Shares
 
 # How long the whole node's watts may be taken to have changed in a straight line.
-_LONGEST_STEP_SECONDS = 60.0
+_MAX_STEP_SECONDS = 60.0
 
 
 class Epoch:
@@ -29,7 +29,7 @@ class Epoch:
         rapl_is_only_unread = sample.source is None and not self._first.draw
         if sample.source != self._first.source and not rapl_is_only_unread:
             return f"the source of power is now {sample.source or 'unknown'}"
-        if sample.draw and sample.now - self._last.now > _LONGEST_STEP_SECONDS:
+        if sample.draw and sample.now - self._last.now > _MAX_STEP_SECONDS:
             return "the node's power went unread for too long"
         if not _totals(sample).keys() <= self._origins.keys():
             return "a counter has appeared"

@@ -2,7 +2,7 @@
 
 IMPOSSIBLE_WATTS = 5000.0
 # How long its watts may be taken to have changed in a straight line.
-_LONGEST_STEP_SECONDS = 60.0
+_MAX_STEP_SECONDS = 60.0
 
 
 class GpuEnergy:
@@ -38,4 +38,4 @@ class GpuEnergy:
         if not last:
             return None if self._total else 0.0
         seconds = now - last[1]
-        return (last[0] + watts) / 2 * seconds if seconds <= _LONGEST_STEP_SECONDS else None
+        return (last[0] + watts) / 2 * seconds if seconds <= _MAX_STEP_SECONDS else None

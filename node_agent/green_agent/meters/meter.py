@@ -14,7 +14,7 @@ from green_api.readings import Health
 log = logging.getLogger(__name__)
 
 # More than any one node draws, and less than what firmware gives for "unknown": 65,535 W or 4.29 MW.
-_MOST_WATTS = 50_000.0
+_MAX_WATTS = 50_000.0
 # For one that is absent, or refuses us: a BMC locks an account that keeps giving a wrong password.
 _LONG_PAUSE_SECONDS = 30.0
 # A reading stands for so many pauses, which forgives one answer that fails.
@@ -59,7 +59,7 @@ class Meter:
 
     def _read(self) -> None:
         began, watts = time.monotonic(), self._read_watts()
-        if not 0 < watts <= _MOST_WATTS:
+        if not 0 < watts <= _MAX_WATTS:
             raise ValueError("it reads zero, or more than a node can draw")
         now = time.monotonic()
         # A meter that is always slow must not lapse between its answers.

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _CHASSIS = "/redfish/v1/Chassis"
 _TIMEOUT_SECONDS = 10.0
-_LONGEST_REPLY = 2**20
+_MAX_REPLY = 2**20
 # A chassis's link to a resource, and where the watts are in that.
 _SCHEMAS: dict[str, tuple[str | int, ...]] = {
     "EnvironmentMetrics": ("PowerWatts", "Reading"),
@@ -97,7 +97,7 @@ class _Client:
             connection.request("GET", path, headers=headers)
             reply = connection.getresponse()
             if reply.status == HTTPStatus.OK:
-                return msgspec.json.decode(reply.read(_LONGEST_REPLY))
+                return msgspec.json.decode(reply.read(_MAX_REPLY))
         if reply.status == HTTPStatus.NOT_FOUND:
             return None
         if reply.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):

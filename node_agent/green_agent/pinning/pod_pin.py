@@ -14,7 +14,7 @@ from green_agent.cgroups.tree import Cgroup, Tree
 from green_agent.pinning.starvation import Starvation
 from green_agent.pods import Pod
 from green_api import cpusets
-from green_api.readings import LONGEST_PIN_QUOTE, Pin, PinState
+from green_api.readings import MAX_PIN_QUOTE, Pin, PinState
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Host(NamedTuple):
 class PodPin:
     def __init__(self, pod: Pod, now: float, events: Counter[str], earlier: "PodPin | None") -> None:
         self.pod = pod
-        self.report = Pin(pod.cpus[:LONGEST_PIN_QUOTE], "pending") if pod.cpus.strip() else None
+        self.report = Pin(pod.cpus[:MAX_PIN_QUOTE], "pending") if pod.cpus.strip() else None
         self.hurry_until = now + _CGROUP_PATIENCE_SECONDS
         self._events = events
         self._cgroup: Cgroup | None = None
@@ -80,7 +80,7 @@ class PodPin:
         if lost := self._starvation.lost_share(busy_shares, seconds, self.pod.metadata.resource_version):
             self._report(
                 "lifted",
-                f"the pod lost {lost:.0%} of its CPU time waiting for CPUs {cpusets.spell(self._cpus)}",
+                f"the pod lost {lost:.0%} of its CPU time waiting for CPUs {cpusets.format_cpus(self._cpus)}",
             )
             self.enforce(host)
 
@@ -98,11 +98,11 @@ class PodPin:
         except ValueError as error:
             return self._refuse(host, f"the CPU list is invalid: {error}")
         if host.online and not cpus <= host.online:
-            return self._refuse(host, f"CPUs {cpusets.spell(cpus - host.online)} are offline or absent")
+            return self._refuse(host, f"CPUs {cpusets.format_cpus(cpus - host.online)} are offline or absent")
         if not (cgroup := self._find(host)):
             return self._missing(host, "its cgroup cannot be found below --cgroup-root")
         if not self._starvation and (allowed := cgroup.parent.effective_cpus()) and not cpus <= allowed:
-            return self._refuse(host, f"CPUs {cpusets.spell(cpus - allowed)} are not open to pods")
+            return self._refuse(host, f"CPUs {cpusets.format_cpus(cpus - allowed)} are not open to pods")
 
         self._written, self._released = True, False
         seal = Seal(cgroup)
@@ -112,7 +112,8 @@ class PodPin:
             log.warning("pod %s had drifted from CPUs %s; restored", self.pod.metadata.key, self.pod.cpus)
             self._events["restored"] += 1
         if (granted := cgroup.effective_cpus()) != cpus:
-            message = f"the kernel grants CPUs {cpusets.spell(granted)} in place of {cpusets.spell(cpus)}"
+            given, wanted = cpusets.format_cpus(granted), cpusets.format_cpus(cpus)
+            message = f"the kernel grants CPUs {given} in place of {wanted}"
             return self._trouble(host, "write", message, _WRITE_PATIENCE_SECONDS)
         self._troubled_since.clear()
         self._starvation = self._starvation or Starvation(cgroup, cpus, host.proc)
@@ -159,4 +160,4 @@ class PodPin:
             self._events[state] += 1
             level, why = (logging.WARNING, f": {message}") if message else (logging.INFO, "")
             log.log(level, "pod %s, CPUs %.80r: %s%s", self.pod.metadata.key, self.pod.cpus, state, why)
-        self.report = Pin(self.pod.cpus[:LONGEST_PIN_QUOTE], state, message)
+        self.report = Pin(self.pod.cpus[:MAX_PIN_QUOTE], state, message)

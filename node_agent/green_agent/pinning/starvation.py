@@ -20,7 +20,7 @@ from green_agent.sensors.survey import Survey
 
 # A loss counts from this share of what the pod would have had, and from this many CPUs.
 _LOST_SHARE = 0.15
-_LEAST_CPUS = 0.05
+_MIN_CPUS = 0.05
 _SATURATED = 0.95
 
 
@@ -66,7 +66,7 @@ class Starvation:
         waited = _waited_seconds(waits_before, self._waits, size, used * seconds)
         if waited is None:  # Without a measure, a working pod on saturated CPUs is taken to be waiting.
             saturated = self._cpus <= busy_shares.keys() and busy >= _SATURATED * size
-            waited = lost * seconds if saturated and used >= _LEAST_CPUS else 0
+            waited = lost * seconds if saturated and used >= _MIN_CPUS else 0
         lost = min(lost, waited / seconds) * (1 - _throttled_share(waits_before, self._waits, used * seconds))
         return lost / (used + lost) if _matters(lost, used) else None
 
@@ -77,7 +77,7 @@ class Starvation:
 
 
 def _matters(lost: float, used: float) -> bool:
-    return lost >= max(_LEAST_CPUS, _LOST_SHARE * (used + lost))
+    return lost >= max(_MIN_CPUS, _LOST_SHARE * (used + lost))
 
 
 def _waited_seconds(before: _Waits, after: _Waits, cpus: int, used_seconds: float) -> float | None:

@@ -14,7 +14,7 @@ from green_agent.cgroups.changes import Changes
 from green_agent.cgroups.counters import CpuClock
 from green_agent.cgroups.tree import Cgroup, Tree, pod_uid
 from green_agent.files import entries
-from green_agent.pods import KEPT_SECONDS, MOST_ENDED, NodePods
+from green_agent.pods import KEPT_SECONDS, MAX_ENDED, NodePods
 from green_agent.roots import Roots
 from green_agent.sensors.probe import AbsentError
 from green_agent.sensors.survey import Survey
@@ -114,7 +114,7 @@ class PodUsage:
         self._gone_at = {uid: at for uid, at in self._gone_at.items() if uid in unknown}
         self._gone_at.update(dict.fromkeys(unknown - self._gone_at.keys(), now))
         for uid, gone_at in list(self._gone_at.items()):
-            if now - gone_at < KEPT_SECONDS and len(self._gone_at) <= MOST_ENDED:
+            if now - gone_at < KEPT_SECONDS and len(self._gone_at) <= MAX_ENDED:
                 return
             del self._gone_at[uid], self._seconds[uid]
             self._carried.pop(uid, None)

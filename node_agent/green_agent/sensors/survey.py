@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 _SHORTEST_SECONDS = 0.5
-_LONGEST_SECONDS = 120.0
+_MAX_SECONDS = 120.0
 
 
 class Survey(Generic[T]):
@@ -27,5 +27,5 @@ class Survey(Generic[T]):
         if now >= self._expires:
             self._found = self._search()
             self._expires = now + self._pause
-            self._pause = min(self._pause * 2, _LONGEST_SECONDS)
+            self._pause = min(self._pause * 2, _MAX_SECONDS)
         return self._found

@@ -11,56 +11,55 @@ from green_api.objects.node import Node as SeenNode
 from green_api.objects.pod import Pod as SeenPod
 from green_api.readings import Reading
 from green_api.times import moment
-from green_scheduler.core import events
-from green_scheduler.core.accounting.accountant import Accountant
-from green_scheduler.core.accounting.openings import Openings
-from green_scheduler.core.accounting.plants import Plants
-from green_scheduler.core.attempt import Attempts
-from green_scheduler.core.cluster.census import Census
-from green_scheduler.core.cluster.cluster import Cluster
-from green_scheduler.core.cluster.node import Node
-from green_scheduler.core.cluster.owners import Owners
-from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.cluster.services import Services
-from green_scheduler.core.cluster.shape import Shapes
-from green_scheduler.core.cores.pins import Pins
-from green_scheduler.core.cores.upkeep import PinUpkeep
-from green_scheduler.core.decisions import Decision, FetchOwner, Rejected
-from green_scheduler.core.deferral.deferrals import Applicant
-from green_scheduler.core.deferral.leave import Leave
-from green_scheduler.core.deferral.run_times import RunTimes
-from green_scheduler.core.deferral.timekeeper import Timekeeper
-from green_scheduler.core.deferral.windows import run_of
-from green_scheduler.core.faults import Controller
-from green_scheduler.core.filters.filters import Filters
-from green_scheduler.core.filters.rule import NODE_CHANGED
-from green_scheduler.core.gangs.membership import Gang
-from green_scheduler.core.gangs.quorum import Quorum
-from green_scheduler.core.installations import Installations
-from green_scheduler.core.kubelet_rejections import KubeletRejections
-from green_scheduler.core.placer import Placer
-from green_scheduler.core.policy.settings import Policies, Settings
-from green_scheduler.core.preemption.budgets import Budgets
-from green_scheduler.core.preemption.nominations import Nominations
-from green_scheduler.core.queue.backlog import Backlog
-from green_scheduler.core.queue.line import Line
-from green_scheduler.core.queue.orders import Orders
-from green_scheduler.core.queue.queue import Change, Queue
-from green_scheduler.core.queue.room import Room
-from green_scheduler.core.queue.run_limits import RunLimits
-from green_scheduler.core.queue.shares import Shares
-from green_scheduler.core.roster import Roster
-from green_scheduler.core.scaling.scalers import Scalers
-from green_scheduler.core.scaling.serving import DependentsIndex
-from green_scheduler.core.scaling.sites import Sites
-from green_scheduler.core.scores.ranking import Ranker
-from green_scheduler.core.storage.attachments import Attachments
-from green_scheduler.core.storage.provisioning import Provisioning
-from green_scheduler.core.storage.storage import Storage
-from green_scheduler.core.waiting import Waiting
+from green_scheduler.core.cache.cluster import Cluster
+from green_scheduler.core.cache.disruption_budgets import Budgets
+from green_scheduler.core.cache.faults import Controller
+from green_scheduler.core.cache.owners import Owners
+from green_scheduler.core.cache.pod_counts import PodCountIndex
+from green_scheduler.core.cache.policies import Policies
+from green_scheduler.core.cache.run_times import RunTimes
+from green_scheduler.core.cache.services import Services
+from green_scheduler.core.controllers.accounting.accountant import Accountant
+from green_scheduler.core.controllers.accounting.openings import Openings
+from green_scheduler.core.controllers.accounting.plants import Plants
+from green_scheduler.core.controllers.deferral.deferrals import Applicant
+from green_scheduler.core.controllers.deferral.leave import DeferralEligibility
+from green_scheduler.core.controllers.deferral.timekeeper import DeferralController
+from green_scheduler.core.controllers.deferral.windows import run_of
+from green_scheduler.core.controllers.pinning import PinUpkeep
+from green_scheduler.core.controllers.scaling.scalers import Scalers
+from green_scheduler.core.controllers.scaling.serving import DependentsIndex
+from green_scheduler.core.controllers.scaling.sites import Sites
+from green_scheduler.core.framework.filtering import NODE_CHANGED
+from green_scheduler.core.framework.framework import Filters
+from green_scheduler.core.framework.reservations import Nominations
+from green_scheduler.core.model import events
+from green_scheduler.core.model.cluster_event import ClusterEvent
+from green_scheduler.core.model.decisions import Decision, FetchOwner, Rejected
+from green_scheduler.core.model.installations import Installations
+from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.pod import Gang, Pod
+from green_scheduler.core.model.settings import Settings
+from green_scheduler.core.model.shape import Shapes
+from green_scheduler.core.plugins.backfill.queue import Line
+from green_scheduler.core.plugins.backfill.run_limits import RunLimits
+from green_scheduler.core.plugins.cpu_pinning import Pins
+from green_scheduler.core.plugins.volumes.limits import Attachments
+from green_scheduler.core.plugins.volumes.provisioning import Provisioning
+from green_scheduler.core.plugins.volumes.storage import Storage
+from green_scheduler.core.scheduling.backlog import Backlog
+from green_scheduler.core.scheduling.cycle import Attempts
+from green_scheduler.core.scheduling.gangs import Quorum
+from green_scheduler.core.scheduling.orders import Orders, Shares
+from green_scheduler.core.scheduling.pending import Waiting
+from green_scheduler.core.scheduling.placer import Placer
+from green_scheduler.core.scheduling.pod_cache import KubeletRejections, Roster
+from green_scheduler.core.scheduling.queue import SchedulingQueue
+from green_scheduler.core.scheduling.quick_fit import Room
+from green_scheduler.core.scheduling.ranking import Ranker
 
 # Takes an object's key and the object, or None if it is gone. Returns what that changed for waiting pods.
-_Keeper = Callable[[str, Any], Iterable[Change] | None]
+_Keeper = Callable[[str, Any], Iterable[ClusterEvent] | None]
 
 
 class Engine:
@@ -84,22 +83,22 @@ class Engine:
         self._budget = 0
         self.run_times = RunTimes()
         self.policies = Policies(namespace, self.run_times)
-        census, store, budgets = Census(cluster), Storage(cluster), Budgets()
+        pod_counts, store, budgets = PodCountIndex(cluster), Storage(cluster), Budgets()
         attachments, services = Attachments(store), Services()
         self._quorum = quorum = Quorum(cluster, self._owners)
         self._provisioning = provisioning = Provisioning(store)
-        self.filters = filters = Filters(census, store, attachments)
+        self.filters = filters = Filters(pod_counts, store, attachments)
         self._limits = limits = RunLimits(filters.resources, self._owners, self.run_times)
         room = Room(filters, has_nominees=lambda: bool(nominations))
         orders = Orders(limits, Shares(cluster))
-        self._queue = queue = Queue(quorum.placed.__contains__, orders, Backlog(room))
+        self._queue = queue = SchedulingQueue(quorum.placed.__contains__, orders, Backlog(room))
         self._line = Line(filters, limits, self.policies, queue)
-        self.ranker = Ranker(census, filters.spread, services)
+        self.ranker = Ranker(pod_counts, filters.spread, services)
         nominations = Nominations(cluster, filters, queue)
         placer = Placer(cluster, filters, self.ranker, Pins(cluster), quorum, nominations, budgets)
         self._pins = pins = PinUpkeep(placer.pins, self._settings_of, self._decisions, self.policies)
         self.waiting = Waiting(cluster, filters, queue, nominations, provisioning, self._decisions)
-        self.timekeeper = timekeeper = Timekeeper(
+        self.timekeeper = timekeeper = DeferralController(
             placer, self._owners, self.policies, services, self.run_times, queue, self._decisions
         )
         openings = Openings(self._owners, self.policies)
@@ -130,7 +129,7 @@ class Engine:
             timekeeper,
             self._decisions,
         )
-        sites, dependents = Sites(census, self.ranker.zones), DependentsIndex(cluster, services)
+        sites, dependents = Sites(pod_counts, self.ranker.zones), DependentsIndex(cluster, services)
         self._scalers = Scalers(sites, dependents, accountant, self.policies, self._decisions)
         self._controllers = (
             Controller("volumes", self.waiting.settle_volumes, provisioning.next_deadline, faults),
@@ -141,7 +140,7 @@ class Engine:
         )
         self._keepers: dict[type, list[_Keeper]] = {
             Lease: [self._set_lease],
-            others.Namespace: [census.set_namespace, openings.set_namespace, timekeeper.set_namespace],
+            others.Namespace: [pod_counts.set_namespace, openings.set_namespace, timekeeper.set_namespace],
             others.Service: [timekeeper.set_service],
             others.ResourceQuota: [timekeeper.set_quota],
             others.PodDisruptionBudget: [budgets.set, dependents.set_budget],
@@ -255,19 +254,21 @@ class Engine:
         time = min(map(Controller.next_wakeup, self._controllers))
         return time if time < math.inf else None
 
-    def leave_to_wait(self, seen: SeenPod, now: float) -> Leave:
+    def leave_to_wait(self, seen: SeenPod, now: float) -> DeferralEligibility:
         """It changes no plan, and the pod need not exist yet. A pod that we fail on may not wait."""
         try:
             return self._leave_to_wait(seen, now)
         except Exception as error:
             self._faults.report("deferral", seen.metadata.key, error)
-            return Leave(latest=None, planned=None, run=seen.metadata.key, is_final=True, fetch=None)
+            return DeferralEligibility(
+                latest=None, planned=None, run=seen.metadata.key, is_final=True, fetch=None
+            )
 
-    def _leave_to_wait(self, seen: SeenPod, now: float) -> Leave:
+    def _leave_to_wait(self, seen: SeenPod, now: float) -> DeferralEligibility:
         pod = Pod.of(seen, Shapes().of(seen), seen.spec.scheduler_name == self._scheduler_name)
         chain = self._owners.chain(pod, now)
         wish = self.timekeeper.deferrals.wish(Applicant(pod, chain, self.policies.settings(pod, chain)), now)
-        return Leave(
+        return DeferralEligibility(
             latest=None if isinstance(wish, str) else wish.window.latest,
             planned=pod.planned_start if pod.created <= (pod.planned_start or 0) else None,
             run=run_of(pod, chain),
@@ -314,7 +315,7 @@ class Engine:
         # Even a node's removal can help a pod: a spread constraint loses a domain.
         row = self.cluster.row(name)
         if self.cluster.set_node(name, Node.of(node) if node else None):
-            self._queue.announce([Change(NODE_CHANGED.topic, row)])
+            self._queue.announce([ClusterEvent(NODE_CHANGED.topic, row)])
             self.timekeeper.revisions.unsettle()
         if node:
             self.ranker.images.set_images(row, node.status.images)
@@ -332,7 +333,7 @@ class Engine:
     def _settings_of(self, pod: Pod, now: float) -> Settings:
         return self.policies.settings(pod, self._owners.chain(pod, now, fetch_missing=False))
 
-    def _ours_ended(self, key: str, pod: others.EndedPod | None) -> Iterable[Change]:
+    def _ours_ended(self, key: str, pod: others.EndedPod | None) -> Iterable[ClusterEvent]:
         pod = pod if pod and pod.spec.scheduler_name == self._scheduler_name else None
         # Those that are there before the first step were an earlier process's to count.
         if self._rejections.is_new(key, pod) and pod and self._has_stepped:

@@ -4,8 +4,7 @@ import re
 
 import msgspec
 
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import is_empty
+from green_scheduler.core.model.series import Series, is_empty
 from green_scheduler.grid.carbon_aware_sdk import Point, series_of
 from green_scheduler.grid.source import SourceError
 

@@ -8,10 +8,9 @@ from http import HTTPStatus
 import msgspec
 
 from green_api.resources.grid_source import CarbonAwareSdkSource
-from green_api.times import spell_time
-from green_scheduler.core.forecast.history import Answer, Track
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import DAY, EMPTY, HOUR, begun, between, overlay
+from green_api.times import format_time
+from green_scheduler.core.model.series import DAY, EMPTY, HOUR, Series, begun, between, overlay
+from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import points
 from green_scheduler.grid.budget import Budget
 from green_scheduler.grid.http import Http
@@ -79,7 +78,7 @@ class CarbonAwareSdk(Polled):
         return Answer(Track(overlay(begun(forecast, time.time()), earlier), forecast))
 
     async def _history(self, now: float) -> Series:
-        params = {"location": self._location, "time": spell_time(now - 2 * DAY), "toTime": spell_time(now)}
+        params = {"location": self._location, "time": format_time(now - 2 * DAY), "toTime": format_time(now)}
         ratings: list[_Rating] = await self._http.get("/emissions/bylocation", list[_Rating], params)
         starts = points.moments([each.time for each in ratings])
         return points.series(starts, [each.rating for each in ratings], points.INTENSITY)

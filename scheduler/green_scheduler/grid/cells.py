@@ -41,7 +41,7 @@ _MONTH_AND_HOUR = re.compile(r"[0-9]{4}[-/.][0-9]{1,2}[ T]")
 _NUMERAL = re.compile(r"[0-9]+")
 # dateutil reads UTC+2 as POSIX does, as two hours behind.
 _ZONE_BEFORE_OFFSET = re.compile(r"(UTC|GMT)(?=[+-])")
-_LONGEST_TIME = 80  # characters; dateutil is slow on a long text
+_MAX_TIME = 80  # characters; dateutil is slow on a long text
 _EARLIEST, _LATEST = parse_time("1970-01-01"), parse_time("3000-01-01")
 _NOT_A_TIME = "is not a time such as 2030-01-31T06:00:00Z"
 
@@ -188,7 +188,7 @@ def _iso(text: str) -> datetime | None:
 
 def _date_numerals(text: str) -> list[str]:
     """The runs of digits that are left without the time of day. A text that is too long has none."""
-    if len(text) > _LONGEST_TIME:
+    if len(text) > _MAX_TIME:
         return []
     return _NUMERAL.findall(_TIME_OF_DAY.sub(" ", _ZONE_BEFORE_OFFSET.sub("", text), count=1))
 

@@ -9,9 +9,8 @@ from green_api.kube.client import Client
 from green_api.kube.watch import Watch
 from green_api.objects.others import ConfigMap
 from green_api.resources.grid_source import ConfigMapSource
-from green_scheduler.core.forecast.history import Answer, Track
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import EMPTY
+from green_scheduler.core.model.series import EMPTY, Series
+from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import azure_exporter, csv_formats, intensity_csv
 from green_scheduler.grid.redaction import Redactor
 from green_scheduler.grid.source import Fault, Publish, SourceError

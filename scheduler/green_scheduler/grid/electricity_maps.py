@@ -6,9 +6,8 @@ from functools import partial
 import msgspec
 
 from green_api.resources.grid_source import ElectricityMapsSource
-from green_scheduler.core.forecast.history import Answer, Track
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import HOUR, between, is_empty, overlay
+from green_scheduler.core.model.series import HOUR, Series, between, is_empty, overlay
+from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import points
 from green_scheduler.grid.budget import Budget
 from green_scheduler.grid.http import Http

@@ -5,9 +5,8 @@ from functools import cache
 import msgspec
 
 from green_api.resources.grid_source import EnergyChartsSource
-from green_scheduler.core.forecast.history import Answer, Track
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import DAY, EMPTY, HOUR
+from green_scheduler.core.model.series import DAY, EMPTY, HOUR, Series
+from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import points
 from green_scheduler.grid.budget import Budget
 from green_scheduler.grid.http import Http

@@ -1,8 +1,8 @@
 """One intensity for all time."""
 
 from green_api.resources.grid_source import FixedSource
-from green_scheduler.core.forecast.history import Answer, Track
-from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.model.series import Series
+from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid.source import Publish
 
 

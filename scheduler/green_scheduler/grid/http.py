@@ -24,8 +24,8 @@ from green_scheduler.grid.source import SourceError
 
 TIMEOUT_SECONDS = 10.0
 _LARGEST_BYTES = 1024 * 1024
-_MOST_ITEMS = 30_000  # counted by their commas: to decode more would hold up the scheduler
-_LONGEST_RETRY_AFTER_SECONDS = 3600.0
+_MAX_ITEMS = 30_000  # counted by their commas: to decode more would hold up the scheduler
+_MAX_RETRY_AFTER_SECONDS = 3600.0
 _HOST = re.compile(r"(^|@)(\[[^]]*]|[^/:@]+)(:[0-9]+)?(/|$)")
 _REASONS = {401: "Unauthorized", 403: "Forbidden", 404: "NotFound", 429: "RateLimited"}
 # No compression, so that the size limit is one on memory too.
@@ -139,8 +139,8 @@ class Http:
             body += chunk
             if len(body) > _LARGEST_BYTES:
                 raise SourceError("Oversized", f"the answer from {self._host} is over 1 MiB")
-        if body.count(b",") > _MOST_ITEMS:
-            raise SourceError("Oversized", f"the answer from {self._host} has over {_MOST_ITEMS} items")
+        if body.count(b",") > _MAX_ITEMS:
+            raise SourceError("Oversized", f"the answer from {self._host} has over {_MAX_ITEMS} items")
         return bytes(body)
 
     def _refusal(self, status: int, body: bytes) -> SourceError:
@@ -201,4 +201,4 @@ def _seconds_in(retry_after: str) -> float:
         )
     except (ValueError, OverflowError):
         return 0
-    return min(seconds, _LONGEST_RETRY_AFTER_SECONDS)
+    return min(seconds, _MAX_RETRY_AFTER_SECONDS)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from green_api.resources.grid_source import MAX_GRAMS_PER_KWH
-from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.model.series import Series
 from green_scheduler.grid.cells import Numbers, Times
 from green_scheduler.grid.csv_formats import OURS, Format
 from green_scheduler.grid.tables import Table, TableError, is_local_time, read_cell

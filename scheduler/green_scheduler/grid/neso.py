@@ -8,10 +8,9 @@ from functools import partial
 import msgspec
 
 from green_api.resources.grid_source import NesoSource
-from green_api.times import spell_time
-from green_scheduler.core.forecast.history import Answer, Track
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import DAY, HOUR, begun, between, overlay
+from green_api.times import format_time
+from green_scheduler.core.model.series import DAY, HOUR, Series, begun, between, overlay
+from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import points
 from green_scheduler.grid.budget import Budget
 from green_scheduler.grid.http import Http
@@ -143,11 +142,11 @@ def _starts_by_year(start: float, end: float) -> list[float]:
 
 
 def _span(start: float, end: float) -> str:
-    return f"{spell_time(start, 'minutes')}/{spell_time(end, 'minutes')}"
+    return f"{format_time(start, 'minutes')}/{format_time(end, 'minutes')}"
 
 
 def _two_days_from(start: float) -> str:
-    return f"{spell_time(start, 'minutes')}/fw48h"
+    return f"{format_time(start, 'minutes')}/fw48h"
 
 
 def _actual(slots: list[_Slot]) -> Series:

@@ -8,12 +8,11 @@ import numpy as np
 
 from green_api.resources.grid_source import MAX_GRAMS_PER_KWH
 from green_api.times import parse_time
-from green_scheduler.core.forecast import splice
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import DAY, EMPTY, HOUR
+from green_scheduler.core.model import series as splice
+from green_scheduler.core.model.series import DAY, EMPTY, HOUR, Series
 from green_scheduler.grid.source import SourceError
 
-_MOST_POINTS = 5000
+_MAX_POINTS = 5000
 _EARLIEST = parse_time("2000-01-01")
 _FURTHEST_AHEAD_SECONDS = 31 * DAY
 
@@ -64,8 +63,8 @@ def series(
 
 
 def _check_count(points: Sequence[object]) -> None:
-    if len(points) > _MOST_POINTS:
-        raise SourceError("Oversized", f"the data has {len(points)} points, and we take {_MOST_POINTS}")
+    if len(points) > _MAX_POINTS:
+        raise SourceError("Oversized", f"the data has {len(points)} points, and we take {_MAX_POINTS}")
 
 
 def _implausible(what: str) -> SourceError:

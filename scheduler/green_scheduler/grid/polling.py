@@ -9,16 +9,15 @@ from http import HTTPStatus
 
 import numpy as np
 
-from green_scheduler.core.forecast.history import Answer
-from green_scheduler.core.forecast.projection import LONGEST_GRACE_SECONDS
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import EMPTY, HOUR, is_empty
+from green_scheduler.core.model.series import EMPTY, HOUR, Series, is_empty
+from green_scheduler.forecast.history import Answer
+from green_scheduler.forecast.projection import MAX_GRACE_SECONDS
 from green_scheduler.grid.http import Http
 from green_scheduler.grid.source import Publish, SourceError
 
 _SHORTEST_WAIT_SECONDS = 1.0
-_LONGEST_WAIT_SECONDS = 600.0
-_LONGEST_BACKOFF_SECONDS = 300.0
+_MAX_WAIT_SECONDS = 600.0
+_MAX_BACKOFF_SECONDS = 300.0
 _OUTSIDE_PLAN_SECONDS = 6 * HOUR
 _OUTSIDE_PLAN = (
     HTTPStatus.BAD_REQUEST,
@@ -51,12 +50,12 @@ class Polled(ABC):
             else:
                 publish(answer)
                 known = answer.intensity.known
-                if known.edges[-1] + LONGEST_GRACE_SECONDS > time.time():
+                if known.edges[-1] + MAX_GRACE_SECONDS > time.time():
                     backoff = _SHORTEST_WAIT_SECONDS
                     await asyncio.sleep(_pace(known))
                     continue
             await asyncio.sleep(backoff * random.uniform(1, 1.25))
-            backoff = min(backoff * 2, _LONGEST_BACKOFF_SECONDS)
+            backoff = min(backoff * 2, _MAX_BACKOFF_SECONDS)
             # Zones may share a rate limit, and one that keeps failing must not use it up for the others.
             await self._http.budget.wait_for_spare()
 
@@ -109,4 +108,4 @@ class Polled(ABC):
 def _pace(known: Series) -> float:
     """Twice in each of the data's own steps."""
     step = float(np.median(np.diff(known.edges)))
-    return min(max(step / 2, _SHORTEST_WAIT_SECONDS), _LONGEST_WAIT_SECONDS)
+    return min(max(step / 2, _SHORTEST_WAIT_SECONDS), _MAX_WAIT_SECONDS)

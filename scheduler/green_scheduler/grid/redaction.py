@@ -4,7 +4,7 @@ import base64
 import itertools
 from urllib.parse import quote
 
-_LONGEST_QUOTE = 300
+_MAX_QUOTE = 300
 _TELLING_PIECE = 5  # so many characters of a secret in a row
 
 
@@ -25,13 +25,13 @@ class Redactor:
 
     def quote(self, text: str) -> str:
         """Short, on one line, and with no secret or telling piece of one."""
-        text = text[: _LONGEST_QUOTE + _TELLING_PIECE]
+        text = text[: _MAX_QUOTE + _TELLING_PIECE]
         hidden: set[int] = set()
         for secret in itertools.chain.from_iterable(self._secrets.values()):
             size = min(len(secret), _TELLING_PIECE)
             for start in range(len(text) - size + 1):
                 if text[start : start + size].lower() in secret:
                     hidden.update(range(start, start + size))
-        runs = itertools.groupby(range(min(len(text), _LONGEST_QUOTE)), hidden.__contains__)
+        runs = itertools.groupby(range(min(len(text), _MAX_QUOTE)), hidden.__contains__)
         shown = "".join("***" if is_hidden else "".join(text[i] for i in run) for is_hidden, run in runs)
         return " ".join("".join(char if char.isprintable() else " " for char in shown).split()).rstrip(".")

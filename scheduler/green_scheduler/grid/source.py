@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from green_scheduler.core.forecast.history import Answer
+from green_scheduler.forecast.history import Answer
 
 
 class Fault(NamedTuple):

@@ -14,12 +14,12 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _DELIMITERS = ",;\t|"
-_MOST_TITLE_ROWS = 50
+_MAX_TITLE_ROWS = 50
 _NUMERAL = re.compile(r"\b[0-9]")  # not the 2 of CO2
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 _WORD_BREAKS = re.compile(r"[\s_-]+")
 # The header is looked for only in the start of a file, which keeps the search quick whatever the file holds.
-_MOST_HEAD_CHARACTERS = 64 * 1024
+_MAX_HEAD_CHARACTERS = 64 * 1024
 
 # Words in a heading, or in a row of units, which say that a column is not in the unit that we read it in.
 _TIME_UNITS = {"s": "s|secs?|seconds?", "m": "mins?|minutes?", "h": "h|hrs?|hours?"}
@@ -144,10 +144,10 @@ def key(name: str) -> str:
 
 
 def possible_headers(data: bytes) -> Iterator[Header]:
-    head = list(io.StringIO(lines(data).read(_MOST_HEAD_CHARACTERS), newline=""))
+    head = list(io.StringIO(lines(data).read(_MAX_HEAD_CHARACTERS), newline=""))
     for delimiter in _DELIMITERS:
         with suppress(TableError):  # the wrong delimiter can make nonsense of quotes
-            for line, cells in islice(_rows(head, delimiter), _MOST_TITLE_ROWS):
+            for line, cells in islice(_rows(head, delimiter), _MAX_TITLE_ROWS):
                 yield Header(line, delimiter, cells)
 
 

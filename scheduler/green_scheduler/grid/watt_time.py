@@ -9,10 +9,9 @@ from typing import Annotated
 import msgspec
 
 from green_api.resources.grid_source import WattTimeSource
-from green_api.times import spell_time
-from green_scheduler.core.forecast.history import Answer, Track
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import DAY, HOUR, begun, overlay
+from green_api.times import format_time
+from green_scheduler.core.model.series import DAY, HOUR, Series, begun, overlay
+from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import points
 from green_scheduler.grid.budget import Budget
 from green_scheduler.grid.http import Http
@@ -60,7 +59,7 @@ class WattTime(Polled):
 
     async def _ask(self, now: float) -> Answer:
         ask_history = partial(
-            self._series, "historical", start=spell_time(now - 7 * DAY), end=spell_time(now)
+            self._series, "historical", start=format_time(now - 7 * DAY), end=format_time(now)
         )
         ask_forecast = partial(
             self._longest_forecast, lambda hours: self._series("forecast", horizon_hours=str(hours))

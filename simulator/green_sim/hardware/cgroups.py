@@ -11,7 +11,7 @@ def write_parents(root: Path, every_cpu: frozenset[int]) -> None:
     group = {
         "cgroup.controllers": "cpuset cpu memory",
         "cgroup.subtree_control": "cpuset cpu memory",
-        "cpuset.cpus.effective": cpusets.spell(every_cpu),
+        "cpuset.cpus.effective": cpusets.format_cpus(every_cpu),
     }
     tree = Tree(root)
     for folder in (".", *map(_parent, ("Guaranteed", "Burstable", "BestEffort"))):
@@ -60,7 +60,7 @@ class PodCgroup:
         pressure = f"avg10=0.00 avg60=0.00 avg300=0.00 total={stalled}"
         self._tree.write(
             {
-                "cpuset.cpus.effective": cpusets.spell(self.allowed),
+                "cpuset.cpus.effective": cpusets.format_cpus(self.allowed),
                 "cpu.stat": f"usage_usec {used}\nnr_periods 0\nnr_throttled 0\nthrottled_usec 0",
                 "cpu.pressure": f"some {pressure}\nfull {pressure}",
             }

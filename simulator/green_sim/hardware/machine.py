@@ -12,7 +12,7 @@ from green_sim.hardware.makes import Make
 from green_sim.hardware.physics import Package
 from green_sim.hardware.sharing import Shares, Task, share_cpus
 
-_LONGEST_STEP_SECONDS = 0.5  # well under the shortest time constant, or the throttle would overshoot
+_MAX_STEP_SECONDS = 0.5  # well under the shortest time constant, or the throttle would overshoot
 _WARM_UP_SECONDS = 120.0
 
 
@@ -57,8 +57,8 @@ class Machine:
         """
         package, busy = self.package, self._shares().busy
         counters = package.joules, package.core_joules
-        for _ in range(round(_WARM_UP_SECONDS / _LONGEST_STEP_SECONDS)):
-            package.advance(_LONGEST_STEP_SECONDS, busy)
+        for _ in range(round(_WARM_UP_SECONDS / _MAX_STEP_SECONDS)):
+            package.advance(_MAX_STEP_SECONDS, busy)
         package.joules, package.core_joules = counters
 
     def advance(self, seconds: float) -> None:
@@ -67,7 +67,7 @@ class Machine:
             pod.obey_pin()
         busy, granted = self._shares()
 
-        steps = math.ceil(seconds / _LONGEST_STEP_SECONDS)
+        steps = math.ceil(seconds / _MAX_STEP_SECONDS)
         for _ in range(steps):
             self.package.advance(seconds / steps, busy)
         self._uptime += seconds

@@ -15,13 +15,13 @@ _CPU = "devices/system/cpu"
 
 
 def topology(make: Make) -> Files:
-    every = cpusets.spell(make.cpus)
+    every = cpusets.format_cpus(make.cpus)
     files = within(_CPU, {"online": every, "possible": every, "present": every, "isolated": ""})
     files |= within("devices/system/node", {"online": 0, "node0/cpulist": every})
     for chiplet in range(make.chiplets):
         cpus = [cpu for core in make.cores_of(chiplet) for cpu in make.threads_of(core)]
         for cpu in cpus:
-            siblings = cpusets.spell(make.threads_of(make.core_of(cpu)))
+            siblings = cpusets.format_cpus(make.threads_of(make.core_of(cpu)))
             place = {
                 "physical_package_id": 0,
                 "die_id": 0,
@@ -30,7 +30,7 @@ def topology(make: Make) -> Files:
                 "core_cpus_list": siblings,
                 "package_cpus_list": every,
             }
-            cache = {"level": 3, "id": chiplet, "shared_cpu_list": cpusets.spell(cpus)}
+            cache = {"level": 3, "id": chiplet, "shared_cpu_list": cpusets.format_cpus(cpus)}
             files |= within(f"{_CPU}/cpu{cpu}/topology", place)
             files |= within(f"{_CPU}/cpu{cpu}/cache/index3", cache)
     return files

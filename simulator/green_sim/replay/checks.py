@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from green_api.errors import SetupError
-from green_api.times import spell_time
-from green_scheduler.core.cluster.selectors import matches
+from green_api.times import format_time
+from green_scheduler.core.model.selectors import matches
 from green_sim.replay.jobs import Job
 from green_sim.replay.machines import Machines
 from green_sim.replay.scenario import Scenario
 
 # A few missing rows hold the value before them. More would be making up a grid.
-LONGEST_GAP_SECONDS = 72 * 3600.0
+MAX_GAP_SECONDS = 72 * 3600.0
 
 
 def check(scenario: Scenario, machines: Machines) -> None:
@@ -37,10 +37,10 @@ def check_all_start(scenario: Scenario, starts: list[float]) -> None:
 def check_overrun(machines: Machines, end: float) -> None:
     """Known only afterwards: jobs that queue for room may run on after the data."""
     for zone, series in machines.intensities.items():
-        if end > series.edges[-1] + LONGEST_GAP_SECONDS:
+        if end > series.edges[-1] + MAX_GAP_SECONDS:
             raise SetupError(
-                f"the grid {zone} does not cover the workload: it ends at {spell_time(series.edges[-1])}, "
-                f"but jobs that queue for room run until {spell_time(end)}"
+                f"the grid {zone} does not cover the workload: it ends at {format_time(series.edges[-1])}, "
+                f"but jobs that queue for room run until {format_time(end)}"
             )
 
 
@@ -54,16 +54,14 @@ def _check_cover(scenario: Scenario, machines: Machines) -> None:
     for zone, series in machines.intensities.items():
         known = (~np.isnan(series.values)).nonzero()[0]
         begins, ends = series.edges[known], series.edges[known + 1]
-        span = f"the grid {zone} covers only {spell_time(begins[0])} to {spell_time(ends[-1])}"
+        span = f"the grid {zone} covers only {format_time(begins[0])} to {format_time(ends[-1])}"
         if first.submit < begins[0]:
-            raise fault(scenario, first, f"is submitted at {spell_time(first.submit)}, but {span}")
+            raise fault(scenario, first, f"is submitted at {format_time(first.submit)}, but {span}")
         if (end := last.submit + last.duration) > ends[-1]:
-            raise fault(scenario, last, f"runs until {spell_time(end)}, but {span}")
-        is_wide = (
-            (begins[1:] - ends[:-1] > LONGEST_GAP_SECONDS) & (begins[1:] > first.submit) & (ends[:-1] < end)
-        )
+            raise fault(scenario, last, f"runs until {format_time(end)}, but {span}")
+        is_wide = (begins[1:] - ends[:-1] > MAX_GAP_SECONDS) & (begins[1:] > first.submit) & (ends[:-1] < end)
         if is_wide.any():
-            gap = f"{spell_time(ends[is_wide.argmax()])} to {spell_time(begins[is_wide.argmax() + 1])}"
+            gap = f"{format_time(ends[is_wide.argmax()])} to {format_time(begins[is_wide.argmax() + 1])}"
             raise SetupError(f"the grid {zone} does not cover the workload: it has no data from {gap}")
 
 

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from green_api.times import parse_time
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model.series import Series, Signal
 from green_sim.replay.documents import Document
 from green_sim.replay.fleet import read_fleet
 from green_sim.replay.jobs import Job

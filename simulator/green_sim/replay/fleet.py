@@ -19,14 +19,14 @@ from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_sim.replay.documents import Document, validated
 
-MOST_NODES = 5000
+MAX_NODES = 5000
 # A replayed job asks only for so many GPUs, so every vendor's are offered under this one name.
 GPU = "nvidia.com/gpu"
 # With no fleet, every CPU and GPU draws this.
 WATTS_PER_CPU = 10.0
 WATTS_PER_GPU = 250.0
 
-_MOST_LABELS = 1000
+_MAX_LABELS = 1000
 _HOSTNAME = "kubernetes.io/hostname"
 _ZONE_LABEL = names.PREFIX + "grid"
 _KUBERNETES_FIELDS = ("apiVersion", "kind", "metadata", "spec", "status")
@@ -40,7 +40,7 @@ class Habits(Model):
 
     model_config = ConfigDict(extra="forbid")
 
-    count: Annotated[int, Field(ge=0, le=MOST_NODES)] = 1
+    count: Annotated[int, Field(ge=0, le=MAX_NODES)] = 1
     when_empty: Literal["Idle", "PowerDown"] = "Idle"
     # On-demand scaling: the share of its top frequency that an empty node drops to.
     lowest_frequency: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -95,8 +95,8 @@ def read_fleet(documents: Iterable[Document], grids: Sequence[str]) -> Fleet:
                 raise document.fault(
                     f"expected a Node, PowerProfile or GridZone, and not {str(other)[:40]!r}"
                 )
-        if len(nodes) > MOST_NODES:
-            raise document.fault(f"a fleet can have at most {MOST_NODES:,} nodes")
+        if len(nodes) > MAX_NODES:
+            raise document.fault(f"a fleet can have at most {MAX_NODES:,} nodes")
     if not nodes:
         raise SetupError(f"{where}: there is no Node")
     for kind, named in (("Node", [node for node, _ in nodes]), ("GridZone", zones)):
@@ -123,8 +123,8 @@ def _nodes(document: Document) -> Iterator[tuple[Node, Habits]]:
         amounts = node.status.allocatable or node.status.capacity
         if not (node.metadata.name and nanos(amounts.get("cpu", "0")) > 0):
             raise ValueError("a Node needs metadata.name and status.capacity.cpu")
-        if len(node.metadata.labels) > _MOST_LABELS:  # Each of its `count` copies has them all.
-            raise ValueError(f"a Node can have at most {_MOST_LABELS:,} labels")
+        if len(node.metadata.labels) > _MAX_LABELS:  # Each of its `count` copies has them all.
+            raise ValueError(f"a Node can have at most {_MAX_LABELS:,} labels")
         for amount in (*amounts.values(), *node.status.capacity.values()):
             nanos(amount)
     except ValueError as error:

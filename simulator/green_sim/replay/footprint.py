@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from green_scheduler.core.cluster.columns import Floats, Ints
-from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.model.arrays import Floats, Ints
+from green_scheduler.core.model.series import Series
 from green_sim.replay.machines import Machines
 from green_sim.replay.run import Schedule
 from green_sim.replay.scenario import Scenario

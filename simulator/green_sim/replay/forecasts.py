@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from green_scheduler.core.forecast.learned import Forecaster
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model.series import Series, Signal
+from green_scheduler.forecast.learned import Forecaster
 from green_sim.replay.scenario import Foresight
 
 # A finer series is read this often, as a live source would be.

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from green_scheduler.core.cluster.selectors import Selector
+from green_scheduler.core.model.selectors import Selector
 
 
 class Job(NamedTuple):

@@ -9,11 +9,11 @@ from green_api.errors import SetupError
 from green_api.gpus import NodeGpus, gpus_in
 from green_api.objects.node import Node
 from green_api.plausible import MAX_NODE_CPUS, MAX_NODE_GPUS
-from green_scheduler.core.cluster.columns import Floats
-from green_scheduler.core.cluster.requests import CPU, MEMORY, amounts
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.events import Configured, Event
-from green_scheduler.core.forecast.series import Series
+from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.events import Configured, Event
+from green_scheduler.core.model.requests import CPU, MEMORY, amounts
+from green_scheduler.core.model.series import Series
 from green_sim.replay.fleet import Habits
 from green_sim.replay.scenario import Scenario
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from green_scheduler.core.cluster.columns import Floats, Ints, Mask
-from green_scheduler.core.cluster.terms import ZONE
-from green_scheduler.core.gangs.racks import RACK_LABELS
+from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.terms import ZONE
+from green_scheduler.core.scheduling.racks import RACK_LABELS
 from green_sim.replay.footprint import JOULES_PER_KWH
 from green_sim.replay.results import Outcome
 from green_sim.replay.scenario import Scenario

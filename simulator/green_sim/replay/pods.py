@@ -10,9 +10,9 @@ from green_api.objects.meta import Expression, Metadata, OwnerReference
 from green_api.objects.node import NodeSelector, NodeSelectorTerm
 from green_api.objects.pod import Affinity, Container, Gate, NodeAffinity, Pod, PodSpec, Resources
 from green_api.objects.workload import Workload, WorkloadSpec
-from green_api.times import spell_time
-from green_scheduler.core.cluster.selectors import Selector
-from green_scheduler.core.gangs.membership import KUEUE_NAME, KUEUE_SIZE
+from green_api.times import format_time
+from green_scheduler.core.model.pod import KUEUE_NAME, KUEUE_SIZE
+from green_scheduler.core.model.selectors import Selector
 from green_sim.replay.fleet import GPU
 from green_sim.replay.jobs import Job
 
@@ -36,7 +36,7 @@ def _affinity(selector: Selector) -> Affinity:
 
 def owner_of(number: int, job: Job) -> Workload:
     name = str(number)
-    created = spell_time(job.submit, "microseconds")
+    created = format_time(job.submit, "microseconds")
     metadata = Metadata(name=name, namespace=_namespace(job), uid=name, creation_timestamp=created)
     return Workload(metadata, WorkloadSpec(parallelism=job.pods))
 
@@ -49,14 +49,14 @@ def pods_of(
     if delay is not None:
         annotations[names.MAX_DELAY] = f"{delay:.6f}s"
     if job.deadline is not None:
-        annotations[names.DEADLINE] = spell_time(job.deadline, "microseconds")
+        annotations[names.DEADLINE] = format_time(job.deadline, "microseconds")
     if count > 1:
         annotations[KUEUE_SIZE], labels[KUEUE_NAME] = str(count), str(number)
     owners = (OwnerReference("batch/v1", "Job", str(number), str(number), True),) if is_owned else ()
     shared = Metadata(
         generate_name="job",
         namespace=_namespace(job),
-        creation_timestamp=spell_time(job.submit, "microseconds"),
+        creation_timestamp=format_time(job.submit, "microseconds"),
         labels=labels,
         annotations=annotations,
         owner_references=owners,

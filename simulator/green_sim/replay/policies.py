@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_args
 from green_api.errors import SetupError
 from green_api.resources.carbon_policy import CarbonPolicy, CarbonPolicySpec, QueueOrder
 from green_api.times import parse_duration
-from green_scheduler.core.deferral.windows import JOB_AUTO_SECONDS
+from green_scheduler.core.controllers.deferral.windows import JOB_AUTO_SECONDS
 from green_sim.replay.documents import read_documents, validated
 from green_sim.replay.scaling import manifest
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from pydantic.alias_generators import to_camel
 
-from green_scheduler.core.cluster.columns import Floats
+from green_scheduler.core.model.arrays import Floats
 from green_sim.replay.footprint import JOULES_PER_KWH, Grids, Loads, Placed, idle_loads, power_over_time
 from green_sim.replay.machines import Machines
 from green_sim.replay.run import Schedule

@@ -11,9 +11,9 @@ from green_api import names
 from green_api.objects.pod import Pod
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.common import Metadata
-from green_scheduler.core import decisions, events
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model import decisions, events
+from green_scheduler.core.model.series import Signal
 from green_sim.replay import pods
 from green_sim.replay.forecasts import Feed
 from green_sim.replay.jobs import Job

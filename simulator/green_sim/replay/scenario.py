@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from green_api.errors import SetupError
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model.series import Signal
 from green_sim.replay.fleet import Fleet
 from green_sim.replay.jobs import Job
 

@@ -17,7 +17,7 @@ from green_sim.replay.scenario import Scenario
 # With endless room no job is in another's way, so each of these stretches is a run of its own.
 _STRETCH_SECONDS = 14 * 86_400
 _WORTH_A_PROCESS = 3000  # jobs
-_MOST_PROCESSES = 8
+_MAX_PROCESSES = 8
 
 _Task = tuple[Scenario, Machines, Policy]
 _jobs_done: "Synchronized[int]"  # in a worker
@@ -34,7 +34,7 @@ def play_all(
     played = [each for each in policies if not _is_trivial(each, scenario)]
     tasks = [(stretch, machines, each) for each in played for stretch in stretches]
     work = len(played) * len(scenario.jobs)
-    processes = min(os.cpu_count() or 1, len(tasks), work // _WORTH_A_PROCESS, _MOST_PROCESSES)
+    processes = min(os.cpu_count() or 1, len(tasks), work // _WORTH_A_PROCESS, _MAX_PROCESSES)
     if processes > 1:
         parts = _in_parallel(tasks, processes, lambda jobs: advanced(jobs / work))
     else:

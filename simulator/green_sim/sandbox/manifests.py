@@ -92,7 +92,7 @@ def grid_series(
     name: str, grams_per_kwh: Mapping[float, float], namespace: str = names.NAMESPACE
 ) -> Manifest:
     """A ConfigMap with the intensity from each moment on."""
-    rows = (f"{times.spell_time(moment)},{grams}\n" for moment, grams in grams_per_kwh.items())
+    rows = (f"{times.format_time(moment)},{grams}\n" for moment, grams in grams_per_kwh.items())
     data = {"intensity.csv": "time,intensity\n" + "".join(rows)}
     return manifest("v1", "ConfigMap", name, {"namespace": namespace}, data=data)
 

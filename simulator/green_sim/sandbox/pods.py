@@ -56,11 +56,11 @@ class Pod(Part):
 
 
 def running(pod: Pod, since: float) -> dict[str, object]:
-    return _status(pod, "Running", since, {"running": {"startedAt": times.spell_time(since)}})
+    return _status(pod, "Running", since, {"running": {"startedAt": times.format_time(since)}})
 
 
 def succeeded(pod: Pod, since: float) -> dict[str, object]:
-    span = {"startedAt": times.spell_time(since), "finishedAt": times.spell_time(time.time())}
+    span = {"startedAt": times.format_time(since), "finishedAt": times.format_time(time.time())}
     return _status(pod, "Succeeded", since, {"terminated": {"exitCode": 0, "reason": "Completed", **span}})
 
 
@@ -69,7 +69,7 @@ def _status(pod: Pod, phase: str, since: float, state: object) -> dict[str, obje
     container = {"imageID": "", "ready": ready, "restartCount": 0, "state": state}
     return {
         "phase": phase,
-        "startTime": times.spell_time(since),
+        "startTime": times.format_time(since),
         # A Binding leaves behind what a scheduler wrote in these two.
         "reason": None,
         "message": None,

@@ -6,15 +6,14 @@ import msgspec
 import numpy as np
 
 from green_api.readings import Cpu, Gpu, PodReading, Power, Reading
-from green_api.times import spell_time
-from green_scheduler.core import events
-from green_scheduler.core.accounting.checkpoint import Checkpoint
-from green_scheduler.core.accounting.ledger import Ledger
-from green_scheduler.core.accounting.statement import statement
-from green_scheduler.core.decisions import Settled
+from green_api.times import format_time
+from green_scheduler.core.controllers.accounting.checkpoint import Checkpoint
+from green_scheduler.core.controllers.accounting.ledger import PodCarbonQueue
+from green_scheduler.core.controllers.accounting.statement import statement
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import Settled
+from green_scheduler.core.model.series import Series, Signal
 from tests.scheduler.builders import node, profile, zone
 from tests.scheduler.world import START, World
 
@@ -42,7 +41,7 @@ class Metered(World):
         return self
 
     def start(self, item, cpus, **annotations):
-        item["metadata"]["creationTimestamp"] = spell_time(self.now)
+        item["metadata"]["creationTimestamp"] = format_time(self.now)
         self.add(item)
         self.busy[item["metadata"]["name"]] = cpus
         return self
@@ -85,7 +84,9 @@ class Metered(World):
                 "gpus": (Gpu(energy_joules=self.gpu_joules),) if self.gpu_watts and self.sees_gpus else (),
                 "pods": tuple(pods),
             }
-            reading = Reading("n", epoch=str(self.epoch), **{"time": spell_time(self.now)} | fields | changes)
+            reading = Reading(
+                "n", epoch=str(self.epoch), **{"time": format_time(self.now)} | fields | changes
+            )
             self.engine.apply(events.ReadingTaken("n", reading, self.now))
         return self.run()
 
@@ -95,7 +96,7 @@ class Metered(World):
 
     def checkpoint(self):
         self.engine.accountant.cover(self.now)
-        return msgspec.msgpack.encode(self.engine.accountant.checkpoint(Ledger()))
+        return msgspec.msgpack.encode(self.engine.accountant.checkpoint(PodCarbonQueue()))
 
     def restart(self, checkpoint, *ended):
         self.engine = Engine()

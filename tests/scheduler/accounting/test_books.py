@@ -3,11 +3,11 @@
 import pytest
 
 from green_api.readings import PodReading, Power
-from green_api.times import spell_time
-from green_scheduler.core import events
-from green_scheduler.core.accounting.figures import Figures
-from green_scheduler.core.accounting.totals import IDLE, SYSTEM, Day, Group, Totals
-from green_scheduler.core.decisions import ReadSoon, Settled
+from green_api.times import format_time
+from green_scheduler.core.controllers.accounting.figures import Figures
+from green_scheduler.core.controllers.accounting.totals import IDLE, SYSTEM, Day, Group, Totals
+from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import ReadSoon, Settled
 from tests.scheduler.accounting.meters import Metered
 from tests.scheduler.builders import container, node, pod, policy, thing, workload, zone
 from tests.scheduler.world import START
@@ -59,8 +59,8 @@ def test_with_no_average_intensity_the_grams_are_absent():
 @pytest.mark.parametrize(("then", "saved"), [(720, 0.8), (180, -0.4)])
 def test_the_saving_by_time_is_signed_and_against_submission(then, saved):
     world = Metered().grid({-1000: then, -500: 360, 1000: None})
-    waited = pod("p", "2", annotations={"planned-start": spell_time(START)}, nodeName="n")
-    waited["metadata"]["creationTimestamp"] = spell_time(START - 900)
+    waited = pod("p", "2", annotations={"planned-start": format_time(START)}, nodeName="n")
+    waited["metadata"]["creationTimestamp"] = format_time(START - 900)
     world.add(waited).busy["p"] = 3
     receipt = world.work(100).end("p").work(4).receipt("p")
     assert (receipt["savedByTimeGrams"], receipt["savedByPlaceGrams"]) == (pytest.approx(saved), None)
@@ -177,10 +177,10 @@ def test_a_successor_carries_on_from_an_old_checkpoint(agent):
     def ended(name, since):
         item = world.pods[name]
         world.end(name)
-        state = {"terminated": {"finishedAt": spell_time(world.now)}}
+        state = {"terminated": {"finishedAt": format_time(world.now)}}
         status = {
             "phase": "Succeeded",
-            "startTime": spell_time(since),
+            "startTime": format_time(since),
             "containerStatuses": [{"state": state}],
         }
         return item | {"kind": "EndedPod", "status": status}
@@ -237,7 +237,7 @@ def test_totals_group_every_schedulers_pods_by_top_owner_and_team():
 def test_a_tenant_cannot_forge_gpus_or_a_wait():
     world = Metered(agent=False, extra={"nvidia.com/gpu": "1"}).grid({-1e5: 900, 0: 100, 1000: None})
     greedy = container("1", extra={"x.io/gpu": "1000000"})
-    forged = {"planned-start": spell_time(START + 40_000)}
+    forged = {"planned-start": format_time(START + 40_000)}
     world.start(pod("p", containers=[greedy], annotations=forged, nodeName="n"), 1).work(10)
     receipt = world.end("p").work(2).receipt("p")
     assert receipt["energyJoules"] < 10 * (300 + 305)
@@ -290,7 +290,7 @@ def test_a_short_pod_is_not_closed_on_a_sample_from_before_its_end():
     world = Metered().start(pod("p", "2"), 3).work(1, heard=False)
     counters = {"uptime_seconds": 1.0, "busy_cpu_seconds": 3.0, "power": Power(None, "rapl", 160.0)}
     stale = counters | {"pods": (PodReading(world.pods["p"]["metadata"]["uid"], 3.0),)}
-    world.work(1, heard=False).end("p").work(2, heard=False).report(time=spell_time(START + 1), **stale)
+    world.work(1, heard=False).end("p").work(2, heard=False).report(time=format_time(START + 1), **stale)
     assert world.work(2).receipt("p")["cpuSeconds"] == 6
 
 

@@ -7,9 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from green_scheduler.core.accounting.figures import Figures
-from green_scheduler.core.accounting.shares import Spent, Use, share_out
-from green_scheduler.core.accounting.totals import IDLE, MOST_ROWS, OTHER, SYSTEM, Day, Group, Totals
+from green_scheduler.core.controllers.accounting.figures import Figures
+from green_scheduler.core.controllers.accounting.shares import Spent, Use, share_out
+from green_scheduler.core.controllers.accounting.totals import (
+    IDLE,
+    MAX_ROWS,
+    OTHER,
+    SYSTEM,
+    Day,
+    Group,
+    Totals,
+)
 from tests.scheduler.accounting.meters import Metered
 from tests.scheduler.builders import pod
 
@@ -48,13 +56,13 @@ def test_the_totals_are_what_the_meter_counted_through_churn_and_restarts(seed):
 
 
 def test_a_day_is_bounded_and_loses_only_names():
-    totals, count = Totals(), 3 * MOST_ROWS
+    totals, count = Totals(), 3 * MAX_ROWS
     for number in range(count):
         group = Group(f"team-{number // 5}", f"Pod/{number}", "")
         totals.add(0, group, Figures(joules=number), frozenset([f"factor {number}"]), pods=1)
     for group in (IDLE, SYSTEM):
         totals.add(0, group, Figures(), frozenset())
-    for most in (MOST_ROWS, 750, 5):
+    for most in (MAX_ROWS, 750, 5):
         day = totals.days[0].folded(most)
         assert len(day.rows) <= most
         assert {IDLE, SYSTEM} <= day.rows.keys()

@@ -3,8 +3,8 @@
 import pytest
 
 from green_api.readings import Cpu, Gpu, Power
-from green_scheduler.core import events
-from green_scheduler.core.accounting.totals import Group
+from green_scheduler.core.controllers.accounting.totals import Group
+from green_scheduler.core.model import events
 from tests.scheduler.accounting.meters import Metered
 from tests.scheduler.builders import container, pod, profile
 

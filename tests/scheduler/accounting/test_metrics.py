@@ -3,9 +3,9 @@
 import random
 from types import SimpleNamespace
 
-from green_scheduler.core.accounting.figures import Figures
-from green_scheduler.core.accounting.totals import Totals
-from green_scheduler.operator.energy_metrics import EnergyMetrics
+from green_scheduler.core.controllers.accounting.figures import Figures
+from green_scheduler.core.controllers.accounting.totals import Totals
+from green_scheduler.operator.metrics.energy import EnergyMetrics
 
 
 def estimated_joules(metrics):

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from green_api.times import spell_time
-from green_scheduler.core import events
+from green_api.times import format_time
+from green_scheduler.core.model import events
 from tests.scheduler.accounting.meters import Metered
 from tests.scheduler.builders import pod
 
@@ -16,7 +16,7 @@ def with_readings(late=0, skew=0):
 
     def deliver(event):
         if isinstance(event, events.ReadingTaken):
-            reading = replace(event.reading, time=spell_time(world.now + skew))
+            reading = replace(event.reading, time=format_time(world.now + skew))
             event = events.ReadingTaken("n", reading, world.now + late)
         apply(event)
 

@@ -6,12 +6,12 @@ import pytest
 from green_api.objects.meta import OwnerReference
 from green_api.objects.pod import Container, PodSpec, Resources
 from green_api.readings import Ended, PodReading
-from green_api.times import spell_time
-from green_scheduler.core.accounting import receipts
-from green_scheduler.core.accounting.ledger import Ledger
-from green_scheduler.core.accounting.statement import statement
-from green_scheduler.core.accounting.stored_receipt import read_stored
-from green_scheduler.core.accounting.totals import SYSTEM, Group
+from green_api.times import format_time
+from green_scheduler.core.controllers.accounting import receipts
+from green_scheduler.core.controllers.accounting.ledger import PodCarbonQueue
+from green_scheduler.core.controllers.accounting.statement import statement
+from green_scheduler.core.controllers.accounting.stored_receipt import read_stored
+from green_scheduler.core.controllers.accounting.totals import SYSTEM, Group
 from tests.scheduler.accounting.meters import Metered
 from tests.scheduler.builders import node, pod, workload
 from tests.scheduler.test_ledger import drain
@@ -65,7 +65,7 @@ class Crashing(Metered):
         def figures_of(uid):
             return statement(so_far) if (so_far := accountant.statement(uid)) else {}
 
-        self.ledger = Ledger(figures_of=figures_of, recover=accountant.recover)
+        self.ledger = PodCarbonQueue(figures_of=figures_of, recover=accountant.recover)
         stored = [
             read_stored(msgspec.json.encode({"metadata": _metadata(key), "status": _without_nulls(status)}))
             for key, status in self.receipts.items()
@@ -83,8 +83,8 @@ class Crashing(Metered):
         return Ended("default", name, self.now - ended, ended - since, "", owner, {"team": "search"}, spec)
 
     def _ended_pod(self, item, since, ended, clock_ahead):
-        state = {"terminated": {"finishedAt": spell_time(ended + clock_ahead)}}
-        status = {"phase": "Succeeded", "startTime": spell_time(since + clock_ahead)}
+        state = {"terminated": {"finishedAt": format_time(ended + clock_ahead)}}
+        status = {"phase": "Succeeded", "startTime": format_time(since + clock_ahead)}
         return item | {"kind": "EndedPod", "status": status | {"containerStatuses": [{"state": state}]}}
 
 
@@ -157,7 +157,7 @@ def test_one_on_a_node_that_came_after_the_checkpoint_is_counted_too(stays):
     world = Crashing({"a receipt"}, agent=False).work(10)
     checkpoint = world.checkpoint()
     late = node("late", "10", labels={"zone": "z", "make": "m"})
-    late["metadata"]["creationTimestamp"] = spell_time(world.work(5).now)
+    late["metadata"]["creationTimestamp"] = format_time(world.work(5).now)
     world._fixed += [late] * stays
     world.add(late).work(5)
     world.start(pod("p", "2", labels={"team": "search"}, owner=JOB, nodeName="late"), 2).work(20)

@@ -6,12 +6,12 @@ from datetime import date, timedelta
 
 import pytest
 
-from green_scheduler.core.accounting.account import Account
-from green_scheduler.core.accounting.book import Book
-from green_scheduler.core.accounting.checkpoint import Checkpoint
-from green_scheduler.core.accounting.figures import Figures
-from green_scheduler.core.accounting.totals import IDLE, Day, Group, Row, Totals
-from green_scheduler.operator.totals_store import TotalsStore, weeks_store
+from green_scheduler.core.controllers.accounting.account import Account
+from green_scheduler.core.controllers.accounting.book import NodeEnergyAccount
+from green_scheduler.core.controllers.accounting.checkpoint import Checkpoint
+from green_scheduler.core.controllers.accounting.figures import Figures
+from green_scheduler.core.controllers.accounting.totals import IDLE, Day, Group, Row, Totals
+from green_scheduler.operator.persistence.totals import TotalsStore, weeks_store
 from tests.scheduler.accounting.config_maps import ConfigMaps
 
 MONDAY = "2026-03-02"
@@ -29,7 +29,7 @@ def checkpoint(joules_by_day, watermark=1.0, books=()):
 def large(watermark):
     """It takes three ConfigMaps."""
     uid = random.Random(watermark).randbytes(500_000).hex()
-    book = Book(0, {"": Account(uid, "", IDLE, 0, 0, 0)})
+    book = NodeEnergyAccount(0, {"": Account(uid, "", IDLE, 0, 0, 0)})
     return checkpoint({MONDAY: watermark}, watermark, {"n": book})
 
 

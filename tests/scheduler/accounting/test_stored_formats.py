@@ -7,22 +7,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from green_scheduler.core.accounting.account import Account
-from green_scheduler.core.accounting.book import Book
-from green_scheduler.core.accounting.checkpoint import Checkpoint
-from green_scheduler.core.accounting.counters import Counters
-from green_scheduler.core.accounting.figures import Figures
-from green_scheduler.core.accounting.ledger import Final
-from green_scheduler.core.accounting.totals import Day, Group, Row, Week
-from green_scheduler.core.deferral.run_times import Run
+from green_scheduler.core.cache.run_times import Run
+from green_scheduler.core.controllers.accounting.account import Account
+from green_scheduler.core.controllers.accounting.book import NodeEnergyAccount
+from green_scheduler.core.controllers.accounting.checkpoint import Checkpoint
+from green_scheduler.core.controllers.accounting.counters import Counters
+from green_scheduler.core.controllers.accounting.figures import Figures
+from green_scheduler.core.controllers.accounting.ledger import Final
+from green_scheduler.core.controllers.accounting.totals import Day, Group, Row, Week
+from green_scheduler.core.energy.learning import SavedCurve
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.events import CurvesRestored, RunsRestored
-from green_scheduler.core.forecast.memory import Memory
-from green_scheduler.core.power.history import Saved
-from green_scheduler.operator.controllers.zone_archive import ZoneArchive
-from green_scheduler.operator.curve_store import CurveStore
-from green_scheduler.operator.run_time_store import RunTimeStore
-from green_scheduler.operator.totals_store import TotalsStore, weeks_store
+from green_scheduler.core.model.events import CurvesRestored, RunsRestored
+from green_scheduler.forecast.memory import Memory
+from green_scheduler.operator.persistence.curves import CurveStore
+from green_scheduler.operator.persistence.run_times import RunTimeStore
+from green_scheduler.operator.persistence.totals import TotalsStore, weeks_store
+from green_scheduler.operator.persistence.zones import ZoneArchive
 from tests.scheduler.accounting.config_maps import ConfigMaps
 
 SAMPLES = Path(__file__).parent / "stored" / "v1"
@@ -72,7 +72,7 @@ COUNTERS = Counters(
     gpu_joules=7.0,
     is_stuck=True,
 )
-BOOK = Book(
+BOOK = NodeEnergyAccount(
     until=NOON - 1,
     accounts={"u1": ACCOUNT},
     counters=COUNTERS,
@@ -82,7 +82,7 @@ BOOK = Book(
 )
 FINAL = Final("shop/index-0", "u0", NOON - 2, {"energyJoules": 5400.0, "source": "Measured"})
 RUNS = {"shop/CronJob/index": (Run(ended=NOON - 9, seconds=None, late=True), Run(ended=NOON, seconds=61.5))}
-CURVE = Saved(size=(16.0, "r650"), meter="ipmi", bands=[(0.0, 90.0, 30.0, 5.0), (0.8, 350.5, 12.0, 0.0)])
+CURVE = SavedCurve(size=(16.0, "r650"), meter="ipmi", bands=[(0.0, 90.0, 30.0, 5.0), (0.8, 350.5, 12.0, 0.0)])
 
 
 @pytest.fixture

@@ -6,12 +6,11 @@ import math
 import numpy as np
 
 from green_api import names
-from green_api.times import spell_time
-from green_scheduler.core import decisions, events
-from green_scheduler.core.deferral.timing import started
+from green_api.times import format_time
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model import decisions, events
+from green_scheduler.core.model.explain import started
+from green_scheduler.core.model.series import Series, Signal
 from tests.scheduler.builders import node, pod, workload, zone
 from tests.scheduler.world import World
 
@@ -23,7 +22,7 @@ DIP = [400] * 3 + [100] * 2 + [400] * 43
 
 
 def at(hours):
-    return spell_time(MIDNIGHT + hours * HOUR)
+    return format_time(MIDNIGHT + hours * HOUR)
 
 
 def task(name, delay="8h", runtime="1h", annotations=None, **fields):
@@ -65,7 +64,7 @@ class Day(World):
 
     def show(self, item):
         if isinstance(item, dict):
-            item["metadata"].setdefault("creationTimestamp", spell_time(round(self.now)))
+            item["metadata"].setdefault("creationTimestamp", format_time(round(self.now)))
             self._shown[item["kind"], item["metadata"]["name"]] = item
         super().show(item)
 
@@ -102,7 +101,7 @@ class Day(World):
                     heapq.heappush(self._ends, (self.hour + self.lasts[subject.name], subject.name))
             case decisions.Defer(subject, timing):
                 item = self.pods[subject.name]
-                item["metadata"]["annotations"][names.PLANNED_START] = spell_time(timing.start)
+                item["metadata"]["annotations"][names.PLANNED_START] = format_time(timing.start)
                 item["status"]["reason"] = names.DEFERRED
                 self.show(item)
             case decisions.Ungate(subject):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from green_api.times import parse_time, spell_time
-from green_scheduler.core.deferral.cron import Cron
+from green_api.times import format_time, parse_time
+from green_scheduler.core.model.cron import Cron
 from tests.scheduler.builders import workload
 from tests.scheduler.deferral.day import MIDNIGHT, Day, job, task
 
@@ -11,7 +11,7 @@ from tests.scheduler.deferral.day import MIDNIGHT, Day, job, task
 def runs(schedule, zone, start, end):
     cron, moment, found = Cron(schedule, zone, overlaps=True), parse_time(start) - 1, []
     while (moment := cron.next_run(moment)) and moment < parse_time(end):
-        found.append(spell_time(moment))
+        found.append(format_time(moment))
     return found
 
 

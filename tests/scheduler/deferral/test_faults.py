@@ -2,8 +2,8 @@
 
 import pytest
 
-from green_scheduler.core import decisions
-from green_scheduler.core.deferral import strategies, windows
+from green_scheduler.core.controllers.deferral import strategies, windows
+from green_scheduler.core.model import decisions
 from tests.scheduler.builders import policy
 from tests.scheduler.deferral.day import DIP, GATE, Day, task
 

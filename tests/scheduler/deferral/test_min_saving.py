@@ -2,7 +2,7 @@
 
 import pytest
 
-from green_scheduler.core.decisions import Bind
+from green_scheduler.core.model.decisions import Bind
 from tests.scheduler.builders import container, node, policy
 from tests.scheduler.deferral.day import DIP, Day, job, task
 

@@ -5,9 +5,9 @@ from copy import deepcopy
 
 import pytest
 
-from green_scheduler.core import events
-from green_scheduler.core.decisions import Bind, Defer, Hold, Observed, Undefer, Ungate
-from green_scheduler.core.explain import explain_observed
+from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import Bind, Defer, Hold, Observed, Undefer, Ungate
+from green_scheduler.core.model.explain import explain_observed
 from tests.scheduler.builders import container, node, pod, policy, profile, reading, zone
 from tests.scheduler.deferral.day import DIP, GATE, HOUR, MIDNIGHT, Day, job, task
 

@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 
-from green_scheduler.core.decisions import Defer
-from green_scheduler.core.gangs.membership import KUEUE_NAME, KUEUE_SIZE
+from green_scheduler.core.model.decisions import Defer
+from green_scheduler.core.model.pod import KUEUE_NAME, KUEUE_SIZE
 from tests.scheduler.builders import container, node, pod, policy
 from tests.scheduler.deferral.day import Day, at, job, task
 from tests.scheduler.deferral.test_properties import SEEDS

@@ -2,8 +2,8 @@
 
 import pytest
 
-from green_scheduler.core import events
-from green_scheduler.core.decisions import Bound, Observed, Ungate, Warn
+from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import Bound, Observed, Ungate, Warn
 from tests.scheduler.builders import node, pod, thing
 from tests.scheduler.deferral.day import DIP, GATE, Day, job, task
 

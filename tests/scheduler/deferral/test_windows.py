@@ -4,9 +4,9 @@ from datetime import datetime
 
 import pytest
 
-from green_scheduler.core import events
-from green_scheduler.core.decisions import Defer, FetchOwner
-from green_scheduler.core.deferral.cron import Cron
+from green_scheduler.core.model import events
+from green_scheduler.core.model.cron import Cron
+from green_scheduler.core.model.decisions import Defer, FetchOwner
 from tests.scheduler.builders import pod, policy, thing, workload
 from tests.scheduler.deferral.day import GATE, Day, at, job, task
 

@@ -9,8 +9,8 @@ import pytest
 from aiohttp import web
 
 from green_api.resources.grid_source import ElectricityMapsSource
-from green_api.times import spell_time
-from green_scheduler.core.forecast.history import Answer
+from green_api.times import format_time
+from green_scheduler.forecast.history import Answer
 from green_scheduler.grid import budget, http, polling
 from green_scheduler.grid.electricity_maps import ElectricityMaps
 from tests.scheduler.grid.provider import HOUR, fault_of, following, running_provider, until
@@ -154,7 +154,7 @@ async def test_a_free_key_s_limit_is_kept_however_fast_the_data_changes(provider
 
 async def test_a_source_recovers_by_itself_and_then_keeps_the_pace_of_its_data(provider, monkeypatch):
     async def quarter_seconds(_):
-        rows = [{"datetime": spell_time(time.time() + n / 4, "milliseconds"), "value": n} for n in range(9)]
+        rows = [{"datetime": format_time(time.time() + n / 4, "milliseconds"), "value": n} for n in range(9)]
         return web.Response(text=json.dumps({"data": rows}))
 
     monkeypatch.setattr(polling, "_SHORTEST_WAIT_SECONDS", 0.01)

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from green_api.resources.grid_source import Source
-from green_scheduler.core.forecast import splice
-from green_scheduler.core.forecast.chronicle import Chronicle
-from green_scheduler.core.forecast.history import Answer, Track
-from green_scheduler.core.forecast.memory import Memory, Packed
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.operator.store import LARGEST_BYTES
+from green_scheduler.core.model import series as splice
+from green_scheduler.core.model.series import Series
+from green_scheduler.forecast.history import Answer, Track
+from green_scheduler.forecast.memory import Memory, Packed
+from green_scheduler.forecast.zone_forecaster import ZoneForecaster
+from green_scheduler.operator.persistence.store import LARGEST_BYTES
 from tests.scheduler.grid.provider import DAY, HOUR, moment
 
 NOON = moment("2030-01-31T12:00Z")
@@ -33,7 +33,7 @@ def file(start, values, now):
 
 
 def chronicle_of(source):
-    return Chronicle(source, Memory(source.meaning))
+    return ZoneForecaster(source, Memory(source.meaning))
 
 
 def told(source, *answers):

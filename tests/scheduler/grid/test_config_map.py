@@ -8,8 +8,8 @@ import pytest
 from green_api.objects.meta import Metadata
 from green_api.objects.others import ConfigMap
 from green_api.resources.grid_source import ConfigMapSource, Source
-from green_api.times import spell_time
-from green_scheduler.core.forecast.history import History
+from green_api.times import format_time
+from green_scheduler.forecast.history import History
 from green_scheduler.grid import config_map
 from tests.scheduler.grid.provider import DAY, moment
 
@@ -63,7 +63,7 @@ async def test_what_cannot_be_read_is_a_fault(text, complaint):
 
 async def test_other_work_goes_on_while_a_file_is_read(monkeypatch):
     monkeypatch.setattr(config_map, "_TURN_SECONDS", -1, raising=False)  # Each row then outlasts a turn.
-    rows = "".join(f"{spell_time(SIX + n * 60)},5\n" for n in range(200))
+    rows = "".join(f"{format_time(SIX + n * 60)},5\n" for n in range(200))
     reading, turns = asyncio.create_task(read(f"time,intensity\n{rows}")), 0
     monkeypatch.setattr(asyncio, "to_thread", lambda work, *arguments: asyncio.sleep(0, work(*arguments)))
     while not reading.done():

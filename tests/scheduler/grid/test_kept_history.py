@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from green_scheduler.grid import polling
-from green_scheduler.operator.controllers import zone_archive
+from green_scheduler.operator.persistence import zones as zone_archive
 from tests.scheduler.accounting.config_maps import ConfigMaps
 from tests.scheduler.grid.provider import DAY, HOUR, until
 from tests.scheduler.grid.test_zone_feeds import running_feeds, slots, zone

@@ -9,7 +9,7 @@ import yaml
 from aiohttp import web
 
 from green_api.resources.grid_source import CarbonAwareSdkSource, EnergyChartsSource, NesoSource
-from green_api.times import spell_time
+from green_api.times import format_time
 from green_scheduler.grid import budget, polling
 from green_scheduler.grid.carbon_aware_sdk import CarbonAwareSdk
 from green_scheduler.grid.energy_charts import EnergyCharts
@@ -94,10 +94,10 @@ def neso_at_new_year(provider):
         start, end = moment(first), moment(first) + 2 * DAY if last == "fw48h" else moment(last)
         ends = range(int(-(-start // 1800) * 1800), int(end) + 1800, 1800)
         if not request.path.startswith("/intensity"):
-            ends = [each for each in ends if spell_time(each)[:4] == first[:4]]
+            ends = [each for each in ends if format_time(each)[:4] == first[:4]]
         mix = [{"fuel": "wind", "perc": 40}]
         figures = {"intensity": {"forecast": 100, "actual": 100}, "generationmix": mix}
-        slots = [{"from": spell_time(each - 1800), "to": spell_time(each), **figures} for each in ends]
+        slots = [{"from": format_time(each - 1800), "to": format_time(each), **figures} for each in ends]
         return web.json_response({"data": {"data": slots} if "regional" in request.path else slots})
 
     provider.route("", answer)

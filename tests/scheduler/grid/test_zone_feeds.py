@@ -9,13 +9,13 @@ import time
 from aiohttp import web
 
 from green_api.resources.grid_zone import GridZone
-from green_api.times import spell_time
-from green_scheduler.core.forecast.chronicle import Chronicle
+from green_api.times import format_time
+from green_scheduler.forecast.zone_forecaster import ZoneForecaster
 from green_scheduler.grid import polling
 from green_scheduler.grid.neso import Neso
 from green_scheduler.grid.source import Fault
-from green_scheduler.operator.controllers.zone_feeds import ZoneFeeds
-from green_scheduler.operator.controllers.zone_report import zone_report
+from green_scheduler.operator.inputs.zone_feeds import ZoneFeeds
+from green_scheduler.operator.status.zones import zone_report
 from tests.scheduler.accounting.config_maps import ConfigMaps
 from tests.scheduler.grid.provider import HOUR, until
 
@@ -35,7 +35,7 @@ def zone(name="gb", uid="1", **source):
 
 
 def slots(start, seconds, *grams):
-    times = [spell_time(start + step * seconds, "milliseconds") for step in range(len(grams) + 1)]
+    times = [format_time(start + step * seconds, "milliseconds") for step in range(len(grams) + 1)]
     rows = zip(times, times[1:], grams, strict=False)
     return {"data": [{"from": start, "to": end, "intensity": {"actual": each}} for start, end, each in rows]}
 
@@ -83,7 +83,7 @@ async def test_the_signal_is_reviewed_when_the_data_runs_out(provider):
 
 
 async def test_a_defect_is_one_zone_s_fault_and_stops_nothing(monkeypatch):
-    monkeypatch.setattr(Chronicle, "review", lambda *_: 1 / 0)
+    monkeypatch.setattr(ZoneForecaster, "review", lambda *_: 1 / 0)
     async with running_feeds() as (feeds, signals, _):
         feeds.follow([zone(fixed={"gramsPerKwh": 42})])
         await until("the fault", lambda: feeds.latest)

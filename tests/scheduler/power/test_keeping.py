@@ -8,11 +8,11 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from green_api.kube.client import ApiError
-from green_scheduler.core import events
-from green_scheduler.core.power.history import Saved
-from green_scheduler.operator import curve_store
-from green_scheduler.operator.curve_metrics import CurveMetrics
-from green_scheduler.operator.curve_store import CurveStore
+from green_scheduler.core.energy.learning import SavedCurve
+from green_scheduler.core.model import events
+from green_scheduler.operator.metrics.curves import CurveMetrics
+from green_scheduler.operator.persistence import curves as curve_store
+from green_scheduler.operator.persistence.curves import CurveStore
 from tests.scheduler.builders import profile
 from tests.scheduler.power.fleet import Fleet, vm
 
@@ -83,7 +83,7 @@ async def test_the_fullest_shard_fits_a_config_map(api):
 
     def saved():
         bands = [(step / 10, dice.uniform(50, 900), dice.random(), dice.random()) for step in range(11)]
-        return Saved((64.0, "standard_d64ads_v5"), "redfish", bands)
+        return SavedCurve((64.0, "standard_d64ads_v5"), "redfish", bands)
 
     _, store = await started(api)
     await store._store.save("0", {dice.randbytes(126).hex(): saved() for _ in range(400)})

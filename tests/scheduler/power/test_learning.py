@@ -1,11 +1,11 @@
-"""Curves learned from readings, judged by the hardware model and by plain formulas."""
+"""PowerCurves learned from readings, judged by the hardware model and by plain formulas."""
 
 import math
 import random
 
 import pytest
 
-from green_scheduler.core import events
+from green_scheduler.core.model import events
 from green_sim.hardware import makes
 from green_sim.hardware.physics import Package
 from tests.scheduler.builders import pod, profile

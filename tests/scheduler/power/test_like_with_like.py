@@ -3,7 +3,7 @@
 import pytest
 
 from green_api.readings import Cpu, Power, PowerZone, Reading
-from green_api.times import spell_time
+from green_api.times import format_time
 from tests.scheduler.builders import pod
 from tests.scheduler.power.fleet import Fleet, vm
 
@@ -28,7 +28,7 @@ def learned(**meters):
                 Power(None, "acpi", wall_joules, zones) if wall else Power(None, "rapl", rapl_joules, zones)
             )
             busy, cpus = 32.0 * sum(loads[:step]), tuple(map(Cpu, range(16)))
-            fleet.add(Reading(name, spell_time(fleet.now), "e", 2.0 * step, busy, cpus=cpus, power=power))
+            fleet.add(Reading(name, format_time(fleet.now), "e", 2.0 * step, busy, cpus=cpus, power=power))
         fleet.run(2)
     return fleet
 

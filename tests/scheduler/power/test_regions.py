@@ -2,10 +2,9 @@
 
 import pytest
 
-from green_scheduler.core import events
-from green_scheduler.core.decisions import Defer
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import Defer
+from green_scheduler.core.model.series import Series, Signal
 from tests.scheduler.builders import pod, zone
 from tests.scheduler.power.fleet import Fleet, vm
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import count
 
 from green_api import cpusets, names
-from green_scheduler.core import decisions, events
+from green_scheduler.core.model import decisions, events
 from tests.scheduler import builders as make
 from tests.scheduler.builders import HOST, ZONE
 from tests.scheduler.properties.judge import Judge

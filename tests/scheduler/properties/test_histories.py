@@ -6,8 +6,9 @@ from random import Random
 
 import pytest
 
-from green_scheduler.core.cluster import census, held_terms
-from green_scheduler.core.decisions import Bind, Hold, Preempt
+from green_scheduler.core.cache import affinity_terms as held_terms
+from green_scheduler.core.cache import pod_counts as census
+from green_scheduler.core.model.decisions import Bind, Hold, Preempt
 from tests.scheduler.properties.history import GANG, History
 from tests.scheduler.properties.judge import Judge
 from tests.scheduler.world import World

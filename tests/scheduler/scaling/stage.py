@@ -6,11 +6,10 @@ from green_api.objects.scalable import Scalable
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.grid_zone import GridZone
-from green_scheduler.core import decisions, events
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.signal import Signal
-from green_scheduler.core.scaling.target import Ref, Target
+from green_scheduler.core.model import decisions, events
+from green_scheduler.core.model.series import Series, Signal
+from green_scheduler.core.model.target import Ref, Target
 from green_scheduler.operator.writers.rescale import rescale
 from tests.scheduler.builders import container, metadata, node, workload, zone
 from tests.scheduler.world import START, World

@@ -4,9 +4,9 @@ import pytest
 
 from green_api.resources.scaler_modes import OffHours, Tier
 from green_api.times import parse_time
-from green_scheduler.core.scaling import off_hours
-from green_scheduler.core.scaling.budget import affordable
-from green_scheduler.core.scaling.tiers import tier_at
+from green_scheduler.core.controllers.scaling import off_hours
+from green_scheduler.core.controllers.scaling.budget import affordable
+from green_scheduler.core.controllers.scaling.tiers import tier_at
 
 
 def tiers(*thresholds):

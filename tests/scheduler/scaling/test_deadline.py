@@ -6,12 +6,12 @@ import msgspec
 import numpy as np
 import pytest
 
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.scaling.course import Task
-from green_scheduler.core.scaling.deadline import Goal, Reason, plan
-from green_scheduler.core.scaling.logbook import Logbook, Sighting
-from green_scheduler.core.scaling.profile import Point, Profile
-from green_scheduler.core.scaling.slots import Slots
+from green_scheduler.core.controllers.scaling.course import Task
+from green_scheduler.core.controllers.scaling.deadline import Goal, Reason, plan
+from green_scheduler.core.controllers.scaling.logbook import Logbook, Sighting
+from green_scheduler.core.controllers.scaling.profile import Point, Profile
+from green_scheduler.core.controllers.scaling.slots import Slots
+from green_scheduler.core.model.series import Series
 
 HOUR = 3600.0
 SPEEDS = [0, 1, 1.8, 2.4, 2.8]

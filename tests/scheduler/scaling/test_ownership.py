@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from green_api import names
-from green_api.times import spell_time
-from green_scheduler.core.decisions import Rescale
+from green_api.times import format_time
+from green_scheduler.core.model.decisions import Rescale
 from tests.scheduler.builders import policy
 from tests.scheduler.scaling.stage import (
     HOUR,
@@ -155,7 +155,7 @@ def test_editing_the_scaler_lets_the_maximum_follow_a_lowered_minimum_at_once():
 
 def test_what_kube_downscaler_has_put_to_sleep_is_not_resized():
     """It wakes only a workload that still has its downtime replicas."""
-    web, finish_by = deployment("web", 2), spell_time(START + HOUR)
+    web, finish_by = deployment("web", 2), format_time(START + HOUR)
     stage = Stage(100, 100).scale(web, deadline={"finishBy": finish_by, "runtime": "9h", "profile": LINEAR})
     web["metadata"]["annotations"][SAVED] = str(size_of(web))
     write(stage, web, 1)

@@ -4,9 +4,9 @@ import msgspec
 import numpy as np
 import pytest
 
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.scaling.pool import Memory, Pool, share
-from green_scheduler.core.scaling.standing import Member, Standing
+from green_scheduler.core.controllers.scaling.pool import Memory, Pool, share
+from green_scheduler.core.controllers.scaling.standing import Member, Standing
+from green_scheduler.core.model.series import Series
 
 QUANTUM = 10.0
 FLAT = Series.constant(300)

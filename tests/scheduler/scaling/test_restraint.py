@@ -2,9 +2,9 @@
 
 import pytest
 
-from green_api.times import spell_time
-from green_scheduler.core import decisions
-from green_scheduler.core.scaling import scaler
+from green_api.times import format_time
+from green_scheduler.core.controllers.scaling import scaler
+from green_scheduler.core.model import decisions
 from tests.scheduler.builders import container, policy, reference_to, workload, zone
 from tests.scheduler.scaling.stage import (
     HOUR,
@@ -25,7 +25,7 @@ FALLING = [900 - 50 * hour for hour in range(13)]
 
 
 def due_in(hours, runtime):
-    return {"finishBy": spell_time(START + hours * HOUR), "runtime": runtime, "profile": LINEAR}
+    return {"finishBy": format_time(START + hours * HOUR), "runtime": runtime, "profile": LINEAR}
 
 
 @pytest.mark.parametrize("namespace", ["green-system", "default"])
@@ -131,7 +131,7 @@ def test_observe_mode_goes_by_the_labels_of_the_pods():
 def test_a_pool_that_was_observed_stops_no_job_without_checkpoints():
     stage, jobs = Stage(500, 500).add(policy(mode="Observe")), [job(name, gpus=1) for name in "ab"]
     for each in jobs:
-        each["metadata"]["creationTimestamp"] = spell_time(START)
+        each["metadata"]["creationTimestamp"] = format_time(START)
         stage.put(each)
     stage.scale(None, pool={"gpus": 1}).run(60).add(policy()).run(60)
 
@@ -148,7 +148,7 @@ def test_a_job_with_a_time_limit_is_suspended_but_never_slowed(ceiling, size, re
 
 def test_a_plan_ends_before_the_job_is_killed():
     batch = job("batch", 2, activeDeadlineSeconds=3 * HOUR, completions=100)
-    batch["status"] = {"startTime": spell_time(START)}
+    batch["status"] = {"startTime": format_time(START)}
     stage = Stage(*FALLING).scale(batch, minReplicas=1, deadline=due_in(12, "6h"))
 
     assert stage.verdict.reason == "Planned"

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from green_api import names
-from green_api.times import spell_time
-from green_scheduler.core import decisions, events
+from green_api.times import format_time
+from green_scheduler.core.model import decisions, events
 from tests.scheduler.builders import node, pod, profile, zone
 from tests.scheduler.scaling.stage import HOUR, Stage, deployment, job, size_of
 from tests.scheduler.world import START, World
@@ -98,7 +98,7 @@ def test_a_refused_write_is_shown_and_tried_again_slowly():
 
 def test_off_hours_lift_the_ceiling_and_are_foreseen():
     stage, web = Stage(500, 500), deployment("web", 10)
-    start, end = (spell_time(START + seconds)[11:19] for seconds in (60, 120))
+    start, end = (format_time(START + seconds)[11:19] for seconds in (60, 120))
     stage.scale(web, tiers=TIERS, offHours=[{"start": start, "end": end}])
     assert (size_of(web), stage.verdict.next_change) == (4, (START + 60, 10))
 
@@ -145,7 +145,7 @@ def test_a_job_that_its_owner_suspended_stays_so():
 
 def test_a_deadline_does_not_start_what_its_owner_scaled_to_zero():
     stage, web = Stage(100, 100), deployment("web", 2)
-    stage.scale(web, deadline={"finishBy": spell_time(START + HOUR), "runtime": "9h", "profile": LINEAR})
+    stage.scale(web, deadline={"finishBy": format_time(START + HOUR), "runtime": "9h", "profile": LINEAR})
     assert size_of(web) == 4
 
     stage.put(web, replicas=0).run(5)
@@ -159,7 +159,7 @@ def test_a_work_queue_that_has_begun_to_drain_is_left_alone():
 
 
 def test_a_successor_knows_how_much_unreported_work_was_done():
-    deadline = {"finishBy": spell_time(START + 6 * HOUR), "runtime": "6h", "profile": LINEAR}
+    deadline = {"finishBy": format_time(START + 6 * HOUR), "runtime": "6h", "profile": LINEAR}
     deadline["resizeTime"] = "0"
     grid, batch = (100, 500, 500, 200, 500, 500), job("batch")
     pods = [pod(f"p{n}", labels={"app": "batch"}, nodeName="n1") for n in range(4)]
@@ -188,7 +188,7 @@ def test_a_successor_knows_how_much_unreported_work_was_done():
     ],
 )
 def test_progress_is_read_from_the_annotation(text, progress):
-    deadline = {"finishBy": spell_time(START + HOUR), "runtime": "1m"}
+    deadline = {"finishBy": format_time(START + HOUR), "runtime": "1m"}
     verdict = Stage(100, 100).scale(job("batch", annotations={"progress": text}), deadline=deadline).verdict
 
     assert verdict.progress == progress

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from green_api.times import spell_time
+from green_api.times import format_time
 from tests.scheduler.builders import metadata, node, pod, reference_to
 from tests.scheduler.scaling.stage import HOUR, Stage, ceiling, deployment, hpa, job, scaled_object, size_of
 from tests.scheduler.world import START
@@ -112,7 +112,7 @@ def test_a_service_that_selects_a_label_of_the_pods_alone_counts():
 
 def test_a_deadline_steps_down_too():
     stage = Serving(12).forecast(DIRTY, CLEAN, CLEAN, CLEAN)
-    deadline = {"finishBy": spell_time(START + 3 * HOUR), "runtime": "10m"}
+    deadline = {"finishBy": format_time(START + 3 * HOUR), "runtime": "10m"}
 
     assert stage.scale(None, scaleTargetRef={"name": "web"}, deadline=deadline).play(5).history == [12, 9]
 

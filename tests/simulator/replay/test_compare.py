@@ -9,8 +9,7 @@ import pytest
 import yaml
 
 from green_api.errors import SetupError
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model.series import Series, Signal
 from green_sim.replay import workers
 from green_sim.replay.compare import compare
 from green_sim.replay.documents import read_documents

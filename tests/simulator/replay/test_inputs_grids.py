@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from green_api.errors import SetupError
-from green_api.times import parse_time, spell_time
+from green_api.times import format_time, parse_time
 from green_sim.replay.inputs.grids import read_grid
 from tests.shared_data import shared_data
 
@@ -21,7 +21,7 @@ def read(tmp_path):
 
 
 def rows(header, minutes):
-    return "\n".join([header, *(f"{spell_time(START + minute * 60)},100" for minute in minutes)])
+    return "\n".join([header, *(f"{format_time(START + minute * 60)},100" for minute in minutes)])
 
 
 def gaps(series):
@@ -50,7 +50,7 @@ def test_the_public_files(name, known, first, renewable):
 
 def test_the_two_rows_that_germany_lacks_are_its_only_gaps():
     found = gaps(read_grid(shared_data("grid/lets-wait-awhile/ger_ci.csv.gz")).intensity)
-    assert [(spell_time(begin)[:10], end - begin) for begin, end in found] == [("2020-12-19", 900)] * 2
+    assert [(format_time(begin)[:10], end - begin) for begin, end in found] == [("2020-12-19", 900)] * 2
 
 
 def test_a_table_of_forecasts_is_refused():

@@ -42,7 +42,7 @@ async def play(stage: Stage) -> None:
     screen.table(
         ("CORE", *(str(core.core) for core in after)),
         [
-            ("CPUs", *(cpusets.spell(core.siblings) for core in after)),
+            ("CPUs", *(cpusets.format_cpus(core.siblings) for core in after)),
             ("°C before", *(heat(_celsius(core)) for core in before)),
             ("°C now", *(heat(_celsius(core)) for core in after)),
             ("pinned", *(_tenants(core, pins) for core in after)),

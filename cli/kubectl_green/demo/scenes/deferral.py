@@ -5,7 +5,7 @@ import time
 
 from green_api import names
 from green_api.kube import kinds
-from green_api.times import parse_time, spell_time
+from green_api.times import format_time, parse_time
 from green_sim.sandbox.cluster import Cluster, condition
 from green_sim.sandbox.manifests import REGION, Manifest, grid_series, job, pod
 from kubectl_green.demo.stage import Stage, expect
@@ -80,7 +80,7 @@ async def _bring_the_wind_forward(stage: Stage, waiting: list[str]) -> None:
     start = math.ceil(time.time()) + _SOON_SECONDS
     await cluster.plane.client.patch(kinds.CONFIG_MAPS, f"{names.NAMESPACE}/{_ZONE}", _wind_from(start))
     screen.say(
-        f"A new forecast has the wind in {_SOON_SECONDS} seconds, at {spell_time(start)}. The plan follows."
+        f"A new forecast has the wind in {_SOON_SECONDS} seconds, at {format_time(start)}. The plan follows."
     )
 
     bound = {}

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.filters.resources import Resources
-from green_scheduler.core.filters.rule import Filter, Veto
-from green_scheduler.core.policy.settings import Settings
-from green_scheduler.core.queue.queue import Change
+from green_scheduler.core.framework.filtering import Filter, Veto
+from green_scheduler.core.model.cluster_event import ClusterEvent
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.settings import Settings
+from green_scheduler.core.plugins.node_resources import Resources
 
-ROOM_RETURNED = Change("saved room")
+ROOM_RETURNED = ClusterEvent("saved room")
 
 
 class Saving(NamedTuple):

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from green_scheduler.core.cluster.cluster import Cluster
-from green_scheduler.core.cluster.columns import Mask
-from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.filters.rule import Filter, Veto
-from green_scheduler.core.policy.settings import Settings
-from green_scheduler.core.queue.queue import Change
+from green_scheduler.core.cache.cluster import Cluster
+from green_scheduler.core.framework.filtering import Filter, Veto
+from green_scheduler.core.model.arrays import Mask
+from green_scheduler.core.model.cluster_event import ClusterEvent
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.settings import Settings
 
-LINE_MOVED = Change("line")
+LINE_MOVED = ClusterEvent("line")
 NOT_ITS_TURN = "node(s) were kept for a pod that is ahead in the queue"
 
 

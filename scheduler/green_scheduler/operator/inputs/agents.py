@@ -14,10 +14,10 @@ import aiohttp
 from green_api import readings
 from green_api.defects import keep_running
 from green_api.readings import Reading
-from green_scheduler.core.events import Event, ReadingTaken
-from green_scheduler.operator import metrics
+from green_scheduler.core.model.events import Event, ReadingTaken
 from green_scheduler.operator.inputs import agent_http
-from green_scheduler.operator.pace import Pace
+from green_scheduler.operator.metrics import metrics
+from green_scheduler.operator.writers.rate_limiter import RateLimiter
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ State = Literal["unread", "ok", "failing"]
 _INTERVAL_SECONDS = 2.0
 # So 5,000 agents are read every 27 s. A higher ceiling makes up for time that is lost to other work.
 _POLLS_PER_SECOND = 185
-_MOST_POLLS_PER_SECOND = 250
+_MAX_POLLS_PER_SECOND = 250
 _HURRIED_POLLS_PER_SECOND = 100
 _FAULTS = (*agent_http.FAULTS, RecursionError)
 
@@ -43,8 +43,8 @@ class Agents:
         self._tasks = tasks
         self._apply = apply
         self._now = now
-        self._pace = Pace(_MOST_POLLS_PER_SECOND)
-        self._hurried_pace = Pace(_HURRIED_POLLS_PER_SECOND)
+        self._pace = RateLimiter(_MAX_POLLS_PER_SECOND)
+        self._hurried_pace = RateLimiter(_HURRIED_POLLS_PER_SECOND)
         self._hurried: set[str] = set()
         self._polls: dict[str, tuple[str, asyncio.Task[None]]] = {}
         self._states: dict[str, State] = {}

@@ -14,16 +14,16 @@ from green_api.kube.client import ApiError, Client
 from green_api.kube.kinds import Kind
 from green_api.objects.meta import OwnerReference
 from green_api.objects.workload import decode
-from green_scheduler.core.decisions import FetchOwner
-from green_scheduler.core.events import Event, OwnerFetched
+from green_scheduler.core.model.decisions import FetchOwner
+from green_scheduler.core.model.events import Event, OwnerFetched
 from green_scheduler.operator.inputs import discovery
-from green_scheduler.operator.pace import Slots
+from green_scheduler.operator.writers.rate_limiter import Slots
 
 log = logging.getLogger(__name__)
 
 # Tenants write owner references, so nothing else of one may reach a URL's path.
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?v[0-9][a-z0-9]*")
-_MOST_AT_ONCE = 16
+_MAX_AT_ONCE = 16
 
 
 class OwnerFetcher:
@@ -31,7 +31,7 @@ class OwnerFetcher:
         self._client = client
         self._tasks = tasks
         self._apply = apply
-        self._slots = Slots(_MOST_AT_ONCE)
+        self._slots = Slots(_MAX_AT_ONCE)
         self._served: dict[tuple[str, str], discovery.Served] = {}
         self._forbidden: set[Kind] = set()
 

@@ -10,10 +10,10 @@ from green_api.kube.client import Client
 from green_api.kube.watch import Watch
 from green_api.objects.others import ConfigMap
 from green_api.pause import Pause, config_map_name
-from green_scheduler.operator.pace import wait_for_flag
+from green_scheduler.operator.writers.rate_limiter import wait_for_flag
 
 # The end of a pause is a time on the wall clock, which may be set while we sleep.
-_LONGEST_SLEEP_SECONDS = 30.0
+_MAX_SLEEP_SECONDS = 30.0
 
 
 class PauseWatch(Watch[ConfigMap]):
@@ -42,7 +42,7 @@ class PauseWatch(Watch[ConfigMap]):
     async def _end_in_time(self) -> None:
         while True:
             left = self._pause.seconds_left(time.time()) if self._pause and self.is_paused else None
-            await wait_for_flag(self._edited, None if left is None else min(left, _LONGEST_SLEEP_SECONDS))
+            await wait_for_flag(self._edited, None if left is None else min(left, _MAX_SLEEP_SECONDS))
             self._review()
 
     def _set(self, pause: Pause | None) -> None:

@@ -11,7 +11,7 @@ from green_api.kube.kinds import Kind
 from green_api.objects.meta import Metadata, Part
 from green_api.quantities import NANO, nanos
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.events import Event, UsageKnown
+from green_scheduler.core.model.events import Event, UsageKnown
 
 POD_METRICS = Kind("metrics.k8s.io/v1beta1", "pods")
 
@@ -19,7 +19,7 @@ POD_METRICS = Kind("metrics.k8s.io/v1beta1", "pods")
 _INTERVAL_SECONDS = 15.0
 _PODS_PER_SECOND = 1000
 _REQUESTS_PER_SECOND = 10
-_MOST_CPUS = 10_000
+_MAX_CPUS = 10_000
 
 
 class _Container(Part):
@@ -59,4 +59,4 @@ class PodUsage:
 
 def _cpus(pod: _PodMetrics) -> float:
     used = sum(nanos(container.usage.get("cpu", "0")) for container in pod.containers or ())
-    return min(max(used, 0), _MOST_CPUS * NANO) / NANO
+    return min(max(used, 0), _MAX_CPUS * NANO) / NANO

@@ -11,7 +11,7 @@ from green_api.kube.client import Client
 from green_api.kube.watch import Watch
 from green_api.objects.scalable import Unparsed
 from green_api.resources.carbon_policy import CarbonPolicy
-from green_scheduler.core.events import Configured
+from green_scheduler.core.model.events import Configured
 
 log = logging.getLogger(__name__)
 

@@ -26,9 +26,9 @@ from green_api.objects.scalable import (
     Scale,
     Template,
 )
-from green_scheduler.core.events import Event, TargetSeen
-from green_scheduler.core.scaling import target
-from green_scheduler.core.scaling.target import Ref, Target
+from green_scheduler.core.model import target
+from green_scheduler.core.model.events import Event, TargetSeen
+from green_scheduler.core.model.target import Ref, Target
 from green_scheduler.operator.inputs.discovery import scalable_kind
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from green_api.objects.meta import HasMetadata
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.objects.workload import Workload
-from green_scheduler.core.events import Event, NodeGone, ObjectSeen, PodGone, WorkloadSeen
+from green_scheduler.core.model.events import Event, NodeGone, ObjectSeen, PodGone, WorkloadSeen
 from green_scheduler.operator.inputs.agent_directory import AgentDirectory
 
 _WORKLOADS = {

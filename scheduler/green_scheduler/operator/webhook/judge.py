@@ -9,21 +9,21 @@ from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.objects.pod import Pod
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.events import Event
+from green_scheduler.core.model.events import Event
 from green_scheduler.operator.inputs.agent_directory import AgentDirectory
 from green_scheduler.operator.inputs.leave import leave_to_wait
 from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.pause import PauseWatch
 from green_scheduler.operator.inputs.policies import policy_watch
 from green_scheduler.operator.inputs.watches import watches
-from green_scheduler.operator.run_time_store import RunTimeStore
+from green_scheduler.operator.persistence.run_times import RunTimeStore
 
 _WORKLOAD_GROUPS = ("apps", "batch")
 _OTHERS = (kinds.REPLICATION_CONTROLLERS, kinds.SERVICES, kinds.RESOURCE_QUOTAS, kinds.LEASES)
 _RUN_TIMES_SECONDS = 60.0
 
 
-class Judge:
+class DeferralChecker:
     def __init__(self, client: Client, tasks: asyncio.TaskGroup, scheduler_name: str, namespace: str) -> None:
         self._engine = engine = Engine(scheduler_name, namespace, keeps_books=False)
         self._owners = OwnerFetcher(client, tasks, engine.apply)

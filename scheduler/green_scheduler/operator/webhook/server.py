@@ -15,8 +15,8 @@ from green_api.kube.client import Client
 from green_api.objects.meta import Part
 from green_api.objects.pod import Gate, Pod
 from green_api.program import Address
-from green_scheduler.operator.webhook.judge import Judge
-from green_scheduler.operator.webhook.trust import Trust
+from green_scheduler.operator.webhook.judge import DeferralChecker
+from green_scheduler.operator.webhook.trust import CertificateRotator
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,8 @@ class Webhook:
     ) -> None:
         self._namespace = namespace
         self._is_led = is_led
-        self._judge = Judge(client, tasks, name, namespace)
-        self._trust = Trust(client, namespace, f"{name}-scheduler")
+        self._judge = DeferralChecker(client, tasks, name, namespace)
+        self._trust = CertificateRotator(client, namespace, f"{name}-scheduler")
 
     def why_not_ready(self) -> str | None:
         return None if self._trust.has_tried and self._judge.is_synced else "the webhook is still starting"

@@ -34,7 +34,7 @@ class _Configuration(Part):
     webhooks: tuple[_Hook, ...] = ()
 
 
-class Trust:
+class CertificateRotator:
     """Any replica may write. The Secret's version settles whose certificate all of them serve."""
 
     def __init__(self, client: Client, namespace: str, name: str) -> None:

@@ -27,18 +27,18 @@ from green_api.kube.backoff import Backoff, retry
 from green_api.kube.client import ApiError, Client
 from green_api.kube.refusals import is_conflict, is_from_admission, is_in_doubt, is_lasting, is_moot
 from green_api.objects.pod import Pod as SeenPod
-from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.cores.pins import Pin
-from green_scheduler.core.decisions import Bind, Hold, PrepareVolumes
-from green_scheduler.core.events import BindFailed, Event
-from green_scheduler.operator import metrics
-from green_scheduler.operator.leader_client import DRY_RUN
-from green_scheduler.operator.pace import LATENCY, Pace, Slots
-from green_scheduler.operator.write_failures import BINDINGS, FAILURES
+from green_scheduler.core.model.decisions import Bind, Hold, PrepareVolumes
+from green_scheduler.core.model.events import BindFailed, Event
+from green_scheduler.core.model.placement import Pin
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.operator.leader.client import DRY_RUN
+from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.writers import volumes
 from green_scheduler.operator.writers.blocked import BlockedPods, Placement, unit_of, why_failed
-from green_scheduler.operator.writers.lane import Lane, stalled
+from green_scheduler.operator.writers.failures import BINDINGS, FAILURES
 from green_scheduler.operator.writers.pods import say_why_pending
+from green_scheduler.operator.writers.rate_limiter import LATENCY, RateLimiter, Slots
+from green_scheduler.operator.writers.write_queue import WriteQueue, stalled
 
 _SLOTS = 32
 _MAX_STALLED_PER_NAMESPACE = 48
@@ -97,9 +97,9 @@ class Binder:
         self._passed, self._failed = _Recent(_PASSED_SECONDS), _Recent(_FAILED_SECONDS)  # namespaces
         self._unblocked = _Recent(_UNBLOCKED_SECONDS)  # units
         self._proofs: dict[str, asyncio.Event] = {}  # the dry runs that go ahead, by namespace
-        self._dry_runs = Lane(BINDINGS, Pace(_CHECKS_PER_SECOND), vital=True)
+        self._dry_runs = WriteQueue(BINDINGS, RateLimiter(_CHECKS_PER_SECOND), vital=True)
         self._blocked = BlockedPods(self._dry_runs, self._recheck, apply, self._unblocked.add)
-        self._doubts = Lane("bindings-in-doubt", Pace(_CHECKS_PER_SECOND), vital=True)
+        self._doubts = WriteQueue("bindings-in-doubt", RateLimiter(_CHECKS_PER_SECOND), vital=True)
         tasks.create_task(self._dry_runs.run())
         tasks.create_task(self._doubts.run())
 

@@ -11,12 +11,12 @@ from functools import partial
 from itertools import islice
 
 from green_api.kube.client import NO_ANSWER, ApiError
-from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.decisions import Bind, PrepareVolumes
-from green_scheduler.core.events import BindFailed, BindUnblocked, Event
-from green_scheduler.operator.pace import LATENCY
-from green_scheduler.operator.write_failures import BINDINGS, FAILURES
-from green_scheduler.operator.writers.lane import Lane
+from green_scheduler.core.model.decisions import Bind, PrepareVolumes
+from green_scheduler.core.model.events import BindFailed, BindUnblocked, Event
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.operator.writers.failures import BINDINGS, FAILURES
+from green_scheduler.operator.writers.rate_limiter import LATENCY
+from green_scheduler.operator.writers.write_queue import WriteQueue
 
 Placement = Bind | PrepareVolumes
 
@@ -43,7 +43,7 @@ class _Unit:
 class BlockedPods:
     def __init__(
         self,
-        lane: Lane,
+        lane: WriteQueue,
         dry_run: Callable[[Placement], Awaitable[None]],
         apply: Callable[[Event], None],
         on_unblock: Callable[[Hashable], None],

@@ -9,12 +9,12 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
 from green_api.kube.refusals import is_conflict
-from green_api.times import spell_time
-from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.operator.writers.lane import Write
+from green_api.times import format_time
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.operator.writers.write_queue import Write
 
-_LONGEST_NOTE = 1024
-_LONGEST_NAME = 253 - len(".0123456789abcdef")
+_MAX_NOTE = 1024
+_MAX_NAME = 253 - len(".0123456789abcdef")
 
 
 class WriteQueue(Protocol):
@@ -56,13 +56,13 @@ class Events:
 
         async def write() -> None:
             event = self._reporter | {
-                "metadata": {"name": f"{regarding['name'][:_LONGEST_NAME].rstrip('.-')}.{nanoseconds:x}"},
-                "eventTime": spell_time(nanoseconds / 1e9, "microseconds"),
+                "metadata": {"name": f"{regarding['name'][:_MAX_NAME].rstrip('.-')}.{nanoseconds:x}"},
+                "eventTime": format_time(nanoseconds / 1e9, "microseconds"),
                 "regarding": regarding,
                 "type": severity,
                 "reason": reason,
                 "action": action,
-                "note": note.encode(errors="replace")[:_LONGEST_NOTE].decode(errors="ignore"),
+                "note": note.encode(errors="replace")[:_MAX_NOTE].decode(errors="ignore"),
             }
             try:
                 await self._client.create(kinds.EVENTS, regarding["namespace"], event)

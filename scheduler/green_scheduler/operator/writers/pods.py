@@ -10,11 +10,12 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.kube.client import JSON_PATCH, STRATEGIC_PATCH, ApiError, Client
 from green_api.kube.refusals import is_from_admission
-from green_api.times import spell_time
-from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.decisions import Hold, Repin
-from green_scheduler.core.deferral.timing import Timing, waiting
-from green_scheduler.operator.pace import LATENCY
+from green_api.times import format_time
+from green_scheduler.core.model.decisions import Hold, Repin
+from green_scheduler.core.model.explain import waiting
+from green_scheduler.core.model.placement import Timing
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.operator.writers.rate_limiter import LATENCY
 
 # The API server's own words.
 _GATED = "Scheduling is blocked due to non-empty scheduling gates"
@@ -34,7 +35,10 @@ async def say_deferred(client: Client, pod: Pod, timing: Timing) -> None:
 async def _say_with_plan(client: Client, pod: Pod, reason: str, message: str, start: float) -> None:
     """One write: the status subresource takes annotations too."""
     patch = {
-        "metadata": {"resourceVersion": pod.version, "annotations": {names.PLANNED_START: spell_time(start)}},
+        "metadata": {
+            "resourceVersion": pod.version,
+            "annotations": {names.PLANNED_START: format_time(start)},
+        },
         "status": _pending(pod, reason, message),
     }
     await client.patch(kinds.PODS, pod.key, patch, "status", STRATEGIC_PATCH)
@@ -46,7 +50,7 @@ def _pending(pod: Pod, reason: str, message: str, nominated: str = "") -> dict[s
         "status": "False",
         "reason": reason,
         "message": message,
-        "lastTransitionTime": spell_time(pod.created or time.time()),
+        "lastTransitionTime": format_time(pod.created or time.time()),
     }
     # `kubectl get pods` shows the status's own reason, and nothing of the condition's.
     shown = reason in ("Unsupported", names.DEFERRED)
@@ -72,7 +76,7 @@ async def undefer(client: Client, pod: Pod) -> None:
         {"op": "add", "path": "/status/message", "value": ""},
     ]
     if pod.planned_start and pod.planned_start > now:
-        patch.append({"op": "add", "path": _pointer(names.PLANNED_START), "value": spell_time(now)})
+        patch.append({"op": "add", "path": _pointer(names.PLANNED_START), "value": format_time(now)})
     await _unless_overtaken(client.patch(kinds.PODS, pod.key, patch, "status", JSON_PATCH))
 
 
@@ -116,7 +120,7 @@ async def evict(client: Client, victim: Pod, scheduler_name: str) -> None:
         "status": "True",
         "reason": "PreemptionByScheduler",
         "message": f"{scheduler_name}: preempting to accommodate a higher priority pod",
-        "lastTransitionTime": spell_time(time.time()),
+        "lastTransitionTime": format_time(time.time()),
     }
     patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}
     await client.patch(kinds.PODS, victim.key, patch, "status", STRATEGIC_PATCH)

@@ -15,12 +15,12 @@ from green_api.kube.backoff import retry
 from green_api.kube.client import ApiError, Client
 from green_api.kube.refusals import is_conflict, is_moot, may_pass
 from green_api.objects.scalable import Custom
-from green_scheduler.core.accounting.ledger import MOST_RECORDS, Delete, Ledger, Write
-from green_scheduler.core.accounting.stored_receipt import Stored, read_stored
+from green_scheduler.core.controllers.accounting.ledger import MAX_RECORDS, Delete, PodCarbonQueue, Write
+from green_scheduler.core.controllers.accounting.stored_receipt import Stored, read_stored
 from green_scheduler.core.engine import Engine
-from green_scheduler.operator import metrics
-from green_scheduler.operator.pace import Pace
-from green_scheduler.operator.writers.lane import Lane
+from green_scheduler.operator.metrics import metrics
+from green_scheduler.operator.writers.rate_limiter import RateLimiter
+from green_scheduler.operator.writers.write_queue import WriteQueue
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,8 @@ class Receipts:
     def __init__(
         self,
         client: Client,
-        ledger: Ledger,
-        pace: Pace,
+        ledger: PodCarbonQueue,
+        pace: RateLimiter,
         engine: Engine,
         on_failure: Callable[[str, ApiError], None],
     ) -> None:
@@ -48,7 +48,7 @@ class Receipts:
         self._engine = engine
         self._on_failure = on_failure
         # Every record may wait to be written, and as many again to be deleted.
-        self._lane = Lane("podcarbons", pace, capacity=2 * MOST_RECORDS)
+        self._lane = WriteQueue("podcarbons", pace, capacity=2 * MAX_RECORDS)
 
     async def run(self) -> None:
         def warn(error: ApiError) -> None:

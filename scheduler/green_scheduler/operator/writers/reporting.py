@@ -4,8 +4,8 @@ import logging
 
 from green_api import names
 from green_api.defects import DEFECTS
-from green_scheduler.core import decisions
-from green_scheduler.operator import metrics
+from green_scheduler.core.model import decisions
+from green_scheduler.operator.metrics import metrics
 
 log = logging.getLogger(__name__)
 

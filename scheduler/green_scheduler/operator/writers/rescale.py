@@ -5,10 +5,10 @@ import msgspec
 from green_api.kube.client import Client
 from green_api.kube.kinds import Kind
 from green_api.objects.scalable import Custom, Scalable
-from green_scheduler.core.decisions import Rescale
-from green_scheduler.core.scaling import target as targets
-from green_scheduler.core.scaling.ownership import Record
-from green_scheduler.core.scaling.target import Target
+from green_scheduler.core.controllers.scaling.ownership import Record
+from green_scheduler.core.model import target as targets
+from green_scheduler.core.model.decisions import Rescale
+from green_scheduler.core.model.target import Target
 
 _FIELDS = {
     targets.DEPLOYMENT: "replicas",

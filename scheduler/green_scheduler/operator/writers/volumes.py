@@ -2,8 +2,8 @@
 
 from green_api.kube import kinds
 from green_api.kube.client import MERGE_PATCH, Client
-from green_scheduler.core.decisions import ReserveVolume, SelectNode
-from green_scheduler.core.storage.objects import SELECTED_NODE
+from green_scheduler.core.model.decisions import ReserveVolume, SelectNode
+from green_scheduler.core.model.volumes import SELECTED_NODE
 
 
 async def prepare(client: Client, write: ReserveVolume | SelectNode, query: str = "") -> None:

@@ -7,24 +7,23 @@ from functools import partial
 
 from green_api.defects import keep_running
 from green_api.kube.client import ApiError, Client
-from green_scheduler.core import decisions
-from green_scheduler.core.accounting import receipts
-from green_scheduler.core.accounting.ledger import Ledger, Status
-from green_scheduler.core.accounting.statement import statement
-from green_scheduler.core.cluster.pod import Pod
-from green_scheduler.core.deferral.timing import waiting
+from green_scheduler.core.controllers.accounting import receipts
+from green_scheduler.core.controllers.accounting.ledger import PodCarbonQueue, Status
+from green_scheduler.core.controllers.accounting.statement import statement
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.events import Event, EvictionFailed
-from green_scheduler.core.explain import explain_repinned
-from green_scheduler.core.preemption.nominations import EVICTION_SECONDS
-from green_scheduler.operator.pace import LATENCY, Pace
-from green_scheduler.operator.write_failures import GATES
+from green_scheduler.core.framework.reservations import EVICTION_SECONDS
+from green_scheduler.core.model import decisions
+from green_scheduler.core.model.events import Event, EvictionFailed
+from green_scheduler.core.model.explain import explain_repinned, waiting
+from green_scheduler.core.model.pod import Pod
 from green_scheduler.operator.writers import pods
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.operator.writers.events import Events
-from green_scheduler.operator.writers.lane import Lane, Write
+from green_scheduler.operator.writers.failures import GATES
+from green_scheduler.operator.writers.rate_limiter import LATENCY, RateLimiter
 from green_scheduler.operator.writers.receipts import Receipts
 from green_scheduler.operator.writers.reporting import report
+from green_scheduler.operator.writers.write_queue import Write, WriteQueue
 
 _EVICTIONS_PER_SECOND = 200
 _STALLS_PER_EVICTION = 4
@@ -59,20 +58,22 @@ class Writers:
         self._engine = engine
         self._apply = apply
         self._scheduler_name = scheduler_name
-        self.ledger = Ledger(figures_of=figures_of, recover=engine.accountant.recover)
+        self.ledger = PodCarbonQueue(figures_of=figures_of, recover=engine.accountant.recover)
         # An eviction must not happen long after it was wanted. The engine asks again if it still is.
-        self._evictions = Lane(
+        self._evictions = WriteQueue(
             "evictions",
-            Pace(_EVICTIONS_PER_SECOND),
+            RateLimiter(_EVICTIONS_PER_SECOND),
             lifetime=EVICTION_SECONDS,
             max_stalled=_MAX_STALLED_EVICTIONS,
         )
-        self._gates = Lane(GATES, Pace(_GATES_PER_SECOND), vital=True)
-        self.statuses = Lane("statuses", Pace(_STATUSES_PER_SECOND, is_busy))
-        self._event_lane = Lane("events", Pace(_EVENTS_PER_SECOND, is_busy), lifetime=_EVENT_LIFETIME_SECONDS)
+        self._gates = WriteQueue(GATES, RateLimiter(_GATES_PER_SECOND), vital=True)
+        self.statuses = WriteQueue("statuses", RateLimiter(_STATUSES_PER_SECOND, is_busy))
+        self._event_lane = WriteQueue(
+            "events", RateLimiter(_EVENTS_PER_SECOND, is_busy), lifetime=_EVENT_LIFETIME_SECONDS
+        )
         self.events = Events(client, self._event_lane, scheduler_name)
         self._receipts = Receipts(
-            client, self.ledger, Pace(_RECEIPTS_PER_SECOND, is_busy), engine, self._receipt_failed
+            client, self.ledger, RateLimiter(_RECEIPTS_PER_SECOND, is_busy), engine, self._receipt_failed
         )
 
     async def run(self) -> None:

@@ -8,10 +8,10 @@ from green_api.quantities import NANO, nanos
 from green_api.times import parse_duration
 
 _YEAR = 365.25 * 86400
-_MOST_YEARS = 10
-_MOST_CPUS = 100_000
-_MOST_COUNT = 1_000_000
-_MOST_BYTES = 2**50
+_MAX_YEARS = 10
+_MAX_CPUS = 100_000
+_MAX_COUNT = 1_000_000
+_MAX_BYTES = 2**50
 _WITH_MARK = re.compile(r"(?<![0-9])[0-9]+[.,][0-9.,]*")
 _CLOCK = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
 
@@ -40,11 +40,11 @@ class Amounts:
             seconds = ((days * 24 + hours) * 60 + minutes) * 60 + rest
         else:
             seconds = self._number(text) * self._unit_seconds
-        return _within(seconds, _MOST_YEARS * _YEAR, f"{_MOST_YEARS} years")
+        return _within(seconds, _MAX_YEARS * _YEAR, f"{_MAX_YEARS} years")
 
     def _cpus(self, text: str) -> float:
         cpus = self._number(text[:-1].rstrip()) / 1000 if text.endswith("m") else self._number(text)
-        return _within(cpus, _MOST_CPUS, f"{_MOST_CPUS:,}")
+        return _within(cpus, _MAX_CPUS, f"{_MAX_CPUS:,}")
 
     def _memory(self, text: str) -> int:
         if text.endswith("m"):
@@ -57,10 +57,10 @@ class Amounts:
                 size = nanos(plain.replace(" ", "").removesuffix("B")) / NANO
             except ValueError:
                 raise ValueError("is not bytes or a quantity such as 512Mi") from None
-        return round(_within(size, _MOST_BYTES, "1Pi"))
+        return round(_within(size, _MAX_BYTES, "1Pi"))
 
     def _count(self, text: str) -> int:
-        if not (count := _within(self._number(text), _MOST_COUNT, f"{_MOST_COUNT:,}")).is_integer():
+        if not (count := _within(self._number(text), _MAX_COUNT, f"{_MAX_COUNT:,}")).is_integer():
             raise ValueError("is not a whole number")
         return int(count)
 

@@ -12,8 +12,8 @@ from green_scheduler.grid.tables import TableError, encoding
 
 T = TypeVar("T")
 
-MOST_BYTES = 256 * 2**20
-MOST_ROWS = 2_000_000
+MAX_BYTES = 256 * 2**20
+MAX_ROWS = 2_000_000
 _LINES_ABOVE_THE_ROWS = 100
 _CHUNK_BYTES = 2**20
 _GZIP = b"\x1f\x8b"
@@ -45,10 +45,10 @@ def _within_limits(file: io.BufferedIOBase) -> bytes:
         line_ends = chunk.count(b"\n") or chunk.count(b"\r")
         if not line_ends and len(chunk) == _CHUNK_BYTES:
             raise TableError(f"line {lines + 1}: longer than the limit of 1 MiB")
-        if (lines := lines + line_ends) > MOST_ROWS + _LINES_ABOVE_THE_ROWS:
-            raise TableError(f"more than the limit of {MOST_ROWS:,} rows; take a shorter period")
-        if data.tell() > MOST_BYTES:
-            raise TableError(f"more than the limit of {MOST_BYTES >> 20} MiB unpacked; take a shorter period")
+        if (lines := lines + line_ends) > MAX_ROWS + _LINES_ABOVE_THE_ROWS:
+            raise TableError(f"more than the limit of {MAX_ROWS:,} rows; take a shorter period")
+        if data.tell() > MAX_BYTES:
+            raise TableError(f"more than the limit of {MAX_BYTES >> 20} MiB unpacked; take a shorter period")
     if not data.tell():
         raise TableError("the file is empty")
     return data.getvalue()

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from green_api.resources.grid_source import GridColumns
-from green_scheduler.core.forecast.signal import Signal
+from green_scheduler.core.model.series import Signal
 from green_scheduler.grid import csv_formats, intensity_csv
 from green_scheduler.grid.tables import TableError, UnknownColumnsError
 from green_sim.replay.inputs.files import read_file

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import TextIO
 
-from green_api.times import spell_time
-from green_scheduler.core.cluster.selectors import Requirement, Selector
+from green_api.times import format_time
+from green_scheduler.core.model.selectors import Requirement, Selector
 from green_scheduler.grid.cells import Times
 from green_scheduler.grid.tables import TableError, read_cell
 from green_sim.replay.inputs.reading import Format, Reading
@@ -49,7 +49,7 @@ def _plain(number: float) -> str:
 
 
 def _moment(moment: float) -> str:
-    return spell_time(moment, "auto")
+    return format_time(moment, "auto")
 
 
 def _spelled(selector: Selector) -> str:

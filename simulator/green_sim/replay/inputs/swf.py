@@ -14,7 +14,7 @@ from green_sim.replay.jobs import Job
 _FIELDS = 18
 _TELLING_FIELDS = 8  # a line that begins with so many numbers is a job
 _SINCE_1970 = re.compile(r"[4-9][0-9]{8}|[12][0-9]{9}")  # from 1982 on, which is more than any trace lasts
-_MOST_TITLE_ROWS = 50
+_MAX_TITLE_ROWS = 50
 _NUMBER = re.compile(r"-?[0-9][0-9.,]*")
 _UNKNOWN = re.compile(r"-1([.,]0*)?")
 _STATUSES_OF_A_PART = ("2", "3", "4")
@@ -24,7 +24,7 @@ class SwfRows:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self.has_more_fields = False
-        head = islice(self._split(), _MOST_TITLE_ROWS)
+        head = islice(self._split(), _MAX_TITLE_ROWS)
         self.first_line = next((line for line, fields in head if _is_job(fields)), None)
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:

@@ -11,7 +11,7 @@ from green_sim.replay.policies import Policy
 from green_sim.replay.report.study import OURS, Study, savings_of
 
 _HOURS = (0, 6, 12, 24, 48)
-_MOST_JOBS = 3000
+_MAX_JOBS = 3000
 
 
 class Sweep(NamedTuple):
@@ -23,7 +23,7 @@ def sweep(study: Study, advanced: Callable[[float], None]) -> Sweep:
     """Only with endless room is a sample fair: in a fleet it would leave the nodes emptier."""
     scenario = study.scenario
     is_endless = scenario.fleet.is_endless
-    jobs = scenario.jobs[:: math.ceil(len(scenario.jobs) / _MOST_JOBS) if is_endless else 1]
+    jobs = scenario.jobs[:: math.ceil(len(scenario.jobs) / _MAX_JOBS) if is_endless else 1]
     patient = replace(scenario, jobs=jobs, max_delay=max(_HOURS) * 3600)
     comparison = compare(patient, list(map(_limited_to, _HOURS)), advanced)
     # Longer waits stretch the period of idle power, so a fleet's savings are set against the study's total.

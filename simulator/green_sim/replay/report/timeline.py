@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from green_scheduler.core.cluster.columns import Floats, Mask
+from green_scheduler.core.model.arrays import Floats, Mask
 from green_sim.replay.footprint import JOULES_PER_KWH, Grids, Loads, Placed, power_over_time
 from green_sim.replay.policies import BASELINE
 from green_sim.replay.report import words
@@ -16,7 +16,7 @@ from green_sim.replay.report.study import Study
 
 _HOUR, _DAY = 3600, 86_400
 _WHOLE_UP_TO_DAYS = 10
-_MOST_ZONES = 6
+_MAX_ZONES = 6
 _HOURS_OF_A_DAY = Axis(0, 24, {hour: f"{hour:02}:00" for hour in range(0, 25, 6)})
 
 
@@ -39,10 +39,10 @@ def timeline(study: Study) -> Iterator[Html]:
         "p",
         "The upper line is how much carbon the grid's electricity carried. Below it is the power that the "
         "jobs drew. Carbon is saved where the green load sits under a dip in the line. Times are in UTC.",
-        f" These are the {_MOST_ZONES} busiest of {len(zones)} zones." if len(zones) > _MOST_ZONES else "",
+        f" These are the {_MAX_ZONES} busiest of {len(zones)} zones." if len(zones) > _MAX_ZONES else "",
     )
     yield legend({"grid": "Grid intensity", "before": f"Load with {BASELINE}", "after": f"Load with {name}"})
-    zones = zones[:_MOST_ZONES]
+    zones = zones[:_MAX_ZONES]
     midnights = days[:: math.ceil(len(days) / 4)]
     dates = {(day - days[0]) * 24.0: words.day(edges[day * 24], with_year=False) for day in midnights}
     weeks = [_Zone(zone.name, *(part[days].ravel() for part in zone[1:])) for zone in zones]

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from green_api.times import parse_duration
-from green_scheduler.core.forecast.signal import Signal
-from green_scheduler.core.scaling.deadline import Goal
-from green_scheduler.core.scaling.pool import Pool
+from green_scheduler.core.controllers.scaling.deadline import Goal
+from green_scheduler.core.controllers.scaling.pool import Pool
+from green_scheduler.core.model.series import Signal
 from green_sim.replay.footprint import Placed
 from green_sim.replay.forecasts import Feed
 from green_sim.replay.machines import Machines

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler, CarbonAwareScalerSpec
 from green_api.times import parse_duration, parse_time
-from green_scheduler.core.scaling.off_hours import unknown_zone
+from green_scheduler.core.controllers.scaling.off_hours import unknown_zone
 from green_sim.replay.documents import Document, validated
 
 KIND = "CarbonAwareScaler"

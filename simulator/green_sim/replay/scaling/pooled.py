@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from green_api.errors import SetupError
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.scaling.pool import Pool, share
-from green_scheduler.core.scaling.standing import Member
+from green_scheduler.core.controllers.scaling.pool import Pool, share
+from green_scheduler.core.controllers.scaling.standing import Member
+from green_scheduler.core.model.series import Series
 from green_sim.replay.scaling.runner import Runner
 
-MOST_AT_ONCE = 500
+MAX_AT_ONCE = 500
 
 
 def play(
@@ -30,9 +30,9 @@ def play(
         while coming and coming[0][1].release <= now:
             number, runner = coming.popleft()
             present[str(number)] = runner
-        if len(present) > MOST_AT_ONCE:
+        if len(present) > MAX_AT_ONCE:
             raise SetupError(
-                f"over {MOST_AT_ONCE} jobs are in the pool at once; give it more than {pool.gpus} GPUs"
+                f"over {MAX_AT_ONCE} jobs are in the pool at once; give it more than {pool.gpus} GPUs"
             )
         members = [_member(name, runner, now, is_metered, *bounds) for name, runner in present.items()]
         shares = share(pool, members, intensity, now, memory)

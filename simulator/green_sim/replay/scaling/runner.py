@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from green_scheduler.core.scaling.profile import Point, Profile
+from green_scheduler.core.controllers.scaling.profile import Point, Profile
 
 _INSTANT = 1e-3  # seconds
 

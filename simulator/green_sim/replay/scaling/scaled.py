@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from green_api.errors import SetupError
-from green_scheduler.core.cluster.columns import Ints
+from green_scheduler.core.model.arrays import Ints
 from green_sim.replay.footprint import Grids, Placed, idle_loads
 from green_sim.replay.machines import Machines
 from green_sim.replay.report import words

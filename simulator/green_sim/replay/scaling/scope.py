@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from green_api.errors import SetupError
 from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec
 from green_api.times import parse_time
-from green_scheduler.core.scaling.profile import Point, Profile
+from green_scheduler.core.controllers.scaling.profile import Point, Profile
 from green_sim.replay.footprint import Placed
 from green_sim.replay.jobs import Job
 from green_sim.replay.machines import Machines
 from green_sim.replay.scenario import Scenario
 
-MOST_JOBS = 10_000
+MAX_JOBS = 10_000
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,8 @@ def _misfit(spec: CarbonAwareScalerSpec, job: Job) -> str | None:
 def _check(spec: CarbonAwareScalerSpec, scope: Scope, machines: Machines) -> None:
     if not scope.nodes:
         raise SetupError(f"it would scale no job ({spell_reasons(scope.left_alone)})")
-    if len(scope.nodes) > MOST_JOBS:
-        raise SetupError(f"it would scale {len(scope.nodes):,} jobs, and the limit is {MOST_JOBS:,}")
+    if len(scope.nodes) > MAX_JOBS:
+        raise SetupError(f"it would scale {len(scope.nodes):,} jobs, and the limit is {MAX_JOBS:,}")
     if spec.pool and len(zones := {machines.zones[node] for node in scope.nodes.values()}) > 1:
         raise SetupError(f"the pool's jobs run in {', '.join(sorted(zones))}; set gridZone")
 

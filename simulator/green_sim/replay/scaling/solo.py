@@ -8,20 +8,19 @@ from typing import Protocol
 from green_api.errors import SetupError
 from green_api.objects.scalable import Generational, Scalable, ScalableSpec
 from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec
-from green_scheduler.core.forecast.series import Series
-from green_scheduler.core.forecast.splice import DAY
-from green_scheduler.core.scaling import deadline
-from green_scheduler.core.scaling.capping import Capped, Capping
-from green_scheduler.core.scaling.logbook import Logbook, Sighting
-from green_scheduler.core.scaling.meter import Draw
-from green_scheduler.core.scaling.sites import Site
-from green_scheduler.core.scaling.target import JOB, Target
+from green_scheduler.core.controllers.scaling import deadline
+from green_scheduler.core.controllers.scaling.capping import Capped, Capping
+from green_scheduler.core.controllers.scaling.logbook import Logbook, Sighting
+from green_scheduler.core.controllers.scaling.meter import Draw
+from green_scheduler.core.controllers.scaling.sites import Site
+from green_scheduler.core.model.series import DAY, Series
+from green_scheduler.core.model.target import JOB, Target
 from green_sim.replay.forecasts import Feed
 from green_sim.replay.scaling.runner import Runner
 
 # While its pace is being learned, a job reports its progress this many times over its run time.
 _REPORTS = 200
-_LONGEST_HOLD_DAYS = 30
+_MAX_HOLD_DAYS = 30
 
 
 class Pilot(Protocol):
@@ -80,9 +79,9 @@ class Limited:
 
     def steer(self, now: float) -> float:
         runner, size, change = self.runner, self.runner.size, None
-        if now - (runner.spans[-1].end if runner.spans else runner.release) > _LONGEST_HOLD_DAYS * DAY:
+        if now - (runner.spans[-1].end if runner.spans else runner.release) > _MAX_HOLD_DAYS * DAY:
             raise SetupError(
-                f"it holds the job {runner.name[:60]!r} at no pods for over {_LONGEST_HOLD_DAYS} days"
+                f"it holds the job {runner.name[:60]!r} at no pods for over {_MAX_HOLD_DAYS} days"
             )
         if (intensity := self._outlook.truth.at(now)) is not None:
             site = Site("", Series.constant(intensity), intensity, self._pue)

@@ -1,0 +1,71 @@
+"""How long earlier runs took."""
+
+import zlib
+from statistics import median
+
+from msgspec import Struct
+
+from green_scheduler.core.model.owner import Chain
+from green_scheduler.core.model.pod import Pod
+
+MAX_FAMILIES = 3000
+_RUNS_KEPT = 5
+
+
+class Run(Struct, array_like=True, frozen=True, gc=False):
+    ended: int
+    seconds: float | None  # of one pod; None if it did not succeed
+    late: bool = False
+    tag: int = 0  # tells apart the runs that end in one second; 0 in what an earlier release stored
+
+
+# By family, the oldest run first. This is what is stored.
+Runs = dict[str, tuple[Run, ...]]
+
+
+def tag_of(uid: str) -> int:
+    """Two bytes, as whole UIDs would not fit in the ConfigMap."""
+    return zlib.crc32(uid.encode()) % 0xFFFF + 1
+
+
+def family_of(pod: Pod, chain: Chain) -> str:
+    return job.family if (job := chain.job) else pod_family(pod.namespace, pod.stem)
+
+
+def pod_family(namespace: str, stem: str) -> str:
+    return f"{namespace}/Pod/{stem}"
+
+
+class RunTimes:
+    def __init__(self) -> None:
+        self.runs: Runs = {}
+        self.changes = 0
+        self.latest_family = ""
+
+    def restore(self, stored: Runs) -> None:
+        self.runs = stored | self.runs
+
+    def add(self, family: str, run: Run) -> None:
+        """After a restart, the runs that still exist are all seen again."""
+        before = self.runs.get(family, ())
+        if any(each.ended == run.ended and each.tag in (run.tag, 0) for each in before):
+            return
+        runs = tuple(sorted((*before, run), key=lambda each: (each.ended, each.tag))[-_RUNS_KEPT:])
+        if runs == before:
+            return
+        self.runs.pop(family, None)
+        self.runs[family] = runs
+        if len(self.runs) > MAX_FAMILIES:
+            # One-off pods must not push out what recurs.
+            one_offs = (
+                name for name, kept in self.runs.items() if len(kept) == 1 and "/CronJob/" not in name
+            )
+            del self.runs[next(one_offs, next(iter(self.runs)))]
+        self.changes, self.latest_family = self.changes + 1, family
+
+    def usual_and_longest(self, family: str) -> tuple[float, float] | None:
+        seconds = [run.seconds for run in self.runs.get(family, ()) if run.seconds]
+        return (median(seconds), max(seconds)) if seconds else None
+
+    def was_late(self, family: str) -> bool:
+        return any(run.late for run in self.runs.get(family, ()))

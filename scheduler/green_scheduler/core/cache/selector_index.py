@@ -1,0 +1,73 @@
+"""Finds the few selectors that may match a pod, without trying them all."""
+
+from collections.abc import Collection, Hashable, Mapping
+from typing import Generic, TypeVar
+
+from green_scheduler.core.model.selectors import Selector
+
+T = TypeVar("T", bound=Hashable)
+
+# A label that a pod must have for a selector to match, or None, which every pod has.
+Anchor = tuple[str, str] | None
+# The namespaces in which a selector can match, or None for any.
+Reach = Collection[str] | None
+
+# A selector is filed under each of its namespaces and anchors. Past this many pairs it is filed once, under
+# any namespace, and the caller's own check tells the namespaces apart.
+_MAX_PAIRS = 1000
+
+
+def anchor_choices(selector: Selector) -> list[list[Anchor]]:
+    """Whatever the selector matches has one anchor from each of these lists."""
+    choices: list[list[Anchor]] = [
+        [(each.key, value) for value in dict.fromkeys(each.values)]
+        for each in selector
+        if each.operator == "In"
+    ]
+    return choices or [[None]]
+
+
+def anchors_of(labels: Mapping[str, str]) -> list[Anchor]:
+    return [None, *labels.items()]
+
+
+class SelectorIndex(Generic[T]):
+    """Items are filed by namespace too, so one tenant's selectors cost the pods of another nothing."""
+
+    def __init__(self) -> None:
+        self._items: dict[str | None, dict[Anchor, dict[T, None]]] = {}  # by namespace and anchor
+        self._places: dict[T, dict[tuple[str | None, Anchor], None]] = {}
+
+    def add(self, item: T, selector: Selector, reach: Reach = None) -> None:
+        """An item can be added with several selectors. It is then a candidate for what any of them is."""
+        namespaces: Collection[str | None] = (None,) if reach is None else reach
+
+        def crowding(anchors: list[Anchor]) -> int:
+            filed = self._items.get(next(iter(namespaces), None), {})
+            return sum(len(filed.get(anchor, ())) for anchor in anchors)
+
+        anchors = min(anchor_choices(selector), key=crowding)
+        places = self._places.setdefault(item, {})
+        for namespace in namespaces if len(namespaces) * len(anchors) <= _MAX_PAIRS else (None,):
+            for anchor in anchors:
+                places[namespace, anchor] = None
+                self._items.setdefault(namespace, {}).setdefault(anchor, {})[item] = None
+
+    def discard(self, item: T) -> None:
+        for namespace, anchor in self._places.pop(item, ()):
+            filed = self._items[namespace]
+            del filed[anchor][item]
+            if not filed[anchor]:
+                del filed[anchor]
+            if not filed:
+                del self._items[namespace]
+
+    def candidates(self, labels: Mapping[str, str], namespace: str | None = None) -> list[T]:
+        if not self._items:
+            return []
+        found: dict[T, None] = {}
+        for filed in (self._items.get(namespace), self._items.get(None)):
+            if filed:
+                for items in filter(None, map(filed.get, anchors_of(labels))):
+                    found |= items
+        return list(found)

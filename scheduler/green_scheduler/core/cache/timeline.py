@@ -1,0 +1,185 @@
+"""Expected free capacity over time."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from green_scheduler.core.cache.occupancy import Occupancy
+from green_scheduler.core.model.arrays import Floats, Ints, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Some nodes, whose capacity counts as one. Every size in it has an amount for each of its resources."""
+
+    rows: Ints
+    resources: tuple[str, ...]  # all that its nodes offer
+    capacities: Floats  # each distinct size of node
+    counts: Ints  # and how many have it
+
+    @property
+    def capacity(self) -> Floats:
+        return self.counts @ self.capacities
+
+    def positions(self, resources: Collection[str]) -> list[int]:
+        """Where those resources are in a size."""
+        return [position for position, name in enumerate(self.resources) if name in resources]
+
+
+class Booking(NamedTuple):
+    """Room for a run. One whose start has passed is taken to start at any moment."""
+
+    pool: Pool
+    start: float
+    seconds: float
+    size: list[float]
+
+
+@dataclass(slots=True)
+class _Track:
+    """The arrays are by resource, and then by step."""
+
+    expected: Floats  # free, before any booking
+    free: Floats
+    booked: Floats  # in this very pool
+    lasting: Floats  # what is free once all that runs to completion has
+    unplanned_load: Floats  # the share that is held by pods whose time nobody chose
+    # Of the bookings that the timeline began with, whatever their starts:
+    total: Floats  # their sum
+    is_uneven: Mask  # the resources in which they differ, if the pool has several nodes
+    longest_seconds: float = 0.0
+    # The overlapping pools, each with the matrix that turns a size booked here into the size taken there.
+    shares: list[tuple["_Track", Floats]] = field(default_factory=list)
+
+
+class Timeline:
+    """A run takes its room for the whole of every step that it touches.
+
+    Pools may overlap. A booking is then taken to spread over its own pool's nodes by their capacity.
+    """
+
+    def __init__(self, occupancy: Occupancy, times: Floats, bookings: Iterable[Booking]) -> None:
+        self.times = times  # when each step begins; the last one never ends
+        self._occupancy = occupancy
+        self._times: list[float] = times.tolist()
+        self._tracks: dict[Pool, _Track] = {}
+        by_pool: dict[Pool, list[Booking]] = defaultdict(list)
+        for booking in bookings:
+            by_pool[booking.pool].append(booking)
+        for pool, same in by_pool.items():
+            first, after, sizes = self._spans(same)
+            change = self._by_step(first, sizes) - self._by_step(after, sizes)
+            self._take(track := self._track(pool), slice(None), change.cumsum(axis=1))
+            track.total, track.longest_seconds = sizes.sum(axis=0), max(each.seconds for each in same)
+            track.is_uneven = (np.ptp(sizes, axis=0) > 0) & (len(pool.rows) > 1)
+
+    def lasting(self, pool: Pool) -> Floats:
+        return self._track(pool).lasting
+
+    def load(self, pool: Pool, resources: Collection[str], untils: Floats, spans: Floats) -> Floats:
+        """How busy windows are in the busiest of those resources, with unplanned pods and with bookings."""
+        track, used = self._track(pool), pool.positions(resources)
+        booked = ((track.expected - track.free) / pool.capacity[:, None])[used].max(axis=0)
+        work = np.append(0, np.cumsum(booked[:-1] * np.diff(self.times)))
+        loads: Floats = track.unplanned_load[used].max() + np.interp(untils, self.times, work) / spans
+        return loads
+
+    def shortages(self, pool: Pool, sizes: Floats, own: Sequence[Booking | None]) -> Floats | None:
+        """For each size and step, when room next runs short. None if it never does.
+
+        The sizes all ask for the same resources, and each may use the room of its own booking.
+        """
+        free, largest = self._track(pool).free, sizes.max(axis=0)
+        scarce = ((free.min(axis=1) < largest) & (largest > 0)).nonzero()[0]
+        if not len(scarce):
+            return None
+        mine = [each if each and each.pool is pool else Booking(pool, 0, 0, [0] * len(free)) for each in own]
+        (first, after, held), steps = self._spans(mine), np.arange(len(self.times))
+        is_held = (steps >= first[:, None]) & (steps < after[:, None])
+        is_short = np.any([free[p] + is_held * held[:, p, None] < sizes[:, p, None] for p in scarce], axis=0)
+        return np.minimum.accumulate(np.where(is_short, self.times, np.inf)[:, ::-1], axis=1)[:, ::-1]
+
+    def packing_delays(self, pool: Pool, sizes: Floats) -> Floats:
+        """For each size of pod, how long it may find no node although the pool's sum has room for it.
+
+        The sum misleads in two ways. Pods of different sizes leave the free room in pieces, each too small.
+        And pods booked in an overlapping pool may all land on these nodes, such as CPU pods on the one node
+        with a GPU. Either lasts until a run ends. Neither can happen if, with everything booked running at
+        once, each other node could still have a pod's worth free.
+
+        The starts of the bookings play no part, or moving a plan earlier would remove the reason for it.
+        """
+        track = self._track(pool)
+        foreign = np.zeros_like(track.total)
+        for other, share in track.shares:
+            foreign += (share.T > 0) @ other.total
+        left = track.expected[:, 0] - track.total - foreign
+        is_tight = (sizes > 0) & (left < sizes * (len(pool.rows) - 1))
+        longest = max([track.longest_seconds, *(other.longest_seconds for other, _ in track.shares)])
+        may_not_fit = (is_tight & (track.is_uneven | (foreign > 0))).any(axis=1)
+        return np.where(may_not_fit, longest, 0.0)
+
+    def book(self, booking: Booking, sign: int = 1) -> None:
+        self._take(self._track(booking.pool), self._steps(booking), np.array(booking.size)[:, None] * sign)
+
+    def is_overbooked(self, booking: Booking) -> bool:
+        """Whether room is short for one that has been booked."""
+        least = self._track(booking.pool).free[:, self._steps(booking)].min(axis=1).tolist()
+        return any(free < 0 < size for free, size in zip(least, booking.size, strict=True))
+
+    def _steps(self, booking: Booking) -> slice:
+        start = max(booking.start, self._times[0])
+        return slice(bisect_right(self._times, start) - 1, bisect_left(self._times, start + booking.seconds))
+
+    def _spans(self, bookings: Sequence[Booking]) -> tuple[Ints, Ints, Floats]:
+        """As `_steps`, for many, and with their sizes."""
+        table = np.array([(each.start, each.seconds, *each.size) for each in bookings], float)
+        starts = np.maximum(table[:, 0], self.times[0])
+        first = self.times.searchsorted(starts, "right") - 1
+        after = self.times.searchsorted(starts + table[:, 1])
+        return first, after, table[:, 2:]
+
+    def _by_step(self, steps: Ints, sizes: Floats) -> Floats:
+        count = len(self.times)
+        return np.array([np.bincount(steps, part, count + 1)[:count] for part in sizes.T], float)
+
+    def _take(self, track: _Track, steps: slice, amounts: Floats) -> None:
+        track.free[:, steps] -= amounts
+        track.booked[:, steps] += amounts
+        for other, share in track.shares:
+            other.free[:, steps] -= share @ amounts
+
+    def _track(self, pool: Pool) -> _Track:
+        if (track := self._tracks.get(pool)) is None:
+            track = self._expected(pool)
+            for other_pool, other in self._tracks.items():
+                if len(common := np.intersect1d(pool.rows, other_pool.rows, assume_unique=True)):
+                    track.shares.append((other, self._share(pool, other_pool, common)))
+                    other.shares.append((track, share := self._share(other_pool, pool, common)))
+                    track.free -= share @ other.booked
+            self._tracks[pool] = track
+        return track
+
+    def _share(self, booked_in: Pool, other: Pool, common: Ints) -> Floats:
+        """For each resource, the part of the first pool's capacity that lies on the nodes that both have."""
+        shared = self._occupancy.capacities(common, booked_in.resources).sum(axis=0)
+        is_same = np.array(other.resources)[:, None] == np.array(booked_in.resources)
+        share: Floats = is_same * np.minimum(shared / booked_in.capacity, 1)
+        return share
+
+    def _expected(self, pool: Pool) -> _Track:
+        now, capacity = self.times[0], pool.capacity
+        free = self._occupancy.free(pool.rows, pool.resources)
+        leaving = self._occupancy.leaving(pool.rows, pool.resources)
+        # A pod that is overdue is expected to stay as long again.
+        freed = self._by_step(self.times.searchsorted(now + np.abs(leaving.ends - now)), leaving.sizes)
+        # Amounts are whole numbers, and the hundredth absorbs the rounding of their sums.
+        expected = (free[:, None] + freed.cumsum(axis=1)) * (1 + 1e-9) + 0.01
+        load = (capacity - free - leaving.planned @ leaving.sizes) / capacity
+        lasting = free + leaving.sizes.sum(axis=0)
+        booked, total = np.zeros_like(expected), np.zeros_like(free)
+        return _Track(expected, expected.copy(), booked, lasting, load, total, is_uneven=total > 0)

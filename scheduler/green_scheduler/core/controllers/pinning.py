@@ -1,0 +1,190 @@
+"""What becomes of a pin after the Binding: it is moved or given up, and either takes a write."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from green_api import cpusets
+from green_api.readings import MAX_PIN_QUOTE, PodReading
+from green_scheduler.core.cache.policies import Policies
+from green_scheduler.core.energy.processor import Processor
+from green_scheduler.core.model.arrays import Ints, Mask
+from green_scheduler.core.model.decisions import Decision, Repin, Repinned, Unpin
+from green_scheduler.core.model.heat import temperature_weight
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.settings import Settings
+from green_scheduler.core.plugins.cpu_pinning import ROOM_UP_TO, Pins, choose, cpus_of, has_outgrown_pin
+
+# In heat, so 79 °C, 21 °C and 10.5 °C for a core that is critical at 100 °C.
+_HOT = 0.7
+_ASSUMED_RISE = 0.3
+_MIN_GAIN = 0.15
+# Over three time constants of the agent's smoothing, so that a spike has passed and a move has shown.
+_SETTLING_SECONDS = 10.0
+_SECONDS_BETWEEN_MOVES = 0.1  # in the whole cluster
+
+
+@dataclass(slots=True)
+class HotPin:
+    cpus: str
+    since: float | None  # None while its cores are not hot
+    patience: float = _SETTLING_SECONDS  # it doubles with each move, which bounds a pod's writes
+    rise: float = _ASSUMED_RISE  # the heat that the pod adds to a core
+    found: float = 1.0  # the heat of the cores chosen for it, before it came
+    settles: float = math.inf  # when they will show its rise
+
+
+class Repinner:
+    def __init__(self, pins: Pins, settings_of: Callable[[Pod, float], Settings]) -> None:
+        self._pins = pins
+        self._settings_of = settings_of
+        self._fevers: dict[int, dict[Pod, HotPin]] = {}
+        self._last_move = -math.inf
+
+    def review(self, row: int, processor: Processor, now: float) -> Repin | None:
+        """One move at most, since only later readings can show what it did."""
+        if not self._pins.any_on(row) or not (row in self._fevers or (processor.heat >= _HOT).any()):
+            return None
+        ids, heat = processor.layout.ids.tolist(), np.nan_to_num(processor.heat).tolist()
+        heat_of, due = dict(zip(ids, heat, strict=True)), []
+        for pod in self._pins.cluster.pods[row].values():
+            if pod.cpus and pod.bound and not pod.terminating:
+                hottest = max((heat_of.get(cpu, 0) for cpu in cpus_of(pod.cpus)), default=0)
+                if self._has_stayed_hot(pod, hottest, now):
+                    due.append((hottest, pod))
+        if not due or abs(now - self._last_move) < _SECONDS_BETWEEN_MOVES:
+            return None
+        due.sort(key=lambda pair: -pair[0])
+        return next(filter(None, (self._move(pod, processor, now) for _, pod in due)), None)
+
+    def forget(self, pod: Pod) -> None:
+        if (fevers := self._fevers.get(pod.row)) and fevers.pop(pod, None) and not fevers:
+            del self._fevers[pod.row]
+
+    def _has_stayed_hot(self, pod: Pod, heat: float, now: float) -> bool:
+        fever = self._fevers.get(pod.row, {}).get(pod)
+        if fever is None:
+            if heat >= _HOT:
+                self._fevers.setdefault(pod.row, {})[pod] = HotPin(pod.cpus, since=now)
+            return False
+        if fever.cpus != pod.cpus:
+            fever.cpus, fever.since, fever.settles = pod.cpus, None, now + 2 * _SETTLING_SECONDS
+        if heat < _HOT:
+            fever.since = None
+        elif fever.since is None:
+            fever.since = now
+        if now >= fever.settles:
+            fever.rise, fever.settles = max(heat - fever.found, 0), math.inf
+        return fever.since is not None and now - fever.since >= fever.patience
+
+    def _move(self, pod: Pod, processor: Processor, now: float) -> Repin | None:
+        """Only its hot CPUs are exchanged."""
+        fever, layout = self._fevers[pod.row][pod], processor.layout
+        fever.since = now
+        settings = self._settings_of(pod, now)
+        if not settings.repinning or settings.pinning == "Never" or processor.managed_by_kubelet:
+            return None
+        own, pins = np.isin(layout.ids, list(cpus_of(pod.cpus))), self._pins.by_cpu(pod.row, processor)
+        hot = own & (processor.heat >= _HOT)
+        refuges, size = cooler_cpus(processor, pins, hot, fever.rise), int(np.count_nonzero(hot))
+        if np.count_nonzero(refuges) < size:
+            return None
+        chosen = choose(processor, pins, refuges, size, temperature_weight(pod.shape, settings))
+        cpus = cpus_of(pod.cpus).difference(layout.ids[hot].tolist()).union(layout.ids[chosen].tolist())
+        fever.patience *= 2
+        fever.found, self._last_move = float(processor.heat[chosen].max()), now
+        old_celsius, celsius = float(processor.celsius[hot].max()), float(processor.celsius[chosen].max())
+        return Repin(pod, pod.cpus, cpusets.format_cpus(cpus), old_celsius, celsius)
+
+
+def cooler_cpus(processor: Processor, pins: Ints, hot: Mask, rise: float) -> Mask:
+    """CPUs that would be clearly cooler even under the pod, and no slower: idle cores near its memory."""
+    layout = processor.layout
+    cooler = processor.heat + rise + _MIN_GAIN <= processor.heat[hot].min()
+    near = np.isin(layout.numa_node, layout.numa_node[hot])
+    taken = np.isin(layout.core, layout.core[(pins > 0) | (processor.utilization > ROOM_UP_TO)])
+    refuges: Mask = cooler & near & layout.pinnable & ~taken
+    return refuges
+
+
+_MAX_QUOTED = 300
+
+
+class PinUpkeep:
+    """Until a move is seen on the pod, it holds both its old CPUs and its new."""
+
+    def __init__(
+        self,
+        pins: Pins,
+        settings_of: Callable[[Pod, float], Settings],
+        decisions: list[Decision],
+        policies: Policies,
+    ) -> None:
+        self._pins = pins
+        self._policies = policies
+        self._cooling = Repinner(pins, settings_of)
+        self._decisions = decisions
+        self._moving: dict[Pod, Repin] = {}
+        self._unpinning: dict[Pod, Unpin] = {}
+
+    def read(self, row: int, reports: Iterable[PodReading], processor: Processor, now: float) -> None:
+        self._give_up_broken(row, reports)
+        repin = self._cooling.review(row, processor, now)
+        if repin is None or repin.pod in self._unpinning:
+            return
+        if repin.pod not in self._moving:
+            self._moving[repin.pod] = repin
+            self._pins.charge(row, cpus_of(repin.cpus), 1)
+        # An earlier write may be lost or merely late, so it is repeated and never changed.
+        self._decisions.append(self._moving[repin.pod])
+
+    def configured(self) -> None:
+        """Lifts the pins that a pause or a new policy forbids. This needs no reading from any agent."""
+        for pod in self._pins.pinned_pods():
+            self.lift_if_observed(pod)
+
+    def lift_if_observed(self, pod: Pod) -> None:
+        """Also call it when a pod is first seen to be bound: after a restart, or if its Binding was late."""
+        if pod.cpus and pod.bound and self._policies.observes(pod.namespace, pod.labels):
+            why = "the scheduler is paused" if self._policies.is_paused else "its policy only observes"
+            self._unpin(Unpin(pod, "PinLifted", why))
+
+    def pod_changed(self, pod: Pod, before: Pod) -> None:
+        if pod.cpus != before.cpus:
+            repin, unpin = self._release(pod), self._unpinning.pop(pod, None)
+            if repin and repin.cpus == pod.cpus:
+                self._decisions.append(Repinned(pod, repin))
+                if unpin:
+                    self._unpin(unpin)
+            else:
+                self._decisions.append(Repinned(pod, unpin))
+        elif pod.bound and has_outgrown_pin(pod, before):
+            self._unpin(Unpin(pod, "PinLifted", "it was resized to more CPUs than it was pinned to"))
+        self.lift_if_observed(pod)  # its labels may have changed
+
+    def pod_gone(self, pod: Pod) -> None:
+        """Call while it is still in its row."""
+        self._release(pod)
+        self._unpinning.pop(pod, None)
+        self._cooling.forget(pod)
+
+    def _give_up_broken(self, row: int, reports: Iterable[PodReading]) -> None:
+        """The pins that the node's agent lifted or could not make."""
+        for report in reports:
+            if report.pin is None or report.pin.state not in ("lifted", "failed"):
+                continue
+            pod = self._pins.cluster.pods[row].get(report.uid)
+            if pod and pod.bound and pod.cpus and pod.cpus[:MAX_PIN_QUOTE] == report.pin.cpus:
+                message = (report.pin.message or f"the agent reports it {report.pin.state}")[:_MAX_QUOTED]
+                self._unpin(Unpin(pod, "PinLifted" if report.pin.state == "lifted" else "PinFailed", message))
+
+    def _unpin(self, unpin: Unpin) -> None:
+        if self._unpinning.setdefault(unpin.pod, unpin) is unpin:
+            self._decisions.append(unpin)
+
+    def _release(self, pod: Pod) -> Repin | None:
+        if repin := self._moving.pop(pod, None):
+            self._pins.charge(pod.row, cpus_of(repin.cpus), -1)
+        return repin

@@ -1,1 +1,0 @@
-"""Choosing CPUs on the chosen node."""

@@ -1,0 +1,155 @@
+"""Every node's curve as the two columns that placement compares."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from green_api.resources.power_profile import PowerProfileSpec, WorkloadType
+from green_scheduler.core.cache.columns import Table
+from green_scheduler.core.energy.matching import typical
+from green_scheduler.core.energy.power_model import (
+    TYPICAL_IDLE_WATTS_PER_CPU,
+    TYPICAL_PEAK_WATTS_PER_CPU,
+    NodeModel,
+    PowerCurve,
+)
+from green_scheduler.core.model.arrays import Floats, Ints, Mask
+
+# A flat curve would make every other node infinitely worse.
+_MIN_WATTS_PER_CPU = 0.01
+# Of the peak. A smaller change is well within a tie, and not worth ranking the nodes afresh.
+_NEGLIGIBLE = 0.01
+
+
+# Where nothing better is known. The factor is our assumption, for a supply that is 90% efficient and fans
+# that speed up with load. The fixed part is what Teads assume for the rest of AWS's bare-metal servers.
+_TYPICAL_FACTOR, _TYPICAL_WATTS_PER_CPU = 1.15, 1.0
+# Outside these, two nodes differ in more than their meters.
+_MIN_FACTOR, _MAX_FACTOR = 1.0, 2.5
+
+
+class Lines(NamedTuple):
+    """The two ends of the learned curves of some nodes."""
+
+    idle: Floats
+    peak: Floats
+
+    @property
+    def rise(self) -> float:
+        return float(np.median(self.peak - self.idle))
+
+
+class Unmetered(NamedTuple):
+    factor: float
+    fixed_watts: float
+    origin: str
+    whole: PowerCurve | None = None  # the whole node's, where a PowerProfile states it
+
+    @classmethod
+    def typical(cls, cpus: float) -> Self:
+        return cls(_TYPICAL_FACTOR, _TYPICAL_WATTS_PER_CPU * cpus, "typical")
+
+    @classmethod
+    def between(cls, rapl: Lines, wall: Lines) -> Self:
+        """The line that takes the median curve by RAPL to the median curve at the wall."""
+        factor = min(max(wall.rise / max(rapl.rise, 1e-3), _MIN_FACTOR), _MAX_FACTOR)
+        fixed = max(float(np.median(wall.idle) - factor * np.median(rapl.idle)), 0)
+        return cls(factor, fixed, "as on metered nodes of its size")
+
+    def watts(self, rapl_watts: float, load: float) -> float:
+        whole = self.whole.at(load) if self.whole else self.factor * rapl_watts + self.fixed_watts
+        return max(whole - rapl_watts, 0)
+
+
+class Draw(NamedTuple):
+    """By row, in watts for typical work: a faster node draws its power for less time."""
+
+    per_cpu: Floats
+    idle: Floats
+    known: Mask
+
+
+class _Ends:
+    """The idle and peak watts of a curve for each row. NaN is unknown."""
+
+    def __init__(self, table: Table) -> None:
+        self.idle, self.peak = table.column(np.float64, np.nan), table.column(np.float64, np.nan)
+
+    @property
+    def known(self) -> Mask:
+        return ~np.isnan(self.peak.values)
+
+    def lines(self, rows: Mask) -> Lines:
+        return Lines(self.idle.values[rows], self.peak.values[rows])
+
+    def set(self, row: int, curve: PowerCurve | None) -> bool:
+        """Returns whether the watts changed enough to matter."""
+        idle, peak = (curve.points[0], curve.points[-1]) if curve else (np.nan, np.nan)
+        old_idle, old_peak = self.idle.values.item(row), self.peak.values.item(row)
+        if abs(idle - old_idle) + abs(peak - old_peak) <= _NEGLIGIBLE * peak:
+            return False
+        self.idle.values[row], self.peak.values[row] = idle, peak
+        return curve is not None or not np.isnan(old_peak)
+
+
+class CurveColumns:
+    """What the nodes draw where no PowerProfile says."""
+
+    def __init__(self, table: Table) -> None:
+        self._cpus, self._rating = table.column(np.float64, 1), table.column(np.float64, 1)
+        self._ranked, self._at_wall, self._by_rapl = _Ends(table), _Ends(table), _Ends(table)
+
+    def set(
+        self, row: int, cpus: float, model: NodeModel, at_wall: PowerCurve | None, by_rapl: PowerCurve | None
+    ) -> bool:
+        """Returns whether the watts changed enough to matter. The last two are the learned curves."""
+        self._cpus.values[row], self._rating.values[row] = cpus, model.performance if model.known else 1
+        changed = self._ranked.set(row, model.curve if model.known else None)
+        return changed | self._at_wall.set(row, at_wall) | self._by_rapl.set(row, by_rapl)
+
+    def unmetered(self, cpus: float) -> Unmetered:
+        """What RAPL misses on a node with this many CPUs, going by such nodes that are metered at the wall.
+
+        Those that have both meters show the difference itself. If none has both, we assume that the nodes
+        with RAPL alone are like the metered ones, so that no node wins by having the narrower meter.
+        """
+        same_size = self._cpus.values == cpus
+        at_wall, by_rapl = same_size & self._at_wall.known, same_size & self._by_rapl.known
+        if (both := at_wall & by_rapl).any():
+            at_wall = by_rapl = both
+        if at_wall.any() and by_rapl.any():
+            return Unmetered.between(self._by_rapl.lines(by_rapl), self._at_wall.lines(at_wall))
+        return Unmetered.typical(cpus)
+
+    def _whole_nodes(self) -> tuple[Floats, Floats]:
+        """Idle and peak watts, with the unmetered rest added to each curve that only RAPL has seen."""
+        idle, peak = self._ranked.idle.values.copy(), self._ranked.peak.values.copy()
+        rapl_alone = self._by_rapl.known & ~self._at_wall.known
+        for cpus in np.unique(self._cpus.values[rapl_alone]).tolist():
+            rows, rest = rapl_alone & (self._cpus.values == cpus), self.unmetered(cpus)
+            for whole, by_rapl in zip((idle, peak), self._by_rapl.lines(rows), strict=True):
+                whole[rows] = rest.factor * by_rapl + rest.fixed_watts
+        return idle, peak
+
+    def draw(self, work: WorkloadType, profiles: Sequence[PowerProfileSpec], claims: Ints) -> Draw:
+        stated = [(spec.idle_watts, spec.peak_watts, rating_of(spec, work)) for spec in profiles]
+        figures = np.array([*stated, (None, None, None)], np.float64)[claims].T
+        own = [*self._whole_nodes(), self._rating.values]
+        idle, peak, rating = np.where(np.isnan(figures), own, figures)
+        cpus, known = self._cpus.values, ~np.isnan(peak)
+        per_cpu = np.maximum((peak - idle) / cpus, _MIN_WATTS_PER_CPU) / rating
+        idle_per_cpu = idle / cpus / rating
+        typical_per_cpu = typical(per_cpu, TYPICAL_PEAK_WATTS_PER_CPU - TYPICAL_IDLE_WATTS_PER_CPU)
+        typical_idle = typical(idle_per_cpu, TYPICAL_IDLE_WATTS_PER_CPU)
+        return Draw(
+            per_cpu=np.where(known, per_cpu, typical_per_cpu / rating),
+            idle=np.where(known, idle_per_cpu, typical_idle / rating) * cpus,
+            known=known,
+        )
+
+
+def rating_of(spec: PowerProfileSpec, work: WorkloadType) -> float | None:
+    """A profile that gives watts describes the node in the catalogue's place."""
+    rating: float | None = getattr(spec.performance, work) or spec.performance.cpu
+    return rating or (None if spec.peak_watts is None else 1.0)

@@ -1,0 +1,103 @@
+"""What one node draws and embodies, and where that knowledge came from."""
+
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from green_api.plausible import MAX_GIB_PER_CPU, MAX_NODE_CPUS, MAX_NODE_GIB, MAX_NODE_GPUS
+from green_api.resources.power_profile import PowerProfile
+from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.requests import MEMORY
+
+STEPS = 10
+LOADS = np.arange(STEPS + 1) / STEPS
+
+
+class PowerCurve(NamedTuple):
+    points: tuple[float, ...]  # the watts at each of LOADS; straight between them
+
+    @classmethod
+    def through(cls, watts: Floats) -> Self:
+        return cls(tuple(watts.tolist()))
+
+    @classmethod
+    def straight(cls, idle: float, peak: float) -> Self:
+        return cls.through(idle + (peak - idle) * LOADS)
+
+    def at(self, load: float) -> float:
+        position = min(max(load, 0.0), 1.0) * STEPS
+        below = min(int(position), STEPS - 1)
+        return self.points[below] + (self.points[below + 1] - self.points[below]) * (position - below)
+
+
+# Where nothing is known: Cloud Carbon Footprint's means for one AWS vCPU.
+TYPICAL_IDLE_WATTS_PER_CPU = 0.74
+TYPICAL_PEAK_WATTS_PER_CPU = 3.5
+_SECONDS_A_YEAR = 365 * 24 * 3600
+
+
+class NodeModel(NamedTuple):
+    curve: PowerCurve
+    origin: str
+    known: bool  # False if the curve is a stand-in, which must never win a ranking
+    performance: float = 1.0
+    gpu_idle_watts: float = 35.0  # for one GPU; by default, a V100
+    gpu_peak_watts: float = 305.0
+    embodied_kg: float | None = None
+    lifetime_years: float = 4.0
+
+    def watts(self, utilization: float) -> float:
+        """The whole node without its GPUs."""
+        return self.curve.at(utilization)
+
+    @property
+    def idle_watts(self) -> float:
+        return self.curve.points[0]
+
+    @property
+    def peak_watts(self) -> float:
+        return self.curve.points[-1]
+
+    @property
+    def embodied_grams_per_second(self) -> float | None:
+        """SCI's M for reserving the whole node for a second."""
+        if self.embodied_kg is None:
+            return None
+        return self.embodied_kg * 1000 / (self.lifetime_years * _SECONDS_A_YEAR)
+
+    def overridden_by(self, profile: PowerProfile) -> "NodeModel":
+        """What the profile leaves out stays as it is."""
+        spec = profile.spec
+        stated = {"gpu_idle_watts", "gpu_peak_watts", "embodied_kg", "lifetime_years"}
+        model = self._replace(**spec.model_dump(include=stated, exclude_none=True, by_alias=False))
+        if spec.idle_watts is None or spec.peak_watts is None:
+            return model
+        curve = PowerCurve.straight(spec.idle_watts, spec.peak_watts)
+        return model._replace(curve=curve, origin=f"PowerProfile {profile.metadata.name}", known=True)
+
+
+@lru_cache(maxsize=256)
+def typical_model(cpus: float) -> NodeModel:
+    curve = PowerCurve.straight(TYPICAL_IDLE_WATTS_PER_CPU * cpus, TYPICAL_PEAK_WATTS_PER_CPU * cpus)
+    return NodeModel(curve, "typical", known=False)
+
+
+def plausible_cpus(node: Node) -> float:
+    return min(node.cpus or 1, MAX_NODE_CPUS)
+
+
+def plausible_gib(node: Node) -> float:
+    claimed = round(node.allocatable.get(MEMORY, 0) / 2**30)
+    return min(claimed, MAX_GIB_PER_CPU * plausible_cpus(node), MAX_NODE_GIB)
+
+
+def plausible_gpus(node: Node) -> int:
+    return min(node.gpus.cards, MAX_NODE_GPUS)
+
+
+def plausible_devices(node: Node) -> int:
+    """GPUs, and whatever else may be an accelerator. We cannot tell a TPU from a network card by its name."""
+    extended = sum(amount for name, amount in node.allocatable.items() if "/" in name)
+    return min(max(extended, node.gpus.cards), MAX_NODE_GPUS)

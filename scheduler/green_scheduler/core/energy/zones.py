@@ -1,0 +1,200 @@
+"""Which grid each node draws from, and how clean that will be."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from green_api.resources.grid_zone import GridZone
+from green_scheduler.core.cache.cluster import Cluster, Index
+from green_scheduler.core.cache.policies import by_precedence
+from green_scheduler.core.energy.catalogue import labels
+from green_scheduler.core.energy.catalogue.tables import Region
+from green_scheduler.core.energy.matching import first_match, typical
+from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.placement import Supply
+from green_scheduler.core.model.selectors import NodeTerms, label_selector
+from green_scheduler.core.model.series import Series, Signal
+
+
+class Grid(NamedTuple):
+    zone: str | None  # the GridZone's name
+    pue: float
+    yearly: float | None  # an average g/kWh to fall back on
+    yearly_origin: str
+    market: float | None
+    region: str | None = None
+
+
+class GridLayout(NamedTuple):
+    grids: list[Grid]  # one for each pair of zone and region that has a node
+    grid_of: Ints  # by row
+
+
+class Grids(Index):
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._regions: list[Region | None] = [None]
+        self._region_of = cluster.table.column(np.intp)
+
+    def node_changed(self, row: int, node: Node | None) -> None:
+        region = labels.region(node) if node else None
+        if region not in self._regions:
+            self._regions.append(region)
+        self._region_of.values[row] = self._regions.index(region)
+
+    def layout(self, zones: Sequence[GridZone], claims: Ints) -> GridLayout:
+        regions, claimants = self._regions, [*zones, None]
+        pair_of = claims * len(regions) + self._region_of.values
+        in_use = np.bincount(pair_of) > 0
+        pairs = (divmod(pair, len(regions)) for pair in in_use.nonzero()[0].tolist())
+        grids = [_grid(claimants[zone], regions[region]) for zone, region in pairs]
+        return GridLayout(grids, (in_use.cumsum() - 1)[pair_of])
+
+
+def _grid(zone: GridZone | None, region: Region | None) -> Grid:
+    """What the zone states, and the catalogue for the rest."""
+    grid = Grid(None, 1.0, None, "", None)
+    if region:
+        origin = f"catalogue {region.zone or region.name} {region.year}" if region.year else ""
+        grid = Grid(None, region.pue, region.grams_per_kwh, origin, None, region.name)
+    if zone:
+        name, spec = zone.metadata.name, zone.spec
+        grid = grid._replace(zone=name, pue=spec.pue or grid.pue, market=spec.market_grams_per_kwh)
+        if spec.average_grams_per_kwh is not None:
+            grid = grid._replace(yearly=spec.average_grams_per_kwh, yearly_origin=f"GridZone {name}")
+    return grid
+
+
+# In ranking, even a grid at zero costs this much, so that efficiency still counts there.
+_MIN_GRAMS_PER_KWH = 0.1
+_MAX_OUTLOOKS = 16
+
+
+class Outlook(NamedTuple):
+    supplies: list[Supply]
+    costs: Floats  # by row: PUE times intensity, with a typical figure where that is unknown
+    zone_of: Ints  # by row: its place in `supplies`, or their number for none
+    known: Mask  # the rows whose cost comes from data, and is no typical figure
+
+    def supply(self, row: int) -> Supply | None:
+        position: int = self.zone_of.item(row)
+        return self.supplies[position] if position < len(self.supplies) else None
+
+
+class Zones:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._grids = Grids(cluster)
+        self._zones: list[GridZone] = []
+        self._signals: dict[str, Signal | None] = {}
+
+    def replace(self, zones: Iterable[GridZone]) -> None:
+        before = {zone.metadata.uid for zone in self._zones}
+        self._zones = sorted(by_precedence(zones), key=lambda zone: zone.spec.node_selector is None)
+        kept = {zone.metadata.name for zone in self._zones if zone.metadata.uid in before}
+        self._signals = {name: signal for name, signal in self._signals.items() if name in kept}
+        self._cluster.forget()
+
+    def set_signal(self, zone: str, signal: Signal | None) -> None:
+        self._signals[zone] = signal
+        self._cluster.forget()
+
+    def signal(self, zone: str) -> Signal | None:
+        return self._signals.get(zone)
+
+    def has_answered(self, zone: str) -> bool:
+        return zone in self._signals
+
+    def grid(self, row: int) -> Grid:
+        grids, grid_of = self._layout()
+        position: int = grid_of.item(row)
+        return grids[position]
+
+    def pue(self, zone: str) -> float:
+        """The zone's own, else the mean over its nodes."""
+        if stated := next(each.spec.pue for each in self._zones if each.metadata.name == zone):
+            return stated
+        grids, grid_of = self._layout()
+        pues = np.array([grid.pue for grid in grids])[grid_of[self.nodes()[zone]]]
+        return float(pues.mean()) if pues.size else 1.0
+
+    def nodes(self) -> dict[str, Mask]:
+        def compute() -> dict[str, Mask]:
+            claimed, present = self._claims(), self._cluster.present
+            return {zone.metadata.name: (claimed == at) & present for at, zone in enumerate(self._zones)}
+
+        return self._cluster.remember("zone nodes", compute)
+
+    def open_to(self, wanted: NodeTerms) -> dict[str, float]:
+        """The zones in which a new node could meet these terms, each with its PUE."""
+
+        def is_open(zone: GridZone) -> bool:
+            labels = zone.spec.node_selector.match_labels if zone.spec.node_selector else {}
+            return any(all(r.admits(labels[r.key]) for r in term if r.key in labels) for term in wanted)
+
+        return {zone.metadata.name: self.pue(zone.metadata.name) for zone in filter(is_open, self._zones)}
+
+    def comparable(self, names: Iterable[str], now: float) -> dict[str, Series]:
+        """Those with data for the present. Marginal and average rates cannot be ranked against each other, so
+        of the two only the kind that supplies more nodes counts.
+        """
+        signals = {name: s for name in names if (s := self.signal(name)) and s.intensity.at(now) is not None}
+        if len({signal.marginal for signal in signals.values()}) > 1:
+            counts = self.node_counts()
+            marginal = sum(counts[name] * (1 if each.marginal else -1) for name, each in signals.items()) > 0
+            signals = {name: signal for name, signal in signals.items() if signal.marginal == marginal}
+        return {name: signal.intensity for name, signal in signals.items()}
+
+    def node_counts(self) -> dict[str, int]:
+        counts = np.bincount(self._claims(), minlength=len(self._zones))
+        return {zone.metadata.name: int(count) for zone, count in zip(self._zones, counts, strict=False)}
+
+    def outlook(self, now: float, runtime: float) -> Outlook:
+        """For a run that starts now. Pods placed in the same second share it."""
+        start = math.floor(now)
+        outlooks = self._cluster.remember("outlooks", dict[tuple[int, float], Outlook])
+        if (start, runtime) not in outlooks:
+            if len(outlooks) == _MAX_OUTLOOKS:
+                outlooks.clear()
+            outlooks[start, runtime] = self._outlook(start, runtime)
+        return outlooks[start, runtime]
+
+    def _outlook(self, start: float, runtime: float) -> Outlook:
+        ranked = self.comparable((zone.metadata.name for zone in self._zones), start)
+        # A yearly figure is an average, so it cannot stand beside marginal rates either.
+        marginal = any(signal.marginal for name in ranked if (signal := self.signal(name)))
+        grids, grid_of = self._layout()
+        by_grid = [self._supply(grid, start, runtime) for grid in grids]
+        supplies = [supply for supply in by_grid if supply]
+        positions = {supply: position for position, supply in enumerate(supplies)}
+        zone_of = np.array([positions[supply] if supply else len(supplies) for supply in by_grid])[grid_of]
+        by_supply = np.full(len(supplies) + 1, np.nan)
+        for position, supply in enumerate(supplies):
+            is_ranked = not marginal if supply.is_yearly else supply.zone in ranked
+            if is_ranked and supply.grams_per_kwh is not None:
+                by_supply[position] = supply.pue * max(supply.grams_per_kwh, _MIN_GRAMS_PER_KWH)
+        costs = by_supply[zone_of]
+        known = ~np.isnan(costs)
+        costs[~known] = typical(costs, otherwise=1.0)
+        return Outlook(supplies, costs, zone_of, known)
+
+    def _supply(self, grid: Grid, start: float, runtime: float) -> Supply | None:
+        if grid.zone:
+            signal = self.signal(grid.zone)
+            return Supply(grid.zone, grid.pue, signal.intensity.mean(start, runtime) if signal else None)
+        if grid.region and grid.yearly is not None:
+            return Supply(grid.region, grid.pue, grid.yearly, is_yearly=True)
+        return None
+
+    def _layout(self) -> GridLayout:
+        return self._cluster.remember("grids", lambda: self._grids.layout(self._zones, self._claims()))
+
+    def _claims(self) -> Ints:
+        def compute() -> Ints:
+            selectors = (zone.spec.node_selector for zone in self._zones)
+            return first_match(self._cluster, [label_selector(each) if each else () for each in selectors])
+
+        return self._cluster.remember("zones", compute)

@@ -1,1 +1,0 @@
-"""Carbon intensity over time."""

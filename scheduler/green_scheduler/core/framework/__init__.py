@@ -1,0 +1,1 @@
+"""What plugins and controllers are built on: the phases of a scheduling cycle, and what runs them."""

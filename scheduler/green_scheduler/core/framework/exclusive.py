@@ -1,0 +1,59 @@
+"""The common form of the rules by which a pod holds something that keeps another off its node."""
+
+import math
+from collections.abc import Hashable, Iterable
+from functools import partial
+from typing import Generic, TypeVar
+
+from green_scheduler.core.cache.cluster import Cluster
+from green_scheduler.core.cache.columns import Tallies
+from green_scheduler.core.framework.filtering import Filter, Veto
+from green_scheduler.core.model.arrays import Mask
+from green_scheduler.core.model.cluster_event import ClusterEvent
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.settings import Settings
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Exclusive(Filter, Generic[T]):
+    reason: str
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._holders: dict[T, Tallies[int]] = {}  # by the holder's priority
+
+    def held_by(self, pod: Pod) -> Iterable[T]:
+        raise NotImplementedError
+
+    def rivals_of(self, pod: Pod) -> Iterable[T]:
+        """What, in another pod's hands, keeps this pod away."""
+        raise NotImplementedError
+
+    def reach(self, holding: Mask) -> Mask:
+        """The nodes that are closed when these ones hold a rival."""
+        return holding
+
+    def count(self, pod: Pod, change: int) -> None:
+        for thing in self.held_by(pod):
+            holders = self._holders.setdefault(thing, Tallies(self.cluster.table))
+            holders.add(pod.shape.priority, pod.row, change)
+            if not holders:
+                del self._holders[thing]
+
+    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        if rivals := [thing for thing in self.rivals_of(pod) if thing in self._holders]:
+            waits = tuple(ClusterEvent((self.reason, thing)) for thing in rivals)
+            relief = partial(self._holding, rivals, pod.shape.priority)
+            yield Veto(self.reach(self._holding(rivals, math.inf)), self.reason, waits, relief)
+
+    def _holding(self, things: list[T], below_priority: float) -> Mask:
+        mask = self.cluster.table.mask()
+        for thing in things:
+            for priority, tally in self._holders[thing].items():
+                if priority < below_priority:
+                    mask |= tally.counts() > 0
+        return mask
+
+    def freed(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
+        return [ClusterEvent((self.reason, thing)) for thing in self.held_by(pod)]

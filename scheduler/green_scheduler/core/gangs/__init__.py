@@ -1,1 +1,0 @@
-"""Pods that start together or not at all."""

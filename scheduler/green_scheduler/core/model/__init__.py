@@ -1,0 +1,1 @@
+"""The values that everything shares: pods, nodes, settings, events, decisions and reasons."""

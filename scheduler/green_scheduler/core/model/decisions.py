@@ -1,0 +1,227 @@
+"""What the engine answers. Conditions, events, metrics and receipts all derive from these."""
+
+from typing import Literal, NamedTuple
+
+from green_api.objects.meta import OwnerReference
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_scheduler.core.cache.faults import Fault as Fault
+from green_scheduler.core.controllers.accounting.account import Account
+from green_scheduler.core.controllers.accounting.book import NodeEnergyAccount
+from green_scheduler.core.controllers.accounting.plant import NodePowerInfo
+from green_scheduler.core.controllers.scaling.verdict import Verdict
+from green_scheduler.core.model.placement import Pin, Ranking, Timing, Unpinned
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.target import Target
+from green_scheduler.core.model.volumes import ClaimPlan, Volume, VolumeClaim
+
+
+class Bind(NamedTuple):
+    """Put the pod on this node and these CPUs. Its room is already reserved."""
+
+    pod: Pod
+    node: str
+    pin: Pin | Unpinned
+    ranking: Ranking
+    claim_plans: tuple[ClaimPlan, ...]
+    nominated: bool
+    unread_owner: OwnerReference | None
+    timing: Timing | None  # None if nobody asked it to wait
+    is_fastest: bool = False  # whether only the fastest nodes were in the running
+
+    @property
+    def cpus(self) -> str:
+        return self.pin.cpus if isinstance(self.pin, Pin) else ""
+
+
+class ReserveVolume(NamedTuple):
+    volume: Volume
+    claim: VolumeClaim
+
+
+class SelectNode(NamedTuple):
+    claim: VolumeClaim
+    node: str
+
+
+class PrepareVolumes(NamedTuple):
+    """Writes that make the volume controller bind the pod's claims. The Bind follows once it has."""
+
+    pod: Pod
+    writes: tuple[ReserveVolume | SelectNode, ...]
+
+
+class Preempt(NamedTuple):
+    victim: Pod
+    preemptor: Pod
+    node: str
+
+
+HoldReason = Literal["Unschedulable", "Unsupported", "WaitingForGang", "Queued", "SchedulerError"]
+
+
+class Hold(NamedTuple):
+    """The pod stays pending. Only Unschedulable makes autoscalers buy nodes."""
+
+    pod: Pod
+    reason: HoldReason
+    message: str
+    nominated: str = ""  # the node on which evictions are making room for it
+
+
+class Defer(NamedTuple):
+    """The pod waits for a cleaner hour. This comes again only when its plan changes."""
+
+    pod: Pod
+    timing: Timing
+    is_first: bool
+    is_known: bool  # an earlier process has said just this
+
+
+class Ungate(NamedTuple):
+    """The pod's time has come, so our scheduling gate must go if it is still there."""
+
+    pod: Pod
+    timing: Timing | None
+
+
+class Undefer(NamedTuple):
+    """The pod no longer waits, but its status still says so."""
+
+    pod: Pod
+
+
+class Observed(NamedTuple):
+    """What we would have done with another scheduler's pod."""
+
+    pod: Pod
+    timing: Timing
+    ranking: Ranking | None  # None if it would have fitted no node
+    node: str | None  # the one that it has, if any
+
+
+class Bound(NamedTuple):
+    """A pod was seen to have a node: by this Bind, or with None by someone else."""
+
+    pod: Pod
+    node: str
+    bind: Bind | None
+
+
+class Unpin(NamedTuple):
+    """The pin hurts the pod or could not be made, so the annotation must go."""
+
+    pod: Pod
+    reason: Literal["PinLifted", "PinFailed"]
+    message: str
+
+
+class Repin(NamedTuple):
+    """The pod's cores stay hot, so its annotation must name cooler ones. Those are already reserved."""
+
+    pod: Pod
+    old_cpus: str
+    cpus: str
+    old_celsius: float
+    celsius: float
+
+
+class Repinned(NamedTuple):
+    """A bound pod's `cpus` annotation was seen to change: on this decision, or with None by someone else."""
+
+    pod: Pod
+    cause: Unpin | Repin | None
+
+
+class Ended(NamedTuple):
+    pod: Pod
+
+
+class Settled(NamedTuple):
+    """The final figures of a pod that had a node."""
+
+    account: Account
+    book: NodeEnergyAccount
+    plant: NodePowerInfo | None
+
+
+class FoundEnded(NamedTuple):
+    """One of our pods ended while no scheduler ran. A crash may have kept its receipt from being written."""
+
+    key: str
+    uid: str
+    node: str
+
+
+class ReadSoon(NamedTuple):
+    """The node's agent should be read out of turn, since a pod's figures wait for that."""
+
+    node: str
+
+
+class Rejected(NamedTuple):
+    """The kubelet would not start a pod that we bound."""
+
+    key: str
+    uid: str
+    reason: str
+    message: str
+
+
+class Warn(NamedTuple):
+    pod: Pod
+    reason: str
+    message: str
+
+    @classmethod
+    def of_annotations(cls, pod: Pod, complaints: tuple[str, ...]) -> "Warn":
+        return cls(pod, "InvalidAnnotation", "; ".join(complaints) + "; the pod runs now, unpinned")
+
+
+class FetchOwner(NamedTuple):
+    namespace: str
+    owner: OwnerReference
+
+
+class Rescale(NamedTuple):
+    """Set its size, unless it has changed since. 0 suspends a Job, and None gives it back to its owner."""
+
+    target: Target
+    size: int | None
+
+
+class Reviewed(NamedTuple):
+    """How a scaler stands. This comes at every review."""
+
+    scaler: CarbonAwareScaler
+    verdict: Verdict
+    zone: str | None
+    intensity: float | None
+    replicas: int | None
+    is_measured: bool | None  # None if its power is unknown
+    memory: object  # for its status. The scaler goes on changing it, so encode it at once
+
+
+Decision = (
+    Bind
+    | PrepareVolumes
+    | Preempt
+    | Rejected
+    | Hold
+    | Defer
+    | Ungate
+    | Undefer
+    | Observed
+    | Bound
+    | Unpin
+    | Repin
+    | Repinned
+    | Ended
+    | FoundEnded
+    | Settled
+    | ReadSoon
+    | Warn
+    | FetchOwner
+    | Rescale
+    | Reviewed
+    | Fault
+)

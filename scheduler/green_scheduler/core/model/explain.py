@@ -1,0 +1,148 @@
+"""A decision in a sentence or two."""
+
+from typing import NamedTuple
+
+from green_api import names
+from green_api.times import format_time
+from green_scheduler.core.model.decisions import Bind, Observed, Repin, Repinned, Unpin
+from green_scheduler.core.model.placement import Pin, Ranking, Timing, Unpinned
+from green_scheduler.core.model.pod import Pod
+
+
+class _Words(NamedTuple):
+    measure: str
+    best: str
+    better: str
+
+
+_WORDS = {
+    "Emissions": _Words("emissions", "where it adds the fewest grams", "greener "),
+    "Weighted": _Words("the Weighted score", "which has the best Weighted score", "higher-scoring "),
+    "TOPSIS": _Words("the TOPSIS score", "which has the best TOPSIS score", "higher-scoring "),
+    "FirstFit": _Words("the order of names", "the first", "earlier "),
+    "LeastAllocated": _Words("free room", "the least allocated", "emptier "),
+    "MostAllocated": _Words("free room", "the most allocated", "fuller "),
+}
+
+
+def explain(bind: Bind) -> str:
+    ranking = bind.ranking
+    clauses = [f"Placed on {bind.node}, {_standing(bind)} ({', '.join(_figures(ranking))})"]
+    for count, why in (
+        (ranking.strained, "for heat or headroom"),
+        (ranking.stacked, "to keep its replicas apart"),
+        (ranking.stranding, "so as not to strand GPUs or memory"),
+    ):
+        if count:
+            clauses.append(f"passed over {_nodes(count, _WORDS[ranking.strategy].better)} {why}")
+    if ranking.foreign:
+        clauses.append(f"passed over {_nodes(ranking.foreign)} of an architecture that the pod does not name")
+    if owner := bind.unread_owner:
+        clauses.append(f"could not read the annotations of its owner, {owner.kind} {owner.name}")
+    placed = "; ".join([*clauses, _pin(bind.pin)]) + "."
+    return f"{started(bind.timing)} {placed}" if bind.timing else placed
+
+
+def explain_observed(observed: Observed) -> str:
+    ranking = observed.ranking
+    where = (
+        f"We would have chosen {ranking.candidates[0].node} ({', '.join(_figures(ranking))})"
+        if ranking
+        else "It fits no node as they are now"
+    )
+    return f"{started(observed.timing)} {where}."
+
+
+def explain_repinned(repinned: Repinned) -> str:
+    match repinned.cause:
+        case Repin(_, old_cpus, cpus, old_celsius, celsius):
+            return (
+                f"Moved from {_cpus(old_cpus)} to {_cpus(cpus)} without a restart: "
+                f"it stayed at {old_celsius:.0f} °C while cores at {celsius:.0f} °C were free."
+            )
+        case Unpin(_, _, message):
+            return f"No longer pinned: {message.rstrip('.')}."
+    return "Its cpus annotation was changed after binding."
+
+
+def _standing(bind: Bind) -> str:
+    ranking, words = bind.ranking, _WORDS[bind.ranking.strategy]
+    rivals = ranking.fitting - ranking.foreign - ranking.strained - ranking.stacked - ranking.stranding
+    if bind.pod.gang:
+        return "the best node that keeps its gang on the fewest racks"
+    if bind.nominated:
+        return "where room was made for it by preemption"
+    if bind.is_fastest:
+        return "as no faster node fits and the queue's order is MinMin"
+    if ranking.outside:
+        return "the best node in the zone that it waited for"
+    if ranking.fitting == 1:
+        return "the only node that fits"
+    if ranking.by_preference:
+        return f"where its affinities, spreading, tolerations or images outweigh {words.measure}"
+    has_grid = ranking.supply is not None and ranking.supply.grams_per_kwh is not None
+    is_guess = not ranking.has_curve or not (has_grid or ranking.strategy == "TOPSIS")
+    is_guess &= ranking.strategy in ("Emissions", "Weighted", "TOPSIS")
+    assuming = " if what is unknown is typical" if is_guess else ""
+    if ranking.tied > 1:
+        merit = "coolest and least busy" if ranking.has_sensors else "least allocated"
+        return f"the {merit} of {ranking.tied} nodes that tie on {words.measure}{assuming}"
+    return f"{words.best} of {rivals} nodes{assuming}" if rivals > 1 else "the best node that is left"
+
+
+def _figures(ranking: Ranking) -> list[str]:
+    supply, grams = ranking.supply, ranking.candidates[0].grams_per_hour
+    if supply is None:
+        figures = ["no GridZone covers it"]
+    elif supply.grams_per_kwh is None:
+        figures = [f"no data for zone {supply.zone}"]
+    elif supply.is_yearly:
+        figures = [f"region {supply.zone} at its yearly mean of {supply.grams_per_kwh:.0f} g/kWh"]
+    else:
+        figures = [f"zone {supply.zone} at {supply.grams_per_kwh:.0f} g/kWh"]
+    if grams is not None:
+        figures.append(f"an estimated {grams:.0f} g/h" if grams >= 10 else f"an estimated {grams:.2g} g/h")
+    if not ranking.has_curve:
+        figures.append("no PowerProfile gives its watts")
+    if not ranking.has_agent:
+        figures.append("no agent readings")
+    return figures
+
+
+def _pin(pin: Pin | Unpinned) -> str:
+    if isinstance(pin, Unpinned):
+        return f"not pinned, since {pin.because}"
+    warmth = "" if pin.celsius is None else f" at {pin.celsius:.0f} °C"
+    return f"pinned to {_cpus(pin.cpus)}{warmth}"
+
+
+def _cpus(cpuset: str) -> str:
+    return f"CPU {cpuset}" if cpuset.isdecimal() else f"CPUs {cpuset}"
+
+
+def _nodes(count: int, adjective: str = "") -> str:
+    return f"{count} {adjective}node{'' if count == 1 else 's'}"
+
+
+def waiting(pod: Pod, timing: Timing) -> str:
+    release = f"kubectl annotate pod {pod.name} -n {pod.namespace} --overwrite {names.MAX_DELAY}=0"
+    limit = f"; {timing.set_by} allows until {format_time(timing.latest)}" if timing.latest else ""
+    return f"Waiting {_until(timing)}{limit}. To start it now: {release}"
+
+
+def started(timing: Timing) -> str:
+    if timing.observed:
+        would = f"started at once, since {timing.because}" if timing.because else f"waited {_until(timing)}"
+        return f"Only observed: it would have {would}."
+    if not timing.because:
+        return f"Waited {_until(timing)}."
+    return f"{'Not deferred' if timing.start is None else 'Released early'}, since {timing.because}."
+
+
+def _until(timing: Timing) -> str:
+    text = f"until {format_time(timing.start or 0)}"
+    if saving := timing.saving:
+        change = f"{abs(saving.percent):.0f}% {'less' if saving.percent >= 0 else 'more'}"
+        text += f", when {saving.zones} is forecast at {saving.grams_per_kwh:.0f} g/kWh"
+        text += f", for an expected {change} carbon than at once"
+    return text

@@ -1,0 +1,69 @@
+"""What was chosen for a pod, and on what grounds: its time, its node and its CPUs."""
+
+from typing import NamedTuple
+
+from green_api.resources.carbon_policy import PlacementStrategy
+
+
+class ExpectedSaving(NamedTuple):
+    """What the forecast gives for the planned start, against starting at once. It may be negative."""
+
+    zones: str
+    grams_per_kwh: float
+    percent: float
+    grams: float
+
+
+class Timing(NamedTuple):
+    because: str  # why it does not wait, or no longer; empty if it waits, or waited as planned
+    start: float | None = None  # None if it never waited
+    latest: float | None = None
+    set_by: str = ""
+    saving: ExpectedSaving | None = None
+    observed: bool = False
+    zone: str | None = None  # that was planned along with the start
+
+
+class Supply(NamedTuple):
+    """A node's electricity over a run. The intensity is None where no data covers the present."""
+
+    zone: str  # the GridZone, or for a yearly figure the cloud region
+    pue: float
+    grams_per_kwh: float | None
+    is_yearly: bool = False
+
+
+class Candidate(NamedTuple):
+    node: str
+    score: float
+    grams_per_hour: float | None  # an estimate, made only where both the curve and the grid are known
+
+
+class Ranking(NamedTuple):
+    row: int
+    strategy: PlacementStrategy
+    candidates: tuple[Candidate, ...]  # the winner, and then the runners-up
+    fitting: int
+    outside: int  # of those, the ones that the caller kept out of the running
+    tied: int
+    foreign: int  # passed over for their architecture
+    strained: int  # better, but hot or past their headroom
+    stacked: int  # better, but holding enough of its replicas
+    stranding: int  # greener, but it would strand their GPUs or memory
+    by_preference: bool  # whether the pod's own preferences overruled the strategy
+    mean_over_own: float | None  # the grams of the same work on the mean node that fits, over those here
+    cost: float  # the PUE times the intensity by which this node was ranked
+    supply: Supply | None
+    has_curve: bool
+    has_agent: bool
+    has_sensors: bool
+
+
+class Pin(NamedTuple):
+    cpus: str
+    mode: str  # auto or always: the agent lifts only the first
+    celsius: float | None  # the warmest of them
+
+
+class Unpinned(NamedTuple):
+    because: str

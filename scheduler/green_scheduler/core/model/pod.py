@@ -1,0 +1,159 @@
+"""A pod as the rules see it."""
+
+from functools import lru_cache
+from sys import intern
+from typing import Any, Literal, NamedTuple, Self
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from green_api import names
+from green_api.objects import pod as api
+from green_api.objects.meta import Metadata, OwnerReference
+from green_api.times import moment, parse_time
+from green_scheduler.core.model.owner import exemption, our_annotations, stem
+from green_scheduler.core.model.shape import Shape
+from green_scheduler.core.model.volumes import ClaimPlan, ClaimUse, claims_of
+
+KUEUE_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+KUEUE_NAME = "kueue.x-k8s.io/pod-group-name"
+# Kueue admits such a group when its first pod appears, as the others may be made only once that one runs.
+# It marks a StatefulSet's pods with both, and a LeaderWorkerSet's with the second.
+_KUEUE_ONE_BY_ONE = ("kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving")
+_VOLCANO_NAME = "scheduling.k8s.io/group-name"
+_VOLCANO_OWN_NAME = "scheduling.volcano.sh/group-name"
+
+
+class Gang(NamedTuple):
+    convention: Literal["scheduler-plugins", "Volcano", "Kueue"]
+    key: str
+    stated_size: str = ""  # Kueue's pods state it themselves; the others have a PodGroup
+
+
+def gang_of(metadata: Metadata) -> Gang | None:
+    labels, annotations, namespace = metadata.labels, metadata.annotations, metadata.namespace
+    if name := labels.get("scheduling.x-k8s.io/pod-group"):
+        return Gang("scheduler-plugins", f"{namespace}/{name}")
+    if name := annotations.get(_VOLCANO_NAME) or annotations.get(_VOLCANO_OWN_NAME):
+        return Gang("Volcano", f"{namespace}/{name}")
+    if name := labels.get(KUEUE_NAME) or annotations.get(KUEUE_NAME):
+        if any(annotations.get(mark) == "true" for mark in _KUEUE_ONE_BY_ONE):
+            return None
+        return Gang("Kueue", f"{namespace}/{name}", annotations.get(KUEUE_SIZE, ""))
+    return None
+
+
+NOWHERE = -1
+
+_NONE: dict[str, str] = {}
+
+
+@lru_cache(maxsize=4096)
+def _shared(*fields: Any) -> OwnerReference:
+    """One copy for all the pods of an owner."""
+    return OwnerReference(*fields)
+
+
+class Pod(Struct, eq=False, gc=False):
+    """One object for the pod's whole life. What an index reads changes only while the pod is in no row.
+
+    It is in no cycle, so the garbage collector need not walk over all the cluster's pods.
+    """
+
+    key: str
+    uid: str
+    namespace: str
+    stem: str
+    ours: bool
+    created: float
+    belongs_to_node: bool  # a DaemonSet's or a static pod, which keeps no node from being removed
+    claims: tuple[ClaimUse, ...]
+    shape: Shape
+    labels: dict[str, str] = _NONE
+    annotations: dict[str, str] = _NONE
+    owner: OwnerReference | None = None
+    gang: Gang | None = None
+    gates: tuple[str, ...] = ()
+    serves_gate: bool = True  # False if another installation is the main one, to which our gate belongs
+    observable: bool = False  # whether it is another scheduler's pod that Observe mode may record
+    exemption: str | None = None  # why it never waits for a cleaner hour
+    planned_start: float | None = None  # as its annotation has it
+    shown_deferred: bool = False  # whether its status says that it waits
+    time_limit: float | None = None  # its own activeDeadlineSeconds
+    defect: str = ""  # what went wrong, if the scheduler raised an exception on reading it
+    version: str = ""
+    started: str | None = None
+    terminating: bool = False
+    eviction_failed: bool = False  # whether the API server has kept us from evicting it
+    cpus: str = ""
+    claim_plans: tuple[ClaimPlan, ...] = ()
+    bound: bool = False  # in the API, unlike a pod that is only assumed in its row
+    row: int = NOWHERE
+
+    @classmethod
+    def of(cls, seen: api.Pod, shape: Shape, ours: bool) -> Self:
+        metadata, owner = seen.metadata, seen.metadata.controller
+        pod = cls(
+            key=metadata.key,
+            uid=metadata.uid,
+            namespace=intern(metadata.namespace),
+            stem=stem(metadata),
+            ours=ours,
+            created=parse_time(metadata.creation_timestamp) if metadata.creation_timestamp else 0.0,
+            belongs_to_node=owner is not None and owner.kind in ("DaemonSet", "Node"),
+            claims=claims_of(seen),
+            shape=shape,
+        )
+        pod.update(seen, shape)
+        return pod
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
+
+    @property
+    def has_our_gate(self) -> bool:
+        return self.serves_gate and names.DEFER_GATE in self.gates
+
+    def differs_from(self, seen: api.Pod, shape: Shape) -> bool:
+        """Whether anything that the rules read has changed. Most updates change only the status."""
+        metadata = seen.metadata
+        return (
+            shape is not self.shape
+            or metadata.labels != self.labels
+            or bool(metadata.deletion_timestamp) != self.terminating
+            or bool(seen.spec.node_name) != self.bound
+            or our_annotations(metadata.annotations) != self.annotations
+            or seen.spec.active_deadline_seconds != self.time_limit
+            or self._gang(metadata) != self.gang
+            or not (self.bound or (exemption(metadata), metadata.controller) == (self.exemption, self.owner))
+        )
+
+    def update(self, seen: api.Pod, shape: Shape) -> None:
+        metadata = seen.metadata
+        self.shape = shape
+        self.labels = {intern(key): intern(value) for key, value in metadata.labels.items()}
+        self.terminating = bool(metadata.deletion_timestamp)
+        self.bound = bool(seen.spec.node_name)
+        self.annotations = our_annotations(metadata.annotations)
+        self.gang = self._gang(metadata)
+        self.owner = _shared(*astuple(owner)) if (owner := metadata.controller) else None
+        self.gates = tuple(gate.name for gate in seen.spec.scheduling_gates)
+        self.exemption = None if self.bound else exemption(metadata)
+        if self.bound and self.ours:
+            self.cpus, self.claim_plans = self.annotations.get(names.CPUS, ""), ()
+        self.note_status(seen)
+
+    def note_status(self, seen: api.Pod) -> None:
+        """What no rule reads."""
+        self.planned_start = moment(seen.metadata.annotations.get(names.PLANNED_START))
+        self.shown_deferred = seen.status.reason == names.DEFERRED
+        self.time_limit = seen.spec.active_deadline_seconds
+        if self.bound:
+            self.started = seen.status.start_time and intern(seen.status.start_time)
+        else:
+            self.version = seen.metadata.resource_version
+
+    def _gang(self, metadata: Metadata) -> Gang | None:
+        """Another scheduler's gang matters only while we choose its time."""
+        return gang_of(metadata) if self.ours or not self.bound else None

@@ -1,0 +1,161 @@
+"""A zone's carbon intensity as steps in time."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from green_scheduler.core.model.arrays import Floats
+
+_LONE_ROW_SECONDS = 3600.0
+_FOR_EVER = 1e11
+_ROUNDING_SECONDS = 1e-4
+
+
+class Series:
+    """`values[i]` holds from `edges[i]` to `edges[i + 1]`, in g/kWh. NaN is a gap."""
+
+    def __init__(self, edges: Floats, values: Floats) -> None:
+        self.edges = edges
+        self.values = values
+        known = np.diff(edges) * ~np.isnan(values)
+        self._seconds = np.append(0, np.cumsum(known))
+        self._area = np.append(0, np.cumsum(known * np.nan_to_num(values)))
+
+    @classmethod
+    def constant(cls, value: float) -> Self:
+        return cls(np.array([0, _FOR_EVER]), np.array([value], np.float64))
+
+    @classmethod
+    def of_rows(cls, times: Sequence[float], values: Sequence[float | None]) -> Self:
+        """Rows in order of time. Each holds until the next, and the last for one more step."""
+        step = times[-1] - times[-2] if len(times) > 1 else _LONE_ROW_SECONDS
+        return cls(np.append(times, times[-1] + step), np.array(values, np.float64))
+
+    def at(self, moment: float) -> float | None:
+        step = self._step(moment)
+        value = float(self.values[step]) if 0 <= step < len(self.values) else math.nan
+        return None if math.isnan(value) else value
+
+    def since(self, moment: float) -> float:
+        """When the step that covers this moment began."""
+        return float(self.edges[self._step(moment)])
+
+    def mean(self, start: float, seconds: float) -> float | None:
+        """The mean over a run, or None if nothing is known of its start.
+
+        Unknown time is not clean time: it counts as the worse of the run's known part and the whole series.
+        """
+        first = self.at(start)
+        if first is None or len(self.values) == 1:
+            return first
+        ends = (start, start + seconds)
+        known = float(np.ptp(np.interp(ends, self.edges, self._seconds)))
+        area = float(np.ptp(np.interp(ends, self.edges, self._area)))
+        unknown_level = max(area / known if known else first, float(self._area[-1] / self._seconds[-1]))
+        return (area + (seconds - known) * unknown_level) / seconds
+
+    def known_mean(self, start: float, end: float) -> tuple[float, float]:
+        """The mean over the part of this time that has data, or zero; and that part's share."""
+        step = self._step(start)
+        if 0 <= step < len(self.values) and end <= self.edges[step + 1]:
+            return (0.0, 0.0) if math.isnan(value := self.values.item(step)) else (value, 1.0)
+        seconds, areas = (np.interp((start, end), self.edges, each) for each in (self._seconds, self._area))
+        known = float(seconds[1] - seconds[0])
+        if known < _ROUNDING_SECONDS:
+            return 0.0, 0.0
+        share = 1.0 if known > end - start - _ROUNDING_SECONDS else known / (end - start)
+        return float(areas[1] - areas[0]) / known, share
+
+    def _step(self, moment: float) -> int:
+        return int(np.searchsorted(self.edges, moment, side="right")) - 1
+
+
+class Signal(NamedTuple):
+    """Each series runs from the past, through the present, to the end of its forecast."""
+
+    intensity: Series
+    renewable: Series | None = None  # in percent
+    marginal: bool = False  # it may steer decisions, but is no footprint, and no match for an average
+
+
+HOUR = 3600.0
+DAY = 24 * HOUR
+EMPTY = Series(np.zeros(1), np.zeros(0))
+
+
+def is_empty(series: Series) -> bool:
+    return not len(series.values)
+
+
+def are_equal(one: Series, other: Series) -> bool:
+    return np.array_equal(one.edges, other.edges) and np.array_equal(one.values, other.values, equal_nan=True)
+
+
+def sample(series: Series, moments: Floats) -> Floats:
+    """The value at each moment, or NaN."""
+    padded = np.concatenate(([np.nan], series.values, [np.nan]))
+    return padded[np.searchsorted(series.edges, moments, side="right")]
+
+
+def of_spans(starts: Floats, ends: Floats, values: Floats) -> Series:
+    """Spans in order of their starts. One that overlaps the next is cut short."""
+    ends = np.minimum(ends, np.append(starts[1:], np.inf))
+    edges = np.column_stack((starts, ends)).ravel()
+    values = np.column_stack((values, np.full(len(values), np.nan))).ravel()
+    lasts = np.diff(edges, append=np.inf) > 0
+    return _trimmed(edges[lasts], values[lasts][:-1])
+
+
+def between(series: Series, start: float = -math.inf, end: float = math.inf) -> Series:
+    if start >= end:
+        return EMPTY
+    edges = np.unique(np.clip(series.edges, start, end))
+    return _trimmed(edges, sample(series, edges[:-1]))
+
+
+def step_end(series: Series, moment: float) -> float:
+    """The first edge after this moment, or infinity."""
+    return float(np.min(series.edges, where=series.edges > moment, initial=np.inf))
+
+
+def begun(series: Series, now: float) -> Series:
+    """The past steps, and the whole of the present one."""
+    return between(series, end=step_end(series, now))
+
+
+def overlay(top: Series, bottom: Series) -> Series:
+    """`top`, and `bottom` wherever that has nothing."""
+    if is_empty(top) or is_empty(bottom):
+        either = bottom if is_empty(top) else top
+        return _trimmed(either.edges, either.values)
+    edges = np.union1d(top.edges, bottom.edges[np.isnan(sample(top, bottom.edges))])
+    above = sample(top, edges[:-1])
+    return _trimmed(edges, np.where(np.isnan(above), sample(bottom, edges[:-1]), above))
+
+
+def known_seconds(series: Series) -> Floats:
+    """By step: its length, or zero for a gap."""
+    return np.diff(series.edges) * ~np.isnan(series.values)
+
+
+def hourly(series: Series) -> Series:
+    """The mean of what is known of each hour of the clock."""
+    start, end = series.edges[[0, -1]]
+    edges = np.union1d(np.arange(math.ceil(start / HOUR) * HOUR, end, HOUR), (start, end))
+    pieces = np.union1d(edges, series.edges)
+    values = sample(series, pieces[:-1])
+    seconds = np.diff(pieces) * ~np.isnan(values)
+    hour = np.searchsorted(edges, pieces[:-1], side="right") - 1
+    with np.errstate(invalid="ignore"):
+        means = np.bincount(hour, seconds * np.nan_to_num(values)) / np.bincount(hour, seconds)
+    # Rounded, so that taking the means again changes nothing.
+    return _trimmed(edges, means.round(3))
+
+
+def _trimmed(edges: Floats, values: Floats) -> Series:
+    known = np.flatnonzero(~np.isnan(values))
+    if not len(known):
+        return EMPTY
+    return Series(edges[known[0] : known[-1] + 2], values[known[0] : known[-1] + 1])

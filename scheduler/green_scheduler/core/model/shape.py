@@ -1,0 +1,212 @@
+"""A pod's scheduling fields, parsed once for all the pods that have the same."""
+
+import re
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import NamedTuple, Self
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec.structs import replace
+
+from green_api import gpus
+from green_api.objects import pod as api
+from green_api.quantities import nanos
+from green_scheduler.core.model import requests, selectors, terms
+from green_scheduler.core.model import volumes as disks
+from green_scheduler.core.model.node import Taint
+from green_scheduler.core.model.requests import CPU, MEMORY, PODS, Amounts
+from green_scheduler.core.model.selectors import NodeTerms, Selector
+from green_scheduler.core.model.terms import Spread, Term
+from green_scheduler.core.model.volumes import Attachable, ExclusiveDisk
+
+ANY_ADDRESS = "0.0.0.0"
+
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+
+
+class Toleration(NamedTuple):
+    key: str
+    operator: str
+    value: str
+    effect: str
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("Gt", "Lt"):
+            found, limit = _int64(taint.value), _int64(self.value)
+            if found is None or limit is None:
+                return False
+            return found > limit if self.operator == "Gt" else found < limit
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
+
+
+def _int64(text: str) -> int | None:
+    """Kubernetes takes no plus sign and no leading zero."""
+    return int(text) if _WHOLE_NUMBER.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
+
+
+class HostPort(NamedTuple):
+    protocol: str
+    number: int
+    address: str
+
+
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
+class Shape:
+    """Equal shapes are one object. Labels and claims stay with the pod, as they differ in a StatefulSet."""
+
+    priority: int
+    priority_class: str
+    preempts: bool
+    requests: Amounts
+    nominal_cpu: int
+    nominal_memory: int
+    cpu_limit: int | None
+    runs_to_completion: bool
+    is_best_effort: bool  # its QoS class
+    names_namespaces: bool  # in an affinity term, which a ResourceQuota can count
+    host_ports: tuple[HostPort, ...]
+    tolerations: tuple[Toleration, ...]
+    required_nodes: NodeTerms
+    preferred_nodes: tuple[tuple[int, Selector], ...]
+    affinity: tuple[Term, ...]
+    anti_affinity: tuple[Term, ...]
+    preferred_pods: tuple[tuple[Term, int], ...]  # with a negative weight for anti-affinity
+    hard_spreads: tuple[Spread, ...]
+    soft_spreads: tuple[Spread, ...]
+    exclusive_disks: tuple[ExclusiveDisk, ...]
+    attachables: tuple[Attachable, ...]
+    images: tuple[str, ...]
+    node_features: frozenset[str]  # those that its node must declare
+    unsupported: str | None  # why this scheduler cannot place it
+
+    @classmethod
+    def of(cls, spec: api.PodSpec, namespace: str) -> Self:
+        nominal = requests.nominal_requests(spec)
+        affinity = spec.affinity or api.Affinity()
+        nodes = affinity.node_affinity or api.NodeAffinity()
+        by_labels = selectors.equal_to(spec.node_selector)
+        return cls(
+            priority=spec.priority,
+            priority_class=spec.priority_class_name,
+            preempts=spec.preemption_policy != "Never",
+            requests={PODS: 1, **requests.requests(spec)},
+            nominal_cpu=nominal.get(CPU, 0),
+            nominal_memory=nominal.get(MEMORY, 0),
+            cpu_limit=requests.cpu_limit(spec),
+            runs_to_completion=spec.restart_policy != "Always",
+            is_best_effort=_is_best_effort(spec),
+            names_namespaces=_names_namespaces(affinity),
+            host_ports=_host_ports(spec),
+            tolerations=tuple(Toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations),
+            required_nodes=tuple(by_labels + term for term in selectors.node_terms(nodes.required)),
+            preferred_nodes=tuple((p.weight, selectors.node_term(p.preference)) for p in nodes.preferred),
+            affinity=terms.required(affinity.pod_affinity, namespace),
+            anti_affinity=terms.required(affinity.pod_anti_affinity, namespace),
+            preferred_pods=terms.preferred(affinity.pod_affinity, namespace, 1)
+            + terms.preferred(affinity.pod_anti_affinity, namespace, -1),
+            hard_spreads=terms.spreads(spec, "DoNotSchedule"),
+            soft_spreads=terms.spreads(spec, "ScheduleAnyway"),
+            exclusive_disks=tuple(disk for volume in spec.volumes for disk in disks.exclusive_disks(volume)),
+            attachables=tuple(filter(None, map(disks.attachable, spec.volumes))),
+            images=tuple(_image_name(each.image) for each in spec.containers + spec.init_containers),
+            node_features=_node_features(spec),
+            unsupported=_unsupported(spec),
+        )
+
+    @property
+    def uses_gpu(self) -> bool:
+        return gpus.uses_gpu(self.requests)
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
+
+
+def _is_best_effort(spec: api.PodSpec) -> bool:
+    stated = (spec.resources, *(each.resources for each in spec.containers + spec.init_containers))
+    sides = (side for each in stated if each for side in (each.requests, each.limits))
+    return not any(nanos(side.get(name, "0")) for side in sides for name in (CPU, MEMORY))
+
+
+def _names_namespaces(affinity: api.Affinity) -> bool:
+    return any(
+        term.namespaces or term.namespace_selector is not None
+        for each in filter(None, (affinity.pod_affinity, affinity.pod_anti_affinity))
+        for term in (*each.required, *(wish.pod_affinity_term for wish in each.preferred))
+    )
+
+
+def _node_features(spec: api.PodSpec) -> frozenset[str]:
+    """A kubelet that does not declare one of these would fail the pod, or ignore what it asks for."""
+    containers = spec.containers + spec.init_containers
+    needs = {
+        "RestartAllContainersOnContainerExits": any(
+            rule.action == "RestartAllContainers" for each in containers for rule in each.restart_policy_rules
+        ),
+        "UserNamespacesHostNetworkSupport": spec.host_network and spec.host_users is False,
+        "VolumeBindMountOptions": any(
+            mount.bind_mount_options for each in containers for mount in each.volume_mounts
+        ),
+    }
+    return frozenset(feature for feature, is_needed in needs.items() if is_needed)
+
+
+def _unsupported(spec: api.PodSpec) -> str | None:
+    if spec.resource_claims:
+        missing = "allocate resourceClaims (dynamic resource allocation)"
+    elif spec.scheduling_group or spec.workload_ref:
+        field = "schedulingGroup" if spec.scheduling_group else "workloadRef"
+        missing = f"follow {field} (the native gangs of Kubernetes)"
+    else:
+        return None
+    return f"this scheduler does not {missing}; leave the pod to the default scheduler"
+
+
+def _host_ports(spec: api.PodSpec) -> tuple[HostPort, ...]:
+    lasting = spec.containers + tuple(each for each in spec.init_containers if each.is_sidecar)
+    return tuple(
+        HostPort(port.protocol, port.host_port, port.host_ip or ANY_ADDRESS)
+        for container in lasting
+        for port in container.ports
+        if port.host_port > 0
+    )
+
+
+def _image_name(image: str) -> str:
+    """As a node lists it."""
+    return image if ":" in image.rpartition("/")[2] else f"{image}:latest"
+
+
+class Shapes:
+    """Hands out shapes, and forgets each with its last pod."""
+
+    def __init__(self) -> None:
+        self._known: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+
+    def of(self, pod: api.Pod) -> Shape:
+        spec = _bound(pod) if pod.spec.node_name else pod.spec
+        spec = replace(spec, volumes=tuple(filter(_is_disk, spec.volumes)), active_deadline_seconds=None)
+        key = blake2b(msgspec.msgpack.encode((pod.metadata.namespace, spec)), digest_size=16).digest()
+        shape = self._known.get(key)
+        if shape is None:
+            shape = self._known[key] = Shape.of(spec, pod.metadata.namespace)
+        return shape
+
+
+def _is_disk(volume: api.Volume) -> bool:
+    """Any other volume is a claim, which stays with the pod, or matters to no rule."""
+    return not (volume.persistent_volume_claim or volume.ephemeral or volume == api.Volume(name=volume.name))
+
+
+def _bound(pod: api.Pod) -> api.PodSpec:
+    """Leave out what only mattered for finding a node. A DaemonSet's pods differ in just that."""
+    return replace(
+        requests.as_running(pod),
+        node_name="",
+        node_selector={},
+        tolerations=(),
+        topology_spread_constraints=(),
+        affinity=pod.spec.affinity and replace(pod.spec.affinity, node_affinity=None),
+    )

@@ -1,0 +1,1 @@
+"""The rules of scheduling. Each has one file or folder, with all its phases."""

@@ -1,0 +1,45 @@
+"""A pod that says what its images run on goes nowhere else."""
+
+from collections.abc import Iterable
+
+from green_api import names
+from green_scheduler.core.cache.cluster import Cluster
+from green_scheduler.core.framework.filtering import Filter, Veto
+from green_scheduler.core.model.arrays import Mask
+from green_scheduler.core.model.node import ARCHITECTURE
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.selectors import Requirement
+from green_scheduler.core.model.settings import Settings
+from green_scheduler.core.model.shape import Shape
+
+
+def foreign_to(cluster: Cluster, architectures: tuple[str, ...]) -> Mask:
+    """The nodes that are known to be of another architecture."""
+    return cluster.matching(
+        (Requirement(ARCHITECTURE, "Exists"), Requirement(ARCHITECTURE, "NotIn", architectures))
+    )
+
+
+class Architecture(Filter):
+    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        if settings.architectures:
+            foreign = foreign_to(self.cluster, settings.architectures)
+            yield Veto(foreign, f"node(s) didn't match the {names.ARCHITECTURES} annotation")
+
+
+_LABELS = (ARCHITECTURE, "beta.kubernetes.io/arch")
+
+
+def guarded(cluster: Cluster, shape: Shape, settings: Settings, feasible: Mask) -> Mask:
+    """The nodes of the default architectures, if any fits and the pod says nothing of architecture."""
+    if settings.architectures or not settings.default_architectures or _speaks_of_architecture(shape):
+        return feasible
+    safe = feasible & ~foreign_to(cluster, settings.default_architectures)
+    return safe if safe.any() else feasible
+
+
+def _speaks_of_architecture(shape: Shape) -> bool:
+    terms = (*shape.required_nodes, *(term for _, term in shape.preferred_nodes))
+    return any(toleration.key in _LABELS for toleration in shape.tolerations) or any(
+        requirement.key in _LABELS for term in terms for requirement in term
+    )

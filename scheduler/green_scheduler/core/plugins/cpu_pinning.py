@@ -1,0 +1,164 @@
+"""Whether a pod is pinned, and to which CPUs."""
+
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from green_api import cpusets
+from green_scheduler.core.cache.cluster import Cluster, Index
+from green_scheduler.core.cache.columns import adjust
+from green_scheduler.core.energy.processor import Processor
+from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.heat import core_score, pin_size, temperature_weight
+from green_scheduler.core.model.placement import Pin, Unpinned
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.settings import Settings
+
+# A busier CPU has no room. The score alone would rank a saturated CPU above an idle one 19 °C warmer.
+ROOM_UP_TO = 0.5
+# Scores differ by less than 2, so a CPU with room beats any without, and both beat any that is pinned.
+_NO_ROOM_PENALTY = 2
+_PINNED_PENALTY = 4
+
+
+class _Choice(NamedTuple):
+    worth: float
+    positions: list[int]
+
+
+def choose(
+    processor: Processor, pins: Ints, allowed: Mask, size: int, temperature_weight: float
+) -> list[int]:
+    """The positions of the best `size` of the allowed CPUs, within one NUMA node where they fit.
+
+    `pins` counts the pods already pinned to each CPU.
+    """
+    layout = processor.layout
+    # A pin counts as a busy CPU from the moment it is decided, because the readings lag.
+    busy = np.maximum(np.nan_to_num(processor.utilization), pins > 0)
+    penalty = _NO_ROOM_PENALTY * (busy > ROOM_UP_TO) + _PINNED_PENALTY * pins
+    _, core, threads = np.unique(layout.core, return_inverse=True, return_counts=True)
+    core_busy = (np.bincount(core, busy) / threads)[core]
+    heat = _known_or_worst(processor.heat) + processor.coming_heat
+    worth = core_score(heat, core_busy, temperature_weight) - penalty
+    cost_to_siblings = (1 - temperature_weight) * (1 - busy) / threads[core]
+
+    def best_of(candidates: Mask) -> _Choice:
+        left = np.where(candidates, worth, -np.inf)
+        total, positions = 0.0, []
+        for _ in range(size):
+            best = int(left.argmax())
+            total += left[best]
+            positions.append(best)
+            left[core == core[best]] -= cost_to_siblings[best]
+            left[best] = -np.inf
+        return _Choice(total, positions)
+
+    def crowding(choice: _Choice) -> int:
+        return int(penalty[choice.positions].sum())
+
+    anywhere = best_of(allowed)
+    groups = (allowed & (layout.numa_node == numa) for numa in np.unique(layout.numa_node))
+    local = [best_of(group) for group in groups if np.count_nonzero(group) >= size] if size > 1 else []
+    fitting = [choice for choice in local if crowding(choice) <= crowding(anywhere)]
+    return max(fitting, key=lambda choice: choice.worth, default=anywhere).positions
+
+
+def _known_or_worst(heat: Floats) -> Floats:
+    """A CPU with no sensor counts as the hottest that has one."""
+    unknown = np.isnan(heat)
+    return np.where(unknown, heat.max(where=~unknown, initial=-1), heat)
+
+
+class Pins(Index):
+    """Counts the pods that are pinned to each CPU of each node."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._pins: dict[int, Counter[int]] = {}
+
+    def count(self, pod: Pod, change: int) -> None:
+        self.charge(pod.row, cpus_of(pod.cpus), change)
+
+    def charge(self, row: int, cpus: frozenset[int], change: int) -> None:
+        if cpus:
+            pins = self._pins.setdefault(row, Counter())
+            for cpu in cpus:
+                adjust(pins, cpu, change)
+            if not pins:
+                del self._pins[row]
+
+    def any_on(self, row: int) -> bool:
+        return row in self._pins
+
+    def pinned_pods(self) -> list[Pod]:
+        return [pod for row in self._pins for pod in self.cluster.pods[row].values() if pod.cpus]
+
+    def by_cpu(self, row: int, processor: Processor) -> Ints:
+        pinned = self._pins.get(row, Counter())
+        return np.array([pinned.get(cpu, 0) for cpu in processor.layout.ids.tolist()])
+
+    def decide(self, pod: Pod, settings: Settings, row: int, processor: Processor | None) -> Pin | Unpinned:
+        always = settings.pinning == "Always"
+        if because := _why_not_this_pod(pod, settings):
+            return Unpinned(because)
+        if processor is None:
+            return Unpinned("the node has no agent readings")
+        size = pin_size(pod.shape)
+        if because := _why_not_this_node(processor, size, always):
+            return Unpinned(because)
+        pins, pinnable = self.by_cpu(row, processor), processor.layout.pinnable
+        allowed = pinnable & (pins == 0)
+        if np.count_nonzero(allowed) < size:
+            if not always:
+                return Unpinned("too few of the node's CPUs are free of other pins")
+            allowed, size = pinnable, min(size, int(np.count_nonzero(pinnable)))
+        chosen = choose(processor, pins, allowed, size, temperature_weight(pod.shape, settings))
+        warmest = float(processor.celsius[chosen].max())
+        cpus = cpusets.format_cpus(processor.layout.ids[chosen].tolist())
+        return Pin(cpus, settings.pinning.lower(), None if np.isnan(warmest) else warmest)
+
+
+def has_outgrown_pin(pod: Pod, before: Pod) -> bool:
+    """Whether an in-place resize has given the pod more CPUs than it is pinned to."""
+    return bool(pod.cpus) and pin_size(pod.shape) > max(pin_size(before.shape), len(cpus_of(pod.cpus)))
+
+
+def _why_not_this_pod(pod: Pod, settings: Settings) -> str | None:
+    """A pin confines a pod and reserves nothing, so `auto` leaves alone any pod that it could hurt."""
+    if settings.complaints:
+        return "an annotation is invalid"
+    if settings.observe:
+        return "the scheduler is paused" if settings.paused else "its policy only observes"
+    if settings.pinning != "Auto":
+        return "pinning is set to never" if settings.pinning == "Never" else None
+    if not pod.shape.runs_to_completion:
+        return "its restartPolicy is Always"
+    if pod.shape.cpu_limit is None:
+        return "a container has no CPU limit"
+    if pod.shape.uses_gpu:
+        return "it uses a GPU"
+    return "it is latency-sensitive" if settings.latency_sensitive else None
+
+
+def _why_not_this_node(processor: Processor, size: int, always: bool) -> str | None:
+    if processor.managed_by_kubelet:
+        return "the kubelet's CPU manager is static"
+    if not processor.layout.pinnable.any():
+        return "the node's agent reports no CPU that pods may use"
+    if always:
+        return None
+    if not processor.tells_apart():
+        return "the node's sensors do not tell its cores apart"
+    return "its CPU limit covers the whole node" if size >= len(processor.layout.ids) else None
+
+
+@lru_cache(maxsize=1024)
+def cpus_of(annotation: str) -> frozenset[int]:
+    """Users can edit the annotation. The agent reports one that is malformed."""
+    try:
+        return cpusets.parse(annotation)
+    except ValueError:
+        return frozenset()

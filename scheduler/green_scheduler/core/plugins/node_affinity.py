@@ -1,0 +1,49 @@
+"""The pod's node selector and required node affinity."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from green_scheduler.core.framework.filtering import Filter, Veto
+from green_scheduler.core.framework.scoring import Preference, percent_of_highest
+from green_scheduler.core.model.arrays import Floats, Mask
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.selectors import ANYWHERE, NODE_NAME, Requirement, Selector
+from green_scheduler.core.model.settings import Settings
+
+
+class NodeAffinity(Filter):
+    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        if pod.shape.required_nodes != ANYWHERE:
+            matching = self.cluster.matching_any(pod.shape.required_nodes)
+            yield Veto(~matching, "node(s) didn't match Pod's node affinity/selector")
+
+
+class NamedNodes(Filter):
+    """If every term names a node, as a DaemonSet's do, kube-scheduler counts the others apart, and first."""
+
+    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        terms = pod.shape.required_nodes
+        if terms == ANYWHERE or not (terms and all(map(_names, terms))):
+            return
+        if names := sorted(set[str]().union(*(set.intersection(*_names(term)) for term in terms))):
+            named = self.cluster.matching((Requirement(NODE_NAME, "In", tuple(names)),))
+            yield Veto(~named, "node(s) didn't satisfy plugin(s) [NodeAffinity]")
+        else:
+            yield Veto(self.cluster.present, "pod affinity terms conflict", about_pod=True)
+
+
+def _names(term: Selector) -> list[set[str]]:
+    return [set(each.values) for each in term if (each.key, each.operator) == (NODE_NAME, "In")]
+
+
+class PreferredNodes(Preference):
+    weight = 2
+
+    def score(self, pod: Pod, settings: Settings, nodes: Mask) -> Floats | None:
+        if not pod.shape.preferred_nodes:
+            return None
+        total = np.zeros(len(nodes))
+        for weight, term in pod.shape.preferred_nodes:
+            total += weight * self.cluster.matching(term)
+        return percent_of_highest(total, nodes)

@@ -1,0 +1,203 @@
+"""How many more volumes of each driver each node can attach."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from green_api.objects.storage import CSINode, VolumeAttachment
+from green_scheduler.core.cache.cluster import Index
+from green_scheduler.core.cache.columns import Column, adjust
+from green_scheduler.core.framework.filtering import Filter, Veto
+from green_scheduler.core.model.arrays import Floats, Mask
+from green_scheduler.core.model.cluster_event import ClusterEvent
+from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.settings import Settings
+from green_scheduler.core.model.volumes import MIGRATED, Attachable
+from green_scheduler.core.plugins.volumes.binding import storage_waits
+from green_scheduler.core.plugins.volumes.storage import STORAGE_CHANGED, Storage, claim_changed
+
+_DRIVER_OF_PLUGIN = dict(MIGRATED.values())
+
+
+class _Reference(NamedTuple):
+    """What stands for a volume, which may not be known yet."""
+
+    kind: Literal["claim", "volume"]
+    name: str
+
+
+_Use = _Reference | Attachable
+
+
+class Attachments(Index):
+    """Changes only mark their nodes, which are counted again when a pod with volumes is next judged."""
+
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(storage.cluster)
+        self._storage = storage
+        self._limits: dict[str, dict[str, int]] = {}  # by node and driver
+        self._drivers: dict[str, set[str]] = {}  # by node
+        self._attachments: dict[str, tuple[str, _Reference]] = {}
+        self._uses: dict[str, Counter[_Use]] = {}  # by node
+        self._nodes_using: dict[_Use, set[str]] = {}
+        self._mounted: dict[str, set[Attachable]] = {}  # by the pods of each node that has limits
+        self._nodes_mounting: dict[Attachable, set[str]] = defaultdict(set)
+        self._stale: set[str] = set()
+        self._spare: dict[str, Column[np.float64]] = defaultdict(
+            lambda: self.cluster.table.column(np.float64, np.inf)
+        )
+        self._installed: dict[str, Column[np.bool_]] = defaultdict(
+            lambda: self.cluster.table.column(np.bool_)
+        )
+
+    def set_limits(self, node: str, csi_node: CSINode | None) -> Iterable[ClusterEvent]:
+        self._limits.pop(node, None)
+        self._drivers.pop(node, None)
+        for driver in (csi_node.spec.drivers if csi_node else None) or ():
+            self._drivers.setdefault(node, set()).add(driver.name)
+            if driver.allocatable and driver.allocatable.count is not None:
+                self._limits.setdefault(node, {})[driver.name] = driver.allocatable.count
+        self._mark([node])
+        return (STORAGE_CHANGED,)
+
+    def set_attachment(self, name: str, attachment: VolumeAttachment | None) -> Iterable[ClusterEvent]:
+        if before := self._attachments.pop(name, None):
+            self._use(*before, -1)
+        if attachment:
+            spec = attachment.spec
+            self._attachments[name] = spec.node_name, _Reference("volume", spec.source.persistent_volume_name)
+            self._use(*self._attachments[name], 1)
+        return () if attachment else (STORAGE_CHANGED,)
+
+    def claim_changed(self, key: str, _: object) -> Iterable[ClusterEvent]:
+        """Another pod's claim can change what a node has attached."""
+        nodes = self._nodes_using.get(_Reference("claim", key), ())
+        self._mark(nodes)
+        return (STORAGE_CHANGED,) if nodes else ()
+
+    def volume_changed(self, name: str, _: object) -> None:
+        self._mark(self._nodes_using.get(_Reference("volume", name), ()))
+        for claim in self._storage.claims_on(name):
+            self.claim_changed(claim, None)
+
+    def class_changed(self, name: str, _: object) -> None:
+        self._mark(self._uses)
+
+    def node_changed(self, row: int, node: Node | None) -> None:
+        if node:
+            self._stale.add(node.name)
+        else:
+            self._stale.discard(self.cluster.names[row])
+            self._set_mounted(self.cluster.names[row], set())
+
+    def count(self, pod: Pod, change: int) -> None:
+        if pod.claims or pod.shape.attachables:
+            for use in _uses_of(pod):
+                self._use(self.cluster.names[pod.row], use, change)
+
+    def _use(self, node: str, use: _Use, change: int) -> None:
+        uses = self._uses.setdefault(node, Counter())
+        nodes = self._nodes_using.setdefault(use, set())
+        if adjust(uses, use, change):
+            nodes.add(node)
+        else:
+            nodes.remove(node)
+        if not uses:
+            del self._uses[node]
+        if not nodes:
+            del self._nodes_using[use]
+        self._mark([node])
+
+    def _mark(self, nodes: Iterable[str]) -> None:
+        self._stale.update(node for node in nodes if node in self.cluster.row_of)
+
+    def missing_drivers(self, pod: Pod) -> Iterable[tuple[str, Mask]]:
+        """Each driver of the pod's volumes that sets `preventPodSchedulingIfMissing`, and where it is not."""
+        self._recount()
+        for name in sorted({volume.driver for volume in self._resolved(_uses_of(pod))}):
+            driver = self._storage.drivers.get(name)
+            if driver and driver.spec.prevent_pod_scheduling_if_missing:
+                yield name, ~self._installed[name].values
+
+    def demands(self, pod: Pod) -> Iterable[tuple[Floats, Floats]]:
+        """For each driver of the pod's volumes: how many each node would have to add, and how many it can."""
+        self._recount()
+        volumes = self._resolved(_uses_of(pod))
+        for driver in {volume.driver for volume in volumes} & self._spare.keys():
+            new = np.zeros(self.cluster.table.size)
+            for volume in volumes:
+                if volume.driver == driver:
+                    new += 1
+                    new[[self.cluster.row_of[node] for node in self._nodes_mounting.get(volume, ())]] -= 1
+            yield new, self._spare[driver].values
+
+    def _recount(self) -> None:
+        for node in self._stale & self.cluster.row_of.keys():
+            row, limits = self.cluster.row_of[node], self._limits.get(node, {})
+            uses = list(self._uses.get(node, ())) if limits and self.cluster.present[row] else []
+            self._set_mounted(node, self._resolved(filter(_is_by_pod, uses)))
+            attached = Counter(volume.driver for volume in self._resolved(uses))
+            for driver in limits.keys() | self._spare.keys():
+                self._spare[driver].values[row] = limits.get(driver, np.inf) - attached[driver]
+            installed = self._drivers.get(node, set())
+            for driver in installed | self._installed.keys():
+                self._installed[driver].values[row] = driver in installed
+        self._stale.clear()
+
+    def _set_mounted(self, node: str, volumes: set[Attachable]) -> None:
+        """By the disk itself, which pods can reach through different claims, or inline."""
+        for volume in self._mounted.pop(node, ()):
+            self._nodes_mounting[volume].remove(node)
+            if not self._nodes_mounting[volume]:
+                del self._nodes_mounting[volume]
+        if volumes:
+            self._mounted[node] = volumes
+        for volume in volumes:
+            self._nodes_mounting[volume].add(node)
+
+    def _resolved(self, uses: Iterable[_Use]) -> set[Attachable]:
+        return set(filter(None, map(self._resolve, uses)))
+
+    def _resolve(self, use: _Use) -> Attachable | None:
+        if isinstance(use, Attachable):
+            return use
+        claim = self._storage.claims.get(use.name) if use.kind == "claim" else None
+        if volume := self._storage.volumes.get(claim.volume if claim else use.name):
+            # kube-scheduler overlooks the VolumeAttachment of a built-in type's disk.
+            return volume.attachable if claim or volume.is_csi else None
+        if claim and (storage_class := self._storage.classes.get(claim.wants.storage_class)):
+            provisioner = storage_class.provisioner
+            return Attachable(_DRIVER_OF_PLUGIN.get(provisioner, provisioner), f"the volume of {claim.key}")
+        return None
+
+
+def _uses_of(pod: Pod) -> list[_Use]:
+    return [*(_Reference("claim", use.key) for use in pod.claims), *pod.shape.attachables]
+
+
+def _is_by_pod(use: _Use) -> bool:
+    return isinstance(use, Attachable) or use.kind == "claim"
+
+
+class VolumeLimits(Filter):
+    def __init__(self, attachments: Attachments) -> None:
+        super().__init__(attachments.cluster)
+        self._attachments = attachments
+
+    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        if pod.claims or pod.shape.attachables:
+            for driver, nodes in self._attachments.missing_drivers(pod):
+                yield Veto(nodes, f"{driver} CSI driver is not installed on the node", storage_waits(pod))
+            for new, spare in self._attachments.demands(pod):
+                over = (new > 0) & (new > spare)
+                yield Veto(over, "node(s) exceed max volume count", storage_waits(pod), over.copy)
+
+    def freed(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
+        return (STORAGE_CHANGED,) if pod.claims or pod.shape.attachables else ()
+
+    def joined(self, pod: Pod) -> Iterable[ClusterEvent]:
+        """A volume that another pod brought to a node costs the next one nothing there."""
+        return [claim_changed(use.key) for use in pod.claims]

@@ -1,1 +1,0 @@
-"""What was asked for: annotations, policies and their limits."""

@@ -1,1 +1,0 @@
-"""What a node draws, and from which grid."""

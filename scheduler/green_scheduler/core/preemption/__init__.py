@@ -1,1 +1,0 @@
-"""Making room for a pod by evicting pods of lower priority."""

@@ -1,0 +1,1 @@
+"""Takes pods from the queue to a Binding. Start at `cycle`."""

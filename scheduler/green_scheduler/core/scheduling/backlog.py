@@ -1,0 +1,225 @@
+"""The units that fit nowhere, and which of them a change is worth another attempt.
+
+Retrying all that wait for a change would let one large backlog keep every other pod from its turn. So a
+change does not wake units. It starts a search in each *group* that waits for it: the units that wait for that
+topic and look for room in the same scope, sorted as the queue would serve them.
+
+1. A change on a node that the group cannot use starts no search.
+2. A search offers the queue one *candidate* at a time: the first unit that passes the quick test of room. The
+   candidate stands in the queue at its own rank, so priority decides who gets the room, across all groups.
+3. After the candidate's attempt the search goes on, and it ends when no further unit passes the test. So when
+   one pod ends, one of 3,000 that wait for its room is tried.
+
+The test cannot foresee every rule, such as anti-affinity. An attempt that fails although the test passed is a
+*miss*. Misses are paid for from an allowance that refills at a fixed rate. A search that cannot pay stops.
+
+Whatever a search leaves out is *reviewed* in the background, at a fixed rate and with the namespaces taking
+turns. That keeps the pods' messages current, and means that no wake-up is ever lost: the search only decides
+who is tried at once.
+"""
+
+import math
+from bisect import bisect_left, bisect_right, insort
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Generic, TypeVar
+
+from green_scheduler.core.plugins.node_resources import ROOM_FREED
+from green_scheduler.core.scheduling.quick_fit import Demand, Room, SearchScope
+
+U = TypeVar("U", bound=Hashable)
+Rank = tuple[float, ...]
+
+# These count pods, so a gang costs its size. An attempt takes about half a millisecond for each pod.
+_MISSES_PER_SECOND = 100
+_PRICE_PER_SECOND_MISSED = 400
+_MAX_ALLOWANCE = 300
+_REVIEWS_PER_SECOND = 50
+_MAX_COST = 50
+# Each miss of a search raises by this much the allowance that must be left for it to go on. So a search that
+# keeps missing stops early, and leaves enough for the first candidate of every other search.
+_RESERVE_PER_MISS = 10
+
+_by_rank = attrgetter("rank")
+
+
+@dataclass(eq=False, slots=True)
+class _Member(Generic[U]):
+    unit: U
+    rank: Rank
+    scope: SearchScope
+    demand: Demand
+    cost: int
+    has_missed: bool  # whether its last attempt was a miss
+    added: int  # the number of changes that had been seen by then
+    groups: list["Group[U]"] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Group(Generic[U]):
+    topic: Hashable
+    scope: SearchScope
+    least: tuple[int, ...]  # no member's demand is smaller
+    members: list[_Member[U]] = field(default_factory=list)
+    # The state of its search.
+    changed: int = 0  # the number of the change that started it
+    passed: Rank = ()  # it goes on after this rank
+    misses: int = 0
+    candidate: _Member[U] | None = None
+
+    def offers(self, unit: U) -> bool:
+        return self.candidate is not None and self.candidate.unit is unit
+
+
+class Backlog(Generic[U]):
+    def __init__(self, room: Room) -> None:
+        self._room = room
+        self._members: dict[U, _Member[U]] = {}
+        self._groups: dict[Hashable, dict[SearchScope, Group[U]]] = {}  # by topic
+        self._news: dict[Hashable, set[int | None]] = {}  # by topic: the rows that changed, None for any
+        self._changes = 0
+        self._searches: dict[Group[U], None] = {}  # those that need a new candidate
+        self._trying: tuple[U, Group[U]] | None = None
+        self._allowance, self._refilled = float(_MAX_ALLOWANCE), -math.inf
+        self._has_just_missed = False
+        self._reviews: OrderedDict[str, OrderedDict[_Member[U], None]] = OrderedDict()  # by namespace
+        self._review_at = -math.inf
+
+    def __bool__(self) -> bool:
+        return bool(self._members)
+
+    def __iter__(self) -> Iterator[U]:
+        return iter(self._members)
+
+    def add(
+        self, unit: U, rank: Rank, topics: Iterable[Hashable], wanted: tuple[SearchScope, Demand], size: int
+    ) -> None:
+        self._start_searches()  # earlier changes are no news to this unit
+        (scope, demand), cost, has_missed = wanted, min(size, _MAX_COST), False
+        if self._trying and self._trying[0] is unit:
+            has_missed = self._has_just_missed = True
+            self._trying[1].misses += 1
+            self._allowance = max(self._allowance - cost, -_MAX_COST)
+        member = self._members[unit] = _Member(unit, rank, scope, demand, cost, has_missed, self._changes)
+        for topic in topics:
+            groups = self._groups.setdefault(topic, {})
+            group = groups.get(scope) or groups.setdefault(scope, Group(topic, scope, demand.amounts))
+            group.least = tuple(map(min, group.least, demand.amounts))
+            insort(group.members, member, key=_by_rank)
+            member.groups.append(group)
+
+    def excuse(self) -> None:
+        """The attempt that is under way has achieved something, so it is no miss if its unit comes back."""
+        self._trying = None
+
+    def discard(self, unit: U) -> None:
+        if (member := self._members.pop(unit, None)) is None:
+            return
+        for group in member.groups:
+            del group.members[bisect_left(group.members, member.rank, key=_by_rank)]
+            if not group.members:
+                del self._groups[group.topic][group.scope]
+                if not self._groups[group.topic]:
+                    del self._groups[group.topic]
+            if group.candidate is member:
+                group.candidate, self._searches[group] = None, None
+        self._end_review(member)
+
+    def note(self, topic: Hashable, row: int | None) -> None:
+        """Searches start at the next turn, so a burst of changes costs one."""
+        if topic in self._groups:
+            self._news.setdefault(topic, set()).add(row)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._news or self._searches or self._reviews)
+
+    def next_wakeup(self) -> float:
+        if self._news or self._searches:
+            return -math.inf
+        return self._review_at if self._reviews else math.inf
+
+    def candidates(self, now: float) -> Iterator[tuple[U, Group[U]]]:
+        """The new ones. Each stays in the backlog until `take` confirms it."""
+        self._trying = None
+        self._start_searches()
+        self._refill(now)
+        searches, self._searches = self._searches, {}
+        for group in searches:
+            # A group that has a candidate is searched again by `take`. If every change searched every group,
+            # pods that end quickly would keep the queue busy with thousands of groups.
+            if group.candidate is None and (found := self._search(group)):
+                group.candidate = found
+                yield found.unit, group
+
+    def take(self, unit: U, group: Group[U]) -> bool:
+        """Whether a candidate whose turn has come is to be tried. A unit ahead may have taken its room."""
+        if (found := self._search(group)) is None or found.unit is not unit:
+            group.candidate, self._searches[group] = None, None
+            return False
+        group.passed, self._trying = found.rank, (unit, group)
+        return True
+
+    def next_review(self, now: float) -> U | None:
+        """A unit whose review is due. It stays in the backlog."""
+        if not self._reviews:
+            return None
+        # Up to a second's worth go at once, so a small backlog is not kept waiting.
+        self._review_at = min(max(self._review_at, now - 1), now + _MAX_COST / _REVIEWS_PER_SECOND)
+        if self._review_at > now:
+            return None
+        namespace, members = next(iter(self._reviews.items()))
+        self._reviews.move_to_end(namespace)
+        self._end_review(member := next(iter(members)))
+        self._review_at += member.cost / _REVIEWS_PER_SECOND
+        return member.unit
+
+    def _refill(self, now: float) -> None:
+        """The time that a miss took is paid for too, since a search for victims can make one very slow."""
+        seconds = max(now - self._refilled, 0)
+        rate = -_PRICE_PER_SECOND_MISSED if self._has_just_missed else _MISSES_PER_SECOND
+        self._allowance = min(max(self._allowance + seconds * rate, -_MAX_COST), _MAX_ALLOWANCE)
+        self._refilled, self._has_just_missed = now, False
+
+    def _start_searches(self) -> None:
+        while self._news:
+            topic, rows = self._news.popitem()
+            self._changes += 1
+            for group in self._groups.get(topic, {}).values():
+                # Freed room can only help by fitting. Any other change can also alter what a pod is told.
+                if topic != ROOM_FREED.topic:
+                    self._review_later(group)
+                allowed = group.scope.nodes.values
+                if None in rows or any(allowed[row] for row in rows):
+                    group.changed, group.passed, group.misses = self._changes, (), 0
+                    self._searches[group] = None
+
+    def _search(self, group: Group[U]) -> _Member[U] | None:
+        members = group.members
+        start = bisect_right(members, group.passed, key=_by_rank)
+        if start == len(members) or not (fits := self._room.test(group.scope, group.least)):
+            return None
+        for position in range(start, len(members)):
+            member = members[position]
+            if member.added < group.changed and fits(member.demand):
+                is_free = not (member.has_missed or group.misses)
+                if is_free or self._allowance > group.misses * _RESERVE_PER_MISS:
+                    return member
+                self._review_later(group)
+                break
+        return None
+
+    def _review_later(self, group: Group[U]) -> None:
+        """A unit that awaits its review already keeps its place."""
+        if group.members:
+            self._reviews.setdefault(group.scope.namespace, OrderedDict()).update(
+                dict.fromkeys(group.members)
+            )
+
+    def _end_review(self, member: _Member[U]) -> None:
+        if members := self._reviews.get(member.scope.namespace):
+            members.pop(member, None)
+            if not members:
+                del self._reviews[member.scope.namespace]

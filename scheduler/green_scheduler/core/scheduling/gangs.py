@@ -1,0 +1,188 @@
+"""How many of a gang's waiting pods must be placed together.
+
+A gang starts when all its pods exist. After that, a replacement must not wait for members that will never
+come back. So a gang whose run is under way places the pods that it has, and only a new run, or one that has
+lost every member and starts over, waits for its whole size again.
+
+Runs reuse a gang's name, and nothing marks where one ends. They are told apart by their pods' owners, or for
+bare pods by the old run being complete or gone. Nothing is stored: after a restart the pods that are left,
+and the status of their Job, show that a run is under way.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from green_api.objects.meta import OwnerReference
+from green_api.objects.others import EndedPod, PodGroup
+from green_api.times import moment
+from green_scheduler.core.cache.cluster import Cluster, Index
+from green_scheduler.core.cache.columns import Tallies, adjust
+from green_scheduler.core.cache.owners import Owners
+from green_scheduler.core.model.cluster_event import ClusterEvent
+from green_scheduler.core.model.owner import Job
+from green_scheduler.core.model.pod import KUEUE_SIZE, Gang, Pod, gang_of
+
+# Past this many pods in all, the gang that has been quiet longest is forgotten, as at a restart.
+MAX_MEMBERS = 20_000
+
+# A pod that is deleted while it runs stays `deleted`, though it may then exit with 0 and show as Succeeded.
+Outcome = Literal["unknown", "succeeded", "failed", "deleted"]
+
+
+@dataclass(slots=True)
+class GangHistory:
+    outcomes: dict[str, Outcome] = field(default_factory=dict)  # by the pod's UID
+    # The rest describes only the latest run under the gang's name.
+    owners: set[str] = field(default_factory=set)
+    succeeded: int = 0
+    last_outcome: Outcome = "unknown"
+    last_finish: float = 0.0  # 0 if no pod has told its time
+    lost_members: bool = False  # whether some were gone before this process could see how they ended
+
+    def end_run(self) -> None:
+        """The old pods stay known, so that late news of them is not credited to the next run."""
+        if self.owners:
+            self.outcomes = dict.fromkeys(self.outcomes, "deleted")
+            self.owners, self.succeeded, self.lost_members = set(), 0, False
+            self.last_outcome, self.last_finish = "unknown", 0.0
+
+
+class GangHistories:
+    def __init__(self) -> None:
+        self._histories: dict[Gang, GangHistory] = {}  # the most recently changed comes last
+        self._members = 0
+
+    def of(self, gang: Gang) -> GangHistory:
+        return self._histories.get(gang) or GangHistory()
+
+    def record(
+        self, gang: Gang, uid: str, owner: OwnerReference | None, outcome: Outcome, finish: float = 0.0
+    ) -> None:
+        """A pod may be recorded any number of times. The first outcome that is known stands."""
+        history = self._histories.pop(gang) if gang in self._histories else GangHistory()
+        self._histories[gang] = history
+        if uid not in history.outcomes:
+            self._members += 1
+            history.owners.add(owner_uid(owner))
+        if history.outcomes.setdefault(uid, "unknown") == "unknown":
+            history.outcomes[uid] = history.last_outcome = outcome
+            history.succeeded += outcome == "succeeded"
+            history.last_finish = max(history.last_finish, finish)
+        while self._members > MAX_MEMBERS:
+            self._members -= len(self._histories.pop(next(iter(self._histories))).outcomes)
+
+
+def owner_uid(owner: OwnerReference | None) -> str:
+    """Bare pods count as having one owner."""
+    return owner.uid if owner else ""
+
+
+_REPLACEMENT_SECONDS = 3600.0
+
+
+class _Group(NamedTuple):
+    size: int
+    created: float = 0.0
+
+
+class Quorum(Index):
+    def __init__(self, cluster: Cluster, owners: Owners) -> None:
+        super().__init__(cluster)
+        self.placed = Tallies[Gang](cluster.table)
+        self._owners = owners
+        self._groups: dict[Gang, _Group] = {}
+        self._placed_by_owner = Counter[tuple[Gang, str]]()
+        self._placed_under: dict[Pod, str] = {}  # A pod can be orphaned or adopted while it is placed.
+        self._histories = GangHistories()
+        self._gang_of_ended: dict[str, Gang] = {}  # by the key of each ended pod that still exists
+        self._ended = Counter[Gang]()
+
+    def count(self, pod: Pod, change: int) -> None:
+        if pod.gang and not pod.terminating:
+            self.placed.add(pod.gang, pod.row, change)
+            if change > 0:
+                self._placed_under[pod] = owner_uid(pod.owner)
+            owner = self._placed_under[pod] if change > 0 else self._placed_under.pop(pod)
+            adjust(self._placed_by_owner, (pod.gang, owner), change)
+        # A pod that we assumed is not counted again when it is bound, so it is recorded as it leaves.
+        if pod.gang and pod.bound:
+            self._histories.record(pod.gang, pod.uid, pod.owner, "deleted" if pod.terminating else "unknown")
+
+    def set_group(self, gang: Gang, group: PodGroup | None) -> Iterable[ClusterEvent]:
+        before = self._groups.pop(gang, None)
+        if group:
+            self._groups[gang] = _Group(group.spec.min_member, moment(group.metadata.creation_timestamp) or 0)
+        elif gang not in self.placed:
+            self._histories.of(gang).end_run()
+        return (ClusterEvent(gang),) if before != self._groups.get(gang) else ()
+
+    def set_ended(self, key: str, pod: EndedPod | None) -> Iterable[ClusterEvent]:
+        if before := self._gang_of_ended.pop(key, None):
+            adjust(self._ended, before, -1)
+        if pod is None or (gang := gang_of(pod.metadata)) is None:
+            return ()
+        has_succeeded = pod.status.phase == "Succeeded"
+        if not (has_succeeded or pod.spec.node_name):
+            return ()  # It failed while it waited, so it says nothing of whether the gang started.
+        self._gang_of_ended[key] = gang
+        self._ended[gang] += 1
+        metadata, finish = pod.metadata, moment(pod.status.finished_at) or 0
+        self._histories.record(
+            gang, metadata.uid, metadata.controller, "succeeded" if has_succeeded else "failed", finish
+        )
+        return (ClusterEvent(gang),)
+
+    def rows(self, gang: Gang) -> Collection[int]:
+        return self.placed[gang].by_row if gang in self.placed else ()
+
+    def needed(self, gang: Gang, waiting: Sequence[Pod]) -> int | str:
+        """Returns how many of the waiting pods must be placed at once, or why none can be placed yet."""
+        name = gang.key.partition("/")[2]
+        if gang.convention == "Kueue":
+            if not (gang.stated_size.isdecimal() and len(gang.stated_size) < 10):
+                return f"the pod group {name} needs a number in the annotation {KUEUE_SIZE}"
+            group = _Group(int(gang.stated_size))
+        elif gang in self._groups:
+            group = self._groups[gang]
+        else:
+            return f"the {gang.convention} PodGroup {name} does not exist"
+        placed = sum(self.placed[gang].by_row.values()) if gang in self.placed else 0
+        if not placed and self._is_new_run(gang, group, waiting):
+            self._histories.of(gang).end_run()
+        if len(waiting) + placed < group.size and not self._is_under_way(gang, group.size, waiting):
+            return f"the gang {name} starts when {group.size} of its pods exist and have no scheduling gate"
+        return min(max(group.size - placed, 1), len(waiting))
+
+    def _is_new_run(self, gang: Gang, group: _Group, waiting: Sequence[Pod]) -> bool:
+        """Asked when none of the gang's pods is on a node."""
+        history = self._histories.of(gang)
+        if any(pod.owner for pod in waiting):
+            return history.owners.isdisjoint(owner_uid(pod.owner) for pod in waiting)
+        if history.succeeded >= group.size or 0 < history.last_finish < group.created:
+            return True
+        if self._ended[gang]:
+            return False
+        # Every pod is gone. If the last one ended by itself a moment ago, this is its replacement.
+        is_long_ago = 0 < history.last_finish < waiting[0].created - _REPLACEMENT_SECONDS
+        return history.last_outcome not in ("succeeded", "failed") or is_long_ago
+
+    def _is_under_way(self, gang: Gang, size: int, waiting: Sequence[Pod]) -> bool:
+        """Whether the waiting pods join a run in which some member is running or done."""
+        history, is_running = self._histories.of(gang), gang in self.placed
+        jobs = list(filter(None, map(self._job_of, waiting)))
+        owners = {owner_uid(pod.owner) for pod in waiting}
+        if any(job.has_done_pods for job in jobs) or any(self._placed_by_owner[gang, uid] for uid in owners):
+            return True
+        if history.owners.isdisjoint(owners):
+            # A Job that is too small to be the whole gang is a part of the one that is running.
+            return is_running and any(job.width < size for job in jobs)
+        if not is_running and len(history.outcomes) < size:
+            # It started whole, so the members that we never saw are done, or they would have been replaced.
+            history.lost_members = True
+        return is_running or history.succeeded > 0 or history.lost_members
+
+    def _job_of(self, pod: Pod) -> Job | None:
+        owner = self._owners.from_watch(pod.namespace, pod.owner) if pod.owner else None
+        return owner.job if owner else None

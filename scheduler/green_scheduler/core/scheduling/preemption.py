@@ -1,0 +1,140 @@
+"""Chooses the node, and the pods to evict from it, as kube-scheduler does."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from green_api.times import parse_time
+from green_scheduler.core.cache.cluster import Cluster, Trial
+from green_scheduler.core.cache.disruption_budgets import Budgets
+from green_scheduler.core.framework.filtering import Filter, FilterResult
+from green_scheduler.core.framework.framework import Filters
+from green_scheduler.core.model.arrays import Mask
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.settings import Settings
+from green_scheduler.core.plugins.architecture import guarded
+
+# kube-scheduler compares at least this many nodes, picked at random. We pick the most promising.
+_NODES_COMPARED = 100
+# Effort bounds how long a search holds up other pods. Weighing one pod is one unit, and so is running the
+# rules over so many nodes. Past the first amount a search takes what it has, and past the second it gives up.
+_MAX_EFFORT = 12_000
+_MAX_VAIN_EFFORT = 50_000
+_NODES_PER_EFFORT = 128
+
+
+class Eviction(NamedTuple):
+    row: int
+    victims: tuple[Pod, ...]  # the most important first
+    budgets_broken: int
+
+
+class Preemption:
+    """The searches for one unit, which share one allowance of effort."""
+
+    def __init__(self, cluster: Cluster, filters: Filters, budgets: Budgets) -> None:
+        self._cluster = cluster
+        self._filters = filters
+        self._budgets = budgets
+        self._effort = 0
+
+    def find(self, pod: Pod, settings: Settings, verdict: FilterResult) -> Eviction | None:
+        if not pod.shape.preempts or not self._filters.resources.priorities_below(pod.shape.priority):
+            return None
+        candidates = verdict.relievable()
+        safe = guarded(self._cluster, pod.shape, settings, candidates)
+        objections = [
+            (rule, veto.nodes.copy()) for rule, veto in verdict.vetoes if rule is not self._filters.resources
+        ]
+        return self._best(pod, settings, safe, objections) or self._best(
+            pod, settings, candidates & ~safe, objections
+        )
+
+    def _best(
+        self, pod: Pod, settings: Settings, nodes: Mask, objections: list[tuple[Filter, Mask]]
+    ) -> Eviction | None:
+        give_up_at = self._effort + _MAX_VAIN_EFFORT
+        found: list[Eviction] = []
+        within_budgets = False
+        for row in self._most_promising_first(pod, nodes):
+            rules = {rule for rule, rejected in objections if rejected[row]}
+            if eviction := self._least_eviction(pod, settings, row, rules):
+                found.append(eviction)
+                within_budgets |= not eviction.budgets_broken
+            compared_enough = within_budgets and len(found) >= _NODES_COMPARED
+            if compared_enough or self._effort > (_MAX_EFFORT if found else give_up_at):
+                break
+        return min(found, key=lambda each: (*_harm(each), self._cluster.names[each.row]), default=None)
+
+    def _most_promising_first(self, pod: Pod, nodes: Mask) -> Iterator[int]:
+        """By the lowest priority up to which evictions make enough room."""
+        resources, left = self._filters.resources, nodes.copy()
+        for priority in resources.priorities_below(pod.shape.priority):
+            rows = np.flatnonzero(left & resources.has_room(pod.shape.requests, priority + 1))
+            left[rows] = False
+            yield from rows[np.argsort(self._cluster.name_order()[rows])].tolist()
+
+    def _least_eviction(
+        self, pod: Pod, settings: Settings, row: int, objecting: set[Filter]
+    ) -> Eviction | None:
+        """Take away every pod of lower priority, and put back as many as can stay."""
+        lower = [each for each in self._cluster.pods[row].values() if _may_evict(pod, each)]
+        lower.sort(key=_importance)
+        self._effort += len(lower)
+        protected = dict.fromkeys(self._budgets.violating(lower))
+        free = self._filters.resources.free
+        spare = {
+            name: int(free(name)[row]) + sum(each.shape.requests.get(name, 0) for each in lower) - amount
+            for name, amount in pod.shape.requests.items()
+        }
+        # Resources are plain sums. The other rules need the pods really moved, also those that a victim's
+        # absence could turn against the pod.
+        rules = objecting.union(self._filters.eased_by_company(pod))
+        victims = []
+        with Trial(self._cluster) as trial:
+            for each in lower if rules else ():
+                trial.lift(each)
+            if not self._passes(pod, settings, row, rules):
+                return None
+            for each in (*protected, *(each for each in lower if each not in protected)):
+                after = {name: amount - each.shape.requests.get(name, 0) for name, amount in spare.items()}
+                has_room = min(after.values()) >= 0
+                if has_room and (not rules or self._can_stay(each, pod, settings, row, rules, trial)):
+                    spare = after
+                else:
+                    victims.append(each)
+        broken = sum(victim in protected for victim in victims)
+        return Eviction(row, tuple(sorted(victims, key=_importance)), broken) if victims else None
+
+    def _can_stay(
+        self, neighbour: Pod, pod: Pod, settings: Settings, row: int, rules: Collection[Filter], trial: Trial
+    ) -> bool:
+        trial.place(neighbour, row)
+        if not (passes := self._passes(pod, settings, row, rules)):
+            trial.undo()
+        return passes
+
+    def _passes(self, pod: Pod, settings: Settings, row: int, rules: Collection[Filter]) -> bool:
+        self._effort += self._cluster.table.size // _NODES_PER_EFFORT if rules else 0
+        return not rules or bool(self._filters.check(pod, settings, only=rules).feasible[row])
+
+
+def _may_evict(pod: Pod, other: Pod) -> bool:
+    return other.shape.priority < pod.shape.priority and not (pod.gang and other.gang == pod.gang)
+
+
+def _importance(pod: Pod) -> tuple[int, str, str]:
+    """The highest priority first, then the longest running. Timestamps sort as text, before a tilde."""
+    return -pod.shape.priority, pod.started or "~", pod.key
+
+
+def _harm(eviction: Eviction) -> tuple[float, ...]:
+    first, priorities = eviction.victims[0], [victim.shape.priority for victim in eviction.victims]
+    return (
+        eviction.budgets_broken,
+        priorities[0],
+        sum(priority + 2**31 for priority in priorities),  # shifted, so that a further victim always adds
+        len(priorities),
+        -parse_time(first.started) if first.started else -np.inf,
+    )

@@ -1,1 +1,0 @@
-"""Ranking the nodes that fit."""

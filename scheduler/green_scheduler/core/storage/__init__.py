@@ -1,1 +1,0 @@
-"""Claims and volumes, and the wait for them before a Binding."""

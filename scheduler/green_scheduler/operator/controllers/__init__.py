@@ -1,1 +1,0 @@
-"""The custom resources that configure the scheduler."""

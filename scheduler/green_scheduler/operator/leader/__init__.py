@@ -1,0 +1,1 @@
+"""Which replica leads, and the fence that stops a former leader from writing."""

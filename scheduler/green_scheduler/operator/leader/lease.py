@@ -1,0 +1,198 @@
+"""Lets one replica lead, behind a Lease."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from green_api import leader_report, names, release
+from green_api.errors import SetupError
+from green_api.kube import kinds
+from green_api.kube.client import NO_ANSWER, ApiError, Client
+from green_api.leader_report import LeaderReport
+from green_api.times import format_time
+from green_scheduler.operator.writers.rate_limiter import LATENCY
+
+log = logging.getLogger(__name__)
+
+_DURATION_SECONDS = 15
+# With a slow API server the lease lasts for so many round trips, up to a limit, so that renewals keep up.
+_DURATION_ROUND_TRIPS = 6
+_MAX_DURATION_SECONDS = 90
+# A holder trusts its lease for less time than the others wait, which leaves room for writes on their way.
+_TRUSTED_SHARE = 2 / 3
+_RENEW_SECONDS = 2.0
+_POLL_SECONDS = 0.5
+# For one request, on top of two round trips. A lost request then still leaves time for the next renewal.
+_REQUEST_SECONDS = 4.0
+
+
+class Lease:
+    """Time is taken from our own clock, since the last change that we saw, and never from the record."""
+
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        name: str,
+        identity: str,
+        report: Callable[[], LeaderReport] = LeaderReport,
+    ) -> None:
+        """Each write of the lease carries what `report` then says."""
+        self._report = report
+        self._least_duration = _DURATION_SECONDS
+        self.holder: str | None = None
+        self._client = client
+        self._namespace = namespace
+        self._name = name
+        self._key = f"{namespace}/{name}"
+        self._identity = identity
+        self._release = release.version() or ""
+        self._record: dict[str, Any] = {}
+        self._changed_at = 0.0
+        self._write_seconds = 0.0  # the last write's round trip, which a slow etcd makes longer than a read's
+        self._trusted_until = 0.0
+        self._renewed = asyncio.Event()
+
+    @property
+    def is_held(self) -> bool:
+        return time.monotonic() < self._trusted_until
+
+    @property
+    def is_anothers(self) -> bool:
+        return self.holder not in (None, "", self._identity)
+
+    async def until_held(self) -> None:
+        while not self.is_held:
+            self._renewed.clear()
+            await self._renewed.wait()
+
+    async def acquire(self) -> None:
+        announced = None
+        while not await self._try(self._take):
+            if self.is_anothers and self.holder != announced:
+                log.info("standing by while %s leads", announced := self.holder)
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def keep(self) -> None:
+        """Renew until another has led. Through an outage the lease is merely not trusted."""
+        term, is_current = self._record["spec"]["acquireTime"], True
+
+        async def renew() -> bool:
+            """The write conflicts if anyone else has written, so the lease is read only after a failure."""
+            nonlocal is_current
+            if not is_current:
+                await self._read()
+                spec = self._record.get("spec", {})
+                if (spec.get("holderIdentity"), spec.get("acquireTime")) != (self._identity, term):
+                    self.distrust()
+                    return True
+            is_current = False
+            await self._write({})
+            is_current = True
+            return False
+
+        while not await self._try(renew):
+            await asyncio.sleep(_RENEW_SECONDS if is_current else _POLL_SECONDS)
+
+    async def release(self) -> None:
+        """So that a successor need not wait."""
+
+        async def give_up() -> bool:
+            await self._read()
+            if self.holder == self._identity:
+                await self._write({"holderIdentity": "", "leaseDurationSeconds": 1})
+            return True
+
+        if self.is_held:
+            self.distrust()
+            if not await self._try(give_up):
+                await self._try(give_up)  # our last renewal may have overtaken it
+
+    def distrust(self) -> None:
+        self._trusted_until = 0.0
+
+    async def _try(self, action: Callable[[], Awaitable[bool]]) -> bool:
+        try:
+            return await action()
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                advice = "run: kubectl apply -f manifests/, or name another with --namespace"
+                raise SetupError(f"the namespace {self._namespace} does not exist; {advice}") from None
+            if error.status == HTTPStatus.FORBIDDEN and not self._record:
+                raise SetupError(error.advice(kinds.LEASES)) from None
+            return False
+
+    async def _take(self) -> bool:
+        was_seen = bool(self._record)
+        await self._read()
+        if was_seen and not self._record:
+            self._changed_at = time.monotonic()  # it was deleted, and its holder may still trust it
+        spec = self._record.get("spec", {})
+        patience = spec.get("leaseDurationSeconds", _DURATION_SECONDS)
+        is_free = self.holder in ("", self._identity) or (self.holder is None and not self._changed_at)
+        if not is_free and time.monotonic() < self._changed_at + patience:
+            return False
+        await self._write(
+            {
+                "holderIdentity": self._identity,
+                "acquireTime": format_time(time.time(), "microseconds"),
+                "leaseTransitions": spec.get("leaseTransitions", -1) + 1,
+            }
+        )
+        return True
+
+    async def _read(self) -> None:
+        try:
+            await self._request("GET", self._key)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            self._record, self.holder = {}, None
+
+    async def _write(self, fields: dict[str, Any]) -> None:
+        """Conflicts if the record has changed since it was read."""
+        began, now = time.monotonic(), format_time(time.time(), "microseconds")
+        needed = math.ceil(_DURATION_ROUND_TRIPS * max(LATENCY.seconds, self._write_seconds))
+        duration = min(max(needed, _DURATION_SECONDS), _MAX_DURATION_SECONDS)
+        trusted_until = began + duration * _TRUSTED_SHARE
+        # This write may shorten the lease, and may land although we never hear of it.
+        self._trusted_until = min(self._trusted_until, trusted_until)
+        timing = {"leaseDurationSeconds": max(duration, self._least_duration), "renewTime": now}
+        spec = self._record.get("spec", {}) | timing | fields
+        metadata = self._record.get("metadata", {"name": self._name})
+        annotations = metadata.get("annotations", {}) | {
+            names.RELEASE: self._release,
+            leader_report.ANNOTATION: msgspec.json.encode(replace(self._report(), renew_time=now)).decode(),
+        }
+        new = self._record | {"metadata": metadata | {"annotations": annotations}, "spec": spec}
+        if self._record:
+            await self._request("PUT", self._key, new)
+        else:
+            await self._request("POST", f"{self._namespace}/", new)
+        if self.holder == self._identity:
+            self._trusted_until = trusted_until
+            self._renewed.set()
+
+    async def _request(self, method: str, key: str, body: object = None) -> None:
+        """Each request also measures the API server's latency. After a timeout, the next one waits longer."""
+        began, expected = time.monotonic(), max(LATENCY.seconds, self._write_seconds if body else 0)
+        try:
+            async with asyncio.timeout(_REQUEST_SECONDS + 2 * expected):
+                record = msgspec.json.decode(await self._client.request(method, kinds.LEASES.path(key), body))
+        except TimeoutError:
+            raise ApiError(NO_ANSWER, f"no answer in {time.monotonic() - began:.0f} s") from None
+        finally:
+            LATENCY.note(time.monotonic() - began)
+            if body:
+                self._write_seconds = LATENCY.seconds
+        if record.get("spec") != self._record.get("spec"):
+            self._changed_at = time.monotonic()
+        self._record = record
+        self.holder = record.get("spec", {}).get("holderIdentity", "")

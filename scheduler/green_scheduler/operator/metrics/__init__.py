@@ -1,0 +1,1 @@
+"""What the scheduler serves to Prometheus and to the kubelet's probes."""

@@ -1,0 +1,90 @@
+"""The scheduler's Prometheus metrics."""
+
+import time
+from functools import partial
+from typing import get_args
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Counter, Gauge, Histogram, generate_latest
+
+from green_api.defects import DEFECTS
+from green_scheduler.core.engine import Engine
+from green_scheduler.core.model.decisions import HoldReason
+from green_scheduler.operator.metrics.curves import CurveMetrics
+from green_scheduler.operator.metrics.energy import EnergyMetrics
+from green_scheduler.operator.writers.failures import FAILURES
+
+_PREFIX = "green_scheduler_"
+
+DECISIONS = Counter(_PREFIX + "decisions", "Pods Scheduled, or held back for a reason.", ["result"])
+PINS = Counter(_PREFIX + "pins", "Pods Pinned or Repinned, and each PinLifted or PinFailed.", ["result"])
+BIND_SECONDS = Histogram(_PREFIX + "bind_seconds", "Time that the API server took over a Binding.")
+PREEMPTED = Counter(_PREFIX + "preempted_pods", "Pods that we decided to evict for one of higher priority.")
+KUBELET_REJECTIONS = Counter(
+    _PREFIX + "kubelet_rejections", "Our pods that a kubelet would not start.", ["reason"]
+)
+LEADING = Gauge(_PREFIX + "leading", "1 while this replica is sure that it holds the lease.")
+STUCK = Gauge(_PREFIX + "stuck", "1 while this replica leads, but can schedule for nobody.")
+PAUSED = Gauge(_PREFIX + "paused", "1 on the leader while `kubectl green pause` holds.")
+DECIDING_SECONDS = Counter(_PREFIX + "deciding_seconds", "CPU time spent on decisions.")
+WAITING_PODS = Gauge(_PREFIX + "waiting_pods", "Our pods that have no node yet.")
+DEFERRED_PODS = Gauge(_PREFIX + "deferred_pods", "Pods of any scheduler that wait for a cleaner hour.")
+HELD_PODS = Gauge(_PREFIX + "held_pods", "Our pods that should run now, by why they cannot.", ["reason"])
+OVERDUE_PODS = Gauge(_PREFIX + "overdue_pods", "Pods that have no node although their latest start is past.")
+REVISIONS = Gauge(_PREFIX + "plan_revisions", "How often this leader has replanned all waiting pods.")
+REVISION_SECONDS = Gauge(_PREFIX + "plan_revision_seconds", "How long the last replanning took in all.")
+AGENTS = Gauge(_PREFIX + "agents", "Node agents that are ok, failing or still unread.", ["state"])
+INTENSITY = Gauge(_PREFIX + "zone_grams_per_kwh", "The carbon intensity now, where it is known.", ["zone"])
+ZONE_READY = Gauge(_PREFIX + "zone_ready", "1 while a GridZone's Ready condition holds.", ["zone"])
+BACKLOG = Gauge(_PREFIX + "write_backlog", "API writes that wait their turn.", ["lane"])
+WRITES_DROPPED = Counter(_PREFIX + "writes_dropped", "API writes that were refused or had no room.", ["lane"])
+WRITES_FAILING = Gauge(
+    _PREFIX + "writes_failing",
+    "1 while a namespace's writes are refused or hang.",
+    ["namespace", "lane", "cause"],
+)
+DEFECT_COUNT = Counter(_PREFIX + "defects", "Exceptions that the process survived.", ["where"])
+RECORDS_SKIPPED = Counter(_PREFIX + "podcarbons_skipped", "Pods that got no PodCarbon.")
+RESCALES = Counter(_PREFIX + "rescales", "Sizes that scalers have changed, up or down.", ["direction"])
+_SCALER = ["namespace", "scaler"]
+SCALER_READY = Gauge(_PREFIX + "scaler_ready", "1 while a scaler's Ready condition holds.", _SCALER)
+SCALER_REPLICAS = Gauge(_PREFIX + "scaler_replicas", "The replicas in a scaler's status.", _SCALER)
+SCALER_SAVED = Gauge(_PREFIX + "scaler_saved_grams", "A scaler's estimated saving. It may fall.", _SCALER)
+OF_A_SCALER = SCALER_READY, SCALER_REPLICAS, SCALER_SAVED
+ENERGY, CURVES = EnergyMetrics(), CurveMetrics()
+REGISTRY.register(ENERGY)
+REGISTRY.register(CURVES)
+DEFECTS.count = lambda where: DEFECT_COUNT.labels(where).inc()
+
+
+def report_on(engine: Engine) -> None:
+    deferrals, revisions = engine.timekeeper.deferrals, engine.timekeeper.revisions
+    PAUSED.set_function(lambda: engine.policies.is_paused)
+    WAITING_PODS.set_function(lambda: len(engine.waiting))
+    DEFERRED_PODS.set_function(lambda: len(deferrals))
+    OVERDUE_PODS.set_function(lambda: deferrals.count_overdue(time.time()))
+    REVISIONS.set_function(lambda: revisions.completed)
+    REVISION_SECONDS.set_function(lambda: revisions.last_seconds)
+    for reason in get_args(HoldReason):
+        HELD_PODS.labels(reason).set_function(partial(engine.waiting.count_held, reason))
+    ENERGY.follow(engine.accountant)
+    CURVES.engine = engine
+
+
+def forget_the_cluster() -> None:
+    """These gauges would show a former leader's view, and keep all of it in memory."""
+    for gauge in (PAUSED, WAITING_PODS, DEFERRED_PODS, OVERDUE_PODS, REVISIONS, REVISION_SECONDS):
+        gauge.set_function(lambda: 0)
+    for gauge in (HELD_PODS, AGENTS, INTENSITY, ZONE_READY, BACKLOG, *OF_A_SCALER):
+        gauge.clear()
+    FAILURES.clear_all()
+    ENERGY.follow(None)
+    CURVES.engine = None
+
+
+async def scrape(_: web.Request) -> web.Response:
+    WRITES_FAILING.clear()
+    for each in FAILURES.current():
+        WRITES_FAILING.labels(each.namespace, each.lane, each.cause).set(1)
+    body = b"".join([generate_latest(), *[lines async for lines in ENERGY.pod_lines()]])
+    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

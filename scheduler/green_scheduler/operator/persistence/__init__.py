@@ -1,0 +1,1 @@
+"""Keeps what the engine has learned and counted in ConfigMaps, across restarts."""

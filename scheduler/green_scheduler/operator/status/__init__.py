@@ -1,0 +1,1 @@
+"""Writes the status of our custom resources."""

@@ -1,0 +1,180 @@
+"""Only the lease's holder binds. A release takes it too, and so races no replica and no other release."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import math
+import random
+import time
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from http import HTTPStatus
+
+import msgspec
+
+from green_api import names
+from green_api.errors import SetupError
+from green_api.kube import kinds
+from green_api.kube.backoff import retry
+from green_api.kube.client import ApiError, Client
+from green_api.leader_report import read_report
+from green_api.objects.pod import Pod
+from green_api.times import format_time, moment
+from green_scheduler.operator.leader.client import LeaderClient
+from green_scheduler.operator.leader.lease import Lease
+from green_scheduler.operator.metrics.health import why_cannot_bind
+from green_scheduler.operator.writers.rate_limiter import LATENCY
+from green_scheduler.rescue.background import background
+from green_scheduler.rescue.outcome import waits_for_us
+
+log = logging.getLogger(__name__)
+
+PROGRAM = "green-release"
+
+_POLL_SECONDS = 0.25
+# Time enough for a standby to take a free lease, and for a leader to renew its own, on top of their requests.
+_HANDOVER_SECONDS = 1.0
+_RENEWAL_SECONDS = 4.0
+# Of the lease's duration. A replica trusts it for two thirds, and its last write may be on its way.
+_OUSTING_SHARE = 0.8
+# For so long after an uninstall, replicas that are still there stand by.
+_FAREWELL_SECONDS = 60
+_NEGLECT_SECONDS = 20.0
+
+
+def is_release(holder: str | None) -> bool:
+    return (holder or "").startswith(f"{PROGRAM}/")
+
+
+class Turn(Lease):
+    """Its methods raise ApiError."""
+
+    def __init__(self, client: Client, namespace: str, scheduler_name: str) -> None:
+        super().__init__(client, namespace, f"{scheduler_name}-scheduler", f"{PROGRAM}/{uuid.uuid4().hex}")
+        self._scheduler_name = scheduler_name
+        self._ousting_seconds = 0.0
+
+    async def is_alive(self) -> bool:
+        """Whether a replica is seen to write the lease, and also to do its work."""
+        return await self._is_renewed() and not await self._why_stuck()
+
+    async def take(self) -> bool:
+        """After `is_alive`. False if a replica works after all. A dead one's lease takes 15 s to run out."""
+        if await self._take_once_free():
+            return True
+        if why := await self._why_stuck():
+            log.warning("taking the lease from %s, which is stuck: %s", self.holder, why)
+            await self._oust()
+        return bool(why)
+
+    async def seize(self) -> None:
+        """Even from a living replica, which then stands by."""
+        if await self._is_renewed() or not await self._take_once_free():
+            self._least_duration = _FAREWELL_SECONDS
+            await self._oust()
+
+    @contextlib.asynccontextmanager
+    async def held(self) -> AsyncIterator[Client]:
+        """Gives a client that writes only while the lease is ours.
+
+        After a fault the lease is left to run out, since a Binding may be on its way.
+        """
+        async with LeaderClient(self._client.credentials, PROGRAM, self) as client, background() as tasks:
+            tasks.create_task(self._keep_or_fail())
+            await asyncio.sleep(self._ousting_seconds)
+            yield client
+        if not client.has_abandoned_a_binding and self._least_duration != _FAREWELL_SECONDS:
+            await self.release()
+
+    async def _is_renewed(self) -> bool:
+        await self._look()
+        before = self._changed_at
+        seconds = _RENEWAL_SECONDS if self._is_replicas else _HANDOVER_SECONDS
+        until = time.monotonic() + seconds + 2 * LATENCY.seconds
+        while time.monotonic() < until:
+            await asyncio.sleep(_POLL_SECONDS)
+            await self._look()
+            if self._is_replicas and self._changed_at != before:
+                return True
+        return False
+
+    async def _take_once_free(self) -> bool:
+        """False as soon as a replica writes the lease."""
+        while True:
+            before = self._changed_at
+            with _unless_overtaken():
+                if await self._take():
+                    return True
+            if self._is_replicas and self._changed_at != before:
+                return False
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _oust(self) -> None:
+        while True:
+            await self._look()
+            duration = self._record.get("spec", {}).get("leaseDurationSeconds", _FAREWELL_SECONDS)
+            self._ousting_seconds = max(self._ousting_seconds, duration * _OUSTING_SHARE)
+            with _unless_overtaken():
+                await self._write(
+                    {
+                        "holderIdentity": self._identity,
+                        "acquireTime": format_time(time.time(), "microseconds"),
+                    }
+                )
+                return
+            # The pause is random so that, with a slow API server, we do not lose to every renewal in turn.
+            await asyncio.sleep(random.uniform(0, LATENCY.seconds))
+
+    async def _look(self) -> None:
+        """A first timeout shows only that the API server is slow, and the next request waits longer."""
+        tries = itertools.count(1)
+        await retry(self._read, when=lambda error: error.transient and next(tries) < 3)
+
+    async def _why_stuck(self) -> str | None:
+        """Why the replica that renews the lease should make way. Never if we could do no better.
+
+        A leader says at each renewal whether it can schedule, and one tenant's failing writes do not count
+        against it. A holder that says nothing is judged by its pods.
+        """
+        annotations = self._record.get("metadata", {}).get("annotations", {})
+        report = read_report(annotations, self._record.get("spec", {}).get("renewTime"))
+        why = report.fault if report else await self._neglect()
+        return why if why and not await why_cannot_bind(self._client, self._namespace) else None
+
+    async def _neglect(self) -> str | None:
+        unbound = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
+        async for page in self._client.pages(kinds.PODS.path(), unbound):
+            for pod in (msgspec.json.decode(raw, type=Pod) for raw in page.items or ()):
+                if waits_for_us(pod, self._scheduler_name) and _due_at(pod) + _NEGLECT_SECONDS < time.time():
+                    return f"it reports nothing, and leaves {pod.metadata.key} waiting"
+        return None
+
+    async def _keep_or_fail(self) -> None:
+        await self.keep()
+        raise SetupError(f"{self.holder or 'someone'} has taken the lease meanwhile; run it again")
+
+    @property
+    def _is_replicas(self) -> bool:
+        return bool(self.holder) and not is_release(self.holder)
+
+
+def _due_at(pod: Pod) -> float:
+    """When a working leader would have dealt with the pod. Never, if it has said why the pod must wait."""
+    if any(gate.name != names.DEFER_GATE for gate in pod.spec.scheduling_gates):
+        return math.inf
+    scheduled = pod.status.condition("PodScheduled")
+    if scheduled and scheduled.reason == names.DEFERRED:
+        return moment(pod.metadata.annotations.get(names.PLANNED_START)) or math.inf
+    if scheduled and scheduled.reason not in ("SchedulingGated", "SchedulerError"):
+        return math.inf
+    return moment(pod.metadata.creation_timestamp) or math.inf
+
+
+@contextlib.contextmanager
+def _unless_overtaken() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != HTTPStatus.CONFLICT:
+            raise
