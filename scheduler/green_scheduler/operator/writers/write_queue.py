@@ -302,7 +302,7 @@ class WriteQueue:
             entry.cause = cause
         if self._vital or is_replaced or (may_pass(error) and time.monotonic() < entry.expires):
             entry.backoff = entry.backoff or Backoff()
-            rest = entry.backoff.seconds_after(error)
+            rest = entry.backoff.next_delay(error)
             entry.timer = asyncio.get_running_loop().call_later(rest, self._make_ready, entry)
         else:
             metrics.WRITES_DROPPED.labels(self._name).inc()
