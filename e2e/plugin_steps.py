@@ -8,7 +8,7 @@ from typing import NamedTuple
 from green_sim.sandbox import manifests
 from green_sim.sandbox.programs import executable
 from kubectl_green.cluster import Cluster
-from kubectl_green.page import Page
+from kubectl_green.terminal import Page
 
 
 class Ran(NamedTuple):

@@ -24,23 +24,23 @@ _PROXY_TIMEOUT = aiohttp.ClientTimeout(total=4)
 _FAULTS = (*agent_http.FAULTS, RecursionError, ApiError)
 
 
-class Unread(NamedTuple):
+class NoReading(NamedTuple):
     """Why a node has no reading."""
 
     why: str
     is_hidden: bool = False  # from this user, so the agent may well be fine
 
 
-NO_AGENT = Unread("no agent")
+NO_AGENT = NoReading("no agent")
 
-Readings = Mapping[str, Reading | Unread]
+Readings = Mapping[str, Reading | NoReading]
 
 
 class Agents:
     """Through the API server's proxy for a DaemonSet's pod, and else at the node's annotation."""
 
     def __init__(
-        self, cluster: Cluster, nodes: Sequence[Node], pods: Sequence[Pod], otherwise: Unread
+        self, cluster: Cluster, nodes: Sequence[Node], pods: Sequence[Pod], otherwise: NoReading
     ) -> None:
         self.pods = {pod.spec.node_name: pod for pod in sorted(pods, key=lambda pod: bool(pod.status.pod_ip))}
         self._cluster = cluster
@@ -56,7 +56,7 @@ class Agents:
         try:
             pods, _ = await cluster.list(kinds.PODS, Pod, namespace, labels=labels, fields=fields)
         except ForbiddenError as error:
-            return cls(cluster, nodes, (), Unread(str(error), is_hidden=True))
+            return cls(cluster, nodes, (), NoReading(str(error), is_hidden=True))
         return cls(cluster, nodes, pods, NO_AGENT)
 
     async def read(self) -> Readings:
@@ -64,12 +64,12 @@ class Agents:
             readings = await asyncio.gather(*(self._read(session, node) for node in self._nodes))
         return {node.metadata.name: reading for node, reading in zip(self._nodes, readings, strict=True)}
 
-    async def _read(self, session: aiohttp.ClientSession, node: Node) -> Reading | Unread:
+    async def _read(self, session: aiohttp.ClientSession, node: Node) -> Reading | NoReading:
         name, result = node.metadata.name, self._otherwise
         async with self._turns:
             if pod := self.pods.get(name):
                 if not pod.status.pod_ip:
-                    result = Unread("its agent's pod has not started")
+                    result = NoReading("its agent's pod has not started")
                 elif isinstance(tried := await self._try(name, partial(self._by_proxy, pod)), Reading):
                     return tried
                 else:
@@ -78,13 +78,13 @@ class Agents:
                 return await self._try(name, agent_http.fetcher(session, url))
         return result
 
-    async def _try(self, node: str, fetch: agent_http.Fetch) -> Reading | Unread:
+    async def _try(self, node: str, fetch: agent_http.Fetch) -> Reading | NoReading:
         try:
             return await read_agent(node, fetch)
         except _FAULTS as error:
             if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
-                return Unread(f"you may not get pods/proxy in {self._cluster.scheduler_namespace}", True)
-            return Unread(f"its agent cannot be read: {str(error)[:200] or 'timed out'}")
+                return NoReading(f"you may not get pods/proxy in {self._cluster.scheduler_namespace}", True)
+            return NoReading(f"its agent cannot be read: {str(error)[:200] or 'timed out'}")
 
     async def _by_proxy(self, pod: Pod) -> bytearray:
         path = kinds.PODS.path(f"{pod.metadata.key}:{agent_port(pod)}", "proxy") + names.READINGS_PATH

@@ -24,11 +24,11 @@ MAX_LISTED = 5000
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 
-class UnseenError(SetupError):
+class UnavailableError(SetupError):
     """The cluster answers, but this part of it is forbidden or not installed."""
 
 
-class ForbiddenError(UnseenError):
+class ForbiddenError(UnavailableError):
     """The user lacks a right."""
 
 
@@ -120,7 +120,7 @@ def explained(verb: str, kind: Kind, namespace: str | None) -> Iterator[None]:
             where = f"in {namespace}" if namespace else "across the cluster"
             raise ForbiddenError(f"you may not {verb} {kind.plural} {where}") from None
         if error.status == HTTPStatus.NOT_FOUND:
-            raise UnseenError(f"the CRD {kind} is not installed") from None
+            raise UnavailableError(f"the CRD {kind} is not installed") from None
         if error.status == HTTPStatus.BAD_REQUEST:
             raise SetupError(f"cannot {verb} {kind.plural}: {error}") from None
         raise _unreachable(error) from None
@@ -149,4 +149,6 @@ def _decode(kind: Kind, model: type[T], raw: bytes) -> T:
             return model.model_validate_json(raw)
         return msgspec.json.decode(raw, type=model)
     except ValueError:
-        raise UnseenError(f"this release cannot read the cluster's {kind}; upgrade kubectl-green") from None
+        raise UnavailableError(
+            f"this release cannot read the cluster's {kind}; upgrade kubectl-green"
+        ) from None

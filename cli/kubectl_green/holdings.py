@@ -18,8 +18,8 @@ from green_scheduler.core.model.installations import Installations
 from green_scheduler.rescue.outcome import has_our_gate, waits_for_us
 from green_scheduler.rescue.scaled import find_held
 from kubectl_green.cluster import Cluster, ForbiddenError, explained
-from kubectl_green.mode import find_cluster_policy
-from kubectl_green.spelling import counted
+from kubectl_green.formatting import counted
+from kubectl_green.installation import find_cluster_policy
 
 How = Literal["waiting", "pinned", "scaled"]
 

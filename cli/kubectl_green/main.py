@@ -6,7 +6,6 @@ import sys
 import typer
 
 from green_api.errors import SetupError
-from kubectl_green.arguments import in_order
 from kubectl_green.completion import words
 from kubectl_green.completion.command import completion
 from kubectl_green.demo.command import demo
@@ -14,6 +13,8 @@ from kubectl_green.doctor.command import doctor
 from kubectl_green.estimate.command import estimate
 from kubectl_green.explain.command import explain
 from kubectl_green.forecast.command import forecast
+from kubectl_green.formatting import printable
+from kubectl_green.options import command_first
 from kubectl_green.pause.command import pause, resume
 from kubectl_green.release.command import release
 from kubectl_green.report.command import report
@@ -56,10 +57,8 @@ def main() -> None:
         # Each line at once, so that a closed pipe is met here and not while Python exits.
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
     try:
-        app(in_order(sys.argv[1:]), prog_name="kubectl green")
+        app(command_first(sys.argv[1:]), prog_name="kubectl green")
     except SetupError as error:
-        from kubectl_green.report.exports import printable
-
         sys.exit(f"kubectl green: {printable(str(error))}")
 
 

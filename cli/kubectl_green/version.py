@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 from green_api import names
 from green_api.errors import SetupError
 from kubectl_green import options
-from kubectl_green.options import Format, option
-from kubectl_green.target import Target
+from kubectl_green.options import Format, Target, option
 
 if TYPE_CHECKING:
     from kubectl_green.cluster import Cluster
-    from kubectl_green.page import Page
+    from kubectl_green.terminal import Page
 
 
 def version(
@@ -23,19 +22,19 @@ def version(
 ) -> None:
     """Print the versions of the plugin and the scheduler."""
     from green_api import release
-    from kubectl_green.page import show
+    from kubectl_green.terminal import show
 
     versions = {"clientVersion": release.version()}
     try:
         if not client:
             target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
-            versions["schedulerVersion"] = target.ask(_scheduler_version)
+            versions["schedulerVersion"] = target.run(_scheduler_version)
     finally:  # as kubectl, which gives its own even where the cluster does not answer
         show(versions, output, _draw)
 
 
 async def _scheduler_version(cluster: "Cluster") -> str | None:
-    from kubectl_green.leader import find_leader
+    from kubectl_green.installation import find_leader
 
     leader = await find_leader(cluster, await cluster.now())
     if leader.state in ("Absent", "Unknown"):

@@ -10,14 +10,13 @@ from green_api.errors import SetupError
 from green_api.readings import Cpu, PodReading, Reading
 from green_sim.sandbox.processes import free_port
 from green_sim.sandbox.programs import executable
-from kubectl_green import spelling
-from kubectl_green.arguments import in_order, name_of
+from kubectl_green import formatting
 from kubectl_green.completion.words import complete
 from kubectl_green.explain.reasons import Reasons, sort
 from kubectl_green.heat import cores_of, heat_map
 from kubectl_green.main import app
-from kubectl_green.options import Format
-from kubectl_green.page import Page, show
+from kubectl_green.options import Format, command_first, parse_name
+from kubectl_green.terminal import Page, show
 from kubectl_green.top.rates import rates_between
 
 HOSTILE = "a\x1b[2J\x9b1m\u202e\r\n[red]b"
@@ -34,23 +33,23 @@ HOSTILE = "a\x1b[2J\x9b1m\u202e\r\n[red]b"
     ],
 )
 def test_flags_may_stand_anywhere(typed, meant):
-    assert in_order(typed.split()) == meant.split()
+    assert command_first(typed.split()) == meant.split()
 
 
 @pytest.mark.parametrize("typed", ["web.1", "pod/web.1", "po web.1", "podcarbon.green-scheduler.io/web.1"])
 def test_a_pod_is_named_as_kubectl_names_it(typed):
-    assert name_of(typed.split(), "pods") == "web.1"
+    assert parse_name(typed.split(), "pods") == "web.1"
 
 
 @pytest.mark.parametrize("typed", ["job/web", "pod/", "pod a b"])
 def test_what_names_no_one_pod_is_refused(typed):
     with pytest.raises(SetupError):
-        name_of(typed.split(), "pods")
+        parse_name(typed.split(), "pods")
 
 
 def test_a_name_pasted_from_status_is_told_of_the_flag():
     with pytest.raises(SetupError, match="give a namespace with -n"):
-        name_of(["default/web"], "pods")
+        parse_name(["default/web"], "pods")
 
 
 @pytest.mark.parametrize(
@@ -110,9 +109,9 @@ def test_a_message_in_no_known_form_is_shown_whole():
 
 
 def test_figures():
-    assert list(map(spelling.span, (0, 59, 3600, 3725, 90000))) == ["0s", "59s", "1h", "1h2m", "1d1h"]
-    assert [spelling.grams(each, "+") for each in (None, 0, -1500)] == ["-", "0 g", "-1.50 kg"]
-    assert spelling.energy(7.2e6) == "2.00 kWh"
+    assert list(map(formatting.span, (0, 59, 3600, 3725, 90000))) == ["0s", "59s", "1h", "1h2m", "1d1h"]
+    assert [formatting.grams(each, "+") for each in (None, 0, -1500)] == ["-", "0 g", "-1.50 kg"]
+    assert formatting.energy(7.2e6) == "2.00 kWh"
 
 
 def test_an_unreachable_cluster_is_one_line(tmp_path):

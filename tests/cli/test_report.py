@@ -14,6 +14,7 @@ from green_api.times import parse_time
 from green_scheduler.core.controllers.accounting.figures import Figures
 from green_scheduler.core.controllers.accounting.totals import IDLE, OTHER, SYSTEM, Day, Group, Row, Week
 from green_scheduler.operator.persistence.totals import weeks_store
+from kubectl_green.options import Target
 from kubectl_green.report.command import report as report_command
 from kubectl_green.report.exports import as_csv, as_json
 from kubectl_green.report.fetch import fetch_weeks
@@ -21,7 +22,6 @@ from kubectl_green.report.query import By, Output, Query
 from kubectl_green.report.run import run
 from kubectl_green.report.summary import summarize
 from kubectl_green.report.table import as_table
-from kubectl_green.target import Target
 from tests.scheduler.accounting.config_maps import ConfigMaps
 
 KWH, HOUR = 3.6e6, 3600
@@ -163,7 +163,7 @@ def test_a_period_with_no_data_is_unknown_and_an_error(output, energy_of, namesp
     api = ConfigMaps()
     asyncio.run(weeks_store(api, "green-system", "green").save("2026-03-02", WEEKS[1]))
     cluster = SimpleNamespace(client=api, scheduler_namespace="green-system", scheduler_name="green")
-    monkeypatch.setattr(Target, "ask", lambda _, question: asyncio.run(question(cluster)))
+    monkeypatch.setattr(Target, "run", lambda _, question, label="": asyncio.run(question(cluster)))
 
     with pytest.raises(SetupError, match=r"no totals .*2026-01-31; those stored run from 2026-03-02"):
         report_command(first="2026-01-01", last="2026-01-31", namespace=namespace, output=output)

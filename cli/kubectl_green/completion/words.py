@@ -7,8 +7,7 @@ from enum import EnumType
 from typing import Any, get_type_hints
 
 from green_api import names
-from kubectl_green.arguments import in_order, resource
-from kubectl_green.target import Target
+from kubectl_green.options import Target, command_first, parse_resource
 
 _FILES, _NO_FILES = ":0", ":4"
 
@@ -16,7 +15,7 @@ _FILES, _NO_FILES = ":0", ":4"
 def complete(group: Any, words: Sequence[str]) -> list[str]:
     """The last word is the unfinished one, and may be empty."""
     *done, begun = words or [""]
-    name, *rest = in_order(done) or [""]
+    name, *rest = command_first(done) or [""]
     command = group.commands.get(name)
     if command is None:
         commands = (f"{word}\t{each.get_short_help_str(80)}" for word, each in group.commands.items())
@@ -61,7 +60,7 @@ def _parse(words: Sequence[str], flags: dict[str, Any]) -> tuple[dict[str, str],
 
 def _kind_named(command: str, arguments: Sequence[str], prefix: str) -> str | None:
     if command == "top":
-        kind, name = resource([*arguments, prefix] if prefix else arguments, "nodes", "pods")
+        kind, name = parse_resource([*arguments, prefix] if prefix else arguments, "nodes", "pods")
         return None if name else kind
     if command == "release":
         return "pods"
@@ -74,7 +73,7 @@ def _names(wanted: str, given: dict[str, str]) -> list[str]:
     if wanted == "context":
         return contexts(given.get("kubeconfig"))
     target = Target(given.get("kubeconfig"), given.get("context"), names.NAMESPACE, names.SCHEDULER_NAME)
-    return target.ask(lambda cluster: names_of(cluster, wanted, given.get("namespace")))
+    return target.run(lambda cluster: names_of(cluster, wanted, given.get("namespace")), label="")
 
 
 def _lines(candidates: Iterable[str], begun: str) -> list[str]:

@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from kubectl_green.page import Page
+from kubectl_green.terminal import Page
 
 T = TypeVar("T")
 

@@ -6,8 +6,7 @@ import typer
 
 from green_api import names
 from kubectl_green import options
-from kubectl_green.options import Format, namespace_option
-from kubectl_green.target import Target
+from kubectl_green.options import Format, Target, namespace_option
 
 
 def doctor(
@@ -28,9 +27,9 @@ def doctor(
     """
     from kubectl_green.doctor.draw import draw
     from kubectl_green.doctor.examine import examine
-    from kubectl_green.page import show
+    from kubectl_green.terminal import show
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
-    diagnosis = target.survey(examine, namespace, all_namespaces)
+    diagnosis = target.run_in_scope(examine, namespace, all_namespaces)
     show(diagnosis, output, draw)
     raise typer.Exit(0 if diagnosis.healthy else 1)

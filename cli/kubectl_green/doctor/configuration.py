@@ -8,9 +8,8 @@ from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from kubectl_green.doctor.finding import Finding, Level, Patient
-from kubectl_green.mode import describe_pause, find_mode, find_pause
-from kubectl_green.readiness import Configuration, readiness
-from kubectl_green.spelling import some
+from kubectl_green.formatting import first_few
+from kubectl_green.installation import Configuration, describe_pause, find_mode, find_pause, readiness
 
 
 async def mode(patient: Patient) -> AsyncIterator[Finding]:
@@ -32,14 +31,14 @@ async def zones(patient: Patient) -> AsyncIterator[Finding]:
     ready = [zone for zone in found if readiness(zone).ready]
     if empty := [zone.metadata.name for zone in ready if zone.status.nodes == 0]:
         advice = "Compare spec.nodeSelector with: kubectl get nodes --show-labels"
-        yield Finding("warning", f"No node draws from {some(empty)}.", advice)
+        yield Finding("warning", f"No node draws from {first_few(empty)}.", advice)
     blind = [
         zone.metadata.name for zone in ready if not (zone.spec.source.fixed or zone.status.forecast_until)
     ]
     if blind:
         advice = "One is learned as history grows. A source with a forecast of its own serves at once."
         yield Finding(
-            "warning", f"There is no forecast for {some(blind)}, so no start is planned there.", advice
+            "warning", f"There is no forecast for {first_few(blind)}, so no start is planned there.", advice
         )
 
 
@@ -76,7 +75,9 @@ def _judged(patient: Patient, resources: Sequence[Configuration], plural: str) -
             good += 1
     if unseen:
         advice = f"If this lasts, see: {patient.logs('green-scheduler')}"
-        yield Finding("warning", f"The scheduler has not seen the present spec of {some(unseen)}.", advice)
+        yield Finding(
+            "warning", f"The scheduler has not seen the present spec of {first_few(unseen)}.", advice
+        )
     if good:
         yield Finding(
             "ok", f"{good:,} of {len(resources):,} {plural} {'is' if good == 1 else 'are'} in force."

@@ -6,8 +6,8 @@ from itertools import groupby
 from rich.text import Text
 
 from kubectl_green.doctor.examine import Diagnosis
-from kubectl_green.page import Page
-from kubectl_green.spelling import counted, sentence
+from kubectl_green.formatting import counted, sentence
+from kubectl_green.terminal import Page
 
 _STYLES = {"ok": "green", "unchecked": "dim", "warning": "yellow", "fault": "bold red"}
 _MAX_OF_A_CHECK = 8

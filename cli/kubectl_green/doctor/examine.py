@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec import Struct
 
-from kubectl_green.cluster import Cluster, UnseenError
+from kubectl_green.cluster import Cluster, UnavailableError
 from kubectl_green.doctor import configuration, installation
 from kubectl_green.doctor.finding import Check, Finding, Level, Patient
 from kubectl_green.doctor.nodes import nodes
@@ -12,8 +12,8 @@ from kubectl_green.doctor.pods import pods
 from kubectl_green.doctor.rbac import rbac
 from kubectl_green.doctor.webhook import webhook
 from kubectl_green.doctor.writes import writes
-from kubectl_green.leader import find_leader_and_report
-from kubectl_green.spelling import sentence
+from kubectl_green.formatting import sentence
+from kubectl_green.installation import find_leader_and_report
 
 CHECKS: dict[str, Check] = {
     "CRDs": installation.crds,
@@ -61,6 +61,6 @@ async def _findings(check: Check, patient: Patient) -> list[Finding]:
     try:
         async for finding in check(patient):
             findings.append(finding)
-    except UnseenError as error:
+    except UnavailableError as error:
         findings.append(Finding("unchecked", sentence(error)))
     return findings

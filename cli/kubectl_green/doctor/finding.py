@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from green_api.leader_report import LeaderReport
 from kubectl_green.cluster import Cluster
-from kubectl_green.leader import Leader
+from kubectl_green.installation import Leader
 
 Level = Literal["ok", "unchecked", "warning", "fault"]
 

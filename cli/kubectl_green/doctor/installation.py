@@ -9,9 +9,9 @@ import msgspec
 from green_api import names, release
 from green_api.kube.kinds import Kind
 from green_api.resources.generate import RESOURCES, definition
-from kubectl_green.cluster import ForbiddenError, UnseenError, explained
+from kubectl_green.cluster import ForbiddenError, UnavailableError, explained
 from kubectl_green.doctor.finding import INSTALL, Finding, Patient
-from kubectl_green.spelling import sentence, some
+from kubectl_green.formatting import first_few, sentence
 
 _DEFINITIONS = Kind("apiextensions.k8s.io/v1", "customresourcedefinitions")
 _OLDEST_KUBERNETES, _NEWEST_TESTED_KUBERNETES, _NEWEST_KNOWN_KUBERNETES = (1, 30), (1, 34), (1, 37)
@@ -22,7 +22,7 @@ async def crds(patient: Patient) -> AsyncIterator[Finding]:
     cluster, outdated = patient.cluster, []
     served = await cluster.served(names.API_VERSION)
     if missing := [str(each.api) for each in RESOURCES if each.api.plural not in served]:
-        yield Finding("fault", f"Not installed: {some(missing)}.", _APPLY)
+        yield Finding("fault", f"Not installed: {first_few(missing)}.", _APPLY)
         return
     for resource in RESOURCES:
         try:
@@ -33,7 +33,7 @@ async def crds(patient: Patient) -> AsyncIterator[Finding]:
         lacking = set(_fields(definition(resource))) - set(_fields(found))
         outdated += [f"{resource.__name__}{field}" for field in sorted(lacking)]
     if outdated:
-        message = f"They are older than this plugin, and lack {some(outdated)}."
+        message = f"They are older than this plugin, and lack {first_few(outdated)}."
         yield Finding("warning", message, f"helm upgrade leaves CRDs as they are. {_APPLY}")
     else:
         yield Finding("ok", f"All {len(RESOURCES)} are installed, and have every field of this release.")
@@ -64,7 +64,7 @@ async def scheduler(patient: Patient) -> AsyncIterator[Finding]:
             advice = f"If it is installed, check --scheduler-namespace and --scheduler-name. {INSTALL}"
             yield Finding("fault", sentence(leader.message), advice)
         case "Unknown":
-            raise UnseenError(leader.message)
+            raise UnavailableError(leader.message)
     if patient.report and patient.report.defect:
         advice = f"Please report it, with the traceback from: {patient.logs('green-scheduler')}"
         yield Finding("warning", f"In the last hour it met a defect in {patient.report.defect}", advice)

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from green_api import names
 from green_api.times import parse_time
 from kubectl_green.doctor.finding import Finding, Level, Patient
-from kubectl_green.pending import GATED, UNSEEN, Waiter, find_pending
-from kubectl_green.spelling import counted, some
+from kubectl_green.formatting import counted, first_few
+from kubectl_green.installation import GATED, UNSEEN, PendingPod, find_pending
 
 _PATIENCE_SECONDS = 60
 _OVERDUE, _IGNORED = "Past the planned start", "Not taken up by the scheduler"
@@ -16,7 +16,7 @@ _LEVELS: dict[str, Level] = {_OVERDUE: "fault", _IGNORED: "fault"}
 
 async def pods(patient: Patient) -> AsyncIterator[Finding]:
     pending = await find_pending(patient.cluster, patient.namespace)
-    stuck = defaultdict[str, list[Waiter]](list)
+    stuck = defaultdict[str, list[PendingPod]](list)
     for pod in pending.items:
         if trouble := trouble_of(pod, patient.now):
             stuck[trouble].append(pod)
@@ -24,7 +24,10 @@ async def pods(patient: Patient) -> AsyncIterator[Finding]:
         advice = f"See why with: kubectl green explain {same[0].name} -n {same[0].namespace}"
         if trouble in _LEVELS:
             advice = f"kubectl green release -A starts all that wait. See: {patient.logs('green-scheduler')}"
-        level, message = _LEVELS.get(trouble, "warning"), f"{trouble}: {some([pod.key for pod in same])}."
+        level, message = (
+            _LEVELS.get(trouble, "warning"),
+            f"{trouble}: {first_few([pod.key for pod in same])}.",
+        )
         if trouble == "SchedulerError":
             level, message = "fault", f"{message} The first says: {same[0].message}"
         yield Finding(level, message, advice)
@@ -35,7 +38,7 @@ async def pods(patient: Patient) -> AsyncIterator[Finding]:
         yield Finding("unchecked", "There are more pending pods than were read.", "Narrow with -n.")
 
 
-def trouble_of(pod: Waiter, now: float) -> str | None:
+def trouble_of(pod: PendingPod, now: float) -> str | None:
     def is_long_past(stamp: str | None) -> bool:
         return stamp is not None and now - parse_time(stamp) > _PATIENCE_SECONDS
 

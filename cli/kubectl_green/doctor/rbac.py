@@ -11,9 +11,9 @@ from green_api.kube.kinds import Kind
 from green_api.kube.refusals import is_from_admission
 from green_api.objects.meta import Part
 from green_scheduler.operator.leader.preflight import NEEDED
-from kubectl_green.cluster import Cluster, UnseenError, explained
+from kubectl_green.cluster import Cluster, UnavailableError, explained
 from kubectl_green.doctor.finding import INSTALL, Finding, Patient
-from kubectl_green.spelling import some
+from kubectl_green.formatting import first_few
 
 _REVIEWS = Kind("authorization.k8s.io/v1", "subjectaccessreviews")
 _REVIEW_SECONDS = 8.0
@@ -52,7 +52,7 @@ async def rbac(patient: Patient) -> AsyncIterator[Finding]:
             "unchecked", "The scheduler runs outside the cluster, under an account that is unknown."
         )
     else:
-        yield Finding("fault", f"{who} may not {some(lacking)}.", f"Restore its roles. {INSTALL}")
+        yield Finding("fault", f"{who} may not {first_few(lacking)}.", f"Restore its roles. {INSTALL}")
 
 
 async def _may(cluster: Cluster, account: str, verb: str, kind: Kind, part: str, within: str) -> bool:
@@ -70,9 +70,11 @@ async def _may(cluster: Cluster, account: str, verb: str, kind: Kind, part: str,
                 review = await cluster.client.create(_REVIEWS, "", {"spec": spec})
         # A review is in no namespace, so any tenant's webhook on `*` gets it. The other checks must go on.
         except TimeoutError:
-            raise UnseenError("the API server does not answer access reviews; a webhook may hang") from None
+            raise UnavailableError(
+                "the API server does not answer access reviews; a webhook may hang"
+            ) from None
         except ApiError as error:
             if is_from_admission(error):
-                raise UnseenError(f"access reviews are refused: {error}") from None
+                raise UnavailableError(f"access reviews are refused: {error}") from None
             raise
     return bool(msgspec.json.decode(review)["status"]["allowed"])

@@ -9,7 +9,7 @@ from green_api.objects.meta import Part
 from green_api.objects.others import Namespace
 from kubectl_green.cluster import Cluster
 from kubectl_green.doctor.finding import INSTALL, Finding, Level, Patient
-from kubectl_green.spelling import counted, some
+from kubectl_green.formatting import counted, first_few
 
 _SLICES = Kind("discovery.k8s.io/v1", "endpointslices")
 
@@ -52,7 +52,7 @@ async def webhook(patient: Patient) -> AsyncIterator[Finding]:
     level: Level = "fault" if opted else "warning"
     logs = f"See: {patient.logs('green-scheduler')}"
     if hook is None and opted:
-        namespaces = some([each.metadata.name for each in opted])
+        namespaces = first_few([each.metadata.name for each in opted])
         message = f"None is installed, so opting in does nothing for {namespaces}."
         yield Finding("fault", message, f"Set the chart's webhook.enabled. {INSTALL}")
     elif hook is None:

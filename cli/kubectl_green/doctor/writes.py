@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from green_api.leader_report import FailingWrites
 from kubectl_green.doctor.finding import Finding, Level, Patient
-from kubectl_green.spelling import some
+from kubectl_green.formatting import first_few
 
 # If these fail, work does not start or does not get its size back. The others only tell about it.
 _VITAL_LANES = {"bindings", "gates", "evictions", "rescales"}
@@ -32,7 +32,7 @@ async def writes(patient: Patient) -> AsyncIterator[Finding]:
         lanes = [each.lane for each in same]
         level: Level = "fault" if _VITAL_LANES.intersection(lanes) else "warning"
         where = f"In {namespace}" if namespace else "Outside any namespace"
-        message = f"{where}, our {some(lanes)} fail ({cause}): {same[0].message}"
+        message = f"{where}, our {first_few(lanes)} fail ({cause}): {same[0].message}"
         yield Finding(level, message, _ADVICE.get(cause, f"See: {patient.logs('green-scheduler')}"))
     if report.more_failing:
         advice = "The metric green_scheduler_writes_failing has them all."

@@ -21,7 +21,7 @@ from kubectl_green.estimate.table import as_table
 from kubectl_green.estimate.work import has_work
 from kubectl_green.simulate.destinations import check_writable, writing
 from kubectl_green.simulate.inputs import zone_and_file
-from kubectl_green.simulate.progress import progress
+from kubectl_green.terminal import progress
 
 
 def run(credentials: Credentials, question: Question, output: Format) -> str:

@@ -5,9 +5,8 @@ from typing import Annotated
 import typer
 
 from green_api import names
-from kubectl_green import arguments, options
-from kubectl_green.options import Format, namespace_option
-from kubectl_green.target import Target
+from kubectl_green import options
+from kubectl_green.options import Format, Target, namespace_option
 
 
 def explain(
@@ -23,11 +22,11 @@ def explain(
 
     It also gives the runners-up and what the pod has cost, until a day after the pod has ended.
     """
-    name = arguments.name_of(pod, "pods")
+    name = options.parse_name(pod, "pods")
 
     from kubectl_green.explain.draw import draw
     from kubectl_green.explain.gather import gather
-    from kubectl_green.page import show
+    from kubectl_green.terminal import show
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
-    show(target.ask(lambda cluster: gather(cluster, cluster.namespace(namespace), name)), output, draw)
+    show(target.run(lambda cluster: gather(cluster, cluster.namespace(namespace), name)), output, draw)

@@ -6,8 +6,8 @@ from green_api import names
 from green_api.resources.pod_carbon import PodCarbonStatus
 from green_api.times import parse_time
 from kubectl_green.explain.gather import Explanation
-from kubectl_green.page import Page
-from kubectl_green.spelling import energy, figure, grams, moment, relative, savings
+from kubectl_green.formatting import energy, figure, grams, moment, relative, savings
+from kubectl_green.terminal import Page
 
 _GOOD = ("Running", "Succeeded", names.DEFERRED)
 _INDENT = 11

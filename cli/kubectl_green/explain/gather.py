@@ -13,11 +13,10 @@ from green_api.objects.meta import Metadata, Part
 from green_api.objects.pod import Pod
 from green_api.resources.pod_carbon import PodCarbon, PodCarbonStatus
 from green_api.times import format_time
-from kubectl_green.cluster import Cluster, UnseenError
+from kubectl_green.cluster import Cluster, UnavailableError
 from kubectl_green.explain.reasons import Reasons, reasons_for
-from kubectl_green.leader import find_leader
-from kubectl_green.pending import UNSEEN, Waiter
-from kubectl_green.spelling import sentence
+from kubectl_green.formatting import sentence
+from kubectl_green.installation import UNSEEN, PendingPod, find_leader
 
 T = TypeVar("T")
 
@@ -44,12 +43,12 @@ class Explanation(Struct, rename="camel"):
 
 
 async def gather(cluster: Cluster, namespace: str, name: str) -> Explanation:
-    refusals: list[UnseenError] = []
+    refusals: list[UnavailableError] = []
 
     async def seen(reading: Awaitable[T]) -> T | None:
         try:
             return await reading
-        except UnseenError as error:
+        except UnavailableError as error:
             refusals.append(error)
             return None
 
@@ -64,7 +63,7 @@ async def gather(cluster: Cluster, namespace: str, name: str) -> Explanation:
         raise SetupError(f"there is no pod {name!r} in {namespace}, {rest}")
 
     reasons = reasons_for(pod, record, cluster.scheduler_name)
-    waiter = Waiter.of(pod) if pod and pod.status.phase == "Pending" and not pod.spec.node_name else None
+    waiter = PendingPod.of(pod) if pod and pod.status.phase == "Pending" and not pod.spec.node_name else None
     if refusals and pod and not waiter and pod.spec.scheduler_name == cluster.scheduler_name:
         reasons.why = sentence(f"the reasons are in its PodCarbon, but {refusals[0]}")
     warnings, leader = await asyncio.gather(_warnings(cluster, namespace, uid), find_leader(cluster, now))
@@ -85,7 +84,7 @@ async def gather(cluster: Cluster, namespace: str, name: str) -> Explanation:
     )
 
 
-def _state(pod: Pod | None, waiter: Waiter | None) -> str:
+def _state(pod: Pod | None, waiter: PendingPod | None) -> str:
     if waiter and waiter.reason != UNSEEN:
         return waiter.reason
     return pod.status.phase if pod else "Gone"
@@ -96,7 +95,7 @@ async def _warnings(cluster: Cluster, namespace: str, uid: str) -> list[str]:
     fields = f"involvedObject.uid={uid},type=Warning,reason!=FailedScheduling"
     try:
         events, _ = await cluster.list(_EVENTS, _Event, namespace, fields=fields)
-    except UnseenError:
+    except UnavailableError:
         return []
     events.sort(key=lambda event: event.metadata.creation_timestamp or "")
     return list(dict.fromkeys(f"{event.reason}: {event.message}" for event in events))[-_MAX_WARNINGS:]

@@ -9,8 +9,8 @@ from green_api.objects.pod import Pod
 from green_api.resources.pod_carbon import PodCarbonStatus
 from green_scheduler.core.model import annotations
 from green_scheduler.core.model.owner import our_annotations
-from kubectl_green.pending import GATED, UNSEEN, Waiter
-from kubectl_green.spelling import sentence
+from kubectl_green.formatting import sentence
+from kubectl_green.installation import GATED, UNSEEN, PendingPod
 
 # As green_scheduler.core.model.explain and core.controllers.deferral.timing join them.
 _FORMS = [
@@ -61,7 +61,7 @@ def sort(message: str) -> Reasons:
 
 def _while_waiting(pod: Pod, record: PodCarbonStatus | None, scheduler_name: str) -> Reasons:
     """The pod's own condition is written before its record, so it is the fresher."""
-    waiter = Waiter.of(pod)
+    waiter = PendingPod.of(pod)
     if waiter.reason == names.DEFERRED:
         reasons = sort(waiter.message)
         if pod.spec.scheduler_name != scheduler_name:

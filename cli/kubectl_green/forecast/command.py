@@ -6,9 +6,8 @@ import typer
 
 from green_api import names
 from green_api.errors import SetupError
-from kubectl_green import arguments, options
-from kubectl_green.options import Format, namespace_option, option
-from kubectl_green.target import Target
+from kubectl_green import options
+from kubectl_green.options import Format, Target, namespace_option, option
 
 
 def forecast(
@@ -22,13 +21,13 @@ def forecast(
     scheduler_name: options.SchedulerName = names.SCHEDULER_NAME,
 ) -> None:
     """Plot the carbon intensity on which pods are planned."""
-    name = arguments.name_of(zone, "gridzones") if zone else None
+    name = options.parse_name(zone, "gridzones") if zone else None
     if not 1 <= hours <= 48:
         raise SetupError(f"--hours {hours} is not from 1 to 48")
 
     from kubectl_green.forecast.draw import draw
     from kubectl_green.forecast.gather import gather
-    from kubectl_green.page import show
+    from kubectl_green.terminal import show
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
-    show(target.ask(lambda cluster: gather(cluster, name, hours)), output, draw)
+    show(target.run(lambda cluster: gather(cluster, name, hours)), output, draw)

@@ -5,8 +5,8 @@ from rich.text import Text
 from green_api.times import parse_time
 from kubectl_green.forecast.gather import Forecast, Forecasts, Step
 from kubectl_green.forecast.plot import plot
-from kubectl_green.page import Page
-from kubectl_green.spelling import figure, moment, sentence
+from kubectl_green.formatting import figure, moment, sentence
+from kubectl_green.terminal import Page
 
 _ORIGINS = {
     "Source": "The source's own forecast",

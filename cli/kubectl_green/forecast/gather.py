@@ -11,9 +11,8 @@ from green_api.resources.grid_zone import GridZone
 from green_api.times import format_time, parse_time
 from green_scheduler.core.model.series import HOUR
 from kubectl_green.cluster import Cluster
-from kubectl_green.leader import Leader, find_leader
-from kubectl_green.readiness import readiness
-from kubectl_green.spelling import some
+from kubectl_green.formatting import first_few
+from kubectl_green.installation import Leader, find_leader, readiness
 
 
 class Step(Struct, rename="camel"):
@@ -75,7 +74,7 @@ async def gather(cluster: Cluster, name: str | None, hours: int) -> Forecasts:
     zones, _ = await cluster.list(kinds.GRID_ZONES, GridZone)
     wanted = [zone for zone in zones if name in (None, zone.metadata.name)]
     if name is not None and not wanted:
-        others = some([zone.metadata.name for zone in zones])
+        others = first_few([zone.metadata.name for zone in zones])
         raise SetupError(f"there is no GridZone {name!r}; " + (f"try {others}" if others else "create one"))
     forecasts = [Forecast.of(zone, now, hours) for zone in wanted]
     return Forecasts(format_time(now), await find_leader(cluster, now), forecasts)

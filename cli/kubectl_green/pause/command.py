@@ -8,8 +8,7 @@ from green_api import names
 from green_api.errors import SetupError
 from green_api.times import parse_duration
 from kubectl_green import options
-from kubectl_green.options import option
-from kubectl_green.target import Target
+from kubectl_green.options import Target, option
 
 MAX_REASON_CHARACTERS = 1000
 MAX_DAYS = 366
@@ -35,11 +34,11 @@ def pause(
     if reason and len(reason) > MAX_REASON_CHARACTERS:
         raise SetupError(f"--reason may have at most {MAX_REASON_CHARACTERS:,} characters")
 
-    from kubectl_green.page import show
     from kubectl_green.pause import switch
+    from kubectl_green.terminal import show
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
-    answer = target.ask(
+    answer = target.run(
         lambda cluster: switch.pause(cluster, seconds, reason, lambda note: typer.echo(note, err=True))
     )
     show(answer, output, switch.draw_paused)
@@ -54,11 +53,11 @@ def resume(
     scheduler_name: options.SchedulerName = names.SCHEDULER_NAME,
 ) -> None:
     """End a pause. New pods may wait and be pinned again, and the scalers go back to work."""
-    from kubectl_green.page import show
     from kubectl_green.pause import switch
+    from kubectl_green.terminal import show
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
-    show(target.ask(switch.resume), output, switch.draw_resumed)
+    show(target.run(switch.resume), output, switch.draw_resumed)
 
 
 def _seconds(duration: str) -> float:

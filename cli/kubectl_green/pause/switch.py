@@ -20,9 +20,9 @@ from green_scheduler.rescue.view import viewing
 from kubectl_green import holdings
 from kubectl_green.cluster import Cluster, explained
 from kubectl_green.holdings import Held
-from kubectl_green.mode import describe_pause, find_pause
-from kubectl_green.page import Page
+from kubectl_green.installation import describe_pause, find_pause
 from kubectl_green.release.binding import is_nowhere
+from kubectl_green.terminal import Page
 
 # How long to wait for the scheduler, since it last gave something back.
 _PATIENCE_SECONDS = 20.0

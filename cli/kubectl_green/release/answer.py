@@ -6,9 +6,9 @@ from typing import Literal, Self
 from msgspec import Struct
 
 from green_scheduler.rescue.outcome import Outcome, Result
+from kubectl_green.formatting import first_few
 from kubectl_green.holdings import Held, tally
-from kubectl_green.page import Page
-from kubectl_green.spelling import some
+from kubectl_green.terminal import Page
 
 Scheduler = Literal["running", "down", "unknown"]
 
@@ -51,7 +51,7 @@ def draw(page: Page, answer: Answer) -> None:
         page.note("You may not see what waits in other namespaces.")
     elif answer.elsewhere:
         namespaces = sorted({each.namespace for each in answer.elsewhere})
-        page.note(f"Still held in {some(namespaces)}: {tally(answer.elsewhere)}.")
+        page.note(f"Still held in {first_few(namespaces)}: {tally(answer.elsewhere)}.")
         page.note(
             "kubectl green release -A starts all waiting pods. kubectl green pause gives back everything."
         )

@@ -6,10 +6,8 @@ import typer
 
 from green_api import names
 from kubectl_green import options
-from kubectl_green.arguments import name_of
-from kubectl_green.options import namespace_option, option
+from kubectl_green.options import Target, namespace_option, option, parse_name
 from kubectl_green.release.query import Query
-from kubectl_green.target import Target
 
 
 def release(
@@ -31,14 +29,14 @@ def release(
     A running scheduler is asked to start them. Without one, this lifts our gates and binds our pods itself,
     under the same hard rules. The rest of a pod's gang or Job goes with it. It fails if a pod gets no node.
     """
-    named = tuple(dict.fromkeys(name_of([word], "pods") for word in pods or ()))
+    named = tuple(dict.fromkeys(parse_name([word], "pods") for word in pods or ()))
     query = Query(named, selector, namespace, all_namespaces, dry_run)
 
-    from kubectl_green.page import show
     from kubectl_green.release.answer import draw
     from kubectl_green.release.run import run
+    from kubectl_green.terminal import show
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
-    answer = target.ask(lambda cluster: run(cluster, query, lambda note: typer.echo(note, err=True)))
+    answer = target.run(lambda cluster: run(cluster, query, lambda note: typer.echo(note, err=True)))
     show(answer, output, draw)
     raise typer.Exit(int(answer.has_failed))

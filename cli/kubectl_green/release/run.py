@@ -10,7 +10,7 @@ from green_api.kube.client import ApiError
 from green_api.objects.pod import Pod
 from green_scheduler.rescue.outcome import Outcome
 from kubectl_green import holdings
-from kubectl_green.cluster import Cluster, UnseenError, explained
+from kubectl_green.cluster import Cluster, UnavailableError, explained
 from kubectl_green.release import asking, binding
 from kubectl_green.release.answer import Answer, Scheduler, rows
 from kubectl_green.release.query import Query
@@ -42,7 +42,7 @@ async def _elsewhere(cluster: Cluster, released: Container[str]) -> list[holding
     try:
         waiting = await holdings.find_waiting(cluster)
         scaled = await holdings.find_scaled(cluster)
-    except UnseenError:
+    except UnavailableError:
         return None
     return sorted([*(pod for pod in waiting if f"{pod.namespace}/{pod.name}" not in released), *scaled])
 

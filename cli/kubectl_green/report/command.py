@@ -7,9 +7,8 @@ import typer
 from green_api import names
 from green_api.errors import SetupError
 from kubectl_green import options
-from kubectl_green.options import namespace_option, option
+from kubectl_green.options import Target, namespace_option, option
 from kubectl_green.report.query import By, Output, Query, parse_day
-from kubectl_green.target import Target
 
 
 def report(
@@ -37,7 +36,7 @@ def report(
     from kubectl_green.report.run import run
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
-    text, complaint = target.ask(lambda cluster: run(cluster, query, output))
+    text, complaint = target.run(lambda cluster: run(cluster, query, output))
     typer.echo(text)
     if complaint:
         raise SetupError(complaint)

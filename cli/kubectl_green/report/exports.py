@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 from msgspec import to_builtins
 
+from kubectl_green.formatting import printable
 from kubectl_green.report.summary import HEADINGS, TOTAL, Line, Names, Report
 
 _FORMULA_SIGNS = ("=", "+", "-", "@")
@@ -32,11 +33,6 @@ def as_csv(report: Report) -> str:
     writer.writerow(rows[0])
     writer.writerows(map(_cell, row.values()) for row in rows)
     return text.getvalue().removesuffix("\n")
-
-
-def printable(name: str) -> str:
-    """A pod's author can give its owner any name."""
-    return "".join(letter if letter.isprintable() else "?" for letter in name)
 
 
 def _fields(report: Report, names: Names, line: Line) -> dict[str, Any]:

@@ -1,11 +1,10 @@
 """A report for people, as plain text."""
 
-import math
 import textwrap
 from collections.abc import Iterator, Sequence
 
 from green_api import cpusets
-from kubectl_green.report.exports import printable
+from kubectl_green.formatting import printable, significant
 from kubectl_green.report.summary import HEADINGS, TOTAL, Line, Report
 
 _JOULES_PER_KWH = 3.6e6
@@ -48,14 +47,6 @@ def _cells(line: Line, sources: list[str]) -> list[str]:
 
 def _grams(grams: float | None, line: Line) -> str:
     return (">" if grams is not None and line.joules_without_intensity else "") + significant(grams)
-
-
-def significant(value: float | None, sign: str = "") -> str:
-    """At least three significant digits, and no exponent."""
-    if not value:
-        return "-" if value is None else "0"
-    decimals = min(max(2 - math.floor(math.log10(abs(value))), 0), 7)
-    return f"{value:{sign},.{decimals}f}"
 
 
 def aligned(rows: Sequence[Sequence[str]], names: int) -> Iterator[str]:

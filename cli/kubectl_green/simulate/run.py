@@ -8,13 +8,13 @@ from green_sim.replay.policies import Policy
 from green_sim.replay.report.delays import sweep
 from green_sim.replay.report.page import page
 from green_sim.replay.report.study import Study
-from kubectl_green.report.exports import printable
+from kubectl_green.formatting import printable
 from kubectl_green.simulate.destinations import check_writable, writing
 from kubectl_green.simulate.exports import as_json, write_schedule
 from kubectl_green.simulate.inputs import policies_of, scenario_of, zone_and_file
 from kubectl_green.simulate.options import Options
-from kubectl_green.simulate.progress import progress
 from kubectl_green.simulate.table import as_table
+from kubectl_green.terminal import progress
 
 
 def run(options: Options) -> str:

@@ -7,7 +7,7 @@ from green_sim.replay.measures import measures_of
 from green_sim.replay.policies import BASELINE, BUILT_IN
 from green_sim.replay.report import remarks, words
 from green_sim.replay.report.study import Study, savings_of
-from kubectl_green.report.exports import printable
+from kubectl_green.formatting import printable
 
 _WIDTH = 100
 

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from green_api import names
 from kubectl_green import options
-from kubectl_green.options import Format, namespace_option
-from kubectl_green.target import Target
+from kubectl_green.options import Format, Target, namespace_option
 
 
 def status(
@@ -20,9 +19,9 @@ def status(
     scheduler_name: options.SchedulerName = names.SCHEDULER_NAME,
 ) -> None:
     """Show the scheduler, the zones, waiting pods and savings."""
-    from kubectl_green.page import show
     from kubectl_green.status.draw import draw
     from kubectl_green.status.gather import gather
+    from kubectl_green.terminal import show
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
-    show(target.survey(gather, namespace, all_namespaces), output, draw)
+    show(target.run_in_scope(gather, namespace, all_namespaces), output, draw)

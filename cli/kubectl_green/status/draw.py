@@ -9,13 +9,11 @@ from green_api import names
 from green_api.times import parse_time
 from kubectl_green.forecast.gather import Forecast
 from kubectl_green.forecast.plot import sparkline
-from kubectl_green.leader import Leader
-from kubectl_green.mode import describe_pause
-from kubectl_green.page import Cell, Page
-from kubectl_green.pending import Waiter
-from kubectl_green.spelling import UNKNOWN, counted, energy, figure, grams, moment, relative, savings, span
+from kubectl_green.formatting import UNKNOWN, counted, energy, figure, grams, moment, relative, savings, span
+from kubectl_green.installation import Leader, PendingPod, describe_pause
 from kubectl_green.status.gather import Scaler, Status
 from kubectl_green.status.savings import Savings
+from kubectl_green.terminal import Cell, Page
 
 _MAX_ROWS = 10
 _COLOURS = {"Running": "green", "Down": "red", "Absent": "red", "Unknown": "yellow"}
@@ -71,7 +69,7 @@ def _savings(page: Page, used: Savings) -> None:
     page.field("Saved", savings(used.saved_by_time_grams, used.saved_by_place_grams) or "Unknown.")
 
 
-def _tally(pods: Sequence[Waiter], has_more: bool) -> str:
+def _tally(pods: Sequence[PendingPod], has_more: bool) -> str:
     reasons = ", ".join(
         f"{count:,} {reason}" for reason, count in Counter(pod.reason for pod in pods).most_common()
     )
@@ -97,7 +95,7 @@ def _zones(page: Page, zones: Sequence[Forecast], now: float) -> None:
         page.note(credit)
 
 
-def _waiter(pod: Waiter, now: float) -> list[Cell]:
+def _waiter(pod: PendingPod, now: float) -> list[Cell]:
     age = span(now - parse_time(pod.created)) if pod.created else UNKNOWN
     reason = Text(pod.reason, "green" if pod.reason == names.DEFERRED else "yellow")
     return [pod.key, reason, age, moment(pod.planned_start, now)]

@@ -11,12 +11,18 @@ from green_api.pause import Pause
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.grid_zone import GridZone
 from green_api.times import format_time
-from kubectl_green.cluster import Cluster, UnseenError
+from kubectl_green.cluster import Cluster, UnavailableError
 from kubectl_green.forecast.gather import Forecast
-from kubectl_green.leader import Leader, find_leader
-from kubectl_green.mode import Mode, find_mode, find_pause
-from kubectl_green.pending import Waiter, find_pending
-from kubectl_green.readiness import readiness
+from kubectl_green.installation import (
+    Leader,
+    Mode,
+    PendingPod,
+    find_leader,
+    find_mode,
+    find_pause,
+    find_pending,
+    readiness,
+)
 from kubectl_green.status.savings import Savings, find_savings
 
 T = TypeVar("T")
@@ -48,7 +54,7 @@ class Status(Struct, rename="camel"):
     mode: Mode | None
     pause: Pause | None  # also None while no pause holds
     zones: list[Forecast] | None
-    waiting: list[Waiter] | None
+    waiting: list[PendingPod] | None
     has_more_waiting: bool
     scalers: list[Scaler] | None
     savings: Savings | None
@@ -61,7 +67,7 @@ async def gather(cluster: Cluster, namespace: str | None = None) -> Status:
     async def seen(part: str, reading: Awaitable[T]) -> T | None:
         try:
             return await reading
-        except UnseenError as error:
+        except UnavailableError as error:
             unseen[part] = str(error)
             return None
 
@@ -77,7 +83,7 @@ async def gather(cluster: Cluster, namespace: str | None = None) -> Status:
         seen("mode", find_mode(cluster)), seen("pause", find_pause(cluster, now))
     )
     if leader.state == "Unknown" and not (pending or zones or scalers or savings):
-        raise UnseenError(f"{unseen['waiting']}; give -n a namespace of yours")
+        raise UnavailableError(f"{unseen['waiting']}; give -n a namespace of yours")
     return Status(
         format_time(now),
         namespace,

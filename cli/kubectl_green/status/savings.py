@@ -11,10 +11,10 @@ from green_api.kube import kinds
 from green_api.resources.pod_carbon import PodCarbon
 from green_scheduler.core.controllers.accounting.totals import DAY_SECONDS, Day, week_of
 from green_scheduler.operator.persistence.totals import weeks_store
-from kubectl_green.cluster import Cluster, ForbiddenError, UnseenError, explained
+from kubectl_green.cluster import Cluster, ForbiddenError, UnavailableError, explained
+from kubectl_green.formatting import span
 from kubectl_green.report.query import By, Query
 from kubectl_green.report.summary import summarize
-from kubectl_green.spelling import span
 
 _DAYS = 7
 
@@ -45,7 +45,7 @@ async def _by_totals(cluster: Cluster, namespace: str | None, now: float) -> Sav
     with explained("list", kinds.CONFIG_MAPS, cluster.scheduler_namespace):
         stored = await asyncio.gather(*map(store.load, mondays))
     for week, why in store.unreadable.items():
-        raise UnseenError(f"the totals of the week of {week} cannot be read: {why}")
+        raise UnavailableError(f"the totals of the week of {week} cannot be read: {why}")
     weeks = [week for found in stored for week in found.values() if week.days]
     if not weeks:
         return None

@@ -7,9 +7,8 @@ import typer
 
 from green_api import names
 from green_api.errors import SetupError
-from kubectl_green import arguments, options
-from kubectl_green.options import Format, namespace_option, option
-from kubectl_green.target import Target
+from kubectl_green import options
+from kubectl_green.options import Format, Target, namespace_option, option
 from kubectl_green.top.query import Query, SortBy
 
 
@@ -30,20 +29,20 @@ def top(
     scheduler_name: options.SchedulerName = names.SCHEDULER_NAME,
 ) -> None:
     """Show the power of nodes or pods, and the heat of each core."""
-    kind, name = arguments.resource(what, "nodes", "pods")
+    kind, name = options.parse_resource(what, "nodes", "pods")
     query = Query(name, selector, sort_by, limit)
     if kind == "pods" and name and all_namespaces:
         raise SetupError("a pod is found by name in one namespace; give -n in place of -A")
 
-    from kubectl_green.page import show
+    from kubectl_green.terminal import show
     from kubectl_green.top import draw, nodes, pods
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
     if kind == "nodes":
-        found = target.ask(lambda cluster: nodes.gather(cluster, query))
+        found = target.run(lambda cluster: nodes.gather(cluster, query))
         show(found, output, partial(draw.nodes, headed=not no_headers, by_core=name is not None))
     else:
-        running = target.ask(
+        running = target.run(
             lambda cluster: pods.gather(
                 cluster, None if all_namespaces else cluster.namespace(namespace), query
             )

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from rich.text import Text
 
 from green_api import cpusets
+from kubectl_green.formatting import UNKNOWN, energy, figure, first_few, grams
 from kubectl_green.heat import LEGEND, heat_map, load_map
-from kubectl_green.page import Cell, Page
-from kubectl_green.spelling import UNKNOWN, energy, figure, grams, some
+from kubectl_green.terminal import Cell, Page
 from kubectl_green.top.nodes import NodeRow, NodeRows
 from kubectl_green.top.pods import PodRow, PodRows
 
@@ -24,7 +24,7 @@ def nodes(page: Page, found: NodeRows, headed: bool = True, by_core: bool = Fals
     legend = f"{LEGEND} rapl meters only processors and memory."
     coarse = ("chiplet", "package")
     if sharing := [row.name for row in found.items if any(c.temperature_scope in coarse for c in row.cores)]:
-        legend += f" Cores share a thermometer on {some(sharing)}."
+        legend += f" Cores share a thermometer on {first_few(sharing)}."
     _notes(page, [legend] * headed if found.items else ["No nodes found."], found.notes)
     _problems(page, ((row.name, row.problem) for row in found.items))
 
@@ -127,4 +127,4 @@ def _problems(page: Page, problems: Iterable[tuple[str, str | None]]) -> None:
         if problem:
             nodes_with[problem].add(node)
     for problem, names in sorted(nodes_with.items(), key=lambda pair: -len(pair[1]))[:5]:
-        page.note(f"No reading from {some(sorted(names))}: {problem}.")
+        page.note(f"No reading from {first_few(sorted(names))}: {problem}.")

@@ -14,10 +14,10 @@ from green_api.resources.grid_zone import GridZone
 from green_scheduler.core.cache.cluster import Cluster as Fleet
 from green_scheduler.core.energy.zones import Zones
 from green_scheduler.core.model.node import Node as CoreNode
-from kubectl_green.agents import Agents, Unread
-from kubectl_green.cluster import Cluster, UnseenError
+from kubectl_green.agents import Agents, NoReading
+from kubectl_green.cluster import Cluster, UnavailableError
+from kubectl_green.formatting import sentence
 from kubectl_green.heat import Core, cores_of, hottest, mean_of
-from kubectl_green.spelling import sentence
 from kubectl_green.top.query import Query, SortBy
 
 
@@ -51,7 +51,7 @@ async def gather(cluster: Cluster, query: Query) -> NodeRows:
         raise SetupError(f"there is no node {query.name!r}")
     try:
         zones, _ = await cluster.list(kinds.GRID_ZONES, GridZone)
-    except UnseenError as error:
+    except UnavailableError as error:
         zones = []
         notes.append(sentence(f"zones are unknown: {error}"))
     zone_of, readings = zones_of(nodes, zones), await (await Agents.find(cluster, nodes)).read()
@@ -70,9 +70,9 @@ def zones_of(nodes: Sequence[Node], zones: Sequence[GridZone]) -> dict[str, Grid
     return {fleet.names[row]: zone for zone in zones for row in members[zone.metadata.name].nonzero()[0]}
 
 
-def _row(name: str, zone: GridZone | None, reading: Reading | Unread) -> NodeRow:
+def _row(name: str, zone: GridZone | None, reading: Reading | NoReading) -> NodeRow:
     grid = zone.metadata.name if zone else None, zone.status.grams_per_kwh if zone else None
-    if isinstance(reading, Unread):
+    if isinstance(reading, NoReading):
         return NodeRow(name, *grid, problem=reading.why)
     cores = cores_of(reading.cpus)
     load = mean_of(cpu.utilization for cpu in reading.cpus)

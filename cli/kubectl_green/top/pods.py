@@ -14,10 +14,10 @@ from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.readings import Reading
 from green_api.resources.pod_carbon import PodCarbon, PodCarbonStatus
-from kubectl_green.agents import Agents, Readings, Unread
-from kubectl_green.cluster import Cluster, UnseenError
+from kubectl_green.agents import Agents, NoReading, Readings
+from kubectl_green.cluster import Cluster, UnavailableError
+from kubectl_green.formatting import sentence
 from kubectl_green.heat import Core, cores_of, hottest
-from kubectl_green.spelling import sentence
 from kubectl_green.top.nodes import cpus_in
 from kubectl_green.top.query import Query, SortBy
 from kubectl_green.top.rates import Rates, rates_between, two_readings
@@ -60,7 +60,7 @@ async def gather(cluster: Cluster, namespace: str | None, query: Query) -> PodRo
             try:
                 async with turns:
                     return await get(key)
-            except UnseenError as error:
+            except UnavailableError as error:
                 notes.extend([sentence(f"{lost}: {error}")] if lost else [])
                 return None
 
@@ -121,7 +121,7 @@ def _row(pod: Pod, record: PodCarbon | None, rates: dict[str, Rates], readings: 
         totals.carbon_grams,
         totals.saved_grams,
         totals.source,
-        reading.why if isinstance(reading, Unread) else None,
+        reading.why if isinstance(reading, NoReading) else None,
     )
 
 

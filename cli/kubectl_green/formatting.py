@@ -1,10 +1,10 @@
-"""Figures and times for people. What is unknown is a dash, and never zero."""
+"""Formats figures, times and names for people. An unknown value is shown as a dash, never as zero."""
 
+import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from green_api.times import parse_time
-from kubectl_green.report.table import significant
 
 UNKNOWN = "-"
 _SPANS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
@@ -13,6 +13,14 @@ _MAX_NAMED = 3
 
 def figure(value: float | None, unit: str = "", decimals: int = 0) -> str:
     return UNKNOWN if value is None else f"{value:,.{decimals}f}{unit}"
+
+
+def significant(value: float | None, sign: str = "") -> str:
+    """Formats a number with at least three significant digits and no exponent."""
+    if not value:
+        return UNKNOWN if value is None else "0"
+    decimals = min(max(2 - math.floor(math.log10(abs(value))), 0), 7)
+    return f"{value:{sign},.{decimals}f}"
 
 
 def grams(value: float | None, sign: str = "") -> str:
@@ -33,7 +41,7 @@ def _scaled(value: float | None, units: Sequence[str], sign: str = "") -> str:
 
 
 def span(seconds: float) -> str:
-    """In its two largest units, as kubectl gives an age."""
+    """Formats a duration in its two largest units, as kubectl does an age: `1h2m`."""
     rest, parts = round(abs(seconds)), list[str]()
     for unit, length in _SPANS:
         count, rest = divmod(rest, length)
@@ -48,6 +56,7 @@ def relative(stamp: str, now: float) -> str:
 
 
 def moment(stamp: str | None, now: float) -> str:
+    """For example: `Thu 06:00 UTC (in 1h55m)`."""
     if stamp is None:
         return UNKNOWN
     return f"{datetime.fromtimestamp(parse_time(stamp), UTC):%a %H:%M} UTC ({relative(stamp, now)})"
@@ -57,7 +66,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def some(names: Sequence[str]) -> str:
+def first_few(names: Sequence[str]) -> str:
+    """For example: `a, b, c and 4 more`."""
     more = len(names) - _MAX_NAMED
     return ", ".join(names[:_MAX_NAMED]) + f" and {more:,} more" * (more > 0)
 
@@ -67,8 +77,13 @@ def sentence(text: object) -> str:
     return f"{words[:1].upper()}{words[1:]}."
 
 
+def printable(text: str) -> str:
+    """Replaces the characters that a terminal would obey. Names and messages may come from any tenant."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
 def savings(by_time: float | None, by_place: float | None) -> str | None:
-    """Signed, and each with its baseline."""
+    """Describes a saving by time and one by place, each with its sign and what it is measured against."""
     parts = ((by_time, "against starting at once"), (by_place, "against the mean node"))
     known = [f"{grams(amount, '+')} {baseline}" for amount, baseline in parts if amount is not None]
     return f"An estimated {', and '.join(known)}." if known else None

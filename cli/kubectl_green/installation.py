@@ -1,0 +1,166 @@
+"""Reads the state of an installation: its leader, mode and pause, its resources and its pending pods."""
+
+import contextlib
+from typing import Literal, NamedTuple, Self
+
+from msgspec import Struct, field
+
+from green_api import names
+from green_api.kube import kinds
+from green_api.leader_report import LeaderReport, read_report
+from green_api.objects.meta import Metadata, Part
+from green_api.objects.others import ConfigMap
+from green_api.objects.pod import Pod
+from green_api.pause import Pause, config_map_name
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_api.resources.carbon_policy import CarbonPolicy, CarbonPolicySpec, Limits
+from green_api.resources.grid_zone import GridZone
+from green_api.resources.power_profile import PowerProfile
+from green_api.times import format_time, parse_time
+from kubectl_green.cluster import Cluster, Listed, UnavailableError
+from kubectl_green.formatting import first_few, moment, relative, span
+
+GATED = "SchedulingGated"
+UNSEEN = "NotYetSeen"  # The reason that we show until the scheduler has written one.
+
+Configuration = CarbonAwareScaler | CarbonPolicy | GridZone | PowerProfile
+
+
+class _LeaseSpec(Part):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    renew_time: str | None = None
+
+
+class _Lease(Part):
+    metadata: Metadata
+    spec: _LeaseSpec = field(default_factory=_LeaseSpec)
+
+
+class Leader(Struct, rename="camel"):
+    """Whether a replica of the scheduler is at work, judged by its Lease."""
+
+    state: Literal["Running", "Down", "Absent", "Unknown"]
+    message: str
+    host: str | None = None  # The name of its pod, if it runs in the cluster.
+    version: str | None = None
+
+    @property
+    def is_missing(self) -> bool:
+        return self.state in ("Down", "Absent")
+
+
+async def find_leader(cluster: Cluster, now: float) -> Leader:
+    return (await find_leader_and_report(cluster, now))[0]
+
+
+async def find_leader_and_report(cluster: Cluster, now: float) -> tuple[Leader, LeaderReport | None]:
+    """Also returns the report on its own health that a live leader writes on the Lease."""
+    name, namespace = f"{cluster.scheduler_name}-scheduler", cluster.scheduler_namespace
+    try:
+        lease = await cluster.get(kinds.LEASES, _Lease, name, namespace)
+    except UnavailableError as error:
+        return Leader("Unknown", str(error)), None
+    if lease is None or lease.spec.renew_time is None:
+        return Leader("Absent", f"no scheduler has held the lease {namespace}/{name}"), None
+    version = lease.metadata.annotations.get(names.RELEASE) or None
+    age = max(now - parse_time(lease.spec.renew_time), 0)
+    if not lease.spec.holder_identity or age > lease.spec.lease_duration_seconds:
+        return Leader("Down", f"no replica has led for {span(age)}", version=version), None
+    host = lease.spec.holder_identity.rsplit("_", 1)[0]
+    report = read_report(lease.metadata.annotations, lease.spec.renew_time)
+    if report and report.fault:
+        return Leader("Down", f"{host} leads, but is stuck: {report.fault}", host, version), report
+    return Leader("Running", f"{host} leads, and renewed its lease {span(age)} ago", host, version), report
+
+
+class Mode(Struct, rename="camel"):
+    name: Literal["Enforce", "Observe"]
+    enforce_namespaces: list[str]  # The scheduler acts in these even in Observe mode.
+
+    def __str__(self) -> str:
+        if self.name == "Enforce":
+            return "Enforce: pods may wait and be pinned, and scalers act."
+        exceptions = f", except in {first_few(self.enforce_namespaces)}" if self.enforce_namespaces else ""
+        return f"Observe: nothing is delayed, pinned or scaled{exceptions}."
+
+
+async def find_cluster_policy(cluster: Cluster) -> CarbonPolicySpec:
+    policy = await cluster.get(kinds.CARBON_POLICIES, CarbonPolicy, "default", cluster.scheduler_namespace)
+    return policy.spec if policy else CarbonPolicySpec()
+
+
+async def find_mode(cluster: Cluster) -> Mode:
+    spec = await find_cluster_policy(cluster)
+    return Mode(spec.mode or "Enforce", list((spec.limits or Limits()).enforce_namespaces or ()))
+
+
+async def find_pause(cluster: Cluster, now: float) -> Pause | None:
+    """Returns the pause that is in force now, if there is one."""
+    name = config_map_name(cluster.scheduler_name)
+    found = await cluster.get(kinds.CONFIG_MAPS, ConfigMap, name, cluster.scheduler_namespace)
+    return pause if found and (pause := Pause.of(found)).holds_at(now) else None
+
+
+def describe_pause(pause: Pause, now: float) -> str:
+    """For example: `Paused 5m ago, until Thu 06:00 UTC (in 1h55m): incident 42`."""
+    since = f" {relative(pause.since, now)}" if pause.since else ""
+    until = moment(pause.until, now) if pause.until else "kubectl green resume"
+    return f"Paused{since}, until {until}" + (f": {pause.reason}" if pause.reason else ".")
+
+
+class Readiness(NamedTuple):
+    ready: bool | None  # None until the scheduler has seen the present spec.
+    reason: str
+    message: str
+
+
+def readiness(resource: Configuration) -> Readiness:
+    """Returns the resource's Ready condition, unless it was written for an older spec."""
+    for condition in resource.status.conditions:
+        if condition.type == "Ready" and condition.observed_generation == resource.metadata.generation:
+            return Readiness(condition.status == "True", condition.reason, condition.message)
+    return Readiness(None, UNSEEN, "The scheduler has not seen its present spec.")
+
+
+class PendingPod(Struct, rename="camel"):
+    """A pod that has no node yet, with the reason that its PodScheduled condition gives."""
+
+    namespace: str
+    name: str
+    reason: str
+    message: str
+    created: str | None
+    planned_start: str | None
+    gates: list[str]
+
+    @classmethod
+    def of(cls, pod: Pod) -> Self:
+        metadata, condition = pod.metadata, pod.status.condition("PodScheduled")
+        reason, message = (condition.reason or UNSEEN, condition.message) if condition else (UNSEEN, "")
+        start = None
+        if reason == names.DEFERRED:
+            # The pod's owner can write anything in an annotation.
+            with contextlib.suppress(ValueError, OverflowError):
+                start = format_time(parse_time(metadata.annotations.get(names.PLANNED_START, "")))
+        gates = [gate.name for gate in pod.spec.scheduling_gates]
+        return cls(
+            metadata.namespace, metadata.name, reason, message, metadata.creation_timestamp, start, gates
+        )
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+async def find_pending(cluster: Cluster, namespace: str | None) -> Listed[PendingPod]:
+    """Lists the pending pods that name this scheduler or carry its gate, in order of planned start."""
+
+    def is_managed(pod: Pod) -> bool:
+        is_gated = any(gate.name == names.DEFER_GATE for gate in pod.spec.scheduling_gates)
+        return is_gated or pod.spec.scheduler_name == cluster.scheduler_name
+
+    unbound = "spec.nodeName=,status.phase=Pending"
+    pods, is_cut = await cluster.list(kinds.PODS, Pod, namespace, fields=unbound)
+    pending = [PendingPod.of(pod) for pod in pods if is_managed(pod) and not pod.metadata.deletion_timestamp]
+    return Listed(sorted(pending, key=lambda pod: (pod.planned_start or "", pod.key)), is_cut)
