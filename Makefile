@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install images demo test test-without-data test-install test-package differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-readings bench-churn bench-replan bench-agent bench-plugin bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-orders savings-scaling
+.PHONY: install images demo test test-without-data test-install test-package differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-orders savings-scaling
 
 install: .venv/installed
 
@@ -98,6 +98,9 @@ bench: install
 
 bench-scale: install
 	$(BIN)/python -m benchmarks.scheduler.scale
+
+bench-http: install
+	$(BIN)/python -m benchmarks.scheduler.http_clients
 
 bench-readings: install
 	$(BIN)/python -m benchmarks.scheduler.readings

@@ -8,20 +8,40 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator
 from typing import Any
 
 from green_api.errors import SetupError
-from green_api.log_limit import LogLimit
+from green_api.kube.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
 _FIRST_RESTART_SECONDS = 1.0
 _MAX_RESTART_SECONDS = 30.0
 _RECENT_SECONDS = 3600.0
+_LOG_WINDOW_SECONDS = 60.0
+_MAX_LOG_LINES = 30
+
+
+class LogLimit:
+    """Keeps a repeating fault from flooding the log: one line a minute for each key, and 30 for all keys."""
+
+    def __init__(self) -> None:
+        self._logged_at: dict[Hashable, float] = {}  # the oldest first
+
+    def allows(self, key: Hashable) -> bool:
+        now = time.monotonic()
+        while self._logged_at and next(iter(self._logged_at.values())) + _LOG_WINDOW_SECONDS < now:
+            del self._logged_at[next(iter(self._logged_at))]
+        if key in self._logged_at or len(self._logged_at) >= _MAX_LOG_LINES:
+            return False
+        self._logged_at[key] = now
+        return True
 
 
 class Defects:
+    """Counts and logs the exceptions that the process survives, and remembers the latest for `doctor`."""
+
     def __init__(self) -> None:
         self.count: Callable[[str], None] = lambda where: None  # a program sets this to its metric
         self._latest = ""
@@ -37,7 +57,7 @@ class Defects:
             log.error("carrying on after a defect in %s; please report it", subject, exc_info=error)
 
     def recent(self) -> str | None:
-        """The latest one, if it is less than an hour old."""
+        """The latest defect, if it is less than an hour old."""
         return self._latest if self._latest and time.monotonic() < self._latest_at + _RECENT_SECONDS else None
 
 
@@ -46,7 +66,7 @@ DEFECTS = Defects()
 
 @contextlib.contextmanager
 def contained(where: str, what: object = "") -> Iterator[None]:
-    """An exception ends the block, and is reported instead of raised."""
+    """Reports an exception in the block as a defect, instead of raising it."""
     try:
         yield
     except Exception as error:
@@ -65,20 +85,20 @@ async def keep_running(*jobs: Callable[[], Awaitable[object]]) -> None:
 
 
 async def _restarting(job: Callable[[], Awaitable[object]]) -> None:
-    name, rest = getattr(getattr(job, "func", job), "__qualname__", ""), _FIRST_RESTART_SECONDS
+    name = getattr(getattr(job, "func", job), "__qualname__", "")
+    backoff = Backoff(_FIRST_RESTART_SECONDS, _MAX_RESTART_SECONDS)
     while True:
         began = time.monotonic()
         with contained("task", name):
             await job()
             return
         if time.monotonic() > began + _MAX_RESTART_SECONDS:
-            rest = _FIRST_RESTART_SECONDS
-        await asyncio.sleep(rest)
-        rest = min(rest * 2, _MAX_RESTART_SECONDS)
+            backoff.reset()
+        await backoff.wait()
 
 
 class ContainedTaskGroup(asyncio.TaskGroup):
-    """A task that raises ends alone. One that must go on for ever belongs inside `keep_running`."""
+    """A task group in which a task that raises ends alone. To restart it too, use `keep_running`."""
 
     def create_task(self, coro: Coroutine[Any, Any, Any], **options: Any) -> asyncio.Task[Any]:  # type: ignore[override]
         async def run() -> object:

@@ -11,7 +11,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from green_api.errors import SetupError
-from green_api.kube import credentials, exec_plugin
+from green_api.kube import credentials
+from green_api.kube import kubeconfig as loaders
 from green_api.kube.client import ApiError, Client
 from green_api.kube.credentials import Credentials
 from green_sim.sandbox.certificates import Authority
@@ -190,7 +191,7 @@ async def test_files_are_read_again_but_only_for_the_same_context(server, tmp_pa
 )
 async def test_a_plugin_s_fault_is_named(server, plugin, monkeypatch, printed, changes, cause):
     if "args" in changes:
-        monkeypatch.setattr(exec_plugin, "_TIMEOUT_SECONDS", 0.05)
+        monkeypatch.setattr(loaders, "_PLUGIN_TIMEOUT_SECONDS", 0.05)
     plugin.prints(printed)
     async with server.client({"exec": plugin.config | changes}) as client:
         with pytest.raises(ApiError, match=cause) as fault:

@@ -7,12 +7,11 @@ import msgspec
 import pytest
 
 from green_api import defects
-from green_api.defects import ContainedTaskGroup, contained, keep_running
+from green_api.defects import ContainedTaskGroup, LogLimit, contained, keep_running
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import Page
 from green_api.kube.watch import Watch
-from green_api.log_limit import LogLimit
 from green_api.objects.meta import Metadata, Part
 
 

@@ -1,20 +1,22 @@
-"""Requests to the API server. Each either returns the answer or raises ApiError."""
+"""Sends requests to the API server through aiohttp. Each returns the response's body or raises ApiError."""
 
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, Self
+from urllib.parse import unquote, urlsplit
 
 import aiohttp
 import msgspec
+from aiohttp import ClientHandlerType, ClientMiddlewareType, ClientRequest, ClientResponse
+from yarl import URL
 
 from green_api import names
-from green_api.kube.credentials import Credentials, Identity
-from green_api.kube.exec_plugin import PluginError
+from green_api.kube.credentials import Credentials, Identity, is_socks
 from green_api.kube.kinds import Kind
-from green_api.kube.session import api_session
+from green_api.kube.kubeconfig import PluginError
 
 JSON = "application/json"
 JSON_PATCH = "application/json-patch+json"
@@ -25,12 +27,14 @@ HOW_TO_GRANT = "grant it with: helm upgrade, or without Helm: kubectl apply -f m
 NO_ANSWER = 0
 _TIMEOUT = aiohttp.ClientTimeout(total=15, connect=5)
 PAGE_SIZE = 500
-# An API server that has just started forbids everything, until it has read the roles.
+# An API server that has just started forbids everything until it has read the roles. So for this long after
+# a request got no answer, a 403 counts as a 503, which is retried.
 _STARTING_SECONDS = 15
+_SOCKS_PORT = 1080
 
 
 class ApiError(Exception):
-    """A refusal with its HTTP status, or NO_ANSWER, after which a write may or may not have happened."""
+    """A failed request. `status` is the HTTP status, or NO_ANSWER, after which a write may have happened."""
 
     def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -44,7 +48,7 @@ class ApiError(Exception):
         return self.status in passing or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
     def advice(self, kind: Kind) -> str:
-        """One line for the person who must mend it."""
+        """One line that tells the administrator what to do about a failed read of `kind`."""
         if self.status == HTTPStatus.NOT_FOUND and kind.group == names.GROUP:
             return f"the CRD {kind} is not installed; run: kubectl apply -f crds/"
         if self.status == HTTPStatus.FORBIDDEN:
@@ -74,7 +78,7 @@ class Client:
 
     def __init__(self, credentials: Credentials, user_agent: str) -> None:
         self.credentials = credentials
-        self._last_silence = -math.inf
+        self._last_unanswered = -math.inf
         self._session = api_session(
             credentials,
             headers={"User-Agent": user_agent, "Accept": JSON},
@@ -105,7 +109,7 @@ class Client:
     async def pages(
         self, path: str, params: Mapping[str, str] = {}, first: int = PAGE_SIZE
     ) -> AsyncIterator[Page]:
-        """A list in pages, which all share one snapshot. `first` is the size of the first, or 0 for all."""
+        """Lists in pages, all from one snapshot. `first` is the first page's size, or 0 for no limit."""
         token = ""
         while True:
             paging = {"limit": str(PAGE_SIZE if token else first), "continue": token}
@@ -131,7 +135,7 @@ class Client:
         content_type: str = JSON,
         timeout: aiohttp.ClientTimeout = _TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A successful response whose body is still to be read."""
+        """Sends a request, and gives the successful response before its body has been read."""
         identity = await self._identity()
         try:
             async with self._session.request(
@@ -148,7 +152,7 @@ class Client:
                     raise self._refusal(response.status, await response.read(), retry_after)
                 yield response
         except (aiohttp.ClientError, OSError) as error:
-            raise self._silence(error) from None
+            raise self._no_answer(error) from None
 
     async def _identity(self) -> Identity:
         try:
@@ -157,7 +161,7 @@ class Client:
             raise ApiError(NO_ANSWER, f"no credentials for {self.credentials.server}: {error}") from None
 
     def _refusal(self, status: int, body: bytes, retry_after: str) -> ApiError:
-        if status == HTTPStatus.FORBIDDEN and time.monotonic() < self._last_silence + _STARTING_SECONDS:
+        if status == HTTPStatus.FORBIDDEN and time.monotonic() < self._last_unanswered + _STARTING_SECONDS:
             status = HTTPStatus.SERVICE_UNAVAILABLE.value
         try:
             message = msgspec.json.decode(body, type=Status).message
@@ -167,6 +171,68 @@ class Client:
             status, message or f"HTTP {status}", float(retry_after) if retry_after.isdecimal() else None
         )
 
-    def _silence(self, error: Exception) -> ApiError:
-        self._last_silence = time.monotonic()
+    def _no_answer(self, error: Exception) -> ApiError:
+        self._last_unanswered = time.monotonic()
         return ApiError(NO_ANSWER, f"no answer from {self.credentials.server} ({str(error) or 'timed out'})")
+
+
+def api_session(
+    credentials: Credentials, middlewares: Sequence[ClientMiddlewareType] = (), **options: Any
+) -> aiohttp.ClientSession:
+    """An aiohttp session that reaches the API server as the kubeconfig says: through its proxy, as its user.
+
+    A request that passes no `ssl` uses the client certificate that was current when the session was made.
+    """
+
+    origin = URL(credentials.server).origin()
+
+    async def identify(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
+        if request.url.origin() != origin:
+            raise aiohttp.ClientConnectionError(f"it redirects to another server, {request.url.origin()}")
+        try:
+            request.headers.extend((await credentials.current()).headers)
+        except PluginError as error:
+            raise aiohttp.ClientConnectionError(error) from None
+        request.server_hostname = credentials.server_name
+        response = await send(request)
+        if response.status == HTTPStatus.UNAUTHORIZED:
+            credentials.expire()
+        return response
+
+    if is_socks(credentials.proxy):
+        connector, explain = _socks(credentials)
+        return aiohttp.ClientSession(
+            connector=connector, middlewares=[*middlewares, identify, explain], **options
+        )
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=credentials.identity.tls, limit=0),
+        proxy=credentials.proxy,
+        middlewares=[*middlewares, identify],
+        **options,
+    )
+
+
+def _socks(credentials: Credentials) -> tuple[aiohttp.BaseConnector, ClientMiddlewareType]:
+    """A connector for a SOCKS proxy, and a middleware that turns its errors into aiohttp's."""
+    import aiohttp_socks  # Few need it, and every agent would pay for it in memory.
+
+    url = urlsplit(credentials.proxy or "")
+    host, port = url.hostname or "", url.port or _SOCKS_PORT
+    faults = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
+
+    async def explain(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
+        try:
+            return await send(request)
+        except faults as error:
+            raise aiohttp.ClientConnectionError(f"the SOCKS proxy {host}:{port} failed: {error}") from None
+
+    connector = aiohttp_socks.ProxyConnector(
+        host,
+        port,
+        username=url.username and unquote(url.username),
+        password=url.password and unquote(url.password),
+        rdns=True,  # As in Go, the proxy looks up the server's name.
+        ssl=credentials.identity.tls,
+        limit=0,
+    )
+    return connector, explain

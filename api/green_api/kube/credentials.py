@@ -1,8 +1,9 @@
-"""Finds the API server, and keeps our identity towards it current.
+"""Finds the API server, and keeps our credentials for it current.
 
-Files are read again every minute. An exec plugin is run again shortly before its credentials expire, and not
-at all if they name no expiry. Either is asked again after a 401. Requests go on with the old credentials
-during a renewal for as long as those are good, so a slow or failing plugin holds up nothing until then.
+A kubeconfig or a service account's token is read again every minute. An exec plugin is run again shortly
+before its credentials expire, and never if they name no expiry. Both are also renewed after a 401. During a
+renewal, requests go on with the old credentials for as long as those are valid, so a slow or failing plugin
+holds up nothing until they expire.
 """
 
 import asyncio
@@ -24,8 +25,7 @@ from requests.utils import get_environ_proxies
 
 from green_api.errors import SetupError
 from green_api.kube import kubeconfig as loaders
-from green_api.kube.exec_plugin import PluginError
-from green_api.kube.kubeconfig import Access, Headers, Trust
+from green_api.kube.kubeconfig import Access, Headers, PluginError, TlsSettings
 
 log = logging.getLogger(__name__)
 
@@ -38,18 +38,18 @@ _PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 
 
 class NoClusterError(SetupError):
-    """Nothing says where a cluster is."""
+    """There is no kubeconfig, and we do not run in a pod."""
 
 
 class Identity(NamedTuple):
-    """What a request shows. `tls` is a new object only when the certificates have changed."""
+    """How a request authenticates. `tls` is a new object only when the certificates have changed."""
 
     headers: Headers
     tls: ssl.SSLContext
 
 
 class Credentials:
-    """One object serves every client of a program, on any thread."""
+    """The API server's address and our credentials. All the clients of a program share one, on any thread."""
 
     def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
         self._context = context
@@ -66,8 +66,8 @@ class Credentials:
                 access.server_name,
                 access.namespace,
             )
-            self._trust = access.trust
-            self.identity = Identity((), self._tls_context(access.trust))
+            self._tls_settings = access.tls
+            self.identity = Identity((), self._tls_context(access.tls))
         except Exception as error:  # the loaders raise whatever a malformed file provokes
             raise self._unusable(error) from None
         # If the user switches context while we run, that cluster's token must not be sent to this one.
@@ -77,7 +77,7 @@ class Credentials:
         self._failure: Exception | None = None
         self._is_refused = False
         self._failures = 0
-        # An expiry is a time of day. Pauses go by the steady clock.
+        # The first two are on the wall clock, as an expiry is. The last is on the monotonic clock.
         self._expires = self._renew_at = self._not_before = -math.inf
         self._renew(access)
 
@@ -92,7 +92,7 @@ class Credentials:
         return self.identity
 
     def expire(self) -> None:
-        """Call this after a 401."""
+        """Makes the next request renew the credentials. Call it after a 401."""
         self._is_refused = True
 
     def _start_renewal(self) -> Future[None] | None:
@@ -134,33 +134,33 @@ class Credentials:
         return loaders.from_service_account()
 
     def _adopt(self, access: Access) -> None:
-        authorization, trust, expires = access.authorization, access.trust, math.inf
+        authorization, settings, expires = access.authorization, access.tls, math.inf
         if call := access.plugin:
-            issued = call.plugin.run(call.folder, call.cluster, trust.authority)
+            issued = call.plugin.run(call.folder, call.cluster, settings.authority)
             authorization = f"Bearer {issued.token.strip()}" if issued.token else None
             certificate, key = issued.client_certificate_data or "", issued.client_key_data or ""
-            trust = trust._replace(certificate=certificate.encode(), key=key.encode())
+            settings = settings._replace(certificate=certificate.encode(), key=key.encode())
             expires = issued.expiration_timestamp.timestamp() if issued.expiration_timestamp else math.inf
         headers = ((("Authorization", authorization),) if authorization else ()) + access.impersonation
         if not all(value.isprintable() for _, value in headers):
             raise ValueError("a token or a name has a control character")
-        tls = self.identity.tls if trust == self._trust else self._tls_context(trust)
-        self.identity, self._trust, self._expires = Identity(headers, tls), trust, expires
+        tls = self.identity.tls if settings == self._tls_settings else self._tls_context(settings)
+        self.identity, self._tls_settings, self._expires = Identity(headers, tls), settings, expires
         margin = min(max(expires - time.time(), 0) / 10, _RENEWAL_MARGIN_SECONDS)
         self._renew_at = expires - margin if call else time.time() + _RELOAD_SECONDS
 
-    def _tls_context(self, trust: Trust) -> ssl.SSLContext:
+    def _tls_context(self, settings: TlsSettings) -> ssl.SSLContext:
         context = _NamedServerContext(ssl.PROTOCOL_TLS_CLIENT)
         context.server_name = self.server_name if is_socks(self.proxy) else None
-        if trust.authority:
-            context.load_verify_locations(cadata=trust.authority.decode("ascii", "ignore"))
+        if settings.authority:
+            context.load_verify_locations(cadata=settings.authority.decode("ascii", "ignore"))
         else:
             context.load_default_certs()
-        if trust.certificate:
-            with _as_file(trust.certificate + b"\n" + trust.key) as path:
+        if settings.certificate:
+            with _as_file(settings.certificate + b"\n" + settings.key) as path:
                 context.load_cert_chain(path)
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As in Go, an intermediate authority will do.
-        if not trust.verifies:
+        if not settings.verifies:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
         return context
@@ -191,7 +191,7 @@ class _NamedServerContext(ssl.SSLContext):
 
 @contextlib.contextmanager
 def _as_file(content: bytes) -> Iterator[str]:
-    """The ssl module reads a key only from a file. On Linux that needs no disk, which may be read-only."""
+    """The ssl module reads a key only from a file. On Linux that needs no writable disk."""
     in_memory = hasattr(os, "memfd_create")
     with open(os.memfd_create("key"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
         file.write(content)
@@ -204,7 +204,7 @@ def is_socks(proxy: str | None) -> bool:
 
 
 def _cause(error: Exception) -> str:
-    """Only the first line: a YAML error goes on to quote the file, secrets and all."""
+    """The error's first line only, because a YAML error goes on to quote the file, secrets and all."""
     return str(error).partition("\n")[0]
 
 
@@ -215,7 +215,7 @@ def _checked_proxy(proxy: str | None) -> str | None:
 
 
 def _environment_proxy(server: str) -> str | None:
-    """As kubectl: HTTPS_PROXY and its kin, but never for loopback or what NO_PROXY lists."""
+    """The proxy in HTTPS_PROXY or HTTP_PROXY. As in kubectl, loopback and the hosts in NO_PROXY have none."""
     url = urlsplit(server)
     if url.hostname in ("localhost", "::1") or (url.hostname or "").startswith("127."):
         return None
@@ -224,7 +224,7 @@ def _environment_proxy(server: str) -> str | None:
 
 
 def _default_kubeconfig(context: str | None) -> str | None:
-    """None stands for the service account of the pod that we run in."""
+    """The kubeconfig to use when no flag names one, or None for the service account of our own pod."""
     listed = os.environ.get("KUBECONFIG")
     if not (listed or context) and "KUBERNETES_SERVICE_HOST" in os.environ:
         return None

@@ -1,11 +1,15 @@
-"""Reads a kubeconfig, or the pod's service account, through the official client's loaders.
+"""Reads a kubeconfig, or the pod's service account, and runs the exec plugin that a kubeconfig names.
 
-Where those differ from kubectl, this follows kubectl: in exec plugins, impersonation and merged files.
+The official client's loaders parse the files. Where they differ from kubectl, this module follows kubectl: in
+exec plugins, in impersonation, and in which of several files names the current context.
 """
 
+import base64
 import os
+import subprocess
+from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -13,15 +17,18 @@ from kubernetes import config
 from kubernetes.client import Configuration
 from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
-from green_api.kube.exec_plugin import ExecPlugin
-
 Headers = tuple[tuple[str, str], ...]
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
-class Trust(NamedTuple):
-    """All that goes into a TLS context, in PEM."""
+_PLUGIN_GROUP = "client.authentication.k8s.io"
+# This applies only without a terminal. At a terminal, the user may take any time to log in.
+_PLUGIN_TIMEOUT_SECONDS = 60
+
+
+class TlsSettings(NamedTuple):
+    """Everything that goes into a TLS context. The certificates and the key are in PEM."""
 
     verifies: bool
     authority: bytes
@@ -30,18 +37,20 @@ class Trust(NamedTuple):
 
 
 class PluginCall(NamedTuple):
-    plugin: ExecPlugin
+    """An exec plugin, with the arguments of its `run`."""
+
+    plugin: "ExecPlugin"
     folder: Path
     cluster: dict[str, Any]
 
 
 class Access(NamedTuple):
-    """Where the API server is, and what we show to it."""
+    """Where the API server is, and how we authenticate to it."""
 
     server: str
     server_name: str | None
     proxy: str | None
-    trust: Trust
+    tls: TlsSettings
     authorization: str | None
     impersonation: Headers = ()
     namespace: str = "default"
@@ -57,7 +66,7 @@ def from_service_account() -> Access:
 
 
 def from_files(paths: str, context_name: str | None) -> Access:
-    """`paths` is as in $KUBECONFIG. No exec plugin is run."""
+    """Reads the kubeconfigs in `paths`, a list as in $KUBECONFIG. It does not run an exec plugin."""
     files = [path for path in map(os.path.expanduser, paths.split(os.pathsep)) if not _is_empty(path)]
     merger = KubeConfigMerger(os.pathsep.join(files))
     if (merged := merger.config) is None:
@@ -78,7 +87,7 @@ def from_files(paths: str, context_name: str | None) -> Access:
         namespace=str(context.get("namespace") or "default"),
         context=loader.current_context["name"],
     )
-    if not plugin or access.authorization or access.trust.certificate:
+    if not plugin or access.authorization or access.tls.certificate:
         return access  # As in kubectl, a token or a certificate in the file wins over a plugin.
     cluster = merged["clusters"].get_with_name(context["cluster"]).value["cluster"]
     call = PluginCall(msgspec.convert(plugin, ExecPlugin), Path(entry.path).absolute().parent, cluster)
@@ -100,7 +109,7 @@ def _access(loaded: Configuration) -> Access:
         server=loaded.host.rstrip("/"),
         server_name=loaded.tls_server_name,
         proxy=loaded.proxy or None,
-        trust=Trust(loaded.verify_ssl, authority, certificate, key),
+        tls=TlsSettings(loaded.verify_ssl, authority, certificate, key),
         authorization=loaded.api_key.get("BearerToken", "").strip() or None,
     )
 
@@ -121,3 +130,103 @@ def _impersonation(user: dict[str, Any]) -> Headers:
     if headers and not other.name:
         raise ValueError("as-uid, as-groups and as-user-extra need a user in as")
     return (("Impersonate-User", other.name), *headers) if other.name else ()
+
+
+class PluginError(Exception):
+    """The plugin gave no credentials. The message never quotes its output, which may be secret."""
+
+
+class Issued(msgspec.Struct, rename="camel"):
+    """The status of an ExecCredential. It has a token, a client certificate, or both."""
+
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
+    expiration_timestamp: datetime | None = None
+
+
+class _ExecCredential(msgspec.Struct, rename="camel"):
+    api_version: str = ""
+    status: Issued | None = None
+
+
+class _Variable(msgspec.Struct):
+    name: str
+    value: str = ""
+
+
+class ExecPlugin(msgspec.Struct, rename="camel"):
+    """A kubeconfig's `exec` entry: a program that prints credentials.
+
+    The official client can run one too, but when it fails the client only logs that, and goes on without
+    credentials.
+    """
+
+    command: str
+    api_version: Literal["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"]
+    args: list[str] | None = None
+    env: list[_Variable] | None = None
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+    interactive_mode: Literal["Never", "IfAvailable", "Always", ""] = "IfAvailable"
+
+    def run(self, folder: Path, cluster: dict[str, Any], authority: bytes) -> Issued:
+        """Runs the program. `folder` holds the kubeconfig, and `cluster` is its entry for the cluster."""
+        interactive = self.interactive_mode != "Never" and os.isatty(0)
+        if self.interactive_mode == "Always" and not interactive:
+            raise self._error("needs a terminal")
+        spec: dict[str, object] = {"interactive": interactive}
+        if self.provide_cluster_info:
+            spec["cluster"] = _cluster_info(cluster, authority)
+        request = {"kind": "ExecCredential", "apiVersion": self.api_version, "spec": spec}
+        variables = {each.name: each.value for each in self.env or ()}
+        variables["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
+        try:
+            # It keeps our standard error, on which it may ask the user to open a page and log in.
+            ended = subprocess.run(
+                [folder / self.command if os.sep in self.command else self.command, *(self.args or ())],
+                env=os.environ | variables,
+                stdin=None if interactive else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                timeout=None if interactive else _PLUGIN_TIMEOUT_SECONDS,
+                check=False,
+            )
+        except FileNotFoundError:
+            raise self._error(
+                " ".join(["is not installed.", *self.install_hint.split()]).rstrip(".")
+            ) from None
+        except OSError as error:
+            raise self._error(f"cannot be run: {error.strerror}") from None
+        except subprocess.TimeoutExpired:
+            raise self._error(f"did not answer within {_PLUGIN_TIMEOUT_SECONDS} s") from None
+        if ended.returncode:
+            raise self._error(f"failed with exit code {ended.returncode}")
+        return self._issued(ended.stdout)
+
+    def _issued(self, output: bytes) -> Issued:
+        try:
+            # YAML is a superset of JSON, and client-go takes either.
+            decode = msgspec.json.decode if output.lstrip().startswith(b"{") else msgspec.yaml.decode
+            reply = decode(output, type=_ExecCredential)
+        except msgspec.DecodeError:
+            raise self._error("printed no ExecCredential") from None
+        if reply.api_version != self.api_version:
+            raise self._error(f"did not answer in {self.api_version}")
+        issued = reply.status or Issued()
+        if bool(issued.client_certificate_data) != bool(issued.client_key_data):
+            raise self._error("gave only one of a certificate and its key")
+        if not (issued.token or issued.client_key_data):
+            raise self._error("gave neither a token nor a certificate")
+        return issued
+
+    def _error(self, what: str) -> PluginError:
+        return PluginError(f"the exec plugin {self.command} {what}")
+
+
+def _cluster_info(cluster: dict[str, Any], authority: bytes) -> dict[str, object]:
+    passed_on = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
+    info = {key: cluster[key] for key in passed_on if key in cluster}
+    if authority:
+        info["certificate-authority-data"] = base64.b64encode(authority).decode()
+    extensions = {each["name"]: each.get("extension") for each in cluster.get("extensions") or ()}
+    return info | {"config": extensions.get(f"{_PLUGIN_GROUP}/exec")}

@@ -17,7 +17,7 @@ Cause = Literal[
     "NoAnswer",
 ]
 
-# Admission can answer with any status, even 404, 409 or 500, so only the API server's words identify it.
+# Admission can refuse with any status, even 404, 409 or 500, so only the message identifies it.
 _ADMISSION: dict[Cause, re.Pattern[str]] = {
     "WebhookDown": re.compile(r'failed calling webhook "'),
     "WebhookDenied": re.compile(r'admission webhook "[^"]*" denied the request'),
@@ -40,12 +40,12 @@ def cause_of(error: ApiError) -> Cause:
 
 
 def is_from_admission(error: ApiError) -> bool:
-    """Whether a webhook or a policy stopped the write. It may pass later, once someone has mended that."""
+    """Whether an admission webhook or policy refused the write. It may pass once someone has fixed that."""
     return cause_of(error) in _ADMISSION
 
 
 def is_in_doubt(error: ApiError) -> bool:
-    """Whether the write may have happened, or may still. Admission comes first, so its refusal is certain."""
+    """Whether the write may have happened, or may still. A refusal by admission leaves no such doubt."""
     return cause_of(error) in ("NoAnswer", "ServerError")
 
 
@@ -55,13 +55,13 @@ def is_conflict(error: ApiError) -> bool:
 
 
 def is_moot(error: ApiError) -> bool:
-    """Whether the object, or its namespace, is gone or going."""
+    """Whether the write no longer matters, because its object or namespace is deleted or terminating."""
     is_gone = error.status == HTTPStatus.NOT_FOUND or "is being terminated" in str(error)
     return is_gone and not is_from_admission(error)
 
 
 def is_lasting(error: ApiError) -> bool:
-    """Whether the same write will fail until a person mends something, unlike after a timeout or a 429."""
+    """Whether the same write will fail until a person fixes something, unlike after a timeout or a 429."""
     return is_from_admission(error) or not error.transient
 
 

@@ -1,4 +1,9 @@
-"""Keeps a caller in step with one kind of object: list, then watch from the list's version."""
+"""Follows one kind of object, as client-go's reflector does: it lists them, then watches for changes.
+
+The list gives a resource version, and each watch request resumes from the last version seen. If the API
+server no longer has that version (a 410), the objects are listed again, and compared with the versions that
+we remember, so that the caller hears only what has changed and what is gone.
+"""
 
 import asyncio
 import contextlib
@@ -13,8 +18,8 @@ import aiohttp
 import msgspec
 
 from green_api.defects import DEFECTS, contained
-from green_api.kube.backoff import Backoff
-from green_api.kube.client import NO_ANSWER, PAGE_SIZE, ApiError, Client, Status
+from green_api.kube.backoff import Backoff, persistently
+from green_api.kube.client import NO_ANSWER, PAGE_SIZE, ApiError, Client, Page, Status
 from green_api.kube.kinds import Kind
 from green_api.objects.meta import HasMetadata, Metadata
 
@@ -24,14 +29,15 @@ T = TypeVar("T", bound=HasMetadata)
 
 # Other tasks get their turn at least this often while a list or a burst is handed over.
 _TURN_SECONDS = 0.004
-# However rarely a watch is renewed, it is back this soon after the API server.
+# The longest wait between retries, and so how long a watch may stay away after an outage has ended.
 _MAX_WAIT_SECONDS = 6.0
-_ABSENT_KIND_SECONDS = 3.0
+_ABSENT_KIND_SECONDS = 3.0  # between lists of an optional kind whose CRD is not installed
 # A 410 is routine, and answered with a list at once, unless the last one began this recently.
 _RELIST_SECONDS = 1.0
+_PROBE_SECONDS = 1  # the shortest watch that the API server offers
 
 
-class _Line(msgspec.Struct):
+class _WatchEvent(msgspec.Struct):
     type: str
     object: msgspec.Raw
 
@@ -40,19 +46,20 @@ class _Versioned(msgspec.Struct):
     metadata: Metadata
 
 
-_decode_line = msgspec.json.Decoder(_Line).decode
+_decode_event = msgspec.json.Decoder(_WatchEvent).decode
 
 
 class Watch(Generic[T]):
     """Calls `changed` with each new or changed object, and `deleted` with the key of each that is gone.
 
     An object that leaves the selector counts as gone, and so does one that is missing from a new list.
-    The watch is renewed about every `renewal` seconds, which bounds how long a silent one goes unnoticed.
-    An `optional` kind has no objects while its CRD is absent. A list gives those that are `last` at its end.
 
-    With `from_cache`, the API server answers lists from its cache. Before 1.31 any other list reads every
-    object of the kind from etcd, whatever its selector. The first list may then be out of date until the
-    watch catches up, and it does not come in pages.
+    - `renewal`: a new watch request is made about this often, in seconds, so a silent one is soon replaced.
+    - `optional`: the kind's CRD need not be installed. While it is not, there are no objects.
+    - `last`: the objects for which it is true are handed over at the end of a list.
+    - `from_cache`: the API server answers lists from its cache. Before 1.31 any other list reads every object
+      of the kind from etcd, whatever its selector. The first list may then be out of date until the watch
+      catches up, and it does not come in pages.
     """
 
     def __init__(
@@ -86,14 +93,17 @@ class Watch(Generic[T]):
         self._oldest_listable = "0"  # "0" takes whatever the cache has, and "" goes past the cache
         self._last = last
         self._backoff = Backoff(longest=min(renewal / 8, _MAX_WAIT_SECONDS))
-        self._overtaken: set[str] | None = None  # during a list: the keys of which the watch knows better
-        self._was_cut_off = False
+        # The keys that the watch has reported while a list is under way. The list's copies of them are older.
+        self._changed_during_list: set[str] | None = None
+        self._interrupts: set[asyncio.Timeout] = set()  # each ends a watch request that is under way
+        self._is_catching_up = False
+        self._had_outage = False
         self._versions: dict[str, str] = {}
         self._version = ""
         self._listed_at = self._turn_ends = 0.0
 
     async def run(self) -> None:
-        """Follow for ever, through any fault of the API server. Each new fault is logged once."""
+        """Follows the objects for ever, through any fault of the API server. Logs each new fault once."""
         while True:
             try:
                 if not self._version:
@@ -106,7 +116,7 @@ class Watch(Generic[T]):
                     self._oldest_listable = "" if _is_from_the_future(error) else self._version
                     self._version = ""
                 if error.status != HTTPStatus.GONE:
-                    self._was_cut_off = True
+                    self._had_outage = True
                     if not self.fault or self.fault.status != error.status:
                         log.warning("%s", error.advice(self.kind))
                 self.fault = error
@@ -114,42 +124,63 @@ class Watch(Generic[T]):
                     await self._backoff.wait(error)
 
     async def sync(self) -> None:
-        """List once. Call it before `run` to see a fault as an ApiError."""
+        """Lists the objects once. Call it before `run` to see a fault as an ApiError."""
         self._listed_at = time.monotonic()
         missing, held_back = set(self._versions), []
-        self._overtaken = overtaken = set[str]()
+        self._changed_during_list = changed = set[str]()
         try:
             async with contextlib.aclosing(self._listed()) as listed:
                 async for item in listed:
                     missing.discard(item.metadata.key)
                     if self._last(item):
                         held_back.append(item)
-                    elif item.metadata.key not in overtaken:
+                    elif item.metadata.key not in changed:
                         self._update(item)
-                    await self._share_the_loop()
+                    await self._yield_if_due()
         except ApiError as error:
             self._version = ""
             if not (self._optional and error.status == HTTPStatus.NOT_FOUND):
                 raise
-            self._heard()
+            self._note_contact()
         finally:
-            self._overtaken = None
-        for key in missing - overtaken:
+            self._changed_during_list = None
+        for key in missing - changed:
             self._remove(key)
-            await self._share_the_loop()
+            await self._yield_if_due()
         for item in held_back:
-            if item.metadata.key not in overtaken:
+            if item.metadata.key not in changed:
                 self._update(item)
-                await self._share_the_loop()
-        self._was_cut_off = False
+                await self._yield_if_due()
+        self._had_outage = False
         self.synced.set()
 
-    async def _listed(self) -> AsyncGenerator[T, None]:
-        """A long list is watched from its first page on, so that no news waits for its last.
+    async def catch_up(self) -> None:
+        """Returns once the running watch has handed over every change that was made before this call.
 
-        Not so after an outage, when news would be judged by a view that lacks much.
+        A watch may lag, or may have fallen silent unnoticed. So this asks for the cluster's present resource
+        version, and replaces the watch request with short ones. In a busy cluster an event soon reaches that
+        version. In a quiet one none may, and the proof is a request that ends in order with nothing to tell.
         """
-        follower, may_follow = None, self.synced.is_set() and not self._was_cut_off
+        answer = await persistently(
+            self.kind, lambda: self._client.request("GET", self._path, params={"limit": "1"})
+        )
+        present = _in_order(msgspec.json.decode(answer, type=Page).metadata.resource_version)
+        self._is_catching_up = True
+        for interrupt in self._interrupts:
+            if not interrupt.expired():
+                interrupt.reschedule(0)
+        while self._is_catching_up:
+            await asyncio.sleep(0.01)
+            if self._changed_during_list is None and _in_order(self._version) >= present:
+                self._is_catching_up = False
+
+    async def _listed(self) -> AsyncGenerator[T, None]:
+        """The objects of one list. Watching resumes after its first page, so no change waits for the last.
+
+        That is not done for the first list or after an outage, when the caller's view lacks too much for it
+        to act on a change.
+        """
+        follower, may_follow = None, self.synced.is_set() and not self._had_outage
         first = 1 if may_follow and len(self._versions) > PAGE_SIZE else PAGE_SIZE
         params = self._params
         if self._from_cache and self._oldest_listable:
@@ -157,7 +188,7 @@ class Watch(Generic[T]):
             params, first = params | {"resourceVersion": self._oldest_listable}, 0
         try:
             async for page in self._client.pages(self._path, params, first):
-                self._heard()
+                self._note_contact()
                 for raw in page.items or ():
                     if item := self._decode(raw):
                         yield item
@@ -175,12 +206,22 @@ class Watch(Generic[T]):
                 await self._follow()
 
     async def _follow(self) -> None:
+        """Makes one watch request, and hands over its events until it ends or `catch_up` interrupts it."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as interrupt:
+                self._interrupts.add(interrupt)
+                try:
+                    await self._stream(is_probe=self._is_catching_up and self._changed_during_list is None)
+                finally:
+                    self._interrupts.remove(interrupt)
+
+    async def _stream(self, *, is_probe: bool) -> None:
         seconds = round(self._renewal * random.uniform(0.75, 1))
         params = self._params | {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
-            "timeoutSeconds": str(seconds),
+            "timeoutSeconds": str(_PROBE_SECONDS if is_probe else seconds),
         }
         timeout = aiohttp.ClientTimeout(connect=5, sock_read=seconds + 3)
         began, version = time.monotonic(), self._version
@@ -189,26 +230,29 @@ class Watch(Generic[T]):
             async for lines in _lines(response):
                 for line in lines:
                     self._handle(line)
-                    await self._share_the_loop()
+                    await self._yield_if_due()
                 if lines:
-                    self._proved_alive()
-        if self._version == version and time.monotonic() - began < 1:
-            raise ApiError(NO_ANSWER, "the watch ended at once")
-        self._proved_alive()
+                    self._note_working()
+        if self._version == version:
+            if time.monotonic() - began < _PROBE_SECONDS / 2:
+                raise ApiError(NO_ANSWER, "the watch ended at once")
+            if is_probe:
+                self._is_catching_up = False
+        self._note_working()
 
-    def _handle(self, text: bytes) -> None:
+    def _handle(self, line: bytes) -> None:
         try:
-            line = _decode_line(text)
+            event = _decode_event(line)
         except msgspec.DecodeError as error:
             raise ApiError(NO_ANSWER, f"the watch is garbled ({error})") from None
-        if line.type == "ERROR":
-            status = msgspec.json.decode(line.object, type=Status)
+        if event.type == "ERROR":
+            status = msgspec.json.decode(event.object, type=Status)
             raise ApiError(status.code, status.message)
-        item = None if line.type == "BOOKMARK" else self._decode(line.object)
-        self._version = (item or msgspec.json.decode(line.object, type=_Versioned)).metadata.resource_version
-        if item and self._overtaken is not None:
-            self._overtaken.add(item.metadata.key)
-        if item and line.type == "DELETED":
+        item = None if event.type == "BOOKMARK" else self._decode(event.object)
+        self._version = (item or msgspec.json.decode(event.object, type=_Versioned)).metadata.resource_version
+        if item and self._changed_during_list is not None:
+            self._changed_during_list.add(item.metadata.key)
+        if item and event.type == "DELETED":
             self._remove(item.metadata.key)
         elif item:
             self._update(item)
@@ -234,20 +278,25 @@ class Watch(Generic[T]):
             with contained("watch", key):
                 self._deleted(key)
 
-    def _heard(self) -> None:
+    def _note_contact(self) -> None:
         self.fault = None
         self.last_contact = time.monotonic()
 
-    def _proved_alive(self) -> None:
-        """By an event or an orderly end. That a watch was accepted proves nothing."""
-        self._heard()
-        self._was_cut_off = False
+    def _note_working(self) -> None:
+        """An event or an orderly end shows that the watch works. That its request was accepted does not."""
+        self._note_contact()
+        self._had_outage = False
         self._backoff.reset()
 
-    async def _share_the_loop(self) -> None:
+    async def _yield_if_due(self) -> None:
         if time.monotonic() > self._turn_ends:
             await asyncio.sleep(0)
             self._turn_ends = time.monotonic() + _TURN_SECONDS
+
+
+def _in_order(version: str) -> tuple[int, str]:
+    """A sort key for resource versions, which are decimal numbers of any length."""
+    return len(version), version
 
 
 def _needs_list(error: ApiError) -> bool:

@@ -16,10 +16,10 @@ from typing import Any
 import aiohttp
 import kopf
 
+from green_api.kube.client import api_session
 from green_api.kube.credentials import Credentials
-from green_api.kube.exec_plugin import PluginError
 from green_api.kube.kinds import Kind
-from green_api.kube.session import api_session
+from green_api.kube.kubeconfig import PluginError
 from green_scheduler.operator.writers.rate_limiter import LATENCY
 
 log = logging.getLogger(__name__)

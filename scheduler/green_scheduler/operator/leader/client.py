@@ -12,16 +12,16 @@ import msgspec
 
 from green_api.kube.client import JSON, Client, Page
 from green_api.kube.credentials import Credentials
+from green_api.kube.transport import RESPONSE_SECONDS, ConnectionPool
 from green_scheduler.operator.leader.lease import Lease
 from green_scheduler.operator.writers.rate_limiter import LATENCY
-from green_scheduler.operator.writers.write_pool import ANSWER_SECONDS, WritePool
 
 # At the end of a write's path: the request passes authorization and admission, and changes nothing.
 DRY_RUN = "?dryRun=All"
 
 _FINISH_SECONDS = 3.0
 _POLL_SECONDS = 0.01
-_PROXIED_TIMEOUT = aiohttp.ClientTimeout(total=ANSWER_SECONDS, connect=5)
+_PROXIED_TIMEOUT = aiohttp.ClientTimeout(total=RESPONSE_SECONDS, connect=5)
 
 
 class LeaderClient(Client):
@@ -32,7 +32,7 @@ class LeaderClient(Client):
         self.last_bound_at = self.last_page_at = -math.inf
         self.has_abandoned_a_binding = False  # whether one was cancelled on its way
         self._lease = lease
-        self._pool = WritePool(credentials, user_agent)
+        self._pool = ConnectionPool(credentials.server, credentials.server_name, user_agent)
         self._writes_under_way = 0
         self._bindings_under_way = 0
         self._is_finishing = False
@@ -75,7 +75,7 @@ class LeaderClient(Client):
         try:
             answer = await self._pool.send(method, path, encoded, content_type, await self._identity())
         except OSError as error:
-            raise self._silence(error) from None
+            raise self._no_answer(error) from None
         if answer.status == HTTPStatus.UNAUTHORIZED:
             self.credentials.expire()
         if answer.status >= HTTPStatus.MULTIPLE_CHOICES:

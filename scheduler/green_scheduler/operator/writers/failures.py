@@ -4,10 +4,10 @@ import logging
 import time
 from dataclasses import dataclass
 
+from green_api.defects import LogLimit
 from green_api.kube.client import NO_ANSWER, ApiError
 from green_api.kube.refusals import cause_of, is_lasting
 from green_api.leader_report import FailingWrites
-from green_api.log_limit import LogLimit
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""The write pool against a loopback server that answers in each way that HTTP allows, and in others."""
+"""The connection pool against a loopback server that answers in each way that HTTP allows, and in others."""
 
 import asyncio
 import contextlib
@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from green_api.kube import transport
 from green_api.kube.credentials import Identity
-from green_scheduler.operator.writers import write_pool
-from green_scheduler.operator.writers.write_pool import WritePool, _Connection
+from green_api.kube.transport import ConnectionPool, _Connection
 from green_sim.sandbox.waiting import until
 
 
@@ -28,7 +28,7 @@ async def pool_for(reply, *, hangs_up):
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/prefix"
-        with contextlib.closing(WritePool(SimpleNamespace(server=url, server_name=None), "test")) as pool:
+        with contextlib.closing(ConnectionPool(url, None, "test")) as pool:
             yield (
                 lambda: pool.send(
                     "POST",
@@ -71,9 +71,16 @@ async def test_a_write_that_gets_no_answer_is_not_repeated(reply):
         assert len(requests) == 1
 
 
+async def test_a_write_whose_response_never_ends_times_out(monkeypatch):
+    monkeypatch.setattr(transport, "RESPONSE_SECONDS", 0.02)
+    async with pool_for(b"HTTP/1.1 20", hangs_up=False) as (send, _, _):
+        with pytest.raises(TimeoutError):
+            await send()
+
+
 async def test_a_trickle_of_writes_does_not_keep_the_connections_of_a_burst(monkeypatch):
     now = 0
-    monkeypatch.setattr(write_pool, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(transport, "time", SimpleNamespace(monotonic=lambda: now))
     reply = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
     async with pool_for(reply, hangs_up=False) as (send, connections, _):
         await asyncio.gather(*(send() for _ in range(20)))
