@@ -12,8 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from green_scheduler.core.model.series import HOUR, Series
-from green_scheduler.forecast.hourly import hourly_means
-from green_scheduler.forecast.learned import Forecaster
+from green_scheduler.forecast.learned import Forecaster, hourly_means
 from tests.shared_data import ROOT
 
 DAY, WEEK = 24, 168

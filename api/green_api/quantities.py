@@ -13,14 +13,14 @@ _NANOS_PER = (
     | {prefix: NANO * 1000**power for power, prefix in enumerate("kMGTPE", start=1)}
     | {"n": 1, "u": 10**3, "m": 10**6, "": NANO}
 )
-# The API server accepts `1e999999`. Beyond this, all quantities are the same to us.
+# The API server accepts `1e999999`. Quantities are clamped to this, so that no integer gets that long.
 _LARGEST = Decimal(10**40)
 _EXACT = Context(prec=60, traps=[])
 
 
 @lru_cache(maxsize=4096)
 def nanos(quantity: str) -> int:
-    """A quantity in billionths, the finest step that Kubernetes keeps, so that sums are exact."""
+    """Returns a quantity in billionths, the finest step that Kubernetes keeps, so that sums are exact."""
     match = _QUANTITY.fullmatch(quantity)
     if not match:
         raise ValueError(f"{quantity!r} is not a quantity, such as 250m, 2 or 1.5Gi")

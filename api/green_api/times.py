@@ -1,4 +1,4 @@
-"""Durations and timestamps as people and Kubernetes write them. Ours are seconds, since 1970 for a moment."""
+"""Parses and formats durations and timestamps. Both are held as seconds, a timestamp since 1970."""
 
 import re
 from contextlib import suppress
@@ -25,17 +25,17 @@ _YEAR_2200 = 7_258_118_400
 
 @lru_cache(maxsize=256)
 def parse_duration(text: str) -> float:
-    """Seconds in `90s`, `1h30m` or `1.5d`. Only zero may go without a unit."""
-    spelled = text.strip().lower()
-    if spelled == "0":
+    """Returns the seconds in `90s`, `1h30m` or `1.5d`. Only zero may go without a unit."""
+    lowered = text.strip().lower()
+    if lowered == "0":
         return 0.0
-    if not _DURATION.fullmatch(spelled):
+    if not _DURATION.fullmatch(lowered):
         raise ValueError("expected a duration such as 90s, 1h30m or 2d")
-    return sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(spelled))
+    return sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(lowered))
 
 
 def parse_go_duration(text: str) -> float:
-    """Seconds in a duration as Go writes it, such as `1h0m0s`. It has no days, and may be negative."""
+    """Returns the seconds in a Go duration such as `1h0m0s`, which has no days and may be negative."""
     if not _GO_DURATION.fullmatch(text):
         raise ValueError("expected a duration such as 90s or 1h30m")
     seconds = sum(float(number) * _GO_UNITS[unit] for number, unit in _GO_PART.findall(text))
@@ -43,20 +43,22 @@ def parse_go_duration(text: str) -> float:
 
 
 def parse_time(text: str) -> float:
-    """An RFC 3339 timestamp. One with no offset is in UTC."""
+    """Parses an RFC 3339 timestamp. One with no offset is in UTC."""
     parsed = datetime.fromisoformat(text.strip().upper())
     return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
 
 
 def moment(text: str | None) -> float | None:
-    """For a time that a user or a custom controller may have written: None unless it is plausible."""
+    """Parses a timestamp that a user or another controller wrote. Returns None if it is absent or
+    implausible.
+    """
     if text:
         with suppress(ValueError, OverflowError):
             return parsed if 0 < (parsed := parse_time(text)) < _YEAR_2200 else None
     return None
 
 
-@lru_cache(maxsize=256)  # many pods share a start, and one record spells a time more than once
+@lru_cache(maxsize=256)  # Many pods share a start time, and one record may hold the same time twice.
 def format_time(seconds: float, precision: str = "seconds") -> str:
-    """RFC 3339 in UTC. Events and Leases need `microseconds`."""
+    """Formats a timestamp as RFC 3339 in UTC. Events and Leases need the precision `microseconds`."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec=precision).replace("+00:00", "Z")

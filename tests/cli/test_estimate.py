@@ -18,9 +18,8 @@ from green_api.errors import SetupError
 from green_api.kube.credentials import Credentials
 from green_api.resources.grid_zone import GridZone
 from green_api.times import format_time, parse_time
-from green_scheduler.forecast.history import History, Track
-from green_scheduler.forecast.memory import Memory
-from green_sim.replay.inputs.grids import read_grid
+from green_scheduler.forecast.history import History, Track, ZoneMemory
+from green_sim.replay.inputs.files import read_grid
 from green_sim.sandbox import manifests
 from kubectl_green.estimate.query import Format, Question
 from kubectl_green.estimate.run import run
@@ -356,8 +355,8 @@ async def test_without_the_nodes_tied_work_is_put_in_no_zone(ask, dirty_south):
 async def test_a_grid_zone_gives_its_stored_history_and_its_pue(ask, tmp_path):
     zone = manifests.grid_zone("north", {"neso": {"url": "http://127.0.0.1:9"}}, pue=1.5)
     history = History(Track(read_grid(write_grid(tmp_path / "past.csv")).intensity))
-    memory = Memory(GridZone.model_validate(zone).spec.source.meaning, history)
-    packed = base64.b64encode(zlib.compress(msgspec.msgpack.encode(memory.packed()))).decode()
+    memory = ZoneMemory(GridZone.model_validate(zone).spec.source.meaning, history)
+    packed = base64.b64encode(zlib.compress(msgspec.msgpack.encode(memory.to_stored()))).decode()
     stored = manifests.manifest(
         "v1", "ConfigMap", "green-history-north", data={"version": "1"}, binaryData={"packed": packed}
     )

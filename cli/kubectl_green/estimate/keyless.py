@@ -7,9 +7,9 @@ from pydantic import ValidationError
 from green_api.errors import SetupError
 from green_api.resources.grid_source import EnergyChartsSource, NesoSource, Source
 from green_scheduler.core.model.series import DAY, EMPTY, Series, is_empty, overlay
-from green_scheduler.grid.energy_charts import EnergyCharts
-from green_scheduler.grid.neso import Neso
 from green_scheduler.grid.source import SourceError
+from green_scheduler.grid.sources.energy_charts import EnergyCharts
+from green_scheduler.grid.sources.neso import Neso
 
 # The days that one answer can hold, and the requests that the rate limit allows without a pause.
 _REACH = {Neso: (13, 29), EnergyCharts: (49, 4)}

@@ -25,6 +25,7 @@ def forecast(
     if not 1 <= hours <= 48:
         raise SetupError(f"--hours {hours} is not from 1 to 48")
 
+    # Imported here, so that `--help` and the other commands do not wait for numpy.
     from kubectl_green.forecast.draw import draw
     from kubectl_green.forecast.gather import gather
     from kubectl_green.terminal import show

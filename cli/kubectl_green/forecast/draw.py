@@ -1,11 +1,18 @@
-"""`forecast` for people."""
+"""Draws the zones' forecasts in the terminal, as a plot or as a line of bars."""
 
+import math
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import numpy as np
+import plotille
 from rich.text import Text
 
 from green_api.times import parse_time
+from green_scheduler.core.model.series import HOUR, Series, of_spans, sample
 from kubectl_green.forecast.gather import Forecast, Forecasts, Step
-from kubectl_green.forecast.plot import plot
 from kubectl_green.formatting import figure, moment, sentence
+from kubectl_green.heat import bar
 from kubectl_green.terminal import Page
 
 _ORIGINS = {
@@ -13,7 +20,13 @@ _ORIGINS = {
     "Learned": "A forecast learned from the zone's history",
     "SourceAndLearned": "The source's forecast, then one learned from the zone's history",
 }
-_NARROWEST, _WIDEST = 30, 100
+_MIN_WIDTH, _MAX_WIDTH = 30, 100
+
+_COLOURS = ("green", "yellow", "red")
+_AXIS = 7  # columns left of the curve
+_DOTS_ACROSS, _DOTS_DOWN = 2, 4  # in a Braille character
+_TICK_SECONDS = (10, 30, 60, 300, 900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, 24 * HOUR)
+_TICK_COLUMNS = 10
 
 
 def draw(page: Page, forecasts: Forecasts) -> None:
@@ -21,17 +34,19 @@ def draw(page: Page, forecasts: Forecasts) -> None:
     for zone in sorted(zones, key=lambda zone: bool(zone.steps)):
         title = Text.assemble((zone.name, "bold"), ": ")
         if not zone.steps:
-            page.hanging(title, _why_none(zone))
+            page.hanging(title, _why_no_forecast(zone))
             continue
         page.gap()
         page.hanging(title, f"{_present(zone)}. {_origin(zone)}.")
         page.gap()
-        width = min(max(page.width or _WIDEST, _NARROWEST), _WIDEST)
-        for line in plot(zone, now, width, height=11 if len(zones) == 1 else 7):
+        width = min(max(page.width or _MAX_WIDTH, _MIN_WIDTH), _MAX_WIDTH)
+        for line in _plot(zone, now, width, height=11 if len(zones) == 1 else 7):
             page.line(line)
         page.gap()
         for label, choose in (("Lowest", min), ("Highest", max)):
-            page.field(label, _step(choose(zone.steps, key=lambda step: step.grams_per_kwh), zone, now))
+            page.field(
+                label, _describe_step(choose(zone.steps, key=lambda step: step.grams_per_kwh), zone, now)
+            )
         if not zone.ready:
             page.field("Warning", Text(zone.message, "yellow"))
         if page.is_wide:
@@ -59,7 +74,7 @@ def _origin(zone: Forecast) -> str:
     return _ORIGINS.get(zone.source or "", "A forecast") + error
 
 
-def _why_none(zone: Forecast) -> str:
+def _why_no_forecast(zone: Forecast) -> str:
     if not zone.ready:
         return f"no forecast. {sentence(zone.message)}"
     if zone.is_fixed:
@@ -69,7 +84,7 @@ def _why_none(zone: Forecast) -> str:
     return f"{_present(zone)}. Its source gives no forecast, and there is too little history to learn one."
 
 
-def _step(step: Step, zone: Forecast, now: float) -> str:
+def _describe_step(step: Step, zone: Forecast, now: float) -> str:
     if parse_time(step.start) <= now:
         return f"{figure(step.grams_per_kwh)} g/kWh, now"
     text = f"{figure(step.grams_per_kwh)} g/kWh from {moment(step.start, now)}"
@@ -77,3 +92,69 @@ def _step(step: Step, zone: Forecast, now: float) -> str:
         change = step.grams_per_kwh / zone.grams_per_kwh - 1
         text += f", {abs(change):.0%} {'below' if change < 0 else 'above'} now"
     return text
+
+
+def sparkline(zone: Forecast, now: float) -> Text:
+    """Returns a bar for each of the next 24 hours, scaled from the zone's lowest value to its highest."""
+    series = _series(zone)
+    low, high = _range(series)
+    hours = (series.known_mean(start, start + HOUR) for start in now + HOUR * np.arange(24))
+    shares = ((mean - low) / (high - low) if known else None for mean, known in hours)
+    return Text().join(bar(share, _colour(share or 0)) for share in shares)
+
+
+def _plot(zone: Forecast, now: float, width: int, height: int) -> Iterator[Text]:
+    """Yields the lines of a plot in Braille dots, with its axes."""
+    series, columns = _series(zone), width - _AXIS - 1
+    (low, high), end = _range(series), float(series.edges[-1])
+    across, down = columns * _DOTS_ACROSS, (height - 1) * _DOTS_DOWN
+    # The canvas counts in dots. The lowest and highest values go mid-row, level with their labels.
+    canvas = plotille.Canvas(columns, height, xmax=across, ymax=height * _DOTS_DOWN)
+    values = sample(series, np.linspace(now, end, across, endpoint=False))
+    before = math.nan
+    for x, y in enumerate((1 + np.rint((values - low) / (high - low) * down)).tolist()):
+        if not math.isnan(y):
+            canvas.line(x, y if math.isnan(before) else before, x, y)
+            canvas.point(x, y)
+        before = y
+    for row, dots in enumerate(canvas.plot().splitlines()):
+        share = 1 - row / (height - 1)
+        label = (
+            f"{low + share * (high - low):.{0 if high - low >= height else 1}f} ┤" if row % 2 == 0 else "│"
+        )
+        yield Text.assemble((label.rjust(_AXIS), "dim"), (dots.replace("\u2800", " "), _colour(share)))
+    yield from _time_axis(now, end, columns)
+
+
+def _time_axis(start: float, end: float, columns: int) -> Iterator[Text]:
+    """Yields the axis and its labels, with ticks at the shortest round interval that leaves room for them."""
+    per_column = (end - start) / columns
+    every = next((each for each in _TICK_SECONDS if each >= _TICK_COLUMNS * per_column), _TICK_SECONDS[-1])
+    rule, labels = ["─"] * columns, "UTC".rjust(_AXIS - 3)
+    for tick in np.arange(math.ceil(start / every) * every, end, every).tolist():
+        column, moment = int((tick - start) / per_column), datetime.fromtimestamp(tick, UTC)
+        label = (
+            f"{moment:%a}" if tick % (24 * HOUR) == 0 else f"{moment:%H:%M}" + f":{moment:%S}" * (every < 60)
+        )
+        rule[column] = "┬"
+        if column + len(label) // 2 <= columns:
+            labels = f"{labels} ".ljust(_AXIS + column - len(label) // 2) + label
+    yield Text("└".rjust(_AXIS) + "".join(rule), "dim")
+    yield Text(labels, "dim")
+
+
+def _series(zone: Forecast) -> Series:
+    spans = np.array(
+        [(parse_time(step.start), parse_time(step.end), step.grams_per_kwh) for step in zone.steps]
+    )
+    return of_spans(*spans.T)
+
+
+def _range(series: Series) -> tuple[float, float]:
+    """Returns the lowest and the highest value, at least 1 apart so that a flat forecast can be scaled."""
+    low, high = float(np.nanmin(series.values)), float(np.nanmax(series.values))
+    return low, max(high, low + 1)
+
+
+def _colour(share: float) -> str:
+    return _COLOURS[min(max(int(share * len(_COLOURS)), 0), len(_COLOURS) - 1)]

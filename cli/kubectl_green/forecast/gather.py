@@ -1,4 +1,4 @@
-"""The forecast that the scheduler has published for each zone."""
+"""Reads each zone's forecast from its GridZone's status. These types are also the command's JSON output."""
 
 from itertools import pairwise
 from typing import Self
@@ -31,12 +31,12 @@ class Forecast(Struct, rename="camel"):
     error_percent: float | None
     ready: bool | None
     message: str
-    steps: list[Step]  # a gap has none
+    steps: list[Step]  # in order of time; a gap in the forecast has no step
     credit: str | None
 
     @classmethod
     def of(cls, zone: GridZone, now: float, hours: int) -> Self:
-        status, said, horizon = zone.status, readiness(zone), now + hours * HOUR
+        status, condition, horizon = zone.status, readiness(zone), now + hours * HOUR
         steps = [
             Step(step.time, format_time(min(parse_time(following.time), horizon)), step.grams_per_kwh)
             for step, following in pairwise(status.forecast or ())
@@ -52,8 +52,8 @@ class Forecast(Struct, rename="camel"):
             zone.spec.source.fixed is not None,
             status.forecast_source,
             status.forecast_error_percent,
-            said.ready,
-            said.message,
+            condition.ready,
+            condition.message,
             steps,
             zone.spec.source.credit,
         )

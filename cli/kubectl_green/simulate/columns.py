@@ -7,7 +7,7 @@ from pathlib import Path
 from green_api.errors import SetupError
 from green_api.resources.grid_source import GridColumns
 from green_scheduler.core.model.series import Signal
-from green_sim.replay.inputs.grids import read_grid
+from green_sim.replay.inputs.files import read_grid
 from green_sim.replay.inputs.jobs_csv import OURS
 
 # A heading may hold a comma, so only one that comes before a name and an equals sign parts two pairs.

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from green_api import names
 from green_api.times import parse_time
+from kubectl_green.forecast.draw import sparkline
 from kubectl_green.forecast.gather import Forecast
-from kubectl_green.forecast.plot import sparkline
 from kubectl_green.formatting import UNKNOWN, counted, energy, figure, grams, moment, relative, savings, span
 from kubectl_green.installation import Leader, PendingPod, describe_pause
 from kubectl_green.status.gather import Scaler, Status

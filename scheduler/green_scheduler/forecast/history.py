@@ -1,10 +1,11 @@
-"""What a zone's source has said so far, within a bound."""
+"""What is remembered of a zone: its source's answers, merged and bounded, and how good its forecasts were."""
 
 import math
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from green_api.stored.zones import GAP, StoredSeries, StoredZone
 from green_scheduler.core.model.series import (
     DAY,
     EMPTY,
@@ -15,14 +16,21 @@ from green_scheduler.core.model.series import (
     hourly,
     is_empty,
     overlay,
+    sample,
+    step_end,
 )
 
 _KEPT_SECONDS = 400 * DAY
-# The recent past keeps the source's own steps. What is older, or more, becomes hourly means.
+# The last week keeps the source's own steps, up to this many. Older steps are merged into hourly means.
 _RECENT_SECONDS = 7 * DAY
-MAX_RECENT_STEPS = 2500
-# So do further steps of the future, since planning a pod takes time for each step.
-MAX_FORECAST_STEPS = 5000
+_MAX_RECENT_STEPS = 2500
+# Forecast steps beyond this many become hourly means too, since planning a pod takes time for each step.
+_MAX_FORECAST_STEPS = 5000
+
+_HALF_LIFE_SECONDS = 7 * DAY
+_MAX_WAIT_FOR_ACTUALS = 3 * DAY
+# Actual values below this are not compared, since an error cannot be given as a percentage of zero.
+_MIN_GRAMS_PER_KWH = 1.0
 
 
 class Track(NamedTuple):
@@ -33,25 +41,31 @@ class Track(NamedTuple):
 
     @classmethod
     def of_estimates(cls, series: Series, now: float) -> Self:
-        """For a source that does not tell the two apart: its word on a step that has begun is actual."""
+        """Builds a track for a source that does not mark its forecasts. A step that has begun counts as
+        actual.
+        """
         return cls(begun(series, now), series)
 
     @property
     def known(self) -> Series:
+        """The actual values, and the forecast wherever there are none."""
         return overlay(self.actual, self.forecast)
 
 
 class Answer(NamedTuple):
-    """What a source says at one time."""
+    """What a source returns from one poll, or from one version of a file."""
 
     intensity: Track
     renewable: Track = Track()
-    # A file is the whole truth about this span, gaps included, and withdraws the last one's future.
+    # A source that reads a file gives the file's span here. The answer then replaces all earlier data in that
+    # span, even with gaps, and all earlier data about the future.
     replaces: tuple[float, float] | None = None
-    caveat: str = ""
+    caveat: str = ""  # what is missing from the answer, for the GridZone's status
 
 
 class History(NamedTuple):
+    """All of a source's answers so far. Newer values replace older ones."""
+
     intensity: Track = Track()
     renewable: Track = Track()
 
@@ -63,6 +77,7 @@ class History(NamedTuple):
 
 
 def _merged(old: Track, new: Track, replaced: tuple[float, float] | None, now: float) -> Track:
+    """Lays a new answer over the old data. A new forecast withdraws the old one from its own start on."""
     if replaced:
         old = Track(*(_without(between(layer, end=math.floor(now)), *replaced) for layer in old))
     superseded_from = math.inf if is_empty(new.forecast) else new.forecast.edges[0]
@@ -76,14 +91,89 @@ def _without(series: Series, start: float, end: float) -> Series:
 
 
 def _bounded(track: Track, now: float) -> Track:
+    """Limits a track's size, so that it fits in a ConfigMap and is quick to plan on."""
     hour = now - now % HOUR  # so that a repeated answer changes nothing
     first, last = hour - _KEPT_SECONDS, hour + _KEPT_SECONDS
     edges = np.union1d(track.actual.edges, track.forecast.edges)
     past = edges[edges <= now]
-    older = past[: max(int(np.searchsorted(past, hour - _RECENT_SECONDS)), len(past) - MAX_RECENT_STEPS)]
+    older = past[: max(int(np.searchsorted(past, hour - _RECENT_SECONDS)), len(past) - _MAX_RECENT_STEPS)]
     recent_from = float(np.max(older, initial=first))
     means = hourly(between(track.known, first, recent_from))
     actual, forecast = (between(layer, recent_from, last) for layer in track)
-    if len(beyond := forecast.edges[forecast.edges > now][MAX_FORECAST_STEPS:]):
+    if len(beyond := forecast.edges[forecast.edges > now][_MAX_FORECAST_STEPS:]):
         forecast = overlay(between(forecast, end=beyond[0]), hourly(between(forecast, start=beyond[0])))
     return Track(overlay(actual, means), forecast)
+
+
+class Accuracy(NamedTuple):
+    """Measures the forecast's error. The next day's forecast is recorded, then compared with the actual
+    values.
+    """
+
+    on_record: Series = EMPTY
+    error_seconds: float = 0.0  # the sum of relative errors, each multiplied by how long it held
+    seconds: float = 0.0
+
+    @property
+    def percent(self) -> float | None:
+        """The mean absolute percentage error, in which the last weeks count most."""
+        return 100 * self.error_seconds / self.seconds if self.seconds else None
+
+    def with_forecast(self, forecast: Series, now: float) -> "Accuracy":
+        """Records the next day of this forecast, unless the last one recorded has yet to run out."""
+        if self.on_record.edges[-1] > now:
+            return self
+        coming = between(forecast, step_end(forecast, now), now + DAY)
+        uncompared = between(self.on_record, start=now - _MAX_WAIT_FOR_ACTUALS)
+        return self._replace(on_record=overlay(coming, uncompared))
+
+    def with_actuals(self, actual: Series, now: float) -> "Accuracy":
+        """Adds the error of the part of the recorded forecast for which actual values have arrived."""
+        until = min(now, float(actual.edges[-1]))
+        due = between(self.on_record, end=until)
+        if is_empty(due):
+            return self
+        edges = np.union1d(due.edges, between(actual, due.edges[0], until).edges)
+        expected, observed = sample(due, edges[:-1]), sample(actual, edges[:-1])
+        counts = (observed >= _MIN_GRAMS_PER_KWH) & ~np.isnan(expected)
+        seconds, errors = np.diff(edges)[counts], np.abs(expected[counts] / observed[counts] - 1)
+        fading = math.exp2(-seconds.sum() / _HALF_LIFE_SECONDS)
+        return Accuracy(
+            between(self.on_record, start=until),
+            self.error_seconds * fading + float(errors @ seconds),
+            self.seconds * fading + float(seconds.sum()),
+        )
+
+
+class ZoneMemory(NamedTuple):
+    """All that is remembered of one zone, and kept across restarts."""
+
+    meaning: str  # `Source.meaning`: which grid the data is of, and which kind of intensity
+    history: History = History()
+    accuracy: Accuracy = Accuracy()
+
+    def to_stored(self, unused_since: float | None = None) -> StoredZone:
+        intensity, renewable = (
+            (_pack(track.actual), _pack(track.forecast, _MAX_FORECAST_STEPS)) for track in self.history
+        )
+        forecast, error_seconds, seconds = self.accuracy
+        on_record = _pack(forecast, _MAX_RECENT_STEPS)
+        return StoredZone(self.meaning, intensity, renewable, on_record, error_seconds, seconds, unused_since)
+
+    @classmethod
+    def from_stored(cls, stored: StoredZone) -> Self:
+        tracks = (Track(*map(_unpack, track)) for track in (stored.intensity, stored.renewable))
+        accuracy = Accuracy(_unpack(stored.on_record), stored.error_seconds, stored.seconds)
+        return cls(stored.meaning, History(*tracks), accuracy)
+
+
+def _pack(series: Series, max_steps: int | None = None) -> StoredSeries:
+    edges = np.rint(series.edges * 1000).astype(np.int64)
+    values = np.nan_to_num(np.rint(series.values * 1000), nan=GAP).astype(np.int64)
+    return StoredSeries(int(edges[0]), np.diff(edges)[:max_steps].tolist(), values[:max_steps].tolist())
+
+
+def _unpack(stored: StoredSeries) -> Series:
+    values = np.array(stored.values, np.float64)
+    edges = np.cumsum([stored.start, *stored.lengths]) / 1000
+    return Series(edges, np.where(values == GAP, np.nan, values / 1000))

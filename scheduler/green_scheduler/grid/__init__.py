@@ -1,1 +1,1 @@
-"""Carbon data, one file for each source."""
+"""Gets carbon intensities from outside. `sources/` has a file for each provider; the rest is shared."""

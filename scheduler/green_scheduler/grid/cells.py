@@ -1,31 +1,37 @@
-"""Numbers and times as spreadsheets spell them. What could mean two things is refused."""
+"""Reads numbers and times as people and spreadsheets write them.
+
+Babel parses the numbers and dateutil the dates. Each sees one cell at a time, and so would have to guess what
+`1,050` or `01/02/2030` means. This module asks the rest of the file instead, and refuses the cell if that
+does not decide it.
+"""
 
 import re
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import tee
 
+from babel import Locale
+from babel.numbers import parse_decimal
 from dateutil import parser, tz
 
 from green_api.times import parse_time
 
-_NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
-# A comma or a point separates thousands only if another follows. A space or an apostrophe always does.
-_GROUPED = re.compile(
-    r"\+?[0-9]{1,3}(?P<separator>[\s'\u2019]|[.,](?=.*[.,]))[0-9]{3}((?P=separator)[0-9]{3})*"
-    r"((?!(?P=separator))[.,][0-9]+)?"
-)
-_EITHER_MARK = re.compile(r"\+?(?P<whole>[1-9][0-9]{0,2})(?P<mark>[.,])[0-9]{3}")
+# For each decimal mark, a locale that has it, and that separates thousands with the other mark.
+_LOCALES = {".": Locale("en"), ",": Locale("de")}
+# Babel also reads `inf`, `1_000` and the digits of other scripts, none of which is a number in a table.
+_NUMERIC = re.compile(r"[+-]?[0-9.,]{1,400}([eE][+-]?[0-9]{1,3})?")
+_SPACED_THOUSANDS = re.compile(r"^\+?[0-9]{1,3}([\s'\u2019][0-9]{3})+(?![0-9])")
+_DIGITS_AS_ONES = str.maketrans(string.digits, "1" * 10)
 _UNIT_CHARACTERS = string.ascii_letters + "% "
 
 _EPOCH_SECONDS = re.compile(r"[12][0-9]{9}(\.[0-9]+)?")
 _DATE_AND_HOUR = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([01][0-9]|2[0-3])")
 _SERIAL_DATE = re.compile(r"[0-9]{5}([.,][0-9]+)?")
 _OFFSET = r"[+-][0-9]{1,2}(:?[0-9]{2})?"
-# Only this goes to `fromisoformat`, which would read `06.30` as 0.3 seconds past six.
+# Only text of this form goes to `fromisoformat`, which would read `06.30` as 0.3 seconds past six.
 _ISO = re.compile(
     r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}"
     rf"([T _][0-9]{{2}}(:?[0-9]{{2}}(:?[0-9]{{2}}([.,][0-9]+)?)?)?(Z|{_OFFSET})?)?",
@@ -39,9 +45,9 @@ _TIME_OF_DAY = re.compile(
 _CLOCK_RANGE = re.compile(r"(?<![0-9:])([0-9]{1,2}):([0-9]{2}) ?-([0-9]{1,2}):([0-9]{2})$")
 _MONTH_AND_HOUR = re.compile(r"[0-9]{4}[-/.][0-9]{1,2}[ T]")
 _NUMERAL = re.compile(r"[0-9]+")
-# dateutil reads UTC+2 as POSIX does, as two hours behind.
+# dateutil follows POSIX, where `UTC+2` is two hours behind UTC. Without the name it reads what people mean.
 _ZONE_BEFORE_OFFSET = re.compile(r"(UTC|GMT)(?=[+-])")
-_MAX_TIME = 80  # characters; dateutil is slow on a long text
+_MAX_TIME_LENGTH = 80  # characters; dateutil is slow on a long text
 _EARLIEST, _LATEST = parse_time("1970-01-01"), parse_time("3000-01-01")
 _NOT_A_TIME = "is not a time such as 2030-01-31T06:00:00Z"
 
@@ -49,58 +55,84 @@ _NOT_A_TIME = "is not a time such as 2030-01-31T06:00:00Z"
 class Numbers:
     """Reads the numbers of one file, in which `1.050` and `1,050` may each be 1.05 or 1050.
 
-    The file's other cells settle it: `980,5` shows a decimal comma, and `1,234,567` a decimal point. If
-    none does, a point is decimal where commas or spaces part the cells, and all else is refused. Semicolons
-    and tabs are what spreadsheets write in the countries where a point may separate thousands.
+    The file's other cells decide: `980,5` shows that it has decimal commas, and `1,234,567` that it has
+    decimal points. If no cell shows either, a point is taken as decimal in a file that is delimited by commas
+    or spaces, and the number is refused in any other. That is because spreadsheets write semicolons and tabs
+    in the countries where a point may separate thousands.
+
+    Set `below_ten_thousand` if no value can be that large. Then `120,995` has decimals, and decides too.
     """
 
     def __init__(self, cells: Iterable[str], delimiter: str, *, below_ten_thousand: bool = False) -> None:
-        """In a file of small numbers, `120,995` can only have decimals, and so settles it too."""
         self._cells = cells
-        self._usual_marks = {"."} if delimiter in ", " else set()
+        self._delimiter = delimiter
         self._below_ten_thousand = below_ten_thousand
 
     def read(self, text: str) -> float:
+        """Returns the cell's value. Raises ValueError with words that complete "the cell ..."."""
         if text.isascii() and text.isdecimal():
             return float(text)
-        if either := _EITHER_MARK.fullmatch(text):
-            return float(text.replace(either["mark"], "." if self._is_decimal(either["mark"]) else ""))
-        if grouped := _GROUPED.fullmatch(text):
-            text = text.replace(grouped["separator"], "")
-        if not _NUMBER.fullmatch(text):
+        text = _without_spaces(text)
+        marks = _possible_marks(_pattern(text)) if _NUMERIC.fullmatch(text) else ""
+        if not marks:
             raise ValueError("is not a number")
-        return float(text.replace(",", "."))
-
-    def _is_decimal(self, mark: str) -> bool:
-        shown = self._decimal_marks
-        if len(shown) == 1 or (not shown and mark in self._usual_marks):
-            return mark in (shown or self._usual_marks)
-        raise ValueError("may have decimals or a thousands separator; drop the separator, or add a 0")
+        if len(marks) > 1 and ("." in text or "," in text):
+            marks = self._marks_in_file or ("." if "." in text and self._delimiter in ", " else "")
+            if len(marks) != 1:
+                raise ValueError("may have decimals or a thousands separator; drop the separator, or add a 0")
+        return float(parse_decimal(text, _LOCALES[marks[0]]))
 
     @cached_property
-    def _decimal_marks(self) -> set[str]:
-        """All cells are asked, since a file that was pasted together may have both."""
+    def _marks_in_file(self) -> str:
+        """The decimal marks that the file is seen to use. One that was pasted together may have both."""
+        cells = {cell.rstrip(_UNIT_CHARACTERS) for cell in self._cells if "." in cell or "," in cell}
         certain, by_size = set(), set()
-        for text in {cell.rstrip(_UNIT_CHARACTERS) for cell in self._cells if "." in cell or "," in cell}:
-            if either := _EITHER_MARK.fullmatch(text):
-                if self._below_ten_thousand and len(either["whole"]) > 1:
-                    by_size.add(either["mark"])
-            elif (grouped := _GROUPED.fullmatch(text)) and grouped["separator"] in ".,":
-                certain.add("." if grouped["separator"] == "," else ",")
-            elif grouped or _NUMBER.fullmatch(text):
-                certain.add("." if "." in text else ",")
-        return certain or by_size
+        for pattern in map(_pattern, filter(_NUMERIC.fullmatch, map(_without_spaces, cells))):
+            if len(marks := _possible_marks(pattern)) == 1:
+                certain.add(marks)
+            elif marks and self._below_ten_thousand and len(pattern) > len("1,000"):
+                by_size.add(pattern[-4])
+        return "".join(certain or by_size)
+
+
+def _without_spaces(text: str) -> str:
+    """Removes spaces and apostrophes between thousands. Unlike points and commas, they have one meaning."""
+    return _SPACED_THOUSANDS.sub(lambda found: "".join(filter(str.isdigit, found[0])), text)
+
+
+def _pattern(text: str) -> str:
+    """Turns `-345,678` into `311,111`: a file has many numbers, but few patterns to try the locales on.
+
+    The first digit stays, because the zero of `0,500` rules out a thousands separator.
+    """
+    unsigned = text.lstrip("+-")
+    return unsigned[:1] + unsigned[1:].translate(_DIGITS_AS_ONES)
+
+
+@lru_cache(maxsize=4096)
+def _possible_marks(pattern: str) -> str:
+    """Returns the decimal marks under which this is a well-formed number: none, one or both."""
+    marks = ""
+    for mark, locale in _LOCALES.items():
+        with suppress(ValueError, ArithmeticError):
+            parse_decimal(pattern, locale, strict=True)
+            marks += mark
+    return marks
 
 
 class Times:
-    """Reads one column of times. No part of a date is ever guessed, or taken from today."""
+    """Reads one column of times as seconds since 1970. No part of a date is guessed, or taken from today.
+
+    A time with no offset is in UTC. Set `is_local` if the column's heading names another zone; such a time is
+    then refused.
+    """
 
     def __init__(self, column: Iterable[str], *, is_local: bool = False) -> None:
-        """A time with no offset is in UTC, unless the column's heading says that it `is_local`."""
         self._column = column
         self._is_local = is_local
 
     def read(self, text: str) -> float:
+        """Returns the cell's time. Raises ValueError with words that complete "the cell ..."."""
         if not _EARLIEST <= (moment := self._seconds(text)) < _LATEST:
             raise ValueError("is not between the years 1970 and 3000")
         return moment
@@ -120,8 +152,11 @@ class Times:
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
     def _parse_loosely(self, text: str) -> datetime:
-        """dateutil fills in what is missing and swaps what does not fit, so its date is checked against the
-        numbers that the text has."""
+        """Parses a time that is not in ISO 8601, with dateutil.
+
+        dateutil fills in a missing day and swaps numbers that do not fit. So the date that it finds counts
+        only if its year, month and day are exactly the numbers in the text, in the expected order.
+        """
         numerals = _date_numerals(text)
         numbers, has_year = list(map(int, numerals)), any(len(each) == 4 for each in numerals)
         if len(numerals) in (2, 3) and not has_year:
@@ -139,32 +174,35 @@ class Times:
             raise ValueError(_NOT_A_TIME) from None
         year, month, day = moment.year, moment.month, moment.day
         if f"{moment:%b}".lower() in text.lower():
-            readings = [day, year], [year, day]
+            orders = [day, year], [year, day]
         else:
-            readings = [year, month, day], [day, month, year] if day_first else [month, day, year]
-        if numbers not in readings or _MONTH_AND_HOUR.match(text):
+            orders = [year, month, day], [day, month, year] if day_first else [month, day, year]
+        if numbers not in orders or _MONTH_AND_HOUR.match(text):
             raise ValueError(f"{_NOT_A_TIME}: it needs a year, a month and a day, in the order of the others")
         return moment
 
     def _is_day_first(self, text: str, numbers: list[int]) -> bool:
-        """Dates with points are never written month first. Else only a day past the twelfth can tell."""
+        """Dates with points always have the day first. For others, the column must have a day above 12."""
         if re.search(r"[0-9]\. ?[0-9]{1,2}\. ?[0-9]{4}", text) or numbers[0] == numbers[1]:
             return True
-        if self._telling_date is None:
+        if self._unambiguous_date is None:
             raise ValueError("may have its day or its month first; write dates as 2030-01-31")
-        return int(self._telling_date[0]) > 12
+        return int(self._unambiguous_date[0]) > 12
 
     @cached_property
-    def _telling_date(self) -> list[str] | None:
-        dates = filter(_has_year_last, map(_date_numerals, self._column))
+    def _unambiguous_date(self) -> list[str] | None:
+        dates = filter(_has_year_last, map(_date_numerals, self._cells()))
         return next((date for date in dates if max(int(date[0]), int(date[1])) > 12), None)
 
     @cached_property
     def _all_look_like_ranges(self) -> bool:
-        """`06:00-07:00` may be six o'clock in Denver, but no real offset moves in step with the clock."""
+        """Whether the column holds ranges such as `06:00-07:00`, which also parse as times with an offset.
+
+        One cell could be six o'clock in Denver. But if the "offset" moves in step with the clock from row to
+        row, it is the end of a range.
+        """
         starts, lengths = set(), set()
-        self._column, column = tee(self._column)  # It can be read only once.
-        for text in filter(None, column):
+        for text in self._cells():
             if not (found := _CLOCK_RANGE.search(text)):
                 return False
             hour, minute, end_hour, end_minute = map(int, found.groups())
@@ -176,7 +214,12 @@ class Times:
 
     @cached_property
     def _all_look_like_dates(self) -> bool:
-        return all(_DATE_AND_HOUR.fullmatch(text) for text in self._column if text)
+        return all(map(_DATE_AND_HOUR.fullmatch, self._cells()))
+
+    def _cells(self) -> Iterator[str]:
+        """Iterates over the column's filled cells, and leaves the column whole for the next question."""
+        self._column, column = tee(self._column)
+        return filter(None, column)
 
 
 def _iso(text: str) -> datetime | None:
@@ -187,8 +230,8 @@ def _iso(text: str) -> datetime | None:
 
 
 def _date_numerals(text: str) -> list[str]:
-    """The runs of digits that are left without the time of day. A text that is too long has none."""
-    if len(text) > _MAX_TIME:
+    """Returns the runs of digits outside the time of day, or none if the text is too long for a time."""
+    if len(text) > _MAX_TIME_LENGTH:
         return []
     return _NUMERAL.findall(_TIME_OF_DAY.sub(" ", _ZONE_BEFORE_OFFSET.sub("", text), count=1))
 

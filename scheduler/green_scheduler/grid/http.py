@@ -1,7 +1,13 @@
-"""Requests to a provider that may be dead, slow, wrong or hostile. Each fails only by SourceError."""
+"""HTTP requests to a provider that may be dead, slow, wrong or hostile.
+
+A request keeps to the provider's rate limit, is bounded in time and size, follows no redirect, and fails only
+with a SourceError whose message holds no secret.
+"""
 
 import asyncio
+import base64
 import contextlib
+import itertools
 import os
 import re
 import socket
@@ -12,24 +18,87 @@ from concurrent.futures import ThreadPoolExecutor
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import aiohttp
 import msgspec
 from aiohttp.abc import AbstractResolver, ResolveResult
 
-from green_scheduler.grid.budget import Budget
-from green_scheduler.grid.redaction import Redactor
 from green_scheduler.grid.source import SourceError
 
+_MAX_QUOTE = 300  # characters of a server's message that are shown
+_MIN_SECRET_FRAGMENT = 5  # this many characters of a secret in a row are hidden
+
 TIMEOUT_SECONDS = 10.0
-_LARGEST_BYTES = 1024 * 1024
-_MAX_ITEMS = 30_000  # counted by their commas: to decode more would hold up the scheduler
+_MAX_BYTES = 1024 * 1024
+_MAX_ITEMS = 30_000  # Counted by the commas. Decoding more would hold up the scheduler.
 _MAX_RETRY_AFTER_SECONDS = 3600.0
 _HOST = re.compile(r"(^|@)(\[[^]]*]|[^/:@]+)(:[0-9]+)?(/|$)")
 _REASONS = {401: "Unauthorized", 403: "Forbidden", 404: "NotFound", 429: "RateLimited"}
-# No compression, so that the size limit is one on memory too.
+# Compression is off, so that the limit on a reply's size also limits the memory that it takes.
 _HEADERS = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "green-scheduler"}
+
+
+class RateLimit:
+    """A token bucket, which allows at most `burst + per_hour` requests in any hour.
+
+    It stores the time at which the bucket will be full again. Each request moves that time later.
+    """
+
+    def __init__(self, burst: int, per_hour: int) -> None:
+        self._seconds_each = 3600 / per_hour
+        self._burst_seconds = (burst - 1) * self._seconds_each
+        self._full_at = self._paused_until = time.monotonic()
+
+    @property
+    def seconds_to_wait(self) -> float:
+        return max(0, max(self._full_at - self._burst_seconds, self._paused_until) - time.monotonic())
+
+    def pause(self, seconds: float) -> None:
+        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+
+    async def wait_for_spare(self) -> None:
+        """Waits until one more request would still leave a token for another zone that shares the limit."""
+        allowance = max(self._burst_seconds - self._seconds_each, 0)
+        while (seconds := self._full_at - allowance - time.monotonic()) > 0:
+            await asyncio.sleep(seconds)
+
+    async def acquire(self) -> None:
+        """Waits for a token, and takes it."""
+        while seconds := self.seconds_to_wait:
+            await asyncio.sleep(seconds)
+        self._full_at = max(self._full_at, time.monotonic()) + self._seconds_each
+
+
+class Redactor:
+    """Makes a server's error message safe to show, even if it echoes a secret."""
+
+    def __init__(self) -> None:
+        self._secrets: dict[str, tuple[str, ...]] = {}
+
+    def hide(self, role: str, secret: str) -> None:
+        """Hides this secret, in place of the last one with the same role, such as an old token."""
+        self._secrets[role] = (secret.lower(), quote(secret, safe="").lower())
+
+    def basic(self, role: str, username: str, password: str) -> str:
+        """Returns the value of a Basic Authorization header, and hides both it and the password."""
+        encoded = base64.b64encode(f"{username}:{password}".encode()).decode()
+        self.hide(role, password or username)
+        self.hide(f"encoded {role}", encoded)
+        return f"Basic {encoded}"
+
+    def quote(self, text: str) -> str:
+        """Returns the text shortened and on one line, with `***` for each secret or fragment of one."""
+        text = text[: _MAX_QUOTE + _MIN_SECRET_FRAGMENT]
+        hidden: set[int] = set()
+        for secret in itertools.chain.from_iterable(self._secrets.values()):
+            size = min(len(secret), _MIN_SECRET_FRAGMENT)
+            for start in range(len(text) - size + 1):
+                if text[start : start + size].lower() in secret:
+                    hidden.update(range(start, start + size))
+        runs = itertools.groupby(range(min(len(text), _MAX_QUOTE)), hidden.__contains__)
+        shown = "".join("***" if is_hidden else "".join(text[i] for i in run) for is_hidden, run in runs)
+        return " ".join("".join(char if char.isprintable() else " " for char in shown).split()).rstrip(".")
 
 
 class _Detail(msgspec.Struct):
@@ -45,7 +114,9 @@ class _Problem(msgspec.Struct):
     msg: str = ""
 
 
-class _Complaint(msgspec.Struct):
+class _ErrorBody(msgspec.Struct):
+    """The fields in which the various providers explain an error."""
+
     error: str | _Detail | None = None
     message: str | None = None
     title: str | None = None
@@ -56,7 +127,7 @@ class _Complaint(msgspec.Struct):
         return ": ".join(filter(None, (str(self.error or ""), self.title, self.message, *details)))
 
 
-class _OwnResolver(AbstractResolver):
+class _ThreadResolver(AbstractResolver):
     """Looks names up in a thread of its own.
 
     The event loop has only a few threads for that, and a lookup cannot be cancelled. So two zones whose name
@@ -79,11 +150,13 @@ class _OwnResolver(AbstractResolver):
         """The thread ends by itself when its source is dropped."""
 
 
-class Http:
-    def __init__(self, base: str, budget: Budget) -> None:
-        self.budget = budget
+class HttpClient:
+    """Gets JSON from under one base URL. A user and password in that URL are sent as Basic authentication."""
+
+    def __init__(self, base: str, rate_limit: RateLimit) -> None:
+        self.rate_limit = rate_limit
         self.redactor = Redactor()
-        self._resolver = _OwnResolver()
+        self._resolver = _ThreadResolver()
         self._headers = dict(_HEADERS)
         self._base = address_of(base)
         self._host = self._base.partition("://")[2].partition("/")[0]
@@ -94,25 +167,25 @@ class Http:
     async def get(
         self, path: str, model: Any, params: Mapping[str, str] = {}, headers: Mapping[str, str] = {}
     ) -> Any:
-        """The JSON answer as a `model`. "No content" reads as an empty list."""
-        await self.budget.spend()
+        """Returns the reply decoded as `model`. HTTP 204 reads as an empty list. Raises SourceError."""
+        await self.rate_limit.acquire()
         async with self._open(path, params, headers) as response:
             if retry_after := response.headers.get("Retry-After"):
-                self.budget.pause(_seconds_in(retry_after))
+                self.rate_limit.pause(_retry_after_seconds(retry_after))
             body = b"[]" if response.status == HTTPStatus.NO_CONTENT else await self._read(response)
         if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise self._refusal(response.status, body)
+            raise self._status_error(response.status, body)
         try:
             return msgspec.json.decode(body, type=model)
         except (ValueError, RecursionError) as error:
-            why = self._complaint(body) or self.redactor.quote(str(error))
+            why = self._error_text(body) or self.redactor.quote(str(error))
             raise SourceError("Unreadable", f"the answer from {self._host} is not data: {why}") from None
 
     @contextlib.asynccontextmanager
     async def _open(
         self, path: str, params: Mapping[str, str], headers: Mapping[str, str]
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Requests are minutes apart, so no connection is worth keeping."""
+        """Sends the request on a new connection. Requests are minutes apart, so none is worth keeping."""
         timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
         try:
             async with (
@@ -137,47 +210,49 @@ class Http:
         body = bytearray()
         async for chunk in response.content.iter_any():
             body += chunk
-            if len(body) > _LARGEST_BYTES:
+            if len(body) > _MAX_BYTES:
                 raise SourceError("Oversized", f"the answer from {self._host} is over 1 MiB")
         if body.count(b",") > _MAX_ITEMS:
             raise SourceError("Oversized", f"the answer from {self._host} has over {_MAX_ITEMS} items")
         return bytes(body)
 
-    def _refusal(self, status: int, body: bytes) -> SourceError:
+    def _status_error(self, status: int, body: bytes) -> SourceError:
         message = f"{self._host} answered HTTP {status}"
         if status < HTTPStatus.BAD_REQUEST:
             return SourceError("Redirected", f"{message}, a redirect, which we never follow; correct the url")
-        if complaint := self._complaint(body):
-            message += f": {complaint}"
+        if text := self._error_text(body):
+            message += f": {text}"
         reason = _REASONS.get(
             status, "Refused" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "Unavailable"
         )
         return SourceError(reason, message, status)
 
-    def _complaint(self, body: bytes) -> str:
-        """The server's own words, from JSON or plain text. A web page or broken JSON has none."""
+    def _error_text(self, body: bytes) -> str:
+        """Returns the server's explanation, from JSON or plain text. A web page or broken JSON has none."""
         try:
-            said = msgspec.json.decode(body, type=_Complaint | str)
+            message = msgspec.json.decode(body, type=_ErrorBody | str)
         except (ValueError, RecursionError):
             text = body.decode("utf-8-sig", errors="replace").strip()
-            said = text if text[:1].isalnum() or text.startswith(("'", '"', "(", "/")) else ""
-        return self.redactor.quote(str(said))
+            message = text if text[:1].isalnum() or text.startswith(("'", '"', "(", "/")) else ""
+        return self.redactor.quote(str(message))
 
 
 def address_of(url: str) -> str:
-    """Where the requests for this base URL go: the URL without its user and password."""
+    """Returns where the requests for a base URL go, which is the URL without its user and password."""
     scheme, _, rest = url.rstrip("/").partition("://")
     return f"{scheme}://{_split_at_host(rest)[1]}"
 
 
 def _split_at_host(url: str) -> tuple[str, str]:
-    """A password may hold a slash and a path an @, so the host is the first part that looks like one."""
+    """Splits off the user and password. A password may hold `/` and a path `@`, so the split is made before
+    the first part that looks like a host.
+    """
     end = found.start() if (found := _HOST.search(url)) else max(url.rfind("@"), 0)
     return url[:end], url[end:].removeprefix("@")
 
 
 def _cause(error: Exception) -> str:
-    """Never the error's own text, which may quote a header, or a proxy's password."""
+    """Describes a failed request. The error's own text is never used: it may quote a header or a password."""
     if isinstance(error, TimeoutError):
         return f"timed out after {TIMEOUT_SECONDS:g} s"
     if isinstance(error, ssl.SSLCertVerificationError):
@@ -193,7 +268,7 @@ def _cause(error: Exception) -> str:
     return f"the request failed ({type(error).__name__})"
 
 
-def _seconds_in(retry_after: str) -> float:
+def _retry_after_seconds(retry_after: str) -> float:
     try:
         is_date = not retry_after.isdecimal()
         seconds = (

@@ -1,4 +1,8 @@
-"""Reads a CSV with a time, an intensity (g/kWh) and optionally a renewable share (%) in each row."""
+"""Reads a CSV of grid intensities, in our format, in a publisher's, or with columns that the user names.
+
+Each row has a time, an intensity in g/kWh and optionally a renewable share in percent. Reading has three
+steps: `detect_format`, `read_rows` and `to_series`.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,16 +12,106 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from green_api.resources.grid_source import MAX_GRAMS_PER_KWH
+from green_api.resources.grid_source import MAX_GRAMS_PER_KWH, GridColumns
 from green_scheduler.core.model.series import Series
+from green_scheduler.grid import tables
 from green_scheduler.grid.cells import Numbers, Times
-from green_scheduler.grid.csv_formats import OURS, Format
-from green_scheduler.grid.tables import Table, TableError, is_local_time, read_cell
+from green_scheduler.grid.tables import (
+    Header,
+    Table,
+    TableError,
+    UnknownColumnsError,
+    is_local_time,
+    possible_headers,
+    read_cell,
+)
 
 _NEARBY_ROWS = 5
 _ROWS_TO_JUDGE_UNIT = 12
 _GRAMS = re.compile(r"(?<![a-z])g(rams)?(co|[^a-z]).{0,20}kwh", re.IGNORECASE)
-_GAPS = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+_NO_VALUE = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+
+
+class GridFormat(NamedTuple):
+    """Which columns hold what. A known format has patterns for `tables.key`; a detected one, headings."""
+
+    time: str
+    intensity: str
+    renewable: str | None = "renewable"
+    is_sampled: bool = True  # it has a row for every step, so a missing row is a gap
+    is_marginal: bool = False
+    zero_is_missing: bool = False
+
+
+OURS = GridFormat("time", "intensity", is_sampled=False)
+
+# The only sign of WattTime is a column named after one of its regions, such as CAISO_NORTH.
+_WATTTIME_REGION = "(caiso|ercot|isone|miso|nyiso|pjm|spp)[a-z]*|moer"
+_FORMATS = {
+    "ours": OURS,
+    "Electricity Maps": GridFormat(
+        r"datetime\(utc\)", r"carbonintensity.*\((lca|lifecycle)\)", "renewable(energy)?percentage.*"
+    ),
+    "Electricity Maps, legacy": GridFormat(
+        "datetime", "carbonintensityavg", "poweroriginpercentrenewableavg"
+    ),
+    "Let's Wait Awhile or DACF": GridFormat("(utc)?time", "carbonintensity"),
+    # NESO writes a zero for a missing reading. If it were believed, every policy would pile its jobs there.
+    "NESO's API": GridFormat("from", "actual", zero_is_missing=True),
+    "NESO's download": GridFormat(r"datetime\(utc\)", r"actualcarbonintensity\(g.*", zero_is_missing=True),
+    # This format's column RENEWABLE is in MW, so the share comes from RENEWABLE_perc.
+    "NESO's generation mix": GridFormat("datetime", "carbonintensity", "renewableperc", zero_is_missing=True),
+    "WattTime": GridFormat("time", _WATTTIME_REGION, is_marginal=True),
+}
+_ANY_KNOWN_TIME = "|".join(form.time for form in _FORMATS.values())
+
+
+def detect_format(text: str, named: GridColumns | None = None) -> GridFormat:
+    """Finds the file's header and its format. Columns that the user has `named` take precedence."""
+    if named and (named.time or named.intensity or named.renewable):
+        return _named_format(text, named)
+    for header in possible_headers(text):
+        if not header.lacks(("request_time", "forecast_time")):
+            raise TableError(
+                f"line {header.line}: this is a table of forecasts, with many values for each time; "
+                "use the file of actual values"
+            )
+        if found := _first_match(header, _FORMATS.values()):
+            return found
+    raise UnknownColumnsError(
+        "found no header row with the columns time and intensity, nor that of an export from "
+        "Electricity Maps, NESO, WattTime, DACF or Let's Wait Awhile"
+    )
+
+
+def _named_format(text: str, named: GridColumns) -> GridFormat:
+    """A table with named columns is read like ours, but has a renewable share only if that is named too."""
+    time, intensity = (each and re.escape(tables.key(each)) for each in (named.time, named.intensity))
+    wanted = OURS._replace(time=time or _ANY_KNOWN_TIME, intensity=intensity or "intensity", renewable=None)
+    for header in possible_headers(text):
+        if (found := _first_match(header, [wanted])) and not header.lacks([named.renewable or found.time]):
+            header.check_unit(found.intensity, tables.OTHER_INTENSITY_UNIT, "g/kWh")
+            header.check_unit(named.renewable or "", "[kmg]wh?", "percent")
+            return found._replace(renewable=named.renewable)
+    columns = filter(None, (named.time or "time", named.intensity or "intensity", named.renewable))
+    raise TableError(f"found no header row with the columns {' and '.join(map(repr, columns))}")
+
+
+def _first_match(header: Header, formats: Iterable[GridFormat]) -> GridFormat | None:
+    for form in formats:
+        if (time := _column(header, form.time)) and (intensity := _column(header, form.intensity)):
+            renewable = form.renewable and _column(header, form.renewable)
+            return form._replace(time=time, intensity=intensity, renewable=renewable)
+    return None
+
+
+def _column(header: Header, pattern: str) -> str | None:
+    """Returns the heading that matches the pattern, if any. Two matches are ambiguous, and are refused."""
+    found = [header.headings[key] for key in filter(re.compile(pattern).fullmatch, header.headings)]
+    if len(found) > 1:
+        either = f"{found[0][:60]} or {found[1][:60]}"
+        raise UnknownColumnsError(f"line {header.line}: the column {either} may be meant")
+    return found[0] if found else None
 
 
 class Row(NamedTuple):
@@ -27,9 +121,9 @@ class Row(NamedTuple):
     renewable: float | None
 
 
-def rows(data: bytes, form: Format = OURS) -> Iterator[Row]:
-    """Lazy, so that a caller can share its thread while it reads a long file."""
-    table = Table(data, (form.time, form.intensity), optional=[form.renewable] if form.renewable else [])
+def read_rows(text: str, form: GridFormat = OURS) -> Iterator[Row]:
+    """Yields the rows one by one, so that the caller can let other work run while it reads a long file."""
+    table = Table(text, (form.time, form.intensity), optional=[form.renewable] if form.renewable else [])
     times = Times((cells[0] for _, cells in table), is_local=is_local_time(form.time))
     amounts = (cell for _, cells in table for cell in cells[1:])
     numbers = Numbers(amounts, table.header.delimiter, below_ten_thousand=True)
@@ -45,8 +139,8 @@ def rows(data: bytes, form: Format = OURS) -> Iterator[Row]:
         )
 
 
-def series(unsorted: Iterable[Row], form: Format = OURS) -> tuple[Series, Series]:
-    """The intensity, and the renewable share, which may be all gaps."""
+def to_series(unsorted: Iterable[Row], form: GridFormat = OURS) -> tuple[Series, Series]:
+    """Returns the intensity and the renewable share. The share is all gaps if the file has none."""
     by_time: dict[float, Row] = {}
     for row in sorted(unsorted):
         first = by_time.setdefault(row.time, row)
@@ -62,7 +156,7 @@ def series(unsorted: Iterable[Row], form: Format = OURS) -> tuple[Series, Series
 
 
 def _check_is_in_grams(intensities: list[float], heading: str) -> None:
-    """Many publish kg/kWh, or t/MWh, which is the same. Hardly any grid stays below one gram."""
+    """Refuses what looks like kg/kWh or t/MWh, which many publish. Hardly any grid stays below one gram."""
     if len(intensities) >= _ROWS_TO_JUDGE_UNIT and max(intensities) < 1 and not _GRAMS.search(heading):
         raise TableError(
             "every intensity is below 1, so they seem to be in kg/kWh; multiply them by 1,000, "
@@ -78,16 +172,20 @@ def _share(numbers: Numbers, text: str) -> float | None:
     return _amount(numbers, text.removesuffix("%").rstrip(), 100, "percent")
 
 
-def _amount(numbers: Numbers, text: str, most: float, unit: str) -> float | None:
-    if text.lower() in _GAPS:
+def _amount(numbers: Numbers, text: str, maximum: float, unit: str) -> float | None:
+    if text.lower() in _NO_VALUE:
         return None
-    if not 0 <= (value := numbers.read(text)) <= most:
-        raise ValueError(f"is not between 0 and {most} {unit}")
+    if not 0 <= (value := numbers.read(text)) <= maximum:
+        raise ValueError(f"is not between 0 and {maximum} {unit}")
     return value
 
 
 def _with_gaps(series: Series) -> Series:
-    """Each row holds for the step of the rows before or after it, since a file may change its step."""
+    """Puts a gap where rows are missing, so that the last row before a hole does not hold throughout it.
+
+    A hole is a span over 1.5 times the usual step. A file may change its step, so the usual step is the
+    median of the five rows before or of the five after, whichever is longer.
+    """
     if len(series.values) == 1:
         return series
     times = series.edges[:-1]

@@ -1,4 +1,4 @@
-"""From a provider's points to a series. One point that cannot be true discredits them all."""
+"""Turns the points in a provider's reply into a series, and rejects them all if one cannot be true."""
 
 import time
 from collections.abc import Sequence
@@ -8,8 +8,7 @@ import numpy as np
 
 from green_api.resources.grid_source import MAX_GRAMS_PER_KWH
 from green_api.times import parse_time
-from green_scheduler.core.model import series as splice
-from green_scheduler.core.model.series import DAY, EMPTY, HOUR, Series
+from green_scheduler.core.model.series import DAY, EMPTY, HOUR, Series, of_spans
 from green_scheduler.grid.source import SourceError
 
 _MAX_POINTS = 5000
@@ -17,16 +16,16 @@ _EARLIEST = parse_time("2000-01-01")
 _FURTHEST_AHEAD_SECONDS = 31 * DAY
 
 
-class Scale(NamedTuple):
-    unit: str
-    most: float
+class Unit(NamedTuple):
+    name: str
+    maximum: float
 
 
-INTENSITY = Scale("g/kWh", MAX_GRAMS_PER_KWH)
-SHARE = Scale("percent", 100)
+INTENSITY = Unit("g/kWh", MAX_GRAMS_PER_KWH)
+SHARE = Unit("percent", 100)
 
 
-def moments(texts: Sequence[str]) -> list[float]:
+def parse_times(texts: Sequence[str]) -> list[float]:
     _check_count(texts)
     try:
         return [parse_time(text) for text in texts]
@@ -34,13 +33,16 @@ def moments(texts: Sequence[str]) -> list[float]:
         raise SourceError("Unreadable", "the data has a time that is not in RFC 3339") from None
 
 
-def series(
+def to_series(
     starts: Sequence[float],
     values: Sequence[float | None],
-    scale: Scale,
+    unit: Unit,
     seconds: Sequence[float] | float | None = None,
 ) -> Series:
-    """None is a gap. Without `seconds`, a point holds until the next, but for an hour at most."""
+    """Returns the points as a series, in which a value of None is a gap. Raises SourceError.
+
+    Each point holds for its `seconds`. Without those it holds until the next point, but for an hour at most.
+    """
     _check_count(starts)
     if len(starts) != len(values):
         raise SourceError("Unreadable", f"the data has {len(starts)} times for {len(values)} values")
@@ -48,8 +50,8 @@ def series(
         return EMPTY
     times, order = np.unique(np.array(starts, np.float64), return_index=True)
     numbers = np.array(values, np.float64)[order]
-    if len(wrong := numbers[(numbers < 0) | (numbers > scale.most)]):
-        raise _implausible(f"the value {wrong[0]:g}, which is not between 0 and {scale.most:g} {scale.unit}")
+    if len(wrong := numbers[(numbers < 0) | (numbers > unit.maximum)]):
+        raise _implausible(f"the value {wrong[0]:g}, which is not between 0 and {unit.maximum:g} {unit.name}")
     if times[0] < _EARLIEST or times[-1] > time.time() + _FURTHEST_AHEAD_SECONDS:
         raise _implausible("a time before the year 2000, or over a month from now")
     if seconds is None:
@@ -59,7 +61,7 @@ def series(
         lengths = np.broadcast_to(np.array(seconds, np.float64), len(starts))[order]
     if not np.all((lengths >= 0.1) & (lengths <= DAY)):
         raise _implausible("a point that lasts for no time, or for over a day")
-    return splice.of_spans(times, times + lengths, numbers)
+    return of_spans(times, times + lengths, numbers)
 
 
 def _check_count(points: Sequence[object]) -> None:

@@ -1,7 +1,6 @@
-"""What the HTTP sources share: when to ask, and how to do without what a plan leaves out."""
+"""The base of the sources that poll an HTTP API."""
 
 import asyncio
-import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
@@ -9,13 +8,14 @@ from http import HTTPStatus
 
 import numpy as np
 
+from green_api.kube.backoff import Backoff
 from green_scheduler.core.model.series import EMPTY, HOUR, Series, is_empty
 from green_scheduler.forecast.history import Answer
-from green_scheduler.forecast.projection import MAX_GRACE_SECONDS
-from green_scheduler.grid.http import Http
+from green_scheduler.forecast.zone_forecaster import MAX_GRACE_SECONDS
+from green_scheduler.grid.http import HttpClient
 from green_scheduler.grid.source import Publish, SourceError
 
-_SHORTEST_WAIT_SECONDS = 1.0
+_MIN_WAIT_SECONDS = 1.0
 _MAX_WAIT_SECONDS = 600.0
 _MAX_BACKOFF_SECONDS = 300.0
 _OUTSIDE_PLAN_SECONDS = 6 * HOUR
@@ -28,8 +28,14 @@ _OUTSIDE_PLAN = (
 )
 
 
-class Polled(ABC):
-    def __init__(self, http: Http) -> None:
+class PolledSource(ABC):
+    """Polls a provider at the pace of its data, and backs off while it fails. A subclass writes `_fetch`.
+
+    What a provider serves depends on the customer's plan. So a subclass requests whatever it can do without,
+    such as history or the renewable share, through `_fetch_optional`.
+    """
+
+    def __init__(self, http: HttpClient) -> None:
         self._http = http
         self._due: dict[str, float] = {}
         self._in_plan: dict[str, bool] = {}
@@ -37,11 +43,12 @@ class Polled(ABC):
         self._reaches_three_days = True
 
     @abstractmethod
-    async def _ask(self, now: float) -> Answer:
-        """All that the provider has to say now. Raises SourceError."""
+    async def _fetch(self, now: float) -> Answer:
+        """Returns all that the provider has now. Raises SourceError."""
 
     async def follow(self, publish: Publish) -> None:
-        backoff = _SHORTEST_WAIT_SECONDS
+        """Polls for ever. Data too old to cover the present is retried with a backoff, like a fault."""
+        backoff = Backoff(_MIN_WAIT_SECONDS, _MAX_BACKOFF_SECONDS)
         while True:
             try:
                 answer = await self.poll()
@@ -51,30 +58,35 @@ class Polled(ABC):
                 publish(answer)
                 known = answer.intensity.known
                 if known.edges[-1] + MAX_GRACE_SECONDS > time.time():
-                    backoff = _SHORTEST_WAIT_SECONDS
-                    await asyncio.sleep(_pace(known))
+                    backoff.reset()
+                    await asyncio.sleep(_poll_interval(known))
                     continue
-            await asyncio.sleep(backoff * random.uniform(1, 1.25))
-            backoff = min(backoff * 2, _MAX_BACKOFF_SECONDS)
+            await backoff.wait()
             # Zones may share a rate limit, and one that keeps failing must not use it up for the others.
-            await self._http.budget.wait_for_spare()
+            await self._http.rate_limit.wait_for_spare()
 
     async def poll(self) -> Answer:
-        """Ask once. Raises SourceError."""
+        """Fetches one answer, with a caveat for each optional part that failed. Raises SourceError."""
         self._caveats.clear()
-        answer = await self._ask(time.time())
+        answer = await self._fetch(time.time())
         if is_empty(answer.intensity.known):
             raise SourceError("NoData", "; ".join(("the answer has no intensity", *self._caveats)))
         return answer._replace(caveat="; ".join(self._caveats))
 
-    async def _extra(self, what: str, ask: Callable[[], Awaitable[Series]], every: float = 0) -> Series:
-        """What we can do without. It is empty when it fails, is not due, or would have to wait its turn."""
-        if time.monotonic() < self._due.get(what, 0) or self._http.budget.seconds_to_wait:
+    async def _fetch_optional(
+        self, what: str, ask: Callable[[], Awaitable[Series]], every: float = 0
+    ) -> Series:
+        """Fetches an optional part of the answer, at most once in `every` seconds.
+
+        The result is empty if the part is not due, would have to wait for the rate limit, or fails. A part
+        that the plan seems to lack is not requested again for six hours.
+        """
+        if time.monotonic() < self._due.get(what, 0) or self._http.rate_limit.seconds_to_wait:
             return EMPTY
         try:
             series = await ask()
         except SourceError as error:
-            # A refusal of what has worked is more likely a passing fault than a new plan.
+            # If the route has worked before, a refusal is more likely a passing fault than a change of plan.
             if error.status in _OUTSIDE_PLAN and not self._in_plan.get(what):
                 self._in_plan[what], self._due[what] = False, time.monotonic() + _OUTSIDE_PLAN_SECONDS
             else:
@@ -87,7 +99,7 @@ class Polled(ABC):
         return self._in_plan.get(what) is False
 
     async def _longest_forecast(self, ask: Callable[[int], Awaitable[Series]]) -> Series:
-        """`ask` takes the hours ahead. Only some plans give three days."""
+        """Fetches a forecast of 72 hours, or of 24 if the plan has no more. `ask` takes the hours."""
         if self._reaches_three_days:
             try:
                 return await ask(72)
@@ -99,13 +111,13 @@ class Polled(ABC):
         return forecast
 
     def _check(self, what: str, given: object, expected: object) -> None:
-        """What an answer leaves unsaid passes."""
+        """Refuses a reply that names another zone or unit than was requested. One that names none passes."""
         if given is not None and str(given).lower() != str(expected).lower():
             said = self._http.redactor.quote(str(given))
             raise SourceError("Mismatched", f"the answer's {what} is {said}, not {expected}")
 
 
-def _pace(known: Series) -> float:
-    """Twice in each of the data's own steps."""
+def _poll_interval(known: Series) -> float:
+    """Returns the time until the next poll: half of the data's usual step, within limits."""
     step = float(np.median(np.diff(known.edges)))
-    return min(max(step / 2, _SHORTEST_WAIT_SECONDS), _MAX_WAIT_SECONDS)
+    return min(max(step / 2, _MIN_WAIT_SECONDS), _MAX_WAIT_SECONDS)

@@ -1,20 +1,28 @@
-"""A source that needs a Secret, started anew whenever that changes."""
+"""Gives a source its credentials from a Secret, and decides where that Secret may be sent.
+
+Whoever edits a GridZone chooses both a Secret and a `url`, yet may have no right to read Secrets. They must
+not be able to send one to a server of their own. So the address has to be the provider's, or the Secret
+itself has to list it in an annotation.
+"""
 
 import asyncio
+import ipaddress
+import re
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from http import HTTPStatus
 
 import msgspec
+from yarl import URL
 
 from green_api import names
 from green_api.kube import kinds
-from green_api.kube.client import ApiError, Client
+from green_api.kube.client import ApiError
 from green_api.objects.meta import Metadata
-from green_scheduler.grid.allowed_hosts import why_not_allowed
 from green_scheduler.grid.http import address_of
-from green_scheduler.grid.source import Fault, Publish, Source
+from green_scheduler.grid.source import Fault, Publish, Source, SourceContext
 
-# We may get a Secret, but not watch it: that would take the right to list them all.
+# The Secret is polled, because watching it would take the right to list all Secrets.
 REREAD_SECONDS = 2.0
 
 # Credentials of the cluster itself, which no provider needs. They are known by the Secret's type, or by a
@@ -32,6 +40,10 @@ _NEVER_SENT = {
     "helm.sh/release.v1": "a Helm release",
 }
 
+_NAME = r"[a-z0-9_-]+(\.[a-z0-9_-]+)*"
+_WITH_PORT = re.compile(r"(?P<host>[^:]+|\[.+\]):(?P<port>[0-9]{1,5})")
+_HTTPS_PORT = 443
+
 
 class _Secret(msgspec.Struct):
     metadata: Metadata
@@ -40,20 +52,24 @@ class _Secret(msgspec.Struct):
 
 
 class WithSecret:
-    """`start` is given the value of each of the keys, but only while the Secret may be sent to `url`."""
+    """Runs a source that needs a Secret, and restarts it whenever the Secret changes.
+
+    `start` creates the source from the values of `keys`. While the Secret is missing, or may not be sent to
+    `url`, no source runs and a fault is published instead.
+    """
 
     def __init__(
         self,
-        client: Client,
-        secret: str,
+        context: SourceContext,
+        name: str,
         keys: Sequence[str],
         start: Callable[..., Source],
         *,
         url: str,
         provider_hosts: Collection[str],
     ) -> None:
-        self._client = client
-        self._secret = secret
+        self._client = context.client
+        self._secret = f"{context.namespace}/{name}"
         self._keys = keys
         self._start = start
         self._address = address_of(url)
@@ -64,7 +80,7 @@ class WithSecret:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 following = tasks.create_task(self._follow(values, publish))
-                values = await self._next(values)
+                values = await self._wait_for_change(values)
                 following.cancel()
 
     async def _follow(self, values: list[str] | Fault, publish: Publish) -> None:
@@ -73,19 +89,20 @@ class WithSecret:
         else:
             await self._start(*values).follow(publish)
 
-    async def _next(self, values: list[str] | Fault) -> list[str] | Fault:
+    async def _wait_for_change(self, values: list[str] | Fault) -> list[str] | Fault:
         while True:
             await asyncio.sleep(REREAD_SECONDS)
-            if (fresh := await self._read(meanwhile=values)) != values:
+            if (fresh := await self._read(previous=values)) != values:
                 return fresh
 
-    async def _read(self, meanwhile: list[str] | Fault | None = None) -> list[str] | Fault:
+    async def _read(self, previous: list[str] | Fault | None = None) -> list[str] | Fault:
+        """Returns the values, or why they cannot be used. A transient error returns `previous`."""
         try:
             secret = msgspec.json.decode(await self._client.get(kinds.SECRETS, self._secret), type=_Secret)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return Fault("NotFound", f"Secret {self._secret} does not exist")
-            return (error.transient and meanwhile) or Fault("Unreachable", error.advice(kinds.SECRETS))
+            return (error.transient and previous) or Fault("Unreachable", error.advice(kinds.SECRETS))
         if why := self._why_not_sent(secret):
             return Fault("SecretNotAllowed", f"Secret {self._secret} is not sent, as {why}")
         return self._values(secret.data)
@@ -105,3 +122,51 @@ class WithSecret:
             if not value.isprintable():
                 return Fault("Unreadable", f"the key {key} of Secret {self._secret} is not one line of text")
         return values
+
+
+def why_not_allowed(address: str, provider_hosts: Collection[str], annotation: str) -> str | None:
+    """Returns why a Secret with this `allowed-hosts` may not go to the address, and what to do about it.
+
+    The address is parsed by aiohttp's own parser, so the host that is judged is the one that it connects to.
+    """
+    try:
+        url = URL(address)
+        host, port = (url.raw_host or "").lower().removesuffix("."), url.port
+    except ValueError:
+        host = ""
+    if not (re.fullmatch(_NAME, host) or _ip_address(host)):
+        return "the url has no valid host; correct it"
+    if host in provider_hosts:
+        if url.scheme != "https":
+            return f"anyone on the way to {host} could read it over plain HTTP; begin the url with https://"
+        if port == _HTTPS_PORT:
+            return None
+    entries = annotation.lower().replace(",", " ").split()
+    if any(_entry_allows(entry, host, port) for entry in entries):
+        return None
+    return (
+        f"{url.host_port_subcomponent} is not the provider's own address; if you trust it, add {host} to "
+        f"the Secret's annotation {names.ALLOWED_HOSTS}, a list of names, *.wildcards and CIDRs with commas"
+    )
+
+
+def _entry_allows(entry: str, host: str, port: int | None) -> bool:
+    """Whether one entry of the annotation allows the host. One such as `*` or a whole URL allows nothing."""
+    if with_port := _WITH_PORT.fullmatch(entry):
+        if int(with_port["port"]) != port:
+            return False
+        entry = with_port["host"]
+    # A name is never resolved to be compared with a CIDR: whoever owns the name could point it into the
+    # range for our check, and elsewhere for the request.
+    if ip := _ip_address(host):
+        with suppress(ValueError):
+            return ip in ipaddress.ip_network(entry.strip("[]"), strict=False)
+        return False
+    entry = entry.removesuffix(".")
+    return host.endswith(entry[1:]) if entry.startswith("*.") else host == entry
+
+
+def _ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host)
+    return None

@@ -1,8 +1,9 @@
-"""What a source of carbon data is."""
+"""The interface between a source of grid data and the scheduler."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from green_api.kube.client import Client
 from green_scheduler.forecast.history import Answer
 
 
@@ -14,7 +15,7 @@ class Fault(NamedTuple):
 
 
 class SourceError(Exception):
-    """A fault on its way to be published. Its words hold no secret."""
+    """Raised with a fault for the source to publish. Users see the message, so it must hold no secret."""
 
     def __init__(self, reason: str, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -25,6 +26,13 @@ class SourceError(Exception):
 Publish = Callable[[Answer | Fault], None]
 
 
+class SourceContext(NamedTuple):
+    """What a source needs to read a ConfigMap or a Secret."""
+
+    client: Client
+    namespace: str  # the scheduler's own
+
+
 class Source(Protocol):
     async def follow(self, publish: Publish) -> None:
-        """Publish each answer or fault, until cancelled or nothing can change."""
+        """Publishes each new answer or fault. It runs until it is cancelled, or until nothing can change."""

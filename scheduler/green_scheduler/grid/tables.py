@@ -1,21 +1,26 @@
-"""Reads a CSV however a person or a spreadsheet saved it."""
+"""Finds a table in a CSV file, however a person or a spreadsheet saved it.
 
-import codecs
+The `csv` module splits the rows. The delimiter is the one under which some row has the headings that the
+caller wants, which holds up under title rows and decimal commas, where a sniffer does not.
+"""
+
 import csv
-import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+from bs4 import UnicodeDammit
 
 T = TypeVar("T")
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 50
-_NUMERAL = re.compile(r"\b[0-9]")  # not the 2 of CO2
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_NUMERAL = re.compile(r"\b[0-9]")  # matches a number, but not the 2 of CO2
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 _WORD_BREAKS = re.compile(r"[\s_-]+")
 # The header is looked for only in the start of a file, which keeps the search quick whatever the file holds.
@@ -38,38 +43,59 @@ _ANY_OTHER_UNIT = "|".join(
 
 
 class TableError(ValueError):
-    """Names the line and the cause."""
+    """A file cannot be read. The message names the line and the cause."""
 
 
 class UnknownColumnsError(TableError):
-    """The table could be read if the user named its columns. The caller adds how."""
+    """The table could be read if the user named its columns. The caller adds how to do that."""
+
+
+class Decoded(NamedTuple):
+    text: str
+    encoding: str
+
+
+def decode(data: bytes) -> Decoded:
+    """Turns a file into text, by its byte-order mark or else by the first of these encodings that fits.
+
+    A statistical detector would not do: a table has so few letters that UTF-8 is at times mistaken for
+    Windows-1252.
+    """
+    found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"])
+    return Decoded(found.unicode_markup or "", found.original_encoding or "utf-8")
 
 
 @dataclass(frozen=True)
 class Header:
+    """A row that may be a table's header, as split by one of the delimiters."""
+
     line: int
     delimiter: str
     cells: list[str]
 
     @cached_property
     def headings(self) -> dict[str, str]:
-        """Each cell, by its key."""
+        """The headings as they are written, by their `key`."""
         return {key(cell): cell for cell in dict.fromkeys(self.cells) if cell}
 
     def lacks(self, columns: Sequence[str]) -> list[str]:
         return [name for name in columns if key(name) not in self.headings]
 
     def check_unit(self, heading: str, other_unit: str, unit: str) -> None:
+        """Refuses a heading that matches the pattern `other_unit`, since the column is read in `unit`."""
         if _mentions(heading, other_unit):
             raise TableError(f"line {self.line}: the column {heading[:60]!r} does not seem to be in {unit}")
 
 
 def is_local_time(heading: str) -> bool:
+    """Whether the heading names a time zone other than UTC."""
     return _mentions(heading, _OTHER_ZONE)
 
 
 def _mentions(text: str, words: str) -> bool:
-    """`durationMs` is two words, but `kWh` is one, so the text is tried both ways."""
+    """Whether the text has one of these words. It is tried both split at capitals (`durationMs`) and not
+    (`kWh`).
+    """
     text = text[:200].replace("_", " ")
     return any(
         re.search(rf"\b({words})\b", each, re.IGNORECASE) for each in (text, _CAMEL_HUMP.sub(" ", text))
@@ -77,36 +103,39 @@ def _mentions(text: str, words: str) -> bool:
 
 
 class Table:
-    """The named columns of a file. Titles, a row of units, comments and empty rows are passed over."""
+    """The wanted columns of a file, which can be iterated over more than once.
+
+    Titles, a row of units, comments and empty rows are skipped. A row that begins with `#` is a comment,
+    unless `has_names` is set and the row is complete: a job's name may begin with `#`.
+    """
 
     def __init__(
-        self, data: bytes, columns: Sequence[str], optional: Sequence[str] = (), *, has_names: bool = False
+        self, text: str, columns: Sequence[str], optional: Sequence[str] = (), *, has_names: bool = False
     ) -> None:
-        """With `has_names`, a whole row that begins with # is no comment: a name may begin so."""
-        header = next((header for header in possible_headers(data) if not header.lacks(columns)), None)
+        header = next((header for header in possible_headers(text) if not header.lacks(columns)), None)
         if header is None:
             raise TableError(f"found no header row with the columns {' and '.join(columns)}")
         keys, wanted = list(map(key, header.cells)), [key(name) for name in (*columns, *optional)]
         if twice := [name for name in (*columns, *optional) if keys.count(key(name)) > 1]:
             raise TableError(f"line {header.line}: the column {twice[0]} appears twice")
         self.header = header
-        self.unread = [cell for cell in header.cells if cell and key(cell) not in wanted]
-        self.passed_over: dict[int, str] = {}  # what each such line below the header is
-        self._data = data
+        self.unread_columns = [cell for cell in header.cells if cell and key(cell) not in wanted]
+        self.skipped: dict[int, str] = {}  # by line, why it is no data: "a comment", for example
+        self._text = text
         self._has_names = has_names
-        self._places = [keys.index(name) if name in keys else len(keys) for name in wanted]
-        self._last_needed = max(self._places[: len(columns)])
+        self._indexes = [keys.index(name) if name in keys else len(keys) for name in wanted]
+        self._last_needed = max(self._indexes[: len(columns)])
 
     def __iter__(self) -> Iterator[tuple[int, Sequence[str]]]:
-        """Each row's line number, and its cells in the order of the columns asked for, the optional last."""
+        """Yields each row's line number and its cells, in the order asked for, the optional ones last."""
         header_line, header, width = self.header.line, self.header.cells, len(self.header.cells)
-        for line, cells in _rows(lines(self._data), self.header.delimiter):
+        for line, cells in _rows(lines(self._text), self.header.delimiter):
             if line <= header_line:
                 continue
             if cells[0].startswith("#") and not self._is_named_row(cells):
-                self.passed_over[line] = "a comment"
+                self.skipped[line] = "a comment"
             elif cells == header:
-                self.passed_over[line] = "the header again"
+                self.skipped[line] = "the header again"
             elif len(cells) > width and any(cells[width:]):
                 raise TableError(
                     f"line {line}: more cells than the header has; quote a number with a comma in it"
@@ -114,59 +143,54 @@ class Table:
             elif len(cells) <= self._last_needed:
                 raise TableError(f"line {line}: fewer cells than the header has")
             else:
-                wanted = [cells[place] if place < len(cells) else "" for place in self._places]
+                wanted = [cells[index] if index < len(cells) else "" for index in self._indexes]
                 if line == header_line + 1 and not _NUMERAL.search(" ".join(cells)):
-                    self._pass_over_units(line, wanted)
+                    self._skip_units(line, wanted)
                 else:
                     yield line, wanted
 
     def _is_named_row(self, cells: list[str]) -> bool:
         return self._has_names and len(cells) > self._last_needed and any(cells[1:])
 
-    def _pass_over_units(self, line: int, units: Sequence[str]) -> None:
+    def _skip_units(self, line: int, units: Sequence[str]) -> None:
         if other := next((unit for unit in units if _mentions(unit, _ANY_OTHER_UNIT)), None):
             raise TableError(f"line {line}: a row of units cannot change a column's unit to {other[:40]!r}")
-        self.passed_over[line] = "a row of units"
+        self.skipped[line] = "a row of units"
 
 
 def read_cell(parse: Callable[[str], T], text: str, column: str, line: int) -> T:
+    """Parses a cell. If that fails, the error names the line, the column and the value."""
     try:
         return parse(text)
-    except TableError:  # To settle this cell the reader looked at later rows, and one of those is at fault.
+    except TableError:  # The parser looked at later rows to decide this cell, and one of those is at fault.
         raise
     except ValueError as error:
         raise TableError(f"line {line}: the {column} {text[:40]!r} {error}") from None
 
 
 def key(name: str) -> str:
-    """The same for `max_delay`, `Max Delay` and `maxDelay`."""
+    """Returns a heading's form for comparing, the same for `max_delay`, `Max Delay` and `maxDelay`."""
     return _WORD_BREAKS.sub("", name.lower())
 
 
-def possible_headers(data: bytes) -> Iterator[Header]:
-    head = list(io.StringIO(lines(data).read(_MAX_HEAD_CHARACTERS), newline=""))
+def possible_headers(text: str) -> Iterator[Header]:
+    """Yields the first rows of the file as each delimiter splits them, for the caller to find its header
+    among.
+    """
+    head = list(lines(text[:_MAX_HEAD_CHARACTERS]))
     for delimiter in _DELIMITERS:
         with suppress(TableError):  # the wrong delimiter can make nonsense of quotes
             for line, cells in islice(_rows(head, delimiter), _MAX_TITLE_ROWS):
                 yield Header(line, delimiter, cells)
 
 
-def encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    try:
-        if not data.isascii():
-            data.decode()
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
-
-
-def lines(data: bytes) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BytesIO(data), encoding(data), errors="replace", newline="")
+def lines(text: str) -> Iterator[str]:
+    """Iterates over the lines with their ends. Unlike `str.splitlines` it breaks only at CR and LF."""
+    return (line[0] for line in _LINE.finditer(text))
 
 
 def _rows(text: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Yields each row that is not empty, with the number of the line on which it begins."""
     # The empty line at the end comes back as an empty row, unless an open quote has swallowed it.
     reader = csv.reader(chain(text, [""]), delimiter=delimiter, skipinitialspace=True)
     line, next_line, cells = 1, 1, [""]

@@ -18,7 +18,7 @@ from green_scheduler.core.controllers.accounting.totals import Day, Group, Row, 
 from green_scheduler.core.energy.learning import SavedCurve
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.events import CurvesRestored, RunsRestored
-from green_scheduler.forecast.memory import Memory
+from green_scheduler.forecast.history import ZoneMemory
 from green_scheduler.operator.persistence.curves import CurveStore
 from green_scheduler.operator.persistence.run_times import RunTimeStore
 from green_scheduler.operator.persistence.totals import TotalsStore, weeks_store
@@ -113,7 +113,7 @@ async def test_runs_and_curves(api, keeper, restored):
 
 async def test_history(api):
     stored = await ZoneArchive(api, "green-system", "green")._store.load()
-    meaning, (intensity, renewable), (on_record, *errors) = Memory.unpacked(stored["de"])
+    meaning, (intensity, renewable), (on_record, *errors) = ZoneMemory.from_stored(stored["de"])
 
     assert (meaning, errors) == ("electricityMaps DE", [9000.0, 600.0])
     values = [[310.5, math.nan], [280, 260], [41, 42], [55, 56], [300, 305]]

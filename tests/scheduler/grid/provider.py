@@ -74,10 +74,10 @@ async def fault_of(source):
 @contextlib.asynccontextmanager
 async def following(source):
     """The list that it publishes into."""
-    news = []
+    results = []
     async with asyncio.TaskGroup() as tasks:
-        task = tasks.create_task(source.follow(news.append))
-        yield news
+        task = tasks.create_task(source.follow(results.append))
+        yield results
         task.cancel()
 
 

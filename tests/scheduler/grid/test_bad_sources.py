@@ -11,8 +11,8 @@ from aiohttp import web
 from green_api.resources.grid_source import ElectricityMapsSource
 from green_api.times import format_time
 from green_scheduler.forecast.history import Answer
-from green_scheduler.grid import budget, http, polling
-from green_scheduler.grid.electricity_maps import ElectricityMaps
+from green_scheduler.grid import http, polling
+from green_scheduler.grid.sources.electricity_maps import ElectricityMaps
 from tests.scheduler.grid.provider import HOUR, fault_of, following, running_provider, until
 
 TOKEN = "Zx81-s3cret/T0KEN+value"
@@ -125,10 +125,10 @@ async def test_the_proxy_of_the_environment_is_used(provider, monkeypatch):
 @pytest.mark.parametrize("spell", [str, lambda seconds: formatdate(time.time() + seconds, usegmt=True)])
 async def test_retry_after_is_obeyed(provider, spell):
     provider.serve("", status=429, headers={"Retry-After": spell(120)})
-    allowance = budget.Budget(10, per_hour=60)
+    allowance = http.RateLimit(10, per_hour=60)
 
     with pytest.raises(http.SourceError, match="HTTP 429"):
-        await http.Http(provider.url, allowance).get("/", dict)
+        await http.HttpClient(provider.url, allowance).get("/", dict)
     assert allowance.seconds_to_wait == pytest.approx(120, abs=5)
 
 
@@ -143,8 +143,8 @@ async def test_a_free_key_s_limit_is_kept_however_fast_the_data_changes(provider
             self.now += seconds
 
     clock = Clock()
-    monkeypatch.setattr(budget, "time", clock)
-    monkeypatch.setattr(budget, "asyncio", clock)
+    monkeypatch.setattr(http, "time", clock)
+    monkeypatch.setattr(http, "asyncio", clock)
     provider.serve("/latest", row())
     maps = source(provider.url)
     while clock.now < HOUR:
@@ -157,14 +157,14 @@ async def test_a_source_recovers_by_itself_and_then_keeps_the_pace_of_its_data(p
         rows = [{"datetime": format_time(time.time() + n / 4, "milliseconds"), "value": n} for n in range(9)]
         return web.Response(text=json.dumps({"data": rows}))
 
-    monkeypatch.setattr(polling, "_SHORTEST_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(polling, "_MIN_WAIT_SECONDS", 0.01)
     provider.serve("", status=503)
-    async with following(source(provider.url)) as news:
-        await until("a fault", lambda: news)
+    async with following(source(provider.url)) as results:
+        await until("a fault", lambda: results)
         provider.route("/carbon-intensity/latest", quarter_seconds)
         provider.serve("/(forecast|history|renewable-energy/latest|power-breakdown/latest)", status=401)
-        await until("two answers", lambda: sum(isinstance(each, Answer) for each in news) >= 2)
-    assert news[0].reason == "Unavailable"
+        await until("two answers", lambda: sum(isinstance(each, Answer) for each in results) >= 2)
+    assert results[0].reason == "Unavailable"
 
 
 @pytest.mark.parametrize("login", ["", "ada:hunter2@", "ada:hun/ter2@"])

@@ -10,7 +10,8 @@ from green_api.objects.others import ConfigMap
 from green_api.resources.grid_source import ConfigMapSource, Source
 from green_api.times import format_time
 from green_scheduler.forecast.history import History
-from green_scheduler.grid import config_map
+from green_scheduler.grid.source import SourceContext
+from green_scheduler.grid.sources import config_map
 from tests.scheduler.grid.provider import DAY, moment
 
 SIX = moment("2030-01-31T06:00Z")
@@ -18,7 +19,7 @@ GERMAN = "Zeit;CO2;Anteil\n31.01.2030 06:00;980,5;12,5\n31.01.2030 07:00;1.050;1
 
 
 async def read(text, **spec):
-    source = config_map.FromConfigMap(ConfigMapSource(name="grid", **spec), None, "ns")
+    source = config_map.FromConfigMap(ConfigMapSource(name="grid", **spec), SourceContext(None, "ns"))
     return await source._read(ConfigMap(Metadata(), {"grid.csv": text}))
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from green_api.resources.grid_source import ElectricityMapsSource
-from green_scheduler.grid.electricity_maps import ElectricityMaps
+from green_scheduler.grid.sources.electricity_maps import ElectricityMaps
 from tests.scheduler.grid.provider import HOUR, fault_of, moment, recorded
 
 TOKEN = "k3y-0f-the-z0ne"

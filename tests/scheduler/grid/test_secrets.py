@@ -1,6 +1,7 @@
 """Where a Secret is sent. Addresses other than loopback are only ever judged, and never connected to."""
 
 import base64
+import contextlib
 import json
 
 import pytest
@@ -9,16 +10,17 @@ from aiohttp import web
 from green_api import names
 from green_api.resources.grid_source import Source
 from green_scheduler.grid import secret
-from green_scheduler.grid.allowed_hosts import why_not_allowed
 from green_scheduler.grid.http import address_of
+from green_scheduler.grid.secret import why_not_allowed
+from green_scheduler.grid.source import SourceContext
 from green_scheduler.grid.sources import source_for
-from green_scheduler.grid.watt_time import WattTime
+from green_scheduler.grid.sources.watt_time import HOSTS
 from tests.scheduler.grid.provider import following, running_provider, until
 from tests.scheduler.grid.test_zone_feeds import running_feeds, zone
 
 
 def refusal(url, annotation=""):
-    return why_not_allowed(address_of(url), WattTime.HOSTS, annotation)
+    return why_not_allowed(address_of(url), HOSTS, annotation)
 
 
 @pytest.mark.parametrize(
@@ -108,23 +110,26 @@ def watt_time(url):
     return {"wattTime": {"region": "PSCO", "secretRef": {"name": "grid"}, "url": url}}
 
 
-def follow(source, secrets):
-    return following(source_for(Source.model_validate(source), secrets, "ns"))
+@contextlib.asynccontextmanager
+async def follow(spec, secrets):
+    source = await source_for(Source.model_validate(spec), SourceContext(secrets, "ns"))
+    async with following(source) as results:
+        yield results
 
 
 @pytest.mark.parametrize("source", [maps, watt_time])
 async def test_a_secret_goes_to_a_host_only_while_it_lists_that_host(provider, monkeypatch, source):
     monkeypatch.setattr(secret, "REREAD_SECONDS", 0.01)
     secrets = Secrets()
-    async with follow(source(provider.url), secrets) as news:
-        await until("a verdict", lambda: news)
-        assert (news[0].reason, provider.requests) == ("SecretNotAllowed", [])
-        assert f"add 127.0.0.1 to the Secret's annotation {names.ALLOWED_HOSTS}" in news[0].message
+    async with follow(source(provider.url), secrets) as results:
+        await until("a verdict", lambda: results)
+        assert (results[0].reason, provider.requests) == ("SecretNotAllowed", [])
+        assert f"add 127.0.0.1 to the Secret's annotation {names.ALLOWED_HOSTS}" in results[0].message
 
         secrets.allowed_hosts = "127.0.0.0/8"
-        await until("the provider's answer", lambda: news[-1].reason == "NotFound")
+        await until("the provider's answer", lambda: results[-1].reason == "NotFound")
         secrets.allowed_hosts = ""
-        await until("the refusal", lambda: news[-1].reason == "SecretNotAllowed")
+        await until("the refusal", lambda: results[-1].reason == "SecretNotAllowed")
 
 
 @pytest.mark.parametrize(
@@ -142,10 +147,10 @@ async def test_a_secret_goes_to_a_host_only_while_it_lists_that_host(provider, m
 )
 async def test_the_cluster_s_own_credentials_go_nowhere_whatever_they_list(provider, type_, key, words):
     for source in maps(provider.url, key), watt_time(provider.url):
-        async with follow(source, Secrets("127.0.0.1", type_, **{key: "precious"})) as news:
-            await until("a verdict", news.copy)
+        async with follow(source, Secrets("127.0.0.1", type_, **{key: "precious"})) as results:
+            await until("a verdict", results.copy)
         assert provider.requests == []
-        assert words in news[0].message
+        assert words in results[0].message
 
 
 async def test_a_token_does_not_follow_a_change_of_url(provider):
@@ -155,7 +160,7 @@ async def test_a_token_does_not_follow_a_change_of_url(provider):
         await until("the token to be used", lambda: provider.asked("/forecast"))
         feeds.follow([zone(**watt_time(second.url))])
         await until("a verdict", lambda: feeds.latest)
-        assert (feeds.latest["gb"].news.reason, second.requests) == ("SecretNotAllowed", [])
+        assert (feeds.latest["gb"].result.reason, second.requests) == ("SecretNotAllowed", [])
 
         secrets.allowed_hosts = "127.0.0.1"
         feeds.follow([zone(**watt_time(f"{second.url}/v3"))])
@@ -173,6 +178,6 @@ async def test_a_listed_host_cannot_redirect_a_secret(provider, source):
             return web.Response(status=307, headers={"Location": elsewhere.url + request.path_qs})
 
         provider.route("", redirect)
-        async with follow(source(provider.url), Secrets("127.0.0.1")) as news:
-            await until("a verdict", lambda: news)
-    assert (news[0].reason, elsewhere.requests) == ("Redirected", [])
+        async with follow(source(provider.url), Secrets("127.0.0.1")) as results:
+            await until("a verdict", lambda: results)
+    assert (results[0].reason, elsewhere.requests) == ("Redirected", [])

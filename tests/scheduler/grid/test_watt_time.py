@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 
 from green_api.resources.grid_source import WattTimeSource
-from green_scheduler.grid import watt_time
+from green_scheduler.grid.sources import watt_time
 from tests.scheduler.grid.provider import fault_of, moment, recorded
 from tests.shared_data import shared_data
 

@@ -12,8 +12,8 @@ from green_api.resources.grid_zone import GridZone
 from green_api.times import format_time
 from green_scheduler.forecast.zone_forecaster import ZoneForecaster
 from green_scheduler.grid import polling
-from green_scheduler.grid.neso import Neso
 from green_scheduler.grid.source import Fault
+from green_scheduler.grid.sources.neso import Neso
 from green_scheduler.operator.inputs.zone_feeds import ZoneFeeds
 from green_scheduler.operator.status.zones import zone_report
 from tests.scheduler.accounting.config_maps import ConfigMaps
@@ -78,27 +78,27 @@ async def test_the_signal_is_reviewed_when_the_data_runs_out(provider):
     async with running_feeds() as (feeds, _, _):
         feeds.follow([zone(neso={"url": provider.url})])
         await until("an answer", lambda: feeds.latest)
-        await until("the grace to end", lambda: feeds.latest["gb"].knowledge.expires > time.time() + 60)
-        assert feeds.latest["gb"].knowledge.signal.intensity.at(time.time()) is None
+        await until("the grace to end", lambda: feeds.latest["gb"].forecast.expires > time.time() + 60)
+        assert feeds.latest["gb"].forecast.signal.intensity.at(time.time()) is None
 
 
 async def test_a_defect_is_one_zone_s_fault_and_stops_nothing(monkeypatch):
-    monkeypatch.setattr(ZoneForecaster, "review", lambda *_: 1 / 0)
+    monkeypatch.setattr(ZoneForecaster, "update", lambda *_: 1 / 0)
     async with running_feeds() as (feeds, signals, _):
         feeds.follow([zone(fixed={"gramsPerKwh": 42})])
         await until("the fault", lambda: feeds.latest)
-        assert (feeds.latest["gb"].news.reason, signals) == ("InternalError", [None])
+        assert (feeds.latest["gb"].result.reason, signals) == ("InternalError", [None])
 
 
 async def test_a_source_that_raises_keeps_its_last_good_data(provider, monkeypatch):
-    monkeypatch.setattr(polling, "_pace", lambda _: 0.01)
+    monkeypatch.setattr(polling, "_poll_interval", lambda _: 0.01)
     provider.serve("/fw48h", slots(time.time() - 60, HOUR, 200))
     async with running_feeds() as (feeds, signals, _):
         feeds.follow([zone(neso={"url": provider.url})])
         await until("an answer", lambda: signals)
         monkeypatch.setattr(Neso, "poll", lambda _: 1 / 0)
-        await until("the fault", lambda: isinstance(feeds.latest["gb"].news, Fault))
-        assert feeds.latest["gb"].news.reason == "InternalError"
+        await until("the fault", lambda: isinstance(feeds.latest["gb"].result, Fault))
+        assert feeds.latest["gb"].result.reason == "InternalError"
     assert [signal and signal.intensity.at(time.time()) for signal in signals] == [200]
 
 
@@ -144,7 +144,7 @@ async def test_names_that_do_not_resolve_hold_up_no_other_zone(provider, monkeyp
             given_up.set()
         assert signals[0].intensity.at(time.time()) == 200
         await until("the lookups to fail", lambda: len(feeds.latest) == 41)
-    assert "its name does not resolve" in feeds.latest["silent-0"].news.message
+    assert "its name does not resolve" in feeds.latest["silent-0"].result.message
 
 
 async def test_energy_charts_is_credited_in_the_status(provider):

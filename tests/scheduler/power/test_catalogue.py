@@ -7,7 +7,7 @@ import pytest
 from tests.scheduler.builders import pod, profile
 from tests.scheduler.power.fleet import Fleet, vm
 from tests.shared_data import shared_data
-from tools.catalogue.__main__ import TARGET, derive
+from tools.catalogue import TARGET, derive
 
 
 def model(kind=None, cpu="4", labels=None):

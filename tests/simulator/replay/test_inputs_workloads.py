@@ -52,6 +52,14 @@ def test_however_it_was_saved_it_reads_the_same(read, data):
     assert not workload.skipped
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["€", "±", "Øre", "œuvre"])
+def test_one_odd_character_is_enough_to_tell_the_encoding(read, name, encoding):
+    workload = read(f"{HEADER}{name},2030-01-31,60,1".encode(encoding))
+    assert workload.jobs[0].name == name
+    assert any("Windows-1252" in note for note in workload.notes) == (encoding == "cp1252")
+
+
 def test_a_number_before_a_unit_is_spelled_as_the_others_are(read):
     header = "name;submit;duration;cpus;memory\n"
     (job,) = read(header + "a;2030-01-31;1.500s;0,5;1.024Mi").jobs

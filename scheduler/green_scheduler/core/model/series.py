@@ -1,4 +1,4 @@
-"""A zone's carbon intensity as steps in time."""
+"""A quantity as steps in time, such as a zone's carbon intensity, and ways to cut and combine such series."""
 
 import math
 from collections.abc import Sequence
@@ -9,43 +9,48 @@ import numpy as np
 from green_scheduler.core.model.arrays import Floats
 
 _LONE_ROW_SECONDS = 3600.0
-_FOR_EVER = 1e11
+_FOREVER = 1e11
 _ROUNDING_SECONDS = 1e-4
 
 
 class Series:
-    """`values[i]` holds from `edges[i]` to `edges[i + 1]`, in g/kWh. NaN is a gap."""
+    """`values[i]` holds from `edges[i]` to `edges[i + 1]`, in seconds since 1970. A value of NaN is a gap."""
 
     def __init__(self, edges: Floats, values: Floats) -> None:
         self.edges = edges
         self.values = values
+        # Running totals at each edge, so that the mean over any period takes two interpolations.
         known = np.diff(edges) * ~np.isnan(values)
         self._seconds = np.append(0, np.cumsum(known))
         self._area = np.append(0, np.cumsum(known * np.nan_to_num(values)))
 
     @classmethod
     def constant(cls, value: float) -> Self:
-        return cls(np.array([0, _FOR_EVER]), np.array([value], np.float64))
+        return cls(np.array([0, _FOREVER]), np.array([value], np.float64))
 
     @classmethod
     def of_rows(cls, times: Sequence[float], values: Sequence[float | None]) -> Self:
-        """Rows in order of time. Each holds until the next, and the last for one more step."""
+        """Builds a series from rows in order of time. Each holds until the next, and the last for one more
+        step.
+        """
         step = times[-1] - times[-2] if len(times) > 1 else _LONE_ROW_SECONDS
         return cls(np.append(times, times[-1] + step), np.array(values, np.float64))
 
     def at(self, moment: float) -> float | None:
+        """Returns the value at this moment, or None in a gap or outside the series."""
         step = self._step(moment)
         value = float(self.values[step]) if 0 <= step < len(self.values) else math.nan
         return None if math.isnan(value) else value
 
     def since(self, moment: float) -> float:
-        """When the step that covers this moment began."""
+        """Returns when the step that covers this moment began."""
         return float(self.edges[self._step(moment)])
 
     def mean(self, start: float, seconds: float) -> float | None:
-        """The mean over a run, or None if nothing is known of its start.
+        """Returns the mean over a run of so many seconds, or None if there is no data for its start.
 
-        Unknown time is not clean time: it counts as the worse of the run's known part and the whole series.
+        Time without data must not look clean, or pods would wait for it. It counts as the mean of the run's
+        known part, or of the whole series if that is higher.
         """
         first = self.at(start)
         if first is None or len(self.values) == 1:
@@ -57,7 +62,7 @@ class Series:
         return (area + (seconds - known) * unknown_level) / seconds
 
     def known_mean(self, start: float, end: float) -> tuple[float, float]:
-        """The mean over the part of this time that has data, or zero; and that part's share."""
+        """Returns the mean over the part of this period that has data, or 0, and that part's share."""
         step = self._step(start)
         if 0 <= step < len(self.values) and end <= self.edges[step + 1]:
             return (0.0, 0.0) if math.isnan(value := self.values.item(step)) else (value, 1.0)
@@ -73,11 +78,11 @@ class Series:
 
 
 class Signal(NamedTuple):
-    """Each series runs from the past, through the present, to the end of its forecast."""
+    """What the engine knows of a zone's grid. Each series runs from the past to the end of the forecast."""
 
     intensity: Series
     renewable: Series | None = None  # in percent
-    marginal: bool = False  # it may steer decisions, but is no footprint, and no match for an average
+    marginal: bool = False  # A marginal signal may steer decisions, but is not a footprint or an average.
 
 
 HOUR = 3600.0
@@ -94,21 +99,22 @@ def are_equal(one: Series, other: Series) -> bool:
 
 
 def sample(series: Series, moments: Floats) -> Floats:
-    """The value at each moment, or NaN."""
+    """Returns the value at each moment, or NaN where there is none."""
     padded = np.concatenate(([np.nan], series.values, [np.nan]))
     return padded[np.searchsorted(series.edges, moments, side="right")]
 
 
 def of_spans(starts: Floats, ends: Floats, values: Floats) -> Series:
-    """Spans in order of their starts. One that overlaps the next is cut short."""
+    """Builds a series from spans in order of their starts. A span that overlaps the next is cut short."""
     ends = np.minimum(ends, np.append(starts[1:], np.inf))
     edges = np.column_stack((starts, ends)).ravel()
     values = np.column_stack((values, np.full(len(values), np.nan))).ravel()
-    lasts = np.diff(edges, append=np.inf) > 0
-    return _trimmed(edges[lasts], values[lasts][:-1])
+    has_length = np.diff(edges, append=np.inf) > 0
+    return _trimmed(edges[has_length], values[has_length][:-1])
 
 
 def between(series: Series, start: float = -math.inf, end: float = math.inf) -> Series:
+    """Returns the part of the series within this period, without gaps at either end."""
     if start >= end:
         return EMPTY
     edges = np.unique(np.clip(series.edges, start, end))
@@ -116,17 +122,17 @@ def between(series: Series, start: float = -math.inf, end: float = math.inf) -> 
 
 
 def step_end(series: Series, moment: float) -> float:
-    """The first edge after this moment, or infinity."""
+    """Returns the first edge after this moment, or infinity."""
     return float(np.min(series.edges, where=series.edges > moment, initial=np.inf))
 
 
 def begun(series: Series, now: float) -> Series:
-    """The past steps, and the whole of the present one."""
+    """Returns the past steps and the whole of the present one."""
     return between(series, end=step_end(series, now))
 
 
 def overlay(top: Series, bottom: Series) -> Series:
-    """`top`, and `bottom` wherever that has nothing."""
+    """Returns `top`, with the values of `bottom` wherever `top` has none."""
     if is_empty(top) or is_empty(bottom):
         either = bottom if is_empty(top) else top
         return _trimmed(either.edges, either.values)
@@ -136,12 +142,12 @@ def overlay(top: Series, bottom: Series) -> Series:
 
 
 def known_seconds(series: Series) -> Floats:
-    """By step: its length, or zero for a gap."""
+    """Returns the length of each step, or zero for a gap."""
     return np.diff(series.edges) * ~np.isnan(series.values)
 
 
 def hourly(series: Series) -> Series:
-    """The mean of what is known of each hour of the clock."""
+    """Returns the series in hours of the clock, each with the mean of its known part."""
     start, end = series.edges[[0, -1]]
     edges = np.union1d(np.arange(math.ceil(start / HOUR) * HOUR, end, HOUR), (start, end))
     pieces = np.union1d(edges, series.edges)

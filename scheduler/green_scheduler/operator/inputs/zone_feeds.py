@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from green_api.defects import DEFECTS
+from green_api.kube.backoff import Backoff
 from green_api.kube.client import Client
 from green_api.resources.grid_source import Source
 from green_api.resources.grid_zone import GridZone
@@ -14,18 +15,18 @@ from green_scheduler.core.model.events import Event, IntensityKnown
 from green_scheduler.core.model.series import is_empty
 from green_scheduler.forecast.history import Answer
 from green_scheduler.forecast.zone_forecaster import ZoneForecast, ZoneForecaster
-from green_scheduler.grid.source import Fault
+from green_scheduler.grid.source import Fault, SourceContext
 from green_scheduler.grid.sources import source_for
 from green_scheduler.operator.persistence.zones import ZoneArchive
 
 _RESTART_SECONDS = 60.0
-_MAX_UNREAD = 8  # If a source answers faster than its answers are taken in, the oldest are dropped.
+_MAX_QUEUED = 8  # If a source answers faster than its answers are taken in, the oldest are dropped.
 _DEFECT = Fault("InternalError", "the scheduler failed on this source's data; see its log")
 
 
 class FeedState(NamedTuple):
-    knowledge: ZoneForecast
-    news: Answer | Fault
+    forecast: ZoneForecast
+    result: Answer | Fault  # the last thing that the source published
 
 
 class _Feed(NamedTuple):
@@ -35,9 +36,10 @@ class _Feed(NamedTuple):
 
 
 class ZoneFeeds:
-    """The engine hears nothing before a source's first answer, so an edit leaves the old signal until then.
+    """Runs a source and a forecaster for each GridZone. `latest` has the state of those that have answered.
 
-    After a fault, the last good data stays in use for as long as it covers the present.
+    The engine gets no event before a source's first answer, so after an edit the zone's old signal stays
+    until then. After a fault, the last good data stays in use for as long as it covers the present.
     """
 
     def __init__(
@@ -50,87 +52,93 @@ class ZoneFeeds:
     ) -> None:
         self.latest: dict[str, FeedState] = {}
         self.changed = asyncio.Event()
-        self._client = client
+        self._context = SourceContext(client, own_namespace)
         self._tasks = tasks
         self._apply = apply
-        self._namespace = own_namespace
         self._archive = ZoneArchive(client, own_namespace, scheduler_name)
         self._archiving: asyncio.Task[None] | None = None
         self._feeds: dict[str, _Feed] = {}
-        self._told: dict[str, ZoneForecast] = {}
+        self._published: dict[str, ZoneForecast] = {}
 
     @property
     def all_answered(self) -> bool:
         return self.latest.keys() == self._feeds.keys()
 
     def follow(self, zones: Iterable[GridZone]) -> None:
+        """Starts and stops feeds so that exactly these zones are followed. A changed source is restarted."""
         wanted = {zone.metadata.name: (zone.metadata.uid, zone.spec.source) for zone in zones}
         for name, feed in list(self._feeds.items()):
             if wanted.get(name) != (feed.uid, feed.source):
                 self._feeds.pop(name).task.cancel()
                 self.latest.pop(name, None)
             if name not in wanted or wanted[name][0] != feed.uid:
-                self._told.pop(name, None)
+                self._published.pop(name, None)
         self._archive.set_zones(wanted)
-        # Not sooner, since it takes the zones that it has not been told of for deleted.
+        # The archive starts only now, because it treats every zone that it has not been given as deleted.
         self._archiving = self._archiving or self._tasks.create_task(self._archive.run())
         for name in wanted.keys() - self._feeds.keys():
             uid, source = wanted[name]
-            self._feeds[name] = _Feed(uid, source, self._tasks.create_task(self._feed(name, source)))
+            self._feeds[name] = _Feed(uid, source, self._tasks.create_task(self._run_feed(name, source)))
         self.changed.set()
 
-    async def _feed(self, zone: str, source: Source) -> None:
-        """A defect that one zone's data brings out must not stop the scheduler."""
+    async def _run_feed(self, zone: str, source: Source) -> None:
+        """Runs one zone's feed, and restarts it after a defect, which must not stop the scheduler."""
+        backoff = Backoff(_RESTART_SECONDS, _RESTART_SECONDS)
         while True:
-            memory = await self._archive.recall(zone, source.meaning)
+            memory = await self._archive.load(zone, source.meaning)
             try:
                 async with asyncio.TaskGroup() as tasks:
-                    inbox = asyncio.Queue[Answer | Fault](_MAX_UNREAD)
-                    tasks.create_task(self._listen(zone, source, inbox))
-                    await self._digest(zone, ZoneForecaster(source, memory), inbox)
+                    queue = asyncio.Queue[Answer | Fault](_MAX_QUEUED)
+                    tasks.create_task(self._run_source(zone, source, queue))
+                    await self._update_forecast(zone, ZoneForecaster(source, memory), queue)
             except Exception as error:
                 DEFECTS.report("zone", zone, error)
-                self._tell(zone, FeedState(ZoneForecast(memory), _DEFECT))
-                await asyncio.sleep(_RESTART_SECONDS)
+                self._publish(zone, FeedState(ZoneForecast(memory), _DEFECT))
+                await backoff.wait()
 
-    async def _listen(self, zone: str, source: Source, inbox: asyncio.Queue[Answer | Fault]) -> None:
-        """A source that raises has a fault like any other, so its last good data stays in use."""
+    async def _run_source(self, zone: str, spec: Source, queue: asyncio.Queue[Answer | Fault]) -> None:
+        """Queues what the source publishes. An exception counts as a fault, so the last good data stays in
+        use.
+        """
 
-        def publish(news: Answer | Fault) -> None:
-            if inbox.full():
-                inbox.get_nowait()
-            inbox.put_nowait(news)
+        def publish(result: Answer | Fault) -> None:
+            if queue.full():
+                queue.get_nowait()
+            queue.put_nowait(result)
 
+        backoff = Backoff(_RESTART_SECONDS, _RESTART_SECONDS)
         while True:
             try:
-                return await source_for(source, self._client, self._namespace).follow(publish)
+                source = await source_for(spec, self._context)
+                return await source.follow(publish)
             except Exception as error:
                 DEFECTS.report("source", zone, error)
                 publish(_DEFECT)
-                await asyncio.sleep(_RESTART_SECONDS)
+                await backoff.wait()
 
-    async def _digest(
-        self, zone: str, chronicle: ZoneForecaster, inbox: asyncio.Queue[Answer | Fault]
+    async def _update_forecast(
+        self, zone: str, forecaster: ZoneForecaster, queue: asyncio.Queue[Answer | Fault]
     ) -> None:
-        news = await inbox.get()
+        """Updates the zone's forecast whenever the source publishes, and whenever the forecast expires."""
+        result = await queue.get()
         is_fresh = True
         while True:
-            answer = news if is_fresh and isinstance(news, Answer) else None
+            answer = result if is_fresh and isinstance(result, Answer) else None
             # Learning from a year of history takes tens of milliseconds, most of them inside numpy.
-            knowledge = await asyncio.to_thread(chronicle.review, time.time(), answer)
-            self._tell(zone, FeedState(knowledge, news))
-            if answer and not is_empty(knowledge.intensity.stated):
-                self._archive.keep(zone, knowledge.memory)
-            seconds = knowledge.expires - time.time()
+            forecast = await asyncio.to_thread(forecaster.update, time.time(), answer)
+            self._publish(zone, FeedState(forecast, result))
+            if answer and not is_empty(forecast.intensity.stated):
+                self._archive.save(zone, forecast.memory)
+            seconds = forecast.expires - time.time()
             try:
                 async with asyncio.timeout(seconds if math.isfinite(seconds) else None):
-                    news, is_fresh = await inbox.get(), True
+                    result, is_fresh = await queue.get(), True
             except TimeoutError:
                 is_fresh = False
 
-    def _tell(self, zone: str, heard: FeedState) -> None:
-        told = self._told.get(zone)
-        self.latest[zone], self._told[zone] = heard, heard.knowledge
-        if not (told and told.has_signal_of(heard.knowledge)):
-            self._apply(IntensityKnown(zone, heard.knowledge.signal))
+    def _publish(self, zone: str, state: FeedState) -> None:
+        previous = self._published.get(zone)
+        self.latest[zone], self._published[zone] = state, state.forecast
+        if not (previous and previous.has_same_signal(state.forecast)):
+            self._apply(IntensityKnown(zone, state.forecast.signal))
         self.changed.set()

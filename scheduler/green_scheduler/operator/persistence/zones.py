@@ -1,4 +1,4 @@
-"""Keeps what we remember of each zone across restarts, and for a while after the zone is deleted."""
+"""Keeps each zone's history in a ConfigMap, across restarts and for a while after the zone is deleted."""
 
 import asyncio
 import hashlib
@@ -11,14 +11,15 @@ from green_api.kube import kinds
 from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
 from green_api.resources.grid_zone import GridZone
+from green_api.stored.zones import KIND, VERSION, StoredZone
 from green_scheduler.core.model.series import DAY
-from green_scheduler.forecast.memory import Memory, Packed
+from green_scheduler.forecast.history import ZoneMemory
 from green_scheduler.operator.persistence.store import Store
 from green_scheduler.operator.writers.rate_limiter import wait_for_flag
 
 log = logging.getLogger(__name__)
 
-# A zone is stored at once, and then ever more rarely.
+# A zone's first data is written at once. The pause before each further write grows fourfold, to 15 minutes.
 _FIRST_PAUSE_SECONDS = 5.0
 _MAX_PAUSE_SECONDS = 900.0
 _MAX_NAME = 100
@@ -29,16 +30,17 @@ _SWEEP_SECONDS = 3600.0
 
 
 class ZoneArchive:
-    """One task does all the writing, so that a deletion never overtakes a save.
+    """Holds the zones' memories, and writes them in the background. One task does all the writing, so that a
+    deletion never overtakes a save.
 
-    A history that falls out of use is kept for 30 days, in case its zone comes back with the same source.
-    A deleted zone's stays in the zone's entry. If another source then needs that entry, the history moves
-    aside, to an entry that is named for both the zone and its old source.
+    A history that falls out of use is kept for 30 days, in case its zone comes back with the same source. A
+    deleted zone's history stays in the zone's entry. If another source then needs that entry, the history
+    moves to an entry that is named for both the zone and its old source.
     """
 
     def __init__(self, client: Client, namespace: str, scheduler_name: str) -> None:
         self._store = _store(client, namespace, scheduler_name)
-        self._memories: dict[str, Memory] = {}
+        self._memories: dict[str, ZoneMemory] = {}
         self._unused_since: dict[str, float] = {}
         self._wanted: set[str] = set()
         self._unsaved: dict[str, None] = {}  # in the order of their changes
@@ -46,26 +48,28 @@ class ZoneArchive:
         self._loaded = asyncio.Event()
         self._changed = asyncio.Event()
 
-    async def recall(self, zone: str, meaning: str) -> Memory:
-        """What is remembered of this zone with this source, which is in use from now on."""
+    async def load(self, zone: str, meaning: str) -> ZoneMemory:
+        """Returns what is remembered of this zone with this source, and marks it as in use."""
         await self._loaded.wait()
         self._drop_expired()
         entry = _entry(zone)
         if (other := self._memories.get(entry)) and other.meaning != meaning:
-            self._move(entry, _aside(entry, other.meaning), self._unused_since.get(entry, time.time()))
-        if _aside(entry, meaning) in self._memories and entry not in self._memories:
-            self._move(_aside(entry, meaning), entry, unused_since=None)
+            self._move(
+                entry, _retired_entry(entry, other.meaning), self._unused_since.get(entry, time.time())
+            )
+        if _retired_entry(entry, meaning) in self._memories and entry not in self._memories:
+            self._move(_retired_entry(entry, meaning), entry, unused_since=None)
         if self._unused_since.pop(entry, None):
             self._write_soon(entry)
-        return self._memories.get(entry) or Memory(meaning)
+        return self._memories.get(entry) or ZoneMemory(meaning)
 
-    def keep(self, zone: str, memory: Memory) -> None:
+    def save(self, zone: str, memory: ZoneMemory) -> None:
         self._memories[_entry(zone)] = memory
         self._unsaved[_entry(zone)] = None
         self._changed.set()
 
     def set_zones(self, zones: Iterable[str]) -> None:
-        """These are all the zones that exist. The 30 days begin for the history of any other."""
+        """Takes the names of all zones that exist. The history of any other begins its 30 days."""
         self._wanted = set(map(_entry, zones))
         self._mark_unused()
 
@@ -88,11 +92,11 @@ class ZoneArchive:
             else:
                 await wait_for_flag(self._changed, self._seconds_to_wait(first) if first else _SWEEP_SECONDS)
 
-    def _restore(self, stored: Mapping[str, Packed]) -> None:
-        for entry, packed in stored.items():
-            self._memories[entry] = Memory.unpacked(packed)
-            if packed.unused_since:
-                self._unused_since[entry] = packed.unused_since
+    def _restore(self, stored: Mapping[str, StoredZone]) -> None:
+        for entry, record in stored.items():
+            self._memories[entry] = ZoneMemory.from_stored(record)
+            if record.unused_since:
+                self._unused_since[entry] = record.unused_since
         self._mark_unused()  # A zone may have been deleted while no scheduler ran.
 
     def _mark_unused(self) -> None:
@@ -102,12 +106,12 @@ class ZoneArchive:
 
     def _drop_expired(self) -> None:
         newest_first = sorted(self._unused_since, key=self._unused_since.__getitem__, reverse=True)
-        for place, entry in enumerate(newest_first):
-            if place >= MAX_UNUSED or time.time() > self._unused_since[entry] + UNUSED_SECONDS:
+        for rank, entry in enumerate(newest_first):
+            if rank >= MAX_UNUSED or time.time() > self._unused_since[entry] + UNUSED_SECONDS:
                 self._drop(entry)
 
     def _move(self, entry: str, to: str, unused_since: float | None) -> None:
-        """The copy is written before the original is deleted, so that a crash between them loses nothing."""
+        """Renames an entry. The copy is written before the original is deleted, so a crash loses nothing."""
         self._memories[to] = self._memories[entry]
         if unused_since:
             self._unused_since[to] = unused_since
@@ -120,7 +124,7 @@ class ZoneArchive:
         self._write_soon(entry)
 
     def _write_soon(self, entry: str) -> None:
-        """With no pause, but after what is already due."""
+        """Queues the entry to be written or deleted without a pause, behind those that are already due."""
         self._pauses.pop(entry, None)
         self._unsaved.pop(entry, None)
         self._unsaved[entry] = None
@@ -134,35 +138,35 @@ class ZoneArchive:
         if memory := self._memories.get(entry):
             _, pause = self._pauses.get(entry, (0, _FIRST_PAUSE_SECONDS))
             self._pauses[entry] = time.monotonic() + pause, min(pause * 4, _MAX_PAUSE_SECONDS)
-            await self._store.save(entry, memory.packed(self._unused_since.get(entry)))
+            await self._store.save(entry, memory.to_stored(self._unused_since.get(entry)))
         else:
             await self._store.delete(entry)
 
 
 async def read_memories(
     client: Client, namespace: str, scheduler_name: str, zones: Iterable[GridZone]
-) -> dict[str, Memory]:
-    """What is stored of these zones' present sources, for a reader that writes nothing. Raises ApiError."""
+) -> dict[str, ZoneMemory]:
+    """Returns the stored memory of each zone's present source, and writes nothing. Raises ApiError."""
     stored = await _store(client, namespace, scheduler_name).load()
     return {
-        zone.metadata.name: Memory.unpacked(packed)
+        zone.metadata.name: ZoneMemory.from_stored(record)
         for zone in zones
-        if (packed := stored.get(_entry(zone.metadata.name))) and packed.meaning == zone.spec.source.meaning
+        if (record := stored.get(_entry(zone.metadata.name))) and record.meaning == zone.spec.source.meaning
     }
 
 
-def _store(client: Client, namespace: str, scheduler_name: str) -> Store[Packed]:
-    return Store(client, namespace, scheduler_name, "history", Packed, version=1)
+def _store(client: Client, namespace: str, scheduler_name: str) -> Store[StoredZone]:
+    return Store(client, namespace, scheduler_name, KIND, StoredZone, version=VERSION)
 
 
 def _entry(zone: str) -> str:
-    """A zone's name may be as long as a ConfigMap's, which needs room for a prefix."""
+    """Returns the name of a zone's entry. A long name is shortened, to leave room for a prefix."""
     if len(zone) <= _MAX_NAME:
         return zone
     return f"{zone[:_MAX_NAME].rstrip('.-')}-{_digest(zone)}"
 
 
-def _aside(entry: str, meaning: str) -> str:
+def _retired_entry(entry: str, meaning: str) -> str:
     return f"{entry}.{_digest(meaning)}"
 
 

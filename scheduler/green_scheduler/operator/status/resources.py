@@ -51,7 +51,7 @@ class Statuses:
             if heard := self._feeds.latest.get(name):
                 reports.append((zone, report := zone_report(zone, heard, in_zone[name], now)))
                 metrics.ZONE_READY.labels(name).set(report.ready)
-                if (intensity := heard.knowledge.intensity.series.at(now)) is not None:
+                if (intensity := heard.forecast.intensity.series.at(now)) is not None:
                     metrics.INTENSITY.labels(name).set(intensity)
         for profile in profiles:
             nodes = described[profile.metadata.name]

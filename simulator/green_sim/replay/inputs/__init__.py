@@ -1,1 +1,1 @@
-"""Workloads and grids, from files as people have them."""
+"""Reads the workloads and grids of a replay from files, as people save them."""

@@ -1,16 +1,19 @@
-"""Gets the bytes of a text file, gzipped or not, and refuses one that is too large before it is parsed."""
+"""Opens the files of a replay, gzipped or not, and reads those of grids. `workloads` reads those of jobs."""
 
 import gzip
 import io
 import zlib
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+
+import numpy as np
 
 from green_api.errors import SetupError
-from green_scheduler.grid.tables import TableError, encoding
-
-T = TypeVar("T")
+from green_api.resources.grid_source import GridColumns
+from green_scheduler.core.model.series import Signal
+from green_scheduler.grid import intensity_csv
+from green_scheduler.grid.tables import Decoded, TableError, UnknownColumnsError, decode
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 2_000_000
@@ -20,12 +23,28 @@ _GZIP = b"\x1f\x8b"
 _OFFICE_OR_ZIP = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
-    """Whatever is wrong becomes one line that names the file."""
+def read_grid(path: Path, columns: GridColumns | None = None) -> Signal:
+    """Reads a grid's intensities from a CSV in any format that `intensity_csv` knows."""
+    with open_text(path) as (text, _):
+        try:
+            form = intensity_csv.detect_format(text, columns)
+        except UnknownColumnsError as error:
+            advice = "name them with --grid-columns time=HEADING,intensity=HEADING"
+            raise TableError(f"{error}; {advice}") from None
+        intensity, renewable = intensity_csv.to_series(intensity_csv.read_rows(text, form), form)
+    return Signal(intensity, None if np.isnan(renewable.values).all() else renewable, form.is_marginal)
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[Decoded]:
+    """Gives a file's text. An error in reading it, or in parsing it in the block, comes to name the file."""
     try:
         with path.open("rb") as file:
-            data = _within_limits(gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP) else file)
-        return parse(data)
+            is_gzip = file.peek().startswith(_GZIP)
+            decoded = decode(_read_within_limits(gzip.GzipFile(fileobj=file) if is_gzip else file))
+        if "\0" in decoded.text[:_CHUNK_BYTES]:
+            raise TableError("this is a binary file, not text; save it as CSV in UTF-8")
+        yield decoded
     except TableError as error:
         raise SetupError(f"{path}{',' if str(error).startswith('line ') else ':'} {error}") from None
     except (gzip.BadGzipFile, EOFError, zlib.error):
@@ -36,11 +55,12 @@ def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
         raise SetupError(f"{path}: cannot be read: {error.strerror}") from None
 
 
-def _within_limits(file: io.BufferedIOBase) -> bytes:
+def _read_within_limits(file: io.BufferedIOBase) -> bytes:
+    """Reads in chunks, so that a small gzip file cannot unpack to more than fits in memory."""
     data, lines = io.BytesIO(), 0
     while chunk := file.read(_CHUNK_BYTES):
-        if not data.tell():
-            _check_is_text(chunk)
+        if not data.tell() and chunk.startswith(_OFFICE_OR_ZIP):
+            raise TableError("this is a spreadsheet or a zip archive; save or unpack it as CSV")
         data.write(chunk)
         line_ends = chunk.count(b"\n") or chunk.count(b"\r")
         if not line_ends and len(chunk) == _CHUNK_BYTES:
@@ -52,10 +72,3 @@ def _within_limits(file: io.BufferedIOBase) -> bytes:
     if not data.tell():
         raise TableError("the file is empty")
     return data.getvalue()
-
-
-def _check_is_text(head: bytes) -> None:
-    if head.startswith(_OFFICE_OR_ZIP):
-        raise TableError("this is a spreadsheet or a zip archive; save or unpack it as CSV")
-    if b"\0" in head and encoding(head) != "utf-16":
-        raise TableError("this is a binary file, not text; save it as CSV in UTF-8")

@@ -1,4 +1,4 @@
-"""Reads the jobs to replay, in whichever format the file's content shows."""
+"""Reads the jobs to replay from a file, whose format is detected from its content."""
 
 import re
 from collections import Counter
@@ -10,13 +10,11 @@ from typing import NamedTuple
 from green_api.errors import SetupError
 from green_scheduler.grid import tables
 from green_scheduler.grid.cells import Numbers
-from green_scheduler.grid.tables import Table, TableError, encoding, possible_headers
-from green_sim.replay.inputs.amounts import Amounts
-from green_sim.replay.inputs.files import read_file
+from green_scheduler.grid.tables import Decoded, Table, TableError, possible_headers
+from green_sim.replay.inputs.files import open_text
+from green_sim.replay.inputs.job_format import Amounts, JobFormat, JobRows
 from green_sim.replay.inputs.jobs_csv import NAMED, NAMED_RELATIVE, OURS
-from green_sim.replay.inputs.reading import Format, Reading
-from green_sim.replay.inputs.swf import SWF, SwfRows
-from green_sim.replay.inputs.traces import TRACES
+from green_sim.replay.inputs.traces import SWF, TRACES, SwfRows
 from green_sim.replay.jobs import Job
 
 _UNIT_SECONDS = {"s": 1.0, "m": 60.0, "h": 3600.0}
@@ -30,48 +28,51 @@ class Workload(NamedTuple):
     jobs: list[Job]  # in order of submission
     skipped: dict[str, int]  # how many rows were left out, by reason
     format: str
-    is_dated: bool  # else its times are relative, and count from the start that was given
+    is_dated: bool  # if not, its times count from the start that was given
     notes: list[str]  # what was assumed
 
 
 def read_workload(
     path: Path, *, time_unit: str | None = None, start: float, columns: Mapping[str, str] = {}
 ) -> Workload:
-    """`columns` gives, for some of our format's columns, the headings that this table has for them."""
+    """Reads a workload file. `columns` maps names of our format's columns to this file's headings."""
     if time_unit is not None and time_unit not in _UNIT_SECONDS:
         raise SetupError(f"the time unit {time_unit!r} is not s, m or h")
-    return read_file(path, lambda data: _workload(data, time_unit, start, columns))
+    with open_text(path) as file:
+        return _workload(file, time_unit, start, columns)
 
 
-def _workload(data: bytes, time_unit: str | None, start: float, columns: Mapping[str, str]) -> Workload:
-    form, rows = _as_named(data, columns, time_unit) if columns else _recognise(data)
+def _workload(file: Decoded, time_unit: str | None, start: float, columns: Mapping[str, str]) -> Workload:
+    form, rows = _named_format(file.text, columns, time_unit) if columns else _detect_format(file.text)
     numbers = Numbers(_numeric_cells(form, rows), rows.header.delimiter if isinstance(rows, Table) else " ")
     amounts = Amounts(numbers.read, _unit_seconds(form, time_unit))
-    reading = Reading(rows, amounts, start, Counter(), [], tables.is_local_time(columns.get("submit", "")))
-    jobs = sorted(_real_jobs(form, reading), key=attrgetter("submit"))
+    source = JobRows(rows, amounts, start, Counter(), [], tables.is_local_time(columns.get("submit", "")))
+    jobs = sorted(_real_jobs(form, source), key=attrgetter("submit"))
     if isinstance(rows, Table):
-        reading.skipped.update(rows.passed_over.values())
-        if form.columns == OURS.columns and rows.unread:
-            reading.notes.append(f"these columns are not read: {', '.join(map(repr, rows.unread))[:200]}")
+        source.skipped.update(rows.skipped.values())
+        if form.columns == OURS.columns and rows.unread_columns:
+            source.notes.append(
+                f"these columns are not read: {', '.join(map(repr, rows.unread_columns))[:200]}"
+            )
     elif rows.has_more_fields:
-        reading.notes.append("the fields after the 18th are not read")
+        source.notes.append("the fields after the 18th are not read")
     if not jobs:
-        left_out = "".join(f"; left out {count:,}: {reason}" for reason, count in reading.skipped.items())
+        left_out = "".join(f"; left out {count:,}: {reason}" for reason, count in source.skipped.items())
         raise TableError(f"there is no job{left_out}")
-    if encoding(data) == "cp1252" and not all(job.name.isascii() for job in jobs):
-        reading.notes.append("the file is not UTF-8, so its names are read as Windows-1252")
-    return Workload(jobs, dict(reading.skipped), form.name, form.is_dated, reading.notes)
+    if not file.encoding.startswith("utf") and not all(job.name.isascii() for job in jobs):
+        source.notes.append("the file is not UTF-8, so its names are read as Windows-1252")
+    return Workload(jobs, dict(source.skipped), form.name, form.is_dated, source.notes)
 
 
-def _recognise(data: bytes) -> tuple[Format, Table | SwfRows]:
+def _detect_format(text: str) -> tuple[JobFormat, Table | SwfRows]:
     near_miss = ""
-    for header in possible_headers(data):
+    for header in possible_headers(text):
         for form in (OURS, *TRACES):
             if not header.lacks(form.columns):
-                return form, Table(data, form.columns, form.optional, has_names=True)
+                return form, Table(text, form.columns, form.optional, has_names=True)
         if len(lacking := header.lacks(OURS.columns)) <= 2 and not near_miss:
             near_miss = f"line {header.line}: the header has no column {' or '.join(lacking)}"
-    if (rows := SwfRows(data)).first_line:
+    if (rows := SwfRows(text)).first_line:
         return SWF, rows
     cause = near_miss or (
         "found no header row with the columns name, submit, duration and cpus, and this is not the "
@@ -80,9 +81,10 @@ def _recognise(data: bytes) -> tuple[Format, Table | SwfRows]:
     raise TableError(f"{cause}; name the columns with --workload-columns name=HEADING,submit=HEADING,...")
 
 
-def _as_named(data: bytes, named: Mapping[str, str], time_unit: str | None) -> tuple[Format, Table]:
+def _named_format(text: str, named: Mapping[str, str], time_unit: str | None) -> tuple[JobFormat, Table]:
+    """Finds the columns that the user named, and refuses one whose heading shows another unit than ours."""
     columns, optional = ([named.get(name, name) for name in each] for each in (OURS.columns, OURS.optional))
-    table = Table(data, columns, optional, has_names=True)
+    table = Table(text, columns, optional, has_names=True)
     if lacking := table.header.lacks(list(named.values())):
         raise TableError(f"line {table.header.line}: the header has no column {lacking[0]}")
     # A heading such as `mem_mb` would otherwise be read as bytes without a word.
@@ -100,7 +102,8 @@ def _as_named(data: bytes, named: Mapping[str, str], time_unit: str | None) -> t
     return NAMED_RELATIVE if is_relative else NAMED, table
 
 
-def _unit_seconds(form: Format, time_unit: str | None) -> float:
+def _unit_seconds(form: JobFormat, time_unit: str | None) -> float:
+    """Returns how many seconds a plain number in a column of times stands for."""
     if form.is_in_seconds and form is not NAMED and time_unit not in (None, "s"):
         raise TableError(f"the {form.name} is always in seconds; leave out --time-unit")
     if not form.is_in_seconds and time_unit is None:
@@ -108,17 +111,18 @@ def _unit_seconds(form: Format, time_unit: str | None) -> float:
     return _UNIT_SECONDS[time_unit or "s"]
 
 
-def _numeric_cells(form: Format, rows: Table | SwfRows) -> Iterator[str]:
-    """A job named `1.5` says nothing of how the file writes its numbers."""
-    text = {place for place, name in enumerate((*form.columns, *form.optional)) if name in _TEXT_COLUMNS}
-    return (cell for _, cells in rows for place, cell in enumerate(cells) if place not in text)
+def _numeric_cells(form: JobFormat, rows: Table | SwfRows) -> Iterator[str]:
+    """Yields the cells that can show the file's decimal mark. A job named `1.5` shows nothing."""
+    skip = {index for index, name in enumerate((*form.columns, *form.optional)) if name in _TEXT_COLUMNS}
+    return (cell for _, cells in rows for index, cell in enumerate(cells) if index not in skip)
 
 
-def _real_jobs(form: Format, reading: Reading) -> Iterator[Job]:
-    for job in form.jobs(reading):
+def _real_jobs(form: JobFormat, source: JobRows) -> Iterator[Job]:
+    """Yields the format's jobs, less the rows that describe no work. Those are counted as skipped."""
+    for job in form.read(source):
         if not (job.duration and job.pods):
-            reading.skipped["no processors" if job.duration else "no run time"] += 1
-        elif not form.is_dated and job.name.lower() in _TOTALS:  # a sum of relative times looks like one
-            reading.skipped["a row of totals"] += 1
+            source.skipped["no processors" if job.duration else "no run time"] += 1
+        elif not form.is_dated and job.name.lower() in _TOTALS:  # Its sums parse like a job's times.
+            source.skipped["a row of totals"] += 1
         else:
             yield job

@@ -1,4 +1,4 @@
-"""The web API of the Green Software Foundation's Carbon Aware SDK."""
+"""The source `carbonAwareSdk`: the web API of the Green Software Foundation's Carbon Aware SDK."""
 
 import time
 from collections.abc import Sequence
@@ -12,10 +12,9 @@ from green_api.times import format_time
 from green_scheduler.core.model.series import DAY, EMPTY, HOUR, Series, begun, between, overlay
 from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import points
-from green_scheduler.grid.budget import Budget
-from green_scheduler.grid.http import Http
-from green_scheduler.grid.polling import Polled
-from green_scheduler.grid.source import SourceError
+from green_scheduler.grid.http import HttpClient, RateLimit
+from green_scheduler.grid.polling import PolledSource
+from green_scheduler.grid.source import Source, SourceContext, SourceError
 
 # With no ForecastDataSource the SDK raises an ArgumentException, which it answers with 400. A data source
 # that has no forecasts raises a NotImplementedException, which is 501.
@@ -39,19 +38,23 @@ class _Rating(msgspec.Struct):
 
 
 def series_of(data: Sequence[Point]) -> Series:
-    starts = points.moments([point.timestamp for point in data])
+    starts = points.parse_times([point.timestamp for point in data])
     seconds = [point.duration * 60 for point in data]
     values = [point.value for point in data]
-    return points.series(starts, values, points.INTENSITY, seconds if all(seconds) else None)
+    return points.to_series(starts, values, points.INTENSITY, seconds if all(seconds) else None)
 
 
-class CarbonAwareSdk(Polled):
+def create(spec: CarbonAwareSdkSource, context: SourceContext) -> Source:
+    return CarbonAwareSdk(spec)
+
+
+class CarbonAwareSdk(PolledSource):
     def __init__(self, spec: CarbonAwareSdkSource) -> None:
-        super().__init__(Http(spec.url, Budget(30, per_hour=3600)))
+        super().__init__(HttpClient(spec.url, RateLimit(30, per_hour=3600)))
         self._location = spec.location
         self._no_forecast_until = 0.0
 
-    async def _ask(self, now: float) -> Answer:
+    async def _fetch(self, now: float) -> Answer:
         if now < self._no_forecast_until:
             return Answer(Track(await self._history(now)))
         try:
@@ -72,13 +75,13 @@ class CarbonAwareSdk(Polled):
         if replies:
             self._check("location", replies[0].location, self._location)
             forecast = series_of(replies[0].forecast_data)
-        history = await self._extra("history", partial(self._history, now), every=HOUR)
-        # A rating has no stated length, so the forecast knows better from its start on.
+        history = await self._fetch_optional("history", partial(self._history, now), every=HOUR)
+        # A rating does not say how long it holds, so the forecast takes over from its first point.
         earlier = history if forecast is EMPTY else between(history, end=forecast.edges[0])
         return Answer(Track(overlay(begun(forecast, time.time()), earlier), forecast))
 
     async def _history(self, now: float) -> Series:
         params = {"location": self._location, "time": format_time(now - 2 * DAY), "toTime": format_time(now)}
         ratings: list[_Rating] = await self._http.get("/emissions/bylocation", list[_Rating], params)
-        starts = points.moments([each.time for each in ratings])
-        return points.series(starts, [each.rating for each in ratings], points.INTENSITY)
+        starts = points.parse_times([each.time for each in ratings])
+        return points.to_series(starts, [each.rating for each in ratings], points.INTENSITY)

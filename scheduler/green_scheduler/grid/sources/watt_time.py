@@ -1,4 +1,4 @@
-"""WattTime, version 3 of its API."""
+"""The source `wattTime`, through version 3 of WattTime's API."""
 
 import math
 import time
@@ -13,14 +13,15 @@ from green_api.times import format_time
 from green_scheduler.core.model.series import DAY, HOUR, Series, begun, overlay
 from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import points
-from green_scheduler.grid.budget import Budget
-from green_scheduler.grid.http import Http
-from green_scheduler.grid.polling import Polled
-from green_scheduler.grid.source import SourceError
+from green_scheduler.grid.http import HttpClient, RateLimit
+from green_scheduler.grid.polling import PolledSource
+from green_scheduler.grid.secret import WithSecret
+from green_scheduler.grid.source import Source, SourceContext, SourceError
 
-_KILOGRAMS_PER_POUND = 0.45359237  # and so g/kWh per lb/MWh
+HOSTS = ("api.watttime.org",)
+_KILOGRAMS_PER_POUND = 0.45359237  # This also converts lb/MWh to g/kWh.
 RENEWAL_SECONDS = 25 * 60  # a token lasts for 30 minutes
-# A new token that is refused will not be mended by another at once.
+# If a token is refused from the start, logging in again will not help, and is not tried for this long.
 _REFUSED_TOKEN_SECONDS = 60
 
 
@@ -46,18 +47,21 @@ class _Reply(msgspec.Struct):
     meta: _Meta
 
 
-class WattTime(Polled):
-    HOSTS = ("api.watttime.org",)
+def create(spec: WattTimeSource, context: SourceContext) -> Source:
+    keys, start = ["username", "password"], partial(WattTime, spec)
+    return WithSecret(context, spec.secret_ref.name, keys, start, url=spec.url, provider_hosts=HOSTS)
 
+
+class WattTime(PolledSource):
     def __init__(self, spec: WattTimeSource, username: str, password: str) -> None:
-        super().__init__(Http(spec.url.rstrip("/").removesuffix("/v3"), Budget(100, per_hour=7200)))
+        super().__init__(HttpClient(spec.url.rstrip("/").removesuffix("/v3"), RateLimit(100, per_hour=7200)))
         self._spec = spec
         self._login = {"Authorization": self._http.redactor.basic("password", username, password)}
         self._bearer: dict[str, str] = {}
         self._logged_in_at = -math.inf
         self._token_has_worked = False
 
-    async def _ask(self, now: float) -> Answer:
+    async def _fetch(self, now: float) -> Answer:
         ask_history = partial(
             self._series, "historical", start=format_time(now - 7 * DAY), end=format_time(now)
         )
@@ -65,9 +69,9 @@ class WattTime(Polled):
             self._longest_forecast, lambda hours: self._series("forecast", horizon_hours=str(hours))
         )
         if self._spec.signal_type == "co2_aoer":
-            return Answer(Track(await ask_history(), await self._extra("forecast", ask_forecast)))
+            return Answer(Track(await ask_history(), await self._fetch_optional("forecast", ask_forecast)))
         forecast = await ask_forecast()  # its first point is the real-time value
-        history = await self._extra("history", ask_history, every=6 * HOUR)
+        history = await self._fetch_optional("history", ask_history, every=6 * HOUR)
         return Answer(Track(overlay(history, begun(forecast, time.time())), forecast))
 
     async def _series(self, route: str, **params: str) -> Series:
@@ -79,14 +83,17 @@ class WattTime(Polled):
         self._check("region", reply.meta.region, spec.region)
         self._check("signal type", reply.meta.signal_type, spec.signal_type)
         data = (reply.data and reply.data[-1].forecast) or reply.data
-        return points.series(
-            points.moments([point.point_time for point in data]),
+        return points.to_series(
+            points.parse_times([point.point_time for point in data]),
             [point.value and point.value * _KILOGRAMS_PER_POUND for point in data],
             points.INTENSITY,
             reply.meta.data_point_period_seconds,
         )
 
     async def _get(self, path: str, params: dict[str, str]) -> _Reply:
+        """Makes a request with the bearer token. It logs in first if the token is old, and again if it is
+        refused.
+        """
         if time.monotonic() > self._logged_in_at + RENEWAL_SECONDS:
             await self._log_in()
         try:
@@ -103,7 +110,7 @@ class WattTime(Polled):
     async def _log_in(self) -> None:
         try:
             login: _Login = await self._http.get("/login", _Login, headers=self._login)
-        except SourceError as error:  # with no status, lest it be taken for a verdict on the plan
+        except SourceError as error:  # Drop the status, which would be read as a route outside the plan.
             raise SourceError(error.fault.reason, f"the login failed: {error}") from None
         self._http.redactor.hide("token", login.token)
         self._bearer = {"Authorization": f"Bearer {login.token}"}

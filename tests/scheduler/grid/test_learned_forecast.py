@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 from green_scheduler.core.model.series import Series
-from green_scheduler.forecast.departures import DepartureModel
-from green_scheduler.forecast.hourly import hourly_means
-from green_scheduler.forecast.learned import Forecaster
+from green_scheduler.forecast.learned import DepartureModel, Forecaster, hourly_means
 from tests.shared_data import shared_data
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -1,4 +1,4 @@
-"""Electricity Maps. Only the latest intensity is needed; the rest is taken where the key's plan has it."""
+"""The source `electricityMaps`. Only the latest intensity is required; the rest depends on the key's plan."""
 
 import re
 from functools import partial
@@ -9,11 +9,12 @@ from green_api.resources.grid_source import ElectricityMapsSource
 from green_scheduler.core.model.series import HOUR, Series, between, is_empty, overlay
 from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import points
-from green_scheduler.grid.budget import Budget
-from green_scheduler.grid.http import Http
-from green_scheduler.grid.polling import Polled
-from green_scheduler.grid.source import SourceError
+from green_scheduler.grid.http import HttpClient, RateLimit
+from green_scheduler.grid.polling import PolledSource
+from green_scheduler.grid.secret import WithSecret
+from green_scheduler.grid.source import Source, SourceContext, SourceError
 
+HOSTS = ("api.electricitymaps.com", "api.electricitymap.org")
 _INTENSITY = "carbon-intensity"
 _RENEWABLE = "renewable-energy"
 _BREAKDOWN = "power-breakdown"  # where a free key finds the renewable share
@@ -44,44 +45,51 @@ class _Reply(_Row):
     data: list[_Row] | None = None
 
 
-class ElectricityMaps(Polled):
-    HOSTS = ("api.electricitymaps.com", "api.electricitymap.org")
+def create(spec: ElectricityMapsSource, context: SourceContext) -> Source:
+    secret, start = spec.secret_ref, partial(ElectricityMaps, spec)
+    return WithSecret(context, secret.name, [secret.key], start, url=spec.url, provider_hosts=HOSTS)
 
+
+class ElectricityMaps(PolledSource):
     def __init__(self, spec: ElectricityMapsSource, token: str) -> None:
         base = spec.url.rstrip("/")
         # A free key has 50 requests an hour.
-        super().__init__(Http(base if re.search(r"/v\d+$", base) else f"{base}/v3", Budget(20, per_hour=30)))
+        super().__init__(
+            HttpClient(base if re.search(r"/v\d+$", base) else f"{base}/v3", RateLimit(20, per_hour=30))
+        )
         self._http.redactor.hide("token", token)
         self._headers = {"auth-token": token}
         self._zone = spec.zone.upper()
-        self._step = HOUR  # a lone row does not tell
+        self._step = HOUR  # how long the latest value holds; the history shows the real step
 
-    async def _ask(self, now: float) -> Answer:
+    async def _fetch(self, now: float) -> Answer:
         latest = await self._series(_INTENSITY, "latest")
-        history = await self._optional(_INTENSITY, "history", every=HOUR)
-        forecast = await self._extra(
+        history = await self._optional_series(_INTENSITY, "history", every=HOUR)
+        forecast = await self._fetch_optional(
             "forecast", partial(self._longest_forecast, partial(self._series, _INTENSITY, "forecast"))
         )
         return Answer(Track(self._joined(latest, history), forecast), await self._renewable())
 
     async def _renewable(self) -> Track:
+        """Fetches the renewable share from the first of its two routes that the plan includes."""
         for signal in (_RENEWABLE, _BREAKDOWN):
-            latest = await self._optional(signal, "latest", every=_LATEST_SHARE_SECONDS)
+            latest = await self._optional_series(signal, "latest", every=_LATEST_SHARE_SECONDS)
             if not self._is_outside_plan(f"{signal}/latest"):
-                actual = self._joined(latest, await self._optional(signal, "history", every=HOUR))
+                actual = self._joined(latest, await self._optional_series(signal, "history", every=HOUR))
                 if signal == _BREAKDOWN:
                     return Track(actual)
-                return Track(actual, await self._optional(signal, "forecast", every=HOUR))
+                return Track(actual, await self._optional_series(signal, "forecast", every=HOUR))
         return Track()
 
     def _joined(self, latest: Series, history: Series) -> Series:
+        """Lays the latest value, cut to the length of one step, over the history."""
         return overlay(between(latest, end=latest.edges[0] + self._step), history)
 
-    async def _optional(self, signal: str, span: str, every: float) -> Series:
-        return await self._extra(f"{signal}/{span}", partial(self._series, signal, span), every)
+    async def _optional_series(self, signal: str, span: str, every: float) -> Series:
+        return await self._fetch_optional(f"{signal}/{span}", partial(self._series, signal, span), every)
 
     async def _series(self, signal: str, span: str, hours: int | None = None) -> Series:
-        # Else a zone that they do not know is answered for wherever our IP address is.
+        # Without disableCallerLookup, an unknown zone gets the data of wherever our IP address is.
         params = {"zone": self._zone, "disableCallerLookup": "true"}
         if hours:
             params["horizonHours"] = str(hours)
@@ -89,7 +97,7 @@ class ElectricityMaps(Polled):
         if reply.error:
             raise SourceError("NoData", f"Electricity Maps says: {self._http.redactor.quote(reply.error)}")
         rows = reply.history or reply.forecast or reply.data or ([reply] if reply.datetime else [])
-        starts = points.moments([row.datetime for row in rows])
+        starts = points.parse_times([row.datetime for row in rows])
         for row in (reply, *rows):
             self._check("zone", row.zone, self._zone)
             self._check("unit", row.unit, "gCO2eq/kWh" if signal == _INTENSITY else "%")
@@ -97,8 +105,8 @@ class ElectricityMaps(Polled):
                 raise SourceError(
                     "SandboxData", "the key is a sandbox key, whose synthetic data we do not use"
                 )
-        scale = points.INTENSITY if signal == _INTENSITY else points.SHARE
-        series = points.series(starts, [row.number for row in rows], scale)
+        unit = points.INTENSITY if signal == _INTENSITY else points.SHARE
+        series = points.to_series(starts, [row.number for row in rows], unit)
         if signal == _INTENSITY and len(rows) > 1 and not is_empty(series):
             self._step = float(series.edges[-1] - series.edges[-2])
         return series

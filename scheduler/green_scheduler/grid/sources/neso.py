@@ -1,4 +1,4 @@
-"""NESO's Carbon Intensity API, for Great Britain or one of its regions."""
+"""The source `neso`: NESO's Carbon Intensity API, for Great Britain or one of its regions."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -12,10 +12,9 @@ from green_api.times import format_time
 from green_scheduler.core.model.series import DAY, HOUR, Series, begun, between, overlay
 from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import points
-from green_scheduler.grid.budget import Budget
-from green_scheduler.grid.http import Http
-from green_scheduler.grid.polling import Polled
-from green_scheduler.grid.source import SourceError
+from green_scheduler.grid.http import HttpClient, RateLimit
+from green_scheduler.grid.polling import PolledSource
+from green_scheduler.grid.source import Source, SourceContext, SourceError
 
 _RENEWABLE_FUELS = {"biomass", "hydro", "solar", "wind"}
 _SLOT_SECONDS = HOUR / 2
@@ -55,19 +54,23 @@ class _Regional(msgspec.Struct):
     data: list[_Region] | _Region
 
 
-class Neso(Polled):
+def create(spec: NesoSource, context: SourceContext) -> Source:
+    return Neso(spec)
+
+
+class Neso(PolledSource):
     def __init__(self, spec: NesoSource) -> None:
-        super().__init__(Http(spec.url, Budget(30, per_hour=3600)))  # no limit is published
+        super().__init__(HttpClient(spec.url, RateLimit(30, per_hour=3600)))  # no limit is published
         self._spec = spec
         self._is_regional = bool(spec.region_id or spec.postcode)
 
     async def past(self, start: float, end: float) -> Series:
-        """Up to 14 days."""
+        """Fetches the intensity of a past period. NESO serves up to 14 days at a time."""
         if self._is_regional:
             return between(_forecast(await _by_year(self._regional_slots, start, end)), end=end)
         return _actual(await self._national_slots("intensity", _span(start, end)))
 
-    async def _ask(self, now: float) -> Answer:
+    async def _fetch(self, now: float) -> Answer:
         return await (self._regional if self._is_regional else self._national)(now)
 
     async def _national(self, now: float) -> Answer:
@@ -80,12 +83,12 @@ class Neso(Polled):
 
         slots = await self._national_slots("intensity", _two_days_from(now - _LAG_SECONDS))
         actual, forecast = _actual(slots), _forecast(slots)
-        history = await self._extra("history", ask_history, _BACKFILL_EVERY_SECONDS)
-        share = await self._extra("generation mix", ask_share, HOUR / 4)
+        history = await self._fetch_optional("history", ask_history, _BACKFILL_EVERY_SECONDS)
+        share = await self._fetch_optional("generation mix", ask_share, HOUR / 4)
         return Answer(Track(overlay(actual, history), forecast), Track(share))
 
     async def _regional(self, now: float) -> Answer:
-        """Regions have forecasts only."""
+        """A region has no actual values, so the forecast of a slot that has begun counts as actual."""
         slots = await self._regional_slots_ahead(now)
         forecast, share = _forecast(slots), _share(slots)
 
@@ -95,7 +98,7 @@ class Neso(Polled):
             share = overlay(share, _share(earlier))
             return _forecast(earlier)
 
-        history = await self._extra("history", ask_history, _BACKFILL_EVERY_SECONDS)
+        history = await self._fetch_optional("history", ask_history, _BACKFILL_EVERY_SECONDS)
         now = time.time()
         return Answer(Track(begun(overlay(forecast, history), now), forecast), Track.of_estimates(share, now))
 
@@ -129,10 +132,10 @@ async def _by_year(ask: Callable[[str], Awaitable[list[_Slot]]], start: float, e
 
 
 def _starts_by_year(start: float, end: float) -> list[float]:
-    """Where to begin the requests for a regional or generation range, which NESO cuts at New Year.
+    """Returns the start of each request for a regional or generation range, which NESO cuts off at New Year.
 
-    The old year's answer stops at 23:30. Its last half hour comes with a range that begins at midnight,
-    since every range begins with the slot that ends at its start.
+    The old year's reply stops at 23:30. Its last half hour comes with the request that begins at midnight,
+    since every reply begins with the slot that ends at the requested start.
     """
     new_year = datetime(datetime.fromtimestamp(start, UTC).year + 1, 1, 1, tzinfo=UTC).timestamp()
     cut = new_year - _SLOT_SECONDS
@@ -150,7 +153,7 @@ def _two_days_from(start: float) -> str:
 
 
 def _actual(slots: list[_Slot]) -> Series:
-    """A zero is a fault of theirs, and becomes a gap."""
+    """Returns the actual intensities. NESO writes zero for a missing reading, so that becomes a gap."""
     return _series(slots, [slot.intensity.actual or None for slot in slots], points.INTENSITY)
 
 
@@ -167,9 +170,9 @@ def _share(slots: list[_Slot]) -> Series:
     return _series(slots, [renewable(slot.generationmix or []) for slot in slots], points.SHARE)
 
 
-def _series(slots: list[_Slot], values: list[float | None], scale: points.Scale) -> Series:
-    starts = points.moments([slot.start for slot in slots])
-    ends = points.moments([slot.to for slot in slots])
-    return points.series(
-        starts, values, scale, [end - start for start, end in zip(starts, ends, strict=True)]
+def _series(slots: list[_Slot], values: list[float | None], unit: points.Unit) -> Series:
+    starts = points.parse_times([slot.start for slot in slots])
+    ends = points.parse_times([slot.to for slot in slots])
+    return points.to_series(
+        starts, values, unit, [end - start for start, end in zip(starts, ends, strict=True)]
     )

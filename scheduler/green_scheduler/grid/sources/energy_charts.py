@@ -1,4 +1,4 @@
-"""Energy-Charts, by Fraunhofer ISE."""
+"""The source `energyCharts`: Fraunhofer ISE's Energy-Charts, for European countries."""
 
 from functools import cache
 
@@ -8,9 +8,9 @@ from green_api.resources.grid_source import EnergyChartsSource
 from green_scheduler.core.model.series import DAY, EMPTY, HOUR, Series
 from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import points
-from green_scheduler.grid.budget import Budget
-from green_scheduler.grid.http import Http
-from green_scheduler.grid.polling import Polled
+from green_scheduler.grid.http import HttpClient, RateLimit
+from green_scheduler.grid.polling import PolledSource
+from green_scheduler.grid.source import Source, SourceContext
 
 
 class _Intensities(msgspec.Struct):
@@ -25,35 +25,39 @@ class _Shares(msgspec.Struct):
 
 
 @cache
-def _budget(url: str) -> Budget:
-    """The limit is on our IP address, so all zones share it."""
-    return Budget(4, per_hour=120)
+def _rate_limit(url: str) -> RateLimit:
+    """Returns the rate limit that all zones share, since Energy-Charts counts requests by IP address."""
+    return RateLimit(4, per_hour=120)
 
 
-class EnergyCharts(Polled):
+def create(spec: EnergyChartsSource, context: SourceContext) -> Source:
+    return EnergyCharts(spec)
+
+
+class EnergyCharts(PolledSource):
     def __init__(self, spec: EnergyChartsSource) -> None:
-        super().__init__(Http(spec.url, _budget(spec.url.rstrip("/"))))
+        super().__init__(HttpClient(spec.url, _rate_limit(spec.url.rstrip("/"))))
         self._country = {"country": spec.country.lower()}
 
     async def past(self, start: float, end: float) -> Series:
         return (await self._intensities(start, end)).actual
 
-    async def _ask(self, now: float) -> Answer:
+    async def _fetch(self, now: float) -> Answer:
         intensity = await self._intensities(now - 7 * DAY, now + 3 * DAY)
-        share = await self._extra("renewable share", self._share, every=HOUR)
+        share = await self._fetch_optional("renewable share", self._share, every=HOUR)
         return Answer(intensity, Track.of_estimates(share, now))
 
     async def _intensities(self, start: float, end: float) -> Track:
         span = {"start": f"{start:.0f}", "end": f"{end:.0f}"}
         reply: _Intensities = await self._http.get("/co2eq", _Intensities, self._country | span)
         actual, forecast = (
-            points.series(reply.unix_seconds, values, points.INTENSITY) if values else EMPTY
+            points.to_series(reply.unix_seconds, values, points.INTENSITY) if values else EMPTY
             for values in (reply.co2eq, reply.co2eq_forecast)
         )
         return Track(actual, forecast)
 
     async def _share(self) -> Series:
         reply: _Shares = await self._http.get("/signal", _Shares, self._country)
-        # It is a share of the load, and so over 100 while renewables are exported.
+        # The share is of the country's load, so it exceeds 100 while renewable power is exported.
         shares = [share and min(share, 100) for share in reply.share]
-        return points.series(reply.unix_seconds, shares, points.SHARE)
+        return points.to_series(reply.unix_seconds, shares, points.SHARE)

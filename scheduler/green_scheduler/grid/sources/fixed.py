@@ -1,9 +1,13 @@
-"""One intensity for all time."""
+"""The source `fixed`: one intensity for all time."""
 
 from green_api.resources.grid_source import FixedSource
 from green_scheduler.core.model.series import Series
 from green_scheduler.forecast.history import Answer, Track
-from green_scheduler.grid.source import Publish
+from green_scheduler.grid.source import Publish, Source, SourceContext
+
+
+def create(spec: FixedSource, context: SourceContext) -> Source:
+    return Fixed(spec)
 
 
 class Fixed:

@@ -1,33 +1,43 @@
-"""A CSV or the Azure exporter's list in a ConfigMap, followed as it changes."""
+"""The source `configMap`: a CSV, or the output of Azure's carbon intensity exporter, watched for changes."""
 
 import asyncio
 import contextlib
+import re
 import time
 
+import msgspec
+
 from green_api.kube import kinds
-from green_api.kube.client import Client
 from green_api.kube.watch import Watch
 from green_api.objects.others import ConfigMap
 from green_api.resources.grid_source import ConfigMapSource
-from green_scheduler.core.model.series import EMPTY, Series
+from green_scheduler.core.model.series import EMPTY, Series, is_empty
 from green_scheduler.forecast.history import Answer, Track
-from green_scheduler.grid import azure_exporter, csv_formats, intensity_csv
-from green_scheduler.grid.redaction import Redactor
-from green_scheduler.grid.source import Fault, Publish, SourceError
-from green_scheduler.grid.tables import TableError, UnknownColumnsError
+from green_scheduler.grid import intensity_csv
+from green_scheduler.grid.http import Redactor
+from green_scheduler.grid.source import Fault, Publish, Source, SourceContext, SourceError
+from green_scheduler.grid.sources.carbon_aware_sdk import Point, series_of
+from green_scheduler.grid.tables import TableError, UnknownColumnsError, decode
 
-_TURN_SECONDS = 0.002
-# More than 1 MiB of rows can be. Empty lines and comments are passed over without giving way.
+_TURN_SECONDS = 0.002  # how long reading may keep the event loop before it yields
+# A ConfigMap has no room for so many real rows. The limit is for empty lines, which are skipped unbroken.
 _MAX_LINES = 100_000
-# An immutable ConfigMap is changed by deleting it and making it again.
+# An immutable ConfigMap is changed by deleting and recreating it, so a deletion counts only after this long.
 _RECREATION_SECONDS = 2.0
+
+_EXPORTER_KEY = "data"
+_JSON_LIST = re.compile(rb"\s*(\[\s*[]{\[]|null\s*$)")
+
+
+def create(spec: ConfigMapSource, context: SourceContext) -> Source:
+    return FromConfigMap(spec, context)
 
 
 class FromConfigMap:
-    def __init__(self, spec: ConfigMapSource, client: Client, own_namespace: str) -> None:
+    def __init__(self, spec: ConfigMapSource, context: SourceContext) -> None:
         self._spec = spec
-        self._client = client
-        self._namespace = spec.namespace or own_namespace
+        self._client = context.client
+        self._namespace = spec.namespace or context.namespace
         self._described = f"ConfigMap {self._namespace}/{spec.name}"
         self._latest: ConfigMap | None = None
         self._changed = asyncio.Event()
@@ -63,13 +73,14 @@ class FromConfigMap:
         self._changed.set()
 
     async def _read(self, config_map: ConfigMap | None) -> Answer | Fault:
+        """Picks the ConfigMap's key and parses it. The exporter's own status message becomes a caveat."""
         if config_map is None:
             return Fault("NotFound", f"{self._described} does not exist")
         files = {key: text.encode() for key, text in config_map.data.items()} | config_map.binary_data
-        is_exporters = azure_exporter.KEY in config_map.binary_data or "lastHeartbeatTime" in files
+        is_from_exporter = _EXPORTER_KEY in config_map.binary_data or "lastHeartbeatTime" in files
         only_key = next(iter(files)) if len(files) == 1 else None
-        key = self._spec.key or (azure_exporter.KEY if is_exporters else only_key)
-        message = Redactor().quote(config_map.data.get("message", "")) if is_exporters else ""
+        key = self._spec.key or (_EXPORTER_KEY if is_from_exporter else only_key)
+        message = Redactor().quote(config_map.data.get("message", "")) if is_from_exporter else ""
         caveat = message and f"the exporter says: {message}"
         if key not in files:
             problem = f"has no key {key}" if key else "needs source.configMap.key to say which key to read"
@@ -83,8 +94,8 @@ class FromConfigMap:
 
 
 async def _answer(data: bytes, spec: ConfigMapSource) -> Answer:
-    if azure_exporter.wrote(data):
-        intensity, renewable = azure_exporter.series(data), EMPTY
+    if _JSON_LIST.match(data):
+        intensity, renewable = _read_exporter_list(data), EMPTY
     else:
         intensity, renewable = await _read_csv(data, spec)
     now = time.time()
@@ -93,19 +104,37 @@ async def _answer(data: bytes, spec: ConfigMapSource) -> Answer:
 
 
 async def _read_csv(data: bytes, spec: ConfigMapSource) -> tuple[Series, Series]:
-    """A full ConfigMap can take seconds to read, so this gives way to the binding of pods as it goes."""
+    """Returns the intensity and the renewable share. A full ConfigMap takes seconds, so this yields as it
+    goes.
+    """
     if max(data.count(b"\n"), data.count(b"\r")) > _MAX_LINES:
         raise TableError(f"more than the limit of {_MAX_LINES:,} lines")
+    text = decode(data).text
     try:
-        form = csv_formats.recognise(data, spec.columns)
+        form = intensity_csv.detect_format(text, spec.columns)
     except UnknownColumnsError as error:
         raise TableError(f"{error}; name them in source.configMap.columns") from None
     if form.is_marginal and not spec.marginal:
         raise TableError("these are WattTime's marginal intensities; set source.configMap.marginal")
     rows, turn_ends = [], 0.0
-    for row in intensity_csv.rows(data, form):
+    for row in intensity_csv.read_rows(text, form):
         rows.append(row)
         if time.monotonic() > turn_ends:
             await asyncio.sleep(0)
             turn_ends = time.monotonic() + _TURN_SECONDS
-    return await asyncio.to_thread(intensity_csv.series, rows, form)
+    return await asyncio.to_thread(intensity_csv.to_series, rows, form)
+
+
+class _ExporterPoint(Point):
+    value: float | None = 0  # Go leaves out a zero
+
+
+def _read_exporter_list(data: bytes) -> Series:
+    """Reads what Azure's exporter writes, which is the Carbon Aware SDK's points as a JSON list."""
+    try:
+        found = series_of(msgspec.json.decode(data, type=list[_ExporterPoint] | None) or [])
+    except (ValueError, RecursionError) as error:
+        raise SourceError("Unreadable", f"it is not the exporter's list of points: {error}") from None
+    if is_empty(found):
+        raise SourceError("NoData", "it has no points")
+    return found

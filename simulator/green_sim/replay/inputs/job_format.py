@@ -1,11 +1,14 @@
-"""The sizes and lengths of a job, from the text of a cell. What no job could have is refused."""
+"""What the readers of all workload formats share: their interface, and how they read a job's amounts."""
 
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from green_api.quantities import NANO, nanos
 from green_api.times import parse_duration
+from green_sim.replay.jobs import Job
 
 _YEAR = 365.25 * 86400
 _MAX_YEARS = 10
@@ -15,20 +18,26 @@ _MAX_BYTES = 2**50
 _WITH_MARK = re.compile(r"(?<![0-9])[0-9]+[.,][0-9.,]*")
 _CLOCK = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
 
+Rows = Iterable[tuple[int, Sequence[str]]]
+
 
 class Amounts:
-    """Each reader remembers its answers, since a column has few different values."""
+    """Reads a job's durations and sizes from cells, and refuses values that no job could have.
+
+    `seconds`, `cpus`, `memory` and `count` cache their results, since a column has few different values.
+    """
 
     def __init__(self, number: Callable[[str], float], unit_seconds: float) -> None:
         self._number = number
         self._unit_seconds = unit_seconds
-        remembered = lru_cache(maxsize=2**14)
-        self.seconds = remembered(self._seconds)
-        self.cpus = remembered(self._cpus)
-        self.memory = remembered(self._memory)
-        self.count = remembered(self._count)
+        cached = lru_cache(maxsize=2**14)
+        self.seconds = cached(self._seconds)
+        self.cpus = cached(self._cpus)
+        self.memory = cached(self._memory)
+        self.count = cached(self._count)
 
     def _seconds(self, text: str) -> float:
+        """Reads `1h30m`, Slurm's `2-01:30:00`, or a plain number in the file's unit of time."""
         if text[-1:].isalpha():
             plain = self._with_plain_numbers(text)
             try:
@@ -65,11 +74,33 @@ class Amounts:
         return int(count)
 
     def _with_plain_numbers(self, text: str) -> str:
-        """A number before a unit is spelled as the file's others are: `1.500s` may be 25 minutes."""
+        """Rewrites the numbers before units with decimal points: in a German file, `1.500s` is 25 minutes."""
         return _WITH_MARK.sub(lambda found: f"{self._number(found[0]):.9f}", text)
 
 
-def _within(value: float, most: float, spelled: str) -> float:
-    if not 0 <= value <= most:
-        raise ValueError(f"is not between 0 and {spelled}")
+def _within(value: float, maximum: float, maximum_text: str) -> float:
+    if not 0 <= value <= maximum:
+        raise ValueError(f"is not between 0 and {maximum_text}")
     return value
+
+
+class JobRows(NamedTuple):
+    """What a format's reader is given: the rows, and where to record what it leaves out or assumes."""
+
+    rows: Rows  # each with its line number; they can be iterated over more than once
+    amounts: Amounts
+    start: float  # the time from which relative times count
+    skipped: Counter[str]  # how many rows were left out, by reason
+    notes: list[str]
+    is_local_time: bool = False  # the heading of the submit times names a zone other than UTC
+
+
+class JobFormat(NamedTuple):
+    """One format of workload file. A file is in this format if its header has all the `columns`."""
+
+    name: str
+    read: Callable[[JobRows], Iterator[Job]]
+    columns: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    is_in_seconds: bool = True  # if not, its files differ in their unit of time, and the user must give it
+    is_dated: bool = False  # if not, its times count from the start of the trace

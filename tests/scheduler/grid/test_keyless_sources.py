@@ -10,10 +10,10 @@ from aiohttp import web
 
 from green_api.resources.grid_source import CarbonAwareSdkSource, EnergyChartsSource, NesoSource
 from green_api.times import format_time
-from green_scheduler.grid import budget, polling
-from green_scheduler.grid.carbon_aware_sdk import CarbonAwareSdk
-from green_scheduler.grid.energy_charts import EnergyCharts
-from green_scheduler.grid.neso import Neso
+from green_scheduler.grid import http, polling
+from green_scheduler.grid.sources.carbon_aware_sdk import CarbonAwareSdk
+from green_scheduler.grid.sources.energy_charts import EnergyCharts
+from green_scheduler.grid.sources.neso import Neso
 from tests.scheduler.grid.provider import DAY, HOUR, fault_of, following, moment, recorded, until
 from tests.shared_data import shared_data
 
@@ -182,15 +182,15 @@ async def test_a_failing_zone_leaves_some_of_the_shared_limit_to_the_others(prov
             waits.append(seconds)
             await asyncio.Event().wait()
 
-    monkeypatch.setattr(polling, "_SHORTEST_WAIT_SECONDS", 0.001)
-    monkeypatch.setattr(budget, "asyncio", Waiting())
+    monkeypatch.setattr(polling, "_MIN_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr(http, "asyncio", Waiting())
     provider.serve("/co2eq", b"no content available", 404)
     async with following(charts(provider, "xx")):
         await until("the failing zone to run into the limit", lambda: waits)
         provider.serve("/co2eq", CO2EQ)
-        async with following(charts(provider)) as news:
-            await until("the other zone to answer or wait", lambda: news or waits[1:])
-    assert [each.intensity.known.at(QUARTERS[1]) for each in news] == [310]
+        async with following(charts(provider)) as results:
+            await until("the other zone to answer or wait", lambda: results or waits[1:])
+    assert [each.intensity.known.at(QUARTERS[1]) for each in results] == [310]
 
 
 async def test_the_sdk_s_points_last_as_long_as_they_say(provider):

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from green_api.resources.grid_source import Source
+from green_api.stored.zones import StoredZone
 from green_scheduler.core.model import series as splice
 from green_scheduler.core.model.series import Series
-from green_scheduler.forecast.history import Answer, Track
-from green_scheduler.forecast.memory import Memory, Packed
+from green_scheduler.forecast.history import Answer, Track, ZoneMemory
 from green_scheduler.forecast.zone_forecaster import ZoneForecaster
 from green_scheduler.operator.persistence.store import LARGEST_BYTES
 from tests.scheduler.grid.provider import DAY, HOUR, moment
@@ -32,17 +32,17 @@ def file(start, values, now):
     return Answer(Track.of_estimates(series, now), replaces=tuple(series.edges[[0, -1]]))
 
 
-def chronicle_of(source):
-    return ZoneForecaster(source, Memory(source.meaning))
+def forecaster_of(source):
+    return ZoneForecaster(source, ZoneMemory(source.meaning))
 
 
 def told(source, *answers):
-    chronicle = chronicle_of(source)
-    return [chronicle.review(now, answer) for now, answer in answers][-1]
+    forecaster = forecaster_of(source)
+    return [forecaster.update(now, answer) for now, answer in answers][-1]
 
 
-def hours(knowledge, *offsets):
-    return [knowledge.signal.intensity.at(NOON + offset * HOUR) for offset in offsets]
+def hours(forecast, *offsets):
+    return [forecast.signal.intensity.at(NOON + offset * HOUR) for offset in offsets]
 
 
 SERIES = st.builds(
@@ -59,7 +59,7 @@ def test_splicing_agrees_with_looking_at_each_moment(top, bottom, start, end):
 
 
 def test_newer_answers_revise_older_ones_and_actuals_replace_forecasts():
-    knowledge = told(
+    forecast = told(
         HTTP,
         (NOON, Answer(Track(steps(NOON - HOUR, [10, 20]), steps(NOON, [21, 31, 41, 51, 61, 71])))),
         (
@@ -67,13 +67,13 @@ def test_newer_answers_revise_older_ones_and_actuals_replace_forecasts():
             Answer(Track(steps(NOON - HOUR, [math.nan, 22, 30]), steps(NOON + HOUR, [32, 42, 52]))),
         ),
     )
-    assert hours(knowledge, -1, 0, 1, 2, 3, 4) == [10, 22, 30, 42, 52, None]
+    assert hours(forecast, -1, 0, 1, 2, 3, 4) == [10, 22, 30, 42, 52, None]
 
 
 def test_a_repeated_answer_changes_nothing():
     answer = Answer(Track(steps(NOON - 9 * DAY, 200 + np.sin(np.arange(9 * 48 + 1)), HOUR / 2)))
-    chronicle = chronicle_of(HTTP)
-    assert chronicle.review(NOON + 1, answer).has_signal_of(chronicle.review(NOON + 600, answer))
+    forecaster = forecaster_of(HTTP)
+    assert forecaster.update(NOON + 1, answer).has_same_signal(forecaster.update(NOON + 600, answer))
 
 
 @pytest.mark.parametrize(
@@ -85,33 +85,33 @@ def test_a_repeated_answer_changes_nothing():
     ],
 )
 def test_a_rewritten_file_leaves_only_the_past_that_it_does_not_cover(start, values, expected):
-    knowledge = told(
+    forecast = told(
         FILE, (NOON, file(NOON - 2 * HOUR, [1, 2, 3, 4, 5], NOON)), (NOON, file(start, values, NOON))
     )
-    assert hours(knowledge, -2, -1, 0, 1, 2) == expected
+    assert hours(forecast, -2, -1, 0, 1, 2) == expected
 
 
 def test_a_late_value_holds_for_two_hours_and_then_nothing_stands_in_for_the_present():
     days = [100 + 10 * (hour % 24) for hour in range(72)]
-    chronicle = chronicle_of(HTTP)
-    knowledge = chronicle.review(NOON - 1, Answer(Track(steps(NOON - 3 * DAY, days))))
-    assert knowledge.intensity.forecast_source(NOON - 1) == "Learned"
-    assert knowledge.intensity.forecast_until(NOON - 1) >= NOON + 71 * HOUR
+    forecaster = forecaster_of(HTTP)
+    forecast = forecaster.update(NOON - 1, Answer(Track(steps(NOON - 3 * DAY, days))))
+    assert forecast.intensity.forecast_source(NOON - 1) == "Learned"
+    assert forecast.intensity.forecast_until(NOON - 1) >= NOON + 71 * HOUR
 
-    while (now := knowledge.expires) < NOON + 2 * HOUR:
-        knowledge = chronicle.review(now)
-        assert knowledge.signal.intensity.at(now) == 330
-    knowledge = chronicle.review(now)
-    assert now == knowledge.signal.intensity.edges[-1] == NOON + 2 * HOUR
-    assert knowledge.intensity.forecast_source(now) == "None"
+    while (now := forecast.expires) < NOON + 2 * HOUR:
+        forecast = forecaster.update(now)
+        assert forecast.signal.intensity.at(now) == 330
+    forecast = forecaster.update(now)
+    assert now == forecast.signal.intensity.edges[-1] == NOON + 2 * HOUR
+    assert forecast.intensity.forecast_source(now) == "None"
 
 
 def test_a_file_has_no_grace_and_its_forecast_is_extended():
-    chronicle = chronicle_of(FILE)
-    knowledge = chronicle.review(NOON, file(NOON - 2 * DAY, [100] * 50, NOON))
-    assert knowledge.intensity.forecast_source(NOON) == "SourceAndLearned"
-    assert (knowledge.history_seconds, hours(knowledge, 2)) == (2 * DAY, [pytest.approx(100)])
-    assert hours(chronicle.review(NOON + 2 * HOUR), 2) == [None]
+    forecaster = forecaster_of(FILE)
+    forecast = forecaster.update(NOON, file(NOON - 2 * DAY, [100] * 50, NOON))
+    assert forecast.intensity.forecast_source(NOON) == "SourceAndLearned"
+    assert (forecast.history_seconds, hours(forecast, 2)) == (2 * DAY, [pytest.approx(100)])
+    assert hours(forecaster.update(NOON + 2 * HOUR), 2) == [None]
 
 
 def test_the_error_is_that_of_the_forecast_on_record_and_not_of_its_revisions():
@@ -124,8 +124,8 @@ def test_the_error_is_that_of_the_forecast_on_record_and_not_of_its_revisions():
 
 
 def test_old_steps_become_hourly_means():
-    knowledge = told(HTTP, (NOON, Answer(Track(steps(NOON - 10 * DAY, [100, 200, math.nan, 0] * 240, 900)))))
-    assert hours(knowledge, -240, -239.5, -1, -0.75, -0.5) == [100, 100, 100, 200, None]
+    forecast = told(HTTP, (NOON, Answer(Track(steps(NOON - 10 * DAY, [100, 200, math.nan, 0] * 240, 900)))))
+    assert hours(forecast, -240, -239.5, -1, -0.75, -0.5) == [100, 100, 100, 200, None]
 
 
 def test_the_most_that_can_be_remembered_fits_the_store_and_comes_back():
@@ -138,10 +138,10 @@ def test_the_most_that_can_be_remembered_fits_the_store_and_comes_back():
     )
     memory = told(FILE, (NOON, Answer(intensity, share))).memory
 
-    stored = msgspec.msgpack.encode(memory.packed())
+    stored = msgspec.msgpack.encode(memory.to_stored())
     assert len(zlib.compress(stored)) < 0.85 * LARGEST_BYTES
     before = memory.history.intensity.known
-    after = Memory.unpacked(msgspec.msgpack.decode(stored, type=Packed)).history.intensity.known
+    after = ZoneMemory.from_stored(msgspec.msgpack.decode(stored, type=StoredZone)).history.intensity.known
     assert after.edges[0] == NOON - 400 * DAY
     for when in (NOON - 300.5 * HOUR, NOON, NOON + HOUR):
         assert after.at(when) == pytest.approx(before.at(when), abs=0.001)

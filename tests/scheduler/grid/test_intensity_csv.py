@@ -7,14 +7,15 @@ import pytest
 
 from green_scheduler.core.model.series import Series
 from green_scheduler.grid import intensity_csv
-from green_scheduler.grid.tables import TableError
+from green_scheduler.grid.tables import TableError, decode
 
 SIX = datetime(2030, 1, 31, 6, tzinfo=UTC).timestamp()
 CLEAN = "time,intensity\n2030-01-31T06:00:00Z,120.5\n2030-01-31T07:00:00Z,80\n"
 
 
 def read_both(data):
-    return intensity_csv.series(intensity_csv.rows(data if isinstance(data, bytes) else data.encode()))
+    text = decode(data if isinstance(data, bytes) else data.encode()).text
+    return intensity_csv.to_series(intensity_csv.read_rows(text))
 
 
 def read(data):
@@ -54,6 +55,8 @@ def test_however_it_was_saved_it_reads_the_same(data):
         (CLEAN + "01/02/2030 08:00,5\n", "line 4: .* day or its month first"),
         (CLEAN + "2030-01-31T08:00:00Z,-5\n", "line 4: the intensity '-5' is not between"),
         (CLEAN + "2030-01-31T08:00:00Z,inf\n", "line 4: the intensity 'inf' is not a number"),
+        (CLEAN + "2030-01-31T08:00:00Z,1_0\n", "line 4: the intensity '1_0' is not a number"),
+        (CLEAN + "2030-01-31T08:00:00Z,1.2.3\n", "line 4: the intensity '1.2.3' is not a number"),
         ('time,intensity\n2030-01-31,"1,050"\n', "line 2: .* thousands separator"),
         ("time;intensity\n2030-01-30;980\n2030-01-31;1.050", "line 3: .* thousands separator"),
         ("time\tintensity\n2030-01-30\t980\n2030-01-31\t1.050", "line 3: .* thousands separator"),

@@ -18,7 +18,7 @@ FIRST_RELEASE = Path(__file__).parents[1] / "accounting" / "stored" / "v1" / "gr
 @pytest.fixture
 async def cluster(provider, monkeypatch):
     """It has stored 48 hours of the zone gb, whose source has since died."""
-    monkeypatch.setattr(polling, "_SHORTEST_WAIT_SECONDS", 60)
+    monkeypatch.setattr(polling, "_MIN_WAIT_SECONDS", 60)
     provider.serve("/fw48h", slots(time.time() - 49 * HOUR, HOUR, *[200] * 48))
     async with running_feeds() as (feeds, _, cluster):
         feeds.follow([zone(neso={"url": provider.url})])
@@ -39,7 +39,7 @@ def let_pass(monkeypatch):
 async def hours_known(feeds, provider, uid="2", **region):
     feeds.follow([zone(uid=uid, neso={"url": provider.url, **region})])
     await until("the source's fault", lambda: feeds.latest)
-    return round(feeds.latest["gb"].knowledge.history_seconds / HOUR)
+    return round(feeds.latest["gb"].forecast.history_seconds / HOUR)
 
 
 async def delete_all_zones(feeds, cluster):
