@@ -121,7 +121,7 @@ def test_the_report_stands_alone_and_names_stay_text(simulate):
 
 
 def test_the_report_says_when_its_curve_is_from_a_sample(simulate, monkeypatch):
-    monkeypatch.setattr("green_sim.replay.report.delays._MAX_JOBS", 2)
+    monkeypatch.setattr("green_sim.replay.report.page._MAX_SAMPLE_JOBS", 2)
     Path("jobs.csv").write_text(HEADER + f"j,{JOB}" * 6)
     simulate(f"{WAITING} --compare green --report page.html")
     assert "an even sample of 2 of the 6 jobs" in Path("page.html").read_text()

@@ -9,7 +9,6 @@ from green_sim.replay.compare import Comparison
 from green_sim.replay.inputs.jobs_csv import as_text
 from green_sim.replay.measures import measures_of
 from green_sim.replay.policies import BASELINE
-from green_sim.replay.report import remarks
 from green_sim.replay.report.study import Study
 from green_sim.replay.results import Outcome
 
@@ -38,8 +37,8 @@ def as_json(study: Study) -> str:
         "baseline": BASELINE,
         "inputs": inputs,
         "skipped": origin.skipped,
-        "notes": remarks.notes(study),
-        "assumptions": remarks.assumptions(study),
+        "notes": study.notes,
+        "assumptions": study.assumptions,
     }
     return json.dumps(whole, indent=2)
 

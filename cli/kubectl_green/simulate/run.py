@@ -5,8 +5,6 @@ from pathlib import Path
 
 from green_sim.replay.compare import compare
 from green_sim.replay.policies import Policy
-from green_sim.replay.report.delays import sweep
-from green_sim.replay.report.page import page
 from green_sim.replay.report.study import Study
 from kubectl_green.formatting import printable
 from kubectl_green.simulate.destinations import check_writable, writing
@@ -32,8 +30,10 @@ def run(options: Options) -> str:
         with writing(schedules[result.policy.name]) as file:
             write_schedule(study.comparison, result.outcome, file)
     if options.report:
+        from green_sim.replay.report.page import page  # Only a report needs Jinja2 and pygal.
+
         with progress("Trying other delays for the report") as advanced:
-            html = page(study, sweep(study, advanced))
+            html = page(study, advanced)
         with writing(options.report) as file:
             file.write(html)
     if options.as_json:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from green_sim.replay.measures import measures_of
 from green_sim.replay.policies import BASELINE, BUILT_IN
-from green_sim.replay.report import remarks, words
+from green_sim.replay.report import words
 from green_sim.replay.report.study import Study, savings_of
 from kubectl_green.formatting import printable
 
@@ -15,15 +15,15 @@ _WIDTH = 100
 def as_table(study: Study) -> str:
     parts = [
         [
-            _filled(f"Simulated: {remarks.headline(study)}"),
+            _filled(f"Simulated: {study.headline}"),
             "",
-            *(_filled(text, f"{label:<10}") for label, text in remarks.inputs(study).items()),
+            *(_filled(text, f"{label:<10}") for label, text in study.inputs.items()),
             _filled(f"{BASELINE}: {BUILT_IN[BASELINE].description}", "Baseline  "),
         ],
         _aligned(list(_results(study))),
         _aligned(list(_savings(study))) if study.rivals else [],
         _aligned(list(_queueing(study))) if any(each.policy.is_ordered for each in study.rivals) else [],
-        [_filled(note, "Note: ") for note in remarks.notes(study)],
+        [_filled(note, "Note: ") for note in study.notes],
     ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 

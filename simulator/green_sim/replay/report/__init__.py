@@ -1,1 +1,1 @@
-"""A comparison told to people: its wording, and one HTML page. Start at `page`."""
+"""Describes a comparison to people: `study` puts it into words, and `page` draws it as one HTML file."""

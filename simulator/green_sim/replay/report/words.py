@@ -1,4 +1,7 @@
-"""Amounts as people read them. `like` is the amount that picks the unit, so that a column has just one."""
+"""Formats amounts for people.
+
+Where a function takes `like`, that amount picks the unit and the decimals, so a column can share them.
+"""
 
 from datetime import UTC, datetime
 
