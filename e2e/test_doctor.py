@@ -13,7 +13,7 @@ from green_api.times import format_time
 from green_sim.sandbox.manifests import grid_zone, manifest, node, pod
 from green_sim.sandbox.processes import LOOPBACK, free_port
 from kubectl_green.cluster import Cluster
-from kubectl_green.doctor.examine import examine
+from kubectl_green.doctor.diagnosis import examine
 
 
 def said(findings, level):

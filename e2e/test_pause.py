@@ -90,7 +90,7 @@ async def until_policy(cluster, reason):
 async def test_a_pause_gives_everything_back_survives_a_restart_and_ends_on_resume(cluster, plane):
     pinned, pin = await hold_one_of_everything(cluster)
     elsewhere = await green(plane, "release")
-    assert "Found no pod that waits for us in default" in elsewhere.errors
+    assert "Found no pod that waits for the scheduler in default" in elsewhere.errors
     assert f"Still held in {cluster.namespace}: 2 waiting pods, 2 scaled workloads." in elsewhere.errors
 
     paused = await green(plane, "pause", "--reason", "incident 42")

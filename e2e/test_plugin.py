@@ -19,8 +19,8 @@ from kubectl_green.explain import draw as explain_draw
 from kubectl_green.explain import gather as explain
 from kubectl_green.status import gather as status_gather
 from kubectl_green.top import draw as top_draw
-from kubectl_green.top import nodes, pods
-from kubectl_green.top.query import Query, SortBy
+from kubectl_green.top.command import Query, SortBy
+from kubectl_green.top.gather import node_rows, pod_rows
 
 
 async def explained(cluster, name):
@@ -114,12 +114,12 @@ async def test_top_shows_the_hot_core_and_a_pods_use_and_never_zero_for_the_unkn
     )
 
     async def measured():
-        [busy] = (await pods.gather(as_admin(plane), cluster.namespace, Query())).items
+        [busy] = (await pod_rows(as_admin(plane), cluster.namespace, Query())).items
         return busy if busy.watts and busy.cpu_cores == pytest.approx(2, rel=0.25) else None
 
     assert cpusets.parse((await cluster.until("the pod's use to show", measured)).cpus) == pinned
 
-    found = await nodes.gather(as_admin(plane), Query(sort_by=SortBy.TEMPERATURE))
+    found = await node_rows(as_admin(plane), Query(sort_by=SortBy.TEMPERATURE))
     warm, bare = found.items
     assert max(warm.cores, key=lambda core: core.temperature_celsius).cpus == [2, 10]
     assert (bare.name, bare.watts, bare.utilization) == ("bare", None, None)
@@ -129,7 +129,7 @@ async def test_top_shows_the_hot_core_and_a_pods_use_and_never_zero_for_the_unkn
     assert re.search(r"bare( +-){7}\n", text)
     assert "No reading from bare: no agent" in text
 
-    cut = await nodes.gather(as_admin(plane), Query(limit=1))
+    cut = await node_rows(as_admin(plane), Query(limit=1))
     assert [each.name for each in cut.items] == ["bare"]
     assert "Only the first 1 nodes" in cut.notes[0]
 

@@ -1,4 +1,4 @@
-"""Reads the agents from outside the cluster, where pods' addresses cannot be reached."""
+"""Reads the nodes' agents from outside the cluster, where their pods' addresses cannot be reached."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from green_scheduler.operator.inputs.agent_directory import agent_port
 from green_scheduler.operator.inputs.agents import read_agent
 from kubectl_green.cluster import Cluster, ForbiddenError
 
-_AT_ONCE = 25
+_MAX_CONCURRENT_READS = 25
 _PROXY_TIMEOUT = aiohttp.ClientTimeout(total=4)
 _FAULTS = (*agent_http.FAULTS, RecursionError, ApiError)
 
@@ -28,7 +28,7 @@ class NoReading(NamedTuple):
     """Why a node has no reading."""
 
     why: str
-    is_hidden: bool = False  # from this user, so the agent may well be fine
+    is_hidden: bool = False  # The user may not read the agent, which may well be fine.
 
 
 NO_AGENT = NoReading("no agent")
@@ -37,16 +37,21 @@ Readings = Mapping[str, Reading | NoReading]
 
 
 class Agents:
-    """Through the API server's proxy for a DaemonSet's pod, and else at the node's annotation."""
+    """The agents of some nodes.
+
+    An agent's pod is read through the API server's proxy. If that fails, or there is no pod, the URL in the
+    node's annotation is tried.
+    """
 
     def __init__(
-        self, cluster: Cluster, nodes: Sequence[Node], pods: Sequence[Pod], otherwise: NoReading
+        self, cluster: Cluster, nodes: Sequence[Node], pods: Sequence[Pod], fallback: NoReading
     ) -> None:
+        # During a rollout a node can have two agent pods. The one with an address sorts last, and is kept.
         self.pods = {pod.spec.node_name: pod for pod in sorted(pods, key=lambda pod: bool(pod.status.pod_ip))}
         self._cluster = cluster
         self._nodes = nodes
-        self._otherwise = otherwise
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._fallback = fallback
+        self._semaphore = asyncio.Semaphore(_MAX_CONCURRENT_READS)
 
     @classmethod
     async def find(cls, cluster: Cluster, nodes: Sequence[Node]) -> Self:
@@ -65,8 +70,8 @@ class Agents:
         return {node.metadata.name: reading for node, reading in zip(self._nodes, readings, strict=True)}
 
     async def _read(self, session: aiohttp.ClientSession, node: Node) -> Reading | NoReading:
-        name, result = node.metadata.name, self._otherwise
-        async with self._turns:
+        name, result = node.metadata.name, self._fallback
+        async with self._semaphore:
             if pod := self.pods.get(name):
                 if not pod.status.pod_ip:
                     result = NoReading("its agent's pod has not started")

@@ -34,11 +34,13 @@ class ForbiddenError(UnavailableError):
 
 class Listed(NamedTuple, Generic[T]):
     items: list[T]
-    is_cut: bool  # whether there are more
+    is_cut: bool  # There were more than the limit.
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """The cluster as the user sees it. Every failure is raised as a SetupError that says what to do."""
+
     client: Client
     scheduler_namespace: str = names.NAMESPACE
     scheduler_name: str = names.SCHEDULER_NAME
@@ -47,7 +49,7 @@ class Cluster:
         return given or self.client.credentials.namespace
 
     async def widest_scope(self) -> str | None:
-        """None for all namespaces, or for someone who may not list their pods the context's."""
+        """Returns None, for all namespaces, or the context's if the user may not list pods in all."""
         try:
             with explained("list", kinds.PODS, None):
                 await self.client.request("GET", kinds.PODS.path(), params={"limit": "1"})
@@ -56,7 +58,7 @@ class Cluster:
         return None
 
     async def now(self) -> float:
-        """By the API server's clock, as a laptop's may be minutes off."""
+        """Returns the time by the API server's clock, since a laptop's may be minutes off."""
         try:
             async with self.client.open("GET", "/version") as response:
                 stamp = response.headers.get("Date")
@@ -67,7 +69,7 @@ class Cluster:
         return parsedate_to_datetime(stamp).timestamp() if stamp else time.time()
 
     async def served(self, api_version: str) -> set[str]:
-        """The plurals of a group's kinds, which anyone may ask for."""
+        """Returns the plural names of the resources in an API group. Any user may ask for these."""
         group = Kind(api_version, "")
         with explained("discover", group, None):
             try:
@@ -79,7 +81,7 @@ class Cluster:
         return {each["name"] for each in found["resources"]}
 
     async def get(self, kind: Kind, model: type[T], name: str, namespace: str | None = None) -> T | None:
-        """None if there is none."""
+        """Returns None if there is no such object."""
         with explained("get", kind, namespace):
             try:
                 raw = await self.client.get(kind, f"{_scope(namespace)}{_checked(name)}")
@@ -113,6 +115,7 @@ class Cluster:
 
 @contextlib.contextmanager
 def explained(verb: str, kind: Kind, namespace: str | None) -> Iterator[None]:
+    """Turns an ApiError into one line for the user, such as "you may not list pods in shop"."""
     try:
         yield
     except ApiError as error:
@@ -137,7 +140,7 @@ def _scope(namespace: str | None) -> str:
 
 
 def _checked(name: str) -> str:
-    """It becomes part of a URL."""
+    """Refuses a name that is not valid in Kubernetes, since it becomes part of a URL."""
     if not _NAME.fullmatch(name):
         raise SetupError(f"{name!r} is not a Kubernetes name, which has only a-z, 0-9, '-' and '.'")
     return name

@@ -1,4 +1,4 @@
-"""A processor's cores, and their heat and load as rows of bars."""
+"""Groups a reading's CPUs into physical cores, and draws their heat and load as rows of bars."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -29,6 +29,7 @@ class Core(Struct, rename="camel"):
 
 
 def cores_of(cpus: Iterable[Cpu]) -> list[Core]:
+    """Joins the threads of each core. They share its thermometer, and its load is their mean."""
     threads = defaultdict[int, list[Cpu]](list)
     for cpu in cpus:
         threads[min(cpu.siblings, default=cpu.id)].append(cpu)
@@ -46,6 +47,7 @@ def cores_of(cpus: Iterable[Cpu]) -> list[Core]:
 
 
 def mean_of(values: Iterable[float | None]) -> float | None:
+    """Returns the mean of the values that are known, if any is."""
     known = [value for value in values if value is not None]
     return round(fmean(known), 4) if known else None
 
@@ -65,7 +67,7 @@ def load_map(cores: Sequence[Core]) -> Text:
 
 
 def bar(share: float | None, colour: str | None = None) -> Text:
-    """Its height says as much as its colour, so a pipe loses nothing."""
+    """Draws a share from 0 to 1. The height says as much as the colour, so a pipe loses nothing."""
     if share is None:
         return _UNKNOWN
     level = min(max(int(share * len(_BARS)), 0), len(_BARS) - 1)
@@ -80,5 +82,5 @@ def _heat(core: Core) -> float | None:
 
 
 def _grouped(bars: Sequence[Text]) -> Text:
-    """A long row wraps between groups."""
+    """Puts a space after every eight bars, so that a long row can wrap there."""
     return Text(" ").join(Text().join(bars[at : at + _GROUP]) for at in range(0, len(bars), _GROUP))

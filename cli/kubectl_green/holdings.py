@@ -9,10 +9,12 @@ from typing import Literal
 from msgspec import Struct
 
 from green_api import names
+from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.kinds import Kind
 from green_api.objects.lease import Lease
 from green_api.objects.pod import Pod
+from green_api.objects.scalable import Custom
 from green_api.resources.carbon_policy import Limits
 from green_scheduler.core.model.installations import Installations
 from green_scheduler.rescue.outcome import has_our_gate, waits_for_us
@@ -21,18 +23,20 @@ from kubectl_green.cluster import Cluster, ForbiddenError, explained
 from kubectl_green.formatting import counted
 from kubectl_green.installation import find_cluster_policy
 
-How = Literal["waiting", "pinned", "scaled"]
+HeldAs = Literal["waiting", "pinned", "scaled"]
 
-_NOUNS: dict[How, str] = {"waiting": "waiting pod", "pinned": "pin", "scaled": "scaled workload"}
-# A pod with one of these reasons could run, were it not for us.
+_NOUNS: dict[HeldAs, str] = {"waiting": "waiting pod", "pinned": "pin", "scaled": "scaled workload"}
+# A pod with one of these reasons could run now, if the scheduler did not hold it back.
 _HELD_BACK = (names.DEFERRED, "Queued")
 
 
 class Held(Struct, frozen=True, order=True):
+    """A pod or workload that the scheduler keeps waiting, pinned or scaled."""
+
     namespace: str
     kind: str
     name: str
-    how: How
+    how: HeldAs
 
 
 def tally(held: Iterable[Held]) -> str:
@@ -41,8 +45,29 @@ def tally(held: Iterable[Held]) -> str:
     return ", ".join(counted(counts[how], noun) for how, noun in _NOUNS.items() if counts[how])
 
 
-async def is_main(cluster: Cluster) -> bool:
-    """Whether our gate and the scalers are this installation's. Whoever may not list Leases assumes so."""
+async def has_no_lease(cluster: Cluster) -> bool:
+    """Whether no scheduler of this name has a Lease in any namespace.
+
+    If it has one in another namespace this raises an error, since a live scheduler would pass for dead.
+    """
+    try:
+        leases = await cluster.list(
+            kinds.LEASES, Custom, fields=f"metadata.name={cluster.scheduler_name}-scheduler"
+        )
+    except ForbiddenError:
+        return False
+    namespaces = [lease.metadata.namespace for lease in leases.items]
+    if namespaces and cluster.scheduler_namespace not in namespaces:
+        hint = f"add --scheduler-namespace {namespaces[0]}"
+        raise SetupError(f"the scheduler is not in {cluster.scheduler_namespace}; {hint}")
+    return not namespaces
+
+
+async def _is_main(cluster: Cluster) -> bool:
+    """Whether this installation is the one that owns the gate and the scalers.
+
+    A cluster may have several, and only one does. A user who may not list Leases is told yes.
+    """
     installations = Installations(cluster.scheduler_name, cluster.scheduler_namespace)
     if cluster.scheduler_name != names.SCHEDULER_NAME:
         with contextlib.suppress(ForbiddenError):
@@ -52,8 +77,9 @@ async def is_main(cluster: Cluster) -> bool:
     return installations.is_main
 
 
-async def waiting_for_us(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
-    name, has_gates = cluster.scheduler_name, await is_main(cluster)
+async def select_waiting(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
+    """Keeps the pods that wait for this installation: to be bound, or to have its gate lifted."""
+    name, has_gates = cluster.scheduler_name, await _is_main(cluster)
     return [pod for pod in pods if waits_for_us(pod, name) and (has_gates or pod.spec.scheduler_name == name)]
 
 
@@ -63,19 +89,19 @@ async def find_all(cluster: Cluster, released: Container[Held] = ()) -> list[Hel
 
 
 async def find_waiting(cluster: Cluster, released: Container[Held] = ()) -> list[Held]:
-    """A pod that was `released` still counts if we then failed to bind it."""
+    """Lists the pods that are held back. One of `released` still counts if its Binding then failed."""
 
     def is_held_back(pod: Pod) -> bool:
-        reason = said.reason if (said := pod.status.condition("PodScheduled")) else None
+        reason = condition.reason if (condition := pod.status.condition("PodScheduled")) else None
         has_failed = reason == "SchedulerError" and _held(pod, "waiting") in released
         return has_our_gate(pod) or reason in _HELD_BACK or has_failed
 
-    pods = await waiting_for_us(cluster, await _pods(cluster, "spec.nodeName="))
+    pods = await select_waiting(cluster, await _pods(cluster, "spec.nodeName="))
     return [_held(pod, "waiting") for pod in pods if is_held_back(pod)]
 
 
 async def find_scaled(cluster: Cluster) -> list[Held]:
-    if not await is_main(cluster):
+    if not await _is_main(cluster):
         return []
     limits = (await find_cluster_policy(cluster)).limits or Limits()
     with explained("list", Kind("", "scaled workloads"), None):
@@ -93,5 +119,5 @@ async def _pods(cluster: Cluster, fields: str) -> list[Pod]:
     return (await cluster.list(kinds.PODS, Pod, fields=f"{fields},{not_ended}", most=sys.maxsize)).items
 
 
-def _held(pod: Pod, how: How) -> Held:
+def _held(pod: Pod, how: HeldAs) -> Held:
     return Held(pod.metadata.namespace, "Pod", pod.metadata.name, how)

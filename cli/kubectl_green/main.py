@@ -6,8 +6,8 @@ import sys
 import typer
 
 from green_api.errors import SetupError
-from kubectl_green.completion import words
-from kubectl_green.completion.command import completion
+from kubectl_green.completion import complete as complete_words
+from kubectl_green.completion import completion
 from kubectl_green.demo.command import demo
 from kubectl_green.doctor.command import doctor
 from kubectl_green.estimate.command import estimate
@@ -54,7 +54,7 @@ for command in COMMANDS:
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Each line at once, so that a closed pipe is met here and not while Python exits.
+        # Write each line at once, so that a closed pipe fails inside typer, which ends quietly.
         sys.stdout.reconfigure(errors="replace", line_buffering=True)
     try:
         app(command_first(sys.argv[1:]), prog_name="kubectl green")
@@ -63,5 +63,5 @@ def main() -> None:
 
 
 def complete() -> None:
-    """`kubectl_complete-green`, which kubectl runs for a press of Tab."""
-    print(*words.complete(typer.main.get_command(app), sys.argv[1:]), sep="\n")
+    """The entry point of `kubectl_complete-green`, which kubectl runs on a press of Tab."""
+    print(*complete_words(typer.main.get_command(app), sys.argv[1:]), sep="\n")

@@ -88,6 +88,11 @@ def show(answer: T, output: Format, draw: Callable[[Page, T], None]) -> None:
             console.print(Text("\n").join(lines), soft_wrap=True)
 
 
+def say(message: str) -> None:
+    """Tells the user at once what a slow command is doing. It goes to stderr, above any progress bar."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
 @contextmanager
 def progress(label: str, after_seconds: float = 0) -> Iterator[Callable[[float], None]]:
     """Shows a bar on stderr while the block runs, and erases it afterwards.

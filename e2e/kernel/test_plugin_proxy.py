@@ -12,8 +12,8 @@ from green_sim.sandbox.binaries import find_binaries
 from green_sim.sandbox.control_plane import control_plane
 from green_sim.sandbox.programs import start_agent
 from green_sim.sandbox.waiting import until
-from kubectl_green.top import nodes
-from kubectl_green.top.query import Query
+from kubectl_green.top.command import Query
+from kubectl_green.top.gather import node_rows
 
 PORT = 9999
 
@@ -39,7 +39,7 @@ async def test_only_a_pod_of_the_schedulers_namespace_is_read(tmp_path):
             await add_agents_pod(plane, "default", "n2")
 
             async def heard():
-                rows = (await nodes.gather(as_admin(plane), Query())).items
+                rows = (await node_rows(as_admin(plane), Query())).items
                 return rows if rows[0].cores else None
 
             ours, tenants = await until("the agent to be read", heard)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubectl_green.doctor.installation import judge_kubernetes
+from kubectl_green.doctor.checks import judge_kubernetes
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,13 @@ from green_api.readings import Cpu, PodReading, Reading
 from green_sim.sandbox.processes import free_port
 from green_sim.sandbox.programs import executable
 from kubectl_green import formatting
-from kubectl_green.completion.words import complete
+from kubectl_green.completion import complete
 from kubectl_green.explain.reasons import Reasons, sort
 from kubectl_green.heat import cores_of, heat_map
 from kubectl_green.main import app
 from kubectl_green.options import Format, command_first, parse_name
 from kubectl_green.terminal import Page, show
-from kubectl_green.top.rates import rates_between
+from kubectl_green.top.gather import rates_between
 
 HOSTILE = "a\x1b[2J\x9b1m\u202e\r\n[red]b"
 

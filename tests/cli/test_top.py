@@ -3,8 +3,7 @@
 import pytest
 
 from green_api.readings import Gpu, PodReading, Power, PowerZone, Reading, Shares
-from kubectl_green.top import nodes
-from kubectl_green.top.rates import rates_between
+from kubectl_green.top.gather import _node_row, rates_between
 
 RAPL_AT_200 = (PowerZone("package-0", True, 0, watts=200),)
 
@@ -20,7 +19,7 @@ RAPL_AT_200 = (PowerZone("package-0", True, 0, watts=200),)
     ],
 )
 def test_a_nodes_power(power, gpus, shown):
-    row = nodes._row("n", None, Reading("n", "", "e", power=power, gpus=gpus))
+    row = _node_row("n", None, Reading("n", "", "e", power=power, gpus=gpus))
     assert (row.watts, row.power_source) == shown
 
 

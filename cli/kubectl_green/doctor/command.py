@@ -25,8 +25,7 @@ def doctor(
 
     It changes nothing. It exits with 1 if it finds a fault, and with 0 if there are only warnings.
     """
-    from kubectl_green.doctor.draw import draw
-    from kubectl_green.doctor.examine import examine
+    from kubectl_green.doctor.diagnosis import draw, examine
     from kubectl_green.terminal import show
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)

@@ -38,9 +38,7 @@ def pause(
     from kubectl_green.terminal import show
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
-    answer = target.run(
-        lambda cluster: switch.pause(cluster, seconds, reason, lambda note: typer.echo(note, err=True))
-    )
+    answer = target.run(lambda cluster: switch.pause(cluster, seconds, reason), "Pausing")
     show(answer, output, switch.draw_paused)
     raise typer.Exit(int(bool(answer.still_held)))
 
@@ -57,7 +55,7 @@ def resume(
     from kubectl_green.terminal import show
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
-    show(target.run(switch.resume), output, switch.draw_resumed)
+    show(target.run(switch.resume, "Resuming"), output, switch.draw_resumed)
 
 
 def _seconds(duration: str) -> float:

@@ -1,9 +1,8 @@
-"""Writes or deletes the pause, and sees that a pause has given everything back."""
+"""Writes or deletes the ConfigMap that pauses the scheduler, and waits until a pause has taken effect."""
 
 import asyncio
 import math
 import time
-from collections.abc import Callable
 from http import HTTPStatus
 
 from msgspec import Struct
@@ -21,11 +20,10 @@ from kubectl_green import holdings
 from kubectl_green.cluster import Cluster, explained
 from kubectl_green.holdings import Held
 from kubectl_green.installation import describe_pause, find_pause
-from kubectl_green.release.binding import is_nowhere
-from kubectl_green.terminal import Page
+from kubectl_green.terminal import Page, say
 
-# How long to wait for the scheduler, since it last gave something back.
-_PATIENCE_SECONDS = 20.0
+# How long to wait for the scheduler. The wait starts again whenever it gives something back.
+_TIMEOUT_SECONDS = 20.0
 _POLL_SECONDS = 0.5
 _LISTING_SECONDS = 1.0
 
@@ -41,22 +39,23 @@ class Resumed(Struct, rename="camel"):
     was_paused: bool
 
 
-async def pause(
-    cluster: Cluster, seconds: float | None, reason: str | None, say: Callable[[str], None]
-) -> Paused:
+async def pause(cluster: Cluster, seconds: float | None, reason: str | None) -> Paused:
     await _check_installed(cluster)
     now = await cluster.now()
-    asked = Pause(format_time(now), None if seconds is None else format_time(now + seconds), reason or None)
+    new_pause = Pause(
+        format_time(now), None if seconds is None else format_time(now + seconds), reason or None
+    )
     listing = asyncio.create_task(holdings.find_all(cluster))
-    # The list is only for the answer. In a large cluster it is slow, and the pause must not wait for it.
+    # This list only tells the user what was given back. A large cluster is slow to list, and that must not
+    # delay the pause.
     await asyncio.wait([listing], timeout=_LISTING_SECONDS)
-    await _write(cluster, asked)
+    await _write(cluster, new_pause)
     say("Paused. Waiting for everything to be given back.")
     before = set(await listing)
     with explained("take", kinds.LEASES, cluster.scheduler_namespace):
-        await _give_back_if_down(cluster, say)
-    left = await _until_given_back(cluster, asked, before)
-    return Paused(format_time(await cluster.now()), asked, sorted(before - set(left)), left)
+        await _give_back_if_down(cluster)
+    left = await _until_given_back(cluster, new_pause, before)
+    return Paused(format_time(await cluster.now()), new_pause, sorted(before - set(left)), left)
 
 
 async def resume(cluster: Cluster) -> Resumed:
@@ -92,8 +91,8 @@ def draw_resumed(page: Page, answer: Resumed) -> None:
 
 
 async def _check_installed(cluster: Cluster) -> None:
-    """A pause under a mistyped name would seem to work, and stop nothing."""
-    if await is_nowhere(cluster):
+    """Refuses an unknown scheduler name, under which a pause would seem to work and stop nothing."""
+    if await holdings.has_no_lease(cluster):
         raise SetupError(
             f"no scheduler named {cluster.scheduler_name} has run in this cluster; check --scheduler-name"
         )
@@ -103,11 +102,11 @@ def _key(cluster: Cluster) -> str:
     return f"{cluster.scheduler_namespace}/{config_map_name(cluster.scheduler_name)}"
 
 
-async def _write(cluster: Cluster, asked: Pause) -> None:
-    """It replaces an earlier pause whole."""
+async def _write(cluster: Cluster, new_pause: Pause) -> None:
+    """Creates the pause's ConfigMap, or replaces that of an earlier pause."""
     body = {
         "metadata": {"name": config_map_name(cluster.scheduler_name)},
-        "data": {key: value for key, value in asdict(asked).items() if value},
+        "data": {key: value for key, value in asdict(new_pause).items() if value},
     }
     with explained("write", kinds.CONFIG_MAPS, cluster.scheduler_namespace):
         try:
@@ -118,7 +117,8 @@ async def _write(cluster: Cluster, asked: Pause) -> None:
             await cluster.client.request("PUT", kinds.CONFIG_MAPS.path(_key(cluster)), body)
 
 
-async def _give_back_if_down(cluster: Cluster, say: Callable[[str], None]) -> None:
+async def _give_back_if_down(cluster: Cluster) -> None:
+    """If no replica is alive, takes the Lease and gives everything back in the scheduler's place."""
     turn = Turn(cluster.client, cluster.scheduler_namespace, cluster.scheduler_name)
     if await turn.is_alive():
         return
@@ -131,15 +131,15 @@ async def _give_back_if_down(cluster: Cluster, say: Callable[[str], None]) -> No
             await errands.give_back_all(view, "pause")
 
 
-async def _until_given_back(cluster: Cluster, asked: Pause, before: set[Held]) -> list[Held]:
+async def _until_given_back(cluster: Cluster, new_pause: Pause, before: set[Held]) -> list[Held]:
     """Returns what is still held once nothing more is coming back, or the pause has ended."""
-    fewest, until = math.inf, math.inf
+    fewest, deadline = math.inf, math.inf
     while True:
         began = time.monotonic()
         left = await holdings.find_all(cluster, released=before)
         now = time.monotonic()
         if len(left) < fewest:
-            fewest, until = len(left), now + _PATIENCE_SECONDS
-        if not left or now > until or not asked.holds_at(await cluster.now()):
+            fewest, deadline = len(left), now + _TIMEOUT_SECONDS
+        if not left or now > deadline or not new_pause.holds_at(await cluster.now()):
             return left
-        await asyncio.sleep(max(_POLL_SECONDS, now - began))  # a large cluster is listed less often
+        await asyncio.sleep(max(_POLL_SECONDS, now - began))  # A large cluster is listed less often.

@@ -1,13 +1,31 @@
 """`kubectl green release`."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 
 from green_api import names
+from green_api.errors import SetupError
 from kubectl_green import options
 from kubectl_green.options import Target, namespace_option, option, parse_name
-from kubectl_green.release.query import Query
+
+
+@dataclass(frozen=True)
+class Query:
+    """Which pods to release. With no names, it is all that wait in the namespace, or in all namespaces."""
+
+    names: tuple[str, ...]
+    selector: str | None
+    namespace: str | None  # None means the context's namespace.
+    all_namespaces: bool
+    dry_run: bool
+
+    def __post_init__(self) -> None:
+        if self.names and (self.selector or self.all_namespaces):
+            raise SetupError("name pods, or select them with -l or -A, but not both")
+        if self.selector is not None and not self.selector.strip():  # An unset shell variable gives this.
+            raise SetupError("-l is empty; leave it out to release every pod")
 
 
 def release(
@@ -26,17 +44,17 @@ def release(
 ) -> None:
     """Start waiting pods now, even if the scheduler is down.
 
-    A running scheduler is asked to start them. Without one, this lifts our gates and binds our pods itself,
-    under the same hard rules. The rest of a pod's gang or Job goes with it. It fails if a pod gets no node.
+    A running scheduler is asked to start them. Without one, this lifts the scheduler's gate and binds the
+    pods itself, under the same hard rules. The rest of a pod's gang or Job goes with it. It fails if a pod
+    gets no node.
     """
     named = tuple(dict.fromkeys(parse_name([word], "pods") for word in pods or ()))
     query = Query(named, selector, namespace, all_namespaces, dry_run)
 
-    from kubectl_green.release.answer import draw
-    from kubectl_green.release.run import run
+    from kubectl_green.release.run import draw, run
     from kubectl_green.terminal import show
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
-    answer = target.run(lambda cluster: run(cluster, query, lambda note: typer.echo(note, err=True)))
+    answer = target.run(lambda cluster: run(cluster, query), "Releasing pods")
     show(answer, output, draw)
     raise typer.Exit(int(answer.has_failed))

@@ -1,44 +1,96 @@
-"""Releases the pods: through the scheduler if it runs, and else in its place."""
+"""Starts waiting pods now.
 
+First each pod gets `max-delay: 0` and loses the gate. That lasts, so whoever schedules next starts it. Then,
+if a replica of the scheduler is alive, this only watches it bind the pods. If none is, this takes the Lease
+and binds them itself, with the code of the rescue.
+"""
+
+import asyncio
 import sys
-from collections.abc import Callable, Container, Sequence
+import time
+from collections.abc import Container, Sequence
 from http import HTTPStatus
+from typing import Literal, Self
 
+from msgspec import Struct
+
+from green_api import names
 from green_api.errors import SetupError
 from green_api.kube import kinds
-from green_api.kube.client import ApiError
+from green_api.kube.client import ApiError, Client
 from green_api.objects.pod import Pod
-from green_scheduler.rescue.outcome import Outcome
+from green_scheduler.rescue.outcome import Outcome, Result
+from green_scheduler.rescue.placing import Placing, lift_gate, with_companions
+from green_scheduler.rescue.requests import try_each
+from green_scheduler.rescue.turn import Turn
+from green_scheduler.rescue.view import viewing
 from kubectl_green import holdings
 from kubectl_green.cluster import Cluster, UnavailableError, explained
-from kubectl_green.release import asking, binding
-from kubectl_green.release.answer import Answer, Scheduler, rows
-from kubectl_green.release.query import Query
+from kubectl_green.formatting import first_few
+from kubectl_green.release.command import Query
+from kubectl_green.terminal import Page, say
+
+SchedulerState = Literal["running", "down", "unknown"]
+
+_TIMEOUT_SECONDS = 10.0  # It starts again whenever a pod gets further.
+_POLL_SECONDS = 0.5
+_NOT_PLACED = "it is released, but not placed yet; if the scheduler is down, the next rescue binds it"
+# After a release, these reasons only mean that the scheduler has not looked at the pod again yet.
+_STALE_REASONS = (names.DEFERRED, "SchedulingGated")
 
 
-async def run(cluster: Cluster, query: Query, say: Callable[[str], None]) -> Answer:
+class Row(Struct):
+    namespace: str
+    name: str
+    result: Result
+    node: str | None
+    message: str | None
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        namespace, _, name = outcome.key.partition("/")
+        return cls(namespace, name, outcome.result, outcome.node or None, outcome.why or None)
+
+
+class Answer(Struct, rename="camel"):
+    namespace: str | None  # None means all namespaces.
+    scheduler: SchedulerState
+    dry_run: bool
+    pods: list[Row]
+    elsewhere: list[holdings.Held] | None  # What else is still held. None if the user may not see that.
+
+    @property
+    def has_failed(self) -> bool:
+        return any(each.result == "Pending" for each in self.pods)
+
+
+async def run(cluster: Cluster, query: Query) -> Answer:
     namespace = None if query.all_namespaces else cluster.namespace(query.namespace)
     pods = await _select(cluster, namespace, query)
-    waiting = {pod.metadata.key: pod for pod in await holdings.waiting_for_us(cluster, pods)}
+    waiting = {pod.metadata.key: pod for pod in await holdings.select_waiting(cluster, pods)}
     outcomes = {
         pod.metadata.key: _skipped(pod) for pod in pods if query.names and pod.metadata.key not in waiting
     }
-    scheduler: Scheduler = "unknown"
+    scheduler: SchedulerState = "unknown"
     if waiting:
-        is_gone = await binding.is_nowhere(cluster)
+        is_gone = await holdings.has_no_lease(cluster)
         if not query.dry_run:
-            outcomes |= await asking.end_delays(cluster.client, list(waiting.values()))
-        going = [pod for key, pod in waiting.items() if key not in outcomes]
+            outcomes |= await _end_delays(cluster.client, list(waiting.values()))
+        released_pods = [pod for key, pod in waiting.items() if key not in outcomes]
         with explained("take", kinds.LEASES, cluster.scheduler_namespace):
-            scheduler, released = await _release(cluster, going, say, query.dry_run, is_gone)
+            scheduler, released = await _release(cluster, released_pods, query.dry_run, is_gone)
         outcomes |= {each.key: each for each in released}
     return Answer(
-        namespace, scheduler, query.dry_run, rows(outcomes.values()), await _elsewhere(cluster, outcomes)
+        namespace,
+        scheduler,
+        query.dry_run,
+        list(map(Row.of, sorted(outcomes.values()))),
+        await _held_elsewhere(cluster, outcomes),
     )
 
 
-async def _elsewhere(cluster: Cluster, released: Container[str]) -> list[holdings.Held] | None:
-    """So that nobody takes the release of one namespace for the release of the cluster."""
+async def _held_elsewhere(cluster: Cluster, released: Container[str]) -> list[holdings.Held] | None:
+    """Lists what is still held, so that nobody mistakes releasing one namespace for releasing all."""
     try:
         waiting = await holdings.find_waiting(cluster)
         scaled = await holdings.find_scaled(cluster)
@@ -60,22 +112,111 @@ async def _select(cluster: Cluster, namespace: str | None, query: Query) -> list
 
 
 async def _release(
-    cluster: Cluster, pods: Sequence[Pod], say: Callable[[str], None], dry_run: bool, is_gone: bool
-) -> tuple[Scheduler, list[Outcome]]:
-    scheduler: Scheduler = "running"
+    cluster: Cluster, pods: Sequence[Pod], dry_run: bool, is_gone: bool
+) -> tuple[SchedulerState, list[Outcome]]:
+    scheduler: SchedulerState = "running"
     try:
-        outcomes = await binding.unless_running(cluster, pods, say, dry_run=dry_run, is_gone=is_gone)
+        outcomes = await _bind_if_down(cluster, pods, dry_run=dry_run, is_gone=is_gone)
         if outcomes is not None:
             return "down", outcomes
     except ApiError as error:
         if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
             raise
-        scheduler = "unknown"  # as to a tenant
+        scheduler = "unknown"  # A tenant may not read the Lease.
     if dry_run:
         return scheduler, [Outcome(pod.metadata.key, "Asked") for pod in pods]
-    return scheduler, await asking.until_settled(cluster, pods)
+    return scheduler, await _watch_scheduler(cluster, pods)
 
 
 def _skipped(pod: Pod) -> Outcome:
-    why = "it has a node already" if pod.spec.node_name else "it does not wait for us"
+    why = "it has a node already" if pod.spec.node_name else "it does not wait for this scheduler"
     return Outcome(pod.metadata.key, "Skipped", pod.spec.node_name, why)
+
+
+async def _end_delays(client: Client, pods: Sequence[Pod]) -> dict[str, Outcome]:
+    """Sets `max-delay: 0` on the pods and lifts their gates. Returns the failures, by pod key."""
+    failures = await try_each(
+        pods, lambda pod: lift_gate(client, pod, {names.MAX_DELAY: "0"}), lambda pod: pod.metadata.namespace
+    )
+    if len(failures) == len(pods) and failures[0][1].status == HTTPStatus.FORBIDDEN:
+        raise SetupError(str(failures[0][1]))
+    return {
+        pod.metadata.key: Outcome(pod.metadata.key, "Pending", why=f"it could not be released: {error}")
+        for pod, error in failures
+    }
+
+
+async def _watch_scheduler(cluster: Cluster, pods: Sequence[Pod]) -> list[Outcome]:
+    """Waits until the scheduler has placed each pod, or has said why it cannot."""
+    outcomes = {pod.metadata.uid: Outcome(pod.metadata.key, "Pending", why=_NOT_PLACED) for pod in pods}
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+
+    async def refresh(pod: Pod) -> None:
+        nonlocal deadline
+        outcome = await _outcome(cluster, pod)
+        if outcome != outcomes[pod.metadata.uid]:
+            outcomes[pod.metadata.uid], deadline = outcome, time.monotonic() + _TIMEOUT_SECONDS
+
+    while time.monotonic() < deadline and any(each.why == _NOT_PLACED for each in outcomes.values()):
+        await asyncio.sleep(_POLL_SECONDS)
+        await try_each([pod for pod in pods if outcomes[pod.metadata.uid].result == "Pending"], refresh)
+    return list(outcomes.values())
+
+
+async def _outcome(cluster: Cluster, before: Pod) -> Outcome:
+    pod = await cluster.get(kinds.PODS, Pod, before.metadata.name, before.metadata.namespace)
+    if pod is None or pod.metadata.uid != before.metadata.uid:
+        return Outcome.gone(before)
+    scheduled = pod.status.condition("PodScheduled")
+    why = scheduled.message if scheduled and scheduled.reason not in _STALE_REASONS else _NOT_PLACED
+    return Outcome.of(pod, cluster.scheduler_name, why)
+
+
+async def _bind_if_down(
+    cluster: Cluster, pods: Sequence[Pod], *, dry_run: bool, is_gone: bool
+) -> list[Outcome] | None:
+    """Binds the pods in the scheduler's place, or returns None if a replica is alive.
+
+    It raises ApiError if the Lease cannot be taken.
+    """
+    turn = Turn(cluster.client, cluster.scheduler_namespace, cluster.scheduler_name)
+    if await turn.is_alive():
+        return None
+    if dry_run:
+        return await _place(cluster, cluster.client, pods, dry_run=True)
+    say("The scheduler is not running, so this binds in its place. After a crash that takes 15 s.")
+    try:
+        if not await turn.take():
+            return None
+    except ApiError as error:
+        if is_gone and error.status == HTTPStatus.NOT_FOUND:  # The scheduler's namespace is gone too.
+            return await _place(cluster, cluster.client, pods, dry_run=False)
+        raise
+    async with turn.held() as client:
+        return await _place(cluster, client, pods, dry_run=False)
+
+
+async def _place(cluster: Cluster, client: Client, pods: Sequence[Pod], *, dry_run: bool) -> list[Outcome]:
+    async with viewing(client, cluster.scheduler_name, cluster.scheduler_namespace, pods) as view:
+        return await Placing(view, "release", dry_run=dry_run).place(await with_companions(view, pods))
+
+
+def draw(page: Page, answer: Answer) -> None:
+    if answer.pods:
+        _draw_table(page, answer)
+    else:
+        page.note(f"Found no pod that waits for the scheduler in {answer.namespace or 'any namespace'}.")
+    if answer.elsewhere is None:
+        page.note("You may not see what waits in other namespaces.")
+    elif answer.elsewhere:
+        namespaces = sorted({each.namespace for each in answer.elsewhere})
+        page.note(f"Still held in {first_few(namespaces)}: {holdings.tally(answer.elsewhere)}.")
+        page.note(
+            "kubectl green release -A starts all waiting pods. kubectl green pause gives back everything."
+        )
+
+
+def _draw_table(page: Page, answer: Answer) -> None:
+    first, mark = bool(answer.namespace), " (dry run)" if answer.dry_run else ""
+    cells = ((p.namespace, p.name, p.result + mark, p.node or "<none>", p.message or "") for p in answer.pods)
+    page.table(("NAMESPACE", "NAME", "RESULT", "NODE", "MESSAGE")[first:], (each[first:] for each in cells))

@@ -1,5 +1,7 @@
 """The flags of `kubectl green top`."""
 
+from dataclasses import dataclass
+from enum import StrEnum
 from functools import partial
 from typing import Annotated
 
@@ -9,7 +11,32 @@ from green_api import names
 from green_api.errors import SetupError
 from kubectl_green import options
 from kubectl_green.options import Format, Target, namespace_option, option
-from kubectl_green.top.query import Query, SortBy
+
+MAX_ROWS = 5000
+
+
+class SortBy(StrEnum):
+    NAME = "name"
+    CPU = "cpu"
+    POWER = "power"
+    TEMPERATURE = "temperature"
+
+
+@dataclass(frozen=True)
+class Query:
+    name: str | None = None
+    labels: str = ""
+    sort_by: SortBy = SortBy.NAME
+    limit: int = 100
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.limit <= MAX_ROWS:
+            raise SetupError(f"--limit {self.limit} is not from 1 to {MAX_ROWS}")
+        if self.name is not None and self.labels:
+            raise SetupError("give a name or --selector, not both")
+
+    def cut_note(self, plural: str) -> str:
+        return f"Only the first {self.limit:,} {plural} by name were read. Choose with -l, or raise --limit."
 
 
 def top(
@@ -35,15 +62,15 @@ def top(
         raise SetupError("a pod is found by name in one namespace; give -n in place of -A")
 
     from kubectl_green.terminal import show
-    from kubectl_green.top import draw, nodes, pods
+    from kubectl_green.top import draw, gather
 
     target = Target(kubeconfig, context, scheduler_namespace, scheduler_name)
     if kind == "nodes":
-        found = target.run(lambda cluster: nodes.gather(cluster, query))
+        found = target.run(lambda cluster: gather.node_rows(cluster, query))
         show(found, output, partial(draw.nodes, headed=not no_headers, by_core=name is not None))
     else:
         running = target.run(
-            lambda cluster: pods.gather(
+            lambda cluster: gather.pod_rows(
                 cluster, None if all_namespaces else cluster.namespace(namespace), query
             )
         )

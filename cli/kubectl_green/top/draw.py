@@ -1,4 +1,4 @@
-"""`top` for people."""
+"""Draws the tables of `kubectl green top`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,8 +9,7 @@ from green_api import cpusets
 from kubectl_green.formatting import UNKNOWN, energy, figure, first_few, grams
 from kubectl_green.heat import LEGEND, heat_map, load_map
 from kubectl_green.terminal import Cell, Page
-from kubectl_green.top.nodes import NodeRow, NodeRows
-from kubectl_green.top.pods import PodRow, PodRows
+from kubectl_green.top.gather import NodeRow, NodeRows, PodRow, PodRows
 
 _Columns = Mapping[str, Cell]
 
@@ -18,9 +17,9 @@ _NONE = "<none>"
 
 
 def nodes(page: Page, found: NodeRows, headed: bool = True, by_core: bool = False) -> None:
-    _table(page, [_node(row, page.is_wide) for row in found.items], headed)
+    _table(page, [_node_columns(row, page.is_wide) for row in found.items], headed)
     if by_core:
-        _parts(page, found.items[0], headed)
+        _cores_and_gpus(page, found.items[0], headed)
     legend = f"{LEGEND} rapl meters only processors and memory."
     coarse = ("chiplet", "package")
     if sharing := [row.name for row in found.items if any(c.temperature_scope in coarse for c in row.cores)]:
@@ -30,7 +29,7 @@ def nodes(page: Page, found: NodeRows, headed: bool = True, by_core: bool = Fals
 
 
 def pods(page: Page, found: PodRows, headed: bool = True) -> None:
-    _table(page, [_pod(row, found.namespace is None, page.is_wide) for row in found.items], headed)
+    _table(page, [_pod_columns(row, found.namespace is None, page.is_wide) for row in found.items], headed)
     legend = (
         f"{LEGEND} Power is the pod's share of what its node measures now. Energy, carbon and the estimated "
         "saving are totals, written every five minutes; ~ marks an estimate."
@@ -40,7 +39,7 @@ def pods(page: Page, found: PodRows, headed: bool = True) -> None:
     _problems(page, ((row.node, row.problem) for row in found.items))
 
 
-def _node(row: NodeRow, is_wide: bool) -> _Columns:
+def _node_columns(row: NodeRow, is_wide: bool) -> _Columns:
     wide: _Columns = {
         "PINNED": UNKNOWN if row.pinned_cpus is None else cpusets.format_cpus(row.pinned_cpus) or _NONE,
         "GPUS": ",".join(figure(gpu.temperature_celsius, "°C") for gpu in row.gpus) or UNKNOWN,
@@ -59,7 +58,7 @@ def _node(row: NodeRow, is_wide: bool) -> _Columns:
     }
 
 
-def _parts(page: Page, node: NodeRow, headed: bool) -> None:
+def _cores_and_gpus(page: Page, node: NodeRow, headed: bool) -> None:
     cores: list[_Columns] = [
         {
             "CPUS": cpusets.format_cpus(core.cpus),
@@ -87,7 +86,7 @@ def _parts(page: Page, node: NodeRow, headed: bool) -> None:
         _table(page, rows, headed)
 
 
-def _pod(row: PodRow, with_namespace: bool, is_wide: bool) -> _Columns:
+def _pod_columns(row: PodRow, with_namespace: bool, is_wide: bool) -> _Columns:
     def marked(total: str) -> str:
         return "~" * (row.source == "Estimated" and total != UNKNOWN) + total.replace(" ", "")
 
@@ -121,7 +120,7 @@ def _notes(page: Page, *groups: Sequence[str]) -> None:
 
 
 def _problems(page: Page, problems: Iterable[tuple[str, str | None]]) -> None:
-    """The commonest few, since an address in its text can make each one differ."""
+    """Notes why nodes gave no reading. Messages may differ by an address, so only five are shown."""
     nodes_with = defaultdict[str, set[str]](set)
     for node, problem in problems:
         if problem:

@@ -1,0 +1,574 @@
+"""The checks of `kubectl green doctor`, in the order in which their findings are shown.
+
+A check is an async generator of findings. To add one, write it here and list it in `CHECKS`.
+"""
+
+import asyncio
+import math
+import re
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from green_api import names, release
+from green_api.kube import kinds
+from green_api.kube.client import ApiError
+from green_api.kube.kinds import Kind
+from green_api.kube.refusals import is_from_admission
+from green_api.leader_report import FailingWrites, LeaderReport
+from green_api.objects.meta import Part
+from green_api.objects.node import Node
+from green_api.objects.others import Namespace
+from green_api.objects.pod import Pod
+from green_api.readings import Health, Reading
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_api.resources.carbon_policy import CarbonPolicy
+from green_api.resources.generate import RESOURCES, definition
+from green_api.resources.grid_zone import GridZone
+from green_api.resources.power_profile import PowerProfile
+from green_api.times import parse_time
+from green_scheduler.operator.leader.preflight import NEEDED
+from kubectl_green.agents import NO_AGENT, Agents, NoReading
+from kubectl_green.cluster import Cluster, ForbiddenError, UnavailableError, explained
+from kubectl_green.formatting import counted, first_few, sentence
+from kubectl_green.installation import (
+    GATED,
+    UNSEEN,
+    Configuration,
+    Leader,
+    PendingPod,
+    describe_pause,
+    find_mode,
+    find_pause,
+    find_pending,
+    readiness,
+)
+from kubectl_green.top.gather import zones_of
+
+Level = Literal["ok", "unchecked", "warning", "fault"]
+
+_INSTALL = "Install or upgrade with helm, or with: kubectl apply --server-side -k manifests/"
+
+_DEFINITIONS = Kind("apiextensions.k8s.io/v1", "customresourcedefinitions")
+_OLDEST, _NEWEST_TESTED, _NEWEST_KNOWN = (1, 30), (1, 34), (1, 37)  # Versions of Kubernetes.
+_APPLY_CRDS = "Run: kubectl apply --server-side -f crds/"
+
+_REVIEWS = Kind("authorization.k8s.io/v1", "subjectaccessreviews")
+_REVIEW_SECONDS = 8.0
+_PROGRAM = "green-scheduler"
+# Besides the rights in NEEDED, the scheduler needs these in its namespace, and lists what it watches.
+_IN_ITS_NAMESPACE = (
+    *((verb, kinds.LEASES, "") for verb in ("get", "create", "update")),
+    *((verb, kinds.CONFIG_MAPS, "") for verb in ("list", "create", "update")),
+)
+_LISTED = tuple(("list", kind, "") for verb, kind, _ in NEEDED if verb == "watch")
+
+_MAX_AGENTS_READ = 100
+_RELEASE_TAG = re.compile(r":v?([0-9]+\.[0-9]+\.[0-9]+)(@|$)")
+_SENSOR_ADVICE = {
+    "denied": "Run the agent as root with the host's /sys, as the chart does.",
+    "failing": "Its readings are left out meanwhile. See: {logs}",
+}
+
+_SLICES = Kind("discovery.k8s.io/v1", "endpointslices")
+
+# If these writes fail, pods do not start or workloads do not get their size back. The rest only report.
+_VITAL_WRITES = {"bindings", "gates", "evictions", "rescales"}
+_WEBHOOKS = "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations"
+_POLICIES = "kubectl get validatingadmissionpolicies"
+_WRITE_ADVICE = {
+    "WebhookDown": f"Mend that webhook, or narrow its rules. See: {_WEBHOOKS}",
+    "WebhookDenied": f"Have that webhook let the scheduler's account pass. See: {_WEBHOOKS}",
+    "PolicyDenied": f"Have that policy let the scheduler's account pass. See: {_POLICIES}",
+    "NoAnswer": f"Look for a webhook that hangs: {_WEBHOOKS}",
+    "Forbidden": "Restore the scheduler's roles, or raise the quota that is named.",
+}
+
+_STUCK_SECONDS = 60  # How late a pod may be before it counts as stuck.
+_OVERDUE, _IGNORED = "Past the planned start", "Not taken up by the scheduler"
+
+
+class Finding(NamedTuple):
+    level: Level
+    message: str
+    advice: str | None = None
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """What every check is given."""
+
+    cluster: Cluster
+    namespace: str | None
+    now: float
+    leader: Leader
+    report: LeaderReport | None
+
+    def logs(self, program: str = _PROGRAM) -> str:
+        """Returns the command that shows a program's logs."""
+        return f"kubectl logs -n {self.cluster.scheduler_namespace} -l app.kubernetes.io/name={program}"
+
+
+async def _check_crds(checkup: Checkup) -> AsyncIterator[Finding]:
+    """Checks that the CRDs are installed, and have every field that this release defines."""
+    cluster, outdated = checkup.cluster, []
+    served = await cluster.served(names.API_VERSION)
+    if missing := [str(each.api) for each in RESOURCES if each.api.plural not in served]:
+        yield Finding("fault", f"Not installed: {first_few(missing)}.", _APPLY_CRDS)
+        return
+    for resource in RESOURCES:
+        try:
+            found = await cluster.get(_DEFINITIONS, object, str(resource.api))
+        except ForbiddenError:
+            yield Finding("ok", f"All {len(RESOURCES)} are installed. You may not read their schemas.")
+            return
+        lacking = set(_schema_fields(definition(resource))) - set(_schema_fields(found))
+        outdated += [f"{resource.__name__}{field}" for field in sorted(lacking)]
+    if outdated:
+        message = f"They are older than this plugin, and lack {first_few(outdated)}."
+        yield Finding("warning", message, f"helm upgrade leaves CRDs as they are. {_APPLY_CRDS}")
+    else:
+        yield Finding("ok", f"All {len(RESOURCES)} are installed, and have every field of this release.")
+
+
+def _schema_fields(crd: Any) -> Iterator[str]:
+    """Yields the path of every field in a CRD, such as `.spec.source.fixed`."""
+
+    def within(schema: dict[str, Any], path: str) -> Iterator[str]:
+        for name, field in schema.get("items", schema).get("properties", {}).items():
+            yield f"{path}.{name}"
+            yield from within(field, f"{path}.{name}")
+
+    for version in crd["spec"]["versions"] if crd else ():
+        if version["name"] == names.VERSION:
+            yield from within(version["schema"]["openAPIV3Schema"], "")
+
+
+async def _check_scheduler(checkup: Checkup) -> AsyncIterator[Finding]:
+    leader = checkup.leader
+    match leader.state:
+        case "Running":
+            yield Finding("ok", f"{leader.message}.")
+        case "Down":
+            advice = f"kubectl green release -A starts its pods meanwhile. See: {checkup.logs()}"
+            yield Finding("fault", sentence(leader.message), advice)
+        case "Absent":
+            advice = f"If it is installed, check --scheduler-namespace and --scheduler-name. {_INSTALL}"
+            yield Finding("fault", sentence(leader.message), advice)
+        case "Unknown":
+            raise UnavailableError(leader.message)
+    if checkup.report and checkup.report.defect:
+        advice = f"Please report it, with the traceback from: {checkup.logs()}"
+        yield Finding("warning", f"In the last hour it met a defect in {checkup.report.defect}", advice)
+
+
+async def _check_versions(checkup: Checkup) -> AsyncIterator[Finding]:
+    ours, theirs = release.version(), checkup.leader.version
+    if theirs is None:
+        yield Finding("unchecked", f"The plugin is {ours}. The scheduler's version is unknown.")
+    elif theirs != ours:
+        advice = f"Install green-scheduler {theirs} here, or upgrade the cluster."
+        yield Finding("warning", f"The plugin is {ours}, and the scheduler {theirs}.", advice)
+    else:
+        yield Finding("ok", f"The plugin and the scheduler are {ours}.")
+
+
+async def _check_kubernetes(checkup: Checkup) -> AsyncIterator[Finding]:
+    with explained("get", Kind("v1", "version"), None):
+        answer = await checkup.cluster.client.request("GET", "/version")
+    yield judge_kubernetes(msgspec.json.decode(answer).get("gitVersion", ""))
+
+
+def judge_kubernetes(version: str) -> Finding:
+    """Says whether this release supports an API server's version, such as v1.33.5-gke.1200."""
+    if not (parts := re.match(r"v?(\d+)\.(\d+)", version)):
+        return Finding("unchecked", f"The API server gives its version as {version!r}.")
+    minor = int(parts[1]), int(parts[2])
+    if minor < _OLDEST:
+        message = f"{version} is older than {_dotted(_OLDEST)}, which scheduling gates need."
+        return Finding("fault", message, "Upgrade the cluster.")
+    advice = "Upgrade green-scheduler. Meanwhile give pods that use new features to the default scheduler."
+    if minor > _NEWEST_KNOWN:
+        message = (
+            f"{version} is newer than this release knows ({_dotted(_NEWEST_KNOWN)}), "
+            "so a scheduling rule that is new in it is ignored."
+        )
+        return Finding("warning", message, advice)
+    if minor > _NEWEST_TESTED:
+        message = (
+            f"{version} is newer than this release was tested on ({_dotted(_NEWEST_TESTED)}). "
+            "Its new scheduling rules are known only from their source."
+        )
+        return Finding("warning", message, advice)
+    return Finding("ok", f"{version} is supported.")
+
+
+def _dotted(version: tuple[int, int]) -> str:
+    return f"{version[0]}.{version[1]}"
+
+
+class _PodSpec(Part):
+    service_account_name: str = "default"
+
+
+class _AccountPod(Part):
+    spec: _PodSpec
+
+
+async def _check_rbac(checkup: Checkup) -> AsyncIterator[Finding]:
+    """Asks the API server whether the scheduler's ServiceAccount has the rights that it needs."""
+    cluster, namespace = checkup.cluster, checkup.cluster.scheduler_namespace
+    pods, _ = await cluster.list(
+        kinds.PODS, _AccountPod, namespace, labels=f"app.kubernetes.io/name={_PROGRAM}"
+    )
+    account = pods[0].spec.service_account_name if pods else _PROGRAM
+    needs = [(*need, "") for need in (*_LISTED, *NEEDED)] + [(*need, namespace) for need in _IN_ITS_NAMESPACE]
+    answers = await asyncio.gather(*(_is_allowed(cluster, account, *need) for need in needs))
+    lacking = [
+        f"{verb} {kind.plural}/{part}".rstrip("/")
+        for (verb, kind, part, _), may in zip(needs, answers, strict=True)
+        if not may
+    ]
+    who = f"The account {namespace}/{account}"
+    if not lacking:
+        yield Finding("ok", f"{who} has the {len(needs)} rights that the scheduler cannot do without.")
+    elif checkup.leader.state == "Running" and not pods and len(lacking) == len(needs):
+        yield Finding(
+            "unchecked", "The scheduler runs outside the cluster, under an account that is unknown."
+        )
+    else:
+        yield Finding("fault", f"{who} may not {first_few(lacking)}.", f"Restore its roles. {_INSTALL}")
+
+
+async def _is_allowed(cluster: Cluster, account: str, verb: str, kind: Kind, part: str, within: str) -> bool:
+    """Makes a SubjectAccessReview. It is sent as a create, but the API server stores nothing."""
+    namespace = cluster.scheduler_namespace
+    asked = {"verb": verb, "group": kind.group, "resource": kind.plural, "subresource": part}
+    spec = {
+        "user": f"system:serviceaccount:{namespace}:{account}",
+        "groups": ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"],
+        "resourceAttributes": asked | {"namespace": within},
+    }
+    with explained("create", _REVIEWS, None):
+        try:
+            async with asyncio.timeout(_REVIEW_SECONDS):
+                review = await cluster.client.create(_REVIEWS, "", {"spec": spec})
+        # A review has no namespace, so any tenant's webhook that matches `*` can hang it or refuse it.
+        # That leaves this check undone, and must not stop the others.
+        except TimeoutError:
+            raise UnavailableError(
+                "the API server does not answer access reviews; a webhook may hang"
+            ) from None
+        except ApiError as error:
+            if is_from_admission(error):
+                raise UnavailableError(f"access reviews are refused: {error}") from None
+            raise
+    return bool(msgspec.json.decode(review)["status"]["allowed"])
+
+
+async def _check_mode(checkup: Checkup) -> AsyncIterator[Finding]:
+    if pause := await find_pause(checkup.cluster, checkup.now):
+        advice = "Nothing is delayed, pinned or scaled meanwhile. To end it, run: kubectl green resume"
+        yield Finding("warning", describe_pause(pause, checkup.now), advice)
+    else:
+        yield Finding("ok", str(await find_mode(checkup.cluster)))
+
+
+async def _check_zones(checkup: Checkup) -> AsyncIterator[Finding]:
+    found, _ = await checkup.cluster.list(kinds.GRID_ZONES, GridZone)
+    if not found:
+        advice = "Create one, as in examples/zone.yaml."
+        yield Finding("warning", "There is no GridZone, so no pod waits for a cleaner hour.", advice)
+        return
+    for finding in _readiness_findings(checkup, found, "GridZones"):
+        yield finding
+    ready = [zone for zone in found if readiness(zone).ready]
+    if empty := [zone.metadata.name for zone in ready if zone.status.nodes == 0]:
+        advice = "Compare spec.nodeSelector with: kubectl get nodes --show-labels"
+        yield Finding("warning", f"No node draws from {first_few(empty)}.", advice)
+    unforecast = [
+        zone.metadata.name for zone in ready if not (zone.spec.source.fixed or zone.status.forecast_until)
+    ]
+    if unforecast:
+        advice = "One is learned as history grows. A source with a forecast of its own serves at once."
+        message = f"There is no forecast for {first_few(unforecast)}, so no start is planned there."
+        yield Finding("warning", message, advice)
+
+
+async def _check_resources(
+    kind: Kind, model: type[Configuration], plural: str, checkup: Checkup
+) -> AsyncIterator[Finding]:
+    namespace = None if model is PowerProfile else checkup.namespace
+    found, _ = await checkup.cluster.list(kind, model, namespace)
+    for finding in _readiness_findings(checkup, found, plural):
+        yield finding
+
+
+def _readiness_findings(
+    checkup: Checkup, resources: Sequence[Configuration], plural: str
+) -> Iterator[Finding]:
+    """Reports the Ready condition that the scheduler has written on each resource."""
+    unseen, good = [], 0
+    for resource in resources:
+        state, metadata = readiness(resource), resource.metadata
+        edit = f"kubectl edit {type(resource).__name__.lower()} {metadata.name}"
+        edit += f" -n {metadata.namespace}" * bool(metadata.namespace)
+        if state.ready is None:
+            unseen.append(metadata.key)
+        elif not state.ready or state.reason == "PartlyInForce":
+            level: Level = "warning" if state.ready else "fault"
+            yield Finding(level, f"{metadata.key}: {state.message}", f"Mend what that names, or run: {edit}")
+        else:
+            good += 1
+    if unseen:
+        advice = f"If this lasts, see: {checkup.logs()}"
+        message = f"The scheduler has not seen the present spec of {first_few(unseen)}."
+        yield Finding("warning", message, advice)
+    if good:
+        verb = "is" if good == 1 else "are"
+        yield Finding("ok", f"{good:,} of {len(resources):,} {plural} {verb} in force.")
+    elif not resources:
+        yield Finding("ok", f"There are no {plural}, and none is needed.")
+
+
+async def _check_nodes(checkup: Checkup) -> AsyncIterator[Finding]:
+    """Checks that every node has a zone, and reads the agents and sensors of a sample."""
+    nodes, _ = await checkup.cluster.list(kinds.NODES, Node)
+    if not nodes:
+        yield Finding("warning", "The cluster has no nodes.", "Add one; no pod can run until then.")
+        return
+    try:
+        zones, _ = await checkup.cluster.list(kinds.GRID_ZONES, GridZone)
+    except UnavailableError:
+        zones = []  # The check of the zones reports why.
+    zone_of = zones_of(nodes, zones)
+    if zones and (outside := [node.metadata.name for node in nodes if node.metadata.name not in zone_of]):
+        advice = "Add a GridZone with no nodeSelector, which takes all that the others leave."
+        yield Finding("warning", f"No GridZone covers {first_few(outside)}.", advice)
+
+    sample = nodes[:: math.ceil(len(nodes) / _MAX_AGENTS_READ)]
+    agents = await Agents.find(checkup.cluster, sample)
+    readings = await agents.read()
+    answered = {node: reading for node, reading in readings.items() if isinstance(reading, Reading)}
+    if answered:
+        yield Finding("ok", f"Agents answer on {len(answered)} of {counted(len(sample), 'node')}.")
+    if len(sample) < len(nodes):
+        yield Finding("unchecked", f"Only a sample of {len(sample)} nodes was asked for readings.")
+    unread = {node: why for node, why in readings.items() if isinstance(why, NoReading)}
+    for finding in (
+        *_agent_findings(checkup, unread, agents.pods),
+        *_sensor_findings(checkup, answered),
+        *_version_findings(checkup, agents.pods),
+    ):
+        yield finding
+
+
+def _agent_findings(
+    checkup: Checkup, unread: Mapping[str, NoReading], pods: Mapping[str, Pod]
+) -> Iterator[Finding]:
+    if hidden := next((why for why in unread.values() if why.is_hidden), None):
+        yield Finding("unchecked", sentence(f"agents were not read: {hidden.why}"))
+    if agentless := [node for node, why in unread.items() if why is NO_AGENT]:
+        advice = "It is optional. To have one, check the chart's agent.enabled, nodeSelector and tolerations."
+        message = f"No agent runs on {first_few(agentless)}, so energy is estimated and nothing is pinned."
+        yield Finding("warning", message, advice)
+    silent = [node for node, why in unread.items() if why is not NO_AGENT and not why.is_hidden]
+    if unreachable := [node for node in silent if _is_ready(pods.get(node))]:
+        where = first_few(unreachable)
+        message = f"The agent is Ready on {where}, but the API server cannot reach it, nor can `top`."
+        advice = "Add the API server's address to the chart's networkPolicy.readers."
+        yield Finding("warning", message, advice)
+    if dead := [node for node in silent if node not in unreachable]:
+        message = f"No reading from {first_few(dead)}. On {dead[0]}, {unread[dead[0]].why}."
+        advice = f"Check the node's {names.AGENT_URL}, if it has one, and: {checkup.logs('green-agent')}"
+        yield Finding("fault", message, advice)
+
+
+def _is_ready(pod: Pod | None) -> bool:
+    ready = pod.status.condition("Ready") if pod else None
+    return ready is not None and ready.status == "True"
+
+
+def _sensor_findings(checkup: Checkup, readings: Mapping[str, Reading]) -> Iterator[Finding]:
+    """Reports sensors that are denied or failing. An absent one is normal: a VM has hardly any."""
+    unhealthy = defaultdict[tuple[str, Health], list[str]](list)
+    for node, reading in readings.items():
+        for sensor, health in reading.sensors.items():
+            if health in _SENSOR_ADVICE:
+                unhealthy[sensor, health].append(node)
+    for (sensor, health), where in sorted(unhealthy.items()):
+        why = readings[where[0]].sensor_messages.get(sensor, "")[:300]
+        message = sentence(f"The sensor {sensor} is {health} on {first_few(where)}" + f": {why}" * bool(why))
+        yield Finding("warning", message, _SENSOR_ADVICE[health].format(logs=checkup.logs("green-agent")))
+    if readings:
+        with_temperatures = sum(
+            any(cpu.temperature_celsius is not None for cpu in each.cpus) for each in readings.values()
+        )
+        metered = sum(each.power is not None and each.power.watts is not None for each in readings.values())
+        yield Finding(
+            "ok", f"Temperatures are measured on {with_temperatures} of those, and power on {metered}."
+        )
+    if static := [node for node, reading in readings.items() if reading.cpu_manager_policy == "static"]:
+        yield Finding(
+            "ok", f"Nothing is pinned on {first_few(static)}, where the kubelet's CPU manager is static."
+        )
+
+
+def _version_findings(checkup: Checkup, pods: Mapping[str, Pod]) -> Iterator[Finding]:
+    """Reports agents of another release than the scheduler's, going by their images' tags."""
+    tags = {
+        node: tag[1]
+        for node, pod in pods.items()
+        for container in pod.spec.containers[:1]
+        if (tag := _RELEASE_TAG.search(container.image))
+    }
+    wanted = checkup.leader.version
+    if wanted and (others := [f"{tag} on {node}" for node, tag in tags.items() if tag != wanted]):
+        namespace = checkup.cluster.scheduler_namespace
+        advice = f"Finish the upgrade: kubectl rollout status -n {namespace} daemonset/green-agent"
+        yield Finding("warning", f"The scheduler is {wanted}, but the agent is {first_few(others)}.", advice)
+
+
+class _Service(Part):
+    namespace: str
+    name: str
+
+
+class _ClientConfig(Part):
+    service: _Service | None = None
+    ca_bundle: str = ""
+
+
+class _Hook(Part):
+    name: str
+    client_config: _ClientConfig
+    failure_policy: str = "Fail"
+
+
+class _WebhookConfiguration(Part):
+    webhooks: tuple[_Hook, ...] = ()
+
+
+class _Endpoint(Part):
+    conditions: dict[str, bool] = {}  # noqa: RUF012
+
+
+class _EndpointSlice(Part):
+    endpoints: tuple[_Endpoint, ...] | None = None
+
+
+async def _check_webhook(checkup: Checkup) -> AsyncIterator[Finding]:
+    """Checks that pods in opted-in namespaces can be gated, and that the webhook never refuses a pod."""
+    cluster = checkup.cluster
+    configurations, _ = await cluster.list(kinds.MUTATING_WEBHOOKS, _WebhookConfiguration)
+    opted, _ = await cluster.list(kinds.NAMESPACES, Namespace, labels=f"{names.DEFER_GATE}=enabled")
+    hook = next(
+        (hook for each in configurations for hook in each.webhooks if hook.name.endswith(names.GROUP)), None
+    )
+    level: Level = "fault" if opted else "warning"
+    logs = f"See: {checkup.logs()}"
+    if hook is None and opted:
+        namespaces = first_few([each.metadata.name for each in opted])
+        message = f"None is installed, so opting in does nothing for {namespaces}."
+        yield Finding("fault", message, f"Set the chart's webhook.enabled. {_INSTALL}")
+    elif hook is None:
+        yield Finding("ok", "None is installed, and no namespace has opted in.")
+    elif hook.failure_policy != "Ignore":
+        message = "Its failurePolicy is Fail, so pods are refused while the scheduler is down."
+        yield Finding("fault", message, f"Set it to Ignore in the webhook {hook.name}.")
+    elif not hook.client_config.ca_bundle:
+        yield Finding(level, "The scheduler has not filled in its caBundle, so no pod is gated.", logs)
+    elif (service := hook.client_config.service) and not await _has_ready_pod(cluster, service):
+        yield Finding(level, f"The Service {service.name} has no ready pod, so no pod is gated.", logs)
+    else:
+        yield Finding("ok", f"It fails open, and serves {counted(len(opted), 'namespace')}.")
+
+
+async def _has_ready_pod(cluster: Cluster, service: _Service) -> bool:
+    labels = f"kubernetes.io/service-name={service.name}"
+    slices, _ = await cluster.list(_SLICES, _EndpointSlice, service.namespace, labels=labels)
+    return any(endpoint.conditions.get("ready", True) for each in slices for endpoint in each.endpoints or ())
+
+
+async def _check_writes(checkup: Checkup) -> AsyncIterator[Finding]:
+    """Reports the namespaces in which the leader's writes fail, and why."""
+    if (report := checkup.report) is None:
+        yield Finding("unchecked", "No leader reports on its writes.")
+        return
+    by_cause = defaultdict[tuple[str, str], list[FailingWrites]](list)
+    for each in report.failing:
+        if checkup.namespace in (None, each.namespace):
+            by_cause[each.namespace, each.cause].append(each)
+    for (namespace, cause), same in by_cause.items():
+        writes = [each.lane for each in same]
+        level: Level = "fault" if _VITAL_WRITES.intersection(writes) else "warning"
+        where = f"In {namespace}" if namespace else "Outside any namespace"
+        message = f"{where}, the scheduler's {first_few(writes)} fail ({cause}): {same[0].message}"
+        yield Finding(level, message, _WRITE_ADVICE.get(cause, f"See: {checkup.logs()}"))
+    if report.more_failing:
+        advice = "The metric green_scheduler_writes_failing has them all."
+        yield Finding("warning", f"{report.more_failing} more kinds of write fail than are listed.", advice)
+    elif not by_cause:
+        yield Finding("ok", "None is refused or unanswered.")
+
+
+async def _check_pods(checkup: Checkup) -> AsyncIterator[Finding]:
+    """Finds the pods that wait for longer than they should."""
+    pending = await find_pending(checkup.cluster, checkup.namespace)
+    stuck = defaultdict[str, list[PendingPod]](list)
+    for pod in pending.items:
+        if trouble := _trouble_of(pod, checkup.now):
+            stuck[trouble].append(pod)
+    for trouble, same in stuck.items():
+        message = f"{trouble}: {first_few([pod.key for pod in same])}."
+        explain = f"See why with: kubectl green explain {same[0].name} -n {same[0].namespace}"
+        if trouble in (_OVERDUE, _IGNORED):
+            yield Finding(
+                "fault", message, f"kubectl green release -A starts all that wait. See: {checkup.logs()}"
+            )
+        elif trouble == "SchedulerError":
+            yield Finding("fault", f"{message} The first says: {same[0].message}", explain)
+        else:
+            yield Finding("warning", message, explain)
+    if not stuck:
+        within = f" in {checkup.namespace}" * bool(checkup.namespace)
+        yield Finding("ok", f"None is stuck{within}; {counted(len(pending.items), 'pod')} waiting.")
+    if pending.is_cut:
+        yield Finding("unchecked", "There are more pending pods than were read.", "Narrow with -n.")
+
+
+def _trouble_of(pod: PendingPod, now: float) -> str | None:
+    """Returns why the pod is stuck, or None if it waits as it should."""
+
+    def is_long_past(stamp: str | None) -> bool:
+        return stamp is not None and now - parse_time(stamp) > _STUCK_SECONDS
+
+    if pod.reason == names.DEFERRED:
+        return _OVERDUE if is_long_past(pod.planned_start) else None
+    if set(pod.gates) - {names.DEFER_GATE}:
+        return None  # Another controller's gate holds it.
+    if pod.reason in (GATED, UNSEEN):
+        return _IGNORED if is_long_past(pod.created) else None
+    return None if pod.reason == "Queued" else pod.reason
+
+
+CHECKS: dict[str, Callable[[Checkup], AsyncIterator[Finding]]] = {
+    "CRDs": _check_crds,
+    "Scheduler": _check_scheduler,
+    "Versions": _check_versions,
+    "Kubernetes": _check_kubernetes,
+    "RBAC": _check_rbac,
+    "Mode": _check_mode,
+    "Zones": _check_zones,
+    "Policies": partial(_check_resources, kinds.CARBON_POLICIES, CarbonPolicy, "CarbonPolicies"),
+    "Profiles": partial(_check_resources, kinds.POWER_PROFILES, PowerProfile, "PowerProfiles"),
+    "Scalers": partial(_check_resources, kinds.SCALERS, CarbonAwareScaler, "CarbonAwareScalers"),
+    "Nodes": _check_nodes,
+    "Webhook": _check_webhook,
+    "Writes": _check_writes,
+    "Pods": _check_pods,
+}

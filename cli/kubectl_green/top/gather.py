@@ -1,0 +1,306 @@
+"""Reads the rows of `kubectl green top`.
+
+Present figures come from the nodes' agents, and a pod's totals from its PodCarbon. An agent gives only
+counters for a pod, so its CPU use and power are worked out from two readings in a row.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from msgspec import Struct
+
+from green_api import cpusets, names
+from green_api.errors import SetupError
+from green_api.kube import kinds
+from green_api.objects.meta import Metadata
+from green_api.objects.node import Node
+from green_api.objects.pod import Pod
+from green_api.plausible import is_below_parts
+from green_api.readings import RAPL, Gpu, Power, Reading
+from green_api.resources.grid_zone import GridZone
+from green_api.resources.pod_carbon import PodCarbon, PodCarbonStatus
+from green_api.times import parse_time
+from green_scheduler.core.cache.cluster import Cluster as Fleet
+from green_scheduler.core.energy.zones import Zones
+from green_scheduler.core.model.node import Node as CoreNode
+from kubectl_green.agents import Agents, NoReading, Readings
+from kubectl_green.cluster import Cluster, UnavailableError
+from kubectl_green.formatting import sentence
+from kubectl_green.heat import Core, cores_of, hottest, mean_of
+from kubectl_green.top.command import Query, SortBy
+
+T = TypeVar("T")
+K = TypeVar("K")
+Row = TypeVar("Row", "NodeRow", "PodRow")
+
+_MAX_CONCURRENT_GETS = 25
+
+# By default an agent takes a sample every second, so a reading this much later is of a new sample.
+_RESAMPLE_SECONDS = 1.1
+_MAX_TRIES = 5
+
+
+class NodeRow(Struct, rename="camel"):
+    name: str
+    zone: str | None
+    grams_per_kwh: float | None
+    utilization: float | None = None
+    watts: float | None = None  # Measured by `power_source`, and never estimated.
+    power_source: str | None = None
+    hottest_celsius: float | None = None
+    pinned_cpus: list[int] | None = None
+    cores: list[Core] = []
+    gpus: tuple[Gpu, ...] = ()
+    problem: str | None = None  # Why there is no reading.
+
+
+class NodeRows(Struct):
+    items: list[NodeRow]
+    notes: list[str]
+
+
+async def node_rows(cluster: Cluster, query: Query) -> NodeRows:
+    notes = []
+    if query.name is None:
+        nodes, is_cut = await cluster.list(kinds.NODES, Node, labels=query.labels, most=query.limit)
+        notes += [query.cut_note("nodes")] * is_cut
+    elif node := await cluster.get(kinds.NODES, Node, query.name):
+        nodes = [node]
+    else:
+        raise SetupError(f"there is no node {query.name!r}")
+    try:
+        zones, _ = await cluster.list(kinds.GRID_ZONES, GridZone)
+    except UnavailableError as error:
+        zones = []
+        notes.append(sentence(f"zones are unknown: {error}"))
+    zone_of, readings = zones_of(nodes, zones), await (await Agents.find(cluster, nodes)).read()
+    rows = (_node_row(name, zone_of.get(name), reading) for name, reading in readings.items())
+    return NodeRows(_sorted(rows, query.sort_by), notes)
+
+
+def zones_of(nodes: Sequence[Node], zones: Sequence[GridZone]) -> dict[str, GridZone]:
+    """Returns the zone that the scheduler assigns to each node, by the node's name."""
+    fleet = Fleet()
+    supplies = Zones(fleet)
+    for node in nodes:
+        fleet.set_node(node.metadata.name, CoreNode.of(node))
+    supplies.replace(zones)
+    members = supplies.nodes()
+    return {fleet.names[row]: zone for zone in zones for row in members[zone.metadata.name].nonzero()[0]}
+
+
+def _node_row(name: str, zone: GridZone | None, reading: Reading | NoReading) -> NodeRow:
+    grid = zone.metadata.name if zone else None, zone.status.grams_per_kwh if zone else None
+    if isinstance(reading, NoReading):
+        return NodeRow(name, *grid, problem=reading.why)
+    cores = cores_of(reading.cpus)
+    load = mean_of(cpu.utilization for cpu in reading.cpus)
+    pinned = sorted(
+        {
+            cpu
+            for pod in reading.pods
+            if pod.pin and pod.pin.state == "pinned"
+            for cpu in _parse_cpus(pod.pin.cpus)
+        }
+    )
+    return NodeRow(name, *grid, load, *_power(reading), hottest(cores), pinned, cores, reading.gpus)
+
+
+def _power(reading: Reading) -> tuple[float | None, str | None]:
+    """Returns the node's watts and their source.
+
+    A meter that gives less than the node's processors and GPUs draw is wrong, so RAPL is shown in its
+    place. No running node draws 0 W, so that is shown as unknown.
+    """
+    power = reading.power or Power()
+    parts = (power.rapl_watts or 0) + sum(gpu.watts or 0 for gpu in reading.gpus)
+    if power.source != RAPL and power.watts is not None and is_below_parts(power.watts, parts):
+        return (power.rapl_watts, RAPL) if power.rapl_watts else (None, None)
+    return power.watts or None, power.source
+
+
+def _parse_cpus(cpuset: str) -> frozenset[int]:
+    """Returns no CPUs for a malformed list, which a pod's owner can put in the annotation."""
+    try:
+        return cpusets.parse(cpuset)
+    except ValueError:
+        return frozenset()
+
+
+class Rates(NamedTuple):
+    cpu_cores: float | None = None
+    watts: float | None = None
+
+
+class PodRow(Struct, rename="camel"):
+    namespace: str
+    name: str
+    node: str
+    cpu_cores: float | None
+    watts: float | None  # The pod's share of what its node measured.
+    cpus: str | None  # The CPUs that it is pinned to.
+    hottest_celsius: float | None
+    cores: list[Core]
+    energy_joules: float | None
+    carbon_grams: float | None
+    saved_grams: float | None
+    source: str | None
+    problem: str | None  # Why its node has no reading.
+
+
+class PodRows(Struct):
+    namespace: str | None
+    items: list[PodRow]
+    notes: list[str]
+
+
+async def pod_rows(cluster: Cluster, namespace: str | None, query: Query) -> PodRows:
+    notes: list[str] = []
+
+    async def get_each(
+        keys: Iterable[K], get: Callable[[K], Awaitable[T | None]], gap: str
+    ) -> list[T | None]:
+        """Gets many objects. Those that the user may not see are None, and `gap` is noted."""
+        semaphore = asyncio.Semaphore(_MAX_CONCURRENT_GETS)
+
+        async def one(key: K) -> T | None:
+            try:
+                async with semaphore:
+                    return await get(key)
+            except UnavailableError as error:
+                notes.extend([sentence(f"{gap}: {error}")] if gap else [])
+                return None
+
+        return await asyncio.gather(*map(one, keys))
+
+    pods, is_cut = await _list_pods(cluster, namespace, query)
+    hosts = sorted({pod.spec.node_name for pod in pods})
+    nodes = await get_each(hosts, lambda name: cluster.get(kinds.NODES, Node, name), "")
+    agents = await Agents.find(
+        cluster, [node or Node(Metadata(name)) for name, node in zip(hosts, nodes, strict=True)]
+    )
+    (before, after), receipts = await asyncio.gather(
+        _two_readings(agents),
+        get_each(
+            (pod.metadata for pod in pods),
+            lambda pod: cluster.get(kinds.POD_CARBONS, PodCarbon, pod.name, pod.namespace),
+            "totals are unknown",
+        ),
+    )
+    rates = rates_between(before, after)
+    rows = (_pod_row(pod, receipt, rates, after) for pod, receipt in zip(pods, receipts, strict=True))
+    return PodRows(namespace, _sorted(rows, query.sort_by), notes[:1] + [query.cut_note("pods")] * is_cut)
+
+
+async def _list_pods(cluster: Cluster, namespace: str | None, query: Query) -> tuple[list[Pod], bool]:
+    if query.name is None:
+        running = "status.phase=Running"
+        return await cluster.list(
+            kinds.PODS, Pod, namespace, labels=query.labels, fields=running, most=query.limit
+        )
+    pod = await cluster.get(kinds.PODS, Pod, query.name, namespace)
+    if pod is None:
+        raise SetupError(f"there is no pod {query.name!r} in {namespace}")
+    if pod.status.phase != "Running":
+        raise SetupError(
+            f"{query.name} is {pod.status.phase}; try: kubectl green explain {query.name} -n {namespace}"
+        )
+    return [pod], False
+
+
+def _pod_row(pod: Pod, receipt: PodCarbon | None, rates: dict[str, Rates], readings: Readings) -> PodRow:
+    metadata, reading = pod.metadata, readings[pod.spec.node_name]
+    cpus = metadata.annotations.get(names.CPUS) or None
+    pinned = _parse_cpus(cpus or "")
+    cores = cores_of(cpu for cpu in reading.cpus if cpu.id in pinned) if isinstance(reading, Reading) else []
+    totals = PodCarbonStatus(podUID=metadata.uid, phase="Running")
+    if receipt and receipt.status and receipt.status.pod_uid == metadata.uid:
+        totals = receipt.status
+    return PodRow(
+        metadata.namespace,
+        metadata.name,
+        pod.spec.node_name,
+        *rates.get(metadata.uid, Rates()),
+        cpus if pinned else None,
+        hottest(cores),
+        cores,
+        totals.energy_joules,
+        totals.carbon_grams,
+        totals.saved_grams,
+        totals.source,
+        reading.why if isinstance(reading, NoReading) else None,
+    )
+
+
+def _sorted(rows: Iterable[Row], by: SortBy) -> list[Row]:
+    """Puts the highest figure first, and unknown ones last. Ties stay in order of name."""
+
+    def rank(row: Row) -> tuple[bool, float]:
+        cpu = row.utilization if isinstance(row, NodeRow) else row.cpu_cores
+        figure = {SortBy.CPU: cpu, SortBy.POWER: row.watts, SortBy.TEMPERATURE: row.hottest_celsius}.get(by)
+        return figure is None, -(figure or 0)
+
+    return sorted(rows, key=rank)
+
+
+async def _two_readings(agents: Agents) -> tuple[Readings, Readings]:
+    """Reads the agents until each has taken a new sample, and returns the first and last readings."""
+    before = after = await agents.read()
+    for _ in range(_MAX_TRIES):
+        if not any(_is_same_sample(before[node], reading) for node, reading in after.items()):
+            break
+        await asyncio.sleep(_RESAMPLE_SECONDS)
+        after = await agents.read()
+    return before, after
+
+
+def rates_between(before: Readings, after: Readings) -> dict[str, Rates]:
+    """Returns each pod's mean CPU use and power between two readings, by its UID."""
+    rates: dict[str, Rates] = {}
+    for node, new in after.items():
+        old = before[node]
+        if (
+            isinstance(old, Reading)
+            and isinstance(new, Reading)
+            and (seconds := _seconds_between(old, new)) > 0
+        ):
+            earlier = {pod.uid: pod for pod in old.pods}
+            is_measuring = _is_measuring(old, new)
+            rates |= {
+                pod.uid: Rates(
+                    _rate(previous.cpu_seconds, pod.cpu_seconds, seconds),
+                    _rate(previous.energy_joules, pod.energy_joules, seconds) if is_measuring else None,
+                )
+                for pod in new.pods
+                if (previous := earlier.get(pod.uid))
+            }
+    return rates
+
+
+def _is_measuring(old: Reading, new: Reading) -> bool:
+    """Whether energy was measured meanwhile. While RAPL is stuck, a pod's still counter is not 0 W."""
+    if not (old.shares and new.shares):
+        return True
+    has_only_gpus = new.shares.unclaimed_gpu_joules is not None and not (new.power and new.power.zones)
+    return has_only_gpus or (new.shares.rapl_joules or 0) > (old.shares.rapl_joules or 0)
+
+
+def _is_same_sample(old: object, new: object) -> bool:
+    return isinstance(old, Reading) and isinstance(new, Reading) and old.time == new.time
+
+
+def _seconds_between(old: Reading, new: Reading) -> float:
+    """Returns zero if the agent has restarted its counters, or if the time cannot be told."""
+    if old.epoch != new.epoch:
+        return 0
+    if old.uptime_seconds is not None and new.uptime_seconds is not None:
+        return new.uptime_seconds - old.uptime_seconds
+    try:
+        return parse_time(new.time) - parse_time(old.time)
+    except ValueError:
+        return 0
+
+
+def _rate(old: float | None, new: float | None, seconds: float) -> float | None:
+    return None if old is None or new is None or new < old else round((new - old) / seconds, 4)
