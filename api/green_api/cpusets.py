@@ -1,4 +1,4 @@
-"""The kernel's CPU list format, such as `0-3,8`."""
+"""Parses and writes the kernel's CPU list format, such as `0-3,8`."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 
 
 def parse(text: str) -> frozenset[int]:
-    """The CPUs in a list. An empty list has none; a malformed one raises ValueError."""
+    """Returns the CPUs in a list. An empty list has none, and a malformed one raises ValueError."""
     if not text.strip():
         return frozenset()
     ranges = [_parse_range(part.strip()) for part in text.split(",")]
@@ -31,7 +31,7 @@ def _parse_range(part: str) -> range:
 
 
 def format_cpus(cpus: Iterable[int]) -> str:
-    """The shortest list, as the kernel prints it."""
+    """Returns the shortest list of these CPUs, as the kernel prints it."""
     consecutive = groupby(enumerate(sorted(set(cpus))), key=lambda pair: pair[1] - pair[0])
     runs = ([cpu for _, cpu in run] for _, run in consecutive)
     return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)

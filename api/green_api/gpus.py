@@ -100,7 +100,7 @@ class NodeGpus:
             offered = {name: n for name, n in allocatable.items() if n and _maker(name) == maker}
             sizes = {name: _device_size(name, offered, labels) for name in offered if is_gpu(name)}
             # A scheduler's own plugin may offer the same cards once more, as `volcano.sh/vgpu-number` does.
-            # So each domain is a complete view of the cards, and the smallest is nearest to the truth.
+            # So each domain's resources cover all the cards, and the lowest count among them is used.
             views = {
                 _domain(name): {each: sizes[each] for each in sizes if _domain(each) == _domain(name)}
                 for name in sizes
@@ -108,7 +108,7 @@ class NodeGpus:
             fewest = min((_fewest_cards(view, offered) for view in views), default=0)
             count = _stated_cards(maker, offered, labels) or fewest
             for view in views:
-                # More devices than cards means time-sharing that no label told of.
+                # If the devices add up to more than the cards, they are time-shared without a label.
                 scale = min(count / sum(size * offered[name] for name, size in view.items()), 1)
                 per_device |= {name: float(size * scale) for name, size in view.items()}
             cards += count
@@ -131,7 +131,7 @@ def _domain(resource: str) -> str:
 
 
 def _maker(resource: str) -> str:
-    """The plugins of third parties nearly all share out NVIDIA's cards, so its labels describe them."""
+    """Returns the maker's domain. Third-party plugins nearly all share out NVIDIA's cards."""
     return domain if (domain := _domain(resource)) in (_AMD, _INTEL) else _NVIDIA
 
 
@@ -147,7 +147,10 @@ def _device_size(resource: str, offered: _Amounts, labels: _Labels) -> Fraction:
 
 
 def _slice_size(resource: str, labels: _Labels) -> Fraction:
-    """With one MIG profile on a node, slices are offered as `nvidia.com/gpu`, and a label has the profile."""
+    """Returns a MIG slice's share of its card, or 1 if the resource is not a slice.
+
+    On a node with one MIG profile, slices are offered as `nvidia.com/gpu`, and only a label has the profile.
+    """
     product = labels.get("nvidia.com/gpu.product", "")
     places = (resource, product, labels.get("cloud.google.com/gke-gpu-partition-size", ""))
     if not (profile := next(filter(None, map(_MIG_PROFILE.search, places)), None)):
@@ -186,7 +189,10 @@ def _stated_cards(maker: str, offered: _Amounts, labels: _Labels) -> int:
 
 
 def _fewest_cards(sizes: Mapping[str, Fraction], offered: _Amounts) -> int:
-    """No slice spans two cards: a card has room for two of 3/7, so sixteen of them take eight cards."""
+    """Returns the fewest cards that could hold the offered devices.
+
+    No slice spans two cards. A card has room for two slices of 3/7, so sixteen of them need eight cards.
+    """
     by_total = sum(size * offered[name] for name, size in sizes.items())
     by_kind = (Fraction(offered[name], 1 // size) for name, size in sizes.items())
     return math.ceil(max(by_total, *by_kind))

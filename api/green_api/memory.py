@@ -1,6 +1,6 @@
-"""Keeps a long-running program's resident memory level with what it really holds.
+"""Returns freed memory to the system, so that a long-running program does not keep growing.
 
-Left alone, a leader grows by megabytes a minute under churn although its own records hardly do:
+Without this, a scheduler under churn grows by megabytes a minute while its data hardly grows. The causes:
 
 - Each TLS connection has a read buffer of 256 KiB, of which it uses the first pages. glibc maps such a block
   on its own, but once one is freed it raises its threshold and takes the next from the heap. There, later

@@ -1,4 +1,4 @@
-"""The limits of what one node can be and draw. Estimates are cut to them, and meters are judged by them."""
+"""Upper limits on a node's size and power. Estimates are capped at them, and meters are checked by them."""
 
 # The largest single machines have about this many CPUs, this much memory and this many cards.
 MAX_NODE_CPUS = 2048
@@ -6,12 +6,12 @@ MAX_NODE_GIB = 32 * 1024
 MAX_GIB_PER_CPU = 64
 MAX_NODE_GPUS = 16
 
-# For one GPU or other accelerator, with its share of the supply's losses.
+# The most that one GPU or other accelerator draws, with its share of the power supply's losses.
 MAX_DEVICE_WATTS = 2000.0
 
-# Two honest meters can differ by a tenth.
+# Two working meters can differ by a tenth.
 _TOLERANCE = 0.9
-# Memory, disks, fans and the supply draw at most this much more than the measured parts do themselves.
+# Disks, fans and the power supply are taken to draw at most as much as the measured parts, plus this.
 _MAX_REST_WATTS = 1500.0
 
 
@@ -21,8 +21,8 @@ def is_below_parts(watts: float, parts_watts: float) -> bool:
 
 
 def is_far_above_parts(watts: float, parts_watts: float, unmeasured_devices: int) -> bool:
-    """Whether it reads more than the rest of a node could add to its parts, which must include RAPL.
+    """Whether a whole-node meter reads more than the node could draw. `parts_watts` must include RAPL.
 
-    A blade's BMC that reports the whole enclosure does that, and so does a meter that has the wrong unit.
+    This catches a meter with the wrong unit, and a blade's BMC that reports the whole enclosure.
     """
     return watts > 2 * parts_watts + _MAX_REST_WATTS + MAX_DEVICE_WATTS * unmeasured_devices

@@ -1,6 +1,6 @@
-"""The reply of an agent's `GET /v1/readings/latest`. What is unknown is None, never zero.
+"""The reply to an agent's `GET /v1/readings/latest`. An unknown value is None, never zero.
 
-The bounds are checked when a reply is decoded, so no absurd value gets past the door.
+The bounds on the types are checked when a reply is decoded, so the scheduler never sees an absurd value.
 """
 
 import json
@@ -25,9 +25,9 @@ Amount = Annotated[float, Meta(ge=0, le=1e18)]
 Health = Literal["ok", "absent", "denied", "failing"]
 TemperatureScope = Literal["core", "chiplet", "package"]
 CoreKind = Literal["performance", "efficiency"]
-# The `source` that sees only processors and memory. Every other one meters the whole node.
+# The one `source` of power that covers only processors and memory. Every other source meters the whole node.
 RAPL = "rapl"
-# A tenant can make the annotation far longer, and must not be able to swell the reply.
+# A reading repeats at most this much of a `cpus` annotation, so that a tenant cannot inflate the reply.
 MAX_PIN_QUOTE = 256
 
 PinState = Literal["pending", "pinned", "lifted", "failed"]
@@ -81,15 +81,15 @@ class Power(_Part):
 
     @property
     def rapl_watts(self) -> float | None:
-        return _total(zone.watts for zone in self.zones if zone.counted)
+        return complete_sum(zone.watts for zone in self.zones if zone.counted)
 
     @property
     def rapl_joules(self) -> float | None:
-        return _total(zone.energy_joules for zone in self.zones if zone.counted)
+        return complete_sum(zone.energy_joules for zone in self.zones if zone.counted)
 
 
-def _total(figures: Iterable[float | None]) -> float | None:
-    """None if any is missing, since a part would pass for the whole."""
+def complete_sum(figures: Iterable[float | None]) -> float | None:
+    """Returns the sum, or None if any figure is missing, because a partial sum would pass for the total."""
     parts = list(figures)
     return sum(filter(None, parts)) if parts and None not in parts else None
 
@@ -106,7 +106,7 @@ class Gpu(_Part):
 
 
 class Shares(_Part):
-    """What no pod was given since the epoch began. The pods, listed or forgotten, have all the rest."""
+    """The epoch's energy that went to no pod. The rest went to pods, even if they are no longer listed."""
 
     rapl_joules: Amount | None = None  # the total to be shared, also where `power` has another source
     system_joules: Amount | None = None  # the part of that for CPU time outside pods
@@ -119,7 +119,7 @@ class Fan(_Part):
 
 
 class Pin(_Part):
-    """What became of the pod's `cpus` annotation, whose start `cpus` repeats as written."""
+    """The status of a pod's pin. `cpus` repeats the start of the annotation that the status is about."""
 
     cpus: str
     state: PinState
@@ -131,7 +131,7 @@ class Ended(_Part, omit_defaults=True):
 
     namespace: str
     name: str
-    seconds_ago: Amount  # that it ended
+    seconds_ago: Amount  # how long ago it ended
     ran_seconds: Amount
     generate_name: str = ""
     owner: OwnerReference | None = None
@@ -152,7 +152,7 @@ class Reading(_Part):
     node: str
     time: str
     epoch: str
-    uptime_seconds: Amount | None = None  # from the epoch's beginning to this sample, by a steady clock
+    uptime_seconds: Amount | None = None  # from the epoch's beginning to this sample, by the monotonic clock
     busy_cpu_seconds: Amount | None = None  # of the whole node in that time
     cpu_manager_policy: str | None = None
     cpus: Annotated[tuple[Cpu, ...], Meta(max_length=MAX_CPUS)] = ()
@@ -170,10 +170,10 @@ _decoder = msgspec.json.Decoder(Reading)
 
 
 def decode(reply: bytes | bytearray) -> Reading:
-    """Leaves out each part that is null, of the wrong type or out of bounds, and keeps the rest.
+    """Decodes a reply, leaving out each part that is null, of the wrong type or out of bounds.
 
-    Another agent may give null for an empty list, a newer one a new sensor state, and a broken sensor any
-    number. Raises ValueError if the reply is no reading, or if nothing in it is sound.
+    Another implementation may send null for an empty list, a newer agent an unknown sensor state, and a
+    broken sensor any number. Raises ValueError if the reply is not a reading, or if no part of it is valid.
     """
     try:
         return _decoder.decode(reply)
@@ -181,7 +181,7 @@ def decode(reply: bytes | bytearray) -> Reading:
         # Unlike msgspec, the standard parser lets NaN through, so that only the part that holds it is lost.
         fields = json.loads(reply)
     salvage = _Salvage()
-    reading: Reading | None = salvage.of(fields, Reading, "the reply")
+    reading: Reading | None = salvage.convert(fields, Reading, "the reply")
     if reading is None or (salvage.faults and not salvage.has_sound_part):
         raise ValueError(f"it gives no sound reading: {'; '.join(salvage.faults[:3]) or 'null'}")
     msgspec.json.encode(reading)  # raises for half of a surrogate pair, which could not be stored
@@ -189,14 +189,14 @@ def decode(reply: bytes | bytearray) -> Reading:
 
 
 class _Salvage:
-    """Converts a reply piece by piece. That is slow, so past `_MAX_FAULTS` a bad part is dropped whole."""
+    """Converts a faulty reply piece by piece. That is slow, so after many faults it drops bad parts whole."""
 
     def __init__(self) -> None:
         self.faults: list[str] = []  # a null is no fault
         self.has_sound_part = False
 
-    def of(self, value: Any, model: Any, name: str) -> Any:
-        """As much of the value as fits the model, or None."""
+    def convert(self, value: Any, model: Any, name: str) -> Any:
+        """Returns as much of the value as fits the model, or None."""
         if value is None:
             return None
         try:
@@ -209,7 +209,7 @@ class _Salvage:
         bare = _bare(model)
         if isinstance(value, dict) and isinstance(bare, type) and issubclass(bare, Struct):
             return self._struct(value, bare)
-        if isinstance(value, dict | list) and len(value) <= MAX_CPUS and not self._is_spent():
+        if isinstance(value, dict | list) and len(value) <= MAX_CPUS and not self._has_too_many_faults():
             if isinstance(value, list) and get_origin(bare) is tuple:
                 return tuple(self._items(enumerate(value), get_args(bare)[0], name).values())
             if isinstance(value, dict) and get_origin(bare) is dict:
@@ -217,17 +217,21 @@ class _Salvage:
         self.faults.append(fault)
         return None
 
-    def _is_spent(self) -> bool:
+    def _has_too_many_faults(self) -> bool:
         return len(self.faults) >= _MAX_FAULTS
 
     def _items(self, items: Iterable[tuple[Any, Any]], model: Any, name: str) -> dict[Any, Any]:
-        salvaged = ((key, self.of(item, model, name)) for key, item in items if not self._is_spent())
+        salvaged = (
+            (key, self.convert(item, model, name)) for key, item in items if not self._has_too_many_faults()
+        )
         return {key: item for key, item in salvaged if item is not None}
 
     def _struct(self, value: dict[str, Any], model: type[Struct]) -> Struct | None:
         faults_before, kept = len(self.faults), {}
         for field in _fields(model):
-            if (item := self.of(value.get(field.encode_name), field.type, field.encode_name)) is not None:
+            if (
+                item := self.convert(value.get(field.encode_name), field.type, field.encode_name)
+            ) is not None:
                 kept[field.name] = item
             elif field.required:
                 self.faults.append(f"{field.encode_name} is missing")
@@ -240,7 +244,7 @@ _fields = cache(msgspec.structs.fields)
 
 
 def _bare(model: Any) -> Any:
-    """The type without its bounds, and without `| None`."""
+    """Returns the type without its bounds, and without `| None`."""
     while get_origin(model) in (Annotated, Union, UnionType):
         model = get_args(model)[0]
     return model

@@ -9,12 +9,16 @@ import time
 from pathlib import Path
 from statistics import fmean
 
-from msgspec.structs import replace
-
 from benchmarks.heat import trial
+from green_agent.files import Roots
 from green_agent.hardware import Hardware
-from green_agent.pods import NodePods
-from green_agent.roots import Roots
+from green_agent.sensors.hwmon import Fans
+from green_agent.sensors.rapl import Rapl
+from green_agent.sensors.sensor import Host
+from green_agent.sensors.temperature import ChipTemperatures
+from green_agent.sensors.throttling import Throttling
+from green_agent.sensors.topology import Topology
+from green_agent.sensors.utilization import Utilization
 from green_api.readings import Reading
 
 _SAMPLE_SECONDS = 0.5
@@ -27,26 +31,20 @@ def work(turns):
 
 
 class Sensors:
-    """The agent's own. They only read."""
+    """Reads this machine with the agent's sensors, and writes nothing."""
 
     def __init__(self, sys_root, proc_root):
-        self._hardware = Hardware(Roots(sys_root, proc_root, Path(os.devnull), Path(os.devnull)), NodePods())
+        self._hardware = Hardware(Host(Roots(sys_root, proc_root, Path(os.devnull), Path(os.devnull))))
         self._allowed = os.sched_getaffinity(0)
 
     def read(self):
-        parts = self._hardware
-        for probe in (
-            parts.topology,
-            parts.utilization,
-            parts.rapl,
-            parts.hwmon,
-            parts.throttling,
-            parts.fans,
-        ):
-            if probe.ask():
-                probe.answer()
-        cpus = tuple(replace(cpu, pinnable=cpu.pinnable and cpu.id in self._allowed) for cpu in parts.cpus())
-        return Reading(trial.NODE, "", "", cpus=cpus, power=parts.rapl.value, fans=parts.fans.value or ())
+        host = self._hardware.host
+        for kind in (Topology, Utilization, Rapl, ChipTemperatures, Throttling, Fans):
+            host[kind].update()
+        reading = self._hardware.report(Reading(trial.NODE, "", "", power=host[Rapl].value))
+        for cpu in reading.cpus:
+            cpu.pinnable = cpu.pinnable and cpu.id in self._allowed
+        return reading
 
     def rest(self, seconds):
         for _ in range(round(seconds / _SAMPLE_SECONDS)):
@@ -54,7 +52,7 @@ class Sensors:
             self.read()
 
 
-class Host:
+class ThisMachine:
     def __init__(self, sensors, jobs, turns):
         self.running = set(range(jobs))
         self._sensors = sensors
@@ -133,7 +131,7 @@ def main():
     for _ in range(options.rounds):
         for mode in modes:
             sensors.rest(options.rest)
-            results[mode].append(trial.run(Host(sensors, options.jobs, turns), trial.CORES[mode]))
+            results[mode].append(trial.run(ThisMachine(sensors, options.jobs, turns), trial.CORES[mode]))
         modes.append(modes.pop(0))  # so that no mode always gets the coldest machine
     print(trial.HEADING, *(trial.row(mode, runs) for mode, runs in results.items()), sep="\n")
     return None

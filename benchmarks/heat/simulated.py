@@ -6,7 +6,7 @@ import random
 from typing import NamedTuple
 
 from benchmarks.heat import trial
-from green_agent.sensors.smoothing import Smoother
+from green_agent.sensors.sensor import Smoother
 from green_api.readings import Power, PowerZone
 from green_sim.hardware.makes import INTEL
 from green_sim.hardware.physics import Package

@@ -30,7 +30,7 @@ def need_program(program: str, package: str) -> str:
 
 
 def need_static_busybox() -> str:
-    """It is all there is in the pods' image and in the guest's initramfs, so it can load no library."""
+    """The binary must be static, because the pods' image and the guest's initramfs hold nothing else."""
     busybox = need_program("busybox", "busybox-static")
     with open(busybox, "rb") as executable:
         need(b"/ld-" not in executable.read(1024), "a static busybox (Debian package busybox-static)")

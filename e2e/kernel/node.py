@@ -21,7 +21,7 @@ class Machine(Protocol):
     cpuset_root: str
 
     async def run(self, script: str) -> str:
-        """What a shell script prints, run as root. It fails the test if one of its commands fails."""
+        """Runs a shell script as root and returns its output. A command that fails fails the test."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Node:
 
     @contextlib.contextmanager
     def watching_logs(self) -> Iterator[None]:
-        """Neither program may crash or lack a permission meanwhile. pytest shows the logs of a failure."""
+        """Fails if either program crashes or lacks a permission meanwhile. pytest then shows the logs."""
         processes = (self.agent.process, self.scheduler.process)
         starts = [len(process.log()) for process in processes]
         yield
@@ -48,7 +48,7 @@ class Node:
 
 
 async def start_scheduler_for(plane: ControlPlane, agent: Program) -> Program:
-    """Returns once it has the agent's readings, for it would bind pods without them too."""
+    """Starts the scheduler, and waits until it has the agent's readings. It binds pods without them too."""
     scheduler = await start_scheduler(plane)
     await agent.until_ready()
     annotations = {names.AGENT_URL: agent.url}

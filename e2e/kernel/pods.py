@@ -33,13 +33,13 @@ class Pod:
         await self.node.plane.client.patch(kinds.PODS, f"default/{self.name}", patch)
 
     async def events(self) -> set[tuple[str, str]]:
-        """The type and reason of each."""
+        """Returns the type and reason of each of the pod's events."""
         about_it = {"fieldSelector": f"regarding.uid={self.uid}"}
         listed = await self.node.plane.client.request("GET", kinds.EVENTS.path("default/"), params=about_it)
         return {(event["type"], event["reason"]) for event in json.loads(listed)["items"]}
 
     async def reading(self) -> dict:
-        """What the agent reports of it."""
+        """Returns the pod's entry in the agent's reading."""
         readings = (await self.node.readings()).get("pods", [])
         return next((pod for pod in readings if pod["uid"] == self.uid), {})
 
@@ -47,7 +47,7 @@ class Pod:
         return (await self.reading()).get("pin") or {}
 
     async def next_cpu_seconds(self) -> float:
-        """The agent's figure, from a sample that begins after this call."""
+        """Returns the pod's CPU time by the agent, from a sample that begins after this call."""
         times = set()
 
         async def sampled_twice() -> bool:
@@ -58,19 +58,19 @@ class Pod:
         return (await self.reading())["cpuSeconds"]
 
     async def run_time(self) -> float:
-        """Of its live processes, by the kernel's scheduler and not by their cgroup."""
+        """Returns the CPU time of its live processes, by the kernel's scheduler and not by their cgroup."""
         return (await self._clock_and_run_time())[1]
 
     async def cgroup(self) -> str:
         return (await self.node.machine.run(self._find_cgroup)).strip()
 
     async def allowed_cpus(self) -> set[frozenset[int]]:
-        """Each distinct `Cpus_allowed_list` among its processes."""
+        """Returns each distinct `Cpus_allowed_list` among the pod's processes."""
         lines = await self._each_process("grep Cpus_allowed_list /proc/$pid/status")
         return {cpusets.parse(line.split()[1]) for line in lines}
 
     async def speed(self, seconds: float) -> float:
-        """The CPUs that it uses over the next seconds, by the kernel's own clock and counters."""
+        """Measures how many CPUs the pod uses over the next seconds, by the kernel's own counters."""
         began, ran_before = await self._clock_and_run_time()
         await asyncio.sleep(seconds)
         ended, ran = await self._clock_and_run_time()
@@ -123,7 +123,7 @@ class Pod:
 
 
 async def submit(node: Node, script: str = IDLE, *, pinning: str = "always", cpu: str = "100m") -> Pod:
-    """A pod of ours, once it is bound. An `auto` one runs to completion, or it would not be pinned."""
+    """Creates a pod of ours and waits until it is bound. An `auto` pod must be a batch pod to be pinned."""
     spec = {
         "schedulerName": names.SCHEDULER_NAME,
         "restartPolicy": "Never" if pinning == "auto" else "Always",

@@ -40,7 +40,7 @@ def work_for(seconds):
 
 
 async def widen(pod):
-    """As any other writer of cpusets might. The parent goes first, and again if the agent cuts in."""
+    """Overwrites the pod's cpusets as another program might: the parent first, and again if need be."""
     cgroup, cpus = await pod.cgroup(), cpusets.format_cpus(pod.node.cpus)
     write = f"echo {cpus} | tee {cgroup}/cpuset.cpus {cgroup}/*/cpuset.cpus"
     await pod.node.machine.run(f"{write} || {write}")

@@ -1,27 +1,47 @@
-"""Reading the kernel's small files: once, or every second."""
+"""Reads the kernel's small files cheaply, and remembers where they were found."""
 
 import os
 import re
 import resource
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
 
 from green_api import cpusets
+from green_api.kube.backoff import Backoff
 
-# The kernel hands out the lowest free descriptor, so holding only low ones leaves half the limit free.
+T = TypeVar("T")
+
+# Only descriptors below this number stay open. The kernel hands out the lowest free one, so half of the
+# process's limit is always left for other uses.
 _HELD_BELOW = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
-_EMPTY_READS_FORGIVEN = 3
+_MAX_EMPTY_READS = 3
+
+
+class Roots(NamedTuple):
+    """Where the host's file systems are mounted. Each may also be a plain folder."""
+
+    sys: Path
+    proc: Path
+    cgroup: Path
+    kubelet: Path
+
+    @property
+    def cpus(self) -> Path:
+        return self.sys / "devices/system/cpu"
 
 
 class HeldFile:
-    """A file that is read again and again, through one descriptor, since opening costs more than reading.
+    """A file that stays open between reads, because opening it costs more than reading it.
 
-    It follows a file that is replaced, deleted or created late, at most one read later.
-    With `bridging`, one that is caught empty in mid-write gives its last content for a few reads.
+    If the file is replaced, deleted or created late, that shows at most one read later. With `retain`, a file
+    that is found empty, as in the middle of a write, gives its previous content for a few reads.
     """
 
-    def __init__(self, path: Path | str, *, bridging: bool = True) -> None:
+    def __init__(self, path: Path | str, *, retain: bool = True) -> None:
         self.path = path
-        self._forgiven = _EMPTY_READS_FORGIVEN if bridging else 0
+        self._max_empty_reads = _MAX_EMPTY_READS if retain else 0
         self._descriptor: int | None = None
         self._size = 256
         self._content = b""
@@ -38,7 +58,7 @@ class HeldFile:
             self._content, self._empty_reads = content, 0
             return content
         self._empty_reads += 1
-        return self._content if self._empty_reads <= self._forgiven else b""
+        return self._content if self._empty_reads <= self._max_empty_reads else b""
 
     def number(self) -> int:
         content = self.read()
@@ -48,11 +68,13 @@ class HeldFile:
             raise ValueError(f"{self.path} holds no number") from None
 
     def _read_held(self) -> bytes | None:
+        """Reads through the open descriptor. Returns None if the file must be opened again."""
         if self._descriptor is None:
             return None
         try:
             content = os.pread(self._descriptor, self._size, 0)
-            # Asking whether it still has a name costs twice the read, and one that has changed is in use.
+            # A deleted file stays readable, so its links are counted. That costs twice as much as the
+            # read, and is skipped when new content shows that the file is still being written.
             alive = (content and content != self._content) or os.fstat(self._descriptor).st_nlink
         except OSError:
             return None  # The kernel removed the file, and may have made a new one.
@@ -76,14 +98,8 @@ class HeldFile:
 
 
 def read_text(path: Path | str) -> str:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        content = b""
-        while chunk := os.read(descriptor, 4096):
-            content += chunk
-        return content.rstrip(b"\0").decode(errors="replace").strip()  # Some kernels end a CPU list with NUL.
-    finally:
-        os.close(descriptor)
+    with open(path, "rb", buffering=0) as file:
+        return file.read().rstrip(b"\0").decode(errors="replace").strip()  # A CPU list may end with NUL.
 
 
 def text_or_none(path: Path | str) -> str | None:
@@ -101,7 +117,7 @@ def number_or_none(path: Path | str) -> int | None:
 
 
 def cpu_list(path: Path | str) -> frozenset[int]:
-    """The CPUs that a file lists; none if it is missing or malformed."""
+    """Returns the CPUs that a file lists, or none if it is missing or malformed."""
     try:
         return cpusets.parse(read_text(path))
     except (OSError, ValueError):
@@ -109,7 +125,7 @@ def cpu_list(path: Path | str) -> frozenset[int]:
 
 
 def entries(folder: Path | str) -> list[str]:
-    """The names in a folder, which may be missing."""
+    """Returns the sorted names in a folder, or none if the folder is missing."""
     try:
         return sorted(os.listdir(folder))
     except (FileNotFoundError, NotADirectoryError):
@@ -117,14 +133,14 @@ def entries(folder: Path | str) -> list[str]:
 
 
 def numbered(folder: Path, prefix: str, suffix: str = "") -> dict[int, Path]:
-    """The entries such as `hwmon2` or `temp10_input`, in the order of their numbers."""
+    """Returns the entries with names such as `hwmon2` or `temp10_input`, by number and in order."""
     pattern = re.compile(f"{prefix}([0-9]+){suffix}")
     found = ((int(match[1]), match[0]) for match in map(pattern.fullmatch, entries(folder)) if match)
     return {number: folder / name for number, name in sorted(found)}
 
 
 def subfolders(folder: str) -> list[str]:
-    """Cgroups come and go while we look, so one that has gone has no children."""
+    """Returns the paths of a folder's subfolders. A cgroup that has just been removed has none."""
     try:
         with os.scandir(folder) as found:
             return [entry.path for entry in found if entry.is_dir(follow_symlinks=False)]
@@ -133,5 +149,29 @@ def subfolders(folder: str) -> list[str]:
 
 
 def descendants(folder: str) -> list[str]:
-    """Every folder below this one, parents before their children."""
+    """Returns every folder below this one, parents before their children."""
     return [found for child in subfolders(folder) for found in (child, *descendants(child))]
+
+
+class CachedSearch(Generic[T]):
+    """Caches a search for files, which costs far more than reading the files that it finds.
+
+    The search runs again when its key changes. Devices appear in stages, so it also repeats with a backoff.
+    """
+
+    def __init__(self, search: Callable[[], T]) -> None:
+        self._search = search
+        self._key: object = None
+        self._backoff = Backoff(first=0.5, longest=120)
+        self._expires = 0.0
+
+    def get(self, key: object) -> T:
+        """`key` is any cheap value that changes when the result would, such as a folder's listing."""
+        now = time.monotonic()
+        if key != self._key:
+            self._key, self._expires = key, 0.0
+            self._backoff.reset()
+        if now >= self._expires:
+            self._found = self._search()
+            self._expires = now + self._backoff.next_delay()
+        return self._found

@@ -1,132 +1,83 @@
-"""All the sensors of a machine, and what they say together about each CPU."""
+"""The registries of sensors and actuators, and how their values make up a reading."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from green_agent.energy.ledger import Ledger
-from green_agent.energy.sample import Sample
-from green_agent.gpus.claims import Claims
-from green_agent.gpus.nvml import Nvml
+from green_agent.actuators.actuator import Actuator
+from green_agent.actuators.cpuset import CpusetActuator
+from green_agent.energy.attribution import Sample
 from green_agent.meters.meter import Meter
-from green_agent.pods import NodePods
-from green_agent.roots import Roots
-from green_agent.sensors import coretemp, k10temp, thermal_zones
 from green_agent.sensors.cpu_manager import CpuManager
-from green_agent.sensors.cpu_time import Utilization
-from green_agent.sensors.fans import Fans
+from green_agent.sensors.gpu_pods import GpuPods
+from green_agent.sensors.hwmon import Fans
+from green_agent.sensors.nvml import Nvml
 from green_agent.sensors.pod_usage import PodUsage
-from green_agent.sensors.probe import Probe
 from green_agent.sensors.rapl import Rapl
-from green_agent.sensors.thermometers import Heats, Thermometers
-from green_agent.sensors.throttling import Throttles, Throttling
+from green_agent.sensors.sensor import Family, Host, Sensor
+from green_agent.sensors.temperature import ChipTemperatures, ZoneTemperatures
+from green_agent.sensors.throttling import Throttling
 from green_agent.sensors.topology import Topology
-from green_api.readings import Cpu, Temperature
+from green_agent.sensors.utilization import Utilization
+from green_api.readings import Reading
+
+# Sensors are read in this order, so each may use the values of those above it. Utilization, Rapl and PodUsage
+# stay together, because energy is divided by CPU time and their counters should cover the same moment.
+SENSORS: tuple[type[Sensor[Any]], ...] = (
+    Topology,
+    Utilization,
+    Rapl,
+    PodUsage,
+    ChipTemperatures,
+    ZoneTemperatures,
+    Throttling,
+    Fans,
+    CpuManager,
+    Nvml,
+    GpuPods,
+)
+
+ACTUATORS: tuple[type[Actuator], ...] = (CpusetActuator,)
 
 
 class Hardware:
-    def __init__(
-        self,
-        roots: Roots,
-        pods: NodePods,
-        meters: Sequence[Meter] = (),
-        gpu_maintenance: Callable[[], str | None] = lambda: None,
-    ) -> None:
-        """The first of `meters` that works and is believed gives the node's power."""
+    def __init__(self, host: Host, meters: Sequence[Meter] = ()) -> None:
+        """The node's power comes from the first of `meters` that works and passes its cross-check."""
+        host.sensors.update((kind, kind(host)) for kind in SENSORS)
+        self.host = host
         self.meters = meters
-        self.usage = PodUsage(roots, pods)
-        self._claims = Claims(roots)
-        self.ledger = Ledger()
-        topology = Topology(roots)
-        chips = Thermometers(roots.sys / "class/hwmon", topology, coretemp.search, k10temp.search)
-        zones = Thermometers(roots.sys / "class/thermal", topology, thermal_zones.search)
-        self.topology = Probe("topology", topology.read)
-        self.utilization = Probe("utilization", Utilization(roots).read)
-        self.rapl = Probe("rapl", Rapl(roots, self.ledger.note_loss).read)
-        self.cgroups = Probe("cgroups", self.usage.read)
-        self.hwmon = Probe("hwmon", chips.read)
-        self.thermal = Probe("thermal", zones.read)
-        self.throttling = Probe("throttling", Throttling(roots, topology).read)
-        self.fans = Probe("fans", Fans(roots).read)
-        self.cpu_manager = Probe("cpuManager", CpuManager(roots).read)
-        self.nvml = Probe("nvml", Nvml(self.ledger.note_loss, maintenance=gpu_maintenance).read)
-        self.gpu_claims = Probe("gpuPods", self._read_claims)
-        # They are read in this order. The others need the topology, and the three counters after it should
-        # cover the same moment.
-        self.probes: list[Probe[Any]] = [
-            self.topology,
-            self.utilization,
-            self.rapl,
-            self.cgroups,
-            self.hwmon,
-            self.thermal,
-            self.throttling,
-            self.fans,
-            self.cpu_manager,
-            self.nvml,
-            self.gpu_claims,
-        ]
-
-    def frequent_probes(self) -> list[Probe[Any]]:
-        """Those that are worth reading for every sample."""
-        slow = (self.throttling, self.cpu_manager)
-        return [probe for probe in self.probes if probe.health != "absent" and probe not in slow]
+        self.sensors = list(host.sensors.values())
+        self.actuators = [kind(host) for kind in ACTUATORS]
 
     def counters_read_at(self) -> float | None:
-        """By the steady clock. On a busy node that can be well after the sample was due."""
-        return next((probe.read_at for probe in (self.rapl, self.utilization) if probe.value), None)
+        """Returns when the counters were read. On a busy node that can be well after the sample was due."""
+        return next((each.read_at for each in (self.host[Rapl], self.host[Utilization]) if each.value), None)
 
     def sample(self, now: float) -> Sample:
-        load, usage = self.utilization.value, self.cgroups.value
-        rapl, gpus = self.rapl.value, tuple(card.gpu for card in self.nvml.value or ())
-        parts = rapl.watts if rapl else None, sum(gpu.watts or 0 for gpu in gpus)
-        draws = [meter.believed_draw(now, *parts) for meter in self.meters]
+        """Collects the values that the energy of the node and its pods is computed from."""
+        host = self.host
+        utilization, usage, rapl = host[Utilization].value, host[PodUsage].value, host[Rapl].value
+        gpus = tuple(card.gpu for card in host[Nvml].value or ())
+        rapl_watts, gpu_watts = rapl.watts if rapl else None, sum(gpu.watts or 0 for gpu in gpus)
+        powers = [meter.checked_power(now, rapl_watts, gpu_watts) for meter in self.meters]
         return Sample(
             now,
-            busy_seconds=load.busy_seconds if load else None,
+            busy_seconds=utilization.busy_seconds if utilization else None,
             cpu_seconds=usage.cpu_seconds if usage else None,
             rapl=rapl,
-            draw=next(filter(None, draws), None),
+            node_power=next(filter(None, powers), None),
             gpus=gpus,
-            gpu_claims=self.gpu_claims.value or {},
+            gpu_shares=host[GpuPods].value or {},
         )
 
-    def cpus(self) -> tuple[Cpu, ...]:
-        shares = self.utilization.value.shares if self.utilization.value else {}
-        heats = {cpu: heat for source in self._heats() for cpu, heat in source.by_cpu.items()}
-        throttles = self.throttling.value or Throttles({}, {})
-        allowed = self.cgroups.value.allowed_cpus if self.cgroups.value else None
-        cpus = []
-        for place in self.topology.value or ():
-            cpu = place.cpu
-            share = shares.get(cpu)
-            heat = heats.get(cpu)
-            cpus.append(
-                Cpu(
-                    id=cpu,
-                    package=place.package,
-                    core=place.core,
-                    chiplet=place.chiplet,
-                    numa_node=place.numa_node,
-                    siblings=place.siblings,
-                    kind=place.kind,
-                    pinnable=not place.isolated and (not allowed or cpu in allowed),
-                    utilization=None if share is None else round(share * 1000) / 1000,
-                    temperature_celsius=heat.celsius if heat else None,
-                    critical_celsius=heat.critical if heat else None,
-                    temperature_scope=heat.scope if heat else None,
-                    core_throttles=throttles.core.get(cpu),
-                    package_throttles=throttles.package.get(cpu),
-                )
-            )
-        return tuple(cpus)
+    def report(self, reading: Reading) -> Reading:
+        """Lets each sensor and actuator fill in its part of the reading, and returns the reading."""
+        for sensor in self.sensors:
+            if (value := sensor.value) is not None:
+                sensor.report(value, reading)
+        for actuator in self.actuators:
+            actuator.report(reading)
+        return reading
 
-    def other_temperatures(self) -> tuple[Temperature, ...]:
-        return tuple(other for source in self._heats() for other in source.others)
-
-    def _read_claims(self) -> dict[int, dict[str, float]]:
-        usage = self.cgroups.value
-        return self._claims.read(self.nvml.value or (), usage.running if usage else frozenset())
-
-    def _heats(self) -> list[Heats]:
-        """The better source comes last."""
-        return [probe.value for probe in (self.thermal, self.hwmon) if probe.value]
+    def metrics(self) -> list[Family]:
+        parts: list[Sensor[Any] | Actuator] = [*self.sensors, *self.actuators]
+        return [metric for part in parts for metric in part.metrics()]

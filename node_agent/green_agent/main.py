@@ -1,26 +1,31 @@
-"""`green-agent`: measures one node and its pods, and holds them to the CPUs that the scheduler chose."""
+"""`green-agent`: measures one node and its pods, and pins pods to the CPUs that the scheduler chose."""
 
 import argparse
 import asyncio
-import gc
 import logging
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import msgspec
+import psutil
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+
 from green_agent.cluster import Cluster
+from green_agent.files import Roots
 from green_agent.hardware import Hardware
 from green_agent.meters import redfish
 from green_agent.meters.acpi import Acpi
 from green_agent.meters.ipmi import Ipmi
 from green_agent.meters.meter import Meter
 from green_agent.metrics import Metrics
-from green_agent.pinning.pinner import Pinner
 from green_agent.pods import NodePods
-from green_agent.roots import Roots
-from green_agent.routes import routes
 from green_agent.sampler import Sampler
 from green_agent.sensors.cpu_manager import CpuManager
+from green_agent.sensors.pod_usage import PodUsage
+from green_agent.sensors.sensor import Host
 from green_api import names, program, times
 
 log = logging.getLogger(__name__)
@@ -56,43 +61,66 @@ def _verifies(text: str) -> bool:
 
 
 def _bmc(options: argparse.Namespace) -> redfish.Bmc | None:
-    """One DaemonSet serves every node, and each node has a BMC of its own."""
-    url, credentials, node = options.redfish_url, options.redfish_credentials, options.node_name
-    if not url:
+    """Returns this node's BMC. One DaemonSet serves every node, so the flags may contain `{node}`."""
+    if not options.redfish_url:
         return None
-    return redfish.Bmc(
-        urlsplit(url.geturl().replace("{node}", node)),
-        Path(credentials.replace("{node}", node)) if credentials else None,
-        options.redfish_ca,
-        options.redfish_tls,
-    )
+    url = urlsplit(options.redfish_url.geturl().replace("{node}", options.node_name))
+    file = (options.redfish_credentials or "").replace("{node}", options.node_name)
+    return redfish.Bmc(url, Path(file) if file else None, options.redfish_ca, options.redfish_tls)
 
 
 def _meters(options: argparse.Namespace, roots: Roots) -> list[Meter]:
-    """The one that was asked for comes first. A BMC is a small computer, and is asked less often."""
+    """Returns the meters in order of preference. A BMC is a slow computer, so it is polled less often."""
     return [
-        Meter("redfish", redfish.Redfish(_bmc(options)).watts, pause=5),
-        Meter("acpi", Acpi(roots).watts, pause=1),
-        Meter("ipmi", Ipmi(roots, options.ipmi_device).watts, pause=5),
+        Meter("redfish", redfish.Redfish(_bmc(options)).watts, interval=5),
+        Meter("acpi", Acpi(roots).watts, interval=1),
+        Meter("ipmi", Ipmi(roots, options.ipmi_device).watts, interval=5),
     ]
 
 
 async def _run(options: argparse.Namespace) -> None:
     roots = Roots(options.sys_root, options.proc_root, options.cgroup_root, options.kubelet_root)
+    psutil.PROCFS_PATH = str(roots.proc)
     pods = NodePods()
     cluster = Cluster(options.kubeconfig, options.node_name, pods)
-    pinner = Pinner(roots, pods, options.scheduler_name)
-    hardware = Hardware(roots, pods, _meters(options, roots), cluster.gpu_maintenance)
-    sampler = Sampler(options.node_name, options.interval, hardware, pods, pinner, cluster)
-    gc.freeze()  # The imported modules are most of the heap, and never become garbage.
-    served = routes(sampler, Metrics(sampler, pinner, pods), CpuManager(roots).fault)
+    host = Host(roots, pods, options.scheduler_name, cluster.gpu_maintenance)
+    hardware = Hardware(host, _meters(options, roots))
+    sampler = Sampler(options.node_name, options.interval, hardware, cluster)
+    served = routes(sampler, Metrics(sampler, hardware), CpuManager(host).restart_reason)
     async with program.serving(options.listen, served), asyncio.TaskGroup() as tasks:
         log.info("serving the readings of %s on %s:%d", options.node_name, *options.listen)
         tasks.create_task(cluster.run())
-        tasks.create_task(pinner.run())
+        for actuator in hardware.actuators:
+            tasks.create_task(actuator.run())
         for meter in hardware.meters:
             tasks.create_task(meter.run())
-        threading.Thread(target=hardware.usage.follow, name="cgroups", daemon=True).start()
-        await cluster.has_asked.wait()
+        threading.Thread(target=host[PodUsage].watch, name="cgroups", daemon=True).start()
+        await cluster.node_checked.wait()
         await sampler.sample()
         await sampler.run()
+
+
+def routes(
+    sampler: Sampler, metrics: Metrics, restart_reason: Callable[[], str | None] = lambda: None
+) -> list[web.RouteDef]:
+    """Returns the HTTP routes. The agent is ready after its first sample. Earlier requests wait for it."""
+    registry = CollectorRegistry()
+    registry.register(metrics)
+    ProcessCollector(registry=registry)
+
+    async def readings(_: web.Request) -> web.Response:
+        await sampler.has_sampled.wait()
+        if fault := sampler.fault():
+            return web.Response(status=503, text=f"{fault}\n")
+        return web.Response(body=msgspec.json.encode(sampler.latest), content_type="application/json")
+
+    async def scrape(_: web.Request) -> web.Response:
+        await sampler.has_sampled.wait()
+        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    return [
+        web.get(names.READINGS_PATH, readings),
+        web.get("/metrics", scrape),
+        program.probe("/healthz", lambda: sampler.fault() or restart_reason()),
+        program.probe("/readyz", lambda: None if sampler.has_sampled.is_set() else "no sample yet"),
+    ]

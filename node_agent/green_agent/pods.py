@@ -1,4 +1,4 @@
-"""The pods of this node, as much of each as the agent needs."""
+"""Keeps the pods of this node, each cut down to the fields that the agent needs."""
 
 import asyncio
 import time
@@ -17,13 +17,17 @@ from green_api.times import moment
 
 _MIRROR = "kubernetes.io/config.mirror"
 _ANNOTATIONS_READ = (names.CPUS, names.PIN_MODE, names.PINNING, _MIRROR)
+# The scheduler needs these fields to sum the CPUs and GPUs of a pod that has ended.
+_SPEC_DESCRIBED = ("containers", "init_containers", "resources", "overhead")
 
-# The scheduler can still collect an ended pod's figures for this long.
+# An ended pod stays in the readings for this long, so that the scheduler can collect its final figures.
 KEPT_SECONDS = 600.0
 MAX_ENDED = 2000
-# The scheduler looks for a pod's team among its labels, under a key that the agent does not know.
-_LABEL_CHARACTERS = 256
-# Tenants choose their pods' names and sizes, and must not be able to swell the reply past what is accepted.
+# The scheduler finds a pod's team in a label whose key the agent does not know. So the agent keeps as many of
+# the shortest labels as fit in this size.
+_MAX_LABEL_CHARACTERS = 256
+# Tenants choose their pods' names and sizes. This limit on the descriptions of ended pods keeps them from
+# making a reading too large for the scheduler to accept.
 _MAX_DESCRIBED_BYTES = 64 * 1024
 
 
@@ -38,15 +42,6 @@ class _Spec(Part):
         self.containers = tuple(map(_requests_only, self.containers))
         self.init_containers = tuple(map(_requests_only, self.init_containers))
 
-    def requests(self) -> api.PodSpec:
-        """As much of the spec as the scheduler needs to sum the pod's CPUs and GPUs."""
-        return api.PodSpec(
-            containers=self.containers,
-            init_containers=self.init_containers,
-            resources=self.resources,
-            overhead=self.overhead,
-        )
-
 
 def _requests_only(container: api.Container) -> api.Container:
     asked = container.resources.requests
@@ -54,8 +49,8 @@ def _requests_only(container: api.Container) -> api.Container:
     return api.Container(resources=api.Resources(kept), restart_policy=container.restart_policy)
 
 
-def _shortest(labels: dict[str, str]) -> dict[str, str]:
-    kept, room = {}, _LABEL_CHARACTERS
+def _shortest_labels(labels: dict[str, str]) -> dict[str, str]:
+    kept, room = {}, _MAX_LABEL_CHARACTERS
     for key, value in sorted(labels.items(), key=lambda label: len(label[0] + label[1])):
         if (room := room - len(key + value)) >= 0:
             kept[key] = value
@@ -73,16 +68,17 @@ class Pod(Part):
     status: _Status = field(default_factory=_Status)
 
     def __post_init__(self) -> None:
-        """A pod may carry 256 KiB of annotations."""
-        annotations = self.metadata.annotations
-        self.metadata.annotations = {
-            name: annotations[name] for name in _ANNOTATIONS_READ if name in annotations
-        }
-        self.metadata.labels = _shortest(self.metadata.labels)
+        """Drops the metadata that the agent does not read. Annotations alone can take 256 KiB."""
+        given = self.metadata.annotations
+        self.metadata.annotations = {name: given[name] for name in _ANNOTATIONS_READ if name in given}
+        self.metadata.labels = _shortest_labels(self.metadata.labels)
 
     @property
     def cgroup_uid(self) -> str:
-        """A static pod's cgroup is named after its hash. Anyone can set this, so it never guides a write."""
+        """The UID in the cgroup's name. For a static pod, that is the hash in its mirror's annotation.
+
+        Any tenant can set that annotation, so it must never select a cgroup to write to.
+        """
         return self.metadata.annotations.get(_MIRROR) or self.metadata.uid
 
     @property
@@ -97,7 +93,7 @@ class Pod(Part):
 
 
 class EndedPod(NamedTuple):
-    """A busy node has thousands of these, so each keeps only what a reading needs."""
+    """What a reading needs of a pod that has ended. A busy node has thousands of these."""
 
     ended_at: float  # by the clock of `NodePods`
     cgroup_uid: str
@@ -116,28 +112,34 @@ def _describe(pod: Pod) -> bytes:
         generate_name=metadata.generate_name,
         owner=metadata.controller,
         labels=metadata.labels,
-        spec=pod.spec.requests(),
+        spec=api.PodSpec(**{name: getattr(pod.spec, name) for name in _SPEC_DESCRIBED}),
     )
     return msgspec.json.encode(ended)
 
 
 class NodePods:
-    """Fed by the watch. `listed` is replaced, never changed, so other threads may read it."""
+    """The pods that the watch has reported. `listed` is replaced whole, so other threads may read it."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self.listed: dict[str, Pod | EndedPod] = {}  # by UID, with those that ended lately
-        self.news = asyncio.Event()
+        self.listed: dict[str, Pod | EndedPod] = {}  # by UID, including recently ended pods
+        self._subscribers: list[asyncio.Event] = []
         self._clock = clock
-        self._uids: dict[str, str] = {}  # by key, for as long as the API server has the pod
+        self._uids: dict[str, str] = {}  # by namespace/name, for as long as the API server has the pod
         self._ended: dict[str, EndedPod] = {}  # the oldest first
+
+    def subscribe(self) -> asyncio.Event:
+        """Returns a new event that is set whenever a pod changes. The subscriber clears it."""
+        self._subscribers.append(event := asyncio.Event())
+        return event
 
     def live(self) -> dict[str, Pod]:
         return {uid: pod for uid, pod in self.listed.items() if isinstance(pod, Pod)}
 
     def cgroups(self, known: Container[str]) -> dict[str, str]:
-        """The UID in each pod's cgroup, by the pod's own. They differ only for a static pod's mirror.
+        """Maps each pod's UID to the UID in its cgroup's name, for the cgroups that are `known`.
 
-        No cgroup goes to two pods: it belongs to the pod with its UID, or else to its last mirror.
+        The two differ only for a mirror pod. A cgroup goes to one pod only: the pod with its UID, or else the
+        last mirror pod that names it.
         """
         listed = self.listed
         own = {uid: uid for uid in listed if uid in known}
@@ -145,9 +147,9 @@ class NodePods:
         return own | {uid: cgroup for cgroup, uid in mirrors.items() if cgroup in known and cgroup not in own}
 
     def describe_ended(self, measured: Container[str]) -> dict[str, Ended]:
-        """The latest few by UID, so that a scheduler which was down can still count them.
+        """Describes the most recently ended pods, by UID, so that a scheduler that was down can count them.
 
-        A pod that is not among the `measured` ended before the agent started.
+        A pod that is not among the `measured` ended before the agent started, and is left out.
         """
         described, size, now = {}, 0, self._clock()
         for uid, pod in reversed(self._ended.items()):
@@ -160,7 +162,7 @@ class NodePods:
     def changed(self, pod: Pod) -> None:
         key, uid = pod.metadata.key, pod.metadata.uid
         if self._uids.get(key) != uid:
-            self.deleted(key)  # a namesake, whose end we missed
+            self.deleted(key)  # An earlier pod of this name may have ended unseen.
             self._uids[key] = uid
         elif not isinstance(self.listed.get(uid), Pod):
             return  # It has ended.
@@ -168,12 +170,12 @@ class NodePods:
             self._end(pod)
         else:
             self.listed = self.listed | {uid: pod}
-        self.news.set()
+        self._notify()
 
     def deleted(self, key: str) -> None:
         if isinstance(pod := self.listed.get(self._uids.pop(key, "")), Pod):
             self._end(pod)
-            self.news.set()
+            self._notify()
 
     def forget_old(self) -> None:
         too_old = self._clock() - KEPT_SECONDS
@@ -190,3 +192,7 @@ class NodePods:
         self._ended[uid] = ended = EndedPod(self._clock(), pod.cgroup_uid, _describe(pod))
         self.listed = self.listed | {uid: ended}
         self.forget_old()
+
+    def _notify(self) -> None:
+        for event in self._subscribers:
+            event.set()

@@ -5,6 +5,7 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -12,7 +13,11 @@ _Call = tuple[Callable[[], Any], asyncio.Future[Any]]
 
 
 class Worker:
-    """Unlike an executor's thread, this one cannot keep the process from exiting."""
+    """Runs calls in order on a daemon thread.
+
+    Python joins an executor's threads at exit, so one read of a hung device would keep the agent from ever
+    stopping. This thread is not joined.
+    """
 
     def __init__(self, name: str) -> None:
         self._calls: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
@@ -23,25 +28,20 @@ class Worker:
         self._calls.put((function, future))
         return future
 
-    def retire(self) -> None:
-        """The thread ends when its calls have returned."""
+    def stop(self) -> None:
+        """Lets the thread end once the calls that it already has have returned."""
         self._calls.put(None)
 
     def _serve(self) -> None:
         for function, future in iter(self._calls.get, None):
-            result, fault = None, None
             try:
-                result = function()
+                settle = partial(future.set_result, function())
             except Exception as error:
-                fault = error
+                settle = partial(future.set_exception, error)
             with contextlib.suppress(RuntimeError):  # The loop has closed meanwhile.
-                future.get_loop().call_soon_threadsafe(_settle, future, result, fault)
+                future.get_loop().call_soon_threadsafe(_unless_cancelled, future, settle)
 
 
-def _settle(future: asyncio.Future[T], result: T, fault: Exception | None) -> None:
-    if future.cancelled():
-        return
-    if fault:
-        future.set_exception(fault)
-    else:
-        future.set_result(result)
+def _unless_cancelled(future: asyncio.Future[Any], settle: Callable[[], None]) -> None:
+    if not future.cancelled():
+        settle()

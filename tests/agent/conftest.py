@@ -1,11 +1,12 @@
 import pytest
 
+from green_agent.actuators.cpuset import CpusetActuator
 from green_agent.cluster import Cluster
 from green_agent.hardware import Hardware
 from green_agent.metrics import Metrics
-from green_agent.pinning.pinner import Pinner
 from green_agent.pods import NodePods
 from green_agent.sampler import Sampler
+from green_agent.sensors.sensor import Host
 from tests.agent import trees
 
 
@@ -19,12 +20,13 @@ class Sampling:
 
     def __init__(self, roots):
         self.pods = pods = NodePods()
-        self.pinner = Pinner(roots, pods, "green")
-        self.sampler = Sampler("n1", 1, Hardware(roots, pods), pods, self.pinner, Cluster(None, "n1", pods))
-        self.metrics = Metrics(self.sampler, self.pinner, pods)
+        hardware = Hardware(Host(roots, pods))
+        self.pinner = next(each for each in hardware.actuators if isinstance(each, CpusetActuator))
+        self.sampler = Sampler("n1", 1, hardware, Cluster(None, "n1", pods))
+        self.metrics = Metrics(self.sampler, hardware)
 
     async def read(self):
-        await self.sampler.sample(patience=60)
+        await self.sampler.sample(timeout=60)
         return self.sampler.latest
 
 

@@ -4,8 +4,11 @@ import tarfile
 
 import pytest
 
+from green_agent.sensors.hwmon import Fans
+from green_agent.sensors.nvml import Nvml
+from green_agent.sensors.rapl import Rapl
 from green_api import cpusets
-from tests.agent.trees import read_hardware, write, write_chip
+from tests.agent.trees import read_hardware, reported, write, write_chip
 from tests.shared_data import shared_data
 
 
@@ -76,7 +79,7 @@ async def test_cpus_siblings_temperatures_and_zones(roots, unpack, name):
     unpack(name)
     online, siblings, packages, numa_nodes, efficient = TOPOLOGIES[name]
     hardware = await read_hardware(roots)
-    cpus = hardware.cpus()
+    cpus = reported(hardware).cpus
 
     assert cpusets.format_cpus(cpu.id for cpu in cpus) == online
     for cpu in cpus:
@@ -88,14 +91,17 @@ async def test_cpus_siblings_temperatures_and_zones(roots, unpack, name):
     assert {cpu.numa_node for cpu in cpus} == numa_nodes
     assert cpusets.format_cpus(cpu.id for cpu in cpus if cpu.kind == "efficiency") == efficient
     assert heats(cpus) == TEMPERATURES.get(name, {})
-    zones = hardware.rapl.value.zones if hardware.rapl.value else ()
+    zones = hardware.host[Rapl].value.zones if hardware.host[Rapl].value else ()
     assert [(zone.name, zone.counted) for zone in zones] == ZONES.get(name, [])
-    assert {probe.health for probe in hardware.probes if probe is not hardware.nvml} <= {"ok", "absent"}
+    assert {sensor.health for sensor in hardware.sensors if sensor is not hardware.host[Nvml]} <= {
+        "ok",
+        "absent",
+    }
 
 
 async def test_thermometers_with_no_topology_are_still_reported(roots, unpack):
     unpack("amd-k10temp-nvme")
-    others = (await read_hardware(roots)).other_temperatures()
+    others = reported(await read_hardware(roots)).other_temperatures
     expected = {"k10temp/hwmon2/Tctl": 31.875, "k10temp/hwmon2/Tccd1": 30.75}
     assert {one.name: one.celsius for one in others} == pytest.approx(expected, abs=0.06)
 
@@ -103,13 +109,13 @@ async def test_thermometers_with_no_topology_are_still_reported(roots, unpack):
 async def test_fans_and_isolated_cpus(roots, unpack):
     unpack("node-exporter")
     hardware = await read_hardware(roots)
-    assert [fan.rpm for fan in hardware.fans.value] == [0, 1998, 1098]
-    assert [cpu.id for cpu in hardware.cpus() if not cpu.pinnable] == [1, 3]
+    assert [fan.rpm for fan in hardware.host[Fans].value] == [0, 1998, 1098]
+    assert [cpu.id for cpu in reported(hardware).cpus if not cpu.pinnable] == [1, 3]
 
 
 async def test_throttle_counts(roots, unpack):
     unpack("intel-laptop-throttle")
-    cpus = (await read_hardware(roots)).cpus()
+    cpus = reported(await read_hardware(roots)).cpus
     assert [cpu.core_throttles for cpu in cpus] == [49, 0, 99, 8] * 2
     assert {cpu.package_throttles for cpu in cpus} == {156}
 
@@ -124,7 +130,7 @@ async def test_coretemp_laid_over(roots, unpack, name):
     for package, inputs in cores.items():  # The chips' numbers run against the packages'.
         write_chip(roots, 10 - package, "coretemp", {f"Package id {package}": 99, **inputs}, critical=105)
 
-    cpus = (await read_hardware(roots)).cpus()
+    cpus = reported(await read_hardware(roots)).cpus
 
     assert heats(cpus) == {cpu.id: (30 + 35 * cpu.package + cpu.core, "core") for cpu in cpus}
     assert {cpu.critical_celsius for cpu in cpus} == {105}
@@ -134,7 +140,7 @@ async def test_k10temp_by_socket_prefers_tdie(roots, unpack):
     unpack("amd-epyc-7451")
     for package in (0, 1):  # The capture has no cache files, so the chiplet cannot be placed.
         write_chip(roots, package, "k10temp", {"Tctl": 90, "Tdie": 50 + package, "Tccd1": 70})
-    cpus = (await read_hardware(roots)).cpus()
+    cpus = reported(await read_hardware(roots)).cpus
     assert heats(cpus) == {cpu: (50 + cpu % 48 // 24, "package") for cpu in range(96)}
 
 
@@ -142,7 +148,7 @@ async def test_k10temp_with_a_chip_for_each_die(roots, unpack):
     unpack("amd-epyc-7451")
     for die in range(8):
         write_chip(roots, die, "k10temp", {"Tctl": 40 + die})
-    cpus = (await read_hardware(roots)).cpus()
+    cpus = reported(await read_hardware(roots)).cpus
     assert heats(cpus) == {cpu: (40 + cpu % 48 // 6, "chiplet") for cpu in range(96)}
 
 
@@ -155,6 +161,6 @@ async def test_k10temp_chiplets_with_one_or_two_caches(roots, unpack, cores_a_ca
     for package in (0, 1):
         chiplets = {f"Tccd{number}": 40 + 4 * package + index for index, number in enumerate((1, 3, 5, 7))}
         write_chip(roots, package, "k10temp", {"Tctl": 90, **chiplets})
-    cpus = (await read_hardware(roots)).cpus()
+    cpus = reported(await read_hardware(roots)).cpus
     assert heats(cpus) == {cpu: (40 + cpu % 48 // 6, "chiplet") for cpu in range(96)}
     assert [cpu.chiplet for cpu in cpus] == [cpu % 48 // cores_a_cache for cpu in range(96)]

@@ -9,22 +9,21 @@ from green_agent.hardware import Hardware
 from green_agent.meters.acpi import Acpi
 from green_agent.meters.meter import Meter
 from green_agent.sampler import Sampler
+from green_agent.sensors.sensor import Host
 from tests.agent.trees import write, write_zone
 
 
 async def test_the_reading_falls_back_to_rapl_and_says_why(roots, sampling):
     write(roots.sys / "class/hwmon/hwmon3", {"name": "power_meter", "power1_average": 20_000_000})
-    meter, pods, began = Meter("acpi", Acpi(roots).watts, pause=60), sampling.pods, time.monotonic()
-    meter.probe.answer()
-    sampler = Sampler(
-        "n1", 1, Hardware(roots, pods, [meter]), pods, sampling.pinner, Cluster(None, "n1", pods)
-    )
+    meter, pods, began = Meter("acpi", Acpi(roots).watts, interval=60), sampling.pods, time.monotonic()
+    meter.reader.update()
+    sampler = Sampler("n1", 1, Hardware(Host(roots, pods), [meter]), Cluster(None, "n1", pods))
     write_zone(roots, "intel-rapl:0", "package-0", 0)
-    await sampler.sample(patience=60)
+    await sampler.sample(timeout=60)
     # At least 200 W, however long the first sample took.
     write_zone(roots, "intel-rapl:0", "package-0", round(200e6 * (time.monotonic() - began + 5)))
 
-    await sampler.sample(patience=60)
+    await sampler.sample(timeout=60)
 
     reading = sampler.latest
     assert (reading.power.source, reading.sensors["acpi"]) == ("rapl", "failing")
@@ -33,10 +32,10 @@ async def test_the_reading_falls_back_to_rapl_and_says_why(roots, sampling):
 
 def believed(meter_watts, rapl_watts, gpu_watts=0, seconds=300):
     """Whether the meter is believed in each second. Both functions take the second."""
-    meter, verdicts = Meter("ipmi", lambda: meter_watts(len(verdicts)), pause=1e9), []
+    meter, verdicts = Meter("ipmi", lambda: meter_watts(len(verdicts)), interval=1e9), []
     for second in range(seconds):
-        meter.probe.answer()
-        verdicts.append(meter.believed_draw(second, rapl_watts(second), gpu_watts) is not None)
+        meter.reader.update()
+        verdicts.append(meter.checked_power(second, rapl_watts(second), gpu_watts) is not None)
     return verdicts
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from green_agent import metrics
-from green_agent.energy.ledger import Ledger
-from green_agent.energy.sample import Draw, Sample
+from green_agent.energy.attribution import NodePower, Sample
+from green_agent.energy.epochs import EpochTracker
 from green_api.readings import Gpu, Power
 from tests.agent.trees import pod, write_stat, write_usage, write_zone
 
@@ -16,8 +16,8 @@ def rapl(joules):
 
 
 def play(*samples):
-    ledger = Ledger()
-    return [ledger.enter(sample) for sample in samples]
+    epochs = EpochTracker()
+    return [epochs.add(sample) for sample in samples]
 
 
 async def test_a_worked_example_from_the_files_to_the_metrics(roots, sampling):
@@ -61,17 +61,17 @@ async def test_with_no_meter_energy_is_null(roots, sampling):
 
 
 def test_a_counter_that_misses_a_sample_is_null_and_then_catches_up():
-    ledger, seen = Ledger(), []
+    epochs, seen = EpochTracker(), []
     for now, power in enumerate((rapl(100), None, rapl(None), rapl(400))):
-        epoch = ledger.enter(Sample(now, now, {"a": now / 2}, power))
+        epoch = epochs.add(Sample(now, now, {"a": now / 2}, power))
         seen.append(epoch.power().energy_joules)
     assert (seen, epoch.pod_joules("a")) == ([0, None, None, 300], (150, None))
 
 
 def test_a_whole_node_meter_is_integrated_while_pods_share_rapl():
     *_, epoch = play(
-        Sample(0, 0, {"a": 0}, rapl(0), Draw("ipmi", 200)),
-        Sample(2, 1, {"a": 1}, rapl(90), Draw("ipmi", 300)),
+        Sample(0, 0, {"a": 0}, rapl(0), NodePower("ipmi", 200)),
+        Sample(2, 1, {"a": 1}, rapl(90), NodePower("ipmi", 300)),
     )
     assert (epoch.power(), epoch.pod_joules("a")) == (Power(300, "ipmi", 500), (90, None))
 
@@ -81,10 +81,10 @@ def test_a_whole_node_meter_is_integrated_while_pods_share_rapl():
     [
         (Sample(0), Sample(1, rapl=rapl(5))),
         (Sample(0, rapl=rapl(None)), Sample(1, rapl=rapl(5))),
-        (Sample(0, draw=Draw("acpi", 200)), Sample(1)),
-        (Sample(0, draw=Draw("acpi", 200), rapl=rapl(0)), Sample(1, rapl=rapl(5))),
-        (Sample(0, draw=Draw("acpi", 200)), Sample(1, draw=Draw("ipmi", 200))),
-        (Sample(0, draw=Draw("acpi", 200)), Sample(600, draw=Draw("acpi", 200))),
+        (Sample(0, node_power=NodePower("acpi", 200)), Sample(1)),
+        (Sample(0, node_power=NodePower("acpi", 200), rapl=rapl(0)), Sample(1, rapl=rapl(5))),
+        (Sample(0, node_power=NodePower("acpi", 200)), Sample(1, node_power=NodePower("ipmi", 200))),
+        (Sample(0, node_power=NodePower("acpi", 200)), Sample(600, node_power=NodePower("acpi", 200))),
         (Sample(0), Sample(1, gpus=(Gpu(energy_joules=5),))),
     ],
     ids=["appears", "recovers", "fails", "falls back", "changes", "goes unread", "a GPU appears"],
@@ -101,13 +101,13 @@ by_pod = st.dictionaries(st.sampled_from("abc"), st.floats(0, 1))
 
 @given(st.lists(st.tuples(amounts, amounts, amounts, by_pod, by_pod), max_size=8))
 def test_pods_and_system_and_unclaimed_gpus_add_up_to_what_was_measured(steps):
-    ledger, cpu_seconds, joules, gpu_joules, busy, before = Ledger(), {}, 0, 0, 0, [0] * 5
+    epochs, cpu_seconds, joules, gpu_joules, busy, before = EpochTracker(), {}, 0, 0, 0, [0] * 5
     for now, (spent, gpu_spent, ticked, worked, claimed) in enumerate([(0, 0, 0, {}, {}), *steps]):
         joules, gpu_joules, busy = joules + spent, gpu_joules + gpu_spent, busy + ticked
         cpu_seconds = {uid: cpu_seconds.get(uid, 0) + worked.get(uid, 0) for uid in "abc"}
         claims = {0: {uid: fraction / 3 for uid, fraction in claimed.items()}}
         gpus = (Gpu(energy_joules=gpu_joules),)
-        epoch = ledger.enter(Sample(now, busy, cpu_seconds, rapl(joules), None, gpus, claims))
+        epoch = epochs.add(Sample(now, busy, cpu_seconds, rapl(joules), None, gpus, claims))
         shares = epoch.shares()
         parts = [
             *(epoch.pod_joules(uid)[0] for uid in "abc"),

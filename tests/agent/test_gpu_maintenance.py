@@ -2,11 +2,11 @@
 
 import pytest
 
-from green_agent.energy.ledger import Ledger
-from green_agent.energy.sample import Sample
-from green_agent.gpus.maintenance import maintenance
-from green_agent.gpus.nvml import Nvml
-from green_agent.sensors.probe import Probe
+from green_agent.cluster import maintenance_reason
+from green_agent.energy.attribution import Sample
+from green_agent.energy.epochs import EpochTracker
+from green_agent.sensors.nvml import Nvml
+from green_agent.sensors.sensor import Host
 from green_api.objects.meta import Metadata
 from green_api.objects.node import Node, NodeSpec
 from tests.agent import nvml_stand_in
@@ -34,21 +34,21 @@ from tests.agent import nvml_stand_in
     ],
 )
 def test_the_gpu_operator_s_labels(label, value, lets_go):
-    assert bool(maintenance(Node(Metadata(labels={f"nvidia.com/{label}": value})))) == lets_go
+    assert bool(maintenance_reason(Node(Metadata(labels={f"nvidia.com/{label}": value})))) == lets_go
 
 
-def test_nvml_is_closed_during_a_cordon_and_the_gap_has_no_energy(monkeypatch):
+def test_nvml_is_closed_during_a_cordon_and_the_gap_has_no_energy(roots, monkeypatch):
     answers, calls = nvml_stand_in.install(monkeypatch), []
     answers |= {"Init": lambda: calls.append("open"), "Shutdown": lambda: calls.append("close")}
-    node, ledger = Node(Metadata(), NodeSpec(unschedulable=True)), Ledger()
-    probe = Probe("nvml", Nvml(ledger.note_loss, maintenance=lambda: maintenance(node)).read)
+    node, epochs = Node(Metadata(), NodeSpec(unschedulable=True)), EpochTracker()
+    nvml = Nvml(Host(roots, gpu_maintenance=lambda: maintenance_reason(node), epochs=epochs))
 
     def sample():
         """The card draws 100 J between samples, whoever looks. Returns the GPU's joules, and its pod's."""
         answers["DeviceGetTotalEnergyConsumption"] += 100_000
-        probe.answer()
-        gpus = tuple(card.gpu for card in probe.value or ())
-        epoch = ledger.enter(Sample(0, gpus=gpus, gpu_claims={0: {"pod": 1.0}} if gpus else {}))
+        nvml.update()
+        gpus = tuple(card.gpu for card in nvml.value or ())
+        epoch = epochs.add(Sample(0, gpus=gpus, gpu_shares={0: {"pod": 1.0}} if gpus else {}))
         return [gpu.energy_joules for gpu in epoch.gpus()], epoch.pod_joules("pod")[1]
 
     assert (sample(), calls) == (([], None), [])
@@ -56,7 +56,7 @@ def test_nvml_is_closed_during_a_cordon_and_the_gap_has_no_energy(monkeypatch):
     assert [sample(), sample()] == [([0], 0), ([100], 100)]
     node.spec.unschedulable = True
     assert [sample(), sample()] == [([], None)] * 2
-    assert (calls, probe.message) == (["open", "close"], "NVML is closed while the node is cordoned")
+    assert (calls, nvml.message) == (["open", "close"], "NVML is closed while the node is cordoned")
     node.spec.unschedulable = False
     assert [sample(), sample()] == [([0], 0), ([100], 100)]
     assert calls == ["open", "close", "open"]

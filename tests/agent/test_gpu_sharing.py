@@ -2,6 +2,7 @@
 
 import json
 
+import psutil
 import pynvml
 import pytest
 
@@ -23,9 +24,13 @@ def answers(monkeypatch, roots, sampling):
         f"{OF_B}/cgroup": "5:cpuset:/kubepods/burstable/podb/1f\n0::/",
         f"{OF_HOST}/cgroup": "0::/system.slice/podman.service",
         f"{MPS_SERVER}/cgroup": "0::/kubepods/burstable/podc/1f",
-        f"{MPS_SERVER}/comm": "nvidia-cuda-mps",
+        f"{MPS_SERVER}/stat": f"{MPS_SERVER} (nvidia-cuda-mps) S{' 0' * 49}",
+        f"{MPS_SERVER}/cmdline": "nvidia-cuda-mps-server",
+        f"{OF_A}/stat": f"{OF_A} (python) S{' 0' * 49}",
+        "stat": "btime 0",
     }
     write(roots.proc, processes)
+    monkeypatch.setattr(psutil, "PROCFS_PATH", str(roots.proc))
     return nvml_stand_in.install(monkeypatch)
 
 

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from green_agent.gpus import checkpoint
+from green_agent.sensors import gpu_pods
 from green_agent.sensors.cpu_manager import CpuManager
+from green_agent.sensors.sensor import Host
 from tests.agent.trees import write
 
 
@@ -15,8 +16,8 @@ def test_the_device_checkpoint_does_not_move_with_the_kubelet_s_root(roots, tmp_
         tmp_path / "device-plugins",
         {"kubelet_internal_checkpoint": json.dumps({"Data": {"PodDeviceEntries": entries}})},
     )
-    monkeypatch.setattr(checkpoint, "DEVICE_PLUGINS", tmp_path / "device-plugins")
-    assert checkpoint.Checkpoint(roots).holders() == {"GPU-1": {"pod"}}
+    monkeypatch.setattr(gpu_pods, "DEVICE_PLUGINS", tmp_path / "device-plugins")
+    assert gpu_pods.DeviceCheckpoint(roots).holders() == {"GPU-1": {"pod"}}
 
 
 @pytest.mark.parametrize(("policy", "needs_restart"), [("none", True), ("static", False)])
@@ -27,8 +28,8 @@ def test_a_mounted_policy_that_the_kubelet_replaces(roots, tmp_path, policy, nee
     with state.open() as mounted:
         # As a bind mount does, this link leads to the file itself, whatever becomes of its name.
         (roots.kubelet / "cpu_manager_state").symlink_to(f"/proc/self/fd/{mounted.fileno()}")
-        manager = CpuManager(roots)
-        assert (manager.read(), manager.fault()) == (policy, None)
+        manager = CpuManager(Host(roots))
+        assert (manager.read(), manager.restart_reason()) == (policy, None)
         write(tmp_path, {"draft": json.dumps({"policyName": "static"})})
         (tmp_path / "draft").replace(state)
         if needs_restart:
@@ -36,4 +37,4 @@ def test_a_mounted_policy_that_the_kubelet_replaces(roots, tmp_path, policy, nee
                 manager.read()
         else:
             assert manager.read() == "static"
-        assert bool(manager.fault()) == needs_restart
+        assert bool(manager.restart_reason()) == needs_restart

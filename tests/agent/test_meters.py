@@ -1,6 +1,7 @@
 """Whole-node power, against stand-ins."""
 
 import asyncio
+import dataclasses
 import fcntl
 import threading
 import time
@@ -26,11 +27,11 @@ from tests.agent.trees import write
 
 def outcome(read_watts):
     """The watts, or else the sensor's state."""
-    meter = Meter("test", read_watts, pause=60)
-    meter.probe.answer()
-    assert PASSWORD not in (meter.probe.message or "")
-    draw = meter.draw(time.monotonic())
-    return draw.watts if draw else meter.probe.health
+    meter = Meter("test", read_watts, interval=60)
+    meter.reader.update()
+    assert PASSWORD not in (meter.reader.message or "")
+    power = meter.power(time.monotonic())
+    return power.watts if power else meter.reader.health
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,7 @@ def bmc(tmp_path):
 
 def redfish_outcome(bmc, path="", **changes):
     settings = redfish.Bmc(redfish.parse_url(bmc.url + path), bmc.credentials, bmc.authority)
-    return outcome(redfish.Redfish(settings._replace(**changes)).watts)
+    return outcome(redfish.Redfish(dataclasses.replace(settings, **changes)).watts)
 
 
 @pytest.mark.parametrize(
@@ -160,10 +161,10 @@ def test_a_url_that_would_expose_the_password_is_refused(url):
 
 async def test_a_meter_that_hangs_holds_up_nothing_and_its_last_watts_lapse():
     answers = threading.Semaphore(1)
-    meter = Meter("test", lambda: answers.acquire() and 250, pause=0.01)
+    meter = Meter("test", lambda: answers.acquire() and 250, interval=0.01)
     task = asyncio.create_task(meter.run())
     began = time.monotonic()
-    await until("an answer", lambda: meter.draw(began) == ("test", 250))
-    await until("the answer to lapse", lambda: not meter.draw(time.monotonic()))
+    await until("an answer", lambda: meter.power(began) == ("test", 250))
+    await until("the answer to lapse", lambda: not meter.power(time.monotonic()))
     task.cancel()
     answers.release()

@@ -1,11 +1,12 @@
 """A GPU's own figures, against the stand-in for NVML."""
 
 import itertools
+from types import SimpleNamespace
 
 import pytest
 
-from green_agent.gpus.nvml import Nvml
-from green_agent.sensors.probe import Probe
+from green_agent.sensors.nvml import Nvml
+from green_agent.sensors.sensor import Host
 from green_api.readings import Gpu
 from tests.agent import nvml_stand_in
 from tests.agent.nvml_stand_in import error
@@ -22,8 +23,10 @@ def losses():
 
 
 @pytest.fixture
-def nvml(answers, losses):
-    return Nvml(losses.append, clock=itertools.count().__next__)
+def nvml(roots, answers, losses):
+    return Nvml(
+        Host(roots, epochs=SimpleNamespace(note_loss=losses.append), clock=itertools.count().__next__)
+    )
 
 
 def test_units_and_a_counter_that_fails_restarts_and_jumps(nvml, answers, losses):
@@ -62,7 +65,6 @@ def test_an_old_card_on_an_old_driver(nvml, answers):
 )
 def test_documented_errors(nvml, answers, call, code, health, gpus):
     answers[call] = error(code)
-    probe = Probe("nvml", nvml.read)
-    probe.answer()
-    assert probe.health == health
-    assert [card.gpu.watts for card in probe.value or ()] == [None] * gpus
+    nvml.update()
+    assert nvml.health == health
+    assert [card.gpu.watts for card in nvml.value or ()] == [None] * gpus

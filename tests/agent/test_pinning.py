@@ -6,9 +6,10 @@ import shutil
 
 import pytest
 
-from green_agent.cgroups import cpuset
-from green_agent.pinning.pinner import REVIEW_SECONDS, Pinner
+from green_agent.actuators import cpuset
+from green_agent.actuators.cpuset import REVIEW_SECONDS, CpusetActuator
 from green_agent.pods import NodePods
+from green_agent.sensors.sensor import Host
 from green_api import names
 from tests.agent.trees import pod, write, write_cpus, write_stat
 
@@ -23,7 +24,7 @@ class Node:
         write(self.folder.parent, {"cpuset.cpus": "0-7"})
         self.now = 0
         self.pods = NodePods()
-        self.pinner = Pinner(roots, self.pods, "green")
+        self.pinner = CpusetActuator(Host(roots, self.pods))
 
     def start(self, cpus="", **containers):
         write(self.folder, {"cpuset.cpus": cpus} | {f"{c}/cpuset.cpus": s for c, s in containers.items()})
@@ -36,7 +37,7 @@ class Node:
     def after(self, seconds):
         self.now += seconds
         self.pause = self.pinner.step(self.now)
-        self.pin = self.pinner.report(UID)
+        self.pin = self.pinner.status(UID)
         return self.pin and self.pin.state
 
     def cpus(self, container="."):

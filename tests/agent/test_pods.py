@@ -9,12 +9,13 @@ import msgspec
 import pytest
 
 from green_agent import pods as pods_module
-from green_agent.cgroups.counters import CpuClock
+from green_agent.cgroups import CpuCounter
 from green_agent.files import HeldFile
 from green_agent.pods import NodePods
 from green_agent.sensors.pod_usage import PodUsage
+from green_agent.sensors.sensor import Host
 from green_sim.sandbox.waiting import until
-from tests.agent.trees import pod, read_hardware, write, write_cpus, write_usage, write_zone
+from tests.agent.trees import pod, read_hardware, reported, write, write_cpus, write_usage, write_zone
 
 
 def test_an_ended_pod_stays_for_ten_minutes():
@@ -72,7 +73,7 @@ async def test_cpu_seconds_of_every_scheduler_outlast_the_cgroup(roots, sampling
     ],
 )
 def test_a_pod_is_found_by_its_cgroup_and_never_falls(roots, path):
-    usage, seen = PodUsage(roots, NodePods()), []
+    usage, seen = PodUsage(Host(roots)), []
     for microseconds in (5_000_000, 1_000_000, 3_000_000):
         write(roots.cgroup / path, {"cpu.stat": f"usage_usec {microseconds}"})
         seen.append(usage.read().cpu_seconds)
@@ -81,16 +82,16 @@ def test_a_pod_is_found_by_its_cgroup_and_never_falls(roots, path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
 async def test_a_pod_that_comes_and_goes_between_samples_is_counted(roots, monkeypatch):
-    reads, read = [], CpuClock.seconds
+    reads, read = [], CpuCounter.seconds
 
     def noting(clock):
         reads.append(seconds := read(clock))
         return seconds
 
-    monkeypatch.setattr(CpuClock, "seconds", noting)
+    monkeypatch.setattr(CpuCounter, "seconds", noting)
     write_usage(roots, "old", 1)
-    usage = PodUsage(roots, NodePods())
-    threading.Thread(target=usage.follow, daemon=True).start()
+    usage = PodUsage(Host(roots))
+    threading.Thread(target=usage.watch, daemon=True).start()
     await until("the first look", lambda: 1 in reads)
 
     write(roots.cgroup / "staging", {"cpu.stat": "usage_usec 0", "container/cpu.stat": ""})
@@ -109,7 +110,7 @@ async def test_a_pod_that_comes_and_goes_between_samples_is_counted(roots, monke
 def test_a_cgroup_of_no_known_pod_is_forgotten_after_ten_minutes(roots):
     now, pods = 0, NodePods()
     pods.changed(pod("known"))
-    usage = PodUsage(roots, pods, lambda: now)
+    usage = PodUsage(Host(roots, pods, clock=lambda: now))
     for uid in ("known", "unknown"):
         write_usage(roots, uid, 1)
     usage.read()
@@ -171,8 +172,8 @@ async def test_v1_usage_and_cpus_that_are_closed_to_pods(roots):
     write(roots.cgroup, {"cpu,cpuacct/kubepods/poda/cpuacct.usage": 2_500_000_000})
     write(roots.cgroup, {"cpuset/kubepods/cpuset.effective_cpus": "1-3"})
     hardware = await read_hardware(roots, pods)
-    assert hardware.cgroups.value.cpu_seconds == {"a": 2.5}
-    assert [cpu.pinnable for cpu in hardware.cpus()] == [False, True, True, True]
+    assert hardware.host[PodUsage].value.cpu_seconds == {"a": 2.5}
+    assert [cpu.pinnable for cpu in reported(hardware).cpus] == [False, True, True, True]
 
 
 def test_a_pod_keeps_only_the_annotations_that_we_read():

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from green_agent.routes import routes
+from green_agent.main import routes
 from green_api import names
 from green_api.readings import Reading
 from green_sim.sandbox.processes import Process, free_port, spell_flags

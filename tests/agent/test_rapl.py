@@ -1,7 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 
-from green_agent.sensors.probe import PartialError
 from green_agent.sensors.rapl import Rapl
+from green_agent.sensors.sensor import Host, PartialError
 from tests.agent.trees import write_zone
 
 JOULE = 1_000_000
@@ -11,7 +13,8 @@ class Meter:
     def __init__(self, roots):
         self.now = 0
         self.losses = []
-        self._rapl = Rapl(roots, self.losses.append, lambda: self.now)
+        epochs = SimpleNamespace(note_loss=self.losses.append)
+        self._rapl = Rapl(Host(roots, epochs=epochs, clock=lambda: self.now))
 
     def read(self, after=1):
         self.now += after

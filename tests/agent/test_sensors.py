@@ -6,12 +6,13 @@ import threading
 import pytest
 
 from green_agent import files
-from green_agent.sensors import cpu_time, probe
+from green_agent.sensors import sensor as sensor_module
 from green_agent.sensors.cpu_manager import CpuManager
-from green_agent.sensors.prober import Prober
-from green_agent.sensors.smoothing import Smoother
+from green_agent.sensors.sensor import AbsentError, Host, Reader, SensorThread, Smoother
+from green_agent.sensors.temperature import ChipTemperatures
+from green_agent.sensors.utilization import busy_shares, parse_stat
 from green_sim.sandbox.waiting import until
-from tests.agent.trees import read_hardware, refreshed, write, write_chip, write_cpus, write_stat
+from tests.agent.trees import read_hardware, refreshed, reported, write, write_chip, write_cpus, write_stat
 
 
 def test_a_held_file_follows_rewrites_renames_and_deletion(tmp_path):
@@ -66,35 +67,42 @@ def test_smoothing_is_the_same_at_any_interval(steps):
     ],
 )
 def test_busy_shares(line, shares):
-    before = cpu_time.parse(b"cpu0 0 0 0 0 100 0 0 0 0 0")
-    assert cpu_time.busy_shares(before, cpu_time.parse(line.encode())) == shares
+    before = parse_stat(b"cpu0 0 0 0 0 100 0 0 0 0 0")
+    assert busy_shares(before, parse_stat(line.encode())) == shares
 
 
 async def test_utilization_takes_two_samples(roots):
     write_stat(roots, {0: (900, 100), 1: (0, 0)})
     hardware = await read_hardware(roots)
-    assert [cpu.utilization for cpu in hardware.cpus()] == [None, None]
+    assert [cpu.utilization for cpu in reported(hardware).cpus] == [None, None]
     write_stat(roots, {0: (925, 175), 1: (0, 100)})
-    assert [cpu.utilization for cpu in (await refreshed(hardware)).cpus()] == [0.25, 0]
+    assert [cpu.utilization for cpu in reported(await refreshed(hardware)).cpus] == [0.25, 0]
+
+
+async def test_an_offline_cpu_does_not_shift_the_utilization_of_the_others(roots):
+    write_stat(roots, {0: (0, 0), 2: (0, 0)})
+    hardware = await read_hardware(roots)
+    write_stat(roots, {0: (25, 75), 2: (100, 0)})
+    assert {cpu.id: cpu.utilization for cpu in reported(await refreshed(hardware)).cpus} == {0: 0.25, 2: 1}
 
 
 async def test_hotplug_and_sensors_that_come_and_go(roots):
     write_cpus(roots, cores=2)
     hardware = await read_hardware(roots)
-    assert hardware.hwmon.health == "absent"
+    assert hardware.host[ChipTemperatures].health == "absent"
 
     chip = write_chip(roots, 0, "coretemp", {"Package id 0": 70, "Core 0": 50})
     write(roots.cpus, {"online": "0-2"})
-    cpus = (await refreshed(hardware)).cpus()
+    cpus = reported(await refreshed(hardware)).cpus
     assert [cpu.siblings for cpu in cpus] == [(0, 2), (1,), (0, 2)]
     assert [cpu.temperature_celsius for cpu in cpus] == [50, 70, 50]
 
     write(chip, {"temp1_input": "garbage", "temp2_input": 900_000})
-    assert {cpu.temperature_celsius for cpu in (await refreshed(hardware)).cpus()} == {None}
-    assert hardware.hwmon.health == "failing"
+    assert {cpu.temperature_celsius for cpu in reported(await refreshed(hardware)).cpus} == {None}
+    assert hardware.host[ChipTemperatures].health == "failing"
 
     shutil.rmtree(chip)
-    assert (await refreshed(hardware)).hwmon.health == "absent"
+    assert (await refreshed(hardware)).host[ChipTemperatures].health == "absent"
 
 
 async def test_coretemp_counts_dies_not_packages(roots):
@@ -102,7 +110,7 @@ async def test_coretemp_counts_dies_not_packages(roots):
     write(roots.cpus, {"cpu1/topology/die_id": 1, "cpu1/topology/core_id": 0})
     for die in (0, 1):
         write_chip(roots, die, "coretemp", {f"Package id {die}": 90, "Core 0": 50 + die})
-    cpus = (await read_hardware(roots)).cpus()
+    cpus = reported(await read_hardware(roots)).cpus
     assert [(cpu.chiplet, cpu.temperature_celsius) for cpu in cpus] == [(0, 50), (1, 51)]
 
 
@@ -115,7 +123,7 @@ async def test_numbered_arm_zones_are_cores_only_if_every_cpu_has_one(roots, cpu
         trip = {"trip_point_1_type": "critical", "trip_point_1_temp": 110_000}
         zone = roots.sys / f"class/thermal/thermal_zone{number}"
         write(zone, {"type": kind, "temp": 40_000 + 1000 * number, **trip})
-    found = (await read_hardware(roots)).cpus()
+    found = reported(await read_hardware(roots)).cpus
     assert [(cpu.temperature_celsius, cpu.temperature_scope) for cpu in found] == expected
     assert {cpu.critical_celsius for cpu in found} == {110}
 
@@ -125,36 +133,36 @@ async def test_each_intel_package_has_its_own_zone(roots):
     for number, celsius in ((9, 40), (10, 80)):
         zone = roots.sys / f"class/thermal/thermal_zone{number}"
         write(zone, {"type": "x86_pkg_temp", "temp": 1000 * celsius})
-    assert [cpu.temperature_celsius for cpu in (await read_hardware(roots)).cpus()] == [40, 40, 80, 80]
+    assert [cpu.temperature_celsius for cpu in reported(await read_hardware(roots)).cpus] == [40, 40, 80, 80]
 
 
 @pytest.mark.parametrize("state", ['{"policyName":"static"}', r'{"data":"{\"policyName\":\"static\"}"}'])
 def test_cpu_manager_policy(roots, state):
     write(roots.kubelet, {"cpu_manager_state": state})
-    assert CpuManager(roots).read() == "static"
+    assert CpuManager(Host(roots)).read() == "static"
 
 
 @pytest.mark.parametrize(
     ("error", "health"),
-    [(probe.AbsentError("why"), "absent"), (PermissionError("why"), "denied"), (KeyError("why"), "failing")],
+    [(AbsentError("why"), "absent"), (PermissionError("why"), "denied"), (KeyError("why"), "failing")],
 )
 def test_a_sensor_says_what_is_wrong(error, health):
     def read():
         raise error
 
-    sensor = probe.Probe("test", read)
-    sensor.answer()
+    sensor = Reader("test", read)
+    sensor.update()
     assert (sensor.value, sensor.health, sensor.message) == (None, health, str(error))
 
 
 async def test_a_hung_sensor_loses_its_value_and_recovers(monkeypatch):
-    monkeypatch.setattr(probe, "_HUNG_SECONDS", 0)
+    monkeypatch.setattr(sensor_module, "_HUNG_SECONDS", 0)
     answers = threading.Semaphore(1)
-    sensor, prober = probe.Probe("test", answers.acquire), Prober()
-    await prober.refresh([sensor], patience=60)
-    await prober.refresh([sensor], patience=0.01)
+    sensor, thread = Reader("test", answers.acquire), SensorThread()
+    await thread.refresh([sensor], timeout=60)
+    await thread.refresh([sensor], timeout=0.01)
     assert (sensor.value, sensor.health) == (True, "ok")
-    await prober.refresh([sensor], patience=60)
+    await thread.refresh([sensor], timeout=60)
     assert (sensor.value, sensor.health) == (None, "failing")
     answers.release()
     await until("the sensor to recover", lambda: sensor.health == "ok")
@@ -167,9 +175,9 @@ async def test_a_hung_sensor_holds_up_no_other_and_keeps_one_thread():
         held.append(threading.current_thread())
         answers.acquire()
 
-    hung, sound, prober = probe.Probe("hung", hang), probe.Probe("sound", lambda: 7), Prober()
+    hung, sound, thread = Reader("hung", hang), Reader("sound", lambda: 7), SensorThread()
     for _ in range(3):
-        await prober.refresh([hung, sound], patience=0.01)
+        await thread.refresh([hung, sound], timeout=0.01)
     await until("both to be read", lambda: held and sound.value == 7)
     assert len(held) == 1
     answers.release()

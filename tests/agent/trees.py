@@ -2,11 +2,12 @@
 
 import msgspec
 
+from green_agent.files import Roots
 from green_agent.hardware import Hardware
 from green_agent.pods import NodePods, Pod
-from green_agent.roots import Roots
-from green_agent.sensors.prober import Prober
+from green_agent.sensors.sensor import Host, SensorThread
 from green_api import cpusets, names
+from green_api.readings import Reading
 
 
 def roots_in(folder):
@@ -67,9 +68,14 @@ def pod(uid, cpus=None, phase="Running", scheduler="green", annotations=None, na
 
 
 async def refreshed(hardware):
-    await Prober().refresh(hardware.probes, patience=60)
+    await SensorThread().refresh(hardware.sensors, timeout=60)
     return hardware
 
 
 async def read_hardware(roots, pods=None):
-    return await refreshed(Hardware(roots, pods or NodePods()))
+    return await refreshed(Hardware(Host(roots, pods or NodePods())))
+
+
+def reported(hardware):
+    """Returns a reading with only what the sensors themselves fill in."""
+    return hardware.report(Reading("n1", "", ""))

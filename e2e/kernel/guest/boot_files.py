@@ -18,7 +18,7 @@ _MODULES = (
 
 
 def kernel_folder() -> Path:
-    """Holds `vmlinuz` and `modules/`. Nothing is installed on the host."""
+    """Returns a folder with `vmlinuz` and `modules/`. Nothing is installed on the host."""
     folder = cache_folder() / "guest-kernel"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ _PERIOD_MICROSECONDS = 100_000
 
 
 async def make_pod_cgroup(pod: Pod, driver: str = "systemd", limit: float = 1, weight: int = 4) -> None:
-    """That of a Burstable pod, with each controller enabled from the top down."""
+    """Makes the cgroup of a Burstable pod, with each controller enabled from the top down."""
     leaf = f"pod{pod.uid.replace('-', '_')}"
     levels = {
         "cgroupfs": ["kubepods", "burstable", f"pod{pod.uid}"],
@@ -32,7 +32,7 @@ async def make_pod_cgroup(pod: Pod, driver: str = "systemd", limit: float = 1, w
 
 
 async def start_container(pod: Pod, script: str = IDLE) -> str:
-    """Gives its cgroup, once its process is in it."""
+    """Starts a container, and returns its cgroup once its process is in it."""
     cgroup, container_id = await pod.cgroup(), secrets.token_hex(32)
     name = f"cri-containerd-{container_id}.scope" if cgroup.endswith(".slice") else container_id
     container = f"{cgroup}/{name}"
@@ -45,7 +45,7 @@ async def start_container(pod: Pod, script: str = IDLE) -> str:
 
 
 async def remove_cgroups(machine: Machine, pattern: str) -> None:
-    """With all their processes and descendants."""
+    """Removes the matching cgroups, with all their processes and descendants."""
     await machine.run(f"""
         for cgroup in {pattern}; do
             [ -d $cgroup ] || continue

@@ -18,7 +18,7 @@ from green_sim.sandbox.processes import LOOPBACK, Process, free_port
 from green_sim.sandbox.waiting import until
 
 CPUS = frozenset(range(4))
-# On QEMU's emulated network, where it is the only address that answers.
+# The host's address on QEMU's emulated network. No other address answers there.
 API_ADDRESS = "10.0.2.100"
 
 _END = "-- exit status "
@@ -80,7 +80,7 @@ async def guest_cluster() -> AsyncIterator[tuple[ControlPlane, Guest]]:
 
 
 def _favour(pid: int) -> None:
-    """So that the host's other work does not slow the guest's pods. Only root may."""
+    """Raises QEMU's priority, so that other work does not slow the guest's pods. Only root may."""
     with contextlib.suppress(OSError):
         os.setpriority(os.PRIO_PGRP, pid, _NICENESS)
         # Where the kernel shares the CPUs among sessions, only this niceness counts.

@@ -38,7 +38,7 @@ _CONTROLLER_FLAGS = {"controllers": f"{CONTROLLERS},root-ca-cert-publisher,endpo
 
 @contextlib.asynccontextmanager
 async def kubelet_cluster() -> AsyncIterator[tuple[ControlPlane, Namespaces]]:
-    """Its node is Ready and has the busybox image. Nothing of ours is installed."""
+    """Yields a cluster whose node is Ready and has the busybox image. Nothing of ours is installed."""
     _check_machine()
     busybox = Path(need_static_busybox())
     await find_binaries()  # while there is still a network to download them from
@@ -56,7 +56,7 @@ async def kubelet_cluster() -> AsyncIterator[tuple[ControlPlane, Namespaces]]:
 
 
 async def start_node_agent(plane: ControlPlane, machine: Namespaces) -> Program:
-    """On the node, with its real /proc, cgroups and kubelet state."""
+    """Starts the agent on the node, with its real /proc, cgroups and kubelet state."""
     await machine.run(MAKE_SYS_ROOT)
     flags = {
         "node-name": NODE_NAME,

@@ -14,7 +14,7 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 def busybox_archive(busybox: Path) -> bytes:
-    """As `docker save` writes it. Left to itself the image sleeps, so it serves as the pause image too."""
+    """Writes the image as `docker save` would. By default it sleeps, so it is also the pause image."""
     layer = _tar({"bin/busybox": busybox.read_bytes()})
     config = {
         "os": "linux",

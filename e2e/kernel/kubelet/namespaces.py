@@ -46,7 +46,7 @@ def need_namespaces() -> None:
 
 @contextlib.contextmanager
 def namespaces(addresses: Sequence[str]) -> Iterator[Namespaces]:
-    """Meanwhile our own network is theirs: only loopback and `addresses`, for us and all that we start."""
+    """Makes the namespaces and joins their network, which has only loopback and `addresses`."""
     command = ["bash", Path(__file__).with_name("isolate.sh"), f"green-node-{secrets.token_hex(4)}"]
     pipe = subprocess.PIPE
     # In a session of its own, it survives a signal to our process group and cleans up after us.

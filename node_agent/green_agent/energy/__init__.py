@@ -1,1 +1,1 @@
-"""From the sensors' running totals to the energy of the node and of each pod. Reads no file and no clock."""
+"""Turns the sensors' running totals into the energy of the node and its pods. It reads no file or clock."""

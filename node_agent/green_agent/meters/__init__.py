@@ -1,1 +1,1 @@
-"""Meters of the whole node's power, which includes its GPUs."""
+"""Meters of the whole node's power, GPUs included. `green_agent.main` lists them."""

@@ -1,19 +1,18 @@
-"""The ACPI power meter, which hwmon shows."""
+"""Reads the node's power from the ACPI power meter, which the kernel shows as a hwmon chip."""
 
 from green_agent import files
-from green_agent.roots import Roots
+from green_agent.files import CachedSearch, Roots
 from green_agent.sensors import hwmon
-from green_agent.sensors.probe import AbsentError
-from green_agent.sensors.survey import Survey
+from green_agent.sensors.sensor import AbsentError
 
 
 class Acpi:
     def __init__(self, roots: Roots) -> None:
         self._folder = roots.sys / "class/hwmon"
-        self._survey = Survey(self._search)
+        self._inputs = CachedSearch(self._search)
 
     def watts(self) -> float:
-        match self._survey.current(files.entries(self._folder)):
+        match self._inputs.get(files.entries(self._folder)):
             case []:
                 raise AbsentError(f"there is no power_meter in {self._folder}")
             case [microwatts]:

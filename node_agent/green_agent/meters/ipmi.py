@@ -1,4 +1,7 @@
-"""The BMC's DCMI power reading, through the kernel's IPMI device. The structures are `linux/ipmi.h`'s."""
+"""Reads the node's power from the BMC, with a DCMI request through the kernel's IPMI device.
+
+The structures and the ioctl numbers are those of `linux/ipmi.h`.
+"""
 
 import ctypes
 import fcntl
@@ -9,8 +12,8 @@ from ctypes import addressof, c_int, c_long, c_ubyte, c_uint, c_ushort, c_void_p
 from pathlib import Path
 
 from green_agent import files
-from green_agent.roots import Roots
-from green_agent.sensors.probe import AbsentError
+from green_agent.files import Roots
+from green_agent.sensors.sensor import AbsentError
 
 
 class _Message(ctypes.Structure):
@@ -31,7 +34,7 @@ _BMC_ADDRESS = struct.pack("ihBx", 0x0C, 0x0F, 0)  # the system interface, the B
 
 _GROUP_EXTENSION, _GET_POWER_READING, _DCMI = 0x2C, 0x02, 0xDC
 _SYSTEM_POWER = bytes((_DCMI, 1, 0, 0))
-# The completion code and the group; watts now; their minimum, maximum, mean and period; the state.
+# The reply has a completion code, the group, the current watts, 14 bytes of statistics, and a state.
 _POWER_READING = struct.Struct("<BBH14xB")
 _MEASURING = 0x40
 _UNSUPPORTED = (b"\xc1", b"\xd5")  # "invalid command", "not supported in the present state"
@@ -51,16 +54,13 @@ class Ipmi:
         except FileNotFoundError:
             raise PermissionError(f"the node has a BMC, but {self._device} is not mounted") from None
         try:
-            return _watts_in(_ask_for_power(descriptor))
+            return _parse_watts(_request_power(descriptor))
         finally:
-            os.close(descriptor)  # A late reply goes with it, and so cannot pass for the next.
+            os.close(descriptor)  # This discards a late reply, so that the next request cannot get it.
 
 
-def _ask_for_power(descriptor: int) -> bytes:
-    address, data = (
-        ctypes.create_string_buffer(_BMC_ADDRESS, 64),
-        ctypes.create_string_buffer(_SYSTEM_POWER, 64),
-    )
+def _request_power(descriptor: int) -> bytes:
+    address, data = (ctypes.create_string_buffer(content, 64) for content in (_BMC_ADDRESS, _SYSTEM_POWER))
     command = _Message(_GROUP_EXTENSION, _GET_POWER_READING, len(_SYSTEM_POWER), addressof(data))
     fcntl.ioctl(descriptor, _SEND_COMMAND, _Request(addressof(address), len(_BMC_ADDRESS), 0, command))
     replies = select.poll()
@@ -72,7 +72,7 @@ def _ask_for_power(descriptor: int) -> bytes:
     return data.raw[: reply.msg.data_len]
 
 
-def _watts_in(reply: bytes) -> float:
+def _parse_watts(reply: bytes) -> float:
     if reply.startswith(_UNSUPPORTED):
         raise AbsentError("the BMC offers no DCMI power reading")
     if not reply.startswith(bytes((0, _DCMI))) or len(reply) < _POWER_READING.size:

@@ -1,5 +1,1 @@
-"""One file per source of readings. Each is optional, and `green_agent.hardware` puts them together.
-
-A `Probe` holds a source's last value and its health, the `Prober` reads the probes off the event loop, and a
-`Survey` remembers which files a source has found.
-"""
+"""The sources of readings. `sensor.py` says how to write one, and `green_agent.hardware` lists them."""

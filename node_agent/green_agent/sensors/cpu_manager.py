@@ -1,4 +1,4 @@
-"""The policy of the kubelet's CPU manager. Under `static` the kubelet owns every cpuset."""
+"""Reads the policy of the kubelet's CPU manager. Under `static`, the kubelet owns every cpuset."""
 
 import contextlib
 import os
@@ -6,8 +6,8 @@ import os
 import msgspec
 
 from green_agent.files import HeldFile
-from green_agent.roots import Roots
-from green_agent.sensors.probe import AbsentError
+from green_agent.sensors.sensor import AbsentError, Host, Sensor
+from green_api.readings import Reading
 
 
 class _State(msgspec.Struct, rename="camel"):
@@ -18,23 +18,29 @@ class _State(msgspec.Struct, rename="camel"):
 _decode = msgspec.json.Decoder(_State).decode
 
 
-class CpuManager:
-    def __init__(self, roots: Roots) -> None:
-        self._file = HeldFile(roots.kubelet / "cpu_manager_state")
+class CpuManager(Sensor[str]):
+    name = "cpuManager"
+    changes_rarely = True
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._file = HeldFile(host.roots.kubelet / "cpu_manager_state")
 
     def read(self) -> str:
-        """Raises ValueError if the policy cannot be told."""
-        if fault := self.fault():
-            raise ValueError(fault)
+        if reason := self.restart_reason():
+            raise ValueError(reason)
         return self._policy()
 
-    def fault(self) -> str | None:
-        """Says when only a restart of the agent's container can show it the policy.
+    def report(self, value: str, reading: Reading) -> None:
+        reading.cpu_manager_policy = value
 
-        The container mounts this one file, since the folder around it holds every pod's Secrets. The kubelet
-        replaces the file by a rename, after which the mount still shows the old one, with no link left to it.
-        Under `static` that happens for every pod and means nothing. Otherwise it happens when the policy is
-        changed, which may have made it `static`.
+    def restart_reason(self) -> str | None:
+        """Returns why the agent's container must restart to see the current policy, or None.
+
+        The container mounts this one file, because the folder around it holds every pod's Secrets. The
+        kubelet replaces the file by a rename, and the mount then still shows the old file, with a link count
+        of zero. Under `static` that happens for every pod and is harmless. Under any other policy it means
+        that the policy was changed, perhaps to `static`.
         """
         with contextlib.suppress(AbsentError, OSError, ValueError):
             if not os.stat(self._file.path).st_nlink and self._policy() != "static":

@@ -1,10 +1,13 @@
-"""The chips of /sys/class/hwmon."""
+"""Lists the chips in /sys/class/hwmon, and reads their fans. `temperature.py` reads their thermometers."""
 
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 from green_agent import files
+from green_agent.files import CachedSearch
+from green_agent.sensors.sensor import AbsentError, Family, Host, PartialError, Sensor
+from green_api.readings import Fan, Reading
 
 
 class Chip(NamedTuple):
@@ -14,7 +17,7 @@ class Chip(NamedTuple):
     device: str  # such as `coretemp.1` or a PCI address; unlike the number, the same after a reboot
 
     def inputs(self, kind: str) -> dict[str, Path]:
-        """Its `temp` or `fan` inputs by label, each without the suffix `_input`."""
+        """Returns the paths of its `temp` or `fan` inputs by label, each without the suffix `_input`."""
         stems = (self.folder / f"{kind}{number}" for number in files.numbered(self.folder, kind, "_input"))
         return {files.text_or_none(f"{stem}_label") or stem.name: stem for stem in stems}
 
@@ -34,3 +37,44 @@ def _device(entry: Path) -> str:
     if (entry / "device").is_symlink():
         return os.path.basename(os.path.realpath(entry / "device"))
     return entry.resolve().parent.parent.name if entry.is_symlink() else ""
+
+
+class Fans(Sensor[tuple[Fan, ...]]):
+    """Reads fan speeds. Most of a server's fans are behind its BMC, where hwmon does not see them."""
+
+    name = "fans"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._folder = host.roots.sys / "class/hwmon"
+        self._inputs = CachedSearch(self._search)
+
+    def read(self) -> tuple[Fan, ...]:
+        inputs = self._inputs.get(files.entries(self._folder))
+        if not inputs:
+            raise AbsentError(f"there is no fan in {self._folder}")
+        fans, fault = [], None
+        for name, file in inputs.items():
+            try:
+                rpm = file.number()
+                fans.append(Fan(name, rpm if rpm >= 0 else None))
+            except (OSError, ValueError) as error:
+                fans.append(Fan(name, None))
+                fault = error
+        if fault:
+            raise PartialError(tuple(fans), fault)
+        return tuple(fans)
+
+    def report(self, value: tuple[Fan, ...], reading: Reading) -> None:
+        reading.fans = value
+
+    def metrics(self) -> list[Family]:
+        speeds = {fan.name: fan.rpm for fan in self.value or ()}
+        return [Family("fan_rpm", "A fan's speed.", "fan", speeds)]
+
+    def _search(self) -> dict[str, files.HeldFile]:
+        return {
+            f"{chip.name}/hwmon{chip.number}/{label}": files.HeldFile(f"{stem}_input")
+            for chip in chips(self._folder)
+            for label, stem in chip.inputs("fan").items()
+        }

@@ -1,104 +1,106 @@
-"""The CPU time of each pod on the node, whichever scheduler placed it.
+"""Measures the CPU time of each pod on the node, whichever scheduler placed it.
 
-Pods are found by their cgroups, since a short one can be over before the API server has told us of it.
+Pods are found by their cgroups, because a short pod can end before the API server has reported it.
 """
 
 import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
-from green_agent.cgroups.changes import Changes
-from green_agent.cgroups.counters import CpuClock
-from green_agent.cgroups.tree import Cgroup, Tree, pod_uid
-from green_agent.files import entries
-from green_agent.pods import KEPT_SECONDS, MAX_ENDED, NodePods
-from green_agent.roots import Roots
-from green_agent.sensors.probe import AbsentError
-from green_agent.sensors.survey import Survey
+from green_agent.cgroups import Cgroup, CgroupTree, CgroupWatcher, CpuCounter, pod_uid
+from green_agent.files import CachedSearch, entries
+from green_agent.pods import KEPT_SECONDS, MAX_ENDED
+from green_agent.sensors.sensor import AbsentError, Host, Sensor
+from green_api.readings import Reading
 
 log = logging.getLogger(__name__)
 
-# Changes come in bursts, and need not each be answered.
-_REST_SECONDS = 0.02
+# Cgroups change in bursts, and one read serves a whole burst.
+_DEBOUNCE_SECONDS = 0.02
 _ROUNDING_SECONDS = 1e-6
 
 
 class Usage(NamedTuple):
-    cpu_seconds: dict[str, float]  # by the UID in the cgroup's name, with those that went lately
-    running: frozenset[str]  # those that still have their cgroup
+    cpu_seconds: dict[str, float]  # by the UID in the cgroup's name, including recently removed ones
+    running: frozenset[str]  # the UIDs whose cgroup still exists
     allowed_cpus: frozenset[int]  # those of the pods' parent cgroup; empty if unknown
 
 
-class _Found(NamedTuple):
+class _PodCgroup(NamedTuple):
     folder: str
-    clock: CpuClock
+    counter: CpuCounter
 
 
-class PodUsage:
-    def __init__(self, roots: Roots, pods: NodePods, clock: Callable[[], float] = time.monotonic) -> None:
-        self._root = roots.cgroup
-        self._tree = Tree(roots.cgroup)
-        self._pods = pods
-        self._clock = clock
-        self._allowed_cpus = Survey(self._tree.allowed_cpus)
-        self._homes = Survey(self._search)
+class PodUsage(Sensor[Usage]):
+    name = "cgroups"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._root = host.roots.cgroup
+        self._tree = CgroupTree(host.roots.cgroup)
+        self._allowed_cpus = CachedSearch(self._tree.allowed_cpus)
+        self._parents = CachedSearch(self._search)
         self._lock = threading.Lock()
-        self._changes: Changes | None = None
-        self._found: dict[str, _Found] = {}
-        self._carried: dict[str, float] = {}
+        self._watcher: CgroupWatcher | None = None
+        self._cgroups: dict[str, _PodCgroup] = {}
+        self._carried: dict[str, float] = {}  # the seconds in a pod's earlier cgroups
         self._seconds: dict[str, float] = {}
         self._gone_at: dict[str, float] = {}
 
     def read(self) -> Usage:
-        """A pod whose cgroup has gone keeps its last figure."""
+        """Reads every pod's counter. A pod whose cgroup has been removed keeps its last figure."""
         if not self._root.is_dir():
             raise AbsentError(f"there is no {self._root}")
         with self._lock:
-            before, self._found = self._found, self._discover()
-            for uid, pod in (before | self._found).items():
-                self._count(uid, pod.clock)
-            running = frozenset(self._found)
+            before, self._cgroups = self._cgroups, self._discover()
+            for uid, pod in (before | self._cgroups).items():
+                self._count(uid, pod.counter)
+            running = frozenset(self._cgroups)
             self._forget_old(running)
-            return Usage(dict(self._seconds), running, self._allowed_cpus.current(self._tree.parents))
+            return Usage(dict(self._seconds), running, self._allowed_cpus.get(self._tree.kubepods))
 
-    def follow(self) -> None:
-        """Also reads whenever a pod or a container comes or goes. Blocks for ever.
+    def report(self, value: Usage, reading: Reading) -> None:
+        for cpu in reading.cpus if value.allowed_cpus else ():
+            cpu.pinnable = cpu.pinnable and cpu.id in value.allowed_cpus
 
-        A pod's cgroup outlasts its containers', and keeps their time, so the last such read is final.
+    def watch(self) -> None:
+        """Reads whenever a pod or a container starts or ends, and never returns.
+
+        This catches a pod's last second between two samples. A pod's cgroup outlasts those of its containers
+        and keeps their time, so the read that follows the last container's end is final.
         """
         try:
-            self._changes = Changes()
+            self._watcher = CgroupWatcher()
         except OSError as error:
             log.warning("a pod's last second may go uncounted: %s", error)
             return
         while True:
             with contextlib.suppress(AbsentError, OSError):  # The next sample reports it.
                 self.read()
-            time.sleep(_REST_SECONDS)
-            self._changes.wait()
+            time.sleep(_DEBOUNCE_SECONDS)
+            self._watcher.wait()
 
     def _search(self) -> dict[Cgroup, str]:
-        return {home: home.folder("cpuacct") for home in self._tree.homes()}
+        return {parent: parent.folder("cpuacct") for parent in self._tree.pod_parents()}
 
-    def _discover(self) -> dict[str, _Found]:
-        homes = self._homes.current(self._tree.parents) if self._found else self._search()
+    def _discover(self) -> dict[str, _PodCgroup]:
+        parents = self._parents.get(self._tree.kubepods) if self._cgroups else self._search()
         found = {}
-        for home, folder in homes.items():
+        for parent, folder in parents.items():
             for name in entries(folder):
-                if (uid := pod_uid(name)) in self._found:
-                    found[uid] = self._found[uid]
+                if (uid := pod_uid(name)) in self._cgroups:
+                    found[uid] = self._cgroups[uid]
                 elif uid:
-                    found[uid] = _Found(f"{folder}/{name}", CpuClock(home.child(name)))
-        if self._changes:
-            self._changes.watch({*homes.values(), *(pod.folder for pod in found.values())})
+                    found[uid] = _PodCgroup(f"{folder}/{name}", CpuCounter(parent.child(name)))
+        if self._watcher:
+            self._watcher.watch({*parents.values(), *(pod.folder for pod in found.values())})
         return found
 
-    def _count(self, uid: str, clock: CpuClock) -> None:
+    def _count(self, uid: str, counter: CpuCounter) -> None:
         try:
-            counted = clock.seconds()
+            counted = counter.seconds()
         except PermissionError:
             raise
         except (OSError, ValueError):
@@ -108,9 +110,9 @@ class PodUsage:
         self._seconds[uid] = counted + self._carried.get(uid, 0.0)
 
     def _forget_old(self, running: frozenset[str]) -> None:
-        """Those that the API server lists stay for as long as they are listed."""
-        now = self._clock()
-        unknown = self._seconds.keys() - running - self._pods.listed.keys()
+        """Drops old figures of pods that have no cgroup and that the API server does not list."""
+        now = self.host.clock()
+        unknown = self._seconds.keys() - running - self.host.pods.listed.keys()
         self._gone_at = {uid: at for uid, at in self._gone_at.items() if uid in unknown}
         self._gone_at.update(dict.fromkeys(unknown - self._gone_at.keys(), now))
         for uid, gone_at in list(self._gone_at.items()):

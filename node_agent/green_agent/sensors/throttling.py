@@ -1,57 +1,48 @@
-"""How often each core and package has been slowed for heat. Only Intel counts this."""
+"""Counts how often each core and package has been slowed for heat. Only Intel processors report this."""
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from collections.abc import Hashable
 
-from green_agent.files import HeldFile
-from green_agent.roots import Roots
-from green_agent.sensors.probe import AbsentError
-from green_agent.sensors.survey import Survey
-from green_agent.sensors.topology import Place, Topology
+from green_agent.files import CachedSearch, HeldFile
+from green_agent.sensors.sensor import AbsentError, Host, Sensor
+from green_agent.sensors.topology import Topology
+from green_api.readings import Reading
 
-_Counters = list[tuple[HeldFile, list[int]]]
+_Counts = dict[tuple[str, int], int]  # by level, which is "core" or "package", and by CPU
 
 
-class Throttles(NamedTuple):
-    """Both by CPU."""
+class Throttling(Sensor[_Counts]):
+    name = "throttling"
+    changes_rarely = True
 
-    core: dict[int, int]
-    package: dict[int, int]
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._counters = CachedSearch(self._search)
 
+    def read(self) -> _Counts:
+        if not (counters := self._counters.get(self.host[Topology].value)):
+            raise AbsentError(f"there are no throttle counters in {self.host.roots.cpus}")
+        counts: _Counts = {}
+        for file, keys in counters:
+            counts |= dict.fromkeys(keys, file.number())
+        return counts
 
-class Throttling:
-    def __init__(self, roots: Roots, topology: Topology) -> None:
-        self._folder = roots.cpus
-        self._topology = topology
-        self._survey = Survey(
-            lambda: (
-                self._search("core", lambda place: place.siblings),
-                self._search("package", lambda place: (place.package, place.die)),
-            )
-        )
+    def report(self, value: _Counts, reading: Reading) -> None:
+        for cpu in reading.cpus:
+            cpu.core_throttles = value.get(("core", cpu.id))
+            cpu.package_throttles = value.get(("package", cpu.id))
 
-    def read(self) -> Throttles:
-        cores, packages = self._survey.current(self._topology.places)
-        if not cores and not packages:
-            raise AbsentError(f"there are no throttle counters in {self._folder}")
-        return Throttles(_counts(cores), _counts(packages))
-
-    def _search(self, level: str, key: Callable[[Place], Hashable]) -> _Counters:
-        """Every CPU of a core or package repeats its count, so the first speaks for all."""
-        groups = defaultdict(list)
-        for place in self._topology.places:
-            groups[key(place)].append(place.cpu)
-        return [
-            (HeldFile(path), cpus)
-            for cpus in groups.values()
-            if os.path.exists(path := f"{self._folder}/cpu{cpus[0]}/thermal_throttle/{level}_throttle_count")
-        ]
-
-
-def _counts(counters: _Counters) -> dict[int, int]:
-    counts: dict[int, int] = {}
-    for file, cpus in counters:
-        counts |= dict.fromkeys(cpus, file.number())
-    return counts
+    def _search(self) -> list[tuple[HeldFile, list[tuple[str, int]]]]:
+        """Finds one file for each core and package, since all of its CPUs repeat the same count."""
+        groups = defaultdict[Hashable, list[tuple[str, int]]](list)
+        for location in self.host[Topology].value or ():
+            groups["core", location.siblings].append(("core", location.cpu))
+            groups["package", location.package, location.die].append(("package", location.cpu))
+        found = []
+        for keys in groups.values():
+            level, cpu = keys[0]
+            path = f"{self.host.roots.cpus}/cpu{cpu}/thermal_throttle/{level}_throttle_count"
+            if os.path.exists(path):
+                found.append((HeldFile(path), keys))
+        return found

@@ -1,23 +1,53 @@
-"""One simulated machine: pods load its CPUs, the CPUs warm up, and its files say so."""
+"""One simulated machine: pods load its CPUs, the CPUs warm up, and its files show the result."""
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from green_sim.hardware import cgroups, sysfs
-from green_sim.hardware.cgroups import PodCgroup
-from green_sim.hardware.files import Tree
+from green_sim.hardware import files
+from green_sim.hardware.files import PodCgroup, Tree
 from green_sim.hardware.makes import Make
 from green_sim.hardware.physics import Package
-from green_sim.hardware.sharing import Shares, Task, share_cpus
 
 _MAX_STEP_SECONDS = 0.5  # well under the shortest time constant, or the throttle would overshoot
 _WARM_UP_SECONDS = 120.0
 
+_MIN_ROOM = 1e-6  # the room on a full CPU, so that a task with only full CPUs still spreads over them
+
+
+class Task(NamedTuple):
+    demand: float  # in CPUs
+    allowed: Collection[int]
+
+
+class Shares(NamedTuple):
+    busy: list[float]  # of each CPU, from 0 to 1
+    granted: list[float]  # to each task, in CPUs
+
+
+def share_cpus(cpu_count: int, tasks: Sequence[Task]) -> Shares:
+    """Shares CPUs among tasks as the kernel's scheduler does on average.
+
+    The tasks with the fewest allowed CPUs are placed first, and the others spread over the room that is left.
+    """
+    wanted = [0.0] * cpu_count
+    spreads: dict[int, dict[int, float]] = {}
+    for index, task in sorted(enumerate(tasks), key=lambda pair: len(pair[1].allowed)):
+        room = {cpu: max(1 - wanted[cpu], _MIN_ROOM) for cpu in task.allowed}
+        filled = task.demand / sum(room.values())
+        spreads[index] = {cpu: free * filled for cpu, free in room.items()}
+        for cpu, part in spreads[index].items():
+            wanted[cpu] += part
+    granted = [
+        sum(part / max(wanted[cpu], 1) for cpu, part in spreads[index].items()) for index in range(len(tasks))
+    ]
+    return Shares([min(load, 1) for load in wanted], granted)
+
 
 class Machine:
-    """It has no clock: time passes only in `advance`. It starts warm, as if it had been on for a while."""
+    """A machine without a clock: time passes only in `advance`. It starts already warmed up."""
 
     def __init__(
         self,
@@ -39,8 +69,8 @@ class Machine:
         self._uptime = 0.0
         self._busy_seconds = [0.0 for _ in make.cpus]
 
-        self._sys.write(sysfs.topology(make))
-        cgroups.write_parents(self.roots["cgroup"], frozenset(make.cpus))
+        self._sys.write(files.topology(make))
+        files.write_kubepods(self.roots["cgroup"], frozenset(make.cpus))
         Tree(self.roots["kubelet"]).write({"cpu_manager_state": json.dumps({"policyName": "none"})})
         self.advance(_WARM_UP_SECONDS)
 
@@ -51,7 +81,7 @@ class Machine:
         self.pods.pop(uid).remove()
 
     def settle(self) -> None:
-        """Gives it the temperatures that its load would lead to. No time passes, and no counter moves.
+        """Jumps to the temperatures that the present load would lead to, without moving time or counters.
 
         Hot silicon leaks, so the same load draws some 4% more after a minute than after five seconds.
         """
@@ -64,7 +94,7 @@ class Machine:
     def advance(self, seconds: float) -> None:
         pods = self.pods.values()
         for pod in pods:
-            pod.obey_pin()
+            pod.apply_pin()
         busy, granted = self._shares()
 
         steps = math.ceil(seconds / _MAX_STEP_SECONDS)
@@ -77,8 +107,8 @@ class Machine:
         for pod, cpus in zip(pods, granted, strict=False):
             pod.charge(seconds, cpus)
             pod.publish()
-        self._sys.write(sysfs.sensors(self.make, self.package))
-        self._proc.write(sysfs.proc(self._uptime, self._busy_seconds))
+        self._sys.write(files.sensors(self.make, self.package))
+        self._proc.write(files.proc(self._uptime, self._busy_seconds))
 
     def _shares(self) -> Shares:
         tasks = [Task(pod.demand, pod.allowed) for pod in self.pods.values()]

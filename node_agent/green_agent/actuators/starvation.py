@@ -1,51 +1,53 @@
-"""Decides whether a pin starves its pod.
+"""Decides whether a pin starves its pod of CPU time.
 
-No one signal says so. Threads also wait when their quota is spent, or behind each other, and a busy
-neighbour does an idle pod no harm. So what the pin costs the pod is the least of three figures, in CPUs:
+No single signal shows that. Threads also wait when their quota is spent, or behind each other, and a busy
+neighbour does an idle pod no harm. So the CPU time that the pin costs is the least of three figures, in CPUs:
 
-- the quota that it did not get to use;
-- what a lift would open to it: what others took of its CPUs, and any quota beyond their number;
+- the part of its quota that the pod did not use;
+- what unpinning would give it: the time that others took on its CPUs, plus any quota beyond their number;
 - the time that it waited to run, other than for its quota.
 
-The first two are cheap. The third is measured only over the window after they have raised a suspicion.
+For example, a pod with a limit of 1 gets 0.5 of its one CPU, a neighbour takes the rest, and the pod waits
+for 0.5. All three figures are 0.5, so it lost 50%. The first two are cheap to read. The third is measured
+only after they have suggested a loss, over the next window.
 """
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from green_agent.cgroups import counters
-from green_agent.cgroups.tree import Cgroup
-from green_agent.sensors.survey import Survey
+from green_agent import cgroups
+from green_agent.cgroups import Cgroup
+from green_agent.files import CachedSearch
 
-# A loss counts from this share of what the pod would have had, and from this many CPUs.
-_LOST_SHARE = 0.15
-_MIN_CPUS = 0.05
+# A loss matters if it is at least 15% of what the pod would have had, and at least 0.05 CPUs.
+_MIN_LOST_SHARE = 0.15
+_MIN_LOST_CPUS = 0.05
 _SATURATED = 0.95
 
 
 class _Waits(NamedTuple):
     stalled: float | None
     threads: dict[str, tuple[float, float]]
-    bandwidths: dict[str, counters.Bandwidth]
+    bandwidths: dict[str, cgroups.Bandwidth]
 
 
-class Starvation:
+class StarvationDetector:
     def __init__(self, cgroup: Cgroup, cpus: frozenset[int], proc: Path) -> None:
         self._cgroup = cgroup
         self._cpus = cpus
         self._proc = proc
-        self._clock = counters.CpuClock(cgroup)
-        self._quota = Survey(lambda: counters.quota_cpus(cgroup))
+        self._counter = cgroups.CpuCounter(cgroup)
+        self._quota = CachedSearch(lambda: cgroups.quota_cpus(cgroup))
         self._used: float | None = None
         self._waits: _Waits | None = None
 
     def lost_share(self, busy_shares: Mapping[int, float], seconds: float, pod_version: str) -> float | None:
-        """Call at the end of each window. None unless the pod was starved in it."""
+        """Returns the share of its CPU time that the pod lost in the last `seconds`, or None if little."""
         used_before, waits_before = self._used, self._waits
         self._used = self._waits = None
         try:
-            self._used = self._clock.seconds()
+            self._used = self._counter.seconds()
         except (OSError, ValueError):
             return None
         if used_before is None:
@@ -53,11 +55,11 @@ class Starvation:
         size = len(self._cpus)
         used = max(self._used - used_before, 0) / seconds
         busy = sum(busy_shares.get(cpu, 1) for cpu in self._cpus)  # A CPU that we cannot see may be crowded.
-        # A resize changes the quota, and then the pod. It is also read again when crowding begins.
-        quota = self._quota.current((pod_version, _matters(busy - used, used))) or size
-        unused_quota, opened_by_a_lift = quota - used, busy - used + max(quota - size, 0)
-        lost = min(unused_quota, opened_by_a_lift)
-        if not _matters(lost, used):
+        # The quota is read again when the pod changes, as after a resize, and when crowding begins.
+        quota = self._quota.get((pod_version, _is_significant(busy - used, used))) or size
+        unused_quota, gain_if_unpinned = quota - used, busy - used + max(quota - size, 0)
+        lost = min(unused_quota, gain_if_unpinned)
+        if not _is_significant(lost, used):
             return None
 
         self._waits = self._read_waits()
@@ -66,21 +68,22 @@ class Starvation:
         waited = _waited_seconds(waits_before, self._waits, size, used * seconds)
         if waited is None:  # Without a measure, a working pod on saturated CPUs is taken to be waiting.
             saturated = self._cpus <= busy_shares.keys() and busy >= _SATURATED * size
-            waited = lost * seconds if saturated and used >= _MIN_CPUS else 0
+            waited = lost * seconds if saturated and used >= _MIN_LOST_CPUS else 0
         lost = min(lost, waited / seconds) * (1 - _throttled_share(waits_before, self._waits, used * seconds))
-        return lost / (used + lost) if _matters(lost, used) else None
+        return lost / (used + lost) if _is_significant(lost, used) else None
 
     def _read_waits(self) -> _Waits:
-        stalled = counters.stalled_seconds(self._cgroup)
-        threads = counters.thread_times(self._cgroup, self._proc) if stalled is None else {}
-        return _Waits(stalled, threads, counters.bandwidths(self._cgroup))
+        stalled = cgroups.stalled_seconds(self._cgroup)
+        threads = cgroups.thread_times(self._cgroup, self._proc) if stalled is None else {}
+        return _Waits(stalled, threads, cgroups.bandwidths(self._cgroup))
 
 
-def _matters(lost: float, used: float) -> bool:
-    return lost >= max(_MIN_CPUS, _LOST_SHARE * (used + lost))
+def _is_significant(lost: float, used: float) -> bool:
+    return lost >= max(_MIN_LOST_CPUS, _MIN_LOST_SHARE * (used + lost))
 
 
 def _waited_seconds(before: _Waits, after: _Waits, cpus: int, used_seconds: float) -> float | None:
+    """Returns how long the pod waited for a CPU between two reads, or None if that cannot be measured."""
     if before.stalled is not None and after.stalled is not None:
         return (after.stalled - before.stalled) * cpus
     ran = waited = 0.0
@@ -93,7 +96,7 @@ def _waited_seconds(before: _Waits, after: _Waits, cpus: int, used_seconds: floa
 
 
 def _throttled_share(before: _Waits, after: _Waits, used_seconds: float) -> float:
-    """How much of the pod's work ran up against a quota. A sidecar weighs only as much as it ran."""
+    """Returns the share of the pod's work that hit a CPU limit. Each container counts by its CPU time."""
     throttled_seconds = 0.0
     for path, now in after.bandwidths.items():
         if (then := before.bandwidths.get(path)) and now.periods > then.periods:

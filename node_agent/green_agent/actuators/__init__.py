@@ -1,0 +1,1 @@
+"""Everything that the agent writes on a node. `actuator.py` says how to write an actuator."""

@@ -1,0 +1,357 @@
+"""Pins each of our pods to the CPUs in its `cpus` annotation, by writing its cgroup's cpuset.
+
+A pin starts as `pending`, and becomes `pinned` when the kernel grants exactly those CPUs. It becomes `failed`
+if it cannot be applied, and is then still tried at every review. It becomes `lifted` if it starves its pod,
+and stays so until the annotation changes. The scheduler learns the state from the readings.
+"""
+
+import contextlib
+import errno
+import logging
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from green_agent import files
+from green_agent.actuators.actuator import Actuator, Setting
+from green_agent.actuators.starvation import StarvationDetector
+from green_agent.cgroups import Cgroup, CgroupTree
+from green_agent.pods import Pod
+from green_agent.sensors import utilization
+from green_agent.sensors.cpu_manager import CpuManager
+from green_agent.sensors.sensor import AbsentError, Family, Host
+from green_agent.sensors.topology import online_cpus
+from green_api import cpusets
+from green_api.readings import MAX_PIN_QUOTE, Pin, PinState, Reading
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 0.2
+# A pin that has drifted is written again within two reviews, and one that starves its pod is lifted in three.
+REVIEW_SECONDS = 3.5
+_CGROUP_GRACE_SECONDS = 30.0
+# A write can lose a race with a container that is starting or ending, so one failure does not fail the pin.
+_WRITE_GRACE_SECONDS = 3.0
+_DRIFT_CHECK_SECONDS = 6.0
+_DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
+_GONE = (errno.ENOENT, errno.ENODEV)
+
+
+class _NodeState(NamedTuple):
+    """What all pins need to know of the node in one step."""
+
+    now: float
+    tree: CgroupTree
+    proc: Path
+    online: frozenset[int]
+    possible: frozenset[int]
+    veto: str | None  # why no pod may be pinned
+
+
+class _PodPin(Setting[_NodeState]):
+    """The pin of one pod, for as long as its annotation is unchanged. An empty annotation has no status."""
+
+    def __init__(self, pod: Pod, now: float, events: Counter[str], earlier: "_PodPin | None") -> None:
+        self.pod = pod
+        self.status = Pin(pod.cpus[:MAX_PIN_QUOTE], "pending") if pod.cpus.strip() else None
+        self._retry_until = now + _CGROUP_GRACE_SECONDS
+        self._events = events
+        self._cgroup: Cgroup | None = None
+        self._written: bool = bool(earlier and earlier._written)
+        self._released = False
+        self._problem_since: dict[str, float] = {}  # by kind: "cgroup" or "write"
+        self._starvation: StarvationDetector | None = None  # It and the snapshot exist while pinned.
+        self._snapshot: _CpusetSnapshot | None = None
+        self._cpus: frozenset[int] = frozenset()
+        self._checked_at = now
+
+    def retries_quickly(self, now: float) -> bool:
+        """A new pin is retried quickly while it is pending, because its pod's cgroup is about to appear."""
+        return self.status is not None and self.status.state == "pending" and now < self._retry_until
+
+    def is_wanted(self, node: _NodeState) -> bool:
+        return not node.veto and self.status is not None and self.status.state != "lifted"
+
+    def verify(self, node: _NodeState) -> bool:
+        if not self._snapshot or (node.online and not self._cpus <= node.online):
+            return False
+        if node.now - self._checked_at < _DRIFT_CHECK_SECONDS:
+            return True
+        self._checked_at = node.now
+        return self._snapshot.is_current()
+
+    def apply(self, node: _NodeState) -> None:
+        try:
+            cpus = self._cpus = cpusets.parse(self.pod.cpus)
+        except ValueError as error:
+            return self._refuse(node, f"the CPU list is invalid: {error}")
+        if node.online and not cpus <= node.online:
+            return self._refuse(node, f"CPUs {cpusets.format_cpus(cpus - node.online)} are offline or absent")
+        if not (cgroup := self._find(node)):
+            return self._note_missing(node, "its cgroup cannot be found below --cgroup-root")
+        if not self._starvation and (allowed := cgroup.parent.effective_cpus()) and not cpus <= allowed:
+            return self._refuse(node, f"CPUs {cpusets.format_cpus(cpus - allowed)} are not open to pods")
+
+        self._written, self._released = True, False
+        # The snapshot is taken first, and kept only if the cpusets were already right. One taken after the
+        # write could record another writer's change as correct.
+        snapshot = _CpusetSnapshot(cgroup)
+        changed = _confine(cgroup, cpus)
+        self._snapshot = None if changed else snapshot
+        if changed and self._starvation:
+            log.warning("pod %s had drifted from CPUs %s; restored", self.pod.metadata.key, self.pod.cpus)
+            self._events["restored"] += 1
+        if (granted := cgroup.effective_cpus()) != cpus:
+            given, wanted = cpusets.format_cpus(granted), cpusets.format_cpus(cpus)
+            message = f"the kernel grants CPUs {given} in place of {wanted}"
+            return self._note_problem(node, "write", message, _WRITE_GRACE_SECONDS)
+        self._problem_since.clear()
+        self._starvation = self._starvation or StarvationDetector(cgroup, cpus, node.proc)
+        return self._set_status("pinned", None)
+
+    def restore(self, node: _NodeState) -> None:
+        """Unpins the pod, once. What others then do with its cpuset is their business.
+
+        This also undoes a pin that an earlier run of the agent left behind. Under a veto the cpuset may be
+        the kubelet's, so then only a pin that this run wrote is undone.
+        """
+        if node.veto:
+            self._set_status("failed", node.veto)
+        if self._released or (node.veto and not self._written) or not (cgroup := self._find(node)):
+            return
+        if self._written or _is_confined(cgroup, node.online):
+            _unconfine(cgroup, node.possible)
+            log.info("pod %s is unpinned", self.pod.metadata.key)
+        self._written, self._released = False, True
+
+    def handle_error(self, node: _NodeState, error: OSError) -> None:
+        if isinstance(error, FileNotFoundError):
+            self._cgroup = None
+            return self._note_missing(node, "its cgroup has no cpuset controller")
+        denied = error.errno in _DENIED
+        advice = "; the agent needs UID 0 and a writable --cgroup-root" if denied else ""
+        message = f"its cpuset cannot be written ({error.strerror}){advice}"
+        return self._note_problem(node, "write", message, 0 if denied else _WRITE_GRACE_SECONDS)
+
+    def lift_if_starved(self, node: _NodeState, busy_shares: Mapping[int, float], seconds: float) -> None:
+        if not self._starvation or self.pod.pinned_always:
+            return
+        if lost := self._starvation.lost_share(busy_shares, seconds, self.pod.metadata.resource_version):
+            cpus = cpusets.format_cpus(self._cpus)
+            self._set_status("lifted", f"the pod lost {lost:.0%} of its CPU time waiting for CPUs {cpus}")
+            self.reconcile(node)
+
+    def _find(self, node: _NodeState) -> Cgroup | None:
+        self._cgroup = self._cgroup or node.tree.find(self.pod.metadata.uid)
+        return self._cgroup
+
+    def _refuse(self, node: _NodeState, message: str) -> None:
+        self._set_status("failed", message)
+        self.restore(node)
+
+    def _note_missing(self, node: _NodeState, message: str) -> None:
+        """Notes that the cgroup is missing. That fails the pin only if the pod is already running."""
+        started = self.pod.status.phase == "Running"
+        self._note_problem(node, "cgroup", message, _CGROUP_GRACE_SECONDS if started else math.inf)
+
+    def _note_problem(self, node: _NodeState, kind: str, message: str, grace: float) -> None:
+        """Keeps the pin pending, and fails it once this kind of problem has lasted for `grace` seconds."""
+        since = self._problem_since.setdefault(kind, node.now)
+        if self.status is None or self.status.state == "lifted":
+            if since == node.now:
+                log.warning("pod %s cannot be unpinned: %s", self.pod.metadata.key, message)
+        elif node.now - since >= grace:
+            self._set_status("failed", message)
+        elif self.status.state != "failed":
+            self._set_status("pending", message)
+
+    def _set_status(self, state: PinState, message: str | None) -> None:
+        if self.status is None:
+            return
+        if state != "pinned":
+            self._starvation = self._snapshot = None
+        if state != self.status.state and state != "pending":
+            self._events[state] += 1
+            level, why = (logging.WARNING, f": {message}") if message else (logging.INFO, "")
+            log.log(level, "pod %s, CPUs %.80r: %s%s", self.pod.metadata.key, self.pod.cpus, state, why)
+        self.status = Pin(self.pod.cpus[:MAX_PIN_QUOTE], state, message)
+
+
+class CpusetActuator(Actuator):
+    """Applies a new pin at once, and reviews all pins every few seconds."""
+
+    name = "pinning"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self.events = Counter(dict.fromkeys(("pinned", "restored", "lifted", "failed"), 0))
+        self._tree = CgroupTree(host.roots.cgroup)
+        self._cpu_manager = CpuManager(host)  # not the sensor's instance, which another thread reads
+        self._stat = files.HeldFile(host.roots.proc / "stat")
+        self._ticks: dict[int, utilization.Ticks] = {}
+        self._pins: dict[str, _PodPin] = {}
+        self._reviewed_at = -REVIEW_SECONDS
+
+    def status(self, uid: str) -> Pin | None:
+        pin = self._pins.get(uid)
+        return pin.status if pin else None
+
+    def report(self, reading: Reading) -> None:
+        for pod in reading.pods:
+            if isinstance(self.host.pods.listed.get(pod.uid), Pod):  # An ended pod has no pin.
+                pod.pin = self.status(pod.uid)
+
+    def metrics(self) -> list[Family]:
+        return [Family("pin_events_total", "Pins made, restored, lifted and lost.", "event", self.events)]
+
+    def step(self, now: float) -> float:
+        changed = self._sync_pins(now)
+        live = self._pins.values()
+        window = now - self._reviewed_at
+        reviewing = window >= REVIEW_SECONDS
+        due = [pin for pin in live if reviewing or pin in changed or pin.retries_quickly(now)]
+        if reviewing:
+            self._reviewed_at = now
+        if due:
+            node = self._node_state(now)
+            for pin in due:
+                pin.reconcile(node)
+            if reviewing:
+                busy_shares = self._busy_shares()
+                for pin in due:
+                    pin.lift_if_starved(node, busy_shares, window)
+        if any(pin.retries_quickly(now) for pin in live):
+            return RETRY_SECONDS
+        return self._reviewed_at + REVIEW_SECONDS - now + 0.01  # timers may fire a little early
+
+    def _sync_pins(self, now: float) -> set[_PodPin]:
+        """Keeps one pin for each live pod of our scheduler, and returns those whose pod has changed."""
+        pins, changed = {}, set()
+        for uid, pod in self.host.pods.live().items():
+            if pod.spec.scheduler_name != self.host.scheduler_name:
+                continue
+            pin = self._pins.get(uid)
+            if not (pin and pin.pod is pod):
+                if not pin or pin.pod.cpus != pod.cpus:
+                    pin = _PodPin(pod, now, self.events, earlier=pin)
+                pin.pod = pod
+                changed.add(pin)
+            pins[uid] = pin
+        self._pins = pins
+        return changed
+
+    def _node_state(self, now: float) -> _NodeState:
+        try:
+            online = online_cpus(self.host.roots)
+        except OSError:  # The topology sensor reports it.
+            online = frozenset()
+        possible = files.cpu_list(self.host.roots.cpus / "possible") or online
+        return _NodeState(now, self._tree, self.host.roots.proc, online, possible, self._veto())
+
+    def _veto(self) -> str | None:
+        """Returns why no pod may be pinned on this node, or None."""
+        try:
+            static = self._cpu_manager.read() == "static"
+        except AbsentError:
+            return None
+        except (OSError, ValueError) as error:
+            return f"the kubelet's CPU manager policy cannot be read, and may be static ({error})"
+        return "the kubelet's CPU manager policy is static, so the cpusets are its own" if static else None
+
+    def _busy_shares(self) -> dict[int, float]:
+        """Returns how busy each CPU has been since the last review."""
+        before, self._ticks = self._ticks, {}
+        with contextlib.suppress(OSError):  # The utilisation sensor reports it.
+            self._ticks = utilization.parse_stat(self._stat.read())
+        return utilization.busy_shares(before, self._ticks)
+
+
+def _confine(pod: Cgroup, cpus: frozenset[int]) -> bool:
+    """Sets the pod's cpuset, writing only the files that differ. Returns whether any did."""
+    folder = pod.folder("cpuset")
+    current = {folder: _read(folder)}
+    # On v2 the pod's set binds all its containers. On v1 each has its own, within its parent's.
+    for container in files.descendants(folder) if pod.v1 else ():
+        with _unless_gone():
+            current[container] = _read(container)
+    wrong = {group: old for group, old in current.items() if old != cpus}
+    # v1 refuses a child that exceeds its parent, so sets widen from the top and then narrow from the bottom.
+    widen = [(group, old | cpus) for group, old in wrong.items() if pod.v1 and not old >= cpus]
+    narrow = [(group, cpus) for group, old in reversed(wrong.items()) if not (pod.v1 and old < cpus)]
+    for group, new in widen + narrow:
+        with _unless_gone():
+            _write(group, new)
+    return bool(wrong)
+
+
+def _is_confined(pod: Cgroup, online: frozenset[int]) -> bool:
+    """Returns whether the pod's own cpuset keeps it from any CPU that it would otherwise have."""
+    own = files.cpu_list(f"{pod.folder('cpuset')}/cpuset.cpus")
+    return bool(own) and not own >= (pod.parent.effective_cpus() or online)
+
+
+def _unconfine(pod: Cgroup, possible: frozenset[int]) -> None:
+    """Gives the pod all CPUs. The kernel refuses an empty cpuset for a running pod, so they are listed.
+
+    On v2 the list includes offline CPUs, which the pod would otherwise lack when they come back online.
+    """
+    parents = pod.parent.effective_cpus()
+    widest = (parents or possible) if pod.v1 else (possible or parents)
+    try:
+        _confine(pod, widest)
+    except OSError as error:
+        if error.errno != errno.ERANGE:  # --sys-root describes a larger machine than this kernel runs on
+            raise
+        _confine(pod, parents)
+
+
+def _read(folder: str) -> frozenset[int]:
+    try:
+        return cpusets.parse(files.read_text(f"{folder}/cpuset.cpus"))
+    except ValueError:
+        return frozenset()
+
+
+def _write(folder: str, cpus: frozenset[int]) -> None:
+    # Without O_CREAT, which would turn a missing controller into a misleading "permission denied".
+    descriptor = os.open(f"{folder}/cpuset.cpus", os.O_WRONLY | os.O_TRUNC)
+    try:
+        os.write(descriptor, f"{cpusets.format_cpus(cpus)}\n".encode())
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _unless_gone() -> Iterator[None]:
+    """Ignores the error from a cgroup that was just removed, since a container may end at any moment."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _GONE:
+            raise
+
+
+class _CpusetSnapshot:
+    """Holds a pod's cpuset files open, to check cheaply that nobody has changed them."""
+
+    def __init__(self, pod: Cgroup) -> None:
+        self._folder = folder = pod.folder("cpuset")
+        self._v1 = pod.v1
+        groups = [folder, *files.descendants(folder)] if pod.v1 else [folder]
+        paths = (*(Path(group, "cpuset.cpus") for group in groups), Path(folder, pod.effective_file))
+        self._files = [files.HeldFile(path, retain=False) for path in paths if path.exists()]
+        self._contents = self._read_all()
+
+    def is_current(self) -> bool:
+        return self._contents is not None and self._read_all() == self._contents
+
+    def _read_all(self) -> object:
+        try:
+            # On v1 a container that starts brings a cpuset of its own, and adds a link to the folder.
+            links = os.stat(self._folder).st_nlink if self._v1 else None
+            return [file.read() for file in self._files], links
+        except OSError:
+            return None

@@ -1,1 +1,0 @@
-"""NVIDIA GPUs: what each draws, and for whom."""

@@ -1,0 +1,239 @@
+"""Reads NVIDIA GPUs through NVML, the driver's management library: what each draws, and what runs on it."""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import pynvml
+
+from green_agent.files import CachedSearch
+from green_agent.sensors.sensor import AbsentError, Host, PartialError, Sensor
+from green_api.readings import Gpu
+
+_NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+# Older cards, older drivers and MIG answer some calls with these codes, which are not faults.
+_UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+
+_IMPOSSIBLE_WATTS = 5000.0
+# A GPU's watts are interpolated linearly between two reads, but not across a longer gap than this.
+_MAX_STEP_SECONDS = 60.0
+
+
+class Partition(NamedTuple):
+    """A part of a GPU that pods can hold: one MIG slice, or the whole card if MIG is off."""
+
+    names: set[str | None]  # what device plugins call it. A UUID that NVML does not give is None
+    fraction: float  # of the card's energy
+    processes: frozenset[int]
+    utilization: dict[int, int]  # a relative weight by PID; empty if NVML does not report it
+
+
+class Card(NamedTuple):
+    gpu: Gpu
+    partitions: tuple[Partition, ...] = ()
+
+
+class Nvml(Sensor[tuple[Card, ...]]):
+    """While the node's GPUs are under maintenance, the library stays closed and no GPU is reported."""
+
+    name = "nvml"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._started = False
+        self._start_error = CachedSearch(self._start)  # A start that fails is repeated less and less often.
+        self._fault: Exception | None = None
+        self._energies = defaultdict[str, _EnergyCounter](_EnergyCounter)
+        self._partitions = defaultdict[int, _PartitionReader](_PartitionReader)
+
+    def read(self) -> tuple[Card, ...]:
+        if reason := self.host.gpu_maintenance():
+            self._close_for_maintenance(reason)
+            raise AbsentError(f"NVML is closed while {reason}")
+        if not self._started and (code := self._start_error.get(key=None)):
+            raise _to_exception(code)
+        try:
+            count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            self._stop()
+            raise _to_exception(error.value) from None
+        if not count:
+            raise AbsentError("the NVIDIA driver shows no GPU")
+        self._fault = None
+        cards = tuple(self._card(index) for index in range(count))
+        if self._fault:
+            raise PartialError(cards, self._fault)
+        return cards
+
+    def _start(self) -> int | None:
+        try:
+            pynvml.nvmlInit()
+        except pynvml.NVMLError as error:
+            return int(error.value)
+        self._started = True
+        return None
+
+    def _stop(self) -> None:
+        """Closes the library. A driver that was reloaded is found only by opening it again."""
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
+        self._started = False
+        self._start_error = CachedSearch(self._start)
+
+    def _close_for_maintenance(self, reason: str) -> None:
+        """Closes NVML and drops the counters. The scheduler estimates the gap, so they must not catch up."""
+        if self._started:
+            self._stop()
+        if self._energies:
+            self._energies.clear()
+            self._partitions.clear()
+            self.host.epochs.note_loss(f"the GPUs are not read while {reason}")
+
+    def _card(self, index: int) -> Card:
+        if (card := self._call(pynvml.nvmlDeviceGetHandleByIndex, index)) is None:
+            return Card(Gpu(index))
+        uuid = self._call(pynvml.nvmlDeviceGetUUID, card)
+        milliwatts = self._call(pynvml.nvmlDeviceGetPowerUsage, card)
+        watts = milliwatts / 1000 if milliwatts and milliwatts < _IMPOSSIBLE_WATTS * 1000 else None
+        millijoules = self._call(pynvml.nvmlDeviceGetTotalEnergyConsumption, card)
+        rates = self._call(pynvml.nvmlDeviceGetUtilizationRates, card)
+        slowdown = pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
+        energy = self._energies[uuid or str(index)]
+        if not energy.advance(millijoules, watts, self.host.clock()):
+            self.host.epochs.note_loss(f"the energy of GPU {index} was reset, jumped or went unread")
+        gpu = Gpu(
+            index=index,
+            uuid=uuid,
+            name=self._call(pynvml.nvmlDeviceGetName, card),
+            watts=watts,
+            energy_joules=energy.joules,
+            utilization=rates.gpu / 100 if rates and rates.gpu <= 100 else None,
+            temperature_celsius=_plausible(self._temperature(card)),
+            critical_celsius=_plausible(self._call(pynvml.nvmlDeviceGetTemperatureThreshold, card, slowdown)),
+        )
+        return Card(gpu, self._partitions[index].read(card, uuid))
+
+    def _temperature(self, card: object) -> Any:
+        """Tries the call that drivers have from version 580 on, and then the older one."""
+        for name in ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"):
+            call = getattr(pynvml, name, None)
+            if call and (celsius := self._call(call, card, pynvml.NVML_TEMPERATURE_GPU)) is not None:
+                return celsius
+        return None
+
+    def _call(self, call: Callable[..., Any], *arguments: object) -> Any:
+        """Returns the call's result, or None. An error is remembered, unless the call is just unsupported."""
+        try:
+            return call(*arguments)
+        except pynvml.NVMLError as error:
+            if error.value not in _UNSUPPORTED:
+                self._fault = _to_exception(error.value)
+            return None
+
+
+def _plausible(celsius: int | None) -> float | None:
+    return float(celsius) if celsius is not None and 0 < celsius <= 150 else None
+
+
+def _to_exception(code: int) -> Exception:
+    message = f"NVML says: {pynvml.NVMLError(code)}"
+    if code in _NO_DRIVER:
+        return AbsentError(message)
+    return PermissionError(message) if code == pynvml.NVML_ERROR_NO_PERMISSION else OSError(message)
+
+
+class _EnergyCounter:
+    """One GPU's joules since the first read, from its energy counter or, before Volta, from its watts."""
+
+    def __init__(self) -> None:
+        self.joules: float | None = None
+        self._total = 0.0
+        self._count: tuple[int, float] | None = None
+        self._power: tuple[float, float] | None = None
+
+    def advance(self, millijoules: int | None, watts: float | None, now: float) -> bool:
+        """Adds the energy since the last call. Returns false if some of it was lost."""
+        if millijoules is not None:
+            step = self._from_counter(millijoules, now)
+        elif watts is not None and not self._count:
+            step = self._from_power(watts, now)
+        else:
+            self.joules, self._power = None, None
+            return True  # The energy is unknown for now. The next good read shows whether it was lost.
+        self._total += step or 0.0
+        self.joules = round(self._total, 3)
+        return step is not None
+
+    def _from_counter(self, millijoules: int, now: float) -> float | None:
+        """Returns None if the counter jumped, or fell, as it does when the driver is reloaded."""
+        last, self._count = self._count, (millijoules, now)
+        if not last:
+            return None if self._total else 0.0
+        joules = (millijoules - last[0]) / 1000
+        return joules if 0 <= joules < _IMPOSSIBLE_WATTS * max(now - last[1], 1) else None
+
+    def _from_power(self, watts: float, now: float) -> float | None:
+        last, self._power = self._power, (watts, now)
+        if not last:
+            return None if self._total else 0.0
+        seconds = now - last[1]
+        return (last[0] + watts) / 2 * seconds if seconds <= _MAX_STEP_SECONDS else None
+
+
+class _PartitionReader:
+    """Reads one card's partitions. If NVML refuses a call, the card's energy is just shared more coarsely."""
+
+    def __init__(self) -> None:
+        self._last_sample: int | None = None
+
+    def read(self, card: object, uuid: str | None) -> tuple[Partition, ...]:
+        gke_name = (
+            f"nvidia{_call_or_none(pynvml.nvmlDeviceGetMinorNumber, card)}"  # what GKE's plugin calls it
+        )
+        mode = _call_or_none(pynvml.nvmlDeviceGetMigMode, card)
+        if mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+            return _slices(card, gke_name)
+        return (Partition({uuid, gke_name}, 1.0, _processes(card), self._utilization(card)),)
+
+    def _utilization(self, card: object) -> dict[int, int]:
+        """Returns each process's utilisation since the last call.
+
+        The first call returns the driver's whole history, which is ignored. With no new sample, NVML fails
+        with NotFound.
+        """
+        since = self._last_sample
+        samples = _call_or_none(pynvml.nvmlDeviceGetProcessUtilization, card, since or 0) or ()
+        self._last_sample = max((sample.timeStamp for sample in samples), default=since or 0)
+        utilization = Counter[int]()
+        for sample in samples if since is not None else ():
+            utilization[sample.pid] += sample.smUtil + sample.encUtil + sample.decUtil
+        return {pid: amount for pid, amount in utilization.items() if amount > 0}
+
+
+def _slices(card: object, gke_name: str) -> tuple[Partition, ...]:
+    """Returns the MIG slices. Only the card has a meter, so slices share its energy by multiprocessors."""
+    slots = range(_call_or_none(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0)
+    handles = (_call_or_none(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, slot) for slot in slots)
+    devices = [device for device in handles if device is not None]  # An empty slot gives NotFound.
+    attributes = [_call_or_none(pynvml.nvmlDeviceGetAttributes, device) for device in devices]
+    sizes = [each.multiprocessorCount if all(attributes) else 1 for each in attributes]
+    slices = []
+    for device, size in zip(devices, sizes, strict=True):
+        instance = _call_or_none(pynvml.nvmlDeviceGetGpuInstanceId, device)
+        names = {_call_or_none(pynvml.nvmlDeviceGetUUID, device), f"{gke_name}/gi{instance}"}
+        slices.append(Partition(names, size / (sum(sizes) or 1), _processes(device), {}))
+    return tuple(slices)
+
+
+def _processes(device: object) -> frozenset[int]:
+    """Returns the PIDs on a card or a slice. NVML lists the clients of an MPS server separately."""
+    calls = (pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetMPSComputeRunningProcesses)
+    return frozenset(process.pid for call in calls for process in _call_or_none(call, device) or ())
+
+
+def _call_or_none(call: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return call(*arguments)
+    except pynvml.NVMLError:
+        return None

@@ -1,0 +1,198 @@
+"""What all sensors share: their interface, their health, and the thread that reads them.
+
+Every sensor is optional. Whatever one raises becomes its health in the reading, and affects no other sensor.
+To add one, subclass `Sensor` in a file of this package and list it in `green_agent.hardware.SENSORS`.
+"""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, TypeVar, cast
+
+from prometheus_client import Metric
+
+from green_agent.energy.epochs import EpochTracker
+from green_agent.files import Roots
+from green_agent.pods import NodePods
+from green_agent.worker import Worker
+from green_api import names
+from green_api.readings import Health, Reading
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+K = TypeVar("K")
+S = TypeVar("S", bound="Sensor[Any]")
+
+_HUNG_SECONDS = 5.0
+_SMOOTHING_SECONDS = 3.0
+
+
+class AbsentError(Exception):
+    """Raised when this machine has no such sensor."""
+
+
+class PartialError(Exception):
+    """Raised when part of a sensor is broken. `value` is what the working part gave."""
+
+    def __init__(self, value: object, cause: Exception) -> None:
+        super().__init__(str(cause))
+        self.value = value
+        self.cause = cause
+
+
+class Reader(Generic[T]):
+    """Calls a `read` function, and keeps its last value and its health. After an error the value is None."""
+
+    def __init__(self, name: str, read: Callable[[], T]) -> None:
+        self.name = name
+        self.value: T | None = None
+        self.read_at = -math.inf  # when `value` was read, by the monotonic clock
+        self.health: Health = "failing"
+        self.message: str | None = "it has not answered yet"
+        self._read = read
+        self._began_at: float | None = None
+
+    def begin_read(self) -> bool:
+        """Returns whether to call `update`, which is false while the previous read is still running."""
+        began_at, now = self._began_at, time.monotonic()
+        if began_at is None:
+            self._began_at = now
+        elif now - began_at > _HUNG_SECONDS:
+            self.value = None
+            self._set_health("failing", f"it has not answered for more than {_HUNG_SECONDS:.0f} s")
+        return began_at is None
+
+    def update(self) -> None:
+        """Reads the sensor, which may block for ever."""
+        try:
+            self.value, self.read_at = self._read(), time.monotonic()
+            self._set_health("ok", None)
+        except PartialError as error:
+            self.value, self.read_at = error.value, time.monotonic()  # type: ignore[assignment]
+            self._set_health(_health(error.cause), str(error))
+        except Exception as error:
+            self.value = None
+            self._set_health(_health(error), str(error) or type(error).__name__)
+        self._began_at = None
+
+    def _set_health(self, health: Health, message: str | None) -> None:
+        if (health, message) != (self.health, self.message):
+            level = logging.INFO if health in ("ok", "absent") else logging.WARNING
+            log.log(level, "sensor %s is %s%s", self.name, health, f": {message}" if message else "")
+        self.health, self.message = health, message
+
+
+def _health(error: BaseException) -> Health:
+    if isinstance(error, AbsentError):
+        return "absent"
+    return "denied" if isinstance(error, PermissionError) else "failing"
+
+
+@dataclass
+class Host:
+    """What a sensor or an actuator is given. `host[Topology].value` is another sensor's last value."""
+
+    roots: Roots
+    pods: NodePods = field(default_factory=NodePods)
+    scheduler_name: str = names.SCHEDULER_NAME
+    gpu_maintenance: Callable[[], str | None] = lambda: None  # returns why NVML must be closed, if it must
+    epochs: EpochTracker = field(default_factory=EpochTracker)
+    clock: Callable[[], float] = time.monotonic
+    sensors: dict[type, "Sensor[Any]"] = field(default_factory=dict)
+
+    def __getitem__(self, kind: type[S]) -> S:
+        return cast(S, self.sensors[kind])
+
+
+class Family(Metric):
+    """A Prometheus metric with all its series. It is a counter if its name ends in `_total`, else a gauge.
+
+    `labels` names the labels, separated by spaces. A key of `values` is the one label's value, or a tuple of
+    all of them. A value of None gives no series.
+    """
+
+    def __init__(self, name: str, meaning: str, labels: str, values: Mapping[Any, float | None]) -> None:
+        name, kind = f"green_agent_{name}", "counter" if name.endswith("_total") else "gauge"
+        super().__init__(name.removesuffix("_total"), meaning, kind)
+        self.labels = labels.split()
+        for key, value in values.items():
+            if value is not None:
+                parts = key if isinstance(key, tuple) else (key,)
+                self.add_sample(name, dict(zip(self.labels, parts, strict=True)), value)
+
+
+class Sensor(Reader[T], ABC):
+    """One source of readings. Its constructor must not block, since it runs on the event loop."""
+
+    name: str  # its key in the reading's `sensors`
+    changes_rarely = False  # If true, it is read only for every fifth sample.
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(self.name, self.read)
+        self.host = host
+
+    @abstractmethod
+    def read(self) -> T:
+        """Measures the value. This runs off the event loop, and may block or raise.
+
+        AbsentError makes the sensor `absent`, PermissionError `denied`, and any other error `failing`.
+        """
+
+    def report(self, value: T, reading: Reading) -> None:
+        """Copies the value into the reading that the scheduler fetches. It is not called for None."""
+
+    def metrics(self) -> Iterable[Family]:
+        """Returns the sensor's own metrics. `self.value` may be None, which should give empty ones."""
+        return ()
+
+
+class SensorThread:
+    """Reads the sensors in turn on one thread, because waking a thread costs as much as reading a sensor."""
+
+    def __init__(self) -> None:
+        self._worker = Worker("sensors")
+
+    async def refresh(self, readers: Iterable[Reader[Any]], timeout: float) -> None:
+        """Reads each sensor once, without letting a slow one hold up the rest.
+
+        A sensor that is still being read after `timeout` seconds keeps the thread, and its late value serves
+        the next sample. The remaining sensors move to a new thread.
+        """
+        waiting = deque(reader for reader in readers if reader.begin_read())
+        while waiting:
+            try:
+                async with asyncio.timeout(timeout):
+                    await self._worker.call(partial(_update_all, waiting))
+            except TimeoutError:
+                self._worker.stop()
+                self._worker = Worker("sensors")
+
+
+def _update_all(waiting: deque[Reader[Any]]) -> None:
+    with contextlib.suppress(IndexError):  # Another thread may take the last one.
+        while True:
+            waiting.popleft().update()
+
+
+class Smoother(Generic[K]):
+    """Exponential moving averages, by key. The weights depend on elapsed time, so any interval suits."""
+
+    def __init__(self) -> None:
+        self.values: dict[K, float] = {}
+        self._time = -math.inf
+
+    def add(self, samples: Mapping[K, float], now: float) -> dict[K, float]:
+        """Returns the new averages. A new key starts at its sample, and a key without one is dropped."""
+        kept = math.exp((self._time - now) / _SMOOTHING_SECONDS)
+        old = self.values
+        self.values = {key: new + kept * (old.get(key, new) - new) for key, new in samples.items()}
+        self._time = now
+        return self.values
