@@ -25,12 +25,12 @@ AT_ONCE = 50
 
 
 def timed(*words: str) -> tuple[float, float]:
-    """Seconds on the clock, and of CPU. The second holds on a busy machine too."""
+    """Runs the plugin, and returns its wall and CPU seconds. Only the second holds on a busy machine."""
 
     def used() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
-    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # as installed
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # An installed plugin has its bytecode cached.
     began, before = time.perf_counter(), used()
     ran = subprocess.run([executable("kubectl-green"), *words], env=env, capture_output=True, text=True)
     if not ran.stdout:

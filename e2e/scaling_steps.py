@@ -7,8 +7,7 @@ from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox import manifests
 from green_sim.sandbox.cluster import condition
-from green_sim.sandbox.manifests import manifest, pod, template
-from green_sim.sandbox.pods import RUN_FOR
+from green_sim.sandbox.manifests import RUN_FOR, manifest, pod, template
 
 TIERS = [{"upToGramsPerKwh": 200, "maxReplicas": 20}, {"upToGramsPerKwh": 400, "maxReplicas": 2}]
 

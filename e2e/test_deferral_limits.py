@@ -25,8 +25,7 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.times import format_time, parse_time
 from green_sim.sandbox.cluster import condition
-from green_sim.sandbox.manifests import cron_job, job, pod
-from green_sim.sandbox.pods import RUN_FOR
+from green_sim.sandbox.manifests import RUN_FOR, cron_job, job, pod
 from green_sim.sandbox.waiting import until
 
 POLICIES = ("Allow", "Forbid", "Replace")

@@ -26,8 +26,7 @@ from e2e.steps import add_bare_nodes, until_bound, until_event
 from green_api import names
 from green_api.kube import kinds
 from green_api.times import format_time, parse_time
-from green_sim.sandbox.manifests import job, node, pod
-from green_sim.sandbox.pods import RUN_FOR
+from green_sim.sandbox.manifests import RUN_FOR, job, node, pod
 from green_sim.sandbox.waiting import until
 
 MIDDLING = 300  # g/kWh

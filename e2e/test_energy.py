@@ -27,7 +27,7 @@ from green_scheduler.core.engine import Engine
 from green_scheduler.operator.persistence.curves import CurveStore
 from green_sim.hardware.makes import INTEL
 from green_sim.sandbox import manifests
-from green_sim.sandbox.pods import RUN_FOR
+from green_sim.sandbox.manifests import RUN_FOR
 from tests.scheduler.power.fleet import Fleet, vm
 
 PUE, DIRTY, CLEAN = 1.3, 500, 100

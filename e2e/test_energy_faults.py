@@ -23,8 +23,7 @@ from green_api.kube import kinds
 from green_api.times import format_time
 from green_sim.hardware.files import Tree
 from green_sim.sandbox.cluster import sandbox
-from green_sim.sandbox.manifests import carbon_policy, node, pod
-from green_sim.sandbox.pods import RUN_FOR
+from green_sim.sandbox.manifests import RUN_FOR, carbon_policy, node, pod
 from green_sim.sandbox.waiting import until
 
 pytestmark = pytest.mark.slow

@@ -17,8 +17,7 @@ from e2e.steps import (
 from e2e.witness import witnessed
 from green_api.kube import kinds
 from green_sim.hardware.makes import INTEL
-from green_sim.sandbox.manifests import job, manifest, node, pod
-from green_sim.sandbox.pods import RUN_FOR
+from green_sim.sandbox.manifests import RUN_FOR, job, manifest, node, pod
 
 
 def members_of(names):

@@ -5,8 +5,7 @@ from green_api import names
 from green_api.kube import kinds
 from green_sim.hardware.makes import INTEL
 from green_sim.sandbox.cluster import condition
-from green_sim.sandbox.manifests import node, pod
-from green_sim.sandbox.pods import RUN_FOR
+from green_sim.sandbox.manifests import RUN_FOR, node, pod
 
 
 async def until_held(cluster, name):

@@ -7,7 +7,7 @@ from collections import Counter
 from green_api.kube import kinds
 from green_api.kube.watch import Watch
 from green_api.objects.meta import Metadata, Part
-from green_sim.sandbox.pods import Container
+from green_sim.sandbox.nodes import Container
 from green_sim.sandbox.waiting import until
 
 

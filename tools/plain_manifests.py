@@ -11,7 +11,7 @@ from tools.helm import CHART, find_helm
 
 _MANIFESTS = CHART.parent
 _HEADER = "# Generated from manifests/chart by `make generate`. Do not edit.\n"
-# Like the CRDs it lacks our labels, so a removal by label leaves it, and the totals in it.
+# The namespace has none of the chart's labels, so deleting by label leaves it, and the totals kept in it.
 _NAMESPACE = f"""\
 apiVersion: v1
 kind: Namespace
@@ -23,7 +23,7 @@ metadata:
 
 
 def files() -> dict[Path, str]:
-    """Neither Helm nor kustomize reads outside its folder without complaint, hence the copies."""
+    """Returns the text of each file. The CRDs are copied because Helm reads only inside the chart."""
     command = [asyncio.run(find_helm()), "template", CHART, "--namespace", names.NAMESPACE]
     rendered = subprocess.check_output(command, text=True).split("---\n# Source: green-scheduler/")[1:]
     rbac, programs = _HEADER + _NAMESPACE, _HEADER

@@ -16,9 +16,8 @@ from green_api.kube import kinds
 from green_sim.sandbox.cluster import sandbox
 from green_sim.sandbox.manifests import REGION, pod
 from green_sim.sandbox.programs import executable
-from kubectl_green.demo.scenes import fleet, placement, receipts
-from kubectl_green.demo.screen import Screen
-from kubectl_green.demo.stage import Stage
+from kubectl_green.demo import scenes
+from kubectl_green.demo.stage import Screen, Stage
 
 COMMANDS = ("status", "top nodes", "explain invoices")
 
@@ -33,7 +32,7 @@ _COLOURS = {1: "#ff7b72", 2: "#56d364", 3: "#e3b341", 4: "#79c0ff", 6: "#56d4dd"
 async def transcript() -> list[Text]:
     async with sandbox() as cluster:
         stage = Stage(cluster, Screen())
-        for play in (fleet.play, placement.play, receipts.play):
+        for play in (scenes.show_cluster, scenes.place_pods, scenes.show_receipts):
             await play(stage)
         await cluster.create(pod("training", 4, {names.MAX_DELAY: "12h"}, nodeSelector={REGION: "paris"}))
         await cluster.until_recorded("training", "Deferred")
@@ -78,7 +77,7 @@ def svg(lines: list[Text]) -> str:
 
 
 def _shapes(line: Text, y: int) -> Iterator[str]:
-    """Each run is fitted to its columns and bars are rectangles, so that it looks alike in any font."""
+    """Draws a line. Text is fitted to its columns and bars are rectangles, so any font looks the same."""
     column = 0
     for text, style, _ in line.render(Console(file=io.StringIO())):
         colour = _COLOURS.get(style.color.number) if style and style.color else None

@@ -11,7 +11,7 @@ from e2e.soak.stage import POOL, ROOMY, THEIRS, TIGHT
 from green_api import names
 from green_api.kube.client import ApiError
 from green_sim.sandbox import manifests
-from green_sim.sandbox.pods import RUN_FOR
+from green_sim.sandbox.manifests import RUN_FOR
 
 ORDER = "example.com/order"
 _ORDERS_PER_SECOND = 1.5

@@ -1,4 +1,4 @@
-"""`kubectl green demo`."""
+"""The flags of `kubectl green demo`."""
 
 from typing import Annotated
 
@@ -15,6 +15,7 @@ def demo(
     The control plane, the scheduler and the agents are real; the hardware is simulated. It needs neither
     root nor Docker, and does not touch your own clusters. The first run downloads Kubernetes.
     """
-    from kubectl_green.demo.run import run
+    from kubectl_green.demo.scenes import SCENES
+    from kubectl_green.demo.stage import run
 
-    raise typer.Exit(run(keep))
+    raise typer.Exit(run(SCENES, keep))

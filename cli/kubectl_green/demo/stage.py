@@ -1,15 +1,90 @@
-"""What every scene is given."""
+"""Runs the demo: starts the sandbox, gives each scene a stage to play on, and cleans up however it ends."""
 
+import asyncio
+import logging
+import shlex
+import signal
+import textwrap
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
 
 from green_api.errors import SetupError
-from green_sim.sandbox.cluster import Cluster
+from green_api.kube.client import ApiError
+from green_sim.sandbox.cluster import Cluster, sandbox
+from green_sim.sandbox.programs import executable, start_kube_scheduler
 from kubectl_green import cluster as plugin
-from kubectl_green.demo.screen import Screen
+from kubectl_green.terminal import Page, progress
+
+T = TypeVar("T")
+
+_MAX_WIDTH = 100
+_INDENT = 2
+_HEAT_COLOURS = ((45, "cyan"), (60, "green"), (75, "yellow"))
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Screen:
+    """Prints the demo: in colour on a terminal, and as plain text in a pipe."""
+
+    def __init__(self) -> None:
+        self._console = Console(highlight=False)
+        self._console.width = (
+            min(self._console.width, _MAX_WIDTH) if self._console.is_terminal else _MAX_WIDTH
+        )
+
+    def heading(self, title: str) -> None:
+        self._console.print(f"\n{title}\n{'=' * len(title)}", style="bold green")
+
+    def say(self, markup: str) -> None:
+        self._print_trimmed(f"\n{markup}")
+
+    def verbatim(self, text: str, style: str = "") -> None:
+        """Prints text without wrapping it, so that it can be copied."""
+        self._console.print(Text("\n" + textwrap.indent(text.rstrip(), " " * _INDENT), style), soft_wrap=True)
+
+    def command(self, line: str, output: str) -> None:
+        self.verbatim(f"$ {line}", style="bold")
+        self._console.print(Text(textwrap.indent(output.rstrip(), " " * _INDENT)), soft_wrap=True)
+
+    def page(self, line: str, draw: Callable[[Page, T], None], answer: T) -> None:
+        """Prints a command of the plugin, and the page that it shows."""
+        self.verbatim(f"$ {line}", style="bold")
+        page = Page(self._console.width - _INDENT)
+        draw(page, answer)
+        for text in page.lines:
+            self._console.print(Text(" " * _INDENT * bool(text)) + text, soft_wrap=True)
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+        table = Table(*header, box=None, pad_edge=False, padding=(0, 3, 0, 0), header_style="bold")
+        for row in rows:
+            table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
+        self._print_trimmed(Padding(table, (1, 0, 0, _INDENT)))
+
+    def _print_trimmed(self, renderable: RenderableType) -> None:
+        """Prints without the blanks that rich pads lines with, which show when the output is pasted."""
+        for segments in self._console.render_lines(renderable):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            self._console.print(line)
+
+
+def heat(celsius: float) -> Text:
+    colour = next((colour for below, colour in _HEAT_COLOURS if celsius < below), "red")
+    return Text(f"{celsius:.0f}", colour)
 
 
 @dataclass(frozen=True)
 class Stage:
+    """What every scene is given."""
+
     cluster: Cluster
     screen: Screen
 
@@ -19,11 +94,81 @@ class Stage:
         return plugin.Cluster(self.cluster.plane.client)
 
     async def kubectl(self, arguments: str) -> None:
-        """Run the real kubectl, and show both the command and its output."""
+        """Runs the real kubectl, and shows both the command and its output."""
         self.screen.command(f"kubectl {arguments}", await self.cluster.plane.kubectl(*arguments.split()))
 
 
 def expect(holds: object, what: str) -> None:
-    """The demo tells of nothing that did not happen."""
+    """Stops the demo if what it is about to say did not happen."""
     if not holds:
         raise SetupError(f"the demo expected {what}, and that did not happen; please report it as a bug")
+
+
+Scene = Callable[[Stage], Awaitable[None]]
+
+
+def run(scenes: Sequence[Scene], keep: bool) -> int:
+    """Plays the scenes, and returns the exit status."""
+    logging.basicConfig(level=logging.WARNING, format="%(message)s")
+    logging.getLogger("green_sim").setLevel(logging.INFO)
+    try:
+        return asyncio.run(_until_signalled(scenes, keep))
+    except ApiError as error:
+        raise SetupError(f"the demo's API server failed a request: {error}") from None
+
+
+async def _until_signalled(scenes: Sequence[Scene], keep: bool) -> int:
+    tour = asyncio.create_task(_tour(scenes, Screen(), keep))
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        received.append(number)
+        tour.cancel()
+
+    for number in _STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    try:
+        await tour
+    except asyncio.CancelledError:
+        return 128 + received[0]
+    return 0
+
+
+async def _tour(scenes: Sequence[Scene], screen: Screen, keep: bool) -> None:
+    screen.heading("green-scheduler")
+    screen.say(
+        "Starting a real Kubernetes control plane on loopback, with the real scheduler and agents. "
+        "[bold]The hardware is simulated[/]: temperatures and watts come from a model, the grid "
+        "intensities are made up, and no container runs."
+    )
+    async with sandbox(partial(progress, after_seconds=0.5)) as cluster:
+        stage = Stage(cluster, screen)
+        for play in scenes:
+            await play(stage)
+        if keep:
+            await _stay_up(stage)
+    screen.heading("Done")
+    screen.say("The cluster is gone." + ("" if keep else " To try pods of your own on it, add --keep."))
+
+
+async def _stay_up(stage: Stage) -> None:
+    # From here on a signal is the ordinary way to end.
+    ended = asyncio.Event()
+    for number in _STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, ended.set)
+
+    plane, screen = stage.cluster.plane, stage.screen
+    with progress("Starting kube-scheduler"):
+        await start_kube_scheduler(plane)
+    screen.heading("Your turn")
+    screen.say("The cluster stays up until Ctrl-C. In another terminal:")
+    screen.verbatim(
+        f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}\n"
+        f"alias kubectl={shlex.quote(str(plane.binaries['kubectl']))}\n"
+        f'export PATH={shlex.quote(str(executable("kubectl-green").parent))}:"$PATH"\n'
+        "kubectl get green\n"
+        "kubectl green top nodes\n"
+        f"curl {stage.cluster.scheduler.url}/metrics\n"
+        f"ls {shlex.quote(str(plane.folder))}/*.log"
+    )
+    await ended.wait()

@@ -4,13 +4,15 @@ import fcntl
 import logging
 import os
 import shutil
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO
 
 import rattler
 
 from green_api.errors import SetupError
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.waiting import Progress, until
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +28,10 @@ _ESSENTIAL = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
 
 
 class Binaries:
-    """`binaries["kubectl"]` is that program's path. The kubelet and kube-scheduler come along."""
+    """`binaries["kubectl"]` is that program's path. The kubelet and kube-scheduler are there too."""
 
     def __init__(self, folder: Path | None) -> None:
-        """With no folder, they are looked for on PATH."""
+        """With no folder, the programs are looked for on PATH."""
         self._folder = folder
 
     def __getitem__(self, name: str) -> Path:
@@ -38,15 +40,16 @@ class Binaries:
         return Path(found)
 
 
-async def find_binaries() -> Binaries:
-    cache = cache_folder()
+async def find_binaries(progress: Progress = nullcontext) -> Binaries:
+    """Installs Kubernetes on first use. If that fails, it falls back to the programs on PATH."""
     try:
-        return Binaries(await _installed(cache) / "bin")
-    except Exception as error:  # rattler's errors have no common base
+        name = f"kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}"
+        return Binaries(await install(name, _PACKAGES, progress) / "bin")
+    except Exception as error:  # rattler's errors have no common base class.
         cause = " ".join(str(error).split())[:200]
     if missing := [name for name in _ESSENTIAL if not shutil.which(name)]:
         raise SetupError(
-            f"cannot install Kubernetes from conda-forge into {cache} ({cause}); "
+            f"cannot install Kubernetes from conda-forge into {cache_folder()} ({cause}); "
             f"mend that, or put {', '.join(missing)} on PATH"
         )
     log.warning("Using the Kubernetes on PATH, as installing it from conda-forge failed (%s)", cause)
@@ -57,23 +60,24 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "green-scheduler"
 
 
-async def _installed(cache: Path) -> Path:
-    prefix = cache / f"kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}"
-    complete = prefix / ".complete"  # written last, so an interrupted install starts over
+async def install(name: str, packages: Sequence[str], progress: Progress = nullcontext) -> Path:
+    """Installs conda-forge packages into the cache, unless that was done before. Returns their prefix."""
+    prefix = cache_folder() / name
+    complete = prefix / ".complete"  # It is written last, so that an interrupted install starts over.
     if complete.exists():
         return prefix
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "install.lock").open("w") as lock:
-        await until("another process to finish installing", lambda: _take(lock), seconds=1800)
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    log.info("Installing %s from conda-forge into %s, once", name, prefix.parent)
+    with (prefix.parent / "install.lock").open("w") as lock, progress("Downloading"):
+        await until("another process to finish installing", lambda: _try_lock(lock), seconds=1800)
         if not complete.exists():
-            log.info("Installing Kubernetes %s from conda-forge into %s, once", KUBERNETES_VERSION, cache)
             shutil.rmtree(prefix, ignore_errors=True)
-            await _download(prefix, cache / "downloads")
+            await _download(prefix, packages)
             complete.touch()
     return prefix
 
 
-def _take(lock: IO[str]) -> bool:
+def _try_lock(lock: IO[str]) -> bool:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -81,10 +85,11 @@ def _take(lock: IO[str]) -> bool:
     return True
 
 
-async def _download(prefix: Path, downloads: Path) -> None:
+async def _download(prefix: Path, packages: Sequence[str]) -> None:
+    downloads = prefix.parent / "downloads"
     records = await rattler.solve(
         ["conda-forge"],
-        _PACKAGES,
+        packages,
         gateway=rattler.Gateway(downloads / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )

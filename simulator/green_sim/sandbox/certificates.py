@@ -28,7 +28,7 @@ class Authority:
         self.certificate = self._sign(draft, "authority")
 
     def issue(self, name: str, group: str = "", addresses: Iterable[str] = ()) -> KeyPair:
-        """A certificate for the user `name` in `group`, which can also serve at IPs or host names."""
+        """Issues a client certificate for the user `name` in `group`, which can also serve at `addresses`."""
         key = ec.generate_private_key(ec.SECP256R1())
         uses = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH])
         draft = self._draft(_subject(name, group), key).add_extension(uses, False)

@@ -1,4 +1,4 @@
-"""The whole sandbox: a control plane, our scheduler and simulated nodes, and ways to use and observe them."""
+"""The whole sandbox: a control plane, the scheduler and simulated nodes, and helpers to use them."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from green_sim.sandbox.control_plane import CONTROLLERS, VOLUME_CONTROLLERS, Con
 from green_sim.sandbox.manifests import Manifest
 from green_sim.sandbox.nodes import SimulatedNode, simulated_node
 from green_sim.sandbox.programs import Program, start_scheduler
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.waiting import Progress, until
 
 T = TypeVar("T")
 
@@ -37,13 +37,20 @@ _CLUSTER_SCOPED = {
 
 
 class Cluster:
-    """Works in one namespace, on objects as plain JSON. Its simulated nodes run until it is left."""
+    """Creates and reads objects as plain JSON, in one namespace. Its simulated nodes stop when it exits."""
 
-    def __init__(self, plane: ControlPlane, scheduler: Program, namespace: str = "default") -> None:
+    def __init__(
+        self,
+        plane: ControlPlane,
+        scheduler: Program,
+        namespace: str = "default",
+        progress: Progress = contextlib.nullcontext,
+    ) -> None:
         self.plane = plane
         self.scheduler = scheduler
         self.namespace = namespace
         self.nodes: dict[str, SimulatedNode] = {}
+        self._progress = progress
         self._running = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -55,13 +62,16 @@ class Cluster:
     async def add_node(
         self, name: str, make: Make, labels: Mapping[str, str] = {}, **conditions: Any
     ) -> None:
-        """`conditions` are the keywords of Machine. Follow the last node with `until_agents_heard`."""
+        """Adds a simulated node. `conditions` are the keywords of `Machine`.
+
+        Its agent starts in the background, so call `until_agents_heard` after adding the last node.
+        """
         folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.plane.folder))
         node = simulated_node(self.plane, name, Machine(make, folder, **conditions), labels)
         self.nodes[name] = await self._running.enter_async_context(node)
 
     async def create(self, *manifests: Manifest) -> list[Manifest]:
-        """All at once."""
+        """Creates the objects concurrently, and returns them as the API server stored them."""
 
         async def create_one(manifest: Manifest) -> Manifest:
             kind = kind_of(manifest)
@@ -71,12 +81,12 @@ class Cluster:
         return await asyncio.gather(*map(create_one, manifests))
 
     async def configure(self, *resources: Manifest) -> None:
-        """Create GridZones, PowerProfiles or CarbonPolicies, and wait until they are in force."""
+        """Creates GridZones, PowerProfiles or CarbonPolicies, and waits until they are in force."""
         for resource in await self.create(*resources):
             await self.until_ready(resource)
 
     async def get(self, kind: Kind, name: str) -> Manifest | None:
-        """`name` may be `namespace/name`."""
+        """Returns None if there is no such object. `name` may be `namespace/name`."""
         key = name if "/" in name else f"{self._namespace_of(kind)}/{name}"
         try:
             return dict(json.loads(await self.plane.client.get(kind, key)))
@@ -89,77 +99,80 @@ class Cluster:
         path = kind.path(f"{self._namespace_of(kind)}/")
         return list(json.loads(await self.plane.client.request("GET", path, params=selectors))["items"])
 
-    async def until(self, what: str, look: Callable[[], Awaitable[T | None]]) -> T:
-        """Wait for something that needs the scheduler, but no longer than it lives."""
+    async def until(self, what: str, probe: Callable[[], Awaitable[T | None]]) -> T:
+        """Waits for something that the scheduler brings about, and fails at once if the scheduler dies."""
 
-        async def look_while_alive() -> T | None:
+        async def probe_while_alive() -> T | None:
             self.scheduler.process.check()
-            return await look()
+            return await probe()
 
-        return await until(what, look_while_alive)
+        with self._progress(f"Waiting for {what}"):
+            return await until(what, probe_while_alive)
 
     async def until_object(
         self, kind: Kind, name: str, what: str, holds: Callable[[Manifest], object]
     ) -> Manifest:
-        async def look() -> Manifest | None:
+        async def probe() -> Manifest | None:
             found = await self.get(kind, name)
             return found if found and holds(found) else None
 
-        return await self.until(f"{kind}/{name} {what}", look)
+        return await self.until(f"{kind}/{name} {what}", probe)
 
     async def until_ready(self, resource: Manifest, status: str = "True") -> Manifest:
-        """The resource, once the scheduler has judged its present spec so."""
+        """Waits until the Ready condition for the present spec has this status. Returns the resource."""
 
-        def judged(found: Manifest) -> bool:
+        def has_status(found: Manifest) -> bool:
             ready = condition(found, "Ready")
             verdict = ready.get("status"), ready.get("observedGeneration")
             return verdict == (status, found["metadata"]["generation"])
 
         metadata = resource["metadata"]
         key = f"{metadata.get('namespace', '')}/{metadata['name']}"
-        return await self.until_object(kind_of(resource), key, f"to be Ready={status}", judged)
+        return await self.until_object(kind_of(resource), key, f"to be Ready={status}", has_status)
 
     async def until_recorded(self, pod: str, phase: str = "Running") -> Manifest:
-        """The status of the pod's PodCarbon, once it is in this phase."""
+        """Waits until the pod's PodCarbon is in this phase, and returns its status."""
         record = await self.until_object(
             kinds.POD_CARBONS, pod, f"to be {phase}", lambda found: found["status"]["phase"] == phase
         )
         return dict(record["status"])
 
     async def until_agents_heard(self) -> None:
-        """The scheduler never waits for an agent, so whoever wants its readings to count must."""
+        """Waits until the scheduler has read every agent. It would place pods without their readings."""
 
-        async def heard() -> bool:
+        async def are_all_read() -> bool:
             for node in self.nodes.values():
                 node.agent.process.check()
             return await self.scheduler.metric("green_scheduler_agents", state="ok") == len(self.nodes)
 
-        await self.until("the scheduler to hear from every agent", heard)
+        await self.until("the scheduler to hear from every agent", are_all_read)
 
     def _namespace_of(self, kind: Kind) -> str:
         return "" if kind.plural in _CLUSTER_SCOPED else self.namespace
 
 
 def kind_of(manifest: Manifest) -> Kind:
+    """Derives a manifest's resource by making its kind plural, as in `carbonpolicies`."""
     singular = manifest["kind"].lower()
     stem = {"y": f"{singular[:-1]}ie", "s": f"{singular}e"}.get(singular[-1], singular)
     return Kind(manifest["apiVersion"], f"{stem}s")
 
 
 def condition(manifest: Manifest, name: str) -> Manifest:
-    """Empty if the object has none of this type."""
+    """Returns the object's condition of this type, or an empty dict."""
     conditions = manifest.get("status", {}).get("conditions", ())
     return next((found for found in conditions if found["type"] == name), {})
 
 
 @contextlib.asynccontextmanager
-async def sandbox() -> AsyncIterator[Cluster]:
-    """A new cluster with our scheduler installed and ready, and no nodes yet."""
+async def sandbox(progress: Progress = contextlib.nullcontext) -> AsyncIterator[Cluster]:
+    """Starts a new cluster with the scheduler installed and ready, and no nodes yet."""
     async with control_plane(
-        controller_flags={"controllers": f"{CONTROLLERS},{VOLUME_CONTROLLERS}"}
+        controller_flags={"controllers": f"{CONTROLLERS},{VOLUME_CONTROLLERS}"}, progress=progress
     ) as plane:
-        await plane.install()
-        scheduler = await start_scheduler(plane)
-        await scheduler.until_ready()
-        async with Cluster(plane, scheduler) as cluster:
+        with progress("Starting the scheduler"):
+            await plane.install()
+            scheduler = await start_scheduler(plane)
+            await scheduler.until_ready()
+        async with Cluster(plane, scheduler, progress=progress) as cluster:
             yield cluster

@@ -16,6 +16,7 @@ from green_api.kube.credentials import Credentials
 from green_sim.sandbox.binaries import Binaries, find_binaries
 from green_sim.sandbox.certificates import Authority, KeyPair
 from green_sim.sandbox.processes import LOOPBACK, NO_FLAGS, Flags, Process, free_port, spell_flags
+from green_sim.sandbox.waiting import Progress
 
 # Simulated nodes send no heartbeats, so the node lifecycle controller is left out.
 CONTROLLERS = (
@@ -24,7 +25,8 @@ CONTROLLERS = (
 )
 VOLUME_CONTROLLERS = "persistentvolume-binder,ephemeral-volume,pvc-protection,pv-protection"
 
-# Links to the CRDs and the RBAC, which a wheel holds as copies. One each: an sdist drops a link to a folder.
+# This folder has symbolic links to the CRDs and the RBAC, which become copies in a wheel. Each file has its
+# own link, because an sdist would drop a link to a folder.
 SHIPPED = Path(__file__).parent / "shipped"
 
 _TOKEN_SECONDS = 30 * 86400
@@ -57,13 +59,13 @@ class ControlPlane:
         self.processes: list[Process] = []
 
     def etcd_tls(self) -> ssl.SSLContext:
-        """What a client of `etcd_url` needs."""
+        """Returns the TLS context that a client of `etcd_url` needs."""
         context = ssl.create_default_context(cafile=self.etcd_authority.certificate)
         context.load_cert_chain(*self.etcd_pair)
         return context
 
     def spawn(self, name: str, command: Sequence[object], env: Mapping[str, str] = {}) -> Process:
-        """Start a process that ends with the control plane at the latest."""
+        """Starts a process, which is killed with the control plane if it still runs then."""
         log_file = self.folder / f"{name}.log"
         if log_file.exists():
             log_file = self.folder / f"{name}-{len(self.processes)}.log"
@@ -73,26 +75,26 @@ class ControlPlane:
         return process
 
     async def kubectl(self, *arguments: object, stdin: str = "") -> str:
-        own = spell_flags({"kubeconfig": self.kubeconfig, "cache-dir": self.folder / "kubectl-cache"})
+        flags = spell_flags({"kubeconfig": self.kubeconfig, "cache-dir": self.folder / "kubectl-cache"})
         pipe = asyncio.subprocess.PIPE
         child = await asyncio.create_subprocess_exec(
-            self.binaries["kubectl"], *own, *map(str, arguments), stdin=pipe, stdout=pipe, stderr=pipe
+            self.binaries["kubectl"], *flags, *map(str, arguments), stdin=pipe, stdout=pipe, stderr=pipe
         )
         try:
-            output, complaint = await child.communicate(stdin.encode())
+            output, errors = await child.communicate(stdin.encode())
         finally:
             if child.returncode is None:
                 child.kill()
                 await child.wait()
         if child.returncode:
-            raise KubectlError(f"kubectl {arguments[0]} failed: {' '.join(complaint.decode().split())}")
+            raise KubectlError(f"kubectl {arguments[0]} failed: {' '.join(errors.decode().split())}")
         return output.decode()
 
     async def install(self) -> None:
-        """Apply the shipped CRDs, RBAC and admission policies."""
+        """Applies the shipped CRDs, RBAC and admission policies."""
         await self.kubectl("apply", "--server-side", f"--filename={SHIPPED}")
-        steering = kinds.CARBON_POLICIES, kinds.GRID_ZONES, kinds.POWER_PROFILES, kinds.SCALERS
-        for kind in (*steering, kinds.POD_CARBONS):
+        configuration = kinds.CARBON_POLICIES, kinds.GRID_ZONES, kinds.POWER_PROFILES, kinds.SCALERS
+        for kind in (*configuration, kinds.POD_CARBONS):
             await self.until_served(kind.path())
 
     async def until_served(self, path: str) -> None:
@@ -109,7 +111,7 @@ class ControlPlane:
         return self._write_kubeconfig(pair.key.stem, user_fields)
 
     async def token_kubeconfig(self, namespace: str, account: str) -> Path:
-        """A kubeconfig that may do just what the ServiceAccount may."""
+        """Writes a kubeconfig that has just the rights of a ServiceAccount."""
         path = kinds.SERVICE_ACCOUNTS.path(f"{namespace}/{account}", "token")
         reply = await self.client.request("POST", path, {"spec": {"expirationSeconds": _TOKEN_SECONDS}})
         token = json.loads(reply)["status"]["token"]
@@ -125,7 +127,7 @@ class ControlPlane:
             "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": name}}],
             "current-context": "sandbox",
         }
-        # Renamed into place, because a running program may be reading its predecessor.
+        # The file is renamed into place, because a running program may be reading the previous one.
         draft = self.folder / f"{name}.draft"
         draft.write_text(json.dumps(config, indent=2))
         return draft.replace(draft.with_suffix(".kubeconfig"))
@@ -137,10 +139,17 @@ class ControlPlane:
 
 @contextlib.asynccontextmanager
 async def control_plane(
-    *, api_flags: Flags = NO_FLAGS, controller_flags: Flags = NO_FLAGS, addresses: Iterable[str] = ()
+    *,
+    api_flags: Flags = NO_FLAGS,
+    controller_flags: Flags = NO_FLAGS,
+    addresses: Iterable[str] = (),
+    progress: Progress = contextlib.nullcontext,
 ) -> AsyncIterator[ControlPlane]:
-    """An empty cluster. The flags override ours; `addresses` join the API server's certificate."""
-    binaries = await find_binaries()
+    """Starts an empty cluster, and kills it on exit.
+
+    The flags override the sandbox's own, and `addresses` are added to the API server's certificate.
+    """
+    binaries = await find_binaries(progress)
     port = int(str(api_flags.get("secure-port") or free_port()))
     async with contextlib.AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="green-sandbox-")))
@@ -150,14 +159,17 @@ async def control_plane(
         plane.client = await stack.enter_async_context(client)
 
         serving = plane.authority.issue("kube-apiserver", addresses=[LOOPBACK, *addresses])
-        plane.etcd = _start(plane, "etcd", _etcd_flags(plane))
-        plane.api_server = _start(plane, "kube-apiserver", {**_api_flags(plane, port, serving), **api_flags})
-        await plane.until_served("/readyz")
-        plane.controller_manager = _start(
-            plane, "kube-controller-manager", {**_controller_flags(plane), **controller_flags}
-        )
-        # No pod is admitted before its namespace has this account.
-        await plane.until_served(kinds.SERVICE_ACCOUNTS.path("default/default"))
+        with progress("Starting the control plane"):
+            plane.etcd = _start(plane, "etcd", _etcd_flags(plane))
+            plane.api_server = _start(
+                plane, "kube-apiserver", {**_api_flags(plane, port, serving), **api_flags}
+            )
+            await plane.until_served("/readyz")
+            plane.controller_manager = _start(
+                plane, "kube-controller-manager", {**_controller_flags(plane), **controller_flags}
+            )
+            # No pod is admitted before its namespace has this account.
+            await plane.until_served(kinds.SERVICE_ACCOUNTS.path("default/default"))
         yield plane
 
 
@@ -201,7 +213,7 @@ def _api_flags(plane: ControlPlane, port: int, serving: KeyPair) -> Flags:
         "bind-address": LOOPBACK,
         "secure-port": port,
         "advertise-address": LOOPBACK,
-        "endpoint-reconciler-type": "none",  # an Endpoints object may not name loopback
+        "endpoint-reconciler-type": "none",  # An Endpoints object may not name a loopback address.
         "tls-cert-file": serving.certificate,
         "tls-private-key-file": serving.key,
         "client-ca-file": plane.authority.certificate,
@@ -210,7 +222,7 @@ def _api_flags(plane: ControlPlane, port: int, serving: KeyPair) -> Flags:
         "service-account-key-file": signing.certificate,
         "service-account-signing-key-file": signing.key,
         "service-cluster-ip-range": "10.96.0.0/16",
-        "disable-admission-plugins": "TaintNodesByCondition",  # nothing here would lift its taint
+        "disable-admission-plugins": "TaintNodesByCondition",  # Nothing here would lift its taint.
     }
 
 

@@ -10,6 +10,8 @@ Manifest = dict[str, Any]
 
 REGION = "topology.kubernetes.io/region"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+# No container runs in the sandbox. A pod with this annotation succeeds once it has run for that long.
+RUN_FOR = "sandbox.green-scheduler.io/run-for"
 
 
 def manifest(
@@ -26,10 +28,14 @@ def node(
     labels: Mapping[str, str] = {},
     agent_url: str = "",
 ) -> Manifest:
-    """A Ready Node. Alone it is enough to bind pods to, though none will start."""
-    usual = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": architecture}
+    """A Ready Node. Pods can be bound to it, but with no kubelet none will start."""
+    defaults = {
+        "kubernetes.io/hostname": name,
+        "kubernetes.io/os": "linux",
+        "kubernetes.io/arch": architecture,
+    }
     metadata = {
-        "labels": {**usual, **labels},
+        "labels": {**defaults, **labels},
         "annotations": {names.AGENT_URL: agent_url} if agent_url else {},
     }
     status = {
@@ -47,11 +53,11 @@ def pod(
     labels: Mapping[str, str] = {},
     **spec: object,
 ) -> Manifest:
-    """One of ours, with a CPU limit, that runs to completion. Further keywords are fields of its spec."""
+    """A pod for the green scheduler that runs to completion. Further keywords are fields of its spec."""
     container = {"name": "main", "image": "simulated", "resources": {"limits": {"cpu": str(cpus)}}}
-    usual = {"schedulerName": names.SCHEDULER_NAME, "restartPolicy": "Never", "containers": [container]}
+    defaults = {"schedulerName": names.SCHEDULER_NAME, "restartPolicy": "Never", "containers": [container]}
     metadata = {"annotations": dict(annotations), "labels": dict(labels)}
-    return manifest("v1", "Pod", name, metadata, spec=usual | spec)
+    return manifest("v1", "Pod", name, metadata, spec=defaults | spec)
 
 
 def template(model: Manifest) -> Manifest:
@@ -61,7 +67,7 @@ def template(model: Manifest) -> Manifest:
 
 
 def job(model: Manifest, pods: int = 1, annotations: Mapping[str, str] = {}) -> Manifest:
-    """A Job, named as the model pod, that runs so many like it at once."""
+    """A Job that is named after the model pod, and runs `pods` copies of it at once."""
     spec = {"parallelism": pods, "completions": pods, "template": template(model)}
     return manifest(
         "batch/v1", "Job", model["metadata"]["name"], {"annotations": dict(annotations)}, spec=spec
@@ -69,7 +75,7 @@ def job(model: Manifest, pods: int = 1, annotations: Mapping[str, str] = {}) -> 
 
 
 def cron_job(model: Manifest, schedule: str, **spec: object) -> Manifest:
-    """A CronJob, named as the model pod, whose every run is one like it."""
+    """A CronJob that is named after the model pod, and runs one copy of it each time."""
     fields = {"schedule": schedule, "jobTemplate": {"spec": {"template": template(model)}}, **spec}
     return manifest("batch/v1", "CronJob", model["metadata"]["name"], spec=fields)
 
@@ -79,7 +85,7 @@ def carbon_policy(name: str, **spec: object) -> Manifest:
 
 
 def grid_zone(region: str, source: Mapping[str, object], **spec: object) -> Manifest:
-    """The zone of the nodes whose region label is its name."""
+    """A GridZone for the nodes whose region label is `region`."""
     fields = {"nodeSelector": {"matchLabels": {REGION: region}}, "source": source, **spec}
     return manifest(names.API_VERSION, "GridZone", region, spec=fields)
 
@@ -91,14 +97,14 @@ def fixed(grams_per_kwh: float) -> Manifest:
 def grid_series(
     name: str, grams_per_kwh: Mapping[float, float], namespace: str = names.NAMESPACE
 ) -> Manifest:
-    """A ConfigMap with the intensity from each moment on."""
+    """A ConfigMap for a GridZone to read, with the intensity from each moment on."""
     rows = (f"{times.format_time(moment)},{grams}\n" for moment, grams in grams_per_kwh.items())
     data = {"intensity.csv": "time,intensity\n" + "".join(rows)}
     return manifest("v1", "ConfigMap", name, {"namespace": namespace}, data=data)
 
 
 def power_profile(instance_type: str, idle_watts: float, peak_watts: float, **spec: object) -> Manifest:
-    """The profile of the nodes whose instance type label is its name."""
+    """A PowerProfile for the nodes whose instance type label is `instance_type`."""
     selector = {"matchLabels": {INSTANCE_TYPE: instance_type}}
     fields = {"nodeSelector": selector, "idleWatts": idle_watts, "peakWatts": peak_watts, **spec}
     return manifest(names.API_VERSION, "PowerProfile", instance_type, spec=fields)

@@ -1,4 +1,4 @@
-"""Child processes that log to a file and never outlive us."""
+"""Child processes that log to a file and never outlive their parent."""
 
 import ctypes
 import os
@@ -47,18 +47,18 @@ class Process:
                 stdout=log,
                 stderr=log,
                 env=self._env,
-                start_new_session=True,  # Ctrl-C is for us, who then stop things in order
+                start_new_session=True,  # Ctrl-C reaches only the parent, which stops things in order.
                 preexec_fn=_die_with_parent if sys.platform == "linux" else None,
             )
 
     def kill(self) -> None:
-        """`kill -9`. It does not yield to the event loop, so no cancellation can cut a clean-up short."""
+        """Sends SIGKILL. It never yields to the event loop, so a cancellation cannot cut a clean-up short."""
         if self._child:
             self._child.kill()
             self._child.wait()
 
     async def stop(self) -> int | None:
-        """Send SIGTERM, and give the exit status."""
+        """Sends SIGTERM, and returns the exit status."""
         if not self._child:
             return None
         self._child.terminate()
@@ -69,23 +69,23 @@ class Process:
         return self.log_file.read_text(errors="replace")
 
     def check(self) -> None:
-        """Raise a SetupError with its last words if it has ended."""
+        """Raises a SetupError with the last line of the log if the process has ended."""
         if not self.pid:
             last_line = self.log().strip().rpartition("\n")[2]
             raise SetupError(f"{self.name} has stopped: {last_line or 'it logged nothing'}")
 
-    async def until(self, what: str, look: Callable[[], Awaitable[object]]) -> None:
-        """Wait for something that this process brings about, but no longer than it lives."""
+    async def until(self, what: str, probe: Callable[[], Awaitable[object]]) -> None:
+        """Waits for something that this process brings about, and fails at once if it dies."""
 
-        async def look_while_alive() -> bool:
+        async def probe_while_alive() -> bool:
             self.check()
-            return bool(await look())
+            return bool(await probe())
 
-        await until(f"{self.name} {what}", look_while_alive, seconds=120)
+        await until(f"{self.name} {what}", probe_while_alive, seconds=120)
 
 
 def _die_with_parent() -> None:
-    """Covers the one exit that runs no clean-up: our own `kill -9`."""
+    """Has the kernel kill the child if its parent is killed, since no clean-up runs then."""
     _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
@@ -94,7 +94,7 @@ def spell_flags(flags: Flags) -> list[str]:
 
 
 def free_port() -> int:
-    """A loopback port left in TIME_WAIT: a server can bind it, but the kernel hands it to nobody else."""
+    """Returns a loopback port in TIME_WAIT: a server can bind it, but the kernel gives it to nobody else."""
     with socket.create_server((LOOPBACK, 0)) as server, socket.create_connection(server.getsockname()):
         server.accept()[0].close()
         return int(server.getsockname()[1])

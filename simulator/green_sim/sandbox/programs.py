@@ -1,7 +1,13 @@
-"""Our own two programs, as processes under their shipped ServiceAccounts."""
+"""Starts the scheduler and the agent under their shipped ServiceAccounts, and the real kube-scheduler.
+
+The differential tests and the benchmarks compare the two schedulers.
+"""
 
 import contextlib
+import json
+import ssl
 import sysconfig
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,14 +21,19 @@ from green_sim.sandbox.processes import LOOPBACK, NO_FLAGS, Flags, Process, free
 SCHEDULER = "green-scheduler"
 AGENT = "green-agent"
 
+_KUBE_SCHEDULER = "kube-scheduler"
+_NO_RATE_LIMIT = -1
+
 
 @dataclass(frozen=True)
 class Program:
+    """A running scheduler or agent, and the address of its HTTP server."""
+
     process: Process
     url: str
 
     async def get(self, path: str) -> str | None:
-        """The body of a 200 answer, else None."""
+        """Returns the body of a successful answer, or None."""
         timeout = aiohttp.ClientTimeout(total=10)
         with contextlib.suppress(aiohttp.ClientError, OSError):
             async with aiohttp.request("GET", self.url + path, timeout=timeout) as response:
@@ -30,7 +41,7 @@ class Program:
         return None
 
     async def metric(self, name: str, **labels: str) -> float:
-        """The sum of the samples that have these labels."""
+        """Returns the sum of the samples that have these labels."""
         families = text_string_to_metric_families(await self.get("/metrics") or "")
         samples = (sample for family in families for sample in family.samples)
         return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
@@ -39,14 +50,14 @@ class Program:
         await self.process.until("to be ready", lambda: self.get("/readyz"))
 
     async def restart(self) -> None:
-        """`kill -9` if it still runs, then start it as before."""
+        """Kills the program if it still runs, starts it as before, and waits until it is ready."""
         self.process.kill()
         self.process.start()
         await self.until_ready()
 
 
 def executable(program: str) -> Path:
-    """The one installed with this Python, which need not be on PATH."""
+    """Finds a program that was installed with this Python, whose folder need not be on PATH."""
     beside_python = Path(sysconfig.get_path("scripts"), program)
     return beside_python if beside_python.exists() else Path(program)
 
@@ -60,8 +71,43 @@ async def start_agent(plane: ControlPlane, node: str, flags: Flags = NO_FLAGS) -
 
 
 async def _start(plane: ControlPlane, program: str, name: str, flags: Flags) -> Program:
-    """Returns at once, so that several can start side by side. Follow with `until_ready`."""
+    """Returns at once, so that several programs can start side by side. Call `until_ready` next."""
     kubeconfig = await plane.token_kubeconfig(names.NAMESPACE, program)
     flags = {"kubeconfig": kubeconfig, "listen": f"{LOOPBACK}:{free_port()}", **flags}
     process = plane.spawn(name, [executable(program), *spell_flags(flags)])
     return Program(process, f"http://{flags['listen']}")
+
+
+async def start_kube_scheduler(plane: ControlPlane, config: Mapping[str, object] = {}) -> Process:
+    """Returns once kube-scheduler is ready. `config` holds fields of a KubeSchedulerConfiguration."""
+    kubeconfig = plane.certificate_kubeconfig("system:kube-scheduler", "")
+    defaults = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": str(kubeconfig), "qps": _NO_RATE_LIMIT},
+        "leaderElection": {"leaderElect": False},
+    }
+    config_file = plane.folder / f"{_KUBE_SCHEDULER}.json"
+    config_file.write_text(json.dumps({**defaults, **config}))
+    port, serving = free_port(), plane.authority.issue(_KUBE_SCHEDULER, addresses=[LOOPBACK])
+    flags = {
+        "config": config_file,
+        "bind-address": LOOPBACK,
+        "secure-port": port,
+        "tls-cert-file": serving.certificate,
+        "tls-private-key-file": serving.key,
+    }
+    process = plane.spawn(_KUBE_SCHEDULER, [plane.binaries[_KUBE_SCHEDULER], *spell_flags(flags)])
+    tls = ssl.create_default_context(cafile=plane.authority.certificate)
+
+    async def has_synced() -> bool:
+        with contextlib.suppress(aiohttp.ClientError, OSError):
+            async with (
+                aiohttp.ClientSession() as session,
+                session.get(f"https://{LOOPBACK}:{port}/readyz", ssl=tls) as response,
+            ):
+                return response.ok
+        return False
+
+    await process.until("to be ready", has_synced)
+    return process

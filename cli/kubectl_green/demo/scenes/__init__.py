@@ -1,1 +1,0 @@
-"""One scene a file. Each has a `play(stage)`, and checks that what it tells of did happen."""
