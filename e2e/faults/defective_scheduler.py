@@ -3,15 +3,15 @@
 from green_scheduler.core.plugins.strategies.emissions import Emissions
 from green_scheduler.main import main
 
-standing = Emissions.standing
+score = Emissions.score
 
 
-def defective(self, contest):
-    if contest.cpus == 3:
+def defective(self, context):
+    if context.costs.cpus == 3:
         raise ZeroDivisionError("a planted defect")
-    return standing(self, contest)
+    return score(self, context)
 
 
 if __name__ == "__main__":
-    Emissions.standing = defective
+    Emissions.score = defective
     main()

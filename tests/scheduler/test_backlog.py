@@ -7,8 +7,8 @@ import pytest
 from green_api.resources.carbon_policy import QueueOrder
 from green_scheduler.core.model.decisions import Bind
 from green_scheduler.core.model.events import PodGone
-from green_scheduler.core.scheduling.cycle import Attempts
-from green_scheduler.core.scheduling.quick_fit import Room
+from green_scheduler.core.scheduling.cycle import SchedulingCycle
+from green_scheduler.core.scheduling.quick_fit import QuickFit
 from tests.scheduler.builders import container, node, pod, policy, repelled, term
 from tests.scheduler.deferral.day import DIP, Day, task
 from tests.scheduler.world import World, key_of
@@ -24,13 +24,13 @@ class Busy(World):
 
     def __init__(self, monkeypatch, *objects):
         self.attempts, self.speed = 0, SPEED
-        attempt = Attempts.attempt
+        attempt = SchedulingCycle.attempt
 
         def counted(attempts, unit, now):
             self.attempts += len(unit.pods)
             attempt(attempts, unit, now)
 
-        monkeypatch.setattr(Attempts, "attempt", counted)
+        monkeypatch.setattr(SchedulingCycle, "attempt", counted)
         nodes = [node(f"full-{n}", "4", labels=FULL) for n in range(2)] + [node("free", "64", labels=FREE)]
         tenants = [tenant(f"old-{n}", f"full-{n % 2}") for n in range(8)]
         super().__init__(*nodes, *tenants, *objects)
@@ -203,8 +203,8 @@ def test_pods_with_a_limit_that_fit_nowhere_do_not_grow_the_timers():
 def test_more_room_repeats_no_search_whose_candidate_awaits_its_turn(monkeypatch):
     """Else pods that end faster than all scopes can be searched keep a younger pod from its turn."""
     world, tested = Busy(monkeypatch, *map(BACKLOGS["many namespaces"], range(BACKLOG))), []
-    test = Room.test
-    monkeypatch.setattr(Room, "test", lambda *arguments: tested.append(None) or test(*arguments))
+    test = QuickFit.test
+    monkeypatch.setattr(QuickFit, "test", lambda *arguments: tested.append(None) or test(*arguments))
     for number in range(8):
         world.end(f"old-{number}")
         [bind] = [each for each in world.engine.step(world.now, budget=1) if isinstance(each, Bind)]

@@ -7,11 +7,10 @@ import pytest
 
 from green_api.objects.pod import Pod
 from green_scheduler.core.cache.allocation import Allocation
-from green_scheduler.core.cache.disruption_budgets import Budgets
-from green_scheduler.core.cache.faults import Fault
+from green_scheduler.core.cache.disruption_budgets import DisruptionBudgets
 from green_scheduler.core.controllers.accounting.accountant import Accountant
 from green_scheduler.core.controllers.deferral.timekeeper import DeferralController
-from green_scheduler.core.model.decisions import Hold
+from green_scheduler.core.model.decisions import Fault, Hold
 from green_scheduler.core.model.shape import Shape
 from green_scheduler.core.plugins.strategies.emissions import Emissions
 from green_scheduler.core.scheduling.ranking import Ranker
@@ -28,7 +27,8 @@ class Faulty(World):
         return [(each.where, each.key) for each in self.all(Fault)]
 
     def reason(self, name):
-        return self.all(Hold, name)[-1][1:3]
+        hold = self.all(Hold, name)[-1]
+        return hold.reason, hold.message
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def break_in(monkeypatch):
 
 def test_a_pod_for_which_the_strategy_raises_says_why_and_is_retried_ever_more_slowly(break_in, monkeypatch):
     tried = []
-    break_in(Emissions, "standing", lambda _, contest: contest.cpus == 3 and not tried.append(contest.now))
+    break_in(Emissions, "score", lambda _, context: context.costs.cpus == 3 and not tried.append(context.now))
     world = Faulty(node("n"), pod("bad", "3"), pod("good"))
     assert (world.node_of("good"), world.reason("bad")) == ("n", ("SchedulerError", CAUSE))
     assert world.faults() == [("attempt", "default/bad")]
@@ -60,7 +60,7 @@ def test_a_pod_for_which_the_strategy_raises_says_why_and_is_retried_ever_more_s
 
 
 def test_a_gang_that_fails_halfway_through_its_trial_holds_no_room(break_in):
-    break_in(Ranker, "rank", lambda _, subject, *__: subject.name == "m2")
+    break_in(Ranker, "rank", lambda _, state, subject, *__: subject.name == "m2")
     members = [pod(f"m{n}", labels={"kueue.x-k8s.io/pod-group-name": "g"}) for n in range(3)]
     for member in members:
         member["metadata"]["annotations"]["kueue.x-k8s.io/pod-group-total-count"] = "3"
@@ -113,7 +113,7 @@ def test_a_pod_that_the_rescue_cannot_judge_is_overdue(break_in):
 
 
 def test_an_object_whose_event_raises_is_named(break_in):
-    break_in(Budgets, "set")
+    break_in(DisruptionBudgets, "set")
     world = Faulty(node("n"), thing("PodDisruptionBudget", "odd", "default"), pod("p"))
     assert (world.faults(), world.node_of("p")) == ([("event", "default/odd")], "n")
 

@@ -158,9 +158,9 @@ def test_intensity_is_averaged_over_the_expected_run(runtime, chosen):
 def test_a_selector_beats_no_selector_and_priority_beats_the_name():
     everywhere = {"nodeSelector": {}}
     world = World(node("n"), zone("a-rest", 1, nodeSelector=None, priority=9), zone("b", 2, **everywhere))
-    assert world.engine.ranker.zones.node_counts() == {"b": 1, "a-rest": 0}
+    assert world.engine.nodes_by_zone() == {"b": 1, "a-rest": 0}
     world.add(zone("c", 3, priority=1, **everywhere))
-    assert world.engine.ranker.zones.node_counts() == {"c": 1, "b": 0, "a-rest": 0}
+    assert world.engine.nodes_by_zone() == {"c": 1, "b": 0, "a-rest": 0}
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ class Recorded(World):
     def restore(self):
         record = {"metadata": {"namespace": "default", "name": "p"}, "status": self.receipt}
         found = [read_stored(msgspec.json.encode(record))] if self.receipt else []
-        self.ledger.restore(found, self.engine.roster.node_of, self.now)
+        self.ledger.restore(found, self.engine.node_of, self.now)
         self._is_restored = True
         return self._write()
 

@@ -43,6 +43,10 @@ class World:
         self._configuration = {kind: {} for kind in _CONFIGURATION}
         self.add(*objects)
 
+    def part(self, kind):
+        """One of the engine's plugins or controllers, for a test of what no decision or query shows."""
+        return self.engine._framework.get(kind)
+
     def add(self, *objects):
         """Show new or changed objects to the engine, and let it do all that it can without waiting."""
         for item in objects:

@@ -69,7 +69,7 @@ def rooms_of(snapshot: Snapshot, grids: Grids, runs: Sequence[Verdict]) -> Rooms
     zones = [each for each in grids.zones if each.metadata.name in grids.signals or each.spec.source.fixed]
     supplied = {each.metadata.name for each in zones}
     for seen in snapshot.nodes:
-        node, row = Node.of(seen), engine.cluster.row_of[seen.metadata.name]
+        node, power = Node.of(seen), engine.node_power(seen.metadata.name)
         left = Counter(node.allocatable) - held[node.name]
         free = {CPU: left[CPU], MEMORY: left[MEMORY], GPU: gpus_in(left), PODS: left[PODS]}
         if node.cordoned:
@@ -78,14 +78,14 @@ def rooms_of(snapshot: Snapshot, grids: Grids, runs: Sequence[Verdict]) -> Rooms
             rooms.left_out["tainted"] += 1
         elif not (free[CPU] and free[PODS]):
             rooms.left_out["full"] += 1
-        elif zones and engine.ranker.zones.grid(row).zone not in supplied:
+        elif zones and power.zone not in supplied:
             rooms.left_out["without grid data"] += 1
         else:
             open_to = bytes(node.name in each for each in node_sets)
             group = str(group_numbers.setdefault(open_to, len(group_numbers)))
             rooms.manifests.append(_node(seen, node.cpus, free, group))
             rooms.free[node.name], rooms.groups[node.name] = free, group
-            origin = engine.ranker.curves.model(row).origin  # such as `catalogue m5.large`
+            origin = power.model.origin  # such as `catalogue m5.large`
             rooms.curves[origin.split()[0].rstrip(",")] += 1
     rooms.manifests.extend([*map(_resource, zones), *map(_resource, snapshot.profiles)])
     if not rooms.free:

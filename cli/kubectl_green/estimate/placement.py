@@ -40,19 +40,19 @@ class Placement:
         return self._known[key]
 
     def _ask(self, pod: Pod, settings: Settings) -> EligibleNodes:
-        filters, shape = self._engine.filters, pod.shape
+        filters, shape = self._engine.framework, pod.shape
         if shape.unsupported:
-            return EligibleNodes(why_none=shape.unsupported, is_choosy=True)
-        fits = filters.check(pod, settings).feasible
+            return EligibleNodes(why_none=str(shape.unsupported), is_choosy=True)
+        fits = filters.filter(pod, settings).feasible
         # Thousands of workloads may have the same thousands of nodes, so equal sets are one object.
         if (names := self._sets.get(fits.tobytes())) is None:
             rows = np.flatnonzero(fits).tolist()
-            names = self._sets[fits.tobytes()] = frozenset(self._engine.cluster.names[row] for row in rows)
-        if_empty = filters.check(pod, settings, only=filters.apart_from_room)
+            names = self._sets[fits.tobytes()] = frozenset(filters.cache.cluster.names[row] for row in rows)
+        if_empty = filters.filter(pod, settings, only=filters.filters_apart_from_room)
         ties = pod.claims, shape.affinity, shape.anti_affinity, settings.architectures
         return EligibleNodes(
             names,
-            why_none="" if if_empty.feasible.any() else if_empty.rejection().message.rstrip("."),
+            why_none="" if if_empty.feasible.any() else str(if_empty.rejection().reason).rstrip("."),
             is_choosy=shape.required_nodes != ANYWHERE or any(ties),
         )
 

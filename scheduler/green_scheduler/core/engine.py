@@ -1,70 +1,41 @@
-"""The scheduler's brain: events go in, decisions come out, and the caller says what time it is."""
+"""The scheduler's brain. Events go in through `apply`, and decisions come out of `step`.
+
+The engine does no I/O and reads no clock, so the same events at the same times always give the same
+decisions. The operator, the rescue, the replay and `estimate` all run it. This module and `core.model` are
+all that code outside the core may import. To follow a pod through it, read `scheduling/pod_cache.py`,
+`scheduling/cycle.py` and `scheduling/pending.py`.
+"""
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any, assert_never
+from collections.abc import Callable, Iterator, Mapping
 
 from green_api import names
-from green_api.objects import others, storage
-from green_api.objects.lease import Lease
-from green_api.objects.node import Node as SeenNode
-from green_api.objects.pod import Pod as SeenPod
-from green_api.readings import Reading
-from green_api.times import moment
-from green_scheduler.core.cache.cluster import Cluster
-from green_scheduler.core.cache.disruption_budgets import Budgets
-from green_scheduler.core.cache.faults import Controller
-from green_scheduler.core.cache.owners import Owners
-from green_scheduler.core.cache.pod_counts import PodCountIndex
-from green_scheduler.core.cache.policies import Policies
+from green_api.objects import pod as api
+from green_scheduler.core.cache.cache import Cache
+from green_scheduler.core.cache.faults import Faults
 from green_scheduler.core.cache.run_times import RunTimes
-from green_scheduler.core.cache.services import Services
 from green_scheduler.core.controllers.accounting.accountant import Accountant
-from green_scheduler.core.controllers.accounting.openings import Openings
-from green_scheduler.core.controllers.accounting.plants import Plants
-from green_scheduler.core.controllers.deferral.deferrals import Applicant
 from green_scheduler.core.controllers.deferral.leave import DeferralEligibility
 from green_scheduler.core.controllers.deferral.timekeeper import DeferralController
-from green_scheduler.core.controllers.deferral.windows import run_of
-from green_scheduler.core.controllers.pinning import PinUpkeep
-from green_scheduler.core.controllers.scaling.scalers import Scalers
-from green_scheduler.core.controllers.scaling.serving import DependentsIndex
-from green_scheduler.core.controllers.scaling.sites import Sites
-from green_scheduler.core.framework.filtering import NODE_CHANGED
-from green_scheduler.core.framework.framework import Filters
-from green_scheduler.core.framework.reservations import Nominations
-from green_scheduler.core.model import events
-from green_scheduler.core.model.cluster_event import ClusterEvent
-from green_scheduler.core.model.decisions import Decision, FetchOwner, Rejected
-from green_scheduler.core.model.installations import Installations
-from green_scheduler.core.model.node import Node
-from green_scheduler.core.model.pod import Gang, Pod
-from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.model.shape import Shapes
-from green_scheduler.core.plugins.backfill.queue import Line
-from green_scheduler.core.plugins.backfill.run_limits import RunLimits
-from green_scheduler.core.plugins.cpu_pinning import Pins
-from green_scheduler.core.plugins.volumes.limits import Attachments
-from green_scheduler.core.plugins.volumes.provisioning import Provisioning
-from green_scheduler.core.plugins.volumes.storage import Storage
-from green_scheduler.core.scheduling.backlog import Backlog
-from green_scheduler.core.scheduling.cycle import Attempts
-from green_scheduler.core.scheduling.gangs import Quorum
-from green_scheduler.core.scheduling.orders import Orders, Shares
-from green_scheduler.core.scheduling.pending import Waiting
-from green_scheduler.core.scheduling.placer import Placer
-from green_scheduler.core.scheduling.pod_cache import KubeletRejections, Roster
+from green_scheduler.core.energy.curves import PowerCurves
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Controller
+from green_scheduler.core.model.decisions import Decision, HoldReason
+from green_scheduler.core.model.events import Event
+from green_scheduler.core.model.pod import NOWHERE, PodSnapshot
+from green_scheduler.core.model.power import NodePower
+from green_scheduler.core.registry import REGISTRY
+from green_scheduler.core.scheduling.cycle import SchedulingCycle
+from green_scheduler.core.scheduling.event_handlers import EventHandlers
+from green_scheduler.core.scheduling.pending import PendingPods
+from green_scheduler.core.scheduling.pod_cache import PodCache
 from green_scheduler.core.scheduling.queue import SchedulingQueue
-from green_scheduler.core.scheduling.quick_fit import Room
-from green_scheduler.core.scheduling.ranking import Ranker
 
-# Takes an object's key and the object, or None if it is gone. Returns what that changed for waiting pods.
-_Keeper = Callable[[str, Any], Iterable[ClusterEvent] | None]
+_FIRST_PAUSE_SECONDS = 0.1
+_MAX_PAUSE_SECONDS = 5.0
 
 
 class Engine:
-    """The same events in the same order always give the same decisions."""
-
     def __init__(
         self,
         scheduler_name: str = names.SCHEDULER_NAME,
@@ -72,277 +43,220 @@ class Engine:
         *,
         keeps_books: bool = True,
     ) -> None:
-        self._decisions: list[Decision] = []
-        self._has_stepped = False
-        self._scheduler_name = scheduler_name
-        self.installations = Installations(scheduler_name, namespace)
-        self._owners = Owners()
-        self._rejections = KubeletRejections()
-        self.cluster = cluster = Cluster()
-        self._faults = faults = cluster.faults
-        self._budget = 0
-        self.run_times = RunTimes()
-        self.policies = Policies(namespace, self.run_times)
-        pod_counts, store, budgets = PodCountIndex(cluster), Storage(cluster), Budgets()
-        attachments, services = Attachments(store), Services()
-        self._quorum = quorum = Quorum(cluster, self._owners)
-        self._provisioning = provisioning = Provisioning(store)
-        self.filters = filters = Filters(pod_counts, store, attachments)
-        self._limits = limits = RunLimits(filters.resources, self._owners, self.run_times)
-        room = Room(filters, has_nominees=lambda: bool(nominations))
-        orders = Orders(limits, Shares(cluster))
-        self._queue = queue = SchedulingQueue(quorum.placed.__contains__, orders, Backlog(room))
-        self._line = Line(filters, limits, self.policies, queue)
-        self.ranker = Ranker(pod_counts, filters.spread, services)
-        nominations = Nominations(cluster, filters, queue)
-        placer = Placer(cluster, filters, self.ranker, Pins(cluster), quorum, nominations, budgets)
-        self._pins = pins = PinUpkeep(placer.pins, self._settings_of, self._decisions, self.policies)
-        self.waiting = Waiting(cluster, filters, queue, nominations, provisioning, self._decisions)
-        self.timekeeper = timekeeper = DeferralController(
-            placer, self._owners, self.policies, services, self.run_times, queue, self._decisions
-        )
-        openings = Openings(self._owners, self.policies)
-        plants = Plants(cluster, self.ranker.curves, self.ranker.zones)
-        self.accountant = accountant = Accountant(
-            plants, openings, self._decisions, scheduler_name, keeps_books
-        )
-        self.roster = Roster(
-            self.installations,
-            cluster,
-            filters,
-            queue,
-            self.waiting,
-            nominations,
-            timekeeper,
-            pins,
-            accountant,
-            self._decisions,
-        )
-        self._attempts = Attempts(
-            queue,
-            self._line,
-            room,
-            self.waiting,
-            self._owners,
-            self.policies,
-            placer,
-            timekeeper,
-            self._decisions,
-        )
-        sites, dependents = Sites(pod_counts, self.ranker.zones), DependentsIndex(cluster, services)
-        self._scalers = Scalers(sites, dependents, accountant, self.policies, self._decisions)
-        self._controllers = (
-            Controller("volumes", self.waiting.settle_volumes, provisioning.next_deadline, faults),
-            Controller("deferral", timekeeper.step, timekeeper.next_wakeup, faults),
-            Controller("accounting", accountant.step, accountant.next_wakeup, faults),
-            Controller("scaling", self._scale, self._next_scaling, faults),
-            Controller("queue", self._schedule, queue.next_wakeup, faults),
-        )
-        self._keepers: dict[type, list[_Keeper]] = {
-            Lease: [self._set_lease],
-            others.Namespace: [pod_counts.set_namespace, openings.set_namespace, timekeeper.set_namespace],
-            others.Service: [timekeeper.set_service],
-            others.ResourceQuota: [timekeeper.set_quota],
-            others.PodDisruptionBudget: [budgets.set, dependents.set_budget],
-            others.PodGroup: [lambda key, group: quorum.set_group(Gang("scheduler-plugins", key), group)],
-            others.VolcanoPodGroup: [lambda key, group: quorum.set_group(Gang("Volcano", key), group)],
-            others.EndedPod: [self._ours_ended, timekeeper.pod_ended, accountant.pod_ended],
-            storage.PersistentVolumeClaim: [
-                store.set_claim,
-                attachments.claim_changed,
-                provisioning.claim_changed,
-            ],
-            storage.PersistentVolume: [
-                store.set_volume,
-                attachments.volume_changed,
-                provisioning.volume_changed,
-            ],
-            storage.StorageClass: [store.set_class, attachments.class_changed],
-            storage.CSIDriver: [store.set_driver],
-            storage.CSIStorageCapacity: [store.set_capacity],
-            storage.CSINode: [attachments.set_limits],
-            storage.VolumeAttachment: [attachments.set_attachment],
-        }
+        self._cache = Cache(scheduler_name, namespace)
+        self._framework = framework = Framework(self._cache)
+        self._energy = framework.energy
+        plugins = (each for each in REGISTRY if keeps_books or each is not Accountant)
+        framework.register([EventHandlers, PodCache, PendingPods, *plugins])
+        self._queue, self._pending = framework.get(SchedulingQueue), framework.get(PendingPods)
+        self._deferral = framework.get(DeferralController)
+        self._controllers = [
+            _Supervised(each.name, each.step, each.next_wakeup, framework.faults)
+            for each in framework.all(Controller)
+            if type(each).step is not Controller.step
+        ]
+        cycle = framework.get(SchedulingCycle)
+        self._cycle = _Supervised("queue", cycle.step, self._queue.next_wakeup, framework.faults)
 
-    def apply(self, event: events.Event) -> None:
-        """It never raises. A fault comes out of the next step, as a decision."""
-        try:
-            self._apply(event)
-        except Exception as error:
-            self._faults.report("event", _key_of(event), error)
-
-    def _apply(self, event: events.Event) -> None:  # noqa: C901
-        match event:
-            case SeenPod():
-                self.roster.seen(event)
-            case events.PodGone(key):
-                self.roster.gone(key)
-            case SeenNode():
-                self._set_node(event.metadata.name, event)
-            case events.NodeGone(name):
-                self._set_node(name, None)
-            case events.ObjectSeen(model, key, item):
-                for keep in self._keepers[model]:
-                    with self._faults.contained("event", key):
-                        self._queue.announce(keep(key, item) or ())
-            case events.WorkloadSeen(kind, key, workload):
-                self.timekeeper.workload_seen(kind, key, workload)
-            case events.OwnerFetched(uid, workload, forbidden):
-                if self._owners.fetched(uid, workload, forbidden):
-                    self.timekeeper.owner_changed(uid)
-            case events.Configured(policies, zones, profiles, paused):
-                with self._faults.contained("event", "CarbonPolicies"):
-                    self.policies.replace(policies, paused)
-                self._line.configured()
-                self.ranker.zones.replace(zones)
-                self.ranker.curves.replace(profiles)
-                self.timekeeper.configured()
-                self._scalers.configured()
-                self._pins.configured()
-                self._queue.announce([NODE_CHANGED])  # a pod that fits nowhere may now wait
-            case events.IntensityKnown(zone, signal):
-                self.ranker.zones.set_signal(zone, signal)
-                self.timekeeper.revisions.outdate()
-            case events.RunsRestored(runs):
-                self.run_times.restore(runs)
-            case events.CurvesRestored(saved):
-                self.ranker.curves.restore(saved)
-            case events.ReadingTaken(node, reading, at):
-                self._set_reading(node, reading, at)
-            case events.UsageKnown(cpus):
-                for key, used in cpus.items():
-                    self.accountant.set_usage(self.roster.pods.get(key), used)
-            case events.EstimatesDue():
-                self.accountant.begin_round()
-            case events.BooksRestored(checkpoint):
-                self.accountant.restore(checkpoint)
-            case events.ClockSet(seconds):
-                self.accountant.shift(seconds)
-                self._scalers.clock_set()
-            case events.BindFailed():
-                self.roster.bind_failed(event)
-            case events.BindUnblocked(key, uid):
-                self.roster.bind_unblocked(key, uid)
-            case events.EvictionFailed(key, uid):
-                self.roster.eviction_failed(key, uid)
-            case events.ScalerSeen(key, scaler):
-                self._scalers.scaler_seen(key, scaler)
-            case events.TargetSeen(ref, target):
-                self._scalers.target_seen(ref, target)
-            case events.ScalingSynced():
-                self._scalers.begin()
-            case events.RescaleRefused(ref, message):
-                self._scalers.targets.refused(ref, message)
-            case _:
-                assert_never(event)
+    def apply(self, event: Event) -> None:
+        """Tell the engine what has happened. This never raises: `step` returns a defect as a `Fault`."""
+        self._framework.dispatch(event)
 
     def step(self, now: float, budget: int) -> list[Decision]:
-        """Try up to `budget` waiting units, and hand over all that was decided since the last step."""
-        self._has_stepped, self._limits.now, self._budget = True, now, budget
+        """Runs each controller, tries up to `budget` groups of pods, and returns what was decided."""
+        self._framework.begin_step(now)
         for controller in self._controllers:
             controller.step(now)
-        decisions = self._decisions.copy()
-        self._decisions.clear()
-        if self._faults:
-            decisions += self._faults.take()
-        return decisions
+        self._cycle.step(now, budget)
+        return self._framework.take_decisions()
 
     def next_wakeup(self) -> float | None:
         """When `step` next has work, unless an event comes first. A time in the past means now."""
-        if self._decisions or self._faults:
+        if self._framework.has_decisions or (time := self._cycle.next_wakeup()) == -math.inf:
             return -math.inf
-        time = min(map(Controller.next_wakeup, self._controllers))
+        time = min(time, *map(_Supervised.next_wakeup, self._controllers))
         return time if time < math.inf else None
 
-    def leave_to_wait(self, seen: SeenPod, now: float) -> DeferralEligibility:
-        """It changes no plan, and the pod need not exist yet. A pod that we fail on may not wait."""
-        try:
-            return self._leave_to_wait(seen, now)
-        except Exception as error:
-            self._faults.report("deferral", seen.metadata.key, error)
-            return DeferralEligibility(
-                latest=None, planned=None, run=seen.metadata.key, is_final=True, fetch=None
-            )
+    # Queries about pods. No query changes a decision.
 
-    def _leave_to_wait(self, seen: SeenPod, now: float) -> DeferralEligibility:
-        pod = Pod.of(seen, Shapes().of(seen), seen.spec.scheduler_name == self._scheduler_name)
-        chain = self._owners.chain(pod, now)
-        wish = self.timekeeper.deferrals.wish(Applicant(pod, chain, self.policies.settings(pod, chain)), now)
-        return DeferralEligibility(
-            latest=None if isinstance(wish, str) else wish.window.latest,
-            planned=pod.planned_start if pod.created <= (pod.planned_start or 0) else None,
-            run=run_of(pod, chain),
-            is_final=chain.wait_until is None,
-            fetch=FetchOwner(pod.namespace, chain.missing) if chain.missing and chain.ask else None,
-        )
+    def pod(self, key: str) -> PodSnapshot | None:
+        """The pod as it was last seen, unless it has ended."""
+        return pod.snapshot() if (pod := self._cache.pods.get(key)) else None
 
-    def may_use(self, pod: Pod, node: str, now: float) -> bool:
+    def latest(self, pod: PodSnapshot) -> PodSnapshot:
+        """The pod of a decision as it is now, or as it was then if it has gone."""
+        return found.snapshot() if (found := self._cache.pod(pod.key, pod.uid)) else pod
+
+    def pinned_pods(self) -> Iterator[PodSnapshot]:
+        return (pod.snapshot() for pod in self._cache.pods.values() if pod.cpus)
+
+    def node_of(self, key: str, uid: str) -> str | None:
+        """The pod's node. Empty if it is not bound yet, and None if it is gone and accounted for."""
+        if pod := self._cache.pod(key, uid):
+            return self._cache.cluster.names[pod.row] if pod.bound else ""
+        return next((each.node_of(uid) for each in self._framework.all(Accountant)), None)
+
+    def chosen_node(self, key: str) -> str | None:
+        """The node that the pod is bound to, or that its Binding is on its way to."""
+        pod = self._cache.pods.get(key)
+        return self._cache.cluster.names[pod.row] if pod and pod.row != NOWHERE else None
+
+    def may_use(self, pod: PodSnapshot, node: str, now: float) -> bool:
         """Whether the node exists and suits the pod, whatever other pods it holds."""
-        if (row := self.cluster.row_of.get(node)) is None:
+        row, found = self._cache.cluster.row_of.get(node), self._cache.pod(pod.key, pod.uid)
+        if row is None or found is None:
             return False
-        verdict = self.filters.check(pod, self._settings_of(pod, now), self.filters.lasting_rules)
-        return bool(verdict.feasible[row])
+        settings = self._cache.settings_of(found, now)
+        return bool(self._framework.filter(found, settings, self._framework.lasting_filters).feasible[row])
+
+    @property
+    def pod_count(self) -> int:
+        return len(self._cache.pods)
+
+    @property
+    def pending_count(self) -> int:
+        """How many of the pods that name this scheduler have no node."""
+        return len(self._pending)
+
+    def held_count(self, reason: HoldReason) -> int:
+        return self._pending.count_held(reason)
 
     @property
     def has_ready_pods(self) -> bool:
-        return self._queue.has_ready_units
+        """Whether the queue has pods to try right now."""
+        return self._queue.has_ready_groups
 
-    def _schedule(self, now: float) -> None:
-        for _ in range(self._budget):
-            if (unit := self._queue.pop(now)) is None:
-                break
-            self._attempts.attempt(unit, now)
+    # Queries about deferral.
 
-    def _scale(self, now: float) -> None:
-        if self.installations.is_main:
-            self._scalers.step(now)
+    def leave_to_wait(self, seen: api.Pod, now: float) -> DeferralEligibility:
+        """Whether a pod may wait for a cleaner hour. It need not exist yet."""
+        return self._deferral.eligibility(seen, now)
 
-    def _next_scaling(self) -> float | None:
-        return self._scalers.next_wakeup() if self.installations.is_main else None
+    @property
+    def deferred_count(self) -> int:
+        return len(self._deferral.deferrals)
 
-    def _set_lease(self, key: str, lease: Lease | None) -> None:
-        was_main = self.installations.is_main
-        self.installations.set_lease(key, lease)
-        if self.installations.is_main != was_main:
-            self.roster.main_role_changed()
+    def overdue_count(self, now: float) -> int:
+        return self._deferral.deferrals.count_overdue(now)
 
-    def _set_node(self, name: str, node: SeenNode | None) -> None:
-        with self._faults.contained("accounting", name):
-            if node:
-                self.accountant.node_seen(name, moment(node.metadata.creation_timestamp))
-            else:
-                self.accountant.node_leaving(name)
-        # Even a node's removal can help a pod: a spread constraint loses a domain.
-        row = self.cluster.row(name)
-        if self.cluster.set_node(name, Node.of(node) if node else None):
-            self._queue.announce([ClusterEvent(NODE_CHANGED.topic, row)])
-            self.timekeeper.revisions.unsettle()
-        if node:
-            self.ranker.images.set_images(row, node.status.images)
-        else:
-            self._provisioning.node_gone(name)
+    @property
+    def is_replanning(self) -> bool:
+        return self._deferral.revisions.is_under_way
 
-    def _set_reading(self, node: str, reading: Reading | None, at: float) -> None:
-        row = self.cluster.row_of.get(node)
-        if row is not None and self.cluster.present[row]:
-            self.ranker.load.read(row, reading)
-            self.accountant.read(node, reading, at)
-            if reading:
-                self._pins.read(row, reading.pods, self.ranker.load.processors[row], at)
+    @property
+    def replans(self) -> tuple[int, float]:
+        """How often all waiting pods have been planned again, and how many seconds that last took."""
+        return self._deferral.revisions.completed, self._deferral.revisions.last_seconds
 
-    def _settings_of(self, pod: Pod, now: float) -> Settings:
-        return self.policies.settings(pod, self._owners.chain(pod, now, fetch_missing=False))
+    # Queries about nodes and energy.
 
-    def _ours_ended(self, key: str, pod: others.EndedPod | None) -> Iterable[ClusterEvent]:
-        pod = pod if pod and pod.spec.scheduler_name == self._scheduler_name else None
-        # Those that are there before the first step were an earlier process's to count.
-        if self._rejections.is_new(key, pod) and pod and self._has_stepped:
-            self._decisions.append(Rejected(key, pod.metadata.uid, pod.status.reason, pod.status.message))
-        return self._quorum.set_ended(key, pod)
+    def node_names(self) -> list[str]:
+        return [node.name for node in self._cache.cluster.nodes if node]
+
+    def node_power(self, name: str) -> NodePower:
+        row, curves = self._cache.cluster.row_of[name], self._energy.curves
+        grid, speeds = (
+            self._energy.zones.grid(row),
+            (curves.performance(row, work) for work in ("cpu", "gpu")),
+        )
+        return NodePower(curves.model(row), grid.zone, grid.pue, *speeds)
+
+    def nodes_by_zone(self) -> dict[str, int]:
+        return self._energy.zones.node_counts()
+
+    def nodes_by_profile(self) -> dict[str, int]:
+        return self._energy.curves.node_counts()
+
+    # Queries about policies, and about other installations in the cluster.
+
+    @property
+    def is_paused(self) -> bool:
+        return self._cache.policies.is_paused
+
+    @property
+    def cluster_policy_key(self) -> str:
+        return self._cache.policies.cluster_key
+
+    def cluster_observes(self, namespace: str) -> bool:
+        """Whether the cluster's policy puts this namespace under Observe."""
+        return self._cache.policies.cluster_observes(namespace)
+
+    @property
+    def scalable_kinds(self) -> tuple[str, ...]:
+        """The custom kinds that the cluster's policy lets scalers resize."""
+        return self._cache.policies.scalable_kinds
+
+    @property
+    def scheduler_name(self) -> str:
+        return self._cache.installations.name
+
+    @property
+    def is_main(self) -> bool:
+        """Whether this installation serves what names none: the scheduling gate, and scalers."""
+        return self._cache.installations.is_main
+
+    def owns_record(self, labels: Mapping[str, str]) -> bool:
+        """Whether a PodCarbon with these labels is this installation's to keep."""
+        return self._cache.installations.owns_record(labels)
+
+    def writes_status_in(self, namespace: str) -> bool:
+        return self._cache.installations.writes_status_in(namespace)
+
+    # TEMPORARY: each of these gives way to read-only queries and events.
+
+    @property
+    def accountant(self) -> Accountant:
+        return self._framework.get(Accountant)
+
+    @property
+    def curves(self) -> PowerCurves:
+        return self._energy.curves
+
+    @property
+    def run_times(self) -> RunTimes:
+        return self._cache.run_times
+
+    @property
+    def framework(self) -> Framework:
+        return self._framework
 
 
-def _key_of(event: events.Event) -> str:
-    """The object that the event is about, or else the kind of event."""
-    if isinstance(event, SeenPod | SeenNode):
-        return event.metadata.key
-    return getattr(event, "key", None) or getattr(event, "node", None) or type(event).__name__
+class _Supervised:
+    """Runs a controller, or the scheduling cycle, so that a defect in it stops nothing else.
+
+    If it raises, it pauses, and the pause doubles while it keeps raising. Without that, work that fails and
+    stays due would keep the scheduler in a busy loop.
+    """
+
+    def __init__(
+        self, name: str, step: Callable[..., None], next_wakeup: Callable[[], float], faults: Faults
+    ) -> None:
+        self._name = name
+        self._step = step
+        self._next_wakeup = next_wakeup
+        self._faults = faults
+        self._pause = _FIRST_PAUSE_SECONDS
+        self._paused_at = self._paused_until = -math.inf
+
+    def step(self, now: float, *arguments: int) -> None:
+        if self._paused_at <= now < self._paused_until:
+            return
+        try:
+            self._step(now, *arguments)
+            if self._paused_until > -math.inf:
+                self._next_wakeup()  # this may be what raised
+                self._pause, self._paused_until = _FIRST_PAUSE_SECONDS, -math.inf
+        except Exception as error:
+            self._faults.report(self._name, "", error)
+            self._paused_at, self._paused_until = now, now + self._pause
+            self._pause = min(self._pause * 2, _MAX_PAUSE_SECONDS)
+
+    def next_wakeup(self) -> float:
+        if self._paused_until > -math.inf:
+            return self._paused_until
+        try:
+            return self._next_wakeup()
+        except Exception:
+            # No time is known here. Asking for a step at once makes `step` meet the fault, and report it.
+            self._paused_at = self._paused_until = 0.0
+            return 0.0

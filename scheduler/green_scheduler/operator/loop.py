@@ -8,10 +8,10 @@ import time
 
 import aiohttp
 
-from green_api.defects import contained, keep_running
+from green_api.defects import DEFECTS, contained, keep_running
 from green_api.kube.client import Client
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.model.decisions import Decision, FetchOwner, ReadSoon, Rescale, Reviewed
+from green_scheduler.core.model.decisions import Decision, Fault, FetchOwner, ReadSoon, Rescale, Reviewed
 from green_scheduler.core.model.events import Configured, Event
 from green_scheduler.operator.inputs.agent_directory import AgentDirectory
 from green_scheduler.operator.inputs.agents import Agents
@@ -59,7 +59,7 @@ class Scheduler:
         self._last_turn = 0.0
         self._woken = asyncio.Event()
         self._engine = Engine(name, namespace)
-        self._binder = Binder(client, tasks, self._apply, self._woken.set, self._engine.may_use)
+        self._binder = Binder(client, tasks, self._apply, self._woken.set, self._engine)
         self._writers = Writers(client, self._binder, self._engine, name, self._apply)
         self._owners = OwnerFetcher(client, tasks, self._apply)
         self._feeds = ZoneFeeds(client, tasks, self._apply, namespace, name)
@@ -142,8 +142,8 @@ class Scheduler:
         self.is_synced, self._last_turn = True, time.monotonic()
         log.info(
             "scheduling, with %d nodes and %d pods",
-            self._engine.cluster.present.sum(),
-            len(self._engine.roster.pods),
+            len(self._engine.node_names()),
+            self._engine.pod_count,
         )
 
     def _apply(self, event: Event) -> None:
@@ -154,7 +154,7 @@ class Scheduler:
         self._apply(configured)
         self._statuses.configured = configured
         self._feeds.follow(configured.zones)
-        self._scaling.allow(self._engine.policies.scalable_kinds)
+        self._scaling.allow(self._engine.scalable_kinds)
 
     def _step(self) -> None:
         began = time.thread_time()
@@ -165,11 +165,14 @@ class Scheduler:
                 self._carry_out(decision)
 
     def _carry_out(self, decision: Decision) -> None:
-        if isinstance(decision, FetchOwner):
-            self._owners.fetch(decision)
-        elif isinstance(decision, ReadSoon):
-            self._agents.hurry(decision.node)
-        elif isinstance(decision, Rescale | Reviewed):
-            self._scaling.carry_out(decision)
-        else:
-            self._writers.carry_out(decision)
+        match decision:
+            case FetchOwner():
+                self._owners.fetch(decision)
+            case ReadSoon(node):
+                self._agents.hurry(node)
+            case Rescale() | Reviewed():
+                self._scaling.carry_out(decision)
+            case Fault(where, key, error):
+                DEFECTS.report(where, key, error)
+            case _:
+                self._writers.carry_out(decision)

@@ -11,6 +11,7 @@ from green_api.objects.others import ConfigMap
 from green_api.objects.pod import Pod
 from green_api.pause import Pause, config_map_name
 from green_scheduler.core.model.decisions import Hold
+from green_scheduler.core.model.reasons import Pending
 from green_scheduler.core.model.selectors import matches
 from green_scheduler.core.model.target import Target
 from green_scheduler.operator.persistence.run_times import RunTimeStore
@@ -54,9 +55,9 @@ async def give_back_all(view: View, by: Releaser = "rescue") -> Placing:
 async def uninstall(view: View) -> None:
     placing = await give_back_all(view, "uninstall")
     # No autoscaler must buy a node for a pod that nobody will bind.
-    gone = f"the scheduler {view.scheduler_name} is uninstalled; create the pod again for another. "
     farewells = {
-        uid: Hold(hold.pod, "SchedulerError", gone + hold.message) for uid, hold in placing.holds.items()
+        uid: Hold(hold.pod, "SchedulerError", Pending.UNINSTALLED(view.scheduler_name, hold.why))
+        for uid, hold in placing.holds.items()
     }
     await statuses.tell(view, list(view.pods), farewells)
 

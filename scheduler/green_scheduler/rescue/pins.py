@@ -22,7 +22,7 @@ _MAX_AT_ONCE = 64
 
 
 async def unpin_all(view: View) -> None:
-    pinned = [pod for pod in view.engine.roster.pods.values() if pod.ours and pod.bound and pod.cpus]
+    pinned = list(view.engine.pinned_pods())
     for pod, error in await try_each(
         pinned, lambda pod: pods.unpin(view.client, pod), lambda pod: pod.namespace
     ):
@@ -30,7 +30,7 @@ async def unpin_all(view: View) -> None:
         pinned.remove(pod)
     left: dict[str, set[str]] = defaultdict(set)  # their UIDs, by node
     for pod in pinned:
-        if node := view.engine.roster.node_of(pod.key, pod.uid):
+        if node := view.engine.node_of(pod.key, pod.uid):
             left[node].add(pod.uid)
     slots = asyncio.Semaphore(_MAX_AT_ONCE)
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, assert_never
 
 from green_api import names
 from green_api.defects import DEFECTS
@@ -11,7 +11,6 @@ from green_api.kube import kinds
 from green_api.kube.client import STRATEGIC_PATCH, Client
 from green_api.objects.pod import Pod
 from green_scheduler.core.model import decisions
-from green_scheduler.core.model.pod import NOWHERE
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.rescue import statuses
 from green_scheduler.rescue.outcome import Outcome, has_our_gate
@@ -58,7 +57,7 @@ class Placing:
             view.tasks,
             view.apply,
             wake=lambda: None,
-            may_use=view.engine.may_use,
+            engine=view.engine,
             annotations={names.BOUND_BY: by},
         )
         self._refusals: dict[str, str] = {}  # to lift a gate, by UID
@@ -112,6 +111,28 @@ class Placing:
                 case decisions.Bound(_, _, decisions.Bind()):
                     self._bound.append(decision)
                     self._last_bound = time.monotonic()
+                case (
+                    decisions.Bound()
+                    | decisions.Ended()
+                    | decisions.Warn()
+                    | decisions.Rejected()
+                    | decisions.Observed()
+                    | decisions.Defer()
+                    | decisions.Ungate()
+                    | decisions.Undefer()
+                    | decisions.Unpin()
+                    | decisions.Repin()
+                    | decisions.Repinned()
+                    | decisions.Preempt()
+                    | decisions.FoundEnded()
+                    | decisions.Settled()
+                    | decisions.ReadSoon()
+                    | decisions.Rescale()
+                    | decisions.Reviewed()
+                ):
+                    pass  # The rescue only places pods. All else is left to the next scheduler.
+                case _:
+                    assert_never(decision)
 
     def _send(self, decision: decisions.Bind | decisions.PrepareVolumes) -> None:
         if self._dry_run:
@@ -129,7 +150,7 @@ class Placing:
         view, key, uid = self._view, pod.metadata.key, pod.metadata.uid
         if (current := view.current(pod)) is None:
             return Outcome.gone(pod)
-        if self._dry_run and (row := view.engine.roster.pods[key].row) != NOWHERE:
-            return Outcome(key, "Bound", view.engine.cluster.names[row])
+        if self._dry_run and (node := view.engine.chosen_node(key)):
+            return Outcome(key, "Bound", node)
         why = self.holds[uid].message if uid in self.holds else self._refusals.get(uid, _UNDER_WAY)
         return Outcome.of(with_gates(current) if self._dry_run else current, view.scheduler_name, why)

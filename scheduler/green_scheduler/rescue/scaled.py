@@ -32,10 +32,10 @@ _CONTROLLER_SECONDS = 2.0
 
 async def give_back(view: View, is_wanted: Callable[[Target], bool]) -> list[Target]:
     """Returns what was given back. A kind or a target that fails is logged, and stops no other."""
-    if not view.engine.installations.is_main:
+    if not view.engine.is_main:
         return []  # the main installation runs the scalers
     client, found, given = view.client, dict[Ref, Target](), list[Target]()
-    scalable = await _kinds(client, view.engine.policies.scalable_kinds)
+    scalable = await _kinds(client, view.engine.scalable_kinds)
 
     async def find(name: str) -> None:
         found.update(await _ours(client, name, scalable[name]))

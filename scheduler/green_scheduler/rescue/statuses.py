@@ -48,10 +48,10 @@ async def tell(view: View, keys: Iterable[str], holds: Mapping[str, Hold]) -> No
     """`holds` are by UID. A pod that has none only stops saying that it is deferred."""
 
     async def write(key: str) -> None:
-        if (pod := view.engine.roster.pods.get(key)) is None:
+        if (pod := view.engine.pod(key)) is None:
             return
         if pod.uid in holds and not pod.bound:
-            await pods.say_why_pending(view.client, holds[pod.uid])
+            await pods.say_why_pending(view.client, holds[pod.uid], pod.version)
         elif pod.shown_deferred:
             await pods.undefer(view.client, pod)
 

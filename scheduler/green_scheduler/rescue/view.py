@@ -70,7 +70,7 @@ class View:
         key = pod.metadata.key
         # A pod that is deferred with no gate and no node waits for the installation that it names.
         was_gated = pod.status.reason == names.DEFERRED and (pod.spec.node_name or pod.spec.scheduling_gates)
-        is_marked = self.engine.installations.is_main and bool(has_our_gate(pod) or was_gated)
+        is_marked = self.engine.is_main and bool(has_our_gate(pod) or was_gated)
         return (
             is_marked
             or pod.spec.scheduler_name == self.scheduler_name

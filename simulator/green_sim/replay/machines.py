@@ -11,6 +11,7 @@ from green_api.objects.node import Node
 from green_api.plausible import MAX_NODE_CPUS, MAX_NODE_GPUS
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.decisions import Fault
 from green_scheduler.core.model.events import Configured, Event
 from green_scheduler.core.model.requests import CPU, MEMORY, amounts
 from green_scheduler.core.model.series import Series
@@ -45,8 +46,9 @@ def engine_with(events: Iterable[Event]) -> Engine:
     engine = Engine(keeps_books=False)
     for event in events:
         engine.apply(event)
-    for fault in engine.cluster.faults.take():
-        raise fault.error
+    for decision in engine.step(0.0, budget=0):
+        if isinstance(decision, Fault):
+            raise decision.error
     return engine
 
 
@@ -62,15 +64,15 @@ def machines_of(scenario: Scenario) -> Machines:
 
 
 def _zone_of(name: str, engine: Engine) -> str:
-    if (zone := engine.ranker.zones.grid(engine.cluster.row_of[name]).zone) is None:
+    if (zone := engine.node_power(name).zone) is None:
         raise SetupError(f"no GridZone of the fleet selects the node {name}")
     return zone
 
 
 def _figures(node: Node, habits: Habits, engine: Engine, is_endless: bool) -> dict[str, float]:
     """One node's entry in each column."""
-    row, curves = engine.cluster.row_of[node.metadata.name], engine.ranker.curves
-    allocatable, model = amounts(node.status.allocatable), curves.model(row)
+    power = engine.node_power(node.metadata.name)
+    allocatable, model = amounts(node.status.allocatable), power.model
     capacity = amounts(node.status.capacity)
     all_cpus, gpus = capacity.get(CPU, allocatable[CPU]) / 1000, gpus_in(allocatable)
     if not is_endless:  # As in the scheduler, a claim of more than a machine can have is not believed.
@@ -82,7 +84,7 @@ def _figures(node: Node, habits: Habits, engine: Engine, is_endless: bool) -> di
     idle = model.idle_watts + min(installed.cards, MAX_NODE_GPUS) * model.gpu_idle_watts
     saved_by_slowing = model.idle_watts * (1 - _STATIC_SHARE) * (1 - habits.lowest_frequency**3)
     return {
-        "pue": engine.ranker.zones.grid(row).pue,
+        "pue": power.pue,
         "cpus": allocatable[CPU] / 1000,
         "memory": allocatable.get(MEMORY, 0),
         "gpus": gpus,
@@ -90,8 +92,8 @@ def _figures(node: Node, habits: Habits, engine: Engine, is_endless: bool) -> di
         "watts_per_gpu": (model.gpu_peak_watts - model.gpu_idle_watts) * cards_per_gpu,
         "idle_watts": idle,
         "empty_watts": 0 if habits.when_empty == "PowerDown" else idle - saved_by_slowing,
-        "speed": curves.performance(row, "cpu"),
-        "gpu_speed": curves.performance(row, "gpu"),
+        "speed": power.cpu_speed,
+        "gpu_speed": power.gpu_speed,
     }
 
 

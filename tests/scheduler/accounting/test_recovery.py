@@ -71,7 +71,7 @@ class Crashing(Metered):
             for key, status in self.receipts.items()
             if "a receipt" in self.knowers
         ]
-        self.ledger.restore(stored, self.engine.roster.node_of, self.now)
+        self.ledger.restore(stored, self.engine.node_of, self.now)
         return self
 
     def _described(self, name):

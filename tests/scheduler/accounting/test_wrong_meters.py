@@ -31,7 +31,7 @@ def sweep(world):
 
 
 def curve_of(world):
-    model = world.engine.ranker.curves.model(world.engine.cluster.row_of["n"])
+    model = world.engine._energy.curves.model(world.engine._cache.cluster.row_of["n"])
     return model.idle_watts, model.watts(0.9)
 
 

@@ -88,8 +88,7 @@ def test_auto_gives_a_daily_run_eight_hours_also_when_the_clocks_change(schedule
     day.add(cron, owner, task("p", None, "10m", owner=owner))
 
     assert (
-        day.engine.timekeeper.deferrals.latest_start(day.engine.roster.pods["default/p"]) - day.now
-        == 8 * 3600
+        day.engine._deferral.deferrals.latest_start(day.engine._cache.pods["default/p"]) - day.now == 8 * 3600
     )
 
 

@@ -46,5 +46,5 @@ def test_the_timers_of_pods_that_come_and_go_do_not_pile_up():
     for number in range(300):
         day.add(task(f"p{number}")).delete(f"p{number}")
 
-    assert len(day.engine.timekeeper.revisions._starts) < 100
+    assert len(day.engine._deferral.revisions._starts) < 100
     assert day.until(2).starts == {"soonest": 1}

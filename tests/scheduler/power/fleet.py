@@ -15,16 +15,16 @@ def vm(name, kind=None, region=None, cpu="4", labels=None):
 class Fleet(World):
     @property
     def curves(self):
-        return self.engine.ranker.curves
+        return self.engine._energy.curves
 
     def row(self, name="n"):
-        return self.engine.cluster.row_of[name]
+        return self.engine._cache.cluster.row_of[name]
 
     def model(self, name="n"):
         return self.curves.model(self.row(name))
 
     def grid(self, name="n"):
-        return self.engine.ranker.zones.grid(self.row(name))
+        return self.engine._energy.zones.grid(self.row(name))
 
     def metered_idle(self):
         return self.curves.metered_idle(self.row())

@@ -30,7 +30,7 @@ def test_a_region_has_its_published_figures(region, pue, grams, origin):
 def test_what_a_zone_states_overrides_the_catalogue():
     fleet = Fleet(vm("n", region="eu-central-1", labels={"zone": "z"}), zone("z", 300))
     assert fleet.grid()[:3] == ("z", 1.35, 370.9)
-    assert fleet.engine.ranker.zones.pue("z") == 1.35
+    assert fleet.engine._energy.zones.pue("z") == 1.35
     fleet.add(zone("z", 300, pue=1.1, averageGramsPerKwh=0, marketGramsPerKwh=20))
     assert fleet.grid()[:5] == ("z", 1.1, 0, "GridZone z", 20)
 

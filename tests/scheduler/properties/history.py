@@ -65,7 +65,8 @@ class History:
             elif isinstance(decision, decisions.Fault):
                 raise decision.error
             elif isinstance(decision, decisions.Preempt):
-                assert decision.victim.shape.priority < decision.preemptor.shape.priority
+                victim, preemptor = (self.world.pods[each.name]["spec"] for each in decision[:2])
+                assert victim.get("priority", 0) < preemptor.get("priority", 0)
         self.judge_gangs([each.pod.name for each in decided if isinstance(each, decisions.Bind)])
         for decision in decided:
             if isinstance(decision, decisions.Preempt):

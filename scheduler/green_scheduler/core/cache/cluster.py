@@ -23,7 +23,8 @@ class Index:
 
     def __init__(self, cluster: "Cluster") -> None:
         self.cluster = cluster
-        cluster.indexes.append(self)
+        if type(self).node_changed is not Index.node_changed:
+            cluster.indexes.append(self)
         if type(self).count is not Index.count:
             cluster.counters.append(self.count)
 
@@ -57,6 +58,10 @@ class Cluster:
     @property
     def present(self) -> Mask:
         return self._present.values
+
+    def present_row(self, name: str) -> int | None:
+        """The node's row, or None if there is no such node."""
+        return row if (row := self.row_of.get(name)) is not None and self.nodes[row] else None
 
     def set_node(self, name: str, node: Node | None) -> bool:
         """Returns whether it was news."""
@@ -188,9 +193,11 @@ class Cluster:
 
 
 class Trial:
+    """Tries changes on the cluster inside a `with` block, and takes them all back at its end."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._undo: list[tuple[Pod, str | None]] = []
+        self._undo: list[tuple[Callable[[Pod], None], Pod]] = []
 
     def __enter__(self) -> Self:
         return self
@@ -201,17 +208,20 @@ class Trial:
 
     def place(self, pod: Pod, row: int) -> None:
         self._cluster.place(pod, row)
-        self._undo.append((pod, None))
+        self.on_exit(self._cluster.remove, pod)
 
     def lift(self, pod: Pod) -> None:
+        """Takes a pod off its node, if it is on one."""
         if pod.row != NOWHERE:
-            self._undo.append((pod, self._cluster.names[pod.row]))
-            self._cluster.remove(pod)
+            cluster, node = self._cluster, self._cluster.names[pod.row]
+            # The row of a deleted node goes with its last pod, so the pod returns by the node's name.
+            self.on_exit(lambda pod: cluster.place(pod, cluster.row(node)), pod)
+            cluster.remove(pod)
+
+    def on_exit(self, undo: Callable[[Pod], None], pod: Pod) -> None:
+        self._undo.append((undo, pod))
 
     def undo(self) -> None:
-        """Take back the last change."""
-        pod, node = self._undo.pop()
-        if node is None:
-            self._cluster.remove(pod)
-        else:
-            self._cluster.place(pod, self._cluster.row(node))
+        """Takes back the last change."""
+        undo, pod = self._undo.pop()
+        undo(pod)

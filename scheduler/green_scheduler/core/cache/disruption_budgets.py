@@ -1,12 +1,11 @@
 """PodDisruptionBudgets, which preemption respects where it can."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from green_api.objects.others import PodDisruptionBudget
 from green_scheduler.core.cache.selector_index import SelectorIndex
-from green_scheduler.core.model.cluster_event import ClusterEvent
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import Selector, label_selector, matches
 
@@ -18,12 +17,12 @@ class _Budget(NamedTuple):
     already_disrupted: frozenset[str]
 
 
-class Budgets:
+class DisruptionBudgets:
     def __init__(self) -> None:
         self._budgets: dict[str, _Budget] = {}
         self._index = SelectorIndex[str]()
 
-    def set(self, key: str, budget: PodDisruptionBudget | None) -> Iterable[ClusterEvent]:
+    def set(self, key: str, budget: PodDisruptionBudget | None) -> None:
         self._budgets.pop(key, None)
         self._index.discard(key)
         # To kube-scheduler, an empty selector here protects no pod.
@@ -34,7 +33,6 @@ class Budgets:
                 budget.metadata.namespace, selector, status.disruptions_allowed, disrupted
             )
             self._index.add(key, selector, (budget.metadata.namespace,))
-        return ()
 
     def violating(self, pods: Sequence[Pod]) -> list[Pod]:
         """Those whose eviction would break a budget, if all were evicted in this order.

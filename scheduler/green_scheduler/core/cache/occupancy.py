@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from green_scheduler.core.cache.capacity import Capacity
 from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.model.arrays import Floats, Ints, Mask
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.plugins.node_resources import Resources
 
 # The first columns of the table of pods. One for each resource follows.
 _ROW, _END, _PLANNED = 0, 1, 2
@@ -33,9 +33,9 @@ class Leaving:
 
 
 class Occupancy:
-    def __init__(self, cluster: Cluster, resources: Resources) -> None:
+    def __init__(self, cluster: Cluster, capacity: Capacity) -> None:
         self._cluster = cluster
-        self._resources = resources
+        self._capacity = capacity
         self._table = np.zeros((64, _PLANNED + 1))  # a line for each pod, packed from the top
         self._column_of: dict[str, int] = {}  # by resource
         self._pods: list[Pod] = []
@@ -109,13 +109,13 @@ class Occupancy:
 
     def free(self, rows: Ints, resources: Collection[str]) -> Floats:
         """One size: the room that these nodes have now, together."""
-        return np.array([self._resources.free(name)[rows].clip(0).sum(dtype=float) for name in resources])
+        return np.array([self._capacity.free(name)[rows].clip(0).sum(dtype=float) for name in resources])
 
     def allocatable(self) -> Mapping[str, Floats]:
         """By resource, and then by row."""
 
         def compute() -> dict[str, Floats]:
-            columns = {name: np.zeros(self._cluster.table.size) for name in self._resources.offered}
+            columns = {name: np.zeros(self._cluster.table.size) for name in self._capacity.offered}
             for row, node in enumerate(self._cluster.nodes):
                 for name, amount in node.allocatable.items() if node else ():
                     columns[name][row] = amount
@@ -146,7 +146,7 @@ class Occupancy:
         return self._column_of[resource]
 
     def _free_by_row(self, resources: Collection[str]) -> Floats:
-        return np.column_stack([self._resources.free(name) for name in resources])
+        return np.column_stack([self._capacity.free(name) for name in resources])
 
 
 def _freeing(leaving: Leaving, ends: Floats) -> tuple[Ints, Floats, Floats]:

@@ -10,7 +10,6 @@ from green_scheduler.core.cache.columns import Tally
 from green_scheduler.core.cache.selector_index import SelectorIndex
 from green_scheduler.core.cache.vocabulary import SMALL_WORDS, Vocabulary, size_of
 from green_scheduler.core.model.arrays import Floats, Ints
-from green_scheduler.core.model.cluster_event import ClusterEvent
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import Requirement, matches
 from green_scheduler.core.model.terms import PodQuery, Scope, Term
@@ -56,16 +55,17 @@ class PodCountIndex(Index):
         self._by_namespace: _PodsByValue = {}
         self._by_label: dict[str, _PodsByValue] = {}  # only the keys that were asked about
 
-    def set_namespace(self, name: str, namespace: Namespace | None) -> Iterable[ClusterEvent]:
+    def set_namespace(self, name: str, namespace: Namespace | None) -> bool:
+        """Returns whether its labels have changed."""
         before = self._namespaces.pop(name, None)
         if namespace:
             self._namespaces[name] = namespace.metadata.labels
         if before == self._namespaces.get(name):
-            return ()
+            return False
         for count in list(self._counts.values()) if name in self._by_namespace else ():
             if any(scope.selector for query, _ in count.queries for scope in query.scopes):
                 self._drop(count)
-        return (ClusterEvent("namespace"),)
+        return True
 
     def count(self, pod: Pod, change: int) -> None:
         _post(self._by_namespace, pod.namespace, pod, change)

@@ -1,21 +1,23 @@
 """What becomes of a pin after the Binding: it is moved or given up, and either takes a write."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from green_api import cpusets
 from green_api.readings import MAX_PIN_QUOTE, PodReading
-from green_scheduler.core.cache.policies import Policies
 from green_scheduler.core.energy.processor import Processor
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model.arrays import Ints, Mask
-from green_scheduler.core.model.decisions import Decision, Repin, Repinned, Unpin
-from green_scheduler.core.model.heat import temperature_weight
+from green_scheduler.core.model.decisions import Repin, Repinned, Unpin
+from green_scheduler.core.model.events import Configured, ReadingTaken
+from green_scheduler.core.model.heat import pin_size, temperature_weight
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.plugins.cpu_pinning import ROOM_UP_TO, Pins, choose, cpus_of, has_outgrown_pin
+from green_scheduler.core.model.reasons import Common, NotPinned, hands_off
+from green_scheduler.core.plugins.cpu_pinning import ROOM_UP_TO, CpuPinning, choose, cpus_of
 
 # In heat, so 79 °C, 21 °C and 10.5 °C for a core that is critical at 100 °C.
 _HOT = 0.7
@@ -37,9 +39,8 @@ class HotPin:
 
 
 class Repinner:
-    def __init__(self, pins: Pins, settings_of: Callable[[Pod, float], Settings]) -> None:
+    def __init__(self, pins: CpuPinning) -> None:
         self._pins = pins
-        self._settings_of = settings_of
         self._fevers: dict[int, dict[Pod, HotPin]] = {}
         self._last_move = -math.inf
 
@@ -83,7 +84,7 @@ class Repinner:
         """Only its hot CPUs are exchanged."""
         fever, layout = self._fevers[pod.row][pod], processor.layout
         fever.since = now
-        settings = self._settings_of(pod, now)
+        settings = self._pins.cache.settings_of(pod, now)
         if not settings.repinning or settings.pinning == "Never" or processor.managed_by_kubelet:
             return None
         own, pins = np.isin(layout.ids, list(cpus_of(pod.cpus))), self._pins.by_cpu(pod.row, processor)
@@ -96,7 +97,7 @@ class Repinner:
         fever.patience *= 2
         fever.found, self._last_move = float(processor.heat[chosen].max()), now
         old_celsius, celsius = float(processor.celsius[hot].max()), float(processor.celsius[chosen].max())
-        return Repin(pod, pod.cpus, cpusets.format_cpus(cpus), old_celsius, celsius)
+        return Repin(pod.snapshot(), pod.cpus, cpusets.format_cpus(cpus), old_celsius, celsius)
 
 
 def cooler_cpus(processor: Processor, pins: Ints, hot: Mask, rise: float) -> Mask:
@@ -112,79 +113,83 @@ def cooler_cpus(processor: Processor, pins: Ints, hot: Mask, rise: float) -> Mas
 _MAX_QUOTED = 300
 
 
-class PinUpkeep:
-    """Until a move is seen on the pod, it holds both its old CPUs and its new."""
+class PinningController(Controller):
+    """Moves or lifts a pin after the Binding. Until a move shows, the pod holds its old and new CPUs."""
 
-    def __init__(
-        self,
-        pins: Pins,
-        settings_of: Callable[[Pod, float], Settings],
-        decisions: list[Decision],
-        policies: Policies,
-    ) -> None:
-        self._pins = pins
-        self._policies = policies
-        self._cooling = Repinner(pins, settings_of)
-        self._decisions = decisions
-        self._moving: dict[Pod, Repin] = {}
-        self._unpinning: dict[Pod, Unpin] = {}
+    name = "pinning"
 
-    def read(self, row: int, reports: Iterable[PodReading], processor: Processor, now: float) -> None:
-        self._give_up_broken(row, reports)
-        repin = self._cooling.review(row, processor, now)
-        if repin is None or repin.pod in self._unpinning:
-            return
-        if repin.pod not in self._moving:
-            self._moving[repin.pod] = repin
-            self._pins.charge(row, cpus_of(repin.cpus), 1)
-        # An earlier write may be lost or merely late, so it is repeated and never changed.
-        self._decisions.append(self._moving[repin.pod])
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        framework.on(ReadingTaken, self._reading_taken)
+        framework.on(Configured, self._configured)
+        self._pins = framework.get(CpuPinning)
+        self._repinner = Repinner(self._pins)
+        self._moving: dict[str, Repin] = {}  # by the pod's UID, as is the next
+        self._unpinning: dict[str, Unpin] = {}
 
-    def configured(self) -> None:
-        """Lifts the pins that a pause or a new policy forbids. This needs no reading from any agent."""
-        for pod in self._pins.pinned_pods():
-            self.lift_if_observed(pod)
-
-    def lift_if_observed(self, pod: Pod) -> None:
-        """Also call it when a pod is first seen to be bound: after a restart, or if its Binding was late."""
-        if pod.cpus and pod.bound and self._policies.observes(pod.namespace, pod.labels):
-            why = "the scheduler is paused" if self._policies.is_paused else "its policy only observes"
-            self._unpin(Unpin(pod, "PinLifted", why))
-
-    def pod_changed(self, pod: Pod, before: Pod) -> None:
-        if pod.cpus != before.cpus:
-            repin, unpin = self._release(pod), self._unpinning.pop(pod, None)
-            if repin and repin.cpus == pod.cpus:
-                self._decisions.append(Repinned(pod, repin))
-                if unpin:
-                    self._unpin(unpin)
-            else:
-                self._decisions.append(Repinned(pod, unpin))
-        elif pod.bound and has_outgrown_pin(pod, before):
-            self._unpin(Unpin(pod, "PinLifted", "it was resized to more CPUs than it was pinned to"))
-        self.lift_if_observed(pod)  # its labels may have changed
+    def pod_changed(self, pod: Pod, before: Pod | None) -> None:
+        if before and before.bound:
+            if pod.cpus != before.cpus:
+                self._cpus_changed(pod)
+            elif pod.cpus and pin_size(pod.shape) > max(pin_size(before.shape), len(cpus_of(pod.cpus))):
+                self._unpin(Unpin(pod.snapshot(), "PinLifted", NotPinned.RESIZED()))
+        # Its labels may have changed, or its Binding may have landed after a pause began.
+        self._lift_if_observed(pod)
 
     def pod_gone(self, pod: Pod) -> None:
-        """Call while it is still in its row."""
-        self._release(pod)
-        self._unpinning.pop(pod, None)
-        self._cooling.forget(pod)
+        self._end_move(pod)
+        self._unpinning.pop(pod.uid, None)
+        self._repinner.forget(pod)
 
-    def _give_up_broken(self, row: int, reports: Iterable[PodReading]) -> None:
-        """The pins that the node's agent lifted or could not make."""
+    def _reading_taken(self, event: ReadingTaken) -> None:
+        if event.reading is None or (row := self.cluster.present_row(event.node)) is None:
+            return
+        self._lift_broken(row, event.reading.pods)
+        repin = self._repinner.review(row, self.energy.readings.processors[row], event.at)
+        if repin is None or (uid := repin.pod.uid) in self._unpinning:
+            return
+        if uid not in self._moving:
+            self._moving[uid] = repin
+            self._pins.charge(row, cpus_of(repin.cpus), 1)
+        # An earlier write may be lost or merely late, so it is repeated and never changed.
+        self.framework.decide(self._moving[uid])
+
+    def _configured(self, _: Configured) -> None:
+        """Lifts the pins that a pause or a new policy forbids. This needs no reading from any agent."""
+        for pod in self._pins.pinned_pods():
+            self._lift_if_observed(pod)
+
+    def _cpus_changed(self, pod: Pod) -> None:
+        repin, unpin = self._end_move(pod), self._unpinning.pop(pod.uid, None)
+        is_our_move = repin is not None and repin.cpus == pod.cpus
+        self.framework.decide(Repinned(pod.snapshot(), repin if is_our_move else unpin))
+        if is_our_move and unpin:  # The move overtook the write that should lift the pin.
+            self._unpin(unpin)
+
+    def _lift_if_observed(self, pod: Pod) -> None:
+        policies = self.cache.policies
+        if pod.cpus and policies.observes(pod.namespace, pod.labels):
+            self._unpin(Unpin(pod.snapshot(), "PinLifted", hands_off(policies.is_paused)))
+
+    def _lift_broken(self, row: int, reports: Iterable[PodReading]) -> None:
+        """Removes the annotation of each pin that the node's agent has lifted, or could not make."""
         for report in reports:
-            if report.pin is None or report.pin.state not in ("lifted", "failed"):
+            if (pin := report.pin) is None or pin.state not in ("lifted", "failed"):
                 continue
-            pod = self._pins.cluster.pods[row].get(report.uid)
-            if pod and pod.bound and pod.cpus and pod.cpus[:MAX_PIN_QUOTE] == report.pin.cpus:
-                message = (report.pin.message or f"the agent reports it {report.pin.state}")[:_MAX_QUOTED]
-                self._unpin(Unpin(pod, "PinLifted" if report.pin.state == "lifted" else "PinFailed", message))
+            pod = self.cluster.pods[row].get(report.uid)
+            if pod and pod.cpus and pod.cpus[:MAX_PIN_QUOTE] == pin.cpus:
+                why = (
+                    Common.QUOTED(pin.message[:_MAX_QUOTED])
+                    if pin.message
+                    else NotPinned.AGENT_REPORT(pin.state)
+                )
+                self._unpin(Unpin(pod.snapshot(), "PinLifted" if pin.state == "lifted" else "PinFailed", why))
 
     def _unpin(self, unpin: Unpin) -> None:
-        if self._unpinning.setdefault(unpin.pod, unpin) is unpin:
-            self._decisions.append(unpin)
+        if self._unpinning.setdefault(unpin.pod.uid, unpin) is unpin:
+            self.framework.decide(unpin)
 
-    def _release(self, pod: Pod) -> Repin | None:
-        if repin := self._moving.pop(pod, None):
+    def _end_move(self, pod: Pod) -> Repin | None:
+        if repin := self._moving.pop(pod.uid, None):
             self._pins.charge(pod.row, cpus_of(repin.cpus), -1)
         return repin

@@ -10,9 +10,9 @@ from green_scheduler.core.cache.policies import by_precedence
 from green_scheduler.core.energy.draw import CurveColumns, Draw, Unmetered, rating_of
 from green_scheduler.core.energy.learning import CurveLearner, SavedCurve, size_of
 from green_scheduler.core.energy.matching import first_match
-from green_scheduler.core.energy.power_model import NodeModel, typical_model
 from green_scheduler.core.model.arrays import Floats, Ints
 from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.power import NodeModel, typical_model
 from green_scheduler.core.model.selectors import label_selector
 
 # A meter this far below a profile's idle watts does not see the whole node.

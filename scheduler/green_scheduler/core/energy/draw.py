@@ -8,13 +8,13 @@ import numpy as np
 from green_api.resources.power_profile import PowerProfileSpec, WorkloadType
 from green_scheduler.core.cache.columns import Table
 from green_scheduler.core.energy.matching import typical
-from green_scheduler.core.energy.power_model import (
+from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.power import (
     TYPICAL_IDLE_WATTS_PER_CPU,
     TYPICAL_PEAK_WATTS_PER_CPU,
     NodeModel,
     PowerCurve,
 )
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
 
 # A flat curve would make every other node infinitely worse.
 _MIN_WATTS_PER_CPU = 0.01

@@ -10,8 +10,8 @@ import numpy as np
 from green_api.readings import RAPL
 from green_scheduler.core.energy.catalogue import labels
 from green_scheduler.core.energy.catalogue.lookup import look_up
-from green_scheduler.core.energy.power_model import LOADS, STEPS, NodeModel, PowerCurve, plausible_cpus
 from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.power import LOADS, STEPS, NodeModel, PowerCurve, plausible_cpus
 
 # Standard deviations, as shares of the watts: of a one-second reading, of the bend from one step to the
 # next, and of the prior's word on idle and peak.

@@ -11,8 +11,9 @@ from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.policies import by_precedence
 from green_scheduler.core.energy.catalogue import labels
 from green_scheduler.core.energy.catalogue.tables import Region
+from green_scheduler.core.energy.cost import Outlook, cost
 from green_scheduler.core.energy.matching import first_match, typical
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.arrays import Ints, Mask
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.placement import Supply
 from green_scheduler.core.model.selectors import NodeTerms, label_selector
@@ -71,17 +72,6 @@ def _grid(zone: GridZone | None, region: Region | None) -> Grid:
 # In ranking, even a grid at zero costs this much, so that efficiency still counts there.
 _MIN_GRAMS_PER_KWH = 0.1
 _MAX_OUTLOOKS = 16
-
-
-class Outlook(NamedTuple):
-    supplies: list[Supply]
-    costs: Floats  # by row: PUE times intensity, with a typical figure where that is unknown
-    zone_of: Ints  # by row: its place in `supplies`, or their number for none
-    known: Mask  # the rows whose cost comes from data, and is no typical figure
-
-    def supply(self, row: int) -> Supply | None:
-        position: int = self.zone_of.item(row)
-        return self.supplies[position] if position < len(self.supplies) else None
 
 
 class Zones:
@@ -175,7 +165,7 @@ class Zones:
         for position, supply in enumerate(supplies):
             is_ranked = not marginal if supply.is_yearly else supply.zone in ranked
             if is_ranked and supply.grams_per_kwh is not None:
-                by_supply[position] = supply.pue * max(supply.grams_per_kwh, _MIN_GRAMS_PER_KWH)
+                by_supply[position] = cost(1000.0, max(supply.grams_per_kwh, _MIN_GRAMS_PER_KWH), supply.pue)
         costs = by_supply[zone_of]
         known = ~np.isnan(costs)
         costs[~known] = typical(costs, otherwise=1.0)

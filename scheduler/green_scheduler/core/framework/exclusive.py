@@ -5,11 +5,13 @@ from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Generic, TypeVar
 
-from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.cache.columns import Tallies
-from green_scheduler.core.framework.filtering import Filter, Veto
+from green_scheduler.core.framework.cluster_events import ClusterEvent
+from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Filter
+from green_scheduler.core.framework.veto import Veto
 from green_scheduler.core.model.arrays import Mask
-from green_scheduler.core.model.cluster_event import ClusterEvent
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
 
@@ -19,8 +21,8 @@ T = TypeVar("T", bound=Hashable)
 class Exclusive(Filter, Generic[T]):
     reason: str
 
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster)
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
         self._holders: dict[T, Tallies[int]] = {}  # by the holder's priority
 
     def held_by(self, pod: Pod) -> Iterable[T]:
@@ -41,7 +43,7 @@ class Exclusive(Filter, Generic[T]):
             if not holders:
                 del self._holders[thing]
 
-    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
         if rivals := [thing for thing in self.rivals_of(pod) if thing in self._holders]:
             waits = tuple(ClusterEvent((self.reason, thing)) for thing in rivals)
             relief = partial(self._holding, rivals, pod.shape.priority)
@@ -55,5 +57,5 @@ class Exclusive(Filter, Generic[T]):
                     mask |= tally.counts() > 0
         return mask
 
-    def freed(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
+    def pod_left(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
         return [ClusterEvent((self.reason, thing)) for thing in self.held_by(pod)]

@@ -1,91 +1,207 @@
-"""All the hard rules together."""
+"""Holds the plugins and controllers, runs their phases, and is all that they know of the engine."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
-from green_scheduler.core.cache.pod_counts import PodCountIndex
-from green_scheduler.core.filters.saved_room import SavedRoom
-from green_scheduler.core.filters.turn import Turn
-from green_scheduler.core.framework.filtering import Filter, FilterResult
-from green_scheduler.core.model.cluster_event import ClusterEvent
+from green_scheduler.core.cache.cache import Cache
+from green_scheduler.core.energy.energy_model import EnergyModel
+from green_scheduler.core.framework.cluster_events import ClusterEvent, pod_left
+from green_scheduler.core.framework.cycle_state import NO_CYCLE, CycleState, Member, QueuedPodGroup
+from green_scheduler.core.framework.plugin import (
+    Admit,
+    Controller,
+    Filter,
+    Plugin,
+    PostFilter,
+    PreBind,
+    PreBindWait,
+    Reserve,
+    Wait,
+)
+from green_scheduler.core.framework.reservations import Reservations
+from green_scheduler.core.framework.veto import FilterResult
+from green_scheduler.core.model.decisions import Decision
+from green_scheduler.core.model.events import Event, ObjectSeen, subject_of
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.plugins.architecture import Architecture
-from green_scheduler.core.plugins.declared_features import DeclaredFeatures
-from green_scheduler.core.plugins.host_ports import HostPorts
-from green_scheduler.core.plugins.node_affinity import NamedNodes, NodeAffinity
-from green_scheduler.core.plugins.node_resources import Resources
-from green_scheduler.core.plugins.pod_affinity import PodAffinity
-from green_scheduler.core.plugins.taints import Cordon, Taints
-from green_scheduler.core.plugins.topology_spread import TopologySpread
-from green_scheduler.core.plugins.volumes.binding import VolumeBinding
-from green_scheduler.core.plugins.volumes.limits import Attachments, VolumeLimits
-from green_scheduler.core.plugins.volumes.restrictions import InlineDisks, SinglePodClaims, VolumeZone
-from green_scheduler.core.plugins.volumes.storage import Storage
+
+T = TypeVar("T")
+PluginT = TypeVar("PluginT", bound=Plugin)
+P = ParamSpec("P")
 
 
-class Filters:
-    def __init__(self, pod_counts: PodCountIndex, storage: Storage, attachments: Attachments) -> None:
-        self._cluster = cluster = pod_counts.cluster
-        self.taints = taints = Taints(cluster)
-        self.resources = Resources(cluster)
-        self.volumes = VolumeBinding(storage)
-        self._limits = VolumeLimits(attachments)
-        self.spread = TopologySpread(pod_counts, taints)
-        self.affinity = PodAffinity(pod_counts)
-        self.saved_room = SavedRoom(self.resources)
-        self.turn = Turn(cluster)
-        of_nodes = [  # which judge a node by itself, whatever pods it holds
-            NamedNodes(cluster),
-            Cordon(cluster),
-            taints,
-            NodeAffinity(cluster),
-            Architecture(cluster),
-            DeclaredFeatures(cluster),
-        ]
-        of_volumes = [self.volumes, VolumeZone(storage)]
-        self.lasting_rules = [*of_nodes, *of_volumes]  # which hold whatever other pods come and go
-        # In kube-scheduler's order, so that each node is counted under the same reason.
-        self._rules: list[Filter] = [
-            *of_nodes,
-            HostPorts(cluster),
-            self.resources,
-            InlineDisks(cluster),
-            SinglePodClaims(cluster, storage),
-            self._limits,
-            *of_volumes,
-            self.spread,
-            self.affinity,
-            self.saved_room,
-            self.turn,
-        ]
-        of_room = self.resources, self.saved_room, self.turn
-        self.apart_from_room = [rule for rule in self._rules if rule not in of_room]
+class Waiter(Protocol):
+    """Keeps pods until a cluster event comes."""
 
-    def check(self, pod: Pod, settings: Settings, only: Iterable[Filter] | None = None) -> FilterResult:
-        rules = self._rules if only is None else only
-        return FilterResult(
-            self._cluster.present, [(rule, veto) for rule in rules for veto in rule.vetoes(pod, settings)]
-        )
+    @property
+    def is_waiting(self) -> bool: ...
 
-    def eased_by_company(self, pod: Pod) -> list[Filter]:
-        """The rules that another pod's presence can help this one to pass."""
-        shape = pod.shape
-        uses = {
-            self._limits: pod.claims or shape.attachables,
-            self.spread: shape.hard_spreads,
-            self.affinity: shape.affinity,
-        }
-        return [rule for rule, used in uses.items() if used]
-
-    def freed(self, pod: Pod, row: int) -> Iterator[ClusterEvent]:
-        yield left_row(row)
-        for rule in self._rules:
-            yield from rule.freed(pod, row)
-
-    def joined(self, pod: Pod) -> Iterator[ClusterEvent]:
-        for rule in self._rules:
-            yield from rule.joined(pod)
+    def wake(self, events: Sequence[ClusterEvent]) -> None: ...
 
 
-def left_row(row: int) -> ClusterEvent:
-    return ClusterEvent(("row", row))
+class Framework:
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self.energy = EnergyModel(cache.cluster)
+        self.reservations = Reservations(self)
+        self.faults = cache.cluster.faults
+        self.now = -math.inf  # the time of the latest step
+        self._decisions: list[Decision] = []
+        self._instances: dict[type[Plugin], Plugin] = {}
+        self._by_phase: dict[type, list[Any]] = defaultdict(list)
+        self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
+        self._hooks: dict[object, list[tuple[str, Callable[..., None]]]] = {}
+        self._waiters: list[Waiter] = []
+        self.filters = self.all(Filter)  # in the order in which a pod's status counts nodes under them
+        self.lasting_filters: list[Filter] = []
+        self.filters_apart_from_room: list[Filter] = []
+
+    # Finding plugins.
+
+    def register(self, plugins: Iterable[type[Plugin]]) -> None:
+        """Within each phase, plugins run in this order."""
+        for kind in plugins:
+            for phase in kind.__mro__:
+                self._by_phase[phase].append(self.get(kind))
+        self.lasting_filters = [each for each in self.filters if each.is_lasting]
+        self.filters_apart_from_room = [each for each in self.filters if not each.is_about_room]
+        self._hooks.clear()
+
+    def get(self, kind: type[PluginT]) -> PluginT:
+        """The one instance of that class, made when it is first asked for. Plugins share state this way."""
+        if kind not in self._instances:
+            self._instances[kind] = kind(self)
+        return cast(PluginT, self._instances[kind])
+
+    def all(self, phase: type[PluginT]) -> list[PluginT]:
+        """The registered plugins of that phase. The list is live, so a constructor may keep it."""
+        return self._by_phase[phase]
+
+    # What comes in.
+
+    def on(self, kind: type[T], handler: Callable[[T], None]) -> None:
+        """Subscribe to one type of the engine's events. The cache and the energy model always hear first."""
+        self._handlers[kind].append(handler)
+
+    def watch(
+        self, model: type[T], handler: Callable[[str, T | None], Iterable[ClusterEvent] | None]
+    ) -> None:
+        """Subscribe to one kind of object. The handler gets its key and the object, or None if it is gone.
+
+        It may return cluster events, which are then announced.
+        """
+        self._handlers[model].append(lambda seen: self.announce(handler(seen.key, seen.item) or ()))
+
+    def dispatch(self, event: Event) -> None:
+        """A handler that raises is reported, and the others still hear of the event."""
+        for handler in self._handlers[event.model if isinstance(event, ObjectSeen) else type(event)]:
+            try:
+                handler(event)
+            except Exception as error:
+                self.faults.report("event", subject_of(event), error)
+
+    def notify(
+        self, hook: Callable[Concatenate[Controller, P], None], key: str, *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        """Calls that hook of each controller that has it. `key` names the object, in case one raises."""
+        if (listeners := self._hooks.get(hook)) is None:
+            methods = ((each.name, getattr(each, hook.__name__)) for each in self.all(Controller))
+            listeners = self._hooks[hook] = [pair for pair in methods if pair[1].__func__ is not hook]
+        for name, method in listeners:
+            try:
+                method(*args, **kwargs)
+            except Exception as error:
+                self.faults.report(name, key, error)
+
+    def begin_step(self, now: float) -> None:
+        self.now = now
+
+    @property
+    def has_stepped(self) -> bool:
+        """Before the first step, events show the cluster as it was found, and are no news."""
+        return self.now > -math.inf
+
+    # What goes out.
+
+    def decide(self, decision: Decision) -> None:
+        """The engine hands it over at the end of the step under way, or else of the next."""
+        self._decisions.append(decision)
+
+    @property
+    def has_decisions(self) -> bool:
+        return bool(self._decisions or self.faults)
+
+    def take_decisions(self) -> list[Decision]:
+        decisions, self._decisions = self._decisions, []
+        return [*decisions, *self.faults.take()] if self.faults else decisions
+
+    # Waking pods.
+
+    def add_waiter(self, waiter: Waiter) -> None:
+        self._waiters.append(waiter)
+
+    def announce(self, events: Iterable[ClusterEvent]) -> None:
+        """Wakes whatever waits for these events. While nothing waits at all, a generator is not even run."""
+        if waiters := [each for each in self._waiters if each.is_waiting]:
+            events = list(events)
+            for waiter in waiters:
+                waiter.wake(events)
+
+    def activate(self, group: QueuedPodGroup) -> None:
+        """Have the queue try this group again, whatever it waits for."""
+        self.announce([ClusterEvent(group)])
+
+    def place_pod(self, pod: Pod, row: int) -> None:
+        """Puts a pod on a node in the cache, and wakes the pods that this may help."""
+        self.cache.cluster.place(pod, row)
+        self.announce(event for each in self.filters for event in each.pod_joined(pod))
+
+    def remove_pod(self, pod: Pod) -> None:
+        """Takes a pod off its node in the cache, and wakes the pods that this may help."""
+        row = pod.row
+        self.cache.cluster.remove(pod)
+        self.announce(self._left(pod, row))
+
+    def _left(self, pod: Pod, row: int) -> Iterator[ClusterEvent]:
+        yield pod_left(row)
+        for each in self.filters:
+            yield from each.pod_left(pod, row)
+
+    # Running the phases. `scheduling.ranking` runs Score.
+
+    def admit(self, state: CycleState) -> Wait | None:
+        for plugin in self._by_phase[Admit]:
+            if (wait := plugin.admit(state)) is not None:
+                return cast(Wait, wait)
+        return None
+
+    def filter(
+        self, pod: Pod, settings: Settings, only: Iterable[Filter] | None = None, state: CycleState = NO_CYCLE
+    ) -> FilterResult:
+        filters = self.filters if only is None else only
+        vetoes = [(each, veto) for each in filters for veto in each.vetoes(state, pod, settings)]
+        return FilterResult(self.cache.cluster.present, vetoes)
+
+    def post_filter(self, state: CycleState, is_queued: bool) -> float:
+        return min((each.rejected(state, is_queued) for each in self.all(PostFilter)), default=math.inf)
+
+    def forget(self, group: QueuedPodGroup) -> None:
+        for plugin in self.all(PostFilter):
+            plugin.forget(group)
+
+    def reserve(self, state: CycleState, member: Member, row: int) -> tuple[object, ...]:
+        reserved = [plugin.reserve(state, member, row) for plugin in self.all(Reserve)]
+        return tuple(each for each in reserved if each is not None)
+
+    def unreserve(self, pod: Pod) -> None:
+        """One plugin's defect must not keep the pod from giving back the rest."""
+        for plugin in reversed(self.all(Reserve)):
+            try:
+                plugin.unreserve(pod)
+            except Exception as error:
+                self.faults.report("attempt", pod.key, error)
+
+    def pre_bind(self, pods: Sequence[Pod]) -> list[PreBindWait]:
+        return [wait for plugin in self.all(PreBind) if (wait := plugin.pre_bind(pods))]

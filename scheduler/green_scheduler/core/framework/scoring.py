@@ -1,90 +1,66 @@
-"""What a placement strategy is, and what holds for all of them: ties, headroom and heat."""
+"""What a placement strategy is given and returns, and what holds for all of them: ties, headroom and heat."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from green_scheduler.core.cache.cluster import Index
-from green_scheduler.core.energy.draw import Draw
-from green_scheduler.core.energy.zones import Outlook
+from green_scheduler.core.energy.cost import RunCosts
 from green_scheduler.core.model.arrays import Floats, Ints, Mask
-from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.shape import Shape
 
 BEST = 100.0
+# Nodes whose cost is within this factor of the best one's tie with it.
 TIE = 1.05
-# So that the worst contender still ranks above a node that is hot or past its headroom.
+# Even the worst contender must rank above a node that is hot or past its headroom, which scores 0.
 _MIN_MERIT = 0.001
 
 
 class Contenders(NamedTuple):
-    """The nodes in the running, each mask within the one before."""
+    """The nodes to choose from. Each mask lies within the one before, and none is empty."""
 
     eligible: Mask
-    rested: Mask  # neither hot nor past their headroom
-    contenders: Mask  # and not holding too many of the pod's replicas
+    unstrained: Mask  # those that are neither hot nor past their headroom
+    best: Mask  # those that also do not hold too many of the pod's replicas
 
 
 class ScoreContext(NamedTuple):
-    """One pod's choice of node."""
-
     shape: Shape
     settings: Settings
     now: float
-    field: Contenders
-    draw: Draw
-    outlook: Outlook
-    kept_alive: Mask  # the nodes whose idle power the pod would be to blame for
-
-    @property
-    def cpus(self) -> float:
-        return max(self.shape.nominal_cpu, 1) / 1000
-
-    def added_watts(self) -> Floats:
-        return self.draw.per_cpu * self.cpus + self.draw.idle * self.kept_alive
+    contenders: Contenders
+    costs: RunCosts
 
 
 class StrategyScore(NamedTuple):
+    """A score for each node. For the receipt, it also counts the better nodes that were passed over."""
+
     score: Floats
-    strained: int  # better than every contender, but not rested
-    stacked: int  # better than every contender and rested, but no contender
-    stranding: int = 0  # contenders that would be better, but for what the pod would strand there
+    strained: int = 0  # for being hot or past their headroom
+    stacked: int = 0  # for holding too many of the pod's replicas
+    stranding: int = 0  # for the GPUs or memory that the pod would strand there
 
     @classmethod
-    def by_cost(cls, cost: Floats, field: Contenders) -> "StrategyScore":
-        """`100 · best ÷ own` for the contenders, with those within 5% of the best tied; 0 for the rest."""
-        contending = np.where(field.contenders, cost, np.inf)
-        best = contending.min()
-        better = cost < best / TIE
+    def by_cost(cls, cost: Floats, contenders: Contenders) -> "StrategyScore":
+        """Scores each of the best contenders 100 * the least cost / its own cost, and any other node 0."""
+        contending = np.where(contenders.best, cost, np.inf)
+        least = contending.min()
+        better = cost < least / TIE
         return cls(
-            score=np.where(contending <= best * TIE, BEST, BEST * best / contending),
-            strained=int(np.count_nonzero(better & field.eligible & ~field.rested)),
-            stacked=int(np.count_nonzero(better & field.rested)),
+            score=np.where(contending <= least * TIE, BEST, BEST * least / contending),
+            strained=int(np.count_nonzero(better & contenders.eligible & ~contenders.unstrained)),
+            stacked=int(np.count_nonzero(better & contenders.unstrained)),
         )
 
     @classmethod
-    def by_merit(cls, rows: Ints, merit: Floats, field: Contenders) -> "StrategyScore":
-        """Likewise `100 · own ÷ best`, from a merit between 0 and 1 for each of these rows."""
-        cost = np.full(len(field.eligible), np.inf)
+    def by_merit(cls, rows: Ints, merit: Floats, contenders: Contenders) -> "StrategyScore":
+        """The same from a merit between 0 and 1 for each of these rows, where more is better."""
+        cost = np.full(len(contenders.eligible), np.inf)
         cost[rows] = 1 / np.maximum(merit, _MIN_MERIT)
-        return cls.by_cost(cost, field)
-
-
-class Strategy(Protocol):
-    def standing(self, contest: ScoreContext) -> StrategyScore: ...
-
-
-class Preference(Index):
-    """Its weighted score is added to the strategy's. `Ranker` lists them all."""
-
-    weight: int
-
-    def score(self, pod: Pod, settings: Settings, nodes: Mask) -> Floats | None:
-        """From 0 to 100 on the given nodes, and anything elsewhere. None if the pod does not care."""
-        raise NotImplementedError
+        return cls.by_cost(cost, contenders)
 
 
 def percent_of_highest(values: Floats, nodes: Mask) -> Floats | None:
+    """Scales the values to 0..100 over these nodes, as kube-scheduler does. None if all of them are 0."""
     highest = values.max(where=nodes, initial=0)
     return np.floor(100 * values / highest) if highest else None

@@ -1,36 +1,44 @@
 """What the engine answers. Conditions, events, metrics and receipts all derive from these."""
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from green_api.objects.meta import OwnerReference
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
-from green_scheduler.core.cache.faults import Fault as Fault
-from green_scheduler.core.controllers.accounting.account import Account
-from green_scheduler.core.controllers.accounting.book import NodeEnergyAccount
-from green_scheduler.core.controllers.accounting.plant import NodePowerInfo
-from green_scheduler.core.controllers.scaling.verdict import Verdict
 from green_scheduler.core.model.placement import Pin, Ranking, Timing, Unpinned
-from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.pod import PodSnapshot
+from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.target import Target
-from green_scheduler.core.model.volumes import ClaimPlan, Volume, VolumeClaim
+from green_scheduler.core.model.volumes import Volume, VolumeClaim
+
+if TYPE_CHECKING:  # TEMPORARY: these become frozen values of the model, or stored formats.
+    from green_scheduler.core.controllers.accounting.account import Account
+    from green_scheduler.core.controllers.accounting.book import NodeEnergyAccount
+    from green_scheduler.core.controllers.accounting.plant import NodePowerInfo
+    from green_scheduler.core.controllers.scaling.verdict import Verdict
+
+# A victim that is not seen to terminate within this time is taken not to have been evicted.
+EVICTION_SECONDS = 30.0
 
 
 class Bind(NamedTuple):
-    """Put the pod on this node and these CPUs. Its room is already reserved."""
+    """Put the pod on this node. The engine already counts it there."""
 
-    pod: Pod
+    pod: PodSnapshot
     node: str
-    pin: Pin | Unpinned
     ranking: Ranking
-    claim_plans: tuple[ClaimPlan, ...]
-    nominated: bool
-    unread_owner: OwnerReference | None
+    reserved: tuple[object, ...]  # what each Reserve plugin has set aside for it
+    nominated: bool  # whether preemption made the room
+    unread_owner: OwnerReference | None  # an owner whose annotations we could not read
     timing: Timing | None  # None if nobody asked it to wait
-    is_fastest: bool = False  # whether only the fastest nodes were in the running
+    is_fastest: bool = False  # whether only the fastest nodes were considered
+
+    @property
+    def pin(self) -> Pin | Unpinned:
+        return next(each for each in self.reserved if isinstance(each, Pin | Unpinned))
 
     @property
     def cpus(self) -> str:
-        return self.pin.cpus if isinstance(self.pin, Pin) else ""
+        return pin.cpus if isinstance(pin := self.pin, Pin) else ""
 
 
 class ReserveVolume(NamedTuple):
@@ -46,13 +54,13 @@ class SelectNode(NamedTuple):
 class PrepareVolumes(NamedTuple):
     """Writes that make the volume controller bind the pod's claims. The Bind follows once it has."""
 
-    pod: Pod
+    pod: PodSnapshot
     writes: tuple[ReserveVolume | SelectNode, ...]
 
 
 class Preempt(NamedTuple):
-    victim: Pod
-    preemptor: Pod
+    victim: PodSnapshot
+    preemptor: PodSnapshot
     node: str
 
 
@@ -62,16 +70,20 @@ HoldReason = Literal["Unschedulable", "Unsupported", "WaitingForGang", "Queued",
 class Hold(NamedTuple):
     """The pod stays pending. Only Unschedulable makes autoscalers buy nodes."""
 
-    pod: Pod
+    pod: PodSnapshot
     reason: HoldReason
-    message: str
+    why: Reason
     nominated: str = ""  # the node on which evictions are making room for it
+
+    @property
+    def message(self) -> str:
+        return str(self.why)
 
 
 class Defer(NamedTuple):
     """The pod waits for a cleaner hour. This comes again only when its plan changes."""
 
-    pod: Pod
+    pod: PodSnapshot
     timing: Timing
     is_first: bool
     is_known: bool  # an earlier process has said just this
@@ -80,20 +92,20 @@ class Defer(NamedTuple):
 class Ungate(NamedTuple):
     """The pod's time has come, so our scheduling gate must go if it is still there."""
 
-    pod: Pod
+    pod: PodSnapshot
     timing: Timing | None
 
 
 class Undefer(NamedTuple):
     """The pod no longer waits, but its status still says so."""
 
-    pod: Pod
+    pod: PodSnapshot
 
 
 class Observed(NamedTuple):
     """What we would have done with another scheduler's pod."""
 
-    pod: Pod
+    pod: PodSnapshot
     timing: Timing
     ranking: Ranking | None  # None if it would have fitted no node
     node: str | None  # the one that it has, if any
@@ -102,7 +114,7 @@ class Observed(NamedTuple):
 class Bound(NamedTuple):
     """A pod was seen to have a node: by this Bind, or with None by someone else."""
 
-    pod: Pod
+    pod: PodSnapshot
     node: str
     bind: Bind | None
 
@@ -110,15 +122,19 @@ class Bound(NamedTuple):
 class Unpin(NamedTuple):
     """The pin hurts the pod or could not be made, so the annotation must go."""
 
-    pod: Pod
+    pod: PodSnapshot
     reason: Literal["PinLifted", "PinFailed"]
-    message: str
+    why: Reason
+
+    @property
+    def message(self) -> str:
+        return str(self.why)
 
 
 class Repin(NamedTuple):
     """The pod's cores stay hot, so its annotation must name cooler ones. Those are already reserved."""
 
-    pod: Pod
+    pod: PodSnapshot
     old_cpus: str
     cpus: str
     old_celsius: float
@@ -128,20 +144,20 @@ class Repin(NamedTuple):
 class Repinned(NamedTuple):
     """A bound pod's `cpus` annotation was seen to change: on this decision, or with None by someone else."""
 
-    pod: Pod
+    pod: PodSnapshot
     cause: Unpin | Repin | None
 
 
 class Ended(NamedTuple):
-    pod: Pod
+    pod: PodSnapshot
 
 
 class Settled(NamedTuple):
     """The final figures of a pod that had a node."""
 
-    account: Account
-    book: NodeEnergyAccount
-    plant: NodePowerInfo | None
+    account: "Account"
+    book: "NodeEnergyAccount"
+    plant: "NodePowerInfo | None"
 
 
 class FoundEnded(NamedTuple):
@@ -168,12 +184,12 @@ class Rejected(NamedTuple):
 
 
 class Warn(NamedTuple):
-    pod: Pod
+    pod: PodSnapshot
     reason: str
     message: str
 
     @classmethod
-    def of_annotations(cls, pod: Pod, complaints: tuple[str, ...]) -> "Warn":
+    def of_annotations(cls, pod: PodSnapshot, complaints: tuple[str, ...]) -> "Warn":
         return cls(pod, "InvalidAnnotation", "; ".join(complaints) + "; the pod runs now, unpinned")
 
 
@@ -193,7 +209,7 @@ class Reviewed(NamedTuple):
     """How a scaler stands. This comes at every review."""
 
     scaler: CarbonAwareScaler
-    verdict: Verdict
+    verdict: "Verdict"
     zone: str | None
     intensity: float | None
     replicas: int | None
@@ -201,7 +217,16 @@ class Reviewed(NamedTuple):
     memory: object  # for its status. The scaler goes on changing it, so encode it at once
 
 
-Decision = (
+class Fault(NamedTuple):
+    """An exception that the engine contained."""
+
+    where: str  # the part that raised it: one of a few fixed words, so it can label a metric
+    key: str  # the object that was being handled, if there was one
+    error: Exception
+
+
+# What asks for a write to a pod, or tells of one.
+PodDecision = (
     Bind
     | PrepareVolumes
     | Preempt
@@ -218,10 +243,7 @@ Decision = (
     | Ended
     | FoundEnded
     | Settled
-    | ReadSoon
     | Warn
-    | FetchOwner
-    | Rescale
-    | Reviewed
-    | Fault
 )
+# Whatever carries these out ends its `match` with `assert_never`, so that mypy finds it when one is added.
+Decision = PodDecision | ReadSoon | FetchOwner | Rescale | Reviewed | Fault

@@ -1,6 +1,6 @@
 """What the engine is told. A new or changed pod or node is its own event."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
@@ -10,11 +10,13 @@ from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
-from green_scheduler.core.cache.run_times import Runs
-from green_scheduler.core.controllers.accounting.checkpoint import Checkpoint
-from green_scheduler.core.energy.learning import SavedCurve
 from green_scheduler.core.model.series import Signal
 from green_scheduler.core.model.target import Ref, Target
+
+if TYPE_CHECKING:  # TEMPORARY: these become frozen values of the model, or stored formats.
+    from green_scheduler.core.cache.run_times import Runs
+    from green_scheduler.core.controllers.accounting.checkpoint import Checkpoint
+    from green_scheduler.core.energy.learning import SavedCurve
 
 
 class PodGone(NamedTuple):
@@ -70,13 +72,13 @@ class IntensityKnown(NamedTuple):
 class RunsRestored(NamedTuple):
     """The run times that an earlier process learned."""
 
-    runs: Runs
+    runs: "Runs"
 
 
 class CurvesRestored(NamedTuple):
     """Power curves that an earlier process learned, by node."""
 
-    saved: dict[str, SavedCurve]
+    saved: "dict[str, SavedCurve]"
 
 
 class ReadingTaken(NamedTuple):
@@ -100,7 +102,7 @@ class EstimatesDue(NamedTuple):
 class BooksRestored(NamedTuple):
     """It must come before any node or pod."""
 
-    checkpoint: Checkpoint
+    checkpoint: "Checkpoint"
 
 
 class ClockSet(NamedTuple):
@@ -181,3 +183,10 @@ Event = (
     | ScalingSynced
     | RescaleRefused
 )
+
+
+def subject_of(event: Event) -> str:
+    """The object that the event is about, or else the kind of event, to name in the report of a defect."""
+    if isinstance(event, Pod | Node):
+        return event.metadata.key
+    return getattr(event, "key", None) or getattr(event, "node", None) or type(event).__name__

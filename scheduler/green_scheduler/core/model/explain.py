@@ -6,7 +6,7 @@ from green_api import names
 from green_api.times import format_time
 from green_scheduler.core.model.decisions import Bind, Observed, Repin, Repinned, Unpin
 from green_scheduler.core.model.placement import Pin, Ranking, Timing, Unpinned
-from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.pod import PodSnapshot
 
 
 class _Words(NamedTuple):
@@ -60,8 +60,8 @@ def explain_repinned(repinned: Repinned) -> str:
                 f"Moved from {_cpus(old_cpus)} to {_cpus(cpus)} without a restart: "
                 f"it stayed at {old_celsius:.0f} °C while cores at {celsius:.0f} °C were free."
             )
-        case Unpin(_, _, message):
-            return f"No longer pinned: {message.rstrip('.')}."
+        case Unpin(_, _, why):
+            return f"No longer pinned: {str(why).rstrip('.')}."
     return "Its cpus annotation was changed after binding."
 
 
@@ -124,7 +124,7 @@ def _nodes(count: int, adjective: str = "") -> str:
     return f"{count} {adjective}node{'' if count == 1 else 's'}"
 
 
-def waiting(pod: Pod, timing: Timing) -> str:
+def waiting(pod: PodSnapshot, timing: Timing) -> str:
     release = f"kubectl annotate pod {pod.name} -n {pod.namespace} --overwrite {names.MAX_DELAY}=0"
     limit = f"; {timing.set_by} allows until {format_time(timing.latest)}" if timing.latest else ""
     return f"Waiting {_until(timing)}{limit}. To start it now: {release}"

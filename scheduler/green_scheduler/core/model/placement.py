@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from green_api.resources.carbon_policy import PlacementStrategy
+from green_scheduler.core.model.reasons import Reason
 
 
 class ExpectedSaving(NamedTuple):
@@ -66,4 +67,4 @@ class Pin(NamedTuple):
 
 
 class Unpinned(NamedTuple):
-    because: str
+    because: Reason

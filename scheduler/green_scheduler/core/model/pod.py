@@ -1,6 +1,8 @@
 """A pod as the rules see it."""
 
+from collections.abc import Mapping
 from functools import lru_cache
+from operator import attrgetter
 from sys import intern
 from typing import Any, Literal, NamedTuple, Self
 
@@ -13,7 +15,7 @@ from green_api.objects.meta import Metadata, OwnerReference
 from green_api.times import moment, parse_time
 from green_scheduler.core.model.owner import exemption, our_annotations, stem
 from green_scheduler.core.model.shape import Shape
-from green_scheduler.core.model.volumes import ClaimPlan, ClaimUse, claims_of
+from green_scheduler.core.model.volumes import ClaimUse, claims_of
 
 KUEUE_SIZE = "kueue.x-k8s.io/pod-group-total-count"
 KUEUE_NAME = "kueue.x-k8s.io/pod-group-name"
@@ -54,6 +56,42 @@ def _shared(*fields: Any) -> OwnerReference:
     return OwnerReference(*fields)
 
 
+class PodSnapshot(Struct, frozen=True, eq=False, gc=False):
+    """A pod at one moment, as decisions and queries give it. Snapshots of one pod are equal, whenever taken.
+
+    A write that depends on the pod's present state asks `Engine.latest` first. The fields are those of `Pod`.
+    """
+
+    key: str
+    uid: str
+    namespace: str
+    ours: bool
+    created: float
+    annotations: Mapping[str, str]
+    gang: Gang | None
+    gates: tuple[str, ...]
+    has_our_gate: bool
+    planned_start: float | None
+    shown_deferred: bool
+    version: str
+    eviction_failed: bool
+    cpus: str
+    bound: bool
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PodSnapshot) and self.uid == other.uid
+
+    def __hash__(self) -> int:
+        return hash(self.uid)
+
+
+_snapshot_fields = attrgetter(*PodSnapshot.__struct_fields__)
+
+
 class Pod(Struct, eq=False, gc=False):
     """One object for the pod's whole life. What an index reads changes only while the pod is in no row.
 
@@ -85,8 +123,7 @@ class Pod(Struct, eq=False, gc=False):
     started: str | None = None
     terminating: bool = False
     eviction_failed: bool = False  # whether the API server has kept us from evicting it
-    cpus: str = ""
-    claim_plans: tuple[ClaimPlan, ...] = ()
+    cpus: str = ""  # those that it is pinned to, once this scheduler has bound it
     bound: bool = False  # in the API, unlike a pod that is only assumed in its row
     row: int = NOWHERE
 
@@ -115,6 +152,9 @@ class Pod(Struct, eq=False, gc=False):
     def has_our_gate(self) -> bool:
         return self.serves_gate and names.DEFER_GATE in self.gates
 
+    def snapshot(self) -> PodSnapshot:
+        return PodSnapshot(*_snapshot_fields(self))
+
     def differs_from(self, seen: api.Pod, shape: Shape) -> bool:
         """Whether anything that the rules read has changed. Most updates change only the status."""
         metadata = seen.metadata
@@ -141,7 +181,7 @@ class Pod(Struct, eq=False, gc=False):
         self.gates = tuple(gate.name for gate in seen.spec.scheduling_gates)
         self.exemption = None if self.bound else exemption(metadata)
         if self.bound and self.ours:
-            self.cpus, self.claim_plans = self.annotations.get(names.CPUS, ""), ()
+            self.cpus = self.annotations.get(names.CPUS, "")
         self.note_status(seen)
 
     def note_status(self, seen: api.Pod) -> None:

@@ -15,6 +15,7 @@ from green_api.quantities import nanos
 from green_scheduler.core.model import requests, selectors, terms
 from green_scheduler.core.model import volumes as disks
 from green_scheduler.core.model.node import Taint
+from green_scheduler.core.model.reasons import Pending, Reason
 from green_scheduler.core.model.requests import CPU, MEMORY, PODS, Amounts
 from green_scheduler.core.model.selectors import NodeTerms, Selector
 from green_scheduler.core.model.terms import Spread, Term
@@ -80,7 +81,7 @@ class Shape:
     attachables: tuple[Attachable, ...]
     images: tuple[str, ...]
     node_features: frozenset[str]  # those that its node must declare
-    unsupported: str | None  # why this scheduler cannot place it
+    unsupported: Reason | None  # why this scheduler cannot place it
 
     @classmethod
     def of(cls, spec: api.PodSpec, namespace: str) -> Self:
@@ -153,15 +154,12 @@ def _node_features(spec: api.PodSpec) -> frozenset[str]:
     return frozenset(feature for feature, is_needed in needs.items() if is_needed)
 
 
-def _unsupported(spec: api.PodSpec) -> str | None:
+def _unsupported(spec: api.PodSpec) -> Reason | None:
     if spec.resource_claims:
-        missing = "allocate resourceClaims (dynamic resource allocation)"
-    elif spec.scheduling_group or spec.workload_ref:
-        field = "schedulingGroup" if spec.scheduling_group else "workloadRef"
-        missing = f"follow {field} (the native gangs of Kubernetes)"
-    else:
-        return None
-    return f"this scheduler does not {missing}; leave the pod to the default scheduler"
+        return Pending.UNSUPPORTED_DEVICE_CLAIMS()
+    if spec.scheduling_group or spec.workload_ref:
+        return Pending.UNSUPPORTED_NATIVE_GANG("schedulingGroup" if spec.scheduling_group else "workloadRef")
+    return None
 
 
 def _host_ports(spec: api.PodSpec) -> tuple[HostPort, ...]:

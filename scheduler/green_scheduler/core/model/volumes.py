@@ -28,13 +28,6 @@ class ClaimUse(NamedTuple):
     ephemeral: bool
 
 
-class ClaimPlan(NamedTuple):
-    """How an unbound claim gets its volume on the pod's node: this one, or with None a new one."""
-
-    claim: str
-    volume: str | None
-
-
 class Attachable(NamedTuple):
     """A volume that counts towards a node's limit for its driver."""
 

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 from green_api import names
 from green_scheduler.core.cache.cluster import Cluster
-from green_scheduler.core.framework.filtering import Filter, Veto
+from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.plugin import Filter
+from green_scheduler.core.framework.veto import Veto
 from green_scheduler.core.model.arrays import Mask
 from green_scheduler.core.model.node import ARCHITECTURE
 from green_scheduler.core.model.pod import Pod
@@ -21,7 +23,9 @@ def foreign_to(cluster: Cluster, architectures: tuple[str, ...]) -> Mask:
 
 
 class Architecture(Filter):
-    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+    is_lasting = True
+
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
         if settings.architectures:
             foreign = foreign_to(self.cluster, settings.architectures)
             yield Veto(foreign, f"node(s) didn't match the {names.ARCHITECTURES} annotation")
@@ -30,7 +34,7 @@ class Architecture(Filter):
 _LABELS = (ARCHITECTURE, "beta.kubernetes.io/arch")
 
 
-def guarded(cluster: Cluster, shape: Shape, settings: Settings, feasible: Mask) -> Mask:
+def on_default_architectures(cluster: Cluster, shape: Shape, settings: Settings, feasible: Mask) -> Mask:
     """The nodes of the default architectures, if any fits and the pod says nothing of architecture."""
     if settings.architectures or not settings.default_architectures or _speaks_of_architecture(shape):
         return feasible

@@ -7,13 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from green_api import cpusets
-from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.columns import adjust
 from green_scheduler.core.energy.processor import Processor
+from green_scheduler.core.framework.cycle_state import CycleState, Member
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Reserve
 from green_scheduler.core.model.arrays import Floats, Ints, Mask
 from green_scheduler.core.model.heat import core_score, pin_size, temperature_weight
 from green_scheduler.core.model.placement import Pin, Unpinned
 from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.reasons import Common, NotPinned, Reason, hands_off
 from green_scheduler.core.model.settings import Settings
 
 # A busier CPU has no room. The score alone would rank a saturated CPU above an idle one 19 °C warmer.
@@ -72,15 +75,32 @@ def _known_or_worst(heat: Floats) -> Floats:
     return np.where(unknown, heat.max(where=~unknown, initial=-1), heat)
 
 
-class Pins(Index):
-    """Counts the pods that are pinned to each CPU of each node."""
+class CpuPinning(Reserve):
+    """Chooses a pod's CPUs, and counts the pods that are pinned to each CPU of each node.
 
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster)
-        self._pins: dict[int, Counter[int]] = {}
+    A bound pod counts by its annotation. Until then its CPUs are reserved here, so that the pods of a burst
+    do not all pick the same cool core.
+    """
+
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        self._pins: dict[int, Counter[int]] = {}  # by row, and then by CPU
+        self._reserved: dict[Pod, tuple[int, frozenset[int]]] = {}
+
+    def reserve(self, state: CycleState, member: Member, row: int) -> Pin | Unpinned:
+        pin = self._choose(member.pod, member.settings, row)
+        if isinstance(pin, Pin):
+            self._reserved[member.pod] = row, cpus_of(pin.cpus)
+            self.charge(*self._reserved[member.pod], 1)
+        return pin
+
+    def unreserve(self, pod: Pod) -> None:
+        if reserved := self._reserved.pop(pod, None):
+            self.charge(*reserved, -1)
 
     def count(self, pod: Pod, change: int) -> None:
-        self.charge(pod.row, cpus_of(pod.cpus), change)
+        if pod.cpus:
+            self.charge(pod.row, cpus_of(pod.cpus), change)
 
     def charge(self, row: int, cpus: frozenset[int], change: int) -> None:
         if cpus:
@@ -100,12 +120,12 @@ class Pins(Index):
         pinned = self._pins.get(row, Counter())
         return np.array([pinned.get(cpu, 0) for cpu in processor.layout.ids.tolist()])
 
-    def decide(self, pod: Pod, settings: Settings, row: int, processor: Processor | None) -> Pin | Unpinned:
-        always = settings.pinning == "Always"
+    def _choose(self, pod: Pod, settings: Settings, row: int) -> Pin | Unpinned:
+        always, processor = settings.pinning == "Always", self.energy.readings.processors.get(row)
         if because := _why_not_this_pod(pod, settings):
             return Unpinned(because)
         if processor is None:
-            return Unpinned("the node has no agent readings")
+            return Unpinned(NotPinned.NO_READINGS())
         size = pin_size(pod.shape)
         if because := _why_not_this_node(processor, size, always):
             return Unpinned(because)
@@ -113,7 +133,7 @@ class Pins(Index):
         allowed = pinnable & (pins == 0)
         if np.count_nonzero(allowed) < size:
             if not always:
-                return Unpinned("too few of the node's CPUs are free of other pins")
+                return Unpinned(NotPinned.TOO_FEW_FREE_CPUS())
             allowed, size = pinnable, min(size, int(np.count_nonzero(pinnable)))
         chosen = choose(processor, pins, allowed, size, temperature_weight(pod.shape, settings))
         warmest = float(processor.celsius[chosen].max())
@@ -121,38 +141,33 @@ class Pins(Index):
         return Pin(cpus, settings.pinning.lower(), None if np.isnan(warmest) else warmest)
 
 
-def has_outgrown_pin(pod: Pod, before: Pod) -> bool:
-    """Whether an in-place resize has given the pod more CPUs than it is pinned to."""
-    return bool(pod.cpus) and pin_size(pod.shape) > max(pin_size(before.shape), len(cpus_of(pod.cpus)))
-
-
-def _why_not_this_pod(pod: Pod, settings: Settings) -> str | None:
+def _why_not_this_pod(pod: Pod, settings: Settings) -> Reason | None:
     """A pin confines a pod and reserves nothing, so `auto` leaves alone any pod that it could hurt."""
     if settings.complaints:
-        return "an annotation is invalid"
+        return NotPinned.INVALID_ANNOTATION()
     if settings.observe:
-        return "the scheduler is paused" if settings.paused else "its policy only observes"
+        return hands_off(settings.paused)
     if settings.pinning != "Auto":
-        return "pinning is set to never" if settings.pinning == "Never" else None
+        return NotPinned.NEVER() if settings.pinning == "Never" else None
     if not pod.shape.runs_to_completion:
-        return "its restartPolicy is Always"
+        return NotPinned.RESTARTS_ALWAYS()
     if pod.shape.cpu_limit is None:
-        return "a container has no CPU limit"
+        return NotPinned.NO_CPU_LIMIT()
     if pod.shape.uses_gpu:
-        return "it uses a GPU"
-    return "it is latency-sensitive" if settings.latency_sensitive else None
+        return NotPinned.USES_GPU()
+    return Common.LATENCY_SENSITIVE() if settings.latency_sensitive else None
 
 
-def _why_not_this_node(processor: Processor, size: int, always: bool) -> str | None:
+def _why_not_this_node(processor: Processor, size: int, always: bool) -> Reason | None:
     if processor.managed_by_kubelet:
-        return "the kubelet's CPU manager is static"
+        return NotPinned.STATIC_CPU_MANAGER()
     if not processor.layout.pinnable.any():
-        return "the node's agent reports no CPU that pods may use"
+        return NotPinned.NO_PINNABLE_CPUS()
     if always:
         return None
     if not processor.tells_apart():
-        return "the node's sensors do not tell its cores apart"
-    return "its CPU limit covers the whole node" if size >= len(processor.layout.ids) else None
+        return NotPinned.NO_CORE_SENSORS()
+    return NotPinned.WHOLE_NODE() if size >= len(processor.layout.ids) else None
 
 
 @lru_cache(maxsize=1024)

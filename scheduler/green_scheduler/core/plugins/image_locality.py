@@ -4,9 +4,11 @@ from sys import intern
 
 import numpy as np
 
+from green_api.objects import node as api
 from green_api.objects.node import Image
-from green_scheduler.core.cache.cluster import Cluster
-from green_scheduler.core.framework.scoring import Preference
+from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import ScorePlugin
 from green_scheduler.core.model.arrays import Floats, Mask
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.pod import Pod
@@ -17,22 +19,27 @@ _NEGLIGIBLE_BYTES = 23 * 2**20
 _FULL_SCORE_BYTES_PER_CONTAINER = 1000 * 2**20
 
 
-class ImageLocality(Preference):
+class ImageLocality(ScorePlugin):
     """Images are no part of `Node`: they change with every pull, which should wake and invalidate nothing."""
 
     weight = 1
 
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster)
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        framework.on(api.Node, self._node_seen)
         self._on_node: dict[int, tuple[str, ...]] = {}
         self._rows: dict[str, int] = {}  # a bit for each row, since a column for each image would be too much
         self._bytes: dict[str, int] = {}
 
     def node_changed(self, row: int, node: Node | None) -> None:
         if node is None:
-            self.set_images(row, ())
+            self._set_images(row, ())
 
-    def set_images(self, row: int, images: tuple[Image, ...]) -> None:
+    def _node_seen(self, node: api.Node) -> None:
+        if (row := self.cluster.present_row(node.metadata.name)) is not None:
+            self._set_images(row, node.status.images)
+
+    def _set_images(self, row: int, images: tuple[Image, ...]) -> None:
         sizes = {intern(name): image.size_bytes for image in images for name in image.names or ()}
         for name in sizes.keys() ^ self._on_node.pop(row, ()):
             self._rows[name] = self._rows.get(name, 0) ^ (1 << row)
@@ -42,7 +49,7 @@ class ImageLocality(Preference):
         if sizes:
             self._on_node[row] = tuple(sizes)
 
-    def score(self, pod: Pod, settings: Settings, nodes: Mask) -> Floats | None:
+    def score(self, state: CycleState, pod: Pod, settings: Settings, nodes: Mask) -> Floats | None:
         if not (known := [name for name in pod.shape.images if name in self._rows]):
             return None
         present = np.zeros(len(nodes))

@@ -1,28 +1,43 @@
-"""The pod's node selector and required node affinity."""
+"""The pod's node selector, and its required and preferred node affinity."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
-from green_scheduler.core.framework.filtering import Filter, Veto
-from green_scheduler.core.framework.scoring import Preference, percent_of_highest
+from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.plugin import Filter, ScorePlugin
+from green_scheduler.core.framework.scoring import percent_of_highest
+from green_scheduler.core.framework.veto import Veto
 from green_scheduler.core.model.arrays import Floats, Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import ANYWHERE, NODE_NAME, Requirement, Selector
 from green_scheduler.core.model.settings import Settings
 
 
-class NodeAffinity(Filter):
-    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+class NodeAffinity(Filter, ScorePlugin):
+    is_lasting = True
+    weight = 2
+
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
         if pod.shape.required_nodes != ANYWHERE:
             matching = self.cluster.matching_any(pod.shape.required_nodes)
             yield Veto(~matching, "node(s) didn't match Pod's node affinity/selector")
+
+    def score(self, state: CycleState, pod: Pod, settings: Settings, nodes: Mask) -> Floats | None:
+        if not pod.shape.preferred_nodes:
+            return None
+        total = np.zeros(len(nodes))
+        for weight, term in pod.shape.preferred_nodes:
+            total += weight * self.cluster.matching(term)
+        return percent_of_highest(total, nodes)
 
 
 class NamedNodes(Filter):
     """If every term names a node, as a DaemonSet's do, kube-scheduler counts the others apart, and first."""
 
-    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+    is_lasting = True
+
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
         terms = pod.shape.required_nodes
         if terms == ANYWHERE or not (terms and all(map(_names, terms))):
             return
@@ -35,15 +50,3 @@ class NamedNodes(Filter):
 
 def _names(term: Selector) -> list[set[str]]:
     return [set(each.values) for each in term if (each.key, each.operator) == (NODE_NAME, "In")]
-
-
-class PreferredNodes(Preference):
-    weight = 2
-
-    def score(self, pod: Pod, settings: Settings, nodes: Mask) -> Floats | None:
-        if not pod.shape.preferred_nodes:
-            return None
-        total = np.zeros(len(nodes))
-        for weight, term in pod.shape.preferred_nodes:
-            total += weight * self.cluster.matching(term)
-        return percent_of_highest(total, nodes)

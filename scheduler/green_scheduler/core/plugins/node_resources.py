@@ -1,118 +1,50 @@
-"""A pod's requests must fit beside those of every pod on the node, whoever placed it."""
+"""Room on a node: a pod's requests must fit, and must not take what is reserved for a pod that waits."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 
-import numpy as np
-
-from green_scheduler.core.cache.cluster import Cluster
-from green_scheduler.core.cache.columns import Column, adjust
-from green_scheduler.core.framework.filtering import Filter, Veto
-from green_scheduler.core.model.arrays import Ints, Mask
-from green_scheduler.core.model.cluster_event import ClusterEvent
-from green_scheduler.core.model.node import Node
+from green_scheduler.core.framework.cluster_events import RESERVATION_RELEASED, ROOM_FREED, ClusterEvent
+from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.plugin import Filter
+from green_scheduler.core.framework.veto import Veto
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.model.requests import PODS, Amounts
+from green_scheduler.core.model.requests import PODS
 from green_scheduler.core.model.settings import Settings
 
-ROOM_FREED = ClusterEvent("room")
-_WAITS = (ROOM_FREED,)
 
-_Columns = dict[str, Column[np.int64]]
+class NodeResourcesFit(Filter):
+    """A pod's requests must fit beside those of every pod on the node, whichever scheduler placed it."""
 
-
-class Resources(Filter):
+    is_about_room = True
     gives_every_reason = True
 
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster)
-        self._free = self._columns()
-        self._requested: dict[int, _Columns] = defaultdict(self._columns)  # by priority
-        self._pods_with: dict[int, int] = {}  # how many placed pods have each priority
-        self._nodes_offering: dict[str, int] = {}
-        self._allocatable: dict[int, Amounts] = {}
-        # Anyone can make up a resource's name, so only one that a node offers gets columns.
-        self._unoffered: dict[tuple[str, int, int], int] = {}  # by name, priority and row
-
-    def _columns(self) -> _Columns:
-        return defaultdict(lambda: self.cluster.table.column(np.int64))
-
-    def node_changed(self, row: int, node: Node | None) -> None:
-        before = self._allocatable.pop(row, {})
-        for name, amount in before.items():
-            self._free[name].values[row] -= amount
-        if node:
-            self._allocatable[row] = node.allocatable
-            new = node.allocatable.keys() - self._free.keys()
-            for name, amount in node.allocatable.items():
-                self._free[name].values[row] += amount
-                adjust(self._nodes_offering, name, 1)
-            for key in [key for key in self._unoffered if key[0] in new] if new else ():
-                self._charge(*key, self._unoffered.pop(key))
-        for name in before:
-            if not adjust(self._nodes_offering, name, -1):
-                self._withdraw(name)
-
-    def _withdraw(self, name: str) -> None:
-        """No node offers it any more. Some device plugins name a resource after each device."""
-        del self._free[name]
-        for priority, columns in self._requested.items():
-            if column := columns.pop(name, None):
-                for row in column.values.nonzero()[0].tolist():
-                    self._unoffered[name, priority, row] = column.values.item(row)
-
-    def count(self, pod: Pod, change: int) -> None:
-        priority = pod.shape.priority
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        capacity = self.cache.capacity
         for name, amount in pod.shape.requests.items():
-            self._charge(name, priority, pod.row, change * amount)
-        if not adjust(self._pods_with, priority, change):
-            self._requested.pop(priority, None)
-
-    def _charge(self, name: str, priority: int, row: int, amount: int) -> None:
-        if name in self._free:
-            self._free[name].values[row] -= amount
-            self._requested[priority][name].values[row] += amount
-        else:
-            adjust(self._unoffered, (name, priority, row), amount)
-
-    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
-        for name, amount in pod.shape.requests.items():
-            short = self.free(name) < amount if name in self._free else self.cluster.present
             reason = "Too many pods" if name == PODS else f"Insufficient {name}"
-            yield Veto(short, reason, _WAITS, partial(self.has_room, {name: amount}, pod.shape.priority))
+            relief = partial(capacity.has_room, {name: amount}, pod.shape.priority)
+            yield Veto(capacity.free(name) < amount, reason, (ROOM_FREED,), relief)
 
-    def freed(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
+    def pod_left(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
         return (ClusterEvent(ROOM_FREED.topic, row),)
 
-    @property
-    def offered(self) -> Iterable[str]:
-        return self._free.keys()
 
-    def free(self, name: str) -> Ints:
-        return self._free[name].values if name in self._free else np.zeros(self.cluster.table.size, np.int64)
+class ReservationFilter(Filter):
+    """Keeps a pod out of the room that `framework.reservations` holds for others."""
 
-    def seats(self, requests: Amounts) -> Ints:
-        """How many more pods with these requests each node could take."""
-        seats: Ints = np.min([self.free(name) // amount for name, amount in requests.items()], axis=0)
-        return seats.clip(min=0)
+    is_about_room = True
 
-    def reclaimable(self, name: str, priority: int) -> Ints:
-        """What would be free if every pod of lower priority were gone."""
-        return sum(self._below(priority, name), self.free(name))
-
-    def has_room(self, requests: Amounts, priority: int) -> Mask:
-        """Where the requests would fit if every pod of lower priority were gone."""
-        mask = self.cluster.table.mask(True)
-        for name, amount in requests.items():
-            mask &= self.reclaimable(name, priority) >= amount
-        return mask
-
-    def priorities_below(self, priority: int) -> list[int]:
-        """Those that some placed pod has, rising."""
-        return sorted(each for each in self._pods_with if each < priority)
-
-    def _below(self, priority: int, name: str) -> list[Ints]:
-        return [
-            each[name].values for level, each in self._requested.items() if level < priority and name in each
-        ]
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        if not state.blocked:
+            return ()
+        free, wants, vetoes = self.cache.capacity.free, pod.shape.requests, dict[str, Veto]()
+        for rows, reason, room, _ in state.blocked:
+            if room is not None:  # The pod may have the node if that leaves the holder enough.
+                shared = room.keys() & wants.keys()
+                rows = [row for row in rows if any(free(n)[row] - wants[n] < room[n] for n in shared)]
+            if reason not in vetoes:
+                nodes = self.cluster.table.mask()
+                vetoes[reason] = Veto(nodes, reason, (RESERVATION_RELEASED,), is_queued=room is None)
+            vetoes[reason].nodes[rows] = True
+        # A node counts under its first veto, and a pod is only Queued if nothing else is in its way there.
+        return sorted(vetoes.values(), key=lambda veto: veto.is_queued)

@@ -1,4 +1,4 @@
-"""Required pod affinity and anti-affinity: the pod's own, and that of the pods already placed."""
+"""Pod affinity and anti-affinity, required and preferred: the pod's own, and that of the placed pods."""
 
 from collections.abc import Iterable
 from functools import partial, reduce
@@ -8,12 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from green_scheduler.core.cache.affinity_terms import AffinityTermIndex, Match
-from green_scheduler.core.cache.pod_counts import PodCountIndex, Weighted, in_own_domain
-from green_scheduler.core.framework.cluster_events import NAMESPACE_CHANGED, announcing, awaiting
-from green_scheduler.core.framework.filtering import Filter, Veto
-from green_scheduler.core.framework.scoring import Preference, percent_of_highest
+from green_scheduler.core.cache.pod_counts import Weighted, in_own_domain
+from green_scheduler.core.framework.cluster_events import (
+    NAMESPACE_CHANGED,
+    ClusterEvent,
+    announcing,
+    awaiting,
+)
+from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Filter, ScorePlugin
+from green_scheduler.core.framework.scoring import percent_of_highest
+from green_scheduler.core.framework.veto import Veto
 from green_scheduler.core.model.arrays import Floats, Ints, Mask
-from green_scheduler.core.model.cluster_event import ClusterEvent
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.terms import PodQuery
@@ -33,22 +40,25 @@ class _Repulsion(NamedTuple):
 
 
 class PodAffinity(Filter):
-    def __init__(self, pod_counts: PodCountIndex) -> None:
-        super().__init__(pod_counts.cluster)
-        self._pod_counts = pod_counts
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        self._pod_counts = pod_counts = self.cache.pod_counts
         self._repelling = AffinityTermIndex(pod_counts, self._repulsion)  # numbered by their pod's priority
 
     def count(self, pod: Pod, change: int) -> None:
         if terms := pod.shape.anti_affinity:
             self._repelling.count(pod, [(term, pod.shape.priority) for term in terms], change)
 
-    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
         if pod.shape.affinity:
             yield self._affinity(pod)
         if pod.shape.anti_affinity:
             yield from self._anti_affinity(pod)
         for nodes, waits, matches in self._repelling.selecting(pod):
             yield Veto(nodes, _OTHERS_REASON, waits, partial(self._holding_all_repelling, matches, pod))
+
+    def is_eased_by_neighbours(self, pod: Pod) -> bool:
+        return bool(pod.shape.affinity)
 
     def _anti_affinity(self, pod: Pod) -> Iterable[Veto]:
         for topology, queries in self._pod_counts.by_topology(
@@ -98,12 +108,12 @@ class PodAffinity(Filter):
             nodes &= evictable >= in_own_domain(self.cluster, topology, holders)
         return nodes
 
-    def freed(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
+    def pod_left(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
         yield from announcing("left", pod)
         if terms := pod.shape.anti_affinity:
             yield from (_repeller_left(pod.namespace), *map(ClusterEvent, terms))
 
-    def joined(self, pod: Pod) -> Iterable[ClusterEvent]:
+    def pod_joined(self, pod: Pod) -> Iterable[ClusterEvent]:
         return announcing("come", pod)
 
 
@@ -115,12 +125,12 @@ def _repeller_left(namespace: str) -> ClusterEvent:
 _REQUIRED_AFFINITY_WEIGHT = 1
 
 
-class PreferredPods(Preference):
+class PreferredPodAffinity(ScorePlugin):
     weight = 2
 
-    def __init__(self, pod_counts: PodCountIndex) -> None:
-        super().__init__(pod_counts.cluster)
-        self._pod_counts = pod_counts
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        self._pod_counts = pod_counts = self.cache.pod_counts
         self._held = AffinityTermIndex(pod_counts, self._pull)  # numbered by their weight
 
     def count(self, pod: Pod, change: int) -> None:
@@ -129,7 +139,7 @@ class PreferredPods(Preference):
             required = ((term, _REQUIRED_AFFINITY_WEIGHT) for term in shape.affinity)
             self._held.count(pod, [*shape.preferred_pods, *required], change)
 
-    def score(self, pod: Pod, settings: Settings, nodes: Mask) -> Floats | None:
+    def score(self, state: CycleState, pod: Pod, settings: Settings, nodes: Mask) -> Floats | None:
         pulls = self._held.selecting(pod)
         if pod.shape.preferred_pods:
             for topology, queries in self._pod_counts.by_topology(pod.shape.preferred_pods).items():

@@ -1,14 +1,15 @@
-"""The units that fit nowhere, and which of them a change is worth another attempt.
+"""The groups that fit nowhere, and which of them a change is worth another attempt.
 
 Retrying all that wait for a change would let one large backlog keep every other pod from its turn. So a
-change does not wake units. It starts a search in each *group* that waits for it: the units that wait for that
-topic and look for room in the same scope, sorted as the queue would serve them.
+change does not wake groups. It starts a search in each *bucket* that waits for it: the groups that wait for
+that topic and look for room in the same scope, sorted as the queue would serve them.
 
-1. A change on a node that the group cannot use starts no search.
-2. A search offers the queue one *candidate* at a time: the first unit that passes the quick test of room. The
-   candidate stands in the queue at its own rank, so priority decides who gets the room, across all groups.
-3. After the candidate's attempt the search goes on, and it ends when no further unit passes the test. So when
-   one pod ends, one of 3,000 that wait for its room is tried.
+1. A change on a node that the bucket cannot use starts no search.
+2. A search offers the queue one *candidate* at a time: the first group that passes the quick test of room.
+   The candidate stands in the queue at its own rank, so priority decides who gets the room, across all
+   buckets.
+3. After the candidate's attempt the search goes on, and it ends when no further group passes the test. So
+   when one pod ends, one of 3,000 that wait for its room is tried.
 
 The test cannot foresee every rule, such as anti-affinity. An attempt that fails although the test passed is a
 *miss*. Misses are paid for from an allowance that refills at a fixed rate. A search that cannot pay stops.
@@ -24,12 +25,11 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Generic, TypeVar
 
-from green_scheduler.core.plugins.node_resources import ROOM_FREED
-from green_scheduler.core.scheduling.quick_fit import Demand, Room, SearchScope
+from green_scheduler.core.framework.cluster_events import ROOM_FREED
+from green_scheduler.core.framework.cycle_state import QueuedPodGroup
+from green_scheduler.core.scheduling.quick_fit import Demand, QuickFit, SearchScope
 
-U = TypeVar("U", bound=Hashable)
 Rank = tuple[float, ...]
 
 # These count pods, so a gang costs its size. An attempt takes about half a millisecond for each pod.
@@ -46,90 +46,95 @@ _by_rank = attrgetter("rank")
 
 
 @dataclass(eq=False, slots=True)
-class _Member(Generic[U]):
-    unit: U
+class _Member:
+    group: QueuedPodGroup
     rank: Rank
     scope: SearchScope
     demand: Demand
     cost: int
     has_missed: bool  # whether its last attempt was a miss
     added: int  # the number of changes that had been seen by then
-    groups: list["Group[U]"] = field(default_factory=list)
+    buckets: list["Bucket"] = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)
-class Group(Generic[U]):
+class Bucket:
     topic: Hashable
     scope: SearchScope
     least: tuple[int, ...]  # no member's demand is smaller
-    members: list[_Member[U]] = field(default_factory=list)
+    members: list[_Member] = field(default_factory=list)
     # The state of its search.
     changed: int = 0  # the number of the change that started it
     passed: Rank = ()  # it goes on after this rank
     misses: int = 0
-    candidate: _Member[U] | None = None
+    candidate: _Member | None = None
 
-    def offers(self, unit: U) -> bool:
-        return self.candidate is not None and self.candidate.unit is unit
+    def offers(self, group: QueuedPodGroup) -> bool:
+        return self.candidate is not None and self.candidate.group is group
 
 
-class Backlog(Generic[U]):
-    def __init__(self, room: Room) -> None:
-        self._room = room
-        self._members: dict[U, _Member[U]] = {}
-        self._groups: dict[Hashable, dict[SearchScope, Group[U]]] = {}  # by topic
+class Backlog:
+    def __init__(self, quick_fit: QuickFit) -> None:
+        self._quick_fit = quick_fit
+        self._members: dict[QueuedPodGroup, _Member] = {}
+        self._buckets: dict[Hashable, dict[SearchScope, Bucket]] = {}  # by topic
         self._news: dict[Hashable, set[int | None]] = {}  # by topic: the rows that changed, None for any
         self._changes = 0
-        self._searches: dict[Group[U], None] = {}  # those that need a new candidate
-        self._trying: tuple[U, Group[U]] | None = None
+        self._searches: dict[Bucket, None] = {}  # those that need a new candidate
+        self._trying: tuple[QueuedPodGroup, Bucket] | None = None
         self._allowance, self._refilled = float(_MAX_ALLOWANCE), -math.inf
         self._has_just_missed = False
-        self._reviews: OrderedDict[str, OrderedDict[_Member[U], None]] = OrderedDict()  # by namespace
+        self._reviews: OrderedDict[str, OrderedDict[_Member, None]] = OrderedDict()  # by namespace
         self._review_at = -math.inf
 
     def __bool__(self) -> bool:
         return bool(self._members)
 
-    def __iter__(self) -> Iterator[U]:
+    def __iter__(self) -> Iterator[QueuedPodGroup]:
         return iter(self._members)
 
     def add(
-        self, unit: U, rank: Rank, topics: Iterable[Hashable], wanted: tuple[SearchScope, Demand], size: int
+        self,
+        group: QueuedPodGroup,
+        rank: Rank,
+        topics: Iterable[Hashable],
+        wanted: tuple[SearchScope, Demand],
+        size: int,
     ) -> None:
-        self._start_searches()  # earlier changes are no news to this unit
+        self._start_searches()  # earlier changes are no news to this group
         (scope, demand), cost, has_missed = wanted, min(size, _MAX_COST), False
-        if self._trying and self._trying[0] is unit:
+        if self._trying and self._trying[0] is group:
             has_missed = self._has_just_missed = True
             self._trying[1].misses += 1
             self._allowance = max(self._allowance - cost, -_MAX_COST)
-        member = self._members[unit] = _Member(unit, rank, scope, demand, cost, has_missed, self._changes)
+        member = self._members[group] = _Member(group, rank, scope, demand, cost, has_missed, self._changes)
         for topic in topics:
-            groups = self._groups.setdefault(topic, {})
-            group = groups.get(scope) or groups.setdefault(scope, Group(topic, scope, demand.amounts))
-            group.least = tuple(map(min, group.least, demand.amounts))
-            insort(group.members, member, key=_by_rank)
-            member.groups.append(group)
+            buckets = self._buckets.setdefault(topic, {})
+            bucket = buckets.get(scope) or buckets.setdefault(scope, Bucket(topic, scope, demand.amounts))
+            bucket.least = tuple(map(min, bucket.least, demand.amounts))
+            insort(bucket.members, member, key=_by_rank)
+            member.buckets.append(bucket)
 
     def excuse(self) -> None:
-        """The attempt that is under way has achieved something, so it is no miss if its unit comes back."""
+        """The attempt that is under way has achieved something, so it is no miss if its group comes back."""
         self._trying = None
 
-    def discard(self, unit: U) -> None:
-        if (member := self._members.pop(unit, None)) is None:
+    def discard(self, group: QueuedPodGroup) -> None:
+        if (member := self._members.pop(group, None)) is None:
             return
-        for group in member.groups:
-            del group.members[bisect_left(group.members, member.rank, key=_by_rank)]
-            if not group.members:
-                del self._groups[group.topic][group.scope]
-                if not self._groups[group.topic]:
-                    del self._groups[group.topic]
-            if group.candidate is member:
-                group.candidate, self._searches[group] = None, None
+        for bucket in member.buckets:
+            del bucket.members[bisect_left(bucket.members, member.rank, key=_by_rank)]
+            if not bucket.members:
+                del self._buckets[bucket.topic][bucket.scope]
+                if not self._buckets[bucket.topic]:
+                    del self._buckets[bucket.topic]
+            if bucket.candidate is member:
+                bucket.candidate, self._searches[bucket] = None, None
         self._end_review(member)
 
     def note(self, topic: Hashable, row: int | None) -> None:
         """Searches start at the next turn, so a burst of changes costs one."""
-        if topic in self._groups:
+        if topic in self._buckets:
             self._news.setdefault(topic, set()).add(row)
 
     @property
@@ -141,29 +146,29 @@ class Backlog(Generic[U]):
             return -math.inf
         return self._review_at if self._reviews else math.inf
 
-    def candidates(self, now: float) -> Iterator[tuple[U, Group[U]]]:
+    def candidates(self, now: float) -> Iterator[tuple[QueuedPodGroup, Bucket]]:
         """The new ones. Each stays in the backlog until `take` confirms it."""
         self._trying = None
         self._start_searches()
         self._refill(now)
         searches, self._searches = self._searches, {}
-        for group in searches:
-            # A group that has a candidate is searched again by `take`. If every change searched every group,
-            # pods that end quickly would keep the queue busy with thousands of groups.
-            if group.candidate is None and (found := self._search(group)):
-                group.candidate = found
-                yield found.unit, group
+        for bucket in searches:
+            # A bucket that has a candidate is searched again by `take`. If every change searched every
+            # bucket, pods that end quickly would keep the queue busy with thousands of buckets.
+            if bucket.candidate is None and (found := self._search(bucket)):
+                bucket.candidate = found
+                yield found.group, bucket
 
-    def take(self, unit: U, group: Group[U]) -> bool:
-        """Whether a candidate whose turn has come is to be tried. A unit ahead may have taken its room."""
-        if (found := self._search(group)) is None or found.unit is not unit:
-            group.candidate, self._searches[group] = None, None
+    def take(self, group: QueuedPodGroup, bucket: Bucket) -> bool:
+        """Whether a candidate whose turn has come is to be tried. A group ahead may have taken its room."""
+        if (found := self._search(bucket)) is None or found.group is not group:
+            bucket.candidate, self._searches[bucket] = None, None
             return False
-        group.passed, self._trying = found.rank, (unit, group)
+        bucket.passed, self._trying = found.rank, (group, bucket)
         return True
 
-    def next_review(self, now: float) -> U | None:
-        """A unit whose review is due. It stays in the backlog."""
+    def next_review(self, now: float) -> QueuedPodGroup | None:
+        """A group whose review is due. It stays in the backlog."""
         if not self._reviews:
             return None
         # Up to a second's worth go at once, so a small backlog is not kept waiting.
@@ -174,7 +179,7 @@ class Backlog(Generic[U]):
         self._reviews.move_to_end(namespace)
         self._end_review(member := next(iter(members)))
         self._review_at += member.cost / _REVIEWS_PER_SECOND
-        return member.unit
+        return member.group
 
     def _refill(self, now: float) -> None:
         """The time that a miss took is paid for too, since a search for victims can make one very slow."""
@@ -187,38 +192,38 @@ class Backlog(Generic[U]):
         while self._news:
             topic, rows = self._news.popitem()
             self._changes += 1
-            for group in self._groups.get(topic, {}).values():
+            for bucket in self._buckets.get(topic, {}).values():
                 # Freed room can only help by fitting. Any other change can also alter what a pod is told.
                 if topic != ROOM_FREED.topic:
-                    self._review_later(group)
-                allowed = group.scope.nodes.values
+                    self._review_later(bucket)
+                allowed = bucket.scope.nodes.values
                 if None in rows or any(allowed[row] for row in rows):
-                    group.changed, group.passed, group.misses = self._changes, (), 0
-                    self._searches[group] = None
+                    bucket.changed, bucket.passed, bucket.misses = self._changes, (), 0
+                    self._searches[bucket] = None
 
-    def _search(self, group: Group[U]) -> _Member[U] | None:
-        members = group.members
-        start = bisect_right(members, group.passed, key=_by_rank)
-        if start == len(members) or not (fits := self._room.test(group.scope, group.least)):
+    def _search(self, bucket: Bucket) -> _Member | None:
+        members = bucket.members
+        start = bisect_right(members, bucket.passed, key=_by_rank)
+        if start == len(members) or not (fits := self._quick_fit.test(bucket.scope, bucket.least)):
             return None
         for position in range(start, len(members)):
             member = members[position]
-            if member.added < group.changed and fits(member.demand):
-                is_free = not (member.has_missed or group.misses)
-                if is_free or self._allowance > group.misses * _RESERVE_PER_MISS:
+            if member.added < bucket.changed and fits(member.demand):
+                is_free = not (member.has_missed or bucket.misses)
+                if is_free or self._allowance > bucket.misses * _RESERVE_PER_MISS:
                     return member
-                self._review_later(group)
+                self._review_later(bucket)
                 break
         return None
 
-    def _review_later(self, group: Group[U]) -> None:
-        """A unit that awaits its review already keeps its place."""
-        if group.members:
-            self._reviews.setdefault(group.scope.namespace, OrderedDict()).update(
-                dict.fromkeys(group.members)
+    def _review_later(self, bucket: Bucket) -> None:
+        """A group that awaits its review already keeps its place."""
+        if bucket.members:
+            self._reviews.setdefault(bucket.scope.namespace, OrderedDict()).update(
+                dict.fromkeys(bucket.members)
             )
 
-    def _end_review(self, member: _Member[U]) -> None:
+    def _end_review(self, member: _Member) -> None:
         if members := self._reviews.get(member.scope.namespace):
             members.pop(member, None)
             if not members:

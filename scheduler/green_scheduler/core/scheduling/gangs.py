@@ -15,14 +15,17 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from green_api.objects.meta import OwnerReference
-from green_api.objects.others import EndedPod, PodGroup
+from green_api.objects.others import EndedPod, PodGroup, VolcanoPodGroup
 from green_api.times import moment
-from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.columns import Tallies, adjust
-from green_scheduler.core.cache.owners import Owners
-from green_scheduler.core.model.cluster_event import ClusterEvent
+from green_scheduler.core.framework.cluster_events import ClusterEvent
+from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Admit, Wait
 from green_scheduler.core.model.owner import Job
 from green_scheduler.core.model.pod import KUEUE_SIZE, Gang, Pod, gang_of
+from green_scheduler.core.model.reasons import Pending, Reason
+from green_scheduler.core.scheduling.pre_bind import PreBindWaits
 
 # Past this many pods in all, the gang that has been quiet longest is forgotten, as at a restart.
 MAX_MEMBERS = 20_000
@@ -87,17 +90,37 @@ class _Group(NamedTuple):
     created: float = 0.0
 
 
-class Quorum(Index):
-    def __init__(self, cluster: Cluster, owners: Owners) -> None:
-        super().__init__(cluster)
-        self.placed = Tallies[Gang](cluster.table)
-        self._owners = owners
+class Gangs(Admit):
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        framework.watch(PodGroup, lambda key, group: self._set_group(Gang("scheduler-plugins", key), group))
+        framework.watch(VolcanoPodGroup, lambda key, group: self._set_group(Gang("Volcano", key), group))
+        framework.watch(EndedPod, self._set_ended)
+        self._pre_bind = framework.get(PreBindWaits)
+        self.placed = Tallies[Gang](self.cluster.table)  # how many of each gang's pods each node holds
         self._groups: dict[Gang, _Group] = {}
         self._placed_by_owner = Counter[tuple[Gang, str]]()
         self._placed_under: dict[Pod, str] = {}  # A pod can be orphaned or adopted while it is placed.
         self._histories = GangHistories()
         self._gang_of_ended: dict[str, Gang] = {}  # by the key of each ended pod that still exists
         self._ended = Counter[Gang]()
+
+    def admit(self, state: CycleState) -> Wait | None:
+        """Sets `state.needed` for a gang, or keeps it pending until enough of its pods exist."""
+        if (gang := state.group.first.gang) is None:
+            return None
+        pods = list(state.group.pods)
+        state.waits.append(ClusterEvent(gang))
+        needed = self._needed(gang, pods)
+        if self._pre_bind.holds(gang):
+            needed = Pending.GANG_AWAITS_VOLUMES()
+        if isinstance(needed, int):
+            state.needed = needed
+            return None
+        state.group.back_off(state.now)
+        # A Job's status says which of its pods are done, and so will not come again.
+        owners = [ClusterEvent(pod.owner.uid) for pod in pods if pod.owner]
+        return Wait([ClusterEvent(gang), *owners], hold=("WaitingForGang", needed))
 
     def count(self, pod: Pod, change: int) -> None:
         if pod.gang and not pod.terminating:
@@ -110,7 +133,7 @@ class Quorum(Index):
         if pod.gang and pod.bound:
             self._histories.record(pod.gang, pod.uid, pod.owner, "deleted" if pod.terminating else "unknown")
 
-    def set_group(self, gang: Gang, group: PodGroup | None) -> Iterable[ClusterEvent]:
+    def _set_group(self, gang: Gang, group: PodGroup | None) -> Iterable[ClusterEvent]:
         before = self._groups.pop(gang, None)
         if group:
             self._groups[gang] = _Group(group.spec.min_member, moment(group.metadata.creation_timestamp) or 0)
@@ -118,10 +141,12 @@ class Quorum(Index):
             self._histories.of(gang).end_run()
         return (ClusterEvent(gang),) if before != self._groups.get(gang) else ()
 
-    def set_ended(self, key: str, pod: EndedPod | None) -> Iterable[ClusterEvent]:
+    def _set_ended(self, key: str, pod: EndedPod | None) -> Iterable[ClusterEvent]:
         if before := self._gang_of_ended.pop(key, None):
             adjust(self._ended, before, -1)
-        if pod is None or (gang := gang_of(pod.metadata)) is None:
+        if pod is None or pod.spec.scheduler_name != self.cache.installations.name:
+            return ()
+        if (gang := gang_of(pod.metadata)) is None:
             return ()
         has_succeeded = pod.status.phase == "Succeeded"
         if not (has_succeeded or pod.spec.node_name):
@@ -137,22 +162,22 @@ class Quorum(Index):
     def rows(self, gang: Gang) -> Collection[int]:
         return self.placed[gang].by_row if gang in self.placed else ()
 
-    def needed(self, gang: Gang, waiting: Sequence[Pod]) -> int | str:
+    def _needed(self, gang: Gang, waiting: Sequence[Pod]) -> int | Reason:
         """Returns how many of the waiting pods must be placed at once, or why none can be placed yet."""
         name = gang.key.partition("/")[2]
         if gang.convention == "Kueue":
             if not (gang.stated_size.isdecimal() and len(gang.stated_size) < 10):
-                return f"the pod group {name} needs a number in the annotation {KUEUE_SIZE}"
+                return Pending.NO_GANG_SIZE(name, KUEUE_SIZE)
             group = _Group(int(gang.stated_size))
         elif gang in self._groups:
             group = self._groups[gang]
         else:
-            return f"the {gang.convention} PodGroup {name} does not exist"
+            return Pending.NO_POD_GROUP(gang.convention, name)
         placed = sum(self.placed[gang].by_row.values()) if gang in self.placed else 0
         if not placed and self._is_new_run(gang, group, waiting):
             self._histories.of(gang).end_run()
         if len(waiting) + placed < group.size and not self._is_under_way(gang, group.size, waiting):
-            return f"the gang {name} starts when {group.size} of its pods exist and have no scheduling gate"
+            return Pending.GANG_INCOMPLETE(name, group.size)
         return min(max(group.size - placed, 1), len(waiting))
 
     def _is_new_run(self, gang: Gang, group: _Group, waiting: Sequence[Pod]) -> bool:
@@ -184,5 +209,5 @@ class Quorum(Index):
         return is_running or history.succeeded > 0 or history.lost_members
 
     def _job_of(self, pod: Pod) -> Job | None:
-        owner = self._owners.from_watch(pod.namespace, pod.owner) if pod.owner else None
+        owner = self.cache.owners.from_watch(pod.namespace, pod.owner) if pod.owner else None
         return owner.job if owner else None

@@ -56,21 +56,22 @@ class Shares(Index):
 
 
 class Orders:
-    def __init__(self, limits: RunLimits, shares: Shares) -> None:
+    """Groups of one priority go by their tenant's share, and then by their weight. The least is first."""
+
+    def __init__(self, limits: RunLimits) -> None:
         self.order: QueueOrder = "Arrival"
         self._limits = limits
-        self._shares = shares
+        self._shares = Shares(limits.cluster)
 
     def choose(self, order: QueueOrder) -> None:
         self.order = order
-        self._limits.follow(order != "Arrival")
         self._shares.follow(order == "DRF")
 
-    def group(self, pod: Pod) -> str:
+    def tenant(self, pod: Pod) -> str:
         return pod.namespace if self.order == "DRF" else ""
 
-    def share(self, group: str) -> float:
-        return self._shares.dominant(group) if group else 0.0
+    def share(self, tenant: str) -> float:
+        return self._shares.dominant(tenant) if tenant else 0.0
 
     def weight(self, pods: Collection[Pod]) -> float:
         if self.order not in ("SJF", "LJF", "MinMin"):

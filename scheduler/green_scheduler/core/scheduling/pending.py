@@ -1,17 +1,29 @@
-"""Our pods, from when they appear until they are seen to have a node."""
+"""The pods that name this scheduler, from when they appear until the API server shows them with a node.
+
+Each is in one of three states:
+
+    queued    It is in a group of the queue, which is ready or parked.
+    assumed   It counts on its node in the cache, and its Binding is on its way or waits for PreBind. Only an
+              event ends this: the pod is seen with its node, or `BindFailed` comes and it is queued again.
+    idle      It has a scheduling gate, or is being deleted, or the API server would refuse its Binding.
+"""
 
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from green_scheduler.core.cache.cluster import Cluster
-from green_scheduler.core.framework.framework import Filters
-from green_scheduler.core.framework.reservations import Nominations
-from green_scheduler.core.model.cluster_event import ClusterEvent
-from green_scheduler.core.model.decisions import Bind, Decision, Hold, HoldReason, Warn
+from green_scheduler.core.framework.cluster_events import ClusterEvent
+from green_scheduler.core.framework.cycle_state import CycleState, QueuedPodGroup
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Controller
+from green_scheduler.core.model.decisions import Bind, Hold, HoldReason, Warn
+from green_scheduler.core.model.events import BindFailed, BindUnblocked
 from green_scheduler.core.model.pod import NOWHERE, Gang, Pod
-from green_scheduler.core.plugins.volumes.provisioning import Provisioning
-from green_scheduler.core.scheduling.queue import QueuedPodGroup, SchedulingQueue
+from green_scheduler.core.model.reasons import Common, Reason
+from green_scheduler.core.scheduling.gangs import Gangs
+from green_scheduler.core.scheduling.placer import Placement
+from green_scheduler.core.scheduling.pre_bind import PreBindWaits
+from green_scheduler.core.scheduling.queue import SchedulingQueue
 
 _FIRST_BACKOFF_SECONDS = 0.25
 _MAX_BACKOFF_SECONDS = 10.0
@@ -20,39 +32,32 @@ _MAX_FAULT_BACKOFF_SECONDS = 60.0
 
 @dataclass(slots=True)
 class _State:
-    gated: bool = False
     blocked: bool = False  # whether the API server would refuse its Binding
-    unit: QueuedPodGroup | None = None
+    gated: bool = False
+    group: QueuedPodGroup | None = None
     last_hold: Hold | None = None
-    complaints: tuple[str, ...] = ()
+    complaints: tuple[str, ...] = ()  # those about its annotations that it has been told
     bind: Bind | None = None
     assumed_at: float = -math.inf
     retry_at: float = -math.inf
-    backoff: float = _FIRST_BACKOFF_SECONDS
-    fault_backoff: float = 0.0
+    backoff: float = _FIRST_BACKOFF_SECONDS  # after a failed Binding
+    fault_backoff: float = 0.0  # after an attempt that raised
 
 
-class Waiting:
-    """A pod here is in a unit of the queue or assumed in a row, unless it is gated, blocked or leaving."""
+class PendingPods(Controller):
+    name = "pre-bind"
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        filters: Filters,
-        queue: SchedulingQueue,
-        nominations: Nominations,
-        provisioning: Provisioning,
-        decisions: list[Decision],
-    ) -> None:
-        self._cluster = cluster
-        self._filters = filters
-        self._queue = queue
-        self._nominations = nominations
-        self._provisioning = provisioning
-        self._decisions = decisions
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        framework.on(BindFailed, self._bind_failed)
+        framework.on(BindUnblocked, self._bind_unblocked)
+        self._queue = framework.get(SchedulingQueue)
+        self._pre_bind = framework.get(PreBindWaits)
+        self._gangs = framework.get(Gangs)
+        self._reservations = framework.reservations
         self._states: dict[Pod, _State] = {}
-        self._units: dict[Hashable, QueuedPodGroup] = {}
-        self._keeping_room: dict[Gang, set[Pod]] = {}  # the blocked members of each gang
+        self._groups: dict[Hashable, QueuedPodGroup] = {}
+        self._blocked_members: dict[Gang, set[Pod]] = {}  # each keeps its node by a nomination
 
     def __len__(self) -> int:
         return len(self._states)
@@ -60,158 +65,180 @@ class Waiting:
     def count_held(self, reason: HoldReason) -> int:
         return sum(state.last_hold.reason == reason for state in self._states.values() if state.last_hold)
 
-    def seen(self, pod: Pod, *, gated: bool, changed: bool) -> None:
-        state = self._states.setdefault(pod, _State())
-        if changed or gated != state.gated:
-            state.gated = gated
-            if node := self._nominations.node_of(pod):
-                self._nominations.nominate(pod, node)  # its stand-in must change with it
+    def seen(self, pod: Pod, *, changed: bool) -> None:
+        """The API server shows the pod with no node."""
+        state = self._states.get(pod) or self._states.setdefault(pod, _State())
+        if changed or bool(pod.gates) != state.gated:
+            state.gated = bool(pod.gates)
+            if node := self._reservations.nominated_node(pod):
+                self._reservations.nominate(pod, node)  # its stand-in must change with it
             if pod.row == NOWHERE:
-                self._requeue(pod)
+                self._enqueue(pod)
             elif pod.terminating:
-                self.release(pod, None)
+                self._unassume(pod, None)
 
     def end(self, pod: Pod) -> Bind | None:
-        """The pod is bound, or gone. Returns our Bind for it, if we had one under way."""
+        """The pod is bound, or gone. Returns the Bind that was under way for it, if any."""
         if pod not in self._states:
             return None
         self._dequeue(pod)
-        self._nominations.clear(pod)
-        self._forget_kept_room(pod)
-        for companion in self._provisioning.abandon(pod):
-            self.release(companion, None)
+        self._reservations.clear_nomination(pod)
+        self._forget_blocked(pod)
+        self.framework.unreserve(pod)
+        for companion in self._pre_bind.abandon(pod):
+            self._unassume(companion, None)
         if pod.gang and not pod.bound:
-            self._queue.announce([ClusterEvent(pod.gang)])
+            self.framework.announce([ClusterEvent(pod.gang)])
         return self._states.pop(pod).bind
 
-    def _requeue(self, pod: Pod, not_before: float = -math.inf) -> None:
-        state, key = self._states[pod], pod.gang or pod
-        if state.gated or pod.terminating or (state.unit and state.unit.key != key):
-            self._dequeue(pod)
-            self._nominations.clear(pod)
-        if not (state.gated or state.blocked or pod.terminating):
-            state.unit = unit = self._units.get(key) or self._units.setdefault(key, QueuedPodGroup(key))
-            unit.pods[pod] = None
-            unit.not_before = max(unit.not_before, not_before)
-            self._queue.push(unit)
+    # What a cycle comes to.
 
-    def _dequeue(self, pod: Pod) -> None:
-        state = self._states[pod]
-        if unit := state.unit:
-            state.unit = None
-            del unit.pods[pod]
-            if unit.pods:
-                self._queue.push(unit)
-            else:
-                self._queue.remove(unit)
-                del self._units[unit.key]
-
-    def assume(self, binds: Sequence[Bind], now: float) -> None:
-        """Charge the pods to their nodes before any Binding is sent. Only an event undoes this."""
-        for bind in binds:
-            pod, state = bind.pod, self._states[bind.pod]
+    def assume(self, cycle: CycleState, placements: Sequence[Placement]) -> None:
+        """Counts the pods on their nodes at once, so that the next cycle need not wait for their Bindings."""
+        for member, ranking in placements:
+            pod, state, node = member.pod, self._states[member.pod], self.cluster.names[ranking.row]
+            is_nominated = self._reservations.nominated_node(pod) == node
             self._dequeue(pod)
-            pod.cpus, pod.claim_plans = bind.cpus, bind.claim_plans
-            self._cluster.place(pod, bind.ranking.row)
-            self._nominations.clear(pod)
-            state.bind, state.assumed_at, state.last_hold = bind, now, None
-            self._queue.announce(self._filters.joined(pod))
-        if any(bind.claim_plans for bind in binds):
-            self._decisions += self._provisioning.start(tuple(binds), now)
+            self.framework.place_pod(pod, ranking.row)
+            self._reservations.clear_nomination(pod)
+            state.assumed_at, state.last_hold = cycle.now, None
+            state.bind = Bind(
+                pod=pod.snapshot(),
+                node=node,
+                ranking=ranking,
+                reserved=self.framework.reserve(cycle, member, ranking.row),
+                nominated=is_nominated,
+                unread_owner=member.chain.missing,
+                timing=cycle.timing,
+                is_fastest=member.settings.fastest_first,
+            )
+        pods = [placement.member.pod for placement in placements]
+        if waits := self.framework.pre_bind(pods):
+            self._pre_bind.start(pods, waits, cycle.now)
         else:
-            self._decisions += binds
+            self._send_binds(pods)
 
-    def settle_volumes(self, now: float) -> None:
-        for wait, failure in self._provisioning.settle(now):
-            if failure is None:
-                self._decisions += wait.binds
-                self._queue.announce([ClusterEvent(wait.gang)])
-            else:
-                for bind in wait.binds:
-                    self.release(bind.pod, failure)
+    def hold(self, pod: Pod, reason: HoldReason, why: Reason, nominated: str = "") -> None:
+        """The pod stays pending, and holds no room unless it is nominated."""
+        if not nominated:
+            self._reservations.clear_nomination(pod)
+        self._tell(pod, Hold(pod.snapshot(), reason, why, nominated))
 
-    def awaits_volumes(self, gang: Gang) -> bool:
-        return gang in self._provisioning.gangs
+    def defer(self, pod: Pod) -> None:
+        self._reservations.clear_nomination(pod)
+        self._states[pod].last_hold = None
 
-    def bind_failed(self, pod: Pod, failure: str | None, *, is_blocked: bool = False) -> None:
-        """The rest of a gang may be bound by now, so its pod keeps its room.
-
-        For a pod that is blocked already, this only brings the reason up to date.
-        """
+    def warn_of_annotations(self, pod: Pod, complaints: tuple[str, ...]) -> None:
         state = self._states[pod]
-        if state.blocked and failure:
-            self.hold(Hold(pod, "SchedulerError", failure), keeps_room=True)
-        if pod.row == NOWHERE:
-            return
-        bind, state.blocked = state.bind, is_blocked
-        keeps_room = pod.gang and not self.awaits_volumes(pod.gang) and not pod.terminating
-        self.release(pod, failure)
-        if bind and keeps_room:
-            self._nominations.nominate(pod, bind.node)
-        if pod.gang and is_blocked:
-            self._keeping_room.setdefault(pod.gang, set()).add(pod)
-        self.left_node(pod)
+        if complaints and complaints != state.complaints:
+            self.framework.decide(Warn.of_annotations(pod.snapshot(), complaints))
+        state.complaints = complaints
 
-    def left_node(self, pod: Pod) -> None:
-        """A block can last for days, so a gang keeps no room for it unless some member is on a node."""
-        if pod.gang and not self._queue.has_begun(pod.gang):
-            for member in self._keeping_room.pop(pod.gang, ()):
-                self._nominations.clear(member)
-
-    def unblock(self, pod: Pod) -> None:
-        state = self._states[pod]
-        if state.blocked:
-            state.blocked = False
-            self._forget_kept_room(pod)
-            self._requeue(pod, not_before=state.retry_at)
-
-    def _forget_kept_room(self, pod: Pod) -> None:
-        if pod.gang and (members := self._keeping_room.get(pod.gang)):
-            members.discard(pod)
-            if not members:
-                del self._keeping_room[pod.gang]
-
-    def release(self, pod: Pod, failure: str | None) -> None:
-        """Give back an assumed pod's room, and try the pod again, ever more slowly."""
-        if (row := pod.row) == NOWHERE:
-            return
-        companions, state = self._provisioning.abandon(pod), self._states[pod]
-        self._cluster.remove(pod)
-        self._queue.announce(self._filters.freed(pod, row))
-        pod.cpus, pod.claim_plans, state.bind = "", (), None
-        if failure and not pod.terminating:
-            self.hold(Hold(pod, "SchedulerError", failure))
-        state.retry_at = state.assumed_at + state.backoff
-        self._requeue(pod, not_before=state.retry_at)
-        state.backoff = min(state.backoff * 2, _MAX_BACKOFF_SECONDS)
-        for companion in companions:
-            self.release(companion, failure)
-
-    def attempt_failed(self, pods: Sequence[Pod], message: str, now: float) -> None:
+    def attempt_failed(self, pods: Sequence[Pod], why: Reason, now: float) -> None:
         """The attempt on these pods raised. They give back what they got, and are tried ever more slowly."""
         for pod in pods:
             state = self._states[pod]
-            self.release(pod, None)
-            pod.cpus, pod.claim_plans = "", ()
-            self.hold(Hold(pod, "SchedulerError", message))
+            self._unassume(pod, None)
+            self.hold(pod, "SchedulerError", why)
             state.fault_backoff = min(state.fault_backoff * 2 or 1, _MAX_FAULT_BACKOFF_SECONDS)
-            self._requeue(pod, not_before=now + state.fault_backoff)
+            self._enqueue(pod, not_before=now + state.fault_backoff)
 
-    def hold(self, hold: Hold, *, keeps_room: bool = False) -> None:
-        """Say why the pod waits, unless that is no news."""
-        state = self._states[hold.pod]
-        if not (hold.nominated or keeps_room):
-            self._nominations.clear(hold.pod)
-        if hold != state.last_hold:
-            state.last_hold = hold
-            self._decisions.append(hold)
+    # What becomes of a Binding.
 
-    def defer(self, pod: Pod) -> None:
-        self._nominations.clear(pod)
-        self._states[pod].last_hold = None
+    def step(self, now: float) -> None:
+        for pods, failure in self._pre_bind.settle(now):
+            if failure is None:
+                self._send_binds(pods)
+                self.framework.announce([ClusterEvent(pods[0].gang)])
+            else:
+                for pod in pods:
+                    self._unassume(pod, failure)
 
-    def complain(self, pod: Pod, complaints: tuple[str, ...]) -> None:
+    def next_wakeup(self) -> float:
+        return self._pre_bind.next_wakeup()
+
+    def member_left_node(self, gang: Gang | None) -> None:
+        """A block can last for days, so blocked members keep their nodes only while another is placed."""
+        if gang and gang not in self._gangs.placed:
+            for member in self._blocked_members.pop(gang, ()):
+                self._reservations.clear_nomination(member)
+
+    def _send_binds(self, pods: Sequence[Pod]) -> None:
+        for pod in pods:
+            if bind := self._states[pod].bind:
+                self.framework.decide(bind)
+
+    def _bind_failed(self, event: BindFailed) -> None:
+        """The rest of a gang may be bound by now, so a member keeps its node by a nomination."""
+        if (pod := self.cache.pod(event.key, event.uid)) is None or pod.bound:
+            return
+        state, failure = self._states[pod], Common.QUOTED(event.message) if event.message else None
+        if state.blocked and failure:  # It is blocked already, and only the reason is new.
+            self._tell(pod, Hold(pod.snapshot(), "SchedulerError", failure))
+        if pod.row == NOWHERE:
+            return
+        bind, state.blocked = state.bind, event.is_blocked
+        keeps_node = pod.gang and not self._pre_bind.holds(pod.gang) and not pod.terminating
+        self._unassume(pod, failure)
+        if bind and keeps_node:
+            self._reservations.nominate(pod, bind.node)
+        if pod.gang and event.is_blocked:
+            self._blocked_members.setdefault(pod.gang, set()).add(pod)
+        self.member_left_node(pod.gang)
+
+    def _bind_unblocked(self, event: BindUnblocked) -> None:
+        pod = self.cache.pod(event.key, event.uid)
+        if pod and not pod.bound and (state := self._states[pod]).blocked:
+            state.blocked = False
+            self._forget_blocked(pod)
+            self._enqueue(pod, not_before=state.retry_at)
+
+    def _unassume(self, pod: Pod, failure: Reason | None) -> None:
+        """Takes an assumed pod off its node, and tries it again, ever more slowly."""
+        if pod.row == NOWHERE:
+            return
+        companions, state = self._pre_bind.abandon(pod), self._states[pod]
+        self.framework.unreserve(pod)
+        self.framework.remove_pod(pod)
+        state.bind = None
+        if failure and not pod.terminating:
+            self.hold(pod, "SchedulerError", failure)
+        state.retry_at = state.assumed_at + state.backoff
+        self._enqueue(pod, not_before=state.retry_at)
+        state.backoff = min(state.backoff * 2, _MAX_BACKOFF_SECONDS)
+        for companion in companions:
+            self._unassume(companion, failure)
+
+    def _tell(self, pod: Pod, hold: Hold) -> None:
+        """Each Hold costs a write, so one that is no news is left out."""
+        if hold != self._states[pod].last_hold:
+            self._states[pod].last_hold = hold
+            self.framework.decide(hold)
+
+    def _enqueue(self, pod: Pod, not_before: float = -math.inf) -> None:
+        state, key = self._states[pod], pod.gang or pod
+        if state.gated or pod.terminating or (state.group and state.group.key != key):
+            self._dequeue(pod)
+            self._reservations.clear_nomination(pod)
+        if not (state.gated or state.blocked or pod.terminating):
+            state.group = group = self._groups.get(key) or self._groups.setdefault(key, QueuedPodGroup(key))
+            group.pods[pod] = None
+            self._queue.push(group, not_before)
+
+    def _dequeue(self, pod: Pod) -> None:
         state = self._states[pod]
-        if complaints and complaints != state.complaints:
-            self._decisions.append(Warn.of_annotations(pod, complaints))
-        state.complaints = complaints
+        if group := state.group:
+            state.group = None
+            del group.pods[pod]
+            if group.pods:
+                self._queue.push(group)
+            else:
+                self._queue.remove(group)
+                self.framework.forget(group)
+                del self._groups[group.key]
+
+    def _forget_blocked(self, pod: Pod) -> None:
+        if pod.gang and (members := self._blocked_members.get(pod.gang)):
+            members.discard(pod)
+            if not members:
+                del self._blocked_members[pod.gang]

@@ -1,4 +1,4 @@
-"""Works out where a unit's pods would go, and leaves the cluster as it found it."""
+"""Works out where a group's pods would go, and leaves the cluster as it found it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,220 +6,208 @@ from typing import NamedTuple
 
 import numpy as np
 
-from green_api.objects.meta import OwnerReference
-from green_scheduler.core.cache.cluster import Cluster, Trial
-from green_scheduler.core.cache.disruption_budgets import Budgets
-from green_scheduler.core.framework.filtering import FilterResult, Rejection
-from green_scheduler.core.framework.framework import Filters
-from green_scheduler.core.framework.reservations import Nominations
+from green_scheduler.core.cache.cluster import Trial
+from green_scheduler.core.framework.cycle_state import NO_CYCLE, CycleState, Member
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Plugin
+from green_scheduler.core.framework.veto import FilterResult, Rejection
 from green_scheduler.core.model.arrays import Mask
-from green_scheduler.core.model.decisions import Bind
-from green_scheduler.core.model.placement import Ranking, Timing
+from green_scheduler.core.model.placement import Ranking
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import CPU, MEMORY
 from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.plugins.architecture import guarded
-from green_scheduler.core.plugins.cpu_pinning import Pins
+from green_scheduler.core.plugins.architecture import on_default_architectures
 from green_scheduler.core.scheduling import racks
-from green_scheduler.core.scheduling.gangs import Quorum
-from green_scheduler.core.scheduling.preemption import Eviction, Preemption
+from green_scheduler.core.scheduling.gangs import Gangs
+from green_scheduler.core.scheduling.preemption import Eviction, Evictions, Preemption
 from green_scheduler.core.scheduling.ranking import Ranker
 
 
-class Member(NamedTuple):
-    pod: Pod
-    settings: Settings
-    unread_owner: OwnerReference | None
-    timing: Timing | None
+class Placement(NamedTuple):
+    member: Member
+    ranking: Ranking
 
 
-@dataclass
+@dataclass(slots=True)
 class Plan:
-    binds: list[Bind] = field(default_factory=list)
-    evictions: dict[Pod, Eviction] = field(default_factory=dict)
-    rejections: dict[Pod, Rejection] = field(default_factory=dict)
-    awaits_victims: bool = False  # of an earlier plan
+    placements: list[Placement] = field(default_factory=list)  # the pods that fit as things are
+    evictions: dict[Pod, Eviction] = field(default_factory=dict)  # the pods that fit once victims have left
+    rejections: dict[Pod, Rejection] = field(default_factory=dict)  # why each pod does not fit as things are
+    awaits_victims: bool = False  # whether the victims of an earlier plan are still leaving
 
     @property
     def placed(self) -> int:
-        return len(self.binds) + len(self.evictions)
+        return len(self.placements) + len(self.evictions)
 
 
-@dataclass
-class Placer:
-    cluster: Cluster
-    filters: Filters
-    ranker: Ranker
-    pins: Pins
-    quorum: Quorum
-    nominations: Nominations
-    budgets: Budgets
+class Placer(Plugin):
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        self._reservations = framework.reservations
+        self._ranker = framework.get(Ranker)
+        self._gangs = framework.get(Gangs)
+        self._evictions = framework.get(Evictions)
 
-    def plan(self, members: Sequence[Member], needed: int, now: float) -> Plan:
-        """The plan is of use only if it places at least `needed` of them."""
-        pods = [member.pod for member in members]
-        priority = max(pod.shape.priority for pod in pods)
+    def plan(self, state: CycleState) -> Plan:
+        """The plan is of use only if it places at least `state.needed` pods."""
+        members = state.members
         with Trial(self.cluster) as trial:
-            for stand_in in self.nominations.stand_ins(priority, of=pods):
-                trial.lift(stand_in)
-            awaits_victims = any(self._awaits_victims(member, now) for member in members)
+            awaits_victims = False
+            if self._reservations.has_nominations:
+                for stand_in in self._reservations.stand_ins(state.priority, of=state.group.pods):
+                    trial.lift(stand_in)
+                awaits_victims = any(self._awaits_victims(state, member) for member in members)
             if len(members) == 1:
-                plan = self._try(members, needed, now, evict=not awaits_victims)
+                plan = self._try(state, members, evict=not awaits_victims)
             else:
-                members = self._hardest_first(members)
-                plan = self._pack(members, needed, now)
-                if (
-                    plan.placed < needed
-                    and not awaits_victims
-                    and self.filters.resources.priorities_below(priority)
-                ):
-                    plan = self._try(members, needed, now, evict=True)
+                members = self._hardest_first(state)
+                plan = self._pack(state, members)
+                may_evict = not awaits_victims and self.cache.capacity.priorities_below(state.priority)
+                if plan.placed < state.needed and may_evict:
+                    plan = self._try(state, members, evict=True)
         plan.awaits_victims = awaits_victims
         return plan
 
     def suppose(self, pod: Pod, settings: Settings, instead_of: Pod, start: float) -> Ranking | None:
-        """Where the pod would go at that time, in place of its twin that another scheduler has."""
+        """Where the pod would go at that time, in place of its twin that another scheduler has placed."""
         with Trial(self.cluster) as trial:
             trial.lift(instead_of)
-            feasible = self.filters.check(pod, settings).feasible
-            return self.ranker.rank(pod, settings, feasible, start) if feasible.any() else None
+            feasible = self.framework.filter(pod, settings).feasible
+            state = CycleState(start, NO_CYCLE.group)
+            return self._ranker.rank(state, pod, settings, feasible) if feasible.any() else None
 
-    def _awaits_victims(self, member: Member, now: float) -> bool:
-        """Not on a node that has since become unfit: its victims may never leave."""
+    def _awaits_victims(self, state: CycleState, member: Member) -> bool:
+        """A pod does not wait on a node that has since become unfit, since its victims may never leave."""
         row = self._nominated_row(member.pod)
-        if row is None or not self.nominations.awaits_victims(member.pod, row, now):
+        if row is None or not self._evictions.are_under_way(member.pod, row, state.now):
             return False
-        return bool(self._check(member).relievable()[row])
+        return bool(self._filter(state, member).relievable()[row])
 
     def _nominated_row(self, pod: Pod) -> int | None:
-        return self.cluster.row_of.get(self.nominations.node_of(pod))
+        return self.cluster.row_of.get(self._reservations.nominated_node(pod))
 
-    def _pack(self, members: Sequence[Member], needed: int, now: float) -> Plan:
-        """Pods of mixed sizes may fit, or stay on the right architecture, only if packed tightly."""
-        safe = {
-            member.pod: guarded(self.cluster, member.pod.shape, member.settings, self.cluster.present)
-            for member in members
+    def _hardest_first(self, state: CycleState) -> list[Member]:
+        """A gang's members, those with the fewest nodes to choose from first, and then the largest."""
+        one_of_each = {member.pod.shape: member for member in state.members}
+        choices = {
+            shape: int(self._filter(state, each).feasible.sum()) for shape, each in one_of_each.items()
         }
-
-        def shortfall(plan: Plan) -> tuple[bool, int]:
-            return plan.placed < needed, sum(not safe[bind.pod][bind.ranking.row] for bind in plan.binds)
-
-        plan = self._try(members, needed, now)
-        if any(shortfall(plan)) and len({member.pod.shape for member in members}) > 1:
-            return min(plan, self._try(members, needed, now, tightly=True), key=shortfall)
-        return plan
-
-    def _hardest_first(self, members: Sequence[Member]) -> list[Member]:
-        one_of_each = {member.pod.shape: member for member in members}
-        choices = {shape: int(self._check(member).feasible.sum()) for shape, member in one_of_each.items()}
 
         def ease(member: Member) -> tuple[int, int, int]:
             shape = member.pod.shape
             return choices[shape], -shape.requests.get(CPU, 0), -shape.requests.get(MEMORY, 0)
 
-        return sorted(members, key=ease)
+        return sorted(state.members, key=ease)
+
+    def _pack(self, state: CycleState, members: Sequence[Member]) -> Plan:
+        """Places a gang on its best nodes. If that falls short, tries each pod in the smallest gap.
+
+        A gang of mixed sizes may fit, or stay on the default architectures, only when packed that tightly.
+        """
+        safe = {
+            pod: on_default_architectures(self.cluster, pod.shape, settings, self.cluster.present)
+            for pod, _, settings in members
+        }
+
+        def shortfall(plan: Plan) -> tuple[bool, int]:
+            astray = sum(not safe[member.pod][ranking.row] for member, ranking in plan.placements)
+            return plan.placed < state.needed, astray
+
+        plan = self._try(state, members)
+        if any(shortfall(plan)) and len({member.pod.shape for member in members}) > 1:
+            return min(plan, self._try(state, members, tightly=True), key=shortfall)
+        return plan
 
     def _try(
-        self,
-        members: Sequence[Member],
-        needed: int,
-        now: float,
-        *,
-        evict: bool = False,
-        tightly: bool = False,
+        self, state: CycleState, members: Sequence[Member], *, evict: bool = False, tightly: bool = False
     ) -> Plan:
-        plan, preemption = Plan(), Preemption(self.cluster, self.filters, self.budgets)
+        """Places the members in turn. Each is put on its node on trial, so that the next one sees it."""
+        plan, preemption = Plan(), Preemption(self.framework, state)
         with Trial(self.cluster) as trial:
             for position, member in enumerate(members):
                 pod, left = member.pod, len(members) - position
-                if plan.placed + left < needed:
+                if plan.placed + left < state.needed:
                     break
-                verdict = self._check(member)
-                if verdict.feasible.any():
-                    bind = self._choose(member, verdict.feasible, left, tightly, now)
-                    plan.binds.append(bind)
-                    pod.cpus, pod.claim_plans, row = bind.cpus, bind.claim_plans, bind.ranking.row
-                else:
-                    plan.rejections[pod] = verdict.rejection()
-                    wanted = evict and plan.placed < needed
-                    if not (eviction := wanted and preemption.find(pod, member.settings, verdict)):
-                        continue
-                    plan.evictions[pod], row = eviction, eviction.row
+                result = self._filter(state, member)
+                if result.feasible.any():
+                    ranking = self._choose(state, member, result.feasible, left, tightly)
+                    plan.placements.append(Placement(member, ranking))
+                    if left > 1:
+                        trial.place(pod, ranking.row)
+                        trial.on_exit(self.framework.unreserve, pod)
+                        self.framework.reserve(state, member, ranking.row)
+                    continue
+                plan.rejections[pod] = result.rejection()
+                if evict and plan.placed < state.needed and (eviction := preemption.find(member, result)):
+                    plan.evictions[pod] = eviction
                     for victim in eviction.victims:
                         trial.lift(victim)
-                if left > 1:
-                    trial.place(pod, row)
-        for bind in plan.binds:
-            bind.pod.cpus, bind.pod.claim_plans = "", ()
+                    if left > 1:
+                        trial.place(pod, eviction.row)
         return plan
 
-    def _check(self, member: Member) -> FilterResult:
-        pod, settings, filters = member.pod, member.settings, self.filters
-        alone = []
-        if self.nominations and (rules := filters.eased_by_company(pod)):
-            # A nominee may never come, so it must not be what lets this pod in.
+    def _filter(self, state: CycleState, member: Member) -> FilterResult:
+        framework, (pod, _, settings), alone = self.framework, member, []
+        if self._reservations.has_nominations and (
+            filters := [each for each in framework.filters if each.is_eased_by_neighbours(pod)]
+        ):
+            # A nominated pod may never come, so this pod must also pass without any of them.
             with Trial(self.cluster) as trial:
-                for stand_in in self.nominations.stand_ins():
+                for stand_in in self._reservations.stand_ins():
                     trial.lift(stand_in)
-                alone = filters.check(pod, settings, only=rules).vetoes
-        verdict = filters.check(pod, settings)
-        return FilterResult(self.cluster.present, verdict.vetoes + alone) if alone else verdict
+                alone = framework.filter(pod, settings, filters, state).vetoes
+        result = framework.filter(pod, settings, state=state)
+        return FilterResult(self.cluster.present, result.vetoes + alone) if alone else result
+
+    def _choose(self, state: CycleState, member: Member, feasible: Mask, left: int, tightly: bool) -> Ranking:
+        """Picks one of the feasible nodes. `left` counts this pod, and those of its gang that follow it."""
+        pod, _, settings = member
+        nodes = self._narrow(member, feasible, left, tightly)
+        ranking = self._ranker.rank(state, pod, settings, feasible, None if nodes is feasible else nodes)
+        planned = self._in_planned_zone(state, member, nodes)
+        if planned is not None and not planned[ranking.row]:
+            return self._ranker.rank(state, pod, settings, feasible, planned)
+        return ranking
 
     def _narrow(self, member: Member, feasible: Mask, left: int, tightly: bool) -> Mask:
-        """Its nominated node comes first. A gang keeps together, or `tightly` fills the smallest gaps."""
-        pod = member.pod
+        """Keeps the nodes that no score may overrule: the nominated one, the fastest, or the gang's racks."""
+        pod, _, settings = member
         nominated = self._nominated_row(pod)
         if nominated is not None and feasible[nominated]:
             only = self.cluster.table.mask()
             only[nominated] = True
             return only
-        if member.settings.fastest_first:
+        if settings.fastest_first:
             feasible = self._fastest(member, feasible, left)
         if not pod.gang:
             return feasible
-        feasible = guarded(self.cluster, pod.shape, member.settings, feasible)
-        seats = self.filters.resources.seats(pod.shape.requests)
+        feasible = on_default_architectures(self.cluster, pod.shape, settings, feasible)
+        seats = self.cache.capacity.seats(pod.shape.requests)
         if tightly:
             return feasible & (seats <= int(seats[feasible].min()))
         if pod.shape.host_ports or pod.shape.anti_affinity:
             seats = seats.clip(max=1)
-        return racks.closest(self.cluster, feasible, seats, self.quorum.rows(pod.gang), left)
+        return racks.closest(self.cluster, feasible, seats, self._gangs.rows(pod.gang), left)
 
     def _fastest(self, member: Member, feasible: Mask, left: int) -> Mask:
-        """Down to the speed at which all that are left find room, since a gang goes at its slowest."""
-        shape, speeds = member.pod.shape, self.ranker.curves.performances(member.settings.workload_type)
-        safe = guarded(self.cluster, shape, member.settings, feasible)
-        seats = self.filters.resources.seats(shape.requests)
+        """The fastest nodes that have room for all the pods left, since a gang runs at its slowest's pace."""
+        shape, speeds = member.pod.shape, self.energy.curves.performances(member.settings.workload_type)
+        safe = on_default_architectures(self.cluster, shape, member.settings, feasible)
+        seats = self.cache.capacity.seats(shape.requests)
         for speed in np.unique(speeds[safe])[::-1]:
             nodes: Mask = safe & (speeds >= speed)
             if seats @ nodes >= left:
                 return nodes
         return safe
 
-    def _in_planned_zone(self, member: Member, nodes: Mask) -> Mask | None:
-        """Headroom must not send a pod that has waited to a dirty zone. Its own preferences may."""
-        shape, zone = member.pod.shape, member.timing and member.timing.zone
+    def _in_planned_zone(self, state: CycleState, member: Member, nodes: Mask) -> Mask | None:
+        """The nodes in the zone that the pod waited for, if it should be kept to them.
+
+        Lack of headroom must not send a pod that has waited to a dirty zone. Its own preferences may.
+        """
+        shape, zone = member.pod.shape, state.timing and state.timing.zone
         if not zone or member.pod.gang or shape.preferred_nodes or shape.preferred_pods or shape.soft_spreads:
             return None
-        safe = guarded(self.cluster, shape, member.settings, nodes)
-        planned = safe & self.ranker.zones.nodes().get(zone, safe)
+        safe = on_default_architectures(self.cluster, shape, member.settings, nodes)
+        planned = safe & self.energy.zones.nodes().get(zone, safe)
         return planned if planned.any() else None
-
-    def _choose(self, member: Member, feasible: Mask, left: int, tightly: bool, now: float) -> Bind:
-        pod, settings = member.pod, member.settings
-        nodes = self._narrow(member, feasible, left, tightly)
-        ranking = self.ranker.rank(pod, settings, feasible, now, None if nodes is feasible else nodes)
-        planned = self._in_planned_zone(member, nodes)
-        if planned is not None and not planned[ranking.row]:
-            ranking = self.ranker.rank(pod, settings, feasible, now, planned)
-        return Bind(
-            pod=pod,
-            node=self.cluster.names[ranking.row],
-            pin=self.pins.decide(pod, settings, ranking.row, self.ranker.load.processors.get(ranking.row)),
-            ranking=ranking,
-            claim_plans=self.filters.volumes.plan(pod, ranking.row) if pod.claims else (),
-            nominated=self.nominations.node_of(pod) == self.cluster.names[ranking.row],
-            unread_owner=member.unread_owner,
-            timing=member.timing,
-            is_fastest=settings.fastest_first,
-        )

@@ -1,206 +1,145 @@
-"""Keeps the cluster's rows in step with the pods that the API server reports."""
+"""Keeps the cache in step with the pods that the API server reports, and tells the controllers."""
 
 from copy import copy
 
 from msgspec.structs import replace
 
-from green_api import names
 from green_api.objects import pod as api
 from green_api.objects.others import EndedPod
-from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.cache.faults import cause_of
-from green_scheduler.core.controllers.accounting.accountant import Accountant
-from green_scheduler.core.controllers.deferral.timekeeper import DeferralController
-from green_scheduler.core.controllers.pinning import PinUpkeep
-from green_scheduler.core.framework.framework import Filters, left_row
-from green_scheduler.core.framework.reservations import Nominations
-from green_scheduler.core.model.cluster_event import ClusterEvent
-from green_scheduler.core.model.decisions import Bind, Bound, Decision, Ended, Undefer
-from green_scheduler.core.model.events import BindFailed
-from green_scheduler.core.model.installations import Installations
+from green_scheduler.core.framework.cluster_events import ClusterEvent
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Controller, Plugin
+from green_scheduler.core.model.decisions import Bind, Bound, Ended, Rejected
+from green_scheduler.core.model.events import PodGone
 from green_scheduler.core.model.pod import NOWHERE, Pod
 from green_scheduler.core.model.shape import Shape, Shapes
-from green_scheduler.core.scheduling.pending import Waiting
-from green_scheduler.core.scheduling.queue import SchedulingQueue
+from green_scheduler.core.scheduling.pending import PendingPods
+
+# Two schedulers can fill the same room at once. The kubelet then fails the second pod with one of these.
+_KUBELET_REJECTIONS = (
+    "OutOf",
+    "NodeAffinity",
+    "NodePorts",
+    "TaintToleration",
+    "TopologyAffinityError",
+    "UnexpectedAdmissionError",
+)
 
 
-class Roster:
-    def __init__(
-        self,
-        installations: Installations,
-        cluster: Cluster,
-        filters: Filters,
-        queue: SchedulingQueue,
-        waiting: Waiting,
-        nominations: Nominations,
-        timekeeper: DeferralController,
-        pins: PinUpkeep,
-        accountant: Accountant,
-        decisions: list[Decision],
-    ) -> None:
-        self.pods: dict[str, Pod] = {}
-        self._installations = installations
-        self._cluster = cluster
-        self._faults = cluster.faults
-        self._filters = filters
-        self._queue = queue
-        self._waiting = waiting
-        self._nominations = nominations
-        self._timekeeper = timekeeper
-        self._pins = pins
-        self._accountant = accountant
-        self._decisions = decisions
+class PodCache(Plugin):
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        framework.on(api.Pod, self._seen)
+        framework.on(PodGone, lambda event: self._gone(event.key))
+        framework.watch(EndedPod, self._ended)
+        self._pending = framework.get(PendingPods)
         self._shapes = Shapes()
+        self._rejected: dict[str, str] = {}  # by key, the UID of each pod that a kubelet has rejected
 
-    def node_of(self, key: str, uid: str) -> str | None:
-        """Empty if the pod has none yet, and None if there is no such pod and its figures are final."""
-        if (pod := self.pods.get(key)) is None or pod.uid != uid:
-            return self._accountant.node_of(uid)
-        return self._cluster.names[pod.row] if pod.bound else ""
-
-    def seen(self, seen: api.Pod) -> None:
-        pod = self.pods.get(key := seen.metadata.key)
-        ended = seen.status.phase in ("Succeeded", "Failed")
-        if pod and (ended or pod.uid != seen.metadata.uid):
-            self.gone(key)
-        if ended:
+    def _seen(self, seen: api.Pod) -> None:
+        pod = self.cache.pods.get(key := seen.metadata.key)
+        has_ended = seen.status.phase in ("Succeeded", "Failed")
+        if pod and (has_ended or pod.uid != seen.metadata.uid):
+            self._gone(key)
+        if has_ended:
             return
         try:
-            self._note(seen)
+            self._store(key, seen)
         except Exception as error:
-            # If it has a node, its requests must still count. If it waits for us, it must say why.
-            self._faults.report("event", key, error)
-            self._note(_essentials(seen), defect=cause_of(error))
+            # If the pod has a node, its requests must still count. If it waits for us, it must say why.
+            self.framework.faults.report("event", key, error)
+            self._store(key, _essentials(seen), defect=cause_of(error))
 
-    def _note(self, seen: api.Pod, defect: str = "") -> None:
-        key, ours = seen.metadata.key, seen.spec.scheduler_name == self._installations.name
-        pod, shape = self.pods.get(key), self._shapes.of(seen)
+    def _store(self, key: str, seen: api.Pod, defect: str = "") -> None:
+        pod, shape, before = self.cache.pods.get(key), self._shapes.of(seen), None
         changed = pod is None or pod.differs_from(seen, shape) or pod.defect != defect
-        before = copy(pod) if changed else pod
-        had_started = pod and pod.started
         if pod is None:
-            pod = self.pods[key] = Pod.of(seen, shape, ours)
-            pod.serves_gate = self._installations.is_main
-            pod.observable = self._installations.observes(seen.spec.scheduler_name)
-            self._arrive(pod, seen)
-        elif before and changed:
-            self._update(pod, before, seen, shape)
+            pod = self._add(key, seen, shape)
+        elif changed:
+            self._update(pod, before := copy(pod), seen, shape)
         else:
             pod.note_status(seen)
         pod.defect = defect
-        with self._faults.contained("deferral", key):
-            if changed:
-                self._timekeeper.pod_changed(pod, before)
-            if pod.started and not had_started:
-                self._timekeeper.pod_started(pod)
-        if ours and not pod.bound:
-            self._waiting.seen(pod, gated=bool(pod.gates), changed=changed)
-        if pod.shown_deferred and self._has_stopped_waiting(pod, before):
-            self._decisions.append(Undefer(pod))
+        if changed:
+            self.framework.notify(Controller.pod_changed, key, pod, before)
+        else:
+            self.framework.notify(Controller.pod_status_changed, key, pod)
+        if pod.ours and not pod.bound:
+            self._pending.seen(pod, changed=changed)
 
-    def main_role_changed(self) -> None:
-        """Take over the gated pods, or leave them, plans and all, to the new main installation."""
-        for pod in self.pods.values():
-            pod.serves_gate = self._installations.is_main
-            if pod.has_our_gate:
-                self._timekeeper.pod_changed(pod, pod)
-            elif names.DEFER_GATE in pod.gates:
-                self._timekeeper.deferrals.leave(pod)
-
-    def gone(self, key: str) -> None:
-        if (pod := self.pods.pop(key, None)) is None:
-            return
-        self._waiting.end(pod)
-        with self._faults.contained("deferral", key):
-            self._timekeeper.pod_gone(pod)
-        with self._faults.contained("pinning", key):
-            self._pins.pod_gone(pod)
-        with self._faults.contained("accounting", key):
-            self._accountant.pod_gone(pod)
-        if (row := pod.row) != NOWHERE:
-            self._cluster.remove(pod)
-            self._queue.announce(self._filters.freed(pod, row))
-            self._waiting.left_node(pod)
-        self._decisions.append(Ended(pod))
-
-    def bind_failed(self, failure: BindFailed) -> None:
-        pod = self.pods.get(failure.key)
-        if pod and pod.uid == failure.uid and not pod.bound:
-            self._waiting.bind_failed(pod, failure.message, is_blocked=failure.is_blocked)
-
-    def bind_unblocked(self, key: str, uid: str) -> None:
-        pod = self.pods.get(key)
-        if pod and pod.uid == uid and not pod.bound:
-            self._waiting.unblock(pod)
-
-    def eviction_failed(self, key: str, uid: str) -> None:
-        """The preemptor looks again at once, and prefers other victims. A repeated failure is no news."""
-        pod = self.pods.get(key)
-        if pod and pod.uid == uid and pod.bound and not pod.eviction_failed:
-            pod.eviction_failed = True
-            self._nominations.forget_eviction(pod)
-            self._queue.announce([left_row(pod.row)])
-
-    def _has_stopped_waiting(self, pod: Pod, before: Pod | None) -> bool:
-        """Whether a status that says CarbonDeferred is both out of date and ours to clear."""
-        if names.DEFER_GATE in pod.gates:
-            return False
-        if pod.ours:
-            return pod.bound or bool(pod.gates)
-        # Another installation defers its own pods without a gate, and its Bindings leave this annotation.
-        may_be_anothers = names.CPUS in pod.annotations if pod.bound else not pod.gates
-        return bool(before and before.has_our_gate) or (pod.serves_gate and not may_be_anothers)
-
-    def _arrive(self, pod: Pod, seen: api.Pod) -> None:
+    def _add(self, key: str, seen: api.Pod, shape: Shape) -> Pod:
+        installations, scheduler = self.cache.installations, seen.spec.scheduler_name
+        pod = self.cache.pods[key] = Pod.of(seen, shape, ours=scheduler == installations.name)
+        pod.serves_gate, pod.observable = installations.is_main, installations.observes(scheduler)
         if node := seen.spec.node_name:
-            self._cluster.place(pod, self._cluster.row(node))
-            self._announce_arrival(pod)
-            self._bound(pod, node, None, is_news=pod.ours)
+            self._place(pod, node)
+            if pod.ours:
+                self.framework.decide(Bound(pod.snapshot(), node, None))
+            self.framework.notify(Controller.pod_bound, key, pod, node, None)
         elif pod.ours and seen.status.nominated_node_name:
-            self._nominations.nominate(pod, seen.status.nominated_node_name)
+            self.framework.reservations.nominate(pod, seen.status.nominated_node_name)
+        return pod
 
     def _update(self, pod: Pod, before: Pod, seen: api.Pod, shape: Shape) -> None:
+        """The indexes count a pod as it is when placed. So a pod that changes leaves its node and returns."""
         after = copy(pod)
         after.update(seen, shape)
-        was_on = self._cluster.names[pod.row] if pod.row != NOWHERE else ""
+        was_on = self.cluster.names[pod.row] if pod.row != NOWHERE else ""
         node = seen.spec.node_name or was_on
-        # Most often this is just our own Binding coming back, which no index need hear of.
-        moves = node and (was_on != node or _footprint(before) != _footprint(after))
-        if moves and was_on:
-            self._cluster.remove(pod)
-        pod.update(seen, shape)
-        if moves:
-            self._cluster.place(pod, self._cluster.row(node))
-            self._queue.announce(self._filters.freed(before, before.row) if was_on else ())
-            self._announce_arrival(pod)
+        if node and (was_on != node or _footprint(before) != _footprint(after)):
+            if was_on:
+                self.framework.remove_pod(pod)
+            pod.update(seen, shape)
+            self._place(pod, node)
+        elif node and before.cpus != after.cpus:  # This helps no waiting pod, so it is not announced.
+            self.cluster.remove(pod)
+            pod.update(seen, shape)
+            self.cluster.place(pod, self.cluster.row(node))
+        else:  # Most often this is our own Binding coming back, which no index need hear of.
+            pod.update(seen, shape)
         if pod.bound and not before.bound:
-            bind = self._waiting.end(pod)
-            self._bound(pod, node, bind if bind and bind.node == node else None)
-        else:
-            with self._faults.contained("accounting", pod.key):
-                self._accountant.pod_changed(pod)
-            with self._faults.contained("pinning", pod.key):
-                self._pins.pod_changed(pod, before)
+            self._bound(pod, node, self._pending.end(pod))
 
-    def _bound(self, pod: Pod, node: str, bind: Bind | None, *, is_news: bool = True) -> None:
-        with self._faults.contained("accounting", pod.key):
-            self._accountant.pod_bound(pod, node, bind)
-        if is_news:
-            self._decisions.append(Bound(pod, node, bind))
-            with self._faults.contained("pinning", pod.key):
-                self._pins.lift_if_observed(pod)
+    def _bound(self, pod: Pod, node: str, bind: Bind | None) -> None:
+        bind = bind if bind and bind.node == node else None  # someone else may have bound it first
+        self.framework.decide(Bound(pod.snapshot(), node, bind))
+        self.framework.notify(Controller.pod_bound, pod.key, pod, node, bind)
 
-    def _announce_arrival(self, pod: Pod) -> None:
-        self._queue.announce(self._filters.joined(pod))
+    def _place(self, pod: Pod, node: str) -> None:
+        self.framework.place_pod(pod, self.cluster.row(node))
         if pod.gang:
-            self._queue.announce([ClusterEvent(pod.gang)])
+            self.framework.announce([ClusterEvent(pod.gang)])
+
+    def _gone(self, key: str) -> None:
+        if (pod := self.cache.pods.pop(key, None)) is None:
+            return
+        self._pending.end(pod)
+        self.framework.notify(Controller.pod_gone, key, pod)
+        if pod.row != NOWHERE:
+            self.framework.remove_pod(pod)
+            self._pending.member_left_node(pod.gang)
+        self.framework.decide(Ended(pod.snapshot()))
+
+    def _ended(self, key: str, pod: EndedPod | None) -> None:
+        """Reports each pod that we bound and its kubelet would not start, once."""
+        reported = self._rejected.pop(key, None)
+        if pod is None or pod.spec.scheduler_name != self.cache.installations.name:
+            return
+        status, uid = pod.status, pod.metadata.uid
+        if status.phase == "Failed" and (
+            status.reason.startswith(_KUBELET_REJECTIONS) or status.message.startswith("Pod was rejected")
+        ):
+            self._rejected[key] = uid
+            # Those that are there before the first step were for an earlier process to report.
+            if reported != uid and self.framework.has_stepped:
+                self.framework.decide(Rejected(key, uid, status.reason, status.message))
 
 
 def _footprint(pod: Pod) -> object:
-    """All that can change in a placed pod and that an index reads."""
+    """All that can change in a placed pod, and that a filter reads."""
     shape = pod.shape
-    sizes = shape.requests, shape.nominal_cpu, shape.nominal_memory
-    return sizes, pod.labels, pod.terminating, pod.gang, pod.cpus, pod.claim_plans
+    return shape.requests, shape.nominal_cpu, shape.nominal_memory, pod.labels, pod.terminating, pod.gang
 
 
 def _essentials(seen: api.Pod) -> api.Pod:
@@ -219,29 +158,3 @@ def _essentials(seen: api.Pod) -> api.Pod:
             overhead=spec.overhead,
         ),
     )
-
-
-_ADMISSION_REASONS = (
-    "OutOf",
-    "NodeAffinity",
-    "NodePorts",
-    "TaintToleration",
-    "TopologyAffinityError",
-    "UnexpectedAdmissionError",
-)
-
-
-class KubeletRejections:
-    def __init__(self) -> None:
-        self._noticed: dict[str, str] = {}
-
-    def is_new(self, key: str, pod: EndedPod | None) -> bool:
-        """Whether this is the first sight of a pod that its kubelet would not start."""
-        noticed = self._noticed.pop(key, None)
-        if pod is None or pod.status.phase != "Failed":
-            return False
-        reason, message = pod.status.reason, pod.status.message
-        if not (reason.startswith(_ADMISSION_REASONS) or message.startswith("Pod was rejected")):
-            return False
-        self._noticed[key] = pod.metadata.uid
-        return noticed != pod.metadata.uid

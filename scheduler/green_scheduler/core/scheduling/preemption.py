@@ -1,19 +1,25 @@
 """Chooses the node, and the pods to evict from it, as kube-scheduler does."""
 
+import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from green_api.times import parse_time
-from green_scheduler.core.cache.cluster import Cluster, Trial
-from green_scheduler.core.cache.disruption_budgets import Budgets
-from green_scheduler.core.framework.filtering import Filter, FilterResult
-from green_scheduler.core.framework.framework import Filters
+from green_scheduler.core.cache.cluster import Trial
+from green_scheduler.core.framework.cluster_events import pod_left
+from green_scheduler.core.framework.cycle_state import CycleState, Member
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Filter, Plugin
+from green_scheduler.core.framework.veto import FilterResult
 from green_scheduler.core.model.arrays import Mask
+from green_scheduler.core.model.decisions import EVICTION_SECONDS, Preempt
+from green_scheduler.core.model.events import EvictionFailed
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.plugins.architecture import guarded
+from green_scheduler.core.plugins.architecture import on_default_architectures
+from green_scheduler.core.plugins.node_resources import NodeResourcesFit
 
 # kube-scheduler compares at least this many nodes, picked at random. We pick the most promising.
 _NODES_COMPARED = 100
@@ -30,22 +36,59 @@ class Eviction(NamedTuple):
     budgets_broken: int
 
 
-class Preemption:
-    """The searches for one unit, which share one allowance of effort."""
+class Evictions(Plugin):
+    """Evicts victims, and knows which pods are already on their way out."""
 
-    def __init__(self, cluster: Cluster, filters: Filters, budgets: Budgets) -> None:
-        self._cluster = cluster
-        self._filters = filters
-        self._budgets = budgets
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        framework.on(EvictionFailed, self._failed)
+        self._evicted_at: dict[str, float] = {}  # by UID, the oldest first
+
+    def evict(self, eviction: Eviction, preemptor: Pod, now: float) -> None:
+        while self._evicted_at and next(iter(self._evicted_at.values())) + EVICTION_SECONDS <= now:
+            del self._evicted_at[next(iter(self._evicted_at))]
+        for victim in eviction.victims:
+            if not self._is_leaving(victim, now):
+                self._evicted_at[victim.uid] = now
+                node = self.cluster.names[eviction.row]
+                self.framework.decide(Preempt(victim.snapshot(), preemptor.snapshot(), node))
+
+    def are_under_way(self, preemptor: Pod, row: int, now: float) -> bool:
+        """Whether a pod of lower priority is leaving that node."""
+        priority, neighbours = preemptor.shape.priority, self.cluster.pods[row].values()
+        return any(each.shape.priority < priority and self._is_leaving(each, now) for each in neighbours)
+
+    def _is_leaving(self, pod: Pod, now: float) -> bool:
+        return pod.terminating or now < self._evicted_at.get(pod.uid, -math.inf) + EVICTION_SECONDS
+
+    def _failed(self, event: EvictionFailed) -> None:
+        """The preemptor looks again at once, and prefers other victims. A repeated failure is no news."""
+        if (pod := self.cache.pod(*event)) and pod.bound and not pod.eviction_failed:
+            pod.eviction_failed = True
+            self._evicted_at.pop(pod.uid, None)
+            self.framework.announce([pod_left(pod.row)])
+
+
+class Preemption:
+    """The searches for one group, which share one allowance of effort."""
+
+    def __init__(self, framework: Framework, state: CycleState) -> None:
+        self._framework = framework
+        self._state = state
+        self._cluster, self._capacity = framework.cache.cluster, framework.cache.capacity
         self._effort = 0
 
-    def find(self, pod: Pod, settings: Settings, verdict: FilterResult) -> Eviction | None:
-        if not pod.shape.preempts or not self._filters.resources.priorities_below(pod.shape.priority):
+    def find(self, member: Member, result: FilterResult) -> Eviction | None:
+        """The least harmful eviction that lets the pod in, on a default architecture if there is one."""
+        pod, _, settings = member
+        if not pod.shape.preempts or not self._capacity.priorities_below(pod.shape.priority):
             return None
-        candidates = verdict.relievable()
-        safe = guarded(self._cluster, pod.shape, settings, candidates)
+        candidates = result.relievable()
+        safe = on_default_architectures(self._cluster, pod.shape, settings, candidates)
         objections = [
-            (rule, veto.nodes.copy()) for rule, veto in verdict.vetoes if rule is not self._filters.resources
+            (rule, veto.nodes.copy())
+            for rule, veto in result.vetoes
+            if not isinstance(rule, NodeResourcesFit)
         ]
         return self._best(pod, settings, safe, objections) or self._best(
             pod, settings, candidates & ~safe, objections
@@ -69,9 +112,9 @@ class Preemption:
 
     def _most_promising_first(self, pod: Pod, nodes: Mask) -> Iterator[int]:
         """By the lowest priority up to which evictions make enough room."""
-        resources, left = self._filters.resources, nodes.copy()
-        for priority in resources.priorities_below(pod.shape.priority):
-            rows = np.flatnonzero(left & resources.has_room(pod.shape.requests, priority + 1))
+        capacity, left = self._capacity, nodes.copy()
+        for priority in capacity.priorities_below(pod.shape.priority):
+            rows = np.flatnonzero(left & capacity.has_room(pod.shape.requests, priority + 1))
             left[rows] = False
             yield from rows[np.argsort(self._cluster.name_order()[rows])].tolist()
 
@@ -82,15 +125,15 @@ class Preemption:
         lower = [each for each in self._cluster.pods[row].values() if _may_evict(pod, each)]
         lower.sort(key=_importance)
         self._effort += len(lower)
-        protected = dict.fromkeys(self._budgets.violating(lower))
-        free = self._filters.resources.free
+        protected = dict.fromkeys(self._framework.cache.disruption_budgets.violating(lower))
+        free = self._capacity.free
         spare = {
             name: int(free(name)[row]) + sum(each.shape.requests.get(name, 0) for each in lower) - amount
             for name, amount in pod.shape.requests.items()
         }
         # Resources are plain sums. The other rules need the pods really moved, also those that a victim's
         # absence could turn against the pod.
-        rules = objecting.union(self._filters.eased_by_company(pod))
+        rules = objecting.union(each for each in self._framework.filters if each.is_eased_by_neighbours(pod))
         victims = []
         with Trial(self._cluster) as trial:
             for each in lower if rules else ():
@@ -117,7 +160,7 @@ class Preemption:
 
     def _passes(self, pod: Pod, settings: Settings, row: int, rules: Collection[Filter]) -> bool:
         self._effort += self._cluster.table.size // _NODES_PER_EFFORT if rules else 0
-        return not rules or bool(self._filters.check(pod, settings, only=rules).feasible[row])
+        return not rules or bool(self._framework.filter(pod, settings, rules, self._state).feasible[row])
 
 
 def _may_evict(pod: Pod, other: Pod) -> bool:

@@ -1,79 +1,46 @@
-"""Which unit is tried next, and when a rejected one is worth trying again."""
+"""Which group is tried next, and when a rejected one is worth trying again."""
 
 import heapq
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Protocol
 
-from green_api.resources.carbon_policy import QueueOrder
-from green_scheduler.core.model.cluster_event import ClusterEvent
-from green_scheduler.core.model.pod import Pod
-
-if TYPE_CHECKING:
-    from green_scheduler.core.scheduling.backlog import Backlog, Group, Rank
-    from green_scheduler.core.scheduling.quick_fit import Demand, SearchScope
+from green_scheduler.core.framework.cluster_events import ClusterEvent
+from green_scheduler.core.framework.cycle_state import QueuedPodGroup
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Plugin
+from green_scheduler.core.model.events import Configured
+from green_scheduler.core.plugins.backfill.run_limits import RunLimits
+from green_scheduler.core.scheduling.backlog import Backlog, Bucket, Rank
+from green_scheduler.core.scheduling.gangs import Gangs
+from green_scheduler.core.scheduling.orders import Orders
+from green_scheduler.core.scheduling.quick_fit import QuickFit
 
 _POPS_PER_REVIEW = 8
 _MIN_PUSHES_TO_SWEEP = 256
-# A unit that has waited for a cleaner hour counts as this old at its latest start, if it is not older.
-_HEAD_START_SECONDS = 86_400
 
 
-@dataclass(eq=False, slots=True)
-class QueuedPodGroup:
-    """Pods that are placed together: one alone, or those of a gang that have no node yet."""
-
-    key: Hashable
-    pods: dict[Pod, None] = field(default_factory=dict)
-    arrival: int = 0
-    not_before: float = -math.inf
-    due: float = math.inf  # the latest start of a unit that has waited for a cleaner hour
-    setback: float = 0.0  # how much younger it counts
-    topics: tuple[Hashable, ...] = ()  # those that it is parked on
-    ticket: int = field(default=0, repr=False)  # heap entries with another ticket are void
-
-    @property
-    def first(self) -> Pod:
-        return next(iter(self.pods))
-
-    @property
-    def birth(self) -> float:
-        return min(self.due - _HEAD_START_SECONDS, self.first.created) + self.setback
+# A group's rank, a number that tells equal entries apart, the group's ticket, the group, and the bucket of
+# the backlog that offered it, if any.
+_Entry = tuple[Rank, int, int, QueuedPodGroup, Bucket | None]
 
 
-class Ordering(Protocol):
-    """Units of one priority go by the share of their group, and then by their weight. The least is first."""
+class SchedulingQueue(Plugin):
+    """A group is ready, or parked until a change or a time. A parked group costs nothing.
 
-    order: QueueOrder
-
-    def choose(self, order: QueueOrder) -> None: ...
-    def group(self, pod: Pod) -> str: ...
-    def share(self, group: str) -> float: ...
-    def weight(self, pods: Collection[Pod]) -> float: ...
-
-
-# A unit's rank, a number that tells equal entries apart, the unit's ticket, the unit, and the group of the
-# backlog that offered it, if any.
-_Entry = tuple["Rank", int, int, QueuedPodGroup, "Group[QueuedPodGroup] | None"]
-
-
-class SchedulingQueue:
-    """A unit is ready, or parked until a change or a time. A parked unit costs nothing.
-
-    A heap cannot drop an entry cheaply. So a unit that moves gets a new ticket, which makes its old entries
+    A heap cannot drop an entry cheaply. So a group that moves gets a new ticket, which makes its old entries
     void, and those are swept out whenever they may have become the majority.
     """
 
-    def __init__(
-        self, has_begun: Callable[[Hashable], bool], orders: Ordering, backlog: "Backlog[QueuedPodGroup]"
-    ) -> None:
-        self.orders = orders
-        self.on_empty: Callable[[QueuedPodGroup], None] = lambda unit: None
-        self.has_begun = has_begun
-        self._backlog = backlog
-        self._ready: dict[str, list[_Entry]] = {}  # by the order's group
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        framework.on(Configured, self._configured)
+        framework.add_waiter(self)
+        self._orders = Orders(framework.get(RunLimits))
+        self._gangs = framework.get(Gangs)
+        self._quick_fit = framework.get(QuickFit)
+        self._backlog = Backlog(self._quick_fit)
+        self._ready: dict[str, list[_Entry]] = {}  # by tenant; one heap unless the order is DRF
         self._timers: list[tuple[float, int, QueuedPodGroup]] = []
         self._waiting: dict[Hashable, dict[QueuedPodGroup, None]] = {}  # by topic
         self._tickets = count(1)
@@ -81,67 +48,73 @@ class SchedulingQueue:
         self._pops = 0
 
     @property
-    def has_ready_units(self) -> bool:
+    def has_ready_groups(self) -> bool:
         return bool(self._ready)
 
-    def push(self, unit: QueuedPodGroup) -> None:
-        """Make it ready, or ready at its `not_before`."""
-        self.remove(unit)
-        unit.arrival = unit.arrival or unit.ticket
-        if unit.not_before > -math.inf:
-            self._set_timer(unit, unit.not_before)
+    def push(self, group: QueuedPodGroup, not_before: float = -math.inf) -> None:
+        """Makes the group ready, at once or when its backoff ends."""
+        group.not_before = max(group.not_before, not_before)
+        self.remove(group)
+        group.arrival = group.arrival or group.ticket
+        if group.not_before > -math.inf:
+            self._set_timer(group, group.not_before)
         else:
-            self._enter(unit, None)
+            self._enter(group, None)
 
-    def reorder(self, order: QueueOrder) -> None:
-        self.orders.choose(order)
+    def _configured(self, _: Configured) -> None:
+        if self._orders.order == self.cache.policies.order:
+            return
+        self._orders.choose(self.cache.policies.order)
         ready = [entry[3] for heap in self._ready.values() for entry in heap if _is_valid(entry)]
         self._ready = {}
-        for unit in dict.fromkeys([*ready, *self._backlog]):
-            self.push(unit)
+        for group in dict.fromkeys([*ready, *self._backlog]):
+            self.push(group)
 
-    def park(self, unit: QueuedPodGroup, waits: Iterable[ClusterEvent], until: float | None = None) -> None:
-        """For a unit that is not looking for room yet. Any of the changes makes it ready."""
-        self.remove(unit)
-        unit.topics = _topics(waits)
-        for topic in unit.topics:
-            self._waiting.setdefault(topic, {})[unit] = None
+    def park(self, group: QueuedPodGroup, waits: Iterable[ClusterEvent], until: float | None = None) -> None:
+        """For a group that is not looking for room yet. Any of the changes makes it ready."""
+        self.remove(group)
+        group.topics = _topics(waits)
+        for topic in group.topics:
+            self._waiting.setdefault(topic, {})[group] = None
         if until is not None:
-            self._set_timer(unit, until)
+            self._set_timer(group, until)
 
     def reject(
         self,
-        unit: QueuedPodGroup,
+        group: QueuedPodGroup,
         waits: Iterable[ClusterEvent],
-        wanted: "tuple[SearchScope, Demand]",
+        needed: int,
         until: float | None,
         *,
         has_evicted: bool = False,
     ) -> None:
-        """For a unit that fits nowhere. The backlog decides which of the changes are worth an attempt."""
-        self.park(unit, (), until)
+        """For a group that fits nowhere. The backlog decides which of the changes are worth an attempt."""
+        self.park(group, (), until)
         if has_evicted:
             self._backlog.excuse()
-        self._backlog.add(unit, self._rank(unit), _topics(waits), wanted, len(unit.pods))
+        wanted = self._quick_fit.wanted_by(group.pods, needed)
+        self._backlog.add(group, self._rank(group), _topics(waits), wanted, len(group.pods))
 
-    def remove(self, unit: QueuedPodGroup) -> None:
-        unit.ticket = next(self._tickets)
-        self._backlog.discard(unit)
-        for topic in unit.topics:
-            del self._waiting[topic][unit]
+    def remove(self, group: QueuedPodGroup) -> None:
+        group.ticket = next(self._tickets)
+        self._backlog.discard(group)
+        for topic in group.topics:
+            del self._waiting[topic][group]
             if not self._waiting[topic]:
                 del self._waiting[topic]
-        unit.topics = ()
-        if not unit.pods:
-            self.on_empty(unit)
+        group.topics = ()
 
-    def announce(self, changes: Iterable[ClusterEvent]) -> None:
-        if not (self._waiting or self._backlog):
-            return
-        for topic, row in changes:
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._waiting or self._backlog)
+
+    def wake(self, events: Sequence[ClusterEvent]) -> None:
+        for topic, row in events:
+            if type(topic) is QueuedPodGroup:  # from `Framework.activate`
+                self.push(topic)
             self._backlog.note(topic, row)
-            for unit in list(self._waiting.get(topic, ())):
-                self.push(unit)
+            for group in list(self._waiting.get(topic, ())):
+                self.push(group)
 
     def pop(self, now: float) -> QueuedPodGroup | None:
         """By priority; then a gang that is partly placed; then by the order; then by age."""
@@ -149,25 +122,25 @@ class SchedulingQueue:
             self._offer_candidates(now)
             self._offer_review(now)
         while self._timers and self._timers[0][0] <= now:
-            _, ticket, unit = heapq.heappop(self._timers)
-            if ticket == unit.ticket:
-                unit.not_before = -math.inf
-                self.push(unit)
+            _, ticket, group = heapq.heappop(self._timers)
+            if ticket == group.ticket:
+                group.not_before = -math.inf
+                self.push(group)
         while self._ready:
-            group = min(self._ready, key=self._standing) if len(self._ready) > 1 else next(iter(self._ready))
-            entry = heapq.heappop(self._ready[group])
-            if not self._ready[group]:
-                del self._ready[group]
-            *_, unit, offered_by = entry
+            tenant = min(self._ready, key=self._standing) if len(self._ready) > 1 else next(iter(self._ready))
+            entry = heapq.heappop(self._ready[tenant])
+            if not self._ready[tenant]:
+                del self._ready[tenant]
+            *_, group, offered_by = entry
             if not _is_valid(entry):
                 continue
             if offered_by is None:
-                return unit
-            if self._backlog.take(unit, offered_by):
-                self.remove(unit)
-                unit.not_before = -math.inf
-                return unit
-            self._offer_candidates(now)  # a smaller unit of that group may fit in what is left
+                return group
+            if self._backlog.take(group, offered_by):
+                self.remove(group)
+                group.not_before = -math.inf
+                return group
+            self._offer_candidates(now)  # a smaller group of that bucket may fit in what is left
         return None
 
     def next_wakeup(self) -> float:
@@ -178,28 +151,34 @@ class SchedulingQueue:
         return min(self._timers[0][0] if self._timers else math.inf, self._backlog.next_wakeup())
 
     def _offer_candidates(self, now: float) -> None:
-        for unit, group in self._backlog.candidates(now):
-            self._enter(unit, group)
+        for group, bucket in self._backlog.candidates(now):
+            self._enter(group, bucket)
 
     def _offer_review(self, now: float) -> None:
         """A review goes by its rank like any attempt, so while others are ready it gets only a few turns."""
         self._pops += 1
         if (not self._ready or self._pops % _POPS_PER_REVIEW == 0) and (
-            unit := self._backlog.next_review(now)
+            group := self._backlog.next_review(now)
         ):
-            self._set_timer(unit, unit.not_before)
+            self._set_timer(group, group.not_before)
 
-    def _rank(self, unit: QueuedPodGroup) -> "Rank":
-        is_new = not self.has_begun(unit.key)
-        return -unit.first.shape.priority, is_new, self.orders.weight(unit.pods), unit.birth, unit.arrival
+    def _rank(self, group: QueuedPodGroup) -> Rank:
+        is_new = group.key not in self._gangs.placed
+        return (
+            -group.first.shape.priority,
+            is_new,
+            self._orders.weight(group.pods),
+            group.birth,
+            group.arrival,
+        )
 
-    def _enter(self, unit: QueuedPodGroup, offered_by: "Group[QueuedPodGroup] | None") -> None:
-        entry = self._rank(unit), next(self._tickets), unit.ticket, unit, offered_by
-        heapq.heappush(self._ready.setdefault(self.orders.group(unit.first), []), entry)
+    def _enter(self, group: QueuedPodGroup, offered_by: Bucket | None) -> None:
+        entry = self._rank(group), next(self._tickets), group.ticket, group, offered_by
+        heapq.heappush(self._ready.setdefault(self._orders.tenant(group.first), []), entry)
         self._sweep_if_due()
 
-    def _set_timer(self, unit: QueuedPodGroup, time: float) -> None:
-        heapq.heappush(self._timers, (time, unit.ticket, unit))
+    def _set_timer(self, group: QueuedPodGroup, time: float) -> None:
+        heapq.heappush(self._timers, (time, group.ticket, group))
         self._sweep_if_due()
 
     def _sweep_if_due(self) -> None:
@@ -208,18 +187,18 @@ class SchedulingQueue:
             return
         # A sorted list is a heap.
         self._timers = sorted({timer for timer in self._timers if timer[1] == timer[2].ticket})
-        heaps = {group: sorted(filter(_is_valid, heap)) for group, heap in self._ready.items()}
-        self._ready = {group: heap for group, heap in heaps.items() if heap}
+        heaps = {tenant: sorted(filter(_is_valid, heap)) for tenant, heap in self._ready.items()}
+        self._ready = {tenant: heap for tenant, heap in heaps.items() if heap}
         self._pushes_to_sweep = _MIN_PUSHES_TO_SWEEP + len(self._timers) + sum(map(len, heaps.values()))
 
-    def _standing(self, group: str) -> tuple[float, ...]:
-        priority, is_new, _, birth, arrival = self._ready[group][0][0]
-        return priority, is_new, self.orders.share(group), birth, arrival
+    def _standing(self, tenant: str) -> tuple[float, ...]:
+        priority, is_new, _, birth, arrival = self._ready[tenant][0][0]
+        return priority, is_new, self._orders.share(tenant), birth, arrival
 
 
 def _is_valid(entry: _Entry) -> bool:
-    _, _, ticket, unit, offered_by = entry
-    return ticket == unit.ticket and (offered_by is None or offered_by.offers(unit))
+    _, _, ticket, group, offered_by = entry
+    return ticket == group.ticket and (offered_by is None or offered_by.offers(group))
 
 
 def _topics(waits: Iterable[ClusterEvent]) -> tuple[Hashable, ...]:

@@ -11,9 +11,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from green_scheduler.core.cache.cluster import Index
 from green_scheduler.core.cache.columns import Column
-from green_scheduler.core.framework.framework import Filters
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import NodeTerms, matches
@@ -39,11 +39,9 @@ class Demand(NamedTuple):
     pods: int
 
 
-class Room(Index):
-    def __init__(self, filters: Filters, has_nominees: Callable[[], bool]) -> None:
-        super().__init__(filters.resources.cluster)
-        self._filters = filters
-        self._has_nominees = has_nominees
+class QuickFit(Plugin):
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
         self._allowed = WeakValueDictionary[frozenset[_Constraint], Column[np.bool_]]()
 
     def node_changed(self, row: int, node: Node | None) -> None:
@@ -57,7 +55,7 @@ class Room(Index):
         if (allowed := self._allowed.get(constraints)) is None:
             allowed = self._allowed[constraints] = self.cluster.table.column(np.bool_)
             for shape in shapes:
-                tolerated = ~self._filters.taints.untolerated(shape)
+                tolerated = ~self.cache.taints.untolerated(shape)
                 allowed.values |= self.cluster.matching_any(shape.required_nodes) & tolerated
         resources = tuple(sorted(set.intersection(*(set(shape.requests) for shape in shapes))))
         scope = SearchScope(
@@ -78,11 +76,11 @@ class Room(Index):
         if not scope.resources:
             return lambda _: True
         # Even a pod that never preempts may take the room that a nominee of lower priority holds.
-        has_nominees, resources = self._has_nominees(), self._filters.resources
+        has_nominees, capacity = self.framework.reservations.has_nominations, self.cache.capacity
         spare = [
-            resources.reclaimable(name, scope.priority)
+            capacity.reclaimable(name, scope.priority)
             if scope.preempts or has_nominees
-            else resources.free(name)
+            else capacity.free(name)
             for name in scope.resources
         ]
         useful = scope.nodes.values

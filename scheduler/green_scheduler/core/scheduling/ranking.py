@@ -1,18 +1,12 @@
-"""Picks one of the nodes that fit, and keeps the reasons."""
+"""The Score phase: picks one of the nodes that fit, and keeps the grounds for the pod's receipt."""
 
 import math
 
 import numpy as np
 
-from green_api.resources.carbon_policy import PlacementStrategy
-from green_scheduler.core.cache.allocation import Allocation
-from green_scheduler.core.cache.pod_counts import PodCountIndex
-from green_scheduler.core.cache.services import Services
-from green_scheduler.core.energy.curves import PowerCurves
-from green_scheduler.core.energy.draw import Draw
-from green_scheduler.core.energy.readings import NodeReadings
-from green_scheduler.core.energy.zones import Outlook, Zones
-from green_scheduler.core.framework.scoring import BEST, Contenders, ScoreContext, Strategy
+from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.plugin import Plugin, ScorePlugin, StrategyPlugin
+from green_scheduler.core.framework.scoring import BEST, Contenders, ScoreContext
 from green_scheduler.core.model.arrays import Floats, Mask
 from green_scheduler.core.model.heat import temperature_weight
 from green_scheduler.core.model.placement import Candidate, Ranking
@@ -20,121 +14,100 @@ from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import CPU, MEMORY
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.terms import PodQuery, Scope
-from green_scheduler.core.plugins.architecture import guarded
-from green_scheduler.core.plugins.image_locality import ImageLocality
-from green_scheduler.core.plugins.node_affinity import PreferredNodes
-from green_scheduler.core.plugins.pod_affinity import PreferredPods
-from green_scheduler.core.plugins.strategies.baselines import Allocated, FirstFit
-from green_scheduler.core.plugins.strategies.emissions import Emissions
-from green_scheduler.core.plugins.strategies.topsis import Topsis
-from green_scheduler.core.plugins.strategies.weighted import Weighted
-from green_scheduler.core.plugins.taints import SoftTaints
-from green_scheduler.core.plugins.topology_spread import SoftSpread, TopologySpread
+from green_scheduler.core.plugins.architecture import on_default_architectures
 
 _STRATEGY_WEIGHT = 2
-# Where a preference and the strategy are exactly level, the preference wins.
+# Where a pod's own preference and the strategy are exactly level, the preference wins.
 _PREFERENCE_EDGE = 1.001
 _CANDIDATES_KEPT = 3
 
 
-class Ranker:
-    def __init__(self, pod_counts: PodCountIndex, spread_counter: TopologySpread, services: Services) -> None:
-        self._pod_counts = pod_counts
-        self._cluster = cluster = pod_counts.cluster
-        self.load = NodeReadings(cluster)
-        self.zones = Zones(cluster)
-        self.curves = PowerCurves(cluster)
-        self.images = ImageLocality(cluster)
-        self._allocation = allocation = Allocation(cluster)
-        self._strategies: dict[PlacementStrategy, Strategy] = {
-            "Emissions": Emissions(allocation),
-            "Weighted": Weighted(allocation, self.zones),
-            "TOPSIS": Topsis(allocation, self.images),
-            "FirstFit": FirstFit(cluster),
-            "LeastAllocated": Allocated(allocation, most=False),
-            "MostAllocated": Allocated(allocation, most=True),
-        }
-        self._preferences = (
-            SoftTaints(cluster),
-            PreferredNodes(cluster),
-            PreferredPods(pod_counts),
-            SoftSpread(spread_counter, services),
-            self.images,
-        )
-
+class Ranker(Plugin):
     def rank(
-        self, pod: Pod, settings: Settings, feasible: Mask, now: float, among: Mask | None = None
+        self, state: CycleState, pod: Pod, settings: Settings, feasible: Mask, among: Mask | None = None
     ) -> Ranking:
         """Picks from `among`, if given. The counts and the saving's baseline are of all feasible nodes."""
-        safe = guarded(self._cluster, pod.shape, settings, feasible)
-        eligible = safe if among is None else guarded(self._cluster, pod.shape, settings, among)
-        field = self._field(pod, settings, eligible)
-        draw, outlook = self.curves.draw(settings.workload_type), self.zones.outlook(now, settings.runtime)
-        kept_alive = self.load.kept_alive()
-        contest = ScoreContext(pod.shape, settings, now, field, draw, outlook, kept_alive)
-        standing = self._strategies[settings.strategy].standing(contest)
-        total = _STRATEGY_WEIGHT * standing.score
-        for preference in self._preferences:
-            if (score := preference.score(pod, settings, eligible)) is not None:
-                total += preference.weight * _PREFERENCE_EDGE * score * eligible
-        rows, tied = self._best_first(total, contest)
-
-        def candidate(row: int) -> Candidate:
-            supply, estimate = outlook.supply(row), None
-            if supply and supply.grams_per_kwh is not None and draw.known[row]:
-                watts = draw.per_cpu.item(row) * contest.cpus + draw.idle.item(row) * kept_alive.item(row)
-                estimate = watts / 1000 * supply.pue * supply.grams_per_kwh
-            return Candidate(self._cluster.names[row], total.item(row), estimate)
-
-        winner, fitting = rows[0], _count(feasible)
+        safe = on_default_architectures(self.cluster, pod.shape, settings, feasible)
+        eligible = (
+            safe if among is None else on_default_architectures(self.cluster, pod.shape, settings, among)
+        )
+        costs, readings = self.energy.run_costs(pod.shape, settings, state.now), self.energy.readings
+        context = ScoreContext(
+            pod.shape, settings, state.now, self._contenders(pod, settings, eligible), costs
+        )
+        strategy = next(
+            each for each in self.framework.all(StrategyPlugin) if each.strategy == settings.strategy
+        )
+        by_strategy = strategy.score(context)
+        total = _STRATEGY_WEIGHT * by_strategy.score
+        for plugin in self.framework.all(ScorePlugin):
+            if (score := plugin.score(state, pod, settings, eligible)) is not None:
+                total += plugin.weight * _PREFERENCE_EDGE * score * eligible
+        rows, tied = self._best_first(total, context)
+        names, winner, fitting = self.cluster.names, rows[0], _count(feasible)
         native = _count(safe if among is None else safe | eligible)
         return Ranking(
             row=winner,
             strategy=settings.strategy,
-            candidates=tuple(map(candidate, rows)),
+            candidates=tuple(
+                Candidate(names[row], total.item(row), costs.grams_per_hour(row)) for row in rows
+            ),
             fitting=fitting,
             outside=0 if among is None else native - _count(eligible),
             tied=tied,
             foreign=fitting - native,
-            strained=standing.strained,
-            stacked=standing.stacked,
-            stranding=standing.stranding,
-            by_preference=standing.score.item(winner) < BEST,
-            mean_over_own=_mean_over_own(winner, feasible, draw, outlook),
-            cost=outlook.costs.item(winner),
-            supply=outlook.supply(winner),
-            has_curve=draw.known.item(winner),
-            has_agent=winner in self.load.processors,
-            has_sensors=not math.isnan(self.load.heat(settings.workload_type == "gpu").item(winner)),
+            strained=by_strategy.strained,
+            stacked=by_strategy.stacked,
+            stranding=by_strategy.stranding,
+            by_preference=by_strategy.score.item(winner) < BEST,
+            mean_over_own=costs.mean_over_own(winner, feasible),
+            cost=costs.outlook.costs.item(winner),
+            supply=costs.outlook.supply(winner),
+            has_curve=costs.draw.known.item(winner),
+            has_agent=winner in readings.processors,
+            has_sensors=not math.isnan(readings.heat(settings.workload_type == "gpu").item(winner)),
         )
 
-    def _field(self, pod: Pod, settings: Settings, eligible: Mask) -> Contenders:
-        most_percent = 100 - settings.headroom_percent
-        strained = self._allocation.past(most_percent, pod.shape)
-        if self.load.processors:
-            strained |= self.load.strained(most_percent)
-        rested = _without(eligible, strained)
-        return Contenders(eligible, rested, _without(rested, stacked(self._pod_counts, pod, settings)))
+    def _contenders(self, pod: Pod, settings: Settings, eligible: Mask) -> Contenders:
+        max_percent, readings = 100 - settings.headroom_percent, self.energy.readings
+        strained = self.cache.allocation.past(max_percent, pod.shape)
+        if readings.processors:
+            strained |= readings.strained(max_percent)
+        unstrained = _without(eligible, strained)
+        return Contenders(eligible, unstrained, _without(unstrained, self._stacked(pod, settings)))
 
-    def _best_first(self, total: Floats, contest: ScoreContext) -> tuple[list[int], int]:
+    def _stacked(self, pod: Pod, settings: Settings) -> Mask | None:
+        """The nodes that, with this pod, would hold several of its replicas and more than half of them.
+
+        Carbon must not gather a workload on one node. The default spreading is too gentle to prevent that: a
+        node ten times cleaner would take the first dozen replicas.
+        """
+        if not settings.replicas:
+            return None
+        query = PodQuery(settings.replicas, (Scope((pod.namespace,)),), living=True)
+        replicas = self.cache.pod_counts.tally(query).counts()
+        return replicas >= max((int(replicas.sum()) + 1) // 2, 1)
+
+    def _best_first(self, total: Floats, context: ScoreContext) -> tuple[list[int], int]:
         """The best few rows, and how many tie for the highest total.
 
-        Ties go to the best core score, then to the least allocated, then to the first name. The keys are
-        packed into one whole number, since sorting thousands of tied nodes is slow: each is rounded, and the
-        keys before it are multiplied by more than its range.
+        Ties go to the best core score, then to the least allocated, then to the first name. Sorting thousands
+        of tied nodes is slow, so these keys are packed into one whole number: each is rounded, and the keys
+        before it are multiplied by more than its range.
         """
+        allocation, readings = self.cache.allocation, self.energy.readings
         rows = (total == total.max()).nonzero()[0]
         if (tied := len(rows)) < _CANDIDATES_KEPT:
             cutoff = np.partition(total, -_CANDIDATES_KEPT)[-_CANDIDATES_KEPT]
-            rows = (contest.field.eligible & (total >= cutoff)).nonzero()[0]
+            rows = (context.contenders.eligible & (total >= cutoff)).nonzero()[0]
         key = np.rint(total[rows] * 10)
-        cpu, memory = self._allocation.share(CPU)[rows], self._allocation.share(MEMORY)[rows]
-        if self.load.processors:
-            weight = temperature_weight(contest.shape, contest.settings)
-            score = self.load.core_score(rows, cpu, weight, contest.settings.workload_type == "gpu")
+        cpu, memory = allocation.share(CPU)[rows], allocation.share(MEMORY)[rows]
+        if readings.processors:
+            weight = temperature_weight(context.shape, context.settings)
+            score = readings.core_score(rows, cpu, weight, context.settings.workload_type == "gpu")
             key = key if score is None else key * 2048 + np.rint(score * 1000)
         key = key * 8192 - np.rint((cpu + memory) * 4000)
-        key = key * self._cluster.table.size - self._cluster.name_order()[rows]
+        key = key * self.cluster.table.size - self.cluster.name_order()[rows]
         best = []
         for _ in range(min(_CANDIDATES_KEPT, len(rows))):
             best.append(rows.item(position := key.argmax()))
@@ -142,34 +115,10 @@ class Ranker:
         return best, tied
 
 
-def _mean_over_own(own: int, fitting: Mask, draw: Draw, outlook: Outlook) -> float | None:
-    """The baseline of the saving by place, or None if there is nothing known to compare with.
-
-    Ranking gives unknown figures a typical value, but a saving must not rest on a guess. So a node whose
-    intensity is unknown is left out, and where either curve is unknown both take the same energy.
-    """
-    compared = fitting & outlook.known
-    count = _count(compared)
-    if not compared[own] or count == 1 < _count(fitting):
-        return None
-    grams = outlook.costs
-    if draw.known[own]:
-        grams = np.where(draw.known, grams * draw.per_cpu / draw.per_cpu.item(own), grams)
-    return float(grams @ compared) / count / outlook.costs.item(own)
-
-
 def _without(nodes: Mask, unwanted: Mask | None) -> Mask:
-    """Unless that leaves none."""
+    """The nodes less the unwanted ones, unless that leaves none."""
     return rest if unwanted is not None and _count(rest := nodes & ~unwanted) else nodes
 
 
 def _count(mask: Mask) -> int:
     return int(np.count_nonzero(mask))
-
-
-def stacked(pod_counts: PodCountIndex, pod: Pod, settings: Settings) -> Mask | None:
-    """The nodes that, with this pod, would hold several of its replicas and more than half."""
-    if not settings.replicas:
-        return None
-    replicas = pod_counts.tally(PodQuery(settings.replicas, (Scope((pod.namespace,)),), living=True)).counts()
-    return replicas >= max((int(replicas.sum()) + 1) // 2, 1)

@@ -6,8 +6,8 @@ from heapq import nsmallest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from green_scheduler.core.energy.power_model import NodeModel
 from green_scheduler.core.engine import Engine
+from green_scheduler.core.model.power import NodeModel
 
 _PREFIX = "green_scheduler_node_"
 # A scrape holds up binding, and each node costs it some 50 µs.
@@ -29,9 +29,8 @@ class CurveMetrics(Collector):
 
     def _models(self) -> Iterator[tuple[str, NodeModel]]:
         if self.engine:
-            cluster, curves = self.engine.cluster, self.engine.ranker.curves
-            for name in nsmallest(_MAX_NODES, (node.name for node in cluster.nodes if node)):
-                yield name, curves.model(cluster.row_of[name])
+            for name in nsmallest(_MAX_NODES, self.engine.node_names()):
+                yield name, self.engine.node_power(name).model
 
 
 def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:

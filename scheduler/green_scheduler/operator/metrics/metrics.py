@@ -58,15 +58,14 @@ DEFECTS.count = lambda where: DEFECT_COUNT.labels(where).inc()
 
 
 def report_on(engine: Engine) -> None:
-    deferrals, revisions = engine.timekeeper.deferrals, engine.timekeeper.revisions
-    PAUSED.set_function(lambda: engine.policies.is_paused)
-    WAITING_PODS.set_function(lambda: len(engine.waiting))
-    DEFERRED_PODS.set_function(lambda: len(deferrals))
-    OVERDUE_PODS.set_function(lambda: deferrals.count_overdue(time.time()))
-    REVISIONS.set_function(lambda: revisions.completed)
-    REVISION_SECONDS.set_function(lambda: revisions.last_seconds)
+    PAUSED.set_function(lambda: engine.is_paused)
+    WAITING_PODS.set_function(lambda: engine.pending_count)
+    DEFERRED_PODS.set_function(lambda: engine.deferred_count)
+    OVERDUE_PODS.set_function(lambda: engine.overdue_count(time.time()))
+    REVISIONS.set_function(lambda: engine.replans[0])
+    REVISION_SECONDS.set_function(lambda: engine.replans[1])
     for reason in get_args(HoldReason):
-        HELD_PODS.labels(reason).set_function(partial(engine.waiting.count_held, reason))
+        HELD_PODS.labels(reason).set_function(partial(engine.held_count, reason))
     ENERGY.follow(engine.accountant)
     CURVES.engine = engine
 

@@ -27,7 +27,7 @@ class CurveStore:
     def __init__(
         self, client: Client, engine: Engine, apply: Callable[[Event], None], name: str, namespace: str
     ) -> None:
-        self._cluster, self._curves = engine.cluster, engine.ranker.curves
+        self._cluster, self._curves = engine.curves.cluster, engine.curves
         self._apply = apply
         self._store = Store[Shard](client, namespace, name, "curves", Shard, version=1, is_disposable=True)
 

@@ -42,7 +42,7 @@ class Statuses:
 
     def _refresh(self, now: float) -> None:
         policies, zones, profiles, _ = self.configured
-        in_zone, described = self._engine.ranker.zones.node_counts(), self._engine.ranker.curves.node_counts()
+        in_zone, described = self._engine.nodes_by_zone(), self._engine.nodes_by_profile()
         metrics.INTENSITY.clear()
         metrics.ZONE_READY.clear()
         reports: list[tuple[Steering, Report]] = [(policy, self._policy(policy)) for policy in policies]
@@ -61,18 +61,18 @@ class Statuses:
         self._written = {
             each.metadata.uid: self._write(each, report, now)
             for each, report in reports
-            if self._engine.installations.writes_status_in(each.metadata.namespace)
+            if self._engine.writes_status_in(each.metadata.namespace)
         }
 
     def _policy(self, policy: CarbonPolicy) -> Report:
-        policies, spec = self._engine.policies, policy.spec
-        cluster_key = policies.cluster_key
-        if policies.is_paused:
+        engine, spec = self._engine, policy.spec
+        cluster_key = engine.cluster_policy_key
+        if engine.is_paused:
             message = "The scheduler is paused, so nothing waits or is pinned. See: kubectl green status"
             return Report(True, "Paused", message, {})
         if policy.metadata.key == cluster_key:
             return Report(True, "InForce", "This is the cluster's policy.", {})
-        if spec.mode == "Enforce" and policies.cluster_observes(policy.metadata.namespace):
+        if spec.mode == "Enforce" and engine.cluster_observes(policy.metadata.namespace):
             message = (
                 f"The cluster's policy {cluster_key} says Observe, which overrules this one's Enforce "
                 "unless its limits.enforceNamespaces lists this namespace."

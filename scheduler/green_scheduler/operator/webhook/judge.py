@@ -43,7 +43,7 @@ class DeferralChecker:
         await keep_running(self._recall_run_times, *(watch.run for watch in self._watches))
 
     async def may_wait(self, pod: Pod) -> bool:
-        if not (self.is_synced and self._engine.installations.is_main) or self._pause.is_paused:
+        if not (self.is_synced and self._engine.is_main) or self._pause.is_paused:
             return False
         return (await leave_to_wait(self._engine, self._owners, pod)).latest is not None
 

@@ -27,10 +27,12 @@ from green_api.kube.backoff import Backoff, retry
 from green_api.kube.client import ApiError, Client
 from green_api.kube.refusals import is_conflict, is_from_admission, is_in_doubt, is_lasting, is_moot
 from green_api.objects.pod import Pod as SeenPod
+from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import Bind, Hold, PrepareVolumes
 from green_scheduler.core.model.events import BindFailed, Event
 from green_scheduler.core.model.placement import Pin
-from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.pod import PodSnapshot
+from green_scheduler.core.model.reasons import Common
 from green_scheduler.operator.leader.client import DRY_RUN
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.writers import volumes
@@ -80,7 +82,7 @@ class Binder:
         tasks: asyncio.TaskGroup,
         apply: Callable[[Event], None],
         wake: Callable[[], None],
-        may_use: Callable[[Pod, str, float], bool],
+        engine: Engine,
         annotations: Mapping[str, str] = {},
     ) -> None:
         """Every Binding also puts these `annotations` on its pod."""
@@ -89,11 +91,11 @@ class Binder:
         self._tasks = tasks
         self._apply = apply
         self._wake = wake
-        self._may_use = may_use
+        self._engine = engine
         self._in_flight = 0  # those that have a slot, or wait for one
         self._slots = Slots(_SLOTS, self._slot_freed)
         self._stalled = Counter[str]()  # by namespace
-        self._latest: dict[Pod, Placement] = {}
+        self._latest: dict[PodSnapshot, Placement] = {}
         self._passed, self._failed = _Recent(_PASSED_SECONDS), _Recent(_FAILED_SECONDS)  # namespaces
         self._unblocked = _Recent(_UNBLOCKED_SECONDS)  # units
         self._proofs: dict[str, asyncio.Event] = {}  # the dry runs that go ahead, by namespace
@@ -115,7 +117,7 @@ class Binder:
         self._latest[placement.pod] = placement
         self._tasks.create_task(self._in_turn(placement))
 
-    def forget(self, pod: Pod) -> None:
+    def forget(self, pod: PodSnapshot) -> None:
         """The pod is bound or gone."""
         self._latest.pop(pod, None)
         self._blocked.forget(pod)
@@ -218,7 +220,9 @@ class Binder:
 
     async def _recheck(self, placement: Placement) -> None:
         """Admission may object to the node alone, so a pod that can no longer go there is placed anew."""
-        if not isinstance(placement, Bind) or self._may_use(placement.pod, placement.node, time.time()):
+        if not isinstance(placement, Bind) or self._engine.may_use(
+            placement.pod, placement.node, time.time()
+        ):
             await self._dry_run(placement)
 
     async def _dry_run(self, placement: Placement) -> None:
@@ -234,7 +238,7 @@ class Binder:
 
     async def _bind(self, bind: Bind) -> None:
         """Raises ApiError only once the Binding has certainly failed. Its room stays reserved until then."""
-        version, backoff = bind.pod.version, Backoff()
+        version, backoff = self._engine.latest(bind.pod).version, Backoff()
         for _ in range(_TRIES):
             try:
                 began = time.monotonic()
@@ -271,7 +275,7 @@ class Binder:
         }
         await self._client.request("POST", kinds.PODS.path(pod.key, "binding") + query, binding)
 
-    async def _read(self, pod: Pod) -> SeenPod | None:
+    async def _read(self, pod: PodSnapshot) -> SeenPod | None:
         """None if it is gone."""
         try:
             seen = msgspec.json.decode(await self._client.get(kinds.PODS, pod.key), type=SeenPod)
@@ -288,7 +292,9 @@ class Binder:
         If that is refused, we send the same Binding again, which is safe as its room is still reserved.
         """
         pod, is_settled = bind.pod, asyncio.Event()
-        hold = Hold(pod, "SchedulerError", f"the Binding of version {version} failed: {failure}")
+        hold = Hold(
+            pod, "SchedulerError", Common.QUOTED(f"the Binding of version {version} failed: {failure}")
+        )
 
         async def change_the_pod() -> None:
             try:

@@ -13,7 +13,7 @@ from itertools import islice
 from green_api.kube.client import NO_ANSWER, ApiError
 from green_scheduler.core.model.decisions import Bind, PrepareVolumes
 from green_scheduler.core.model.events import BindFailed, BindUnblocked, Event
-from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.operator.writers.failures import BINDINGS, FAILURES
 from green_scheduler.operator.writers.rate_limiter import LATENCY
 from green_scheduler.operator.writers.write_queue import WriteQueue
@@ -24,7 +24,7 @@ Placement = Bind | PrepareVolumes
 _STALLS_TO_EXPLAIN = 4
 
 
-def unit_of(pod: Pod) -> Hashable:
+def unit_of(pod: PodSnapshot) -> Hashable:
     """A gang's blocked members share one dry run, and return together."""
     return pod.gang or pod
 
@@ -35,8 +35,8 @@ def why_failed(placement: Placement, error: ApiError) -> str:
 
 @dataclass(slots=True)
 class _Unit:
-    members: dict[Pod, Placement] = field(default_factory=dict)
-    unexplained: set[Pod] = field(default_factory=set)
+    members: dict[PodSnapshot, Placement] = field(default_factory=dict)
+    unexplained: set[PodSnapshot] = field(default_factory=set)
     is_refused: bool = False  # else it only got no answer, or was held back for its neighbours' failures
 
 
@@ -73,7 +73,7 @@ class BlockedPods:
             seconds = _STALLS_TO_EXPLAIN * LATENCY.stall_seconds
             asyncio.get_running_loop().call_later(seconds, self._explain, unit, pod)
 
-    def forget(self, pod: Pod) -> None:
+    def forget(self, pod: PodSnapshot) -> None:
         if unit := self._units.get(pod.namespace, {}).get(key := unit_of(pod)):
             unit.members.pop(pod, None)
             if not unit.members:
@@ -109,7 +109,7 @@ class BlockedPods:
             known = FAILURES.error_of(BINDINGS, pod.namespace) if error.status == NO_ANSWER else None
             self._apply(BindFailed(pod.key, pod.uid, why_failed(placement, known or error), is_blocked=True))
 
-    def _explain(self, unit: _Unit, pod: Pod) -> None:
+    def _explain(self, unit: _Unit, pod: PodSnapshot) -> None:
         error = FAILURES.error_of(BINDINGS, pod.namespace)
         if error and pod in unit.members and pod in unit.unexplained:
             why = f"its Binding is held back, as others in this namespace fail: {error}"

@@ -10,7 +10,7 @@ from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
 from green_api.kube.refusals import is_conflict
 from green_api.times import format_time
-from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.operator.writers.write_queue import Write
 
 _MAX_NOTE = 1024
@@ -30,22 +30,22 @@ class Events:
             "reportingInstance": f"{scheduler_name}-{socket.gethostname()}"[:128],
         }
 
-    def scheduled(self, pod: Pod, node: str) -> None:
+    def scheduled(self, pod: PodSnapshot, node: str) -> None:
         self.record(
             _reference(pod), "Normal", "Scheduled", "Binding", f"Successfully assigned {pod.key} to {node}"
         )
 
-    def deferred(self, pod: Pod, note: str) -> None:
+    def deferred(self, pod: PodSnapshot, note: str) -> None:
         self.record(_reference(pod), "Normal", names.DEFERRED, "Deferring", note)
 
-    def repinned(self, pod: Pod, note: str) -> None:
+    def repinned(self, pod: PodSnapshot, note: str) -> None:
         self.record(_reference(pod), "Normal", "Repinned", "Repinning", note)
 
-    def preempted(self, victim: Pod, preemptor: Pod, node: str) -> None:
+    def preempted(self, victim: PodSnapshot, preemptor: PodSnapshot, node: str) -> None:
         note = f"Preempted by pod {preemptor.uid} on node {node}"
         self.record(_reference(victim), "Normal", "Preempted", "Preempting", note)
 
-    def warn(self, pod: Pod, reason: str, note: str) -> None:
+    def warn(self, pod: PodSnapshot, reason: str, note: str) -> None:
         self.record(_reference(pod), "Warning", reason, "Scheduling", note)
 
     def record(
@@ -73,5 +73,5 @@ class Events:
         self._queue.put((regarding["uid"], reason), write, regarding["namespace"])
 
 
-def _reference(pod: Pod) -> dict[str, str]:
+def _reference(pod: PodSnapshot) -> dict[str, str]:
     return {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}

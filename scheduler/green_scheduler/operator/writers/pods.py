@@ -14,25 +14,26 @@ from green_api.times import format_time
 from green_scheduler.core.model.decisions import Hold, Repin
 from green_scheduler.core.model.explain import waiting
 from green_scheduler.core.model.placement import Timing
-from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.pod import PodSnapshot
+from green_scheduler.core.model.reasons import Common
 from green_scheduler.operator.writers.rate_limiter import LATENCY
 
 # The API server's own words.
 _GATED = "Scheduling is blocked due to non-empty scheduling gates"
 
 
-async def say_why_pending(client: Client, hold: Hold, version: str | None = None) -> None:
-    """Conflicts unless the pod is as last seen unbound, so it can never mark a bound pod as unscheduled."""
+async def say_why_pending(client: Client, hold: Hold, version: str) -> None:
+    """It conflicts unless the pod is at that version, so it can never mark a bound pod as unscheduled."""
     status = _pending(hold.pod, hold.reason, hold.message, hold.nominated)
-    patch = {"metadata": {"resourceVersion": version or hold.pod.version}, "status": status}
+    patch = {"metadata": {"resourceVersion": version}, "status": status}
     await client.patch(kinds.PODS, hold.pod.key, patch, "status", STRATEGIC_PATCH)
 
 
-async def say_deferred(client: Client, pod: Pod, timing: Timing) -> None:
+async def say_deferred(client: Client, pod: PodSnapshot, timing: Timing) -> None:
     await _say_with_plan(client, pod, names.DEFERRED, waiting(pod, timing), timing.start or 0)
 
 
-async def _say_with_plan(client: Client, pod: Pod, reason: str, message: str, start: float) -> None:
+async def _say_with_plan(client: Client, pod: PodSnapshot, reason: str, message: str, start: float) -> None:
     """One write: the status subresource takes annotations too."""
     patch = {
         "metadata": {
@@ -44,7 +45,7 @@ async def _say_with_plan(client: Client, pod: Pod, reason: str, message: str, st
     await client.patch(kinds.PODS, pod.key, patch, "status", STRATEGIC_PATCH)
 
 
-def _pending(pod: Pod, reason: str, message: str, nominated: str = "") -> dict[str, object]:
+def _pending(pod: PodSnapshot, reason: str, message: str, nominated: str = "") -> dict[str, object]:
     condition = {
         "type": "PodScheduled",
         "status": "False",
@@ -62,7 +63,7 @@ def _pending(pod: Pod, reason: str, message: str, nominated: str = "") -> dict[s
     }
 
 
-async def undefer(client: Client, pod: Pod) -> None:
+async def undefer(client: Client, pod: PodSnapshot) -> None:
     """A Binding leaves our reason behind. A kubelet may since have put its own there, which must stay."""
     now = time.time()
     if pod.gates:
@@ -80,7 +81,7 @@ async def undefer(client: Client, pod: Pod) -> None:
     await _unless_overtaken(client.patch(kinds.PODS, pod.key, patch, "status", JSON_PATCH))
 
 
-async def ungate(client: Client, pod: Pod) -> None:
+async def ungate(client: Client, pod: PodSnapshot) -> None:
     """The status goes first, so that no write of ours races the pod's scheduler. It never holds the gate."""
     if not pod.has_our_gate:  # someone else has lifted it between two tries
         return
@@ -93,10 +94,10 @@ async def ungate(client: Client, pod: Pod) -> None:
     await client.patch(kinds.PODS, pod.key, patch, style=STRATEGIC_PATCH)
 
 
-async def say_why_gated(client: Client, pod: Pod, message: str) -> None:
+async def say_why_gated(client: Client, pod: PodSnapshot, message: str) -> None:
     """Once the gate is gone, the condition is for the pod's own scheduler to write."""
     if pod.has_our_gate:
-        await say_why_pending(client, Hold(pod, "SchedulerError", message))
+        await say_why_pending(client, Hold(pod, "SchedulerError", Common.QUOTED(message)), pod.version)
 
 
 def _pointer(annotation: str) -> str:
@@ -113,7 +114,7 @@ async def _unless_overtaken(write: Awaitable[object]) -> None:
             raise
 
 
-async def evict(client: Client, victim: Pod, scheduler_name: str) -> None:
+async def evict(client: Client, victim: PodSnapshot, scheduler_name: str) -> None:
     """A plain deletion, as kube-scheduler's. The condition lets a Job tell it from a crash."""
     condition = {
         "type": "DisruptionTarget",
@@ -138,6 +139,6 @@ async def repin(client: Client, move: Repin) -> None:
     await _unless_overtaken(client.patch(kinds.PODS, move.pod.key, patch, style=JSON_PATCH))
 
 
-async def unpin(client: Client, pod: Pod) -> None:
+async def unpin(client: Client, pod: PodSnapshot) -> None:
     patch = {"metadata": {"uid": pod.uid, "annotations": {names.CPUS: "", names.PIN_MODE: ""}}}
     await client.patch(kinds.PODS, pod.key, patch)

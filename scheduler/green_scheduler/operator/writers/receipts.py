@@ -56,7 +56,7 @@ class Receipts:
 
         stored = await retry(self._stored, when=lambda _: True, on_failure=warn, longest=30)
         with contained("task", "taking over the PodCarbons"):
-            self._ledger.restore(stored, self._engine.roster.node_of, time.time())
+            self._ledger.restore(stored, self._engine.node_of, time.time())
         self._ledger.follow(self._changed)
         await keep_running(self._lane.run, self._tidy)
 
@@ -66,7 +66,7 @@ class Receipts:
             for raw in page.items or ():
                 with contained("decode", kinds.POD_CARBONS):
                     labels = msgspec.json.decode(raw, type=Custom).metadata.labels
-                    if self._engine.installations.owns_record(labels):
+                    if self._engine.owns_record(labels):
                         found.append(read_stored(raw))
         return found
 
@@ -93,7 +93,7 @@ class Receipts:
             if isinstance(task, Delete):
                 await self._client.delete(kinds.POD_CARBONS, key)
             else:
-                await write_receipt(self._client, task, self._engine.installations.name)
+                await write_receipt(self._client, task, self._engine.scheduler_name)
         except asyncio.CancelledError:  # the lane has hung up on it, and will try again
             self._ledger.put_back(task)
             raise

@@ -1,29 +1,34 @@
 """Carries out each decision. Bindings and planning go first, and all else follows within a budget."""
 
 import asyncio
+import logging
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
+from typing import assert_never
 
+from green_api import names
 from green_api.defects import keep_running
 from green_api.kube.client import ApiError, Client
 from green_scheduler.core.controllers.accounting import receipts
 from green_scheduler.core.controllers.accounting.ledger import PodCarbonQueue, Status
 from green_scheduler.core.controllers.accounting.statement import statement
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.framework.reservations import EVICTION_SECONDS
 from green_scheduler.core.model import decisions
+from green_scheduler.core.model.decisions import EVICTION_SECONDS
 from green_scheduler.core.model.events import Event, EvictionFailed
 from green_scheduler.core.model.explain import explain_repinned, waiting
-from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.pod import PodSnapshot
+from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.writers import pods
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.operator.writers.events import Events
 from green_scheduler.operator.writers.failures import GATES
 from green_scheduler.operator.writers.rate_limiter import LATENCY, RateLimiter
 from green_scheduler.operator.writers.receipts import Receipts
-from green_scheduler.operator.writers.reporting import report
 from green_scheduler.operator.writers.write_queue import Write, WriteQueue
+
+log = logging.getLogger(__name__)
 
 _EVICTIONS_PER_SECOND = 200
 _STALLS_PER_EVICTION = 4
@@ -38,6 +43,9 @@ _RECEIPTS_PER_SECOND = 50
 _EVENT_LIFETIME_SECONDS = 3600
 
 
+_PodWrite = Callable[[Client, PodSnapshot], Awaitable[None]]
+
+
 class Writers:
     def __init__(
         self,
@@ -48,7 +56,7 @@ class Writers:
         apply: Callable[[Event], None],
     ) -> None:
         def is_busy() -> bool:
-            return binder.is_busy() or engine.has_ready_pods or engine.timekeeper.revisions.is_under_way
+            return binder.is_busy() or engine.has_ready_pods or engine.is_replanning
 
         def figures_of(uid: str) -> Status:
             return statement(so_far) if (so_far := engine.accountant.statement(uid)) else {}
@@ -80,78 +88,96 @@ class Writers:
         parts = (self._evictions, self._gates, self.statuses, self._event_lane, self._receipts)
         await keep_running(*(part.run for part in parts))
 
-    def carry_out(self, decision: decisions.Decision) -> None:
-        self._write(decision)
-        self._write_timing(decision)
-        self._write_pin(decision)
-        report(decision)
-        receipts.note(self.ledger, decision, time.time())
-
-    def _write(self, decision: decisions.Decision) -> None:
+    def carry_out(self, decision: decisions.PodDecision) -> None:  # noqa: C901
         match decision:
             case decisions.Bind(pod):
                 self.statuses.cancel(pod)
                 self._binder.send(decision)
-            case decisions.Bound(pod, node, decisions.Bind()):
-                self._binder.forget(pod)
-                self.statuses.cancel(pod)
-                self.events.scheduled(pod, node)
             case decisions.PrepareVolumes():
                 self._binder.send(decision)
-            case decisions.Preempt(victim):
+            case decisions.Bound():
+                self._bound(decision)
+            case decisions.Preempt(victim, preemptor, node):
+                log.info("evicting %s from %s for %s", victim.key, node, preemptor.key)
+                metrics.PREEMPTED.inc()
                 failed = partial(self._eviction_failed, decision)
                 self._evictions.put(victim, partial(self._evict, decision), victim.namespace, failed)
-            case decisions.Hold(pod, _, message):
-                self._update(pod, partial(pods.say_why_pending, self._client, decision))
-                self.events.warn(pod, "FailedScheduling", message)
-            case decisions.Warn(pod, reason, message):
-                self.events.warn(pod, reason, message)
-            case decisions.Ended(pod):
-                self._binder.forget(pod)
-                self.statuses.cancel(pod)
-                self._evictions.cancel(pod)
-                self._gates.cancel(pod)
-                self.statuses.cancel((pod, "undefer"))
-            case decisions.Bound(pod):
-                self._binder.forget(pod)
-                self.statuses.cancel(pod)
-
-    def _write_pin(self, decision: decisions.Decision) -> None:
-        match decision:
-            case decisions.Unpin(pod, reason, message):
-                self._update(pod, partial(pods.unpin, self._client, pod))
-                self.events.warn(pod, reason, message)
-            case decisions.Repin(pod):
-                self._update(pod, partial(pods.repin, self._client, decision))
-            case decisions.Repinned(pod, cause):
-                self.statuses.cancel(pod)
-                if isinstance(cause, decisions.Repin):
-                    self.events.repinned(pod, explain_repinned(decision))
-
-    def _write_timing(self, decision: decisions.Decision) -> None:
-        match decision:
-            case decisions.Defer(pod, timing, is_first, is_known=False):
-                self._update(pod, partial(pods.say_deferred, self._client, pod, timing))
-                if is_first:
-                    self.events.deferred(pod, waiting(pod, timing))
+            case decisions.Hold(pod, reason):
+                metrics.DECISIONS.labels(reason).inc()
+                self._update(pod, lambda client, pod: pods.say_why_pending(client, decision, pod.version))
+                self.events.warn(pod, "FailedScheduling", decision.message)
+            case decisions.Defer():
+                self._defer(decision)
             case decisions.Ungate(pod):
                 self.statuses.cancel(pod)
                 if pod.has_our_gate:
-                    ungate = partial(pods.ungate, self._client, pod)
-                    self._gates.put(pod, ungate, pod.namespace, partial(self._ungate_failed, pod))
+                    failed = partial(self._ungate_failed, pod)
+                    self._gates.put(pod, self._write(pod, pods.ungate), pod.namespace, failed)
             case decisions.Undefer(pod):
-                self._update(pod, partial(pods.undefer, self._client, pod), key=(pod, "undefer"))
+                self._update(pod, pods.undefer, key=(pod, "undefer"))
+            case decisions.Unpin(pod, reason):
+                metrics.PINS.labels(reason).inc()
+                self._update(pod, pods.unpin)
+                self.events.warn(pod, reason, decision.message)
+            case decisions.Repin(pod):
+                self._update(pod, lambda client, _: pods.repin(client, decision))
+            case decisions.Repinned(pod, cause):
+                self.statuses.cancel(pod)
+                if isinstance(cause, decisions.Repin):
+                    metrics.PINS.labels("Repinned").inc()
+                    self.events.repinned(pod, explain_repinned(decision))
+            case decisions.Warn(pod, reason, message):
+                self.events.warn(pod, reason, message)
+            case decisions.Rejected(key, _, reason, message):
+                log.warning("the kubelet would not start %s (%s): %s", key, reason, message)
+                metrics.KUBELET_REJECTIONS.labels(reason).inc()
+            case decisions.Observed():
+                metrics.DECISIONS.labels("Observed").inc()
+            case decisions.Ended(pod):
+                self._binder.forget(pod)
+                for queue in (self.statuses, self._evictions, self._gates):
+                    queue.cancel(pod)
+                self.statuses.cancel((pod, "undefer"))
+            case decisions.FoundEnded() | decisions.Settled():
+                pass  # These show only on the receipt.
+            case _:
+                assert_never(decision)
+        receipts.note(self.ledger, decision, time.time())
 
-    def _update(self, pod: Pod, write: Write, key: Hashable = None) -> None:
+    def _bound(self, bound: decisions.Bound) -> None:
+        pod, node, bind = bound
+        self._binder.forget(pod)
+        self.statuses.cancel(pod)
+        if bind:
+            log.debug("%s is on %s", pod.key, node)
+            metrics.DECISIONS.labels("Scheduled").inc()
+            if bind.cpus:
+                metrics.PINS.labels("Pinned").inc()
+            self.events.scheduled(pod, node)
+
+    def _defer(self, defer: decisions.Defer) -> None:
+        pod, timing, is_first, is_known = defer
+        if not is_known:
+            self._update(pod, lambda client, pod: pods.say_deferred(client, pod, timing))
+        if is_first:
+            metrics.DECISIONS.labels(names.DEFERRED).inc()
+            self.events.deferred(pod, waiting(pod, timing))
+
+    def _write(self, pod: PodSnapshot, write: _PodWrite) -> Write:
+        """A write may wait its turn and be tried again, so each try is made for the pod as it then is."""
+        return lambda: write(self._client, self._engine.latest(pod))
+
+    def _update(self, pod: PodSnapshot, write: _PodWrite, key: Hashable = None) -> None:
         def failed(error: ApiError) -> None:
             self.events.warn(pod, "FailedUpdate", f"its status or its pin could not be written: {error}")
 
-        self.statuses.put(key or pod, write, pod.namespace, failed)
+        self.statuses.put(key or pod, self._write(pod, write), pod.namespace, failed)
 
-    def _ungate_failed(self, pod: Pod, error: ApiError) -> None:
+    def _ungate_failed(self, pod: PodSnapshot, error: ApiError) -> None:
         message = f"it is due, but its scheduling gate could not be lifted: {error}"
         self.events.warn(pod, "FailedUngate", message)
-        self.statuses.put(pod, partial(pods.say_why_gated, self._client, pod, message), pod.namespace)
+        say = self._write(pod, lambda client, pod: pods.say_why_gated(client, pod, message))
+        self.statuses.put(pod, say, pod.namespace)
 
     def _eviction_failed(self, preempt: decisions.Preempt, error: ApiError) -> None:
         """The error tells of the victim's namespace, so the preemptor's owner is not shown it."""
@@ -162,12 +188,13 @@ class Writers:
         self._apply(EvictionFailed(victim.key, victim.uid))
 
     def _receipt_failed(self, key: str, error: ApiError) -> None:
-        if pod := self._engine.roster.pods.get(key):
+        if pod := self._engine.pod(key):
             self.events.warn(pod, "FailedPodCarbon", f"its PodCarbon could not be written: {error}")
 
     async def _evict(self, preempt: decisions.Preempt) -> None:
         """The preemptor may be another tenant's, so it waits out a webhook only if it has no other victim."""
-        patience = None if preempt.victim.eviction_failed else _STALLS_PER_EVICTION * LATENCY.stall_seconds
+        has_failed = self._engine.latest(preempt.victim).eviction_failed
+        patience = None if has_failed else _STALLS_PER_EVICTION * LATENCY.stall_seconds
         async with asyncio.timeout(patience):
             await pods.evict(self._client, preempt.victim, self._scheduler_name)
         self.events.preempted(*preempt)

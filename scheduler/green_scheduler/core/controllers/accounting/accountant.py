@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from green_api.objects.others import EndedPod
+from green_api.objects.others import EndedPod, Namespace
 from green_api.readings import Reading
 from green_api.times import moment
 from green_scheduler.core.cache.columns import adjust
@@ -28,7 +28,11 @@ from green_scheduler.core.controllers.accounting.plant import NodePowerInfo
 from green_scheduler.core.controllers.accounting.plants import Plants
 from green_scheduler.core.controllers.accounting.stored_receipt import Run, Stored
 from green_scheduler.core.controllers.accounting.totals import Totals
-from green_scheduler.core.model.decisions import Bind, Decision, FoundEnded, ReadSoon, Settled
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Controller, PodEnergy, PodMeter
+from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import Bind, FoundEnded, ReadSoon, Settled
+from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import CPU
 
@@ -45,18 +49,24 @@ _INSTANT = 0.001
 _BY_RECEIPT = frozenset(["the receipt of a pod whose node's time is unaccounted for"])
 
 
-class Accountant:
-    def __init__(
-        self, plants: Plants, openings: Openings, decisions: list[Decision], scheduler_name: str, is_on: bool
-    ) -> None:
-        self._scheduler_name = scheduler_name
-        self._is_on = is_on
+class Accountant(Controller, PodMeter):
+    name = "accounting"
+
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        self._plants = Plants(self.cluster, self.energy.curves, self.energy.zones)
+        self._openings = Openings(self.cache.owners, self.cache.policies)
+        self._decide = framework.decide
+        framework.on(events.BooksRestored, lambda event: self.restore(event.checkpoint))
+        framework.on(events.ReadingTaken, self._reading_taken)
+        framework.on(events.UsageKnown, self._usage_known)
+        framework.on(events.EstimatesDue, lambda _: self.begin_round())
+        framework.on(events.ClockSet, lambda event: self.shift(event.seconds))
+        framework.watch(Namespace, self._openings.set_namespace)
+        framework.watch(EndedPod, self.pod_ended)
         self.totals = Totals()
         self.books: dict[str, NodeEnergyAccount] = {}
         self.news = 0  # how often something has happened that a successor could not work out
-        self._plants = plants
-        self._openings = openings
-        self._decisions = decisions
         self._book_of: dict[str, str] = {}  # by the pod's UID
         self._heard: dict[str, float] = {}  # when each agent last answered, unless it has been given up
         self._namespaces: dict[str, int] = {}  # how many accounts each has
@@ -133,8 +143,28 @@ class Accountant:
         account = self.account(uid)
         return self._statement(self._book_of[uid], account) if account else None
 
+    def energy_of(self, pod: Pod) -> PodEnergy | None:
+        if (account := self.account(pod.uid)) is None:
+            return None
+        seconds = self.books[self._book_of[pod.uid]].until - account.since - account.unaccounted_seconds
+        return PodEnergy(account.figures.joules, account.figures.measured_joules, seconds)
+
+    def node_changing(self, name: str, created: float | None, node: Node | None) -> None:
+        if node:
+            self.node_seen(name, created)
+        else:
+            self.node_leaving(name)
+
+    def _reading_taken(self, event: events.ReadingTaken) -> None:
+        if self.cluster.present_row(event.node) is not None:
+            self.read(*event)
+
+    def _usage_known(self, event: events.UsageKnown) -> None:
+        for key, cpus in event.cpus.items():
+            self.set_usage(self.cache.pods.get(key), cpus)
+
     def node_seen(self, name: str, created: float | None = None) -> None:
-        if name in self.books or not self._is_on:
+        if name in self.books:
             return
         book = self.books[name] = NodeEnergyAccount(until=math.inf)
         if created and not self._has_stepped:
@@ -151,8 +181,7 @@ class Accountant:
 
     def pod_bound(self, pod: Pod, node: str, bind: Bind | None) -> None:
         self._unclaimed.pop(pod.uid, None)
-        if not self._is_on or pod.uid in self._book_of:
-            self.pod_changed(pod)
+        if pod.uid in self._book_of:
             return
         account = self._open(node, self._openings.living(pod, self._plants.gpus(node)))
         planned = pod.planned_start
@@ -164,7 +193,7 @@ class Accountant:
             partial(self._date_start, self.books[node], account, pod.created, planned, started)
         )
 
-    def pod_changed(self, pod: Pod) -> None:
+    def pod_changed(self, pod: Pod, before: Pod | None) -> None:
         """It may have been resized, or its node may have told more about its GPUs."""
         if account := self.account(pod.uid):
             account.requested_cpus = pod.shape.requests.get(CPU, 0) / 1000
@@ -187,7 +216,7 @@ class Accountant:
             account = self._openings.ended(pod, ended, self._plants.gpus(node))
             if self._recover(node, account):
                 self._unclaimed[account.uid] = account
-        if pod.metadata.uid in self._unclaimed and pod.spec.scheduler_name == self._scheduler_name:
+        if pod.metadata.uid in self._unclaimed and pod.spec.scheduler_name == self.cache.installations.name:
             self._found_ended.add(pod.metadata.uid)
 
     def read(self, name: str, reading: Reading | None, now: float) -> None:
@@ -344,7 +373,7 @@ class Accountant:
         has_ended = any(account.ended <= now for account in book.accounts.values())
         if now < self._heard.get(name, -math.inf) + _PATIENCE_SECONDS + _round_trip(len(self._heard)):
             if has_ended and not is_routine:
-                self._decisions.append(ReadSoon(name))
+                self._decide(ReadSoon(name))
                 heapq.heappush(self._due, (now + _PATIENCE_SECONDS / 8, name))
             return
         self._heard.pop(name, None)
@@ -377,8 +406,8 @@ class Accountant:
         for account in [each for each in book.accounts.values() if each.ended <= until]:
             if account.uid in self._found_ended:
                 self._found_ended.remove(account.uid)
-                self._decisions.append(FoundEnded(account.key, account.uid, name))
-            self._decisions.append(self._statement(name, account))
+                self._decide(FoundEnded(account.key, account.uid, name))
+            self._decide(self._statement(name, account))
             self.totals.add(account.ended, account.group, Figures(), frozenset(), pods=1)
             book.close(account)
             del self._book_of[account.uid]

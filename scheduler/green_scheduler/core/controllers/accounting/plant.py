@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from green_scheduler.core.controllers.accounting.tariff import EmissionFactors
 from green_scheduler.core.energy.draw import Unmetered
-from green_scheduler.core.energy.power_model import NodeModel
+from green_scheduler.core.model.power import NodeModel
 
 
 class NodePowerInfo(NamedTuple):

@@ -6,9 +6,9 @@ from green_scheduler.core.controllers.accounting.book import Sample
 from green_scheduler.core.controllers.accounting.plant import NodePowerInfo
 from green_scheduler.core.controllers.accounting.tariff import EmissionFactors
 from green_scheduler.core.energy.curves import PowerCurves
-from green_scheduler.core.energy.power_model import plausible_cpus, plausible_devices, plausible_gpus
 from green_scheduler.core.energy.zones import Zones
 from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.power import plausible_cpus, plausible_devices, plausible_gpus
 
 _NO_GPUS = NodeGpus.of({}, {})
 

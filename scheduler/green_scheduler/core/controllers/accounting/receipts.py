@@ -19,8 +19,8 @@ _BINDERS = {
 
 def note(ledger: PodCarbonQueue, decision: decisions.Decision, now: float) -> None:  # noqa: C901
     match decision:
-        case decisions.Hold(pod, reason, message):
-            ledger.open(pod.key, pod.uid, {"phase": "Pending", "message": f"{reason}: {message}"})
+        case decisions.Hold(pod, reason, why):
+            ledger.open(pod.key, pod.uid, {"phase": "Pending", "message": f"{reason}: {why}"})
         case decisions.Defer(pod, timing, _, is_known):
             status = {"phase": "Deferred", "message": waiting(pod, timing), **_timing(timing)}
             ledger.open(pod.key, pod.uid, status, is_guess=is_known)

@@ -1,7 +1,7 @@
 """Pods that are to be looked at, now or again when one of their owners changes."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from green_scheduler.core.cache.owners import Owners
@@ -17,9 +17,9 @@ _REFETCHES_AT_ONCE = 20
 
 
 class RecheckQueue:
-    def __init__(self, owners: Owners, decisions: list[Decision]) -> None:
+    def __init__(self, owners: Owners, decide: Callable[[Decision], None]) -> None:
         self._owners = owners
-        self._decisions = decisions
+        self._decide = decide
         self._due: dict[Pod, None] = {}
         self._patient: dict[Pod, float] = {}  # until when each waits for an owner
         self._patient_until = math.inf  # no later than the soonest of those times
@@ -70,7 +70,7 @@ class RecheckQueue:
             self._patient.pop(pod, None)
             chain = self._owners.chain(pod, now)
             if chain.missing and chain.ask:
-                self._decisions.append(FetchOwner(pod.namespace, chain.missing))
+                self._decide(FetchOwner(pod.namespace, chain.missing))
             if chain.wait_until:
                 self._patient[pod] = chain.wait_until
                 self._patient_until = min(self._patient_until, chain.wait_until)
@@ -87,7 +87,7 @@ class RecheckQueue:
             for uid in list(islice(self._unwatched, _REFETCHES_AT_ONCE)):
                 if not self._owners.from_watch(*(fetch := self._unwatched.pop(uid))):
                     self._unwatched[uid] = fetch
-                    self._decisions.append(fetch)
+                    self._decide(fetch)
 
     def _unfollow(self, pod: Pod) -> None:
         for topic in self._topics.pop(pod, ()):

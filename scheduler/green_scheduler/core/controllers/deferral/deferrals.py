@@ -1,7 +1,7 @@
 """Holds the pods that wait for a cleaner hour, and lets them go."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from green_scheduler.core.cache.faults import Faults
@@ -20,19 +20,12 @@ from green_scheduler.core.controllers.deferral.windows import (
     why_unclear,
 )
 from green_scheduler.core.energy.zones import Zones
-from green_scheduler.core.model.cluster_event import ClusterEvent
+from green_scheduler.core.framework.cluster_events import ClusterEvent
+from green_scheduler.core.framework.cycle_state import Member
 from green_scheduler.core.model.decisions import Decision, Defer, Ungate
 from green_scheduler.core.model.owner import Chain
 from green_scheduler.core.model.placement import Timing
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.scheduling.queue import SchedulingQueue
-
-
-class Applicant(NamedTuple):
-    pod: Pod
-    chain: Chain
-    settings: Settings
 
 
 class Held(NamedTuple):
@@ -53,16 +46,16 @@ class Deferrals:
         agenda: RecheckQueue,
         has_begun: Callable[[Pod, Chain], bool],
         begin: Callable[[Pod], None],
-        queue: SchedulingQueue,
-        decisions: list[Decision],
+        announce: Callable[[Iterable[ClusterEvent]], None],
+        decide: Callable[[Decision], None],
     ) -> None:
         self.revisions = Replanner(zones, occupancy, venues, faults, self._decided)
         self._windows = windows
         self._agenda = agenda
         self._has_begun = has_begun
         self._begin = begin
-        self._queue = queue
-        self._decisions = decisions
+        self._announce = announce
+        self._decide = decide
         self._claim_of: dict[Pod, DeferredGroup] = {}
         self._waiting: dict[str, dict[Pod, Hashable]] = {}  # by namespace, with what each was last told
 
@@ -76,7 +69,7 @@ class Deferrals:
         for pods in self._waiting.values() if namespace is None else [self._waiting.get(namespace, {})]:
             self._agenda.add(pods)
 
-    def admit(self, applicants: Sequence[Applicant], now: float) -> Held | Timing | None:
+    def admit(self, applicants: Sequence[Member], now: float) -> Held | Timing | None:
         """For pods that start together. None if nobody asked them to wait."""
         pod, chain, settings = applicants[0]
         key = run_of(pod, chain)
@@ -111,7 +104,7 @@ class Deferrals:
     def ungated(self, pod: Pod, now: float) -> None:
         """If we did not lift its gate, then someone wants it to start."""
         if (claim := self._claim_of.get(pod)) and not claim.is_released:
-            self._decisions.append(Ungate(pod, self._release(claim, "its gate was lifted", now)))
+            self._decide(Ungate(pod.snapshot(), self._release(claim, "its gate was lifted", now)))
 
     def give_up(self, pod: Pod, because: str, now: float) -> None:
         """Let a pod go that could not be judged, along with those that start with it."""
@@ -119,7 +112,7 @@ class Deferrals:
         if (claim := self._claim_of.get(pod)) and not claim.is_released:
             self._release(claim, because, now)
         elif pod.has_our_gate:
-            self._decisions.append(Ungate(pod, Timing(because)))
+            self._decide(Ungate(pod.snapshot(), Timing(because)))
 
     def leave(self, pod: Pod) -> Timing | None:
         """It has a node, or is gone."""
@@ -130,7 +123,7 @@ class Deferrals:
         self.revisions.leave(claim, pod)
         return claim.timing
 
-    def wish(self, applicant: Applicant, now: float) -> DeferralRequest | str:
+    def wish(self, applicant: Member, now: float) -> DeferralRequest | str:
         """Or why it may not wait."""
         pod, chain, settings = applicant
         if settings.observe:
@@ -179,7 +172,7 @@ class Deferrals:
         if (before := told[pod]) != news:
             told[pod] = news
             is_known = before is None and pod.shown_deferred and pod.planned_start == news[0]
-            self._decisions.append(Defer(pod, timing, before is None and not pod.shown_deferred, is_known))
+            self._decide(Defer(pod.snapshot(), timing, before is None and not pod.shown_deferred, is_known))
 
     def _release(self, claim: DeferredGroup, because: str, now: float) -> Timing:
         timing = claim.timing or Timing(because, claim.start)
@@ -189,13 +182,13 @@ class Deferrals:
             timing = timing._replace(zone=claim.site.zones[0][0])
         claim.timing = timing
         self.revisions.release(claim)
-        self._queue.announce([_release_of(claim)])
+        self._announce([_release_of(claim)])
         for pod in claim.wishes:
             self._stop_waiting(pod)
             self._agenda.discard(pod)
             self._begin(pod)
             if pod.has_our_gate:
-                self._decisions.append(Ungate(pod, timing))
+                self._decide(Ungate(pod.snapshot(), timing))
         return timing
 
     def _stop_waiting(self, pod: Pod) -> None:

@@ -1,6 +1,6 @@
 """Observe mode: works out what would have been done, and does none of it."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from copy import copy
 
 from green_scheduler.core.cache.policies import Policies
@@ -26,14 +26,14 @@ class Observer:
         policies: Policies,
         placer: Placer,
         agenda: RecheckQueue,
-        decisions: list[Decision],
+        decide: Callable[[Decision], None],
     ) -> None:
         self.agenda = agenda
         self._windows = windows
         self._revisions = revisions
         self._policies = policies
         self._placer = placer
-        self._decisions = decisions
+        self._decide = decide
         self._unobserved: dict[Pod, None] = {}  # other schedulers' pods that have no node yet
         self._as_submitted: dict[Pod, Pod] = {}  # a bound pod's shape forgets what it asked of its node
         self._runs: dict[Hashable, Timing] = {}
@@ -81,7 +81,7 @@ class Observer:
             timing = self.timing(submitted, chain, settings, now)
             ranking = self._placer.suppose(submitted, settings, pod, timing.start or now)
             node = self._placer.cluster.names[pod.row] if pod.bound else None
-            self._decisions.append(Observed(pod, timing, ranking, node))
+            self._decide(Observed(pod.snapshot(), timing, ranking, node))
 
     def _suppose(self, pod: Pod, chain: Chain, settings: Settings, now: float) -> Timing:
         window = self._windows.of(pod, chain, settings, now)

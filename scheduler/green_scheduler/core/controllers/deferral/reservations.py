@@ -2,17 +2,19 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from green_scheduler.core.cache.occupancy import Occupancy
 from green_scheduler.core.controllers.deferral.venues import SiteFinder
 from green_scheduler.core.controllers.deferral.windows import Window
-from green_scheduler.core.filters.saved_room import ROOM_RETURNED, SavedRoom, Saving
+from green_scheduler.core.framework.cycle_state import BlockedNodes, CycleState
+from green_scheduler.core.framework.reservations import Reservation, Reservations
 from green_scheduler.core.model.arrays import Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.scheduling.queue import SchedulingQueue
 
 _MOST = 16
 _MAX_NODES = 0.5  # of those that suit the pod
@@ -29,23 +31,53 @@ _SETBACK_WINDOWS = 3
 _PARTS = 10**6
 
 
-class Reservations:
-    """One a node. Unlike a nomination it is not announced, so an autoscaler still adds a node."""
+_SAVING_ROOM = "node(s) were saving room for a pod that must start soon"
+
+
+@dataclass(eq=False)
+class _SavedRoom(Reservation):
+    """Room for one pod on one node. It keeps out only pods that can still wait themselves."""
+
+    pod: Pod
+    row: int
+    ready_at: float  # when the room is expected to be complete
+    latest_start: Callable[[Pod], float]
+
+    def __post_init__(self) -> None:
+        self.holder, self.priority = self.pod, self.pod.shape.priority
+
+    def blocked(self, state: CycleState) -> BlockedNodes | None:
+        if state.now >= self.latest_start(state.group.first) or all(
+            pod.shape.runs_to_completion
+            and state.now + (settings.longest_runtime or math.inf) <= self.ready_at
+            for pod, _, settings in state.members
+        ):
+            return None
+        return BlockedNodes([self.row], _SAVING_ROOM, self.pod.shape.requests)
+
+
+class DeadlineReservations:
+    """One a node. Unlike a nomination it is not written on the pod, so an autoscaler still adds a node."""
 
     def __init__(
-        self, rule: SavedRoom, occupancy: Occupancy, venues: SiteFinder, queue: SchedulingQueue
+        self,
+        held: Reservations,
+        occupancy: Occupancy,
+        venues: SiteFinder,
+        latest_start: Callable[[Pod], float],
     ) -> None:
-        self._rule = rule
+        self._held = held
         self._occupancy = occupancy
         self._venues = venues
-        self._queue = queue
+        self._latest_start = latest_start
+        self._saved: dict[Pod, _SavedRoom] = {}
         # For each pod that waits for room, its requests spread over its window. The backlog is their sum.
         self._work: dict[Pod, Counter[str]] = {}
         self._backlog = Counter[str]()
 
     def review(self, pod: Pod, settings: Settings, window: Window, now: float) -> float | None:
         """For a pod that fits nowhere. Returns when it should be looked at again."""
-        savings, span = self._rule.savings, window.latest - window.submitted
+        savings, span = self._saved, window.latest - window.submitted
         again = now + max(max(span, now - window.submitted) / _LOOKS_PER_WINDOW, 1)
         if pod not in self._work:
             share = round(_PARTS * window.seconds / span)
@@ -63,16 +95,18 @@ class Reservations:
             return again
         nodes[[saving.row for holder, saving in savings.items() if holder is not pod]] = False
         times = self._occupancy.room_at(pod, nodes, now)
-        saving = Saving(row := int(times.argmin()), times.item(row))
+        saving = _SavedRoom(pod, row := int(times.argmin()), times.item(row), self._latest_start)
         # With room now, something other than room is in its way.
         is_needed = pod in savings or saving.ready_at >= window.latest - span * _LAST_PART
         is_of_use = crowd <= _CROWDED or saving.ready_at <= window.latest
         if not (is_needed and is_of_use and now < saving.ready_at < math.inf):
             self._drop(pod)
+        elif pod in savings and savings[pod].row == saving.row:
+            savings[pod].ready_at = saving.ready_at
         else:
-            if savings.get(pod, saving).row != saving.row:
-                self._drop(pod)
+            self._drop(pod)
             savings[pod] = saving
+            self._held.hold(saving)
         return again
 
     def setback(self, pod: Pod, settings: Settings, window: Window, now: float) -> float:
@@ -94,5 +128,5 @@ class Reservations:
         return float((others / np.maximum(capacity, 1)).max())
 
     def _drop(self, pod: Pod) -> None:
-        if self._rule.savings.pop(pod, None):
-            self._queue.announce([ROOM_RETURNED])
+        if saved := self._saved.pop(pod, None):
+            self._held.release(saved)

@@ -1,99 +1,155 @@
 """Tells the parts of deferral what has happened, and gives each its turn."""
 
 import math
-from collections.abc import Sequence
 
+from green_api import names
+from green_api.objects import pod as api
+from green_api.objects.lease import Lease
 from green_api.objects.others import EndedPod, Namespace, ResourceQuota, Service
 from green_api.objects.workload import Workload
 from green_api.times import moment
 from green_scheduler.core.cache.faults import cause_of
 from green_scheduler.core.cache.occupancy import Occupancy
-from green_scheduler.core.cache.owners import Owners
-from green_scheduler.core.cache.policies import Policies
-from green_scheduler.core.cache.run_times import RunTimes
-from green_scheduler.core.cache.services import Services
 from green_scheduler.core.controllers.deferral import dependents
 from green_scheduler.core.controllers.deferral.agenda import RecheckQueue
-from green_scheduler.core.controllers.deferral.deferrals import Applicant, Deferrals, Held
+from green_scheduler.core.controllers.deferral.deferrals import Deferrals, Held
 from green_scheduler.core.controllers.deferral.dependents import Dependent, Dependents
+from green_scheduler.core.controllers.deferral.leave import DeferralEligibility
 from green_scheduler.core.controllers.deferral.observer import Observer
 from green_scheduler.core.controllers.deferral.progress import Progress
 from green_scheduler.core.controllers.deferral.quotas import Quotas
-from green_scheduler.core.controllers.deferral.reservations import Reservations
+from green_scheduler.core.controllers.deferral.reservations import DeadlineReservations
 from green_scheduler.core.controllers.deferral.ungated import UngatedPods
 from green_scheduler.core.controllers.deferral.venues import SiteFinder
-from green_scheduler.core.controllers.deferral.windows import Window, Windows
-from green_scheduler.core.model.cluster_event import ClusterEvent
-from green_scheduler.core.model.decisions import Decision, Ungate, Warn
-from green_scheduler.core.model.owner import Chain
-from green_scheduler.core.model.placement import Timing
+from green_scheduler.core.controllers.deferral.windows import Window, Windows, run_of
+from green_scheduler.core.framework.cluster_events import RESERVATION_RELEASED, ClusterEvent
+from green_scheduler.core.framework.cycle_state import CycleState, Member
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Admit, Controller, PostFilter, Wait
+from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import FetchOwner, Undefer, Ungate, Warn
+from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.owner import Chain, Owner
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
+from green_scheduler.core.model.shape import Shapes
+from green_scheduler.core.scheduling.gangs import Gangs
 from green_scheduler.core.scheduling.placer import Placer
-from green_scheduler.core.scheduling.queue import SchedulingQueue
 
 
-class DeferralController:
-    def __init__(
-        self,
-        placer: Placer,
-        owners: Owners,
-        policies: Policies,
-        services: Services,
-        run_times: RunTimes,
-        queue: SchedulingQueue,
-        decisions: list[Decision],
-    ) -> None:
-        self._now = -math.inf  # of the last step
+class DeferralController(Controller, Admit, PostFilter):
+    name = "deferral"
+
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        cache, decide, placer = self.cache, framework.decide, framework.get(Placer)
+        owners, run_times, policies = cache.owners, cache.run_times, cache.policies
         self._owners = owners
         self._policies = policies
-        self._services = services
-        self._queue = queue
-        self._decisions = decisions
-        self._faults = placer.cluster.faults
-        self._gangs = placer.quorum.placed
+        self._decide = decide
+        self._faults = framework.faults
+        self._gangs = framework.get(Gangs).placed
+        self._is_main = cache.installations.is_main
         self._run_times, self._runs_noted = run_times, 0
         self._lifted: list[Pod] = []  # pods whose gate has just gone
         self._quotas = Quotas()
         self._progress = Progress(owners, run_times)
-        self._dependents = Dependents(services, run_times, self._progress.has_begun)
-        self._occupancy = Occupancy(placer.cluster, placer.filters.resources)
-        self._venues = SiteFinder(placer.cluster, placer.filters, placer.ranker, self._occupancy)
-        self._agenda = RecheckQueue(owners, decisions)
-        self._saved_room = placer.filters.saved_room
-        self._reservations = Reservations(self._saved_room, self._occupancy, self._venues, queue)
-        self._windows = windows = Windows(services, self._quotas, self._dependents, run_times)
+        self._dependents = Dependents(cache.services, run_times, self._progress.has_begun)
+        self._occupancy = Occupancy(self.cluster, cache.capacity)
+        self._venues = SiteFinder(framework, self._occupancy)
+        self._agenda = RecheckQueue(owners, decide)
+        self._windows = windows = Windows(cache.services, self._quotas, self._dependents, run_times)
         self.deferrals = Deferrals(
             windows,
-            placer.ranker.zones,
+            self.energy.zones,
             self._occupancy,
             self._venues,
             self._faults,
             self._agenda,
             self._has_begun,
             self._begin,
-            queue,
-            decisions,
+            framework.announce,
+            decide,
         )
         self.revisions = self.deferrals.revisions
-        self._saved_room.latest_start = self.deferrals.latest_start
+        self._reservations = DeadlineReservations(
+            framework.reservations, self._occupancy, self._venues, self.deferrals.latest_start
+        )
         self._observer = Observer(
-            windows, self.revisions, policies, placer, RecheckQueue(owners, decisions), decisions
+            windows, self.revisions, policies, placer, RecheckQueue(owners, decide), decide
         )
-        self._ungated = UngatedPods(
-            windows, policies, placer.cluster, RecheckQueue(owners, decisions), decisions
-        )
+        self._ungated = UngatedPods(windows, policies, self.cluster, RecheckQueue(owners, decide), decide)
         self._agendas = self._agenda, self._observer.agenda, self._ungated.agenda
+        framework.on(events.Configured, lambda _: self.configured())
+        framework.on(events.IntensityKnown, lambda _: self.revisions.outdate())
+        framework.watch(Lease, self._lease_seen)
+        framework.watch(Namespace, self._ungated.set_namespace)
+        framework.watch(Service, lambda key, _: self.deferrals.reconsider(key.partition("/")[0]))
+        framework.watch(ResourceQuota, self.set_quota)
+        framework.watch(EndedPod, self.pod_ended)
 
-    def admit(self, applicants: Sequence[Applicant], now: float) -> Held | Timing | None:
-        """Whether these of our own pods may have nodes now."""
-        verdict = self.deferrals.admit(applicants, now)
-        settings = applicants[0].settings
-        return (
-            self._observer.timing(*applicants[0], now)
-            if settings.observe and not settings.paused
-            else verdict
-        )
+    def admit(self, state: CycleState) -> Wait | None:
+        """Keeps the pods pending until their planned start, and then tells the cycle why they start now."""
+        group, first = state.group, state.members[0]
+        timing = self.deferrals.admit(state.members, state.now)
+        if first.settings.observe and not first.settings.paused:
+            timing = self._observer.timing(*first, state.now)
+        if isinstance(timing, Held):
+            group.due, gang = timing.latest, first.pod.gang
+            return Wait([timing.until, ClusterEvent(gang)] if gang else [timing.until], is_deferred=True)
+        if not (timing and timing.start):
+            group.due = math.inf
+        state.timing = timing
+        return None
+
+    def rejected(self, state: CycleState, is_queued: bool) -> float:
+        """Saves room for a large pod whose latest start comes near."""
+        pod, _, settings = state.members[0]
+        if again := self.fits_nowhere(pod, settings, state.now):
+            state.waits.append(RESERVATION_RELEASED)
+        if self._policies.order == "Arrival":
+            state.group.setback = self.setback(pod, settings, state.now)
+        return again or math.inf
+
+    def eligibility(self, seen: api.Pod, now: float) -> DeferralEligibility:
+        """It changes no plan, and the pod need not exist yet. A pod that we fail on may not wait."""
+        try:
+            pod = Pod.of(seen, Shapes().of(seen), seen.spec.scheduler_name == self.cache.installations.name)
+            chain = self._owners.chain(pod, now)
+            wish = self.deferrals.wish(Member(pod, chain, self._policies.settings(pod, chain)), now)
+            return DeferralEligibility(
+                latest=None if isinstance(wish, str) else wish.window.latest,
+                planned=pod.planned_start if pod.created <= (pod.planned_start or 0) else None,
+                run=run_of(pod, chain),
+                is_final=chain.wait_until is None,
+                fetch=FetchOwner(pod.namespace, chain.missing) if chain.missing and chain.ask else None,
+            )
+        except Exception as error:
+            self._faults.report("deferral", seen.metadata.key, error)
+            return DeferralEligibility(None, None, run=seen.metadata.key, is_final=True, fetch=None)
+
+    def node_changed(self, row: int, node: Node | None) -> None:
+        self.revisions.unsettle()
+
+    def _lease_seen(self, key: str, lease: Lease | None) -> None:
+        """Takes over the gated pods, or leaves them, plans and all, to a new main installation."""
+        if self._is_main == self.cache.installations.is_main:
+            return
+        self._is_main = not self._is_main
+        for pod in self.cache.pods.values():
+            if pod.has_our_gate:
+                self.pod_changed(pod, pod)
+            elif names.DEFER_GATE in pod.gates:
+                self.deferrals.leave(pod)
+
+    def pod_status_changed(self, pod: Pod) -> None:
+        self._note_status(pod, pod)
+
+    def _note_status(self, pod: Pod, before: Pod | None) -> None:
+        if pod.started:
+            self._begin(pod, pod.started)
+        if pod.shown_deferred and _has_stopped_waiting(pod, before):
+            self._decide(Undefer(pod.snapshot()))
 
     def fits_nowhere(self, pod: Pod, settings: Settings, now: float) -> float | None:
         """Returns when to try it again, if it has a latest start."""
@@ -112,7 +168,6 @@ class DeferralController:
         return self._reservations.setback(pod, settings, window, now) if window else 0.0
 
     def step(self, now: float) -> None:
-        self._now = self._saved_room.now = now
         while self._lifted:
             self.deferrals.ungated(self._lifted.pop(), now)
         for pod, chain in self._agenda.take(now):
@@ -132,7 +187,7 @@ class DeferralController:
 
     def pod_changed(self, pod: Pod, before: Pod | None) -> None:
         self._set_dependent(pod.namespace, dependents.name_of("pod", pod.name), dependents.from_pod(pod))
-        if before is None and pod.observable and (self._now > -math.inf or not pod.bound):
+        if before is None and pod.observable and (self.framework.has_stepped or not pod.bound):
             self._observer.arrived(pod)
             self._ungated.arrived(pod, pod.owner is not None and self._progress.has_begun(pod.owner.uid))
         if pod.bound:
@@ -146,9 +201,7 @@ class DeferralController:
         elif before and before.has_our_gate:
             self._agenda.discard(pod)
             self._lifted.append(pod)
-
-    def pod_started(self, pod: Pod) -> None:
-        self._begin(pod, pod.started)
+        self._note_status(pod, before)
 
     def pod_gone(self, pod: Pod) -> None:
         self._set_dependent(pod.namespace, dependents.name_of("pod", pod.name), None)
@@ -169,29 +222,21 @@ class DeferralController:
             self._progress.pod_ended(pod)
             self._note_new_run()
 
-    def workload_seen(self, kind: str, key: str, workload: Workload | None) -> None:
+    def workload_seen(
+        self, kind: str, key: str, workload: Workload | None, before: Owner | None, after: Owner | None
+    ) -> None:
         namespace, _, name = key.partition("/")
-        before, owner = self._owners.watched(kind, key, workload)
-        dependent = dependents.from_workload(kind, workload, owner) if workload and owner else None
+        dependent = dependents.from_workload(kind, workload, after) if workload and after else None
         self._set_dependent(namespace, dependents.name_of(kind, name), dependent)
-        if before and not (owner and owner.uid == before.uid):
+        if before and not (after and after.uid == before.uid):
             self._progress.forget(before.uid)
-        if workload and owner and owner != before:
-            self._begun(namespace, self._progress.owner_changed(kind, workload, owner))
+        if workload and after and after != before:
+            self._begun(namespace, self._progress.owner_changed(kind, workload, after))
             self._note_new_run()
-            self.owner_changed(owner.uid)
 
     def owner_changed(self, uid: str) -> None:
-        self._queue.announce([ClusterEvent(uid)])
         for agenda in self._agendas:
             agenda.news_of(uid)
-
-    def set_namespace(self, name: str, namespace: Namespace | None) -> None:
-        self._ungated.set_namespace(name, namespace)
-
-    def set_service(self, key: str, service: Service | None) -> None:
-        self._services.set(key, service)
-        self.deferrals.reconsider(key.partition("/")[0])
 
     def set_quota(self, key: str, quota: ResourceQuota | None) -> None:
         if self._quotas.set(key, quota):
@@ -206,14 +251,14 @@ class DeferralController:
     def _judge(self, pod: Pod, chain: Chain, now: float) -> None:
         """For a pod that has our gate, or that waits and may have news."""
         settings = self._policies.settings(pod, chain)
-        verdict = self.deferrals.admit([Applicant(pod, chain, settings)], now)
+        verdict = self.deferrals.admit([Member(pod, chain, settings)], now)
         if not isinstance(verdict, Held):
             self._agenda.discard(pod)
             if pod.has_our_gate:
                 self._begin(pod)
-                self._decisions.append(Ungate(pod, None if settings.observe else verdict))
+                self._decide(Ungate(pod.snapshot(), None if settings.observe else verdict))
             if settings.complaints and not pod.ours:
-                self._decisions.append(Warn.of_annotations(pod, settings.complaints))
+                self._decide(Warn.of_annotations(pod.snapshot(), settings.complaints))
 
     def _lapsed_window(self, pod: Pod, settings: Settings, now: float) -> Window | None:
         """One that ended before we started."""
@@ -231,9 +276,9 @@ class DeferralController:
         if pod.shape.runs_to_completion and (pod.ours or timing or pod.planned_start):
             planned = (timing and timing.start) or pod.planned_start
             # The plan has one wave follow another exactly, whatever moments a Binding takes.
-            since = moment(pod.started) or max(self._now, pod.created)
+            since = moment(pod.started) or max(self.framework.now, pod.created)
             runtime = self._policies.settings(
-                pod, self._owners.chain(pod, self._now, fetch_missing=False)
+                pod, self._owners.chain(pod, self.framework.now, fetch_missing=False)
             ).runtime
             on_time = planned is not None and planned <= since + 1 <= planned + runtime / 10 + 1
             self._occupancy.expect(pod, (planned if planned and on_time else since) + runtime, bool(planned))
@@ -264,3 +309,14 @@ class DeferralController:
     def _set_dependent(self, namespace: str, name: str, dependent: Dependent | None) -> None:
         if self._dependents.set(namespace, name, dependent):
             self.deferrals.reconsider(namespace)
+
+
+def _has_stopped_waiting(pod: Pod, before: Pod | None) -> bool:
+    """Whether a status that says CarbonDeferred is both out of date and ours to clear."""
+    if names.DEFER_GATE in pod.gates:
+        return False
+    if pod.ours:
+        return pod.bound or bool(pod.gates)
+    # Another installation defers its own pods without a gate, and its Bindings leave this annotation.
+    may_be_anothers = names.CPUS in pod.annotations if pod.bound else not pod.gates
+    return bool(before and before.has_our_gate) or (pod.serves_gate and not may_be_anothers)

@@ -4,6 +4,7 @@ The webhook answers before a pod exists, so it can write neither an event nor a 
 sees the pod a moment later, and judges it again by the same rules.
 """
 
+from collections.abc import Callable
 from copy import copy
 from typing import NamedTuple
 
@@ -33,13 +34,13 @@ class UngatedPods:
         policies: Policies,
         cluster: Cluster,
         agenda: RecheckQueue,
-        decisions: list[Decision],
+        decide: Callable[[Decision], None],
     ) -> None:
         self.agenda = agenda
         self._windows = windows
         self._policies = policies
         self._cluster = cluster
-        self._decisions = decisions
+        self._decide = decide
         self._labelled: set[str] = set()
         self._arrivals: dict[Pod, _Arrival] = {}
 
@@ -68,7 +69,7 @@ class UngatedPods:
     def _tell(self, pod: Pod, arrival: _Arrival, chain: Chain, now: float) -> None:
         settings = self._policies.settings(pod, chain)
         if settings.complaints:
-            self._decisions.append(Warn.of_annotations(pod, settings.complaints))
+            self._decide(Warn.of_annotations(pod.snapshot(), settings.complaints))
         if settings.observe:  # The Observer writes its record, and during a pause it gets none.
             return
         because = self._windows.of(arrival.pod, chain, settings, now)
@@ -76,6 +77,6 @@ class UngatedPods:
             because = BEGUN if arrival.had_begun else _NO_ANSWER
         if because:
             # It is recorded as if its gate were lifted at once, and then as bound if it is by now.
-            self._decisions.append(Ungate(pod, Timing(because)))
+            self._decide(Ungate(pod.snapshot(), Timing(because)))
             if pod.bound:
-                self._decisions.append(Bound(pod, self._cluster.names[pod.row], None))
+                self._decide(Bound(pod.snapshot(), self._cluster.names[pod.row], None))

@@ -10,15 +10,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from green_api.gpus import NodeGpus, gpus_in
-from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.cache.occupancy import Occupancy, size_of
 from green_scheduler.core.cache.timeline import Pool
-from green_scheduler.core.framework.framework import Filters
+from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.model.arrays import Floats, Ints, Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.plugins.architecture import guarded
-from green_scheduler.core.scheduling.ranking import Ranker
+from green_scheduler.core.plugins.architecture import on_default_architectures
 
 # Beyond this many sets of nodes, a further one counts as all the nodes of its zones.
 _MAX_SETS = 16
@@ -48,10 +46,9 @@ class EligibleSites(NamedTuple):
 class SiteFinder:
     """Our own pods have a site in each zone. Another scheduler's have one, as it may pick any node."""
 
-    def __init__(self, cluster: Cluster, filters: Filters, ranker: Ranker, occupancy: Occupancy) -> None:
-        self._cluster = cluster
-        self._filters = filters
-        self._ranker = ranker
+    def __init__(self, framework: Framework, occupancy: Occupancy) -> None:
+        self._framework = framework
+        self._cluster, self._energy = framework.cache.cluster, framework.energy
         self._occupancy = occupancy
         self._nodes_version = -1
         self._venues: dict[Hashable, EligibleSites] = {}
@@ -82,17 +79,17 @@ class SiteFinder:
 
     def suitable(self, pod: Pod, settings: Settings) -> Mask:
         """The nodes that could take the pod if they were empty."""
-        nodes = self._filters.check(pod, settings, only=self._filters.lasting_rules).feasible
+        nodes = self._framework.filter(pod, settings, self._framework.lasting_filters).feasible
         allocatable = self._occupancy.allocatable()
         for name, amount in pod.shape.requests.items():
             nodes &= allocatable[name] >= amount if name in allocatable else False
-        return guarded(self._cluster, pod.shape, settings, nodes) if pod.ours else nodes
+        return on_default_architectures(self._cluster, pod.shape, settings, nodes) if pod.ours else nodes
 
     def _gpus_as_cpus(self, pod: Pod, settings: Settings, nodes: Mask) -> float:
         """By the power that each adds on the first node that suits the pod, or else on the first of all."""
         if not (pod.shape.uses_gpu and self._cluster.nodes):
             return 0.0
-        curves, row = self._ranker.curves, int(nodes.argmax())
+        curves, row = self._energy.curves, int(nodes.argmax())
         if nodes[row] and (node := self._cluster.nodes[row]):
             cards = NodeGpus.of(node.allocatable, node.labels).held_by(pod.shape.requests)
         else:
@@ -101,7 +98,7 @@ class SiteFinder:
         return cards * (model.gpu_peak_watts - model.gpu_idle_watts) / watts_per_cpu
 
     def _sites_for(self, nodes: Mask, pod: Pod, settings: Settings) -> tuple[Site, ...]:
-        zones = self._ranker.zones.nodes()
+        zones = self._energy.zones.nodes()
         if not nodes.any():
             return self._sites_to_come(pod)
         if (
@@ -118,21 +115,21 @@ class SiteFinder:
 
     def _sites_to_come(self, pod: Pod) -> tuple[Site, ...]:
         """A pod that fits no node waits all the same, or an autoscaler would buy one now."""
-        pues = self._ranker.zones.open_to(pod.shape.required_nodes)
+        pues = self._energy.zones.open_to(pod.shape.required_nodes)
         if pues and tuple(pues) not in self._sites:
-            watts = float(np.median(self._ranker.curves.draw("cpu").per_cpu)) * fmean(pues.values())
+            watts = float(np.median(self._energy.curves.draw("cpu").per_cpu)) * fmean(pues.values())
             self._sites[tuple(pues)] = (Site(tuple((name, 1.0) for name in pues), None, watts, True),)
         return self._sites.get(tuple(pues), ())
 
     def _site(self, parts: dict[str, Mask], settings: Settings) -> Site:
-        zones, per_cpu = self._ranker.zones, self._ranker.curves.draw(settings.workload_type).per_cpu
+        zones, per_cpu = self._energy.zones, self._energy.curves.draw(settings.workload_type).per_cpu
         watts = {name: float(per_cpu[part].sum()) * zones.pue(name) for name, part in parts.items()}
         nodes, total = np.any(list(parts.values()), axis=0), sum(watts.values())
         return Site(
             zones=tuple((name, each / total) for name, each in watts.items()),
             pool=self._pool(nodes.nonzero()[0]),
             watts_per_cpu=total / np.count_nonzero(nodes),
-            can_grow=bool((self._ranker.load.removable & nodes).any()),
+            can_grow=bool((self._energy.readings.removable & nodes).any()),
         )
 
     def _pool(self, rows: Ints) -> Pool:

@@ -1,11 +1,11 @@
 """What a workload's pods draw, from their accounts."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from green_scheduler.core.controllers.accounting.accountant import Accountant
+from green_scheduler.core.framework.plugin import PodMeter
 from green_scheduler.core.model.pod import Pod
 
 _MEMORY_SECONDS = 30.0
@@ -23,9 +23,9 @@ class Draw(Struct, array_like=True, frozen=True):
 class Meter:
     """A fading mean. It keeps its last figure while there are no pods."""
 
-    def __init__(self, accountant: Accountant, draw: Draw | None) -> None:
+    def __init__(self, meters: Sequence[PodMeter], draw: Draw | None) -> None:
         self.draw = draw
-        self._accountant = accountant
+        self._meters = meters
         self._counters: dict[str, tuple[float, float, float]] = {}  # joules, those measured, and seconds
         self._sums = (0.0, 0.0, 0.0)
         self._at = -math.inf
@@ -33,10 +33,9 @@ class Meter:
     def read(self, pods: Iterable[Pod], now: float) -> None:
         before, self._counters = self._counters, {}
         for pod in pods:
-            if (account := self._accountant.account(pod.uid)) and (node := self._accountant.node_of(pod.uid)):
-                seconds = self._accountant.books[node].until - account.since - account.unaccounted_seconds
-                if _MIN_SECONDS_A_POD <= seconds < math.inf:
-                    self._counters[pod.uid] = account.figures.joules, account.figures.measured_joules, seconds
+            for meter in self._meters:
+                if (energy := meter.energy_of(pod)) and _MIN_SECONDS_A_POD <= energy.seconds < math.inf:
+                    self._counters[pod.uid] = energy
         joules = measured = seconds = 0.0
         for uid, counters in self._counters.items():
             earlier = before.get(uid, (0.0, 0.0, 0.0))

@@ -8,7 +8,6 @@ from msgspec import Struct, field
 
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.times import moment
-from green_scheduler.core.controllers.accounting.accountant import Accountant
 from green_scheduler.core.controllers.scaling.capping import Capped, Capping
 from green_scheduler.core.controllers.scaling.meter import Draw, Meter
 from green_scheduler.core.controllers.scaling.ownership import Minimum, Restore
@@ -17,6 +16,7 @@ from green_scheduler.core.controllers.scaling.serving import DependentsIndex, Pr
 from green_scheduler.core.controllers.scaling.sharing import MAX_JOBS, Shared, Sharing, jobs_of
 from green_scheduler.core.controllers.scaling.sites import NoSite, Site, Sites
 from green_scheduler.core.controllers.scaling.verdict import Verdict
+from green_scheduler.core.framework.plugin import PodMeter
 from green_scheduler.core.model.decisions import Reviewed
 from green_scheduler.core.model.target import JOB, Ref, Target
 
@@ -63,11 +63,15 @@ class Scaler:
     """Made afresh for each generation of the spec."""
 
     def __init__(
-        self, resource: CarbonAwareScaler, before: "Scaler | None", sites: Sites, accountant: Accountant
+        self,
+        resource: CarbonAwareScaler,
+        before: "Scaler | None",
+        sites: Sites,
+        pod_meters: Sequence[PodMeter],
     ) -> None:
         self.resource = resource
         self._sites = sites
-        self._accountant = accountant
+        self._pod_meters = pod_meters
         self._meters: dict[str, Meter] = before._meters if before else {}  # by the workload's UID
         self._began: float | None = None
         self._reviewed: float | None = None
@@ -184,7 +188,7 @@ class Scaler:
 
     def _read(self, workloads: Sequence[Target], now: float) -> dict[str, Draw | None]:
         stored = self._memory.draw if self.ref else None
-        self._meters = {w.uid: self._meters.get(w.uid) or Meter(self._accountant, stored) for w in workloads}
+        self._meters = {w.uid: self._meters.get(w.uid) or Meter(self._pod_meters, stored) for w in workloads}
         for workload in workloads:
             self._meters[workload.uid].read(self._sites.pods(workload), now)
         return {uid: meter.draw for uid, meter in self._meters.items()}

@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
+from green_api.objects.others import PodDisruptionBudget
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
-from green_scheduler.core.cache.faults import Fault, cause_of
-from green_scheduler.core.cache.policies import Policies
-from green_scheduler.core.controllers.accounting.accountant import Accountant
+from green_scheduler.core.cache.faults import cause_of
 from green_scheduler.core.controllers.scaling.scaler import Scaler, claimed_by, queued_for
 from green_scheduler.core.controllers.scaling.serving import DependentsIndex
 from green_scheduler.core.controllers.scaling.sites import Sites
 from green_scheduler.core.controllers.scaling.targets import Targets
 from green_scheduler.core.controllers.scaling.verdict import Verdict
-from green_scheduler.core.model.decisions import Decision
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Controller, PodMeter
+from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import Fault
 from green_scheduler.core.model.target import WORKLOADS, Ref, Target
 
 # With more scalers than this, they are reviewed more rarely.
@@ -30,23 +32,25 @@ _IDLE_SECONDS = 3600.0
 _Claims = dict[Scaler, list[Target]]
 
 
-class Scalers:
+class Scalers(Controller):
     """It does nothing before `begin`, lest a target go back to its owner because its scaler is unseen."""
 
-    def __init__(
-        self,
-        sites: Sites,
-        dependents: DependentsIndex,
-        accountant: Accountant,
-        policies: Policies,
-        decisions: list[Decision],
-    ) -> None:
-        self.targets = Targets(decisions)
-        self._dependents = dependents
-        self._sites = sites
-        self._accountant = accountant
-        self._policies = policies
-        self._decisions = decisions
+    name = "scaling"
+
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        self.targets = Targets(framework.decide)
+        self._dependents = DependentsIndex(self.cluster, self.cache.services)
+        self._sites = Sites(self.cache.pod_counts, self.energy.zones)
+        self._policies = self.cache.policies
+        self._decide = framework.decide
+        framework.on(events.ScalerSeen, lambda event: self.scaler_seen(*event))
+        framework.on(events.TargetSeen, lambda event: self.target_seen(*event))
+        framework.on(events.ScalingSynced, lambda _: self.begin())
+        framework.on(events.RescaleRefused, lambda event: self.targets.refused(*event))
+        framework.on(events.Configured, lambda _: self.configured())
+        framework.on(events.ClockSet, lambda _: self.clock_set())
+        framework.watch(PodDisruptionBudget, self._dependents.set_budget)
         self._scalers: dict[str, dict[str, Scaler]] = {}  # by namespace and name
         self._due: dict[str, float] = {}  # by namespace
         self._rested: dict[str, float] = {}
@@ -69,7 +73,7 @@ class Scalers:
         self._reviews.pop(namespace, None)
         if resource:
             before = before if before and before.resource.metadata.uid == resource.metadata.uid else None
-            scalers[name] = Scaler(resource, before, self._sites, self._accountant)
+            scalers[name] = Scaler(resource, before, self._sites, self.framework.all(PodMeter))
             self.targets.forgive(target.ref for target in self._moved_by(resource))
         elif not scalers:
             del self._scalers[namespace]
@@ -87,6 +91,8 @@ class Scalers:
         self._restart_reviews()
 
     def next_wakeup(self) -> float:
+        if not self.cache.installations.is_main:
+            return math.inf
         return -math.inf if self._reviews else self._next if self._is_on else math.inf
 
     def step(self, now: float) -> None:
@@ -141,7 +147,7 @@ class Scalers:
                 sizes |= verdict.sizes
                 queued.update(job.ref for job in queued_for(scaler.resource, claimed))
                 due = min(due, verdict.review_at)
-                self._decisions.append(scaler.report(verdict))
+                self._decide(scaler.report(verdict))
             else:
                 sizes |= {each.ref: each.size for each in moved if each.record.sizes == (each.size,)}
             yield scaler
@@ -172,7 +178,7 @@ class Scalers:
             if verdict and scaler.ref and claimed and not is_observed:
                 verdict = scaler.protect(verdict, claimed[0], moved[0], self._dependents, now)
         except Exception as error:  # one tenant's numbers must not stop the scheduler
-            self._decisions.append(Fault("scaling", scaler.resource.metadata.key, error))
+            self._decide(Fault("scaling", scaler.resource.metadata.key, error))
             verdict = Verdict.unready("SchedulerError", f"The scheduler failed on it ({cause_of(error)})")
         if is_observed:
             # Giving back needs no grid data, so it does not wait for the zone's first answer.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from green_scheduler.core.cache.pod_counts import PodCountIndex
+from green_scheduler.core.energy.cost import cost
 from green_scheduler.core.energy.zones import Zones
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.series import Series
@@ -18,7 +19,7 @@ class Site(NamedTuple):
     pue: float
 
     def grams(self, watts: float, intensity_seconds: float) -> float:
-        return watts * self.pue * intensity_seconds / 3.6e6
+        return cost(watts, intensity_seconds / 3600, self.pue)
 
 
 class NoSite(NamedTuple):

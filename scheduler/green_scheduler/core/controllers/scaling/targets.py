@@ -1,6 +1,6 @@
 """Keeps each target at the size that is wanted of it, and yields to whatever keeps undoing that."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from green_api.times import format_time
@@ -25,8 +25,8 @@ class _Refusal(NamedTuple):
 
 
 class Targets:
-    def __init__(self, decisions: list[Decision]) -> None:
-        self._decisions = decisions
+    def __init__(self, decide: Callable[[Decision], None]) -> None:
+        self._decide = decide
         self._by_namespace: dict[str, dict[Ref, Target]] = {}
         self._wanted: dict[Ref, int] = {}
         self._tussles: dict[Ref, _Tussle] = {}
@@ -133,14 +133,14 @@ class Targets:
         if stands and ref in self._unwritten:
             # A Rescale that changes nothing withdraws the last one, which a webhook may be holding up.
             self._unwritten.remove(ref)
-            self._decisions.append(Rescale(target, size))
+            self._decide(Rescale(target, size))
         if self._must_wait(ref, now):
             return False
         if stands:
             self._refusals.pop(ref, None)
         else:
             self._unwritten.add(ref)
-            self._decisions.append(Rescale(target, size))
+            self._decide(Rescale(target, size))
         return stands
 
     def _must_wait(self, ref: Ref, now: float) -> bool:

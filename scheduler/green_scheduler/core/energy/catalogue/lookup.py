@@ -6,7 +6,8 @@ from statistics import fmean
 import numpy as np
 
 from green_scheduler.core.energy.catalogue import instance_types, labels, tables
-from green_scheduler.core.energy.power_model import (
+from green_scheduler.core.model.node import ARCHITECTURE, Node
+from green_scheduler.core.model.power import (
     LOADS,
     NodeModel,
     PowerCurve,
@@ -14,7 +15,6 @@ from green_scheduler.core.energy.power_model import (
     plausible_gib,
     typical_model,
 )
-from green_scheduler.core.model.node import ARCHITECTURE, Node
 
 _UNKNOWN = "unknown"
 _GENERAL_PURPOSE = {"aws": "m5.xlarge", "gcp": "n2-standard-4", "azure": "standard_d4ds_v4"}

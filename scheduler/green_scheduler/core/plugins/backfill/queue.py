@@ -1,204 +1,214 @@
-"""The units that wait for room, and whom they keep from passing: FCFS, Backfill, and no order starves."""
+"""Head-of-line blocking: reserves nodes for the oldest group that fits nowhere, so that none can starve it.
+
+Groups that may use the same nodes stand in one *line*, oldest first, and only the head of each line holds a
+reservation. So a pod that waits for a GPU blocks no node without one. The queue's order says who may pass:
+
+    Arrival    Nobody stands in line.
+    FCFS       Nobody passes the head.
+    Backfill   A group passes if it is sure to end before the head's room is complete.
+    The rest   As Backfill, but only once the head has led for the aging time, and only on the nodes that will
+               make its room, if those are known.
+
+Two rules keep a head that never starts from stopping the cluster. If no pod that is expected to end holds its
+room, it steps aside after two minutes. If its room is promised but does not come, as when a pod hangs, the
+line opens for those behind it after the aging time, and then after ever longer waits.
+"""
 
 import math
 from bisect import insort
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from green_scheduler.core.cache.occupancy import Occupancy
-from green_scheduler.core.cache.policies import Policies
-from green_scheduler.core.filters.turn import LINE_MOVED
-from green_scheduler.core.framework.framework import Filters
+from green_scheduler.core.framework.cycle_state import BlockedNodes, CycleState, QueuedPodGroup
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import PostFilter
+from green_scheduler.core.framework.reservations import Reservation
 from green_scheduler.core.model.arrays import Mask
+from green_scheduler.core.model.events import Configured
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.plugins.backfill.run_limits import RunLimits
-from green_scheduler.core.scheduling.queue import QueuedPodGroup, SchedulingQueue
 
 _STRICT_ORDERS = ("FCFS", "Backfill")
-_MAX_LANES = 64
-# How long others are held for a unit whose room is not on its way: services hold it, or another rule objects.
+_MAX_LINES = 64
+# How long others are blocked for a group whose room is not on its way: services hold it, or a filter objects.
 _STUCK_SECONDS = 120.0
 # Room that is promised for later than this counts as room whose time is unknown.
 _FURTHEST_SECONDS = 7 * 86_400.0
 _REVIEW_SECONDS = 600.0
+_KEPT = "node(s) were kept for a pod that is ahead in the queue"
 
 _Rank = tuple[int, float, int]
 
 
-class Need(NamedTuple):
+class _Need(NamedTuple):
+    """The room that one shape of pod in a group needs. Each shape is reckoned as if it came alone."""
+
     pod: Pod
-    seats: int  # how many such pods must fit
-    suitable: Mask  # whatever other pods come and go
-    welcoming: Mask  # where only room is lacking
+    seats: int  # how many such pods must fit at once
+    suitable: Mask  # the nodes that suit it, whatever other pods come and go
+    lacking_only_room: Mask
 
 
-class Bar(NamedTuple):
-    nodes: Mask | None = None
-    until: float = math.inf  # when the first part of it lifts, if the line does not move
+@dataclass(eq=False)
+class _Place(Reservation):
+    """A group's place in its line. It is held as a reservation while the group is the head."""
 
+    holds_whole_nodes = True
 
-@dataclass(eq=False, slots=True)
-class _Place:
-    unit: QueuedPodGroup
+    queue: "BackfillQueue"
+    group: QueuedPodGroup
     joined: float
     rank: _Rank = (0, 0, 0)
-    lane: bytes = b""  # the mask of the nodes that it may use; empty while it is in no lane
-    needs: list[Need] = field(default_factory=list)
+    line: bytes = b""  # the mask of the nodes that the group may use; empty while it is in no line
+    needs: list[_Need] = field(default_factory=list)
     leads_since: float = math.inf
-    promised: float = -math.inf  # the last known time of its room
+    promised: float = -math.inf  # the latest time that was ever expected for its room
     room_at: float | None = None
-    room_on: bytes = b""  # the nodes that will make that room, where it holds no others
-    room_as_of: object = None
+    room_on: bytes = b""  # the nodes that will make that room, if it blocks only those
+    room_as_of: object = None  # what `room_at` and `room_on` were worked out for
+
+    def __post_init__(self) -> None:
+        self.holder, self.priority = self.group.key, self.group.first.shape.priority
+
+    def blocked(self, state: CycleState) -> BlockedNodes | None:
+        if self.rank < _rank(state.group) and state.now < (until := self.queue.opens_at(self, state)):
+            return BlockedNodes(
+                np.frombuffer(self.room_on or self.line, np.bool_).nonzero()[0], _KEPT, None, until
+            )
+        return None
 
 
-class Line:
-    """Units that may use the same nodes share a lane, whose oldest is its head.
-
-    Under FCFS nothing passes a head, and under Backfill only what ends before its room is whole. The other
-    orders treat it as Backfill does once it has led for the aging time, but only on the nodes that will make
-    its room, if those are known. Under Arrival nobody joins.
-    """
-
-    def __init__(
-        self, filters: Filters, limits: RunLimits, policies: Policies, queue: SchedulingQueue
-    ) -> None:
-        self._filters = filters
-        self._limits = limits
-        self._policies = policies
-        self._queue = queue
+class BackfillQueue(PostFilter):
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        framework.on(Configured, self._configured)
+        self._limits = framework.get(RunLimits)
+        self._order = self.cache.policies.order
         self._places: dict[QueuedPodGroup, _Place] = {}
-        self._lanes: dict[bytes, list[_Place]] = {}
-        queue.on_empty, filters.saved_room.leads_the_line = self.leave, self._leads
+        self._lines: dict[bytes, list[_Place]] = {}
 
-    def bar(self, unit: QueuedPodGroup, now: float) -> Bar:
-        """The nodes that it must leave to others."""
-        if not self._lanes:
-            return Bar()
-        nodes, until, rank = self._limits.cluster.table.mask(), math.inf, _rank(unit)
-        for lane, places in self._lanes.items():
-            head = places[0]
-            if head.rank < rank and head.unit is not unit and now < (lifts := self._lifts(head, unit, now)):
-                held = head.room_on or lane
-                nodes[: len(held)] |= np.frombuffer(held, np.bool_)
-                until = min(until, lifts)
-        return Bar(nodes if until < math.inf else None, until)
-
-    def join(
-        self, unit: QueuedPodGroup, settings: Settings, needed: int, now: float, is_barred: bool
-    ) -> float:
-        """For a unit that found no room. Returns when to try it again, whatever happens."""
-        if self._policies.order == "Arrival":
+    def rejected(self, state: CycleState, is_queued: bool) -> float:
+        """Puts the group in its line, unless it could not fit even on empty nodes."""
+        if self._order == "Arrival":
             return math.inf
-        occupancy = self._limits.occupancy
-        needs = needs_of(unit.pods, needed, settings, self._filters, occupancy)
-        if not all(occupancy.could_hold(need.pod, need.seats, need.suitable) for need in needs):
-            self.leave(unit)
+        group, now, needs = state.group, state.now, self._needs(state)
+        if not all(self._limits.occupancy.could_hold(need.pod, need.seats, need.suitable) for need in needs):
+            self.forget(group)
             return math.inf
-        place = self._places.get(unit) or self._places.setdefault(unit, _Place(unit, now))
+        place = self._places.get(group) or self._places.setdefault(group, _Place(self, group, now))
         place.needs, place.room_as_of = needs, None
-        lane, rank = _packed([need.suitable for need in needs]), _rank(unit)
-        if lane in self._lanes and self._lanes[lane][0].rank < rank:
-            self._enter(place, lane, rank)
+        line, rank = _packed([need.suitable for need in needs]), _rank(group)
+        if line in self._lines and self._lines[line][0].rank < rank:
+            self._enter(place, line, rank)
             return math.inf
         room_at, gives_way = self._room_at(place, now), place.joined + _STUCK_SECONDS
-        is_stuck = room_at is None or (room_at <= now and not is_barred)
+        is_stuck = room_at is None or (room_at <= now and not is_queued)
         if is_stuck and now >= gives_way:
-            self._step_aside(place)  # it keeps its time of joining, so it holds the others only once
+            self._step_aside(place)  # It keeps its time of joining, so it blocks the others only once.
             return math.inf
-        self._enter(place, lane, rank)
+        self._enter(place, line, rank)
         return gives_way if is_stuck else now + _REVIEW_SECONDS
 
-    def leave(self, unit: QueuedPodGroup) -> None:
-        if place := self._places.pop(unit, None):
+    def forget(self, group: QueuedPodGroup) -> None:
+        if place := self._places.pop(group, None):
             self._step_aside(place)
 
-    def configured(self) -> None:
-        if self._policies.order != self._queue.orders.order:
-            self._places.clear()
-            self._lanes.clear()
-            self._queue.reorder(self._policies.order)
-
-    def _leads(self, pod: Pod) -> bool:
-        return any(pod in places[0].unit.pods for places in self._lanes.values())
-
-    def _enter(self, place: _Place, lane: bytes, rank: _Rank) -> None:
-        if (place.lane, place.rank) != (lane, rank):
-            self._step_aside(place)
-            if lane in self._lanes or len(self._lanes) < _MAX_LANES:
-                place.lane, place.rank = lane, rank
-                insort(places := self._lanes.setdefault(lane, []), place, key=lambda each: each.rank)
-                places[0].leads_since = min(places[0].leads_since, self._limits.now)
-
-    def _step_aside(self, place: _Place) -> None:
-        lane, place.lane = place.lane, b""
-        if not (places := self._lanes.get(lane)):
-            return
-        was_head = places[0] is place
-        places.remove(place)
-        if not places:
-            del self._lanes[lane]
-        elif was_head:
-            places[0].leads_since = min(places[0].leads_since, self._limits.now)
-            self._queue.push(places[0].unit)
-        if was_head:
-            self._queue.announce([LINE_MOVED])
-
-    def _lifts(self, head: _Place, unit: QueuedPodGroup, now: float) -> float:
-        """When the unit may pass. Behind a pod that hangs the line opens ever more rarely, but it opens."""
-        order, aging, pod = self._policies.order, self._policies.aging_seconds, unit.first
+    def opens_at(self, head: _Place, state: CycleState) -> float:
+        """When the group in this cycle may pass that head. Minus infinity if it may now."""
+        aging, pod, now = self.cache.policies.aging_seconds, state.group.first, state.now
         since = head.leads_since
-        if order not in _STRICT_ORDERS and head.rank[0] == -pod.shape.priority:
+        if self._order not in _STRICT_ORDERS and head.priority == pod.shape.priority:
             since += aging
             if pod.created < since:
                 return -math.inf
         room_at = self._room_at(head, now)
-        may_backfill = order != "FCFS" and room_at is not None and now < room_at < math.inf
-        if may_backfill and max(self._limits.latest_end(each, now) for each in unit.pods) <= (room_at or 0):
+        may_backfill = self._order != "FCFS" and room_at is not None and now < room_at < math.inf
+        if may_backfill and max(self._limits.latest_end(each, now) for each in state.group.pods) <= (
+            room_at or 0
+        ):
             return -math.inf
+        # The line opens 1, 2, 4, ... aging times after the head should have started: the first of those
+        # moments at which this pod existed.
         since = max(since, head.promised)
         return since + aging * 2.0 ** math.ceil(math.log2(max((pod.created - since) / aging, 1)))
 
+    def _configured(self, _: Configured) -> None:
+        """The queue tries every group again under a new order, so the lines form anew."""
+        if self._order != self.cache.policies.order:
+            self._order = self.cache.policies.order
+            for places in self._lines.values():
+                self.framework.reservations.release(places[0])
+            self._places, self._lines = {}, {}
+
+    def _needs(self, state: CycleState) -> list[_Need]:
+        framework, pods, settings = self.framework, state.group.pods, state.members[0].settings
+        one_of_each, counts = {pod.shape: pod for pod in pods}, Counter(pod.shape for pod in pods)
+        offered, spare, needs = self._limits.occupancy.allocatable(), len(pods) - state.needed, []
+        for shape, pod in one_of_each.items():
+            suitable = framework.filter(pod, settings, framework.lasting_filters).feasible
+            for name in shape.requests.keys() & offered.keys():
+                suitable = suitable & (offered[name] > 0)
+            lacking_only_room = framework.filter(pod, settings, framework.filters_apart_from_room).feasible
+            needs.append(_Need(pod, max(counts[shape] - spare, 1), suitable, lacking_only_room))
+        return needs
+
+    def _enter(self, place: _Place, line: bytes, rank: _Rank) -> None:
+        if (place.line, place.rank) == (line, rank):
+            return
+        self._step_aside(place)
+        if line in self._lines or len(self._lines) < _MAX_LINES:
+            place.line, place.rank = line, rank
+            insort(places := self._lines.setdefault(line, []), place, key=lambda each: each.rank)
+            if places[0] is place:
+                self._change_head(places[1] if len(places) > 1 else None, place)
+
+    def _step_aside(self, place: _Place) -> None:
+        line, place.line = place.line, b""
+        if not (places := self._lines.get(line)):
+            return
+        was_head = places[0] is place
+        places.remove(place)
+        if not places:
+            del self._lines[line]
+        if was_head:
+            self._change_head(place, places[0] if places else None)
+            if places:
+                self.framework.activate(places[0].group)
+
+    def _change_head(self, old: _Place | None, new: _Place | None) -> None:
+        if new:
+            new.leads_since = min(new.leads_since, self.framework.now)
+            self.framework.reservations.hold(new)
+        if old:
+            self.framework.reservations.release(old)
+
     def _room_at(self, place: _Place, now: float) -> float | None:
-        """Infinity if that is not known, and None if pods that do not end hold it."""
-        if place.room_as_of != (as_of := (self._limits.departures, int(now))):
-            times = [self._limits.room_at(need.pod, need.seats, need.welcoming) for need in place.needs]
+        """When its room will be complete: infinity if unknown, and None if pods that never end hold it."""
+        limits = self._limits
+        if place.room_as_of != (as_of := (limits.departures, int(now))):
+            times = [limits.room_at(need.pod, need.seats, need.lacking_only_room) for need in place.needs]
             room_at = None if None in times else max(time for time in times if time is not None)
             place.room_on = b""
             if room_at is not None and room_at < math.inf:
                 place.promised = max(place.promised, min(room_at, place.leads_since + _FURTHEST_SECONDS))
-                if now < room_at and self._policies.order not in _STRICT_ORDERS:
-                    place.room_on = _packed(
-                        [self._limits.fits_by(need.pod, need.welcoming, room_at) for need in place.needs]
-                    )
+                if now < room_at and self._order not in _STRICT_ORDERS:
+                    masks = [
+                        limits.fits_by(need.pod, need.lacking_only_room, room_at) for need in place.needs
+                    ]
+                    place.room_on = _packed(masks)
             place.room_at, place.room_as_of = room_at, as_of
         return place.room_at
 
 
 def _packed(masks: list[Mask]) -> bytes:
-    """Their union, in a form that stays the same when the table of nodes grows."""
+    """The union of the masks, in a form that stays the same when the table of nodes grows."""
     union: bytes = reduce(np.logical_or, masks).tobytes()
     return union.rstrip(b"\0")
 
 
-def _rank(unit: QueuedPodGroup) -> _Rank:
-    return -unit.first.shape.priority, unit.birth, unit.arrival
-
-
-def needs_of(
-    pods: Collection[Pod], needed: int, settings: Settings, filters: Filters, occupancy: Occupancy
-) -> list[Need]:
-    one_of_each, counts = {pod.shape: pod for pod in pods}, Counter(pod.shape for pod in pods)
-    offered, needs = occupancy.allocatable(), []
-    for shape, pod in one_of_each.items():
-        suitable = filters.check(pod, settings, filters.lasting_rules).feasible
-        for name in shape.requests.keys() & offered.keys():
-            suitable = suitable & (offered[name] > 0)  # a pod that waits for a GPU holds no node without one
-        welcoming = filters.check(pod, settings, filters.apart_from_room).feasible
-        needs.append(Need(pod, max(counts[shape] - (len(pods) - needed), 1), suitable, welcoming))
-    return needs
+def _rank(group: QueuedPodGroup) -> _Rank:
+    return -group.first.shape.priority, group.birth, group.arrival

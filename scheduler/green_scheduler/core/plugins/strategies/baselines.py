@@ -1,36 +1,44 @@
-"""kube-scheduler's two ways of going by requests alone, as baselines to compare with."""
+"""Strategies that ignore carbon, to compare with: kube-scheduler's two, and first fit."""
 
 import numpy as np
 
-from green_scheduler.core.cache.allocation import Allocation
-from green_scheduler.core.cache.cluster import Cluster
+from green_scheduler.core.framework.plugin import StrategyPlugin
 from green_scheduler.core.framework.scoring import BEST, ScoreContext, StrategyScore
+from green_scheduler.core.model.arrays import Floats, Mask
 from green_scheduler.core.model.requests import CPU, MEMORY
 
 
-class Allocated:
-    """MostAllocated, or the default: LeastAllocated and the balance of CPU and memory, at equal weights."""
+class LeastAllocated(StrategyPlugin):
+    """kube-scheduler's default: the most free CPU and memory, and the best balance of the two."""
 
-    def __init__(self, allocation: Allocation, *, most: bool) -> None:
-        self._allocation = allocation
-        self._most = most
+    strategy = "LeastAllocated"
 
-    def standing(self, contest: ScoreContext) -> StrategyScore:
-        cpu, memory = (self._allocation.share_with(contest.shape, name) for name in (CPU, MEMORY))
-        merit = cpu + memory if self._most else -(cpu + memory) - np.abs(cpu - memory)
-        contenders = contest.field.contenders
-        best, worst = merit[contenders].max(), merit[contenders].min()
-        # The worst contender still ranks above a node that is hot or past its headroom.
-        score = BEST - (BEST - 1) * (best - merit) / (best - worst or 1)
-        return StrategyScore(np.where(contenders, score, 0), strained=0, stacked=0)
+    def score(self, context: ScoreContext) -> StrategyScore:
+        cpu, memory = (self.cache.allocation.share_with(context.shape, name) for name in (CPU, MEMORY))
+        return _scaled(-(cpu + memory) - np.abs(cpu - memory), context.contenders.best)
 
 
-class FirstFit:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+class MostAllocated(StrategyPlugin):
+    strategy = "MostAllocated"
 
-    def standing(self, contest: ScoreContext) -> StrategyScore:
-        eligible = contest.field.eligible
+    def score(self, context: ScoreContext) -> StrategyScore:
+        cpu, memory = (self.cache.allocation.share_with(context.shape, name) for name in (CPU, MEMORY))
+        return _scaled(cpu + memory, context.contenders.best)
+
+
+class FirstFit(StrategyPlugin):
+    """The first node by name that fits, whatever its carbon, heat or headroom."""
+
+    strategy = "FirstFit"
+
+    def score(self, context: ScoreContext) -> StrategyScore:
+        eligible = context.contenders.eligible
         score = eligible.astype(np.float64)
-        score[np.where(eligible, self._cluster.name_order(), len(eligible)).argmin()] = BEST
-        return StrategyScore(score, strained=0, stacked=0)
+        score[np.where(eligible, self.cluster.name_order(), len(eligible)).argmin()] = BEST
+        return StrategyScore(score)
+
+
+def _scaled(merit: Floats, contenders: Mask) -> StrategyScore:
+    """Scores the contenders from 1 to 100, so that even the worst ranks above a node that is strained."""
+    best, worst = merit[contenders].max(), merit[contenders].min()
+    return StrategyScore(np.where(contenders, BEST - (BEST - 1) * (best - merit) / (best - worst or 1), 0))

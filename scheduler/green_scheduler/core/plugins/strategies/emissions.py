@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from green_scheduler.core.cache.allocation import GPUS, Allocation, wants
+from green_scheduler.core.energy.cost import Outlook
 from green_scheduler.core.energy.draw import Draw
-from green_scheduler.core.energy.zones import Outlook
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import StrategyPlugin
 from green_scheduler.core.framework.scoring import BEST, ScoreContext, StrategyScore
 from green_scheduler.core.model.arrays import Floats, Mask
 from green_scheduler.core.model.requests import CPU, MEMORY
@@ -17,38 +19,43 @@ class _Kept(NamedTuple):
     draw: Draw
     outlook: Outlook
     key: object
-    standing: StrategyScore
+    score: StrategyScore
 
 
-class Emissions:
-    """Pods in a burst mostly face the same field at the same costs, so the last standing is kept."""
+class Emissions(StrategyPlugin):
+    """The pods of a burst mostly face the same nodes at the same costs, so the last scores are kept."""
 
-    def __init__(self, allocation: Allocation) -> None:
-        self._allocation = allocation
+    strategy = "Emissions"
+
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
         self._last: _Kept | None = None
 
-    def standing(self, contest: ScoreContext) -> StrategyScore:
-        draw, outlook, kept_alive = contest.draw, contest.outlook, contest.kept_alive
-        surcharges = stranding(self._allocation, contest.shape)
-        masks = (kept_alive, *contest.field, *(nodes for _, nodes in surcharges))
+    def score(self, context: ScoreContext) -> StrategyScore:
+        draw, outlook, kept_alive = context.costs.draw, context.costs.outlook, context.costs.kept_alive
+        surcharges = stranding(self.cache.allocation, context.shape)
+        masks = (kept_alive, *context.contenders, *(nodes for _, nodes in surcharges))
         # Without idle power to charge, the pod's size scales all nodes alike.
-        key = (contest.cpus if np.count_nonzero(kept_alive) else None, [mask.tobytes() for mask in masks])
+        key = (
+            context.costs.cpus if np.count_nonzero(kept_alive) else None,
+            [mask.tobytes() for mask in masks],
+        )
         last = self._last
         if not (last and last.draw is draw and last.outlook is outlook and last.key == key):
-            last = self._last = _Kept(draw, outlook, key, _standing(contest, surcharges))
-        return last.standing
+            last = self._last = _Kept(draw, outlook, key, _score(context, surcharges))
+        return last.score
 
 
-def _standing(contest: ScoreContext, surcharges: list[tuple[float, Mask]]) -> StrategyScore:
-    cost = grams = contest.added_watts() * contest.outlook.costs
+def _score(context: ScoreContext, surcharges: list[tuple[float, Mask]]) -> StrategyScore:
+    cost = grams = context.costs.for_ranking()
     for surcharge, nodes in surcharges:
         if np.count_nonzero(nodes):
             cost = np.where(nodes, np.maximum(cost, grams * surcharge), cost)
-    standing = StrategyScore.by_cost(cost, contest.field)
+    score = StrategyScore.by_cost(cost, context.contenders)
     if cost is grams:
-        return standing
-    passed_over = contest.field.contenders & (grams < grams[standing.score == BEST].min())
-    return standing._replace(stranding=int(np.count_nonzero(passed_over)))
+        return score
+    passed_over = context.contenders.best & (grams < grams[score.score == BEST].min())
+    return score._replace(stranding=int(np.count_nonzero(passed_over)))
 
 
 class Risk(NamedTuple):

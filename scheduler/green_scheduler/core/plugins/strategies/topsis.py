@@ -3,7 +3,8 @@
 import numpy as np
 
 from green_api.resources.carbon_policy import DEFAULT_WEIGHTS
-from green_scheduler.core.cache.allocation import DISK, Allocation
+from green_scheduler.core.cache.allocation import DISK
+from green_scheduler.core.framework.plugin import StrategyPlugin
 from green_scheduler.core.framework.scoring import ScoreContext, StrategyScore
 from green_scheduler.core.model.arrays import Floats
 from green_scheduler.core.model.requests import CPU, MEMORY, PODS
@@ -12,24 +13,22 @@ from green_scheduler.core.plugins.image_locality import ImageLocality
 _ROUNDING = 1e-9
 
 
-class Topsis:
-    def __init__(self, allocation: Allocation, images: ImageLocality) -> None:
-        self._allocation = allocation
-        self._images = images
+class Topsis(StrategyPlugin):
+    strategy = "TOPSIS"
 
-    def standing(self, contest: ScoreContext) -> StrategyScore:
-        rows = contest.field.eligible.nonzero()[0]
+    def score(self, context: ScoreContext) -> StrategyScore:
+        rows = context.contenders.eligible.nonzero()[0]
         criteria = {
-            "cpu": self._allocation.share_with(contest.shape, CPU)[rows],
-            "memory": self._allocation.share_with(contest.shape, MEMORY)[rows],
-            "disk": self._allocation.share_with(contest.shape, DISK)[rows],
-            "power": -contest.added_watts()[rows],
-            "pods": -(self._allocation.used(PODS)[rows] + 1),
-            "image": -self._images.bytes_to_pull(contest.shape)[rows],
+            "cpu": self.cache.allocation.share_with(context.shape, CPU)[rows],
+            "memory": self.cache.allocation.share_with(context.shape, MEMORY)[rows],
+            "disk": self.cache.allocation.share_with(context.shape, DISK)[rows],
+            "power": -context.costs.watts()[rows],
+            "pods": -(self.cache.allocation.used(PODS)[rows] + 1),
+            "image": -self.framework.get(ImageLocality).bytes_to_pull(context.shape)[rows],
         }
-        weights = contest.settings.weights or DEFAULT_WEIGHTS["TOPSIS"]
+        weights = context.settings.weights or DEFAULT_WEIGHTS["TOPSIS"]
         merit = _closeness([(weights.get(name, 0), values) for name, values in criteria.items()], len(rows))
-        return StrategyScore.by_merit(rows, merit, contest.field)
+        return StrategyScore.by_merit(rows, merit, context.contenders)
 
 
 def _closeness(criteria: list[tuple[float, Floats]], nodes: int) -> Floats:

@@ -3,8 +3,7 @@
 import numpy as np
 
 from green_api.resources.carbon_policy import DEFAULT_WEIGHTS
-from green_scheduler.core.cache.allocation import Allocation
-from green_scheduler.core.energy.zones import Zones
+from green_scheduler.core.framework.plugin import StrategyPlugin
 from green_scheduler.core.framework.scoring import ScoreContext, StrategyScore
 from green_scheduler.core.model.arrays import Floats, Ints
 from green_scheduler.core.model.requests import CPU, MEMORY
@@ -13,21 +12,19 @@ from green_scheduler.core.model.requests import CPU, MEMORY
 _ROUNDING = 1e-9
 
 
-class Weighted:
-    def __init__(self, allocation: Allocation, zones: Zones) -> None:
-        self._allocation = allocation
-        self._zones = zones
+class Weighted(StrategyPlugin):
+    strategy = "Weighted"
 
-    def standing(self, contest: ScoreContext) -> StrategyScore:
-        rows = contest.field.eligible.nonzero()[0]
-        cpu, memory = (self._allocation.share_with(contest.shape, name)[rows] for name in (CPU, MEMORY))
+    def score(self, context: ScoreContext) -> StrategyScore:
+        rows = context.contenders.eligible.nonzero()[0]
+        cpu, memory = (self.cache.allocation.share_with(context.shape, name)[rows] for name in (CPU, MEMORY))
         terms = {
-            "efficiency": 1 / contest.draw.per_cpu[rows],
-            "carbon": -contest.outlook.costs[rows],
+            "efficiency": 1 / context.costs.draw.per_cpu[rows],
+            "carbon": -context.costs.outlook.costs[rows],
             "fit": (cpu + memory) / 2,
-            "renewable": self._renewable(contest, rows),
+            "renewable": self._renewable(context, rows),
         }
-        weights = contest.settings.weights or DEFAULT_WEIGHTS["Weighted"]
+        weights = context.settings.weights or DEFAULT_WEIGHTS["Weighted"]
         total, weighed = np.zeros(len(rows)), np.zeros(len(rows))
         for name, term in terms.items():
             least, most = np.fmin.reduce(term), np.fmax.reduce(term)
@@ -36,11 +33,11 @@ class Weighted:
                 weight = weights.get(name, 0) * ~np.isnan(term)
                 total += weight * np.fmax(term - least, 0) / (most - least)
                 weighed += weight
-        return StrategyScore.by_merit(rows, total / np.where(weighed, weighed, 1), contest.field)
+        return StrategyScore.by_merit(rows, total / np.where(weighed, weighed, 1), context.contenders)
 
-    def _renewable(self, contest: ScoreContext, rows: Ints) -> Floats:
-        signals = (self._zones.signal(supply.zone) for supply in contest.outlook.supplies)
+    def _renewable(self, context: ScoreContext, rows: Ints) -> Floats:
+        signals = (self.energy.zones.signal(supply.zone) for supply in context.costs.outlook.supplies)
         shares = [
-            signal.renewable.at(contest.now) if signal and signal.renewable else None for signal in signals
+            signal.renewable.at(context.now) if signal and signal.renewable else None for signal in signals
         ]
-        return np.array([*shares, None], np.float64)[contest.outlook.zone_of[rows]]
+        return np.array([*shares, None], np.float64)[context.costs.outlook.zone_of[rows]]

@@ -1,29 +1,44 @@
 """Each of a pod's claims must have, or be able to get, a volume that its node can reach."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from green_scheduler.core.framework.filtering import Filter, Veto
-from green_scheduler.core.model.cluster_event import ClusterEvent
+from green_scheduler.core.framework.cluster_events import NODE_CHANGED, ClusterEvent
+from green_scheduler.core.framework.cycle_state import CycleState, Member
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Filter, PreBind, PreBindError, PreBindWait, Reserve
+from green_scheduler.core.framework.veto import Veto
+from green_scheduler.core.model.decisions import PrepareVolumes, ReserveVolume, SelectNode
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.model.selectors import NODE_NAME, equal_to
+from green_scheduler.core.model.reasons import Pending
+from green_scheduler.core.model.selectors import NODE_NAME, equal_to, matches
 from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.model.volumes import ClaimPlan, ClaimUse, VolumeClaim
-from green_scheduler.core.plugins.volumes.storage import STORAGE_CHANGED, Storage, claim_changed
+from green_scheduler.core.model.volumes import ClaimUse, VolumeClaim
+from green_scheduler.core.plugins.volumes.storage import (
+    STORAGE_CHANGED,
+    ClaimPlan,
+    Storage,
+    claim_changed,
+    volume_changed,
+)
 from green_scheduler.core.plugins.volumes.supply import Supply, has_capacity, provisionable
+
+_BIND_SECONDS = 600
 
 
 def storage_waits(pod: Pod) -> tuple[ClusterEvent, ...]:
     return (STORAGE_CHANGED, *(claim_changed(use.key) for use in pod.claims))
 
 
-class VolumeBinding(Filter):
+class VolumeBinding(Filter, Reserve, PreBind):
+    is_lasting = True
     gives_every_reason = True
 
-    def __init__(self, storage: Storage) -> None:
-        super().__init__(storage.cluster)
-        self._storage = storage
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        self._storage = framework.get(Storage)
+        self._plans: dict[Pod, list[ClaimPlan]] = {}
 
-    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
         if not pod.claims:
             return
         cluster, waits = self.cluster, storage_waits(pod)
@@ -54,12 +69,43 @@ class VolumeBinding(Filter):
         yield Veto(no_volume, "node(s) didn't find available persistent volumes to bind", waits)
         yield Veto(no_space, "node(s) did not have enough free storage", waits)
 
-    def plan(self, pod: Pod, row: int) -> tuple[ClaimPlan, ...]:
-        """How its unbound claims get their volumes on a node that fits."""
-        unbound = [claim for claim in self._storage.claims_of(pod) if not claim.bound]
-        node = self.cluster.nodes[row]
-        picked = self._supply(unbound).pick(node.labels) if unbound and node else {}
-        return tuple(ClaimPlan(claim.key, picked.get(claim.key)) for claim in unbound)
+    def reserve(self, state: CycleState, member: Member, row: int) -> None:
+        """Picks a volume for each unbound claim, or leaves it to be provisioned on the node."""
+        if not member.pod.claims or (node := self.cluster.nodes[row]) is None:
+            return
+        if unbound := [claim for claim in self._storage.claims_of(member.pod) if not claim.bound]:
+            picked = self._supply(unbound).pick(node.labels)
+            self._plans[member.pod] = [
+                ClaimPlan(each.key, picked.get(each.key), node.name) for each in unbound
+            ]
+            self._storage.count_plans(self._plans[member.pod], 1)
+
+    def unreserve(self, pod: Pod) -> None:
+        if plans := self._plans.pop(pod, None):
+            self._storage.count_plans(plans, -1)
+
+    def pre_bind(self, pods: Sequence[Pod]) -> PreBindWait | None:
+        """Asks the volume controller to bind the claims as planned, and waits until it has."""
+        if not self._plans:
+            return None
+        bindings: dict[str, _ClaimBinding] = {}  # by claim, since members of a gang may share one
+        checks = []
+        for pod in pods:
+            own = [_ClaimBinding(self._storage, plan) for plan in self._plans.get(pod, ())]
+            new = [each for each in own if bindings.setdefault(each.claim.key, each) is each]
+            if writes := tuple(filter(None, (each.write() for each in new))):
+                self.framework.decide(PrepareVolumes(pod.snapshot(), writes))
+            checks += own
+        if not checks:
+            return None
+        events = [NODE_CHANGED, *map(claim_changed, bindings)]
+        events += (volume_changed(each.volume.name) for each in checks if each.volume)
+
+        def is_done() -> bool:
+            done = [each.is_done() for each in checks]  # each is asked, since any may have failed
+            return all(done)
+
+        return PreBindWait(is_done, events, _BIND_SECONDS, Pending.VOLUMES_TIMED_OUT(_BIND_SECONDS))
 
     def _supply(self, claims: list[VolumeClaim]) -> Supply:
         return Supply(self._storage, (claim for claim in claims if not self._storage.selected_node(claim)))
@@ -91,5 +137,42 @@ class VolumeBinding(Filter):
             return f"PVC {claim.key} was not created for pod {pod.key} (pod is not owner)"
         return None
 
-    def freed(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
+    def pod_left(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
         return (STORAGE_CHANGED,) if pod.claims else ()
+
+
+class _ClaimBinding:
+    """One claim on its way to being bound. It keeps the claim and the volume as they were when planned."""
+
+    def __init__(self, storage: Storage, plan: ClaimPlan) -> None:
+        self._storage = storage
+        self._node = plan.node
+        self.claim = storage.claims[plan.claim]
+        self.volume = storage.volumes[plan.volume] if plan.volume else None
+
+    def write(self) -> ReserveVolume | SelectNode | None:
+        """None if an earlier write already says the same."""
+        if self.volume:
+            return None if self.volume.claim_uid else ReserveVolume(self.volume, self.claim)
+        return None if self.claim.selected_node else SelectNode(self.claim, self._node)
+
+    def is_done(self) -> bool:
+        storage, cluster, key = self._storage, self._storage.cluster, self.claim.key
+        claim, row = storage.claims.get(key), cluster.present_row(self._node)
+        if row is None or (node := cluster.nodes[row]) is None:
+            raise PreBindError(Pending.NODE_DELETED(self._node))
+        if claim is None or claim.uid != self.claim.uid:
+            raise PreBindError(Pending.CLAIM_DELETED(key))
+        if claim.bound:
+            volume = storage.volumes.get(claim.volume)
+            if volume and not any(matches(term, node.labels) for term in volume.nodes):
+                raise PreBindError(Pending.VOLUME_OUT_OF_REACH(key, volume.name, node.name))
+            return volume is not None
+        # A new version of an object either shows our write, or someone has undone it.
+        if self.volume:
+            volume = storage.volumes.get(self.volume.name)
+            if volume is None or (volume.version != self.volume.version and volume.claim_key != key):
+                raise PreBindError(Pending.VOLUME_TAKEN(self.volume.name, key))
+        elif claim.version != self.claim.version and claim.selected_node != node.name:
+            raise PreBindError(Pending.NOT_PROVISIONED(node.name, key))
+        return False

@@ -1,4 +1,4 @@
-"""How many more volumes of each driver each node can attach."""
+"""A node can attach only so many volumes of each CSI driver, and some drivers must be on it beforehand."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -6,12 +6,20 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from green_api.objects.storage import CSINode, VolumeAttachment
-from green_scheduler.core.cache.cluster import Index
+from green_api.objects.storage import (
+    CSINode,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAttachment,
+)
 from green_scheduler.core.cache.columns import Column, adjust
-from green_scheduler.core.framework.filtering import Filter, Veto
+from green_scheduler.core.framework.cluster_events import ClusterEvent
+from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Filter, Plugin
+from green_scheduler.core.framework.veto import Veto
 from green_scheduler.core.model.arrays import Floats, Mask
-from green_scheduler.core.model.cluster_event import ClusterEvent
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
@@ -32,12 +40,17 @@ class _Reference(NamedTuple):
 _Use = _Reference | Attachable
 
 
-class Attachments(Index):
+class Attachments(Plugin):
     """Changes only mark their nodes, which are counted again when a pod with volumes is next judged."""
 
-    def __init__(self, storage: Storage) -> None:
-        super().__init__(storage.cluster)
-        self._storage = storage
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        self._storage = framework.get(Storage)
+        framework.watch(CSINode, self._set_limits)
+        framework.watch(VolumeAttachment, self._set_attachment)
+        framework.watch(PersistentVolumeClaim, self._claim_changed)
+        framework.watch(PersistentVolume, self._volume_changed)
+        framework.watch(StorageClass, lambda *_: self._mark(self._uses))
         self._limits: dict[str, dict[str, int]] = {}  # by node and driver
         self._drivers: dict[str, set[str]] = {}  # by node
         self._attachments: dict[str, tuple[str, _Reference]] = {}
@@ -53,7 +66,7 @@ class Attachments(Index):
             lambda: self.cluster.table.column(np.bool_)
         )
 
-    def set_limits(self, node: str, csi_node: CSINode | None) -> Iterable[ClusterEvent]:
+    def _set_limits(self, node: str, csi_node: CSINode | None) -> Iterable[ClusterEvent]:
         self._limits.pop(node, None)
         self._drivers.pop(node, None)
         for driver in (csi_node.spec.drivers if csi_node else None) or ():
@@ -63,7 +76,7 @@ class Attachments(Index):
         self._mark([node])
         return (STORAGE_CHANGED,)
 
-    def set_attachment(self, name: str, attachment: VolumeAttachment | None) -> Iterable[ClusterEvent]:
+    def _set_attachment(self, name: str, attachment: VolumeAttachment | None) -> Iterable[ClusterEvent]:
         if before := self._attachments.pop(name, None):
             self._use(*before, -1)
         if attachment:
@@ -72,19 +85,16 @@ class Attachments(Index):
             self._use(*self._attachments[name], 1)
         return () if attachment else (STORAGE_CHANGED,)
 
-    def claim_changed(self, key: str, _: object) -> Iterable[ClusterEvent]:
+    def _claim_changed(self, key: str, _: object) -> Iterable[ClusterEvent]:
         """Another pod's claim can change what a node has attached."""
         nodes = self._nodes_using.get(_Reference("claim", key), ())
         self._mark(nodes)
         return (STORAGE_CHANGED,) if nodes else ()
 
-    def volume_changed(self, name: str, _: object) -> None:
+    def _volume_changed(self, name: str, _: object) -> None:
         self._mark(self._nodes_using.get(_Reference("volume", name), ()))
         for claim in self._storage.claims_on(name):
-            self.claim_changed(claim, None)
-
-    def class_changed(self, name: str, _: object) -> None:
-        self._mark(self._uses)
+            self._claim_changed(claim, None)
 
     def node_changed(self, row: int, node: Node | None) -> None:
         if node:
@@ -183,11 +193,14 @@ def _is_by_pod(use: _Use) -> bool:
 
 
 class VolumeLimits(Filter):
-    def __init__(self, attachments: Attachments) -> None:
-        super().__init__(attachments.cluster)
-        self._attachments = attachments
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        self._attachments = framework.get(Attachments)
 
-    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+    def is_eased_by_neighbours(self, pod: Pod) -> bool:
+        return bool(pod.claims or pod.shape.attachables)
+
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
         if pod.claims or pod.shape.attachables:
             for driver, nodes in self._attachments.missing_drivers(pod):
                 yield Veto(nodes, f"{driver} CSI driver is not installed on the node", storage_waits(pod))
@@ -195,9 +208,9 @@ class VolumeLimits(Filter):
                 over = (new > 0) & (new > spare)
                 yield Veto(over, "node(s) exceed max volume count", storage_waits(pod), over.copy)
 
-    def freed(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
+    def pod_left(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
         return (STORAGE_CHANGED,) if pod.claims or pod.shape.attachables else ()
 
-    def joined(self, pod: Pod) -> Iterable[ClusterEvent]:
+    def pod_joined(self, pod: Pod) -> Iterable[ClusterEvent]:
         """A volume that another pod brought to a node costs the next one nothing there."""
         return [claim_changed(use.key) for use in pod.claims]

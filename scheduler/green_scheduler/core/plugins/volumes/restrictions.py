@@ -1,10 +1,12 @@
-"""Volumes that two pods cannot share."""
+"""Volumes that two pods cannot share, and volumes that are tied to a zone by their labels."""
 
 from collections.abc import Iterable
 
-from green_scheduler.core.cache.cluster import Cluster
+from green_scheduler.core.framework.cycle_state import CycleState
 from green_scheduler.core.framework.exclusive import Exclusive
-from green_scheduler.core.framework.filtering import Filter, Veto
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Filter
+from green_scheduler.core.framework.veto import Veto
 from green_scheduler.core.model.arrays import Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import NodeTerms, Requirement
@@ -33,9 +35,9 @@ class SinglePodClaims(Exclusive[str]):
         "already in-use by another pod"
     )
 
-    def __init__(self, cluster: Cluster, storage: Storage) -> None:
-        super().__init__(cluster)
-        self._storage = storage
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        self._storage = framework.get(Storage)
 
     def held_by(self, pod: Pod) -> Iterable[str]:
         return [use.key for use in pod.claims]
@@ -60,11 +62,15 @@ _IN_NO_ZONE = tuple(Requirement(key, "DoesNotExist") for key in _SUCCESSORS)
 
 
 class VolumeZone(Filter):
-    def __init__(self, storage: Storage) -> None:
-        super().__init__(storage.cluster)
-        self._storage = storage
+    """A volume's zone and region labels must match its node's."""
 
-    def vetoes(self, pod: Pod, settings: Settings) -> Iterable[Veto]:
+    is_lasting = True
+
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        self._storage = framework.get(Storage)
+
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
         for claim in self._storage.claims_of(pod):
             volume = self._storage.volumes.get(claim.volume)
             for key, value in volume.labels.items() if volume else ():

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from green_api.objects import storage as api
-from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.columns import adjust
-from green_scheduler.core.model.cluster_event import ClusterEvent
+from green_scheduler.core.framework.cluster_events import ClusterEvent
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.volumes import Traits, Volume, VolumeClaim
 
@@ -22,9 +23,26 @@ def claim_changed(key: str) -> ClusterEvent:
     return ClusterEvent(("claim", key))
 
 
-class Storage(Index):
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster)
+def volume_changed(name: str) -> ClusterEvent:
+    return ClusterEvent(("volume", name))
+
+
+class ClaimPlan(NamedTuple):
+    """How an unbound claim is to get its volume on the pod's node: this one, or with None a new one."""
+
+    claim: str
+    volume: str | None
+    node: str
+
+
+class Storage(Plugin):
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        framework.watch(api.PersistentVolumeClaim, self._set_claim)
+        framework.watch(api.PersistentVolume, self._set_volume)
+        framework.watch(api.StorageClass, lambda name, item: _put(self.classes, name, item))
+        framework.watch(api.CSIDriver, lambda name, item: _put(self.drivers, name, item))
+        framework.watch(api.CSIStorageCapacity, lambda key, item: _put(self.capacities, key, item))
         self.claims: dict[str, VolumeClaim] = {}
         self.volumes: dict[str, Volume] = {}
         self.classes: dict[str, api.StorageClass] = {}
@@ -36,7 +54,7 @@ class Storage(Index):
         self._promised: dict[str, dict[str, Volume]] = {}  # by the claim that their claimRef names
         self._planned: dict[str, Counter[tuple[str | None, str]]] = {}  # by claim: the volume and the node
 
-    def set_claim(self, key: str, seen: api.PersistentVolumeClaim | None) -> Iterable[ClusterEvent]:
+    def _set_claim(self, key: str, seen: api.PersistentVolumeClaim | None) -> Iterable[ClusterEvent]:
         if before := self.claims.pop(key, None):
             _unfile(self._claims_by_volume, before.volume, key)
         if seen:
@@ -44,7 +62,7 @@ class Storage(Index):
             self._claims_by_volume.setdefault(claim.volume, {})[key] = claim
         return (claim_changed(key),)
 
-    def set_volume(self, name: str, seen: api.PersistentVolume | None) -> Iterable[ClusterEvent]:
+    def _set_volume(self, name: str, seen: api.PersistentVolume | None) -> Iterable[ClusterEvent]:
         if before := self.volumes.pop(name, None):
             _unfile(self.available, before.offers, name)
             _unfile(self._promised, before.claim_key or "", name)
@@ -54,21 +72,13 @@ class Storage(Index):
                 self.available.setdefault(volume.offers, {})[name] = volume
             elif volume.claim_key:
                 self._promised.setdefault(volume.claim_key, {})[name] = volume
-        return (STORAGE_CHANGED,)
+        return (STORAGE_CHANGED, volume_changed(name), *map(claim_changed, self.claims_on(name)))
 
-    def set_class(self, name: str, storage_class: api.StorageClass | None) -> Iterable[ClusterEvent]:
-        return _put(self.classes, name, storage_class)
-
-    def set_driver(self, name: str, driver: api.CSIDriver | None) -> Iterable[ClusterEvent]:
-        return _put(self.drivers, name, driver)
-
-    def set_capacity(self, key: str, capacity: api.CSIStorageCapacity | None) -> Iterable[ClusterEvent]:
-        return _put(self.capacities, key, capacity)
-
-    def count(self, pod: Pod, change: int) -> None:
-        for claim, volume in pod.claim_plans:
+    def count_plans(self, claim_plans: Iterable[ClaimPlan], change: int) -> None:
+        """Sets the volumes of an assumed pod aside (+1), or gives them back (-1)."""
+        for claim, volume, node in claim_plans:
             plans = self._planned.setdefault(claim, Counter())
-            adjust(plans, (volume, self.cluster.names[pod.row]), change)
+            adjust(plans, (volume, node), change)
             if not plans:
                 del self._planned[claim]
             if volume:

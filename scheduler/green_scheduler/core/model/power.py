@@ -101,3 +101,13 @@ def plausible_devices(node: Node) -> int:
     """GPUs, and whatever else may be an accelerator. We cannot tell a TPU from a network card by its name."""
     extended = sum(amount for name, amount in node.allocatable.items() if "/" in name)
     return min(max(extended, node.gpus.cards), MAX_NODE_GPUS)
+
+
+class NodePower(NamedTuple):
+    """What the engine believes of one node, for those outside it."""
+
+    model: NodeModel
+    zone: str | None
+    pue: float
+    cpu_speed: float  # relative to a typical node
+    gpu_speed: float

@@ -1,0 +1,74 @@
+"""The one cost function, and what a pod's run would cost on each node by it."""
+
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from green_scheduler.core.energy.draw import Draw
+from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.placement import Supply
+
+Number = TypeVar("Number", float, Floats)
+
+
+def cost(watts: Number, grams_per_kwh: Number | float, pue: float = 1.0) -> Number:
+    """The grams of carbon for each hour of drawing these watts at a node.
+
+    Placement, the planner and the scalers all seek the least of this. Leave `pue` out if the watts or the
+    intensity already include it.
+    """
+    return watts / 1000 * pue * grams_per_kwh
+
+
+class Outlook(NamedTuple):
+    """The electricity of every node, over one run."""
+
+    supplies: list[Supply]
+    costs: Floats  # by row: the cost of a kWh at the node, or a typical one where that is unknown
+    zone_of: Ints  # by row: the node's place in `supplies`, or their number if it has none
+    known: Mask  # the rows whose cost comes from data
+
+    def supply(self, row: int) -> Supply | None:
+        position: int = self.zone_of.item(row)
+        return self.supplies[position] if position < len(self.supplies) else None
+
+
+class RunCosts(NamedTuple):
+    """What one pod would add to each node's power and carbon."""
+
+    cpus: float
+    draw: Draw
+    outlook: Outlook
+    kept_alive: Mask  # the nodes that an autoscaler would remove, so that their idle power is the pod's doing
+
+    def watts(self) -> Floats:
+        return self.draw.per_cpu * self.cpus + self.draw.idle * self.kept_alive
+
+    def for_ranking(self) -> Floats:
+        """The cost on each node. Unknown figures count as typical, and never as the best."""
+        return cost(self.watts(), self.outlook.costs)
+
+    def grams_per_hour(self, row: int) -> float | None:
+        """The cost on one node, for the receipt. None unless both its power curve and its grid are known."""
+        supply, draw = self.outlook.supply(row), self.draw
+        if supply is None or supply.grams_per_kwh is None or not draw.known[row]:
+            return None
+        watts: float = draw.per_cpu.item(row) * self.cpus + draw.idle.item(row) * self.kept_alive.item(row)
+        return cost(watts, supply.grams_per_kwh, supply.pue)
+
+    def mean_over_own(self, own: int, fitting: Mask) -> float | None:
+        """The grams of the same work on the mean node that fits, over the grams on this one.
+
+        That is the baseline of the saving by place, which must not rest on a guess. So a node whose intensity
+        is unknown is left out, and where either curve is unknown both nodes are taken to use the same energy.
+        Returns None if that leaves nothing to compare with.
+        """
+        draw, outlook = self.draw, self.outlook
+        compared = fitting & outlook.known
+        count = np.count_nonzero(compared)
+        if not compared[own] or count == 1 < np.count_nonzero(fitting):
+            return None
+        grams = outlook.costs
+        if draw.known[own]:
+            grams = np.where(draw.known, grams * draw.per_cpu / draw.per_cpu.item(own), grams)
+        return float(grams @ compared / count / outlook.costs.item(own))

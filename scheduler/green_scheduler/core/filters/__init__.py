@@ -1,1 +1,0 @@
-"""The hard rules, one a file."""

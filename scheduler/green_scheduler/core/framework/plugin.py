@@ -1,0 +1,222 @@
+"""The phases of a scheduling cycle, and the protocol of a controller.
+
+A plugin subclasses each phase that it takes part in, and is listed once in `core/registry.py`. The phases run
+in this order:
+
+    Admit       May the group look for nodes now?
+    Filter      Which nodes are ruled out for each pod?
+    Score       Which of the other nodes is best? One strategy and every ScorePlugin have a say.
+    Reserve     Set aside what the pod needs on its node, beyond its requests.
+    PreBind     Make whatever must exist before the Binding, and wait for it.
+
+If Filter leaves too few nodes and preemption cannot help, PostFilter runs in place of the last three.
+
+No plugin does I/O or reads a clock. It asks for a write by passing a decision to `Framework.decide`, and
+learns the outcome from a later event.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from green_api.objects.workload import Workload
+from green_api.resources.carbon_policy import PlacementStrategy
+from green_scheduler.core.cache.cluster import Index
+from green_scheduler.core.framework.cluster_events import ClusterEvent
+from green_scheduler.core.framework.cycle_state import CycleState, Member, QueuedPodGroup
+from green_scheduler.core.framework.scoring import ScoreContext, StrategyScore
+from green_scheduler.core.framework.veto import Veto
+from green_scheduler.core.model.arrays import Floats, Mask
+from green_scheduler.core.model.decisions import Bind, HoldReason
+from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.owner import Owner
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.reasons import Reason
+from green_scheduler.core.model.settings import Settings
+
+if TYPE_CHECKING:
+    from green_scheduler.core.framework.framework import Framework
+
+
+class Plugin(Index):
+    """A part of the engine. The framework makes one of each class, and hands it itself.
+
+    Like any `Index`, a plugin can follow nodes in `node_changed` and placed pods in `count`. For any other
+    input it subscribes in its constructor, with `framework.on` or `framework.watch`.
+    """
+
+    def __init__(self, framework: "Framework") -> None:
+        super().__init__(framework.cache.cluster)
+        self.framework = framework
+        self.cache = framework.cache
+        self.energy = framework.energy
+
+
+class Wait(NamedTuple):
+    """An Admit plugin's answer that the group stays pending, until one of the events or that time."""
+
+    events: Sequence[ClusterEvent] = ()
+    until: float | None = None
+    hold: tuple[HoldReason, Reason] | None = None  # what the pods' status says meanwhile
+    is_deferred: bool = False  # the plugin itself tells the pods why they wait
+
+
+class Admit(Plugin):
+    def admit(self, state: CycleState) -> Wait | None:
+        """Returns None to let the group go on. The first plugin that returns a Wait ends the cycle."""
+        raise NotImplementedError
+
+
+class Filter(Plugin):
+    """A hard rule. A pod goes only to a node that no filter vetoes."""
+
+    # Whether the rule holds whatever other pods come and go. The planner then counts on no node that it
+    # vetoes.
+    is_lasting: ClassVar = False
+    # Whether the rule objects only for lack of room, which any pod that ends may bring.
+    is_about_room: ClassVar = False
+    # Whether the pod's status counts a node under each of this rule's vetoes, or only under the first.
+    gives_every_reason: ClassVar = False
+
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        """This runs for every pod, so it must not loop over nodes or pods."""
+        raise NotImplementedError
+
+    def is_eased_by_neighbours(self, pod: Pod) -> bool:
+        """Whether another pod's presence can help this one to pass, so that an eviction can make it fail."""
+        return False
+
+    def pod_joined(self, pod: Pod) -> Iterable[ClusterEvent]:
+        """The events to announce now that the pod is on its node."""
+        return ()
+
+    def pod_left(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
+        """The events to announce now that the pod has left that node."""
+        return ()
+
+
+class PostFilter(Plugin):
+    """Looks after a group that fits nowhere, usually by holding a `Reservation` for it."""
+
+    def rejected(self, state: CycleState, is_queued: bool) -> float:
+        """Returns when to try the group again, even if no event comes, or infinity.
+
+        `is_queued` says that some node would have taken it, but is kept for a group ahead of it.
+        """
+        raise NotImplementedError
+
+    def forget(self, group: QueuedPodGroup) -> None:
+        """The group no longer waits for room: it was placed or deleted, or waits for something else."""
+
+
+class ScorePlugin(Plugin):
+    """A soft rule. Its score times its weight is added to the strategy's, whose weight is 2."""
+
+    weight: ClassVar[int]
+
+    def score(self, state: CycleState, pod: Pod, settings: Settings, nodes: Mask) -> Floats | None:
+        """From 0 to 100 on the given nodes, and anything elsewhere. None if the pod does not care."""
+        raise NotImplementedError
+
+
+class StrategyPlugin(Plugin):
+    """The main score of each node, for the pods whose policy names this strategy."""
+
+    strategy: ClassVar[PlacementStrategy]
+
+    def score(self, context: ScoreContext) -> StrategyScore:
+        raise NotImplementedError
+
+
+class Reserve(Plugin):
+    """Sets something aside for a pod, from the choice of its node until the API server shows the outcome."""
+
+    def reserve(self, state: CycleState, member: Member, row: int) -> object | None:
+        """Returns a frozen value for `Bind.reserved`, if there is anything to tell.
+
+        This cannot refuse: a plugin that may lack what it reserves is also a Filter. A gang's pods are
+        reserved once on trial and again for real, so the same state must give the same answer.
+        """
+        raise NotImplementedError
+
+    def unreserve(self, pod: Pod) -> None:
+        """Undo `reserve`, if it ran. The pod was only on trial, its Binding failed, or it is bound or gone.
+
+        Whatever a bound pod goes on holding, the plugin counts from the API server's objects, as it must
+        after a restart.
+        """
+        raise NotImplementedError
+
+
+class PreBindError(Exception):
+    """What a Binding waited for will not happen. The pods give back their nodes, and are scheduled again."""
+
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
+
+
+class PreBindWait(NamedTuple):
+    is_done: Callable[[], bool]  # asked after each of the events; it may raise PreBindError
+    events: Sequence[ClusterEvent]
+    seconds: float
+    timed_out: Reason
+
+
+class PreBind(Plugin):
+    def pre_bind(self, pods: Sequence[Pod]) -> PreBindWait | None:
+        """The pods are assumed on their nodes. None of their Bindings is sent until the wait is done."""
+        raise NotImplementedError
+
+
+class Controller(Plugin):
+    """Work that goes on beside scheduling, at times of its own choosing. Every method is optional.
+
+    The hooks are called after the cache has taken the change in, unless they say otherwise. Events carry no
+    time, so a hook usually just notes what `step` must do. An exception is reported under the controller's
+    `name`, and stops nothing else. A controller may also take part in the phases above.
+    """
+
+    name: ClassVar[str]
+
+    def step(self, now: float) -> None:
+        """Do a few milliseconds of what is due, since no pod is bound meanwhile."""
+
+    def next_wakeup(self) -> float:
+        """When `step` next has work: minus infinity for at once, and infinity for never."""
+        return math.inf
+
+    def pod_bound(self, pod: Pod, node: str, bind: Bind | None) -> None:
+        """A pod is first seen with a node, by this Bind or by anyone else. `pod_changed` follows."""
+
+    def pod_changed(self, pod: Pod, before: Pod | None) -> None:
+        """A pod of any scheduler is new, or something that the rules read has changed."""
+
+    def pod_status_changed(self, pod: Pod) -> None:
+        """The pod was seen again, and at most its status has changed."""
+
+    def pod_gone(self, pod: Pod) -> None:
+        """The pod has ended or was deleted. It is still on its node."""
+
+    def node_changing(self, name: str, created: float | None, node: Node | None) -> None:
+        """A node was seen or, with None, deleted. The cache still has it as it was."""
+
+    def workload_seen(
+        self, kind: str, key: str, workload: Workload | None, before: Owner | None, after: Owner | None
+    ) -> None:
+        """A workload of a built-in kind was seen or, with None, deleted."""
+
+    def owner_changed(self, uid: str) -> None:
+        """Something that the rules read of an owner has changed, whether it is watched or was fetched."""
+
+
+class PodEnergy(NamedTuple):
+    joules: float
+    measured_joules: float
+    seconds: float  # of its run, that these figures cover
+
+
+class PodMeter(Plugin):
+    """Tells a controller what pods have drawn, so that it need not import the one that keeps count."""
+
+    def energy_of(self, pod: Pod) -> PodEnergy | None:
+        raise NotImplementedError

@@ -1,0 +1,72 @@
+"""Every plugin and controller. To add one, write its file and list it here; `docs/extending.md` shows how."""
+
+from green_scheduler.core.controllers.accounting.accountant import Accountant
+from green_scheduler.core.controllers.deferral.timekeeper import DeferralController
+from green_scheduler.core.controllers.pinning import PinningController
+from green_scheduler.core.controllers.scaling.scalers import Scalers
+from green_scheduler.core.framework.plugin import Plugin
+from green_scheduler.core.plugins.admission import ResolveOwners, Supported
+from green_scheduler.core.plugins.architecture import Architecture
+from green_scheduler.core.plugins.backfill.queue import BackfillQueue
+from green_scheduler.core.plugins.cpu_pinning import CpuPinning
+from green_scheduler.core.plugins.declared_features import DeclaredFeatures
+from green_scheduler.core.plugins.host_ports import HostPorts
+from green_scheduler.core.plugins.image_locality import ImageLocality
+from green_scheduler.core.plugins.node_affinity import NamedNodes, NodeAffinity
+from green_scheduler.core.plugins.node_resources import NodeResourcesFit, ReservationFilter
+from green_scheduler.core.plugins.pod_affinity import PodAffinity, PreferredPodAffinity
+from green_scheduler.core.plugins.strategies.baselines import FirstFit, LeastAllocated, MostAllocated
+from green_scheduler.core.plugins.strategies.emissions import Emissions
+from green_scheduler.core.plugins.strategies.topsis import Topsis
+from green_scheduler.core.plugins.strategies.weighted import Weighted
+from green_scheduler.core.plugins.taints import Cordon, TaintToleration
+from green_scheduler.core.plugins.topology_spread import TopologySpread
+from green_scheduler.core.plugins.volumes.binding import VolumeBinding
+from green_scheduler.core.plugins.volumes.limits import VolumeLimits
+from green_scheduler.core.plugins.volumes.restrictions import InlineDisks, SinglePodClaims, VolumeZone
+from green_scheduler.core.scheduling.gangs import Gangs
+
+# Within each phase, plugins run in this order.
+REGISTRY: tuple[type[Plugin], ...] = (
+    # Admission.
+    Supported,
+    Gangs,
+    ResolveOwners,
+    # Hard rules, in kube-scheduler's order, so that a pod's status counts each node under the same reason.
+    # Some of them also score, and VolumeBinding also reserves.
+    NamedNodes,
+    Cordon,
+    TaintToleration,
+    NodeAffinity,
+    Architecture,
+    DeclaredFeatures,
+    HostPorts,
+    NodeResourcesFit,
+    InlineDisks,
+    SinglePodClaims,
+    VolumeLimits,
+    VolumeBinding,
+    VolumeZone,
+    TopologySpread,
+    PodAffinity,
+    ReservationFilter,
+    # What happens to a group that fits nowhere.
+    BackfillQueue,
+    # Scores.
+    PreferredPodAffinity,
+    ImageLocality,
+    # Placement strategies.
+    Emissions,
+    Weighted,
+    Topsis,
+    FirstFit,
+    LeastAllocated,
+    MostAllocated,
+    # What a pod gets on its node.
+    CpuPinning,
+    # Controllers. Deferral is also the last step of admission.
+    DeferralController,
+    Accountant,
+    Scalers,
+    PinningController,
+)
