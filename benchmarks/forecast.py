@@ -3,25 +3,22 @@
 Every forecast is made from the hours before it alone.
 """
 
-import csv
-import gzip
 import time
-from datetime import UTC, datetime
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from green_scheduler.core.model.series import HOUR, Series
-from green_scheduler.forecast.learned import Forecaster, hourly_means
+from green_scheduler.forecast.learned import DAY, WEEK, Forecaster, hourly_means
+from green_sim.replay.inputs.files import read_grid
 from tests.shared_data import ROOT
 
-DAY, WEEK = 24, 168
 WARM_UP = 4 * WEEK
-EVERY = 5  # hours between forecasts, which so fall on every hour of the day and of the week
+EVERY = 5  # hours between forecasts; with 5 they fall on every hour of the day and of the week
 SHORT_HISTORIES = (1, 2, 7, 14)  # days
 SHORT_EVERY = 97
 
-# The model's constants were chosen on these seven. Each has the error to beat.
+# The model's constants were chosen on these seven. Each number is the error to beat, in percent.
 TUNED = {
     "DE-LU_2023": 16.3,
     "GB_2023": 23.4,
@@ -38,13 +35,6 @@ HELD_OUT = {
     "neso": ["neso_2023"],
     "watttime": ["watttime2023_caiso-north_actual"],
 }
-TIME_AND_VALUE_COLUMNS = {
-    "electricitymaps": (0, 5),
-    "lets-wait-awhile": (0, 1),
-    "dacf": (1, 2),
-    "neso": (0, 3),
-    "watttime": (0, 1),
-}
 
 
 class Zone:
@@ -52,14 +42,8 @@ class Zone:
 
     def __init__(self, folder, name):
         self.name = f"{folder}/{name}"
-        path = next((ROOT / "grid" / folder).glob(f"{name}*"))
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as file:
-            rows = list(csv.reader(file))[1:]
-        when, what = TIME_AND_VALUE_COLUMNS[folder]
-        times = [datetime.fromisoformat(row[when]).replace(tzinfo=UTC).timestamp() for row in rows]
-        # No grid here is ever at zero: NESO writes it for a missing reading.
-        series = Series.of_rows(times, [float(row[what] or 0) or np.nan for row in rows])
-        first, end = int(times[0] // HOUR), int(times[-1] // HOUR)
+        series = read_grid(next((ROOT / "grid" / folder).glob(f"{name}*"))).intensity
+        first, end = int(series.edges[0] // HOUR), int(series.edges[-2] // HOUR)
         self.edges = np.arange(first, end + 1) * HOUR
         self.values = hourly_means(series, first, end)
 

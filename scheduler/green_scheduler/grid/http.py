@@ -103,15 +103,10 @@ class Redactor:
 
 class _Detail(msgspec.Struct):
     message: str = ""
+    msg: str = ""  # FastAPI, which serves Energy-Charts, uses this name.
 
     def __str__(self) -> str:
-        return self.message
-
-
-class _Problem(msgspec.Struct):
-    """One of the faults that FastAPI, which serves Energy-Charts, finds in a request."""
-
-    msg: str = ""
+        return self.message or self.msg
 
 
 class _ErrorBody(msgspec.Struct):
@@ -120,11 +115,12 @@ class _ErrorBody(msgspec.Struct):
     error: str | _Detail | None = None
     message: str | None = None
     title: str | None = None
-    detail: str | list[_Problem] | None = None
+    detail: str | list[_Detail] | None = None
 
     def __str__(self) -> str:
-        details = [each.msg for each in self.detail] if isinstance(self.detail, list) else [self.detail]
-        return ": ".join(filter(None, (str(self.error or ""), self.title, self.message, *details)))
+        details = self.detail if isinstance(self.detail, list) else [self.detail]
+        parts = (str(part or "") for part in (self.error, self.title, self.message, *details))
+        return ": ".join(filter(None, parts))
 
 
 class _ThreadResolver(AbstractResolver):

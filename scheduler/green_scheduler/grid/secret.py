@@ -10,6 +10,7 @@ import ipaddress
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from http import HTTPStatus
 
 import msgspec
@@ -51,6 +52,7 @@ class _Secret(msgspec.Struct):
     data: dict[str, bytes] = {}
 
 
+@dataclass(frozen=True)
 class WithSecret:
     """Runs a source that needs a Secret, and restarts it whenever the Secret changes.
 
@@ -58,22 +60,12 @@ class WithSecret:
     `url`, no source runs and a fault is published instead.
     """
 
-    def __init__(
-        self,
-        context: SourceContext,
-        name: str,
-        keys: Sequence[str],
-        start: Callable[..., Source],
-        *,
-        url: str,
-        provider_hosts: Collection[str],
-    ) -> None:
-        self._client = context.client
-        self._secret = f"{context.namespace}/{name}"
-        self._keys = keys
-        self._start = start
-        self._address = address_of(url)
-        self._provider_hosts = provider_hosts
+    context: SourceContext
+    name: str  # of a Secret in the scheduler's namespace
+    keys: Sequence[str]
+    start: Callable[..., Source]
+    url: str
+    provider_hosts: Collection[str]
 
     async def follow(self, publish: Publish) -> None:
         values = await self._read()
@@ -87,7 +79,7 @@ class WithSecret:
         if isinstance(values, Fault):
             publish(values)
         else:
-            await self._start(*values).follow(publish)
+            await self.start(*values).follow(publish)
 
     async def _wait_for_change(self, values: list[str] | Fault) -> list[str] | Fault:
         while True:
@@ -97,31 +89,29 @@ class WithSecret:
 
     async def _read(self, previous: list[str] | Fault | None = None) -> list[str] | Fault:
         """Returns the values, or why they cannot be used. A transient error returns `previous`."""
+        path = f"{self.context.namespace}/{self.name}"
         try:
-            secret = msgspec.json.decode(await self._client.get(kinds.SECRETS, self._secret), type=_Secret)
+            secret = msgspec.json.decode(await self.context.client.get(kinds.SECRETS, path), type=_Secret)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
-                return Fault("NotFound", f"Secret {self._secret} does not exist")
+                return Fault("NotFound", f"Secret {path} does not exist")
             return (error.transient and previous) or Fault("Unreachable", error.advice(kinds.SECRETS))
         if why := self._why_not_sent(secret):
-            return Fault("SecretNotAllowed", f"Secret {self._secret} is not sent, as {why}")
-        return self._values(secret.data)
+            return Fault("SecretNotAllowed", f"Secret {path} is not sent, as {why}")
+        # A file or `echo` leaves a line break at the end.
+        values = [secret.data.get(key, b"").decode("utf-8-sig", "replace").strip() for key in self.keys]
+        for key, value in zip(self.keys, values, strict=True):
+            if not value:
+                return Fault("NotFound", f"Secret {path} has no key {key}, or it is empty")
+            if not value.isprintable():
+                return Fault("Unreadable", f"the key {key} of Secret {path} is not one line of text")
+        return values
 
     def _why_not_sent(self, secret: _Secret) -> str | None:
         if held := next(filter(None, map(_NEVER_SENT.get, (secret.type, *secret.data))), None):
             return f"it holds {held}, which goes to no host; give the provider's key a Secret of its own"
         listed = secret.metadata.annotations.get(names.ALLOWED_HOSTS, "")
-        return why_not_allowed(self._address, self._provider_hosts, listed)
-
-    def _values(self, data: dict[str, bytes]) -> list[str] | Fault:
-        # A file or `echo` leaves a line break at the end.
-        values = [data.get(key, b"").decode("utf-8-sig", errors="replace").strip() for key in self._keys]
-        for key, value in zip(self._keys, values, strict=True):
-            if not value:
-                return Fault("NotFound", f"Secret {self._secret} has no key {key}, or it is empty")
-            if not value.isprintable():
-                return Fault("Unreadable", f"the key {key} of Secret {self._secret} is not one line of text")
-        return values
+        return why_not_allowed(address_of(self.url), self.provider_hosts, listed)
 
 
 def why_not_allowed(address: str, provider_hosts: Collection[str], annotation: str) -> str | None:

@@ -74,15 +74,13 @@ class Neso(PolledSource):
         return await (self._regional if self._is_regional else self._national)(now)
 
     async def _national(self, now: float) -> Answer:
-        async def ask_history() -> Series:
-            return await self.past(now - _BACKFILL_SECONDS, now)
-
         async def ask_share() -> Series:
             ask = partial(self._national_slots, "generation")
             return _share(await _by_year(ask, now - _BACKFILL_SECONDS, now))
 
         slots = await self._national_slots("intensity", _two_days_from(now - _LAG_SECONDS))
         actual, forecast = _actual(slots), _forecast(slots)
+        ask_history = partial(self.past, now - _BACKFILL_SECONDS, now)
         history = await self._fetch_optional("history", ask_history, _BACKFILL_EVERY_SECONDS)
         share = await self._fetch_optional("generation mix", ask_share, HOUR / 4)
         return Answer(Track(overlay(actual, history), forecast), Track(share))

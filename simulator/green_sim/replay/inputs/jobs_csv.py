@@ -29,9 +29,9 @@ def write_workload(jobs: Sequence[Job], file: TextIO) -> None:
     for job in jobs:
         sizes = _format_number(job.duration), _format_number(job.cpus), job.memory, job.gpus, job.pods
         max_delay = "" if job.max_delay is None else _format_number(job.max_delay)
-        deadline = "" if job.deadline is None else _format_time(job.deadline)
+        deadline = "" if job.deadline is None else format_time(job.deadline, "auto")
         limits = max_delay, deadline, _format_selector(job.node_selector)
-        cells = as_text(job.name), _format_time(job.submit), *sizes, as_text(job.namespace), *limits
+        cells = as_text(job.name), format_time(job.submit, "auto"), *sizes, as_text(job.namespace), *limits
         writer.writerow(cells[:width])
 
 
@@ -47,10 +47,6 @@ def _from_text(cell: str) -> str:
 
 def _format_number(number: float) -> str:
     return str(number).removesuffix(".0")
-
-
-def _format_time(moment: float) -> str:
-    return format_time(moment, "auto")
 
 
 def _format_selector(selector: Selector) -> str:
