@@ -71,9 +71,9 @@ class Rules:
         if job and seen.spec.node_name:
             delay, because = 0.0, "its nodeName leaves a scheduler nothing to decide"
         elif isinstance(window, Window):
-            delay, because = window.latest - window.submitted, window.set_by
+            delay, because = window.latest - window.submitted, str(window.set_by)
         else:
-            delay, because = 0.0, next(iter(settings.complaints), window or "")
+            delay, because = 0.0, next(iter(settings.complaints), str(window or ""))
         if past := self._run_times.usual_and_longest(family_of(pod, chain)):
             seconds, timed_by = past[0], "past runs"
         else:

@@ -49,7 +49,7 @@ class Served(Day):
     def limit_of(self, item):
         """Submit a pod that must wait. Returns its latest start, in hours, and what sets it."""
         timing = self.add(item).all(Defer, item["metadata"]["name"])[-1].timing
-        return self.hour + (timing.latest - self.now) / 3600, timing.set_by
+        return self.hour + (timing.latest - self.now) / 3600, str(timing.set_by)
 
 
 def custom(api_version, kind, owner=None, status=None, age=0, **spec):

@@ -33,7 +33,7 @@ def test_a_bad_annotation_gives_the_event_and_the_record(on, key, value, cause):
 
     [warning], [record] = day.all(Warn), day.all(Ungate)
     assert warning.reason == "InvalidAnnotation"
-    for text in (warning.message, record.timing.because):
+    for text in (warning.message, str(record.timing.because)):
         assert f"{key}: {value!r} on {on}" in text
         assert cause in text
 
@@ -44,13 +44,13 @@ def test_a_pod_that_its_own_scheduler_has_bound_already_is_recorded_with_its_nod
     day.show(item)
     item["spec"]["nodeName"] = "n"
     record, bound = day.add(item).decisions[-2:]
-    assert (record.timing.because, bound.node) == ("it is latency-sensitive", "n")
+    assert (str(record.timing.because), bound.node) == ("it is latency-sensitive", "n")
     assert isinstance(bound, Bound)
 
 
 def test_a_pod_that_could_have_waited_is_told_that_it_got_no_gate():
     [record] = Day(DIP, LABELLED).add(theirs("p", "8h")).all(Ungate)
-    assert "the webhook did not give it the scheduling gate" in record.timing.because
+    assert "the webhook did not give it the scheduling gate" in str(record.timing.because)
 
 
 def test_nothing_is_said_where_nothing_was_asked_or_the_namespace_has_no_label():
@@ -76,7 +76,7 @@ def test_a_pause_lets_every_pod_go_for_good_and_records_no_other_schedulers():
 
     assert day.starts == {"first": 0.5, "gated": 0.5, "small": 0.5}
     assert day.why_then("first") == "Released early, since the scheduler is paused."
-    assert [(each.pod.name, each.timing.because) for each in day.all(Ungate) if each.timing] == [
+    assert [(each.pod.name, str(each.timing.because)) for each in day.all(Ungate) if each.timing] == [
         ("gated", "the scheduler is paused")
     ]
     assert not day.all(Observed)

@@ -31,7 +31,7 @@ def test_a_deadline_leaves_time_to_finish():
 def test_a_far_deadline_is_not_blamed_for_the_limit_of_a_year():
     day = Day().add(task("p", None, annotations={"deadline": at(3 * 365 * 24)}))
     timing = day.all(Defer)[0].timing
-    assert (timing.set_by, timing.latest - day.now) == ("the limit of a year", 366 * 86400)
+    assert (str(timing.set_by), timing.latest - day.now) == ("the limit of a year", 366 * 86400)
 
 
 def test_a_policy_speaks_only_for_the_pods_of_jobs():

@@ -111,7 +111,7 @@ class Policies:
         return Settings(
             observe=observe,
             paused=self.is_paused,
-            patience=self._patience(asked, own.deferral, cluster.deferral, is_batch(pod.owner, "Job")),
+            deferral=self._deferral(asked, own.deferral, cluster.deferral, is_batch(pod.owner, "Job")),
             pinning=min(pinning, most_pinning, key=_PINNINGS.index),
             repinning=_first(own.cores.repinning, cluster.cores.repinning, True),
             temperature_weight=_first(
@@ -135,7 +135,7 @@ class Policies:
             complaints=tuple(complaints),
         )
 
-    def _patience(
+    def _deferral(
         self, asked: dict[str, Any], own: Deferral, cluster: Deferral, is_job: bool
     ) -> DeferralPolicy | None:
         """A policy speaks only for Jobs: CI runners and workflow engines fail a pod that stays Pending."""

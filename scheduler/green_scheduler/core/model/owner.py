@@ -16,24 +16,26 @@ from green_api.times import moment
 from green_scheduler.core.model import owner_kinds
 from green_scheduler.core.model.cron import Cron
 from green_scheduler.core.model.owner_kinds import RECURRING, TimeLimit
+from green_scheduler.core.model.reasons import NotDeferred, Reason
 from green_scheduler.core.model.selectors import Selector, equal_to, label_selector
 
 KUEUE_GATE = "kueue.x-k8s.io/admission"
 
-ADMITTED = "Kueue has admitted it, so it holds quota"
 _KUEUE_MARKS = tuple(f"kueue.x-k8s.io/{name}" for name in ("queue-name", "managed", "podset", "workload"))
 
 
-def exemption(metadata: Metadata) -> str | None:
+def exemption(metadata: Metadata) -> Reason | None:
     """Why the object's pods never wait. Kueue lets a pod exist, or lifts its gate, only on admission."""
     annotations, labels = metadata.annotations, metadata.labels
     if "helm.sh/hook" in annotations:
-        return "it is a Helm hook"
+        return NotDeferred.HELM_HOOK()
     if "argocd.argoproj.io/hook" in annotations:
-        return "it is an Argo CD hook"
+        return NotDeferred.ARGO_CD_HOOK()
     if annotations.get("cronjob.kubernetes.io/instantiate") == "manual":
-        return "its run was started by hand"
-    return ADMITTED if any(mark in labels or mark in annotations for mark in _KUEUE_MARKS) else None
+        return NotDeferred.STARTED_BY_HAND()
+    if any(mark in labels or mark in annotations for mark in _KUEUE_MARKS):
+        return NotDeferred.ADMITTED_BY_KUEUE()
+    return None
 
 
 # Our prefix, and its likely misspellings, which must draw a complaint rather than be ignored.
@@ -41,8 +43,6 @@ _PREFIX = re.compile(r"green[-_.]?scheduler[.a-z0-9]*/", re.IGNORECASE)
 _STAMP = re.compile(r"(-[0-9]{6,})+$")
 _NONE: dict[str, str] = {}
 _NO_SETTINGS = (names.PLANNED_START, names.PROGRESS, names.CHECKPOINTS, names.OWNER_REPLICAS, names.SCALED_TO)
-_SCALED = "a CarbonAwareScaler chooses when it runs"
-_OWNER_RUNS = "the pod that owns it has started"
 
 
 def our_annotations(annotations: dict[str, str]) -> dict[str, str]:
@@ -97,7 +97,7 @@ class Owner:
     annotations: dict[str, str]
     owner: OwnerReference | None
     replicas: Selector  # selects its pods, if it is a kind whose pods are spread by default
-    exemption: str | None
+    exemption: Reason | None
     limits: tuple[TimeLimit, ...]
     job: Job | None
     cron: Cron | None
@@ -124,11 +124,12 @@ class Owner:
         return min((limit.at for limit in self.limits if not limit.is_for_start), default=None)
 
 
-def _exemption(kind: str, workload: Workload) -> str | None:
+def _exemption(kind: str, workload: Workload) -> Reason | None:
     if names.SCALED in workload.metadata.labels:
-        return _SCALED
-    # A Spark driver would sit idle while its executors waited.
-    return _OWNER_RUNS if kind == "Pod" and workload.spec.node_name else exemption(workload.metadata)
+        return NotDeferred.SCALED()
+    if kind == "Pod" and workload.spec.node_name:  # A Spark driver would sit idle while its executors waited.
+        return NotDeferred.OWNER_POD_STARTED()
+    return exemption(workload.metadata)
 
 
 def _replicas(kind: str, selector: object) -> Selector:

@@ -16,13 +16,15 @@ class ExpectedSaving(NamedTuple):
 
 
 class Timing(NamedTuple):
-    because: str  # why it does not wait, or no longer; empty if it waits, or waited as planned
+    """When a pod starts, and why then."""
+
+    because: Reason | None  # why it does not wait, or no longer; None if it waits, or waited as planned
     start: float | None = None  # None if it never waited
-    latest: float | None = None
-    set_by: str = ""
+    latest: float | None = None  # the latest start that its window allows
+    set_by: Reason | None = None  # the `Limit` that sets the latest start
     saving: ExpectedSaving | None = None
-    observed: bool = False
-    zone: str | None = None  # that was planned along with the start
+    observed: bool = False  # under Observe: this is what would have been done
+    zone: str | None = None  # the zone that was planned along with the start
 
 
 class Supply(NamedTuple):

@@ -14,6 +14,7 @@ from green_api.objects import pod as api
 from green_api.objects.meta import Metadata, OwnerReference
 from green_api.times import moment, parse_time
 from green_scheduler.core.model.owner import exemption, our_annotations, stem
+from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.shape import Shape
 from green_scheduler.core.model.volumes import ClaimUse, claims_of
 
@@ -114,7 +115,7 @@ class Pod(Struct, eq=False, gc=False):
     gates: tuple[str, ...] = ()
     serves_gate: bool = True  # False if another installation is the main one, to which our gate belongs
     observable: bool = False  # whether it is another scheduler's pod that Observe mode may record
-    exemption: str | None = None  # why it never waits for a cleaner hour
+    exemption: Reason | None = None  # why it never waits for a cleaner hour
     planned_start: float | None = None  # as its annotation has it
     shown_deferred: bool = False  # whether its status says that it waits
     time_limit: float | None = None  # its own activeDeadlineSeconds

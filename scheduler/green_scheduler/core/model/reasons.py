@@ -66,6 +66,61 @@ class Pending(Code):
 
 
 @unique
+class NotDeferred(Code):
+    """Why a pod does not wait for a cleaner hour, or waits no longer."""
+
+    # It may not wait.
+    NOT_ASKED = "no delay or deadline is set for it"
+    INVALID_ANNOTATION = "an annotation is invalid: {}"
+    OWNER_UNREADABLE = "the limits of its {} could not be read"
+    OWNER_FORBIDDEN = "the limits of its {} could not be read: the scheduler lacks the right to get {}"
+    SCHEDULE_UNREADABLE = "its {}'s schedule could not be read"
+    BEHIND_SERVICE = "it is behind the Service {}"
+    HELM_HOOK = "it is a Helm hook"
+    ARGO_CD_HOOK = "it is an Argo CD hook"
+    STARTED_BY_HAND = "its run was started by hand"
+    ADMITTED_BY_KUEUE = "Kueue has admitted it, so it holds quota"
+    SCALED = "a CarbonAwareScaler chooses when it runs"
+    OWNER_POD_STARTED = "the pod that owns it has started"
+    WORKLOAD_STARTED = "another pod of its workload has started"
+    QUOTA_NEARLY_USED = "the ResourceQuota {} is over 80% used"
+    NEEDED_NOW = "{} needs it now"
+    NO_DELAY = "its max-delay is 0"
+    LIMIT_REACHED = "{} allows no more waiting"  # the parameter is a `Limit`
+    NODE_NAMED = "its nodeName leaves a scheduler nothing to decide"
+    NOT_GATED = "the webhook did not give it the scheduling gate when it was created"
+    GATE_LIFTED = "its gate was lifted"
+
+    # It may wait, but the planner finds no start that is worth waiting for.
+    NO_ZONE = "no GridZone covers its nodes"
+    NO_GRID_DATA = "no grid data covers the present"
+    NO_ROOM = "no room is expected before its latest start"
+    OVERBOOKED = "more work is waiting than its window has room for"
+    BOOT_TIME = "the nodeBootTime uses up its window"
+    NO_CLEANER_START = "no cleaner start is forecast within its window"
+    BEST_START_IS_NOW = "its best start is now"
+    FEW_PERCENT = "waiting would save less than {:g}%"
+    FEW_GRAMS = "waiting would save less than {:g} g (minSavingGrams)"
+    SMALL_DROP = "the forecast falls by no more than {:.0%}"
+    BELOW_THRESHOLD = "the intensity is at most {:g} g/kWh"
+    DEFECT = "planning it failed ({})"
+
+
+@unique
+class Limit(Code):
+    """What sets a waiting pod's latest start. These are the subject of a clause: "... allows until 06:00"."""
+
+    MAX_DELAY = "its max-delay"
+    DEADLINE = "its deadline"
+    CLUSTER = "the cluster's limit"
+    YEAR = "the limit of a year"
+    NEXT_RUN = "its {}'s next run"
+    OWNER_FIELD = "its {}'s {}"
+    ACTIVE_DEADLINE = "its activeDeadlineSeconds"
+    DEPENDENT = "the need of {}"
+
+
+@unique
 class NotPinned(Code):
     """Why a pod gets no CPUs of its own, or loses them."""
 

@@ -34,7 +34,7 @@ class DeferralPolicy(NamedTuple):
 class Settings:
     observe: bool  # nothing is delayed, pinned or scaled: under Observe, and during a pause
     paused: bool
-    patience: DeferralPolicy | None  # None if nobody gave it a delay or a deadline
+    deferral: DeferralPolicy | None  # None if nobody gave it a delay or a deadline
     pinning: Pinning
     repinning: bool
     temperature_weight: float

@@ -12,8 +12,6 @@ from green_scheduler.core.controllers.deferral.planner import Choice
 from green_scheduler.core.controllers.deferral.revisions import Replanner
 from green_scheduler.core.controllers.deferral.venues import SiteFinder
 from green_scheduler.core.controllers.deferral.windows import (
-    BEGUN,
-    NOT_ASKED,
     Window,
     Windows,
     run_of,
@@ -26,6 +24,7 @@ from green_scheduler.core.model.decisions import Decision, Defer, Ungate
 from green_scheduler.core.model.owner import Chain
 from green_scheduler.core.model.placement import Timing
 from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.reasons import NotDeferred, Reason, hands_off
 
 
 class Held(NamedTuple):
@@ -74,12 +73,12 @@ class Deferrals:
         pod, chain, settings = applicants[0]
         key = run_of(pod, chain)
         claim = self._claim_of.get(pod) or self.revisions.claims.get(key)
-        if claim is None and not any(each.settings.patience for each in applicants):
+        if claim is None and not any(each.settings.deferral for each in applicants):
             return Timing(because) if (because := why_unclear(pod, chain, settings)) else None
         if claim and claim.is_released:
             return claim.timing
         wishes = [self.wish(applicant, now) for applicant in applicants]
-        if because := next((wish for wish in wishes if isinstance(wish, str)), None):
+        if because := next((wish for wish in wishes if isinstance(wish, Reason)), None):
             return self._release(claim, because, now) if claim else Timing(because)
         if claim is None:
             claim = self.revisions.open(key)
@@ -104,9 +103,9 @@ class Deferrals:
     def ungated(self, pod: Pod, now: float) -> None:
         """If we did not lift its gate, then someone wants it to start."""
         if (claim := self._claim_of.get(pod)) and not claim.is_released:
-            self._decide(Ungate(pod.snapshot(), self._release(claim, "its gate was lifted", now)))
+            self._decide(Ungate(pod.snapshot(), self._release(claim, NotDeferred.GATE_LIFTED(), now)))
 
-    def give_up(self, pod: Pod, because: str, now: float) -> None:
+    def give_up(self, pod: Pod, because: Reason, now: float) -> None:
         """Let a pod go that could not be judged, along with those that start with it."""
         self._agenda.discard(pod)
         if (claim := self._claim_of.get(pod)) and not claim.is_released:
@@ -123,17 +122,17 @@ class Deferrals:
         self.revisions.leave(claim, pod)
         return claim.timing
 
-    def wish(self, applicant: Member, now: float) -> DeferralRequest | str:
+    def wish(self, applicant: Member, now: float) -> DeferralRequest | Reason:
         """Or why it may not wait."""
         pod, chain, settings = applicant
         if settings.observe:
-            return "the scheduler is paused" if settings.paused else "its policy only observes"
+            return hands_off(settings.paused)
         window = self._windows.of(pod, chain, settings, now)
-        if not (settings.patience and isinstance(window, Window)):
-            return window if isinstance(window, str) else NOT_ASKED
+        if not (settings.deferral and isinstance(window, Window)):
+            return window if isinstance(window, Reason) else NotDeferred.NOT_ASKED()
         if self._has_begun(pod, chain):
-            return BEGUN
-        return DeferralRequest(pod, window, settings.patience, settings)
+            return NotDeferred.WORKLOAD_STARTED()
+        return DeferralRequest(pod, window, settings.deferral, settings)
 
     def _join(self, claim: DeferredGroup, wish: DeferralRequest, chain: Chain) -> None:
         pod = wish.pod
@@ -152,8 +151,8 @@ class Deferrals:
             claim.is_adopted = True
             self.revisions.adopt(claim, planned)
         else:
-            claim.timing = Timing("", planned)
-            self._release(claim, "", now)
+            claim.timing = Timing(None, planned)
+            self._release(claim, None, now)
 
     def _decided(self, claim: DeferredGroup, choice: Choice, now: float) -> None:
         if choice.because or choice.start <= now:
@@ -162,7 +161,7 @@ class Deferrals:
         claim.baseline = claim.baseline or choice.baseline
         window = claim.tightest.window
         saving = claim.ask and choice._replace(baseline=claim.baseline).saving(claim.ask)
-        claim.timing = timing = Timing("", choice.start, window.latest, window.set_by, saving or None)
+        claim.timing = timing = Timing(None, choice.start, window.latest, window.set_by, saving or None)
         for pod in claim.wishes:
             self._tell(pod, timing)
 
@@ -174,7 +173,7 @@ class Deferrals:
             is_known = before is None and pod.shown_deferred and pod.planned_start == news[0]
             self._decide(Defer(pod.snapshot(), timing, before is None and not pod.shown_deferred, is_known))
 
-    def _release(self, claim: DeferredGroup, because: str, now: float) -> Timing:
+    def _release(self, claim: DeferredGroup, because: Reason | None, now: float) -> Timing:
         timing = claim.timing or Timing(because, claim.start)
         if because and (timing.start is None or timing.start > now):
             timing = Timing(because, timing.start and now)

@@ -7,11 +7,12 @@ from green_scheduler.core.cache.policies import Policies
 from green_scheduler.core.controllers.deferral.agenda import RecheckQueue
 from green_scheduler.core.controllers.deferral.claim import DeferralRequest
 from green_scheduler.core.controllers.deferral.revisions import Replanner
-from green_scheduler.core.controllers.deferral.windows import NOT_ASKED, Window, Windows, run_of
+from green_scheduler.core.controllers.deferral.windows import Window, Windows, run_of
 from green_scheduler.core.model.decisions import Decision, Observed
 from green_scheduler.core.model.owner import Chain
 from green_scheduler.core.model.placement import Timing
 from green_scheduler.core.model.pod import NOWHERE, Pod
+from green_scheduler.core.model.reasons import NotDeferred, Reason
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.scheduling.placer import Placer
 
@@ -85,14 +86,14 @@ class Observer:
 
     def _suppose(self, pod: Pod, chain: Chain, settings: Settings, now: float) -> Timing:
         window = self._windows.of(pod, chain, settings, now)
-        if not (settings.patience and isinstance(window, Window)):
-            return Timing(window if isinstance(window, str) else NOT_ASKED)
+        if not (settings.deferral and isinstance(window, Window)):
+            return Timing(window if isinstance(window, Reason) else NotDeferred.NOT_ASKED())
         choice, saving = self._revisions.suppose(
-            DeferralRequest(pod, window, settings.patience, settings), now
+            DeferralRequest(pod, window, settings.deferral, settings), now
         )
         if choice.because:
             return Timing(choice.because)
-        return Timing("", choice.start, window.latest, window.set_by, saving)
+        return Timing(None, choice.start, window.latest, window.set_by, saving)
 
     def _consider(self, pod: Pod) -> None:
         if self._policies.may_observe(pod.namespace) and not self._policies.is_paused:

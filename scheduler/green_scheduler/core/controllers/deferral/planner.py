@@ -12,13 +12,12 @@ from green_scheduler.core.cache.timeline import Booking, Timeline
 from green_scheduler.core.controllers.deferral.curve import Curve, Curves
 from green_scheduler.core.controllers.deferral.inflow import ArrivalRate
 from green_scheduler.core.controllers.deferral.options import Ask, Asks, Options
-from green_scheduler.core.controllers.deferral.strategies import NO_ROOM, pick
+from green_scheduler.core.controllers.deferral.strategies import pick
 from green_scheduler.core.controllers.deferral.venues import Site
 from green_scheduler.core.energy.zones import Zones
 from green_scheduler.core.model.arrays import Floats
 from green_scheduler.core.model.placement import ExpectedSaving
-
-NO_ZONE = "no GridZone covers its nodes"
+from green_scheduler.core.model.reasons import NotDeferred, Reason
 
 _STEPS = 128
 _MAX_EDGES = 256
@@ -30,12 +29,15 @@ _SPARE_HORIZON = 1.25
 
 class Choice(NamedTuple):
     start: float
-    because: str = ""  # why it is to be released now
+    because: Reason | None = None  # why it is to be released now
     booking: Booking | None = None
     is_displaced: bool = False  # whether its standing plan has no room
     site: Site | None = None
     cost: float = 0.0
     baseline: float = 0.0  # the cost of releasing it now
+
+    def is_for(self, code: NotDeferred) -> bool:
+        return self.because is not None and self.because.code is code
 
     def saving(self, ask: Ask) -> ExpectedSaving | None:
         if self.site is None:
@@ -85,7 +87,7 @@ class Planner:
             timeline.book(old, -1)
         if new:
             timeline.book(new)
-            if may_refuse and choice.because != NO_ROOM and timeline.is_overbooked(new):
+            if may_refuse and not choice.is_for(NotDeferred.NO_ROOM) and timeline.is_overbooked(new):
                 timeline.book(new, -1)
                 if old:
                     timeline.book(old)
@@ -98,7 +100,9 @@ class Planner:
         if curves:
             choices = self._choices(columns, sites, curves)
         else:
-            choices = [Choice(now, "no grid data covers the present" if sites else NO_ZONE)] * len(asks)
+            choices = [Choice(now, NotDeferred.NO_GRID_DATA() if sites else NotDeferred.NO_ZONE())] * len(
+                asks
+            )
         if all(self._zones.has_answered(name) for site in sites for name, _ in site.zones):
             return choices
         # We have only just started, or the zone has.

@@ -11,13 +11,13 @@ from green_scheduler.core.cache.timeline import Pool
 from green_scheduler.core.controllers.deferral.claim import DeferralRequest, DeferredGroup
 from green_scheduler.core.controllers.deferral.inflow import ArrivalRate
 from green_scheduler.core.controllers.deferral.options import Ask
-from green_scheduler.core.controllers.deferral.planner import NO_ZONE, Choice, Planner
-from green_scheduler.core.controllers.deferral.strategies import NO_ROOM
+from green_scheduler.core.controllers.deferral.planner import Choice, Planner
 from green_scheduler.core.controllers.deferral.venues import SiteFinder
 from green_scheduler.core.controllers.deferral.windows import Window
 from green_scheduler.core.energy.zones import Zones
 from green_scheduler.core.model.placement import ExpectedSaving
 from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.reasons import NotDeferred
 
 _CLAIMS_PER_TURN = 128
 # The load is never still, so the plan is also revised this many times in its shortest window.
@@ -179,7 +179,7 @@ class Replanner:
             self._unrevised.pop(claim, None)
             if self._changed.pop(claim, True) is None or choice.because or choice.start != claim.start:
                 self._settle(claim, ask, choice, now)
-            if choice.because == NO_ROOM and (booking := choice.booking):
+            if choice.is_for(NotDeferred.NO_ROOM) and (booking := choice.booking):
                 overfull[booking.pool] = max(overfull.get(booking.pool, now), ask.window.latest)
         if overfull:
             self._clear_ahead(overfull, now)
@@ -196,13 +196,13 @@ class Replanner:
         except Exception as error:
             if len(claims) == 1:
                 self._faults.report("deferral", claims[0].tightest.pod.key, error)
-                self._decided(claims[0], Choice(now, f"planning it failed ({cause_of(error)})"), now)
+                self._decided(claims[0], Choice(now, NotDeferred.DEFECT(cause_of(error))), now)
                 return []
         return [chosen for claim in claims for chosen in self._choose(planner, [claim], now)]
 
     def _awaits_zone(self, claim: DeferredGroup, choice: Choice, now: float) -> bool:
         """A GridZone that is being replaced must not cost a pod its plan."""
-        if choice.because != NO_ZONE or claim.start is None:
+        if not choice.is_for(NotDeferred.NO_ZONE) or claim.start is None:
             claim.zoneless_since = None
             return False
         claim.zoneless_since = claim.zoneless_since or now
@@ -224,7 +224,7 @@ class Replanner:
         for claim in self.claims.values():
             pool = claim.booking and not claim.is_released and claim.booking.pool
             if pool and claim.tightest.window.latest <= overfull.get(pool, -math.inf):
-                self._decided(claim, Choice(now, "more work is waiting than its window has room for"), now)
+                self._decided(claim, Choice(now, NotDeferred.OVERBOOKED()), now)
 
     def _dismiss(self, claim: DeferredGroup) -> None:
         self._changed.pop(claim, None)

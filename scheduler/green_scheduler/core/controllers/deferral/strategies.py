@@ -10,6 +10,7 @@ from green_api.resources.carbon_policy import Strategy
 from green_scheduler.core.controllers.deferral.curve import TIE
 from green_scheduler.core.controllers.deferral.options import Asks, Options
 from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.reasons import NotDeferred, Reason
 
 S = TypeVar("S", bound=np.generic)
 
@@ -18,19 +19,16 @@ _STEADY_COST = 1.001
 _STEADY_WAIT = 1.25
 _DROP = 0.2
 
-NO_ROOM = "no room is expected before its latest start"
-_NO_CLEANER = "no cleaner start is forecast within its window"
-
 
 class Picks(NamedTuple):
     columns: Ints  # where each unit takes its room, also if it is released
     baselines: Floats  # the cost of releasing it now
-    reasons: list[str]  # why it is to be released now; empty if it waits
+    reasons: list[Reason | None]  # why it is to be released now; empty if it waits
 
 
 class _Preference(NamedTuple):
     columns: Ints
-    objections: dict[str, Mask]  # to waiting, of which the first that holds is given
+    objections: dict[Reason, Mask]  # to waiting, of which the first that holds is given
 
 
 def pick(asks: Asks, options: Options) -> Picks:
@@ -40,15 +38,15 @@ def pick(asks: Asks, options: Options) -> Picks:
     allowed[np.arange(len(soonest)), soonest] = True  # the margin for queueing gives way if it must
     baselines = np.maximum(_now(asks, options, options.costs), _at(options.costs, soonest))
     preferred, objections = _STRATEGIES[asks.patience.strategy](asks, options, allowed, baselines)
-    objections = {"the nodeBootTime uses up its window": asks.is_all_boot_time, **objections}
-    objections["its best start is now"] = _at(options.starts, preferred) <= asks.now
+    objections = {NotDeferred.BOOT_TIME(): asks.is_all_boot_time, **objections}
+    objections[NotDeferred.BEST_START_IS_NOW()] = _at(options.starts, preferred) <= asks.now
     if grams := asks.patience.min_saving_grams:
         saved = asks.saved_grams(_at(options.starts, preferred), _at(options.costs, preferred), baselines)
-        objections[f"waiting would save less than {grams:g} g (minSavingGrams)"] = saved < grams
+        objections[NotDeferred.FEW_GRAMS(grams)] = saved < grams
     objects = np.array(list(objections.values()))
     columns = np.where(any_objects := objects.any(axis=0), soonest, preferred)
     is_released = any_objects & (asks.is_new | (_at(options.starts, columns) <= asks.now))
-    words = [*objections, "", NO_ROOM]
+    words = [*objections, None, NotDeferred.NO_ROOM()]
     positions = np.where(
         _at(options.has_room, soonest), np.where(is_released, objects.argmax(axis=0), -2), -1
     )
@@ -61,8 +59,8 @@ def _plan(asks: Asks, options: Options, allowed: Mask, baselines: Floats) -> _Pr
     percent = asks.patience.min_saving_percent
     is_slight = asks.is_new & (least > baselines * (1 - percent / 100) * TIE)
     objections = {
-        _NO_CLEANER: least * TIE >= baselines,
-        f"waiting would save less than {percent:g}%": is_slight,
+        NotDeferred.NO_CLEANER_START(): least * TIE >= baselines,
+        NotDeferred.FEW_PERCENT(percent): is_slight,
     }
     return _Preference(columns, objections)
 
@@ -73,8 +71,8 @@ def _drop(asks: Asks, options: Options, allowed: Mask, baselines: Floats) -> _Pr
     bar = _now(asks, options, options.levels) * (1 - _DROP)
     is_slight = asks.is_new & (_at(options.levels, columns) * TIE >= bar)
     objections = {
-        _NO_CLEANER: least * TIE >= baselines,
-        f"the forecast falls by no more than {_DROP:.0%}": is_slight,
+        NotDeferred.NO_CLEANER_START(): least * TIE >= baselines,
+        NotDeferred.SMALL_DROP(_DROP): is_slight,
     }
     return _Preference(columns, objections)
 
@@ -87,7 +85,7 @@ def _threshold(asks: Asks, options: Options, allowed: Mask, baselines: Floats) -
         _least(starts, options.costs, is_low, tie=1),
         _least(-starts, options.costs, allowed, tie=1),
     )
-    objections = {f"the intensity is at most {level:g} g/kWh": _now(asks, options, options.levels) <= level}
+    objections = {NotDeferred.BELOW_THRESHOLD(level): _now(asks, options, options.levels) <= level}
     return _Preference(np.where(is_low.any(axis=1), first_low, last), objections)
 
 

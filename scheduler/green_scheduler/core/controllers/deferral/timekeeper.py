@@ -31,6 +31,7 @@ from green_scheduler.core.model.decisions import FetchOwner, Undefer, Ungate, Wa
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.owner import Chain, Owner
 from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.reasons import NotDeferred, Reason
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.shape import Shapes
 from green_scheduler.core.scheduling.gangs import Gangs
@@ -118,7 +119,7 @@ class DeferralController(Controller, Admit, PostFilter):
             chain = self._owners.chain(pod, now)
             wish = self.deferrals.wish(Member(pod, chain, self._policies.settings(pod, chain)), now)
             return DeferralEligibility(
-                latest=None if isinstance(wish, str) else wish.window.latest,
+                latest=None if isinstance(wish, Reason) else wish.window.latest,
                 planned=pod.planned_start if pod.created <= (pod.planned_start or 0) else None,
                 run=run_of(pod, chain),
                 is_final=chain.wait_until is None,
@@ -175,7 +176,7 @@ class DeferralController(Controller, Admit, PostFilter):
                 self._judge(pod, chain, now)
             except Exception as error:
                 self._faults.report("deferral", pod.key, error)
-                self.deferrals.give_up(pod, f"planning it failed ({cause_of(error)})", now)
+                self.deferrals.give_up(pod, NotDeferred.DEFECT(cause_of(error)), now)
         self.revisions.step(now)
         self._observer.step(now)
         self._ungated.step(now)
@@ -262,7 +263,7 @@ class DeferralController(Controller, Admit, PostFilter):
 
     def _lapsed_window(self, pod: Pod, settings: Settings, now: float) -> Window | None:
         """One that ended before we started."""
-        if settings.patience is None:
+        if settings.deferral is None:
             return None
         chain = self._owners.chain(pod, now, fetch_missing=False)
         window = self._windows.of(pod, chain, settings, pod.created)

@@ -13,13 +13,12 @@ from green_api.objects.others import Namespace
 from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.cache.policies import Policies
 from green_scheduler.core.controllers.deferral.agenda import RecheckQueue
-from green_scheduler.core.controllers.deferral.windows import BEGUN, Window, Windows
+from green_scheduler.core.controllers.deferral.windows import Window, Windows
 from green_scheduler.core.model.decisions import Bound, Decision, Ungate, Warn
 from green_scheduler.core.model.owner import Chain
 from green_scheduler.core.model.placement import Timing
 from green_scheduler.core.model.pod import Pod
-
-_NO_ANSWER = "the webhook did not give it the scheduling gate when it was created"
+from green_scheduler.core.model.reasons import NotDeferred
 
 
 class _Arrival(NamedTuple):
@@ -74,7 +73,7 @@ class UngatedPods:
             return
         because = self._windows.of(arrival.pod, chain, settings, now)
         if isinstance(because, Window):
-            because = BEGUN if arrival.had_begun else _NO_ANSWER
+            because = NotDeferred.WORKLOAD_STARTED() if arrival.had_begun else NotDeferred.NOT_GATED()
         if because:
             # It is recorded as if its gate were lifted at once, and then as bound if it is by now.
             self._decide(Ungate(pod.snapshot(), Timing(because)))

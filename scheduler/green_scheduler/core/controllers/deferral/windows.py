@@ -14,10 +14,8 @@ from green_scheduler.core.model import owner as exemptions
 from green_scheduler.core.model.owner import Chain
 from green_scheduler.core.model.owner_kinds import is_custom
 from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.reasons import Common, Limit, NotDeferred, Reason
 from green_scheduler.core.model.settings import DeferralPolicy, Settings
-
-BEGUN = "another pod of its workload has started"
-NOT_ASKED = "no delay or deadline is set for it"
 
 _HOUR = 3600.0
 _FURTHEST_SECONDS = 366 * 24 * _HOUR
@@ -31,7 +29,7 @@ class Window(NamedTuple):
     latest: float  # start
     submitted: float
     seconds: float  # that all its pods are expected to take
-    set_by: str  # what sets the latest start
+    set_by: Reason  # what sets the latest start
     width: int  # how many pods like this one run at once
     due: float = math.inf  # the latest start that its deadlines alone would allow
 
@@ -40,7 +38,7 @@ class _Due(NamedTuple):
     """A time by which the run must have ended, or in a few cases started."""
 
     by: float
-    set_by: str
+    set_by: Reason
     is_fatal: bool = False  # being late would kill the run, or skip the next
     is_for_start: bool = False  # the run need only have started by then
 
@@ -59,18 +57,19 @@ def run_of(pod: Pod, chain: Chain) -> Hashable:
     return pod.gang or (references[-1].uid if references else pod)
 
 
-def why_unclear(pod: Pod, chain: Chain, settings: Settings) -> str | None:
+def why_unclear(pod: Pod, chain: Chain, settings: Settings) -> Reason | None:
     """Why we cannot tell what the pod's owners allow. It then starts at once, and is told so.
 
     What lies above a recurring owner, such as the operator that made a CronJob, sets no limit on one run.
     """
     if settings.complaints:
-        return f"an annotation is invalid: {settings.complaints[0]}"
+        return NotDeferred.INVALID_ANNOTATION(settings.complaints[0])
     # The request to wait may be on the very owner that we lack the right to read.
-    may_have_asked = settings.patience or (chain.forbidden and pod.shape.runs_to_completion)
+    may_have_asked = settings.deferral or (chain.forbidden and pod.shape.runs_to_completion)
     if chain.missing and not chain.recurring and may_have_asked:
-        right = f": the scheduler lacks the right to get {chain.forbidden}" if chain.forbidden else ""
-        return f"the limits of its {chain.missing.kind} could not be read{right}"
+        if chain.forbidden:
+            return NotDeferred.OWNER_FORBIDDEN(chain.missing.kind, chain.forbidden)
+        return NotDeferred.OWNER_UNREADABLE(chain.missing.kind)
     return None
 
 
@@ -81,11 +80,11 @@ class Windows:
     dependents: Dependents
     run_times: RunTimes
 
-    def of(self, pod: Pod, chain: Chain, settings: Settings, now: float) -> Window | str | None:
+    def of(self, pod: Pod, chain: Chain, settings: Settings, now: float) -> Window | Reason | None:
         """Its window, or why it has none although one was asked for, or None."""
         if because := why_unclear(pod, chain, settings):
             return because
-        if (patience := settings.patience) is None:
+        if (patience := settings.deferral) is None:
             return None
         if because := self._why_never(pod, chain, settings):
             return because
@@ -94,55 +93,57 @@ class Windows:
         scheduled = (run[-1][1].scheduled if run else 0) or submitted
         job = chain.job
         waves = job.waves if job else 1
-        limits = [(submitted + patience.limit, "the cluster's limit")]
+        limits = [(submitted + patience.limit, Limit.CLUSTER())]
         if patience.max_delay is not None:
             delay = (
                 self._auto(pod, chain, settings, scheduled)
                 if patience.max_delay == "auto"
                 else patience.max_delay
             )
-            limits.insert(0, (submitted + delay, "its max-delay"))
+            limits.insert(0, (submitted + delay, Limit.MAX_DELAY()))
         latest_due = math.inf
         for due in (*self._dues(pod, chain, patience, submitted, scheduled), *_owners_dues(pod, chain, now)):
             if due.by == -math.inf:
                 return due.set_by
             limits.append((due.latest_start(submitted, settings, waves), due.set_by))
             latest_due = min(latest_due, limits[-1][0])
-        limits.append((submitted + _FURTHEST_SECONDS, "the limit of a year"))
+        limits.append((submitted + _FURTHEST_SECONDS, Limit.YEAR()))
         latest, set_by = min(limits, key=lambda limit: limit[0])
         if latest <= max(now, submitted):
-            return "its max-delay is 0" if patience.max_delay == 0 else f"{set_by} allows no more waiting"
+            return NotDeferred.NO_DELAY() if patience.max_delay == 0 else NotDeferred.LIMIT_REACHED(set_by)
         seconds, width = max(settings.runtime * waves, 1), job.width if job else 1
         return Window(latest, submitted, seconds, set_by, width, latest_due)
 
-    def _why_never(self, pod: Pod, chain: Chain, settings: Settings) -> str | None:
+    def _why_never(self, pod: Pod, chain: Chain, settings: Settings) -> Reason | None:
         if settings.latency_sensitive:
-            return "it is latency-sensitive"
+            return Common.LATENCY_SENSITIVE()
         # Ray's pods restart always, but under a RayJob they end with it.
         is_batch = pod.shape.runs_to_completion or any(each.kind == "RayJob" for each in chain.references)
         if service := self.services.served_by(pod.namespace, pod.labels, is_batch=is_batch):
-            return f"it is behind the Service {service}"
+            return NotDeferred.BEHIND_SERVICE(service)
         for because in (pod.exemption, *(owner.exemption for _, owner in chain.owners)):
-            if because and not (because == exemptions.ADMITTED and exemptions.KUEUE_GATE in pod.gates):
+            if because and not (
+                because.code is NotDeferred.ADMITTED_BY_KUEUE and exemptions.KUEUE_GATE in pod.gates
+            ):
                 return because
         if quota := self.quotas.pressed_by(pod):
-            return f"the ResourceQuota {quota} is over 80% used"
+            return NotDeferred.QUOTA_NEARLY_USED(quota)
         return None
 
     def _dues(
         self, pod: Pod, chain: Chain, patience: DeferralPolicy, submitted: float, scheduled: float
     ) -> Iterator[_Due]:
         if patience.deadline is not None:
-            yield _Due(patience.deadline, "its deadline")
+            yield _Due(patience.deadline, Limit.DEADLINE())
         if (recurring := chain.recurring) and (cron := recurring[1].cron):
             if (next_run := cron.next_run(scheduled)) is None:
-                yield _Due(-math.inf, f"its {recurring[0].kind}'s schedule could not be read")
+                yield _Due(-math.inf, NotDeferred.SCHEDULE_UNREADABLE(recurring[0].kind))
             else:
-                yield _Due(next_run, f"its {recurring[0].kind}'s next run", is_fatal=not cron.overlaps)
+                yield _Due(next_run, Limit.NEXT_RUN(recurring[0].kind), is_fatal=not cron.overlaps)
         known_as = [name_of("pod", pod.name), *(name_of(each.kind, each.name) for each in chain.references)]
         if need := self.dependents.need(pod.namespace, known_as, submitted):
             yield _Due(
-                need.by, f"{need.of} needs it now" if need.by == -math.inf else f"the need of {need.of}"
+                need.by, NotDeferred.NEEDED_NOW(need.of) if need.by == -math.inf else Limit.DEPENDENT(need.of)
             )
 
     def _auto(self, pod: Pod, chain: Chain, settings: Settings, scheduled: float) -> float:
@@ -159,8 +160,8 @@ def _owners_dues(pod: Pod, chain: Chain, now: float) -> Iterator[_Due]:
     """When the owners of its run would give up on it."""
     for reference, owner in chain.run.owners:
         for limit in owner.limits:
-            yield _Due(limit.at, f"its {reference.kind}'s {limit.field}", True, limit.is_for_start)
+            yield _Due(limit.at, Limit.OWNER_FIELD(reference.kind, limit.field), True, limit.is_for_start)
     # The kubelet counts a pod's own limit from its start. But a workflow engine writes there the time that is
     # left of a limit of its own, which we may be unable to see, and that clock runs while the pod waits.
     if pod.time_limit is not None and pod.owner and is_custom(pod.owner):
-        yield _Due((pod.created or now) + pod.time_limit, "its activeDeadlineSeconds", is_fatal=True)
+        yield _Due((pod.created or now) + pod.time_limit, Limit.ACTIVE_DEADLINE(), is_fatal=True)
