@@ -66,7 +66,7 @@ lint: install
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python -m green_api.resources.generate --check crds
 	$(BIN)/python -m tools.plain_manifests --check
-	$(BIN)/python -m tools.reference --check docs
+	$(BIN)/python -m tools.reference --check docs/reference
 
 format: install
 	$(BIN)/ruff format
@@ -75,7 +75,7 @@ format: install
 generate: install
 	$(BIN)/python -m green_api.resources.generate crds
 	$(BIN)/python -m tools.plain_manifests
-	$(BIN)/python -m tools.reference docs
+	$(BIN)/python -m tools.reference docs/reference
 
 # Needs the public data sets, as some tests do.
 catalogue: install

@@ -164,7 +164,7 @@ def assert_sound_and_documented(scrape):
     families = list(text_string_to_metric_families(scrape))
     series = [(each.name, *sorted(each.labels.items())) for family in families for each in family.samples]
     assert len(set(series)) == len(series)
-    page = (Path(__file__).parents[1] / "docs/metrics.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/reference/metrics.md").read_text()
     for family in families:
         prefix, _, name = family.name.partition("green_scheduler_")
         if not (prefix or name.endswith("_created")):

@@ -1,4 +1,4 @@
-# Every node that no other zone claims draws 350 g/kWh. Put your grid's yearly mean here.
+# Every node that no other zone selects draws 350 g/kWh. Put your grid's yearly mean here.
 apiVersion: green-scheduler.io/v1alpha1
 kind: GridZone
 metadata:

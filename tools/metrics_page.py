@@ -19,13 +19,13 @@ has no series. A running pod has two series in each program, and they go when it
 ## The scheduler
 
 Only the leader reports on the cluster, and each leader's counters start from nothing. For sums that last, use
-[`kubectl green report`](accounting.md#the-report). At most {most_pods:,} pods have series.
+[`kubectl green report`](../guides/report.md). At most {most_pods:,} pods have series.
 
 {scheduler}
 
 ## The agent
 
-None is per CPU. Joules start again with each [epoch](agent.md).
+None is per CPU. Joules start again with each [epoch](../internals/agent.md#epochs).
 
 {agent}
 """

@@ -177,5 +177,5 @@ def test_each_alert_fires_when_it_should():
 
 
 def test_the_manual_says_what_to_do_about_each_alert(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/monitoring.md").read_text()
+    manual = (pytestconfig.rootpath / "docs/guides/alerts.md").read_text()
     assert re.findall(r"^### (Green\w+)$", manual, re.MULTILINE) == list(ALERTS)

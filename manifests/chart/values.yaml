@@ -17,7 +17,7 @@ clusterPolicy: {}
 # The rescue and uninstall Jobs run the same core, so they take these resources and this placement too.
 scheduler:
   replicas: 2
-  # From docs/performance.md. The limit is twice the peak measured on 5,000 nodes.
+  # From docs/methods/performance.md. The limit is twice the peak measured on 5,000 nodes.
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}
@@ -61,7 +61,7 @@ agent:
   privileged: true
   # The kubelet's --root-dir. Only cpu_manager_state is mounted from it.
   kubeletRoot: /var/lib/kubelet
-  # From docs/agent.md. The limit leaves room for NVIDIA's library.
+  # From docs/methods/performance.md. The limit leaves room for NVIDIA's library.
   resources:
     requests: {cpu: 10m, memory: 80Mi}
     limits: {memory: 256Mi}

@@ -153,7 +153,7 @@ def test_a_loss_is_called_one(simulate):
 
 def test_the_manuals_example_runs(simulate, pytestconfig):
     Path("examples").symlink_to(pytestconfig.rootpath / "examples")
-    manual = (pytestconfig.rootpath / "docs" / "replay.md").read_text().replace("\\\n", "")
+    manual = (pytestconfig.rootpath / "docs/guides/simulate.md").read_text().replace("\\\n", "")
     arguments = re.search("kubectl green simulate (.*examples/replay.*)", manual)[1]
     assert "less carbon" in simulate(arguments.replace("--report report.html", "--compare green"))
 

@@ -176,7 +176,7 @@ def test_a_backlog_that_a_rule_keeps_out_is_retried_at_a_bounded_rate_and_loses_
     for tick in range(50):
         pods_end_on_the_other_pool(world, tick)
         world.run(0.2)
-    # docs/queue.md: 100 futile attempts and 50 reviews a second, after a first 300.
+    # docs/internals/queue.md: 100 futile attempts and 50 reviews a second, after a first 300.
     assert world.attempts <= 300 + 150 * 11
     world.delete(*(f"old-{n}" for n in range(8))).run(10)
     assert len(world.all(Bind)) == 2 * 110

@@ -1,4 +1,4 @@
-# docs/monitoring.md says what to do about each. Only the leader reports on the cluster, so `max` gives its
+# docs/guides/alerts.md says what to do about each. Only the leader reports on the cluster, so `max` gives its
 # view, whichever replica it is.
 groups:
   - name: green-scheduler
