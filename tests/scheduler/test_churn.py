@@ -15,7 +15,7 @@ BOUNDED = {
     *("PodCountIndex._counts", "SelectorIndex._items", "SelectorIndex._places"),
     *("Day.rows", "Row.factors", "Totals.since_start"),
     *("GangHistories._histories", "GangHistory.outcomes", "GangHistory.owners"),
-    *("Owners._fetches", "Progress._begun", "_Arrivals.work"),
+    *("Owners._fetches", "Policies._resolved", "Progress._begun", "_Arrivals.work"),
     # One column for each CSI driver that a node has had, which no tenant can add to.
     *("Attachments._installed", "Attachments._spare"),
 }

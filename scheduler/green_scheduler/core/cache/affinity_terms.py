@@ -1,4 +1,9 @@
-"""The reverse of the pod_counts: which placed pods have a term that selects a given pod."""
+"""Finds the placed pods whose affinity terms select a given pod.
+
+A placed pod's anti-affinity also keeps newcomers away, so every new pod must be checked against the terms of
+all placed pods. This index makes that cost depend on the terms that could match, and not on the cluster's
+size.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
@@ -28,7 +33,10 @@ class Match(NamedTuple):
 
 
 class _Held:
-    """One term under one number. Its hash is cheap, unlike the term's."""
+    """One term under one number, with the nodes of the pods that have it.
+
+    Unlike a term, it is cheap to hash.
+    """
 
     def __init__(self, term: Term, number: int, tally: Tally) -> None:
         self.term, self.number, self.tally = term, number, tally
@@ -36,10 +44,10 @@ class _Held:
 
 
 class _Bundle(Generic[T]):
-    """The terms that the pods of one namespace hold, and the costly answers that they have given.
+    """The terms that the pods of one namespace have, with a cache of the answers that were costly to find.
 
-    Pods with many terms get a bundle apart from their neighbours, whose comings and goings would otherwise
-    void those answers.
+    Pods with many terms get a bundle apart from their neighbours, since any pod that comes or leaves
+    empties its bundle's cache.
     """
 
     def __init__(self, namespace: str) -> None:
@@ -52,7 +60,7 @@ class _Bundle(Generic[T]):
 
 
 class AffinityTermIndex(Generic[T]):
-    """Each term is counted under a number of the caller's choice, such as its weight.
+    """Counts placed pods by their terms, each under a number of the caller's choice, such as its weight.
 
     `summarize` turns the matches of one bundle, and its namespace, into what the caller needs of them.
     """
@@ -114,7 +122,7 @@ class AffinityTermIndex(Generic[T]):
         return self._cluster.nodes_version, self._cluster.table.size, profile
 
     def _matches(self, candidates: list[_Held], pod: Pod) -> list[Match]:
-        """A term whose topology no node has can neither repel nor attract."""
+        """Groups the terms that select the pod. A term whose topology no node has is left out."""
         groups: dict[tuple[str, int], list[_Held]] = {}
         for held in candidates:
             if self._cluster.has_label(held.term.topology) and self._pod_counts.selects(held.term.pods, pod):

@@ -1,4 +1,4 @@
-"""What share of each node its pods have requested."""
+"""What share of each node its pods have requested, for scoring. `capacity` has the exact amounts."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -18,7 +18,7 @@ GPUS = "gpus"  # of any vendor
 
 
 class Allocation(Index):
-    """A container that requests no CPU or memory counts with a nominal amount."""
+    """As in kube-scheduler's scores, a container with no request counts with a small amount."""
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
@@ -61,7 +61,7 @@ class Allocation(Index):
         return self.cluster.remember(("unit", name), lambda: (total > 0) / np.maximum(total, 1))
 
     def past(self, percent: float, shape: Shape) -> Mask:
-        """The nodes of whose CPU more than this would be requested with such a pod."""
+        """The nodes on which such a pod would take the CPU requests past that percentage."""
         limit = self.cluster.remember(("headroom", percent), lambda: self._total[CPU].values * percent / 100)
         return self.used(CPU) > limit - shape.nominal_cpu
 

@@ -46,7 +46,10 @@ class Capacity(Index):
                 self._withdraw(name)
 
     def _withdraw(self, name: str) -> None:
-        """No node offers it any more. Some device plugins name a resource after each device."""
+        """Drops the columns of a resource that no node offers now.
+
+        Some plugins name one after each device.
+        """
         del self._free[name]
         for priority, columns in self._requested.items():
             if column := columns.pop(name, None):
@@ -91,7 +94,7 @@ class Capacity(Index):
         return mask
 
     def priorities_below(self, priority: int) -> list[int]:
-        """Those that some placed pod has, rising."""
+        """The lower priorities that some placed pod has, in rising order."""
         return sorted(each for each in self._pods_with if each < priority)
 
     def _below(self, priority: int, name: str) -> list[Ints]:

@@ -1,4 +1,9 @@
-"""The nodes, each in a row, and which pods are in which."""
+"""The nodes, and which pods are on each.
+
+Each node has a *row*: its position in every numpy column of the engine. So a rule checks 5,000 nodes with a
+few array operations, and a set of nodes is a boolean `Mask`. Rows are reused, and `present` says which hold a
+node.
+"""
 
 from collections.abc import Callable, Hashable
 from typing import Any, Self, TypeVar
@@ -19,7 +24,7 @@ _MAX_LABEL_COLUMNS = 512
 
 
 class Index:
-    """What a rule keeps up to date, so that judging a pod needs no loop over nodes or pods."""
+    """State that follows nodes and placed pods, so that checking a pod needs no loop over either."""
 
     def __init__(self, cluster: "Cluster") -> None:
         self.cluster = cluster
@@ -36,7 +41,7 @@ class Index:
 
 
 class Cluster:
-    """A pod can be seen before its node, or outlive it, so a row lasts while it has either."""
+    """A pod can be seen before its node, or outlive it. So a row lasts while it has a node or a pod."""
 
     def __init__(self) -> None:
         self.table = Table()
@@ -64,7 +69,7 @@ class Cluster:
         return row if (row := self.row_of.get(name)) is not None and self.nodes[row] else None
 
     def set_node(self, name: str, node: Node | None) -> bool:
-        """Returns whether it was news."""
+        """Adds, changes or, with None, removes a node. Returns whether anything has changed."""
         row = self.row(name)
         changed = node != self.nodes[row]
         if changed:
@@ -127,7 +132,7 @@ class Cluster:
             self._free_rows.append(row)
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """For what depends only on the nodes and the configuration. Callers must not change the result."""
+        """Caches a value until a node or the configuration changes. Callers must not change the result."""
         found: T | None = self._remembered.pop(key, None)
         self._remembered[key] = result = compute() if found is None else found
         if len(self._remembered) > _MAX_REMEMBERED:
@@ -182,7 +187,7 @@ class Cluster:
         return column.where(requirement.admits)
 
     def name_order(self) -> Ints:
-        """Each node's place in the alphabet: the last tie-break, which no order of events can change."""
+        """Each node's rank by name. It is the last tie-break, since no order of events can change it."""
 
         def compute() -> Ints:
             order = np.zeros(self.table.size, np.int64)

@@ -1,4 +1,4 @@
-"""Arrays with one entry for each node's row."""
+"""Arrays with one entry for each node's row, which grow as nodes are added."""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic, TypeVar
@@ -88,18 +88,18 @@ class Categories(Generic[V]):
         return wanted[self.codes]
 
     def where(self, holds: Callable[[V], bool]) -> Mask:
-        """Asks once for each distinct value, not for each row."""
+        """The rows whose value passes the test. The test runs once for each distinct value."""
         return self.among(filter(holds, self.code_of))
 
 
 K = TypeVar("K", bound=Hashable)
 
-# There can be a tally for every workload, so only the widespread ones get a whole column.
+# There can be a tally for every workload, so only one that spans this many nodes keeps a whole column.
 _DENSE_FROM = 64
 
 
 def adjust(counts: dict[K, int], key: K, change: int) -> int:
-    """Add to a count, and keep none that is zero."""
+    """Adds to a count and returns it. A count that reaches zero is removed."""
     if count := counts.get(key, 0) + change:
         counts[key] = count
     else:
@@ -108,6 +108,8 @@ def adjust(counts: dict[K, int], key: K, change: int) -> int:
 
 
 class Tally:
+    """How many of something each node holds, such as the pods that match one selector."""
+
     __slots__ = ("_dense", "_table", "by_row")
 
     def __init__(self, table: Table) -> None:
@@ -124,7 +126,7 @@ class Tally:
             self._dense.values[row] = count
 
     def counts(self) -> Ints:
-        """Callers must not change the result."""
+        """The count for each row. Callers must not change the result."""
         if self._dense:
             return self._dense.values
         if len(self.by_row) >= _DENSE_FROM:

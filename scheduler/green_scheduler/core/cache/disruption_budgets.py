@@ -35,7 +35,7 @@ class DisruptionBudgets:
             self._index.add(key, selector, (budget.metadata.namespace,))
 
     def violating(self, pods: Sequence[Pod]) -> list[Pod]:
-        """Those whose eviction would break a budget, if all were evicted in this order.
+        """The pods whose eviction would break a budget, if all were evicted in this order.
 
         A pod whose eviction has failed counts as one of them, so that it is a victim only as a last resort.
         """

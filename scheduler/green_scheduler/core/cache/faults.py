@@ -38,7 +38,7 @@ class Faults:
 
 
 class _Boundary(NamedTuple):
-    """Each pod passes several of these, and `contextlib.contextmanager` costs three times as much."""
+    """A context manager written out, since `contextlib.contextmanager` costs three times as much."""
 
     faults: Faults
     where: str

@@ -24,7 +24,7 @@ def size_of(pod: Pod, resources: Collection[str]) -> Floats:
 
 @dataclass(frozen=True)
 class Leaving:
-    """The pods that are expected to end, one entry each."""
+    """Columns with one entry for each pod that is expected to end."""
 
     rows: Ints
     ends: Floats
@@ -33,6 +33,8 @@ class Leaving:
 
 
 class Occupancy:
+    """A table of the pods whose end its owner expects. The planner has one, and backfill a stricter one."""
+
     def __init__(self, cluster: Cluster, capacity: Capacity) -> None:
         self._cluster = cluster
         self._capacity = capacity
@@ -67,7 +69,10 @@ class Occupancy:
         return Leaving(table[:, _ROW].astype(np.intp), table[:, _END], table[:, columns], table[:, _PLANNED])
 
     def room_at(self, pod: Pod, nodes: Mask, now: float) -> Floats:
-        """By row: when the pod would fit if no other came. Infinity if never, and outside `nodes`."""
+        """When the pod would fit on each node, if no other pod came.
+
+        Infinity if never, and outside `nodes`.
+        """
         if not self._is_offered(pod):
             return np.full(len(nodes), np.inf)
         resources = pod.shape.requests
@@ -108,11 +113,11 @@ class Occupancy:
         return bool(np.min([allocatable[name] // wants[name] for name in wants], axis=0) @ nodes >= count)
 
     def free(self, rows: Ints, resources: Collection[str]) -> Floats:
-        """One size: the room that these nodes have now, together."""
+        """The room that these nodes have now, added up into one size."""
         return np.array([self._capacity.free(name)[rows].clip(0).sum(dtype=float) for name in resources])
 
     def allocatable(self) -> Mapping[str, Floats]:
-        """By resource, and then by row."""
+        """Each node's allocatable amounts, by resource and then by row."""
 
         def compute() -> dict[str, Floats]:
             columns = {name: np.zeros(self._cluster.table.size) for name in self._capacity.offered}
@@ -128,16 +133,16 @@ class Occupancy:
         return tuple(name for name, amounts in self.allocatable().items() if amounts[rows].any())
 
     def capacities(self, rows: Ints, resources: Collection[str]) -> Floats:
-        """A size for each of these nodes."""
+        """The allocatable size of each of these nodes."""
         allocatable, nothing = self.allocatable(), np.zeros(self._cluster.table.size)
         return np.column_stack([allocatable.get(name, nothing)[rows] for name in resources])
 
     def _is_offered(self, pod: Pod) -> bool:
-        """Anyone can make up a resource's name, and only those that a node has offered may get a column."""
+        """Whether some node offers each resource that the pod requests. A made-up one must get no column."""
         return pod.shape.requests.keys() <= self.allocatable().keys()
 
     def _column(self, resource: str) -> int:
-        """It is made when first asked for, and then kept current."""
+        """The table's column for a resource. It is made when first asked for, and then kept current."""
         if resource not in self._column_of:
             amounts = np.zeros(len(self._table))
             amounts[: len(self._pods)] = [pod.shape.requests.get(resource, 0) for pod in self._pods]
@@ -150,7 +155,10 @@ class Occupancy:
 
 
 def _freeing(leaving: Leaving, ends: Floats) -> tuple[Ints, Floats, Floats]:
-    """By row and then by time: each pod's row and end, and all that its node has got back by then."""
+    """Sorts the pods by node and end.
+
+    Returns their rows, their ends, and all that each node has freed by then.
+    """
     order = np.lexsort((ends, leaving.rows))
     rows, sizes = leaving.rows[order], leaving.sizes[order]
     freed = sizes.cumsum(axis=0)

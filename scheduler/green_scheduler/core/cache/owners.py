@@ -9,9 +9,10 @@ from green_scheduler.core.model.owner import Chain, Owner
 from green_scheduler.core.model.pod import Pod
 
 # A pod waits this long for an owner that no watch has shown, and then starts without it.
-PATIENCE_SECONDS = 2.0
-# After a restart all owners are fetched at once. A pod that is planned for later loses nothing by patience.
-_PLANNED_PATIENCE_SECONDS = 15.0
+_WAIT_SECONDS = 2.0
+# After a restart all owners are fetched at once, which is slow. A pod that is planned for later can wait
+# longer.
+_PLANNED_WAIT_SECONDS = 15.0
 
 _FETCHED_SECONDS = 60.0
 _MAX_FETCHED = 16_384
@@ -35,14 +36,17 @@ class Owners:
         self._fetches: dict[str, _Fetch] = {}
 
     def watched(self, kind: str, key: str, workload: Workload | None) -> tuple[Owner | None, Owner | None]:
-        """Returns it as it was, and as it is."""
+        """Stores a workload that a watch has shown, or removes it. Returns it as it was, and as it is now."""
         before = self._watched.pop((kind, key), None)
         if workload:
             self._watched[kind, key] = Owner.of(kind, workload)
         return before, self._watched.get((kind, key))
 
     def fetched(self, uid: str, workload: Workload | None, forbidden: str = "") -> bool:
-        """Returns whether it was news. One that could be read before is not lost to a failed read."""
+        """Stores the answer to a FetchOwner, and returns whether it differs.
+
+        A failed read keeps the old one.
+        """
         if (fetch := self._fetches.get(uid)) is None:
             return False
         before, fetch.answered = (fetch.answered, fetch.owner), True
@@ -70,6 +74,7 @@ class Owners:
             reference = owner.owner if owner else None
 
     def chain(self, pod: Pod, now: float, *, fetch_missing: bool = True) -> Chain:
+        """The pod's owners. With `fetch_missing`, the chain says whether to fetch an unknown one and wait."""
         found: list[tuple[OwnerReference, Owner]] = []
         reference, find = pod.owner, self.from_watch if fetch_missing else self._known
         while reference and len(found) < _MAX_CHAIN:
@@ -78,8 +83,8 @@ class Owners:
                     return Chain(tuple(found), reference)
                 fetch, is_new = self._fetch(reference.kind, reference.uid, now)
                 if fetch.owner is None:
-                    planned = min(pod.planned_start or 0, fetch.asked + _PLANNED_PATIENCE_SECONDS)
-                    until = max(fetch.asked + PATIENCE_SECONDS, planned)
+                    planned = min(pod.planned_start or 0, fetch.asked + _PLANNED_WAIT_SECONDS)
+                    until = max(fetch.asked + _WAIT_SECONDS, planned)
                     hopeful = not fetch.answered and now < until
                     return Chain(tuple(found), reference, until if hopeful else None, is_new, fetch.forbidden)
                 owner = fetch.owner

@@ -1,4 +1,4 @@
-"""How many pods that match a query each node holds."""
+"""Counts, for each node, the pods that match a label selector. Affinity and spreading are built on this."""
 
 from collections.abc import Collection, Hashable, Iterable
 
@@ -19,22 +19,22 @@ _MAX_LABEL_KEYS = 32
 _MAX_PROFILES = 1024
 _FEW_PODS = 200
 _FEW_QUERIES = 8
-_MIN_PRICE = 64
+_MIN_RECOUNT_COST = 64
 
 _PodsByValue = dict[str, set[Pod]]
 
 
 # Queries with a weight each. A pod counts with the sum of the weights of those that select it.
-Weighted = tuple[tuple[PodQuery, int], ...]
+WeightedQueries = tuple[tuple[PodQuery, int], ...]
 
 
 class _Count:
-    """A tally that is kept current, for as long as that is cheaper than counting afresh."""
+    """A tally that is updated as pods come and go, until that has cost more than counting afresh would."""
 
-    def __init__(self, queries: Weighted, tally: Tally) -> None:
+    def __init__(self, queries: WeightedQueries, tally: Tally) -> None:
         self.queries = queries
         self.tally = tally
-        self.price = _MIN_PRICE  # of counting afresh, in pods looked at
+        self.recount_cost = _MIN_RECOUNT_COST  # in pods looked at
         self.updates = 0  # the pods that it has looked at since it was last asked for
         self.weights: dict[Hashable, int] = {}  # by profile
         self.vocabulary: Vocabulary | None = None  # only for large queries
@@ -50,7 +50,7 @@ class PodCountIndex(Index):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self._namespaces: dict[str, dict[str, str]] = {}
-        self._counts: dict[Weighted, _Count] = {}  # the least recently asked first
+        self._counts: dict[WeightedQueries, _Count] = {}  # the least recently asked first
         self._index = SelectorIndex[_Count]()
         self._by_namespace: _PodsByValue = {}
         self._by_label: dict[str, _PodsByValue] = {}  # only the keys that were asked about
@@ -68,17 +68,17 @@ class PodCountIndex(Index):
         return True
 
     def count(self, pod: Pod, change: int) -> None:
-        _post(self._by_namespace, pod.namespace, pod, change)
+        _file(self._by_namespace, pod.namespace, pod, change)
         for key, by_value in self._by_label.items():
             if key in pod.labels:
-                _post(by_value, pod.labels[key], pod, change)
+                _file(by_value, pod.labels[key], pod, change)
         for count in self._index.candidates(pod.labels, pod.namespace):
             count.updates += 1
-            if count.updates > count.price:
+            if count.updates > count.recount_cost:
                 self._drop(count)
             elif weight := self._weight(count, pod):
                 count.tally.add(pod.row, change * weight)
-                count.price = max(count.price + change, _MIN_PRICE)
+                count.recount_cost = max(count.recount_cost + change, _MIN_RECOUNT_COST)
 
     def profile(self, pod: Pod, vocabulary: Vocabulary) -> Hashable:
         return vocabulary.profile(pod.labels, pod.namespace, self._namespaces.get(pod.namespace, {}))
@@ -99,13 +99,13 @@ class PodCountIndex(Index):
     def tally(self, query: PodQuery) -> Tally:
         return self.weighted_tally(((query, 1),))
 
-    def weighted_tally(self, queries: Weighted) -> Tally:
+    def weighted_tally(self, queries: WeightedQueries) -> Tally:
         count = self._counts.pop(queries, None) or self._count_afresh(queries)
         self._counts[queries], count.updates = count, 0
         return count.tally
 
-    def by_topology(self, terms: Iterable[tuple[Term, int]]) -> dict[str, Weighted]:
-        """A pod's terms, so that they need one tally for each topology. One that no node has is left out."""
+    def by_topology(self, terms: Iterable[tuple[Term, int]]) -> dict[str, WeightedQueries]:
+        """Groups a pod's terms, so that each topology needs one tally. A topology on no node is left out."""
         groups: dict[str, list[tuple[PodQuery, int]]] = {}
         for term, weight in terms:
             if self.cluster.has_label(term.topology):
@@ -115,13 +115,13 @@ class PodCountIndex(Index):
     def pods(self, query: PodQuery) -> list[Pod]:
         return [pod for pods in self._candidates(query) for pod in pods if self.selects(query, pod)]
 
-    def evictable(self, queries: Weighted, pod: Pod) -> Ints:
-        """As the weighted tally, but only of the pods that this pod could evict."""
+    def evictable(self, queries: WeightedQueries, pod: Pod) -> Ints:
+        """Like `weighted_tally`, but counts only the pods that this pod could evict."""
         priority = pod.shape.priority
         lower = tuple((query._replace(below_priority=priority), weight) for query, weight in queries)
         return self.weighted_tally(lower).counts()
 
-    def _count_afresh(self, queries: Weighted) -> _Count:
+    def _count_afresh(self, queries: WeightedQueries) -> _Count:
         if len(self._counts) == _MAX_QUERIES:
             self._drop(next(iter(self._counts.values())))
         count = _Count(queries, Tally(self.cluster.table))
@@ -132,7 +132,7 @@ class PodCountIndex(Index):
             searches = [PodQuery((), scopes) for scopes in {query.scopes for query in searches}]
         groups = {id(pods): pods for query in searches for pods in self._candidates(query)}
         pods = set[Pod]().union(*groups.values())
-        count.price += len(pods)
+        count.recount_cost += len(pods)
         for pod in pods:
             if weight := self._weight(count, pod):
                 count.tally.add(pod.row, weight)
@@ -186,7 +186,7 @@ def _size(groups: list[Collection[Pod]]) -> int:
     return sum(map(len, groups))
 
 
-def _post(by_value: _PodsByValue, value: str, pod: Pod, change: int) -> None:
+def _file(by_value: _PodsByValue, value: str, pod: Pod, change: int) -> None:
     if change > 0:
         by_value.setdefault(value, set()).add(pod)
     else:

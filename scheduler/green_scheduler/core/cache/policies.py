@@ -1,4 +1,8 @@
-"""A pod's settings: from its annotations, its owners', its namespace's policy, the cluster's, a default."""
+"""Resolves a pod's settings.
+
+Each setting comes from the first of these that has it: the pod's annotations, its owners' from the nearest
+up, its namespace's CarbonPolicy, the cluster's, and a default. The cluster policy's limits then cap it.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -33,6 +37,7 @@ _MIN_SAVING_GRAMS = 0.1
 _AGING_TIME = "4h"
 _TEAM_LABEL = "team"
 _THRESHOLD_GRAMS_PER_KWH = 200.0
+_MAX_RESOLVED = 256
 _NO_POLICY = CarbonPolicySpec()
 _PINNINGS = get_args(Pinning)
 
@@ -48,13 +53,16 @@ class Policies:
         self.team_label = _TEAM_LABEL
         self.is_paused = False
         self.order: QueueOrder = "Arrival"
+        self._has_selectors = False
+        self._resolved: dict[object, Settings] = {}
 
     def replace(self, policies: Iterable[CarbonPolicy], paused: bool = False) -> None:
-        self.is_paused = paused
+        self.is_paused, self._has_selectors, self._resolved = paused, False, {}
         self._by_namespace, self._cluster, self._limits = {}, [], Limits()
         self.team_label, self._queue = _TEAM_LABEL, Queue()
         for policy in by_precedence(policies):
             entry = (selectors.label_selector(policy.spec.pod_selector), policy.spec)
+            self._has_selectors |= bool(entry[0])
             if policy.metadata.key == self.cluster_key:
                 self._cluster, self._limits = [entry], policy.spec.limits or Limits()
                 self._queue = policy.spec.queue or Queue()
@@ -76,7 +84,7 @@ class Policies:
         return self._limits.scalable_kinds or ()
 
     def may_observe(self, namespace: str) -> bool:
-        """Whether `observes` is true for any labels."""
+        """Whether some pod of this namespace could be under Observe."""
         own = any(spec.mode == "Observe" for _, spec in self._by_namespace.get(namespace, ()))
         return self.is_paused or own or self.cluster_observes(namespace)
 
@@ -98,15 +106,44 @@ class Policies:
         return [] if namespace in (self._limits.enforce_namespaces or ()) else self._cluster
 
     def settings(self, pod: Pod, chain: Chain) -> Settings:
-        owners = ((f"{ref.kind} {ref.name}", owner.annotations) for ref, owner in chain.owners)
-        asked, complaints = annotations.read([("the pod", pod.annotations), *owners])
+        """The pods of one workload get the same settings, so these are cached by all that decides them."""
+        layers = [("the pod", pod.annotations)]
+        layers += (
+            (f"{ref.kind} {ref.name}", each.annotations) for ref, each in chain.owners if each.annotations
+        )
+        learned = self._run_times.usual_and_longest(family_of(pod, chain))
+        key = (
+            pod.namespace,
+            tuple(pod.labels.items()) if self._has_selectors else (),
+            tuple(tuple(written.items()) for _, written in layers),
+            is_batch(pod.owner, "Job"),
+            pod.shape.uses_gpu,
+            chain.owners[0][1].replicas if chain.owners else (),
+            learned,
+        )
+        if (settings := self._resolved.get(key)) is None:
+            settings = self._resolve(pod, chain, layers, learned)
+            if len(self._resolved) == _MAX_RESOLVED:
+                self._resolved.clear()
+            if not settings.complaints:  # a complaint names its object, which the key leaves out
+                self._resolved[key] = settings
+        return settings
+
+    def _resolve(
+        self,
+        pod: Pod,
+        chain: Chain,
+        layers: list[tuple[str, dict[str, str]]],
+        learned: tuple[float, float] | None,
+    ) -> Settings:
+        asked, complaints = annotations.read(layers)
         own = _selecting(self._by_namespace.get(pod.namespace, []), pod.labels)
         cluster = _selecting(self._cluster, pod.labels)
         pinning = asked.get(names.PINNING) or own.cores.pinning or cluster.cores.pinning or "Auto"
         observe = self.observes(pod.namespace, pod.labels)
         most_pinning = "Never" if complaints or observe else self._limits.pinning or "Always"
         stated = asked.get(names.RUNTIME)
-        known = (stated, stated) if stated else self._run_times.usual_and_longest(family_of(pod, chain))
+        known = (stated, stated) if stated else learned
         placement = own.placement if own.placement.strategy else cluster.placement
         return Settings(
             observe=observe,
@@ -138,7 +175,11 @@ class Policies:
     def _deferral(
         self, asked: dict[str, Any], own: Deferral, cluster: Deferral, is_job: bool
     ) -> DeferralPolicy | None:
-        """A policy speaks only for Jobs: CI runners and workflow engines fail a pod that stays Pending."""
+        """How the pod may wait, if at all.
+
+        A policy's own maxDelay applies only to Jobs, since CI runners and workflow engines fail a Pending
+        pod.
+        """
         max_delay, deadline = asked.get(names.MAX_DELAY), asked.get(names.DEADLINE)
         min_saving_grams = _MIN_SAVING_GRAMS if max_delay is None and deadline is None else 0.0
         if max_delay is None and is_job and (text := own.max_delay or cluster.max_delay):

@@ -18,7 +18,7 @@ _MAX_PAIRS = 1000
 
 
 def anchor_choices(selector: Selector) -> list[list[Anchor]]:
-    """Whatever the selector matches has one anchor from each of these lists."""
+    """The ways to file a selector. A pod that it matches has one anchor from each of these lists."""
     choices: list[list[Anchor]] = [
         [(each.key, value) for value in dict.fromkeys(each.values)]
         for each in selector
@@ -32,7 +32,10 @@ def anchors_of(labels: Mapping[str, str]) -> list[Anchor]:
 
 
 class SelectorIndex(Generic[T]):
-    """Items are filed by namespace too, so one tenant's selectors cost the pods of another nothing."""
+    """Files each item under a label that its selector requires, its *anchor*, and under its namespaces.
+
+    A pod then looks only under its own labels and namespace, so one tenant's selectors cost another nothing.
+    """
 
     def __init__(self) -> None:
         self._items: dict[str | None, dict[Anchor, dict[T, None]]] = {}  # by namespace and anchor

@@ -36,7 +36,7 @@ class Services:
         return min((key.partition("/")[2] for key in keys), default=None)
 
     def selecting(self, namespace: str, labels: Mapping[str, str]) -> dict[str, Selector]:
-        """Their selectors, by their keys."""
+        """The selectors of the Services that select such a pod, by each Service's key."""
         return {
             key: self._selectors[key]
             for key in self._index.candidates(labels, namespace)

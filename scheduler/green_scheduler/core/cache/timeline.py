@@ -1,4 +1,8 @@
-"""Expected free capacity over time."""
+"""Expected free capacity over time, for the planner to book runs in.
+
+Time is cut into steps. For each pool of nodes, a step has the room that is free now, plus that of the pods
+that are expected to have ended by then, less that of the bookings.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -31,7 +35,7 @@ class Pool:
 
 
 class Booking(NamedTuple):
-    """Room for a run. One whose start has passed is taken to start at any moment."""
+    """Room for one planned run. A booking whose start has passed counts as starting now."""
 
     pool: Pool
     start: float
@@ -41,7 +45,7 @@ class Booking(NamedTuple):
 
 @dataclass(slots=True)
 class _Track:
-    """The arrays are by resource, and then by step."""
+    """One pool's room over time. The arrays are indexed by resource, and then by step."""
 
     expected: Floats  # free, before any booking
     free: Floats
@@ -81,7 +85,7 @@ class Timeline:
         return self._track(pool).lasting
 
     def load(self, pool: Pool, resources: Collection[str], untils: Floats, spans: Floats) -> Floats:
-        """How busy windows are in the busiest of those resources, with unplanned pods and with bookings."""
+        """For each window, the share of the busiest resource that unplanned pods and bookings take."""
         track, used = self._track(pool), pool.positions(resources)
         booked = ((track.expected - track.free) / pool.capacity[:, None])[used].max(axis=0)
         work = np.append(0, np.cumsum(booked[:-1] * np.diff(self.times)))
@@ -127,7 +131,7 @@ class Timeline:
         self._take(self._track(booking.pool), self._steps(booking), np.array(booking.size)[:, None] * sign)
 
     def is_overbooked(self, booking: Booking) -> bool:
-        """Whether room is short for one that has been booked."""
+        """Whether the pool lacks room at some time during a run that is already booked."""
         least = self._track(booking.pool).free[:, self._steps(booking)].min(axis=1).tolist()
         return any(free < 0 < size for free, size in zip(least, booking.size, strict=True))
 
@@ -136,7 +140,7 @@ class Timeline:
         return slice(bisect_right(self._times, start) - 1, bisect_left(self._times, start + booking.seconds))
 
     def _spans(self, bookings: Sequence[Booking]) -> tuple[Ints, Ints, Floats]:
-        """As `_steps`, for many, and with their sizes."""
+        """For each booking: its first step, the step after its last, and its size."""
         table = np.array([(each.start, each.seconds, *each.size) for each in bookings], float)
         starts = np.maximum(table[:, 0], self.times[0])
         first = self.times.searchsorted(starts, "right") - 1

@@ -1,4 +1,8 @@
-"""What becomes of a pin after the Binding: it is moved or given up, and either takes a write."""
+"""Looks after a pin once its pod is bound: moves it off cores that stay hot, and lifts it when it must go.
+
+A pod heats whichever core it is on, so an idle core always looks cooler. A move must gain more than that
+rise, which is assumed for the pod's first move and measured after each.
+"""
 
 import math
 from collections.abc import Iterable
@@ -19,7 +23,7 @@ from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import Common, NotPinned, hands_off
 from green_scheduler.core.plugins.cpu_pinning import ROOM_UP_TO, CpuPinning, choose, cpus_of
 
-# In heat, so 79 °C, 21 °C and 10.5 °C for a core that is critical at 100 °C.
+# These are in the units of `heat`. For a core that is critical at 100 °C they are 79 °C, 21 °C and 10.5 °C.
 _HOT = 0.7
 _ASSUMED_RISE = 0.3
 _MIN_GAIN = 0.15
@@ -32,7 +36,7 @@ _SECONDS_BETWEEN_MOVES = 0.1  # in the whole cluster
 class HotPin:
     cpus: str
     since: float | None  # None while its cores are not hot
-    patience: float = _SETTLING_SECONDS  # it doubles with each move, which bounds a pod's writes
+    hot_seconds: float = _SETTLING_SECONDS  # before a move; it doubles with each, to bound the writes
     rise: float = _ASSUMED_RISE  # the heat that the pod adds to a core
     found: float = 1.0  # the heat of the cores chosen for it, before it came
     settles: float = math.inf  # when they will show its rise
@@ -41,12 +45,12 @@ class HotPin:
 class Repinner:
     def __init__(self, pins: CpuPinning) -> None:
         self._pins = pins
-        self._fevers: dict[int, dict[Pod, HotPin]] = {}
+        self._hot_pins: dict[int, dict[Pod, HotPin]] = {}
         self._last_move = -math.inf
 
     def review(self, row: int, processor: Processor, now: float) -> Repin | None:
-        """One move at most, since only later readings can show what it did."""
-        if not self._pins.any_on(row) or not (row in self._fevers or (processor.heat >= _HOT).any()):
+        """Moves one pod of the node at most, since only later readings can show what the move did."""
+        if not self._pins.any_on(row) or not (row in self._hot_pins or (processor.heat >= _HOT).any()):
             return None
         ids, heat = processor.layout.ids.tolist(), np.nan_to_num(processor.heat).tolist()
         heat_of, due = dict(zip(ids, heat, strict=True)), []
@@ -61,41 +65,41 @@ class Repinner:
         return next(filter(None, (self._move(pod, processor, now) for _, pod in due)), None)
 
     def forget(self, pod: Pod) -> None:
-        if (fevers := self._fevers.get(pod.row)) and fevers.pop(pod, None) and not fevers:
-            del self._fevers[pod.row]
+        if (hot_pins := self._hot_pins.get(pod.row)) and hot_pins.pop(pod, None) and not hot_pins:
+            del self._hot_pins[pod.row]
 
     def _has_stayed_hot(self, pod: Pod, heat: float, now: float) -> bool:
-        fever = self._fevers.get(pod.row, {}).get(pod)
-        if fever is None:
+        hot_pin = self._hot_pins.get(pod.row, {}).get(pod)
+        if hot_pin is None:
             if heat >= _HOT:
-                self._fevers.setdefault(pod.row, {})[pod] = HotPin(pod.cpus, since=now)
+                self._hot_pins.setdefault(pod.row, {})[pod] = HotPin(pod.cpus, since=now)
             return False
-        if fever.cpus != pod.cpus:
-            fever.cpus, fever.since, fever.settles = pod.cpus, None, now + 2 * _SETTLING_SECONDS
+        if hot_pin.cpus != pod.cpus:
+            hot_pin.cpus, hot_pin.since, hot_pin.settles = pod.cpus, None, now + 2 * _SETTLING_SECONDS
         if heat < _HOT:
-            fever.since = None
-        elif fever.since is None:
-            fever.since = now
-        if now >= fever.settles:
-            fever.rise, fever.settles = max(heat - fever.found, 0), math.inf
-        return fever.since is not None and now - fever.since >= fever.patience
+            hot_pin.since = None
+        elif hot_pin.since is None:
+            hot_pin.since = now
+        if now >= hot_pin.settles:
+            hot_pin.rise, hot_pin.settles = max(heat - hot_pin.found, 0), math.inf
+        return hot_pin.since is not None and now - hot_pin.since >= hot_pin.hot_seconds
 
     def _move(self, pod: Pod, processor: Processor, now: float) -> Repin | None:
-        """Only its hot CPUs are exchanged."""
-        fever, layout = self._fevers[pod.row][pod], processor.layout
-        fever.since = now
+        """Exchanges the pod's hot CPUs for cooler ones, if there are enough. It keeps its other CPUs."""
+        hot_pin, layout = self._hot_pins[pod.row][pod], processor.layout
+        hot_pin.since = now
         settings = self._pins.cache.settings_of(pod, now)
         if not settings.repinning or settings.pinning == "Never" or processor.managed_by_kubelet:
             return None
         own, pins = np.isin(layout.ids, list(cpus_of(pod.cpus))), self._pins.by_cpu(pod.row, processor)
         hot = own & (processor.heat >= _HOT)
-        refuges, size = cooler_cpus(processor, pins, hot, fever.rise), int(np.count_nonzero(hot))
-        if np.count_nonzero(refuges) < size:
+        cooler, size = cooler_cpus(processor, pins, hot, hot_pin.rise), int(np.count_nonzero(hot))
+        if np.count_nonzero(cooler) < size:
             return None
-        chosen = choose(processor, pins, refuges, size, temperature_weight(pod.shape, settings))
+        chosen = choose(processor, pins, cooler, size, temperature_weight(pod.shape, settings))
         cpus = cpus_of(pod.cpus).difference(layout.ids[hot].tolist()).union(layout.ids[chosen].tolist())
-        fever.patience *= 2
-        fever.found, self._last_move = float(processor.heat[chosen].max()), now
+        hot_pin.hot_seconds *= 2
+        hot_pin.found, self._last_move = float(processor.heat[chosen].max()), now
         old_celsius, celsius = float(processor.celsius[hot].max()), float(processor.celsius[chosen].max())
         return Repin(pod.snapshot(), pod.cpus, cpusets.format_cpus(cpus), old_celsius, celsius)
 
@@ -106,8 +110,8 @@ def cooler_cpus(processor: Processor, pins: Ints, hot: Mask, rise: float) -> Mas
     cooler = processor.heat + rise + _MIN_GAIN <= processor.heat[hot].min()
     near = np.isin(layout.numa_node, layout.numa_node[hot])
     taken = np.isin(layout.core, layout.core[(pins > 0) | (processor.utilization > ROOM_UP_TO)])
-    refuges: Mask = cooler & near & layout.pinnable & ~taken
-    return refuges
+    cooler: Mask = cooler & near & layout.pinnable & ~taken
+    return cooler
 
 
 _MAX_QUOTED = 300

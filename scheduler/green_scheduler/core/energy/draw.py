@@ -1,4 +1,4 @@
-"""Every node's curve as the two columns that placement compares."""
+"""What every node draws, as columns for placement to compare, and what RAPL misses of it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -18,14 +18,14 @@ from green_scheduler.core.model.power import (
 
 # A flat curve would make every other node infinitely worse.
 _MIN_WATTS_PER_CPU = 0.01
-# Of the peak. A smaller change is well within a tie, and not worth ranking the nodes afresh.
+# A curve that changes by less than this share of its peak is not worth ranking the nodes afresh.
 _NEGLIGIBLE = 0.01
 
 
 # Where nothing better is known. The factor is our assumption, for a supply that is 90% efficient and fans
 # that speed up with load. The fixed part is what Teads assume for the rest of AWS's bare-metal servers.
 _TYPICAL_FACTOR, _TYPICAL_WATTS_PER_CPU = 1.15, 1.0
-# Outside these, two nodes differ in more than their meters.
+# A factor outside this range means that the nodes being compared differ in more than their meters.
 _MIN_FACTOR, _MAX_FACTOR = 1.0, 2.5
 
 
@@ -41,6 +41,14 @@ class Lines(NamedTuple):
 
 
 class Unmetered(NamedTuple):
+    """What a node draws beyond what RAPL sees: its board, disks and fans, and the losses of its supply.
+
+    Without this estimate, a node that has only RAPL would be missing from the totals in part, and would
+    outrank an equal node that is metered at the wall. The model is a straight line:
+
+        watts at the wall = factor * RAPL's watts + fixed watts
+    """
+
     factor: float
     fixed_watts: float
     origin: str
@@ -63,7 +71,7 @@ class Unmetered(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """By row, in watts for typical work: a faster node draws its power for less time."""
+    """Watts by row, for each busy CPU and at idle. A faster node's are scaled down, as it is done sooner."""
 
     per_cpu: Floats
     idle: Floats
@@ -94,7 +102,10 @@ class _Ends:
 
 
 class CurveColumns:
-    """What the nodes draw where no PowerProfile says."""
+    """Each node's idle and peak watts as learned or from the catalogue.
+
+    `draw` lays PowerProfiles over them.
+    """
 
     def __init__(self, table: Table) -> None:
         self._cpus, self._rating = table.column(np.float64, 1), table.column(np.float64, 1)
@@ -103,7 +114,7 @@ class CurveColumns:
     def set(
         self, row: int, cpus: float, model: NodeModel, at_wall: PowerCurve | None, by_rapl: PowerCurve | None
     ) -> bool:
-        """Returns whether the watts changed enough to matter. The last two are the learned curves."""
+        """Returns whether the watts changed enough to matter. `at_wall` and `by_rapl` are learned curves."""
         self._cpus.values[row], self._rating.values[row] = cpus, model.performance if model.known else 1
         changed = self._ranked.set(row, model.curve if model.known else None)
         return changed | self._at_wall.set(row, at_wall) | self._by_rapl.set(row, by_rapl)
@@ -132,9 +143,9 @@ class CurveColumns:
                 whole[rows] = rest.factor * by_rapl + rest.fixed_watts
         return idle, peak
 
-    def draw(self, work: WorkloadType, profiles: Sequence[PowerProfileSpec], claims: Ints) -> Draw:
+    def draw(self, work: WorkloadType, profiles: Sequence[PowerProfileSpec], profile_of: Ints) -> Draw:
         stated = [(spec.idle_watts, spec.peak_watts, rating_of(spec, work)) for spec in profiles]
-        figures = np.array([*stated, (None, None, None)], np.float64)[claims].T
+        figures = np.array([*stated, (None, None, None)], np.float64)[profile_of].T
         own = [*self._whole_nodes(), self._rating.values]
         idle, peak, rating = np.where(np.isnan(figures), own, figures)
         cpus, known = self._cpus.values, ~np.isnan(peak)
@@ -150,6 +161,9 @@ class CurveColumns:
 
 
 def rating_of(spec: PowerProfileSpec, work: WorkloadType) -> float | None:
-    """A profile that gives watts describes the node in the catalogue's place."""
+    """The node's speed at that work.
+
+    A profile that gives watts replaces the catalogue, so its default is 1.
+    """
     rating: float | None = getattr(spec.performance, work) or spec.performance.cpu
     return rating or (None if spec.peak_watts is None else 1.0)

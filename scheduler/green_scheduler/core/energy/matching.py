@@ -1,4 +1,4 @@
-"""What zones and profiles share: which one a node belongs to, and what to assume of a node in none."""
+"""Which GridZone or PowerProfile a node belongs to, and what to assume of a node that belongs to none."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,8 @@ from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.model.arrays import Floats, Ints
 from green_scheduler.core.model.selectors import Selector
 
-# Twice the width of a tie, so that a guess never ties with the best figure that is known.
+# Costs within 5% of each other tie. A guess is put 10% above the best known cost, so that it never ties with
+# it.
 _NEVER_BEST = 1.1
 
 

@@ -14,7 +14,8 @@ from green_scheduler.core.model.heat import DEFAULT_CRITICAL_CELSIUS, coming_hea
 
 UNNUMBERED = -2  # the sensor of a chiplet that the agent gave no number
 
-# Not the kernel's core id, which differs from chip to chip.
+# The fields of a CPU that hardly ever change. The kernel's core id is left out, as it differs between equal
+# chips.
 _FIELDS = (
     "id",
     "siblings",
@@ -29,7 +30,7 @@ _lasting = attrgetter(*_FIELDS)
 
 
 class CpuLayout(NamedTuple):
-    """Columns with one entry for each online CPU, by rising id."""
+    """How a node's CPUs are arranged, in columns by rising CPU id. Nodes of one make share one layout."""
 
     order: Ints  # its position in the reading
     ids: Ints
@@ -83,7 +84,7 @@ def _sensor(cpu: Cpu) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Processor:
-    """Columns in the order of the layout's. NaN is unknown."""
+    """A node's CPUs at its last reading, in columns in the order of the layout. NaN is unknown."""
 
     layout: CpuLayout
     utilization: Floats
@@ -116,7 +117,7 @@ class Processor:
 
 
 def _package_watts(power: Power | None) -> dict[int | None, float]:
-    """A package of several dies has a RAPL zone for each."""
+    """The watts of each package. One with several dies has a RAPL zone for each, and they are added up."""
     watts: dict[int | None, float] = {}
     for zone in power.zones if power else ():
         if zone.counted and zone.watts is not None and zone.name.startswith("package"):

@@ -37,7 +37,7 @@ class NodeReadings(Index):
             self._tenants.values[pod.row] += change
 
     def read(self, row: int, reading: Reading | None) -> None:
-        """With None, the node's agent no longer answers."""
+        """Stores a node's reading. None means that its agent no longer answers."""
         if reading is None:
             self.processors.pop(row, None)
             self._measured.values[row], self._hot.values[row] = 0, False
@@ -66,7 +66,7 @@ class NodeReadings(Index):
         return (self._measured.values > most_percent / 100) | self._hot.values
 
     def heat(self, of_gpus: bool) -> Floats:
-        """The mean over each node. NaN is unknown."""
+        """The mean heat of each node's CPUs, or of its GPUs. NaN is unknown."""
         return (self._gpu_heat if of_gpus else self._cpu_heat).values
 
     def core_score(self, rows: Ints, requested: Floats, weight: float, of_gpus: bool) -> Floats | None:

@@ -46,17 +46,17 @@ class Grids(Index):
             self._regions.append(region)
         self._region_of.values[row] = self._regions.index(region)
 
-    def layout(self, zones: Sequence[GridZone], claims: Ints) -> GridLayout:
-        regions, claimants = self._regions, [*zones, None]
-        pair_of = claims * len(regions) + self._region_of.values
+    def layout(self, zones: Sequence[GridZone], matched: Ints) -> GridLayout:
+        regions, choices = self._regions, [*zones, None]
+        pair_of = matched * len(regions) + self._region_of.values
         in_use = np.bincount(pair_of) > 0
         pairs = (divmod(pair, len(regions)) for pair in in_use.nonzero()[0].tolist())
-        grids = [_grid(claimants[zone], regions[region]) for zone, region in pairs]
+        grids = [_grid(choices[zone], regions[region]) for zone, region in pairs]
         return GridLayout(grids, (in_use.cumsum() - 1)[pair_of])
 
 
 def _grid(zone: GridZone | None, region: Region | None) -> Grid:
-    """What the zone states, and the catalogue for the rest."""
+    """Takes each figure from the GridZone if it states it, and otherwise from the catalogue's region."""
     grid = Grid(None, 1.0, None, "", None)
     if region:
         origin = f"catalogue {region.zone or region.name} {region.year}" if region.year else ""
@@ -90,7 +90,7 @@ class Zones:
 
     def set_signal(self, zone: str, signal: Signal | None) -> None:
         self._signals[zone] = signal
-        self._cluster.forget()
+        self._outlooks().clear()
 
     def signal(self, zone: str) -> Signal | None:
         return self._signals.get(zone)
@@ -104,7 +104,7 @@ class Zones:
         return grids[position]
 
     def pue(self, zone: str) -> float:
-        """The zone's own, else the mean over its nodes."""
+        """The PUE that the zone states, or else the mean over its nodes."""
         if stated := next(each.spec.pue for each in self._zones if each.metadata.name == zone):
             return stated
         grids, grid_of = self._layout()
@@ -113,8 +113,8 @@ class Zones:
 
     def nodes(self) -> dict[str, Mask]:
         def compute() -> dict[str, Mask]:
-            claimed, present = self._claims(), self._cluster.present
-            return {zone.metadata.name: (claimed == at) & present for at, zone in enumerate(self._zones)}
+            matched, present = self._matched(), self._cluster.present
+            return {zone.metadata.name: (matched == at) & present for at, zone in enumerate(self._zones)}
 
         return self._cluster.remember("zone nodes", compute)
 
@@ -128,8 +128,10 @@ class Zones:
         return {zone.metadata.name: self.pue(zone.metadata.name) for zone in filter(is_open, self._zones)}
 
     def comparable(self, names: Iterable[str], now: float) -> dict[str, Series]:
-        """Those with data for the present. Marginal and average rates cannot be ranked against each other, so
-        of the two only the kind that supplies more nodes counts.
+        """The intensity of each of these zones that has data for the present.
+
+        Marginal and average rates cannot be ranked against each other. If there are both, only the kind that
+        supplies more nodes is returned.
         """
         signals = {name: s for name in names if (s := self.signal(name)) and s.intensity.at(now) is not None}
         if len({signal.marginal for signal in signals.values()}) > 1:
@@ -139,18 +141,21 @@ class Zones:
         return {name: signal.intensity for name, signal in signals.items()}
 
     def node_counts(self) -> dict[str, int]:
-        counts = np.bincount(self._claims(), minlength=len(self._zones))
+        counts = np.bincount(self._matched(), minlength=len(self._zones))
         return {zone.metadata.name: int(count) for zone, count in zip(self._zones, counts, strict=False)}
 
     def outlook(self, now: float, runtime: float) -> Outlook:
-        """For a run that starts now. Pods placed in the same second share it."""
+        """Each node's electricity over a run that starts now. Pods that are placed in one second share it."""
         start = math.floor(now)
-        outlooks = self._cluster.remember("outlooks", dict[tuple[int, float], Outlook])
+        outlooks = self._outlooks()
         if (start, runtime) not in outlooks:
             if len(outlooks) == _MAX_OUTLOOKS:
                 outlooks.clear()
             outlooks[start, runtime] = self._outlook(start, runtime)
         return outlooks[start, runtime]
+
+    def _outlooks(self) -> dict[tuple[int, float], Outlook]:
+        return self._cluster.remember("outlooks", dict)
 
     def _outlook(self, start: float, runtime: float) -> Outlook:
         ranked = self.comparable((zone.metadata.name for zone in self._zones), start)
@@ -180,9 +185,9 @@ class Zones:
         return None
 
     def _layout(self) -> GridLayout:
-        return self._cluster.remember("grids", lambda: self._grids.layout(self._zones, self._claims()))
+        return self._cluster.remember("grids", lambda: self._grids.layout(self._zones, self._matched()))
 
-    def _claims(self) -> Ints:
+    def _matched(self) -> Ints:
         def compute() -> Ints:
             selectors = (zone.spec.node_selector for zone in self._zones)
             return first_match(self._cluster, [label_selector(each) if each else () for each in selectors])

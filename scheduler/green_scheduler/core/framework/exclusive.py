@@ -1,4 +1,4 @@
-"""The common form of the rules by which a pod holds something that keeps another off its node."""
+"""A base for the filters by which a pod holds something, such as a host port, that another cannot share."""
 
 import math
 from collections.abc import Hashable, Iterable
@@ -29,11 +29,11 @@ class Exclusive(Filter, Generic[T]):
         raise NotImplementedError
 
     def rivals_of(self, pod: Pod) -> Iterable[T]:
-        """What, in another pod's hands, keeps this pod away."""
+        """The things that keep this pod off a node if another pod there holds them."""
         raise NotImplementedError
 
     def reach(self, holding: Mask) -> Mask:
-        """The nodes that are closed when these ones hold a rival."""
+        """The nodes to veto, given those on which such a thing is held."""
         return holding
 
     def count(self, pod: Pod, change: int) -> None:

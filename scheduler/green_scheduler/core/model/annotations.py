@@ -68,7 +68,8 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 def read(layers: Iterable[tuple[str, Mapping[str, str]]]) -> tuple[dict[str, Any], list[str]]:
     """The values by annotation, and a complaint for each that is invalid.
 
-    A layer is an object's description and its annotations. The first layer that has one decides it.
+    Each layer is an object, as a complaint names it, with its annotations. The first layer that has an
+    annotation decides its value.
     """
     values: dict[str, Any] = {}
     complaints: dict[str, str] = {}

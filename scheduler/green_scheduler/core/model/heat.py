@@ -1,4 +1,7 @@
-"""The core score of Nalbalwar et al., "Thermal Aware Core-Level Scheduling for Kubernetes Workloads"."""
+"""How hot a core counts as, and how that is weighed against its load when a pod is pinned.
+
+The core score is that of Nalbalwar et al., "Thermal Aware Core-Level Scheduling for Kubernetes Workloads".
+"""
 
 import numpy as np
 
@@ -26,7 +29,10 @@ def heat(celsius: Floats, critical: Floats) -> Floats:
 
 
 def coming_heat(package_watts: float | None, cores: int) -> float:
-    """A package's power shows at once what its heat sink will show in a minute. Unknown counts as half."""
+    """The heat to add for a package's power, which its sensors will show in a minute.
+
+    Unknown counts as half.
+    """
     share = 0.5 if package_watts is None else min(package_watts / cores / _FULL_WATTS_PER_CORE, 1)
     return _HEAT_OF_FULL_POWER * share
 
@@ -45,8 +51,10 @@ def pin_size(shape: Shape) -> int:
 
 
 def temperature_weight(shape: Shape, settings: Settings) -> float:
-    """The policy's for a pod that keeps its CPUs busy. A light pod adds little heat and gains more from an
-    idle CPU, so for it heat counts as little as half as much against idleness.
+    """How much a core's heat counts against its load, for this pod.
+
+    A pod that keeps its CPUs busy gets the policy's weight. A light pod adds little heat and gains more from
+    an idle CPU, so for it heat counts as little as half as much.
     """
     intensity = _DRIVE[settings.workload_type] * min(shape.nominal_cpu / 1000 / pin_size(shape), 1)
     heat = settings.temperature_weight * (1 + intensity) / 2

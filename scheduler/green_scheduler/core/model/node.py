@@ -21,7 +21,7 @@ class Taint(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """It holds nothing that a heartbeat changes, so an equal node is no news."""
+    """It holds nothing that a heartbeat changes, so most updates give an equal node and cost nothing more."""
 
     name: str
     labels: dict[str, str]

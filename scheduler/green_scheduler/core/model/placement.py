@@ -43,13 +43,15 @@ class Candidate(NamedTuple):
 
 
 class Ranking(NamedTuple):
+    """Which node was chosen, with all that the receipt needs to say why."""
+
     row: int
     strategy: PlacementStrategy
     candidates: tuple[Candidate, ...]  # the winner, and then the runners-up
     fitting: int
-    outside: int  # of those, the ones that the caller kept out of the running
+    outside: int  # fitting nodes that were not considered, as for being outside the planned zone
     tied: int
-    foreign: int  # passed over for their architecture
+    foreign: int  # fitting nodes that were passed over for their architecture
     strained: int  # better, but hot or past their headroom
     stacked: int  # better, but holding enough of its replicas
     stranding: int  # greener, but it would strand their GPUs or memory

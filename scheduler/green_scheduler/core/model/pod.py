@@ -34,6 +34,7 @@ class Gang(NamedTuple):
 
 
 def gang_of(metadata: Metadata) -> Gang | None:
+    """Which gang a pod is in, by the conventions of scheduler-plugins, Volcano and Kueue."""
     labels, annotations, namespace = metadata.labels, metadata.annotations, metadata.namespace
     if name := labels.get("scheduling.x-k8s.io/pod-group"):
         return Gang("scheduler-plugins", f"{namespace}/{name}")
@@ -53,7 +54,7 @@ _NONE: dict[str, str] = {}
 
 @lru_cache(maxsize=4096)
 def _shared(*fields: Any) -> OwnerReference:
-    """One copy for all the pods of an owner."""
+    """All the pods of one owner share one reference, to save memory."""
     return OwnerReference(*fields)
 
 
@@ -94,9 +95,11 @@ _snapshot_fields = attrgetter(*PodSnapshot.__struct_fields__)
 
 
 class Pod(Struct, eq=False, gc=False):
-    """One object for the pod's whole life. What an index reads changes only while the pod is in no row.
+    """The engine's record of a pod: one object for the pod's whole life, which never leaves the core.
 
-    It is in no cycle, so the garbage collector need not walk over all the cluster's pods.
+    A field that an index reads changes only while the pod is on no node.
+
+    A pod is in no reference cycle, so the garbage collector is told not to walk over the cluster's pods.
     """
 
     key: str
@@ -186,7 +189,7 @@ class Pod(Struct, eq=False, gc=False):
         self.note_status(seen)
 
     def note_status(self, seen: api.Pod) -> None:
-        """What no rule reads."""
+        """Takes in the fields that no filter or score reads, and whose change therefore wakes no pod."""
         self.planned_start = moment(seen.metadata.annotations.get(names.PLANNED_START))
         self.shown_deferred = seen.status.reason == names.DEFERRED
         self.time_limit = seen.spec.active_deadline_seconds
@@ -196,5 +199,5 @@ class Pod(Struct, eq=False, gc=False):
             self.version = seen.metadata.resource_version
 
     def _gang(self, metadata: Metadata) -> Gang | None:
-        """Another scheduler's gang matters only while we choose its time."""
+        """The pod's gang. That of another scheduler's pod matters only until it is bound, for deferral."""
         return gang_of(metadata) if self.ours or not self.bound else None

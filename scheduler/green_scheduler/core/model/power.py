@@ -16,6 +16,8 @@ LOADS = np.arange(STEPS + 1) / STEPS
 
 
 class PowerCurve(NamedTuple):
+    """Watts as a function of the share of a node's CPUs that are busy."""
+
     points: tuple[float, ...]  # the watts at each of LOADS; straight between them
 
     @classmethod
@@ -49,7 +51,7 @@ class NodeModel(NamedTuple):
     lifetime_years: float = 4.0
 
     def watts(self, utilization: float) -> float:
-        """The whole node without its GPUs."""
+        """What the whole node draws at that load, without its GPUs."""
         return self.curve.at(utilization)
 
     @property
@@ -62,13 +64,13 @@ class NodeModel(NamedTuple):
 
     @property
     def embodied_grams_per_second(self) -> float | None:
-        """SCI's M for reserving the whole node for a second."""
+        """The embodied carbon of using the whole node for a second: M in the Software Carbon Intensity."""
         if self.embodied_kg is None:
             return None
         return self.embodied_kg * 1000 / (self.lifetime_years * _SECONDS_A_YEAR)
 
     def overridden_by(self, profile: PowerProfile) -> "NodeModel":
-        """What the profile leaves out stays as it is."""
+        """The model with each figure that the profile states in place of its own."""
         spec = profile.spec
         stated = {"gpu_idle_watts", "gpu_peak_watts", "embodied_kg", "lifetime_years"}
         model = self._replace(**spec.model_dump(include=stated, exclude_none=True, by_alias=False))
@@ -85,6 +87,11 @@ def typical_model(cpus: float) -> NodeModel:
 
 
 def plausible_cpus(node: Node) -> float:
+    """The node's CPUs for estimates of power: what it reports, cut to what one machine can have.
+
+    A kubelet, or a virtual one, can report any capacity. Pods are placed by that figure, but a node of 8Ei
+    CPUs must not outweigh the rest of the cluster in every total.
+    """
     return min(node.cpus or 1, MAX_NODE_CPUS)
 
 

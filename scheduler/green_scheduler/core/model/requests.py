@@ -54,12 +54,12 @@ def with_default_requests(template: PodSpec) -> PodSpec:
 
 
 def nominal_requests(spec: PodSpec) -> Amounts:
-    """For ranking only: a container that requests nothing still takes something."""
+    """The requests for scoring, where a container that requests nothing counts with a small amount."""
     return _effective(spec, lambda resources: resources.requests, unset=_UNSET_REQUESTS)
 
 
 def cpu_limit(spec: PodSpec) -> int | None:
-    """None if some container may use any amount."""
+    """The pod's CPU limit in millicores, or None if some container may use any amount."""
     limited = (nanos(each.resources.limits.get(CPU, "0")) for each in spec.containers + spec.init_containers)
     if all(limited) or (spec.resources and CPU in spec.resources.limits):
         return _effective(spec, lambda resources: resources.limits).get(CPU)

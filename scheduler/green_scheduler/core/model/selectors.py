@@ -56,7 +56,7 @@ class _Expression(Protocol):
 
 
 class _LabelSelector(Protocol):
-    """A built-in object's or a custom resource's."""
+    """A label selector as a built-in object or a custom resource has it."""
 
     @property
     def match_labels(self) -> Mapping[str, str]: ...

@@ -44,7 +44,7 @@ class Toleration(NamedTuple):
 
 
 def _int64(text: str) -> int | None:
-    """Kubernetes takes no plus sign and no leading zero."""
+    """Reads a number as Kubernetes does here, with no plus sign and no leading zero."""
     return int(text) if _WHOLE_NUMBER.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
 
 
@@ -56,7 +56,10 @@ class HostPort(NamedTuple):
 
 @dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Shape:
-    """Equal shapes are one object. Labels and claims stay with the pod, as they differ in a StatefulSet."""
+    """What the rules read of a pod's spec. The replicas of a workload share one, so it is parsed once.
+
+    Labels and volume claims stay with the pod, since they differ between the pods of a StatefulSet.
+    """
 
     priority: int
     priority_class: str
@@ -140,7 +143,7 @@ def _names_namespaces(affinity: api.Affinity) -> bool:
 
 
 def _node_features(spec: api.PodSpec) -> frozenset[str]:
-    """A kubelet that does not declare one of these would fail the pod, or ignore what it asks for."""
+    """The features that the pod needs. A kubelet without one would fail the pod, or ignore what it asks."""
     containers = spec.containers + spec.init_containers
     needs = {
         "RestartAllContainersOnContainerExits": any(
@@ -173,7 +176,7 @@ def _host_ports(spec: api.PodSpec) -> tuple[HostPort, ...]:
 
 
 def _image_name(image: str) -> str:
-    """As a node lists it."""
+    """The image's name as a node's status lists it, with its tag."""
     return image if ":" in image.rpartition("/")[2] else f"{image}:latest"
 
 
@@ -194,12 +197,18 @@ class Shapes:
 
 
 def _is_disk(volume: api.Volume) -> bool:
-    """Any other volume is a claim, which stays with the pod, or matters to no rule."""
+    """Whether it is an inline disk.
+
+    Any other volume is a claim, which stays with the pod, or matters to no rule.
+    """
     return not (volume.persistent_volume_claim or volume.ephemeral or volume == api.Volume(name=volume.name))
 
 
 def _bound(pod: api.Pod) -> api.PodSpec:
-    """Leave out what only mattered for finding a node. A DaemonSet's pods differ in just that."""
+    """A bound pod's spec, less what only mattered for finding a node.
+
+    A DaemonSet's pods then share a shape.
+    """
     return replace(
         requests.as_running(pod),
         node_name="",

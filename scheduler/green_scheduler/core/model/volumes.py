@@ -1,4 +1,4 @@
-"""The volumes that a pod names: its claims, and disks of the older, built-in types."""
+"""Volumes as the rules see them: claims, persistent volumes, and inline disks of the older built-in types."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Attachable(NamedTuple):
 
 
 class ExclusiveDisk(NamedTuple):
-    """Two pods on a node can share it only if both mount it read-only."""
+    """A disk that two pods on a node can share only if both mount it read-only."""
 
     identity: tuple[str, ...]
     read_only: bool
@@ -85,7 +85,7 @@ class Traits(NamedTuple):
     modes: frozenset[str]
 
     def could_hold(self, wanted: "Traits") -> bool:
-        """All that matters of a volume that is already promised to the claim."""
+        """Like `satisfies`, but ignores access modes, as kube-scheduler does for a pre-bound volume."""
         return (
             self.size >= wanted.size
             and self.storage_class == wanted.storage_class

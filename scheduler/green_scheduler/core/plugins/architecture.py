@@ -1,4 +1,8 @@
-"""A pod that says what its images run on goes nowhere else."""
+"""CPU architectures. An efficient Arm node must not attract a pod whose images run only on amd64.
+
+A pod that says what its images run on goes nowhere else. One that says nothing keeps to the policy's default
+architectures, as long as such a node fits.
+"""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Whether a pod is pinned, and to which CPUs."""
+"""Chooses whether a pod is pinned, and to which CPUs of its node. `controllers.pinning` moves pins later."""
 
 from collections import Counter
 from functools import lru_cache
@@ -19,7 +19,8 @@ from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import Common, NotPinned, Reason, hands_off
 from green_scheduler.core.model.settings import Settings
 
-# A busier CPU has no room. The score alone would rank a saturated CPU above an idle one 19 °C warmer.
+# A CPU that is busier than this counts as full. By its score alone, a saturated CPU would rank above an idle
+# one that is 19 °C warmer.
 ROOM_UP_TO = 0.5
 # Scores differ by less than 2, so a CPU with room beats any without, and both beat any that is pinned.
 _NO_ROOM_PENALTY = 2
@@ -70,7 +71,7 @@ def choose(
 
 
 def _known_or_worst(heat: Floats) -> Floats:
-    """A CPU with no sensor counts as the hottest that has one."""
+    """Each CPU's heat. A CPU with no sensor counts as the hottest that has one."""
     unknown = np.isnan(heat)
     return np.where(unknown, heat.max(where=~unknown, initial=-1), heat)
 
@@ -172,7 +173,10 @@ def _why_not_this_node(processor: Processor, size: int, always: bool) -> Reason 
 
 @lru_cache(maxsize=1024)
 def cpus_of(annotation: str) -> frozenset[int]:
-    """Users can edit the annotation. The agent reports one that is malformed."""
+    """The CPUs in a pod's annotation.
+
+    A user may have mangled it: that gives none, and the agent reports it.
+    """
     try:
         return cpusets.parse(annotation)
     except ValueError:

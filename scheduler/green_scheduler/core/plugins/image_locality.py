@@ -20,7 +20,10 @@ _FULL_SCORE_BYTES_PER_CONTAINER = 1000 * 2**20
 
 
 class ImageLocality(ScorePlugin):
-    """Images are no part of `Node`: they change with every pull, which should wake and invalidate nothing."""
+    """It follows images by itself.
+
+    They change with every pull, and in `Node` that would wake waiting pods.
+    """
 
     weight = 1
 
@@ -61,7 +64,10 @@ class ImageLocality(ScorePlugin):
         return np.floor(100 * np.clip((present - _NEGLIGIBLE_BYTES) / span, 0, 1))
 
     def bytes_to_pull(self, shape: Shape) -> Floats:
-        """An image that no node has is left out, as its size is unknown."""
+        """What each node would have to pull.
+
+        An image that no node has is left out, as its size is unknown.
+        """
         missing = np.zeros(self.cluster.table.size)
         for name in sorted(self._rows.keys() & shape.images):
             missing += float(self._bytes[name]) * ~self._holders(name)

@@ -33,7 +33,10 @@ class NodeAffinity(Filter, ScorePlugin):
 
 
 class NamedNodes(Filter):
-    """If every term names a node, as a DaemonSet's do, kube-scheduler counts the others apart, and first."""
+    """Repeats part of NodeAffinity, only so that the pod's status reads as kube-scheduler's does.
+
+    If every term names a node, as a DaemonSet's terms do, it counts all other nodes first, under this reason.
+    """
 
     is_lasting = True
 

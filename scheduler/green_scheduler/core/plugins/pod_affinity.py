@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from green_scheduler.core.cache.affinity_terms import AffinityTermIndex, Match
-from green_scheduler.core.cache.pod_counts import Weighted, in_own_domain
+from green_scheduler.core.cache.pod_counts import WeightedQueries, in_own_domain
 from green_scheduler.core.framework.cluster_events import (
     NAMESPACE_CHANGED,
     ClusterEvent,
@@ -76,32 +76,35 @@ class PodAffinity(Filter):
         return _Repulsion(nodes, (NAMESPACE_CHANGED, *waits), matches)
 
     def _affinity(self, pod: Pod) -> Veto:
-        """Each term's domain needs a pod that matches all the terms."""
+        """Vetoes a node unless, in its domain of each term, some pod matches all the terms."""
         terms = pod.shape.affinity
-        company = PodQuery(
+        wanted = PodQuery(
             tuple(requirement for term in terms for requirement in term.pods.selector),
             tuple(scope for term in terms for scope in term.pods.scopes),
         )
-        tally = self._pod_counts.tally(company)
+        tally = self._pod_counts.tally(wanted)
         near = [self._near(term.topology, tally.counts()) for term in terms]
         # Someone has to be first, or pods that attract each other could never start.
-        is_first = not any(each.any() for each in near) and self._pod_counts.selects(company, pod)
+        is_first = not any(each.any() for each in near) and self._pod_counts.selects(wanted, pod)
         apart = self.cluster.table.mask()
         for term, accompanied in zip(terms, near, strict=True):
             apart |= (self.cluster.label(term.topology).codes == 0) if is_first else ~accompanied
-        waits = awaiting("come", company) + awaiting("left", company)
+        waits = awaiting("come", wanted) + awaiting("left", wanted)
         return Veto(apart, "node(s) didn't match pod affinity rules", waits, fragile=True)
 
     def _near(self, topology: str, counts: Ints) -> Mask:
         return in_own_domain(self.cluster, topology, counts) > 0
 
-    def _holding_all_repelled(self, topology: str, queries: Weighted, pod: Pod) -> Mask:
-        """Victims come from one node, so it must hold all of its domain's pods that are in the way."""
+    def _holding_all_repelled(self, topology: str, queries: WeightedQueries, pod: Pod) -> Mask:
+        """The nodes where evictions could help.
+
+        Victims come from one node, which must hold all the pods in the way.
+        """
         in_the_way = in_own_domain(self.cluster, topology, self._pod_counts.weighted_tally(queries).counts())
         return self._pod_counts.evictable(queries, pod) >= in_the_way
 
     def _holding_all_repelling(self, matches: list[Match], pod: Pod) -> Mask:
-        """Likewise for the pods whose own terms repel this one."""
+        """The same for the placed pods whose own anti-affinity keeps this one away."""
         nodes = self.cluster.table.mask(True)
         for topology, priority, _, holders in matches:
             evictable = holders if priority < pod.shape.priority else 0

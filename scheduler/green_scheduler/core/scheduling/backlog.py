@@ -32,9 +32,10 @@ from green_scheduler.core.scheduling.quick_fit import Demand, QuickFit, SearchSc
 
 Rank = tuple[float, ...]
 
-# These count pods, so a gang costs its size. An attempt takes about half a millisecond for each pod.
+# The allowance and the reviews are counted in pods, so a gang costs its size. An attempt takes about half a
+# millisecond for each pod.
 _MISSES_PER_SECOND = 100
-_PRICE_PER_SECOND_MISSED = 400
+_COST_PER_SECOND_MISSED = 400
 _MAX_ALLOWANCE = 300
 _REVIEWS_PER_SECOND = 50
 _MAX_COST = 50
@@ -46,7 +47,7 @@ _by_rank = attrgetter("rank")
 
 
 @dataclass(eq=False, slots=True)
-class _Member:
+class _Entry:
     group: QueuedPodGroup
     rank: Rank
     scope: SearchScope
@@ -62,12 +63,12 @@ class Bucket:
     topic: Hashable
     scope: SearchScope
     least: tuple[int, ...]  # no member's demand is smaller
-    members: list[_Member] = field(default_factory=list)
+    members: list[_Entry] = field(default_factory=list)
     # The state of its search.
     changed: int = 0  # the number of the change that started it
     passed: Rank = ()  # it goes on after this rank
     misses: int = 0
-    candidate: _Member | None = None
+    candidate: _Entry | None = None
 
     def offers(self, group: QueuedPodGroup) -> bool:
         return self.candidate is not None and self.candidate.group is group
@@ -76,15 +77,15 @@ class Bucket:
 class Backlog:
     def __init__(self, quick_fit: QuickFit) -> None:
         self._quick_fit = quick_fit
-        self._members: dict[QueuedPodGroup, _Member] = {}
+        self._members: dict[QueuedPodGroup, _Entry] = {}
         self._buckets: dict[Hashable, dict[SearchScope, Bucket]] = {}  # by topic
-        self._news: dict[Hashable, set[int | None]] = {}  # by topic: the rows that changed, None for any
+        self._events: dict[Hashable, set[int | None]] = {}  # by topic: the rows that changed, None for any
         self._changes = 0
         self._searches: dict[Bucket, None] = {}  # those that need a new candidate
         self._trying: tuple[QueuedPodGroup, Bucket] | None = None
         self._allowance, self._refilled = float(_MAX_ALLOWANCE), -math.inf
         self._has_just_missed = False
-        self._reviews: OrderedDict[str, OrderedDict[_Member, None]] = OrderedDict()  # by namespace
+        self._reviews: OrderedDict[str, OrderedDict[_Entry, None]] = OrderedDict()  # by namespace
         self._review_at = -math.inf
 
     def __bool__(self) -> bool:
@@ -107,7 +108,7 @@ class Backlog:
             has_missed = self._has_just_missed = True
             self._trying[1].misses += 1
             self._allowance = max(self._allowance - cost, -_MAX_COST)
-        member = self._members[group] = _Member(group, rank, scope, demand, cost, has_missed, self._changes)
+        member = self._members[group] = _Entry(group, rank, scope, demand, cost, has_missed, self._changes)
         for topic in topics:
             buckets = self._buckets.setdefault(topic, {})
             bucket = buckets.get(scope) or buckets.setdefault(scope, Bucket(topic, scope, demand.amounts))
@@ -133,21 +134,21 @@ class Backlog:
         self._end_review(member)
 
     def note(self, topic: Hashable, row: int | None) -> None:
-        """Searches start at the next turn, so a burst of changes costs one."""
+        """Notes a cluster event. Searches start at the next turn, so a burst of events costs one search."""
         if topic in self._buckets:
-            self._news.setdefault(topic, set()).add(row)
+            self._events.setdefault(topic, set()).add(row)
 
     @property
     def has_work(self) -> bool:
-        return bool(self._news or self._searches or self._reviews)
+        return bool(self._events or self._searches or self._reviews)
 
     def next_wakeup(self) -> float:
-        if self._news or self._searches:
+        if self._events or self._searches:
             return -math.inf
         return self._review_at if self._reviews else math.inf
 
     def candidates(self, now: float) -> Iterator[tuple[QueuedPodGroup, Bucket]]:
-        """The new ones. Each stays in the backlog until `take` confirms it."""
+        """Yields each search's new candidate. It stays in the backlog until `take` confirms it."""
         self._trying = None
         self._start_searches()
         self._refill(now)
@@ -182,15 +183,18 @@ class Backlog:
         return member.group
 
     def _refill(self, now: float) -> None:
-        """The time that a miss took is paid for too, since a search for victims can make one very slow."""
+        """Tops up the allowance.
+
+        The time that a miss took is charged too, as preemption can make one slow.
+        """
         seconds = max(now - self._refilled, 0)
-        rate = -_PRICE_PER_SECOND_MISSED if self._has_just_missed else _MISSES_PER_SECOND
+        rate = -_COST_PER_SECOND_MISSED if self._has_just_missed else _MISSES_PER_SECOND
         self._allowance = min(max(self._allowance + seconds * rate, -_MAX_COST), _MAX_ALLOWANCE)
         self._refilled, self._has_just_missed = now, False
 
     def _start_searches(self) -> None:
-        while self._news:
-            topic, rows = self._news.popitem()
+        while self._events:
+            topic, rows = self._events.popitem()
             self._changes += 1
             for bucket in self._buckets.get(topic, {}).values():
                 # Freed room can only help by fitting. Any other change can also alter what a pod is told.
@@ -201,7 +205,7 @@ class Backlog:
                     bucket.changed, bucket.passed, bucket.misses = self._changes, (), 0
                     self._searches[bucket] = None
 
-    def _search(self, bucket: Bucket) -> _Member | None:
+    def _search(self, bucket: Bucket) -> _Entry | None:
         members = bucket.members
         start = bisect_right(members, bucket.passed, key=_by_rank)
         if start == len(members) or not (fits := self._quick_fit.test(bucket.scope, bucket.least)):
@@ -217,13 +221,13 @@ class Backlog:
         return None
 
     def _review_later(self, bucket: Bucket) -> None:
-        """A group that awaits its review already keeps its place."""
+        """Queues the bucket's groups for review. One that is queued already keeps its place."""
         if bucket.members:
             self._reviews.setdefault(bucket.scope.namespace, OrderedDict()).update(
                 dict.fromkeys(bucket.members)
             )
 
-    def _end_review(self, member: _Member) -> None:
+    def _end_review(self, member: _Entry) -> None:
         if members := self._reviews.get(member.scope.namespace):
             members.pop(member, None)
             if not members:

@@ -27,7 +27,8 @@ from green_scheduler.core.model.pod import KUEUE_SIZE, Gang, Pod, gang_of
 from green_scheduler.core.model.reasons import Pending, Reason
 from green_scheduler.core.scheduling.pre_bind import PreBindWaits
 
-# Past this many pods in all, the gang that has been quiet longest is forgotten, as at a restart.
+# What became of each gang's pods is kept after they are deleted. Past this many pods in all,
+# the gang that has been quiet longest is forgotten, as at a restart.
 MAX_MEMBERS = 20_000
 
 # A pod that is deleted while it runs stays `deleted`, though it may then exit with 0 and show as Succeeded.
@@ -45,7 +46,10 @@ class GangHistory:
     lost_members: bool = False  # whether some were gone before this process could see how they ended
 
     def end_run(self) -> None:
-        """The old pods stay known, so that late news of them is not credited to the next run."""
+        """Forgets the run.
+
+        Its pods stay known, so that a late event about one does not count for the next.
+        """
         if self.owners:
             self.outcomes = dict.fromkeys(self.outcomes, "deleted")
             self.owners, self.succeeded, self.lost_members = set(), 0, False
@@ -181,7 +185,7 @@ class Gangs(Admit):
         return min(max(group.size - placed, 1), len(waiting))
 
     def _is_new_run(self, gang: Gang, group: _Group, waiting: Sequence[Pod]) -> bool:
-        """Asked when none of the gang's pods is on a node."""
+        """Whether the waiting pods start a new run under the gang's name. None of its pods is on a node."""
         history = self._histories.of(gang)
         if any(pod.owner for pod in waiting):
             return history.owners.isdisjoint(owner_uid(pod.owner) for pod in waiting)

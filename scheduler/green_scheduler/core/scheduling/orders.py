@@ -1,4 +1,4 @@
-"""What each queue order makes of a unit. Priority ranks before any of this, and age after."""
+"""How each queue order ranks groups. Priority ranks before any of this, and age after."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -12,7 +12,10 @@ from green_scheduler.core.plugins.backfill.run_limits import RunLimits
 
 
 class Shares(Index):
-    """By requests, with the pods of every scheduler. It counts pods only while it is followed."""
+    """Each namespace's share of the cluster, for Dominant Resource Fairness (Ghodsi et al., 2011).
+
+    It goes by the requests of every scheduler's pods, and counts them only while the order is DRF.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
@@ -46,7 +49,7 @@ class Shares(Index):
                 del self._held[pod.namespace]
 
     def dominant(self, namespace: str) -> float:
-        """Its largest share of any one resource. A pod's seat on its node is not one."""
+        """The namespace's largest share of any one resource. The number of pods does not count as one."""
         if (held := self._held.get(namespace)) is None:
             return 0.0
         if namespace not in self._dominant:

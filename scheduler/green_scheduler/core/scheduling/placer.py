@@ -60,8 +60,9 @@ class Placer(Plugin):
             if len(members) == 1:
                 plan = self._try(state, members, evict=not awaits_victims)
             else:
-                members = self._hardest_first(state)
-                plan = self._pack(state, members)
+                is_mixed = len({member.pod.shape for member in members}) > 1
+                members = self._hardest_first(state) if is_mixed else members
+                plan = self._pack(state, members) if is_mixed else self._try(state, members)
                 may_evict = not awaits_victims and self.cache.capacity.priorities_below(state.priority)
                 if plan.placed < state.needed and may_evict:
                     plan = self._try(state, members, evict=True)
@@ -100,9 +101,9 @@ class Placer(Plugin):
         return sorted(state.members, key=ease)
 
     def _pack(self, state: CycleState, members: Sequence[Member]) -> Plan:
-        """Places a gang on its best nodes. If that falls short, tries each pod in the smallest gap.
+        """Places a gang of mixed shapes. If the best nodes fall short, tries each pod in the smallest gap.
 
-        A gang of mixed sizes may fit, or stay on the default architectures, only when packed that tightly.
+        Such a gang may fit, or stay on the default architectures, only when packed that tightly.
         """
         safe = {
             pod: on_default_architectures(self.cluster, pod.shape, settings, self.cluster.present)
@@ -114,7 +115,7 @@ class Placer(Plugin):
             return plan.placed < state.needed, astray
 
         plan = self._try(state, members)
-        if any(shortfall(plan)) and len({member.pod.shape for member in members}) > 1:
+        if any(shortfall(plan)):
             return min(plan, self._try(state, members, tightly=True), key=shortfall)
         return plan
 

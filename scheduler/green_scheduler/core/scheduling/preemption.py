@@ -23,8 +23,9 @@ from green_scheduler.core.plugins.node_resources import NodeResourcesFit
 
 # kube-scheduler compares at least this many nodes, picked at random. We pick the most promising.
 _NODES_COMPARED = 100
-# Effort bounds how long a search holds up other pods. Weighing one pod is one unit, and so is running the
-# rules over so many nodes. Past the first amount a search takes what it has, and past the second it gives up.
+# A search holds up other pods, so its effort is bounded. Looking at one possible victim costs 1, and so does
+# running the filters over _NODES_PER_EFFORT nodes. Past _MAX_EFFORT a search takes the best that it has
+# found. If it has found nothing, it goes on until _MAX_VAIN_EFFORT.
 _MAX_EFFORT = 12_000
 _MAX_VAIN_EFFORT = 50_000
 _NODES_PER_EFFORT = 128
@@ -111,7 +112,7 @@ class Preemption:
         return min(found, key=lambda each: (*_harm(each), self._cluster.names[each.row]), default=None)
 
     def _most_promising_first(self, pod: Pod, nodes: Mask) -> Iterator[int]:
-        """By the lowest priority up to which evictions make enough room."""
+        """The nodes, starting with those where evicting only the lowest priorities would make enough room."""
         capacity, left = self._capacity, nodes.copy()
         for priority in capacity.priorities_below(pod.shape.priority):
             rows = np.flatnonzero(left & capacity.has_room(pod.shape.requests, priority + 1))
@@ -121,7 +122,7 @@ class Preemption:
     def _least_eviction(
         self, pod: Pod, settings: Settings, row: int, objecting: set[Filter]
     ) -> Eviction | None:
-        """Take away every pod of lower priority, and put back as many as can stay."""
+        """Takes every pod of lower priority off the node, and puts back as many as can stay."""
         lower = [each for each in self._cluster.pods[row].values() if _may_evict(pod, each)]
         lower.sort(key=_importance)
         self._effort += len(lower)
@@ -131,8 +132,8 @@ class Preemption:
             name: int(free(name)[row]) + sum(each.shape.requests.get(name, 0) for each in lower) - amount
             for name, amount in pod.shape.requests.items()
         }
-        # Resources are plain sums. The other rules need the pods really moved, also those that a victim's
-        # absence could turn against the pod.
+        # Resources are checked by plain sums. For any other filter that objects, or that a victim's absence
+        # could turn against the pod, the pods must really be moved on trial.
         rules = objecting.union(each for each in self._framework.filters if each.is_eased_by_neighbours(pod))
         victims = []
         with Trial(self._cluster) as trial:
@@ -173,6 +174,7 @@ def _importance(pod: Pod) -> tuple[int, str, str]:
 
 
 def _harm(eviction: Eviction) -> tuple[float, ...]:
+    """kube-scheduler's order for choosing among nodes. The least harm wins."""
     first, priorities = eviction.victims[0], [victim.shape.priority for victim in eviction.victims]
     return (
         eviction.budgets_broken,

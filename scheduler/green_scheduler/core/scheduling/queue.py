@@ -26,7 +26,7 @@ _Entry = tuple[Rank, int, int, QueuedPodGroup, Bucket | None]
 
 
 class SchedulingQueue(Plugin):
-    """A group is ready, or parked until a change or a time. A parked group costs nothing.
+    """A group is ready, or parked until a cluster event or a time, or in the backlog if it fits nowhere.
 
     A heap cannot drop an entry cheaply. So a group that moves gets a new ticket, which makes its old entries
     void, and those are swept out whenever they may have become the majority.
@@ -71,7 +71,7 @@ class SchedulingQueue(Plugin):
             self.push(group)
 
     def park(self, group: QueuedPodGroup, waits: Iterable[ClusterEvent], until: float | None = None) -> None:
-        """For a group that is not looking for room yet. Any of the changes makes it ready."""
+        """Parks a group that was not admitted. Any of the events makes it ready, and so does that time."""
         self.remove(group)
         group.topics = _topics(waits)
         for topic in group.topics:
@@ -88,7 +88,7 @@ class SchedulingQueue(Plugin):
         *,
         has_evicted: bool = False,
     ) -> None:
-        """For a group that fits nowhere. The backlog decides which of the changes are worth an attempt."""
+        """Parks a group that fits nowhere. The backlog decides which of the events are worth an attempt."""
         self.park(group, (), until)
         if has_evicted:
             self._backlog.excuse()
@@ -117,7 +117,7 @@ class SchedulingQueue(Plugin):
                 self.push(group)
 
     def pop(self, now: float) -> QueuedPodGroup | None:
-        """By priority; then a gang that is partly placed; then by the order; then by age."""
+        """The next group: by priority, then a partly placed gang, then by the queue's order, then by age."""
         if self._backlog.has_work:
             self._offer_candidates(now)
             self._offer_review(now)

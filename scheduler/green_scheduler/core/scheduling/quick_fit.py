@@ -1,6 +1,6 @@
-"""A quick test of whether a rejected unit could fit now, at a small part of the cost of an attempt.
+"""A quick test of whether a rejected group could fit now, at a small part of the cost of an attempt.
 
-It looks only at node selectors, taints and requests. So it can say yes to a unit that another rule still
+It looks only at node selectors, taints and requests. So it can say yes to a group that another rule still
 rejects, but it never says no to one that fits.
 """
 
@@ -23,7 +23,7 @@ _Constraint = tuple[NodeTerms, tuple[Toleration, ...]]
 
 
 class SearchScope(NamedTuple):
-    """Where a unit looks for room. Units with equal scopes differ only in how much they need."""
+    """Where a group looks for room. Groups with equal scopes differ only in how much they need."""
 
     namespace: str
     priority: int
@@ -49,7 +49,7 @@ class QuickFit(Plugin):
             column.values[row] = node is not None and any(_allows(each, node) for each in constraints)
 
     def wanted_by(self, pods: Collection[Pod], needed: int) -> tuple[SearchScope, Demand]:
-        """For a unit of which `needed` pods must fit. With 0 it passes every test."""
+        """Where a group looks for room, and how much. With `needed` at 0 it passes every test."""
         shapes = dict.fromkeys(pod.shape for pod in pods)
         constraints = frozenset((shape.required_nodes, shape.tolerations) for shape in shapes)
         if (allowed := self._allowed.get(constraints)) is None:

@@ -24,7 +24,10 @@ class _Layout(NamedTuple):
 
 
 def closest(cluster: Cluster, feasible: Mask, seats: Ints, used_rows: Collection[int], left: int) -> Mask:
-    """Narrow the nodes for a gang's next pod. `seats` says how many such pods each node could take."""
+    """The nodes to consider for a gang's next pod: those in a rack that it uses, or else in the best new one.
+
+    `seats` says how many such pods each node could take, and `left` how many are still to be placed.
+    """
     rack_of, zone_of = cluster.remember("racks", lambda: _layout(cluster))
     used = np.zeros(len(zone_of), np.bool_)
     used[rack_of[list(used_rows)]] = True
@@ -61,7 +64,10 @@ def _preferring(racks: Mask, preferred: Mask) -> Mask:
 
 
 def _layout(cluster: Cluster) -> _Layout:
-    """Rack names may repeat between zones. A zone's nodes without a rack count as one."""
+    """Numbers the racks.
+
+    Rack names may repeat between zones, and a zone's nodes without one count as a rack.
+    """
     labels = (cluster.label(key) for key in RACK_LABELS)
     racks = next((label for label in labels if label.code_of), cluster.label(RACK_LABELS[0]))
     pairs, rack_of_row = np.unique(

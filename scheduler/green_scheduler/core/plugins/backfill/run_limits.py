@@ -1,4 +1,8 @@
-"""How long pods run, by what a tenant cannot merely claim: earlier runs, and activeDeadlineSeconds."""
+"""When pods will have ended at the latest, for backfill.
+
+A short run lets a pod pass the head of the queue, so a tenant's word for it is not enough. Only earlier runs
+and activeDeadlineSeconds count.
+"""
 
 import math
 
@@ -25,7 +29,7 @@ class RunLimits(Plugin):
         self.departures = 0  # a change of this count outdates what `room_at` has said
         self.occupancy = Occupancy(self.cluster, self.cache.capacity)
         self._is_followed = False
-        self._unnoted: dict[Pod, None] = {}
+        self._newly_placed: dict[Pod, None] = {}
         self._placed_at: dict[Pod, float] = {}
         self._left: set[Pod] = set()  # at `_left_at`; a trial or an update puts them straight back
         self._left_at = -math.inf
@@ -35,7 +39,7 @@ class RunLimits(Plugin):
             return
         self._is_followed = is_followed
         self.occupancy = Occupancy(self.cluster, self.cache.capacity)
-        self._unnoted, self._placed_at, self._left = {}, {}, set()
+        self._newly_placed, self._placed_at, self._left = {}, {}, set()
         for pods in self.cluster.pods if is_followed else ():
             for pod in pods.values():
                 self.count(pod, 1)
@@ -50,17 +54,17 @@ class RunLimits(Plugin):
         if change > 0:
             self._left.discard(pod)
             self._placed_at.setdefault(pod, self.framework.now)
-            self._unnoted[pod] = None
+            self._newly_placed[pod] = None
             return
         self._left.add(pod)
-        if pod in self._unnoted:
-            del self._unnoted[pod]
+        if pod in self._newly_placed:
+            del self._newly_placed[pod]
         else:
             self.departures += 1
             self.occupancy.forget(pod)
 
     def latest_end(self, pod: Pod, start: float) -> float:
-        """Infinity if nothing says."""
+        """When a pod that starts at that time will have ended. Infinity if nothing limits it."""
         chain = self.cache.owners.chain(pod, self.framework.now, fetch_missing=False)
         ends = [owner.killed_at for each, owner in chain.owners if is_batch(each, "Job") and owner.killed_at]
         if pod.time_limit:
@@ -77,18 +81,18 @@ class RunLimits(Plugin):
         return end - start if end < math.inf else RUNTIME_SECONDS
 
     def room_at(self, pod: Pod, count: int, nodes: Mask) -> float | None:
-        """As `Occupancy.room_for`, by the latest ends."""
-        for placed in self._unnoted:
+        """Like `Occupancy.room_for`, if every placed pod runs for as long as it may."""
+        for placed in self._newly_placed:
             if self._placed_at[placed] == -math.inf:  # it was there before the first step
                 self._placed_at[placed] = self.framework.now
             start = moment(placed.started) or self._placed_at[placed]
             if (end := self.latest_end(placed, start)) < math.inf or placed.shape.runs_to_completion:
                 self.occupancy.expect(placed, end, planned=False)
-        self._unnoted.clear()
+        self._newly_placed.clear()
         return self.occupancy.room_for(pod, count, self._padded(nodes), self.framework.now)
 
     def fits_by(self, pod: Pod, nodes: Mask, time: float) -> Mask:
-        """Those of the nodes that will have room for it by a time that `room_at` has just given."""
+        """The nodes that will have room for the pod by a time that `room_at` has just returned."""
         return (
             self.occupancy.room_at(pod, self._padded(nodes), self.framework.now) <= time + _ROUNDING_SECONDS
         )

@@ -1,4 +1,8 @@
-"""The Emissions strategy, after PEAKS and HEATS: the node on which a pod adds the fewest grams."""
+"""The default strategy, Emissions: the node on which a pod adds the fewest grams. It follows PEAKS and HEATS.
+
+One thing raises a node's cost. Its GPUs and memory are *stranded* once the CPUs that they need are gone, and
+another machine must then run. So a pod that would use up CPUs much faster than those pays a surcharge there.
+"""
 
 from typing import NamedTuple
 
@@ -61,17 +65,17 @@ def _score(context: ScoreContext, surcharges: list[tuple[float, Mask]]) -> Strat
 class Risk(NamedTuple):
     stranded: str
     used_up: str
-    slack: float  # by what share of a node the one may run ahead of the other
+    slack: float  # the share of a node by which `used_up` may run ahead of `stranded`
     surcharge: float  # on the pod's grams
 
 
-# The least surcharge is twice the width of a tie.
+# Costs within 5% tie, so the least surcharge is 10%.
 _RISKS = (Risk(MEMORY, CPU, 0.5, 1.1), Risk(GPUS, CPU, 0, 1.5), Risk(GPUS, MEMORY, 0, 1.5))
 _ROUNDING = 1e-9
 
 
 def stranding(allocation: Allocation, shape: Shape) -> list[tuple[float, Mask]]:
-    """Each surcharge, with the nodes on which the pod would widen a gap to beyond its slack."""
+    """Each surcharge, with the nodes on which the pod would put one resource too far ahead of another."""
     remember, wanted = allocation.cluster.remember, wants(shape)
 
     def nodes(risk: Risk) -> Mask:

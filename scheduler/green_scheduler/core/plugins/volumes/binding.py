@@ -20,7 +20,7 @@ from green_scheduler.core.plugins.volumes.storage import (
     claim_changed,
     volume_changed,
 )
-from green_scheduler.core.plugins.volumes.supply import Supply, has_capacity, provisionable
+from green_scheduler.core.plugins.volumes.supply import AvailableVolumes, has_capacity, provisionable
 
 _BIND_SECONDS = 600
 
@@ -63,7 +63,7 @@ class VolumeBinding(Filter, Reserve, PreBind):
                 no_volume |= ~cluster.matching(equal_to({NODE_NAME: node}))
                 to_provision.append((claim, cluster.present))
         # A node is counted under the first claim that fails on it.
-        for claim, nodes in (*to_provision, *self._supply(claims).unserved()):
+        for claim, nodes in (*to_provision, *self._available(claims).unserved()):
             no_volume |= nodes & ~no_space & ~provisionable(storage, claim)
             no_space |= nodes & ~no_volume & ~has_capacity(storage, claim)
         yield Veto(no_volume, "node(s) didn't find available persistent volumes to bind", waits)
@@ -74,7 +74,7 @@ class VolumeBinding(Filter, Reserve, PreBind):
         if not member.pod.claims or (node := self.cluster.nodes[row]) is None:
             return
         if unbound := [claim for claim in self._storage.claims_of(member.pod) if not claim.bound]:
-            picked = self._supply(unbound).pick(node.labels)
+            picked = self._available(unbound).pick(node.labels)
             self._plans[member.pod] = [
                 ClaimPlan(each.key, picked.get(each.key), node.name) for each in unbound
             ]
@@ -107,8 +107,10 @@ class VolumeBinding(Filter, Reserve, PreBind):
 
         return PreBindWait(is_done, events, _BIND_SECONDS, Pending.VOLUMES_TIMED_OUT(_BIND_SECONDS))
 
-    def _supply(self, claims: list[VolumeClaim]) -> Supply:
-        return Supply(self._storage, (claim for claim in claims if not self._storage.selected_node(claim)))
+    def _available(self, claims: list[VolumeClaim]) -> AvailableVolumes:
+        return AvailableVolumes(
+            self._storage, (claim for claim in claims if not self._storage.selected_node(claim))
+        )
 
     def _problem(self, pod: Pod) -> str | None:
         """Why the pod can run nowhere at all."""

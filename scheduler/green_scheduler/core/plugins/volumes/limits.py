@@ -31,7 +31,7 @@ _DRIVER_OF_PLUGIN = dict(MIGRATED.values())
 
 
 class _Reference(NamedTuple):
-    """What stands for a volume, which may not be known yet."""
+    """A claim or a volume by its name, since the disk behind it may not be known yet."""
 
     kind: Literal["claim", "volume"]
     name: str
@@ -41,7 +41,10 @@ _Use = _Reference | Attachable
 
 
 class Attachments(Plugin):
-    """Changes only mark their nodes, which are counted again when a pod with volumes is next judged."""
+    """Counts the volumes that each node has attached.
+
+    A change only marks its nodes as stale. They are counted again when a pod with volumes is next filtered.
+    """
 
     def __init__(self, framework: Framework) -> None:
         super().__init__(framework)
@@ -158,7 +161,10 @@ class Attachments(Plugin):
         self._stale.clear()
 
     def _set_mounted(self, node: str, volumes: set[Attachable]) -> None:
-        """By the disk itself, which pods can reach through different claims, or inline."""
+        """Records the disks that a node's pods mount.
+
+        Pods can reach one disk by different claims, or inline.
+        """
         for volume in self._mounted.pop(node, ()):
             self._nodes_mounting[volume].remove(node)
             if not self._nodes_mounting[volume]:

@@ -15,7 +15,7 @@ from green_scheduler.core.model.volumes import Traits, Volume, VolumeClaim
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
-# Anything but a claim, which announces its own key.
+# Announced for any change of storage but a claim's, which has a topic of its own.
 STORAGE_CHANGED = ClusterEvent("storage")
 
 
@@ -100,7 +100,7 @@ class Storage(Plugin):
         )
 
     def selected_node(self, claim: VolumeClaim) -> str | None:
-        """Where its volume is being provisioned."""
+        """The node for which the claim's volume is being provisioned, if any."""
         planned = (node for volume, node in self._planned.get(claim.key, ()) if volume is None)
         return claim.selected_node or next(planned, None)
 

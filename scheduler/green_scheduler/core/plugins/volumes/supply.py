@@ -20,7 +20,7 @@ from green_scheduler.core.model.volumes import Volume, VolumeClaim
 from green_scheduler.core.plugins.volumes.storage import Storage
 
 
-class Supply:
+class AvailableVolumes:
     """The existing volumes for one pod's claims. As in kube-scheduler, the smallest claim picks first,
     and takes the smallest volume that will do."""
 
@@ -101,7 +101,11 @@ def has_capacity(storage: Storage, claim: VolumeClaim) -> Mask:
 
 
 def reach(cluster: Cluster, affinities: Iterable[NodeTerms]) -> Ints:
-    """How many of the affinities each node meets. Local storage has one for each node, and needs no mask."""
+    """How many of the node affinities each node meets.
+
+    Local storage has one affinity for each node, so simple ones are counted by label value, with no mask
+    each.
+    """
     values_by_key: dict[str, list[str]] = defaultdict(list)
     intricate = Counter[NodeTerms]()
     for terms in affinities:
