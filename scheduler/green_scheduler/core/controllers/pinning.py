@@ -107,10 +107,10 @@ class Repinner:
 def cooler_cpus(processor: Processor, pins: Ints, hot: Mask, rise: float) -> Mask:
     """CPUs that would be clearly cooler even under the pod, and no slower: idle cores near its memory."""
     layout = processor.layout
-    cooler = processor.heat + rise + _MIN_GAIN <= processor.heat[hot].min()
+    is_cooler = processor.heat + rise + _MIN_GAIN <= processor.heat[hot].min()
     near = np.isin(layout.numa_node, layout.numa_node[hot])
     taken = np.isin(layout.core, layout.core[(pins > 0) | (processor.utilization > ROOM_UP_TO)])
-    cooler: Mask = cooler & near & layout.pinnable & ~taken
+    cooler: Mask = is_cooler & near & layout.pinnable & ~taken
     return cooler
 
 
