@@ -21,9 +21,8 @@ from green_api.readings import RAPL, Gpu, Power, Reading
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.pod_carbon import PodCarbon, PodCarbonStatus
 from green_api.times import parse_time
-from green_scheduler.core.cache.cluster import Cluster as Fleet
-from green_scheduler.core.energy.zones import Zones
-from green_scheduler.core.model.node import Node as CoreNode
+from green_scheduler.core.engine import Engine
+from green_scheduler.core.model.events import Configured
 from kubectl_green.agents import Agents, NoReading, Readings
 from kubectl_green.cluster import Cluster, UnavailableError
 from kubectl_green.formatting import sentence
@@ -81,13 +80,12 @@ async def node_rows(cluster: Cluster, query: Query) -> NodeRows:
 
 def zones_of(nodes: Sequence[Node], zones: Sequence[GridZone]) -> dict[str, GridZone]:
     """Returns the zone that the scheduler assigns to each node, by the node's name."""
-    fleet = Fleet()
-    supplies = Zones(fleet)
+    engine, by_name = Engine(), {zone.metadata.name: zone for zone in zones}
+    engine.apply(Configured(zones=tuple(zones)))
     for node in nodes:
-        fleet.set_node(node.metadata.name, CoreNode.of(node))
-    supplies.replace(zones)
-    members = supplies.nodes()
-    return {fleet.names[row]: zone for zone in zones for row in members[zone.metadata.name].nonzero()[0]}
+        engine.apply(node)
+    assigned = ((name, engine.node_power(name).zone) for name in engine.node_names())
+    return {name: by_name[zone] for name, zone in assigned if zone}
 
 
 def _node_row(name: str, zone: GridZone | None, reading: Reading | NoReading) -> NodeRow:
