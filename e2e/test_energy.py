@@ -24,7 +24,7 @@ from e2e.truth import JOULES_PER_KWH, settled_watts
 from green_api import names
 from green_api.kube import kinds
 from green_scheduler.core.engine import Engine
-from green_scheduler.operator.persistence.curves import CurveStore
+from green_scheduler.operator.persistence.learned import CurveStore
 from green_sim.hardware.makes import INTEL
 from green_sim.sandbox import manifests
 from green_sim.sandbox.manifests import RUN_FOR
@@ -145,7 +145,7 @@ async def a_curve_learned_through_the_agent(cluster):
     async def stored_at_full_load():
         restored = []
         await CurveStore(cluster.plane.client, Engine(), restored.append, *OURS).load()
-        bands = (band for each in restored if "swept" in each.saved for band in each.saved["swept"].bands)
+        bands = (band for each in restored if "swept" in each.curves for band in each.curves["swept"].bands)
         return restored if any(load > 0.95 for load, *_ in bands) else None
 
     successor = Fleet(vm("swept", cpu="16"))

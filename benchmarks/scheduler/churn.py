@@ -17,8 +17,8 @@ import psutil
 from benchmarks.scheduler import fleet, rig
 from green_api import names
 from green_api.kube import kinds
-from green_scheduler.core.controllers.accounting.totals import OTHER
-from green_scheduler.operator.persistence.totals import weeks_store
+from green_api.stored.config_maps import weeks_reader
+from green_api.stored.totals import OTHER
 from green_sim.sandbox.waiting import until
 
 MAX_RECORDS, MAX_KIB, MAX_ROWS = 20_000, 256, 5000
@@ -87,7 +87,7 @@ class Bench:
 
     async def stored_days(self):
         """As soon as they count every pod, or else when they should."""
-        store = weeks_store(self.plane.client, names.NAMESPACE, names.SCHEDULER_NAME)
+        store = weeks_reader(self.plane.client, names.NAMESPACE, names.SCHEDULER_NAME)
         deadline = time.monotonic() + SAVED_WITHIN_SECONDS
         while True:
             days = [day for week in (await store.load()).values() for day in week.days]

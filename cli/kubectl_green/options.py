@@ -21,6 +21,7 @@ T = TypeVar("T")
 _FLAGS_WITHOUT_VALUE = ("-A", "--all-namespaces", "-h", "--help", "--version", "--dry-run", "--no-headers")
 _KIND_ALIASES = {
     "pods": ("po", "pod", "pods", "podcarbon", "podcarbons"),
+    "jobs": ("job", "jobs"),
     "nodes": ("no", "node", "nodes"),
     "gridzones": ("zone", "gridzone", "gridzones"),
 }

@@ -78,19 +78,22 @@ async def test_a_pod_released_in_an_outage_is_not_said_to_wait():
 
 
 @pytest.mark.parametrize(
-    ("scheduler", "where", "result"),
+    ("scheduler", "where", "cpus", "result"),
     [
-        ("green", "Placed on n1; not pinned, since its policy only observes.", "chosen"),
-        ("default-scheduler", "We would have chosen n1.", "would be chosen"),
+        ("green", "Placed on n1.", "", "chosen"),
+        ("default-scheduler", "We would have chosen n1.", None, "would be chosen"),
     ],
 )
-async def test_under_observe_only_our_own_pods_node_was_chosen(scheduler, where, result):
+async def test_under_observe_only_our_own_pods_node_was_chosen(scheduler, where, cpus, result):
     story = await explained(
         {"schedulerName": scheduler, "nodeName": "n1"},
         {"phase": "Running"},
         phase="Running",
         observed=True,
         message=f"{OBSERVED} {where}",
+        when=OBSERVED,
+        where=where,
+        cpus=cpus,
         candidates=[{"node": "n1", "score": 200}],
     )
 
@@ -102,3 +105,38 @@ async def test_an_invalid_annotation_is_the_cause_even_when_there_is_no_record()
 
     assert "'8 hours' on the pod is invalid" in " ".join(story.split())
     assert "schedulerName" not in story
+
+
+RUNNING = {"schedulerName": "green", "nodeName": "n1"}, {"phase": "Running"}
+
+
+async def test_the_records_three_answers_are_shown_as_they_are():
+    story = await explained(
+        *RUNNING, phase="Running", message="All.", when="Now.", where="Here.", cores="Any."
+    )
+
+    assert "When:      Now.\nWhere:     Here.\nCores:     Any.\nCost:" in story
+
+
+@pytest.mark.parametrize("later", [{}, {"cores": "No longer pinned."}, {"when": "The kubelet refused."}])
+async def test_an_earlier_releases_record_shows_its_whole_message(later):
+    message = "Waited until 2026-01-01T03:00:00Z. Placed on n1; pinned to CPU 3."
+
+    assert f"Why:       {message}" in await explained(*RUNNING, phase="Running", message=message, **later)
+
+
+@pytest.mark.parametrize(
+    ("record", "when"),
+    [
+        ({"message": WAITING, "when": "Waiting until three."}, "Waiting until three."),
+        ({"message": "An earlier plan.", "when": "Waiting until two."}, WAITING),
+        ({"message": WAITING}, WAITING),
+    ],
+    ids=["up to date", "stale", "of an earlier release"],
+)
+async def test_a_waiting_pods_record_counts_only_if_it_has_the_present_plan(record, when):
+    held = {"type": "PodScheduled", "status": "False", "reason": names.DEFERRED, "message": WAITING}
+
+    story = await explained({}, {"phase": "Pending", "conditions": [held]}, phase="Deferred", **record)
+
+    assert f"When:      {when}\n" in story

@@ -12,7 +12,6 @@ from green_sim.sandbox.processes import free_port
 from green_sim.sandbox.programs import executable
 from kubectl_green import formatting
 from kubectl_green.completion import complete
-from kubectl_green.explain.reasons import Reasons, sort
 from kubectl_green.heat import cores_of, heat_map
 from kubectl_green.main import app
 from kubectl_green.options import Format, command_first, parse_name
@@ -102,10 +101,6 @@ def test_rates_are_unknown_across_a_restart_of_the_agent():
 
     assert rates_between(reading("a", 10, 5), reading("a", 12, 8)) == {"p": (1.5, None)}
     assert rates_between(reading("a", 10, 5), reading("b", 12, 8)) == {}
-
-
-def test_a_message_in_no_known_form_is_shown_whole():
-    assert sort("The kubelet would not start it.") == Reasons(why="The kubelet would not start it.")
 
 
 def test_figures():

@@ -10,18 +10,14 @@ import pytest
 import yaml
 
 from green_api.errors import SetupError
+from green_api.stored.totals import IDLE, OTHER, SYSTEM, Day, Figures, Group, Row, Week
 from green_api.times import parse_time
-from green_scheduler.core.controllers.accounting.figures import Figures
-from green_scheduler.core.controllers.accounting.totals import IDLE, OTHER, SYSTEM, Day, Group, Row, Week
-from green_scheduler.operator.persistence.totals import weeks_store
+from green_scheduler.operator.persistence.store import Store
 from kubectl_green.options import Target
+from kubectl_green.report.command import By, Output, Query
 from kubectl_green.report.command import report as report_command
-from kubectl_green.report.exports import as_csv, as_json
-from kubectl_green.report.fetch import fetch_weeks
-from kubectl_green.report.query import By, Output, Query
-from kubectl_green.report.run import run
-from kubectl_green.report.summary import summarize
-from kubectl_green.report.table import as_table
+from kubectl_green.report.draw import as_csv, as_json, as_table
+from kubectl_green.report.gather import fetch_weeks, gather, summarize
 from tests.scheduler.accounting.config_maps import ConfigMaps
 
 KWH, HOUR = 3.6e6, 3600
@@ -39,6 +35,10 @@ WEEKS = [
         [Day(MONDAY, {SYSTEM: REST, SHOP: INDEX, LAB: UNPRICED}, 11 * HOUR)],
     ),
 ]
+
+
+def weeks_store(api):
+    return Store(api, "green-system", "green", "totals", Week, version=1)
 
 
 def report(by=By.NAMESPACE, weeks=WEEKS, **query):
@@ -138,7 +138,7 @@ def test_a_period_in_the_future_is_refused():
 
 async def test_a_newer_format_is_an_error_only_within_the_period():
     api = ConfigMaps()
-    await weeks_store(api, "green-system", "green").save("2026-03-02", WEEKS[1])
+    await weeks_store(api).save("2026-03-02", WEEKS[1])
     api.add("green-totals-2026-02-23", "totals", b"", version=2)
 
     async def fetch(first):
@@ -161,7 +161,7 @@ async def test_a_newer_format_is_an_error_only_within_the_period():
 @pytest.mark.parametrize("namespace", [None, "shop"])
 def test_a_period_with_no_data_is_unknown_and_an_error(output, energy_of, namespace, monkeypatch, capsys):
     api = ConfigMaps()
-    asyncio.run(weeks_store(api, "green-system", "green").save("2026-03-02", WEEKS[1]))
+    asyncio.run(weeks_store(api).save("2026-03-02", WEEKS[1]))
     cluster = SimpleNamespace(client=api, scheduler_namespace="green-system", scheduler_name="green")
     monkeypatch.setattr(Target, "run", lambda _, question, label="": asyncio.run(question(cluster)))
 
@@ -178,13 +178,13 @@ async def test_a_mistyped_namespace_is_refused_though_a_day_outside_the_period_m
         return None
 
     days = [Day(MONDAY, {SHOP: INDEX}, HOUR), Day(MONDAY + 1, {Group(OTHER, OTHER, OTHER): REST}, HOUR)]
-    await weeks_store(api := ConfigMaps(), "green-system", "green").save("2026-03-02", Week(NOW, days))
+    await weeks_store(api := ConfigMaps()).save("2026-03-02", Week(NOW, days))
     cluster = SimpleNamespace(
         client=api, scheduler_namespace="green-system", scheduler_name="green", get=absent
     )
 
     with pytest.raises(SetupError, match="there is no namespace shpo"):
-        await run(cluster, Query(By.NAMESPACE, last=date(2026, 3, 2), namespace="shpo"), Output.JSON)
+        await gather(cluster, Query(By.NAMESPACE, last=date(2026, 3, 2), namespace="shpo"))
 
 
 def test_zero_is_given_only_where_it_is_known():
@@ -193,7 +193,7 @@ def test_zero_is_given_only_where_it_is_known():
 
     assert joules({SHOP: INDEX}, namespace="idle-tenant") == 0
     assert joules({}) is None, "no node was accounted for"
-    assert joules({SHOP: Row(pods=2)}) is None, "they ran while no books were kept"
+    assert joules({SHOP: Row(pods=2)}) is None, "they ran while no energy was recorded"
     assert joules({Group(OTHER, OTHER, OTHER): REST}, namespace="shop") is None, "it may have been merged"
 
 

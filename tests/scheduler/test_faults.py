@@ -8,7 +8,7 @@ import pytest
 from green_api.objects.pod import Pod
 from green_scheduler.core.cache.allocation import Allocation
 from green_scheduler.core.cache.disruption_budgets import DisruptionBudgets
-from green_scheduler.core.controllers.accounting.accountant import Accountant
+from green_scheduler.core.controllers.accounting.controller import AccountingController
 from green_scheduler.core.controllers.deferral.timekeeper import DeferralController
 from green_scheduler.core.model.decisions import Fault, Hold
 from green_scheduler.core.model.shape import Shape
@@ -85,9 +85,9 @@ def test_a_pod_that_cannot_be_read_says_why_or_still_takes_its_room(break_in):
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
-        (Accountant, "pod_bound"),
-        (Accountant, "pod_gone"),
-        (Accountant, "node_seen"),
+        (AccountingController, "pod_bound"),
+        (AccountingController, "pod_gone"),
+        (AccountingController, "node_changing"),
         (DeferralController, "pod_changed"),
         (DeferralController, "pod_gone"),
         (Allocation, "count"),
@@ -121,7 +121,7 @@ def test_an_object_whose_event_raises_is_named(break_in):
 @pytest.mark.parametrize("name", ["step", "next_wakeup"])
 def test_a_controller_that_keeps_raising_pauses_while_pods_are_placed(break_in, name):
     is_broken = True
-    break_in(Accountant, name, lambda *_: is_broken)
+    break_in(AccountingController, name, lambda *_: is_broken)
     world = Faulty(node("n"))
     for number in range(6):
         assert world.run(10).place(pod(f"p{number}")) == "n"

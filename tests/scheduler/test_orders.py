@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from green_scheduler.core.cache.run_times import Run
+from green_api.stored.learned import Run
 from green_scheduler.core.model import events
 from green_scheduler.core.model.decisions import Bind, Hold
 from tests.scheduler.builders import container, node, pod, policy, profile, repelled

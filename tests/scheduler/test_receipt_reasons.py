@@ -5,14 +5,13 @@ import pytest
 
 from green_api import names
 from green_api.readings import Pin, PodReading
-from green_scheduler.core.controllers.accounting import receipts
-from green_scheduler.core.controllers.accounting.ledger import PodCarbonQueue
-from green_scheduler.core.controllers.accounting.stored_receipt import read_stored
+from green_api.stored.checkpoint import read_receipt
 from green_scheduler.core.model import events
-from green_scheduler.core.model.decisions import Bind, Bound, Rejected, Repin, Unpin
-from kubectl_green.explain.reasons import sort
-from tests.scheduler.builders import batch_pod, node, policy, reading
-from tests.scheduler.test_ledger import drain
+from green_scheduler.core.model.decisions import Bind, Bound, PodDecision, Rejected, Repin, Unpin
+from green_scheduler.operator.writers.receipt_queue import PodCarbonQueue
+from green_scheduler.operator.writers.receipt_status import note
+from tests.scheduler.accounting.test_receipt_queue import drain
+from tests.scheduler.builders import batch_pod, node, pod, policy, reading
 from tests.scheduler.world import World
 
 
@@ -20,15 +19,15 @@ class Recorded(World):
     """`receipt` is the status of the pod `p`, as the API server would have it."""
 
     def __init__(self, *objects, receipt=None, restores=True):
-        self.ledger, self.receipt, self._is_restored = PodCarbonQueue(), dict(receipt or {}), False
+        self.queue, self.receipt, self._is_restored = PodCarbonQueue(), dict(receipt or {}), False
         super().__init__(node("n", cpu="64"), *objects)
         if restores:
             self.restore()
 
     def restore(self):
         record = {"metadata": {"namespace": "default", "name": "p"}, "status": self.receipt}
-        found = [read_stored(msgspec.json.encode(record))] if self.receipt else []
-        self.ledger.restore(found, self.engine.node_of, self.now)
+        found = [read_receipt(msgspec.json.encode(record))] if self.receipt else []
+        self.queue.restore(found, self.engine.node_of, self.now)
         self._is_restored = True
         return self._write()
 
@@ -36,7 +35,8 @@ class Recorded(World):
         super().carry_out(decision)
         if isinstance(decision, Unpin):
             self.annotate_cpus(decision.pod.name, "")
-        receipts.note(self.ledger, decision, self.now)
+        if isinstance(decision, PodDecision):
+            note(self.queue, decision, self.now)
         self._write()
 
     def overheat(self):
@@ -55,7 +55,7 @@ class Recorded(World):
         return self.pods["p"]["metadata"]["annotations"][names.CPUS]
 
     def _write(self):
-        for write in drain(self.ledger, self.now) if self._is_restored else ():
+        for write in drain(self.queue, self.now) if self._is_restored else ():
             self.receipt = {k: v for k, v in (self.receipt | write.status).items() if v is not None}
         return self
 
@@ -66,14 +66,29 @@ def placed():
     return world, world.receipt["message"]
 
 
+def test_each_question_has_its_own_sentence():
+    receipt = placed()[0].receipt
+    assert receipt["when"] == "Not deferred, since nothing asked it to wait."
+    assert receipt["where"].startswith("Placed on n, the only node that fits (")
+    assert receipt["cores"] == "Pinned to CPU 0 at 40 °C."
+    assert receipt["message"] == f"{receipt['where'].removesuffix('.')}; pinned to CPU 0 at 40 °C."
+
+
+def test_no_answer_outlives_its_message():
+    world = Recorded().add(pod("p", "100"))
+    assert "Insufficient cpu" in world.receipt["where"]
+    assert not world.delete("p").receipt.keys() & {"when", "where", "cores"}
+
+
 def test_each_move_follows_the_reasons_and_replaces_the_move_before():
     world, reasons = placed()
+    where = world.receipt["where"]
     for _ in range(2):
         before = world.cpus
         message = world.overheat().receipt["message"]
         assert message.startswith(f"{reasons} Later: Moved from CPU {before} to CPU {world.cpus} ")
         assert (message.count("Moved"), world.receipt["cpus"]) == (1, world.cpus)
-    assert (sort(message).where, "Moved from" in sort(message).cores) == (sort(reasons).where, True)
+    assert (world.receipt["where"], "Moved from" in world.receipt["cores"]) == (where, True)
 
 
 def test_so_does_a_lifted_pin_and_a_kubelets_refusal():
@@ -92,6 +107,8 @@ def test_a_successor_keeps_them_too(is_early):
     message = (successor.restore() if is_early else successor).receipt["message"]
     assert (message.startswith(f"{reasons} Later: Moved"), message.count("Moved")) == (True, 1)
     assert successor.receipt["cpus"] == successor.cpus
+    assert successor.receipt["where"] == world.receipt["where"]
+    assert f" to CPU {successor.cpus} " in successor.receipt["cores"]
     assert successor.receipt["candidates"] == world.receipt["candidates"]
 
 
@@ -100,6 +117,7 @@ def test_and_so_does_one_that_finds_the_pin_changed():
     world.pods["p"]["metadata"]["annotations"][names.CPUS] = ""
     receipt = Recorded(world.pods["p"], receipt=world.receipt).receipt
     assert (receipt["message"].startswith(reasons), receipt["cpus"]) == (True, "")
+    assert receipt["cores"] == "Its pin was changed while no scheduler ran."
 
 
 @pytest.mark.parametrize(

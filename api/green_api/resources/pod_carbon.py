@@ -1,4 +1,4 @@
-"""PodCarbon."""
+"""The PodCarbon resource: a receipt that says what was decided for one pod, and what the pod cost."""
 
 from typing import Literal
 
@@ -45,6 +45,12 @@ class PodCarbonStatus(Model):
     """The CPUs that it is pinned to, as a cpuset list. Empty when it is not pinned."""
     message: str | None = None
     """Why it runs when and where it does, or why it does not run. The latest change to its pin follows."""
+    when: str | None = None
+    """The sentence that says when it starts, and why."""
+    where: str | None = None
+    """The sentence that says why it has its node, or has none."""
+    cores: str | None = None
+    """The sentence that says which CPUs it is pinned to, or why it is not, as of the latest change."""
     candidates: tuple[Candidate, ...] | None = None
     """The chosen node, and then the runners-up."""
     workload: str | None = None

@@ -40,10 +40,9 @@ from green_sim.sandbox.nodes import SimulatedNode
 from kubectl_green.demo.stage import Stage, expect, heat
 from kubectl_green.explain import gather as explain
 from kubectl_green.explain.draw import draw as draw_explanation
-from kubectl_green.report.fetch import fetch_weeks
-from kubectl_green.report.query import By, Output, Query
-from kubectl_green.report.run import run
-from kubectl_green.report.summary import summarize
+from kubectl_green.report import gather as report
+from kubectl_green.report.command import By, Query
+from kubectl_green.report.draw import as_table
 from kubectl_green.status import gather as status
 from kubectl_green.status.draw import draw as draw_status
 from kubectl_green.terminal import progress
@@ -367,13 +366,15 @@ async def show_receipts(stage: Stage) -> None:
     )
 
     async def totalled() -> bool:
-        weeks = await fetch_weeks(cluster.plane.client, names.NAMESPACE, names.SCHEDULER_NAME, _BY_TEAM)
-        line = summarize(weeks, _BY_TEAM, now=0).lines.get((_TEAM,))
+        weeks = await report.fetch_weeks(
+            cluster.plane.client, names.NAMESPACE, names.SCHEDULER_NAME, _BY_TEAM
+        )
+        line = report.summarize(weeks, _BY_TEAM, now=0).lines.get((_TEAM,))
         return bool(line and line.pods == 2)
 
     await cluster.until("both pods to be in the totals", totalled)
     screen.say("The totals hold every pod of every scheduler, and are kept for 25 months.")
-    text, _ = await run(stage.as_user, _BY_TEAM, Output.TABLE)
+    text = as_table(await report.gather(stage.as_user, _BY_TEAM))
     screen.command("kubectl green report --by team", text)
 
 

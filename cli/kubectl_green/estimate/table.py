@@ -8,7 +8,7 @@ from green_api import names
 from kubectl_green.estimate.answer import Answer
 from kubectl_green.estimate.savings import Row, Saving
 from kubectl_green.formatting import printable, significant
-from kubectl_green.report.table import aligned
+from kubectl_green.report.draw import aligned
 
 _WIDTH = 100
 _MAX_COMMANDS = 10

@@ -1,4 +1,4 @@
-"""`explain` for people."""
+"""Draws `explain` as a page for people."""
 
 from rich.text import Text
 
@@ -13,40 +13,33 @@ _GOOD = ("Running", "Succeeded", names.DEFERRED)
 _INDENT = 11
 
 
-def draw(page: Page, story: Explanation) -> None:
-    now, reasons = parse_time(story.time), story.reasons
-    record = PodCarbonStatus.model_validate(story.pod_carbon) if story.pod_carbon else None
-    page.field("Pod", f"{story.namespace}/{story.name}")
-    page.field("State", _state(story, record, now))
-    when = reasons.when or (
-        "Not deferred, since nothing asked it to wait." if reasons.cores and reasons.where else None
-    )
-    for label, text in (
-        ("When", when),
-        ("Where", reasons.where),
-        ("Cores", reasons.cores),
-        ("Why", reasons.why),
-    ):
+def draw(page: Page, found: Explanation) -> None:
+    now, reasons = parse_time(found.time), found.reasons
+    record = PodCarbonStatus.model_validate(found.pod_carbon) if found.pod_carbon else None
+    page.field("Pod", f"{found.namespace}/{found.name}")
+    page.field("State", _state(found, record, now))
+    answers = {"When": reasons.when, "Where": reasons.where, "Cores": reasons.cores, "Why": reasons.why}
+    for label, text in answers.items():
         if text:
             page.field(label, text)
-    if record and story.planned_start and record.expected_saving_grams is not None:
+    if record and found.planned_start and record.expected_saving_grams is not None:
         page.field("Expected", f"An estimated {grams(record.expected_saving_grams, '+')} saved by waiting.")
     if reasons.release:
         page.field("Start now", reasons.release, may_wrap=False)
-    if record and story.node:
+    if record and found.node:
         _cost(page, record)
-    for warning in story.warnings:
+    for warning in found.warnings:
         page.field("Warning", Text(warning, "yellow"))
     if record and record.candidates:
-        _candidates(page, record, is_ours=(reasons.where or "").startswith("Placed on"))
+        _candidates(page, record)
 
 
-def _state(story: Explanation, record: PodCarbonStatus | None, now: float) -> Text:
-    state = Text.assemble((story.state, "green" if story.state in _GOOD else "yellow"))
-    if story.planned_start:
-        state += f" until {moment(story.planned_start, now)}"
-    if story.node:
-        state += f"{'; it ran' * (story.state == 'Gone')} on {story.node}"
+def _state(found: Explanation, record: PodCarbonStatus | None, now: float) -> Text:
+    state = Text.assemble((found.state, "green" if found.state in _GOOD else "yellow"))
+    if found.planned_start:
+        state += f" until {moment(found.planned_start, now)}"
+    if found.node:
+        state += f"{'; it ran' * (found.state == 'Gone')} on {found.node}"
     if record and record.finished_at:
         state += f", and ended {relative(record.finished_at, now)}"
     return state
@@ -72,9 +65,9 @@ def _cost(page: Page, record: PodCarbonStatus) -> None:
         page.field("Saved", saved)
 
 
-def _candidates(page: Page, record: PodCarbonStatus, is_ours: bool) -> None:
-    """Our own pods are bound even under Observe."""
-    first = "would be chosen" if record.observed and not is_ours else "chosen"
+def _candidates(page: Page, record: PodCarbonStatus) -> None:
+    # The scheduler binds its own pods even under Observe, and only their records have `cpus`.
+    first = "would be chosen" if record.observed and record.cpus is None else "chosen"
     rows = [
         (
             each.node,

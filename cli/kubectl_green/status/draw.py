@@ -1,4 +1,4 @@
-"""`status` for people."""
+"""Draws `status` as a page for people."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,8 +11,7 @@ from kubectl_green.forecast.draw import sparkline
 from kubectl_green.forecast.gather import Forecast
 from kubectl_green.formatting import UNKNOWN, counted, energy, figure, grams, moment, relative, savings, span
 from kubectl_green.installation import Leader, PendingPod, describe_pause
-from kubectl_green.status.gather import Scaler, Status
-from kubectl_green.status.savings import Savings
+from kubectl_green.status.gather import Savings, Scaler, Status
 from kubectl_green.terminal import Cell, Page
 
 _MAX_ROWS = 10

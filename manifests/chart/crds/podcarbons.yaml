@@ -111,6 +111,16 @@ spec:
                 type: string
                 description: Why it runs when and where it does, or why it does not run. The latest change to its
                   pin follows.
+              when:
+                type: string
+                description: The sentence that says when it starts, and why.
+              where:
+                type: string
+                description: The sentence that says why it has its node, or has none.
+              cores:
+                type: string
+                description: The sentence that says which CPUs it is pinned to, or why it is not, as of the latest
+                  change.
               candidates:
                 items:
                   description: A node that the pod fitted.

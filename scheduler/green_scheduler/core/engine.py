@@ -7,20 +7,21 @@ all that code outside the core may import. To follow a pod through it, read `sch
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from green_api import names
 from green_api.objects import pod as api
+from green_api.stored.checkpoint import Checkpoint
+from green_api.stored.learned import Curves, Runs
+from green_api.stored.totals import Figures
 from green_scheduler.core.cache.cache import Cache
 from green_scheduler.core.cache.faults import Faults
-from green_scheduler.core.cache.run_times import RunTimes
-from green_scheduler.core.controllers.accounting.accountant import Accountant
+from green_scheduler.core.controllers.accounting.controller import AccountingController
 from green_scheduler.core.controllers.deferral.leave import DeferralEligibility
 from green_scheduler.core.controllers.deferral.timekeeper import DeferralController
-from green_scheduler.core.energy.curves import PowerCurves
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
-from green_scheduler.core.model.decisions import Decision, HoldReason
+from green_scheduler.core.model.decisions import Decision, HoldReason, Statement
 from green_scheduler.core.model.events import Event
 from green_scheduler.core.model.pod import NOWHERE, PodSnapshot
 from green_scheduler.core.model.power import NodePower
@@ -41,12 +42,13 @@ class Engine:
         scheduler_name: str = names.SCHEDULER_NAME,
         namespace: str = names.NAMESPACE,
         *,
-        keeps_books: bool = True,
+        accounting: bool = True,
     ) -> None:
+        """Without `accounting` the engine counts no energy, and the queries about accounting raise."""
         self._cache = Cache(scheduler_name, namespace)
         self._framework = framework = Framework(self._cache)
         self._energy = framework.energy
-        plugins = (each for each in REGISTRY if keeps_books or each is not Accountant)
+        plugins = (each for each in REGISTRY if accounting or each is not AccountingController)
         framework.register([EventHandlers, PodCache, PendingPods, *plugins])
         self._queue, self._pending = framework.get(SchedulingQueue), framework.get(PendingPods)
         self._deferral = framework.get(DeferralController)
@@ -94,7 +96,7 @@ class Engine:
         """The pod's node. Empty if it is not bound yet, and None if it is gone and accounted for."""
         if pod := self._cache.pod(key, uid):
             return self._cache.cluster.names[pod.row] if pod.bound else ""
-        return next((each.node_of(uid) for each in self._framework.all(Accountant)), None)
+        return next((each.node_of(uid) for each in self._framework.all(AccountingController)), None)
 
     def chosen_node(self, key: str) -> str | None:
         """The node that the pod is bound to, or that its Binding is on its way to."""
@@ -167,6 +169,60 @@ class Engine:
     def nodes_by_profile(self) -> dict[str, int]:
         return self._energy.curves.node_counts()
 
+    # Queries about what has been learned.
+
+    def learned_runs(self) -> Runs:
+        return dict(self._cache.run_times.runs)
+
+    def learned_curves(self, nodes: Iterable[str]) -> Curves:
+        return self._energy.curves.to_stored(nodes)
+
+    def unsaved_curves(self) -> frozenset[str]:
+        """The nodes whose curve has changed notably, or has gone, since a `CurvesStored` named them."""
+        return frozenset(self._energy.curves.unsaved)
+
+    # Queries about accounting.
+
+    def statement(self, uid: str) -> Statement | None:
+        """The pod's figures so far, unless it has no node or they are final."""
+        return self._accounting.statement(uid)
+
+    def figures_by_pod(self, most: int) -> Mapping[str, Figures]:
+        """By key, for at most this many of the pods that run and have drawn anything."""
+        return self._accounting.figures_by_pod(most)
+
+    def figures_by_namespace(self) -> Mapping[str, Figures]:
+        """All that this engine has accounted for."""
+        return dict(self._accounting.totals.by_namespace)
+
+    def unmeasured_namespaces(self) -> frozenset[str]:
+        """Every namespace that has a pod on a node, or none if every node's agent answers."""
+        return self._accounting.unmeasured_namespaces()
+
+    @property
+    def accounted_node_count(self) -> int:
+        return len(self._accounting.nodes)
+
+    @property
+    def accounting_changes(self) -> int:
+        """A counter that rises whenever a new checkpoint is worth storing."""
+        return self._accounting.changes
+
+    def partial_weeks(self) -> frozenset[int]:
+        """The Mondays of the weeks that must not be stored until a `WeekRead` has completed them."""
+        return frozenset(self._accounting.totals.partial_weeks())
+
+    def checkpoint(self, with_receipts: Iterable[str] = ()) -> Checkpoint:
+        """All that a successor needs, as of the last `CheckpointDue`.
+
+        Past 20,000 pods it holds only those with these UIDs. The others are estimated across a restart.
+        """
+        return self._accounting.checkpoint(with_receipts)
+
+    @property
+    def _accounting(self) -> AccountingController:
+        return self._framework.all(AccountingController)[0]
+
     # Queries about policies, and about other installations in the cluster.
 
     @property
@@ -203,18 +259,6 @@ class Engine:
         return self._cache.installations.writes_status_in(namespace)
 
     # TEMPORARY: each of these gives way to read-only queries and events.
-
-    @property
-    def accountant(self) -> Accountant:
-        return self._framework.get(Accountant)
-
-    @property
-    def curves(self) -> PowerCurves:
-        return self._energy.curves
-
-    @property
-    def run_times(self) -> RunTimes:
-        return self._cache.run_times
 
     @property
     def framework(self) -> Framework:

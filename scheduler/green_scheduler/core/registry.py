@@ -1,6 +1,6 @@
 """Every plugin and controller. To add one, write its file and list it here; `docs/extending.md` shows how."""
 
-from green_scheduler.core.controllers.accounting.accountant import Accountant
+from green_scheduler.core.controllers.accounting.controller import AccountingController
 from green_scheduler.core.controllers.deferral.timekeeper import DeferralController
 from green_scheduler.core.controllers.pinning import PinningController
 from green_scheduler.core.controllers.scaling.scalers import Scalers
@@ -66,7 +66,7 @@ REGISTRY: tuple[type[Plugin], ...] = (
     CpuPinning,
     # Controllers. Deferral is also the last step of admission.
     DeferralController,
-    Accountant,
+    AccountingController,
     Scalers,
     PinningController,
 )

@@ -22,9 +22,8 @@ from green_scheduler.operator.inputs.scalers import Scaling
 from green_scheduler.operator.inputs.watches import follow_all, watches
 from green_scheduler.operator.inputs.zone_feeds import ZoneFeeds
 from green_scheduler.operator.metrics import metrics
-from green_scheduler.operator.persistence.checkpoints import Bookkeeping
-from green_scheduler.operator.persistence.curves import CurveStore
-from green_scheduler.operator.persistence.run_times import RunTimeStore
+from green_scheduler.operator.persistence.checkpoints import Checkpointer
+from green_scheduler.operator.persistence.learned import CurveStore, RunTimeStore
 from green_scheduler.operator.status.resources import Statuses
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.operator.writers.rate_limiter import LATENCY, wait_for_flag
@@ -68,11 +67,11 @@ class Scheduler:
         self._configuration = Configuration(client, self._configure, name, namespace)
         self._run_times = RunTimeStore(client, self._engine, self._apply, name, namespace)
         self._curves = CurveStore(client, self._engine, self._apply, name, namespace)
-        self._books = Bookkeeping(
-            client, self._engine.accountant, self._writers.ledger, self._apply, name, namespace
+        self._checkpointer = Checkpointer(
+            client, self._engine, self._writers.receipts.queue, self._apply, name, namespace
         )
         self._usage = PodUsage(client, self._engine, self._apply)
-        self._agents = Agents(agents, tasks, self._apply, self._books.now)
+        self._agents = Agents(agents, tasks, self._apply, self._checkpointer.now)
         directory = AgentDirectory(namespace, self._agents.follow)
         self._watches = watches(client, self._apply, directory)
         metrics.report_on(self._engine)
@@ -97,8 +96,8 @@ class Scheduler:
     async def run(self) -> None:
         await self._sync()
         with contained("loop"):
-            self._step()  # the ledger must know the bound pods before it reads their records
-        stores = self._run_times, self._curves, self._books
+            self._step()  # The bound pods must be known before their PodCarbons are read.
+        stores = self._run_times, self._curves, self._checkpointer
         controllers = self._configuration, self._statuses, self._scaling
         parts = self._writers, self._usage, *controllers, *stores
         await keep_running(self._loop, *(part.run for part in parts))
@@ -128,7 +127,7 @@ class Scheduler:
         return bool(self._binder.room) and wakeup is not None and wakeup <= time.time()
 
     async def _sync(self) -> None:
-        await asyncio.gather(self._run_times.load(), self._books.load())
+        await asyncio.gather(self._run_times.load(), self._checkpointer.load())
         await self._configuration.load()
         await follow_all(self._watches, self._tasks)
         await self._curves.load()
@@ -158,7 +157,7 @@ class Scheduler:
 
     def _step(self) -> None:
         began = time.thread_time()
-        decisions = self._engine.step(self._books.now(), budget=min(self._binder.room, 1))
+        decisions = self._engine.step(self._checkpointer.now(), budget=min(self._binder.room, 1))
         metrics.DECIDING_SECONDS.inc(time.thread_time() - began)
         for decision in decisions:
             with contained("decision", type(decision).__name__):

@@ -14,7 +14,7 @@ from green_scheduler.core.model.decisions import Hold
 from green_scheduler.core.model.reasons import Pending
 from green_scheduler.core.model.selectors import matches
 from green_scheduler.core.model.target import Target
-from green_scheduler.operator.persistence.run_times import RunTimeStore
+from green_scheduler.operator.persistence.learned import RunTimeStore
 from green_scheduler.rescue import pins, scaled, statuses
 from green_scheduler.rescue.outcome import Outcome
 from green_scheduler.rescue.placing import Placing, Releaser, with_companions

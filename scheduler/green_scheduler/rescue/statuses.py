@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Hashable, Iterable, Mapping
 
-from green_scheduler.core.controllers.accounting import receipts
 from green_scheduler.core.model.decisions import Bound, Hold
 from green_scheduler.operator.writers import pods
 from green_scheduler.operator.writers.events import Events
+from green_scheduler.operator.writers.receipt_status import of_binding
 from green_scheduler.operator.writers.receipts import write_receipt
 from green_scheduler.operator.writers.write_queue import Write
 from green_scheduler.rescue.requests import try_each
@@ -35,7 +35,7 @@ async def announce(view: View, bound: Iterable[Bound]) -> None:
 
 async def record(view: View, bound: Iterable[Bound]) -> None:
     """Writes each pod's receipt. If that fails, the next scheduler writes one from the pod's annotation."""
-    writes = map(receipts.of_binding, bound)
+    writes = map(of_binding, bound)
     for write, error in await try_each(
         writes,
         lambda each: write_receipt(view.client, each, view.scheduler_name),

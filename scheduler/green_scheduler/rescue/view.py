@@ -30,7 +30,7 @@ class View:
         self.client = client
         self.tasks = tasks
         self.scheduler_name = scheduler_name
-        self.engine = Engine(scheduler_name, namespace, keeps_books=False)
+        self.engine = Engine(scheduler_name, namespace, accounting=False)
         self.owners = OwnerFetcher(client, tasks, self.apply)
         self.pods: dict[str, Pod] = {}  # by key: ours, and those that bear or bore a mark of ours
         self.agents: dict[str, str | None] = {}  # their URLs, by node

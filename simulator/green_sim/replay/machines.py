@@ -43,7 +43,7 @@ class Machines:
 
 def engine_with(events: Iterable[Event]) -> Engine:
     """An engine to ask questions of. A scheduler carries on after a defect, but figures must not."""
-    engine = Engine(keeps_books=False)
+    engine = Engine(accounting=False)
     for event in events:
         engine.apply(event)
     for decision in engine.step(0.0, budget=0):

@@ -43,7 +43,7 @@ class Run:
         self._scenario = scenario
         self._machines = machines
         self._schedule = Schedule([math.inf] * count, [math.inf] * count)
-        self._engine = Engine(keeps_books=False)
+        self._engine = Engine(accounting=False)
         # With endless room in one zone only the time is left to choose, so the pods just carry our gate.
         self._is_gated = fleet.is_endless and len(fleet.nodes) == 1
         self._is_owned = policy.spec.deferral.max_delay is not None  # a policy speaks only for Jobs

@@ -6,14 +6,13 @@ import msgspec
 import numpy as np
 
 from green_api.readings import Cpu, Gpu, PodReading, Power, Reading
+from green_api.stored.checkpoint import Checkpoint
 from green_api.times import format_time
-from green_scheduler.core.controllers.accounting.checkpoint import Checkpoint
-from green_scheduler.core.controllers.accounting.ledger import PodCarbonQueue
-from green_scheduler.core.controllers.accounting.statement import statement
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model import events
 from green_scheduler.core.model.decisions import Settled
 from green_scheduler.core.model.series import Series, Signal
+from green_scheduler.operator.writers.receipt_status import figures
 from tests.scheduler.builders import node, profile, zone
 from tests.scheduler.world import START, World
 
@@ -95,24 +94,30 @@ class Metered(World):
         return self
 
     def checkpoint(self):
-        self.engine.accountant.cover(self.now)
-        return msgspec.msgpack.encode(self.engine.accountant.checkpoint(PodCarbonQueue()))
+        self.engine.apply(events.CheckpointDue(self.now))
+        return msgspec.msgpack.encode(self.engine.checkpoint())
 
-    def restart(self, checkpoint, *ended):
+    def restart(self, checkpoint, *ended, reads_receipts=True):
         self.engine = Engine()
-        self.engine.apply(events.BooksRestored(msgspec.msgpack.decode(checkpoint, type=Checkpoint)))
+        self.engine.apply(events.CheckpointRestored(msgspec.msgpack.decode(checkpoint, type=Checkpoint)))
         for item in (*self._fixed, *ended, *deepcopy(list(self.pods.values()))):
             self.show(item)
         if self._signal:
             self.engine.apply(events.IntensityKnown("z", self._signal))
         self.decisions += self.engine.step(self.now, 1)
+        if reads_receipts:
+            self.engine.apply(events.ReceiptsRead(()))
         return self
 
     def receipt(self, name):
-        return statement([each for each in self.all(Settled) if each.account.key.endswith(f"/{name}")][-1])
+        statements = [each.statement for each in self.all(Settled)]
+        return figures([each for each in statements if each.key.endswith(f"/{name}")][-1])
+
+    def days(self):
+        return self.engine.checkpoint().days
 
     def rows(self):
-        [day] = self.engine.accountant.totals.days.values()
+        [day] = self.days()
         return day.rows
 
     def total_joules(self):

@@ -7,24 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from green_scheduler.core.controllers.accounting.figures import Figures
-from green_scheduler.core.controllers.accounting.shares import Spent, Use, share_out
-from green_scheduler.core.controllers.accounting.totals import (
-    IDLE,
-    MAX_ROWS,
-    OTHER,
-    SYSTEM,
-    Day,
-    Group,
-    Totals,
-)
+from green_api.stored.totals import IDLE, MAX_ROWS, OTHER, SYSTEM, Day, Figures, Group, Row
+from green_scheduler.core.controllers.accounting.interval import NodeUse, PodUse, share_out
+from green_scheduler.core.controllers.accounting.totals import Totals
 from tests.scheduler.accounting.meters import Metered
 from tests.scheduler.builders import pod
 
 amounts = st.just(0.0) | st.floats(1e-6, 1e9)
 
 
-@given(st.builds(Spent, *[amounts] * 5), st.lists(st.builds(Use, *[amounts] * 3), max_size=8))
+@given(st.builds(NodeUse, *[amounts] * 5), st.lists(st.builds(PodUse, *[amounts] * 3), max_size=8))
 @settings(deadline=None, derandomize=True, database=None)
 def test_pods_system_and_unclaimed_idle_are_the_nodes_energy(spent, uses):
     shares = share_out(spent, uses)
@@ -59,21 +51,19 @@ def test_a_day_is_bounded_and_loses_only_names():
     totals, count = Totals(), 3 * MAX_ROWS
     for number in range(count):
         group = Group(f"team-{number // 5}", f"Pod/{number}", "")
-        totals.add(0, group, Figures(joules=number), frozenset([f"factor {number}"]), pods=1)
+        totals.add(0, group, Row(Figures(joules=number), 1, frozenset([f"source {number}"])))
     for group in (IDLE, SYSTEM):
-        totals.add(0, group, Figures(), frozenset())
+        totals.add(0, group, Row())
     for most in (MAX_ROWS, 750, 5):
-        day = totals.days[0].folded(most)
+        day = totals.days()[0].folded(most)
         assert len(day.rows) <= most
         assert {IDLE, SYSTEM} <= day.rows.keys()
         assert sum(row.figures.joules for row in day.rows.values()) == count * (count - 1) / 2
         assert sum(row.pods for row in day.rows.values()) == count
-        assert max(len(row.factors) for row in day.rows.values()) <= 13
+        assert max(len(row.sources) for row in day.rows.values()) <= 13
 
 
 def test_folding_keeps_the_largest_workloads_and_each_namespace():
-    day = Day(0)
-    for number in range(20):
-        day.row(Group("ab"[number % 2], f"Job/{number}", "")).add(Figures(joules=number), 0, set())
+    day = Day(0, {Group("ab"[n % 2], f"Job/{n}", ""): Row(Figures(joules=n)) for n in range(20)})
     joules = {group[:2]: row.figures.joules for group, row in day.folded(5).rows.items()}
     assert joules == {("b", "Job/19"): 19, ("a", "Job/18"): 18, ("a", OTHER): 72, ("b", OTHER): 81}

@@ -3,7 +3,7 @@
 import pytest
 
 from green_api.readings import Cpu, Gpu, Power
-from green_scheduler.core.controllers.accounting.totals import Group
+from green_api.stored.totals import Group
 from green_scheduler.core.model import events
 from tests.scheduler.accounting.meters import Metered
 from tests.scheduler.builders import container, pod, profile
@@ -44,7 +44,7 @@ def test_what_rapl_does_not_see_gets_an_estimated_row_of_its_own():
     # 15% of RAPL's 160 W, and 1 W for each of the ten CPUs.
     assert (row.figures.joules, row.figures.measured_joules) == (pytest.approx(100 * 34), 0)
     assert row.figures.grams == pytest.approx(0.34)
-    assert row.factors == {"unmetered parts (typical)", "GridZone z"}
+    assert row.sources == {"unmetered parts (typical)", "GridZone z"}
     assert world.metered_joules() == pytest.approx(world.drawn)
     assert world.end("p").work(4).receipt("p")["source"] == "Measured"
 
@@ -52,7 +52,7 @@ def test_what_rapl_does_not_see_gets_an_estimated_row_of_its_own():
 def test_a_profile_says_how_much_the_whole_node_draws():
     world = Metered(profile("m", 150, 400)).start(pod("p", "2"), 3).work(100)
     assert world.total_joules() == pytest.approx(100 * (150 + 0.3 * 250))
-    assert world.rows()[UNMETERED].factors == {"unmetered parts (PowerProfile m)", "GridZone z"}
+    assert world.rows()[UNMETERED].sources == {"unmetered parts (PowerProfile m)", "GridZone z"}
 
 
 def test_the_rest_is_still_counted_while_the_agent_is_away():

@@ -1,4 +1,4 @@
-"""Which moment a figure is booked at. A pod of 2 requested and 3 busy CPUs draws 80 W."""
+"""Which moment a figure is counted at. A pod of 2 requested and 3 busy CPUs draws 80 W."""
 
 import pytest
 from msgspec.structs import replace
@@ -40,9 +40,9 @@ def test_an_agents_wrong_clock_moves_no_energy(skew):
 
 def test_the_end_of_the_last_node_calls_for_a_checkpoint():
     world = Metered(agent=False).work(3)
-    news = world.engine.accountant.news
+    changes = world.engine.accounting_changes
     world.engine.apply(events.NodeGone("n"))
-    assert world.run(5).engine.accountant.news > news
+    assert world.run(5).engine.accounting_changes > changes
 
 
 def test_a_gap_just_after_a_curve_is_learned_is_not_corrected_twice():

@@ -6,15 +6,16 @@ import pytest
 from green_api.objects.meta import OwnerReference
 from green_api.objects.pod import Container, PodSpec, Resources
 from green_api.readings import Ended, PodReading
+from green_api.stored.checkpoint import read_receipt
+from green_api.stored.totals import SYSTEM, Group
 from green_api.times import format_time
-from green_scheduler.core.controllers.accounting import receipts
-from green_scheduler.core.controllers.accounting.ledger import PodCarbonQueue
-from green_scheduler.core.controllers.accounting.statement import statement
-from green_scheduler.core.controllers.accounting.stored_receipt import read_stored
-from green_scheduler.core.controllers.accounting.totals import SYSTEM, Group
+from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import PodDecision
+from green_scheduler.operator.writers.receipt_queue import PodCarbonQueue
+from green_scheduler.operator.writers.receipt_status import figures, note
 from tests.scheduler.accounting.meters import Metered
+from tests.scheduler.accounting.test_receipt_queue import drain
 from tests.scheduler.builders import node, pod, workload
-from tests.scheduler.test_ledger import drain
 
 JOB = workload("Job", "index")
 GROUP = Group("default", "Job/index", "search")
@@ -25,7 +26,7 @@ class Crashing(Metered):
     """It keeps receipts as the operator does, and its agent describes the pods that have ended."""
 
     def __init__(self, knowers, **options):
-        self.knowers, self.receipts, self.gone, self.ledger = knowers, {}, {}, None
+        self.knowers, self.receipts, self.gone, self.queue = knowers, {}, {}, None
         super().__init__(JOB, **options)
         self._take_over()
 
@@ -39,9 +40,9 @@ class Crashing(Metered):
 
     def carry_out(self, decision):
         super().carry_out(decision)
-        if self.ledger:
-            receipts.note(self.ledger, decision, self.now)
-            for write in drain(self.ledger, self.now):
+        if self.queue and isinstance(decision, PodDecision):
+            note(self.queue, decision, self.now)
+            for write in drain(self.queue, self.now):
                 self.receipts[write.key] = self.receipts.get(write.key, {}) | write.status
 
     def report(self, **changes):
@@ -54,24 +55,19 @@ class Crashing(Metered):
 
     def crash(self, checkpoint, clock_ahead=0):
         kept = [self._ended_pod(*each, clock_ahead) for each in self.gone.values()]
-        self.restart(checkpoint, *(kept if "the API server" in self.knowers else ()))
-        self.engine.accountant.await_receipts()
+        self.restart(checkpoint, *(kept if "the API server" in self.knowers else ()), reads_receipts=False)
         self.work(6)  # while the receipts are listed
         return self._take_over().work(10)
 
     def _take_over(self):
-        accountant = self.engine.accountant
-
-        def figures_of(uid):
-            return statement(so_far) if (so_far := accountant.statement(uid)) else {}
-
-        self.ledger = PodCarbonQueue(figures_of=figures_of, recover=accountant.recover)
+        self.queue = PodCarbonQueue(figures_of=lambda uid: figures(self.engine.statement(uid)))
         stored = [
-            read_stored(msgspec.json.encode({"metadata": _metadata(key), "status": _without_nulls(status)}))
+            read_receipt(msgspec.json.encode({"metadata": _metadata(key), "status": _without_nulls(status)}))
             for key, status in self.receipts.items()
             if "a receipt" in self.knowers
         ]
-        self.ledger.restore(stored, self.engine.node_of, self.now)
+        self.engine.apply(events.ReceiptsRead(stored))
+        self.queue.restore(stored, self.engine.node_of, self.now)
         return self
 
     def _described(self, name):
@@ -171,12 +167,12 @@ def test_its_receipt_counts_after_an_outage_that_is_too_long_to_settle(knowers):
     checkpoint = world.checkpoint()
     world.work(4).run_pod("brief", 20).now += 7 * 3600
     world.crash(checkpoint).crash(world.checkpoint())
-    rows = [day.rows[GROUP] for day in world.engine.accountant.totals.days.values() if GROUP in day.rows]
+    rows = [day.rows[GROUP] for day in world.days() if GROUP in day.rows]
     assert sum(row.pods for row in rows) == 1
     assert sum(row.figures.joules for row in rows) == pytest.approx(20 * 80, rel=0.01)
 
 
-def test_the_books_go_on_if_the_receipts_cannot_be_listed():
+def test_accounting_goes_on_if_the_receipts_cannot_be_listed():
     world = Metered().work(10)
-    world.restart(world.checkpoint()).engine.accountant.await_receipts()
+    world.restart(world.checkpoint(), reads_receipts=False)
     assert world.work(60).total_joules() == pytest.approx(world.drawn)

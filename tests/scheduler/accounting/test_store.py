@@ -6,12 +6,11 @@ from datetime import date, timedelta
 
 import pytest
 
-from green_scheduler.core.controllers.accounting.account import Account
-from green_scheduler.core.controllers.accounting.book import NodeEnergyAccount
-from green_scheduler.core.controllers.accounting.checkpoint import Checkpoint
-from green_scheduler.core.controllers.accounting.figures import Figures
-from green_scheduler.core.controllers.accounting.totals import IDLE, Day, Group, Row, Totals
-from green_scheduler.operator.persistence.totals import TotalsStore, weeks_store
+from green_api.stored.checkpoint import Checkpoint, StoredNode, StoredPod
+from green_api.stored.config_maps import weeks_reader
+from green_api.stored.totals import IDLE, Day, Figures, Group, Row
+from green_scheduler.core.controllers.accounting.totals import Totals
+from green_scheduler.operator.persistence.checkpoints import CheckpointStore
 from tests.scheduler.accounting.config_maps import ConfigMaps
 
 MONDAY = "2026-03-02"
@@ -21,25 +20,30 @@ def number(day):
     return (date.fromisoformat(day) - date(1970, 1, 1)).days
 
 
-def checkpoint(joules_by_day, watermark=1.0, books=()):
+def checkpoint(joules_by_day, watermark=1.0, nodes=()):
     days = [Day(number(day), {IDLE: Row(Figures(joules))}) for day, joules in joules_by_day.items()]
-    return Checkpoint(watermark, days, dict(books))
+    return Checkpoint(watermark, days, dict(nodes))
 
 
 def large(watermark):
     """It takes three ConfigMaps."""
     uid = random.Random(watermark).randbytes(500_000).hex()
-    book = NodeEnergyAccount(0, {"": Account(uid, "", IDLE, 0, 0, 0)})
-    return checkpoint({MONDAY: watermark}, watermark, {"n": book})
+    node = StoredNode(0, {"": StoredPod(uid, "", IDLE, 0, 0, 0)})
+    return checkpoint({MONDAY: watermark}, watermark, {"n": node})
 
 
 async def started(api):
-    store = TotalsStore(api, "green-system", "green")
+    store = CheckpointStore(api, "green-system", "green")
     return store, await store.load()
 
 
+async def complete(store, totals):
+    async for monday, days in store.readable_weeks(totals.partial_weeks()):
+        totals.complete(monday, days)
+
+
 async def stored_weeks(api):
-    return await weeks_store(api, "green-system", "green").load()
+    return await weeks_reader(api, "green-system", "green").load()
 
 
 async def joules_by_week(api):
@@ -148,15 +152,15 @@ async def test_a_week_that_cannot_be_read_is_stored_again_once_it_is_deleted(api
 
 async def test_a_week_that_is_mended_is_added_to_although_no_checkpoint_held_it(api):
     async def save(store, totals):
-        await store.complete(totals)
-        await store.save(Checkpoint(2, list(totals.days.values()), {}, [], sorted(totals.partial_weeks())))
+        await complete(store, totals)
+        await store.save(Checkpoint(2, totals.days(), {}, [], sorted(totals.partial_weeks())))
 
     await (await started(api))[0].save(checkpoint({MONDAY: 1000}))
     good = api.items[name := f"green-totals-{MONDAY}"]
     api.items.clear()
     api.add(name, "totals", b"garbage")
     totals = Totals()
-    totals.add(number(MONDAY) * 86_400, IDLE, Figures(joules=5), frozenset())
+    totals.add(number(MONDAY) * 86_400, IDLE, Row(Figures(joules=5)))
     await save((await started(api))[0], totals)
 
     api.items[name] = good
@@ -171,12 +175,12 @@ async def test_a_week_that_is_mended_is_added_to_although_no_checkpoint_held_it(
 async def test_a_week_that_could_not_be_stored_is_kept_for_a_month_after_its_end(api):
     api.add(f"green-totals-{MONDAY}", "totals", b"garbage")
     store, totals = (await started(api))[0], Totals()
-    totals.add(number(MONDAY) * 86_400, IDLE, Figures(joules=5), frozenset())
-    await store.complete(totals)
+    totals.add(number(MONDAY) * 86_400, IDLE, Row(Figures(joules=5)))
+    await complete(store, totals)
     totals.retire((number(MONDAY) + 30) * 86_400, store.blocked_weeks())
-    assert list(totals.days) == [number(MONDAY)]
+    assert [day.number for day in totals.days()] == [number(MONDAY)]
     totals.retire((number(MONDAY) + 40) * 86_400, store.blocked_weeks())
-    assert not totals.days
+    assert not totals.days()
 
 
 @pytest.mark.parametrize("side", "ab")

@@ -7,21 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from green_scheduler.core.cache.run_times import Run
-from green_scheduler.core.controllers.accounting.account import Account
-from green_scheduler.core.controllers.accounting.book import NodeEnergyAccount
-from green_scheduler.core.controllers.accounting.checkpoint import Checkpoint
-from green_scheduler.core.controllers.accounting.counters import Counters
-from green_scheduler.core.controllers.accounting.figures import Figures
-from green_scheduler.core.controllers.accounting.ledger import Final
-from green_scheduler.core.controllers.accounting.totals import Day, Group, Row, Week
-from green_scheduler.core.energy.learning import SavedCurve
+from green_api.stored.checkpoint import Checkpoint, Counters, Final, StoredNode, StoredPod
+from green_api.stored.config_maps import weeks_reader
+from green_api.stored.learned import Run, StoredCurve
+from green_api.stored.totals import Day, Figures, Group, Row, Week
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.model.events import CurvesRestored, RunsRestored
+from green_scheduler.core.model.events import CheckpointRestored, CurvesRestored, RunsRestored
 from green_scheduler.forecast.history import ZoneMemory
-from green_scheduler.operator.persistence.curves import CurveStore
-from green_scheduler.operator.persistence.run_times import RunTimeStore
-from green_scheduler.operator.persistence.totals import TotalsStore, weeks_store
+from green_scheduler.operator.persistence.checkpoints import CheckpointStore
+from green_scheduler.operator.persistence.learned import CurveStore, RunTimeStore
 from green_scheduler.operator.persistence.zones import ZoneArchive
 from tests.scheduler.accounting.config_maps import ConfigMaps
 
@@ -42,9 +36,9 @@ FIGURES = Figures(
     missing_seconds=30.0,
 )
 GROUP = Group(namespace="shop", workload="CronJob/index", team="search")
-ROW = Row(figures=FIGURES, pods=3, factors={"rapl meter", "GridZone de"})
+ROW = Row(figures=FIGURES, pods=3, sources={"rapl meter", "GridZone de"})
 DAY = Day(number=20514, rows={GROUP: ROW}, accounted_seconds=43000.0)
-ACCOUNT = Account(
+ACCOUNT = StoredPod(
     uid="u1",
     key="shop/index-1",
     group=GROUP,
@@ -72,9 +66,9 @@ COUNTERS = Counters(
     gpu_joules=7.0,
     is_stuck=True,
 )
-BOOK = NodeEnergyAccount(
+NODE = StoredNode(
     until=NOON - 1,
-    accounts={"u1": ACCOUNT},
+    pods={"u1": ACCOUNT},
     counters=COUNTERS,
     meter="rapl",
     recent=((800, 350_500),),
@@ -82,7 +76,9 @@ BOOK = NodeEnergyAccount(
 )
 FINAL = Final("shop/index-0", "u0", NOON - 2, {"energyJoules": 5400.0, "source": "Measured"})
 RUNS = {"shop/CronJob/index": (Run(ended=NOON - 9, seconds=None, late=True), Run(ended=NOON, seconds=61.5))}
-CURVE = SavedCurve(size=(16.0, "r650"), meter="ipmi", bands=[(0.0, 90.0, 30.0, 5.0), (0.8, 350.5, 12.0, 0.0)])
+CURVE = StoredCurve(
+    size=(16.0, "r650"), meter="ipmi", bands=[(0.0, 90.0, 30.0, 5.0), (0.8, 350.5, 12.0, 0.0)]
+)
 
 
 @pytest.fixture
@@ -93,13 +89,19 @@ def api():
 
 
 async def test_totals(api):
-    weeks = await weeks_store(api, "green-system", "green").load()
+    weeks = await weeks_reader(api, "green-system", "green").load()
     assert weeks == {"2026-03-02": Week(watermark=NOON, days=[DAY])}
 
 
-async def test_books(api):
-    found = await TotalsStore(api, "green-system", "green").load()
-    assert found == Checkpoint(watermark=NOON, days=[DAY], books={"n1": BOOK}, finals=[FINAL])
+async def test_checkpoint(api):
+    found = await CheckpointStore(api, "green-system", "green").load()
+    assert found == Checkpoint(watermark=NOON, days=[DAY], nodes={"n1": NODE}, finals=[FINAL])
+
+
+def test_a_checkpoint_passes_through_the_engine_with_every_field():
+    engine = Engine()
+    engine.apply(CheckpointRestored(stored := Checkpoint(watermark=NOON, days=[DAY], nodes={"n1": NODE})))
+    assert engine.checkpoint() == stored
 
 
 @pytest.mark.parametrize(

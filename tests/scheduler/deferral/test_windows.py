@@ -182,7 +182,7 @@ def test_the_run_time_is_learned_without_the_wait_and_kept():
     day = Day(grams, cron, earlier, ran).add(finished(earlier, -24, -16))
 
     restarted = Day(grams, cron)
-    restarted.engine.apply(events.RunsRestored(day.engine.run_times.runs))
+    restarted.engine.apply(events.RunsRestored(day.engine.learned_runs()))
     assert restarted.start_of(task("p", None, None, owner=later), later) == 5
     assert Day(grams, cron).start_of(task("p", None, None, owner=later), later) == 2
 
@@ -281,7 +281,7 @@ def test_runs_that_end_in_one_second_are_each_learned_once(kind):
         day.add(task(each["metadata"]["name"], owner=each, nodeName="n") | {"status": each["status"]})
     day.add(short, long)
     restarted = Day(FALLING)
-    restarted.engine.apply(events.RunsRestored(day.engine.run_times.runs))
+    restarted.engine.apply(events.RunsRestored(day.engine.learned_runs()))
 
-    [runs] = restarted.add(long, short).engine.run_times.runs.values()
+    [runs] = restarted.add(long, short).engine.learned_runs().values()
     assert sorted(run.seconds / 3600 for run in runs) == [1, 8]

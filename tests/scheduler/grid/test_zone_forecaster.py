@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from green_api.resources.grid_source import Source
+from green_api.stored.config_maps import MAX_PACKED_BYTES
 from green_api.stored.zones import StoredZone
 from green_scheduler.core.model import series as splice
 from green_scheduler.core.model.series import Series
 from green_scheduler.forecast.history import Answer, Track, ZoneMemory
 from green_scheduler.forecast.zone_forecaster import ZoneForecaster
-from green_scheduler.operator.persistence.store import LARGEST_BYTES
 from tests.scheduler.grid.provider import DAY, HOUR, moment
 
 NOON = moment("2030-01-31T12:00Z")
@@ -139,7 +139,7 @@ def test_the_most_that_can_be_remembered_fits_the_store_and_comes_back():
     memory = told(FILE, (NOON, Answer(intensity, share))).memory
 
     stored = msgspec.msgpack.encode(memory.to_stored())
-    assert len(zlib.compress(stored)) < 0.85 * LARGEST_BYTES
+    assert len(zlib.compress(stored)) < 0.85 * MAX_PACKED_BYTES
     before = memory.history.intensity.known
     after = ZoneMemory.from_stored(msgspec.msgpack.decode(stored, type=StoredZone)).history.intensity.known
     assert after.edges[0] == NOON - 400 * DAY

@@ -8,11 +8,11 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from green_api.kube.client import ApiError
-from green_scheduler.core.energy.learning import SavedCurve
+from green_api.stored.learned import StoredCurve
 from green_scheduler.core.model import events
-from green_scheduler.operator.metrics.curves import CurveMetrics
-from green_scheduler.operator.persistence import curves as curve_store
-from green_scheduler.operator.persistence.curves import CurveStore
+from green_scheduler.operator.metrics.energy import EnergyMetrics
+from green_scheduler.operator.persistence import learned
+from green_scheduler.operator.persistence.learned import CurveStore
 from tests.scheduler.builders import profile
 from tests.scheduler.power.fleet import Fleet, vm
 
@@ -37,7 +37,7 @@ class ConfigMaps:
 
 @pytest.fixture
 def api(monkeypatch):
-    monkeypatch.setattr(curve_store, "_REST_SECONDS", 0)
+    monkeypatch.setattr(learned, "_PAUSE_PER_CURVE_SECONDS", 0)
     return ConfigMaps()
 
 
@@ -60,7 +60,7 @@ async def test_a_curve_outlasts_a_restart_and_goes_with_its_node(api):
     fleet, store = await started(api, vm("n"))
     found = fleet.model()
     assert (found.origin, found.watts(0.4)) == ("learned", pytest.approx(80, rel=0.01))
-    assert not fleet.curves.unsaved.names
+    assert not fleet.curves.unsaved
     fleet.engine.apply(events.NodeGone("n"))
     await store.save()
     assert not api.items
@@ -83,7 +83,7 @@ async def test_the_fullest_shard_fits_a_config_map(api):
 
     def saved():
         bands = [(step / 10, dice.uniform(50, 900), dice.random(), dice.random()) for step in range(11)]
-        return SavedCurve((64.0, "standard_d64ads_v5"), "redfish", bands)
+        return StoredCurve((64.0, "standard_d64ads_v5"), "redfish", bands)
 
     _, store = await started(api)
     await store._store.save("0", {dice.randbytes(126).hex(): saved() for _ in range(400)})
@@ -92,8 +92,8 @@ async def test_the_fullest_shard_fits_a_config_map(api):
 
 def test_prometheus_shows_each_present_nodes_curve_and_its_origin():
     fleet, registry = Fleet(vm("n", labels={"make": "m"}), profile("m", 90, 410)), CollectorRegistry()
-    registry.register(collector := CurveMetrics())
-    collector.engine = fleet.engine
+    registry.register(collector := EnergyMetrics())
+    collector.follow(fleet.engine)
     assert [(each.name, each.labels, each.value) for one in registry.collect() for each in one.samples] == [
         ("green_scheduler_node_idle_watts", {"node": "n"}, 90),
         ("green_scheduler_node_peak_watts", {"node": "n"}, 410),
@@ -114,7 +114,6 @@ async def test_a_settled_curve_is_stored_again_if_its_config_map_is_lost(api, fa
     else:
         api.items[name] = msgspec.json.encode(msgspec.json.decode(item) | {"binaryData": {"packed": b"?"}})
 
-    await store.notice_losses()
-    await store.save()
+    await store.save(check=True)
 
     assert (await started(api, vm("n")))[0].model().origin == "learned"

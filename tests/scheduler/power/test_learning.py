@@ -102,10 +102,10 @@ def test_placement_follows_what_is_learned_unless_a_profile_says_otherwise():
 def test_steady_readings_cost_placement_and_the_store_nothing():
     dice, fleet = random.Random(1), one_node().sweep(server, samples=30)
     draw = fleet.curves.draw("cpu")
-    fleet.curves.unsaved.names.clear()
+    fleet.curves.unsaved.clear()
     fleet.sweep(lambda load: server(load) * dice.gauss(1, 0.02), samples=200)
     assert fleet.curves.draw("cpu") is draw
-    assert not fleet.curves.unsaved.names
+    assert not fleet.curves.unsaved
 
 
 def test_the_metered_idle_is_the_profiles_until_the_meter_is_clearly_below_it():
@@ -134,10 +134,10 @@ def test_a_curve_outlasts_a_new_label_but_not_its_node_or_its_size():
 
 def test_first_readings_that_are_a_little_off_do_not_stay_in_the_curve_or_the_store():
     fleet = one_node().sweep(lambda load: 1.015 * server(load), samples=2)
-    fleet.curves.unsaved.names.clear()
+    fleet.curves.unsaved.clear()
     fleet.sweep(server, samples=30)
     assert fleet.model().idle_watts == pytest.approx(server(0), rel=0.005)
-    assert fleet.curves.unsaved.names == {"n"}
+    assert fleet.curves.unsaved == {"n"}
 
 
 def test_two_bands_that_differ_at_almost_one_load_do_not_swing_the_curve():

@@ -3,24 +3,12 @@
 import zlib
 from statistics import median
 
-from msgspec import Struct
-
+from green_api.stored.learned import Run, Runs
 from green_scheduler.core.model.owner import Chain
 from green_scheduler.core.model.pod import Pod
 
 MAX_FAMILIES = 3000
 _RUNS_KEPT = 5
-
-
-class Run(Struct, array_like=True, frozen=True, gc=False):
-    ended: int
-    seconds: float | None  # of one pod; None if it did not succeed
-    late: bool = False
-    tag: int = 0  # tells apart the runs that end in one second; 0 in what an earlier release stored
-
-
-# By family, the oldest run first. This is what is stored.
-Runs = dict[str, tuple[Run, ...]]
 
 
 def tag_of(uid: str) -> int:
@@ -38,12 +26,12 @@ def pod_family(namespace: str, stem: str) -> str:
 
 class RunTimes:
     def __init__(self) -> None:
-        self.runs: Runs = {}
+        self.runs: dict[str, tuple[Run, ...]] = {}
         self.changes = 0
         self.latest_family = ""
 
-    def restore(self, stored: Runs) -> None:
-        self.runs = stored | self.runs
+    def restore(self, stored: Runs, replace: bool) -> None:
+        self.runs = dict(stored) | ({} if replace else self.runs)
 
     def add(self, family: str, run: Run) -> None:
         """After a restart, the runs that still exist are all seen again."""

@@ -1,14 +1,15 @@
 """What each node draws: by its PowerProfile, else as learned, else from the catalogue, else typical."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
 from green_api.resources.power_profile import PowerProfile, WorkloadType
+from green_api.stored.learned import Curves
 from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.policies import by_precedence
 from green_scheduler.core.energy.draw import CurveColumns, Draw, Unmetered, rating_of
-from green_scheduler.core.energy.learning import CurveLearner, SavedCurve, size_of
+from green_scheduler.core.energy.learning import CurveLearner, size_of
 from green_scheduler.core.energy.matching import first_match
 from green_scheduler.core.model.arrays import Floats, Ints
 from green_scheduler.core.model.node import Node
@@ -17,26 +18,31 @@ from green_scheduler.core.model.selectors import label_selector
 
 # A meter this far below a profile's idle watts does not see the whole node.
 _CLEARLY_BELOW = 0.9
+# A curve is stored again once a point of it has moved by this share, or it rests on this many times the
+# readings. Without the second rule, a restart would find only a steady node's first few readings.
+_NOTABLE_SHARE, _NOTABLE_GROWTH = 0.03, 1.25
 
 
 class PowerCurves(Index):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
-        self.unsaved = Unsaved()
+        self.unsaved: set[str] = set()  # the nodes whose stored curve is out of date
+        self._last_saved: dict[str, tuple[NodeModel, float]] = {}  # with the seconds of readings behind it
         self._profiles: list[PowerProfile] = []
-        self._histories: dict[int, CurveLearner] = {}
+        self._learners: dict[int, CurveLearner] = {}
         self._models: dict[int, NodeModel] = {}
         self._columns = CurveColumns(cluster.table)
 
     def node_changed(self, row: int, node: Node | None) -> None:
-        history = self._histories.get(row)
-        if node and history and history.size == size_of(node):
-            history.relabel(node)
+        learner = self._learners.get(row)
+        if node and learner and learner.size == size_of(node):
+            learner.relabel(node)
         else:
-            self._histories.pop(row, None)
-            self.unsaved.forget(self.cluster.names[row])
+            self._learners.pop(row, None)
+            if self._last_saved.pop(name := self.cluster.names[row], None):
+                self.unsaved.add(name)
             if node:
-                self._histories[row] = CurveLearner(node)
+                self._learners[row] = CurveLearner(node)
         self._refresh(row)
 
     def replace(self, profiles: Iterable[PowerProfile]) -> None:
@@ -56,7 +62,7 @@ class PowerCurves(Index):
 
     def model(self, row: int) -> NodeModel:
         if row not in self._models:
-            model = history.model if (history := self._histories.get(row)) else typical_model(1)
+            model = learner.model if (learner := self._learners.get(row)) else typical_model(1)
             if (position := self._claims().item(row)) < len(self._profiles):
                 model = model.overridden_by(self._profiles[position])
             self._models[row] = model
@@ -80,23 +86,23 @@ class PowerCurves(Index):
         self, row: int, load: float, watts: float, seconds: float, meter: str, rapl_watts: float | None = None
     ) -> None:
         """One measured interval, without the GPUs."""
-        if (history := self._histories.get(row)) and history.observe(load, watts, seconds, meter, rapl_watts):
+        if (learner := self._learners.get(row)) and learner.observe(load, watts, seconds, meter, rapl_watts):
             self._refresh(row)
-            if history.has_fit:
-                self.unsaved.fitted(self.cluster.names[row], history)
+            if learner.has_fit:
+                self._note_fit(self.cluster.names[row], learner)
 
     def metered_idle(self, row: int) -> float:
         """The idle power as the node's meter sees it."""
         idle = self.model(row).idle_watts
-        if history := self._histories.get(row):
-            if history.least_seen < _CLEARLY_BELOW * idle:
-                idle = min(idle, history.model.idle_watts)
-            return min(idle, history.least_seen)
+        if learner := self._learners.get(row):
+            if learner.least_seen < _CLEARLY_BELOW * idle:
+                idle = min(idle, learner.model.idle_watts)
+            return min(idle, learner.least_seen)
         return idle
 
     def unmetered(self, row: int) -> Unmetered:
         """What RAPL misses of a node that is present."""
-        cpus, by_size = self._histories[row].size[0], self._unmetered_by_size()
+        cpus, by_size = self._learners[row].size[0], self._unmetered_by_size()
         if cpus not in by_size:
             by_size[cpus] = self._columns.unmetered(cpus)
         position = self._claims().item(row)
@@ -105,28 +111,34 @@ class PowerCurves(Index):
             return by_size[cpus]._replace(whole=model.curve, origin=model.origin)
         return by_size[cpus]
 
-    def saved(self, names: Iterable[str]) -> dict[str, SavedCurve]:
-        histories = ((name, self._history_of(name)) for name in names)
-        return {name: history.saved() for name, history in histories if history and history.has_fit}
+    def to_stored(self, names: Iterable[str]) -> Curves:
+        learners = ((name, self._learner_of(name)) for name in names)
+        return {name: learner.to_stored() for name, learner in learners if learner and learner.has_fit}
 
-    def restore(self, saved: Mapping[str, SavedCurve]) -> None:
-        """Once the nodes are known. What was learned of a node that has gone, or changed size, is dropped."""
-        for name, each in saved.items():
-            if (history := self._history_of(name)) and history.size == each.size:
-                history.restore(each)
+    def restore(self, curves: Curves) -> None:
+        """What was learned of a node that has gone, or has changed its size, is dropped."""
+        for name, stored in curves.items():
+            if (learner := self._learner_of(name)) and learner.size == stored.size:
+                learner.restore(stored)
                 self._refresh(self.cluster.row_of[name])
-                self.unsaved.restored(name, history)
+                self._last_saved[name] = learner.model, learner.fitted_seconds
             else:
-                self.unsaved.names.add(name)
+                self.unsaved.add(name)
 
-    def _history_of(self, name: str) -> CurveLearner | None:
-        return self._histories.get(self.cluster.row_of.get(name, -1))
+    def _note_fit(self, name: str, learner: CurveLearner) -> None:
+        model, seconds = self._last_saved.get(name, (None, 0.0))
+        if not model or learner.fitted_seconds > _NOTABLE_GROWTH * seconds or _differ(model, learner.model):
+            self._last_saved[name] = learner.model, learner.fitted_seconds
+            self.unsaved.add(name)
+
+    def _learner_of(self, name: str) -> CurveLearner | None:
+        return self._learners.get(self.cluster.row_of.get(name, -1))
 
     def _refresh(self, row: int) -> None:
         self._models.pop(row, None)
-        if history := self._histories.get(row):
+        if learner := self._learners.get(row):
             changed = self._columns.set(
-                row, history.size[0], history.ranked, history.at_wall, history.by_rapl
+                row, learner.size[0], learner.ranked, learner.at_wall, learner.by_rapl
             )
         else:
             changed = self._columns.set(row, 1, typical_model(1), None, None)
@@ -147,32 +159,6 @@ class PowerCurves(Index):
             )
 
         return self.cluster.remember("profiles", compute)
-
-
-_NOTABLE_SHARE = 0.03
-_NOTABLE_GROWTH = 1.25  # of the readings behind a curve, or its first few would be all that a restart finds
-
-
-class Unsaved:
-    def __init__(self) -> None:
-        self.names: set[str] = set()  # whoever stores a node's curve takes its name out
-        self._stored: dict[str, tuple[NodeModel, float]] = {}
-
-    def stored_names(self) -> list[str]:
-        return list(self._stored)
-
-    def restored(self, name: str, history: CurveLearner) -> None:
-        self._stored[name] = history.model, history.fitted_seconds
-
-    def fitted(self, name: str, history: CurveLearner) -> None:
-        model, seconds = self._stored.get(name, (None, 0.0))
-        if not model or history.fitted_seconds > _NOTABLE_GROWTH * seconds or _differ(model, history.model):
-            self._stored[name] = history.model, history.fitted_seconds
-            self.names.add(name)
-
-    def forget(self, name: str) -> None:
-        if self._stored.pop(name, None):
-            self.names.add(name)
 
 
 def _differ(old: NodeModel, new: NodeModel) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from green_api.readings import RAPL
+from green_api.stored.learned import Bands, StoredCurve
 from green_scheduler.core.energy.catalogue import labels
 from green_scheduler.core.energy.catalogue.lookup import look_up
 from green_scheduler.core.model.node import Node
@@ -60,9 +61,6 @@ _FORGOTTEN_SECONDS = 2 * 24 * 3600.0
 _MAX_SECONDS, _MIN_SECONDS = 30.0, 0.1
 _ROUND_SECONDS = 3600.0
 
-# For each band: its load, watts and seconds, and how long ago it was seen.
-Bands = list[tuple[float, float, float, float]]
-
 
 @dataclass(slots=True)
 class _Band:
@@ -76,16 +74,16 @@ class _Band:
     fitted_seconds: float = 0.0
 
     @property
-    def has_news(self) -> bool:
+    def needs_fit(self) -> bool:
         has_moved = abs(self.watts - self.fitted_watts) > _DRIFT * self.watts
         return has_moved or min(self.seconds, _MAX_SECONDS) > _GROWTH * self.fitted_seconds
 
 
 class LoadBands:
-    def __init__(self, saved: Bands) -> None:
+    def __init__(self, stored: Bands) -> None:
         self._bands = {
             round(load * STEPS): _Band(load, watts, seconds, -age, fitted_watts=watts, fitted_seconds=seconds)
-            for load, watts, seconds, age in saved
+            for load, watts, seconds, age in stored
         }
         self._clock = 0.0
         self._round_ends = _ROUND_SECONDS
@@ -112,7 +110,7 @@ class LoadBands:
         if self._clock >= self._round_ends:
             self._round_ends = self._clock + _ROUND_SECONDS
             self._lowest_before, self._lowest = self._lowest, watts
-        elif not band.has_news:
+        elif not band.needs_fit:
             return False
         band.fitted_watts, band.fitted_seconds = band.watts, band.seconds
         return True
@@ -143,16 +141,8 @@ _MIN_SPAN, _NEAR_IDLE = 0.3, 0.05
 _LEARNED = "learned"
 _MIN_WATTS, _MAX_WATTS, _MAX_WATTS_PER_CPU = 0.1, 2000, 100
 
-Size = tuple[float, str]  # CPUs and instance type
 
-
-class SavedCurve(NamedTuple):
-    size: Size
-    meter: str
-    bands: Bands
-
-
-def size_of(node: Node) -> Size:
+def size_of(node: Node) -> tuple[float, str]:
     return plausible_cpus(node), labels.instance_type(node)
 
 
@@ -221,13 +211,13 @@ class CurveLearner:
             self._refit()
         return changed
 
-    def saved(self) -> SavedCurve:
+    def to_stored(self) -> StoredCurve:
         bands = self._learners[self._meter].bands()
         rounded = [(round(load, 3), round(watts, 2), round(s, 1), age // 1) for load, watts, s, age in bands]
-        return SavedCurve(self.size, self._meter, rounded)
+        return StoredCurve(self.size, self._meter, rounded)
 
-    def restore(self, saved: SavedCurve) -> None:
-        self._meter, self._learners = saved.meter, {saved.meter: LoadBands(saved.bands)}
+    def restore(self, stored: StoredCurve) -> None:
+        self._meter, self._learners = stored.meter, {stored.meter: LoadBands(stored.bands)}
         self._refit()
 
     def _refit(self) -> None:

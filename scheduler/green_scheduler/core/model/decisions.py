@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from green_api.objects.meta import OwnerReference
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_api.stored.totals import Figures, Group
 from green_scheduler.core.model.placement import Pin, Ranking, Timing, Unpinned
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.reasons import Reason
@@ -11,9 +12,6 @@ from green_scheduler.core.model.target import Target
 from green_scheduler.core.model.volumes import Volume, VolumeClaim
 
 if TYPE_CHECKING:  # TEMPORARY: these become frozen values of the model, or stored formats.
-    from green_scheduler.core.controllers.accounting.account import Account
-    from green_scheduler.core.controllers.accounting.book import NodeEnergyAccount
-    from green_scheduler.core.controllers.accounting.plant import NodePowerInfo
     from green_scheduler.core.controllers.scaling.verdict import Verdict
 
 # A victim that is not seen to terminate within this time is taken not to have been evicted.
@@ -152,12 +150,38 @@ class Ended(NamedTuple):
     pod: PodSnapshot
 
 
-class Settled(NamedTuple):
-    """The final figures of a pod that had a node."""
+class Basis(NamedTuple):
+    """Where a pod's figures came from."""
 
-    account: "Account"
-    book: "NodeEnergyAccount"
-    plant: "NodePowerInfo | None"
+    meter: str | None
+    curve: str  # the origin of its node's power curve
+    usage: str  # the origin of its CPU use
+    intensity: str  # the origin of the grid's intensity
+    pue: float
+    has_market_factor: bool
+
+
+class Statement(NamedTuple):
+    """What a pod that has a node has cost and saved, so far or in all."""
+
+    key: str
+    uid: str
+    group: Group
+    requested_cpus: float
+    gpus: float
+    started: float  # infinity until the step after its Binding was seen
+    ended: float  # infinity while it runs
+    unaccounted_seconds: float  # how much of its run the figures lack
+    figures: Figures
+    knows_saving_by_time: bool
+    knows_saving_by_place: bool
+    basis: Basis | None  # None if there are no figures
+
+
+class Settled(NamedTuple):
+    """A pod that had a node has ended, and these are its final figures."""
+
+    statement: Statement
 
 
 class FoundEnded(NamedTuple):

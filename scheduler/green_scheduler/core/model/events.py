@@ -1,6 +1,7 @@
 """What the engine is told. A new or changed pod or node is its own event."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
@@ -10,13 +11,11 @@ from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
+from green_api.stored.checkpoint import Checkpoint, StoredReceipt
+from green_api.stored.learned import Curves, Runs
+from green_api.stored.totals import Day
 from green_scheduler.core.model.series import Signal
 from green_scheduler.core.model.target import Ref, Target
-
-if TYPE_CHECKING:  # TEMPORARY: these become frozen values of the model, or stored formats.
-    from green_scheduler.core.cache.run_times import Runs
-    from green_scheduler.core.controllers.accounting.checkpoint import Checkpoint
-    from green_scheduler.core.energy.learning import SavedCurve
 
 
 class PodGone(NamedTuple):
@@ -72,13 +71,20 @@ class IntensityKnown(NamedTuple):
 class RunsRestored(NamedTuple):
     """The run times that an earlier process learned."""
 
-    runs: "Runs"
+    runs: Runs
+    replace: bool = False  # whether the engine forgets those that it has learned for itself
 
 
 class CurvesRestored(NamedTuple):
-    """Power curves that an earlier process learned, by node."""
+    """Power curves that an earlier process learned. This must come after their nodes."""
 
-    saved: "dict[str, SavedCurve]"
+    curves: Curves
+
+
+class CurvesStored(NamedTuple):
+    """These nodes' curves are being stored as they now are, so they no longer count as unsaved."""
+
+    nodes: frozenset[str]
 
 
 class ReadingTaken(NamedTuple):
@@ -96,13 +102,42 @@ class UsageKnown(NamedTuple):
 
 
 class EstimatesDue(NamedTuple):
-    """It is time to bring the books of the nodes without an agent up to date."""
+    """It is time to estimate the energy of the nodes that have no agent."""
 
 
-class BooksRestored(NamedTuple):
-    """It must come before any node or pod."""
+class CheckpointRestored(NamedTuple):
+    """An earlier process's accounting. This must come before any node or pod.
 
-    checkpoint: "Checkpoint"
+    No time is then settled until ReceiptsRead comes, or until waiting for that has taken 45 seconds.
+    """
+
+    checkpoint: Checkpoint
+
+
+class ReceiptsRead(NamedTuple):
+    """The PodCarbons that earlier processes wrote. This must come after the first step."""
+
+    receipts: Sequence[StoredReceipt]
+
+
+class CheckpointDue(NamedTuple):
+    """A checkpoint is about to be taken, so the time until now counts as accounted for."""
+
+    at: float
+
+
+class WeekRead(NamedTuple):
+    """What is already stored of one of `Engine.partial_weeks`. It is added to the totals."""
+
+    monday: int
+    days: Sequence[Day]
+
+
+class TotalsStored(NamedTuple):
+    """The days of the latest checkpoint are stored, apart from these weeks, so old ones can be forgotten."""
+
+    at: float
+    unstored_weeks: frozenset[int]
 
 
 class ClockSet(NamedTuple):
@@ -170,10 +205,15 @@ Event = (
     | IntensityKnown
     | RunsRestored
     | CurvesRestored
+    | CurvesStored
     | ReadingTaken
     | UsageKnown
     | EstimatesDue
-    | BooksRestored
+    | CheckpointRestored
+    | ReceiptsRead
+    | CheckpointDue
+    | WeekRead
+    | TotalsStored
     | ClockSet
     | BindFailed
     | BindUnblocked

@@ -1,4 +1,7 @@
-"""A decision in a sentence or two."""
+"""Puts a decision into words: when a pod starts, where it runs, and on which cores.
+
+Events, pod conditions and PodCarbons all take their sentences from here. Nothing parses them.
+"""
 
 from typing import NamedTuple
 
@@ -10,9 +13,11 @@ from green_scheduler.core.model.pod import PodSnapshot
 
 
 class _Words(NamedTuple):
-    measure: str
-    best: str
-    better: str
+    """How to speak of one placement strategy."""
+
+    measure: str  # what it compares
+    best: str  # the node that wins
+    better: str  # an adjective for a node that beats another
 
 
 _WORDS = {
@@ -25,7 +30,55 @@ _WORDS = {
 }
 
 
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:].rstrip('.')}."
+
+
 def explain(bind: Bind) -> str:
+    """Answers all three questions in one message."""
+    placement = f"{placed(bind)}; {pinned(bind.pin)}."
+    return f"{started(bind.timing)} {placement}" if bind.timing else placement
+
+
+def explain_observed(observed: Observed) -> str:
+    return f"{started(observed.timing)} {would_place(observed.ranking)}"
+
+
+# When.
+
+
+def waiting(pod: PodSnapshot, timing: Timing) -> str:
+    release = f"kubectl annotate pod {pod.name} -n {pod.namespace} --overwrite {names.MAX_DELAY}=0"
+    return f"{waiting_until(timing)} To start it now: {release}"
+
+
+def waiting_until(timing: Timing) -> str:
+    limit = f"; {timing.set_by} allows until {format_time(timing.latest)}" if timing.latest else ""
+    return f"Waiting {_until(timing)}{limit}."
+
+
+def started(timing: Timing) -> str:
+    if timing.observed:
+        would = f"started at once, since {timing.because}" if timing.because else f"waited {_until(timing)}"
+        return f"Only observed: it would have {would}."
+    if not timing.because:
+        return f"Waited {_until(timing)}."
+    return f"{'Not deferred' if timing.start is None else 'Released early'}, since {timing.because}."
+
+
+def _until(timing: Timing) -> str:
+    text = f"until {format_time(timing.start or 0)}"
+    if saving := timing.saving:
+        change = f"{abs(saving.percent):.0f}% {'less' if saving.percent >= 0 else 'more'}"
+        text += f", when {saving.zones} is forecast at {saving.grams_per_kwh:.0f} g/kWh"
+        text += f", for an expected {change} carbon than at once"
+    return text
+
+
+# Where.
+
+
+def placed(bind: Bind) -> str:
     ranking = bind.ranking
     clauses = [f"Placed on {bind.node}, {_standing(bind)} ({', '.join(_figures(ranking))})"]
     for count, why in (
@@ -39,33 +92,17 @@ def explain(bind: Bind) -> str:
         clauses.append(f"passed over {_nodes(ranking.foreign)} of an architecture that the pod does not name")
     if owner := bind.unread_owner:
         clauses.append(f"could not read the annotations of its owner, {owner.kind} {owner.name}")
-    placed = "; ".join([*clauses, _pin(bind.pin)]) + "."
-    return f"{started(bind.timing)} {placed}" if bind.timing else placed
+    return "; ".join(clauses)
 
 
-def explain_observed(observed: Observed) -> str:
-    ranking = observed.ranking
-    where = (
-        f"We would have chosen {ranking.candidates[0].node} ({', '.join(_figures(ranking))})"
-        if ranking
-        else "It fits no node as they are now"
-    )
-    return f"{started(observed.timing)} {where}."
-
-
-def explain_repinned(repinned: Repinned) -> str:
-    match repinned.cause:
-        case Repin(_, old_cpus, cpus, old_celsius, celsius):
-            return (
-                f"Moved from {_cpus(old_cpus)} to {_cpus(cpus)} without a restart: "
-                f"it stayed at {old_celsius:.0f} °C while cores at {celsius:.0f} °C were free."
-            )
-        case Unpin(_, _, why):
-            return f"No longer pinned: {str(why).rstrip('.')}."
-    return "Its cpus annotation was changed after binding."
+def would_place(ranking: Ranking | None) -> str:
+    if ranking is None:
+        return "It fits no node as they are now."
+    return f"We would have chosen {ranking.candidates[0].node} ({', '.join(_figures(ranking))})."
 
 
 def _standing(bind: Bind) -> str:
+    """Says why this node won, by the first of these grounds that applies."""
     ranking, words = bind.ranking, _WORDS[bind.ranking.strategy]
     rivals = ranking.fitting - ranking.foreign - ranking.strained - ranking.stacked - ranking.stranding
     if bind.pod.gang:
@@ -91,6 +128,7 @@ def _standing(bind: Bind) -> str:
 
 
 def _figures(ranking: Ranking) -> list[str]:
+    """Lists what was known of the winning node, and what was not."""
     supply, grams = ranking.supply, ranking.candidates[0].grams_per_hour
     if supply is None:
         figures = ["no GridZone covers it"]
@@ -109,40 +147,31 @@ def _figures(ranking: Ranking) -> list[str]:
     return figures
 
 
-def _pin(pin: Pin | Unpinned) -> str:
+def _nodes(count: int, adjective: str = "") -> str:
+    return f"{count} {adjective}node{'' if count == 1 else 's'}"
+
+
+# Cores.
+
+
+def pinned(pin: Pin | Unpinned) -> str:
     if isinstance(pin, Unpinned):
         return f"not pinned, since {pin.because}"
     warmth = "" if pin.celsius is None else f" at {pin.celsius:.0f} °C"
     return f"pinned to {_cpus(pin.cpus)}{warmth}"
 
 
+def explain_repinned(repinned: Repinned) -> str:
+    match repinned.cause:
+        case Repin(_, old_cpus, cpus, old_celsius, celsius):
+            return (
+                f"Moved from {_cpus(old_cpus)} to {_cpus(cpus)} without a restart: "
+                f"it stayed at {old_celsius:.0f} °C while cores at {celsius:.0f} °C were free."
+            )
+        case Unpin(_, _, why):
+            return f"No longer pinned: {str(why).rstrip('.')}."
+    return "Its cpus annotation was changed after binding."
+
+
 def _cpus(cpuset: str) -> str:
     return f"CPU {cpuset}" if cpuset.isdecimal() else f"CPUs {cpuset}"
-
-
-def _nodes(count: int, adjective: str = "") -> str:
-    return f"{count} {adjective}node{'' if count == 1 else 's'}"
-
-
-def waiting(pod: PodSnapshot, timing: Timing) -> str:
-    release = f"kubectl annotate pod {pod.name} -n {pod.namespace} --overwrite {names.MAX_DELAY}=0"
-    limit = f"; {timing.set_by} allows until {format_time(timing.latest)}" if timing.latest else ""
-    return f"Waiting {_until(timing)}{limit}. To start it now: {release}"
-
-
-def started(timing: Timing) -> str:
-    if timing.observed:
-        would = f"started at once, since {timing.because}" if timing.because else f"waited {_until(timing)}"
-        return f"Only observed: it would have {would}."
-    if not timing.because:
-        return f"Waited {_until(timing)}."
-    return f"{'Not deferred' if timing.start is None else 'Released early'}, since {timing.because}."
-
-
-def _until(timing: Timing) -> str:
-    text = f"until {format_time(timing.start or 0)}"
-    if saving := timing.saving:
-        change = f"{abs(saving.percent):.0f}% {'less' if saving.percent >= 0 else 'more'}"
-        text += f", when {saving.zones} is forecast at {saving.grams_per_kwh:.0f} g/kWh"
-        text += f", for an expected {change} carbon than at once"
-    return text

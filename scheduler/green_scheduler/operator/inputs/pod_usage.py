@@ -42,7 +42,7 @@ class PodUsage:
         while True:
             with contextlib.suppress(ApiError):
                 await self._client.request("GET", POD_METRICS.root)
-                for namespace in self._engine.accountant.unmeasured_namespaces():
+                for namespace in self._engine.unmeasured_namespaces():
                     with contextlib.suppress(ValueError):
                         await self._read(namespace)
             await asyncio.sleep(_INTERVAL_SECONDS)

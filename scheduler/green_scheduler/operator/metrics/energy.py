@@ -1,18 +1,23 @@
-"""Energy and carbon for Prometheus: by namespace, and two series for each pod while it runs."""
+"""Energy for Prometheus: by namespace, for each running pod, and each node's power curve.
+
+The series are made at each scrape, so they go when their pod or node does.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from itertools import islice
+from heapq import nsmallest
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from green_scheduler.core.controllers.accounting.accountant import Accountant
-from green_scheduler.core.controllers.accounting.figures import Figures
+from green_api.stored.totals import Figures
+from green_scheduler.core.engine import Engine
 
 _PREFIX = "green_scheduler_"
 MAX_PODS = 20_000
 _LINES_PER_TURN = 2000
+# A scrape holds up binding, and each node costs it some 50 µs.
+_MAX_NODES = 1000
 
 
 def pod_families() -> list[Metric]:
@@ -29,11 +34,16 @@ class EnergyMetrics(Collector):
     def __init__(self) -> None:
         self.follow(None)
 
-    def follow(self, accountant: Accountant | None) -> None:
-        self.accountant = accountant
+    def follow(self, engine: Engine | None) -> None:
+        """Takes the engine while this replica leads, and None otherwise."""
+        self._engine = engine
         self._estimated: dict[str, float] = {}
 
     def collect(self) -> Iterator[Metric]:
+        yield from self._by_namespace()
+        yield from self._curves()
+
+    def _by_namespace(self) -> Iterator[Metric]:
         energy = CounterMetricFamily(
             _PREFIX + "energy_joules",
             "Energy at the nodes, measured or estimated. With (idle), (system) and (unmetered) it is all "
@@ -54,7 +64,7 @@ class EnergyMetrics(Collector):
             "Estimated savings by time and by place. They may fall.",
             labels=["namespace", "by"],
         )
-        for name, figures in self.accountant.totals.since_start.items() if self.accountant else ():
+        for name, figures in self._engine.figures_by_namespace().items() if self._engine else ():
             energy.add_metric([name, "measured"], figures.measured_joules)
             energy.add_metric([name, "estimated"], self._estimated_joules(name, figures))
             missing.add_metric([name], figures.missing_seconds)
@@ -72,11 +82,23 @@ class EnergyMetrics(Collector):
         self._estimated[namespace] = max(self._estimated.get(namespace, 0.0), joules)
         return self._estimated[namespace]
 
+    def _curves(self) -> Iterator[Metric]:
+        idle = _node_gauge("idle_watts", "What the node draws with nothing running, its GPUs left out.")
+        peak = _node_gauge("peak_watts", "What the node draws with every CPU busy, its GPUs left out.")
+        info = _node_gauge(
+            "curve_info", "Always 1. The label says where the node's curve came from.", "origin"
+        )
+        if self._engine:
+            for name in nsmallest(_MAX_NODES, self._engine.node_names()):
+                model = self._engine.node_power(name).model
+                idle.add_metric([name], model.idle_watts)
+                peak.add_metric([name], model.peak_watts)
+                info.add_metric([name, model.origin], 1)
+        yield from (idle, peak, info)
+
     async def pod_lines(self) -> AsyncIterator[bytes]:
-        """Written by hand and in turns, as the library would hold up binding for half a second."""
-        books = list(self.accountant.books.values()) if self.accountant else []
-        every = (account for book in books for account in book.accounts.values() if account.figures.joules)
-        pods = {account.key: account.figures for account in islice(every, MAX_PODS)}  # one of two namesakes
+        """Formats the pods' series in short turns. The library would hold up binding for half a second."""
+        pods = self._engine.figures_by_pod(MAX_PODS) if self._engine else {}
         joules = [(key, figures.joules) for key, figures in pods.items()]
         grams = [(key, figures.grams) for key, figures in pods.items() if figures.has_grams]
         for family, samples in zip(pod_families(), (joules, grams), strict=True):
@@ -87,6 +109,10 @@ class EnergyMetrics(Collector):
                     _line(name, *each) for each in samples[start : start + _LINES_PER_TURN]
                 ).encode()
                 await asyncio.sleep(0)
+
+
+def _node_gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"{_PREFIX}node_{name}", text, labels=["node", *labels])
 
 
 def _line(name: str, key: str, value: float) -> str:

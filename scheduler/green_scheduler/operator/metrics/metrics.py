@@ -10,7 +10,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Counter, Gauge, His
 from green_api.defects import DEFECTS
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import HoldReason
-from green_scheduler.operator.metrics.curves import CurveMetrics
 from green_scheduler.operator.metrics.energy import EnergyMetrics
 from green_scheduler.operator.writers.failures import FAILURES
 
@@ -51,9 +50,8 @@ SCALER_READY = Gauge(_PREFIX + "scaler_ready", "1 while a scaler's Ready conditi
 SCALER_REPLICAS = Gauge(_PREFIX + "scaler_replicas", "The replicas in a scaler's status.", _SCALER)
 SCALER_SAVED = Gauge(_PREFIX + "scaler_saved_grams", "A scaler's estimated saving. It may fall.", _SCALER)
 OF_A_SCALER = SCALER_READY, SCALER_REPLICAS, SCALER_SAVED
-ENERGY, CURVES = EnergyMetrics(), CurveMetrics()
+ENERGY = EnergyMetrics()
 REGISTRY.register(ENERGY)
-REGISTRY.register(CURVES)
 DEFECTS.count = lambda where: DEFECT_COUNT.labels(where).inc()
 
 
@@ -66,8 +64,7 @@ def report_on(engine: Engine) -> None:
     REVISION_SECONDS.set_function(lambda: engine.replans[1])
     for reason in get_args(HoldReason):
         HELD_PODS.labels(reason).set_function(partial(engine.held_count, reason))
-    ENERGY.follow(engine.accountant)
-    CURVES.engine = engine
+    ENERGY.follow(engine)
 
 
 def forget_the_cluster() -> None:
@@ -78,7 +75,6 @@ def forget_the_cluster() -> None:
         gauge.clear()
     FAILURES.clear_all()
     ENERGY.follow(None)
-    CURVES.engine = None
 
 
 async def scrape(_: web.Request) -> web.Response:

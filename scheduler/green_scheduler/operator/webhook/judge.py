@@ -9,14 +9,13 @@ from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.objects.pod import Pod
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.model.events import Event
 from green_scheduler.operator.inputs.agent_directory import AgentDirectory
 from green_scheduler.operator.inputs.leave import leave_to_wait
 from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.pause import PauseWatch
 from green_scheduler.operator.inputs.policies import policy_watch
 from green_scheduler.operator.inputs.watches import watches
-from green_scheduler.operator.persistence.run_times import RunTimeStore
+from green_scheduler.operator.persistence.learned import RunTimeStore
 
 _WORKLOAD_GROUPS = ("apps", "batch")
 _OTHERS = (kinds.REPLICATION_CONTROLLERS, kinds.SERVICES, kinds.RESOURCE_QUOTAS, kinds.LEASES)
@@ -25,9 +24,9 @@ _RUN_TIMES_SECONDS = 60.0
 
 class DeferralChecker:
     def __init__(self, client: Client, tasks: asyncio.TaskGroup, scheduler_name: str, namespace: str) -> None:
-        self._engine = engine = Engine(scheduler_name, namespace, keeps_books=False)
+        self._engine = engine = Engine(scheduler_name, namespace, accounting=False)
         self._owners = OwnerFetcher(client, tasks, engine.apply)
-        self._memory = RunTimeStore(client, engine, self._replace_runs, scheduler_name, namespace)
+        self._memory = RunTimeStore(client, engine, engine.apply, scheduler_name, namespace)
         every = watches(client, engine.apply, AgentDirectory(namespace, lambda *_: None))
         self._watches = [
             each for each in every if each.kind.group in _WORKLOAD_GROUPS or each.kind in _OTHERS
@@ -50,10 +49,6 @@ class DeferralChecker:
     async def _recall_run_times(self) -> None:
         while True:
             with contextlib.suppress(SetupError):
-                await self._memory.load()
+                # The leader's run times are better than any that can be learned without seeing the pods.
+                await self._memory.load(replace=True)
             await asyncio.sleep(_RUN_TIMES_SECONDS)
-
-    def _replace_runs(self, restored: Event) -> None:
-        """The leader's are better than any that can be learned without seeing the pods."""
-        self._engine.run_times.runs.clear()
-        self._engine.apply(restored)

@@ -1,4 +1,7 @@
-"""Keeps the PodCarbons in the cluster in step with the ledger."""
+"""Writes the PodCarbons, or receipts, to the cluster.
+
+`receipt_status` says what a decision puts on a receipt, and `receipt_queue` which receipts are due.
+"""
 
 import asyncio
 import logging
@@ -15,11 +18,13 @@ from green_api.kube.backoff import retry
 from green_api.kube.client import ApiError, Client
 from green_api.kube.refusals import is_conflict, is_moot, may_pass
 from green_api.objects.scalable import Custom
-from green_scheduler.core.controllers.accounting.ledger import MAX_RECORDS, Delete, PodCarbonQueue, Write
-from green_scheduler.core.controllers.accounting.stored_receipt import Stored, read_stored
+from green_api.stored.checkpoint import MAX_RECEIPTS, StoredReceipt, read_receipt
 from green_scheduler.core.engine import Engine
+from green_scheduler.core.model.events import Event, ReceiptsRead
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.writers.rate_limiter import RateLimiter
+from green_scheduler.operator.writers.receipt_queue import Delete, PodCarbonQueue, Write
+from green_scheduler.operator.writers.receipt_status import figures
 from green_scheduler.operator.writers.write_queue import WriteQueue
 
 log = logging.getLogger(__name__)
@@ -29,84 +34,86 @@ _IDLE_SECONDS = 1.0
 
 
 class Receipts:
-    """The lane decides only whose turn it is. What to write stays in the ledger until the last moment.
+    """The WriteQueue decides only whose turn it is. What to write stays in `queue` until the last moment.
 
-    So changes to a record coalesce, and the checkpoint has the final figures that are not written yet.
+    So the changes to a record are merged, and a checkpoint can hold the unwritten final figures.
     """
 
     def __init__(
         self,
         client: Client,
-        ledger: PodCarbonQueue,
-        pace: RateLimiter,
+        limiter: RateLimiter,
         engine: Engine,
+        apply: Callable[[Event], None],
         on_failure: Callable[[str, ApiError], None],
     ) -> None:
-        """`on_failure` takes the key of a record that cannot be written."""
+        """`on_failure` is given the key of a record that cannot be written."""
+        self.queue = PodCarbonQueue(figures_of=lambda uid: figures(engine.statement(uid)))
         self._client = client
-        self._ledger = ledger
         self._engine = engine
+        self._apply = apply
         self._on_failure = on_failure
         # Every record may wait to be written, and as many again to be deleted.
-        self._lane = WriteQueue("podcarbons", pace, capacity=2 * MAX_RECORDS)
+        self._writes = WriteQueue("podcarbons", limiter, capacity=2 * MAX_RECEIPTS)
 
     async def run(self) -> None:
         def warn(error: ApiError) -> None:
             log.warning("%s", error.advice(kinds.POD_CARBONS))
 
-        stored = await retry(self._stored, when=lambda _: True, on_failure=warn, longest=30)
+        stored = await retry(self._list, when=lambda _: True, on_failure=warn, longest=30)
+        self._apply(ReceiptsRead(stored))
         with contained("task", "taking over the PodCarbons"):
-            self._ledger.restore(stored, self._engine.node_of, time.time())
-        self._ledger.follow(self._changed)
-        await keep_running(self._lane.run, self._tidy)
+            self.queue.restore(stored, self._engine.node_of, time.time())
+        self.queue.follow(self._changed)
+        await keep_running(self._writes.run, self._tidy)
 
-    async def _stored(self) -> list[Stored]:
+    async def _list(self) -> list[StoredReceipt]:
         found = []
         async for page in self._client.pages(kinds.POD_CARBONS.path()):
             for raw in page.items or ():
                 with contained("decode", kinds.POD_CARBONS):
                     labels = msgspec.json.decode(raw, type=Custom).metadata.labels
                     if self._engine.owns_record(labels):
-                        found.append(read_stored(raw))
+                        found.append(read_receipt(raw))
         return found
 
     async def _tidy(self) -> None:
         while True:
-            metrics.RECORDS_SKIPPED.inc(self._ledger.take_skipped())
-            if self._lane.is_idle:
-                self._ledger.tidy(time.time())
+            metrics.RECORDS_SKIPPED.inc(self.queue.take_skipped())
+            if self._writes.is_idle:
+                self.queue.tidy(time.time())
             await asyncio.sleep(
-                min(max(self._ledger.next_wakeup() - time.time(), _TIDY_SECONDS), _IDLE_SECONDS)
+                min(max(self.queue.next_wakeup() - time.time(), _TIDY_SECONDS), _IDLE_SECONDS)
             )
 
     def _changed(self, key: str, has_task: bool) -> None:
         if has_task:
             namespace = key.partition("/")[0]
-            self._lane.put(key, partial(self._carry_out, key), namespace, partial(self._on_failure, key))
+            self._writes.put(key, partial(self._carry_out, key), namespace, partial(self._on_failure, key))
         else:
-            self._lane.cancel(key)
+            self._writes.cancel(key)
 
     async def _carry_out(self, key: str) -> None:
-        if (task := self._ledger.take(key, time.time())) is None:
+        if (task := self.queue.take(key, time.time())) is None:
             return
         try:
             if isinstance(task, Delete):
                 await self._client.delete(kinds.POD_CARBONS, key)
             else:
                 await write_receipt(self._client, task, self._engine.scheduler_name)
-        except asyncio.CancelledError:  # the lane has hung up on it, and will try again
-            self._ledger.put_back(task)
+        except asyncio.CancelledError:  # The WriteQueue has given up waiting, and will try again.
+            self.queue.put_back(task)
             raise
         except ApiError as error:
             if may_pass(error):
-                self._ledger.put_back(task)
+                self.queue.put_back(task)
             elif isinstance(task, Write) and (is_moot(error) or not task.exists):
-                self._ledger.lost(key)
+                self.queue.lost(key)
             raise
 
 
 async def write_receipt(client: Client, write: Write, scheduler_name: str) -> None:
-    """The ledger can be wrong about what exists, since users may delete records."""
+    """Users may delete records, so if `write.exists` proves wrong, a whole status is sent the other way."""
     namespace, _, name = write.key.partition("/")
     is_whole, labels = "podUID" in write.status, {names.STORED_BY: scheduler_name}
 

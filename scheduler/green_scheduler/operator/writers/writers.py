@@ -10,9 +10,6 @@ from typing import assert_never
 from green_api import names
 from green_api.defects import keep_running
 from green_api.kube.client import ApiError, Client
-from green_scheduler.core.controllers.accounting import receipts
-from green_scheduler.core.controllers.accounting.ledger import PodCarbonQueue, Status
-from green_scheduler.core.controllers.accounting.statement import statement
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model import decisions
 from green_scheduler.core.model.decisions import EVICTION_SECONDS
@@ -25,6 +22,7 @@ from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.operator.writers.events import Events
 from green_scheduler.operator.writers.failures import GATES
 from green_scheduler.operator.writers.rate_limiter import LATENCY, RateLimiter
+from green_scheduler.operator.writers.receipt_status import note
 from green_scheduler.operator.writers.receipts import Receipts
 from green_scheduler.operator.writers.write_queue import Write, WriteQueue
 
@@ -58,15 +56,11 @@ class Writers:
         def is_busy() -> bool:
             return binder.is_busy() or engine.has_ready_pods or engine.is_replanning
 
-        def figures_of(uid: str) -> Status:
-            return statement(so_far) if (so_far := engine.accountant.statement(uid)) else {}
-
         self._client = client
         self._binder = binder
         self._engine = engine
         self._apply = apply
         self._scheduler_name = scheduler_name
-        self.ledger = PodCarbonQueue(figures_of=figures_of, recover=engine.accountant.recover)
         # An eviction must not happen long after it was wanted. The engine asks again if it still is.
         self._evictions = WriteQueue(
             "evictions",
@@ -80,12 +74,12 @@ class Writers:
             "events", RateLimiter(_EVENTS_PER_SECOND, is_busy), lifetime=_EVENT_LIFETIME_SECONDS
         )
         self.events = Events(client, self._event_lane, scheduler_name)
-        self._receipts = Receipts(
-            client, self.ledger, RateLimiter(_RECEIPTS_PER_SECOND, is_busy), engine, self._receipt_failed
+        self.receipts = Receipts(
+            client, RateLimiter(_RECEIPTS_PER_SECOND, is_busy), engine, apply, self._receipt_failed
         )
 
     async def run(self) -> None:
-        parts = (self._evictions, self._gates, self.statuses, self._event_lane, self._receipts)
+        parts = (self._evictions, self._gates, self.statuses, self._event_lane, self.receipts)
         await keep_running(*(part.run for part in parts))
 
     def carry_out(self, decision: decisions.PodDecision) -> None:  # noqa: C901
@@ -142,7 +136,7 @@ class Writers:
                 pass  # These show only on the receipt.
             case _:
                 assert_never(decision)
-        receipts.note(self.ledger, decision, time.time())
+        note(self.receipts.queue, decision, time.time())
 
     def _bound(self, bound: decisions.Bound) -> None:
         pod, node, bind = bound

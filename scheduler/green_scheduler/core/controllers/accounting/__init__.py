@@ -1,1 +1,1 @@
-"""What each pod cost and saved: `accountant` keeps the books, `totals` the sums, `ledger` the receipts."""
+"""Works out what each pod cost and saved. Start with `controller.py`."""

@@ -1,20 +1,75 @@
-"""One stretch of a node's time: what was not measured is filled in, and all is shared out and priced."""
+"""Settles one stretch of a node's time: fills in what was not measured, shares it out, and works out grams.
 
-from collections.abc import Callable
+The sharing follows KubeWatt. Active energy goes to the pods by their CPU time, and idle energy by their CPU
+requests. What is left goes to the system and to unclaimed idle, so the parts always add up to the whole.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from green_api.readings import RAPL
-from green_scheduler.core.controllers.accounting.account import Account, Usage
-from green_scheduler.core.controllers.accounting.counters import Measured
-from green_scheduler.core.controllers.accounting.figures import Figures
-from green_scheduler.core.controllers.accounting.plant import NodePowerInfo
-from green_scheduler.core.controllers.accounting.shares import Share, Spent, Use, share_out
-from green_scheduler.core.controllers.accounting.tariff import GramsPerJoule
-from green_scheduler.core.controllers.accounting.totals import IDLE, SYSTEM, UNMETERED, Totals
+from green_api.stored.totals import IDLE, SYSTEM, UNMETERED, Figures, Row
+from green_scheduler.core.controllers.accounting.meters import Measured
+from green_scheduler.core.controllers.accounting.node_power import GramsPerJoule, NodePowerInfo
+from green_scheduler.core.controllers.accounting.pod_account import Usage
+from green_scheduler.core.controllers.accounting.totals import Totals
 
 # Where GPUs are not measured, one that a pod holds is taken to be this busy.
 _HELD_GPU_LOAD = 0.7
 _NEGLIGIBLE_WATTS = 0.001
+
+
+class NodeUse(NamedTuple):
+    joules: float  # without its GPUs
+    idle_joules: float  # what it would have drawn with nothing to do
+    gpu_joules: float
+    busy_seconds: float  # of CPU
+    capacity_seconds: float
+
+
+class PodUse(NamedTuple):
+    cpu_seconds: float
+    requested_seconds: float
+    gpu_joules: float
+
+
+class Share(Struct, gc=False):
+    """A part of the node's energy, in joules."""
+
+    active: float
+    idle: float = 0.0
+    gpu: float = 0.0
+    reserved: float = 0.0  # the fraction of the node that was requested, which carries its embodied carbon
+
+
+class Shares(NamedTuple):
+    pods: list[Share]
+    system: Share
+    unclaimed: Share
+
+
+def share_out(node: NodeUse, pods: Sequence[PodUse]) -> Shares:
+    """If the pods together claim more than the node did, their claims are scaled down."""
+    cpu, requested, gpu = map(sum, zip(*pods, strict=True)) if pods else (0.0, 0.0, 0.0)
+    idle = min(node.idle_joules, node.joules)
+    active = node.joules - idle
+    per_cpu_second = _ratio(active, max(node.busy_seconds, cpu))
+    per_request = _ratio(1, max(node.capacity_seconds, requested))
+    gpu_scale = min(_ratio(node.gpu_joules, gpu), 1)
+    shares = [
+        Share(used * per_cpu_second, idle * held * per_request, drawn * gpu_scale, held * per_request)
+        for used, held, drawn in pods
+    ]
+    free = max(1 - requested * per_request, 0)
+    system = Share(max(active - cpu * per_cpu_second, 0))
+    return Shares(shares, system, Share(0, idle * free, max(node.gpu_joules - gpu * gpu_scale, 0), free))
+
+
+def _ratio(part: float, whole: float) -> float:
+    return part / whole if whole > 1e-9 else 0.0
 
 
 @dataclass(slots=True)
@@ -23,68 +78,51 @@ class Interval:
     end: float
     measured: Measured
     usages: list[Usage]
-    plant: NodePowerInfo
-    meter: str | None  # that was last seen to work
+    node: NodePowerInfo
+    meter: str | None  # the last that was seen to work
     estimated_watts: Callable[[float], float]  # by load
     system_cpus: float
     includes_gpus: bool  # whether the node's joules have the GPUs' in them
 
     def settle(self, totals: Totals) -> None:
-        spent, uses = self._filled_in()
-        shares, middle = share_out(spent, uses), (self.start + self.end) / 2
-        price = self.plant.tariff.price(self.start, self.end)
-        basis = f"{self.meter} meter" if self.measured.joules else f"power curve ({self.plant.model.origin})"
-        factors = frozenset((basis, price.origin))
-        totals.add(middle, IDLE, self._figures(shares.unclaimed, price, self.end - self.start), factors)
-        totals.add(middle, SYSTEM, self._figures(shares.system, price, 0), factors)
+        """Adds the interval to each pod's account, and to the totals."""
+        whole, uses = self._fill_in()
+        shares, middle = share_out(whole, uses), (self.start + self.end) / 2
+        rate = self.node.factors.over(self.start, self.end)
+        basis = f"{self.meter} meter" if self.measured.joules else f"power curve ({self.node.model.origin})"
+        sources = frozenset((basis, rate.origin))
+        totals.add(middle, IDLE, Row(self._cost(shares.unclaimed, rate, self.end - self.start), 0, sources))
+        totals.add(middle, SYSTEM, Row(self._cost(shares.system, rate, 0), 0, sources))
         if self.meter == RAPL:
-            self._add_unmetered(totals, spent, price)
+            self._add_unmetered(totals, whole, rate)
         for usage, use, share in zip(self.usages, uses, shares.pods, strict=True):
-            account, start, end = usage.account, usage.start, usage.end
-            is_part = start < end and (start, end) != (self.start, self.end)
-            span = (start, end) if is_part else (self.start, self.end)
-            own = self.plant.tariff.price(*span) if is_part else price
-            cost = self._figures(share, own, end - start, usage.is_measured, usage.gpu_joules is not None)
-            cost.cpu_seconds = use.cpu_seconds
-            if account.delay:
-                self._add_saving_by_time(cost, account, *span)
-            if account.mean_over_own and own.location is not None:
-                cost.saved_by_place = (share.active + share.gpu) * account.saving_by_place(own.location)
-            account.figures.add(cost)
-            totals.add(middle, account.group, cost, factors)
+            cost = self._pod_cost(usage, use, share, rate)
+            usage.account.figures += cost
+            totals.add(middle, usage.account.group, Row(cost, 0, sources))
 
-    def _add_unmetered(self, totals: Totals, spent: Spent, price: GramsPerJoule) -> None:
-        """RAPL misses the board, disks, fans and supply. They get a row of their own, always an estimate."""
-        seconds, unmetered = self.measured.seconds, self.plant.unmetered
-        watts = unmetered.watts(spent.joules / seconds, load=spent.busy_seconds / spent.capacity_seconds)
-        if watts > _NEGLIGIBLE_WATTS:
-            figures = self._figures(Share(watts * seconds, 0, 0, 0), price, 0, knows_cpu=False)
-            factors = frozenset((f"unmetered parts ({unmetered.origin})", price.origin))
-            totals.add((self.start + self.end) / 2, UNMETERED, figures, factors)
-
-    def _filled_in(self) -> tuple[Spent, list[Use]]:
-        measured, plant, seconds = self.measured, self.plant, self.measured.seconds
+    def _fill_in(self) -> tuple[NodeUse, list[PodUse]]:
+        measured, node, seconds = self.measured, self.node, self.measured.seconds
         cpu, busy = self._cpu_seconds()
-        capacity = plant.cpus * seconds
+        capacity = node.cpus * seconds
         joules = measured.joules or self.estimated_watts(busy / capacity) * seconds
-        idle = (plant.metered_idle_watts if self.meter else plant.model.idle_watts) * seconds
+        idle = (node.metered_idle_watts if self.meter else node.model.idle_watts) * seconds
         drawn, gpu = self._gpu_joules()
         if self.includes_gpus:
-            gpu = min(sum(drawn), max(joules - idle, 0))  # the whole node's meter has counted them already
+            gpu = min(sum(drawn), max(joules - idle, 0))  # The whole-node meter has counted them already.
             joules -= gpu
         scale = seconds / (self.end - self.start)
         # A pod that names its node can request more than the node has.
         requested = (
-            min(each.account.requested_cpus, plant.cpus) * (each.end - each.start) * scale
+            min(each.account.requested_cpus, node.cpus) * (each.end - each.start) * scale
             for each in self.usages
         )
-        return Spent(joules, idle, gpu, busy, capacity), list(map(Use, cpu, requested, drawn))
+        return NodeUse(joules, idle, gpu, busy, capacity), list(map(PodUse, cpu, requested, drawn))
 
     def _cpu_seconds(self) -> tuple[list[float], float]:
-        """Each pod's, and the node's. A guess gets no time that was measured to be another pod's."""
+        """Returns each pod's and the node's. An estimate gets no time that was measured as another pod's."""
         seconds, usages = self.measured.seconds, self.usages
         known = sum(each.cpu_seconds for each in usages if each.is_measured)
-        capacity = self.plant.cpus * seconds
+        capacity = self.node.cpus * seconds
         guessed = sum(min(each.cpu_seconds, capacity) for each in usages if not each.is_measured)
         if (busy := self.measured.busy_seconds) is None:
             busy = min(known + guessed + self.system_cpus * seconds, capacity)
@@ -93,45 +131,72 @@ class Interval:
         return list(used), busy
 
     def _gpu_joules(self) -> tuple[list[float], float]:
-        """Each pod's, and the node's. A pod's that is not measured goes by the GPUs that it holds."""
-        plant, model, total = self.plant, self.plant.model, self.measured.gpu_joules
-        if not plant.gpus:
+        """Returns each pod's and the node's. A pod that is not measured counts by the GPUs that it holds."""
+        node, model, total = self.node, self.node.model, self.measured.gpu_joules
+        if not node.gpus:
             return [each.gpu_joules or 0 for each in self.usages], total or 0
-        held = [min(each.account.gpus, plant.gpus) * (each.end - each.start) for each in self.usages]
-        there = plant.gpus * self.measured.seconds
-        scale = there / max(sum(held), there)  # a pod may name a node and ask for more than it has
+        held = [min(each.account.gpus, node.gpus) * (each.end - each.start) for each in self.usages]
+        capacity = node.gpus * self.measured.seconds
+        scale = capacity / max(sum(held), capacity)
         if total is None:
             watts = model.gpu_idle_watts + (model.gpu_peak_watts - model.gpu_idle_watts) * _HELD_GPU_LOAD
             drawn = [seconds * scale * watts for seconds in held]
-            return drawn, sum(drawn) + (there - sum(held) * scale) * model.gpu_idle_watts
+            return drawn, sum(drawn) + (capacity - sum(held) * scale) * model.gpu_idle_watts
         drawn = [
-            total * seconds * scale / there if usage.gpu_joules is None else usage.gpu_joules
+            total * seconds * scale / capacity if usage.gpu_joules is None else usage.gpu_joules
             for usage, seconds in zip(self.usages, held, strict=True)
         ]
         return drawn, total
 
-    def _figures(
+    def _add_unmetered(self, totals: Totals, whole: NodeUse, rate: GramsPerJoule) -> None:
+        """RAPL misses the board, disks, fans and supply. They get a row of their own, always an estimate."""
+        seconds, unmetered = self.measured.seconds, self.node.unmetered
+        watts = unmetered.watts(whole.joules / seconds, load=whole.busy_seconds / whole.capacity_seconds)
+        if watts > _NEGLIGIBLE_WATTS:
+            cost = self._cost(Share(watts * seconds), rate, 0, knows_cpu=False)
+            sources = frozenset((f"unmetered parts ({unmetered.origin})", rate.origin))
+            totals.add((self.start + self.end) / 2, UNMETERED, Row(cost, 0, sources))
+
+    def _pod_cost(self, usage: Usage, use: PodUse, share: Share, rate: GramsPerJoule) -> Figures:
+        account, start, end, factors = usage.account, self.start, self.end, self.node.factors
+        if usage.start < usage.end and (usage.start != start or usage.end != end):
+            start, end = usage.start, usage.end  # The pod started or ended within the interval.
+            rate = factors.over(start, end)
+        by_time = by_place = 0.0
+        if account.delay:
+            per_joule = factors.saving(start, end, account.delay)
+            account.has_baseline &= per_joule is not None
+            by_time = (share.active + share.idle + share.gpu) * (per_joule or 0)
+        if account.mean_over_own and rate.location is not None:
+            by_place = (share.active + share.gpu) * account.saving_by_place(rate.location)
+        seconds, knows_gpu = usage.end - usage.start, usage.gpu_joules is not None
+        return self._cost(
+            share, rate, seconds, usage.is_measured, knows_gpu, use.cpu_seconds, by_time, by_place
+        )
+
+    def _cost(
         self,
         share: Share,
-        price: GramsPerJoule,
+        rate: GramsPerJoule,
         seconds: float,
         knows_cpu: bool = True,
         knows_gpu: bool = True,
+        cpu_seconds: float = 0.0,
+        saved_by_time: float = 0.0,
+        saved_by_place: float = 0.0,
     ) -> Figures:
         measured, joules = self.measured, share.active + share.idle + share.gpu
         known = share.active + share.idle if knows_cpu and measured.joules else 0
-        embodied = (self.plant.model.embodied_grams_per_second or 0) * measured.seconds
+        embodied = (self.node.model.embodied_grams_per_second or 0) * measured.seconds
         return Figures(
             joules=joules,
             measured_joules=known + (share.gpu if knows_gpu and measured.gpu_joules is not None else 0),
-            unpriced_joules=joules if price.location is None else 0,
-            grams=joules * (price.location or 0),
-            market_grams=joules * (price.market or 0),
+            unpriced_joules=joules if rate.location is None else 0,
+            grams=joules * (rate.location or 0),
+            market_grams=joules * (rate.market or 0),
             embodied_grams=embodied * share.reserved,
-            missing_seconds=price.missing * seconds,
+            saved_by_time=saved_by_time,
+            saved_by_place=saved_by_place,
+            cpu_seconds=cpu_seconds,
+            missing_seconds=rate.missing * seconds,
         )
-
-    def _add_saving_by_time(self, cost: Figures, account: Account, start: float, end: float) -> None:
-        per_joule = self.plant.tariff.saving(start, end, account.delay)
-        account.has_baseline &= per_joule is not None
-        cost.saved_by_time = cost.joules * (per_joule or 0)

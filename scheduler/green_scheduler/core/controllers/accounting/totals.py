@@ -1,162 +1,100 @@
-"""The cluster's energy and carbon by day and by who used it. This is stored."""
+"""The running sums of energy and carbon, for the days that may still change and the rest of their weeks.
 
+A week is stored as a whole, so it may be stored only if everything that was stored of it before is in these
+sums. Until that is known, the week is called partial.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Set
-from datetime import UTC, datetime
-from functools import lru_cache
-from typing import NamedTuple
 
-from msgspec import Struct, field
+from green_api.stored.totals import (
+    DAY_SECONDS,
+    MAX_ROWS,
+    NO_PODS,
+    OTHER,
+    REST,
+    ZERO,
+    Day,
+    Figures,
+    Group,
+    Row,
+    week_of,
+)
 
-from green_scheduler.core.controllers.accounting.figures import Figures
-
-DAY_SECONDS = 86_400
-OTHER = "(other)"
-
-# Today has at most this many rows. A day that has ended is folded to fewer.
-MAX_ROWS = 5000
-MAX_PAST_ROWS = 750
-_MAX_FACTORS = 12
+_MAX_PAST_ROWS = 750  # A day that has ended is folded to this many rows.
+_RESERVED_ROWS = len(NO_PODS) + 1
 _MAX_NAMESPACES = 2000
 _KEPT_UNSTORED_DAYS = 35
 
 
-class Group(NamedTuple):
-    namespace: str
-    workload: str
-    team: str
-
-
-# No namespace can have these names.
-IDLE = Group("(idle)", "(idle)", "(idle)")  # idle power that no pod's requests claim
-SYSTEM = Group("(system)", "(system)", "(system)")  # CPU time outside any pod
-UNMETERED = Group("(unmetered)", "(unmetered)", "(unmetered)")  # the part of a node that RAPL does not see
-NO_PODS = (IDLE, SYSTEM, UNMETERED)
-_REST = Group(OTHER, OTHER, OTHER)
-_RESERVED_ROWS = len(NO_PODS) + 1
-
-
-@lru_cache(maxsize=256)
-def _joined(factors: frozenset[str], more: frozenset[str]) -> frozenset[str]:
-    """Thousands of rows have the same few factors, and the cache lets them share one set."""
-    return factors | (more if len(factors | more) <= _MAX_FACTORS else {OTHER})
-
-
-class Row(Struct, array_like=True, gc=False):
-    figures: Figures = field(default_factory=Figures)
-    pods: int = 0  # that ended
-    factors: frozenset[str] = frozenset()  # where its watts and intensities came from
-
-    def add(self, figures: Figures, pods: int, factors: frozenset[str] | set[str]) -> None:
-        self.figures.add(figures)
-        self.pods += pods
-        if not factors <= self.factors and OTHER not in self.factors:
-            self.factors = _joined(self.factors, frozenset(factors))
-
-
-class Day(Struct, array_like=True):
-    """One day in UTC. Its rows add up to all that the nodes drew in the time that is accounted for."""
-
-    number: int  # since 1970
-    rows: dict[Group, Row] = {}
-    accounted_seconds: float = 0.0
-
-    @property
-    def date(self) -> str:
-        return datetime.fromtimestamp(self.number * DAY_SECONDS, UTC).date().isoformat()
-
-    def row(self, group: Group) -> Row:
-        """A new workload loses its name once the day is nearly full, and at last its namespace too."""
-        if (row := self.rows.get(group)) is None:
-            if len(self.rows) >= MAX_ROWS * 0.8 and group not in NO_PODS:
-                group = Group(group.namespace, OTHER, group.team)
-                if len(self.rows) >= MAX_ROWS - _RESERVED_ROWS and group not in self.rows:
-                    group = _REST
-            row = self.rows.get(group) or self.rows.setdefault(group, Row())
-        return row
-
-    def folded(self, most: int) -> "Day":
-        """With the smallest workloads merged within their namespace and team, and if need be those too."""
-        if len(self.rows) <= most:
-            return self
-        by_size = sorted(
-            self.rows.keys() - NO_PODS, key=lambda group: (-self.rows[group].figures.joules, group)
-        )
-        room = max(most - len(self.rows.keys() & NO_PODS) - 1, 0)  # one row is for the rest
-        homes = list(dict.fromkeys(group._replace(workload=OTHER) for group in by_size))[:room]
-        kept = {*NO_PODS, *homes, *by_size[: room - len(homes)]}
-        day = Day(self.number, {}, self.accounted_seconds)
-        for group, row in self.rows.items():
-            name = next((each for each in (group, group._replace(workload=OTHER)) if each in kept), _REST)
-            day.rows.setdefault(name, Row()).add(row.figures, row.pods, row.factors)
-        return day
-
-
-class Week(Struct, array_like=True):
-    """Absolute sums, which hold all that was accounted for by the watermark."""
-
-    watermark: float
-    days: list[Day]
-
-
-def week_of(day: int) -> int:
-    """The number of its Monday."""
-    return day - (day + 3) % 7
-
-
 class Totals:
-    """The days that may still change, and the others of their weeks."""
-
     def __init__(self) -> None:
-        self.days: dict[int, Day] = {}
-        self._whole: set[int] = set()
-        self.since_start: dict[str, Figures] = {}  # of this process, by namespace
+        self.by_namespace: dict[str, Figures] = {}  # since this process started, for Prometheus
+        self._rows: dict[int, dict[Group, Row]] = defaultdict(dict)  # by the day's number
+        self._accounted_seconds: dict[int, float] = defaultdict(float)
+        self._complete_weeks: set[int] = set()
 
-    def restore(self, days: Iterable[Day], partial_weeks: Iterable[int] = ()) -> None:
-        self.days = {day.number: day for day in days}
-        self._whole = set(map(week_of, self.days)).difference(partial_weeks)
+    def days(self) -> list[Day]:
+        return [Day(day, dict(rows), self._accounted_seconds[day]) for day, rows in self._rows.items()]
 
     def partial_weeks(self) -> set[int]:
-        """Those of which more may be stored than is here. Storing one now could overwrite that."""
-        return set(map(week_of, self.days)) - self._whole
+        return set(map(week_of, self._rows)) - self._complete_weeks
 
-    def complete(self, week: int, stored: Iterable[Day]) -> None:
-        self._whole.add(week)
-        for old in stored:
-            day = self._day(old.number * DAY_SECONDS)
-            day.accounted_seconds = min(day.accounted_seconds + old.accounted_seconds, DAY_SECONDS)
-            for group, row in old.rows.items():
-                day.row(group).add(row.figures, row.pods, row.factors)
-
-    def add(
-        self, moment: float, group: Group, figures: Figures, factors: frozenset[str], pods: int = 0
-    ) -> None:
-        self._day(moment).row(group).add(figures, pods, factors)
-        if (sums := self.since_start.get(group.namespace)) is None:
-            name = group.namespace if len(self.since_start) < _MAX_NAMESPACES else OTHER
-            sums = self.since_start.setdefault(name, Figures())
-        sums.add(figures)
+    def add(self, moment: float, group: Group, row: Row) -> None:
+        _add_row(self._rows[int(moment // DAY_SECONDS)], group, row)
+        sums, name = self.by_namespace, group.namespace
+        if name not in sums and len(sums) >= _MAX_NAMESPACES:
+            name = OTHER
+        sums[name] = sums.get(name, ZERO) + row.figures
 
     def cover(self, start: float, end: float) -> None:
-        """Note that this time is accounted for."""
+        """Counts this stretch of time as accounted for."""
         while start < end:
-            until = min(end, (start // DAY_SECONDS + 1) * DAY_SECONDS)
-            self._day(start).accounted_seconds += until - start
+            day = int(start // DAY_SECONDS)
+            until = min(end, (day + 1) * DAY_SECONDS)
+            self._rows.setdefault(day, {})
+            self._accounted_seconds[day] += until - start
             start = until
 
-    def retire(self, now: float, unstored: Set[int] = frozenset()) -> None:
-        """Call it only once the days are stored. The `unstored` weeks stay a while, for another chance."""
-        yesterday = int(now // DAY_SECONDS) - 1
-        kept = {week for week in unstored if week > yesterday - _KEPT_UNSTORED_DAYS}
-        kept |= self.partial_weeks() - unstored
-        self.days = {
-            number: day if number >= yesterday else day.folded(MAX_PAST_ROWS)
-            for number, day in self.days.items()
-            if number >= week_of(yesterday) or week_of(number) in kept
-        }
-        self._whole &= set(map(week_of, self.days))
+    def restore(self, days: Iterable[Day], partial_weeks: Iterable[int] = ()) -> None:
+        """Replaces all the days."""
+        self._rows.clear()
+        self._accounted_seconds.clear()
+        for day in days:
+            self._rows[day.number] = dict(day.rows)
+            self._accounted_seconds[day.number] = day.accounted_seconds
+        self._complete_weeks = set(map(week_of, self._rows)).difference(partial_weeks)
 
-    def _day(self, moment: float) -> Day:
-        number = int(moment // DAY_SECONDS)
-        if (day := self.days.get(number)) is None:
-            day = self.days[number] = Day(number)
-        return day
+    def complete(self, monday: int, stored: Iterable[Day]) -> None:
+        """Adds what was already stored of a partial week."""
+        self._complete_weeks.add(monday)
+        for day in stored:
+            rows, seconds = self._rows[day.number], self._accounted_seconds[day.number]
+            self._accounted_seconds[day.number] = min(seconds + day.accounted_seconds, DAY_SECONDS)
+            for group, row in day.rows.items():
+                _add_row(rows, group, row)
+
+    def retire(self, now: float, unstored: Set[int] = frozenset()) -> None:
+        """Once the days are stored, forgets the weeks that are over and folds the days before yesterday.
+
+        A week that could not be stored stays for a month after its end, in case someone clears the way.
+        """
+        yesterday, partial = int(now // DAY_SECONDS) - 1, self.partial_weeks()
+        kept = {week for week in unstored if week > yesterday - _KEPT_UNSTORED_DAYS} | (partial - unstored)
+        days = [
+            day if day.number >= yesterday else day.folded(_MAX_PAST_ROWS)
+            for day in self.days()
+            if day.number >= week_of(yesterday) or week_of(day.number) in kept
+        ]
+        self.restore(days, partial)
+
+
+def _add_row(rows: dict[Group, Row], group: Group, row: Row) -> None:
+    """Once a day is nearly full, a new workload loses its name. Once it is full, its namespace goes too."""
+    if (before := rows.get(group)) is None:
+        if len(rows) >= MAX_ROWS * 0.8 and group not in NO_PODS:
+            group = Group(group.namespace, OTHER, group.team)
+            if len(rows) >= MAX_ROWS - _RESERVED_ROWS and group not in rows:
+                group = REST
+        before = rows.get(group, Row())
+    rows[group] = before + row

@@ -6,10 +6,11 @@ from green_api import names
 from green_api.objects.meta import OwnerReference
 from green_api.objects.others import EndedPod
 from green_api.objects.workload import Workload
+from green_api.stored.learned import Run
 from green_api.times import moment
 from green_scheduler.core.cache.columns import adjust
 from green_scheduler.core.cache.owners import Owners
-from green_scheduler.core.cache.run_times import Run, RunTimes, pod_family, tag_of
+from green_scheduler.core.cache.run_times import RunTimes, pod_family, tag_of
 from green_scheduler.core.model.owner import Job, Owner, is_batch, stem
 from green_scheduler.core.model.pod import Gang, Pod
 

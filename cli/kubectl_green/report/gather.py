@@ -1,24 +1,22 @@
-"""Sums the stored days into a report. What is unknown is None, and never zero."""
+"""Reads the stored totals and sums them into a report. What is unknown is None, and never zero."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
+from http import HTTPStatus
 
 from msgspec import Struct
 
 from green_api.errors import SetupError
+from green_api.kube import kinds
+from green_api.kube.client import ApiError, Client
+from green_api.objects.others import Namespace
+from green_api.stored.config_maps import weeks_reader
+from green_api.stored.totals import DAY_SECONDS, NO_PODS, OTHER, ZERO, Day, Group, Row, Week
 from green_api.times import format_time, parse_time
-from green_scheduler.core.controllers.accounting.figures import Figures
-from green_scheduler.core.controllers.accounting.totals import (
-    DAY_SECONDS,
-    NO_PODS,
-    OTHER,
-    Day,
-    Group,
-    Row,
-    Week,
-)
-from kubectl_green.report.query import By, Query
+from kubectl_green.cluster import Cluster, ForbiddenError
+from kubectl_green.report.command import By, Query
 
 TOTAL = "(total)"
 HEADINGS = {
@@ -64,7 +62,59 @@ class Report(Struct):
     coverage: Coverage
     lines: dict[Names, Line]
     total: Line
-    may_lack_some: bool  # of one namespace, as a crowded day has merged the smallest ones
+    may_lack_some: bool  # A crowded day has merged its smallest namespaces, perhaps the one asked for.
+    complaint: str | None  # set if there is no figure at all, so that a script cannot take that for zero
+
+
+async def gather(cluster: Cluster, query: Query) -> Report:
+    weeks = await fetch_weeks(cluster.client, cluster.scheduler_namespace, cluster.scheduler_name, query)
+    report = summarize(weeks, query, time.time())
+    if query.namespace and not (report.lines or report.complaint):
+        await _check_namespace(cluster, query.namespace, weeks)
+    return report
+
+
+async def fetch_weeks(client: Client, namespace: str, scheduler_name: str, query: Query) -> list[Week]:
+    """A report with a week left out would pass for a whole one, so one that cannot be read is an error."""
+    reader = weeks_reader(client, namespace, scheduler_name)
+    try:
+        weeks = await reader.load()
+    except ApiError as error:
+        if error.status == HTTPStatus.FORBIDDEN:
+            raise SetupError(f"you may not list configmaps in {namespace}; ask for a Role that can") from None
+        raise SetupError(error.advice(kinds.CONFIG_MAPS)) from None
+    for name, fault in sorted(reader.unreadable.items()):
+        if _may_matter(name, query):
+            raise SetupError(
+                f"cannot read the totals of the week of {name}: {fault}. "
+                "Or leave that week out with --from and --to"
+            )
+    if not any(week.days for week in weeks.values()):
+        raise SetupError(
+            f"the scheduler {scheduler_name} has stored no totals in {namespace} yet; "
+            "give it a minute with a node, or check --scheduler-name and --scheduler-namespace"
+        )
+    return list(weeks.values())
+
+
+def _may_matter(week: str, query: Query) -> bool:
+    try:
+        monday = date.fromisoformat(week)
+    except ValueError:
+        return True
+    return query.overlaps(monday, monday + timedelta(days=6))
+
+
+async def _check_namespace(cluster: Cluster, name: str, weeks: list[Week]) -> None:
+    """A namespace with no totals has used nothing, but a mistyped name must not pass for one."""
+    if any(group.namespace == name for week in weeks for day in week.days for group in day.rows):
+        return
+    try:
+        exists = await cluster.get(kinds.NAMESPACES, Namespace, name) is not None
+    except ForbiddenError as error:
+        raise SetupError(f"{name} has no totals, and its name cannot be checked: {error}") from None
+    if not exists:
+        raise SetupError(f"there is no namespace {name}, nor are there totals for it; check -n")
 
 
 def summarize(weeks: Sequence[Week], query: Query, now: float) -> Report:
@@ -80,11 +130,19 @@ def summarize(weeks: Sequence[Week], query: Query, now: float) -> Report:
                 rows[_names(query.by, day, group)].append(row)
     lines = {names: _line(rows[names]) for names in sorted(rows, key=_order)}
     is_merged = bool(query.namespace) and any(group.namespace == OTHER for day in days for group in day.rows)
-    # A namespace with no row used nothing, but only if books were kept and its name cannot have been merged.
-    has_books = any(row.figures.joules for day in days for row in day.rows.values())
-    is_known = bool(rows) or (has_books and not is_merged)
+    # A namespace with no row used nothing, but only if energy was recorded and no names were merged.
+    has_energy = any(row.figures.joules for day in days for row in day.rows.values())
+    is_known = bool(rows) or (has_energy and not is_merged)
     total = _line([row for same in rows.values() for row in same]) if is_known else Line()
-    return Report(query, period, _coverage(period, days, watermark, now), lines, total, is_merged)
+    complaint = _complaint(query, period, weeks) if total.energy_joules is None else None
+    return Report(query, period, _coverage(period, days, watermark, now), lines, total, is_merged, complaint)
+
+
+def _complaint(query: Query, period: Period, weeks: Sequence[Week]) -> str:
+    whose = f" for {query.namespace}" if query.namespace else ""
+    days = sorted(day.date for week in weeks for day in week.days if day.rows)
+    advice = f"those stored run from {days[0]} to {days[-1]}" if days else "give it a minute with a node"
+    return f"there are no totals{whose} from {period.first} to {period.last}; {advice}"
 
 
 def _period(query: Query, oldest: date, today: date) -> Period:
@@ -107,15 +165,13 @@ def _names(by: By, day: Day, group: Group) -> Names:
 
 
 def _order(names: Names) -> list[tuple[bool, bool, str]]:
-    """By name, then ours, which are in brackets, and last what is no pod's."""
+    """Real names come first, then those in brackets such as (other), and last what is no pod's."""
     return [(any(name in group for group in NO_PODS), name.startswith("("), name) for name in names]
 
 
 def _line(rows: Sequence[Row]) -> Line:
-    figures = Figures()
-    for row in rows:
-        figures.add(row.figures)
-    if rows and not (figures.joules or any(row.factors for row in rows)):
+    figures = sum((row.figures for row in rows), ZERO)
+    if rows and not (figures.joules or any(row.sources for row in rows)):
         return Line(pods=sum(row.pods for row in rows))  # they ended, but none of their time is accounted for
 
     def priced(grams: float) -> float | None:
@@ -133,7 +189,7 @@ def _line(rows: Sequence[Row]) -> Line:
         measured_percent=round(100 * figures.measured_share, 1) if figures.joules else None,
         missing_grid_hours=_hours(figures.missing_seconds),
         joules_without_intensity=_rounded(figures.unpriced_joules),
-        sources=sorted({factor for row in rows for factor in row.factors}),
+        sources=sorted({source for row in rows for source in row.sources}),
     )
 
 
@@ -142,5 +198,5 @@ def _hours(seconds: float) -> float:
 
 
 def _rounded(figure: float) -> float:
-    """Only the noise of summing goes, so that the lines still add up to the total."""
+    """Removes only the noise of summing, so that the lines still add up to the total."""
     return float(f"{figure:.12g}")

@@ -1,11 +1,14 @@
 """A pod of 2 requested and 3 busy CPUs draws 3 x 20 W active and 2/10 of 100 W idle: 80 W."""
 
+from copy import deepcopy
+
 import pytest
 
 from green_api.readings import PodReading, Power
+from green_api.stored.totals import IDLE, SYSTEM, Day, Figures, Group, Row
 from green_api.times import format_time
-from green_scheduler.core.controllers.accounting.figures import Figures
-from green_scheduler.core.controllers.accounting.totals import IDLE, SYSTEM, Day, Group, Totals
+from green_scheduler.core.controllers.accounting import controller
+from green_scheduler.core.controllers.accounting.totals import Totals
 from green_scheduler.core.model import events
 from green_scheduler.core.model.decisions import ReadSoon, Settled
 from tests.scheduler.accounting.meters import Metered
@@ -199,7 +202,7 @@ def test_a_long_absence_is_left_unaccounted_for():
     checkpoint = world.checkpoint()
     world.now += 8 * 3600
     world.restart(checkpoint).work(10).checkpoint()
-    days = world.engine.accountant.totals.days.values()
+    days = world.days()
     assert sum(day.accounted_seconds for day in days) == pytest.approx(20)
     assert sum(row.figures.joules for day in days for row in day.rows.values()) == pytest.approx(20 * 140)
 
@@ -210,7 +213,7 @@ def test_a_deleted_node_is_settled_and_forgotten():
     world.run(60).end("p").run(5)
     assert world.total_joules() == pytest.approx(3 * 140)
     assert world.receipt("p")["energyJoules"] == pytest.approx(3 * 60)
-    assert not world.engine.accountant.books
+    assert not world.engine.accounted_node_count
 
 
 def test_totals_group_every_schedulers_pods_by_top_owner_and_team():
@@ -230,7 +233,7 @@ def test_totals_group_every_schedulers_pods_by_top_owner_and_team():
         ("default", "CronJob/nightly", "ops"),
         ("default", "Pod/b", "web"),
     }
-    assert rows["default", "Pod/b", "web"].factors == {"rapl meter", "GridZone z"}
+    assert rows["default", "Pod/b", "web"].sources == {"rapl meter", "GridZone z"}
     assert not world.all(Settled)
 
 
@@ -266,13 +269,12 @@ def test_a_receipt_says_what_it_lacks():
 
 
 def test_a_week_that_was_put_away_is_added_to_and_not_overwritten():
-    totals, stored = Totals(), Day(4)
-    stored.row(IDLE).add(Figures(joules=70), 0, set())
-    totals.add(4 * 86_400, IDLE, Figures(joules=2), frozenset())
+    totals, stored = Totals(), Day(4, {IDLE: Row(Figures(joules=70))})
+    totals.add(4 * 86_400, IDLE, Row(Figures(joules=2)))
     totals.retire(100 * 86_400)
     assert totals.partial_weeks() == {4}
     totals.complete(4, [stored])
-    assert (totals.partial_weeks(), totals.days[4].rows[IDLE].figures.joules) == (set(), 72)
+    assert (totals.partial_weeks(), totals.days()[0].rows[IDLE].figures.joules) == (set(), 72)
 
 
 @pytest.mark.parametrize("resource", ["nvidia.com/gpu", "nvidia.com/gpu.shared"])
@@ -300,3 +302,18 @@ def test_noise_in_idle_readings_is_not_charged_to_a_short_pod(noise):
     for error in (0, 0, noise, 0, -noise, 0) * 5:  # joules, as when a sample is dated up to 0.3 s off
         world.work(2, heard=False).report(power=Power(None, "rapl", world.joules + error))
     assert ran(world, seconds=2)["energyJoules"] == pytest.approx(2 * 80, rel=0.03)
+
+
+def test_a_checkpoint_and_a_statement_do_not_change_as_the_engine_goes_on():
+    world = Metered().start(pod("p", "2"), 3).work(10)
+    taken = world.engine.checkpoint(), world.engine.statement(world.pods["p"]["metadata"]["uid"])
+    before = deepcopy(taken)
+    world.work(10).end("p").work(4)
+    assert (taken, taken[1].figures.joules) == (before, pytest.approx(10 * 80))
+
+
+def test_a_large_clusters_checkpoint_holds_only_the_pods_with_receipts(monkeypatch):
+    monkeypatch.setattr(controller, "MAX_RECEIPTS", 1)
+    world = Metered().start(pod("p"), 1).start(pod("q"), 1).work(2)
+    uid = world.pods["q"]["metadata"]["uid"]
+    assert list(world.engine.checkpoint(with_receipts={uid, "a pending pod"}).nodes["n"].pods) == [uid]

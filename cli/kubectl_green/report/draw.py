@@ -1,14 +1,23 @@
-"""A report for people, as plain text."""
+"""Formats a report: as a table for people, or as CSV, JSON or YAML."""
 
+import csv
+import io
+import json
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import Any
+
+import yaml
+from msgspec import to_builtins
 
 from green_api import cpusets
 from kubectl_green.formatting import printable, significant
-from kubectl_green.report.summary import HEADINGS, TOTAL, Line, Report
+from kubectl_green.report.command import Output
+from kubectl_green.report.gather import HEADINGS, TOTAL, Line, Names, Report
 
 _JOULES_PER_KWH = 3.6e6
 _WIDTH = 100
+_FORMULA_SIGNS = ("=", "+", "-", "@")
 _COLUMNS = (
     ("PODS", "ENDED"),
     ("ENERGY", "kWh"),
@@ -46,10 +55,12 @@ def _cells(line: Line, sources: list[str]) -> list[str]:
 
 
 def _grams(grams: float | None, line: Line) -> str:
+    """Marks the grams as a lower bound if some of the energy had no known intensity."""
     return (">" if grams is not None and line.joules_without_intensity else "") + significant(grams)
 
 
 def aligned(rows: Sequence[Sequence[str]], names: int) -> Iterator[str]:
+    """Lines up the columns: the first `names` and the last to the left, and the figures to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (
@@ -76,3 +87,45 @@ def _notes(report: Report) -> Iterator[str]:
     yield textwrap.fill(" ".join(notes), _WIDTH, break_on_hyphens=False)
     for number, source in enumerate(total.sources, start=1):
         yield f"{number:>3}  {printable(source)}"
+
+
+def as_json(report: Report) -> str:
+    scope = {"by": report.query.by, "namespace": report.query.namespace}
+    rows = [_fields(report, names, line) for names, line in report.lines.items()]
+    return json.dumps(scope | _context(report) | {"rows": rows, "total": to_builtins(report.total)}, indent=2)
+
+
+def as_yaml(report: Report) -> str:
+    return yaml.safe_dump(json.loads(as_json(report)), sort_keys=False).rstrip()
+
+
+def as_csv(report: Report) -> str:
+    """Every row carries the period and its coverage, so that none is lost when files are joined."""
+    lines = report.lines | {(TOTAL,) * len(HEADINGS[report.query.by]): report.total}
+    rows = [_fields(report, names, line) | _context(report) for names, line in lines.items()]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(rows[0])
+    writer.writerows(map(_cell, row.values()) for row in rows)
+    return text.getvalue().removesuffix("\n")
+
+
+def _fields(report: Report, names: Names, line: Line) -> dict[str, Any]:
+    return {**dict(zip(HEADINGS[report.query.by], names, strict=True)), **to_builtins(line)}
+
+
+def _context(report: Report) -> dict[str, Any]:
+    return {**to_builtins(report.period), **to_builtins(report.coverage)}
+
+
+def _cell(value: object) -> object:
+    """Tenants choose names, so text that a spreadsheet would run as a formula is quoted."""
+    if isinstance(value, list):
+        value = "; ".join(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) else text
+
+
+FORMATS = {Output.TABLE: as_table, Output.CSV: as_csv, Output.JSON: as_json, Output.YAML: as_yaml}

@@ -2,12 +2,10 @@
 
 A whole-node meter is believed only if it agrees with the node's parts, RAPL and the GPUs. If it does not,
 the interval is measured by RAPL. The agent applies the same test over a longer time, and drops a meter
-that fails it. Here it also guards against older agents, and knows how many accelerators the node has.
+that fails it. The test here covers older agents too, and can allow for the node's accelerators.
 """
 
-from typing import NamedTuple, Self
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from green_api.plausible import (
     MAX_DEVICE_WATTS,
@@ -17,63 +15,49 @@ from green_api.plausible import (
     is_far_above_parts,
 )
 from green_api.readings import RAPL, Power, Reading, Shares
+from green_api.stored.checkpoint import Counters
 from green_api.times import moment
-from green_scheduler.core.controllers.accounting.plant import NodePowerInfo
+from green_scheduler.core.controllers.accounting.node_power import NodePowerInfo
 
-# Far above any server, and far below a counter's glitch.
+# These limits are far above what any server draws, and far below what a counter's glitch shows.
 _MAX_WATTS = 3000.0
 _MAX_WATTS_PER_CPU = 20.0
 # A first reading's watts stand for at most this long before it.
 _FRESH_SECONDS = 5.0
 
 
-class Counters(Struct, array_like=True, gc=False):
-    """A reading's running totals. This is stored."""
-
-    epoch: str
-    clock: float  # seconds, on the agent's own
-    meter: str | None
-    joules: float | None
-    watts: float | None
-    busy_seconds: float | None
-    gpu_joules: float | None
-    is_stuck: bool = False  # its meter stood still, and may yet catch up on time that has been estimated
-    rapl_joules: float | None = None  # beside a whole-node meter, and likewise the watts
-    rapl_watts: float | None = None
-
-    @classmethod
-    def of(cls, reading: Reading) -> Self:
-        power, gpus = reading.power or Power(), [gpu.energy_joules for gpu in reading.gpus]
-        uptime, shares = reading.uptime_seconds, reading.shares or Shares()
-        return cls(
-            epoch=reading.epoch[:64],
-            clock=(moment(reading.time) or 0.0) if uptime is None else uptime,
-            meter=power.source and power.source[:16],
-            joules=power.energy_joules,
-            watts=power.watts,
-            busy_seconds=reading.busy_cpu_seconds,
-            gpu_joules=sum(filter(None, gpus)) if gpus and None not in gpus else None,
-            rapl_joules=shares.rapl_joules if power.rapl_joules is None else power.rapl_joules,
-            rapl_watts=power.rapl_watts,
-        )
+def counters_in(reading: Reading) -> Counters:
+    power, gpus = reading.power or Power(), [gpu.energy_joules for gpu in reading.gpus]
+    uptime, shares = reading.uptime_seconds, reading.shares or Shares()
+    return Counters(
+        epoch=reading.epoch[:64],
+        clock=(moment(reading.time) or 0.0) if uptime is None else uptime,
+        meter=power.source and power.source[:16],
+        joules=power.energy_joules,
+        watts=power.watts,
+        busy_seconds=reading.busy_cpu_seconds,
+        gpu_joules=sum(filter(None, gpus)) if gpus and None not in gpus else None,
+        rapl_joules=shares.rapl_joules if power.rapl_joules is None else power.rapl_joules,
+        rapl_watts=power.rapl_watts,
+    )
 
 
 class Measured(NamedTuple):
-    """None where the readings do not say, or cannot be believed."""
+    """A field is None where the readings do not say, or cannot be believed."""
 
     seconds: float
     joules: float | None = None  # without `gpu_joules`
     gpu_joules: float | None = None
     busy_seconds: float | None = None
-    meter: str = RAPL  # that `joules` are from
+    meter: str = RAPL  # the one that gave `joules`
     rapl_joules: float | None = None
 
 
 def measure(
-    old: Counters | None, new: Counters, reading: Reading, elapsed: float, plant: NodePowerInfo
+    old: Counters | None, new: Counters, reading: Reading, elapsed: float, node: NodePowerInfo
 ) -> Measured:
-    """`elapsed` is by our own clock. Across epochs nothing is measured: the agent was away."""
-    cpus, gpus = cpus_in(reading, plant), min(len(reading.gpus), MAX_NODE_GPUS)
+    """`elapsed` is by our own clock. Nothing is measured across a restart of the agent, its new epoch."""
+    cpus, gpus = cpus_in(reading, node), min(len(reading.gpus), MAX_NODE_GPUS)
     seconds, joules, rapl, gpu, busy = elapsed, None, None, None, None
     if old and old.epoch == new.epoch:
         # The agent's clock dates the samples better than their arrival does, unless it has been set.
@@ -95,7 +79,7 @@ def measure(
     if meter == RAPL:
         return Measured(seconds, _within(joules, most_joules), gpu, busy)
     rapl = _within(rapl, most_joules)
-    unmeasured_devices = max(plant.devices, gpus) - (0 if gpu is None else gpus)
+    unmeasured_devices = max(node.devices, gpus) - (0 if gpu is None else gpus)
     parts = (rapl or 0) + (gpu or 0)
     is_believed = (
         joules
@@ -108,15 +92,15 @@ def measure(
     return Measured(seconds, rapl, gpu, busy)
 
 
-def cpus_in(reading: Reading, plant: NodePowerInfo) -> float:
-    return min(len(reading.cpus), MAX_NODE_CPUS) or plant.cpus
+def cpus_in(reading: Reading, node: NodePowerInfo) -> float:
+    return min(len(reading.cpus), MAX_NODE_CPUS) or node.cpus
 
 
 _OldAndNew = tuple[float | None, float | None]
 
 
 def _energy(joules: _OldAndNew, watts: _OldAndNew, seconds: float) -> float | None:
-    """By the counter. Where there is none, by the watts at the two ends, unless those are far apart."""
+    """Returns the counter's rise. With no counter it averages two watts that are under two minutes apart."""
     if joules[1] is not None:
         return _rise(*joules)
     before, after = watts

@@ -1,0 +1,161 @@
+"""What a new scheduler process reads to carry on the accounting: the last checkpoint, and the PodCarbons.
+
+A checkpoint's fields are stored by position. So a field may be added at the end, with a default, but not
+moved or removed. The core's `PodAccount` and `NodeAccount` are copied by name, and explain their fields.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from green_api.objects.meta import Metadata, Part
+from green_api.stored.totals import ZERO, Day, Figures, Group
+from green_api.times import moment
+
+KIND = "books"  # as in the ConfigMap's name, `green-books-a0`
+VERSION = 1
+
+MAX_RECEIPTS = 20_000  # The scheduler keeps this many PodCarbons, and a checkpoint holds this many pods.
+MAX_NODES = 10_000
+
+
+class StoredPod(Struct, array_like=True, frozen=True, gc=False):
+    uid: str
+    key: str
+    group: Group
+    requested_cpus: float
+    gpus: float
+    busy_cpus: float
+    usage_origin: str = "requests"
+    unaccounted_seconds: float = 0.0
+    since: float = math.inf
+    ended: float = math.inf
+    delay: float = 0.0
+    has_baseline: bool = True
+    mean_over_own: float | None = None
+    cpu_counter: float | None = 0.0
+    gpu_counter: float | None = 0.0
+    figures: Figures = ZERO
+    placed_cost: float = math.inf
+
+
+class Counters(Struct, array_like=True, frozen=True, gc=False):
+    """The running totals in one reading of a node's agent."""
+
+    epoch: str  # changes when the agent starts counting from zero again
+    clock: float  # in seconds, by the agent's own clock
+    meter: str | None
+    joules: float | None
+    watts: float | None
+    busy_seconds: float | None
+    gpu_joules: float | None
+    is_stuck: bool = False  # The meter stood still, and may yet catch up on time that has been estimated.
+    rapl_joules: float | None = None  # These two are what RAPL saw beside a whole-node meter.
+    rapl_watts: float | None = None
+
+
+class StoredNode(Struct, array_like=True, frozen=True):
+    until: float
+    pods: Mapping[str, StoredPod] = {}
+    counters: Counters | None = None
+    meter: str | None = None
+    recent: tuple[tuple[int, int], ...] = ()
+    system_cpus: float = 0.0
+    closed: tuple[tuple[int, int], ...] = ()
+    lists_gpus: bool = False
+
+
+class Final(NamedTuple):
+    """The last change to the PodCarbon of a pod that has ended, which had not been written yet."""
+
+    key: str
+    uid: str
+    ended: float
+    status: dict[str, Any]
+
+
+class Checkpoint(Struct, array_like=True, frozen=True):
+    """The days hold exactly what the nodes had settled, so that a successor counts nothing twice."""
+
+    watermark: float
+    days: Sequence[Day]
+    nodes: Mapping[str, StoredNode]
+    finals: Sequence[Final] = []
+    partial_weeks: Sequence[int] = []  # An unreadable ConfigMap may hold more of the weeks of these Mondays.
+
+
+class Chunk(Struct, array_like=True, frozen=True):
+    """One ConfigMap's piece of a packed checkpoint."""
+
+    serial: int  # of the checkpoint
+    count: int  # of its chunks
+    data: bytes
+
+
+# If these fields of a PodCarbon agree with what a new process sees, the PodCarbon is still up to date.
+FACTS = ("phase", "node", "cpus")
+
+
+class ReceiptStatus(Struct, rename="camel", frozen=True, gc=False):
+    """The fields of a PodCarbon's status that a successor needs. This decodes far faster than pydantic."""
+
+    pod_uid: str = msgspec.field(default="", name="podUID")
+    phase: str | None = None
+    node: str | None = None
+    cpus: str | None = None
+    message: str | None = None
+    workload: str | None = None
+    team: str | None = None
+    requested_cpus: float | None = None
+    held_gpus: float | None = None
+    started_at: str | None = None
+    finished_at: str | None = None
+    cpu_seconds: float | None = None
+    saved_by_time_grams: float | None = None
+    saved_by_place_grams: float | None = None
+    energy_joules: float | None = None
+    measured_percent: float | None = None
+    carbon_grams: float | None = None
+    market_grams: float | None = None
+    embodied_grams: float | None = None
+
+    def savings(self) -> Figures:
+        by_time, by_place = self.saved_by_time_grams, self.saved_by_place_grams
+        return Figures(saved_by_time=by_time or 0, saved_by_place=by_place or 0)
+
+    def cost(self) -> Figures:
+        joules, grams = self.energy_joules or 0, self.carbon_grams or 0
+        return Figures(
+            joules=joules,
+            measured_joules=joules * (self.measured_percent or 0) / 100,
+            unpriced_joules=joules if self.carbon_grams is None else 0,
+            grams=grams,
+            market_grams=grams if self.market_grams is None else self.market_grams,
+            embodied_grams=self.embodied_grams or 0,
+            cpu_seconds=self.cpu_seconds or 0,
+        )
+
+
+class _PodCarbon(Part):
+    metadata: Metadata
+    status: ReceiptStatus = ReceiptStatus()
+
+
+class StoredReceipt(NamedTuple):
+    """A PodCarbon as it was found in the cluster."""
+
+    key: str
+    uid: str
+    facts: tuple[str | None, ...]  # the values of FACTS
+    finished: float | None
+    status: ReceiptStatus = ReceiptStatus()
+
+
+def read_receipt(podcarbon: msgspec.Raw | bytes) -> StoredReceipt:
+    found = msgspec.json.decode(podcarbon, type=_PodCarbon)
+    status = found.status
+    facts = tuple(getattr(status, name) for name in FACTS)
+    return StoredReceipt(found.metadata.key, status.pod_uid, facts, moment(status.finished_at), status)

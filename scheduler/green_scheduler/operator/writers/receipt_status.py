@@ -1,0 +1,201 @@
+"""What each decision puts in the status of its pod's PodCarbon, the receipt.
+
+A status is a JSON merge patch. A figure that is unknown is None, which removes its field, and never zero.
+"""
+
+import math
+from functools import partial
+from typing import assert_never
+
+from green_api import names
+from green_api.times import format_time
+from green_scheduler.core.model import decisions, explain
+from green_scheduler.core.model.decisions import Basis, Bind, Bound, Statement
+from green_scheduler.core.model.placement import Candidate, Ranking, Timing
+from green_scheduler.operator.writers.receipt_queue import BLANK, PodCarbonQueue, Status, Write, reasons
+
+# Who bound a pod in the scheduler's place, by the value of the annotation `bound-by`.
+_BINDERS = {
+    "rescue": "The rescue bound it, since no scheduler was running.",
+    "release": "kubectl green release bound it, since no scheduler was running.",
+    "pause": "kubectl green pause bound it, since no scheduler was running.",
+    "uninstall": "The uninstall bound it, so that it would not be left without a scheduler.",
+}
+_MIN_MEASURED_SHARE = 0.95  # of the energy, for a receipt to say Measured
+_NEGLIGIBLE_SECONDS = 2.0
+
+
+def note(queue: PodCarbonQueue, decision: decisions.PodDecision, now: float) -> None:  # noqa: C901
+    """Queues the change that the decision makes to its pod's receipt."""
+    match decision:
+        case (
+            decisions.Bind()
+            | decisions.PrepareVolumes()
+            | decisions.Preempt()
+            | decisions.Undefer()
+            | decisions.Unpin()
+            | decisions.Repin()
+            | decisions.Warn()
+        ):
+            pass  # These only ask for a write. A receipt tells what then comes of it.
+        case decisions.Bound():
+            _note_bound(queue, decision)
+        case decisions.Hold(pod, reason, why):
+            status = reasons(f"{reason}: {why}", where=explain.sentence(str(why)))
+            queue.open(pod.key, pod.uid, {"phase": "Pending", **status})
+        case decisions.Defer(pod, timing, _, is_known):
+            status = reasons(explain.waiting(pod, timing), when=explain.waiting_until(timing))
+            queue.open(
+                pod.key, pod.uid, {"phase": "Deferred", **status, **_timing(timing)}, is_guess=is_known
+            )
+        case decisions.Ungate(pod, timing):
+            if timing and not pod.ours:
+                when, where = explain.started(timing), "Its own scheduler chooses its node."
+                status = reasons(f"{when} {where}", when, where)
+                queue.open(pod.key, pod.uid, {"phase": "Pending", **status, **_timing(timing)})
+        case decisions.Observed(pod, timing, ranking, node):
+            when, where = explain.started(timing), explain.would_place(ranking)
+            status = reasons(explain.explain_observed(decision), when, where) | _timing(timing)
+            phase = "Running" if node else "Pending"
+            queue.open(pod.key, pod.uid, {"phase": phase, "node": node, **status, **_ranking(ranking)})
+        case decisions.Repinned(pod):
+            cores = explain.explain_repinned(decision)
+            queue.follow_up(pod.key, pod.uid, cores, {"cpus": pod.cpus, "cores": cores})
+        case decisions.Rejected(key, uid, reason, message):
+            when = f"The kubelet would not start it ({reason}): {message[:300]}"
+            queue.follow_up(key, uid, when, {"when": when})
+        case decisions.Ended(pod):
+            if not pod.bound:
+                queue.finish(
+                    pod.key, pod.uid, now, reasons("It was deleted, or failed, before it had a node.")
+                )
+        case decisions.FoundEnded(key, uid, node):
+            if queue.lacks(key):
+                where = f"Found on {node}; it ended while no scheduler ran."
+                queue.open(key, uid, {"phase": "Running", "node": node, **reasons(where, where=where)})
+        case decisions.Settled(statement):
+            if not queue.lacks(statement.key):  # Most pods of other schedulers have no receipt.
+                queue.finish(statement.key, statement.uid, statement.ended, figures(statement))
+        case _:
+            assert_never(decision)
+
+
+def of_binding(bound: Bound) -> Write:
+    """The whole receipt of a pod that has just been bound, for a program that keeps no queue."""
+    pod, node, bind = bound
+    why = _placed(bind, _binder(bound)) if bind else _found(bound)
+    facts = {"podUID": pod.uid, "phase": "Running", "node": node, "cpus": pod.cpus}
+    return Write(pod.key, BLANK | facts | why, exists=True)
+
+
+def _note_bound(queue: PodCarbonQueue, bound: Bound) -> None:
+    pod, node, bind = bound
+    if not pod.ours:
+        queue.amend(pod.key, pod.uid, {"phase": "Running", "node": node})
+        return
+    facts = {"phase": "Running", "node": node, "cpus": pod.cpus}
+    if bind:
+        # Pods are bound far faster than receipts are written, so the words wait until they are needed.
+        has_room = queue.open(pod.key, pod.uid, facts, details=partial(_placed, bind, _binder(bound)))
+    else:
+        has_room = queue.open(pod.key, pod.uid, facts | _found(bound), is_guess=True)
+    queue.skipped += not has_room
+
+
+def _binder(bound: Bound) -> str | None:
+    return _BINDERS.get(bound.pod.annotations.get(names.BOUND_BY, ""))
+
+
+def _found(bound: Bound) -> Status:
+    unknown = f"Found on {bound.node}; this scheduler process did not choose the node."
+    where = f"{binder} It chose {bound.node}." if (binder := _binder(bound)) else unknown
+    return reasons(where, where=where)
+
+
+def _placed(bind: Bind, binder: str | None) -> Status:
+    message = " ".join(filter(None, (binder, explain.explain(bind))))
+    when = " ".join(filter(None, (binder, bind.timing and explain.started(bind.timing))))
+    where, cores = explain.sentence(explain.placed(bind)), explain.sentence(explain.pinned(bind.pin))
+    status = reasons(message, when or "Not deferred, since nothing asked it to wait.", where, cores)
+    return status | (_timing(bind.timing) if bind.timing else {}) | _ranking(bind.ranking)
+
+
+def _timing(timing: Timing) -> Status:
+    saving = timing.saving
+    return {
+        "observed": timing.observed or None,
+        "plannedStart": timing.start and format_time(timing.start),
+        "latestStart": timing.latest and format_time(timing.latest),
+        "expectedSavingPercent": saving and round(saving.percent, 1),
+        "expectedSavingGrams": saving and _rounded(saving.grams, 3),
+    }
+
+
+def _ranking(ranking: Ranking | None) -> Status:
+    return {"candidates": ranking and list(map(_candidate, ranking.candidates))}
+
+
+def _candidate(candidate: Candidate) -> Status:
+    grams = candidate.grams_per_hour
+    estimate = {} if grams is None else {"estimatedGramsPerHour": _rounded(grams, 3)}
+    return {"node": candidate.node, "score": round(candidate.score, 1), **estimate}
+
+
+def _rounded(number: float | None, digits: int) -> float | None:
+    return None if number is None else float(f"{number:.{digits}g}")
+
+
+def figures(statement: Statement | None) -> Status:
+    """The fields that say what the pod has cost and saved, and under which names the totals count it."""
+    if statement is None:
+        return {}
+    cost, basis, started = statement.figures, statement.basis, statement.started
+    status: Status = {
+        "workload": statement.group.workload,
+        "team": statement.group.team or None,
+        "requestedCpus": statement.requested_cpus,
+        "heldGpus": round(statement.gpus, 4) or None,
+        "startedAt": format_time(started, "milliseconds") if math.isfinite(started) else None,
+    }
+    if basis is None:
+        return status
+    by_time = cost.saved_by_time if statement.knows_saving_by_time else None
+    by_place = cost.saved_by_place if statement.knows_saving_by_place else None
+    savings = [each for each in (by_time, by_place) if each is not None]
+    numbers = {
+        "energyJoules": cost.joules,
+        "cpuSeconds": cost.cpu_seconds,
+        "carbonGrams": cost.grams if cost.has_grams else None,
+        "marketGrams": cost.market_grams if basis.has_market_factor else None,
+        "embodiedGrams": cost.embodied_grams or None,
+        "savedByTimeGrams": by_time,
+        "savedByPlaceGrams": by_place,
+        "savedGrams": sum(savings) if savings else None,
+    }
+    has_gap = (cost.has_grams and cost.missing_seconds) or statement.unaccounted_seconds > _NEGLIGIBLE_SECONDS
+    return {
+        **status,
+        **{name: _rounded(number, 5) for name, number in numbers.items()},
+        "measuredPercent": round(100 * cost.measured_share, 1),
+        "source": "Measured" if cost.measured_share >= _MIN_MEASURED_SHARE and not has_gap else "Estimated",
+        "basis": _basis(statement, basis),
+    }
+
+
+def _basis(statement: Statement, basis: Basis) -> str:
+    cost, share = statement.figures, statement.figures.measured_share
+    energy = [f"{share:.0%} measured by the node's {basis.meter or 'GPU'} meter"] if share else []
+    if round(share, 2) < 1:
+        curve = f"its power curve ({basis.curve})"
+        energy.append(f"{1 - share:.0%} estimated from {curve} and CPU use by {basis.usage}")
+    if not cost.has_grams:
+        carbon = "unknown, as no average intensity is known for the node; add a GridZone"
+    else:
+        carbon = f"by {basis.intensity}, at PUE {basis.pue:g}"
+        if cost.missing_seconds:
+            what = "left out" if cost.unpriced_joules else "estimated"
+            carbon += f", with {cost.missing_seconds:.0f} s of missing grid data {what}"
+    text = f"Energy: {' and '.join(energy)}. Carbon: {carbon}."
+    if (seconds := statement.unaccounted_seconds) > _NEGLIGIBLE_SECONDS:
+        text += f" The figures lack {seconds:.0f} s of its run, in which its energy was not recorded."
+    return text
