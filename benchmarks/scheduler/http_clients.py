@@ -70,7 +70,7 @@ async def compare(what, raw, through_aiohttp, targets):
 
 
 async def measure(credentials, agent_url):
-    targets, lease = rig.Targets(), SimpleNamespace(until_held=partial(asyncio.sleep, 0), is_held=True)
+    targets, lease = rig.Targets(), SimpleNamespace(is_held=True)
     async with LeaderClient(credentials, "bench", lease) as raw, Client(credentials, "bench") as plain:
         binds = [partial(client.request, "POST", BINDING_PATH, BINDING) for client in (raw, plain)]
         await compare("a Binding", *binds, targets)

@@ -5,13 +5,13 @@ import argparse
 from aiohttp import web
 
 from green_api import names, program
-from green_api.defects import ContainedTaskGroup
+from green_api.defects import ContainedTaskGroup, keep_running
 from green_api.kube.client import Client
 from green_api.kube.credentials import Credentials
+from green_scheduler.operator.inputs.configuration import Configuration
 from green_scheduler.operator.leader import preflight
 from green_scheduler.operator.leader.elector import LeaderElector
 from green_scheduler.operator.metrics import metrics
-from green_scheduler.operator.webhook.server import Webhook
 from green_scheduler.rescue.turn import is_release
 
 _PROGRAM = "green-scheduler"
@@ -34,21 +34,26 @@ def main() -> None:
 async def _serve(options: argparse.Namespace) -> None:
     name, namespace = options.scheduler_name, options.namespace
     async with Client(Credentials(options.kubeconfig), _PROGRAM) as client, ContainedTaskGroup() as tasks:
-        replica = LeaderElector(client, name, namespace, options.listen)
+        configuration = Configuration(client, name, namespace)
+        elector = LeaderElector(client, configuration, name, namespace, options.listen)
         webhook = None
         if options.webhook_listen:
-            webhook = Webhook(client, tasks, name, namespace, lambda: not is_release(replica.leader))
+            # Only the webhook needs `cryptography`, which takes 8 MiB.
+            from green_scheduler.operator.webhook.server import Webhook
+
+            webhook = Webhook(client, tasks, name, namespace, lambda: not is_release(elector.leader))
 
         def why_not_ready() -> str | None:
-            return replica.why_not_ready() or (webhook.why_not_ready() if webhook else None)
+            return elector.why_not_ready() or (webhook.why_not_ready() if webhook else None)
 
         routes = [
             web.get("/metrics", metrics.scrape),
-            program.probe("/healthz", replica.why_unhealthy),
+            program.probe("/healthz", elector.why_unhealthy),
             program.probe("/readyz", why_not_ready),
         ]
         async with program.serving(options.listen, routes):
             await preflight.check(client)
+            tasks.create_task(keep_running(configuration.run))
             if webhook:
                 tasks.create_task(webhook.run(options.webhook_listen))
-            await replica.run()
+            await elector.run()

@@ -19,7 +19,7 @@ from green_scheduler.rescue.background import background
 from green_sim.sandbox.waiting import until
 from tests.scheduler.builders import node, pod
 from tests.scheduler.test_gangs import gang
-from tests.scheduler.test_lane import POLICY, WEBHOOK_DOWN
+from tests.scheduler.test_write_queue import POLICY, WEBHOOK_DOWN
 from tests.scheduler.world import World
 
 

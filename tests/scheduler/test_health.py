@@ -10,7 +10,7 @@ from green_scheduler.operator.metrics.health import Health
 from green_scheduler.operator.writers.failures import WriteFailures
 from green_scheduler.rescue.background import background
 from green_sim.sandbox.waiting import until
-from tests.scheduler.test_lane import WEBHOOK_DOWN
+from tests.scheduler.test_write_queue import WEBHOOK_DOWN
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_a_first_read_of_the_cluster_is_stuck_once_its_pages_stop_or_never_end(
 async def test_failing_bindings_count_against_the_leader_only_if_its_own_dry_run_fails_too(
     monkeypatch, answer, is_stuck, restart_may_help
 ):
-    monkeypatch.setattr(health, "_LOOK_SECONDS", 0.001)
+    monkeypatch.setattr(health, "_CHECK_SECONDS", 0.001)
     monkeypatch.setattr(health, "_CANNOT_BIND_SECONDS", 0.002)
     monkeypatch.setattr(health, "FAILURES", WriteFailures())
     health.FAILURES.note("bindings", "tenant", ApiError(*WEBHOOK_DOWN))
@@ -60,7 +60,7 @@ async def test_failing_bindings_count_against_the_leader_only_if_its_own_dry_run
 
 @pytest.mark.parametrize(("status", "is_stuck"), [(404, False), (403, False), (503, True), (0, True)])
 async def test_a_leader_whose_patches_all_fail_can_lift_no_gate(monkeypatch, status, is_stuck):
-    monkeypatch.setattr(health, "_LOOK_SECONDS", 0.001)
+    monkeypatch.setattr(health, "_CHECK_SECONDS", 0.001)
     monkeypatch.setattr(health, "_CANNOT_BIND_SECONDS", 0.002)
     monkeypatch.setattr(health, "FAILURES", WriteFailures())
     health.FAILURES.note("gates", "tenant", ApiError(503, "busy"))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from green_api import names
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
+from green_scheduler.core.model.events import Event, NodeGone, PodGone
 
 
 class AgentDirectory:
@@ -16,6 +17,16 @@ class AgentDirectory:
         self._annotated: dict[str, str | None] = {}
         self._pod_nodes: dict[str, str] = {}
         self._pod_urls: dict[str, dict[str, str]] = {}  # by node: a rollout may briefly run two
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, Pod):
+            self.pod_seen(event)
+        elif isinstance(event, PodGone):
+            self.pod_gone(event.key)
+        elif isinstance(event, Node):
+            self.node_seen(event)
+        elif isinstance(event, NodeGone):
+            self.node_gone(event.name)
 
     def node_seen(self, node: Node) -> None:
         self._annotated[node.metadata.name] = node.metadata.annotations.get(names.AGENT_URL)

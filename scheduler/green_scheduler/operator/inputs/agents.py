@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 State = Literal["unread", "ok", "failing"]
 
 _INTERVAL_SECONDS = 2.0
-# So 5,000 agents are read every 27 s. A higher ceiling makes up for time that is lost to other work.
+# At this rate 5,000 agents are each read every 27 s. The higher ceiling makes up for time lost to other work.
 _POLLS_PER_SECOND = 185
 _MAX_POLLS_PER_SECOND = 250
 _HURRIED_POLLS_PER_SECOND = 100
@@ -43,8 +43,8 @@ class Agents:
         self._tasks = tasks
         self._apply = apply
         self._now = now
-        self._pace = RateLimiter(_MAX_POLLS_PER_SECOND)
-        self._hurried_pace = RateLimiter(_HURRIED_POLLS_PER_SECOND)
+        self._limiter = RateLimiter(_MAX_POLLS_PER_SECOND)
+        self._hurried_limiter = RateLimiter(_HURRIED_POLLS_PER_SECOND)
         self._hurried: set[str] = set()
         self._polls: dict[str, tuple[str, asyncio.Task[None]]] = {}
         self._states: dict[str, State] = {}
@@ -52,7 +52,7 @@ class Agents:
             metrics.AGENTS.labels(state).set_function(partial(self._count, state))
 
     def follow(self, node: str, url: str | None) -> None:
-        """Poll this URL for the node from now on, or with None stop."""
+        """Polls this URL for the node from now on. None stops the polling."""
         if node in self._polls:
             if self._polls[node][0] == url:
                 return
@@ -64,13 +64,13 @@ class Agents:
             self._polls[node] = url, self._tasks.create_task(keep_running(partial(self._poll, node, url)))
 
     def hurry(self, node: str) -> None:
-        """Poll once out of turn."""
+        """Polls the node once, ahead of its turn."""
         if node in self._polls and node not in self._hurried:
             self._hurried.add(node)
             self._tasks.create_task(self._poll_once(node, self._polls[node][0]))
 
     async def _poll_once(self, node: str, url: str) -> None:
-        await self._hurried_pace.turn()
+        await self._hurried_limiter.wait()
         self._hurried.discard(node)
         reading = None
         with contextlib.suppress(*_FAULTS):
@@ -81,7 +81,7 @@ class Agents:
     async def _poll(self, node: str, url: str) -> None:
         fetch, missed_last = agent_http.fetcher(self._session, url), False
         while True:
-            await self._pace.turn()
+            await self._limiter.wait()
             due = time.monotonic() + len(self._polls) / _POLLS_PER_SECOND
             try:
                 reading = await read_agent(node, fetch)

@@ -1,121 +1,120 @@
-"""Keeps the CarbonPolicies, GridZones, PowerProfiles and the pause, and gives them to the engine."""
+"""Keeps what configures the scheduler: the CarbonPolicies, GridZones and PowerProfiles, and the pause.
+
+A process has one Configuration, whether it leads or stands by. The scheduler and the webhook subscribe to it.
+"""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import msgspec
-from pydantic import ValidationError
-
-from green_api.defects import keep_running
-from green_api.kube.backoff import persistently, retry
+from green_api.defects import contained, keep_running
+from green_api.kube import kinds
+from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
-from green_api.kube.kinds import Kind
+from green_api.kube.watch import Watch
+from green_api.objects.others import ConfigMap
+from green_api.pause import Pause, config_map_name
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_scheduler.core.model.events import Configured
-from green_scheduler.operator.inputs.kopf_thread import KopfThread
-from green_scheduler.operator.inputs.pause import PauseWatch
+from green_scheduler.operator.inputs.resource_watch import ResourceWatch
+from green_scheduler.operator.writers.rate_limiter import wait_for_flag
 
 log = logging.getLogger(__name__)
 
 Steering = CarbonPolicy | GridZone | PowerProfile
 R = TypeVar("R", CarbonPolicy, GridZone, PowerProfile)
 
-_MODELS: dict[Kind, type[Steering]] = {model.api: model for model in (CarbonPolicy, GridZone, PowerProfile)}
+# Changes that come within this time, as from one `kubectl apply`, reach the subscribers as one.
 _GATHER_SECONDS = 0.02
+# A pause ends at a time on the wall clock, which may be set while we sleep.
+_MAX_SLEEP_SECONDS = 30.0
 
 
 class Configuration:
-    """kopf reports changes, but no deletion that it missed. So each of its lists is followed by ours."""
-
-    def __init__(
-        self, client: Client, changed: Callable[[Configured], None], scheduler_name: str, namespace: str
-    ) -> None:
-        self.resources: dict[tuple[Kind, str], Steering] = {}
-        self._client = client
-        self._changed = changed
-        self._relisted = {kind: asyncio.Event() for kind in _MODELS}
-        self._dirty = asyncio.Event()
-        self.pause = PauseWatch(client, scheduler_name, namespace, self._pause_switched)
-        self.kopf = KopfThread(
-            client.credentials, _MODELS, self._deliver, lambda kind: self._relisted[kind].set()
+    def __init__(self, client: Client, scheduler_name: str, namespace: str) -> None:
+        self.synced = asyncio.Event()
+        self._subscribers: list[Callable[[Configured], None]] = []
+        self._edited = asyncio.Event()
+        self._pause: Pause | None = None
+        self._was_paused = False
+        self.resource_watch = ResourceWatch[Steering](
+            client, (CarbonPolicy, GridZone, PowerProfile), lambda *_: self._edited.set()
+        )
+        self.pause_watch = Watch(
+            client,
+            kinds.CONFIG_MAPS,
+            ConfigMap,
+            changed=lambda found: self._set_pause(Pause.of(found)),
+            deleted=lambda _: self._set_pause(None),
+            namespace=namespace,
+            fields=f"metadata.name={config_map_name(scheduler_name)}",
         )
 
-    async def load(self) -> None:
-        """Before the first pod is placed, so that none slips past a policy."""
-        for listed in await asyncio.gather(
-            *(persistently(kind, partial(self._list, kind)) for kind in _MODELS)
-        ):
-            self.resources |= listed
-        await persistently(self.pause.kind, self.pause.sync)
-        self._publish()
+    @property
+    def is_paused(self) -> bool:
+        return self._pause is not None and self._pause.holds_at(time.time())
+
+    @contextlib.contextmanager
+    def subscribed(self, changed: Callable[[Configured], None]) -> Iterator[None]:
+        """Calls `changed` with the whole configuration, now and after each change. Await `synced` first."""
+        changed(self._current())
+        self._subscribers.append(changed)
+        try:
+            yield
+        finally:
+            self._subscribers.remove(changed)
 
     async def run(self) -> None:
-        audits = (partial(self._audit, kind) for kind in _MODELS)
-        await keep_running(self.kopf.run, self.pause.run, self._publish_changes, *audits)
-
-    def _pause_switched(self) -> None:
-        log.info(
-            "paused: nothing is delayed, pinned or scaled" if self.pause.is_paused else "the pause is over"
+        resources, pause = self.resource_watch, self.pause_watch
+        await asyncio.gather(
+            *(persistently(model.api, partial(resources.sync, model)) for model in resources.resources),
+            persistently(pause.kind, pause.sync),
         )
-        self._dirty.set()
-
-    def _deliver(self, kind: Kind, body: Mapping[str, Any], deleted: bool) -> None:
-        if not (resource := _parse(kind, body)):
-            return
-        key = (kind, resource.metadata.key)
-        before = self.resources.get(key)
-        if not deleted:
-            self.resources[key] = resource
-            if before is None or before.metadata != resource.metadata:
-                self._dirty.set()
-        elif before and before.metadata.uid == resource.metadata.uid:  # kopf keeps no order among namesakes
-            del self.resources[key]
-            self._dirty.set()
+        self._edited.clear()
+        self._note_pause()
+        self.synced.set()
+        await keep_running(resources.run, pause.run, self._publish_changes)
 
     async def _publish_changes(self) -> None:
-        while await self._dirty.wait():
+        while True:
+            left = self._pause.seconds_left(time.time()) if self._pause and self._was_paused else None
+            is_edited = await wait_for_flag(
+                self._edited, None if left is None else min(left, _MAX_SLEEP_SECONDS)
+            )
             await asyncio.sleep(_GATHER_SECONDS)
-            self._dirty.clear()
-            self._publish()
+            is_edited |= await wait_for_flag(self._edited, 0)
+            if self._note_pause() or is_edited:
+                self._publish()
 
     def _publish(self) -> None:
-        resources = self._all(CarbonPolicy), self._all(GridZone), self._all(PowerProfile)
-        self._changed(Configured(*resources, paused=self.pause.is_paused))
+        configured = self._current()
+        for changed in self._subscribers:
+            with contained("task", "publishing the configuration"):
+                changed(configured)
+
+    def _set_pause(self, pause: Pause | None) -> None:
+        self._pause = pause
+        self._edited.set()
+
+    def _note_pause(self) -> bool:
+        """Logs that a pause has begun or ended since the last call, and returns whether one has."""
+        before, self._was_paused = self._was_paused, self.is_paused
+        if self._was_paused != before:
+            log.info("the pause is over" if before else "paused: nothing is delayed, pinned or scaled")
+        return self._was_paused != before
+
+    def _current(self) -> Configured:
+        return Configured(
+            self._all(CarbonPolicy), self._all(GridZone), self._all(PowerProfile), self.is_paused
+        )
 
     def _all(self, model: type[R]) -> tuple[R, ...]:
-        return tuple(resource for resource in self.resources.values() if isinstance(resource, model))
-
-    async def _audit(self, kind: Kind) -> None:
-        while await self._relisted[kind].wait():
-            self._relisted[kind].clear()
-            await retry(partial(self._forget_deleted, kind), when=lambda _: True)
-
-    async def _forget_deleted(self, kind: Kind) -> None:
-        known = {key: each.metadata.uid for key, each in self.resources.items() if key[0] == kind}
-        for key in known.keys() - (await self._list(kind)).keys():
-            if key in self.resources and self.resources[key].metadata.uid == known[key]:
-                del self.resources[key]
-                self._dirty.set()
-
-    async def _list(self, kind: Kind) -> dict[tuple[Kind, str], Steering]:
-        listed = {}
-        async for page in self._client.pages(kind.path()):
-            for raw in page.items or ():
-                if resource := _parse(kind, msgspec.json.decode(raw)):
-                    listed[kind, resource.metadata.key] = resource
-        return listed
-
-
-def _parse(kind: Kind, body: Mapping[str, Any]) -> Steering | None:
-    try:
-        return _MODELS[kind].model_validate(body)
-    except ValidationError as error:
-        name, first = body["metadata"]["name"], error.errors()[0]
-        field = ".".join(map(str, first["loc"]))
-        log.error("ignoring %s/%s (%s: %s); are the CRDs from this version?", kind, name, field, first["msg"])
-        return None
+        return tuple(
+            each for each in self.resource_watch.resources[model].values() if isinstance(each, model)
+        )

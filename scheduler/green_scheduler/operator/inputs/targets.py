@@ -1,4 +1,4 @@
-"""Follows what scalers can move: the built-in kinds, and those that the administrator allows."""
+"""Watches the workloads that scalers can resize: the built-in kinds, and the custom ones allowed."""
 
 import asyncio
 import logging
@@ -40,7 +40,7 @@ BUILT_IN = {
     target.AUTOSCALER: kinds.AUTOSCALERS,
     target.SCALED_OBJECT: kinds.SCALED_OBJECTS,
 }
-# Whatever a scaler may still have to write to has one of these.
+# Every workload that a scaler has resized, and may have to restore, has one of these labels.
 LABELS = (names.SCALED, names.RESTORE)
 _EQUALITY = re.compile(r"([-./\w]+)==?([-.\w]*)")
 _REDISCOVERY_SECONDS = 5.0
@@ -53,10 +53,10 @@ class TargetWatches:
         self._tasks = tasks
         self._apply = apply
         self._allowed = set(BUILT_IN)
-        self._reporting_readiness: set[str] = set()  # custom kinds
+        self._reporting_readiness: set[str] = set()  # the custom kinds that have status.readyReplicas
 
     async def any_marked(self) -> bool:
-        """Whether anything bears a label of ours. The API server answers this from its cache."""
+        """Whether any workload has one of LABELS. The API server answers this from its cache."""
         for kind, label in product(BUILT_IN.values(), LABELS):
             params = {"labelSelector": label, "resourceVersion": "0"}
             with suppress(ApiError):  # the caller asks again, and KEDA need not be installed
@@ -82,7 +82,7 @@ class TargetWatches:
         await asyncio.gather(*(watch.synced.wait() for watch in watches))
 
     def allow(self, custom_kinds: Iterable[str]) -> None:
-        """A kind that is no longer allowed is still followed, so that what we changed can be given back."""
+        """Starts to watch these kinds. None is ever dropped, so that what we resized can be restored."""
         for name in set(custom_kinds) - self._allowed:
             self._allowed.add(name)
             self._tasks.create_task(self._follow_custom(name))
@@ -95,6 +95,7 @@ class TargetWatches:
         self._apply(TargetSeen(Ref(name, *key.split("/")), None))
 
     async def _follow_custom(self, name: str) -> None:
+        """Only the scale subresource tells a custom kind's size, so it is read after each change."""
         while (kind := await scalable_kind(self._client, name)) is None:
             await asyncio.sleep(_REDISCOVERY_SECONDS)
         self.kinds[name] = kind
@@ -124,7 +125,7 @@ class TargetWatches:
     async def _read_scale(self, name: str, kind: Kind, seen: Custom) -> None:
         answer = await self._client.request("GET", kind.path(seen.metadata.key, "scale"))
         scale = msgspec.json.decode(answer, type=Scale)
-        if scale.metadata.resource_version == seen.metadata.resource_version:  # else the watch has more
+        if scale.metadata.resource_version == seen.metadata.resource_version:  # else a change follows
             # Many kinds, such as Argo's Rollout, have this field, and leave it out when it is 0.
             ready = seen.status.get("readyReplicas") if isinstance(seen.status, dict) else None
             if isinstance(ready, int):
@@ -135,7 +136,7 @@ class TargetWatches:
 
 
 def as_scalable(seen: Custom, scale: Scale, ready: int = 0) -> Scalable:
-    """All that we know of its pods' labels is what its selector asks for."""
+    """A custom workload in the form of a built-in one. Its pods' labels are taken from its selector."""
     selector = _selector(scale.status.selector)
     labels = {term.key: term.values[0] for term in selector.match_expressions} if selector else {}
     spec = ScalableSpec(scale.spec.replicas, selector, Template(Labelled(labels)))
@@ -143,7 +144,7 @@ def as_scalable(seen: Custom, scale: Scale, ready: int = 0) -> Scalable:
 
 
 def _selector(text: str) -> LabelSelector | None:
-    """With anything but equalities in it, the pods are taken to be unknown."""
+    """Parses a selector such as `app=web,tier=front`. None if it has anything but equalities."""
     pairs = [_EQUALITY.fullmatch(part.strip()) for part in text.split(",")]
     terms = tuple(Expression(pair[1], "In", (pair[2],)) for pair in pairs if pair)
     return LabelSelector(match_expressions=terms) if all(pairs) else None

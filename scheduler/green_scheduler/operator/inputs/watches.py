@@ -1,10 +1,20 @@
-"""The built-in kinds that the engine follows."""
+"""Watches the built-in kinds that the engine needs, and keeps a standby's cache of them.
+
+An engine cannot be kept warm on a standby: its accounting must go on from the leader's latest checkpoint, and
+must have that before it sees any node or pod. So a standby keeps the objects themselves, compressed, and
+replays them into a new engine when it takes over. That engine then hears just what a list would have told it,
+but the API server is not asked for anything.
+"""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from typing import Any
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
-from green_api.defects import keep_running
+import msgspec
+
+from green_api.defects import contained, keep_running
 from green_api.kube import kinds
 from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
@@ -43,70 +53,63 @@ _OTHERS: dict[Kind, type[HasMetadata]] = {
 }
 _ENDED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
 _NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
+_WINDOW = -12  # to zlib: no header, and a window of 4 KiB, which is quick to set up for each object
+_REPLAYED_PER_TURN = 64  # about 4 ms of the event loop
+
+Apply = Callable[[Event], None]
 
 
-def watches(client: Client, apply: Callable[[Event], None], agents: AgentDirectory) -> list[Watch[Any]]:
-    def node_seen(node: Node) -> None:
-        apply(node)
-        agents.node_seen(node)
+class _Followed(NamedTuple):
+    """One watch. `event` takes an object's key, and the object or None if it is gone."""
 
-    def node_gone(name: str) -> None:
-        apply(NodeGone(name))
-        agents.node_gone(name)
+    kind: Kind
+    model: type[HasMetadata]
+    event: Callable[[str, Any], Event]
+    options: Mapping[str, Any] = {}
 
-    def pod_seen(pod: Pod) -> None:
-        apply(pod)
-        agents.pod_seen(pod)
+    def watch(self, client: Client, seen: Callable[[str, Any], None]) -> Watch[Any]:
+        changed, deleted = (lambda item: seen(item.metadata.key, item)), lambda key: seen(key, None)
+        return Watch(client, self.kind, self.model, changed, deleted, **self.options)
 
-    def pod_gone(key: str) -> None:
-        apply(PodGone(key))
-        agents.pod_gone(key)
 
-    def workloads(name: str, kind: Kind) -> Watch[Workload]:
-        return Watch(
-            client,
-            kind,
-            Workload,
-            changed=lambda workload: apply(WorkloadSeen(name, workload.metadata.key, workload)),
-            deleted=lambda key: apply(WorkloadSeen(name, key, None)),
-        )
+def _objects(kind: Kind, model: type[HasMetadata], **options: Any) -> _Followed:
+    return _Followed(kind, model, partial(ObjectSeen, model), options)
 
-    def objects(kind: Kind, model: type[HasMetadata], **options: Any) -> Watch[HasMetadata]:
-        return Watch(
-            client,
-            kind,
-            model,
-            changed=lambda item: apply(ObjectSeen(model, item.metadata.key, item)),
-            deleted=lambda key: apply(ObjectSeen(model, key, None)),
-            **options,
-        )
 
-    return [
-        # First, so that we know which installation is the main one before we see a pod.
-        objects(kinds.LEASES, Lease, fields="metadata.namespace!=kube-node-lease"),
-        Watch(client, kinds.NODES, Node, node_seen, node_gone),
-        *(workloads(name, kind) for name, kind in _WORKLOADS.items()),
-        *(objects(kind, model) for kind, model in _OTHERS.items()),
-        objects(kinds.POD_GROUPS, others.PodGroup, optional=True),
-        objects(kinds.VOLCANO_POD_GROUPS, others.VolcanoPodGroup, optional=True),
-        objects(kinds.PODS, others.EndedPod, fields=_ENDED),
-        # After a gap, a waiting pod must not be placed before all the bound ones are known.
-        Watch(
-            client,
-            kinds.PODS,
-            Pod,
-            pod_seen,
-            pod_gone,
-            fields=_NOT_ENDED,
-            last=lambda pod: not pod.spec.node_name,
-        ),
-    ]
+# In the order in which the engine first hears of them.
+_FOLLOWED = (
+    # The Leases say which installation is the main one, which must be known before any pod is seen.
+    _objects(kinds.LEASES, Lease, fields="metadata.namespace!=kube-node-lease"),
+    _Followed(kinds.NODES, Node, lambda name, node: node or NodeGone(name)),
+    *(_Followed(kind, Workload, partial(WorkloadSeen, name)) for name, kind in _WORKLOADS.items()),
+    *(_objects(kind, model) for kind, model in _OTHERS.items()),
+    _objects(kinds.POD_GROUPS, others.PodGroup, optional=True),
+    _objects(kinds.VOLCANO_POD_GROUPS, others.VolcanoPodGroup, optional=True),
+    _objects(kinds.PODS, others.EndedPod, fields=_ENDED),
+    # When a list follows a gap in the watch, no waiting pod may be placed before all bound pods are known.
+    _Followed(
+        kinds.PODS,
+        Pod,
+        lambda key, pod: pod or PodGone(key),
+        {"fields": _NOT_ENDED, "last": lambda pod: not pod.spec.node_name},
+    ),
+)
+
+
+def watches(client: Client, apply: Apply, agents: AgentDirectory) -> list[Watch[Any]]:
+    """Watches that keep no cache, and pass each event straight on."""
+
+    def seen(followed: _Followed, key: str, item: object) -> None:
+        apply(event := followed.event(key, item))
+        agents.apply(event)
+
+    return [followed.watch(client, partial(seen, followed)) for followed in _FOLLOWED]
 
 
 async def follow_all(watches: Sequence[Watch[Any]], tasks: asyncio.TaskGroup) -> None:
-    """Returns once each has been listed, and keeps them running.
+    """Starts the watches in `tasks`, and returns once each has listed its objects.
 
-    The lists go side by side, as a slow API server takes seconds over each. Pods come last.
+    The lists run side by side, since a slow API server takes seconds over each. The pods are listed last.
     """
 
     async def follow(watch: Watch[Any]) -> None:
@@ -121,3 +124,91 @@ async def follow_all(watches: Sequence[Watch[Any]], tasks: asyncio.TaskGroup) ->
     for watch in watches:
         if watch.kind == kinds.PODS:
             await follow(watch)
+
+
+class ClusterCache:
+    """The watches of one term of a replica, from standing by to leading.
+
+    A standby calls `fill`. To take over, it calls `feed` for a new engine, and `disconnect` if it drops that
+    engine again. Once it leads, it calls `catch_up` and `clear`. A replica that leads from its start calls
+    only `feed`, which then lists the cluster, and keeps no cache.
+    """
+
+    def __init__(self, client: Client, tasks: asyncio.TaskGroup, on_progress: Callable[[], None]) -> None:
+        self.is_filled = False
+        self._tasks = tasks
+        self._on_progress = on_progress
+        self._stores = [_Store(client, followed) for followed in _FOLLOWED]
+        self.watches = [store.watch for store in self._stores]
+
+    async def fill(self) -> None:
+        for store in self._stores:
+            store.packed = {}
+        await follow_all(self.watches, self._tasks)
+        self.is_filled = True
+
+    async def feed(self, apply: Apply) -> None:
+        """Returns once `apply` has heard of every object. From then on it hears of every change."""
+        for store in self._stores:
+            await store.replay(apply, self._on_progress)
+        if not self.is_filled:
+            await follow_all(self.watches, self._tasks)
+
+    def disconnect(self) -> None:
+        for store in self._stores:
+            store.apply = None
+
+    async def catch_up(self) -> None:
+        """Waits until every Binding of an earlier leader has been heard of, or a node could be overcommitted.
+
+        A list that began after the lease was won has them all already.
+        """
+        if self.is_filled:
+            await self.watches[-1].catch_up()
+
+    def clear(self) -> None:
+        """Frees the cache for good. The watches go on."""
+        for store in self._stores:
+            store.packed = None
+
+
+class _Store:
+    """The objects of one watch, each with only the fields that we read, in compressed MessagePack."""
+
+    def __init__(self, client: Client, followed: _Followed) -> None:
+        self.watch = followed.watch(client, self._seen)
+        self.packed: dict[str, bytes] | None = None  # by key; None while no cache is kept
+        self.apply: Apply | None = None
+        self._followed = followed
+        self._unreplayed: set[str] = set()
+        # The first object is the dictionary for compressing all. That takes a pod from 800 bytes to about 150.
+        self._sample = b""
+
+    async def replay(self, apply: Apply, on_progress: Callable[[], None]) -> None:
+        """Changes keep arriving meanwhile. One to an object that is still to come only updates the cache."""
+        packed, decoder = self.packed or {}, msgspec.msgpack.Decoder(self._followed.model)
+        self.apply, self._unreplayed = apply, set(packed)
+        for count, key in enumerate(list(packed), 1):
+            self._unreplayed.remove(key)
+            if key in packed:
+                with contained("watch", key):
+                    encoded = zlib.decompressobj(_WINDOW, self._sample).decompress(packed[key])
+                    apply(self._followed.event(key, decoder.decode(encoded)))
+            if count % _REPLAYED_PER_TURN == 0:
+                on_progress()
+                await asyncio.sleep(0)
+        self._unreplayed = set()  # a set that was emptied keeps its memory
+
+    def _seen(self, key: str, item: object) -> None:
+        if self.apply and key not in self._unreplayed:
+            self.apply(self._followed.event(key, item))
+        if self.packed is not None:
+            if item is None:
+                self.packed.pop(key, None)
+            else:
+                self.packed[key] = self._compress(msgspec.msgpack.encode(item))
+
+    def _compress(self, encoded: bytes) -> bytes:
+        self._sample = self._sample or encoded
+        compressor = zlib.compressobj(1, wbits=_WINDOW, memLevel=3, zdict=self._sample)
+        return compressor.compress(encoded) + compressor.flush()

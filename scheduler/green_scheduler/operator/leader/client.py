@@ -1,4 +1,4 @@
-"""The leader's way to the API server."""
+"""The leader's API client. It is the fence: it holds back every write while the lease is not certain."""
 
 import asyncio
 import math
@@ -16,7 +16,7 @@ from green_api.kube.transport import RESPONSE_SECONDS, ConnectionPool
 from green_scheduler.operator.leader.lease import Lease
 from green_scheduler.operator.writers.rate_limiter import LATENCY
 
-# At the end of a write's path: the request passes authorization and admission, and changes nothing.
+# Append this to a write's path: the request passes authorization and admission, and changes nothing.
 DRY_RUN = "?dryRun=All"
 
 _FINISH_SECONDS = 3.0
@@ -25,7 +25,7 @@ _PROXIED_TIMEOUT = aiohttp.ClientTimeout(total=RESPONSE_SECONDS, connect=5)
 
 
 class LeaderClient(Client):
-    """Sends no write while the lease is in doubt."""
+    """Reads go through aiohttp. Writes go through the raw client, unless there is a proxy."""
 
     def __init__(self, credentials: Credentials, user_agent: str, lease: Lease) -> None:
         super().__init__(credentials, user_agent)
@@ -44,7 +44,8 @@ class LeaderClient(Client):
     async def request(self, method: str, path: str, body: object = None, **options: Any) -> bytes:
         if method == "GET":
             return await super().request(method, path, body, **options)
-        await self._lease.until_held()
+        if not self._lease.is_held:
+            await self._lease.until(lambda: self._lease.is_held)
         if self._is_finishing:
             await asyncio.Future()  # until the term's tasks are cancelled
         is_binding = method == "POST" and path.endswith("/binding")
@@ -67,8 +68,12 @@ class LeaderClient(Client):
 
     async def pages(self, *args: Any, **options: Any) -> AsyncIterator[Page]:
         async for page in super().pages(*args, **options):
-            self.last_page_at = time.monotonic()
+            self.note_progress()
             yield page
+
+    def note_progress(self) -> None:
+        """Notes that another page of objects has been read, which shows that a slow start is not stuck."""
+        self.last_page_at = time.monotonic()
 
     async def _write(self, method: str, path: str, body: object, content_type: str = JSON) -> bytes:
         encoded = b"" if body is None else msgspec.json.encode(body)
@@ -83,7 +88,7 @@ class LeaderClient(Client):
         return answer.body
 
     async def finish(self) -> bool:
-        """Begin no more writes, and wait briefly for those under way. Returns whether all Bindings ended.
+        """Stops new writes, and waits briefly for those under way. Returns whether every Binding has ended.
 
         Any other write is harmless if it lands late, so one that hangs delays a successor only by a moment.
         """

@@ -1,4 +1,12 @@
-"""Lets one replica lead, behind a Lease."""
+"""Leader election on a Lease: which replica may write, and for how long it can be sure of that.
+
+The leader renews the Lease every 2 s. A standby reads it twice a second, and takes it once it has not changed
+for its duration, 15 s. The leader trusts its lease for only 10 s from the start of its last successful
+renewal, and sends no write after that (see `LeaderClient`). The 5 s between are for writes still on their way.
+
+Every time is measured on our own monotonic clock, from the last change that we saw. The times in the Lease are
+never compared with ours, so the replicas' clocks need not agree.
+"""
 
 import asyncio
 import logging
@@ -22,20 +30,19 @@ from green_scheduler.operator.writers.rate_limiter import LATENCY
 log = logging.getLogger(__name__)
 
 _DURATION_SECONDS = 15
-# With a slow API server the lease lasts for so many round trips, up to a limit, so that renewals keep up.
+# With a slow API server the lease lasts for this many round trips, up to a limit, so that renewals keep up.
 _DURATION_ROUND_TRIPS = 6
 _MAX_DURATION_SECONDS = 90
-# A holder trusts its lease for less time than the others wait, which leaves room for writes on their way.
 _TRUSTED_SHARE = 2 / 3
 _RENEW_SECONDS = 2.0
 _POLL_SECONDS = 0.5
-# For one request, on top of two round trips. A lost request then still leaves time for the next renewal.
+# A renewal that is this late, on top of two round trips, suggests that the leader has died.
+_OVERDUE_SECONDS = 1.0
+# The timeout of a request, on top of two round trips. A lost request leaves time for another renewal.
 _REQUEST_SECONDS = 4.0
 
 
 class Lease:
-    """Time is taken from our own clock, since the last change that we saw, and never from the record."""
-
     def __init__(
         self,
         client: Client,
@@ -44,10 +51,12 @@ class Lease:
         identity: str,
         report: Callable[[], LeaderReport] = LeaderReport,
     ) -> None:
-        """Each write of the lease carries what `report` then says."""
+        """Each write puts the result of `report` into an annotation of the Lease."""
         self._report = report
         self._least_duration = _DURATION_SECONDS
-        self.holder: str | None = None
+        self.holder: str | None = None  # None if there is no Lease, and empty if it is free
+        self.has_won = False  # from taking the lease until another has led, even while it is not trusted
+        self.is_overdue = False  # whether another holder has missed a renewal
         self._client = client
         self._namespace = namespace
         self._name = name
@@ -58,34 +67,41 @@ class Lease:
         self._changed_at = 0.0
         self._write_seconds = 0.0  # the last write's round trip, which a slow etcd makes longer than a read's
         self._trusted_until = 0.0
-        self._renewed = asyncio.Event()
+        self._updated = asyncio.Event()
 
     @property
     def is_held(self) -> bool:
+        """Whether we can be sure that no other replica leads."""
         return time.monotonic() < self._trusted_until
 
     @property
     def is_anothers(self) -> bool:
         return self.holder not in (None, "", self._identity)
 
-    async def until_held(self) -> None:
-        while not self.is_held:
-            self._renewed.clear()
-            await self._renewed.wait()
+    async def until(self, condition: Callable[[], bool]) -> None:
+        """Waits for a condition on the lease's state, which is checked after each poll and each renewal."""
+        while not condition():
+            self._updated.clear()
+            await self._updated.wait()
+
+    async def try_acquire(self) -> None:
+        self.has_won = await self._try(self._take)
+        self._updated.set()
 
     async def acquire(self) -> None:
         announced = None
-        while not await self._try(self._take):
+        while not self.has_won:
             if self.is_anothers and self.holder != announced:
                 log.info("standing by while %s leads", announced := self.holder)
             await asyncio.sleep(_POLL_SECONDS)
+            await self.try_acquire()
 
     async def keep(self) -> None:
-        """Renew until another has led. Through an outage the lease is merely not trusted."""
+        """Renews the lease, and returns once another has led. During an outage it is merely not trusted."""
         term, is_current = self._record["spec"]["acquireTime"], True
 
         async def renew() -> bool:
-            """The write conflicts if anyone else has written, so the lease is read only after a failure."""
+            """Returns whether the lease is lost. A write would then conflict, so only a retry reads."""
             nonlocal is_current
             if not is_current:
                 await self._read()
@@ -100,9 +116,10 @@ class Lease:
 
         while not await self._try(renew):
             await asyncio.sleep(_RENEW_SECONDS if is_current else _POLL_SECONDS)
+        self.has_won = False
 
     async def release(self) -> None:
-        """So that a successor need not wait."""
+        """Frees the lease if we hold it, so that a successor need not wait for it to run out."""
 
         async def give_up() -> bool:
             await self._read()
@@ -113,12 +130,13 @@ class Lease:
         if self.is_held:
             self.distrust()
             if not await self._try(give_up):
-                await self._try(give_up)  # our last renewal may have overtaken it
+                await self._try(give_up)  # our own last renewal may have landed in between
 
     def distrust(self) -> None:
         self._trusted_until = 0.0
 
     async def _try(self, action: Callable[[], Awaitable[bool]]) -> bool:
+        """Turns an ApiError into False, or into a SetupError if only the administrator can help."""
         try:
             return await action()
         except ApiError as error:
@@ -130,14 +148,18 @@ class Lease:
             return False
 
     async def _take(self) -> bool:
+        """Takes the lease if it is free or has run out, and returns whether it did."""
         was_seen = bool(self._record)
+        began = time.monotonic()
         await self._read()
         if was_seen and not self._record:
             self._changed_at = time.monotonic()  # it was deleted, and its holder may still trust it
         spec = self._record.get("spec", {})
-        patience = spec.get("leaseDurationSeconds", _DURATION_SECONDS)
+        duration = spec.get("leaseDurationSeconds", _DURATION_SECONDS)
         is_free = self.holder in ("", self._identity) or (self.holder is None and not self._changed_at)
-        if not is_free and time.monotonic() < self._changed_at + patience:
+        if not is_free and time.monotonic() < self._changed_at + duration:
+            due = self._changed_at + _RENEW_SECONDS + 2 * LATENCY.seconds
+            self.is_overdue |= began > due + _OVERDUE_SECONDS
             return False
         await self._write(
             {
@@ -157,7 +179,7 @@ class Lease:
             self._record, self.holder = {}, None
 
     async def _write(self, fields: dict[str, Any]) -> None:
-        """Conflicts if the record has changed since it was read."""
+        """Renews the Lease with these fields in its spec. Conflicts if it has changed since it was read."""
         began, now = time.monotonic(), format_time(time.time(), "microseconds")
         needed = math.ceil(_DURATION_ROUND_TRIPS * max(LATENCY.seconds, self._write_seconds))
         duration = min(max(needed, _DURATION_SECONDS), _MAX_DURATION_SECONDS)
@@ -178,7 +200,7 @@ class Lease:
             await self._request("POST", f"{self._namespace}/", new)
         if self.holder == self._identity:
             self._trusted_until = trusted_until
-            self._renewed.set()
+            self._updated.set()
 
     async def _request(self, method: str, key: str, body: object = None) -> None:
         """Each request also measures the API server's latency. After a timeout, the next one waits longer."""
@@ -193,6 +215,6 @@ class Lease:
             if body:
                 self._write_seconds = LATENCY.seconds
         if record.get("spec") != self._record.get("spec"):
-            self._changed_at = time.monotonic()
+            self._changed_at, self.is_overdue = time.monotonic(), False
         self._record = record
         self.holder = record.get("spec", {}).get("holderIdentity", "")

@@ -1,20 +1,44 @@
-"""Tells a leader that can schedule for nobody from one that meets a tenant's trouble."""
+"""Finds out whether the leader is stuck, which means that it can schedule for nobody.
+
+Failing writes alone do not show that, since one tenant's webhook can cause them. So while Bindings or the
+lifting of gates fail, the leader tries the same write as a dry run in its own namespace. It is stuck only if
+that fails too, if a watch has died, or if it never finishes reading the cluster.
+"""
 
 import asyncio
 import time
+from collections.abc import Iterable, Mapping
 from http import HTTPStatus
+from typing import Any
 
 from green_api.kube import kinds
 from green_api.kube.client import STRATEGIC_PATCH, ApiError, Client
+from green_api.kube.kinds import Kind
 from green_api.kube.refusals import cause_of, is_conflict, is_from_admission, is_lasting, is_moot
+from green_api.kube.watch import Watch
 from green_scheduler.operator.leader.client import DRY_RUN, LeaderClient
 from green_scheduler.operator.writers.failures import BINDINGS, FAILURES, GATES
+from green_scheduler.operator.writers.rate_limiter import LATENCY
 
 _NO_SUCH_POD = "green-scheduler-canary"
-_LOOK_SECONDS = 2.0
+_CHECK_SECONDS = 2.0
 _CANNOT_BIND_SECONDS = 20.0
 _SILENT_SYNC_SECONDS = 30.0
 _MAX_SYNC_SECONDS = 600.0
+# A watch is renewed every 20 s. This allows for one request that falls silent, and a quiet one after it.
+_DEAD_WATCH_SECONDS = 50
+
+
+def why_dead(watches: Iterable[Watch[Any]], kopf_contacts: Mapping[Kind, float]) -> str | None:
+    """Names a watch that has not worked for too long, if there is one."""
+    limit = _DEAD_WATCH_SECONDS + 6 * LATENCY.seconds  # kopf makes several requests before it watches
+    for watch in watches:
+        if (seconds := time.monotonic() - watch.last_contact) > limit:
+            return f"the watch of {watch.kind} has been dead for {seconds:.0f} s: {watch.fault or 'silence'}"
+    for kind, last_contact in kopf_contacts.items():
+        if (seconds := time.monotonic() - last_contact) > limit:
+            return f"kopf's watch of {kind} has been dead for {seconds:.0f} s"
+    return None
 
 
 async def why_cannot_bind(client: Client, namespace: str) -> ApiError | None:
@@ -31,7 +55,7 @@ async def why_cannot_bind(client: Client, namespace: str) -> ApiError | None:
 
 
 async def why_cannot_ungate(client: Client, namespace: str) -> ApiError | None:
-    """The same for the patch that lifts a gate. A missing right does not count: the rescue lacks it too."""
+    """Likewise dry-runs the patch that lifts a gate. A missing right does not count: the rescue lacks it too."""
     path = kinds.PODS.path(f"{namespace}/{_NO_SUCH_POD}") + DRY_RUN
     try:
         await client.request("PATCH", path, {}, content_type=STRATEGIC_PATCH)
@@ -41,7 +65,7 @@ async def why_cannot_ungate(client: Client, namespace: str) -> ApiError | None:
 
 
 class Health:
-    """Of one term as the leader."""
+    """The checks of one term as the leader. Each `…_fault` method returns a reason or None."""
 
     def __init__(self, client: LeaderClient, namespace: str) -> None:
         self._client = client
@@ -52,11 +76,11 @@ class Health:
         self._gate_fault: str | None = None
 
     async def check_bindings(self) -> None:
-        """Asks only while Bindings fail and none succeeds, so it costs a sound cluster nothing."""
+        """Makes dry runs only while Bindings fail and none succeeds, so they are normally free."""
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_CHECK_SECONDS)
             now, failure = time.monotonic(), None
-            if FAILURES.has_any(BINDINGS) and now > self._client.last_bound_at + _LOOK_SECONDS:
+            if FAILURES.has_any(BINDINGS) and now > self._client.last_bound_at + _CHECK_SECONDS:
                 failure = await why_cannot_bind(self._client, self._namespace)
             if self._failure is None:
                 self._failing_since = now
@@ -65,7 +89,7 @@ class Health:
     async def check_gates(self) -> None:
         last_passed = time.monotonic()
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_CHECK_SECONDS)
             failure = (
                 await why_cannot_ungate(self._client, self._namespace) if FAILURES.has_any(GATES) else None
             )
@@ -85,7 +109,7 @@ class Health:
 
     @property
     def restart_may_help(self) -> bool:
-        """A new process would meet the same webhook, policy or rate limit, and might not even get a node."""
+        """Not against a webhook, a policy or a rate limit: a new pod would meet it too, or get no node."""
         failure = self._failure
         return not (
             failure and (is_from_admission(failure) or failure.status == HTTPStatus.TOO_MANY_REQUESTS)

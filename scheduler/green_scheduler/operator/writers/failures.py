@@ -11,12 +11,12 @@ from green_api.leader_report import FailingWrites
 
 log = logging.getLogger(__name__)
 
-BINDINGS = "bindings"  # the lane of Bindings and of the volumes that they wait for
+BINDINGS = "bindings"  # the queue of Bindings and of the volumes that they wait for
 GATES = "gates"
 
 _MAX_ENTRIES = 1000
 _MAX_MESSAGE = 300
-# A timeout, a 429 or a 5xx happens now and then in any cluster. It is shown once it has lasted this long.
+# A timeout, a 429 or a 5xx happens now and then in any cluster. It is shown only once it has lasted so long.
 _PASSING_SECONDS = 3.0
 # Nothing clears the entry of a write that is not tried again, so it is forgotten after a while.
 _FORGET_PASSING_SECONDS = 60.0
@@ -34,20 +34,22 @@ class _Entry:
         return now < self.last_seen + seconds
 
     def is_shown(self, now: float) -> bool:
-        """A write that hangs goes on failing with no further word. Any other must fail again."""
+        """Whether it has lasted enough. A hanging write lasts by itself; any other must fail again."""
         lasted_until = now if self.error.status == NO_ANSWER else self.last_seen
         return self.is_current(now) and lasted_until >= self.shown_from
 
 
 class WriteFailures:
+    """The latest failure of each write queue in each namespace, until a write succeeds or it is forgotten."""
+
     def __init__(self) -> None:
-        self._entries: dict[tuple[str, str], _Entry] = {}  # by lane and namespace, the least recent first
-        self._lanes: set[str] = set()
+        self._entries: dict[tuple[str, str], _Entry] = {}  # by queue and namespace, the least recent first
+        self._queues: set[str] = set()
         self._log_limit = LogLimit()
 
-    def note(self, lane: str, namespace: str, error: ApiError) -> None:
+    def note(self, queue: str, namespace: str, error: ApiError) -> None:
         now = time.monotonic()
-        entry = self._entries.pop((lane, namespace), None)
+        entry = self._entries.pop((queue, namespace), None)
         if entry is None or not entry.is_current(now):
             entry = _Entry(error, now + _PASSING_SECONDS, now)
         # A webhook that hangs is named only by the few requests that wait for it to the end.
@@ -56,38 +58,38 @@ class WriteFailures:
         if is_lasting(error):
             entry.shown_from = now
         entry.last_seen = now
-        self._entries[lane, namespace] = entry
-        self._lanes.add(lane)
+        self._entries[queue, namespace] = entry
+        self._queues.add(queue)
         if len(self._entries) > _MAX_ENTRIES:
             del self._entries[next(iter(self._entries))]
         cause = cause_of(entry.error)
-        if entry.is_shown(now) and self._log_limit.allows((lane, namespace, cause)):
+        if entry.is_shown(now) and self._log_limit.allows((queue, namespace, cause)):
             log.warning(
-                "%s fail in %s (%s): %s", lane, namespace or "the cluster's scope", cause, entry.error
+                "%s fail in %s (%s): %s", queue, namespace or "the cluster's scope", cause, entry.error
             )
 
-    def clear(self, lane: str, namespace: str) -> None:
-        self._entries.pop((lane, namespace), None)
+    def clear(self, queue: str, namespace: str) -> None:
+        self._entries.pop((queue, namespace), None)
 
     def clear_all(self) -> None:
         self._entries.clear()
 
-    def has_any(self, lane: str) -> bool:
+    def has_any(self, queue: str) -> bool:
         now = time.monotonic()
-        return any(key[0] == lane and entry.is_current(now) for key, entry in self._entries.items())
+        return any(key[0] == queue and entry.is_current(now) for key, entry in self._entries.items())
 
     def has_any_in(self, namespace: str) -> bool:
-        return any((lane, namespace) in self._entries for lane in self._lanes)
+        return any((queue, namespace) in self._entries for queue in self._queues)
 
-    def error_of(self, lane: str, namespace: str) -> ApiError | None:
-        entry = self._entries.get((lane, namespace))
+    def error_of(self, queue: str, namespace: str) -> ApiError | None:
+        entry = self._entries.get((queue, namespace))
         return entry.error if entry else None
 
     def current(self) -> list[FailingWrites]:
         now = time.monotonic()
         return [
-            FailingWrites(namespace, lane, cause_of(entry.error), str(entry.error)[:_MAX_MESSAGE])
-            for (lane, namespace), entry in self._entries.items()
+            FailingWrites(namespace, queue, cause_of(entry.error), str(entry.error)[:_MAX_MESSAGE])
+            for (queue, namespace), entry in self._entries.items()
             if entry.is_shown(now)
         ]
 

@@ -1,4 +1,4 @@
-"""Spaces out background work, and bounds how much of it is under way."""
+"""Limits on background work: how often it starts, how much is under way, and when a request has stalled."""
 
 import asyncio
 import contextlib
@@ -6,24 +6,24 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 
-# Turns come in small bursts, since waking for each one alone takes twice the CPU.
+# Callers are let through in small bursts, since waking up for each one alone takes twice the CPU.
 _BURST = 10
-_TRICKLE = (2, 0.2)  # so many turns in so many seconds
+_TRICKLE = (2, 0.2)  # while other work comes first: this many callers in this many seconds
 _STALL_SECONDS = 0.5
 
 
 class RateLimiter:
-    """So many turns a second, and only a trickle while `should_yield` says that other work comes first."""
+    """Lets `per_second` callers through a second, but only a trickle while `should_yield` is true."""
 
     def __init__(self, per_second: int, should_yield: Callable[[], bool] = lambda: False) -> None:
         self._seconds_per_burst = _BURST / per_second
         self._should_yield = should_yield
-        self._line = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._taken = 0
         self._began = 0.0
 
-    async def turn(self) -> None:
-        async with self._line:
+    async def wait(self) -> None:
+        async with self._lock:
             burst, seconds = _TRICKLE if self._should_yield() else (_BURST, self._seconds_per_burst)
             left = self._began + seconds - time.monotonic()
             if self._taken >= burst or left <= 0:
@@ -33,7 +33,7 @@ class RateLimiter:
 
 
 class Latency:
-    """How long the API server takes over a request that no tenant can slow down, as the Lease measures it."""
+    """The API server's latency, measured on the requests for our Lease, which no tenant can slow down."""
 
     def __init__(self) -> None:
         self.seconds = 0.0  # of the last request
@@ -63,7 +63,7 @@ class Slots:
         self._on_free = on_free
 
     async def acquire(self) -> None:
-        """Follow it with `held` or `release`."""
+        """Waits for a slot. Follow it with `held` or `release`."""
         await self._free.acquire()
 
     def release(self) -> None:
@@ -91,7 +91,7 @@ class Slots:
 
 
 async def wait_for_flag(flag: asyncio.Event, seconds: float | None) -> bool:
-    """Until the flag is set or the time is up, and then clear it. Returns whether it was set."""
+    """Waits until the flag is set or the time is up, and clears it. Returns whether it was set."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await flag.wait()

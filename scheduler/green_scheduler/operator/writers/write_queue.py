@@ -1,29 +1,31 @@
-"""A bounded, coalescing queue of API writes, in which no namespace can hold up another.
+"""A bounded queue of API writes, in which no namespace can hold up another.
 
-A tenant's admission webhook or policy can refuse any write of ours, or make it hang for 30 s. So a lane
-shares out each thing that a write needs:
+Each kind of write (events, statuses, evictions…) has a queue of its own, which the metrics call a lane. A
+tenant's admission webhook or policy can refuse any of our writes, or make it hang for 30 s. So the queue shares
+out fairly everything that a write needs:
 
-Turns. Each namespace has two flows, one for first tries and one for retries. Flows take turns. A
-namespace that fails in one lane is likely to hang in the next, so every other turn is kept for the rest.
+Turns. Each namespace has two flows: its first tries, and its retries. The flows take turns. A namespace that
+fails in one queue is likely to hang in the next, so every other turn goes to one that fails nowhere.
 
-Rate. A flow whose last write failed or stalled moves to a side track, which has slots and a small rate of its
-own. There it sends one write at a time, and its first prompt success brings it back to the main track.
+Rate. Flows start on the main track. One whose last write failed or stalled moves to the side track, which has
+few slots and a low rate. There it sends one write at a time, and its first prompt success brings it back.
 
-Bad luck. A sound namespace also meets a lost request or a slow answer now and then, and one round of the
-side track takes 12 s when 50 namespaces hang. So a failure is not believed at once. The first retry stays on
-the main track, and if it passes, both flows of its namespace are back. On the side track, every other turn
-goes to the flow that came last, for as long as it is new there.
+A healthy namespace also meets a lost request now and then, and a round of the side track takes 12 s when 50
+namespaces hang. So one failure is not held against it: its first retry stays on the main track, and if that
+succeeds, both its flows are back. On the side track, every other turn goes to the flow that arrived last, for
+its first few seconds.
 
-Slots. A write that stalls loses its slot, and a write that waits to be tried again has none.
+Slots. A write needs a slot to be sent. It loses the slot when it stalls, that is, takes much longer than the
+API server's latency explains. A write that waits for its retry holds none.
 
-Connections. Each stalled write occupies a connection and one of the API server's seats, so their number is
-bounded, in two steps. A stalled write first gets two more seconds, in which its flow pauses. If it succeeds
-in those, its webhook is merely slow and nothing has failed. If not, its namespace hangs, and gets no such
-grace for a while. Of the writes that hang, a few may wait for their answer, because it names the webhook, and
-because a webhook that fails open lets them through in the end. We hang up on the rest and try them again,
-so every write must be safe to repeat.
+Connections. A stalled write still occupies a connection and a seat in the API server, so their number is
+bounded too. It first gets a grace of about 2 s, during which its flow pauses. If it succeeds in that time, its
+webhook is merely slow, and nothing has failed. If not, its namespace counts as hanging, and gets no grace for
+a while. A few hanging writes may wait for their response, because that names the webhook, and because a
+webhook that fails open lets them through in the end. We hang up on the others and try them again later, so
+every write must be safe to repeat.
 
-Room. A full lane drops a write of the namespace that has the most.
+Room. A full queue drops the oldest write of the namespace that has the most.
 """
 
 import asyncio
@@ -52,7 +54,7 @@ _SIDE_SLOTS = 4
 _SIDE_WRITES_PER_SECOND = 20
 _MAX_STALLED = 8
 _MAX_IN_GRACE = _MAIN_SLOTS
-_STALLS_OF_GRACE = 4
+_STALLS_OF_GRACE = 4  # the grace, in multiples of the time after which a write has stalled
 _NO_GRACE_SECONDS = 15.0
 _NEWLY_FAILING_SECONDS = 5.0
 
@@ -63,6 +65,8 @@ def stalled() -> ApiError:
 
 @dataclass(eq=False, slots=True)
 class _Flow:
+    """The first tries, or the retries, of one namespace that are ready to be sent."""
+
     namespace: str
     ready: OrderedDict["_Entry", None] = field(default_factory=OrderedDict)
     failing_since: float | None = None
@@ -75,18 +79,20 @@ class _Flow:
 
 @dataclass(eq=False, slots=True)
 class _Tenant:
+    """All the writes of one namespace."""
+
     namespace: str
     first_tries: _Flow
     retries: _Flow
     entries: dict["_Entry", None] = field(default_factory=dict)  # the oldest first
     failed: int = 0  # how many of the entries have failed
-    stalled: int = 0  # not counting those in their grace
+    stalled: int = 0  # how many have stalled, and have no grace left
     hangs_until: float = 0.0
 
 
 @dataclass(eq=False, slots=True)
 class _Entry:
-    """It is ready in its flow, or being sent, or resting until its timer fires."""
+    """One write. It is ready in its flow, or being sent, or waiting for its timer to retry it."""
 
     key: Hashable
     tenant: _Tenant
@@ -95,7 +101,7 @@ class _Entry:
     expires: float = math.inf
     is_being_sent: bool = False
     cause: Cause | None = None  # of its last failure
-    told: Cause | None = None  # what `on_failure` last heard of
+    reported: Cause | None = None  # what `on_failure` last heard of
     backoff: Backoff | None = None
     timer: asyncio.TimerHandle | None = None
 
@@ -106,21 +112,23 @@ class _Entry:
 
 @dataclass(slots=True)
 class _Attempt:
+    """One try of a write, while it is being sent."""
+
     tenant: _Tenant
     flow: _Flow
-    patience: asyncio.Timeout  # we hang up by letting it expire
+    timeout: asyncio.Timeout  # we hang up by letting it expire
     grace: asyncio.TimerHandle | None = None
     is_stalled: bool = False  # whether it has stalled, and has no grace left
 
     @property
     def hangs(self) -> bool:
-        """If we hung up only because no grace was to be had, the write may be merely slow."""
-        if self.patience.expired():
+        """Whether the write really hung. If we hung up for lack of a grace, it may have been merely slow."""
+        if self.timeout.expired():
             return time.monotonic() < self.tenant.hangs_until
         return self.is_stalled or self.grace is not None
 
 
-def _first_sound(flows: Iterable[_Flow]) -> _Flow | None:
+def _first_healthy(flows: Iterable[_Flow]) -> _Flow | None:
     return next((flow for flow in flows if not FAILURES.has_any_in(flow.namespace)), None)
 
 
@@ -131,17 +139,19 @@ def _newly_failing(flows: Iterable[_Flow]) -> _Flow | None:
 
 @dataclass(slots=True)
 class _Track:
-    pace: RateLimiter
+    """Flows that take turns within one rate and one number of slots."""
+
+    limiter: RateLimiter
     slots: Slots
-    favourite: Callable[[Iterable[_Flow]], _Flow | None]  # picks who gets every other turn
+    preferred: Callable[[Iterable[_Flow]], _Flow | None]  # picks who gets every other turn
     flows: OrderedDict[_Flow, None] = field(default_factory=OrderedDict)  # in the order of their turns
     has_flows: asyncio.Event = field(default_factory=asyncio.Event)
-    is_favourites_turn: bool = False
+    is_preferred_turn: bool = False
 
     def take_flow(self) -> _Flow:
-        self.is_favourites_turn = not self.is_favourites_turn
-        favourite = self.favourite(self.flows) if self.is_favourites_turn else None
-        flow = favourite or next(iter(self.flows))
+        self.is_preferred_turn = not self.is_preferred_turn
+        preferred = self.preferred(self.flows) if self.is_preferred_turn else None
+        flow = preferred or next(iter(self.flows))
         del self.flows[flow]
         return flow
 
@@ -149,14 +159,14 @@ class _Track:
 class WriteQueue:
     """A later write replaces a waiting one with the same key, and two with one key are never sent at once.
 
-    A write that may yet succeed is tried again until it is `lifetime` seconds old. A `vital` lane drops
-    nothing and outlasts any refusal, so its writes must be cancelled once they are moot.
+    A write that may yet succeed is retried until it is `lifetime` seconds old. A `vital` queue drops nothing
+    and retries after any refusal, so its writes must be cancelled once they no longer matter.
     """
 
     def __init__(
         self,
         name: str,
-        pace: RateLimiter,
+        limiter: RateLimiter,
         *,
         vital: bool = False,
         lifetime: float = math.inf,
@@ -170,7 +180,7 @@ class WriteQueue:
         self._lifetime = lifetime
         self._entries: dict[Hashable, _Entry] = {}
         self._tenants: dict[str, _Tenant] = {}
-        self._main = _Track(pace, Slots(_MAIN_SLOTS), _first_sound)
+        self._main = _Track(limiter, Slots(_MAIN_SLOTS), _first_healthy)
         self._side = _Track(RateLimiter(_SIDE_WRITES_PER_SECOND), Slots(_SIDE_SLOTS), _newly_failing)
         self._stalled = self._in_grace = 0
         metrics.BACKLOG.labels(name).set_function(self._entries.__len__)
@@ -184,9 +194,9 @@ class WriteQueue:
         return namespace in self._tenants
 
     def put(self, key: Hashable, write: Write, namespace: str, on_failure: OnFailure | None = None) -> None:
-        """`on_failure` hears when the write is refused or hangs, once for each cause."""
+        """Queues a write. `on_failure` is called when the write is refused or hangs, once for each cause."""
         if (entry := self._entries.get(key)) is None:
-            if len(self._entries) >= self._capacity and not (self._vital or self._make_room(namespace)):
+            if len(self._entries) >= self._capacity and not (self._vital or self._drop_one(namespace)):
                 return
             if (tenant := self._tenants.get(namespace)) is None:
                 tenant = self._tenants[namespace] = _Tenant(namespace, _Flow(namespace), _Flow(namespace))
@@ -212,29 +222,30 @@ class WriteQueue:
                     entry.timer.cancel()
 
     async def _dispatch(self, track: _Track, tasks: asyncio.TaskGroup) -> None:
+        """Starts the track's next write whenever there is one, a free slot, and room within the rate."""
         while True:
             await track.slots.acquire()
             while not track.flows:
                 track.has_flows.clear()
                 await track.has_flows.wait()
-            await track.pace.turn()
+            await track.limiter.wait()
             if not track.flows:
                 track.slots.release()
                 continue
             flow = track.take_flow()
-            # The newest first try of a failing flow is the likeliest to concern an object that is sound.
+            # In a failing flow, the newest first try is the likeliest to be for an object that is not refused.
             is_newest_first = flow.is_failing and next(iter(flow.ready)).cause is None
             entry, _ = flow.ready.popitem(last=is_newest_first)
             entry.is_being_sent = True
             flow.holding_slots += 1
-            self._enlist(flow)
+            self._place_on_track(flow)
             tasks.create_task(self._send(entry, flow, track.slots))
 
     async def _send(self, entry: _Entry, flow: _Flow, slots: Slots) -> None:
         tenant, write, error = entry.tenant, entry.write, None
         attempt = _Attempt(tenant, flow, asyncio.timeout(None))
         try:
-            async with attempt.patience:
+            async with attempt.timeout:
                 with slots.held(partial(self._stall, attempt)):
                     if write:
                         await write()
@@ -255,7 +266,7 @@ class WriteQueue:
         else:
             self._end_turn(flow, has_failed=error is not None and not is_conflict(error))
             if error is None:
-                self._judge(tenant.first_tries, is_failing=False)
+                self._set_failing(tenant.first_tries, is_failing=False)
         entry.is_being_sent = False
         if entry.write is None or (error is None and entry.write is write):
             self._remove(entry)
@@ -265,16 +276,18 @@ class WriteQueue:
             self._failed(entry, error, is_replaced=entry.write is not write, hangs=attempt.hangs)
 
     def _stall(self, attempt: _Attempt) -> None:
+        """The write has just lost its slot. It gets a grace, unless many have one or its namespace hangs."""
         FAILURES.note(self._name, attempt.tenant.namespace, stalled())
         if self._in_grace < _MAX_IN_GRACE and time.monotonic() > attempt.tenant.hangs_until:
             self._in_grace += 1
             seconds = _STALLS_OF_GRACE * LATENCY.stall_seconds
             attempt.grace = asyncio.get_running_loop().call_later(seconds, self._wait_or_hang_up, attempt)
-            self._judge(attempt.flow, is_failing=True)
+            self._set_failing(attempt.flow, is_failing=True)
         else:
             self._wait_or_hang_up(attempt)
 
     def _wait_or_hang_up(self, attempt: _Attempt) -> None:
+        """The write has no grace left. It may wait for its response only if few others do."""
         tenant = attempt.tenant
         if attempt.grace:
             self._in_grace -= 1
@@ -282,35 +295,38 @@ class WriteQueue:
         attempt.grace, attempt.is_stalled = None, True
         # No namespace gets more than half of what the others have left.
         if tenant.stalled >= self._max_stalled - self._stalled:
-            attempt.patience.reschedule(0)
+            attempt.timeout.reschedule(0)
         tenant.stalled += 1
         self._stalled += 1
         self._end_turn(attempt.flow, has_failed=True)
 
     def _end_turn(self, flow: _Flow, *, has_failed: bool) -> None:
         flow.holding_slots -= 1
-        self._judge(flow, is_failing=has_failed)
+        self._set_failing(flow, is_failing=has_failed)
 
-    def _judge(self, flow: _Flow, *, is_failing: bool) -> None:
+    def _set_failing(self, flow: _Flow, *, is_failing: bool) -> None:
         flow.failing_since = (flow.failing_since or time.monotonic()) if is_failing else None
-        self._enlist(flow)
+        self._place_on_track(flow)
 
     def _failed(self, entry: _Entry, error: ApiError, *, is_replaced: bool, hangs: bool) -> None:
+        """Schedules a retry or drops the write, and reports the failure. A conflict is nobody's fault."""
         tenant, cause = entry.tenant, cause_of(error)
         if not is_conflict(error):
             tenant.failed += entry.cause is None
             entry.cause = cause
         if self._vital or is_replaced or (may_pass(error) and time.monotonic() < entry.expires):
             entry.backoff = entry.backoff or Backoff()
-            rest = entry.backoff.next_delay(error)
-            entry.timer = asyncio.get_running_loop().call_later(rest, self._make_ready, entry)
+            delay = entry.backoff.next_delay(error)
+            entry.timer = asyncio.get_running_loop().call_later(delay, self._make_ready, entry)
         else:
             metrics.WRITES_DROPPED.labels(self._name).inc()
             self._remove(entry)
-        # We hang up on most tries, so that is no news once the webhook's own error has been told.
-        is_news = not is_conflict(error) and (entry.told is None or cause not in (entry.told, "NoAnswer"))
-        if is_news and entry.on_failure and (hangs or is_lasting(error)):
-            entry.told = cause
+        # We hang up on most tries. That is not worth reporting once the webhook's own error has been.
+        should_report = not is_conflict(error) and (
+            entry.reported is None or cause not in (entry.reported, "NoAnswer")
+        )
+        if should_report and entry.on_failure and (hangs or is_lasting(error)):
+            entry.reported = cause
             with contained("write", f"to {self._name} in {tenant.namespace}"):
                 entry.on_failure(error)
         # This comes last, since a write that is dropped or cancelled clears its namespace's failure.
@@ -324,10 +340,10 @@ class WriteQueue:
             self._remove(entry)
         else:
             entry.flow.ready[entry] = None
-            self._enlist(entry.flow)
+            self._place_on_track(entry.flow)
 
-    def _enlist(self, flow: _Flow) -> None:
-        """Put the flow on the track where it belongs, if it has a write to send. It keeps its place there."""
+    def _place_on_track(self, flow: _Flow) -> None:
+        """Puts the flow on its track if it has a write to send, or takes it off. It keeps its place."""
         track, other = (self._side, self._main) if flow.is_failing else (self._main, self._side)
         other.flows.pop(flow, None)
         if flow.ready and not (flow.is_failing and flow.holding_slots):
@@ -343,16 +359,16 @@ class WriteQueue:
             entry.timer.cancel()
         if entry in entry.flow.ready:
             del entry.flow.ready[entry]
-            self._enlist(entry.flow)
+            self._place_on_track(entry.flow)
         tenant.failed -= entry.cause is not None
         if not (tenant.failed or tenant.stalled):
             FAILURES.clear(self._name, tenant.namespace)
-            self._judge(tenant.retries, is_failing=False)
+            self._set_failing(tenant.retries, is_failing=False)
         if not tenant.entries:
             del self._tenants[tenant.namespace]
 
-    def _make_room(self, namespace: str) -> bool:
-        """Drop one write. Returns False if that is the new one, since its namespace has the most."""
+    def _drop_one(self, namespace: str) -> bool:
+        """Makes room for a new write. Returns False if its own namespace has the most, so that it must go."""
         metrics.WRITES_DROPPED.labels(self._name).inc()
         largest = max(self._tenants.values(), key=lambda tenant: len(tenant.entries))
         oldest = next((entry for entry in largest.entries if not entry.is_being_sent), None)

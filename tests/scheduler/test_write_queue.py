@@ -8,8 +8,7 @@ import pytest
 
 from green_api.defects import DEFECTS
 from green_api.kube.client import ApiError
-from green_scheduler.operator.writers import rate_limiter as pace
-from green_scheduler.operator.writers import write_queue as lanes
+from green_scheduler.operator.writers import rate_limiter, write_queue
 from green_scheduler.operator.writers.failures import FAILURES
 from green_scheduler.operator.writers.rate_limiter import RateLimiter
 from green_scheduler.operator.writers.write_queue import WriteQueue, stalled
@@ -26,7 +25,7 @@ QUOTA = 403, 'podcarbons "p" is forbidden: exceeded quota: objects'
 
 @pytest.fixture(autouse=True)
 def quick_stalls(monkeypatch):
-    monkeypatch.setattr(pace, "_STALL_SECONDS", 0.02)
+    monkeypatch.setattr(rate_limiter, "_STALL_SECONDS", 0.02)
     FAILURES.clear_all()
 
 
@@ -48,22 +47,22 @@ class Server:
             finally:
                 self.hanging -= 1
         if fault == "slow":
-            await asyncio.sleep(1.2 * pace.LATENCY.stall_seconds)
+            await asyncio.sleep(1.2 * rate_limiter.LATENCY.stall_seconds)
         elif fault:
             raise ApiError(*fault)
         self.written.append(f"{namespace}/{name}")
 
-    def put(self, lane, namespace, names, on_failure=None):
+    def put(self, queue, namespace, names, on_failure=None):
         for name in names:
-            lane.put((namespace, name), lambda name=name: self.write(namespace, name), namespace, on_failure)
+            queue.put((namespace, name), lambda name=name: self.write(namespace, name), namespace, on_failure)
 
 
 @contextlib.asynccontextmanager
 async def running(**options):
-    lane = WriteQueue("tests", RateLimiter(10_000), **options)
-    task = asyncio.create_task(lane.run())
+    queue = WriteQueue("tests", RateLimiter(10_000), **options)
+    task = asyncio.create_task(queue.run())
     try:
-        yield lane
+        yield queue
     finally:
         task.cancel()
         await asyncio.wait([task])
@@ -72,22 +71,22 @@ async def running(**options):
 @pytest.mark.parametrize("fault", [WEBHOOK_DOWN, DENIED_AS_404, POLICY, (503, "busy"), "hangs"])
 async def test_a_backlog_that_fails_takes_few_turns_from_another_namespace(fault):
     server = Server(bad=fault)
-    async with running() as lane:
-        server.put(lane, "bad", range(2000))
-        server.put(lane, "good", range(500))
+    async with running() as queue:
+        server.put(queue, "bad", range(2000))
+        server.put(queue, "good", range(500))
 
         await until("the sound writes", lambda: len(server.written) == 500)
 
         assert server.tries["bad"] < 100
-        assert lane.has_writes_in("bad")
+        assert queue.has_writes_in("bad")
 
 
 async def test_writes_that_hang_in_many_namespaces_hold_a_bounded_number_of_connections():
     server = Server(**{f"bad{number}": "hangs" for number in range(100)})
-    async with running() as lane:
+    async with running() as queue:
         for namespace in server.faults:
-            server.put(lane, namespace, range(20))
-        server.put(lane, "good", ["p"])
+            server.put(queue, namespace, range(20))
+        server.put(queue, "good", ["p"])
 
         await until("every namespace to be tried", lambda: len(server.tries) == 101)
 
@@ -97,18 +96,18 @@ async def test_writes_that_hang_in_many_namespaces_hold_a_bounded_number_of_conn
         assert server.most_hanging <= 2 * 20 + 16 + 8
 
 
-async def test_a_sound_namespace_does_not_queue_behind_those_that_hang_in_another_lane():
+async def test_a_sound_namespace_does_not_queue_behind_those_that_hang_in_another_queue():
     server = Server(**{f"bad{number}": "hangs" for number in range(100)})
     ahead = []
 
     async def write():
         ahead.append(len(server.tries))
 
-    async with running() as lane:
+    async with running() as queue:
         for namespace in server.faults:
             FAILURES.note("another", namespace, stalled())
-            server.put(lane, namespace, ["p"])
-        lane.put("p", write, "good")
+            server.put(queue, namespace, ["p"])
+        queue.put("p", write, "good")
 
         await until("the sound write", lambda: ahead)
 
@@ -129,19 +128,19 @@ class Unlucky(Server):
             self.turns_of_others.append(self.tries.total() - self.tries["good"])
         await super().write(namespace, name)
 
-    async def fill(self, lane):
+    async def fill(self, queue):
         for namespace in self.bad:
-            self.put(lane, namespace, range(20))
+            self.put(queue, namespace, range(20))
         await until("each to be retried", lambda: all(self.tries[namespace] > 1 for namespace in self.bad))
-        await until("the main track to empty", lambda: lane.is_idle)
+        await until("the main track to empty", lambda: queue.is_idle)
 
 
 @pytest.mark.parametrize("mishaps", [["hangs"], ["hangs", "hangs"], [(503, "busy"), (429, "slow down")]])
 async def test_a_passing_fault_does_not_put_a_sound_namespace_behind_those_that_hang(mishaps):
     server = Unlucky(100, mishaps)
-    async with running() as lane:
-        await server.fill(lane)
-        server.put(lane, "good", ["p"])
+    async with running() as queue:
+        await server.fill(queue)
+        server.put(queue, "good", ["p"])
 
         await until("the sound write", lambda: server.written)
 
@@ -153,12 +152,12 @@ async def test_one_refused_object_does_not_put_its_neighbours_behind_those_that_
         raise ApiError(*POLICY)
 
     server, told = Unlucky(100, []), []
-    async with running() as lane:
-        await server.fill(lane)
-        lane.put("frozen", refused, "good", told.append)
+    async with running() as queue:
+        await server.fill(queue)
+        queue.put("frozen", refused, "good", told.append)
         await until("the refusal", lambda: told)
         before = server.tries.total()
-        server.put(lane, "good", ["p"])
+        server.put(queue, "good", ["p"])
 
         await until("the sound write", lambda: server.written)
 
@@ -167,25 +166,25 @@ async def test_one_refused_object_does_not_put_its_neighbours_behind_those_that_
 
 async def test_a_retry_that_passes_ends_the_suspicion_of_its_namespace(monkeypatch):
     """The side track is shut, as it is in effect while many namespaces begin to hang."""
-    monkeypatch.setattr(lanes, "_SIDE_SLOTS", 0)
+    monkeypatch.setattr(write_queue, "_SIDE_SLOTS", 0)
     server = Unlucky(0, ["hangs"])
-    async with running(max_stalled=0) as lane:
-        server.put(lane, "good", ["first"])
+    async with running(max_stalled=0) as queue:
+        server.put(queue, "good", ["first"])
         while not FAILURES.has_any_in("good"):
             await asyncio.sleep(0)
-        server.put(lane, "good", ["second"])
+        server.put(queue, "good", ["second"])
 
         await until("both writes", lambda: len(server.written) == 2, 10)
 
     assert server.written == ["good/first", "good/second"]
 
 
-async def test_a_namespace_that_fails_in_another_lane_is_not_starved_in_this_one():
+async def test_a_namespace_that_fails_in_another_queue_is_not_starved_in_this_one():
     server = Server()
     FAILURES.note("another", "troubled", stalled())
-    async with running() as lane:
-        server.put(lane, "good", range(500))
-        server.put(lane, "troubled", ["p"])
+    async with running() as queue:
+        server.put(queue, "good", range(500))
+        server.put(queue, "troubled", ["p"])
 
         await until("every write", lambda: len(server.written) == 501)
 
@@ -196,10 +195,10 @@ async def test_a_namespace_that_fails_in_another_lane_is_not_starved_in_this_one
     ("round_trips", "expected"), [([], 0), ([2.2], 2.2), ([0.1, 0.1, 1.4], 0.1), ([0.1, 2.2, 2.2, 2.2], 2.2)]
 )
 def test_a_slow_api_server_makes_writes_patient_and_one_slow_request_does_not(round_trips, expected):
-    latency = pace.Latency()
+    latency = rate_limiter.Latency()
     for seconds in round_trips:
         latency.note(seconds)
-    assert latency.stall_seconds == pytest.approx(pace._STALL_SECONDS + 3 * expected)
+    assert latency.stall_seconds == pytest.approx(rate_limiter._STALL_SECONDS + 3 * expected)
 
 
 @pytest.mark.parametrize(
@@ -209,8 +208,8 @@ def test_a_slow_api_server_makes_writes_patient_and_one_slow_request_does_not(ro
 async def test_a_refused_write_is_told_once_shown_while_it_fails_and_sent_in_the_end(fault, cause, caplog):
     namespace, told = cause.lower(), []
     server = Server(**{namespace: fault})
-    async with running() as lane:
-        server.put(lane, namespace, ["p"], told.append)
+    async with running() as queue:
+        server.put(queue, namespace, ["p"], told.append)
         await until("a second try", lambda: server.tries[namespace] >= 2)
         assert [(each.namespace, each.cause) for each in FAILURES.current()] == [(namespace, cause)]
 
@@ -223,23 +222,23 @@ async def test_a_refused_write_is_told_once_shown_while_it_fails_and_sent_in_the
 
 
 async def test_a_webhook_that_is_merely_slow_fails_no_write_and_costs_no_second_try(monkeypatch):
-    monkeypatch.setattr(pace, "_STALL_SECONDS", 0.1)
+    monkeypatch.setattr(rate_limiter, "_STALL_SECONDS", 0.1)
     server, told = Server(slow="slow"), []
-    async with running() as lane:
-        server.put(lane, "slow", range(100), told.append)
+    async with running() as queue:
+        server.put(queue, "slow", range(100), told.append)
         await until("every write", lambda: len(server.written) == 100)
 
     assert (told, server.tries["slow"], FAILURES.current()) == ([], 100, [])
 
 
 async def test_a_slow_namespace_gets_through_while_many_hang(monkeypatch):
-    monkeypatch.setattr(pace, "_STALL_SECONDS", 0.1)
+    monkeypatch.setattr(rate_limiter, "_STALL_SECONDS", 0.1)
     server, told, hung = Server(slow="slow", **{f"bad{number}": "hangs" for number in range(12)}), [], []
-    async with running() as lane:
+    async with running() as queue:
         for number in range(12):
-            server.put(lane, f"bad{number}", range(20), hung.append)
+            server.put(queue, f"bad{number}", range(20), hung.append)
         await until("a write that hangs to be told", lambda: hung)
-        server.put(lane, "slow", range(5), told.append)
+        server.put(queue, "slow", range(5), told.append)
 
         await until("the slow writes", lambda: len(server.written) == 5)
 
@@ -248,9 +247,9 @@ async def test_a_slow_namespace_gets_through_while_many_hang(monkeypatch):
 
 async def test_a_write_that_can_never_pass_is_dropped_and_shown():
     server = Server(full=QUOTA)
-    async with running() as lane:
-        server.put(lane, "full", ["p"])
-        await until("the write to go", lambda: not lane.has_writes_in("full"))
+    async with running() as queue:
+        server.put(queue, "full", ["p"])
+        await until("the write to go", lambda: not queue.has_writes_in("full"))
 
     assert server.tries["full"] == 1
     assert [each.cause for each in FAILURES.current()] == ["Forbidden"]
@@ -258,19 +257,19 @@ async def test_a_write_that_can_never_pass_is_dropped_and_shown():
 
 async def test_a_write_that_keeps_failing_is_not_sent_after_its_lifetime():
     server = Server(bad=POLICY)
-    async with running(lifetime=0.05) as lane:
-        server.put(lane, "bad", ["p"])
-        await until("the write to go", lambda: not lane.has_writes_in("bad"))
+    async with running(lifetime=0.05) as queue:
+        server.put(queue, "bad", ["p"])
+        await until("the write to go", lambda: not queue.has_writes_in("bad"))
 
     assert server.tries["bad"] == 1
 
 
-async def test_a_full_lane_drops_writes_of_the_namespace_that_has_the_most():
+async def test_a_full_queue_drops_writes_of_the_namespace_that_has_the_most():
     server = Server()
-    async with running(capacity=10) as lane:
-        server.put(lane, "flood", range(50))
-        server.put(lane, "quiet", range(3))
-        await until("the lane to empty", lambda: lane.is_idle and not lane.has_writes_in("flood"))
+    async with running(capacity=10) as queue:
+        server.put(queue, "flood", range(50))
+        server.put(queue, "quiet", range(3))
+        await until("the queue to empty", lambda: queue.is_idle and not queue.has_writes_in("flood"))
 
     assert Counter(key.partition("/")[0] for key in server.written) == {"flood": 7, "quiet": 3}
 
@@ -285,20 +284,47 @@ async def test_writes_with_one_key_go_in_order_and_only_the_latest_that_waits_is
 
         return send
 
-    async with running() as lane:
-        lane.put("key", write("first"), "ns")
-        lane.put("other", write("cancelled"), "ns")
-        lane.cancel("other")
+    async with running() as queue:
+        queue.put("key", write("first"), "ns")
+        queue.put("other", write("cancelled"), "ns")
+        queue.cancel("other")
         await until("the first", lambda: sent)
-        lane.put("key", write("replaced"), "ns")
-        lane.put("key", write("last"), "ns")
-        lane.put("other", write("other"), "ns")
+        queue.put("key", write("replaced"), "ns")
+        queue.put("key", write("last"), "ns")
+        queue.put("other", write("other"), "ns")
         await until("the other", lambda: "other" in sent)
         assert sent == ["first", "other"]
         may_end.set()
-        await until("the lane to empty", lambda: not lane.has_writes_in("ns"))
+        await until("the queue to empty", lambda: not queue.has_writes_in("ns"))
 
     assert sent == ["first", "other", "last"]
+
+
+async def test_a_vital_queue_keeps_every_write_through_a_refusal_that_would_drop_another():
+    server = Server(full=QUOTA)
+    async with running(vital=True, capacity=1) as queue:
+        server.put(queue, "full", "ab")
+        await until("a retry", lambda: server.tries["full"] > 2)
+        server.faults.clear()
+        await until("both writes", lambda: len(server.written) == 2)
+
+
+async def test_a_conflict_is_retried_and_is_no_failure():
+    server, told = Unlucky(0, [(409, "the object has been modified")]), []
+    async with running() as queue:
+        server.put(queue, "good", ["p"], told.append)
+        await until("the conflict", lambda: server.tries["good"])
+        assert not FAILURES.has_any_in("good")
+        await until("the write", lambda: server.written)
+    assert (server.tries["good"], told) == (2, [])
+
+
+async def test_a_write_to_an_object_that_is_gone_is_done():
+    server, told = Server(ns=(404, 'pods "p" not found')), []
+    async with running(vital=True) as queue:
+        server.put(queue, "ns", ["p"], told.append)
+        await until("the write to go", lambda: not queue.has_writes_in("ns"))
+    assert (server.tries["ns"], told, FAILURES.current()) == (1, [], [])
 
 
 async def test_a_write_that_raises_costs_only_itself():
@@ -306,10 +332,10 @@ async def test_a_write_that_raises_costs_only_itself():
         raise KeyError("oops")
 
     server = Server()
-    async with running() as lane:
-        lane.put("broken", broken, "ns")
-        server.put(lane, "ns", ["p"])
-        await until("the lane to empty", lambda: not lane.has_writes_in("ns"))
+    async with running() as queue:
+        queue.put("broken", broken, "ns")
+        server.put(queue, "ns", ["p"])
+        await until("the queue to empty", lambda: not queue.has_writes_in("ns"))
 
     assert server.written == ["ns/p"]
     assert "KeyError('oops')" in DEFECTS.recent()
