@@ -1,7 +1,8 @@
-"""Our scheduler in a large, full cluster: a lone pod's latency, the time per decision, and memory."""
+"""Our scheduler in a large, full cluster: a lone pod's latency, time per decision, memory and takeover."""
 
 import argparse
 import asyncio
+import json
 import sys
 import time
 
@@ -95,11 +96,36 @@ async def size(plane, options, targets):
     targets.check("peak memory, MiB", mib, most=600)
 
 
+async def takeover(plane, options, targets):
+    """From `kill -9` of the leader, just after a renewal of its lease, until the standby has bound a pod."""
+
+    async def renewed():
+        lease = await plane.client.get(kinds.LEASES, f"{names.NAMESPACE}/{names.SCHEDULER_NAME}-scheduler")
+        return json.loads(lease)["spec"]["renewTime"]
+
+    await fill(plane, options.running, options.nodes)
+    leader = await rig.ready_scheduler(plane)
+    standby = await rig.ready_scheduler(plane)
+    print(f"  the standby holds {rig.peak_mib(standby.process):.0f} MiB", flush=True)
+    async with rig.sightings(plane, kinds.PODS, "metadata.name=orphan,spec.nodeName!=") as bound:
+        before = await renewed()
+        while await renewed() == before:
+            await asyncio.sleep(0.02)
+        leader.process.kill()
+        killed_at, used = time.monotonic(), rig.cpu_seconds(standby.process)
+        await rig.create(plane, [fleet.pod("orphan")])
+        await until("the standby to bind", lambda: standby.process.check() or bound, 600)
+    print(f"  taking over cost it {rig.cpu_seconds(standby.process) - used:.1f} s of CPU", flush=True)
+    targets.check("from kill -9 to the standby's first Binding, s", bound["orphan"] - killed_at, most=20)
+    targets.check("the standby's peak memory, MiB", rig.peak_mib(standby.process), most=600)
+    standby.process.kill()
+
+
 async def main():
-    parts = {"latency": latency, "size": size}
+    parts = {"latency": latency, "size": size, "takeover": takeover}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
-    parser.add_argument("--running", type=int, default=150_000, help="compared with a tenth as many")
+    parser.add_argument("--running", type=int, default=150_000, help="pods; some parts also run a tenth")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
     targets = rig.Targets()

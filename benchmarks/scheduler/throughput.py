@@ -101,10 +101,10 @@ async def main():
             ours = await measure(plane, start_ours, options.pods, in_full)
             show("green-scheduler", ours, in_full)
             speed = ours.pods_per_second / theirs.pods_per_second
-            targets.check(f"{scenario}, pods/s over kube-scheduler's", speed, least=1.5 if in_full else 1)
+            targets.check(f"{scenario}, pods/s over kube-scheduler's", speed, least=2 if in_full else 1)
             if in_full:
-                targets.check("CPU per pod over kube-scheduler's", ours.cpu_ms / theirs.cpu_ms, most=0.6)
-                targets.check("peak memory over kube-scheduler's", ours.mib / theirs.mib, most=1)
+                targets.check("CPU per pod over kube-scheduler's", ours.cpu_ms / theirs.cpu_ms, most=0.5)
+                targets.check("peak memory over kube-scheduler's", ours.mib / theirs.mib, most=0.7)
     return targets.exit_status()
 
 

@@ -33,6 +33,10 @@ def pod_list(call):
     return living_pods(call) and not watch(call)
 
 
+def node_list(call):
+    return call.path == kinds.NODES.path() and not watch(call)
+
+
 def zones(call):
     return call.path == kinds.GRID_ZONES.path()
 

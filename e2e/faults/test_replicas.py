@@ -10,8 +10,18 @@ import pytest
 from e2e.faults import strikes
 from e2e.faults.steps import add_room, submit, until_exactly_full
 from e2e.faults.strikes import binding
-from e2e.steps import delete_pod, until_all_bound, until_bound, until_refused
-from green_sim.sandbox.manifests import fixed, grid_zone, pod
+from e2e.steps import (
+    add_bare_nodes,
+    clear_away,
+    create_namespace,
+    delete_pod,
+    until_all_bound,
+    until_bound,
+    until_refused,
+)
+from e2e.witness import witnessed
+from green_sim.sandbox.cluster import Cluster
+from green_sim.sandbox.manifests import fixed, grid_zone, node, pod
 from green_sim.sandbox.waiting import until
 
 LEADING = "green_scheduler_leading"
@@ -34,7 +44,7 @@ async def seconds_to_take_over(cluster, standby):
 
 async def until_standing_by(replica):
     await until("the old leader to stand by", lambda: "standing by" in replica.process.log())
-    assert await replica.get("/readyz")
+    await until("its cache to be filled", lambda: replica.get("/readyz"))
     assert await replica.get("/healthz")
     assert not await replica.metric(LEADING)
     assert not await replica.metric("green_scheduler_waiting_pods")
@@ -69,6 +79,38 @@ async def test_after_sigterm_the_leader_finishes_its_bindings_and_hands_over_at_
     assert await leader.stop() == 0
     await submit(cluster, "after", 2)
     await until_exactly_full(cluster, 4)
+
+
+async def test_a_standby_writes_nothing_and_takes_over_from_its_cache(
+    plane, proxy, kubeconfig, start_replica
+):
+    """Here it is the standby that speaks through the proxy."""
+
+    def lists_of_the_cluster():
+        return [call for call in proxy.calls if strikes.pod_list(call) or strikes.node_list(call)]
+
+    leader = await start_replica()
+    cluster = Cluster(plane, leader, "warm")
+    await create_namespace(cluster)
+    try:
+        await add_room(cluster, nodes=1, cpus=2)
+        await submit(cluster, "before", 2)
+        await until_all_bound(cluster, 2)
+        standby = await start_replica(kubeconfig=kubeconfig)
+        ready_at, lists = time.monotonic(), lists_of_the_cluster()
+        async with witnessed(cluster):
+            await add_bare_nodes(cluster, node("n2", 2))
+            await delete_pod(cluster, "before-0")
+            await submit(cluster, "meanwhile", 2)
+            await until_all_bound(cluster, 3)
+            assert writes_since(proxy, ready_at) == []
+            await leader.process.stop()
+            await seconds_to_take_over(cluster, standby)
+            await until_exactly_full(cluster, 4)
+        assert len(lists) == 2
+        assert lists_of_the_cluster() == lists
+    finally:
+        await clear_away(cluster)
 
 
 @pytest.mark.slow

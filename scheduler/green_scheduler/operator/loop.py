@@ -1,8 +1,8 @@
 """Connects one engine to a cluster: what the inputs see becomes events, and decisions become writes.
 
 Everything runs on one event loop. The engine is stepped in turns of a few milliseconds, between which the
-watches and the writers get theirs. A Scheduler is started in this order: `restore`, `configure`, `load`, `run`.
-Nothing is written before `run`, so a standby can do the first three before it has won the lease.
+watches and the writers get theirs. A Scheduler is started in this order: `restore`, `configure`, `load`,
+`run`. Nothing is written before `run`, so a standby can do the first three before it has won the lease.
 """
 
 import asyncio

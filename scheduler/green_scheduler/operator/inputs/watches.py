@@ -181,7 +181,8 @@ class _Store:
         self.apply: Apply | None = None
         self._followed = followed
         self._unreplayed: set[str] = set()
-        # The first object is the dictionary for compressing all. That takes a pod from 800 bytes to about 150.
+        # The first object is the dictionary for compressing all. That takes a pod from 800 bytes to about
+        # 150.
         self._sample = b""
 
     async def replay(self, apply: Apply, on_progress: Callable[[], None]) -> None:

@@ -2,10 +2,11 @@
 
 The leader renews the Lease every 2 s. A standby reads it twice a second, and takes it once it has not changed
 for its duration, 15 s. The leader trusts its lease for only 10 s from the start of its last successful
-renewal, and sends no write after that (see `LeaderClient`). The 5 s between are for writes still on their way.
+renewal, and sends no write after that (see `LeaderClient`). The 5 s between are for writes still on their
+way.
 
-Every time is measured on our own monotonic clock, from the last change that we saw. The times in the Lease are
-never compared with ours, so the replicas' clocks need not agree.
+Every time is measured on our own monotonic clock, from the last change that we saw. The times in the Lease
+are never compared with ours, so the replicas' clocks need not agree.
 """
 
 import asyncio

@@ -65,7 +65,7 @@ async def why_cannot_ungate(client: Client, namespace: str) -> ApiError | None:
 
 
 class Health:
-    """The checks of one term as the leader. Each `…_fault` method returns a reason or None."""
+    """The checks of one term as the leader. Each `…_fault` method gives a reason or None."""
 
     def __init__(self, client: LeaderClient, namespace: str) -> None:
         self._client = client

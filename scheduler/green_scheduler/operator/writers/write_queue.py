@@ -1,8 +1,8 @@
 """A bounded queue of API writes, in which no namespace can hold up another.
 
 Each kind of write (events, statuses, evictions…) has a queue of its own, which the metrics call a lane. A
-tenant's admission webhook or policy can refuse any of our writes, or make it hang for 30 s. So the queue shares
-out fairly everything that a write needs:
+tenant's admission webhook or policy can refuse any of our writes, or make it hang for 30 s. So the queue
+shares out fairly everything that a write needs:
 
 Turns. Each namespace has two flows: its first tries, and its retries. The flows take turns. A namespace that
 fails in one queue is likely to hang in the next, so every other turn goes to one that fails nowhere.
@@ -19,9 +19,9 @@ Slots. A write needs a slot to be sent. It loses the slot when it stalls, that i
 API server's latency explains. A write that waits for its retry holds none.
 
 Connections. A stalled write still occupies a connection and a seat in the API server, so their number is
-bounded too. It first gets a grace of about 2 s, during which its flow pauses. If it succeeds in that time, its
-webhook is merely slow, and nothing has failed. If not, its namespace counts as hanging, and gets no grace for
-a while. A few hanging writes may wait for their response, because that names the webhook, and because a
+bounded too. It first gets a grace of about 2 s, during which its flow pauses. If it succeeds in that time,
+its webhook is merely slow, and nothing has failed. If not, its namespace counts as hanging, and gets no grace
+for a while. A few hanging writes may wait for their response, because that names the webhook, and because a
 webhook that fails open lets them through in the end. We hang up on the others and try them again later, so
 every write must be safe to repeat.
 
@@ -233,7 +233,8 @@ class WriteQueue:
                 track.slots.release()
                 continue
             flow = track.take_flow()
-            # In a failing flow, the newest first try is the likeliest to be for an object that is not refused.
+            # In a failing flow, the newest first try is the likeliest to be for an object that is not
+            # refused.
             is_newest_first = flow.is_failing and next(iter(flow.ready)).cause is None
             entry, _ = flow.ready.popitem(last=is_newest_first)
             entry.is_being_sent = True
