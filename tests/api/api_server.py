@@ -46,6 +46,9 @@ class ApiServer:
     def compact(self):
         """Forgets the history, as etcd does, and ends the open watches."""
         self._oldest = self.version
+        self.end_watches()
+
+    def end_watches(self):
         for stream in self._streams:
             stream["ends"] = 0
 

@@ -55,7 +55,7 @@ async def why_cannot_bind(client: Client, namespace: str) -> ApiError | None:
 
 
 async def why_cannot_ungate(client: Client, namespace: str) -> ApiError | None:
-    """Likewise dry-runs the patch that lifts a gate. A missing right does not count: the rescue lacks it too."""
+    """Dry-runs the patch that lifts a gate. A missing right is no fault: the rescue lacks it too."""
     path = kinds.PODS.path(f"{namespace}/{_NO_SUCH_POD}") + DRY_RUN
     try:
         await client.request("PATCH", path, {}, content_type=STRATEGIC_PATCH)
