@@ -14,16 +14,20 @@ from tests.api.api_server import api_server, running, status
 
 ZONES = kinds.GRID_ZONES.path()
 VERSION = {"groupVersion": names.API_VERSION, "version": names.API_VERSION.partition("/")[2]}
+
+
+def served(**kinds_by_plural):
+    common = {"singularName": "", "namespaced": False, "verbs": ["list", "watch"]}
+    return {
+        "resources": [{"name": plural, "kind": kind} | common for plural, kind in kinds_by_plural.items()]
+    }
+
+
 DISCOVERY = {
-    "/version": {},
-    "/api": {"versions": []},
+    "/api": {"versions": ["v1"]},
+    "/api/v1": served(namespaces="Namespace"),
     "/apis": {"groups": [{"name": names.GROUP, "versions": [VERSION], "preferredVersion": VERSION}]},
-    kinds.GRID_ZONES.root: {
-        "resources": [
-            {"name": plural, "kind": kind, "singularName": "", "namespaced": False, "verbs": ["list", "watch"]}
-            for plural, kind in (("gridzones", "GridZone"), ("powerprofiles", "PowerProfile"))
-        ]
-    },
+    kinds.GRID_ZONES.root: served(gridzones="GridZone", powerprofiles="PowerProfile"),
 }
 
 
@@ -47,7 +51,9 @@ async def api(tmp_path):
         put(api, "a")
         await api.watch.sync(GridZone)
         async with running(api.watch.run()):
-            await until("kopf's watches", lambda: sum("watch" in query for *_, query in api.requests) == 2, 20)
+            await until(
+                "kopf's watches", lambda: sum("watch" in query for *_, query in api.requests) == 2, 20
+            )
             yield api
 
 

@@ -112,7 +112,7 @@ class ResourceWatch(Generic[R]):
                     await asyncio.sleep(1)
             finally:
                 thread.stop_flag.set()
-                await asyncio.to_thread(thread.join, 2)
+                await asyncio.to_thread(thread.join, 1)
             for relisted in self._relisted.values():
                 relisted.set()  # If a CRD is gone, the next kopf lists nothing of it.
 
@@ -171,10 +171,11 @@ class _KopfThread(threading.Thread):
         self._credentials = credentials
         self._answered = answered
         self._main_loop = asyncio.get_running_loop()
-        self._has_logged_in = False
+        self._has_logged_in = self._has_failed = False
         self._request_due = dict.fromkeys(kinds, time.monotonic() + _DISCOVERY_SECONDS)
         self._registry = kopf.OperatorRegistry()
         kopf.on.login(registry=self._registry)(self._log_in)
+        kopf.on.cleanup(registry=self._registry)(self._note_exit)
         for kind in self._request_due:
             # Event handlers, unlike kopf's others, put no finalizer or annotation on the object.
             @kopf.on.event(kind.api_version, kind.plural, id=kind.plural, param=kind, registry=self._registry)
@@ -184,9 +185,15 @@ class _KopfThread(threading.Thread):
     def is_working(self) -> bool:
         """Whether kopf runs, and keeps making requests for every kind, successful or not."""
         slack = _DISCOVERY_REQUESTS * LATENCY.seconds
-        return self.is_alive() and time.monotonic() < min(self._request_due.values()) + slack
+        is_running = self.is_alive() and not self.stop_flag.is_set()
+        return is_running and time.monotonic() < min(self._request_due.values()) + slack
 
     def run(self) -> None:
+        asyncio.run(self._operate())
+
+    async def _operate(self) -> None:
+        # When one watch fails, the others end with errors that nobody collects, and that say nothing new.
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: log.debug("kopf: %s", context))
         settings = kopf.OperatorSettings()
         settings.posting.enabled = False
         settings.scanning.disabled = True
@@ -195,18 +202,24 @@ class _KopfThread(threading.Thread):
         settings.watching.client_timeout = _RENEWAL_SECONDS + 3
         settings.networking.connect_timeout = 5
         settings.networking.error_backoffs = itertools.repeat(1)
-        operator = kopf.operator(
-            registry=self._registry,
-            settings=settings,
-            standalone=True,
-            clusterwide=True,
-            stop_flag=self.stop_flag,
-        )
         try:
-            asyncio.run(operator)
+            await kopf.operator(
+                registry=self._registry,
+                settings=settings,
+                standalone=True,
+                clusterwide=True,
+                stop_flag=self.stop_flag,
+            )
         except Exception as error:
-            if not self.stop_flag.is_set():
+            if self._has_failed or not self.stop_flag.is_set():
                 log.warning("restarting kopf, which failed: %r", error)
+        finally:
+            self.stop_flag.set()  # kopf waits for the flag in a further thread, which must end too
+
+    async def _note_exit(self, **_: Any) -> None:
+        """kopf takes five more seconds to exit after this, which its successor need not wait for."""
+        self._has_failed = not self.stop_flag.is_set()
+        self.stop_flag.set()
 
     async def _log_in(self, **_: Any) -> kopf.AiohttpSession:
         if self._has_logged_in:
