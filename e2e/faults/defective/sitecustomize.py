@@ -1,16 +1,17 @@
 """Plants bugs in a scheduler that is started with this folder on its PYTHONPATH."""
 
 from green_scheduler.operator.status.resources import Statuses
-from green_scheduler.operator.writers import pods, writers
+from green_scheduler.operator.writers import pods
+from green_scheduler.operator.writers.writers import Writers
 
-_report, _ungate, _refresh = writers.report, pods.ungate, Statuses._refresh
+_carry_out, _ungate, _refresh = Writers.carry_out, pods.ungate, Statuses._refresh
 _refreshes = []
 
 
-def report(decision):
+def carry_out(self, decision):
+    _carry_out(self, decision)
     if getattr(getattr(decision, "pod", None), "name", "") == "poison":
         raise ZeroDivisionError
-    _report(decision)
 
 
 async def ungate(client, pod):
@@ -26,4 +27,4 @@ def refresh(self, now):
     _refresh(self, now)
 
 
-writers.report, pods.ungate, Statuses._refresh = report, ungate, refresh
+Writers.carry_out, pods.ungate, Statuses._refresh = carry_out, ungate, refresh
