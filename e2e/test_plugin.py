@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from e2e.deferral_steps import CLEAN, DIRTY, GATE, PATIENT, add_grid, until_planned
+from e2e.deferral_steps import CLEAN, DIRTY, GATE, PATIENT, add_grid, submit, until_planned
 from e2e.plugin_steps import as_admin, drawn, green, tenant_kubeconfig
 from e2e.steps import add_bare_nodes, delete_pod, place, until_event, until_pinned, until_refused
 from green_api import cpusets, names
@@ -14,7 +14,7 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.times import format_time
 from green_sim.hardware.makes import INTEL
-from green_sim.sandbox.manifests import node, pod
+from green_sim.sandbox.manifests import job, node, pod
 from kubectl_green.explain import draw as explain_draw
 from kubectl_green.explain import gather as explain
 from kubectl_green.status import gather as status_gather
@@ -82,6 +82,18 @@ async def test_explain_of_pods_that_have_no_node(cluster):
     assert "Its scheduler is other" in await explained(cluster, "foreign")
     with pytest.raises(SetupError, match="there is no pod 'never'"):
         await explained(cluster, "never")
+
+
+async def test_explain_of_a_job_is_that_of_its_pod(cluster, plane):
+    [name] = await submit(cluster, job(pod("index", 500)))
+
+    found, missing = await asyncio.gather(
+        green(plane, "explain", "job/index", "-n", cluster.namespace, "-o", "json"),
+        green(plane, "explain", "job", "other", "-n", cluster.namespace),
+    )
+
+    assert json.loads(found.out)["name"] == name
+    assert (missing.status, "no Job 'other'" in missing.errors) == (1, True)
 
 
 async def test_explain_of_a_placed_pod_outlives_it_and_is_not_its_namesakes(cluster):
