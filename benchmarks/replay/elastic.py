@@ -4,7 +4,7 @@ import csv
 from collections import defaultdict
 from statistics import fmean
 
-from green_scheduler.core.controllers.scaling.profile import Point, Profile
+from green_scheduler.core.model.scaling_profile import Point, ScalingProfile
 from tests.shared_data import ROOT
 
 MODELS = ("bert", "cifar10", "imagenet", "yolov3")
@@ -18,7 +18,7 @@ def rows(name):
 def carbonscaler(name):
     """The only ones with measured power."""
     measured = rows(f"carbonscaler-{name}")
-    return Profile(
+    return ScalingProfile(
         Point(int(row["nodes"]), float(row["throughput"]), float(row["power"])) for row in measured
     )
 
@@ -27,7 +27,7 @@ def gaia():
     seconds = defaultdict(list)
     for row in rows("gaia-nbody100k"):
         seconds[int(row["nodes"])].append(float(row["iteration_time"]))
-    return Profile(Point(nodes, 1 / fmean(each)) for nodes, each in seconds.items())
+    return ScalingProfile(Point(nodes, 1 / fmean(each)) for nodes, each in seconds.items())
 
 
 def pollux(model, most):
@@ -37,7 +37,7 @@ def pollux(model, most):
         if (gpus := sum(map(int, row["placement"]))) <= most:
             steps[gpus][int(row["local_bsz"])] = float(row["step_time"])
     batch = max(set.intersection(*map(set, steps.values())))
-    return Profile(Point(gpus, gpus * batch / seconds[batch]) for gpus, seconds in steps.items())
+    return ScalingProfile(Point(gpus, gpus * batch / seconds[batch]) for gpus, seconds in steps.items())
 
 
 def profiles():

@@ -8,7 +8,7 @@ from green_sim.replay.compare import compare
 from green_sim.replay.documents import Document
 from green_sim.replay.fleet import read_fleet
 from green_sim.replay.inputs.workloads import read_workload
-from green_sim.replay.measures import measures_of
+from green_sim.replay.results import measures_of
 from green_sim.replay.scenario import Scenario
 from tests.shared_data import ROOT
 

@@ -1,7 +1,9 @@
 """What the `deadline` and `pool` scalers save on real grids, simulated, with resizes and restarts charged."""
 
 import argparse
+import math
 import sys
+from collections import defaultdict
 from random import Random
 
 import numpy as np
@@ -9,17 +11,17 @@ import numpy as np
 from benchmarks.replay import elastic
 from benchmarks.replay.public import DAY, HOUR, ZONES, grid, row
 from benchmarks.scheduler.rig import Targets
-from green_scheduler.core.controllers.scaling.course import Task
-from green_scheduler.core.controllers.scaling.deadline import Goal
-from green_scheduler.core.controllers.scaling.pool import Pool
-from green_scheduler.core.controllers.scaling.profile import Point, Profile
-from green_scheduler.core.controllers.scaling.slots import Slots
+from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec
+from green_api.times import format_time
+from green_scheduler.core.controllers.scaling.allocation import RemainingWork, Slots
+from green_scheduler.core.model.scaling_profile import Point, ScalingProfile
+from green_scheduler.core.model.series import Series, Signal
+from green_sim.replay.fleet import endless
 from green_sim.replay.footprint import Loads, power_over_time
 from green_sim.replay.forecasts import Feed
 from green_sim.replay.inputs.workloads import read_workload
-from green_sim.replay.scaling import pooled, solo
-from green_sim.replay.scaling.manifest import RESIZE_SECONDS
-from green_sim.replay.scaling.runner import Runner, linear
+from green_sim.replay.policies import RESIZE_SECONDS
+from green_sim.replay.scaler_run import ElasticJob, ScalerRun
 from green_sim.replay.scenario import Foresight
 from tests.shared_data import ROOT
 
@@ -35,24 +37,30 @@ POOL_ZONES = ("DE", "GB", "CAISO")
 SIZES = {"<1 h": 0, "<10 h": HOUR, "longer": 10 * HOUR}
 
 
-class SuspendAndResume:
+def suspend_and_resume(job, finish_by, zone):
     """The rival: one replica in the hours that are forecast to be cleanest, with no margin for a slow job."""
-
-    def __init__(self, runner, finish_by, outlook):
-        self.runner, self.finish_by, self.outlook = runner, finish_by, outlook
-
-    def steer(self, now):
-        runner = self.runner
-        left = (1 - runner.progress(now)) * runner.seconds
-        task = Task(linear(1), left, now, runner.replicas, RESIZE_SECONDS, has_started=bool(runner.spans))
-        slots = Slots.of(self.outlook.at(now), now, max(self.finish_by, now + 1))
-        until, replicas = task.cheapest(slots, 0, 1).stages[0]
-        runner.resize(replicas, now)
-        return min(max(until, now + 1), self.outlook.next_step(now))
+    feed, now = Feed(grid(zone), Foresight()), job.release
+    while job.end > now + 1e-3:
+        left = (1 - job.progress(now)) * job.seconds
+        work = RemainingWork(
+            job.profile, left, now, job.replicas, RESIZE_SECONDS, has_started=bool(job.spans)
+        )
+        slots = Slots.of(feed.at(now).intensity, now, max(finish_by, now + 1))
+        until, replicas = work.cheapest(slots, 0, 1).stages[0]
+        job.resize(replicas, now)
+        now = min(max(until, now + 1), feed.next_news)
 
 
-def grams(runners, zone):
-    spans, series = [span for each in runners for span in each.spans], grid(zone).intensity
+def play(zone, jobs, is_learned=False, is_blind=False):
+    """Runs jobs under their scalers. A blind scaler knows neither the intensity nor what the jobs draw."""
+    signal = Signal(Series.constant(math.nan)) if is_blind else grid(zone)
+    ScalerRun(endless([zone]), {zone: Feed(signal, Foresight(is_learned))}, is_metered=not is_blind).play(
+        jobs
+    )
+
+
+def grams(elastic_jobs, zone):
+    spans, series = [span for each in elastic_jobs for span in each.spans], grid(zone).intensity
     return (
         sum(watts * (end - start) * series.known_mean(start, end)[0] for start, end, watts, _ in spans)
         / 3.6e6
@@ -61,28 +69,29 @@ def grams(runners, zone):
 
 def day_long_jobs(zone, profiles, hours):
     """By way of running and profile, a job for each start. All are a day's work for one replica."""
-    truth = grid(zone)
-    learned, perfect = (
-        solo.Outlook(Feed(truth, Foresight(each), 0), truth.intensity) for each in (True, False)
-    )
-    runs, pilots = {}, []
+    runs, one = defaultdict(list), ScalingProfile.linear(1)
+
+    def job(key, start, profile, pace=1):
+        runs[key].append(ElasticJob("", start, 1, DAY / pace, 100, profile, RESIZE_SECONDS))
+        return runs[key][-1]
+
+    def spec(start, profile):
+        points = [point._asdict() for point in profile.points]
+        finish_by = format_time(start + hours * HOUR)
+        return CarbonAwareScalerSpec(
+            deadline={"finishBy": finish_by, "runtime": "24h", "profile": points, "resizeTime": "60s"}
+        )
+
     for start in STARTS:
-
-        def job(key, profile, pace=1, start=start):
-            runs.setdefault(key, []).append(Runner("", start, 1, DAY / pace, 100, profile, RESIZE_SECONDS))
-            return runs[key][-1]
-
-        job("at once", linear(1)).resize(1, start)
-        pilots.append(SuspendAndResume(job("suspend", linear(1)), start + hours * HOUR, learned))
-        for name, profile in profiles.items():
-            goal = Goal(start + hours * HOUR, 0, profile.points[-1].replicas, 1, DAY, profile, RESIZE_SECONDS)
-            for way, outlook, pace in (
-                ("learned", learned, 1),
-                ("perfect", perfect, 1),
-                ("slow", learned, 0.8),
-            ):
-                pilots.append(solo.Planned(job((way, name), profile, pace), goal, outlook))
-    solo.play(pilots)
+        job("at once", start, one).resize(1, start)
+        suspend_and_resume(job("suspend", start, one), start + hours * HOUR, zone)
+    for way, pace in (("learned", 1), ("perfect", 1), ("slow", 0.8)):
+        jobs = [
+            (job((way, name), start, profile, pace), spec(start, profile))
+            for start in STARTS
+            for name, profile in profiles.items()
+        ]
+        play(zone, jobs, is_learned=way != "perfect")
     return runs
 
 
@@ -117,27 +126,27 @@ def deadline(targets):
 
 def training_jobs(jobs, curves):
     """The traces have neither power nor scaling, so each job draws a wattage and a model at random."""
-    dice, runners = Random(1), []
+    dice, elastic_jobs = Random(1), []
     for job in jobs:
         watts, model = dice.uniform(150, 300) * job.pods, dice.choice(elastic.MODELS)
         sizes = range(job.pods, min(2 * job.pods, 16) + 1) if curves else ()
         points = [Point(size, curves[model].throughput(size)) for size in sizes]
-        profile = Profile(points) if points else linear(job.pods)
-        runners.append(
-            Runner(job.name, job.submit, job.pods, job.duration, watts, profile, RESIZE_SECONDS, 1)
+        profile = ScalingProfile(points) if points else ScalingProfile.linear(job.pods)
+        elastic_jobs.append(
+            ElasticJob(job.name, job.submit, job.pods, job.duration, watts, profile, RESIZE_SECONDS, 1)
         )
-    return runners
+    return elastic_jobs
 
 
-def measures(runners, zone):
+def measures(elastic_jobs, zone):
     """Carbon, energy, peak power, and mean completion time: of all, and by size."""
-    starts, ends, watts, _ = np.array([span for each in runners for span in each.spans]).T
+    starts, ends, watts, _ = np.array([span for each in elastic_jobs for span in each.spans]).T
     loads = Loads(np.zeros(len(watts), int), starts, ends, watts)
-    times = np.array([each.end - each.release for each in runners])
-    classes = np.digitize([each.seconds for each in runners], list(SIZES.values())) - 1
+    times = np.array([each.end - each.release for each in elastic_jobs])
+    classes = np.digitize([each.seconds for each in elastic_jobs], list(SIZES.values())) - 1
     by_size = [times[classes == at].mean() for at in range(len(SIZES))]
     return np.array(
-        [grams(runners, zone), loads.joules(), power_over_time(loads)[1].max(), times.mean(), *by_size]
+        [grams(elastic_jobs, zone), loads.joules(), power_over_time(loads)[1].max(), times.mean(), *by_size]
     )
 
 
@@ -150,7 +159,8 @@ def pool(targets):
         for load in (0.6, 0.9):
             gpus = max(round(demand / load), *(job.pods for job in jobs))
             # With no intensity and no power, a footprint is GPU time: the least attained service goes first.
-            pooled.play(blind := training_jobs(jobs, None), Pool(gpus), None, is_metered=False)
+            spec, blind = CarbonAwareScalerSpec(pool={"gpus": gpus}), training_jobs(jobs, None)
+            play(POOL_ZONES[0], [(job, spec) for job in blind], is_blind=True)
             hours = measures(blind, POOL_ZONES[0])[3] / HOUR
             print(
                 f"{trace}: {len(jobs):,} jobs, {gpus} GPUs, {demand / gpus:.0%} load, {hours:.1f} h if blind"
@@ -159,7 +169,8 @@ def pool(targets):
             for label, growth in (("fixed sizes", None), ("elastic", curves)):
                 changes = []
                 for zone in POOL_ZONES:
-                    pooled.play(own := training_jobs(jobs, growth), Pool(gpus), grid(zone).intensity)
+                    own = training_jobs(jobs, growth)
+                    play(zone, [(job, spec) for job in own])
                     changes.append(100 * (measures(own, zone) / measures(blind, zone) - 1))
                     row(f"{label}, {zone}", changes[-1])
                 row(f"{label}, mean", np.mean(changes, axis=0))

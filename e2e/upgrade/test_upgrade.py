@@ -25,7 +25,7 @@ from e2e.steps import create_namespace, delete_pod, name_of, node_of
 from e2e.upgrade.freeze import CLEAN_HOURS, TENANT, curve_of, grid, report_of
 from green_api import names
 from green_api.kube import kinds
-from green_scheduler.core.controllers.scaling.scaler import Memory
+from green_api.stored.scalers import ScalerMemory
 from green_sim.sandbox.cluster import Cluster, kind_of
 from green_sim.sandbox.control_plane import control_plane
 from green_sim.sandbox.manifests import manifest
@@ -144,7 +144,7 @@ async def test_the_plugin_reports_the_same_totals(restored):
 def test_a_scalers_memory_is_read_whole(name):
     stored = frozen("CarbonAwareScaler", name)["status"]["memory"]
     assert contains(
-        json.loads(msgspec.json.encode(msgspec.json.decode(stored, type=Memory))), json.loads(stored)
+        json.loads(msgspec.json.encode(msgspec.json.decode(stored, type=ScalerMemory))), json.loads(stored)
     )
 
 

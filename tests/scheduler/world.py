@@ -1,4 +1,4 @@
-"""Drives an engine on a virtual clock, with no cluster."""
+"""The simulated cluster, made convenient for tests: its objects are the dicts that `builders` makes."""
 
 import msgspec
 
@@ -6,19 +6,21 @@ from green_api import names
 from green_api.objects import others, storage
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
+from green_api.objects.scalable import Scalable
 from green_api.objects.workload import Workload
 from green_api.readings import Reading
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model import decisions, events
 from green_scheduler.core.model.explain import explain
-from green_scheduler.core.model.placement import Pin
 from green_scheduler.core.model.series import Series, Signal
+from green_sim.replay.cluster import SimulatedCluster
 
 START = 1_900_000_000.0
-_CONFIGURATION = {"CarbonPolicy": CarbonPolicy, "GridZone": GridZone, "PowerProfile": PowerProfile}
+_RESOURCES = {kind.__name__: kind for kind in (CarbonPolicy, GridZone, PowerProfile, CarbonAwareScaler)}
 
 
 def key_of(item):
@@ -29,18 +31,43 @@ def model_of(item):
     return getattr(others, item["kind"], None) or getattr(storage, item["kind"], None)
 
 
-class World:
-    """Pods are looked up by name alone. Every Binding succeeds at once, unless `confirms` is off."""
+def _parse(item, kind):
+    if kind in _RESOURCES:
+        return _RESOURCES[kind].model_validate(item)
+    if "." in kind:
+        return msgspec.convert(item, Scalable)
+    return msgspec.convert(item, {"Pod": Pod, "Node": Node}.get(kind) or model_of(item) or Workload)
 
-    expects_faults = False  # otherwise an exception that the engine contains fails the test
+
+def _merge(item, patch):
+    for key, value in patch.items():
+        if isinstance(value, dict):
+            _merge(item.setdefault(key, {}), value)
+        elif value is None:
+            item.pop(key, None)
+        else:
+            item[key] = list(value) if isinstance(value, tuple) else value
+
+
+class World(SimulatedCluster):
+    """The cluster's writes change the test's own dicts.
+
+    Most tests look at what the engine does while it waits for a write, so only Bindings and repins succeed at
+    once, and not even those if `confirms` is off. A test makes any other with `write`, or clears `withheld`.
+    """
+
+    expects_faults = False  # Otherwise an exception that the engine contains fails the test.
 
     def __init__(self, *objects, confirms=True):
-        self.engine = Engine()
-        self.now = START
+        super().__init__(Engine(), START)
+        self.withheld = {
+            *(decisions.Preempt, decisions.PrepareVolumes, decisions.FetchOwner, decisions.Unpin),
+            *(decisions.Defer, decisions.Undefer, decisions.Ungate),
+        }
         self.confirms = confirms
-        self.pods = {}
+        self.pods = {}  # By name alone.
         self.decisions = []
-        self._configuration = {kind: {} for kind in _CONFIGURATION}
+        self._dicts = {}
         self.add(*objects)
 
     def part(self, kind):
@@ -53,68 +80,55 @@ class World:
             self.show(item)
         return self.run()
 
-    def show(self, item):
+    def show(self, item, kind=None):
         if isinstance(item, Reading):
             self.engine.apply(events.ReadingTaken(item.node, item, self.now))
-        elif item["kind"] == "Pod":
+            return
+        parsed = _parse(item, kind := kind or item["kind"])
+        self._dicts[kind, parsed.metadata.key] = item
+        if kind == "Pod":
             self.pods[item["metadata"]["name"]] = item
-            self.engine.apply(msgspec.convert(item, Pod))
-        elif item["kind"] == "Node":
-            self.engine.apply(msgspec.convert(item, Node))
-        elif item["kind"] in _CONFIGURATION:
-            self._configure(item)
-        elif model := model_of(item):
-            self.engine.apply(events.ObjectSeen(model, key_of(item), msgspec.convert(item, model)))
-        else:
-            self.engine.apply(
-                events.WorkloadSeen(item["kind"], key_of(item), msgspec.convert(item, Workload))
-            )
+        self.put(parsed, kind)
+        if kind == "GridZone" and (fixed := parsed.spec.source.fixed):
+            self.set_signal(parsed.metadata.name, Signal(Series.constant(fixed.grams_per_kwh)))
 
-    def _configure(self, item):
-        resource = _CONFIGURATION[item["kind"]].model_validate(item)
-        self._configuration[item["kind"]][key_of(item)] = resource
-        self.engine.apply(events.Configured(*(tuple(each.values()) for each in self._configuration.values())))
-        if isinstance(resource, GridZone) and resource.spec.source.fixed:
-            series = Series.constant(resource.spec.source.fixed.grams_per_kwh)
-            self.engine.apply(events.IntensityKnown(resource.metadata.name, Signal(series)))
+    def get(self, kind, key):
+        """A test may have changed its dict since it showed it."""
+        stored = super().get(kind, key)
+        return _parse(self._dicts[kind, key], kind) if stored and (kind, key) in self._dicts else stored
+
+    def patch(self, kind, key, patch):
+        if item := self._dicts.get((kind, key)):
+            _merge(item, msgspec.to_builtins(patch))
+            self.show(item, kind)
+        else:
+            super().patch(kind, key, patch)
 
     def delete(self, *pod_names):
         for name in pod_names:
-            self.engine.apply(events.PodGone(key_of(self.pods.pop(name))))
+            self.remove("Pod", key_of(self.pods.pop(name)))
         return self.run()
 
     def run(self, seconds=0):
-        end = self.now + seconds
-        while (wakeup := self.engine.next_wakeup()) is not None and wakeup <= end:
-            self.now = max(self.now, wakeup)
-            for decision in self.engine.step(self.now, budget=1000):
-                self.carry_out(decision)
-        self.now = end
+        self.run_until(self.now + seconds)
         return self
 
     def carry_out(self, decision):
-        if isinstance(decision, decisions.Fault) and not self.expects_faults:
-            raise decision.error
         self.decisions.append(decision)
-        if isinstance(decision, decisions.Bind) and self.confirms:
-            self.confirm(decision)
-        elif isinstance(decision, decisions.Repin) and self.confirms:
-            self.annotate_cpus(decision.pod.name, decision.cpus)
+        is_unconfirmed = isinstance(decision, decisions.Bind | decisions.Repin) and not self.confirms
+        if not (is_unconfirmed or (isinstance(decision, decisions.Fault) and self.expects_faults)):
+            super().carry_out(decision)
+
+    def confirm(self, bind):
+        self.write(bind)
 
     def annotate_cpus(self, name, cpus):
-        self.pods[name]["metadata"]["annotations"][names.CPUS] = cpus
-        self.show(self.pods[name])
+        self.patch("Pod", key_of(self.pods[name]), {"metadata": {"annotations": {names.CPUS: cpus}}})
 
     def answer(self, owner):
         """As to a FetchOwner."""
         self.engine.apply(events.OwnerFetched(owner["metadata"]["uid"], msgspec.convert(owner, Workload)))
         return self.run()
-
-    def confirm(self, bind):
-        item = self.pods[bind.pod.name]
-        item["spec"]["nodeName"] = bind.node
-        item["metadata"]["annotations"][names.CPUS] = bind.pin.cpus if isinstance(bind.pin, Pin) else ""
-        self.show(item)
 
     def place(self, item):
         """Submit a pod. Returns its node, or None."""

@@ -1,6 +1,7 @@
 """CarbonAwareScaler."""
 
 from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import ConfigDict, Field
 
@@ -81,6 +82,15 @@ class CarbonAwareScalerSpec(Model):
     deadline: Deadline | None = None
     budget: Budget | None = None
     pool: Pool | None = None
+
+    def unknown_time_zone(self) -> str | None:
+        """Returns a time zone of the off hours that does not exist. The API server cannot check that."""
+        for rule in self.off_hours:
+            try:
+                ZoneInfo(rule.time_zone)
+            except (ValueError, LookupError, OSError):
+                return rule.time_zone
+        return None
 
 
 class CarbonAwareScalerStatus(ConfigurationStatus):

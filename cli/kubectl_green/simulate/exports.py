@@ -7,10 +7,9 @@ from typing import TextIO
 from green_api.times import format_time
 from green_sim.replay.compare import Comparison
 from green_sim.replay.inputs.jobs_csv import as_text
-from green_sim.replay.measures import measures_of
 from green_sim.replay.policies import BASELINE
 from green_sim.replay.report.study import Study
-from green_sim.replay.results import Outcome
+from green_sim.replay.results import Outcome, measures_of
 
 
 def as_json(study: Study) -> str:

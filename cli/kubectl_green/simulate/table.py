@@ -3,10 +3,10 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from green_sim.replay.measures import measures_of
 from green_sim.replay.policies import BASELINE, BUILT_IN
 from green_sim.replay.report import words
 from green_sim.replay.report.study import Study, savings_of
+from green_sim.replay.results import measures_of
 from kubectl_green.formatting import printable
 
 _WIDTH = 100

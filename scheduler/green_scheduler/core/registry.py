@@ -3,7 +3,7 @@
 from green_scheduler.core.controllers.accounting.controller import AccountingController
 from green_scheduler.core.controllers.deferral.timekeeper import DeferralController
 from green_scheduler.core.controllers.pinning import PinningController
-from green_scheduler.core.controllers.scaling.scalers import Scalers
+from green_scheduler.core.controllers.scaling.controller import ScalingController
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.plugins.admission import ResolveOwners, Supported
 from green_scheduler.core.plugins.architecture import Architecture
@@ -67,6 +67,6 @@ REGISTRY: tuple[type[Plugin], ...] = (
     # Controllers. Deferral is also the last step of admission.
     DeferralController,
     AccountingController,
-    Scalers,
+    ScalingController,
     PinningController,
 )

@@ -31,7 +31,7 @@ async def rescue(view: View, namespace: str, lookahead: float) -> None:
     # A latest start follows from the learned run times.
     await RunTimeStore(view.client, view.engine, view.apply, view.scheduler_name, namespace).load()
     # One that runs above its owner's size is hurrying to a deadline.
-    given = await scaled.give_back(view, lambda target: target.size < target.owners)
+    given = await scaled.give_back(view, lambda target: target.size < target.owner_replicas)
     waiting = view.waiting()
     leaves = zip(waiting, await view.leaves(waiting), strict=True)
     overdue = [pod for pod, leave in leaves if leave.is_overdue(time.time(), lookahead) or _is_of(given, pod)]

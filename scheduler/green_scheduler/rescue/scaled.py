@@ -15,9 +15,8 @@ from green_api.kube.client import ApiError, Client
 from green_api.kube.kinds import Kind
 from green_api.objects.scalable import Custom, Scalable, Scale
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
-from green_scheduler.core.controllers.scaling.scaler import claimed_by, queued_for
 from green_scheduler.core.model.decisions import Rescale
-from green_scheduler.core.model.target import JOB, Ref, Target
+from green_scheduler.core.model.target import JOB, Ref, Target, jobs_to_start, workloads_of
 from green_scheduler.operator.inputs.discovery import scalable_kind
 from green_scheduler.operator.inputs.targets import BUILT_IN, LABELS, as_scalable
 from green_scheduler.operator.writers.rescale import rescale
@@ -46,7 +45,7 @@ async def give_back(view: View, is_wanted: Callable[[Target], bool]) -> list[Tar
         target = await _read(client, ref.kind, kind, await client.get(kind, ref.key))
         if listed.work.is_queued and not listed.is_paused and target.work.is_queued:
             target = target.started()
-        if is_wanted(target) and not target.stands_at(None):
+        if is_wanted(target) and not target.is_at(None):
             if not await rescale(client, kind, Rescale(target, None)):
                 raise ApiError(HTTPStatus.FORBIDDEN, "an admission rule undid the change")
             log.info("gave %s in %s back to its owner", ref, ref.namespace)
@@ -66,7 +65,7 @@ def _warn_of_restores(targets: Iterable[Target]) -> None:
     """After an uninstall nobody is left to notice that a tool restores a size of ours."""
     message = "someone has shrunk %s in %s; should they restore %d replicas, scale it to its owner's %d"
     for target in targets:
-        for size, owners in target.record_at(None).restores:
+        for size, owners in target.marks_at(None).restores:
             log.warning(message, target.ref, target.ref.namespace, size, owners)
 
 
@@ -76,7 +75,9 @@ async def find_held(client: Client, scalable_kinds: Iterable[str]) -> list[Targe
     for name, kind in (await _kinds(client, scalable_kinds)).items():
         found |= await _ours(client, name, kind)
     return [
-        each for each in found.values() if each.replicas != each.owners or each.is_suspended != each.is_paused
+        each
+        for each in found.values()
+        if each.replicas != each.owner_replicas or each.is_suspended != each.is_paused
     ]
 
 
@@ -104,7 +105,7 @@ async def _queued_jobs(client: Client) -> list[Target]:
     for namespace, own in scalers.items():
         listed = await _list(client, kinds.JOBS.path(f"{namespace}/"))
         jobs = {job.ref: job for job in [await _read(client, JOB, kinds.JOBS, raw) for raw in listed]}
-        queued += (job.started() for each in own for job in queued_for(each, claimed_by(each, jobs)))
+        queued += (job.started() for each in own for job in jobs_to_start(each, workloads_of(each, jobs)))
     return queued
 
 

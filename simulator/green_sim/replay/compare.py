@@ -8,7 +8,7 @@ from green_sim.replay.footprint import Grids
 from green_sim.replay.machines import Machines, machines_of
 from green_sim.replay.policies import BASELINE, BUILT_IN, Policy
 from green_sim.replay.results import Figures, Outcome, figures_of, outcome_of
-from green_sim.replay.scaling.scaled import scaled
+from green_sim.replay.scaler_policy import ScaledSchedule
 from green_sim.replay.scenario import Scenario
 from green_sim.replay.workers import play_all
 
@@ -47,7 +47,7 @@ def compare(
     for schedule in played:
         checks.check_all_start(scenario, schedule.starts)
     resized = {
-        name: scaled(name, scaler, scenario, machines, schedules[BASELINE], advanced_one)
+        name: ScaledSchedule(name, scaler, scenario, machines, schedules[BASELINE], advanced_one)
         for name, scaler in scalers.items()
     }
     end = max([max(each.ends) for each in played] + [each.end for each in resized.values()])
@@ -59,10 +59,8 @@ def compare(
 
     def result_of(policy: Policy) -> Result:
         if run := resized.get(policy.name):
-            own = run.outcome(machines, grids, span)
-            return Result(
-                policy, run.figures(own, baseline, scenario, grids), own, run.notes(scenario, machines)
-            )
+            own = run.outcome(grids, span)
+            return Result(policy, run.figures(own, baseline, grids), own, run.notes())
         own = outcomes[policy.name]
         return Result(policy, figures_of(own, baseline, scenario, grids, policy.delay), own)
 

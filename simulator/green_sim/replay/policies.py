@@ -1,18 +1,30 @@
-"""The policies that a replay compares. Each is a manifest, and the core does the rest."""
+"""The policies that a replay compares: built-in ones, and files of a CarbonPolicy or a CarbonAwareScaler."""
 
+import json
 import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from green_api.errors import SetupError
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler, CarbonAwareScalerSpec
 from green_api.resources.carbon_policy import CarbonPolicy, CarbonPolicySpec, QueueOrder
-from green_api.times import parse_duration
+from green_api.times import parse_duration, parse_time
 from green_scheduler.core.controllers.deferral.windows import JOB_AUTO_SECONDS
-from green_sim.replay.documents import read_documents, validated
-from green_sim.replay.scaling import manifest
+from green_sim.replay.documents import Document, read_documents, validated
 
 BASELINE = "default"
 USUAL = ("default", "threshold", "cask", "green", "oracle")
+
+
+_SCALER = "CarbonAwareScaler"
+RESIZE_SECONDS = 60.0
+_MINUTES_A_DAY = 24 * 60
+
+
+class Scaler(NamedTuple):
+    spec: CarbonAwareScalerSpec
+    resize_seconds: float = RESIZE_SECONDS  # The work that a job loses each time that it is resized.
 
 
 class Policy(NamedTuple):
@@ -20,7 +32,7 @@ class Policy(NamedTuple):
     description: str
     spec: CarbonPolicySpec
     knows_the_future: bool = False
-    scaler: manifest.Scaler | None = None  # it resizes the jobs that the baseline placed
+    scaler: Scaler | None = None  # If it is set, the baseline places the jobs, and this resizes them.
 
     @property
     def is_ordered(self) -> bool:
@@ -28,7 +40,7 @@ class Policy(NamedTuple):
 
     @property
     def delay(self) -> float | None:
-        """What it allows a job that states none."""
+        """The delay that it allows a job that states none."""
         stated = self.spec.deferral.max_delay
         if stated is None:
             return None
@@ -84,17 +96,63 @@ BUILT_IN = {
 }
 
 
-def named(name: str, resize_seconds: float = manifest.RESIZE_SECONDS) -> Policy:
-    """A built-in one, or one named for its file: the cluster's CarbonPolicy, or a CarbonAwareScaler."""
+def named(name: str, resize_seconds: float = RESIZE_SECONDS) -> Policy:
+    """Returns the built-in policy of that name, or else reads the file of that name."""
     if name.lower() in BUILT_IN:
         return BUILT_IN[name.lower()]
     if not os.path.isfile(path := Path(name)):
         raise SetupError(f"{name!r} is neither a CarbonPolicy file nor one of {', '.join(BUILT_IN)}")
     documents = read_documents(path)
-    ours = [each for each in documents if each.body.get("kind") in ("CarbonPolicy", manifest.KIND)]
-    if [each.body["kind"] for each in ours] == [manifest.KIND]:
-        scaler = manifest.read_scaler(ours[0], resize_seconds)
-        return Policy(path.stem, f"the {manifest.KIND} in {path.name}", CarbonPolicySpec(), scaler=scaler)
+    ours = [each for each in documents if each.body.get("kind") in ("CarbonPolicy", _SCALER)]
+    if [each.body["kind"] for each in ours] == [_SCALER]:
+        scaler = _read_scaler(ours[0], resize_seconds)
+        return Policy(path.stem, f"the {_SCALER} in {path.name}", CarbonPolicySpec(), scaler=scaler)
     if [each.body.get("kind") for each in documents] != ["CarbonPolicy"]:
-        raise SetupError(f"{path}: expected just one CarbonPolicy, or one {manifest.KIND}")
+        raise SetupError(f"{path}: expected just one CarbonPolicy, or one {_SCALER}")
     return Policy(path.stem, f"the CarbonPolicy in {path.name}", validated(CarbonPolicy, documents[0]).spec)
+
+
+def _read_scaler(document: Document, resize_seconds: float) -> Scaler:
+    try:
+        body = json.loads(json.dumps(document.body, default=str), object_hook=_with_times_of_day)
+    except (TypeError, ValueError, RecursionError):
+        raise document.fault("expected only what JSON can hold") from None
+    spec = validated(CarbonAwareScaler, document._replace(body=body)).spec
+    if cause := next(_faults(spec), None):
+        raise document.fault(cause)
+    stated = spec.deadline.resize_time if spec.deadline else None
+    return Scaler(spec, parse_duration(stated) if stated else resize_seconds)
+
+
+def _with_times_of_day(fields: dict[str, Any]) -> dict[str, Any]:
+    """PyYAML reads 17:00 as a number in base 60, where kubectl sees text."""
+    for name in fields.keys() & {"start", "end"}:
+        if isinstance(number := fields[name], int) and number >= 60:
+            seconds = number * 60 if number <= _MINUTES_A_DAY else number
+            fields[name] = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}".removesuffix(":00")
+    return fields
+
+
+def _faults(spec: CarbonAwareScalerSpec) -> Iterator[str]:
+    """Yields what is wrong with a scaler, by the rules that the API server would apply."""
+    if sum(map(bool, (spec.tiers, spec.deadline, spec.budget, spec.pool))) != 1:
+        yield "set exactly one of tiers, deadline, budget and pool"
+    if spec.max_replicas and (spec.min_replicas or 0) > spec.max_replicas:
+        yield "minReplicas must not be above maxReplicas"
+    if not _rises([tier.up_to_grams_per_kwh for tier in spec.tiers or ()]):
+        yield "tiers must be in order of rising upToGramsPerKwh"
+    if zone := spec.unknown_time_zone():
+        yield f"there is no time zone {zone}"
+    if spec.pool and not parse_duration(spec.pool.quantum):
+        yield "the quantum must be above 0"
+    if spec.deadline:
+        if not _rises([point.replicas for point in spec.deadline.profile]):
+            yield "the profile must be in order of rising replicas"
+        try:
+            parse_time(spec.deadline.finish_by)
+        except ValueError:
+            yield f"finishBy {spec.deadline.finish_by[:40]!r} is not a time such as 2030-01-01T06:00:00Z"
+
+
+def _rises(values: Sequence[float]) -> bool:
+    return list(values) == sorted(set(values))

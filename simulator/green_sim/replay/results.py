@@ -1,20 +1,27 @@
-"""One policy's figures, and what it saved against the baseline."""
+"""The figures of one policy's run: what it saved against the baseline, and how long its jobs took."""
 
 from dataclasses import dataclass, fields
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic.alias_generators import to_camel
 
-from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.terms import ZONE
+from green_scheduler.core.scheduling.racks import RACK_LABELS
 from green_sim.replay.footprint import JOULES_PER_KWH, Grids, Loads, Placed, idle_loads, power_over_time
 from green_sim.replay.machines import Machines
 from green_sim.replay.run import Schedule
 from green_sim.replay.scenario import Scenario
 
-# Less than this is no wait, and no lateness.
-_SLACK_SECONDS = 1.0
+# A job that starts or ends less than this much later counts as neither shifted nor late.
+SLACK_SECONDS = 1.0
 # Slowdown is bounded, as is usual: a job of a second that waits a minute is not sixty times as slow.
 _SHORTEST_SECONDS = 600.0
+_COST_OF_SPANNING = 0.1
+_CPU_CLASSES = {"up to 1": 1, "up to 8": 8, "up to 64": 64, "more": np.inf}
+_DURATION_CLASSES = {"up to 10m": 600, "up to 1h": 3600, "up to 10h": 36_000, "more": np.inf}
 
 
 @dataclass(frozen=True)
@@ -22,20 +29,20 @@ class Figures:
     """Energy is at the nodes, and carbon includes PUE. The four savings add up to that in total carbon."""
 
     workload_carbon_grams: float
-    total_carbon_grams: float  # with the fleet's idle power
+    total_carbon_grams: float  # With the fleet's idle power.
     workload_energy_kwh: float
-    energy_kwh: float  # with the fleet's idle power
-    saved_percent: float  # of the baseline's total carbon
+    energy_kwh: float  # With the fleet's idle power.
+    saved_percent: float  # Of the baseline's total carbon.
     workload_saved_percent: float
     saved_by_time_grams: float
     saved_by_place_grams: float
     saved_by_hardware_grams: float
     saved_by_idle_grams: float
-    shifted_percent: float  # of the work, that started later than in the baseline
+    shifted_percent: float  # The share of the work that started later than in the baseline.
     mean_delay_seconds: float
     p95_delay_seconds: float
     mean_slowdown: float
-    missed_deadlines: int  # it ended after its deadline, or started after its delay
+    missed_deadlines: int  # Jobs that ended after their deadline, or started after their delay.
     peak_watts: float
 
     def as_json(self) -> dict[str, float]:
@@ -46,7 +53,7 @@ class Figures:
 class Outcome:
     placed: Placed
     idle: Loads
-    starts: Floats  # by job, as are the next
+    starts: Floats  # These three have an entry for each job.
     ends: Floats
     grams: Floats
 
@@ -80,8 +87,8 @@ def figures_of(
     ]
     submits, durations, latest, deadlines = np.array(limits).T
     delays = own.starts - submits
-    is_late = (own.starts > latest + _SLACK_SECONDS) | (own.ends > deadlines + _SLACK_SECONDS)
-    is_shifted = new.starts > old.starts + _SLACK_SECONDS
+    is_late = (own.starts > latest + SLACK_SECONDS) | (own.ends > deadlines + SLACK_SECONDS)
+    is_shifted = new.starts > old.starts + SLACK_SECONDS
     slowdowns = np.maximum((own.ends - submits) / np.maximum(durations, _SHORTEST_SECONDS), 1)
     return Figures(
         workload_carbon_grams=grams,
@@ -105,3 +112,104 @@ def figures_of(
 
 def _percent(part: float, whole: float) -> float:
     return float(100 * part / whole) if whole else 0.0
+
+
+class Completion(NamedTuple):
+    """The seconds from submission to the end, over some jobs."""
+
+    jobs: int
+    mean: float
+    p95: float
+
+    @classmethod
+    def of(cls, seconds: Floats) -> "Completion":
+        return cls(len(seconds), float(seconds.mean()), float(np.percentile(seconds, 95)))
+
+    def as_json(self) -> dict[str, float]:
+        return {"jobs": self.jobs, "meanSeconds": self.mean, "p95Seconds": self.p95}
+
+
+@dataclass(frozen=True)
+class Measures:
+    """What queue orders are judged by: completion times, and the measures of Bhutto et al. (2023).
+
+    That study's task is a pod here, and its cluster is a topology zone.
+    """
+
+    makespan: float
+    completion: Completion
+    by_cpus: dict[str, Completion]
+    by_duration: dict[str, Completion]
+    ncc: float  # The network cost between clusters: 0.1 for each job that spans several.
+    ncr: float  # Likewise for each job that spans racks within a cluster.
+    ecc: dict[str, float]  # The energy that pods used in each cluster, in kWh. `oec` is the sum.
+    rtc: dict[str, float]  # The seconds that pods ran in each cluster. `ort` is the sum.
+
+    @property
+    def oec(self) -> float:
+        return sum(self.ecc.values())
+
+    @property
+    def ort(self) -> float:
+        return sum(self.rtc.values())
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "makespanSeconds": self.makespan,
+            "meanCompletionSeconds": self.completion.mean,
+            "p95CompletionSeconds": self.completion.p95,
+            "completionByCpus": {name: each.as_json() for name, each in self.by_cpus.items()},
+            "completionByDuration": {name: each.as_json() for name, each in self.by_duration.items()},
+            "ncc": self.ncc,
+            "ncr": self.ncr,
+            "oecKwh": self.oec,
+            "ortSeconds": self.ort,
+            "eccKwh": self.ecc,
+            "rtcSeconds": self.rtc,
+        }
+
+
+def measures_of(outcome: Outcome, scenario: Scenario) -> Measures:
+    submits, durations, cpus = np.array(
+        [(job.submit, job.duration, job.cpus * job.pods) for job in scenario.jobs]
+    ).T
+    placed, seconds = outcome.placed, outcome.ends - submits
+    labels = [node.metadata.labels for node, _ in scenario.fleet.nodes]
+    rack_label = next((key for key in RACK_LABELS if any(key in each for each in labels)), "")
+    names, cluster_of = np.unique([each.get(ZONE, "") for each in labels], return_inverse=True)
+    _, rack_of = np.unique([each.get(rack_label, "") for each in labels], return_inverse=True)
+    clusters = cluster_of[placed.nodes]
+
+    def by_cluster(amounts: Floats) -> dict[str, float]:
+        return dict(zip(names.tolist(), np.bincount(clusters, amounts, len(names)).tolist(), strict=True))
+
+    spans_racks = _spanning(placed.jobs * len(names) + clusters, rack_of[placed.nodes])
+    return Measures(
+        makespan=float(outcome.ends.max() - submits.min()),
+        completion=Completion.of(seconds),
+        by_cpus=_by_class(seconds, cpus, _CPU_CLASSES),
+        by_duration=_by_class(seconds, durations, _DURATION_CLASSES),
+        ncc=_cost(_spanning(placed.jobs, clusters)),
+        ncr=_cost(np.unique(spans_racks // len(names))),
+        ecc=by_cluster(placed.joules / JOULES_PER_KWH),
+        rtc=by_cluster((placed.ends - placed.starts) * placed.pods),
+    )
+
+
+def _spanning(groups: Ints, places: Ints) -> Ints:
+    """Returns the groups that are in more than one place. The arrays have an entry for each pod."""
+    each, counts = np.unique(np.unique([groups, places], axis=1)[0], return_counts=True)
+    spanning: Ints = each[counts > 1]
+    return spanning
+
+
+def _cost(jobs: Ints) -> float:
+    return round(len(jobs) * _COST_OF_SPANNING, 1)
+
+
+def _by_class(seconds: Floats, sizes: Floats, classes: dict[str, float]) -> dict[str, Completion]:
+    bounds = pairwise([-np.inf, *classes.values()])
+    members: list[Mask] = [(sizes > low) & (sizes <= high) for low, high in bounds]
+    return {
+        name: Completion.of(seconds[has]) for name, has in zip(classes, members, strict=True) if has.any()
+    }

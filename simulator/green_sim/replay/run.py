@@ -1,178 +1,202 @@
-"""Plays the cluster for the engine: submits the pods, confirms what it decides, and ends them in time."""
+"""Replays a scenario under one policy: submits each job as pods, and ends them when their time is up."""
 
-import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from green_api import names
-from green_api.objects.pod import Pod
+from green_api.objects.meta import Expression, Metadata, OwnerReference
+from green_api.objects.node import NodeSelector, NodeSelectorTerm
+from green_api.objects.pod import Affinity, Container, Gate, NodeAffinity, Pod, PodSpec, Resources
+from green_api.objects.workload import Workload, WorkloadSpec
+from green_api.resources import common
 from green_api.resources.carbon_policy import CarbonPolicy
-from green_api.resources.common import Metadata
+from green_api.times import format_time
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.model import decisions, events
-from green_scheduler.core.model.series import Signal
-from green_sim.replay import pods
-from green_sim.replay.forecasts import Feed
+from green_scheduler.core.model import decisions
+from green_scheduler.core.model.pod import KUEUE_NAME, KUEUE_SIZE
+from green_scheduler.core.model.selectors import Selector
+from green_sim.replay.cluster import SimulatedCluster
+from green_sim.replay.fleet import GPU, Fleet
+from green_sim.replay.forecasts import Feed, feeds_of
 from green_sim.replay.jobs import Job
 from green_sim.replay.machines import Machines
 from green_sim.replay.policies import Policy
 from green_sim.replay.scenario import Foresight, Scenario
 
-_JOBS_PER_REPORT = 200
+_JOBS_PER_REPORT = 50
 
 
 @dataclass
 class Schedule:
-    """By job. One that never started has an infinite start."""
+    """When and where the jobs ran. A job that never started has an infinite start."""
 
-    starts: list[float]
+    starts: list[float]  # By job.
     ends: list[float]
-    # For each placed pod, its job and its node. In an endless fleet a job's pods count as one.
+    # These two have an entry for each pod that was placed. In an endless fleet a job's pods count as one.
     jobs: list[int] = field(default_factory=list)
     nodes: list[int] = field(default_factory=list)
 
 
-class Run:
-    """One scenario under one policy."""
+class ReplayCluster(SimulatedCluster):
+    """A simulated cluster that has a fleet's nodes, and gets its grid data as time passes."""
+
+    def __init__(self, fleet: Fleet, feeds: Mapping[str, Feed]) -> None:
+        super().__init__(Engine(accounting=False))
+        self._feeds = feeds
+        self.next_news = -math.inf  # When a zone next has new data.
+        for item in (*fleet.zones, *fleet.profiles, *(node for node, _ in fleet.nodes)):
+            self.put(item)
+
+    def read_grids(self) -> None:
+        if self.next_news <= self.now:
+            for zone, feed in self._feeds.items():
+                if feed.next_news <= self.now:
+                    self.set_signal(zone, feed.at(self.now))
+            self.next_news = min(feed.next_news for feed in self._feeds.values())
+
+
+class PolicyRun(ReplayCluster):
+    """A job is known by its position in the scenario, so that its own name can be any text."""
 
     def __init__(self, scenario: Scenario, machines: Machines, policy: Policy) -> None:
-        fleet, count = scenario.fleet, len(scenario.jobs)
+        fleet, count, spec = scenario.fleet, len(scenario.jobs), policy.spec
+        foresight = Foresight(is_learned=False) if policy.knows_the_future else scenario.foresight
+        super().__init__(fleet, feeds_of(scenario, machines, foresight))
+        self.withheld = {decisions.Defer}  # A plan is written on its pod only for the sake of a restart.
         self._scenario = scenario
         self._machines = machines
+        self._policy = policy
         self._schedule = Schedule([math.inf] * count, [math.inf] * count)
-        self._engine = Engine(accounting=False)
         # With endless room in one zone only the time is left to choose, so the pods just carry our gate.
         self._is_gated = fleet.is_endless and len(fleet.nodes) == 1
-        self._is_owned = policy.spec.deferral.max_delay is not None  # a policy speaks only for Jobs
-        self._is_ordered = policy.is_ordered
+        self._has_owners = spec.deferral.max_delay is not None  # A policy's delay applies only to Jobs.
         self._policy_delay = policy.delay
         self._data_ends = min(float(series.edges[-1]) for series in machines.intensities.values())
         self._node_numbers = {name: number for number, name in enumerate(machines.names)}
-        self._least_speed, self._least_gpu_speed = (
-            float(machines.speed.min()),
-            float(machines.gpu_speed.min()),
-        )
-        self._pods: dict[int, list[Pod]] = {}  # by job, until it ends
-        self._waiting = 0
-        self._ends: list[tuple[float, int]] = []
-        foresight = Foresight(is_learned=False) if policy.knows_the_future else scenario.foresight
-        self._feeds = {
-            zone: Feed(scenario.grids.get(zone, Signal(series)), foresight, scenario.seed + number)
-            for number, (zone, series) in enumerate(machines.intensities.items())
-        }
-        self._configure(policy)
+        self._least_speeds = float(machines.speed.min()), float(machines.gpu_speed.min())
+        self._waiting: dict[int, list[int]] = {}  # By job, the nodes that its pods have got so far.
+        if fleet.is_endless:
+            deferral = spec.deferral.model_copy(update={"node_boot_time": "0"})
+            spec = spec.model_copy(update={"deferral": deferral})
+        self.put(CarbonPolicy(metadata=common.Metadata(name="default", namespace=names.NAMESPACE), spec=spec))
 
-    def play(self, advanced: Callable[[int], None] = lambda jobs: None) -> Schedule:
-        jobs, submitted, now = self._scenario.jobs, 0, -math.inf
+    def play(self, advanced: Callable[[int], None]) -> Schedule:
+        """`advanced` is told how many more jobs have been submitted."""
+        jobs, submitted = self._scenario.jobs, 0
         while submitted < len(jobs) or self._waiting:
-            arrival = jobs[submitted].submit if submitted < len(jobs) else math.inf
-            now = max(min(arrival, self._next_news()), now)
-            if now == math.inf:
-                break  # what still waits never starts
+            time = jobs[submitted].submit if submitted < len(jobs) else math.inf
+            if self._waiting:  # While no job waits, nothing that happens matters until the next one comes.
+                time = max(min(time, self.next_wakeup(), self.next_news), self.now)
+            if time == math.inf:
+                break  # The jobs that still wait will never start.
             if interval := self._scenario.pass_interval:
-                now = math.ceil(now / interval) * interval
-            self._tell_news(now)
-            while submitted < len(jobs) and jobs[submitted].submit <= now:
+                time = math.ceil(time / interval) * interval
+            self.jump_to(time)
+            self.read_grids()
+            while submitted < len(jobs) and jobs[submitted].submit <= time:
                 self._submit(submitted)
                 submitted += 1
                 if submitted % _JOBS_PER_REPORT == 0:
                     advanced(_JOBS_PER_REPORT)
-            self._decide(now)
+            self.settle()
         advanced(len(jobs) % _JOBS_PER_REPORT)
         return self._schedule
 
-    def _configure(self, policy: Policy) -> None:
-        fleet, spec = self._scenario.fleet, policy.spec
-        if fleet.is_endless:
-            spec = spec.model_copy(
-                update={"deferral": spec.deferral.model_copy(update={"node_boot_time": "0"})}
-            )
-        own = CarbonPolicy(metadata=Metadata(name="default", namespace=names.NAMESPACE), spec=spec)
-        self._engine.apply(events.Configured((own,), fleet.zones, fleet.profiles))
-        for node, _ in fleet.nodes:
-            self._engine.apply(node)
-
-    def _next_news(self) -> float:
-        """When a waiting job could next start. While none waits, news can keep until the next arrives."""
-        if not self._waiting:
-            return math.inf
-        wakeup = self._engine.next_wakeup()
-        return min(
-            math.inf if wakeup is None else wakeup,
-            self._ends[0][0] if self._ends else math.inf,
-            *[feed.next_news for feed in self._feeds.values()],
-        )
-
-    def _tell_news(self, now: float) -> None:
-        while self._ends and self._ends[0][0] <= now:
-            self._remove(heapq.heappop(self._ends)[1])
-        for zone, feed in self._feeds.items():
-            if feed.next_news <= now:
-                self._engine.apply(events.IntensityKnown(zone, feed.at(now)))
+    def write(self, decision: decisions.Decision) -> None:
+        if isinstance(decision, decisions.Ungate):
+            self._placed(decision.pod.name, node=0)  # The other scheduler finds room at once.
+            return
+        super().write(decision)
+        if isinstance(decision, decisions.Bind):
+            self._placed(decision.pod.name, self._node_numbers[decision.node])
 
     def _submit(self, number: int) -> None:
         job = self._scenario.jobs[number]
-        # With endless room, one large pod stands for all of a job's.
-        count, size = (1, job.pods) if self._scenario.fleet.is_endless else (job.pods, 1)
-        sizes = job.cpus * size, job.memory * size, job.gpus * size
-        spec = pods.spec_of(*sizes, job.node_selector, self._is_gated)
-        runtime = job.duration / (self._least_gpu_speed if job.gpus else self._least_speed)
-        if self._is_ordered:  # an order believes only a run time that is enforced
-            spec = replace(spec, active_deadline_seconds=runtime)
-        if self._is_owned:
-            owner = pods.owner_of(number, job._replace(pods=count))
-            self._engine.apply(events.WorkloadSeen("Job", owner.metadata.key, owner))
-        self._pods[number] = pods.pods_of(
-            number, job, spec, count, self._delay(job, runtime), runtime, self._is_owned
+        count = self._pod_count(job)
+        scale, runtime = job.pods // count, job.duration / self._least_speeds[job.gpus > 0]
+        spec = _pod_spec(
+            job.cpus * scale, job.memory * scale, job.gpus * scale, job.node_selector, self._is_gated
         )
-        self._waiting += 1
-        for pod in self._pods[number]:
-            self._engine.apply(pod)
+        if self._policy.is_ordered:  # A queue order believes only a run time that is enforced.
+            spec = replace(spec, active_deadline_seconds=runtime)
+        shared = Metadata(
+            generate_name="job",
+            namespace=_namespace(job.namespace),
+            creation_timestamp=format_time(job.submit, "microseconds"),
+            annotations={names.RUNTIME: f"{max(runtime, 0.001):.6f}s"},
+        )
+        name = str(number)
+        if self._has_owners:
+            metadata = replace(shared, generate_name="", name=name, uid=name, annotations={})
+            self.put(Workload(metadata, WorkloadSpec(parallelism=count)), "Job")
+            shared.owner_references = (OwnerReference("batch/v1", "Job", name, name, True),)
+        if (delay := self._delay(job, runtime)) is not None:
+            shared.annotations[names.MAX_DELAY] = f"{delay:.6f}s"
+        if job.deadline is not None:
+            shared.annotations[names.DEADLINE] = format_time(job.deadline, "microseconds")
+        if count > 1:
+            shared.annotations[KUEUE_SIZE], shared.labels = str(count), {KUEUE_NAME: name}
+        self._waiting[number] = []
+        for index in range(count):
+            self.put(Pod(replace(shared, name=f"{name}.{index}", uid=f"{name}.{index}"), spec))
+
+    def _pod_count(self, job: Job) -> int:
+        """With endless room, one large pod stands for all of a job's."""
+        return 1 if self._scenario.fleet.is_endless else job.pods
 
     def _delay(self, job: Job, runtime: float) -> float | None:
-        """No job waits so long that it would outlast the data: what it saved there would be made up."""
+        """No job may wait so long that it outlasts the grid data, since its saving there would be made up."""
         most = max(self._data_ends - runtime - job.submit, 0)
         allowed = self._scenario.delay_of(job, self._policy_delay)
         if allowed is None and job.deadline is not None:
             allowed = job.deadline - runtime - job.submit
         return most if allowed and allowed > most else self._scenario.delay_of(job)
 
-    def _decide(self, now: float) -> None:
-        while (wakeup := self._engine.next_wakeup()) is not None and wakeup <= now:
-            placed: dict[int, list[tuple[str, int]]] = {}
-            for decision in self._engine.step(now, budget=1000):
-                if isinstance(decision, decisions.Fault):
-                    raise decision.error  # A scheduler carries on after a defect, but figures must not.
-                if isinstance(decision, decisions.Bind | decisions.Ungate):
-                    node = self._node_numbers[decision.node] if isinstance(decision, decisions.Bind) else 0
-                    placed.setdefault(pods.number_of(decision.pod.name), []).append((decision.pod.name, node))
-            for number, nodes in placed.items():
-                self._start(number, dict(nodes), now)
-
-    def _start(self, number: int, nodes: dict[str, int], now: float) -> None:
-        """A job's pods go at the pace of the slowest."""
-        job, schedule, machines = self._scenario.jobs[number], self._schedule, self._machines
-        speeds = machines.gpu_speed if job.gpus else machines.speed
-        end = now + job.duration / min(speeds.item(node) for node in nodes.values())
-        schedule.starts[number], schedule.ends[number] = now, end
-        schedule.jobs += [number] * len(nodes)
-        schedule.nodes += nodes.values()
-        self._waiting -= 1
-        if self._is_gated:
-            self._remove(number)
+    def _placed(self, pod_name: str, node: int) -> None:
+        """A job starts once all its pods have nodes, and goes at the pace of the slowest."""
+        number = int(pod_name.partition(".")[0])
+        job, nodes, schedule = self._scenario.jobs[number], self._waiting[number], self._schedule
+        nodes.append(node)
+        if len(nodes) < self._pod_count(job):
             return
-        heapq.heappush(self._ends, (end, number))
-        for pod in self._pods[number]:
-            self._engine.apply(
-                replace(pod, spec=replace(pod.spec, node_name=machines.names[nodes[pod.metadata.name]]))
-            )
+        del self._waiting[number]
+        speeds = self._machines.gpu_speed if job.gpus else self._machines.speed
+        end = self.now + job.duration / min(map(speeds.item, nodes))
+        schedule.starts[number], schedule.ends[number] = self.now, end
+        schedule.jobs += [number] * len(nodes)
+        schedule.nodes += nodes
+        if self._is_gated:  # It takes no room that another could want, so the engine need not keep it.
+            self._end(number)
+        else:
+            self.call_at(end, partial(self._end, number))
 
-    def _remove(self, number: int) -> None:
-        for pod in self._pods.pop(number):
-            self._engine.apply(events.PodGone(pod.metadata.key))
-        if self._is_owned:
-            owner = pods.owner_of(number, self._scenario.jobs[number])
-            self._engine.apply(events.WorkloadSeen("Job", owner.metadata.key, None))
+    def _end(self, number: int) -> None:
+        job = self._scenario.jobs[number]
+        key = Metadata(name=str(number), namespace=_namespace(job.namespace)).key
+        for index in range(self._pod_count(job)):
+            self.remove("Pod", f"{key}.{index}")
+        self.remove("Job", key)
+
+
+@lru_cache(maxsize=4096)
+def _pod_spec(cpus: float, memory: int, gpus: int, node_selector: Selector, is_gated: bool) -> PodSpec:
+    amounts = {"cpu": f"{round(cpus * 1000)}m", "memory": str(memory), GPU: str(gpus)}
+    term = NodeSelectorTerm(match_expressions=tuple(Expression(*each) for each in node_selector))
+    return PodSpec(
+        scheduler_name="another" if is_gated else names.SCHEDULER_NAME,
+        restart_policy="Never",
+        containers=(Container(resources=Resources(requests=amounts)),),
+        affinity=Affinity(NodeAffinity(required=NodeSelector((term,)))) if node_selector else None,
+        scheduling_gates=(Gate(names.DEFER_GATE),) if is_gated else (),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _namespace(text: str) -> str:
+    """A workload file may give any text as a namespace, but a slash would split the pod's key."""
+    return quote(text, safe="")

@@ -11,7 +11,7 @@ from multiprocessing.sharedctypes import Synchronized
 
 from green_sim.replay.machines import Machines
 from green_sim.replay.policies import BASELINE, BUILT_IN, Policy
-from green_sim.replay.run import Run, Schedule
+from green_sim.replay.run import PolicyRun, Schedule
 from green_sim.replay.scenario import Scenario
 
 # With endless room no job is in another's way, so each of these stretches is a run of its own.
@@ -38,7 +38,7 @@ def play_all(
     if processes > 1:
         parts = _in_parallel(tasks, processes, lambda jobs: advanced(jobs / work))
     else:
-        parts = (Run(*task).play(lambda jobs: advanced(jobs / work)) for task in tasks)
+        parts = (PolicyRun(*task).play(lambda jobs: advanced(jobs / work)) for task in tasks)
     with contextlib.closing(parts):
         return [
             _at_once(scenario) if _is_trivial(each, scenario) else _joined([next(parts) for _ in stretches])
@@ -81,7 +81,7 @@ def _play(task: _Task) -> Schedule:
         with _jobs_done.get_lock():
             _jobs_done.value += jobs
 
-    return Run(*task).play(count)
+    return PolicyRun(*task).play(count)
 
 
 def _is_trivial(policy: Policy, scenario: Scenario) -> bool:

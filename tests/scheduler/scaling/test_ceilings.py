@@ -4,9 +4,7 @@ import pytest
 
 from green_api.resources.scaler_modes import OffHours, Tier
 from green_api.times import parse_time
-from green_scheduler.core.controllers.scaling import off_hours
-from green_scheduler.core.controllers.scaling.budget import affordable
-from green_scheduler.core.controllers.scaling.tiers import tier_at
+from green_scheduler.core.controllers.scaling.ceilings import affordable, off_hours, tier_at
 
 
 def tiers(*thresholds):
@@ -59,4 +57,4 @@ def test_off_hours_run_overnight_by_the_wall_clock(moment, is_off):
     rules = (OffHours(days=["Sat"], start="22:00", end="6:00", time_zone="Europe/Berlin"),)
     now = parse_time(moment)
 
-    assert any(start <= now < end for start, end in off_hours.spans(rules, now)) == is_off
+    assert any(start <= now < end for start, end in off_hours(rules, now)) == is_off

@@ -6,16 +6,15 @@ import msgspec
 import numpy as np
 import pytest
 
-from green_scheduler.core.controllers.scaling.course import Task
-from green_scheduler.core.controllers.scaling.deadline import Goal, Reason, plan
-from green_scheduler.core.controllers.scaling.logbook import Logbook, Sighting
-from green_scheduler.core.controllers.scaling.profile import Point, Profile
-from green_scheduler.core.controllers.scaling.slots import Slots
+from green_api.stored.scalers import WorkHistory
+from green_scheduler.core.controllers.scaling.allocation import RemainingWork, Slots
+from green_scheduler.core.controllers.scaling.deadline import Goal, PlanReason, WorkStatus, advance, make_plan
+from green_scheduler.core.model.scaling_profile import Point, ScalingProfile
 from green_scheduler.core.model.series import Series
 
 HOUR = 3600.0
 SPEEDS = [0, 1, 1.8, 2.4, 2.8]
-DIMINISHING = Profile(Point(size, speed, 100 * size) for size, speed in enumerate(SPEEDS))
+DIMINISHING = ScalingProfile(Point(size, speed, 100 * size) for size, speed in enumerate(SPEEDS))
 
 
 def series(values, step=HOUR):
@@ -27,7 +26,7 @@ def goal(hours, runtime, least=0, **more):
 
 
 def first_plan(wanted, forecast):
-    return plan(wanted, Sighting(0), forecast, 0, None)
+    return make_plan(wanted, WorkStatus(0), forecast, 0, None)
 
 
 def brute_force(intensities, speeds, watts, work, least):
@@ -47,17 +46,17 @@ def brute_force(intensities, speeds, watts, work, least):
 def live(wanted, forecast, pace=1.0, reports=math.inf, look_every=HOUR / 2, hours_of_work=None):
     """Runs a job that makes so many reports of progress. Gives its finish, its grams, and its sizes."""
     work = hours_of_work * HOUR if hours_of_work else wanted.runtime
-    now, done, grams, ready, sizes, book = 0.0, 0.0, 0.0, 0.0, [0], None
+    now, done, grams, ready, sizes, history = 0.0, 0.0, 0.0, 0.0, [0], None
     while done < work - 1e-6:
         told = (
             done / work if reports == math.inf else done / work * reports // 1 / reports if reports else None
         )
-        made = plan(wanted, Sighting(sizes[-1], told), forecast, now, book)
+        made = make_plan(wanted, WorkStatus(sizes[-1], told), forecast, now, history)
         if made.replicas != sizes[-1]:
             ready = now + wanted.resize_seconds * (len(sizes) > 1)
             sizes.append(made.replicas)
-        book = made.logbook.after(Sighting(made.replicas, told), forecast, now, wanted.resize_seconds)
-        book = msgspec.json.decode(msgspec.json.encode(book), type=Logbook)
+        history = advance(made.history, WorkStatus(made.replicas, told), forecast, now, wanted.resize_seconds)
+        history = msgspec.json.decode(msgspec.json.encode(history), type=WorkHistory)
         speed, until = SPEEDS[made.replicas] * pace, min(made.review_at, (now // look_every + 1) * look_every)
         if speed:
             until = min(until, max(now, ready) + (work - done) / speed)
@@ -78,12 +77,12 @@ def test_the_plan_equals_brute_force(least, diminishes):
         watts = [0, *itertools.accumulate(dice.uniform(95, 105) for _ in range(3))]
         intensities = [dice.choice([0, *range(20, 600, 20)]) for _ in range(dice.randint(1, 4))]
         work = dice.uniform(0.05, 0.99) * speeds[-1] * len(intensities)
-        profile = Profile(map(Point, range(4), speeds, watts))
+        profile = ScalingProfile(map(Point, range(4), speeds, watts))
         slots = Slots.of(series(intensities, step=1), 0, len(intensities))
-        course = Task(profile, work, now=0).cheapest(slots, least, 3)
+        schedule = RemainingWork(profile, work, now=0).cheapest(slots, least, 3)
         expected = brute_force(intensities, speeds, watts, work, least)
-        assert course.cost(profile, slots) == pytest.approx(expected, rel=1e-3), seed
-        assert min(each.replicas for each in course.stages) >= least
+        assert schedule.cost(profile, slots) == pytest.approx(expected, rel=1e-3), seed
+        assert min(each.replicas for each in schedule.stages) >= least
 
 
 @pytest.mark.parametrize("reports", [math.inf, 10, 2, 0])
@@ -99,7 +98,7 @@ def test_it_meets_its_deadline_when_the_job_runs_20_percent_slower(reports, leas
 
 def test_it_waits_for_the_clean_hour_and_trims_it():
     made = first_plan(goal(6, 1.4), series([500, 500, 100, 500, 500, 500]))
-    assert (made.reason, made.replicas, made.next_change) == (Reason.PLANNED, 0, (2 * HOUR, 1))
+    assert (made.reason, made.replicas, made.next_change) == (PlanReason.PLANNED, 0, (2 * HOUR, 1))
     assert made.stages[1:] == [(pytest.approx(2.5 * HOUR), 1), (pytest.approx(3 * HOUR), 2)]
     # At once: 100 W for 1.4 h at 500 is 70 g. Planned: 150 Wh at 100 is 15 g.
     assert (made.saved_grams, made.saved_percent) == pytest.approx((55, 100 * 55 / 70))
@@ -128,23 +127,23 @@ def test_time_beyond_the_forecast_is_not_clean():
 @pytest.mark.parametrize("forecast", [None, series([math.nan, 100])])
 def test_no_data_means_full_speed(forecast):
     made = first_plan(goal(24, 3), forecast)
-    assert (made.reason, made.replicas, made.saved_percent) == (Reason.NO_DATA, 4, None)
+    assert (made.reason, made.replicas, made.saved_percent) == (PlanReason.NO_DATA, 4, None)
 
 
 @pytest.mark.parametrize("hours", [1, -1])
 def test_a_deadline_that_cannot_be_met_is_said_and_runs_at_full_speed(hours):
     made = first_plan(goal(hours, 5.6), series([900, 10, 10]))
-    assert (made.reason, made.replicas) == (Reason.CANNOT_MEET, 4)
+    assert (made.reason, made.replicas) == (PlanReason.CANNOT_MEET, 4)
     assert made.expected_finish == pytest.approx(2 * HOUR)
 
 
 def test_full_speed_is_not_a_size_that_is_slower():
-    profile = Profile([Point(1, 1), Point(3, 2), Point(4, 1.5)])
+    profile = ScalingProfile([Point(1, 1), Point(3, 2), Point(4, 1.5)])
     assert first_plan(goal(1, 9, profile=profile), None).replicas == 3
 
 
 def test_a_profile_is_interpolated():
-    profile = Profile([Point(6, 30, 700), Point(2, 10, 300)])
+    profile = ScalingProfile([Point(6, 30, 700), Point(2, 10, 300)])
     assert [(profile.throughput(n), profile.watts(n)) for n in (1, 3, 12)] == [
         (5, 150),
         (15, 400),
@@ -168,14 +167,14 @@ def test_dear_resizes_still_leave_the_long_swings():
 def test_a_new_forecast_changes_the_plan():
     wanted = goal(6, 1)
     waiting = first_plan(wanted, series([500, 500, 500, 100, 500, 500]))
-    revised = plan(wanted, Sighting(0), series([500, 200, 500, 600, 500, 500]), HOUR, waiting.logbook)
+    revised = make_plan(wanted, WorkStatus(0), series([500, 200, 500, 600, 500, 500]), HOUR, waiting.history)
     assert (waiting.replicas, revised.replicas) == (0, 1)
 
 
 def test_progress_corrects_the_run_time():
     wanted, forecast = goal(48, 4), series([300] * 48)
-    book = plan(wanted, Sighting(1, 0.0), forecast, 0, None).logbook
-    half_as_fast = plan(wanted, Sighting(1, 0.5), forecast, 4 * HOUR, book)
+    history = make_plan(wanted, WorkStatus(1, 0.0), forecast, 0, None).history
+    half_as_fast = make_plan(wanted, WorkStatus(1, 0.5), forecast, 4 * HOUR, history)
     assert 7 * HOUR < half_as_fast.expected_finish <= 8 * HOUR
 
 
@@ -190,27 +189,27 @@ def test_what_is_not_stated_is_learned_from_progress(profile):
 
 def test_with_nothing_known_of_the_work_it_runs_at_full_speed():
     made = first_plan(goal(24, None), series([500, 100]))
-    assert (made.reason, made.replicas, made.expected_finish) == (Reason.UNKNOWN_WORK, 4, None)
+    assert (made.reason, made.replicas, made.expected_finish) == (PlanReason.UNKNOWN_WORK, 4, None)
 
 
 def test_a_job_that_overruns_is_not_suspended():
     wanted, forecast = goal(24, 1), series([100, 900, 100])
-    book = plan(wanted, Sighting(1), forecast, 0, None).logbook
-    made = plan(wanted, Sighting(1), forecast, 1.1 * HOUR, book)
-    assert (made.reason, made.replicas) == (Reason.OVERRUNNING, 1)
+    history = make_plan(wanted, WorkStatus(1), forecast, 0, None).history
+    made = make_plan(wanted, WorkStatus(1), forecast, 1.1 * HOUR, history)
+    assert (made.reason, made.replicas) == (PlanReason.OVERRUNNING, 1)
 
 
 @pytest.mark.parametrize(("runtime", "has_profile"), [(12, True), (None, True), (None, False)])
 @pytest.mark.parametrize("head_start", [0, 55])
 def test_pods_that_complete_in_waves_do_not_make_it_think_the_job_is_fast(runtime, has_profile, head_start):
     """Twelve pods of an hour, each a minute after the last. One that is taken away loses its work."""
-    profile = Profile([Point(1, 1), Point(4, 4)]) if has_profile else None
+    profile = ScalingProfile([Point(1, 1), Point(4, 4)]) if has_profile else None
     wanted, forecast = goal(10, runtime, profile=profile), series([600] * 9 + [50] * 9)
-    ages, done, book = [head_start + 3 - pod for pod in range(4)], 0, None
+    ages, done, history = [head_start + 3 - pod for pod in range(4)], 0, None
     for minute in range(10 * 60):
-        made = plan(wanted, Sighting(len(ages), done / 12), forecast, minute * 60, book)
+        made = make_plan(wanted, WorkStatus(len(ages), done / 12), forecast, minute * 60, history)
         ages = (ages + [0] * 4)[: made.replicas]
-        book = made.logbook.after(Sighting(len(ages), done / 12), forecast, minute * 60, 0)
+        history = advance(made.history, WorkStatus(len(ages), done / 12), forecast, minute * 60, 0)
         done += ages.count(59)
         ages = sorted(((age + 1) % 60 for age in ages), reverse=True)
     assert done >= 12

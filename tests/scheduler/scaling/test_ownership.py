@@ -49,13 +49,13 @@ MEANWHILE = {
 
 
 def capped(item, cap=3):
-    stage = Stage().grid(DIRTY).put(item)
+    stage = Stage().grid(DIRTY).apply(item)
     is_autoscaler = "scaleTargetRef" in item["spec"]
     return stage.scale(deployment("web", 1) if is_autoscaler else item, tiers=ceiling(cap))
 
 
 def write(stage, item, size):
-    return stage.put(item, **{size_field(item): size}).run(1)
+    return stage.apply(item, **{size_field(item): size}).run(1)
 
 
 def skip(stage, seconds):
@@ -104,19 +104,19 @@ def test_a_size_that_was_lowered_while_no_scheduler_ran_is_restored_too():
 @pytest.mark.parametrize("minimum", [5, 10])
 def test_a_tool_that_raises_the_minimum_up_to_the_owners_own_maximum_restores_the_owners(minimum, meanwhile):
     stage = capped(scaler := hpa("web", 2, 10))
-    MEANWHILE[meanwhile](stage.put(scaler, minReplicas=minimum, maxReplicas=10).run(1))
+    MEANWHILE[meanwhile](stage.apply(scaler, minReplicas=minimum, maxReplicas=10).run(1))
 
-    stage.put(scaler, minReplicas=2, maxReplicas=3).run(1).grid(CLEAN)
+    stage.apply(scaler, minReplicas=2, maxReplicas=3).run(1).grid(CLEAN)
 
     assert (size_of(scaler), marks_on(scaler)) == (10, {})
 
 
 def test_a_tool_that_raises_an_autoscalers_bounds_for_a_peak_restores_the_owners():
     stage = capped(scaler := hpa("web", 2, 10))
-    stage.put(scaler, minReplicas=8, maxReplicas=12).run(1).grid(CLEAN)
+    stage.apply(scaler, minReplicas=8, maxReplicas=12).run(1).grid(CLEAN)
     assert size_of(scaler) == 12
 
-    stage.grid(DIRTY).put(scaler, minReplicas=2, maxReplicas=3).run(1)
+    stage.grid(DIRTY).apply(scaler, minReplicas=2, maxReplicas=3).run(1)
     assert size_of(scaler) == 3
     stage.grid(CLEAN)
     assert size_of(scaler) == 10
@@ -139,7 +139,7 @@ def test_the_maximum_leaves_room_for_a_minimum_that_a_tool_will_restore(is_annou
     stage = capped(scaler := hpa("web", 5, 20))
     scaler["metadata"]["annotations"] |= {SAVED: "5"} if is_announced else {}
 
-    skip(stage.put(scaler, minReplicas=1).run(1).restart(), 3 * DAY)
+    skip(stage.apply(scaler, minReplicas=1).run(1).restart(), 3 * DAY)
     assert size_of(scaler) == 5
 
     skip(stage, 5 * DAY)
@@ -148,7 +148,7 @@ def test_the_maximum_leaves_room_for_a_minimum_that_a_tool_will_restore(is_annou
 
 def test_editing_the_scaler_lets_the_maximum_follow_a_lowered_minimum_at_once():
     stage = capped(scaler := hpa("web", 5, 20))
-    stage.put(scaler, minReplicas=1).run(1).scale(deployment("web", 1), tiers=ceiling(2))
+    stage.apply(scaler, minReplicas=1).run(1).scale(deployment("web", 1), tiers=ceiling(2))
 
     assert size_of(scaler) == 2
 
@@ -159,7 +159,7 @@ def test_what_kube_downscaler_has_put_to_sleep_is_not_resized():
     stage = Stage(100, 100).scale(web, deadline={"finishBy": finish_by, "runtime": "9h", "profile": LINEAR})
     web["metadata"]["annotations"][SAVED] = str(size_of(web))
     write(stage, web, 1)
-    assert (size_of(web), stage.verdict.reason) == (1, "Paused")
+    assert (size_of(web), stage.review.reason) == (1, "Paused")
 
     write(stage, web, int(web["metadata"]["annotations"].pop(SAVED)))
     assert size_of(web) == 4
@@ -222,7 +222,7 @@ def test_a_backup_that_is_restored_without_its_scaler_comes_back_at_the_owners_s
     restored = copy.deepcopy(web)
     restored["metadata"]["uid"] = "restored"
 
-    elsewhere = Stage().put(restored).run(1)
+    elsewhere = Stage().apply(restored).run(1)
     if night is not None:
         write(elsewhere, restored, 3)
 
@@ -236,7 +236,7 @@ def test_a_rollback_that_brings_back_old_annotations_changes_no_size():
     write(stage.grid(CLEAN), web, 3)
 
     web["metadata"]["annotations"] = old
-    stage.put(web).run(1)
+    stage.apply(web).run(1)
 
     assert (size_of(web), marks_on(web)) == (3, {})
 
@@ -259,7 +259,7 @@ def test_the_largest_maximum_that_an_earlier_release_recorded_is_given_back():
     scaler["metadata"]["labels"] = {names.SCALED: "true"}
     scaler["metadata"]["annotations"] = {names.OWNER_REPLICAS: "2147483647", names.SCALED_TO: "3"}
 
-    Stage().put(scaler).run(1)
+    Stage().apply(scaler).run(1)
     assert size_of(scaler) == LARGEST
 
 
@@ -268,7 +268,7 @@ def test_a_record_that_is_no_size_is_removed_and_changes_nothing(text):
     web = deployment("web", 3)
     web["metadata"]["labels"] = {names.SCALED: "true", names.RESTORE: f"3-to-{text}"}
     web["metadata"]["annotations"] = {names.OWNER_REPLICAS: text, names.SCALED_TO: "3"}
-    Stage().put(web).run(1)
+    Stage().apply(web).run(1)
 
     assert (size_of(web), marks_on(web)) == (3, {})
 
@@ -291,7 +291,7 @@ class Interleavings(RuleBasedStateMachine):
         self.least = 1 if kind == "HPA" else 0
 
     def write(self, size, is_seen_at_once):
-        self.stage.put(self.item, **{size_field(self.item): size}).run(is_seen_at_once)
+        self.stage.apply(self.item, **{size_field(self.item): size}).run(is_seen_at_once)
 
     @rule(size=st.integers(3, 15) | st.just(LARGEST))
     @precondition(lambda self: self.saved is None)

@@ -4,9 +4,10 @@ import msgspec
 import numpy as np
 import pytest
 
-from green_scheduler.core.controllers.scaling.pool import Memory, Pool, share
-from green_scheduler.core.controllers.scaling.standing import Member, Standing
+from green_api.stored.scalers import PoolJobState, PoolQueue
+from green_scheduler.core.controllers.scaling.pool import PoolJob, share
 from green_scheduler.core.model.series import Series
+from tests.scheduler.scaling.stage import Stage
 
 QUANTUM = 10.0
 FLAT = Series.constant(300)
@@ -16,11 +17,11 @@ class Lab:
     """Jobs that do as they are told. The pool's memory goes through JSON at every look."""
 
     def __init__(self, gpus, intensity=FLAT):
-        self.pool, self.intensity = Pool(gpus, QUANTUM), intensity
-        self.now, self.memory, self.jobs, self.speeds = 0.0, None, {}, {}
+        self.gpus, self.intensity = gpus, intensity
+        self.now, self.queue, self.jobs, self.speeds = 0.0, None, {}, {}
 
     def add(self, name, size=1, largest=None, checkpoints=True, speed=lambda replicas: replicas):
-        self.jobs[name] = Member(name, self.now, 0, size, largest or size, 1, checkpoints, 0.0)
+        self.jobs[name] = PoolJob(name, self.now, 0, size, largest or size, 1, checkpoints, 0.0)
         self.speeds[name] = speed
 
     def look(self, after=0.0):
@@ -29,8 +30,8 @@ class Lab:
             if job.replicas:
                 progress = job.progress + after * self.speeds[name](job.replicas)
                 self.jobs[name] = job._replace(progress=progress, watts=200 * job.replicas)
-        shares = share(self.pool, list(self.jobs.values()), self.intensity, self.now, self.memory)
-        self.memory = msgspec.json.decode(msgspec.json.encode(shares.memory), type=Memory)
+        shares = share(self.gpus, QUANTUM, list(self.jobs.values()), self.intensity, self.now, self.queue)
+        self.queue = msgspec.json.decode(msgspec.json.encode(shares.queue), type=PoolQueue)
         self.jobs = {name: job._replace(replicas=shares.replicas[name]) for name, job in self.jobs.items()}
         return {name: size for name, size in shares.replicas.items() if size}
 
@@ -43,7 +44,9 @@ def test_equal_jobs_take_turns_each_quantum_and_not_between():
 
 
 def test_the_quantum_is_half_an_hour_by_default():
-    assert share(Pool(4), [], None, 100, None).review_at == 1900
+    stage = Stage(300, 300)
+    created = stage.now
+    assert stage.scale(None, pool={"gpus": 4}).review.review_at == created + 1800
 
 
 def test_a_job_without_checkpoints_is_never_preempted_or_resized():
@@ -67,7 +70,7 @@ def test_a_new_job_grows_while_it_keeps_90_percent_of_its_efficiency():
     lab = Lab(8)
     lab.add("a", largest=8, speed={1: 1, 2: 1.9, 3: 2.73, 4: 3.4}.get)  # 100%, 95%, 91% and 85%
     assert [lab.look(QUANTUM)["a"] for _ in range(7)] == [1, 2, 3, 4, 3, 3, 3]
-    assert lab.memory.standings["a"].degradation == pytest.approx(0.91)
+    assert lab.queue.jobs["a"].degradation == pytest.approx(0.91)
 
 
 @pytest.mark.parametrize(("gpus", "largest"), [(8, 3), (3, 8)])
@@ -80,18 +83,20 @@ def test_growth_stops_at_the_largest_size_and_at_the_pool(gpus, largest):
 @pytest.mark.parametrize(("now", "first"), [(100, "hungry"), (500, "frugal"), (np.nan, "frugal")])
 def test_the_hungry_job_runs_while_the_grid_is_clean(now, first):
     """Its priority is 3 ÷ 2 or 3 * 2 against 2, and with no data 3 against 2."""
-    standings = {
-        "hungry": Standing(1, 90, is_new=False, footprint=3, watts_per_gpu=400),
-        "frugal": Standing(1, 90, is_new=False, footprint=2, watts_per_gpu=100),
+    states = {
+        "hungry": PoolJobState(1, 90, is_new=False, footprint=3, watts_per_gpu=400),
+        "frugal": PoolJobState(1, 90, is_new=False, footprint=2, watts_per_gpu=100),
     }
-    jobs = [Member(name, 0, 0, 1, 1, checkpoints=True) for name in standings]
+    jobs = [PoolJob(name, 0, 0, 1, 1, checkpoints=True) for name in states]
     grid = Series(np.array([0, 100, 200.0]), np.array([300, now], float))
-    shares = share(Pool(1, QUANTUM), jobs, grid, 100, Memory(100, 100, standings=standings))
+    shares = share(1, QUANTUM, jobs, grid, 100, PoolQueue(100, 100, jobs=states))
     assert [name for name, size in shares.replicas.items() if size] == [first]
 
 
 def test_a_job_larger_than_the_pool_is_named_and_left_alone():
-    shares = share(Pool(4), [Member("huge", 0, 0, 3, 3, 2), Member("small", 0, 0, 2, 2, 2)], FLAT, 0, None)
+    shares = share(
+        4, QUANTUM, [PoolJob("huge", 0, 0, 3, 3, 2), PoolJob("small", 0, 0, 2, 2, 2)], FLAT, 0, None
+    )
     assert (shares.replicas, shares.oversized) == ({"small": 2, "huge": 3}, ["huge"])
 
 

@@ -32,7 +32,7 @@ def due_in(hours, runtime):
 def test_observe_mode_says_what_it_would_do_and_gives_back_what_it_holds(namespace):
     stage, web = Stage(500, 500).add(policy(namespace=namespace, mode="Observe")), deployment("web", 10)
     assert not stage.scale(web, tiers=TIERS).all(decisions.Rescale)
-    assert stage.verdict.message.endswith("It would set Deployment web to 4.")
+    assert stage.review.message.endswith("It would set Deployment web to 4.")
 
     stage.add(policy(namespace=namespace)).run(1)
     assert size_of(web) == 4
@@ -52,20 +52,22 @@ def test_every_mode_gives_all_back_at_once_and_goes_on_afterwards(stop, go_on, r
     stage = Stage(*FALLING).add(policy(namespace="default", mode="Enforce"))
     gpus = [queued_job(name, gpus=1, annotations={"checkpoints": "true"}) for name in ("first", "second")]
     held = [hpa("web", 1, 12), job("stopped", 2), job("hurried"), queued_job("planned"), *gpus]
-    stage.put(held[0]).scale(deployment("web", 1), name="web", tiers=TIERS)
+    stage.apply(held[0]).scale(deployment("web", 1), name="web", tiers=TIERS)
     stage.scale(held[1], name="stopped", tiers=ceiling(0))
     stage.scale(held[2], name="hurried", deadline=due_in(1, "9h"))
     stage.scale(held[3], name="planned", deadline=due_in(12, "1h"))
-    stage.put(gpus[0]).put(gpus[1]).scale(None, name="pool", pool={"gpus": 1})
+    stage.apply(gpus[0]).apply(gpus[1]).scale(None, name="pool", pool={"gpus": 1})
     assert [size_of(each) for each in held] == [4, 0, 4, 0, 1, 0]
 
     stop(stage).run(0.2)
     assert [size_of(each) for each in held] == [12, 2, 1, 1, 1, 1]
     assert not any(marks_on(each).keys() - {"green-scheduler.io/checkpoints"} for each in held)
-    assert {stage.reviews[name].verdict.reason for name in ("web", "stopped", "planned", "pool")} == {reason}
+    assert {stage.reviews[f"default/{name}"].reason for name in ("web", "stopped", "planned", "pool")} == {
+        reason
+    }
 
     late = queued_job("late", gpus=1, annotations={"checkpoints": "true"})
-    stage.put(late).run(0.2)
+    stage.apply(late).run(0.2)
     assert size_of(late) == 1
 
     go_on(stage).run(2)
@@ -86,7 +88,7 @@ def test_a_pause_gives_back_although_the_grids_source_has_not_answered_since_a_r
 def test_a_pause_does_not_wait_out_a_refusal_and_reports_a_new_one():
     stage, web = Stage(500, 500), deployment("web", 10)
     stage.scale(web, tiers=TIERS).refusal = "denied"
-    assert stage.pause().run(2).verdict.reason == "Refused"
+    assert stage.pause().run(2).review.reason == "Refused"
 
     stage.refusal = None
     stage.pause().run(0.2)
@@ -101,7 +103,7 @@ def test_a_pause_withdraws_a_write_that_has_not_got_through():
     assert [each.size for each in stage.all(decisions.Rescale)] == [4, None]
 
 
-@pytest.mark.parametrize("broken", ["Pacing", "Capping"])
+@pytest.mark.parametrize("broken", ["DeadlineMode", "CeilingMode"])
 def test_a_scaler_that_raises_says_so_and_stops_no_other(monkeypatch, broken):
     def fail(spec, *more):
         if spec.deadline:
@@ -114,7 +116,7 @@ def test_a_scaler_that_raises_says_so_and_stops_no_other(monkeypatch, broken):
     stage.expects_faults = True
     stage.scale(batch, name="bad", deadline=due_in(12, "1h")).scale(web, tiers=TIERS)
 
-    assert (size_of(batch), stage.reviews["bad"].verdict.reason) == (1, "SchedulerError")
+    assert (size_of(batch), stage.reviews["default/bad"].reason) == (1, "SchedulerError")
     assert {fault.key for fault in stage.all(decisions.Fault)} == {"default/bad"}
     assert size_of(web) == 4
 
@@ -132,7 +134,7 @@ def test_a_pool_that_was_observed_stops_no_job_without_checkpoints():
     stage, jobs = Stage(500, 500).add(policy(mode="Observe")), [job(name, gpus=1) for name in "ab"]
     for each in jobs:
         each["metadata"]["creationTimestamp"] = format_time(START)
-        stage.put(each)
+        stage.apply(each)
     stage.scale(None, pool={"gpus": 1}).run(60).add(policy()).run(60)
 
     assert {each.size for each in stage.all(decisions.Rescale)} == {1}
@@ -143,7 +145,7 @@ def test_a_job_with_a_time_limit_is_suspended_but_never_slowed(ceiling, size, re
     stage, batch = Stage(500, 500), job("batch", 10, activeDeadlineSeconds=600)
     stage.scale(batch, tiers=[{"upToGramsPerKwh": 400, "maxReplicas": ceiling}])
 
-    assert (size_of(batch), stage.verdict.reason) == (size, reason)
+    assert (size_of(batch), stage.review.reason) == (size, reason)
 
 
 def test_a_plan_ends_before_the_job_is_killed():
@@ -151,8 +153,8 @@ def test_a_plan_ends_before_the_job_is_killed():
     batch["status"] = {"startTime": format_time(START)}
     stage = Stage(*FALLING).scale(batch, minReplicas=1, deadline=due_in(12, "6h"))
 
-    assert stage.verdict.reason == "Planned"
-    assert stage.verdict.finish <= START + 3 * HOUR
+    assert stage.review.reason == "Planned"
+    assert stage.review.finish <= START + 3 * HOUR
 
 
 @pytest.mark.parametrize(("completions", "waves"), [(1, 1), (2, 1), (5, 2)])
@@ -160,7 +162,7 @@ def test_a_plan_leaves_time_for_whole_pods(completions, waves):
     """Each takes three hours, and at most four run at once."""
     stage, batch = Stage(*FALLING), job("batch", completions=completions)
     stage.scale(batch, deadline=due_in(12, f"{3 * completions}h"))
-    start, size = stage.verdict.next_change
+    start, size = stage.review.next_change
 
     assert size_of(batch) == 0
     assert size == min(completions, 4)
@@ -173,9 +175,9 @@ def test_rival_scalers_leave_no_job_waiting_for_its_turn(mode, size):
     batch["metadata"]["generation"] = 1
     for name in "ab":
         stage.scale(None, name=name, scaleTargetRef={"kind": "Job", "name": "batch"}, **mode)
-    stage.put(batch).run(5)
+    stage.apply(batch).run(5)
 
-    assert (size_of(batch), stage.verdict.reason) == (size, "Conflict")
+    assert (size_of(batch), stage.review.reason) == (size, "Conflict")
 
 
 def test_a_step_reviews_one_scaler_and_an_owner_who_speaks_meanwhile_is_heard():
@@ -185,9 +187,9 @@ def test_a_step_reviews_one_scaler_and_an_owner_who_speaks_meanwhile_is_heard():
     stage.now = START + HOUR
 
     [review] = stage.engine.step(stage.now, 1)
-    assert list(review.verdict.sizes.values()) == [4]
+    assert [size for _, size in review.sizes] == [4]
 
-    stage.put(webs[0], replicas=0).run(1)
+    stage.apply(webs[0], replicas=0).run(1)
     assert [size_of(web) for web in webs] == [0, 4, 4]
     assert [each.target.ref.name for each in stage.all(decisions.Rescale)] == ["b", "c"]
 
@@ -221,10 +223,10 @@ MODES = {
 )
 def test_kueues_jobs_are_left_alone_in_every_mode(mode, mark):
     mark(batch := job("batch", 3, gpus=1))
-    stage = Stage(*FALLING).put(batch).scale(None if mode == "pool" else batch, **MODES[mode]).run(5)
+    stage = Stage(*FALLING).apply(batch).scale(None if mode == "pool" else batch, **MODES[mode]).run(5)
 
     assert not stage.all(decisions.Rescale)
-    assert stage.verdict.reason == ("Sharing" if mode == "pool" else "ManagedByKueue")
+    assert stage.review.reason == ("Sharing" if mode == "pool" else "ManagedByKueue")
 
 
 def test_a_job_that_joins_kueue_gets_its_size_back_but_is_resumed_only_by_kueue():
@@ -232,7 +234,7 @@ def test_a_job_that_joins_kueue_gets_its_size_back_but_is_resumed_only_by_kueue(
     stage.scale(shrunk, name="a", tiers=ceiling(1)).scale(stopped, name="b", tiers=ceiling(0))
     for batch in (shrunk, stopped):
         batch["metadata"]["labels"][KUEUE + "queue-name"] = "team"
-        stage.put(batch).run(1)
+        stage.apply(batch).run(1)
 
     assert [(size_of(each), marks_on(each)) for each in (shrunk, stopped)] == [(3, {}), (0, {})]
 
@@ -253,7 +255,7 @@ def test_a_job_that_was_created_suspended_for_another_reason_stays_so(created):
     batch = queued_job("batch", gpus=1)
     batch["metadata"] |= created
 
-    assert not Stage(500, 500).put(batch).scale(None, pool={"gpus": 4}).all(decisions.Rescale)
+    assert not Stage(500, 500).apply(batch).scale(None, pool={"gpus": 4}).all(decisions.Rescale)
 
 
 def gpu(count=1, name="nvidia.com/gpu", **fields):
@@ -273,7 +275,7 @@ def gpu(count=1, name="nvidia.com/gpu", **fields):
 def test_a_pool_of_four_gpus_runs_two_pods_of_two(template):
     stage, jobs = Stage(500, 500), [queued_job(name) for name in "abcd"]
     for each in jobs:
-        stage.put(each, template={"spec": template})
+        stage.apply(each, template={"spec": template})
 
     stage.scale(None, pool={"gpus": 4})
     assert sum(map(size_of, jobs)) == 2

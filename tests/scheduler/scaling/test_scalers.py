@@ -2,7 +2,6 @@
 
 from itertools import pairwise
 
-import msgspec
 import pytest
 
 from green_api import names
@@ -18,7 +17,7 @@ CHECKPOINTS = {"checkpoints": "true"}
 
 
 def test_without_scalers_the_engine_never_wakes_for_them():
-    stage = Stage(500, 500).put(deployment("web", 10)).run(1)
+    stage = Stage(500, 500).apply(deployment("web", 10)).run(1)
 
     assert stage.engine.next_wakeup() is None
 
@@ -28,33 +27,33 @@ def test_nothing_is_given_back_before_all_scalers_are_known():
     stage.scale(web, tiers=TIERS)
     stage.engine = World().engine
 
-    assert size_of(web) == size_of(stage.put(web).run(5).targets.popitem()[1]) == 4
+    assert size_of(web) == 4
+    stage.apply(web).run(5)
+    assert size_of(web) == 4
 
 
 def test_the_saving_is_against_the_owners_replicas_and_the_ceiling_ends_with_the_data():
     stage, web = Stage(100, 300), deployment("web", 10)
     stage.scale(web, tiers=TIERS)
-    assert stage.verdict.next_change == (START + HOUR, 4)
+    assert stage.review.next_change == (START + HOUR, 4)
 
     stage.run(2 * HOUR - 5)
-    assert stage.verdict.saving.percent == pytest.approx(100 * 6 * 300 / (10 * 100 + 10 * 300), abs=0.1)
+    assert stage.review.saved_percent == pytest.approx(100 * 6 * 300 / (10 * 100 + 10 * 300), abs=0.1)
 
     stage.run(5)
-    assert (size_of(web), stage.verdict.reason) == (10, "NoGridData")
+    assert (size_of(web), stage.review.reason) == (10, "NoGridData")
 
 
 def test_a_job_saves_only_by_doing_more_of_its_work_in_the_cleaner_hour():
     stage = Stage(100, 300).scale(job("batch", 10), tiers=TIERS).run(2 * HOUR - 5)
 
-    assert stage.verdict.saving.percent == pytest.approx(
-        100 * (1 - (10 * 100 + 4 * 300) / (14 * 200)), abs=0.1
-    )
+    assert stage.review.saved_percent == pytest.approx(100 * (1 - (10 * 100 + 4 * 300) / (14 * 200)), abs=0.1)
 
 
 @pytest.mark.parametrize(("owners", "now", "later"), [(2, 2, 2), (15, 4, 15), (0, 0, 0)])
 def test_an_owners_change_is_respected(owners, now, later):
     stage, web = Stage(500, 500), deployment("web", 10)
-    stage.scale(web, tiers=TIERS).put(web, replicas=owners).run(1)
+    stage.scale(web, tiers=TIERS).apply(web, replicas=owners).run(1)
     assert size_of(web) == now
 
     stage.forecast(100, 100)
@@ -66,7 +65,7 @@ def test_a_rollback_that_drops_the_annotations_loses_nothing():
     stage.scale(web, tiers=TIERS)
 
     web["metadata"]["annotations"] = {}
-    stage.put(web).run(1)
+    stage.apply(web).run(1)
 
     assert web["metadata"]["annotations"][names.OWNER_REPLICAS] == "10"
 
@@ -77,7 +76,7 @@ def test_backing_off_doubles():
     while stage.now < START + 500:
         if size_of(web) == 4:
             tries.append(stage.now)
-            stage.put(web, replicas=10)
+            stage.apply(web, replicas=10)
         stage.run(1)
 
     pauses = [later - earlier for earlier, later in pairwise(tries)]
@@ -89,29 +88,29 @@ def test_a_refused_write_is_shown_and_tried_again_slowly():
     stage.refusal = "denied by policy"
     stage.scale(web, tiers=TIERS).run(5)
     assert len(stage.all(decisions.Rescale)) == 1
-    assert (stage.verdict.reason, "denied by policy" in stage.verdict.message) == ("Refused", True)
+    assert (stage.review.reason, "denied by policy" in stage.review.message) == ("Refused", True)
 
     stage.refusal = None
     stage.run(10)
-    assert (size_of(web), stage.verdict.is_ready) == (4, True)
+    assert (size_of(web), stage.review.is_ready) == (4, True)
 
 
 def test_off_hours_lift_the_ceiling_and_are_foreseen():
     stage, web = Stage(500, 500), deployment("web", 10)
     start, end = (format_time(START + seconds)[11:19] for seconds in (60, 120))
     stage.scale(web, tiers=TIERS, offHours=[{"start": start, "end": end}])
-    assert (size_of(web), stage.verdict.next_change) == (4, (START + 60, 10))
+    assert (size_of(web), stage.review.next_change) == (4, (START + 60, 10))
 
     stage.run(60)
-    assert (size_of(web), stage.verdict.next_change) == (10, (START + 120, 4))
+    assert (size_of(web), stage.review.next_change) == (10, (START + 120, 4))
 
     stage.scale(web, tiers=TIERS, offHours=[{"timeZone": "Europe"}])
-    assert stage.verdict.reason == "UnknownTimeZone"
+    assert stage.review.reason == "UnknownTimeZone"
 
 
 def test_the_zone_comes_from_the_nodes():
     stage = Stage(500, 500).add(node("n2", labels={"zone": "fr"}), zone("fr", 50))
-    assert stage.scale(deployment("web", 10), tiers=TIERS).verdict.reason == "AmbiguousZone"
+    assert stage.scale(deployment("web", 10), tiers=TIERS).review.reason == "AmbiguousZone"
 
     assert stage.add(pod("web-1", labels={"app": "web"}, nodeName="n1")).run(1).review.zone == "de"
     assert stage.delete("web-1").run(1).review.zone == "de"
@@ -129,14 +128,14 @@ def test_a_budget_goes_by_estimates_where_there_is_no_agent_and_remembers_them_a
     assert (size_of(web), stage.review.is_measured) == (3, False)  # 20 W at 500 g/kWh is 10 g an hour
 
     stage.delete("web-1").run(HOUR)
-    assert (size_of(web), stage.verdict.next_change) == (0, (START + 2 * HOUR, 6))
+    assert (size_of(web), stage.review.next_change) == (0, (START + 2 * HOUR, 6))
 
 
 def test_a_job_that_its_owner_suspended_stays_so():
     stage, batch = Stage(500, 500), job("batch", 10)
-    stage.scale(batch, tiers=TIERS).put(batch, suspend=True).forecast(100, 100)
+    stage.scale(batch, tiers=TIERS).apply(batch, suspend=True).forecast(100, 100)
 
-    assert (batch["spec"]["suspend"], batch["spec"]["parallelism"], stage.verdict.reason) == (
+    assert (batch["spec"]["suspend"], batch["spec"]["parallelism"], stage.review.reason) == (
         True,
         10,
         "Paused",
@@ -148,7 +147,7 @@ def test_a_deadline_does_not_start_what_its_owner_scaled_to_zero():
     stage.scale(web, deadline={"finishBy": format_time(START + HOUR), "runtime": "9h", "profile": LINEAR})
     assert size_of(web) == 4
 
-    stage.put(web, replicas=0).run(5)
+    stage.apply(web, replicas=0).run(5)
     assert size_of(web) == 0
 
 
@@ -164,15 +163,15 @@ def test_a_successor_knows_how_much_unreported_work_was_done():
     grid, batch = (100, 500, 500, 200, 500, 500), job("batch")
     pods = [pod(f"p{n}", labels={"app": "batch"}, nodeName="n1") for n in range(4)]
     first = Stage(*grid).add(*pods).scale(batch, deadline=deadline).run(1.1 * HOUR)
-    memory = msgspec.json.encode(first.review.memory, enc_hook=float).decode()
+    memory = first.review.memory
 
     second = Stage(*grid)
     second.now = first.now
     second.scale(batch, memory, deadline=deadline)
 
     # Four of the six pod-hours were done in the first hour, so half an hour of the next cleanest is left.
-    assert second.verdict.next_change[0] >= START + 3 * HOUR
-    assert second.verdict.finish - second.verdict.next_change[0] == pytest.approx(HOUR / 2, abs=10)
+    assert second.review.next_change[0] >= START + 3 * HOUR
+    assert second.review.finish - second.review.next_change[0] == pytest.approx(HOUR / 2, abs=10)
 
 
 @pytest.mark.parametrize(
@@ -189,10 +188,10 @@ def test_a_successor_knows_how_much_unreported_work_was_done():
 )
 def test_progress_is_read_from_the_annotation(text, progress):
     deadline = {"finishBy": format_time(START + HOUR), "runtime": "1m"}
-    verdict = Stage(100, 100).scale(job("batch", annotations={"progress": text}), deadline=deadline).verdict
+    review = Stage(100, 100).scale(job("batch", annotations={"progress": text}), deadline=deadline).review
 
-    assert verdict.progress == progress
-    assert ("is ignored" in verdict.message) == (progress is None)
+    assert review.progress == progress
+    assert ("is ignored" in review.message) == (progress is None)
 
 
 @pytest.mark.parametrize(
@@ -208,7 +207,7 @@ def test_a_deadline_without_a_plan_holds_nothing_back(deadline, reason):
     stage, batch = Stage(500, 100), job("batch", 3)
     stage.scale(batch, deadline=deadline)
 
-    assert (size_of(batch), stage.verdict.is_ready, stage.verdict.reason) == (3, False, reason)
+    assert (size_of(batch), stage.review.is_ready, stage.review.reason) == (3, False, reason)
 
 
 def test_a_pool_frees_gpus_before_it_gives_them_and_never_preempts_without_checkpoints():
@@ -221,7 +220,7 @@ def test_a_pool_frees_gpus_before_it_gives_them_and_never_preempts_without_check
     stage = Counting(300, 300)
     for each in jobs:
         each["metadata"]["generation"] = 1
-        stage.put(each)
+        stage.apply(each)
 
     stage.scale(None, pool={"gpus": 4, "quantum": "1m"}).run(600)
 
@@ -230,6 +229,6 @@ def test_a_pool_frees_gpus_before_it_gives_them_and_never_preempts_without_check
 
 def test_a_job_that_can_never_fit_its_pool_runs_and_is_named():
     stage, large = Stage(300, 300), job("large", 2, gpus=4)
-    stage.put(large).scale(None, pool={"gpus": 4})
+    stage.apply(large).scale(None, pool={"gpus": 4})
 
-    assert (size_of(large), stage.verdict.reason) == (2, "JobTooLarge")
+    assert (size_of(large), stage.review.reason) == (2, "JobTooLarge")

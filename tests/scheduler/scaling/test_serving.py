@@ -22,7 +22,7 @@ class Serving(Stage):
         self.broken, self.sizes = 0, [(self.now, replicas)]
         self.grid(DIRTY).add(*[service] if service else [])
         if autoscaler:
-            self.put(autoscaler)
+            self.apply(autoscaler)
         self.react()
 
     def react(self):
@@ -33,7 +33,7 @@ class Serving(Stage):
             self.sizes.append((self.now, replicas))
         healthy = replicas - self.broken
         self.web["status"] = {"readyReplicas": healthy}
-        self.put(self.web)
+        self.apply(self.web)
         if self.budget:
             desired = self.budget(replicas)
             status = {"currentHealthy": healthy, "desiredHealthy": desired}
@@ -59,7 +59,7 @@ class Serving(Stage):
             "currentMetrics": percent and [{"resource": {"current": {"averageUtilization": percent}}}],
             "conditions": [{"type": kind, "status": "True", "reason": why} for kind, why in reasons.items()],
         }
-        return self.put(item).play(2)
+        return self.apply(item).play(2)
 
     @property
     def history(self):
@@ -69,11 +69,11 @@ class Serving(Stage):
 @pytest.mark.parametrize("autoscaler", [None, hpa, scaled_object])
 def test_it_steps_down_by_a_quarter_every_half_minute(autoscaler):
     stage = Serving(12, autoscaler and autoscaler("web", 3, 20)).cap(3)
-    assert stage.verdict.reason == "SteppingDown"
+    assert stage.review.reason == "SteppingDown"
 
     stage.play(120)
 
-    assert (stage.history, stage.verdict.reason) == ([12, 9, 6, 4, 3], "Capped")
+    assert (stage.history, stage.review.reason) == ([12, 9, 6, 4, 3], "Capped")
     assert all(later[0] - earlier[0] >= 29 for earlier, later in pairwise(stage.sizes[1:]))
 
 
@@ -131,7 +131,7 @@ def test_a_deadline_steps_down_too():
 def test_no_step_breaks_a_disruption_budget(service, desired, history, reason):
     stage = Serving(12, budget=desired, service=service).cap(3).play(150)
 
-    assert (stage.history, stage.verdict.reason) == (history, reason)
+    assert (stage.history, stage.review.reason) == (history, reason)
 
 
 def test_a_budget_that_comes_later_raises_the_size():
@@ -139,7 +139,7 @@ def test_a_budget_that_comes_later_raises_the_size():
     stage.budget = lambda _: 3
 
     assert stage.play(60).history == [4, 3, 2, 3]
-    assert "quorum" in stage.verdict.message
+    assert "quorum" in stage.review.message
 
 
 def test_a_drain_is_given_a_pod_to_spare():
@@ -169,7 +169,7 @@ def test_the_ceiling_is_lifted_while_pods_are_unready_and_stays_off_for_longer_e
         stage.broken = 1
         assert size_of(stage.play(5).web) == 3
         assert size_of(stage.play(100).web) == 4
-        assert (stage.verdict.reason, "unready" in stage.verdict.message) == ("CeilingLifted", True)
+        assert (stage.review.reason, "unready" in stage.review.message) == ("CeilingLifted", True)
 
         stage.broken = 0
         assert size_of(stage.play(calm - 5).restart().web) == 4
@@ -188,7 +188,7 @@ def test_an_hpa_at_its_minimum_is_lifted_while_it_needs_more():
     assert size_of(stage.measure(scaler, 54).autoscaler) == 3  # within the HPA's tolerance
 
     assert size_of(stage.measure(scaler, 100).autoscaler) == 12
-    assert (stage.verdict.reason, "saturated" in stage.verdict.message) == ("CeilingLifted", True)
+    assert (stage.review.reason, "saturated" in stage.review.message) == ("CeilingLifted", True)
 
     stage.web["spec"]["replicas"] = 6
     assert stage.measure(scaler, 50).play(200).history == [3, 6]
@@ -222,7 +222,7 @@ def test_a_scaled_object_is_lifted_by_the_metrics_of_its_hpa():
         "currentMetrics": [{"external": {"current": {"averageValue": "2"}}}],
     }
 
-    stage.put(kedas).play(2)
+    stage.apply(kedas).play(2)
 
     assert (size_of(scaled), size_of(kedas)) == (12, 3)
 

@@ -1,6 +1,6 @@
 """What the engine answers. Conditions, events, metrics and receipts all derive from these."""
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from green_api.objects.meta import OwnerReference
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
@@ -8,11 +8,8 @@ from green_api.stored.totals import Figures, Group
 from green_scheduler.core.model.placement import Pin, Ranking, Timing, Unpinned
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.reasons import Reason
-from green_scheduler.core.model.target import Target
+from green_scheduler.core.model.target import Ref, Target
 from green_scheduler.core.model.volumes import Volume, VolumeClaim
-
-if TYPE_CHECKING:  # TEMPORARY: these become frozen values of the model, or stored formats.
-    from green_scheduler.core.controllers.scaling.verdict import Verdict
 
 # A victim that is not seen to terminate within this time is taken not to have been evicted.
 EVICTION_SECONDS = 30.0
@@ -229,16 +226,29 @@ class Rescale(NamedTuple):
     size: int | None
 
 
+# The reasons of a scaler that is holding back for the sake of a Service or a disruption budget.
+STEPPING_DOWN, DISRUPTION_BUDGET, CEILING_LIFTED = "SteppingDown", "DisruptionBudget", "CeilingLifted"
+
+
 class Reviewed(NamedTuple):
-    """How a scaler stands. This comes at every review."""
+    """What a scaler's status should say. This comes at every review."""
 
     scaler: CarbonAwareScaler
-    verdict: "Verdict"
+    is_ready: bool
+    reason: str
+    message: str
+    sizes: tuple[tuple[Ref, int], ...]  # A target that is left out goes back to its owner.
+    next_change: tuple[float, int | None] | None  # When the size is expected to change, and to what.
+    finish: float | None  # When the work is expected to end, or did end.
+    progress: float | None
+    saved_grams: float | None
+    saved_percent: float | None
     zone: str | None
     intensity: float | None
     replicas: int | None
-    is_measured: bool | None  # None if its power is unknown
-    memory: object  # for its status. The scaler goes on changing it, so encode it at once
+    is_measured: bool | None  # None if the workload's power is unknown.
+    review_at: float  # The next time at which the sizes may change although no event has come.
+    memory: str  # An encoded ScalerMemory.
 
 
 class Fault(NamedTuple):

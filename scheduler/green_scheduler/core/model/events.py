@@ -187,6 +187,16 @@ class TargetSeen(NamedTuple):
 class ScalingSynced(NamedTuple):
     """All scalers and targets have been shown, so scaling can begin."""
 
+    # A replay passes False. Scalers are then reviewed only when a size can change, and with no rate limit.
+    is_live: bool = True
+
+
+class ReplicaPowerKnown(NamedTuple):
+    """What one replica of a workload draws. It replaces the figure that its pods' accounts would give."""
+
+    ref: Ref
+    watts: float
+
 
 class RescaleRefused(NamedTuple):
     ref: Ref
@@ -221,6 +231,7 @@ Event = (
     | ScalerSeen
     | TargetSeen
     | ScalingSynced
+    | ReplicaPowerKnown
     | RescaleRefused
 )
 

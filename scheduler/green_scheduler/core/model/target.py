@@ -1,17 +1,33 @@
-"""Something whose size a scaler can move, and what its owner wants of it."""
+"""A workload or an autoscaler that a scaler can resize, and the size that its owner wants.
+
+We, the owner and other tools all write to the same field. A write of ours records the owner's size and our
+own on the target. Any other value that appears in the field is taken as the owner's new size, with one
+exception. Tools such as a night-time downscaler save the size that they find, change it, and restore it
+later. If they found our size, they restore our size:
+
+    who         writes   the owner wants   remembered
+    the owner   10       10
+    we          3        10
+    the tool    0        0                 3 stands for 10
+    the tool    3        10
+
+So when someone replaces a size of ours, we remember what it stood for. That is a `Restore`.
+"""
 
 import math
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from green_api import names
 from green_api.gpus import gpus_in
 from green_api.objects.pod import Affinity, NodeAffinity
 from green_api.objects.scalable import MetricValue, Scalable
 from green_api.quantities import nanos
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_api.stored.scalers import Marks, Restore, parse_replicas
 from green_api.times import moment
-from green_scheduler.core.controllers.scaling.ownership import Record, Restore, after_write, count
 from green_scheduler.core.model import selectors
 from green_scheduler.core.model.requests import template_requests
 from green_scheduler.core.model.selectors import NodeTerms, Selector
@@ -20,6 +36,18 @@ DEPLOYMENT, STATEFUL_SET, JOB = "Deployment.apps", "StatefulSet.apps", "Job.batc
 AUTOSCALER, SCALED_OBJECT = "HorizontalPodAutoscaler.autoscaling", "ScaledObject.keda.sh"
 WORKLOADS = (DEPLOYMENT, STATEFUL_SET, JOB)
 
+MAX_POOL_JOBS = 500
+# How long a tool may take to restore what it changed. A target that it holds at 0 has no limit.
+RESTORE_SECONDS = 7 * 86_400.0
+_MAX_RESTORES = 2  # Even at the largest sizes, two fit the 63 characters of a label.
+# Any other kind is resized through its `scale` subresource.
+SIZE_FIELDS = {
+    DEPLOYMENT: "replicas",
+    STATEFUL_SET: "replicas",
+    JOB: "parallelism",
+    AUTOSCALER: "maxReplicas",
+    SCALED_OBJECT: "maxReplicaCount",
+}
 _KUEUE = "kueue.x-k8s.io/"
 # These suspend and resume the Jobs that they own.
 _SUSPENDING_OWNERS = ("JobSet", "AppWrapper")
@@ -33,7 +61,7 @@ _PROGRESS = re.compile(r"([0-9.][-+0-9.e]{0,30}) *(%|/ *[0-9.]{1,30})?")
 
 
 class Ref(NamedTuple):
-    kind: str  # as Kind.group
+    kind: str  # In the form Kind.group.
     namespace: str
     name: str
 
@@ -56,14 +84,14 @@ class Ref(NamedTuple):
 class Work(NamedTuple):
     """What a workload says of its work."""
 
-    progress: float | None = None  # from 0 to 1
-    complaint: str = ""
-    pods_left: int | None = None  # a Job runs no more than these
+    progress: float | None = None  # From 0 to 1.
+    complaint: str = ""  # What is wrong with its annotation of progress.
+    pods_left: int | None = None  # The completions that a Job still needs. It runs no more pods than these.
     has_ended: bool = False
     checkpoints: bool = False
-    gpus: int = 0  # of one pod
-    is_queued: bool = False  # a Job that was created suspended, so that a scaler may start it
-    killed_at: float | None = None  # by its activeDeadlineSeconds; infinity while that clock stands
+    gpus: int = 0  # Of one pod.
+    is_queued: bool = False  # Whether it is a Job that was created suspended, for a scaler to start.
+    killed_at: float | None = None  # When its activeDeadlineSeconds run out. Infinity while it is suspended.
 
 
 class Target(NamedTuple):
@@ -71,22 +99,22 @@ class Target(NamedTuple):
     uid: str
     version: str
     created: float
-    labels: dict[str, str]
-    replicas: int  # a Job's parallelism, or an autoscaler's maximum
+    labels: Mapping[str, str]
+    replicas: int  # For a Job its parallelism, and for an autoscaler its maximum.
     is_suspended: bool
-    is_paused: bool  # suspended, and not by us
-    owners: int  # the replicas that its owner wants
+    is_paused: bool  # Whether it is suspended, and not by us.
+    owner_replicas: int  # What its owner wants.
     restores: tuple[Restore, ...]
-    record: Record
-    downscaled_from: int  # what kube-downscaler has saved of its replicas, or 0
-    is_kueues: bool  # Kueue admits it at one size
-    is_kedas: bool  # the HPA of a ScaledObject, which we read but never write
-    unready: int  # how many of its replicas are not ready
-    demand: int  # how many replicas an autoscaler's metrics call for, or 0 if that is unknown
-    floor: int  # the least that it can be set to
-    drives: Ref | None
+    marks: Marks
+    downscaled_from: int  # The replicas that kube-downscaler has saved, or 0.
+    is_managed_by_kueue: bool
+    is_owned_by_keda: bool  # Whether it is the HPA of a ScaledObject, which we read but never write.
+    unready: int  # How many of its replicas are not ready.
+    demand: int  # How many replicas an autoscaler's metrics call for, or 0 if that is unknown.
+    floor: int  # The least that it can be set to.
+    drives: Ref | None  # An autoscaler's workload.
     pods: Selector
-    pod_labels: dict[str, str]
+    pod_labels: Mapping[str, str]
     nodes: NodeTerms
     work: Work
 
@@ -100,11 +128,11 @@ class Target(NamedTuple):
         }.get(kind, (spec.replicas, 0))
         # KEDA keeps its HPA in step with the ScaledObject, down to our labels and annotations.
         owner = metadata.controller
-        is_kedas = kind == AUTOSCALER and owner is not None and owner.kind == "ScaledObject"
-        record = Record() if is_kedas else Record.of(metadata)
-        owners, restores = _owners(kind, replicas, floor, record)
-        saved = count(metadata.annotations.get(_DOWNSCALER_SAVED, "")) or 0
-        is_kueues = _is_kueues(kind, seen)
+        is_owned_by_keda = kind == AUTOSCALER and owner is not None and owner.kind == "ScaledObject"
+        marks = Marks() if is_owned_by_keda else Marks.of(metadata)
+        owner_replicas, restores = _owner_size(kind, replicas, floor, marks)
+        saved = parse_replicas(metadata.annotations.get(_DOWNSCALER_SAVED, "")) or 0
+        is_managed_by_kueue = _is_managed_by_kueue(kind, seen)
         named, pod = spec.scale_target_ref, spec.template.spec
         required = ((pod.affinity or Affinity()).node_affinity or NodeAffinity()).required
         return cls(
@@ -115,13 +143,13 @@ class Target(NamedTuple):
             labels=metadata.labels,
             replicas=replicas,
             is_suspended=spec.suspend,
-            is_paused=spec.suspend and (is_kueues or record.sizes != (0,)),
-            owners=owners,
+            is_paused=spec.suspend and (is_managed_by_kueue or marks.sizes != (0,)),
+            owner_replicas=owner_replicas,
             restores=restores,
-            record=record,
+            marks=marks,
             downscaled_from=0 if named else saved,
-            is_kueues=is_kueues,
-            is_kedas=is_kedas,
+            is_managed_by_kueue=is_managed_by_kueue,
+            is_owned_by_keda=is_owned_by_keda,
             unready=max(spec.replicas - seen.status.ready_replicas, 0),
             demand=_demand(seen) if kind == AUTOSCALER else 0,
             floor=max(floor, saved) if kind == AUTOSCALER else floor,
@@ -141,62 +169,135 @@ class Target(NamedTuple):
     @property
     def is_asleep(self) -> bool:
         """Whether its owner, or a tool, has stopped it or shrunk it for the night."""
-        return not self.owners or self.owners < self.downscaled_from
+        return not self.owner_replicas or self.owner_replicas < self.downscaled_from
 
     @property
-    def wish(self) -> object:
-        """What its owner wants of it."""
-        return self.uid, self.owners, self.is_paused
+    def owner_intent(self) -> object:
+        """A value that changes whenever its owner asks for something else."""
+        return self.uid, self.owner_replicas, self.is_paused
 
     def following(self, before: "Target") -> Self:
-        """Corrects the owner's size by the version before this one, which knows more than the record.
+        """Corrects the owner's size by the version before this one, which knows more than the marks.
 
         Others can remove our annotations or bring back old ones, as `kubectl rollout undo` does. They can
         also write twice before we record anything.
         """
         if self.replicas == before.replicas:
-            return self._replace(owners=before.owners, restores=before.restores)
-        if self.record.owners is not None and self.replicas in _replicas_set(self.ref.kind, self.record):
-            awaited = (r for r in before.restores if r.owners != self.owners or r in self.record.restores)
+            return self._replace(owner_replicas=before.owner_replicas, restores=before.restores)
+        if self.marks.owner_replicas is not None and self.replicas in _replicas_set(
+            self.ref.kind, self.marks
+        ):
+            awaited = (
+                r
+                for r in before.restores
+                if r.owner_replicas != self.owner_replicas or r in self.marks.restores
+            )
             return self._replace(restores=tuple(awaited))
-        owners, restores = after_write(
-            self.replicas, before.owners, [before.replicas], before.restores, self.floor
+        owner_replicas, restores = after_foreign_write(
+            self.replicas, before.owner_replicas, [before.replicas], before.restores, self.floor
         )
-        return self._replace(owners=owners, restores=restores)
+        return self._replace(owner_replicas=owner_replicas, restores=restores)
 
     def started(self) -> Self:
         """For a Job that waits for a scaler: its owner wants it to run, so giving it back starts it."""
         return self._replace(is_paused=False)
 
-    def record_at(self, size: int | None) -> Record:
-        """What it should bear at this size. None gives it back to its owner."""
+    def marks_at(self, size: int | None) -> Marks:
+        """Returns the marks that it should bear at this size. None gives it back to its owner."""
         if size is not None:
-            return Record(True, self.owners, (size,), self.restores)
+            return Marks(True, self.owner_replicas, (size,), self.restores)
         # Nothing of ours stays on it, unless someone has shrunk it and may restore a size of ours.
-        return Record(restores=tuple(each for each in self.restores if self.owners < each.size))
+        return Marks(restores=tuple(each for each in self.restores if self.owner_replicas < each.size))
 
-    def stands_at(self, size: int | None) -> bool:
-        """Whether there is nothing to write. None is as its owner wants it."""
-        as_owned = self.replicas == self.owners and self.is_suspended == self.is_paused
-        return (as_owned if size is None else self.size == size) and self.record == self.record_at(size)
+    def patch_for(self, size: int | None) -> dict[str, Any]:
+        """Returns the merge patch that sets this size and our marks. It fails if the target has changed."""
+        spec = {SIZE_FIELDS.get(self.ref.kind, "replicas"): self.replicas_at(size)}
+        if self.ref.kind == JOB:
+            spec["suspend"] = self.is_paused if size is None else size == 0
+        return {"metadata": {"resourceVersion": self.version, **self.marks_at(size).as_patch()}, "spec": spec}
+
+    def replicas_at(self, size: int | None) -> int:
+        """Returns what its field holds at this size. A Job at 0 is suspended, and keeps its parallelism."""
+        return self.owner_replicas if size is None or (size == 0 and self.ref.kind == JOB) else size
+
+    def is_at(self, size: int | None) -> bool:
+        """Whether it has this size and its marks already. None stands for its owner's size."""
+        as_owned = self.replicas == self.owner_replicas and self.is_suspended == self.is_paused
+        return (as_owned if size is None else self.size == size) and self.marks == self.marks_at(size)
 
 
-def _replicas_set(kind: str, record: Record) -> list[int]:
+def target_ref(scaler: CarbonAwareScaler) -> Ref | None:
+    """Returns the workload that the scaler names, or None for a pool."""
+    named = scaler.spec.scale_target_ref
+    return Ref.of(named.api_version, named.kind, scaler.metadata.namespace, named.name) if named else None
+
+
+def workloads_of(scaler: CarbonAwareScaler, targets: Mapping[Ref, Target]) -> list[Target]:
+    """Picks the scaler's workloads from the targets of its namespace. A pool's Jobs come oldest first."""
+    if scaler.spec.pool is None:
+        return [targets[ref]] if (ref := target_ref(scaler)) and ref in targets else []
+    selector = selectors.label_selector(scaler.spec.pool.job_selector)
+
+    def belongs(job: Target) -> bool:
+        can_scale = job.ref.kind == JOB and not job.work.has_ended and not job.is_managed_by_kueue
+        wants_to_run = job.owner_replicas > 0 and (job.work.is_queued or not job.is_paused)
+        is_selected = selectors.matches(selector, job.labels) if selector else job.work.gpus > 0
+        return can_scale and wants_to_run and is_selected
+
+    return sorted(filter(belongs, targets.values()), key=lambda job: (job.created, job.ref))
+
+
+def jobs_to_start(scaler: CarbonAwareScaler, workloads: Iterable[Target]) -> list[Target]:
+    """Returns the Jobs that were created suspended for this scaler to start. A ceiling starts none."""
+    starts_jobs = scaler.spec.deadline or scaler.spec.pool
+    return [job for job in workloads if starts_jobs and job.work.is_queued]
+
+
+def after_foreign_write(
+    replicas: int, owner_replicas: int, ours: Iterable[int], restores: tuple[Restore, ...], floor: int
+) -> tuple[int, tuple[Restore, ...]]:
+    """Returns the owner's size and the Restores to keep, once someone else has written `replicas`.
+
+    Until then the owner wanted `owner_replicas`, and the field held one of `ours`. `floor` is an autoscaler's
+    minimum after the write.
+    """
+    for position, restore in enumerate(restores):
+        if restore.size == replicas:
+            return restore.owner_replicas, restores[:position]
+    # No restore is coming once the owner's size is back, or once the owner has overruled a tool that had
+    # shrunk the target: py-kube-downscaler and kube-green both leave alone what has changed meanwhile.
+    # But while the minimum stands above a size of ours, the tool that raised it may still restore both.
+    kept = {
+        size: meant
+        for size, meant in restores
+        if size < floor or (meant != replicas and not owner_replicas < size < replicas)
+    }
+    for size in ours:
+        # Writing the owner's size is a GitOps sync, which nobody undoes, unless a raised minimum needed it.
+        is_sync = replicas == owner_replicas and floor <= size
+        # A 0 always means "stop", so it never stands for another size.
+        if size not in (0, owner_replicas) and not is_sync:
+            kept.pop(size, None)
+            kept[size] = owner_replicas
+    return replicas, tuple(Restore(*each) for each in kept.items())[-_MAX_RESTORES:]
+
+
+def _replicas_set(kind: str, marks: Marks) -> list[int]:
     """The values that we may have written. For a Job we write no 0, but suspend it."""
-    return [size for size in record.sizes if size or kind != JOB]
+    return [size for size in marks.sizes if size or kind != JOB]
 
 
-def _owners(kind: str, replicas: int, floor: int, record: Record) -> tuple[int, tuple[Restore, ...]]:
-    """Returns the owner's size and the Restores, by the record alone."""
-    ours = _replicas_set(kind, record)
-    if record.owners is not None and replicas in ours:
-        return record.owners, record.restores
-    if record.owners is not None and record.is_labelled:
-        return after_write(replicas, record.owners, ours, record.restores, floor)
-    return after_write(replicas, 0, (), record.restores, floor)
+def _owner_size(kind: str, replicas: int, floor: int, marks: Marks) -> tuple[int, tuple[Restore, ...]]:
+    """Returns the owner's size and the Restores, by the marks alone."""
+    ours = _replicas_set(kind, marks)
+    if marks.owner_replicas is not None and replicas in ours:
+        return marks.owner_replicas, marks.restores
+    if marks.owner_replicas is not None and marks.is_labelled:
+        return after_foreign_write(replicas, marks.owner_replicas, ours, marks.restores, floor)
+    return after_foreign_write(replicas, 0, (), marks.restores, floor)
 
 
-def _is_kueues(kind: str, seen: Scalable) -> bool:
+def _is_managed_by_kueue(kind: str, seen: Scalable) -> bool:
     """Kueue stops a Job whole when its size changes, and refuses to resize a StatefulSet.
 
     It admits a Deployment's pods one by one, so a Deployment can be scaled. A Job that Kueue manages by
@@ -208,12 +309,15 @@ def _is_kueues(kind: str, seen: Scalable) -> bool:
 
 
 def _is_queued(job: Scalable) -> bool:
-    """A restore from a backup also creates a Job, but one that waited for us has our marks by then."""
+    """Whether the Job was created suspended for a scaler to start, and not for another controller.
+
+    A restore from a backup also creates a Job, but one that waited for us has our marks by then.
+    """
     owner = job.metadata.controller
     return (
         job.spec.suspend
         and job.metadata.generation == 1
-        and not _is_kueues(JOB, job)
+        and not _is_managed_by_kueue(JOB, job)
         and not (owner and owner.kind in _SUSPENDING_OWNERS)
         and (_RESTORED_BY_VELERO not in job.metadata.labels or names.SCALED in job.metadata.labels)
     )
@@ -267,7 +371,7 @@ def _work(kind: str, seen: Scalable) -> Work:
 
 
 def _killed_at(job: Scalable) -> float | None:
-    """The clock starts afresh when the Job controller resumes it."""
+    """The Job controller counts activeDeadlineSeconds afresh each time that it resumes a Job."""
     if (allowed := job.spec.active_deadline_seconds) is None:
         return None
     was_suspended = any(each.type == "Suspended" and each.status == "True" for each in job.status.conditions)

@@ -66,7 +66,7 @@ class Scaling:
         if isinstance(decision, Reviewed):
             if decision.scaler.metadata.key in self._watch.resources[CarbonAwareScaler]:
                 self._statuses.note(decision, time.time())
-        elif decision.target.stands_at(decision.size):
+        elif decision.target.is_at(decision.size):
             self._rescales.cancel(decision.target.ref)
         else:
             ref, write = decision.target.ref, partial(self._rescale, decision)
@@ -102,7 +102,7 @@ class Scaling:
         try:
             if not await rescale(self._client, self._targets.kinds[target.ref.kind], decision):
                 self._apply(RescaleRefused(target.ref, "an admission rule undid the change"))
-            elif (size := target.owners if size is None else size) != target.size:
+            elif (size := target.owner_replicas if size is None else size) != target.size:
                 log.info("scaled %s in %s to %d", target.ref, target.ref.namespace, size)
                 metrics.RESCALES.labels("up" if size > target.size else "down").inc()
         except ApiError as error:

@@ -4,51 +4,47 @@ import contextlib
 from functools import partial
 from typing import Any, NamedTuple
 
-import msgspec
-
 from green_api import names
 from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.times import format_time
-from green_scheduler.core.controllers.scaling import serving
-from green_scheduler.core.controllers.scaling.verdict import Verdict
-from green_scheduler.core.model.decisions import Reviewed
+from green_scheduler.core.model.decisions import CEILING_LIFTED, DISRUPTION_BUDGET, STEPPING_DOWN, Reviewed
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.status.report import Report
 from green_scheduler.operator.writers.events import Events
 from green_scheduler.operator.writers.write_queue import WriteQueue
 
-_SOONEST_SECONDS, _LATEST_SECONDS = 1.0, 60.0
-# A time is news once it has moved by this share of how far off it is.
+_MIN_INTERVAL_SECONDS, _MAX_INTERVAL_SECONDS = 1.0, 60.0
+# An expected time is worth a write once it has moved by this share of how far off it is.
 _NOTICEABLE = 0.02
 _YEAR_9000 = 221_845_392_000
 # The reasons that are also told in an event, with its type.
 _EVENTS = {
-    serving.STEPPING_DOWN: "Normal",
-    serving.DISRUPTION_BUDGET: "Normal",
-    serving.CEILING_LIFTED: "Warning",
+    STEPPING_DOWN: "Normal",
+    DISRUPTION_BUDGET: "Normal",
+    CEILING_LIFTED: "Warning",
 }
 
 
 class _Written(NamedTuple):
-    verdict: Verdict
+    review: Reviewed
     report: Report
     figures: dict[str, Any]
-    since: str  # when Ready last changed
+    since: str  # When Ready last changed.
     news_at: float
     at: float
 
 
 class ScalerStatuses:
-    def __init__(self, client: Client, lane: WriteQueue, events: Events) -> None:
+    def __init__(self, client: Client, queue: WriteQueue, events: Events) -> None:
         self._client = client
-        self._lane = lane
+        self._queue = queue
         self._events = events
         self._written: dict[str, _Written] = {}
 
     def forget(self, key: str) -> None:
         self._written.pop(key, None)
-        self._lane.cancel((kinds.SCALERS, key))
+        self._queue.cancel((kinds.SCALERS, key))
         for gauge in metrics.OF_A_SCALER:
             with contextlib.suppress(KeyError):
                 gauge.remove(*key.split("/"))
@@ -56,9 +52,13 @@ class ScalerStatuses:
     def note(self, review: Reviewed, now: float) -> None:
         metadata, report = review.scaler.metadata, _report(review)
         before, news_at = self._written.get(metadata.key), now
-        if before and before.report == report and not _has_moved(before.verdict, review.verdict, now):
+        if before and before.report == report and not _has_moved(before.review, review, now):
             news_at = before.news_at
-            if 0 <= now - before.at < min(max((before.at - news_at) / 4, _SOONEST_SECONDS), _LATEST_SECONDS):
+            if (
+                0
+                <= now - before.at
+                < min(max((before.at - news_at) / 4, _MIN_INTERVAL_SECONDS), _MAX_INTERVAL_SECONDS)
+            ):
                 return
         figures = _figures(review)
         if before and (before.report, before.figures) == (report, figures):
@@ -68,27 +68,27 @@ class ScalerStatuses:
         else:
             standing = (each for each in review.scaler.status.conditions if each.status == str(report.ready))
             since = next((each.last_transition_time for each in standing), format_time(now))
-        self._announce(review, before.verdict if before else None)
-        self._written[metadata.key] = _Written(review.verdict, report, figures, since, news_at, now)
+        self._announce(review, before.review if before else None)
+        self._written[metadata.key] = _Written(review, report, figures, since, news_at, now)
         patch = {"status": figures | report.status(since, metadata.generation)}
         write = partial(self._client.patch, kinds.SCALERS, metadata.key, patch, "status")
-        self._lane.put((kinds.SCALERS, metadata.key), write, metadata.namespace)
+        self._queue.put((kinds.SCALERS, metadata.key), write, metadata.namespace)
         values = report.ready, review.replicas, figures["savedGrams"]
         for gauge, value in zip(metrics.OF_A_SCALER, values, strict=True):
             gauge.labels(metadata.namespace, metadata.name).set(value or 0)
             if value is None:
                 gauge.remove(metadata.namespace, metadata.name)
 
-    def _announce(self, review: Reviewed, before: Verdict | None) -> None:
-        metadata, verdict = review.scaler.metadata, review.verdict
-        is_news = before is None or (before.reason, before.sizes) != (verdict.reason, verdict.sizes)
-        if is_news and (severity := _EVENTS.get(verdict.reason)):
+    def _announce(self, review: Reviewed, before: Reviewed | None) -> None:
+        metadata = review.scaler.metadata
+        is_news = before is None or (before.reason, before.sizes) != (review.reason, review.sizes)
+        if is_news and (severity := _EVENTS.get(review.reason)):
             regarding = {"apiVersion": names.API_VERSION, "kind": "CarbonAwareScaler", "uid": metadata.uid}
             regarding |= {"namespace": metadata.namespace, "name": metadata.name}
-            self._events.record(regarding, severity, verdict.reason, "Scaling", verdict.message)
+            self._events.record(regarding, severity, review.reason, "Scaling", review.message)
 
 
-def _has_moved(old: Verdict, new: Verdict, now: float) -> bool:
+def _has_moved(old: Reviewed, new: Reviewed, now: float) -> bool:
     changes = [each.next_change[0] if each.next_change else 0 for each in (old, new)]
     times = changes, [old.finish or 0, new.finish or 0]
     has_progressed = abs((new.progress or 0) - (old.progress or 0)) >= 0.01
@@ -96,31 +96,29 @@ def _has_moved(old: Verdict, new: Verdict, now: float) -> bool:
 
 
 def _report(review: Reviewed) -> Report:
-    verdict = review.verdict
     fields = {
         "gridZone": review.zone,
         "gramsPerKwh": _rounded(review.intensity, 1),
         "replicas": review.replicas,
-        "nextReplicas": verdict.next_change[1] if verdict.next_change else None,
+        "nextReplicas": review.next_change[1] if review.next_change else None,
         "source": {True: "Measured", False: "Estimated", None: None}[review.is_measured],
     }
-    return Report(verdict.is_ready, verdict.reason, verdict.message, fields)
+    return Report(review.is_ready, review.reason, review.message, fields)
 
 
 def _figures(review: Reviewed) -> dict[str, Any]:
-    verdict, saving = review.verdict, review.verdict.saving
     return {
-        "nextChange": _time(verdict.next_change[0] if verdict.next_change else None),
-        "expectedFinish": _time(verdict.finish),
-        "progressPercent": _rounded(verdict.progress and verdict.progress * 100, 1),
-        "savedGrams": _rounded(saving.grams if saving else None, 4),
-        "savingPercent": _rounded(saving.percent if saving else None, 1),
-        "memory": msgspec.json.encode(review.memory, enc_hook=float).decode(),  # numpy's are no floats to it
+        "nextChange": _time(review.next_change[0] if review.next_change else None),
+        "expectedFinish": _time(review.finish),
+        "progressPercent": _rounded(review.progress and review.progress * 100, 1),
+        "savedGrams": _rounded(review.saved_grams, 4),
+        "savingPercent": _rounded(review.saved_percent, 1),
+        "memory": review.memory,
     }
 
 
 def _rounded(number: float | None, digits: int) -> float | None:
-    return None if number is None else round(float(number), digits) + 0.0  # never minus zero
+    return None if number is None else round(float(number), digits) + 0.0  # Adding zero turns -0.0 into 0.0.
 
 
 def _time(moment: float | None) -> str | None:

@@ -1,56 +1,41 @@
-"""Sets a target's size, with a record of its owner's."""
+"""Sets a target's size, together with the marks that record its owner's size."""
 
 import msgspec
 
 from green_api.kube.client import Client
 from green_api.kube.kinds import Kind
 from green_api.objects.scalable import Custom, Scalable
-from green_scheduler.core.controllers.scaling.ownership import Record
-from green_scheduler.core.model import target as targets
+from green_api.stored.scalers import Marks
 from green_scheduler.core.model.decisions import Rescale
-from green_scheduler.core.model.target import Target
-
-_FIELDS = {
-    targets.DEPLOYMENT: "replicas",
-    targets.STATEFUL_SET: "replicas",
-    targets.JOB: "parallelism",
-    targets.AUTOSCALER: "maxReplicas",
-    targets.SCALED_OBJECT: "maxReplicaCount",
-}
+from green_scheduler.core.model.target import SIZE_FIELDS, Target
 
 
 async def rescale(client: Client, kind: Kind, decision: Rescale) -> bool:
-    """Returns whether it held, as admission can undo it. A target that has changed since is a conflict."""
+    """Returns False if an admission rule undid the write. A target that has changed since is a conflict."""
     target, size = decision
-    if (field := _FIELDS.get(target.ref.kind)) is None:
+    if target.ref.kind not in SIZE_FIELDS:
         await _through_scale(client, kind, target, size)
         return True
-    replicas = target.owners if size is None else size
-    spec: dict[str, int] = {field: replicas}
-    if target.ref.kind == targets.JOB:
-        replicas = size or target.owners
-        spec = {field: replicas, "suspend": target.is_paused if size is None else size == 0}
-    patch = {"metadata": _metadata(target.version, target.record_at(size)), "spec": spec}
-    answer = await client.patch(kind, target.ref.key, patch)
-    return Target.of(target.ref.kind, msgspec.json.decode(answer, type=Scalable)).replicas == replicas
+    answer = msgspec.json.decode(
+        await client.patch(kind, target.ref.key, target.patch_for(size)), type=Scalable
+    )
+    return Target.of(target.ref.kind, answer).replicas == target.replicas_at(size)
 
 
 async def _through_scale(client: Client, kind: Kind, target: Target, size: int | None) -> None:
-    """The record and the size take a write each, so between them the record names both sizes as ours."""
+    """The marks and the size take a write each, so between them the marks name both sizes as ours."""
 
-    async def write(version: str, record: Record) -> str:
-        return _version(await client.patch(kind, key, {"metadata": _metadata(version, record)}))
+    async def write(version: str, marks: Marks) -> str:
+        return _version(
+            await client.patch(kind, key, {"metadata": {"resourceVersion": version, **marks.as_patch()}})
+        )
 
-    key, version, replicas = target.ref.key, target.version, target.owners if size is None else size
+    key, version, replicas = target.ref.key, target.version, target.replicas_at(size)
     if replicas != target.replicas:
-        version = await write(version, target.record_at(replicas)._replace(sizes=(target.replicas, replicas)))
+        version = await write(version, target.marks_at(replicas)._replace(sizes=(target.replicas, replicas)))
         patch = {"metadata": {"resourceVersion": version}, "spec": {"replicas": replicas}}
         version = _version(await client.patch(kind, key, patch, "scale"))
-    await write(version, target.record_at(size))
-
-
-def _metadata(version: str, record: Record) -> dict[str, object]:
-    return {"resourceVersion": version, **record.as_patch()}
+    await write(version, target.marks_at(size))
 
 
 def _version(answer: bytes) -> str:

@@ -1,1 +1,1 @@
-"""How many replicas a workload runs, by the grid."""
+"""Sets how many replicas a workload runs, by the carbon intensity of its grid. Start at `controller`."""

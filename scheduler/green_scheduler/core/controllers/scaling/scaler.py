@@ -1,85 +1,59 @@
-"""One CarbonAwareScaler: finds what it scales and where, and asks its mode."""
+"""One CarbonAwareScaler. It keeps the scaler's memory, gathers what a review needs, and asks the mode."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
-
-import msgspec
-from msgspec import Struct, field
+from collections.abc import Collection, Mapping, Sequence
 
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_api.stored.scalers import AutoscalerMinimum, ProtectionState, ReplicaPower, Restore, ScalerMemory
 from green_api.times import moment
-from green_scheduler.core.controllers.scaling.capping import Capped, Capping
-from green_scheduler.core.controllers.scaling.meter import Draw, Meter
-from green_scheduler.core.controllers.scaling.ownership import Minimum, Restore
-from green_scheduler.core.controllers.scaling.pacing import Paced, Pacing
-from green_scheduler.core.controllers.scaling.serving import DependentsIndex, Protection
-from green_scheduler.core.controllers.scaling.sharing import MAX_JOBS, Shared, Sharing, jobs_of
-from green_scheduler.core.controllers.scaling.sites import NoSite, Site, Sites
-from green_scheduler.core.controllers.scaling.verdict import Verdict
+from green_scheduler.core.controllers.scaling.ceilings import CeilingMode
+from green_scheduler.core.controllers.scaling.deadline import DeadlineMode
+from green_scheduler.core.controllers.scaling.pool import PoolMode
+from green_scheduler.core.controllers.scaling.protection import DependentsIndex, protect
+from green_scheduler.core.controllers.scaling.review import (
+    GridData,
+    NoGridData,
+    PowerAverage,
+    Recommendation,
+    WorkloadLocator,
+)
 from green_scheduler.core.framework.plugin import PodMeter
 from green_scheduler.core.model.decisions import Reviewed
-from green_scheduler.core.model.target import JOB, Ref, Target
+from green_scheduler.core.model.target import JOB, MAX_POOL_JOBS, RESTORE_SECONDS, Ref, Target, target_ref
 
-# After a restart, what was set stands for this long while the zone's source is asked.
-_PATIENCE_SECONDS = 30.0
-
-
-class Memory(Struct, omit_defaults=True):
-    """All that a successor needs. This is stored, in the scaler's status."""
-
-    generation: int = 0
-    target: str = ""  # its UID
-    zone: str | None = None
-    draw: Draw | None = None
-    capped: Capped = field(default_factory=Capped)
-    paced: Paced = field(default_factory=Paced)
-    shared: Shared = field(default_factory=Shared)
-    minimum: Minimum | None = None
-    protection: Protection | None = None
-    # By the UID of what is moved. A target that was given back at a raised size does not bear these itself.
-    restores: dict[str, tuple[Restore, ...]] = {}
-
-
-def target_ref(resource: CarbonAwareScaler) -> Ref | None:
-    """None for a pool."""
-    named = resource.spec.scale_target_ref
-    return Ref.of(named.api_version, named.kind, resource.metadata.namespace, named.name) if named else None
-
-
-def claimed_by(resource: CarbonAwareScaler, targets: Mapping[Ref, Target]) -> list[Target]:
-    """The workloads that a scaler is for, among the targets of its namespace."""
-    if resource.spec.pool:
-        return jobs_of(resource.spec.pool, targets.values())
-    return [targets[ref]] if (ref := target_ref(resource)) and ref in targets else []
-
-
-def queued_for(resource: CarbonAwareScaler, claimed: Iterable[Target]) -> list[Target]:
-    """The Jobs that were created suspended for it to start. Tiers and budgets start none."""
-    starts_jobs = resource.spec.deadline or resource.spec.pool
-    return [job for job in claimed if starts_jobs and job.work.is_queued]
+# After a restart the sizes stay as they are for this long, while the zone's source is asked for data.
+_GRACE_SECONDS = 30.0
+# Of a longer time between two reviews, such as an outage, only this much counts towards a saving.
+_MAX_ELAPSED_SECONDS = 30.0
 
 
 class Scaler:
-    """Made afresh for each generation of the spec."""
+    """It is made afresh for each generation of the spec, and takes over the memory of the one `before`."""
 
     def __init__(
         self,
         resource: CarbonAwareScaler,
         before: "Scaler | None",
-        sites: Sites,
-        pod_meters: Sequence[PodMeter],
+        locator: WorkloadLocator,
+        meters: Sequence[PodMeter],
+        known_power: Mapping[Ref, ReplicaPower],
     ) -> None:
         self.resource = resource
-        self._sites = sites
-        self._pod_meters = pod_meters
-        self._meters: dict[str, Meter] = before._meters if before else {}  # by the workload's UID
-        self._began: float | None = None
-        self._reviewed: float | None = None
-        self._site: Site | NoSite | None = None
-        self._replicas: int | None = None
-        self._memory: Memory = before._memory if before else _recall(resource.status.memory)
+        self.ref = target_ref(resource)  # None for a pool.
+        self._locator = locator
+        self._meters = meters
+        self._known_power = known_power
+        self._memory: ScalerMemory = before._memory if before else ScalerMemory.decode(resource.status.memory)
+        self._averages: dict[str, PowerAverage] = before._averages if before else {}  # By the workload's UID.
         self._has_modes = False
-        self.ref = target_ref(resource)
+        self._first_review: float | None = None
+        self._last_review: float | None = None
+        # What the review that is under way has found, for its report.
+        self._grid: GridData | NoGridData | None = None
+        self._replicas: int | None = None
+
+    @property
+    def zone(self) -> str | None:
+        return self._memory.zone
 
     def restores_of(self, target: Target) -> tuple[Restore, ...]:
         return self._memory.restores.get(target.uid, ())
@@ -89,112 +63,141 @@ class Scaler:
         if not self._has_modes:
             self._begin(self._memory)
 
-    def _begin(self, memory: Memory) -> None:
-        metadata, spec = self.resource.metadata, self.resource.spec
-        if memory.generation != metadata.generation:
-            memory.generation, memory.capped.level, memory.paced.finished = metadata.generation, None, None
-            memory.minimum = None
-        self._memory = memory
-        created = moment(metadata.creation_timestamp) or 0.0
-        self._capping = Capping(spec, memory.capped)
-        self._pacing = Pacing(spec, spec.deadline, created, memory.paced) if spec.deadline else None
-        self._sharing = Sharing(spec, spec.pool, memory.shared) if spec.pool else None
-        self._has_modes = True
-
-    def review(self, workload: Target, target: Target, now: float) -> Verdict | None:
-        """`target` is the workload, or its autoscaler. None means that all stays as it is."""
+    def review(self, workload: Target, target: Target, now: float) -> Recommendation | None:
+        """`target` is the workload, or its autoscaler. None means that every size stays as it is."""
         if self._memory.target != workload.uid:
-            self._begin(Memory(target=workload.uid))
-        self._memory.restores = {target.uid: target.restores} if target.restores else {}
-        if workload.is_kueues:
-            return Verdict.unready("ManagedByKueue", f"Kueue admits {workload.ref} at the size that it has")
-        if target.drives:
-            minimum = self._memory.minimum = self._memory.minimum or Minimum()
-            target = target._replace(floor=minimum.update(target.floor, target.owners, now))
-        if (site := self._locate([workload], now)) is None:
-            return None
-        elapsed, draw = self._elapsed(now), self._read([workload], now)[workload.uid]
-        self._replicas, self._memory.draw = 0 if workload.work.has_ended else target.size, draw
-        if self._pacing:
-            verdict = self._pacing.review(workload, target, len(self._sites.pods(workload)), site, draw, now)
-        elif workload.work.has_ended:
-            verdict = Verdict(True, "Finished", f"The work of {workload.ref} has ended.", {})
-        elif isinstance(site, NoSite):
-            self._memory.capped.level = None
-            verdict = Verdict.unready(site.reason, site.message)
-        else:
-            verdict = self._capping.review(target, site, draw, now, 0 if target.is_paused else elapsed)
-        is_stopped = target.is_asleep or (target.is_paused and not (self._pacing and target.work.is_queued))
-        if is_stopped and not workload.work.has_ended:
-            return Verdict(
-                True, "Paused", f"{target.ref} was stopped or put to sleep by someone else, and stays so.", {}
+            self._begin(ScalerMemory(target=workload.uid))
+        memory = self._memory
+        memory.restores = {target.uid: target.restores} if target.restores else {}
+        if workload.is_managed_by_kueue:
+            return Recommendation.unready(
+                "ManagedByKueue", f"Kueue admits {workload.ref} at the size that it has"
             )
-        return verdict
+        if target.drives:
+            target = target._replace(floor=self._autoscaler_floor(target, now))
+        if (grid := self._locate([workload], now)) is None:
+            return None
+        elapsed, power = self._elapsed(now), self._powers([workload], now)[workload.uid]
+        self._replicas, memory.power = 0 if workload.work.has_ended else target.size, power
+        if self._deadline:
+            wanted = self._deadline.review(
+                workload, target, len(self._locator.pods(workload)), grid, power, now
+            )
+        elif workload.work.has_ended:
+            wanted = Recommendation(True, "Finished", f"The work of {workload.ref} has ended.", {})
+        elif isinstance(grid, NoGridData):
+            memory.ceiling.level = None
+            wanted = Recommendation.unready(grid.reason, grid.message)
+        else:
+            wanted = self._ceiling.review(target, grid, power, now, 0 if target.is_paused else elapsed)
+        is_stopped = target.is_asleep or (target.is_paused and not (self._deadline and target.work.is_queued))
+        if is_stopped and not workload.work.has_ended:
+            message = f"{target.ref} was stopped or put to sleep by someone else, and stays so."
+            return Recommendation(True, "Paused", message, {})
+        return wanted._replace(review_at=min(wanted.review_at, grid.changes_at))
+
+    def review_pool(
+        self, jobs: Sequence[Target], fixed: Collection[Ref], now: float
+    ) -> Recommendation | None:
+        if (grid := self._locate(jobs, now)) is None or self._pool is None:
+            return None
+        members, others = jobs[:MAX_POOL_JOBS], jobs[MAX_POOL_JOBS:]
+        self._replicas = sum(min(job.size, job.work.pods_left or job.size) for job in members)
+        wanted = self._pool.review(members, fixed, self._powers(members, now), grid, now, self._elapsed(now))
+        if others:
+            message = f"Only the oldest {MAX_POOL_JOBS} of {len(jobs)} Jobs are in the pool."
+            sizes = wanted.sizes | {job.ref: 0 for job in others if job.work.is_queued}
+            return wanted._replace(is_ready=False, reason="TooManyJobs", message=message, sizes=sizes)
+        return wanted
 
     def protect(
-        self, verdict: Verdict, workload: Target, target: Target, index: DependentsIndex, now: float
-    ) -> Verdict:
-        """Softens the verdict if a Service or a disruption budget depends on the workload."""
-        if target.ref in verdict.sizes and workload.ref.kind != JOB:
-            dependents = index.of(workload, self._sites.pods(workload))
+        self, wanted: Recommendation, workload: Target, target: Target, index: DependentsIndex, now: float
+    ) -> Recommendation:
+        """Softens the recommendation if a Service or a disruption budget depends on the workload."""
+        if target.ref in wanted.sizes and workload.ref.kind != JOB:
+            dependents = index.of(workload, self._locator.pods(workload))
             if dependents.service or dependents.budgets:
-                protection = self._memory.protection = self._memory.protection or Protection()
-                return protection.apply(verdict, workload, target, dependents, now)
+                state = self._memory.protection = self._memory.protection or ProtectionState()
+                return protect(state, wanted, workload, target, dependents, now)
         self._memory.protection = None
-        return verdict
+        return wanted
 
-    def review_pool(self, jobs: Sequence[Target], fixed: Collection[Ref], now: float) -> Verdict | None:
-        if (site := self._locate(jobs, now)) is None or self._sharing is None:
-            return None
-        members = jobs[:MAX_JOBS]
-        self._replicas = sum(min(job.size, job.work.pods_left or job.size) for job in members)
-        verdict = self._sharing.review(
-            members, fixed, self._read(members, now), site, now, self._elapsed(now)
-        )
-        if len(members) < len(jobs):
-            message = f"Only the oldest {MAX_JOBS} of {len(jobs)} Jobs are in the pool."
-            sizes = verdict.sizes | {job.ref: 0 for job in jobs[MAX_JOBS:] if job.work.is_queued}
-            return verdict._replace(is_ready=False, reason="TooManyJobs", message=message, sizes=sizes)
-        return verdict
+    def finished(self) -> Recommendation | None:
+        """Returns the last status of work that has ended, which stays after the workload is deleted."""
+        return self._deadline.finished() if self._deadline else None
 
-    def last_word(self) -> Verdict | None:
-        """If its work has ended, what came of it outlasts the workload."""
-        return self._pacing.ending() if self._pacing else None
-
-    def report(self, verdict: Verdict) -> Reviewed:
-        """Of the review that has just been, if there was one."""
-        site, replicas, self._site, self._replicas = self._site, self._replicas, None, None
-        draws = [meter.draw for meter in self._meters.values() if meter.draw]
+    def report(self, wanted: Recommendation) -> Reviewed:
+        grid, replicas, self._grid, self._replicas = self._grid, self._replicas, None, None
+        powers, saving = [each.power for each in self._averages.values() if each.power], wanted.saving
         return Reviewed(
-            self.resource,
-            verdict,
-            site and site.zone,
-            site.intensity if isinstance(site, Site) else None,
-            replicas,
-            all(draw.is_measured for draw in draws) if draws else None,
-            self._memory,
+            scaler=self.resource,
+            is_ready=wanted.is_ready,
+            reason=wanted.reason,
+            message=wanted.message,
+            sizes=tuple(wanted.sizes.items()),
+            next_change=wanted.next_change,
+            finish=wanted.finish,
+            progress=wanted.progress,
+            saved_grams=saving.grams if saving else None,
+            saved_percent=100 * saving.saved / saving.baseline if saving and saving.baseline else None,
+            zone=grid.zone if grid else None,
+            intensity=grid.intensity if isinstance(grid, GridData) else None,
+            replicas=replicas,
+            is_measured=all(each.is_measured for each in powers) if powers else None,
+            review_at=wanted.review_at,
+            memory=self._memory.encode(),
         )
 
-    def _locate(self, workloads: Sequence[Target], now: float) -> Site | NoSite | None:
-        self._began = self._began or now
-        self._site = site = self._sites.of(self.resource.spec.grid_zone, self._memory.zone, workloads, now)
-        self._memory.zone = site.zone or self._memory.zone
-        is_early = isinstance(site, NoSite) and site.is_awaited and now < self._began + _PATIENCE_SECONDS
-        return None if is_early else site
+    def _begin(self, memory: ScalerMemory) -> None:
+        metadata, spec = self.resource.metadata, self.resource.spec
+        if memory.generation != metadata.generation:
+            memory.generation = metadata.generation
+            memory.ceiling.level = memory.deadline.finished = memory.minimum = None
+        self._memory = memory
+        created = moment(metadata.creation_timestamp) or 0.0
+        self._ceiling = CeilingMode(spec, memory.ceiling)
+        self._deadline = (
+            DeadlineMode(spec, spec.deadline, created, memory.deadline) if spec.deadline else None
+        )
+        self._pool = PoolMode(spec, spec.pool, memory.pool) if spec.pool else None
+        self._has_modes = True
+
+    def _autoscaler_floor(self, autoscaler: Target, now: float) -> int:
+        """Returns the least to which its maximum may be set: the highest minimum that it has had lately.
+
+        A tool may lower the minimum for the night. If we followed it down with the maximum, the API server
+        would refuse the old minimum in the morning, and the owner's value would be lost.
+        """
+        highest = self._memory.minimum = self._memory.minimum or AutoscalerMinimum()
+        minimum, maximum = autoscaler.floor, autoscaler.owner_replicas
+        # Whoever sets both bounds anew, and leaves room for the old minimum, is not putting it to sleep.
+        is_new_range = highest.replicas <= maximum != highest.owner_maximum and highest.lowered_at is None
+        highest.lowered_at, highest.owner_maximum = highest.lowered_at or now, maximum
+        if minimum >= highest.replicas or is_new_range or now >= highest.lowered_at + RESTORE_SECONDS:
+            highest.replicas, highest.lowered_at = minimum, None
+        return highest.replicas
+
+    def _locate(self, workloads: Sequence[Target], now: float) -> GridData | NoGridData | None:
+        """Returns None while it is still worth waiting for the zone's first answer."""
+        self._first_review = self._first_review or now
+        self._grid = grid = self._locator.grid(self.resource.spec.grid_zone, self.zone, workloads, now)
+        self._memory.zone = grid.zone or self.zone
+        is_awaited = isinstance(grid, NoGridData) and grid.is_awaited
+        return None if is_awaited and now < self._first_review + _GRACE_SECONDS else grid
 
     def _elapsed(self, now: float) -> float:
-        last, self._reviewed = self._reviewed or now, now
-        return min(max(now - last, 0), _PATIENCE_SECONDS)
+        last, self._last_review = self._last_review or now, now
+        return min(max(now - last, 0), _MAX_ELAPSED_SECONDS)
 
-    def _read(self, workloads: Sequence[Target], now: float) -> dict[str, Draw | None]:
-        stored = self._memory.draw if self.ref else None
-        self._meters = {w.uid: self._meters.get(w.uid) or Meter(self._pod_meters, stored) for w in workloads}
+    def _powers(self, workloads: Sequence[Target], now: float) -> dict[str, ReplicaPower | None]:
+        before, self._averages = self._averages, {}
         for workload in workloads:
-            self._meters[workload.uid].read(self._sites.pods(workload), now)
-        return {uid: meter.draw for uid, meter in self._meters.items()}
-
-
-def _recall(stored: str | None) -> Memory:
-    with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(stored or "{}", type=Memory)
-    return Memory()
+            average = before.get(workload.uid) or PowerAverage(
+                self._meters, self._memory.power if self.ref else None
+            )
+            if known := self._known_power.get(workload.ref):
+                average.power = known
+            else:
+                average.update(self._locator.pods(workload), now)
+            self._averages[workload.uid] = average
+        return {uid: average.power for uid, average in self._averages.items()}

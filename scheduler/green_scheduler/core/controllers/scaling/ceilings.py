@@ -1,0 +1,174 @@
+"""The `tiers` and `budget` modes, which put a ceiling on the replicas that a workload's owner has set."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from datetime import datetime, time, timedelta
+from functools import lru_cache
+from itertools import pairwise
+from typing import get_args
+from zoneinfo import ZoneInfo
+
+from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec
+from green_api.resources.scaler_modes import Day, OffHours, Tier
+from green_api.stored.scalers import MAX_REPLICAS, CeilingState, ReplicaPower, SavedCarbon
+from green_scheduler.core.controllers.scaling.review import GridData, Recommendation, add_saving, add_shifted
+from green_scheduler.core.model.series import Series
+from green_scheduler.core.model.target import JOB, Target
+
+_LOOKAHEAD_SECONDS = 7 * 86_400.0
+_DAY_SECONDS = 86_400
+_ROUNDING = 1e-9
+
+
+class CeilingMode:
+    def __init__(self, spec: CarbonAwareScalerSpec, state: CeilingState) -> None:
+        self._spec = spec
+        self._state = state
+        self._watts: float | None = None  # Of one replica, times the zone's PUE.
+        self._cached_change: tuple[object, tuple[float, int] | None] = (None, None)  # With its inputs.
+
+    def review(
+        self, target: Target, grid: GridData, power: ReplicaPower | None, now: float, elapsed: float
+    ) -> Recommendation:
+        state = self._state
+        if zone := self._spec.unknown_time_zone():
+            return Recommendation.unready("UnknownTimeZone", f"There is no time zone {zone}")
+        self._watts = power.watts * grid.pue if power else None
+        state.level = self._level(grid.intensity, state.level)
+        size = self._size(target, state.level, now)
+        is_capped = size < target.owner_replicas
+        if is_capped and size and target.work.killed_at:
+            return Recommendation.unready(
+                "ActiveDeadline",
+                f"With fewer pods, {target.ref} could be killed by its activeDeadlineSeconds",
+            )
+        change = self._next_change(target, grid.series, size, now)
+        return Recommendation(
+            True,
+            "Capped" if is_capped else "OffHours" if self._is_off(now) else "NotCapped",
+            self._message(target, size, now),
+            {target.ref: size} if is_capped else {},
+            change,
+            saving=self._saving(target, grid, power, elapsed),
+            review_at=change[0] if change else math.inf,
+        )
+
+    def _level(self, intensity: float, held: int | None) -> int | None:
+        spec, hysteresis = self._spec, self._spec.hysteresis_percent / 100
+        if spec.tiers:
+            return tier_at(spec.tiers, intensity, held, hysteresis)
+        if spec.budget and self._watts is not None:
+            return affordable(spec.budget.grams_per_hour, self._watts, intensity, held, hysteresis)
+        return None
+
+    def _size(self, target: Target, level: int | None, moment: float) -> int:
+        spec = self._spec
+        if level is None or self._is_off(moment):
+            return target.owner_replicas
+        ceiling = spec.tiers[level].max_replicas if spec.tiers else level
+        ceiling = min(ceiling, spec.max_replicas or ceiling)
+        return min(max(ceiling, spec.min_replicas or 0, target.floor), target.owner_replicas)
+
+    def _is_off(self, moment: float) -> bool:
+        return any(start <= moment < end for start, end in off_hours(self._spec.off_hours, moment))
+
+    def _next_change(self, target: Target, series: Series, size: int, now: float) -> tuple[float, int] | None:
+        """Returns when the size will next change and to what, as far as the forecast shows."""
+        level, rounded_watts = self._state.level, round(math.log1p(self._watts or 0), 2)
+        bounds = target.owner_replicas, target.floor
+        inputs = series, series.since(now), now // 3600, level, size, bounds, rounded_watts
+        cached_inputs, change = self._cached_change
+        if inputs == cached_inputs and not (change and change[0] <= now):
+            return change
+        edges = series.edges[(series.edges > now) & (series.edges < now + _LOOKAHEAD_SECONDS)].tolist()
+        edges += (edge for span in off_hours(self._spec.off_hours, now) for edge in span if edge > now)
+        change = None
+        for moment in sorted(edges):
+            if (intensity := series.at(moment)) is None:
+                break
+            level = self._level(intensity, level)
+            if (then := self._size(target, level, moment)) != size:
+                change = moment, then
+                break
+        self._cached_change = inputs, change
+        return change
+
+    def _saving(
+        self, target: Target, grid: GridData, power: ReplicaPower | None, elapsed: float
+    ) -> SavedCarbon | None:
+        state, unit_grams = self._state, grid.grams_per_exposure(power.watts) if power else None
+        if target.drives:
+            return None  # Nobody knows what the autoscaler would have run without the ceiling.
+        if target.ref.kind == JOB:
+            running = min(target.size, target.work.pods_left or target.size)
+            return add_shifted(state.shifted, running, grid.intensity, elapsed, unit_grams)
+        exposure = grid.intensity * elapsed
+        baseline, actual = target.owner_replicas * exposure, target.size * exposure
+        state.saving = add_saving(state.saving, baseline, actual, unit_grams)
+        return state.saving
+
+    def _message(self, target: Target, size: int, now: float) -> str:
+        if self._is_off(now):
+            return "There is no ceiling in these hours."
+        if self._state.level is None:
+            return f"There is no ceiling until the power of {target.ref} is known."
+        what = f"the maximum of {target.ref}" if target.drives else target.ref
+        if size < target.owner_replicas:
+            return f"Holding {what} at {size} of the {target.owner_replicas} replicas that its owner set."
+        return f"Leaving {what} at the {target.owner_replicas} replicas that its owner set."
+
+
+def tier_at(tiers: Sequence[Tier], intensity: float, held: int | None = None, hysteresis: float = 0) -> int:
+    """Returns the position of the tier in force. `held` is the one that was in force before.
+
+    With a `hysteresis` of 0.05, a threshold of 200 is crossed at 210 on the way up and at 190 on the way
+    down. That band is at most a quarter of the gap to the next threshold, so that every tier can be reached.
+    """
+    thresholds = [tier.up_to_grams_per_kwh for tier in tiers]
+    if held is not None:
+        gaps = [high - low for low, high in pairwise([0, *thresholds])]
+        for at, threshold in enumerate(thresholds[:-1]):
+            is_above = at >= held
+            band = min(threshold * hysteresis, gaps[at + is_above] / 4)
+            thresholds[at] += band if is_above else -band
+    return bisect_left(thresholds[:-1], intensity)
+
+
+def affordable(
+    grams_per_hour: float, watts: float, intensity: float, held: int | None = None, hysteresis: float = 0
+) -> int:
+    """Returns how many replicas of so many watts stay within the budget.
+
+    The number falls at once. It rises above `held` only when the share `hysteresis` of the budget is spare.
+    """
+    each = watts / 1000 * intensity
+    room = min(grams_per_hour / each, MAX_REPLICAS) if each else MAX_REPLICAS
+    most = math.floor(room + _ROUNDING)
+    if held is None or most <= held:
+        return most
+    return max(math.floor(room / (1 + hysteresis) + _ROUNDING), held)
+
+
+def off_hours(rules: tuple[OffHours, ...], now: float) -> list[tuple[float, float]]:
+    """Returns the start and end of each period with no ceiling, from before now until a week ahead."""
+    return _off_hours_around(rules, int(now // _DAY_SECONDS))
+
+
+@lru_cache(maxsize=1024)
+def _off_hours_around(rules: tuple[OffHours, ...], day: int) -> list[tuple[float, float]]:
+    found = []
+    for rule in rules:
+        zone, start, end = ZoneInfo(rule.time_zone), _since_midnight(rule.start), _since_midnight(rule.end)
+        end += timedelta(days=end <= start)
+        today = datetime.fromtimestamp(day * _DAY_SECONDS, zone).date()
+        # These sums are by the wall clock, so they hold on the days on which it is put forward or back.
+        for midnight in (datetime.combine(today, time(), zone) + timedelta(days=n) for n in range(-1, 9)):
+            if not rule.days or get_args(Day)[midnight.weekday()] in rule.days:
+                found.append(((midnight + start).timestamp(), (midnight + end).timestamp()))
+    return found
+
+
+def _since_midnight(text: str) -> timedelta:
+    hours, minutes, seconds, *_ = map(int, f"{text}:0".split(":"))
+    return timedelta(hours=hours, minutes=minutes, seconds=seconds)

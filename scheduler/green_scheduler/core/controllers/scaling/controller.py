@@ -1,0 +1,284 @@
+"""Reviews the CarbonAwareScalers, a namespace at a time, and asks for the sizes that they recommend.
+
+A review of a namespace finds each scaler's workloads, asks `scaler` for a `Recommendation`, and hands all the
+sizes to `targets`, which decides the writes. The modes are in `ceilings`, `deadline` and `pool`.
+
+A namespace is reviewed when one of its scalers or targets changes, when a zone has new data, and at the time
+that a recommendation names. In a live cluster it is also reviewed every second, since power and savings drift
+without any event, and the waits of `protection` and `targets` run out.
+"""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+
+from green_api.objects.others import PodDisruptionBudget
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_scheduler.core.cache.faults import cause_of
+from green_scheduler.core.controllers.scaling.protection import DependentsIndex
+from green_scheduler.core.controllers.scaling.review import Recommendation, WorkloadLocator
+from green_scheduler.core.controllers.scaling.scaler import Scaler
+from green_scheduler.core.controllers.scaling.targets import Targets
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import Controller, PodMeter
+from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import Fault
+from green_scheduler.core.model.target import WORKLOADS, Ref, Target, jobs_to_start, workloads_of
+
+# With more scalers than this, each is reviewed less often than every second.
+_REVIEWS_PER_SECOND = 200
+# A pool costs as much as one more scaler for so many Jobs.
+_JOBS_PER_REVIEW = 10
+# However much changes in a namespace, its reviews are at least this far apart.
+_MIN_INTERVAL_SECONDS = 0.1
+# A namespace with no scaler is reviewed this rarely, only so that what we remember of its targets expires.
+_IDLE_SECONDS = 3600.0
+
+
+class ScalingController(Controller):
+    name = "scaling"
+
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        self._targets = Targets(framework.decide)
+        self._dependents = DependentsIndex(self.cluster, self.cache.services)
+        self._locator = WorkloadLocator(self.cache.pod_counts, self.energy.zones)
+        self._scalers: dict[str, dict[str, Scaler]] = {}  # By namespace and name.
+        self._scaler_count = 0
+        # Until all scalers are known nothing is reviewed, or a target could be given back by mistake.
+        self._is_synced, self._is_live = False, True
+        # These three are by namespace.
+        self._due: dict[str, float] = {}
+        self._not_before: dict[str, float] = {}
+        self._under_way: dict[str, Iterator[Scaler]] = {}
+        self._timers: list[tuple[float, int, str]] = []  # A heap of `_due`, and of times that it once had.
+        self._tickets = count()
+        framework.on(events.ScalingSynced, self._synced)
+        framework.on(events.ScalerSeen, lambda event: self._scaler_seen(*event))
+        framework.on(events.TargetSeen, lambda event: self._target_seen(*event))
+        framework.on(events.ReplicaPowerKnown, lambda event: self._targets.set_power(*event))
+        framework.on(events.RescaleRefused, lambda event: self._targets.refused(*event))
+        framework.on(events.IntensityKnown, self._intensity_known)
+        framework.on(events.Configured, self._configured)
+        framework.on(events.ClockSet, self._clock_set)
+        framework.watch(PodDisruptionBudget, self._dependents.set_budget)
+
+    def next_wakeup(self) -> float:
+        if not (self._is_synced and self.cache.installations.is_main):
+            return math.inf
+        return -math.inf if self._under_way else self._next_due()
+
+    def step(self, now: float) -> None:
+        """Reviews one scaler at most. The namespaces take turns, so that no tenant holds up the others."""
+        if self.next_wakeup() > now:
+            return
+        if self._next_due() <= now:
+            del self._due[namespace := heapq.heappop(self._timers)[2]]
+        else:
+            namespace = next(iter(self._under_way))
+        review = self._under_way.pop(namespace, None) or self._review(namespace, now)
+        if next(review, None):
+            self._under_way[namespace] = review
+
+    # Events.
+
+    def _synced(self, event: events.ScalingSynced) -> None:
+        self._is_synced, self._is_live = True, event.is_live
+        for scalers in self._scalers.values():
+            for scaler in scalers.values():
+                for target in self._targets_of(scaler.resource):
+                    self._targets.recall(target.ref, scaler.restores_of(target))
+
+    def _scaler_seen(self, key: str, resource: CarbonAwareScaler | None) -> None:
+        namespace, _, name = key.partition("/")
+        scalers = self._scalers.setdefault(namespace, {})
+        before = scalers.pop(name, None)
+        self._scaler_count += (resource is not None) - (before is not None)
+        self._under_way.pop(namespace, None)
+        if resource:
+            before = before if before and before.resource.metadata.uid == resource.metadata.uid else None
+            meters = self.framework.all(PodMeter)
+            scalers[name] = Scaler(resource, before, self._locator, meters, self._targets.powers)
+            self._targets.reset_backoff(target.ref for target in self._targets_of(resource))
+        elif not scalers:
+            del self._scalers[namespace]
+        self._review_soon(namespace)
+
+    def _target_seen(self, ref: Ref, target: Target | None) -> None:
+        is_news = self._targets.seen(ref, target)
+        known = self._targets.within(ref.namespace).get(ref)
+        if is_news and (ref.namespace in self._scalers or (known and _needs_reviews(known))):
+            self._review_soon(ref.namespace)
+
+    def _intensity_known(self, event: events.IntensityKnown) -> None:
+        for namespace, scalers in self._scalers.items():
+            if any(scaler.zone == event.zone for scaler in scalers.values()):
+                self._review_soon(namespace)
+
+    def _configured(self, _: events.Configured) -> None:
+        """A policy or the pause has changed, so no review that began before may go on."""
+        self._targets.retry_refused()
+        self._restart_reviews()
+
+    def _clock_set(self, _: events.ClockSet) -> None:
+        self._not_before.clear()
+        self._restart_reviews()
+
+    def _targets_of(self, resource: CarbonAwareScaler) -> list[Target]:
+        """Returns the scaler's workloads or, for those that an autoscaler drives, that autoscaler."""
+        namespace = resource.metadata.namespace
+        autoscalers = self._targets.autoscalers(namespace)
+        return [
+            autoscalers.get(each.ref, each)
+            for each in workloads_of(resource, self._targets.within(namespace))
+        ]
+
+    # When to review.
+
+    def _restart_reviews(self) -> None:
+        for namespace in [*self._due, *self._under_way]:
+            self._review_soon(namespace)
+        self._under_way.clear()
+
+    def _review_soon(self, namespace: str) -> None:
+        self._set_due(namespace, self._not_before.get(namespace, -math.inf))
+
+    def _set_due(self, namespace: str, time: float) -> None:
+        if self._due.get(namespace) != time:
+            self._due[namespace] = time
+            heapq.heappush(self._timers, (time, next(self._tickets), namespace))
+
+    def _next_due(self) -> float:
+        while self._timers and self._due.get(self._timers[0][2]) != self._timers[0][0]:
+            heapq.heappop(self._timers)
+        return self._timers[0][0] if self._timers else math.inf
+
+    # A review.
+
+    def _review(self, namespace: str, now: float) -> Iterator[Scaler]:
+        """Reviews a namespace. It yields after each piece of work, so that pods are bound in between."""
+        scalers, targets = [*self._scalers.get(namespace, {}).values()], dict(self._targets.within(namespace))
+        autoscalers = self._targets.autoscalers(namespace)
+        not_before, due = now, math.inf
+        if self._is_live:
+            load = sum(1 if scaler.ref else 1 + len(targets) / _JOBS_PER_REVIEW for scaler in scalers)
+            not_before += max(load / _REVIEWS_PER_SECOND, _MIN_INTERVAL_SECONDS)
+            due = math.floor(now) + 1.0 + self._scaler_count // _REVIEWS_PER_SECOND
+        self._not_before[namespace] = not_before
+
+        workloads: dict[Scaler, list[Target]] = {}
+        for scaler in scalers:
+            workloads[scaler] = workloads_of(scaler.resource, targets)
+            if not scaler.ref:
+                yield scaler
+        counts = Counter(each.ref for own in workloads.values() for each in own)
+        contested = {ref for ref, scaler_count in counts.items() if scaler_count > 1}
+
+        sizes, to_start = dict[Ref, int](), set[Ref]()
+        for scaler, own in workloads.items():
+            resized = [autoscalers.get(each.ref, each) for each in own]
+            if wanted := self._recommend(scaler, workloads, resized, contested, now):
+                sizes |= wanted.sizes
+                to_start.update(job.ref for job in jobs_to_start(scaler.resource, own))
+                due = min(due, wanted.review_at)
+                self.framework.decide(scaler.report(wanted))
+            else:
+                sizes |= {each.ref: each.size for each in resized if each.marks.sizes == (each.size,)}
+            yield scaler
+
+        is_settled = self._targets.reconcile(targets.values(), sizes, to_start, now)
+        if scalers or not is_settled:
+            due = max(due, not_before)
+        elif any(map(_needs_reviews, targets.values())):
+            due = now + _IDLE_SECONDS
+        else:
+            del self._not_before[namespace]
+            return
+        self._set_due(namespace, min(self._due.get(namespace, math.inf), due))
+
+    def _recommend(
+        self,
+        scaler: Scaler,
+        workloads: dict[Scaler, list[Target]],
+        targets: list[Target],
+        contested: set[Ref],
+        now: float,
+    ) -> Recommendation | None:
+        """Returns what the scaler wants, unless Observe, a pause, a rival or a failed write is in its way."""
+        own, metadata, policies = workloads[scaler], scaler.resource.metadata, self.cache.policies
+        pod_labels = [each.pod_labels for each in own] or [{}]
+        is_observed = any(policies.observes(metadata.namespace, labels) for labels in pod_labels)
+        # While everything is given back nobody reverts our writes, but a write can still be refused.
+        obstacle = self._targets.refusal if is_observed else partial(self._targets.obstacle, now=now)
+        obstacles = {each.ref: why for each in targets if (why := obstacle(each.ref))}
+        fixed = {
+            each.ref for each in targets if is_observed or each.ref in contested or each.ref in obstacles
+        }
+        try:
+            # This runs under Observe and a pause too, so that a plan keeps track of the work that is done.
+            wanted = self._ask(scaler, own, targets, fixed, now)
+            if wanted and scaler.ref and own and not is_observed:
+                wanted = scaler.protect(wanted, own[0], targets[0], self._dependents, now)
+        except Exception as error:  # One tenant's numbers must not stop the other scalers.
+            self.framework.decide(Fault("scaling", metadata.key, error))
+            wanted = Recommendation.unready(
+                "SchedulerError", f"The scheduler failed on it ({cause_of(error)})"
+            )
+        if is_observed:  # Giving back needs no grid data, so it does not wait for the zone's first answer.
+            wanted = _paused() if policies.is_paused else _observed(wanted)
+        if wanted is None:
+            return None
+        disputed = {
+            each.ref: target.ref for each, target in zip(own, targets, strict=True) if each.ref in contested
+        }
+        if disputed and not is_observed:
+            ref = next(iter(disputed))
+            rivals = [rival for rival, theirs in workloads.items() if any(each.ref == ref for each in theirs)]
+            listed = ", ".join(sorted(rival.resource.metadata.name for rival in rivals[:5]))
+            released = set(disputed.values())
+            sizes = {each: size for each, size in wanted.sizes.items() if each not in released}
+            message = f"The scalers {listed} all claim {ref}, so none of them scales it."
+            return Recommendation(False, "Conflict", message, sizes)
+        if obstacles:
+            reason, message = next(iter(obstacles.values()))
+            return wanted._replace(is_ready=False, reason=reason, message=message, next_change=None)
+        return wanted
+
+    def _ask(
+        self, scaler: Scaler, workloads: list[Target], targets: list[Target], fixed: set[Ref], now: float
+    ) -> Recommendation | None:
+        scaler.prepare()
+        if (ref := scaler.ref) is None:
+            return scaler.review_pool(workloads, fixed, now)
+        if ref.kind not in (*WORKLOADS, *self.cache.policies.scalable_kinds):
+            where = f"limits.scalableKinds of the CarbonPolicy {self.cache.policies.cluster_key}"
+            return Recommendation.unready("KindNotAllowed", f"{ref.kind} is not in {where}")
+        if not workloads:
+            why = "" if ref.kind in WORKLOADS else " with a scale subresource that the scheduler may read"
+            missing = f"There is no {ref} in this namespace{why}"
+            return scaler.finished() or Recommendation.unready("TargetNotFound", missing)
+        return scaler.review(workloads[0], targets[0], now)
+
+
+def _observed(enforced: Recommendation | None) -> Recommendation:
+    """Says what Enforce would do. A fault keeps its reason, since finding faults is what Observe is for."""
+    message = "A CarbonPolicy is in Observe mode, so nothing is changed."
+    if enforced and not enforced.is_ready:
+        return Recommendation(False, enforced.reason, f"{message} Under Enforce: {enforced.message}", {})
+    if enforced and len(enforced.sizes) == 1:
+        [(ref, size)] = enforced.sizes.items()
+        message += f" It would set {ref} to {size}."
+    return Recommendation(True, "Observing", message, {})
+
+
+def _paused() -> Recommendation:
+    message = "The scheduler is paused, so nothing is changed until the pause ends."
+    return Recommendation(True, "SchedulerPaused", message, {})
+
+
+def _needs_reviews(target: Target) -> bool:
+    """Whether the target bears anything of ours, which must be undone even if no scaler is left."""
+    return bool(target.restores) or not target.is_at(None)

@@ -1,1 +1,0 @@
-"""Replays a CarbonAwareScaler: it plays the jobs, and the core decides their sizes."""
