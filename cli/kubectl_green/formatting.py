@@ -1,7 +1,7 @@
 """Formats figures, times and names for people. An unknown value is shown as a dash, never as zero."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from green_api.times import parse_time
@@ -87,3 +87,14 @@ def savings(by_time: float | None, by_place: float | None) -> str | None:
     parts = ((by_time, "against starting at once"), (by_place, "against the mean node"))
     known = [f"{grams(amount, '+')} {baseline}" for amount, baseline in parts if amount is not None]
     return f"An estimated {', and '.join(known)}." if known else None
+
+
+def aligned(rows: Sequence[Sequence[str]], names: int) -> Iterator[str]:
+    """Lines up the columns: the first `names` and the last to the left, and the figures to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.rjust(width) if names <= position < len(row) - 1 else cell.ljust(width)
+            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        yield "  ".join(cells).rstrip()

@@ -17,8 +17,8 @@ from green_api.objects.pod import Pod
 from green_api.objects.scalable import Custom
 from green_api.resources.carbon_policy import Limits
 from green_scheduler.core.model.installations import Installations
-from green_scheduler.rescue.outcome import has_our_gate, waits_for_us
-from green_scheduler.rescue.scaled import find_held
+from green_scheduler.rescue.give_back import find_held
+from green_scheduler.rescue.pods import has_our_gate, waits_for_us
 from kubectl_green.cluster import Cluster, ForbiddenError, explained
 from kubectl_green.formatting import counted
 from kubectl_green.installation import find_cluster_policy

@@ -12,7 +12,7 @@ from green_scheduler.operator.inputs.configuration import Configuration
 from green_scheduler.operator.leader import preflight
 from green_scheduler.operator.leader.elector import LeaderElector
 from green_scheduler.operator.metrics import metrics
-from green_scheduler.rescue.turn import is_release
+from green_scheduler.rescue.lease import is_release
 
 _PROGRAM = "green-scheduler"
 

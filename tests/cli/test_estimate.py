@@ -21,7 +21,7 @@ from green_api.times import format_time, parse_time
 from green_scheduler.forecast.history import History, Track, ZoneMemory
 from green_sim.replay.inputs.files import read_grid
 from green_sim.sandbox import manifests
-from kubectl_green.estimate.query import Format, Question
+from kubectl_green.estimate.command import Format, Query
 from kubectl_green.estimate.run import run
 from tests.scheduler.grid.provider import HOUR, running_provider
 
@@ -90,7 +90,7 @@ async def ask(tmp_path):
         for plural in forbidden:
             server.serve(f"/{plural}", status=403)
         question.setdefault("grids", [write_grid(tmp_path / "grid.csv")])
-        said = await asyncio.to_thread(run, Credentials(str(kubeconfig)), Question(**question), output)
+        said = await asyncio.to_thread(run, Credentials(str(kubeconfig)), Query(**question), output)
         assert {request.method for request in server.requests} == {"GET"}
         return json.loads(said) if output is Format.JSON else said
 

@@ -10,11 +10,9 @@ from green_api.errors import SetupError
 from green_api.times import format_time, parse_time
 from green_scheduler.core.model.cron import Cron
 from green_scheduler.core.model.series import Series
-from kubectl_green.estimate.keyless import fetch_past
-from kubectl_green.estimate.sample import MAX_PODS, sample
-from kubectl_green.estimate.schedule import year_of_runs
-from kubectl_green.estimate.work import Name, Work
-from kubectl_green.estimate.year import Span
+from kubectl_green.estimate.cluster import fetch_past
+from kubectl_green.estimate.command import Name
+from kubectl_green.estimate.workloads import MAX_PODS, BatchWorkload, Period, sample, year_of_runs
 from tests.scheduler.grid.provider import DAY, HOUR, running_provider
 
 NEW_YEAR = parse_time("2023-01-01")  # a Sunday
@@ -46,7 +44,7 @@ def test_a_schedule_follows_its_clocks():
 
 def test_the_span_is_the_last_year_that_all_grids_cover_after_a_week_to_learn_from():
     def days(*grids):
-        return [(each - NEW_YEAR) / DAY for each in Span.of(grids)]
+        return [(each - NEW_YEAR) / DAY for each in Period.of(grids)]
 
     assert days(grid((800, 1))) == [0, 435, 800]
     assert days(grid((100, 1)), grid((10, 1), (4, None), (200, 1))) == [14, 21, 100]
@@ -55,17 +53,17 @@ def test_the_span_is_the_last_year_that_all_grids_cover_after_a_week_to_learn_fr
 def test_a_run_keeps_its_weekday_and_time_of_day():
     friday = parse_time("2026-12-25T15:30Z")
 
-    (laid,) = Span(NEW_YEAR, NEW_YEAR + DAY, NEW_YEAR + 10 * DAY).laid(np.array([friday]))
+    (laid,) = Period(NEW_YEAR, NEW_YEAR + DAY, NEW_YEAR + 10 * DAY).moved_into(np.array([friday]))
 
     assert format_time(laid) == "2023-01-06T15:30:00Z"
 
 
 def test_frequent_work_is_thinned_to_the_limit_and_rare_work_is_kept_whole():
-    verdict = SimpleNamespace(delay=60, pods=1, seconds=1)
+    run = SimpleNamespace(delay=60, pods=1, seconds=1)
     schedules = ["@monthly", *["*/5 * * * *"] * 20]
-    work = [Work(Name("", "CronJob", each), runs(each), lambda _: verdict, True) for each in schedules]
+    work = [BatchWorkload(Name("", "CronJob", each), runs(each), lambda _: run, True) for each in schedules]
 
-    rare, *frequent = samples = sample(work, Span(NEW_YEAR, NEW_YEAR, NEW_YEAR + 365 * DAY))
+    rare, *frequent = samples = sample(work, Period(NEW_YEAR, NEW_YEAR, NEW_YEAR + 365 * DAY))
 
     assert (len(rare.runs), rare.weight, rare.is_thinned) == (12, 1, False)
     assert {len(each.runs) for each in frequent} == {(MAX_PODS - 12) // 20}

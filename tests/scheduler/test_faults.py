@@ -9,7 +9,7 @@ from green_api.objects.pod import Pod
 from green_scheduler.core.cache.allocation import Allocation
 from green_scheduler.core.cache.disruption_budgets import DisruptionBudgets
 from green_scheduler.core.controllers.accounting.controller import AccountingController
-from green_scheduler.core.controllers.deferral.timekeeper import DeferralController
+from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.model.decisions import Fault, Hold
 from green_scheduler.core.model.shape import Shape
 from green_scheduler.core.plugins.strategies.emissions import Emissions
@@ -105,10 +105,10 @@ def test_room_is_counted_rightly_whichever_listener_raises(break_in, owner, name
 def test_a_pod_that_the_rescue_cannot_judge_is_overdue(break_in):
     break_in(Shape, "of")
     world = Faulty()
-    leave = world.engine.leave_to_wait(
+    answer = world.engine.eligibility(
         msgspec.convert(pod("p", annotations={"max-delay": "8h"}), Pod), world.now
     )
-    assert leave.is_overdue(world.now, lookahead=0)
+    assert answer.is_overdue(world.now, lookahead=0)
     assert world.run().faults() == [("deferral", "default/p")]
 
 

@@ -8,7 +8,7 @@ from green_api.kube.client import ApiError
 from green_scheduler.operator.metrics import health
 from green_scheduler.operator.metrics.health import Health
 from green_scheduler.operator.writers.failures import WriteFailures
-from green_scheduler.rescue.background import background
+from green_scheduler.rescue.requests import background
 from green_sim.sandbox.waiting import until
 from tests.scheduler.test_write_queue import WEBHOOK_DOWN
 

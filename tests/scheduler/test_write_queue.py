@@ -342,7 +342,7 @@ async def test_a_write_that_raises_costs_only_itself():
 
 
 async def test_a_release_gives_up_on_what_hangs_or_is_refused_and_does_the_rest(monkeypatch):
-    monkeypatch.setattr(requests, "_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(requests, "_HANG_SECONDS", 0.3)
     server = Server(slow="hangs", frozen=POLICY, gone=(404, "not found"))
     items = [(namespace, number) for namespace in ("slow", "frozen", "gone", "good") for number in range(50)]
 

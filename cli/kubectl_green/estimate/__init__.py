@@ -1,6 +1,6 @@
-"""What a cluster's own batch work would save in a year. Start at `run`.
+"""`kubectl green estimate`: what a cluster's own batch work would save in a year.
 
-It takes a `snapshot`, finds the `work` in it, asks the scheduler's `rules` how long each run may wait and
-its `placement` where, picks a `sample` of the runs, makes a `plan` of those and the `fleet`, and replays that
-for the `savings`.
+`command` reads the flags and prints the answer. `cluster` reads the cluster and the grid data. `workloads`
+finds the runs of a year, asks an engine how long each may wait and where, and takes a sample. `run` replays
+that sample on the cluster's nodes, with and without the scheduler.
 """

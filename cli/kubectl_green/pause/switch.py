@@ -13,9 +13,9 @@ from green_api.kube import kinds
 from green_api.kube.client import ApiError
 from green_api.pause import Pause, config_map_name
 from green_api.times import format_time, parse_time
-from green_scheduler.rescue import errands
-from green_scheduler.rescue.turn import Turn
-from green_scheduler.rescue.view import viewing
+from green_scheduler.rescue.give_back import give_back_all
+from green_scheduler.rescue.lease import RescueLease
+from green_scheduler.rescue.placing import viewing
 from kubectl_green import holdings
 from kubectl_green.cluster import Cluster, explained
 from kubectl_green.holdings import Held
@@ -119,16 +119,16 @@ async def _write(cluster: Cluster, new_pause: Pause) -> None:
 
 async def _give_back_if_down(cluster: Cluster) -> None:
     """If no replica is alive, takes the Lease and gives everything back in the scheduler's place."""
-    turn = Turn(cluster.client, cluster.scheduler_namespace, cluster.scheduler_name)
-    if await turn.is_alive():
+    lease = RescueLease(cluster.client, cluster.scheduler_namespace, cluster.scheduler_name)
+    if await lease.is_alive():
         return
     say("The scheduler is not running, so this gives back in its place. After a crash that takes 15 s.")
-    if await turn.take():
+    if await lease.take():
         async with (
-            turn.held() as client,
+            lease.held() as client,
             viewing(client, cluster.scheduler_name, cluster.scheduler_namespace) as view,
         ):
-            await errands.give_back_all(view, "pause")
+            await give_back_all(view, "pause")
 
 
 async def _until_given_back(cluster: Cluster, new_pause: Pause, before: set[Held]) -> list[Held]:

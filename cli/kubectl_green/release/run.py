@@ -19,11 +19,10 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
 from green_api.objects.pod import Pod
-from green_scheduler.rescue.outcome import Outcome, Result
-from green_scheduler.rescue.placing import Placing, lift_gate, with_companions
+from green_scheduler.rescue.lease import RescueLease
+from green_scheduler.rescue.placing import Placing, viewing
+from green_scheduler.rescue.pods import Outcome, Result, lift_gate
 from green_scheduler.rescue.requests import try_each
-from green_scheduler.rescue.turn import Turn
-from green_scheduler.rescue.view import viewing
 from kubectl_green import holdings
 from kubectl_green.cluster import Cluster, UnavailableError, explained
 from kubectl_green.formatting import first_few
@@ -179,26 +178,26 @@ async def _bind_if_down(
 
     It raises ApiError if the Lease cannot be taken.
     """
-    turn = Turn(cluster.client, cluster.scheduler_namespace, cluster.scheduler_name)
-    if await turn.is_alive():
+    lease = RescueLease(cluster.client, cluster.scheduler_namespace, cluster.scheduler_name)
+    if await lease.is_alive():
         return None
     if dry_run:
         return await _place(cluster, cluster.client, pods, dry_run=True)
     say("The scheduler is not running, so this binds in its place. After a crash that takes 15 s.")
     try:
-        if not await turn.take():
+        if not await lease.take():
             return None
     except ApiError as error:
         if is_gone and error.status == HTTPStatus.NOT_FOUND:  # The scheduler's namespace is gone too.
             return await _place(cluster, cluster.client, pods, dry_run=False)
         raise
-    async with turn.held() as client:
+    async with lease.held() as client:
         return await _place(cluster, client, pods, dry_run=False)
 
 
 async def _place(cluster: Cluster, client: Client, pods: Sequence[Pod], *, dry_run: bool) -> list[Outcome]:
     async with viewing(client, cluster.scheduler_name, cluster.scheduler_namespace, pods) as view:
-        return await Placing(view, "release", dry_run=dry_run).place(await with_companions(view, pods))
+        return await Placing(view, "release", dry_run=dry_run).place(await view.with_their_runs(pods))
 
 
 def draw(page: Page, answer: Answer) -> None:

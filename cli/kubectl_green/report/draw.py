@@ -4,14 +4,14 @@ import csv
 import io
 import json
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
 from msgspec import to_builtins
 
 from green_api import cpusets
-from kubectl_green.formatting import printable, significant
+from kubectl_green.formatting import aligned, printable, significant
 from kubectl_green.report.command import Output
 from kubectl_green.report.gather import HEADINGS, TOTAL, Line, Names, Report
 
@@ -57,17 +57,6 @@ def _cells(line: Line, sources: list[str]) -> list[str]:
 def _grams(grams: float | None, line: Line) -> str:
     """Marks the grams as a lower bound if some of the energy had no known intensity."""
     return (">" if grams is not None and line.joules_without_intensity else "") + significant(grams)
-
-
-def aligned(rows: Sequence[Sequence[str]], names: int) -> Iterator[str]:
-    """Lines up the columns: the first `names` and the last to the left, and the figures to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (
-            cell.rjust(width) if names <= position < len(row) - 1 else cell.ljust(width)
-            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        yield "  ".join(cells).rstrip()
 
 
 def _notes(report: Report) -> Iterator[str]:

@@ -11,20 +11,30 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from green_api import names
 from green_api.objects import pod as api
+from green_api.objects.workload import Workload
 from green_api.stored.checkpoint import Checkpoint
 from green_api.stored.learned import Curves, Runs
 from green_api.stored.totals import Figures
 from green_scheduler.core.cache.cache import Cache
 from green_scheduler.core.cache.faults import Faults
 from green_scheduler.core.controllers.accounting.controller import AccountingController
-from green_scheduler.core.controllers.deferral.leave import DeferralEligibility
-from green_scheduler.core.controllers.deferral.timekeeper import DeferralController
+from green_scheduler.core.controllers.deferral.controller import DeferralController
+from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model.decisions import Decision, HoldReason, Statement
+from green_scheduler.core.model.deferral import (
+    DeferralEligibility,
+    DeferralRequest,
+    EligibleNodes,
+    PodSet,
+    Window,
+)
 from green_scheduler.core.model.events import Event
+from green_scheduler.core.model.placement import Timing
 from green_scheduler.core.model.pod import NOWHERE, PodSnapshot
 from green_scheduler.core.model.power import NodePower
+from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.registry import REGISTRY
 from green_scheduler.core.scheduling.cycle import SchedulingCycle
 from green_scheduler.core.scheduling.event_handlers import EventHandlers
@@ -43,15 +53,21 @@ class Engine:
         namespace: str = names.NAMESPACE,
         *,
         accounting: bool = True,
+        rescue: bool = False,
     ) -> None:
-        """Without `accounting` the engine counts no energy, and the queries about accounting raise."""
-        self._cache = Cache(scheduler_name, namespace)
+        """Without `accounting` the engine counts no energy, and the queries about accounting raise.
+
+        With `rescue` it places only the pods that `PodReleased` names, each as soon as it fits. It then
+        defers, pins and preempts nothing, and lets no pod block another in the queue.
+        """
+        self._cache = Cache(scheduler_name, namespace, is_rescue=rescue)
         self._framework = framework = Framework(self._cache)
         self._energy = framework.energy
-        plugins = (each for each in REGISTRY if accounting or each is not AccountingController)
+        is_left_out: dict[type, bool] = {AccountingController: not accounting, DeferralController: rescue}
+        plugins = (each for each in REGISTRY if not is_left_out.get(each))
         framework.register([EventHandlers, PodCache, PendingPods, *plugins])
         self._queue, self._pending = framework.get(SchedulingQueue), framework.get(PendingPods)
-        self._deferral = framework.get(DeferralController)
+        self._deferral, self._eligibility = framework.get(DeferralController), framework.get(EligibilityRules)
         self._controllers = [
             _Supervised(each.name, each.step, each.next_wakeup, framework.faults)
             for each in framework.all(Controller)
@@ -130,25 +146,44 @@ class Engine:
 
     # Queries about deferral.
 
-    def leave_to_wait(self, seen: api.Pod, now: float) -> DeferralEligibility:
-        """Whether a pod may wait for a cleaner hour. It need not exist yet."""
-        return self._deferral.eligibility(seen, now)
+    def deferral_request(self, template: api.Pod, now: float, job: Workload | None = None) -> DeferralRequest:
+        """The request of a new run with one such pod. `job` is the pod's Job, if that does not exist yet."""
+        return self._eligibility.request(template, now, job)
+
+    def deferral_window(self, request: DeferralRequest, now: float) -> Window | Reason:
+        """The time in which the request may start, or why it must start now."""
+        return self._eligibility.check(request, now)
+
+    def deferral_plan(self, request: DeferralRequest, now: float) -> Timing:
+        """When the request would start, beside all the work that waits already. This books nothing."""
+        return self._deferral.observer.preview(request, now)
+
+    def eligible_nodes(self, pod_set: PodSet) -> EligibleNodes:
+        return self._deferral.sites.eligible_nodes(pod_set)
+
+    def eligibility(self, pod: api.Pod, now: float) -> DeferralEligibility:
+        """Whether this pod would really be held, given Observe, a pause, and the other pods of its run."""
+        return self._eligibility.eligibility(pod, now)
+
+    def usual_run_seconds(self, family: str) -> float | None:
+        """The median of the earlier runs of a request's family, if any has been timed."""
+        return known[0] if (known := self._cache.run_times.usual_and_longest(family)) else None
 
     @property
     def deferred_count(self) -> int:
-        return len(self._deferral.deferrals)
+        return self._deferral.waiting_count
 
     def overdue_count(self, now: float) -> int:
-        return self._deferral.deferrals.count_overdue(now)
+        return self._deferral.overdue_count(now)
 
     @property
     def is_replanning(self) -> bool:
-        return self._deferral.revisions.is_under_way
+        return self._deferral.planner.is_revising
 
     @property
     def replans(self) -> tuple[int, float]:
         """How often all waiting pods have been planned again, and how many seconds that last took."""
-        return self._deferral.revisions.completed, self._deferral.revisions.last_seconds
+        return self._deferral.planner.revisions, self._deferral.planner.revision_seconds
 
     # Queries about nodes and energy.
 
@@ -257,12 +292,6 @@ class Engine:
 
     def writes_status_in(self, namespace: str) -> bool:
         return self._cache.installations.writes_status_in(namespace)
-
-    # TEMPORARY: each of these gives way to read-only queries and events.
-
-    @property
-    def framework(self) -> Framework:
-        return self._framework
 
 
 class _Supervised:

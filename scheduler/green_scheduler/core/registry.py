@@ -1,7 +1,8 @@
 """Every plugin and controller. To add one, write its file and list it here; `docs/extending.md` shows how."""
 
 from green_scheduler.core.controllers.accounting.controller import AccountingController
-from green_scheduler.core.controllers.deferral.timekeeper import DeferralController
+from green_scheduler.core.controllers.deferral.controller import DeferralController
+from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
 from green_scheduler.core.controllers.pinning import PinningController
 from green_scheduler.core.controllers.scaling.controller import ScalingController
 from green_scheduler.core.framework.plugin import Plugin
@@ -66,6 +67,7 @@ REGISTRY: tuple[type[Plugin], ...] = (
     CpuPinning,
     # Controllers. Deferral is also the last step of admission.
     DeferralController,
+    EligibilityRules,  # after it, so that it hears of a new pod before that pod has started its run
     AccountingController,
     ScalingController,
     PinningController,

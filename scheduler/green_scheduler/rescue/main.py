@@ -1,4 +1,4 @@
-"""The `green-release` command."""
+"""The `green-release` command, which the chart runs as a CronJob and as the hook of an uninstall."""
 
 import argparse
 import asyncio
@@ -11,7 +11,7 @@ from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
 from green_api.kube.credentials import Credentials
 from green_api.times import parse_duration
-from green_scheduler.rescue.turn import PROGRAM, Turn
+from green_scheduler.rescue.lease import PROGRAM, RescueLease
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ async def _within_time(options: argparse.Namespace) -> None:
             Client(Credentials(options.kubeconfig), PROGRAM) as client,
             asyncio.timeout(options.timeout),
         ):
-            await _run(Turn(client, options.namespace, options.scheduler_name), options)
+            await _run(RescueLease(client, options.namespace, options.scheduler_name), options)
     except ApiError as error:
         if error.status == HTTPStatus.NOT_FOUND:
             raise SetupError(f"{error}; name the scheduler's with --namespace") from None
@@ -46,19 +46,19 @@ async def _within_time(options: argparse.Namespace) -> None:
         ) from None
 
 
-async def _run(turn: Turn, options: argparse.Namespace) -> None:
+async def _run(lease: RescueLease, options: argparse.Namespace) -> None:
     if options.uninstall:
-        await turn.seize()
-    elif await turn.is_alive() or not await turn.take():
-        log.info("%s holds the lease, so there is nothing to do", turn.holder)
+        await lease.seize()
+    elif await lease.is_alive() or not await lease.take():
+        log.info("%s holds the lease, so there is nothing to do", lease.holder)
         return
-    async with turn.held() as client:
-        # Not sooner, since nearly every rescue ends above.
-        from green_scheduler.rescue import errands
-        from green_scheduler.rescue.view import viewing
+    async with lease.held() as client:
+        # The engine is imported only now, since nearly every rescue finds a leader and ends above.
+        from green_scheduler.rescue import give_back
+        from green_scheduler.rescue.placing import viewing
 
         async with viewing(client, options.scheduler_name, options.namespace) as view:
             if options.uninstall:
-                await errands.uninstall(view)
+                await give_back.uninstall(view)
             else:
-                await errands.rescue(view, options.namespace, options.lookahead)
+                await give_back.rescue(view, options.namespace, options.lookahead)

@@ -1,26 +1,40 @@
-"""Lifts the gates of the chosen pods, and runs the engine until each has a node or a reason."""
+"""Starts chosen pods in the scheduler's place, with an engine that sees the whole cluster."""
 
 import asyncio
+import contextlib
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Hashable, Iterable, Mapping, Sequence
 from typing import Literal, assert_never
 
 from green_api import names
 from green_api.defects import DEFECTS
-from green_api.kube import kinds
-from green_api.kube.client import STRATEGIC_PATCH, Client
+from green_api.kube.client import Client
 from green_api.objects.pod import Pod
+from green_scheduler.core.engine import Engine
 from green_scheduler.core.model import decisions
+from green_scheduler.core.model.deferral import DeferralEligibility
+from green_scheduler.core.model.events import Event, PodGone, PodReleased
+from green_scheduler.operator.inputs.agent_directory import AgentDirectory
+from green_scheduler.operator.inputs.owners import OwnerFetcher
+from green_scheduler.operator.inputs.policies import policy_watch
+from green_scheduler.operator.inputs.watches import follow_all, watches
 from green_scheduler.operator.writers.binder import Binder
-from green_scheduler.rescue import statuses
-from green_scheduler.rescue.outcome import Outcome, has_our_gate
-from green_scheduler.rescue.requests import try_each
-from green_scheduler.rescue.view import View, with_gates
+from green_scheduler.operator.writers.events import Events
+from green_scheduler.operator.writers.pods import say_why_pending, undefer
+from green_scheduler.operator.writers.receipt_status import of_binding
+from green_scheduler.operator.writers.receipts import write_receipt
+from green_scheduler.operator.writers.write_queue import Write
+from green_scheduler.rescue.lease import PROGRAM
+from green_scheduler.rescue.pods import Outcome, has_our_gate, lift_gate, waits_for_us
+from green_scheduler.rescue.requests import background, try_each
 
-# How long to wait, since the last pod got its node, for volumes and Bindings that are under way.
-_PATIENCE_SECONDS = 20.0
-# And for pods that were rejected, since the one that came may be what they needed.
-_RETRY_SECONDS = 1.0
+log = logging.getLogger(__name__)
+
+# Placing ends once no pod has got further for this long, if volumes or Bindings are still under way.
+_UNDER_WAY_SECONDS = 20.0
+# If the other pods were all rejected it ends after this long, since the last pod may be what they needed.
+_REJECTED_SECONDS = 1.0
 _POLL_SECONDS = 0.02
 _UNDER_WAY = "its volumes or its Binding are still under way"
 
@@ -28,28 +42,84 @@ _UNDER_WAY = "its volumes or its Binding are still under way"
 Releaser = Literal["rescue", "release", "pause", "uninstall"]
 
 
-async def with_companions(view: View, pods: Sequence[Pod]) -> list[Pod]:
-    """With each goes the rest of its gang or its Job, as it would with the scheduler."""
-    runs, waiting = {leave.run for leave in await view.leaves(pods)}, view.waiting()
-    companions = (
-        pod for pod, leave in zip(waiting, await view.leaves(waiting), strict=True) if leave.run in runs
-    )
-    return list({pod.metadata.uid: pod for pod in (*pods, *companions)}.values())
+class View:
+    """An engine in the rescue mode, and the watches that feed it."""
+
+    def __init__(self, client: Client, tasks: asyncio.TaskGroup, scheduler_name: str, namespace: str) -> None:
+        self.client = client
+        self.tasks = tasks
+        self.scheduler_name = scheduler_name
+        self.engine = Engine(scheduler_name, namespace, accounting=False, rescue=True)
+        self.owners = OwnerFetcher(client, tasks, self.apply)
+        self.pods: dict[str, Pod] = {}  # by key: ours, and those that have or had our gate
+        self.followed: set[str] = set()  # the keys of further pods to keep there
+        self.agents: dict[str, str | None] = {}  # the URL of each node's agent
+        directory = AgentDirectory(namespace, self.agents.__setitem__)
+        self.watches = [policy_watch(client, self.apply), *watches(client, self.apply, directory)]
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, PodGone):
+            self.pods.pop(event.key, None)
+        elif isinstance(event, Pod) and self._concerns_us(event):
+            self.pods[event.metadata.key] = event
+        self.engine.apply(event)
+
+    def current(self, pod: Pod) -> Pod | None:
+        """The pod as it is now, unless it is gone."""
+        found = self.pods.get(pod.metadata.key)
+        return found if found and found.metadata.uid == pod.metadata.uid else None
+
+    def waiting(self) -> list[Pod]:
+        return [pod for pod in self.pods.values() if waits_for_us(pod, self.scheduler_name)]
+
+    async def eligibility(self, pods: Iterable[Pod]) -> list[DeferralEligibility]:
+        return await asyncio.gather(*(self.owners.eligibility(self.engine, pod) for pod in pods))
+
+    async def with_their_runs(self, pods: Sequence[Pod]) -> list[Pod]:
+        """Adds the rest of each pod's gang or Job, which the scheduler would also release with it."""
+        runs, waiting = {each.run for each in await self.eligibility(pods)}, self.waiting()
+        answers = zip(waiting, await self.eligibility(waiting), strict=True)
+        others = (pod for pod, answer in answers if answer.run in runs)
+        return list({pod.metadata.uid: pod for pod in (*pods, *others)}.values())
+
+    async def update_statuses(self, keys: Iterable[str], holds: Mapping[str, decisions.Hold]) -> None:
+        """Has each pod say why it is pending, if `holds` has its UID, and else no longer that it waits."""
+
+        async def write(key: str) -> None:
+            if (pod := self.engine.pod(key)) is None:
+                return
+            if pod.uid in holds and not pod.bound:
+                await say_why_pending(self.client, holds[pod.uid], pod.version)
+            elif pod.shown_deferred:
+                await undefer(self.client, pod)
+
+        for key, error in await try_each(keys, write, _namespace_of):
+            log.warning("the status of %s is out of date: %s", key, error)
+
+    def _concerns_us(self, pod: Pod) -> bool:
+        key = pod.metadata.key
+        # A pod that is deferred with no gate and no node waits for the installation that it names.
+        was_gated = pod.status.reason == names.DEFERRED and (pod.spec.node_name or pod.spec.scheduling_gates)
+        is_marked = self.engine.is_main and bool(has_our_gate(pod) or was_gated)
+        is_ours = pod.spec.scheduler_name == self.scheduler_name
+        return is_marked or is_ours or key in self.pods or key in self.followed
 
 
-async def lift_gate(client: Client, pod: Pod, annotations: dict[str, str] | None = None) -> None:
-    patch = {
-        "metadata": {"uid": pod.metadata.uid, "annotations": annotations or {}},
-        "spec": {"schedulingGates": [{"name": names.DEFER_GATE, "$patch": "delete"}]},
-    }
-    if not has_our_gate(pod):
-        del patch["spec"]
-    await client.patch(kinds.PODS, pod.metadata.key, patch, style=STRATEGIC_PATCH)
+@contextlib.asynccontextmanager
+async def viewing(
+    client: Client, scheduler_name: str, namespace: str, followed: Iterable[Pod] = ()
+) -> AsyncIterator[View]:
+    """Yields a view once it has seen the whole cluster, and keeps it current while the block runs."""
+    async with background() as tasks:
+        view = View(client, tasks, scheduler_name, namespace)
+        view.followed = {pod.metadata.key for pod in followed}
+        await follow_all(view.watches, tasks)
+        yield view
 
 
 class Placing:
     def __init__(self, view: View, by: Releaser = "rescue", *, dry_run: bool = False) -> None:
-        self.holds: dict[str, decisions.Hold] = {}  # by UID
+        self.holds: dict[str, decisions.Hold] = {}  # why each pod found no node, by UID
         self._view = view
         self._dry_run = dry_run
         self._binder = Binder(
@@ -60,41 +130,37 @@ class Placing:
             engine=view.engine,
             annotations={names.BOUND_BY: by},
         )
-        self._refusals: dict[str, str] = {}  # to lift a gate, by UID
+        self._gate_errors: dict[str, str] = {}  # by UID
         self._bound: list[decisions.Bound] = []
-        self._last_bound = 0.0
+        self._last_progress = 0.0
 
     async def place(self, pods: Sequence[Pod]) -> list[Outcome]:
-        view, gated = self._view, [pod for pod in pods if has_our_gate(pod)]
-        # Pods are placed meanwhile, so none waits for a gate of another tenant whose webhook hangs.
-        lifting = view.tasks.create_task(self._lift_gates(gated))
-        view.let_go(pods)
-        self._last_bound = time.monotonic()
-        left = list(pods)
-        while not lifting.done() or (left and not self._is_over(left)):
+        """Lifts the pods' gates, and runs the engine until each pod has a node or a reason."""
+        view = self._view
+        # Pods are placed meanwhile, so that none waits for the gate of another tenant whose webhook hangs.
+        lifting = view.tasks.create_task(self._lift_gates([] if self._dry_run else pods))
+        for pod in pods:
+            view.apply(PodReleased(pod.metadata.key, pod.metadata.uid, despite_our_gate=self._dry_run))
+        self._last_progress = time.monotonic()
+        pending = list(pods)
+        while not lifting.done() or (pending and not self._has_stalled(pending)):
             await asyncio.sleep(_POLL_SECONDS)
             self._step()
-            left = [pod for pod in left if self._outcome(pod).result == "Pending"]
+            pending = [pod for pod in pending if self._outcome(pod).result == "Pending"]
         outcomes = list(map(self._outcome, pods))
         if not self._dry_run:
-            await statuses.tell(view, (pod.metadata.key for pod in pods), self.holds)
-            await statuses.announce(view, self._bound)
-            await statuses.record(view, self._bound)
-            self._bound.clear()
+            await view.update_statuses((pod.metadata.key for pod in pods), self.holds)
+            await self._report_bindings()
         return outcomes
 
-    async def _lift_gates(self, gated: Sequence[Pod]) -> None:
+    async def _lift_gates(self, pods: Sequence[Pod]) -> None:
         async def lift(pod: Pod) -> None:
-            await lift_gate(view.client, pod)
-            self._last_bound = time.monotonic()
+            await lift_gate(self._view.client, pod)
+            self._last_progress = time.monotonic()
 
-        view = self._view
-        if self._dry_run:
-            for pod in filter(None, map(view.current, gated)):
-                view.apply(with_gates(pod))
-        else:
+        if gated := list(filter(has_our_gate, pods)):
             for pod, error in await try_each(gated, lift, lambda pod: pod.metadata.namespace):
-                self._refusals[pod.metadata.uid] = f"its gate could not be lifted: {error}"
+                self._gate_errors[pod.metadata.uid] = f"its gate could not be lifted: {error}"
 
     def _step(self) -> None:
         for decision in self._view.engine.step(time.time(), self._binder.room):
@@ -110,7 +176,7 @@ class Placing:
                     self._send(decision)
                 case decisions.Bound(_, _, decisions.Bind()):
                     self._bound.append(decision)
-                    self._last_bound = time.monotonic()
+                    self._last_progress = time.monotonic()
                 case (
                     decisions.Bound()
                     | decisions.Ended()
@@ -136,15 +202,15 @@ class Placing:
 
     def _send(self, decision: decisions.Bind | decisions.PrepareVolumes) -> None:
         if self._dry_run:
-            self._last_bound = time.monotonic()
+            self._last_progress = time.monotonic()
         else:
             self._binder.send(decision)
 
-    def _is_over(self, pending: Sequence[Pod]) -> bool:
-        quiet = time.monotonic() - self._last_bound
+    def _has_stalled(self, pending: Sequence[Pod]) -> bool:
+        quiet = time.monotonic() - self._last_progress
         if any(self._outcome(pod).why == _UNDER_WAY for pod in pending):
-            return quiet > _PATIENCE_SECONDS and not self._view.engine.has_ready_pods
-        return quiet > _RETRY_SECONDS
+            return quiet > _UNDER_WAY_SECONDS and not self._view.engine.has_ready_pods
+        return quiet > _REJECTED_SECONDS
 
     def _outcome(self, pod: Pod) -> Outcome:
         view, key, uid = self._view, pod.metadata.key, pod.metadata.uid
@@ -152,5 +218,33 @@ class Placing:
             return Outcome.gone(pod)
         if self._dry_run and (node := view.engine.chosen_node(key)):
             return Outcome(key, "Bound", node)
-        why = self.holds[uid].message if uid in self.holds else self._refusals.get(uid, _UNDER_WAY)
-        return Outcome.of(with_gates(current) if self._dry_run else current, view.scheduler_name, why)
+        why = self.holds[uid].message if uid in self.holds else self._gate_errors.get(uid, _UNDER_WAY)
+        return Outcome.of(current, view.scheduler_name, why, despite_our_gate=self._dry_run)
+
+    async def _report_bindings(self) -> None:
+        """Writes each bound pod's event and receipt. The next scheduler can make up for a missing receipt."""
+        view, bound, self._bound = self._view, self._bound, []
+        events = Events(view.client, collected := _CollectedWrites(), PROGRAM)
+        for each in bound:
+            events.scheduled(each.pod, each.node)
+        await try_each(collected.writes, lambda each: each[0](), lambda each: each[1])
+        for receipt, error in await try_each(
+            map(of_binding, bound),
+            lambda each: write_receipt(view.client, each, view.scheduler_name),
+            lambda each: _namespace_of(each.key),
+        ):
+            log.info("the receipt of %s is left to the next scheduler: %s", receipt.key, error)
+
+
+class _CollectedWrites:
+    """Takes the place of a write queue, which would not tell a release when its writes are done."""
+
+    def __init__(self) -> None:
+        self.writes: list[tuple[Write, str]] = []  # each with its namespace
+
+    def put(self, key: Hashable, write: Write, namespace: str) -> None:
+        self.writes.append((write, namespace))
+
+
+def _namespace_of(key: str) -> str:
+    return key.partition("/")[0]

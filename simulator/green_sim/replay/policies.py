@@ -10,7 +10,7 @@ from green_api.errors import SetupError
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler, CarbonAwareScalerSpec
 from green_api.resources.carbon_policy import CarbonPolicy, CarbonPolicySpec, QueueOrder
 from green_api.times import parse_duration, parse_time
-from green_scheduler.core.controllers.deferral.windows import JOB_AUTO_SECONDS
+from green_scheduler.core.model.deferral import JOB_AUTO_SECONDS
 from green_sim.replay.documents import Document, read_documents, validated
 
 BASELINE = "default"

@@ -4,6 +4,7 @@ import pytest
 
 from green_api.times import format_time, parse_time
 from green_scheduler.core.model.cron import Cron
+from green_scheduler.core.model.decisions import Defer
 from tests.scheduler.builders import workload
 from tests.scheduler.deferral.day import MIDNIGHT, Day, job, task
 
@@ -87,9 +88,7 @@ def test_auto_gives_a_daily_run_eight_hours_also_when_the_clocks_change(schedule
 
     day.add(cron, owner, task("p", None, "10m", owner=owner))
 
-    assert (
-        day.engine._deferral.deferrals.latest_start(day.engine._cache.pods["default/p"]) - day.now == 8 * 3600
-    )
+    assert day.all(Defer, "p")[-1].timing.latest - day.now == 8 * 3600
 
 
 def test_a_flood_of_schedules_is_not_read():

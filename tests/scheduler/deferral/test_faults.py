@@ -2,7 +2,7 @@
 
 import pytest
 
-from green_scheduler.core.controllers.deferral import strategies, windows
+from green_scheduler.core.controllers.deferral import eligibility, options
 from green_scheduler.core.model import decisions
 from tests.scheduler.builders import policy
 from tests.scheduler.deferral.day import DIP, GATE, Day, task
@@ -16,7 +16,7 @@ def defect(*_):
 
 @pytest.mark.parametrize("kind", [{}, GATED])
 def test_a_strategy_that_raises_releases_only_its_own_pods(monkeypatch, kind):
-    monkeypatch.setitem(strategies._STRATEGIES, "Drop", defect)
+    monkeypatch.setitem(options._STRATEGIES, "Drop", defect)
     day = Day(DIP, policy("odd", "odd", deferral={"strategy": "Drop"}))
     day.expects_faults = True
 
@@ -29,11 +29,13 @@ def test_a_strategy_that_raises_releases_only_its_own_pods(monkeypatch, kind):
 @pytest.mark.parametrize("kind", [{}, GATED])
 def test_a_waiting_pod_that_can_no_longer_be_judged_is_released(monkeypatch, kind):
     day = Day().add(task("odd", **kind), task("other", **kind)).until(1)
-    day.expects_faults, judge = True, windows.Windows.of
+    day.expects_faults, check = True, eligibility.EligibilityRules.check
     monkeypatch.setattr(
-        windows.Windows,
-        "of",
-        lambda self, pod, *rest: (defect if pod.name == "odd" else judge)(self, pod, *rest),
+        eligibility.EligibilityRules,
+        "check",
+        lambda self, request, now: (defect if request.pod_sets[0].name == "odd" else check)(
+            self, request, now
+        ),
     )
 
     day.add(policy(deferral={"minSavingPercent": 2}))
@@ -46,5 +48,5 @@ def test_the_timers_of_pods_that_come_and_go_do_not_pile_up():
     for number in range(300):
         day.add(task(f"p{number}")).delete(f"p{number}")
 
-    assert len(day.engine._deferral.revisions._starts) < 100
+    assert len(day.engine._deferral.planner._timers) < 100
     assert day.until(2).starts == {"soonest": 1}

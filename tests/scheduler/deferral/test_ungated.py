@@ -80,5 +80,5 @@ def test_a_pause_lets_every_pod_go_for_good_and_records_no_other_schedulers():
         ("gated", "the scheduler is paused")
     ]
     assert not day.all(Observed)
-    assert not day.engine._deferral._reservations._saved
+    assert not day.engine._deferral._reservations._reserved
     assert pause(day, False).until(2).starts["second"] == pytest.approx(1.5, abs=0.01)

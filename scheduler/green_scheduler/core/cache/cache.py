@@ -21,7 +21,7 @@ from green_scheduler.core.model.shape import Shape
 class Cache:
     """`scheduling.event_handlers` and `scheduling.pod_cache` keep it current."""
 
-    def __init__(self, scheduler_name: str, namespace: str) -> None:
+    def __init__(self, scheduler_name: str, namespace: str, *, is_rescue: bool = False) -> None:
         self.cluster = cluster = Cluster()
         self.pods: dict[str, Pod] = {}  # every scheduler's pods that have not ended, by namespace/name
         self.capacity = Capacity(cluster)
@@ -32,7 +32,7 @@ class Cache:
         self.disruption_budgets = DisruptionBudgets()
         self.owners = Owners()
         self.run_times = RunTimes()
-        self.policies = Policies(namespace, self.run_times)
+        self.policies = Policies(namespace, self.run_times, is_rescue=is_rescue)
         self.installations = Installations(scheduler_name, namespace)
 
     def pod(self, key: str, uid: str) -> Pod | None:

@@ -43,7 +43,8 @@ _PINNINGS = get_args(Pinning)
 
 
 class Policies:
-    def __init__(self, own_namespace: str, run_times: RunTimes) -> None:
+    def __init__(self, own_namespace: str, run_times: RunTimes, *, is_rescue: bool = False) -> None:
+        self.is_rescue = is_rescue  # whether the engine stands in for a scheduler that is down
         self._run_times = run_times
         self.cluster_key = f"{own_namespace}/default"
         self._by_namespace: dict[str, list[tuple[Selector, CarbonPolicySpec]]] = {}
@@ -73,7 +74,7 @@ class Policies:
         observes_all = not self._limits.enforce_namespaces and any(
             spec.mode == "Observe" and not selector for selector, spec in self._cluster
         )
-        self.order = "Arrival" if paused or observes_all else self._queue.order or "Arrival"
+        self.order = "Arrival" if paused or observes_all or self.is_rescue else self._queue.order or "Arrival"
 
     @property
     def aging_seconds(self) -> float:
@@ -141,7 +142,9 @@ class Policies:
         cluster = _selecting(self._cluster, pod.labels)
         pinning = asked.get(names.PINNING) or own.cores.pinning or cluster.cores.pinning or "Auto"
         observe = self.observes(pod.namespace, pod.labels)
-        most_pinning = "Never" if complaints or observe else self._limits.pinning or "Always"
+        most_pinning = (
+            "Never" if complaints or observe or self.is_rescue else self._limits.pinning or "Always"
+        )
         stated = asked.get(names.RUNTIME)
         known = (stated, stated) if stated else learned
         placement = own.placement if own.placement.strategy else cluster.placement

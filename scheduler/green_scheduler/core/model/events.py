@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from green_api.objects.meta import OwnerReference
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.objects.workload import Workload
@@ -50,6 +51,22 @@ class OwnerFetched(NamedTuple):
     uid: str
     workload: Workload | None
     forbidden: str = ""  # its resource, such as `widgets.example.com`, if we lack the right to get it
+
+
+class JobStarted(NamedTuple):
+    """When a Job's first pod started, for a Job whose pods are gone and so cannot tell."""
+
+    namespace: str
+    job: OwnerReference
+    at: str | None
+
+
+class PodReleased(NamedTuple):
+    """A rescue's engine may place this pod, as soon as it has no scheduling gate."""
+
+    key: str
+    uid: str
+    despite_our_gate: bool = False  # for a dry run, which lifts no gate
 
 
 class Configured(NamedTuple):
@@ -211,6 +228,8 @@ Event = (
     | ObjectSeen
     | WorkloadSeen
     | OwnerFetched
+    | JobStarted
+    | PodReleased
     | Configured
     | IntensityKnown
     | RunsRestored

@@ -25,7 +25,7 @@ class DeferralPolicy(NamedTuple):
     boot_time: float | None
 
     @property
-    def manner(self) -> object:
+    def batch_key(self) -> object:
         """Every setting except the delay, the deadline and the limit. Pods that share it plan together."""
         return self.strategy, self.min_saving_percent, self.min_saving_grams, self.threshold, self.boot_time
 

@@ -12,12 +12,13 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
+from green_api import names
 from green_scheduler.core.framework.cluster_events import ClusterEvent
 from green_scheduler.core.framework.cycle_state import CycleState, QueuedPodGroup
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model.decisions import Bind, Hold, HoldReason, Warn
-from green_scheduler.core.model.events import BindFailed, BindUnblocked
+from green_scheduler.core.model.events import BindFailed, BindUnblocked, PodReleased
 from green_scheduler.core.model.pod import NOWHERE, Gang, Pod
 from green_scheduler.core.model.reasons import Common, Reason
 from green_scheduler.core.scheduling.gangs import Gangs
@@ -51,11 +52,13 @@ class PendingPods(Controller):
         super().__init__(framework)
         framework.on(BindFailed, self._bind_failed)
         framework.on(BindUnblocked, self._bind_unblocked)
+        framework.on(PodReleased, self._released)
         self._queue = framework.get(SchedulingQueue)
         self._pre_bind = framework.get(PreBindWaits)
         self._gangs = framework.get(Gangs)
         self._reservations = framework.reservations
         self._states: dict[Pod, _State] = {}
+        self._releases: dict[str, PodReleased] = {}  # by UID; only a rescue has any
         self._groups: dict[Hashable, QueuedPodGroup] = {}
         self._blocked_members: dict[Gang, set[Pod]] = {}  # each keeps its node by a nomination
 
@@ -68,8 +71,9 @@ class PendingPods(Controller):
     def seen(self, pod: Pod, *, changed: bool) -> None:
         """The API server shows the pod with no node."""
         state = self._states.get(pod) or self._states.setdefault(pod, _State())
-        if changed or bool(pod.gates) != state.gated:
-            state.gated = bool(pod.gates)
+        gated = self._awaits_release(pod) if self.cache.policies.is_rescue else bool(pod.gates)
+        if changed or gated != state.gated:
+            state.gated = gated
             if node := self._reservations.nominated_node(pod):
                 self._reservations.nominate(pod, node)  # its stand-in must change with it
             if pod.row == NOWHERE:
@@ -162,6 +166,17 @@ class PendingPods(Controller):
         if gang and gang not in self._gangs.placed:
             for member in self._blocked_members.pop(gang, ()):
                 self._reservations.clear_nomination(member)
+
+    def _awaits_release(self, pod: Pod) -> bool:
+        """In a rescue, a pod that nobody has released is as idle as one with a gate."""
+        if (release := self._releases.get(pod.uid)) is None:
+            return True
+        return any(gate != names.DEFER_GATE or not release.despite_our_gate for gate in pod.gates)
+
+    def _released(self, event: PodReleased) -> None:
+        self._releases[event.uid] = event
+        if (pod := self.cache.pod(event.key, event.uid)) and pod in self._states:
+            self.seen(pod, changed=True)
 
     def _send_binds(self, pods: Sequence[Pod]) -> None:
         for pod in pods:

@@ -82,7 +82,8 @@ class Preemption:
     def find(self, member: Member, result: FilterResult) -> Eviction | None:
         """The least harmful eviction that lets the pod in, on a default architecture if there is one."""
         pod, _, settings = member
-        if not pod.shape.preempts or not self._capacity.priorities_below(pod.shape.priority):
+        may_preempt = pod.shape.preempts and not self._framework.cache.policies.is_rescue
+        if not may_preempt or not self._capacity.priorities_below(pod.shape.priority):
             return None
         candidates = result.relievable()
         safe = on_default_architectures(self._cluster, pod.shape, settings, candidates)

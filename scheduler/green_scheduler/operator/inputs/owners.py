@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import re
+import time
 from collections.abc import Callable
 from http import HTTPStatus
 from urllib.parse import quote
@@ -13,8 +14,11 @@ import msgspec
 from green_api.kube.client import ApiError, Client
 from green_api.kube.kinds import Kind
 from green_api.objects.meta import OwnerReference
+from green_api.objects.pod import Pod
 from green_api.objects.workload import decode
+from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import FetchOwner
+from green_scheduler.core.model.deferral import DeferralEligibility
 from green_scheduler.core.model.events import Event, OwnerFetched
 from green_scheduler.operator.inputs import discovery
 from green_scheduler.operator.writers.rate_limiter import Slots
@@ -24,6 +28,7 @@ log = logging.getLogger(__name__)
 # Tenants write owner references, so nothing else of one may reach a URL's path.
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?v[0-9][a-z0-9]*")
 _MAX_AT_ONCE = 16
+_POLL_SECONDS = 0.005
 
 
 class OwnerFetcher:
@@ -37,6 +42,14 @@ class OwnerFetcher:
 
     def fetch(self, request: FetchOwner) -> None:
         self._tasks.create_task(self._answer(request))
+
+    async def eligibility(self, engine: Engine, pod: Pod) -> DeferralEligibility:
+        """Asks the engine whether the pod may wait, and fetches the owners that the answer needs."""
+        while not (answer := engine.eligibility(pod, time.time())).is_final:
+            if answer.fetch:
+                self.fetch(answer.fetch)
+            await asyncio.sleep(_POLL_SECONDS)
+        return answer
 
     async def _answer(self, request: FetchOwner) -> None:
         answer = OwnerFetched(request.owner.uid, None)

@@ -1,30 +1,47 @@
-"""The webhook's certificate. It is its own authority, which signs nothing else."""
+"""The webhook's certificate: how it is issued, shared among the replicas, and made known to the API server.
 
+The certificate is its own authority, which signs nothing else. So no other key has to be kept safe.
+"""
+
+import asyncio
 import contextlib
+import logging
 import os
 import ssl
+from base64 import b64decode
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
 from typing import NamedTuple, Self
 
+import msgspec
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from green_api.kube import kinds
+from green_api.kube.backoff import retry
+from green_api.kube.client import STRATEGIC_PATCH, ApiError, Client
+from green_api.objects.meta import Part
+
+log = logging.getLogger(__name__)
+
 _LIFETIME = timedelta(days=365)
-_RENEWAL = timedelta(days=90)  # before its end
+_RENEWAL = timedelta(days=90)  # It is renewed this long before it expires.
 _CLOCK_SKEW = timedelta(days=1)
-_LARGEST_BYTES = 8192  # less than a pipe holds
+_MAX_PEM_BYTES = 8192  # less than a pipe holds, so that writing to one never blocks
+_SECRET_KEYS = ("tls.crt", "tls.key", "ca.crt")
+_CHECK_SECONDS = 5.0
 
 
 class Certificate(NamedTuple):
-    """All in PEM."""
+    """The three values of the Secret, each in PEM."""
 
     served: bytes
     key: bytes
-    bundle: bytes  # it and its predecessor, which another replica may still serve
+    bundle: bytes  # this certificate and the one before it, which another replica may still serve
 
     @classmethod
     def issue(cls, host: str, now: datetime, predecessor: bytes = b"") -> Self:
@@ -40,7 +57,7 @@ class Certificate(NamedTuple):
         return cls(served, private, served + predecessor)
 
     def expiry(self, host: str) -> datetime | None:
-        """None if it cannot serve this host."""
+        """When it expires, or None if it is damaged or cannot serve this host."""
         try:
             certificate = x509.load_pem_x509_certificate(self.served)
             hosts = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
@@ -51,7 +68,7 @@ class Certificate(NamedTuple):
         return certificate.not_valid_after_utc if is_fit else None
 
     def renewed(self, host: str, now: datetime) -> Self:
-        """Itself, while it is good."""
+        """Returns this certificate while it is good, and otherwise a new one."""
         if (expiry := self.expiry(host)) and now < expiry - _RENEWAL:
             return self
         return self.issue(host, now, self.served if expiry else b"")
@@ -63,9 +80,88 @@ class Certificate(NamedTuple):
 
 @contextlib.contextmanager
 def _as_file(content: bytes) -> Iterator[str]:
-    """The ssl module reads only files, and our file system is read-only."""
+    """Yields the path of a pipe, since the ssl module reads only files and our file system is read-only."""
     reading, writing = os.pipe()
     with open(reading, "rb"):
         with open(writing, "wb") as pipe:
-            pipe.write(content[:_LARGEST_BYTES])
+            pipe.write(content[:_MAX_PEM_BYTES])
         yield f"/dev/fd/{reading}"
+
+
+class _ClientConfig(Part):
+    ca_bundle: bytes = b""
+
+
+class _Hook(Part):
+    name: str
+    client_config: _ClientConfig
+
+
+class _Configuration(Part):
+    webhooks: tuple[_Hook, ...] = ()
+
+
+class CertificateRotator:
+    """Every replica runs one. If several issue at once, the Secret's resourceVersion settles which wins."""
+
+    def __init__(self, client: Client, namespace: str, name: str) -> None:
+        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.has_tried = False
+        self._last_status: int | None = None  # of the failure before this try
+        self._client = client
+        self._name = name
+        self._namespace = namespace
+        self._secret = f"{name}-webhook"
+        self._host = f"{name}.{namespace}.svc"
+
+    async def run(self) -> None:
+        while True:
+            await retry(self._sync, when=lambda _: True, on_failure=self._failed, first=0.5, longest=0.8)
+            self._last_status, self.has_tried = None, True
+            await asyncio.sleep(_CHECK_SECONDS)
+
+    async def _sync(self) -> None:
+        """The API server is told to trust a new certificate before we serve it."""
+        certificate = await self._shared()
+        try:
+            await self._publish(certificate.bundle)
+        finally:
+            certificate.load_into(self.context)
+
+    def _failed(self, error: ApiError) -> None:
+        """A conflict only means that another replica was faster. Any other failure is logged once."""
+        if error.status not in (HTTPStatus.CONFLICT, self._last_status):
+            log.warning("the webhook may miss pods: %s", error)
+        self._last_status = error.status
+        self.has_tried |= error.status != HTTPStatus.CONFLICT
+
+    async def _shared(self) -> Certificate:
+        """Returns the certificate in the Secret, after renewing it there if that is due."""
+        key = f"{self._namespace}/{self._secret}"
+        try:
+            answer = await self._client.get(kinds.SECRETS, key)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            empty = {"metadata": {"name": self._secret}}
+            answer = await self._client.create(kinds.SECRETS, self._namespace, empty)
+        secret = msgspec.json.decode(answer)
+        stored = Certificate(*(b64decode(secret.get("data", {}).get(each, "")) for each in _SECRET_KEYS))
+        if (certificate := stored.renewed(self._host, datetime.now(UTC))) is not stored:
+            data = dict(zip(_SECRET_KEYS, certificate, strict=True))
+            version = {"resourceVersion": secret["metadata"]["resourceVersion"]}
+            await self._client.patch(kinds.SECRETS, key, {"metadata": version, "data": data})
+            log.info("issued a certificate for %s", self._host)
+        return certificate
+
+    async def _publish(self, bundle: bytes) -> None:
+        answer = await self._client.get(kinds.MUTATING_WEBHOOKS, self._name)
+        hooks = msgspec.json.decode(answer, type=_Configuration).webhooks
+        if stale := [
+            _Hook(each.name, _ClientConfig(bundle))
+            for each in hooks
+            if each.client_config.ca_bundle != bundle
+        ]:
+            await self._client.patch(
+                kinds.MUTATING_WEBHOOKS, self._name, {"webhooks": stale}, style=STRATEGIC_PATCH
+            )

@@ -1,6 +1,10 @@
-"""Serves POST /defer. It admits every pod, and when in doubt adds no gate."""
+"""Serves POST /defer, which adds our scheduling gate to each new pod that may wait.
+
+The webhook admits every pod, and when in doubt it adds no gate.
+"""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import Annotated
@@ -11,19 +15,31 @@ from aiohttp import web
 from green_api import names
 from green_api.defects import keep_running
 from green_api.errors import SetupError
+from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.objects.meta import Part
 from green_api.objects.pod import Gate, Pod
 from green_api.program import Address
-from green_scheduler.operator.webhook.judge import DeferralChecker
-from green_scheduler.operator.webhook.trust import CertificateRotator
+from green_scheduler.core.engine import Engine
+from green_scheduler.operator.inputs.agent_directory import AgentDirectory
+from green_scheduler.operator.inputs.owners import OwnerFetcher
+from green_scheduler.operator.inputs.pause import PauseWatch
+from green_scheduler.operator.inputs.policies import policy_watch
+from green_scheduler.operator.inputs.watches import watches
+from green_scheduler.operator.persistence.learned import RunTimeStore
+from green_scheduler.operator.webhook.certificate import CertificateRotator
 
 log = logging.getLogger(__name__)
 
+
 _ANSWER_SECONDS = 1.0
-_LARGEST_BYTES = 4 * 1024 * 1024  # more than the API server accepts of a pod
+_MAX_BYTES = 4 * 1024 * 1024  # more than the API server accepts of a pod
 _GATE = Gate(names.DEFER_GATE)
 _MIRROR = "kubernetes.io/config.mirror"
+# What the check of who may wait reads: these groups of workloads, and these other kinds.
+_WORKLOAD_GROUPS = ("apps", "batch")
+_OTHER_KINDS = (kinds.REPLICATION_CONTROLLERS, kinds.SERVICES, kinds.RESOURCE_QUOTAS, kinds.LEASES)
+_RUN_TIMES_SECONDS = 60.0
 
 
 class _Request(Part):
@@ -46,21 +62,23 @@ class Webhook:
     ) -> None:
         self._namespace = namespace
         self._is_led = is_led
-        self._judge = DeferralChecker(client, tasks, name, namespace)
-        self._trust = CertificateRotator(client, namespace, f"{name}-scheduler")
+        self._checker = DeferralChecker(client, tasks, name, namespace)
+        self._rotator = CertificateRotator(client, namespace, f"{name}-scheduler")
 
     def why_not_ready(self) -> str | None:
-        return None if self._trust.has_tried and self._judge.is_synced else "the webhook is still starting"
+        return (
+            None if self._rotator.has_tried and self._checker.is_synced else "the webhook is still starting"
+        )
 
     async def run(self, address: Address) -> None:
-        app = web.Application(client_max_size=_LARGEST_BYTES)
+        app = web.Application(client_max_size=_MAX_BYTES)
         app.router.add_post("/defer", self._review)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:
             try:
                 site = web.TCPSite(
-                    runner, address.host or None, address.port, ssl_context=self._trust.context
+                    runner, address.host or None, address.port, ssl_context=self._rotator.context
                 )
                 await site.start()
             except OSError as error:
@@ -68,7 +86,7 @@ class Webhook:
                     f"cannot listen on {address.host}:{address.port} ({error.strerror}); "
                     "choose another with --webhook-listen"
                 ) from None
-            await keep_running(self._trust.run, self._judge.run)
+            await keep_running(self._rotator.run, self._checker.run)
         finally:
             await runner.cleanup()
 
@@ -83,19 +101,56 @@ class Webhook:
                 if gates := await self._gates(request):
                     patch = [{"op": "add", "path": "/spec/schedulingGates", "value": gates}]
                     response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)}
-        except Exception as error:  # the API server has not validated the pod yet
+        except Exception as error:  # The API server has not validated the pod yet, so it may be anything.
             log.info("a pod of %s gets no gate: %r", request.namespace, error)
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         return web.Response(body=msgspec.json.encode(review), content_type="application/json")
 
     async def _gates(self, request: _Request) -> tuple[Gate, ...] | None:
-        """None to leave them as they are. Our own namespace has the pods that rescue all others."""
+        """Returns the pod's gates with ours added, or None to leave them as they are.
+
+        No pod of our own namespace gets the gate, since those are the pods that would lift it.
+        """
         is_new = request.operation == "CREATE" and not request.sub_resource
         if not is_new or request.namespace == self._namespace or not self._is_led():
             return None
         pod = msgspec.json.decode(request.object, type=Pod)
         pod.metadata.namespace, gates = request.namespace, pod.spec.scheduling_gates
-        pod.metadata.creation_timestamp = None  # a copy of an old pod may bear one
+        pod.metadata.creation_timestamp = None  # A copy of an old pod may still have one.
         if pod.spec.node_name or _MIRROR in pod.metadata.annotations or _GATE in gates:
             return None
-        return (*gates, _GATE) if await self._judge.may_wait(pod) else None
+        return (*gates, _GATE) if await self._checker.may_wait(pod) else None
+
+
+class DeferralChecker:
+    """Has its own engine, which follows no pods and no nodes. So any replica can answer, and cheaply."""
+
+    def __init__(self, client: Client, tasks: asyncio.TaskGroup, scheduler_name: str, namespace: str) -> None:
+        self._engine = engine = Engine(scheduler_name, namespace, accounting=False)
+        self._owners = OwnerFetcher(client, tasks, engine.apply)
+        self._run_times = RunTimeStore(client, engine, engine.apply, scheduler_name, namespace)
+        every = watches(client, engine.apply, AgentDirectory(namespace, lambda *_: None))
+        self._watches = [
+            each for each in every if each.kind.group in _WORKLOAD_GROUPS or each.kind in _OTHER_KINDS
+        ]
+        self._pause = PauseWatch(client, scheduler_name, namespace, switched=lambda: None)
+        self._watches += policy_watch(client, engine.apply), self._pause
+
+    @property
+    def is_synced(self) -> bool:
+        return all(watch.synced.is_set() for watch in self._watches)
+
+    async def run(self) -> None:
+        await keep_running(self._reload_run_times, *(watch.run for watch in self._watches))
+
+    async def may_wait(self, pod: Pod) -> bool:
+        if not (self.is_synced and self._engine.is_main) or self._pause.is_paused:
+            return False
+        return (await self._owners.eligibility(self._engine, pod)).latest is not None
+
+    async def _reload_run_times(self) -> None:
+        while True:
+            with contextlib.suppress(SetupError):
+                # The leader's run times are better than any that can be learned without seeing the pods.
+                await self._run_times.load(replace=True)
+            await asyncio.sleep(_RUN_TIMES_SECONDS)

@@ -1,14 +1,22 @@
-"""Observe mode: works out what would have been done, and does none of it."""
+"""Explains the pods of other schedulers that we do not hold. There are two kinds.
 
-from collections.abc import Callable, Hashable
+Under Observe, we record when and where we would have started each pod, and do none of it.
+
+In a namespace that has opted in to the webhook, we tell each pod that got no gate why. The webhook cannot,
+since it answers before the pod exists. The leader sees the pod a moment later, and checks it again.
+"""
+
+from collections.abc import Hashable
 from copy import copy
 
-from green_scheduler.core.cache.policies import Policies
-from green_scheduler.core.controllers.deferral.agenda import RecheckQueue
-from green_scheduler.core.controllers.deferral.claim import DeferralRequest
-from green_scheduler.core.controllers.deferral.revisions import Replanner
-from green_scheduler.core.controllers.deferral.windows import Window, Windows, run_of
-from green_scheduler.core.model.decisions import Decision, Observed
+from green_api import names
+from green_api.objects.others import Namespace
+from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules, request_for, run_key
+from green_scheduler.core.controllers.deferral.planner import Planner
+from green_scheduler.core.controllers.deferral.rechecks import RecheckQueue
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.model.decisions import Bound, Observed, Ungate, Warn
+from green_scheduler.core.model.deferral import DeferralRequest, Window
 from green_scheduler.core.model.owner import Chain
 from green_scheduler.core.model.placement import Timing
 from green_scheduler.core.model.pod import NOWHERE, Pod
@@ -20,83 +28,101 @@ _MAX_RUNS = 4096
 
 
 class Observer:
-    def __init__(
-        self,
-        windows: Windows,
-        revisions: Replanner,
-        policies: Policies,
-        placer: Placer,
-        agenda: RecheckQueue,
-        decide: Callable[[Decision], None],
-    ) -> None:
-        self.agenda = agenda
-        self._windows = windows
-        self._revisions = revisions
-        self._policies = policies
-        self._placer = placer
-        self._decide = decide
-        self._unobserved: dict[Pod, None] = {}  # other schedulers' pods that have no node yet
-        self._as_submitted: dict[Pod, Pod] = {}  # a bound pod's shape forgets what it asked of its node
-        self._runs: dict[Hashable, Timing] = {}
+    def __init__(self, framework: Framework, planner: Planner) -> None:
+        self.rechecks = RecheckQueue(framework)
+        self._framework = framework
+        self._policies, self._cluster = framework.cache.policies, framework.cache.cluster
+        self._rules, self._placer = framework.get(EligibilityRules), framework.get(Placer)
+        self._planner = planner
+        self._opted_in: set[str] = set()  # the namespaces that the webhook serves
+        self._unobserved: dict[Pod, None] = {}  # the pods without a node, which a new policy may yet select
+        self._timings: dict[Hashable, Timing] = {}  # by run
+        # A bound pod forgets what it asked of its node, so these keep a copy of each pod as it arrived.
+        self._to_observe: dict[Pod, Pod] = {}
+        self._to_explain: dict[Pod, tuple[Pod, bool]] = {}  # with whether its owner had started by then
+        framework.watch(Namespace, self._namespace_seen)
 
-    def arrived(self, pod: Pod) -> None:
-        if not pod.belongs_to_node:
-            if not pod.bound:
-                self._unobserved[pod] = None
-            self._consider(pod)
+    def pod_arrived(self, pod: Pod) -> None:
+        if pod.belongs_to_node:
+            return
+        if not pod.bound:
+            self._unobserved[pod] = None
+        self._consider(pod)
+        # A pod with a planned start has had our gate, before a restart.
+        if pod.namespace in self._opted_in and not (pod.has_our_gate or pod.planned_start):
+            self._to_explain[pod] = copy(pod), self._rules.owner_has_started(pod)
+            self.rechecks.add([pod])
 
-    def bound(self, pod: Pod) -> None:
+    def pod_bound(self, pod: Pod) -> None:
         self._unobserved.pop(pod, None)
 
-    def gone(self, pod: Pod) -> None:
+    def pod_gone(self, pod: Pod) -> None:
         self._unobserved.pop(pod, None)
-        self._as_submitted.pop(pod, None)
-        self.agenda.discard(pod)
+        self._to_observe.pop(pod, None)
+        self._to_explain.pop(pod, None)
+        self.rechecks.discard(pod)
 
     def policies_changed(self) -> None:
-        self._runs.clear()
+        self._timings.clear()
         for pod in self._unobserved:
             self._consider(pod)
 
     def step(self, now: float) -> None:
-        for pod, chain in self.agenda.take(now):
-            self.agenda.discard(pod)
-            with self._placer.cluster.faults.contained("deferral", pod.key):
-                self._observe(pod, self._as_submitted.pop(pod), chain, now)
+        for pod, chain in self.rechecks.take(now):
+            self.rechecks.discard(pod)
+            to_observe, to_explain = self._to_observe.pop(pod, None), self._to_explain.pop(pod, None)
+            with self._framework.faults.contained("deferral", pod.key):
+                settings = self._policies.settings(pod, chain)
+                if to_observe and settings.observe and not settings.paused:
+                    self._observe(pod, to_observe, chain, settings, now)
+                if to_explain:
+                    self._explain(
+                        pod, request_for(to_explain[0], chain, settings, has_started=to_explain[1]), now
+                    )
 
     def timing(self, pod: Pod, chain: Chain, settings: Settings, now: float) -> Timing:
-        """The pods of one run share their answer: all but the first come after it has really started."""
-        key = run_of(pod, chain)
-        if not (timing := self._runs.get(key)):
-            timing = self._suppose(pod, chain, settings, now)._replace(observed=True)
-            if key is not pod:
-                self._runs[key] = timing
-                if len(self._runs) > _MAX_RUNS:
-                    del self._runs[next(iter(self._runs))]
+        """When the pod would have started. A run's pods share one answer, as they would share one plan."""
+        key = run_key(pod, chain)
+        if not (timing := self._timings.get(key)):
+            timing = self.preview(request_for(pod, chain, settings), now)._replace(observed=True)
+            if key != pod.key:
+                self._timings[key] = timing
+                if len(self._timings) > _MAX_RUNS:
+                    del self._timings[next(iter(self._timings))]
         return timing
 
-    def _observe(self, pod: Pod, submitted: Pod, chain: Chain, now: float) -> None:
-        settings = self._policies.settings(pod, chain)
-        if settings.observe and not settings.paused:
-            self._unobserved.pop(pod, None)
-            timing = self.timing(submitted, chain, settings, now)
-            ranking = self._placer.suppose(submitted, settings, pod, timing.start or now)
-            node = self._placer.cluster.names[pod.row] if pod.bound else None
-            self._decide(Observed(pod.snapshot(), timing, ranking, node))
-
-    def _suppose(self, pod: Pod, chain: Chain, settings: Settings, now: float) -> Timing:
-        window = self._windows.of(pod, chain, settings, now)
-        if not (settings.deferral and isinstance(window, Window)):
-            return Timing(window if isinstance(window, Reason) else NotDeferred.NOT_ASKED())
-        choice, saving = self._revisions.suppose(
-            DeferralRequest(pod, window, settings.deferral, settings), now
-        )
-        if choice.because:
-            return Timing(choice.because)
-        return Timing(None, choice.start, window.latest, window.set_by, saving)
+    def preview(self, request: DeferralRequest, now: float) -> Timing:
+        window = self._rules.check(request, now)
+        return Timing(window) if isinstance(window, Reason) else self._planner.preview(request, window, now)
 
     def _consider(self, pod: Pod) -> None:
         if self._policies.may_observe(pod.namespace) and not self._policies.is_paused:
-            submitted = self._as_submitted[pod] = copy(pod)
-            submitted.row = NOWHERE
-            self.agenda.add([pod])
+            self._to_observe[pod] = copy(pod)
+            self._to_observe[pod].row = NOWHERE
+            self.rechecks.add([pod])
+
+    def _observe(self, pod: Pod, submitted: Pod, chain: Chain, settings: Settings, now: float) -> None:
+        self._unobserved.pop(pod, None)
+        timing = self.timing(submitted, chain, settings, now)
+        ranking = self._placer.suppose(submitted, settings, pod, timing.start or now)
+        node = self._cluster.names[pod.row] if pod.bound else None
+        self._framework.decide(Observed(pod.snapshot(), timing, ranking, node))
+
+    def _explain(self, pod: Pod, request: DeferralRequest, now: float) -> None:
+        decide, settings = self._framework.decide, request.pod_sets[0].settings
+        if settings.complaints:
+            decide(Warn.of_annotations(pod.snapshot(), settings.complaints))
+        if settings.observe:  # It gets the record of an observed pod, or during a pause none.
+            return
+        answer = self._rules.check(request, now)
+        because = NotDeferred.NOT_GATED() if isinstance(answer, Window) else answer
+        if because.code is not NotDeferred.NOT_ASKED:
+            # It is recorded as if its gate had been lifted at once, and then as bound if it is by now.
+            decide(Ungate(pod.snapshot(), Timing(because)))
+            if pod.bound:
+                decide(Bound(pod.snapshot(), self._cluster.names[pod.row], None))
+
+    def _namespace_seen(self, name: str, namespace: Namespace | None) -> None:
+        self._opted_in.discard(name)
+        if namespace and namespace.metadata.labels.get(names.DEFER_GATE) == "enabled":
+            self._opted_in.add(name)

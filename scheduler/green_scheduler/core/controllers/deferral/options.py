@@ -1,139 +1,345 @@
-"""The starts that are open to some waiting units, and what each would cost."""
+"""Lists the starts that are open to some plans, prices them, and chooses one for each.
 
-from collections.abc import Sequence
-from typing import NamedTuple
+`planner` explains the terms. This module changes nothing: it reads the timeline and returns choices. Plans
+are priced in batches, as arrays with a row for each plan, since 10,000 of them must take under a second.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from green_scheduler.core.cache.timeline import Booking, Timeline
-from green_scheduler.core.controllers.deferral import margins
-from green_scheduler.core.controllers.deferral.curve import Curve
-from green_scheduler.core.controllers.deferral.venues import EligibleSites, Site
-from green_scheduler.core.controllers.deferral.windows import Window
+from green_api.resources.carbon_policy import Strategy
+from green_scheduler.core.cache.timeline import Booking, Pool, Timeline
+from green_scheduler.core.controllers.deferral.sites import TIE, EligibleSites, Forecast, Site
+from green_scheduler.core.energy.cost import cost
 from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.deferral import DeferralRequest, PodSet, Window, with_overrun
+from green_scheduler.core.model.placement import Timing
+from green_scheduler.core.model.reasons import NotDeferred, Reason
 from green_scheduler.core.model.requests import CPU
-from green_scheduler.core.model.settings import DeferralPolicy
+
+S = TypeVar("S", bound=np.generic)
+
+# An autoscaler gets this share of the window to add a node, up to the usual time that a node takes to boot.
+_BOOT_SHARE = 0.1
+_USUAL_BOOT_SECONDS = 600.0
+_BINDINGS_PER_SECOND = 128
+# The margin for a busy cluster moves in sixteenths of the window, so that plans do not move with every pod.
+_BUSY_STEPS = 16
+_MAX_BUSY_SHARE = 0.9
+# A plan stands unless another start is 0.1% cheaper, or as cheap and a fifth sooner.
+_STEADY_COST = 1.001
+_STEADY_WAIT = 1.25
+# The strategy Drop waits only for an intensity this share below the present one.
+_DROP = 0.2
 
 
-class Ask(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Plan:
+    """One request's entry in the planner: what it asks for, and what it has been given so far."""
+
     window: Window
-    patience: DeferralPolicy
-    venue: EligibleSites
-    pods: int
-    standing: float | None  # its planned start, if it has one
-    booking: Booking | None
-    is_inherited: bool  # whether that plan is an earlier process's, for which no room is booked yet
-    first_baseline: float | None = None  # what starting at once would have cost when it was first planned
+    pod_set: PodSet = field(init=False)  # the request's largest
+    pods: int = field(init=False)
+    timing: Timing | None = None  # what its pods are told; None until it is first planned or released
+    is_released: bool = False
+    start: float | None = None
+    site: Site | None = None
+    booking: Booking | None = None
+    baseline: float = 0.0  # the cost of starting at once, as it was when the request was first planned
+    planned_pods: int = 0  # how many pods its start was chosen for; 0 until this process has planned it
+    is_adopted: bool = False  # whether an earlier process chose its first start
+    zoneless_since: float | None = None
+
+    @classmethod
+    def of(cls, request: DeferralRequest, window: Window) -> "Plan":
+        plan = cls(window)
+        plan.set_pods(request)
+        return plan
+
+    def set_pods(self, request: DeferralRequest) -> None:
+        """Every pod counts as the largest, so that a small launcher cannot hide its workers' GPUs."""
+        self.pod_set = max(request.pod_sets, key=PodSet.size)
+        self.pods = max(sum(each.pods for each in request.pod_sets), self.window.width)
 
 
-class Options(NamedTuple):
-    """Arrays with a row for each unit and a column for each start. A cost is in milligrams per CPU-hour."""
+class Choice(NamedTuple):
+    """What is best for one plan. Costs are in grams for each hour of one CPU."""
+
+    start: float
+    because: Reason | None = None  # why it is to be released now
+    booking: Booking | None = None
+    is_displaced: bool = False  # whether its standing start has no room
+    site: Site | None = None
+    cost: float = 0.0
+    baseline: float = 0.0  # the cost of releasing it now
+
+    def is_for(self, code: NotDeferred) -> bool:
+        return self.because is not None and self.because.code is code
+
+
+class Place(NamedTuple):
+    """A site, with what a revision knows of it."""
+
+    position: int  # among the batch's sites
+    site: Site
+    forecast: Forecast
+    arrivals: float  # the share of its room that newly arriving work is expected to take
+
+
+class _Runs(NamedTuple):
+    """What each plan would take at one site."""
+
+    pod_sizes: Floats
+    sizes: Floats  # of all the pods that run at once
+    seconds: Floats  # of all their waves
+
+
+class _Options(NamedTuple):
+    """Arrays with a row for each plan, and a column for each start at each site."""
 
     starts: Floats
     costs: Floats
-    levels: Floats  # the intensity at that moment; for Drop, any later start has the window's lowest
-    has_room: Mask  # and is within the unit's window
-    is_safe: Mask  # it leaves a margin for queueing
-    is_standing: Mask
-    sites: Ints  # by column
+    intensities: Floats  # what Drop and Threshold compare. For Drop, a later start has the window's lowest
+    has_room: Mask  # the start is within the window, and the whole run fits on the timeline
+    is_safe: Mask  # the start leaves the margin for queueing
+    is_standing: Mask  # it is the start that the plan has now
+    sites: Ints  # the position of each column's site
 
 
-class Runs(NamedTuple):
-    """What each unit would take at one site."""
+class Batch:
+    """Plans that share their sites, the names of their resources, and their policy's strategy and bounds."""
 
-    sizes: Floats
-    seconds: Floats
-
-
-class Asks:
-    """Units that share their sites, their strategy and the names of their resources, as columns."""
-
-    def __init__(self, asks: Sequence[Ask], now: float) -> None:
+    def __init__(self, plans: Sequence[Plan], sites: Sequence[EligibleSites], now: float) -> None:
         self.now = now
-        self.patience = asks[0].patience
-        self.resources = asks[0].venue.resources
-        figures = [(*ask.window[:3], ask.pods, ask.standing or np.nan, ask.is_inherited) for ask in asks]
-        self._latest, submitted, self._seconds, self._pods, self._standing, inherited = np.array(figures).T
-        self.is_new: Mask = np.isnan(self._standing)
-        self.is_inherited: Mask = inherited > 0
-        self.is_all_boot_time: Mask = self._latest - (self.patience.boot_time or 0) <= now
+        self.policy = plans[0].window.policy
+        self._plans, self._sites = plans, sites
+        self._resources = sites[0].resources
+        table = np.array(
+            [
+                (*plan.window[:3], plan.window.due, plan.pods, plan.start or math.nan, plan.planned_pods)
+                for plan in plans
+            ]
+        )
+        self._latest, submitted, self._seconds, self._due, self._pods, self._standing, planned = table.T
         self._spans = self._latest - submitted
-        self._slacks = np.array([ask.window.due for ask in asks]) - self._latest
-        self._bulks = np.array([ask.venue.bulk for ask in asks])
-        self._bookings = [ask.booking for ask in asks]
-        self._asks = asks
+        self.is_new: Mask = np.isnan(self._standing)
+        self.is_inherited: Mask = planned == 0  # any start that it has is an earlier process's
 
-    def saved_grams(self, starts: Floats, costs: Floats, baselines: Floats) -> Floats:
-        """What each unit's whole wait saves if it ends at that start.
+    def choose(self, places: Sequence[Place], timeline: Timeline, crowd: int) -> list[Choice]:
+        """Chooses for each plan as if all the others kept their bookings."""
+        runs = [self._runs(place, timeline) for place in places]
+        parts = [self._options(*each, timeline, crowd) for each in zip(places, runs, strict=True)]
+        options = parts[0] if len(parts) == 1 else _Options(*map(np.hstack, zip(*parts, strict=True)))
+        columns, baselines, reasons = self._pick(options)
+        starts, positions = _at(options.starts, columns).tolist(), options.sites[columns].tolist()
+        bookings: list[Booking | None] = [None] * len(starts)
+        for place, (_, sizes, seconds) in zip(places, runs, strict=True):
+            if pool := self._limited_pool(place.site):
+                # A run that can never fit will never be in the way, so it books nothing.
+                can_fit = ((sizes - timeline.lasting(pool)).max(axis=1) <= 0.01).tolist()
+                for row, run in enumerate(zip(starts, seconds.tolist(), sizes.tolist(), strict=True)):
+                    if positions[row] == place.position and can_fit[row]:
+                        bookings[row] = Booking(pool, *run)
+        is_displaced = (~(options.is_standing & options.has_room).max(axis=1)).tolist()
+        sites = [self._sites[0].sites[position] for position in positions]
+        costs = _at(options.costs, columns).tolist()
+        return list(map(Choice, starts, reasons, bookings, is_displaced, sites, costs, baselines.tolist()))
 
-        What is left to save shrinks as a planned start comes near, which is no reason to give the plan up. So
-        the saving counts from when the unit was first planned, unless it is to wait longer than was planned,
-        by more than the second that a stored plan is rounded to.
-        """
-        firsts, cpus = np.array([(ask.first_baseline or 0, ask.venue.cpus) for ask in self._asks]).T
-        baselines = np.where(starts < self._standing + 1, np.maximum(baselines, firsts), baselines)
-        if CPU not in self.resources:  # Nothing says that such a pod is small.
-            cpus = np.maximum(cpus, 1)
-        grams: Floats = (baselines - costs) * cpus * self._pods * self._seconds / 3.6e6
-        return grams
+    # The options.
 
-    def can_grow(self, site: Site) -> bool:
-        return site.can_grow or self.patience.boot_time is not None
+    def _limited_pool(self, site: Site) -> Pool | None:
+        """The site's pool, or None if room is taken for granted there, since an autoscaler adds nodes."""
+        return None if site.can_grow or self.policy.boot_time is not None else site.pool
 
-    def runs(self, position: int, site: Site, timeline: Timeline) -> Runs:
-        """More pods than fit at once run in waves."""
-        sizes, pods = self._pod_sizes(position), self._pods
-        if site.pool is None or self.can_grow(site):
-            return Runs(sizes * pods[:, None], self._seconds)
-        seats = (timeline.lasting(site.pool) + 0.01) / np.maximum(sizes, 1e-9)
+    def _runs(self, place: Place, timeline: Timeline) -> _Runs:
+        """What each plan would take at this site. More pods than fit at once run in waves."""
+        pod_sizes, pods = np.array([each.sizes[place.position] for each in self._sites]), self._pods
+        if (pool := self._limited_pool(place.site)) is None:
+            return _Runs(pod_sizes, pod_sizes * pods[:, None], self._seconds)
+        seats = (timeline.lasting(pool) + 0.01) / np.maximum(pod_sizes, 1e-9)
         pods = np.minimum(pods, np.maximum(np.floor(seats.min(axis=1)), 1))
-        return Runs(sizes * pods[:, None], self._seconds * np.ceil(self._pods / pods))
+        return _Runs(pod_sizes, pod_sizes * pods[:, None], self._seconds * np.ceil(self._pods / pods))
 
-    def _pod_sizes(self, position: int) -> Floats:
-        return np.array([ask.venue.sizes[position] for ask in self._asks])
+    def _margins(self, place: Place, runs: _Runs, timeline: Timeline, crowd: int) -> tuple[Floats, Floats]:
+        """Returns each plan's last possible start, and the seconds before it that are kept for queueing."""
+        spans = self._spans
+        # A crowd takes time to bind: a second or two for every 128 pods.
+        margins = np.minimum(2 ** (crowd // _BINDINGS_PER_SECOND).bit_length() - 1, spans / 2)
+        if (pool := self._limited_pool(place.site)) is None:
+            if (boot_time := self.policy.boot_time) is not None:
+                return self._latest - boot_time, margins
+            return self._latest - np.minimum(spans * _BOOT_SHARE, _USUAL_BOOT_SECONDS), margins
+        last = self._latest - with_overrun(runs.seconds - self._seconds)  # the time for its further waves
+        # Queues grow steeply with the load: keep load^4 / 2 of the window, which is 31% at a load of 90%.
+        shares = np.minimum(timeline.load(pool, self._resources, last, spans), 1) ** 4 / 2
+        if place.arrivals:
+            # Work that keeps arriving will want the same clean hours: keep the square of its share. A pod
+            # that takes much of a node waits longest for a gap, so for a whole node the power falls to 0.4.
+            powers = 2 - 1.6 * np.array([each.node_share for each in self._sites])
+            shares = np.maximum(shares, np.minimum(place.arrivals**powers, _MAX_BUSY_SHARE))
+        margins = np.maximum(margins, spans * (np.floor(shares * _BUSY_STEPS) / _BUSY_STEPS))
+        # The room may suffice in sum and yet be on no one node, until some run ends. That matters only for a
+        # deadline. One very long run must not end all waiting, so this takes half the window at most.
+        if self._due.min() < math.inf:
+            delays = timeline.packing_delays(pool, runs.pod_sizes) - (self._due - self._latest)
+            margins = np.maximum(margins, np.minimum(delays, spans / 2))
+        return last, margins
 
-    def options(
-        self,
-        position: int,
-        site: Site,
-        runs: Runs,
-        curve: Curve,
-        timeline: Timeline,
-        crowd: int,
-        inflow: float,
-    ) -> Options:
-        """The first three starts are now, the best if there were always room, and the standing plan."""
-        now, strategy, seconds = self.now, self.patience.strategy, runs.seconds[:, None]
-        in_hand, shortages = margins.for_binding(self._spans, crowd), None
-        if site.pool is None or self.can_grow(site):
-            last = self._latest - margins.for_booting(self._spans, self.patience.boot_time)
-        else:
-            last = self._latest - margins.with_overrun(runs.seconds - self._seconds)  # for its further waves
-            loads = timeline.load(site.pool, self.resources, last, self._spans)
-            busy = margins.busy_share(loads, inflow, self._bulks)
-            in_hand = np.maximum(in_hand, self._spans * busy)
-            delays = timeline.packing_delays(site.pool, self._pod_sizes(position))
-            in_hand = np.maximum(in_hand, margins.for_packing(self._spans, delays, self._slacks))
-            shortages = timeline.shortages(site.pool, runs.sizes, self._bookings)
-        safe = np.maximum(last - in_hand, now)
+    def _options(self, place: Place, runs: _Runs, timeline: Timeline, crowd: int) -> _Options:
+        """The first three columns are now, the best start if there were always room, and the standing one.
+
+        If room is short anywhere, each step of the timeline follows as a further column.
+        """
+        now, forecast, strategy = self.now, place.forecast, self.policy.strategy
+        last, margins = self._margins(place, runs, timeline, crowd)
+        safe = np.maximum(last - margins, now)
         if strategy == "Threshold":
-            best = np.minimum(curve.first_below(now, self.patience.threshold), safe)
+            best = np.minimum(forecast.first_below(now, self.policy.threshold), safe)
         else:
-            safe = np.minimum(safe, curve.until)
-            best = curve.cheapest(now, safe, runs.seconds)
-        starts = np.fmax(np.array([0 * best, best, self._standing]).T, now)
-        has_room = starts <= np.maximum(last, now)[:, None]
-        if shortages is not None:
-            steps = slice(*timeline.times.searchsorted((now, last.max()), "right"))
-            exact = np.take_along_axis(shortages, timeline.times.searchsorted(starts, "right") - 1, axis=1)
-            starts = np.hstack([starts, np.broadcast_to(timeline.times[steps], shortages[:, steps].shape)])
+            safe = np.minimum(safe, forecast.until)
+            best = forecast.cheapest(now, safe, runs.seconds)
+        starts, seconds = np.fmax(np.array([0 * best, best, self._standing]).T, now), runs.seconds[:, None]
+        pool, own = self._limited_pool(place.site), [plan.booking for plan in self._plans]
+        if pool is None or (shortages := timeline.shortages(pool, runs.sizes, own)) is None:
             has_room = starts <= np.maximum(last, now)[:, None]
-            has_room &= starts + seconds <= np.hstack([exact, shortages[:, steps]])
+        else:
+            times = timeline.times
+            steps = slice(*times.searchsorted((now, last.max()), "right"))
+            exact = shortages[np.arange(len(own))[:, None], times.searchsorted(starts, "right") - 1]
+            starts = np.concatenate((starts, times[None, steps].repeat(len(own), axis=0)), axis=1)
+            has_room = starts <= np.maximum(last, now)[:, None]
+            has_room &= starts + seconds <= np.concatenate((exact, shortages[:, steps]), axis=1)
         is_standing = np.zeros(has_room.shape, bool)
         is_standing[:, 2] = self._standing > now
-        costs = curve.mean(starts, seconds) * site.watts_per_cpu
-        levels = costs if strategy == "Plan" else curve.at(starts)
+        costs = cost(np.array(place.site.watts_per_cpu), forecast.mean(starts, seconds))
+        intensities = costs if strategy == "Plan" else forecast.at(starts)
         if strategy == "Drop":
-            levels = np.where(starts > now, curve.lowest(now, safe)[:, None], levels)
-        sites = np.full(starts.shape[1], position)
-        return Options(starts, costs, levels, has_room, starts <= safe[:, None], is_standing, sites)
+            intensities = np.where(starts > now, forecast.lowest(now, safe)[:, None], intensities)
+        sites = np.full(starts.shape[1], place.position)
+        return _Options(starts, costs, intensities, has_room, starts <= safe[:, None], is_standing, sites)
+
+    # The choice among them.
+
+    def _pick(self, options: _Options) -> tuple[Ints, Floats, list[Reason | None]]:
+        """Returns each plan's column, its cost if it were released now, and why it is to be released now.
+
+        The strategy proposes a start, and may object to waiting for it. A plan with an objection gets the
+        soonest start that has room. A new request is then released, even if that start is later, since work
+        waits here for carbon and not for room. One that waits already is not released into a queue.
+        """
+        now, policy, starts, costs = self.now, self.policy, options.starts, options.costs
+        soonest = _least(starts, costs, options.has_room, tie=1)
+        allowed = options.has_room & options.is_safe
+        allowed[np.arange(len(soonest)), soonest] = True  # The margin for queueing gives way if it must.
+        baselines = np.maximum(_at_present(options, costs, now), _at(costs, soonest))
+        proposed, own_objections = _STRATEGIES[policy.strategy](self, options, allowed, baselines)
+        objections = [
+            (NotDeferred.BOOT_TIME(), self._latest - (policy.boot_time or 0) <= now),
+            *own_objections,
+            (NotDeferred.BEST_START_IS_NOW(), _at(starts, proposed) <= now),
+        ]
+        if grams := policy.min_saving_grams:
+            saved = self._saved_grams(_at(starts, proposed), _at(costs, proposed), baselines)
+            objections.append((NotDeferred.FEW_GRAMS(grams), saved < grams))
+        holds = np.array([rows for _, rows in objections])
+        columns = np.where(any_holds := holds.any(axis=0), soonest, proposed)
+        is_released = any_holds & (self.is_new | (_at(starts, columns) <= now))
+        reasons = [*(reason for reason, _ in objections), None, NotDeferred.NO_ROOM()]
+        which = np.where(_at(options.has_room, soonest), np.where(is_released, holds.argmax(axis=0), -2), -1)
+        return columns, baselines, [reasons[each] for each in which.tolist()]
+
+    def _saved_grams(self, starts: Floats, costs: Floats, baselines: Floats) -> Floats:
+        """What each plan's whole wait saves if it ends at that start.
+
+        What is left to save shrinks as a planned start comes near, which is no reason to give the plan up. So
+        the saving counts from when the request was first planned, unless it is to wait longer than was
+        planned, by more than the second that a stored start is rounded to. An adopted plan was judged by an
+        earlier process, against a baseline that we no longer know, so it passes.
+        """
+        firsts = np.array([math.inf if plan.is_adopted else plan.baseline for plan in self._plans])
+        baselines = np.where(starts < self._standing + 1, np.maximum(baselines, firsts), baselines)
+        cpus = np.array([each.cpus for each in self._sites])
+        if CPU not in self._resources:  # Nothing says that such a pod is small.
+            cpus = np.maximum(cpus, 1)
+        grams: Floats = (baselines - costs) * cpus * self._pods * self._seconds / 3600
+        return grams
+
+
+# A strategy returns the column that it proposes for each plan, and its objections to waiting. Each objection
+# is a reason and the plans for which it holds. A plan is told the first that holds.
+_Proposal = tuple[Ints, list[tuple[Reason, Mask]]]
+
+
+def _plan(batch: Batch, options: _Options, allowed: Mask, baselines: Floats) -> _Proposal:
+    """Waits for the start with the fewest grams over the whole run, if that saves `minSavingPercent`."""
+    columns, least = _cheapest(batch, options, allowed)
+    percent = batch.policy.min_saving_percent
+    return columns, [
+        (NotDeferred.NO_CLEANER_START(), least * TIE >= baselines),
+        (NotDeferred.FEW_PERCENT(percent), batch.is_new & (least > baselines * (1 - percent / 100) * TIE)),
+    ]
+
+
+def _drop(batch: Batch, options: _Options, allowed: Mask, baselines: Floats) -> _Proposal:
+    """Waits for the cheapest start if, at submission, the window's low is over 20% below the present."""
+    columns, least = _cheapest(batch, options, allowed)
+    wanted = _at_present(options, options.intensities, batch.now) * (1 - _DROP)
+    return columns, [
+        (NotDeferred.NO_CLEANER_START(), least * TIE >= baselines),
+        (NotDeferred.SMALL_DROP(_DROP), batch.is_new & (_at(options.intensities, columns) * TIE >= wanted)),
+    ]
+
+
+def _threshold(batch: Batch, options: _Options, allowed: Mask, baselines: Floats) -> _Proposal:
+    """Waits while the intensity is above a fixed number, or else for as long as is allowed."""
+    level, starts = batch.policy.threshold, options.starts
+    is_low = allowed & (options.intensities <= level)
+    first_low = _least(starts, options.costs, is_low, tie=1)
+    last = _least(-starts, options.costs, allowed, tie=1)
+    is_low_now = _at_present(options, options.intensities, batch.now) <= level
+    return np.where(is_low.any(axis=1), first_low, last), [(NotDeferred.BELOW_THRESHOLD(level), is_low_now)]
+
+
+_STRATEGIES: dict[Strategy, Callable[[Batch, _Options, Mask, Floats], _Proposal]] = {
+    "Plan": _plan,
+    "Drop": _drop,
+    "Threshold": _threshold,
+}
+
+
+def _cheapest(batch: Batch, options: _Options, allowed: Mask) -> tuple[Ints, Floats]:
+    """Returns the cheapest column, or the standing one if that is nearly as good, and the least cost.
+
+    Each move costs a write to every pod. So after a restart, an inherited start stands if it has room.
+    """
+    waits, costs = options.starts - batch.now, options.costs
+    best = _least(costs, waits, allowed)
+    least = _at(costs, best)
+    is_as_good = (costs <= least[:, None] * _STEADY_COST) & (
+        waits <= _at(waits, best)[:, None] * _STEADY_WAIT
+    )
+    steady = allowed & options.is_standing & (is_as_good | batch.is_inherited[:, None])
+    return np.where(steady.any(axis=1), _least(costs, waits, steady), best), least
+
+
+def _least(values: Floats, tie_breaks: Floats, among: Mask, tie: float = TIE) -> Ints:
+    """Each row's column with the least value among some, or column 0 if there are none."""
+    values = np.where(among, values, np.inf)
+    is_least = among & (values <= values.min(axis=1, keepdims=True) * tie)
+    columns: Ints = np.where(is_least, tie_breaks, np.inf).argmin(axis=1)
+    return columns
+
+
+def _at(values: NDArray[S], columns: Ints) -> NDArray[S]:
+    return values[np.arange(len(columns)), columns]
+
+
+def _at_present(options: _Options, values: Floats, now: float) -> Floats:
+    """Each row's value for a start now, at the best site."""
+    least: Floats = np.where(options.starts <= now, values, np.inf).min(axis=1)
+    return least

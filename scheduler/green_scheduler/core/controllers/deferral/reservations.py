@@ -1,132 +1,144 @@
-"""Saves room for a large pod that could miss its latest start while smaller ones take what comes free."""
+"""Reserves room for a large pod that could miss its latest start while smaller pods take what comes free."""
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from green_scheduler.core.cache.occupancy import Occupancy
-from green_scheduler.core.controllers.deferral.venues import SiteFinder
-from green_scheduler.core.controllers.deferral.windows import Window
+from green_scheduler.core.controllers.deferral.sites import SiteFinder
 from green_scheduler.core.framework.cycle_state import BlockedNodes, CycleState
 from green_scheduler.core.framework.reservations import Reservation, Reservations
 from green_scheduler.core.model.arrays import Mask
+from green_scheduler.core.model.deferral import PodSet, Window
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
 
-_MOST = 16
-_MAX_NODES = 0.5  # of those that suit the pod
-_LARGE = 1 / 3  # of a node
-# Saving begins once the room would be whole only in this last part of the pod's window.
+# A pod is large if it takes this share of a node. A smaller one gets its turn by its age.
+_LARGE_SHARE = 1 / 3
+# At most this many nodes are reserved, and at most this share of those that suit the pod.
+_MAX_NODES = 16
+_MAX_NODE_SHARE = 0.5
+# A node is reserved only if its room would be complete in this last part of the pod's window.
 _LAST_PART = 0.75
-_LOOKS_PER_WINDOW = 16
-# Saved room stands idle, which a long queue cannot afford. These are its lengths, as shares of its windows,
-# from which none is saved for a pod that will be late anyway, and from which none is saved at all.
+_REVIEWS_PER_WINDOW = 16
+# Reserved room stands idle, which a long queue cannot afford. The queue's length is the share of their
+# windows that the other released pods would take to run. In a crowded queue nothing is reserved for a pod
+# that will be late anyway, and in an overloaded one nothing is reserved at all.
 _CROWDED = 0.25
 _OVERLOADED = 1.0
+# In a crowded queue, a pod that is late already ranks as if it had come this many windows later.
 _SETBACK_WINDOWS = 3
 # Work is counted in whole millionths, so that the backlog has no rounding errors to build up.
-_PARTS = 10**6
+_MILLION = 10**6
+
+_REASON = "node(s) were saving room for a pod that must start soon"
 
 
-_SAVING_ROOM = "node(s) were saving room for a pod that must start soon"
+class HasWindow(Protocol):
+    @property
+    def window(self) -> Window: ...
 
 
 @dataclass(eq=False)
-class _SavedRoom(Reservation):
-    """Room for one pod on one node. It keeps out only pods that can still wait themselves."""
+class _ReservedRoom(Reservation):
+    """Room for one pod on one node. It keeps out only the pods that can still wait themselves."""
 
     pod: Pod
     row: int
     ready_at: float  # when the room is expected to be complete
-    latest_start: Callable[[Pod], float]
+    groups: Mapping[Pod, HasWindow]
 
     def __post_init__(self) -> None:
         self.holder, self.priority = self.pod, self.pod.shape.priority
 
     def blocked(self, state: CycleState) -> BlockedNodes | None:
-        if state.now >= self.latest_start(state.group.first) or all(
+        group = self.groups.get(state.group.first)
+        if group is None or state.now >= group.window.latest:
+            return None
+        will_have_ended = all(
             pod.shape.runs_to_completion
             and state.now + (settings.longest_runtime or math.inf) <= self.ready_at
             for pod, _, settings in state.members
-        ):
-            return None
-        return BlockedNodes([self.row], _SAVING_ROOM, self.pod.shape.requests)
+        )
+        return None if will_have_ended else BlockedNodes([self.row], _REASON, self.pod.shape.requests)
 
 
 class DeadlineReservations:
-    """One a node. Unlike a nomination it is not written on the pod, so an autoscaler still adds a node."""
+    """A node has at most one. It is not written on the pod as a nomination is, so autoscalers still act."""
 
     def __init__(
-        self,
-        held: Reservations,
-        occupancy: Occupancy,
-        venues: SiteFinder,
-        latest_start: Callable[[Pod], float],
+        self, held: Reservations, occupancy: Occupancy, sites: SiteFinder, groups: Mapping[Pod, HasWindow]
     ) -> None:
+        """`groups` has the deferred group of each pod that is in one."""
         self._held = held
         self._occupancy = occupancy
-        self._venues = venues
-        self._latest_start = latest_start
-        self._saved: dict[Pod, _SavedRoom] = {}
-        # For each pod that waits for room, its requests spread over its window. The backlog is their sum.
+        self._sites = sites
+        self._groups = groups
+        self._reserved: dict[Pod, _ReservedRoom] = {}
+        # The work of a pod that waits for room is its requests, spread over its window.
         self._work: dict[Pod, Counter[str]] = {}
-        self._backlog = Counter[str]()
+        self._backlog = Counter[str]()  # the sum of that work
 
-    def review(self, pod: Pod, settings: Settings, window: Window, now: float) -> float | None:
-        """For a pod that fits nowhere. Returns when it should be looked at again."""
-        savings, span = self._saved, window.latest - window.submitted
-        again = now + max(max(span, now - window.submitted) / _LOOKS_PER_WINDOW, 1)
+    def review(self, pod: Pod, settings: Settings, window: Window, now: float) -> float:
+        """Makes, moves or drops the reservation of a pod that fits nowhere. Returns when to do so again."""
+        reserved, pod_set = self._reserved, PodSet.like(pod, settings)
         if pod not in self._work:
-            share = round(_PARTS * window.seconds / span)
+            share = round(_MILLION * window.seconds / window.span)
             self._work[pod] = Counter({name: amount * share for name, amount in pod.shape.requests.items()})
             self._backlog += self._work[pod]
-        if self._venues.of(pod, settings).bulk < _LARGE:  # a small one gets its turn by its age
+        if self._sites.of(pod_set).node_share < _LARGE_SHARE:
             self._drop(pod)
-            return None
-        nodes = self._venues.suitable(pod, settings)
-        crowd = self._crowd(pod, nodes)
-        if crowd > (_CROWDED if now > window.latest else _OVERLOADED):
+            return math.inf
+        again = now + max(max(window.span, now - window.submitted) / _REVIEWS_PER_WINDOW, 1)
+        nodes = self._sites.suitable_nodes(pod_set)
+        queue = self._queue_length(pod, nodes)
+        if queue > (_CROWDED if now > window.latest else _OVERLOADED):
             self._drop(pod)
             return again
-        if pod not in savings and len(savings) >= min(_MOST, math.ceil(np.count_nonzero(nodes) * _MAX_NODES)):
+        most = min(_MAX_NODES, math.ceil(np.count_nonzero(nodes) * _MAX_NODE_SHARE))
+        if pod not in reserved and len(reserved) >= most:
             return again
-        nodes[[saving.row for holder, saving in savings.items() if holder is not pod]] = False
+        nodes[[room.row for holder, room in reserved.items() if holder is not pod]] = False
         times = self._occupancy.room_at(pod, nodes, now)
-        saving = _SavedRoom(pod, row := int(times.argmin()), times.item(row), self._latest_start)
-        # With room now, something other than room is in its way.
-        is_needed = pod in savings or saving.ready_at >= window.latest - span * _LAST_PART
-        is_of_use = crowd <= _CROWDED or saving.ready_at <= window.latest
-        if not (is_needed and is_of_use and now < saving.ready_at < math.inf):
+        ready_at = times.item(row := int(times.argmin()))
+        is_needed = pod in reserved or ready_at >= window.latest - window.span * _LAST_PART
+        is_of_use = queue <= _CROWDED or ready_at <= window.latest
+        # If a node has room now, then something other than room is in the pod's way.
+        if not (is_needed and is_of_use and now < ready_at < math.inf):
             self._drop(pod)
-        elif pod in savings and savings[pod].row == saving.row:
-            savings[pod].ready_at = saving.ready_at
+        elif pod in reserved and reserved[pod].row == row:
+            reserved[pod].ready_at = ready_at
         else:
             self._drop(pod)
-            savings[pod] = saving
-            self._held.hold(saving)
+            reserved[pod] = _ReservedRoom(pod, row, ready_at, self._groups)
+            self._held.hold(reserved[pod])
         return again
 
     def setback(self, pod: Pod, settings: Settings, window: Window, now: float) -> float:
-        """In a long queue a pod that is late already lets those go first that can still be on time."""
-        is_crowded = now > window.latest and self._crowd(pod, self._venues.suitable(pod, settings)) > _CROWDED
-        return (window.latest - window.submitted) * _SETBACK_WINDOWS if is_crowded else 0.0
+        """After `review`: how much younger the pod ranks, to let those go first that can still be on time."""
+        if now <= window.latest:
+            return 0.0
+        queue = self._queue_length(pod, self._sites.suitable_nodes(PodSet.like(pod, settings)))
+        return window.span * _SETBACK_WINDOWS if queue > _CROWDED else 0.0
 
-    def leave(self, pod: Pod) -> None:
-        """It has a node, or is gone."""
+    def forget(self, pod: Pod) -> None:
+        """The pod no longer waits for room."""
         if (work := self._work.pop(pod, None)) is not None:
             self._backlog -= work
             self._drop(pod)
 
-    def _crowd(self, pod: Pod, nodes: Mask) -> float:
-        """The part of their windows that the others would take here, in the pod's scarcest resource."""
-        own = self._work[pod]
-        capacity = self._occupancy.capacities(nodes.nonzero()[0], own).sum(axis=0)
-        others = np.array([(self._backlog[name] - own[name]) / _PARTS for name in own])
-        return float((others / np.maximum(capacity, 1)).max())
+    def _queue_length(self, pod: Pod, nodes: Mask) -> float:
+        """The share of their windows that the other pods would take on these nodes, in the worst resource."""
+        allocatable, length = self._occupancy.allocatable(), 0.0
+        for name, own in self._work[pod].items():
+            capacity = float(allocatable[name] @ nodes) if name in allocatable else 0.0
+            length = max(length, (self._backlog[name] - own) / _MILLION / max(capacity, 1))
+        return length
 
     def _drop(self, pod: Pod) -> None:
-        if saved := self._saved.pop(pod, None):
-            self._held.release(saved)
+        if room := self._reserved.pop(pod, None):
+            self._held.release(room)

@@ -1,8 +1,10 @@
-"""Only the lease's holder binds. A release takes it too, and so races no replica and no other release."""
+"""Takes the scheduler's lease for a release.
+
+Only the holder of the lease binds pods. So a release that holds it races no replica, and no other release.
+"""
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import math
 import random
@@ -25,21 +27,24 @@ from green_scheduler.operator.leader.client import LeaderClient
 from green_scheduler.operator.leader.lease import Lease
 from green_scheduler.operator.metrics.health import why_cannot_bind
 from green_scheduler.operator.writers.rate_limiter import LATENCY
-from green_scheduler.rescue.background import background
-from green_scheduler.rescue.outcome import waits_for_us
+from green_scheduler.rescue.pods import waits_for_us
+from green_scheduler.rescue.requests import background
 
 log = logging.getLogger(__name__)
 
 PROGRAM = "green-release"
 
 _POLL_SECONDS = 0.25
-# Time enough for a standby to take a free lease, and for a leader to renew its own, on top of their requests.
+# A standby takes a free lease within the first of these times, and a leader renews its own within the second,
+# apart from the time that their requests take.
 _HANDOVER_SECONDS = 1.0
 _RENEWAL_SECONDS = 4.0
-# Of the lease's duration. A replica trusts it for two thirds, and its last write may be on its way.
+# After taking the lease from a living replica, we wait for this share of its duration before we write. The
+# replica trusts its lease for two thirds of that, and its last write may still be on its way.
 _OUSTING_SHARE = 0.8
-# For so long after an uninstall, replicas that are still there stand by.
-_FAREWELL_SECONDS = 60
+# An uninstall keeps the lease this long, so that replicas which have yet to be deleted stand by.
+_UNINSTALL_SECONDS = 60
+# A leader that reports nothing counts as stuck once it has left a pod waiting this long.
 _NEGLECT_SECONDS = 20.0
 
 
@@ -47,8 +52,8 @@ def is_release(holder: str | None) -> bool:
     return (holder or "").startswith(f"{PROGRAM}/")
 
 
-class Turn(Lease):
-    """Its methods raise ApiError."""
+class RescueLease(Lease):
+    """The lease as a release takes and holds it. Its methods raise ApiError."""
 
     def __init__(self, client: Client, namespace: str, scheduler_name: str) -> None:
         super().__init__(client, namespace, f"{scheduler_name}-scheduler", f"{PROGRAM}/{uuid.uuid4().hex}")
@@ -60,7 +65,10 @@ class Turn(Lease):
         return await self._is_renewed() and not await self._why_stuck()
 
     async def take(self) -> bool:
-        """After `is_alive`. False if a replica works after all. A dead one's lease takes 15 s to run out."""
+        """Call this after `is_alive`. It returns False if a replica turns out to work after all.
+
+        The lease of a replica that has crashed takes 15 s to run out, and this waits for that.
+        """
         if await self._take_once_free():
             return True
         if why := await self._why_stuck():
@@ -69,9 +77,9 @@ class Turn(Lease):
         return bool(why)
 
     async def seize(self) -> None:
-        """Even from a living replica, which then stands by."""
+        """Takes the lease even from a replica that works, which then stands by."""
         if await self._is_renewed() or not await self._take_once_free():
-            self._least_duration = _FAREWELL_SECONDS
+            self._least_duration = _UNINSTALL_SECONDS
             await self._oust()
 
     @contextlib.asynccontextmanager
@@ -84,38 +92,39 @@ class Turn(Lease):
             tasks.create_task(self._keep_or_fail())
             await asyncio.sleep(self._ousting_seconds)
             yield client
-        if not client.has_abandoned_a_binding and self._least_duration != _FAREWELL_SECONDS:
+        if not client.has_abandoned_a_binding and self._least_duration != _UNINSTALL_SECONDS:
             await self.release()
 
     async def _is_renewed(self) -> bool:
-        await self._look()
+        await self._read_again()
         before = self._changed_at
-        seconds = _RENEWAL_SECONDS if self._is_replicas else _HANDOVER_SECONDS
+        seconds = _RENEWAL_SECONDS if self._is_held_by_replica else _HANDOVER_SECONDS
         until = time.monotonic() + seconds + 2 * LATENCY.seconds
         while time.monotonic() < until:
             await asyncio.sleep(_POLL_SECONDS)
-            await self._look()
-            if self._is_replicas and self._changed_at != before:
+            await self._read_again()
+            if self._is_held_by_replica and self._changed_at != before:
                 return True
         return False
 
     async def _take_once_free(self) -> bool:
-        """False as soon as a replica writes the lease."""
+        """Waits until the lease is free, and takes it. Returns False as soon as a replica writes it."""
         while True:
             before = self._changed_at
-            with _unless_overtaken():
+            with _ignoring_conflicts():
                 if await self._take():
                     return True
-            if self._is_replicas and self._changed_at != before:
+            if self._is_held_by_replica and self._changed_at != before:
                 return False
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _oust(self) -> None:
+        """Writes our name into the lease, whoever holds it."""
         while True:
-            await self._look()
-            duration = self._record.get("spec", {}).get("leaseDurationSeconds", _FAREWELL_SECONDS)
+            await self._read_again()
+            duration = self._record.get("spec", {}).get("leaseDurationSeconds", _UNINSTALL_SECONDS)
             self._ousting_seconds = max(self._ousting_seconds, duration * _OUSTING_SHARE)
-            with _unless_overtaken():
+            with _ignoring_conflicts():
                 await self._write(
                     {
                         "holderIdentity": self._identity,
@@ -126,13 +135,12 @@ class Turn(Lease):
             # The pause is random so that, with a slow API server, we do not lose to every renewal in turn.
             await asyncio.sleep(random.uniform(0, LATENCY.seconds))
 
-    async def _look(self) -> None:
-        """A first timeout shows only that the API server is slow, and the next request waits longer."""
-        tries = itertools.count(1)
-        await retry(self._read, when=lambda error: error.transient and next(tries) < 3)
+    async def _read_again(self) -> None:
+        """A first timeout shows only that the API server is slow, and the next try waits longer."""
+        await retry(self._read, attempts=3)
 
     async def _why_stuck(self) -> str | None:
-        """Why the replica that renews the lease should make way. Never if we could do no better.
+        """Why the replica that renews the lease should make way, unless we could not bind pods either.
 
         A leader says at each renewal whether it can schedule, and one tenant's failing writes do not count
         against it. A holder that says nothing is judged by its pods.
@@ -155,12 +163,12 @@ class Turn(Lease):
         raise SetupError(f"{self.holder or 'someone'} has taken the lease meanwhile; run it again")
 
     @property
-    def _is_replicas(self) -> bool:
+    def _is_held_by_replica(self) -> bool:
         return bool(self.holder) and not is_release(self.holder)
 
 
 def _due_at(pod: Pod) -> float:
-    """When a working leader would have dealt with the pod. Never, if it has said why the pod must wait."""
+    """When a working leader would have dealt with the pod, or infinity if the pod has a reason to wait."""
     if any(gate.name != names.DEFER_GATE for gate in pod.spec.scheduling_gates):
         return math.inf
     scheduled = pod.status.condition("PodScheduled")
@@ -172,7 +180,7 @@ def _due_at(pod: Pod) -> float:
 
 
 @contextlib.contextmanager
-def _unless_overtaken() -> Iterator[None]:
+def _ignoring_conflicts() -> Iterator[None]:
     try:
         yield
     except ApiError as error:

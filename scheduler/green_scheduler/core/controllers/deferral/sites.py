@@ -1,0 +1,284 @@
+"""Where a request could run, and what the grid is forecast to do there. `planner` explains the terms."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from green_api.gpus import NodeGpus, gpus_in
+from green_scheduler.core.cache.occupancy import Occupancy
+from green_scheduler.core.cache.timeline import Pool
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.deferral import EligibleNodes, PodSet
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.requests import Amounts
+from green_scheduler.core.model.series import Series, sample
+from green_scheduler.core.plugins.architecture import on_default_architectures
+
+# Costs within this factor of each other are equal, and the earlier start wins.
+TIE = 1 + 1e-6
+
+# Each distinct set of nodes costs the timeline a pool. Beyond this many sets, a further one is widened to all
+# the nodes of its zones.
+_MAX_NODE_SETS = 16
+_MAX_REMEMBERED = 20_000
+_FOREVER_SECONDS = 1e10
+# A longer forecast is searched at wider steps beyond this many, and in full as its time comes closer.
+_MAX_EXACT_STEPS = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """Some nodes that a request could be sent to, and that the planner does not tell apart."""
+
+    zones: tuple[tuple[str, float], ...]  # each with its share of the nodes' power
+    pool: Pool | None  # None if an autoscaler has yet to add the node
+    watts_per_cpu: float  # with the data centre's overhead
+    can_grow: bool  # whether an autoscaler is seen to manage its nodes
+
+    @cached_property
+    def name(self) -> str:
+        return f"zone {self.zones[0][0]}" if len(self.zones) == 1 else f"the mean of {len(self.zones)} zones"
+
+
+class EligibleSites(NamedTuple):
+    """The sites that suit one kind of pod, and what one such pod takes there."""
+
+    sites: tuple[Site, ...]
+    resources: frozenset[str]  # the names of those that it requests
+    sizes: tuple[Floats, ...]  # at each site, with its part of the room that such pods leave unused
+    node_share: float  # how much it takes of the largest node
+    cpus: float  # how many busy CPUs draw as much power as the pod does, with its GPUs
+
+
+class SiteFinder:
+    """Our own pods have a site in each zone. Another scheduler may pick any node, so its pods have one."""
+
+    def __init__(self, framework: Framework, occupancy: Occupancy) -> None:
+        self._framework = framework
+        self._cluster, self._energy = framework.cache.cluster, framework.energy
+        self._occupancy = occupancy
+        self._nodes_version = -1
+        self._eligible: dict[Hashable, EligibleSites] = {}  # by kind of pod
+        self._sites: dict[Hashable, tuple[Site, ...]] = {}  # by set of nodes
+        self._pools = WeakValueDictionary[Hashable, Pool]()
+
+    def forget(self) -> None:
+        """The zones or the power curves have changed."""
+        self._eligible, self._sites = {}, {}
+
+    def of(self, pod_set: PodSet) -> EligibleSites:
+        if self._nodes_version != self._cluster.nodes_version or len(self._eligible) > _MAX_REMEMBERED:
+            self._nodes_version = self._cluster.nodes_version
+            self.forget()
+        shape, settings = pod_set.shape, pod_set.settings
+        architectures = settings.architectures, settings.default_architectures
+        key = shape, pod_set.claims, pod_set.is_ours, architectures, settings.workload_type
+        if (eligible := self._eligible.get(key)) is None:
+            nodes = self.suitable_nodes(pod_set)
+            sites = self._sites_of(nodes, pod_set) if nodes.any() else self._sites_to_come(pod_set)
+            eligible = self._eligible[key] = EligibleSites(
+                sites=sites,
+                resources=frozenset(shape.requests),
+                sizes=tuple(_size_with_waste(shape.requests, site.pool) for site in sites),
+                node_share=min((_node_share(shape.requests, site.pool) for site in sites), default=0),
+                cpus=shape.nominal_cpu / 1000 + self._gpus_as_cpus(pod_set, nodes),
+            )
+        return eligible
+
+    def suitable_nodes(self, pod_set: PodSet) -> Mask:
+        """The nodes that could take one of these pods if they were empty."""
+        framework, shape, settings = self._framework, pod_set.shape, pod_set.settings
+        nodes = framework.filter(_specimen(pod_set), settings, framework.lasting_filters).feasible
+        allocatable = self._occupancy.allocatable()
+        for name, amount in shape.requests.items():
+            nodes &= allocatable[name] >= amount if name in allocatable else False
+        return on_default_architectures(self._cluster, shape, settings, nodes) if pod_set.is_ours else nodes
+
+    def eligible_nodes(self, pod_set: PodSet) -> EligibleNodes:
+        """The nodes that could take one of these pods beside the pods that they have."""
+        if pod_set.shape.unsupported:
+            return EligibleNodes(frozenset(), pod_set.shape.unsupported)
+        framework, cluster, pod = self._framework, self._cluster, _specimen(pod_set)
+        fits = framework.filter(pod, pod_set.settings).feasible
+        # Thousands of workloads may have the same thousands of nodes, so equal sets are one object.
+        names = cluster.remember(
+            ("node names", fits.tobytes()),
+            lambda: frozenset(cluster.names[row] for row in fits.nonzero()[0].tolist()),
+        )
+        with_room = framework.filter(pod, pod_set.settings, framework.filters_apart_from_room)
+        return EligibleNodes(names, None if with_room.feasible.any() else with_room.rejection().reason)
+
+    def _gpus_as_cpus(self, pod_set: PodSet, nodes: Mask) -> float:
+        """Compares the two by their power on the first node that suits the pod, or else the first of all."""
+        if not (pod_set.shape.uses_gpu and self._cluster.nodes):
+            return 0.0
+        curves, row, requests = self._energy.curves, int(nodes.argmax()), pod_set.shape.requests
+        if nodes[row] and (node := self._cluster.nodes[row]):
+            cards = NodeGpus.of(node.allocatable, node.labels).held_by(requests)
+        else:
+            cards = gpus_in(requests)
+        model, watts_per_cpu = (
+            curves.model(row),
+            curves.draw(pod_set.settings.workload_type).per_cpu.item(row),
+        )
+        return cards * (model.gpu_peak_watts - model.gpu_idle_watts) / watts_per_cpu
+
+    def _sites_of(self, nodes: Mask, pod_set: PodSet) -> tuple[Site, ...]:
+        zones, kind = self._energy.zones.nodes(), (pod_set.is_ours, pod_set.settings.workload_type)
+        if len(self._sites) >= _MAX_NODE_SETS and (nodes.tobytes(), kind) not in self._sites:
+            nodes = np.any([nodes, *(every for every in zones.values() if (nodes & every).any())], axis=0)
+        if (key := (nodes.tobytes(), kind)) not in self._sites:
+            by_zone = {name: part for name, every in zones.items() if (part := nodes & every).any()}
+            groups = [{name: part} for name, part in by_zone.items()] if pod_set.is_ours else [by_zone]
+            self._sites[key] = tuple(self._site(group, pod_set) for group in groups if group)
+        return self._sites[key]
+
+    def _sites_to_come(self, pod_set: PodSet) -> tuple[Site, ...]:
+        """A pod that fits no present node waits all the same, or an autoscaler would buy one for it now."""
+        pues = self._energy.zones.open_to(pod_set.shape.required_nodes)
+        if pues and tuple(pues) not in self._sites:
+            watts = float(np.median(self._energy.curves.draw("cpu").per_cpu)) * fmean(pues.values())
+            self._sites[tuple(pues)] = (Site(tuple((name, 1.0) for name in pues), None, watts, True),)
+        return self._sites.get(tuple(pues), ())
+
+    def _site(self, nodes_by_zone: dict[str, Mask], pod_set: PodSet) -> Site:
+        zones, per_cpu = self._energy.zones, self._energy.curves.draw(pod_set.settings.workload_type).per_cpu
+        watts = {name: float(per_cpu[part].sum()) * zones.pue(name) for name, part in nodes_by_zone.items()}
+        nodes, total = np.any(list(nodes_by_zone.values()), axis=0), sum(watts.values())
+        return Site(
+            zones=tuple((name, each / total) for name, each in watts.items()),
+            pool=self._pool(nodes.nonzero()[0]),
+            watts_per_cpu=total / np.count_nonzero(nodes),
+            can_grow=bool((self._energy.readings.removable & nodes).any()),
+        )
+
+    def _pool(self, rows: Ints) -> Pool:
+        """Returns the same pool for as long as its nodes stay the same, so that the bookings in it hold."""
+        resources = self._occupancy.offered_by(rows)
+        capacities = self._occupancy.capacities(rows, resources)
+        key = rows.tobytes(), resources, hash(capacities.tobytes())
+        if (pool := self._pools.get(key)) is None:
+            pool = self._pools[key] = Pool(
+                rows, resources, *np.unique(capacities, axis=0, return_counts=True)
+            )
+        return pool
+
+
+def _specimen(pod_set: PodSet) -> Pod:
+    """The filters judge pods. This one is made for a single question to them, and is then thrown away."""
+    return Pod(
+        key=pod_set.key,
+        uid=pod_set.uid,
+        namespace=pod_set.namespace,
+        stem=pod_set.name,
+        ours=pod_set.is_ours,
+        created=0.0,
+        belongs_to_node=False,
+        claims=pod_set.claims,
+        shape=pod_set.shape,
+        labels=dict(pod_set.labels),
+    )
+
+
+def _size(requests: Amounts, pool: Pool) -> Floats:
+    return np.array([requests.get(name, 0) for name in pool.resources], float)
+
+
+def _node_share(requests: Amounts, pool: Pool | None) -> float:
+    if pool is None:
+        return 0.0
+    shares = _size(requests, pool) / np.maximum(pool.capacities, 1)
+    return min(float(shares.max(axis=1).min()), 1)
+
+
+def _size_with_waste(requests: Amounts, pool: Pool | None) -> Floats:
+    """Pods of three CPUs fill nodes of four as if they had four, so that is the size that they book."""
+    if pool is None:
+        return np.zeros(0)
+    size = _size(requests, pool)
+    used = size > 0
+    fits = pool.capacities[:, used] / size[used]
+    waste = float((pool.counts @ fits).min() / max(pool.counts @ np.floor(fits.min(axis=1)), 1))
+    return size * max(waste, 1)
+
+
+class Forecast:
+    """A site's intensity from one moment on: the mean of its zones' forecasts, by their weights.
+
+    It ends at the first gap in any of them. Time after its end must not look clean, or work would wait for
+    it. So a run that reaches past the end pays the dirtiest step's intensity there.
+    """
+
+    def __init__(self, zones: Sequence[tuple[Series, float]], origin: float) -> None:
+        ahead = [series.edges[series.edges.searchsorted(origin, "right") :] for series, _ in zones]
+        edges = merged([np.array([origin]), *ahead])
+        values = np.sum([weight * sample(series, edges) for series, weight in zones], axis=0)
+        known = int(np.isnan(values).argmax())
+        self._edges = edges[: known + 1]
+        self._values: Floats = values[:known]
+        self.until: float = edges.item(known)
+        # The integral of the intensity up to each knot, so that any run's mean takes two interpolations.
+        self._knots = np.concatenate((self._edges, (self.until + _FOREVER_SECONDS,)))
+        rates = np.concatenate((self._values, (self._values.max(initial=0),)))
+        self._areas = np.zeros(known + 2)
+        (rates * (self._knots[1:] - self._knots[:-1])).cumsum(out=self._areas[1:])
+
+    def mean(self, starts: Floats, seconds: Floats) -> Floats:
+        return (self._area(starts + seconds) - self._area(starts)) / seconds
+
+    def at(self, moments: Floats) -> Floats:
+        """The intensity at each moment, which is infinite after the forecast's end."""
+        return np.concatenate((self._values, (np.inf,)))[self._edges.searchsorted(moments, "right") - 1]
+
+    def cheapest(self, first: float, lasts: Floats, seconds: Floats) -> Floats:
+        """For each run, the earliest start between `first` and its last that has the lowest mean.
+
+        The mean is linear between the starts at which the run begins or ends on an edge of the forecast. So
+        the minimum is at one of those, or at an end of the range.
+        """
+        last, length = lasts[:, None], seconds[:, None]
+        begins, ends = self._steps(lasts.max()), self._steps((lasts + seconds).max())
+        starts = np.concatenate([last, begins + 0 * last, ends - length], axis=1)
+        starts = np.maximum(np.minimum(starts, last, out=starts), first, out=starts)
+        areas = self._area(starts + length) - self._area(starts)
+        is_best = areas <= areas.min(axis=1, keepdims=True) * TIE + (TIE - 1)
+        best: Floats = np.where(is_best, starts, np.inf).min(axis=1)
+        return best
+
+    def lowest(self, first: float, lasts: Floats) -> Floats:
+        """The lowest intensity between `first` and each of `lasts`."""
+        edges = np.concatenate(((first,), self._edges[self._edges > first]))
+        return np.minimum.accumulate(self.at(edges))[
+            edges.searchsorted(np.maximum(lasts, first), "right") - 1
+        ]
+
+    def first_below(self, first: float, level: float) -> float:
+        """When the intensity is next at or below the level, or infinity if it is not forecast to be."""
+        low = (self._values <= level) & (self._edges[1:] > first)
+        return max(float(self._edges[low.argmax()]), first) if low.any() else np.inf
+
+    def _steps(self, horizon: float) -> Floats:
+        """The edges up to the horizon. If they are many, the later ones are thinned evenly."""
+        edges = self._edges[: self._edges.searchsorted(horizon, "right")]
+        if len(edges) <= _MAX_EXACT_STEPS:
+            return edges
+        later = edges[_MAX_EXACT_STEPS :: len(edges) // _MAX_EXACT_STEPS + 1]
+        return np.concatenate((edges[:_MAX_EXACT_STEPS], later))
+
+    def _area(self, moments: Floats) -> Floats:
+        return np.interp(moments, self._knots, self._areas)
+
+
+def merged(times: Sequence[Floats]) -> Floats:
+    """The distinct times in order. On arrays this short, `np.unique` takes several times as long."""
+    joined = np.concatenate(times)
+    joined.sort()
+    is_new = np.ones(len(joined), bool)
+    np.not_equal(joined[1:], joined[:-1], out=is_new[1:])
+    return joined[is_new]

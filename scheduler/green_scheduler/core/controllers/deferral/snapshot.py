@@ -1,0 +1,193 @@
+"""The future as one revision of the planner sees it: the forecasts, the room, and the work still to come."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from green_scheduler.core.cache.occupancy import Occupancy
+from green_scheduler.core.cache.timeline import Booking, Timeline
+from green_scheduler.core.controllers.deferral.options import Batch, Choice, Place, Plan
+from green_scheduler.core.controllers.deferral.sites import EligibleSites, Forecast, Site, SiteFinder, merged
+from green_scheduler.core.energy.zones import Zones
+from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.reasons import NotDeferred
+
+# The timeline has about this many even steps, and at most this many more at the edges of the forecasts.
+_EVEN_STEPS = 128
+_MAX_EDGES = 256
+# An even step is this times a power of two, so that the steps meet the quarters of an hour and stay put.
+_BASE_STEP_SECONDS = 225.0
+# The timeline reaches beyond the latest limit, for the requests that come before the next revision.
+_SPARE_HORIZON = 1.25
+
+# Arrivals are counted in slices of a sixteenth of their window. A rate takes between 3 and 48 slices.
+_SLICE_SHARE = 1 / 16
+_MIN_SLICES = 3
+_MAX_SLICES = 48
+
+
+class Snapshot:
+    """It holds for the forecasts and the cluster as they were when it was taken. Only its bookings change."""
+
+    def __init__(
+        self,
+        zones: Zones,
+        occupancy: Occupancy,
+        sites: SiteFinder,
+        arrivals: "ArrivalRate",
+        bookings: Iterable[Booking],
+        now: float,
+        latest: float,
+        crowd: int,
+    ) -> None:
+        self.taken = now
+        self._horizon = now + (latest - now) * _SPARE_HORIZON
+        self.timeline = Timeline(occupancy, _steps(zones, now, self._horizon), bookings)
+        self._zones = zones
+        self._sites = sites
+        self._arrivals = arrivals
+        self._crowd = crowd
+        self._forecasts: dict[tuple[tuple[str, float], ...], Forecast] = {}  # by their zones' weights
+        self._forecasts_at: dict[tuple[Site, ...], dict[int, Forecast]] = {}
+        self.forecasts_end = math.inf  # when the first of the forecasts that are in use ends
+
+    def covers(self, now: float, latest: float) -> bool:
+        return self.taken <= now and latest <= self._horizon
+
+    def choose(self, plans: Sequence[Plan], now: float) -> list[Choice]:
+        """Chooses for each plan as if all the others kept their bookings. It books nothing."""
+        batches: dict[Hashable, dict[Plan, EligibleSites]] = defaultdict(dict)
+        for plan in plans:
+            eligible = self._sites.of(plan.pod_set)
+            batches[eligible.sites, eligible.resources, plan.window.policy.batch_key][plan] = eligible
+        choices: dict[Plan, Choice] = {}
+        for batch in batches.values():
+            choices.update(zip(batch, self._choose(list(batch), list(batch.values()), now), strict=True))
+        return [choices[plan] for plan in plans]
+
+    def rebook(self, old: Booking | None, choice: Choice, *, may_refuse: bool) -> bool:
+        """Replaces a booking, unless bookings that were made since the choice have changed the matter."""
+        new, timeline = choice.booking, self.timeline
+        if may_refuse and old and choice.is_displaced and not timeline.is_overbooked(old):
+            return False  # Another plan has moved away, so this one need not.
+        if old:
+            timeline.book(old, -1)
+        if new:
+            timeline.book(new)
+            if may_refuse and not choice.is_for(NotDeferred.NO_ROOM) and timeline.is_overbooked(new):
+                timeline.book(new, -1)
+                if old:
+                    timeline.book(old)
+                return False
+        return True
+
+    def _choose(self, plans: list[Plan], eligible: list[EligibleSites], now: float) -> list[Choice]:
+        sites, resources = eligible[0].sites, eligible[0].resources
+        places = [
+            Place(position, sites[position], forecast, self._arriving_share(sites[position], resources))
+            for position, forecast in self._forecasts_of(sites).items()
+            if forecast.until > now
+        ]
+        if places:
+            choices = Batch(plans, eligible, now).choose(places, self.timeline, self._crowd)
+        else:
+            choices = [Choice(now, NotDeferred.NO_GRID_DATA() if sites else NotDeferred.NO_ZONE())] * len(
+                plans
+            )
+        if all(self._zones.has_answered(name) for site in sites for name, _ in site.zones):
+            return choices
+        # The scheduler or a zone has only just started. Until its source answers, every start stands.
+        return [
+            Choice(min(plan.start, plan.window.latest), booking=plan.booking) if plan.start else choice
+            for plan, choice in zip(plans, choices, strict=True)
+        ]
+
+    def _forecasts_of(self, sites: tuple[Site, ...]) -> dict[int, Forecast]:
+        """By each site's position. A site is left out if it has no data to compare with the others'."""
+        if (forecasts := self._forecasts_at.get(sites)) is None:
+            forecasts = self._forecasts_at[sites] = {}
+            series = self._zones.comparable((name for site in sites for name, _ in site.zones), self.taken)
+            for position, site in enumerate(sites):
+                if known := tuple((name, weight) for name, weight in site.zones if name in series):
+                    if known not in self._forecasts:
+                        total = sum(weight for _, weight in known)
+                        zones = [(series[name], weight / total) for name, weight in known]
+                        self._forecasts[known] = Forecast(zones, self.taken)
+                    forecasts[position] = self._forecasts[known]
+                    self.forecasts_end = min(self.forecasts_end, forecasts[position].until)
+        return forecasts
+
+    def _arriving_share(self, site: Site, resources: frozenset[str]) -> float:
+        """How much of the room for batch work new requests will take, in the scarcest of the resources."""
+        if (pool := site.pool) is None:
+            return 0.0
+        used = pool.positions(resources)
+        rates = self._arrivals.rates(site, [pool.resources[each] for each in used], self.taken)
+        if not any(rates):  # Where nodes are added on demand, this spares us working out the pool's room.
+            return 0.0
+        room = self.timeline.lasting(pool).tolist()
+        return float(max(rate / max(room[each], 1) for rate, each in zip(rates, used, strict=True)))
+
+
+def _steps(zones: Zones, now: float, horizon: float) -> Floats:
+    """When each step of the timeline begins: at the edges of the forecasts, and evenly between them."""
+    edges = [signal.intensity.edges for name in zones.nodes() if (signal := zones.signal(name))]
+    span = max(min(horizon, max((each.item(-1) for each in edges), default=now)) - now, 1)
+    ahead = [each[each.searchsorted(now, "right") : each.searchsorted(now + span)] for each in edges]
+    marks = ahead[0] if len(ahead) == 1 else merged([np.empty(0), *ahead])
+    step = _BASE_STEP_SECONDS * 2 ** math.ceil(math.log2(span / _EVEN_STEPS / _BASE_STEP_SECONDS))
+    even = np.arange(math.floor(now / step) + 1, (now + span) / step + 1) * step
+    return merged([np.array([now]), marks[:: len(marks) // _MAX_EDGES + 1], even])
+
+
+class ArrivalRate:
+    """How fast requests keep coming to each site. More are expected at that rate, and will need room too.
+
+    Windows of very different lengths are counted apart, each on its own scale of time. A site is known by its
+    name, since it is a new object whenever a node changes.
+    """
+
+    def __init__(self) -> None:
+        self._arrivals: dict[str, dict[int, _Arrivals]] = {}  # by site, and then by scale
+
+    def add(self, site: Site, booking: Booking, window_seconds: float, now: float) -> None:
+        by_scale, scale = self._arrivals.setdefault(site.name, {}), round(math.log(window_seconds, 4))
+        arrivals = by_scale.get(scale)
+        if arrivals is None or arrivals.slice_at(now) > max(arrivals.work) + _MAX_SLICES:
+            arrivals = by_scale[scale] = _Arrivals(now, window_seconds * _SLICE_SHARE)
+        arrivals.add(booking, now)
+
+    def rates(self, site: Site, resources: Sequence[str], now: float) -> list[float]:
+        """How much of each resource the arriving work would keep busy."""
+        scales = [each.rates(resources, now) for each in self._arrivals.get(site.name, {}).values()]
+        return [sum(rates) for rates in zip(*filter(None, scales), strict=True)]
+
+
+@dataclass
+class _Arrivals:
+    began: float
+    slice_seconds: float
+    work: dict[int, dict[str, float]] = field(default_factory=dict)  # amount * seconds, by slice and resource
+
+    def slice_at(self, now: float) -> int:
+        return int((now - self.began) // self.slice_seconds)
+
+    def add(self, booking: Booking, now: float) -> None:
+        if (at := self.slice_at(now)) not in self.work:
+            self.work = {each: kept for each, kept in self.work.items() if each > at - _MAX_SLICES}
+        work = self.work.setdefault(at, {})
+        for name, amount in zip(booking.pool.resources, booking.size, strict=True):
+            work[name] = work.get(name, 0) + amount * booking.seconds
+
+    def rates(self, resources: Sequence[str], now: float) -> list[float]:
+        """Empty if there are too few slices. The fullest is left out, since one burst promises no more."""
+        at = self.slice_at(now)
+        slices = [work for each, work in self.work.items() if each > at - _MAX_SLICES]
+        if len(slices) < _MIN_SLICES:
+            return []
+        seconds = min(max(at, _MIN_SLICES), _MAX_SLICES - 1) * self.slice_seconds
+        by_resource = ([work.get(name, 0) for work in slices] for name in resources)
+        return [(sum(amounts) - max(amounts)) / seconds for amounts in by_resource]
