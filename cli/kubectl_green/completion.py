@@ -120,7 +120,7 @@ def _look_up(kind: str, given: dict[str, str]) -> list[str]:
     from kubernetes import config
 
     from green_api.kube import kinds
-    from green_api.objects.meta import Metadata, Part
+    from green_api.objects.scalable import Custom
 
     if kind == "context":
         contexts, _ = config.list_kube_config_contexts(given.get("kubeconfig"))
@@ -133,13 +133,10 @@ def _look_up(kind: str, given: dict[str, str]) -> list[str]:
         "gridzones": kinds.GRID_ZONES,
     }
 
-    class Named(Part):
-        metadata: Metadata
-
     async def list_names(cluster: "Cluster") -> list[str]:
         namespace = cluster.namespace(given.get("namespace")) if kind == "pods" else None
         async with asyncio.timeout(_LOOKUP_SECONDS):
-            found, _ = await cluster.list(listable[kind], Named, namespace)
+            found, _ = await cluster.list(listable[kind], Custom, namespace)
         return [each.metadata.name for each in found]
 
     target = Target(given.get("kubeconfig"), given.get("context"), names.NAMESPACE, names.SCHEDULER_NAME)

@@ -167,14 +167,14 @@ async def _check_scheduler(checkup: Checkup) -> AsyncIterator[Finding]:
 
 
 async def _check_versions(checkup: Checkup) -> AsyncIterator[Finding]:
-    ours, theirs = release.version(), checkup.leader.version
-    if theirs is None:
-        yield Finding("unchecked", f"The plugin is {ours}. The scheduler's version is unknown.")
-    elif theirs != ours:
-        advice = f"Install green-scheduler {theirs} here, or upgrade the cluster."
-        yield Finding("warning", f"The plugin is {ours}, and the scheduler {theirs}.", advice)
+    plugin, scheduler = release.version(), checkup.leader.version
+    if scheduler is None:
+        yield Finding("unchecked", f"The plugin is {plugin}. The scheduler's version is unknown.")
+    elif scheduler != plugin:
+        advice = f"Install green-scheduler {scheduler} here, or upgrade the cluster."
+        yield Finding("warning", f"The plugin is {plugin}, and the scheduler {scheduler}.", advice)
     else:
-        yield Finding("ok", f"The plugin and the scheduler are {ours}.")
+        yield Finding("ok", f"The plugin and the scheduler are {plugin}.")
 
 
 async def _check_kubernetes(checkup: Checkup) -> AsyncIterator[Finding]:

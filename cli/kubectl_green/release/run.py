@@ -79,13 +79,8 @@ async def run(cluster: Cluster, query: Query) -> Answer:
         with explained("take", kinds.LEASES, cluster.scheduler_namespace):
             scheduler, released = await _release(cluster, released_pods, query.dry_run, is_gone)
         outcomes |= {each.key: each for each in released}
-    return Answer(
-        namespace,
-        scheduler,
-        query.dry_run,
-        list(map(Row.of, sorted(outcomes.values()))),
-        await _held_elsewhere(cluster, outcomes),
-    )
+    rows = [Row.of(outcome) for outcome in sorted(outcomes.values())]
+    return Answer(namespace, scheduler, query.dry_run, rows, await _held_elsewhere(cluster, outcomes))
 
 
 async def _held_elsewhere(cluster: Cluster, released: Container[str]) -> list[holdings.Held] | None:

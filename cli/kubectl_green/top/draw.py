@@ -24,8 +24,8 @@ def nodes(page: Page, found: NodeRows, headed: bool = True, by_core: bool = Fals
     coarse = ("chiplet", "package")
     if sharing := [row.name for row in found.items if any(c.temperature_scope in coarse for c in row.cores)]:
         legend += f" Cores share a thermometer on {first_few(sharing)}."
-    _notes(page, [legend] * headed if found.items else ["No nodes found."], found.notes)
-    _problems(page, ((row.name, row.problem) for row in found.items))
+    notes = [legend] * headed if found.items else ["No nodes found."]
+    _footnotes(page, notes + found.notes, ((row.name, row.problem) for row in found.items))
 
 
 def pods(page: Page, found: PodRows, headed: bool = True) -> None:
@@ -35,8 +35,8 @@ def pods(page: Page, found: PodRows, headed: bool = True) -> None:
         "saving are totals, written every five minutes; ~ marks an estimate."
     )
     nothing = f"No running pods found in {found.namespace or 'any namespace'}."
-    _notes(page, [legend] * headed if found.items else [nothing], found.notes)
-    _problems(page, ((row.node, row.problem) for row in found.items))
+    notes = [legend] * headed if found.items else [nothing]
+    _footnotes(page, notes + found.notes, ((row.node, row.problem) for row in found.items))
 
 
 def _node_columns(row: NodeRow, is_wide: bool) -> _Columns:
@@ -114,13 +114,10 @@ def _percent(share: float | None) -> str:
     return figure(None if share is None else 100 * share, "%")
 
 
-def _notes(page: Page, *groups: Sequence[str]) -> None:
-    for note in (note for group in groups for note in group):
+def _footnotes(page: Page, notes: Iterable[str], problems: Iterable[tuple[str, str | None]]) -> None:
+    """Adds the notes, and why nodes gave no reading. Reasons can differ by an address, so five at most."""
+    for note in notes:
         page.note(note)
-
-
-def _problems(page: Page, problems: Iterable[tuple[str, str | None]]) -> None:
-    """Notes why nodes gave no reading. Messages may differ by an address, so only five are shown."""
     nodes_with = defaultdict[str, set[str]](set)
     for node, problem in problems:
         if problem:
