@@ -1,6 +1,7 @@
 """`kubectl green`. Each command imports what it needs when it runs, which keeps `--help` quick."""
 
 import io
+import os
 import sys
 
 import typer
@@ -53,6 +54,8 @@ for command in COMMANDS:
 
 
 def main() -> None:
+    # Our matrices are small, and BLAS threads would burn CPU as they wait. numpy reads this when imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Write each line at once, so that a closed pipe fails inside typer, which ends quietly.
         sys.stdout.reconfigure(errors="replace", line_buffering=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,10 +20,19 @@ class Series:
     def __init__(self, edges: Floats, values: Floats) -> None:
         self.edges = edges
         self.values = values
-        # Running totals at each edge, so that the mean over any period takes two interpolations.
-        known = np.diff(edges) * ~np.isnan(values)
-        self._seconds = np.append(0, np.cumsum(known))
-        self._area = np.append(0, np.cumsum(known * np.nan_to_num(values)))
+
+    # Running totals at each edge, so that the mean over any period takes two interpolations. Most series are
+    # only cut or joined, so these are made on first use.
+
+    @cached_property
+    def _seconds(self) -> Floats:
+        return np.concatenate(([0], known_seconds(self).cumsum()))
+
+    @cached_property
+    def _area(self) -> Floats:
+        areas = (self.edges[1:] - self.edges[:-1]) * self.values
+        areas[np.isnan(areas)] = 0
+        return np.concatenate(([0], areas.cumsum()))
 
     @classmethod
     def constant(cls, value: float) -> Self:
@@ -55,9 +65,7 @@ class Series:
         first = self.at(start)
         if first is None or len(self.values) == 1:
             return first
-        ends = (start, start + seconds)
-        known = float(np.ptp(np.interp(ends, self.edges, self._seconds)))
-        area = float(np.ptp(np.interp(ends, self.edges, self._area)))
+        known, area = self._totals(start, start + seconds)
         unknown_level = max(area / known if known else first, float(self._area[-1] / self._seconds[-1]))
         return (area + (seconds - known) * unknown_level) / seconds
 
@@ -66,15 +74,19 @@ class Series:
         step = self._step(start)
         if 0 <= step < len(self.values) and end <= self.edges[step + 1]:
             return (0.0, 0.0) if math.isnan(value := self.values.item(step)) else (value, 1.0)
-        seconds, areas = (np.interp((start, end), self.edges, each) for each in (self._seconds, self._area))
-        known = float(seconds[1] - seconds[0])
+        known, area = self._totals(start, end)
         if known < _ROUNDING_SECONDS:
             return 0.0, 0.0
         share = 1.0 if known > end - start - _ROUNDING_SECONDS else known / (end - start)
-        return float(areas[1] - areas[0]) / known, share
+        return area / known, share
+
+    def _totals(self, start: float, end: float) -> tuple[float, float]:
+        """Returns the seconds of this period that have data, and the area under them."""
+        seconds, areas = (np.interp((start, end), self.edges, each).tolist() for each in (self._seconds, self._area))
+        return seconds[1] - seconds[0], areas[1] - areas[0]
 
     def _step(self, moment: float) -> int:
-        return int(np.searchsorted(self.edges, moment, side="right")) - 1
+        return int(self.edges.searchsorted(moment, "right")) - 1
 
 
 class Signal(NamedTuple):
@@ -143,7 +155,7 @@ def overlay(top: Series, bottom: Series) -> Series:
 
 def known_seconds(series: Series) -> Floats:
     """Returns the length of each step, or zero for a gap."""
-    return np.diff(series.edges) * ~np.isnan(series.values)
+    return (series.edges[1:] - series.edges[:-1]) * ~np.isnan(series.values)
 
 
 def hourly(series: Series) -> Series:
