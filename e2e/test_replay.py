@@ -11,9 +11,8 @@ from green_scheduler.core.model.series import Series, Signal
 from green_sim.replay.compare import compare
 from green_sim.replay.documents import Document
 from green_sim.replay.fleet import read_fleet
-from green_sim.replay.jobs import Job
 from green_sim.replay.policies import named
-from green_sim.replay.scenario import Foresight, Scenario
+from green_sim.replay.scenario import Foresight, Job, Scenario
 from green_sim.sandbox import manifests
 from green_sim.sandbox.manifests import INSTANCE_TYPE, REGION
 

@@ -1,8 +1,9 @@
-"""`kubectl green simulate` on a year of jobs under `green`, and on ten times as many."""
+"""Times `kubectl green simulate`: on its example, a GPU trace, a year of jobs, and ten times as many."""
 
 import argparse
 import contextlib
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,20 @@ from green_sim.replay.inputs.jobs_csv import write_workload
 from green_sim.sandbox.programs import executable
 from tests.shared_data import ROOT
 
+# CPU seconds that commit 0d5282a took for these two on the two-core machine of docs/methods/performance.md.
+EXAMPLE_BEFORE, PHILLY_BEFORE = 15.1, 29.9
+GPU_FLEET = """
+kind: PowerProfile
+metadata: {name: gpu}
+spec: {idleWatts: 300, peakWatts: 800, gpuIdleWatts: 50, gpuPeakWatts: 300}
+---
+kind: Node
+metadata: {name: gpu}
+status: {capacity: {cpu: 64, memory: 512Gi, nvidia.com/gpu: 8}}
+count: 4
+"""
+GRID = f"--grid={ROOT}/grid/electricitymaps/DE-LU_2023_hourly.csv"
+
 
 def year_of(count):
     """The trace's sizes, arriving evenly."""
@@ -27,12 +42,9 @@ def year_of(count):
         )
 
 
-def measured(count, folder):
-    """Seconds on the clock, and the most MiB that all its processes held together."""
-    with (workload := Path(folder, "jobs.csv")).open("w", newline="") as file:
-        write_workload(year_of(count), file)
-    inputs = f"--grid={ROOT}/grid/electricitymaps/DE-LU_2023_hourly.csv", f"--workload={workload}"
-    command = executable("kubectl-green"), "simulate", *inputs, "--max-delay=24h", "--compare=green", "--json"
+def measured(label, *flags):
+    """Returns seconds on the clock, CPU seconds, and the most MiB that all its processes held together."""
+    command = executable("kubectl-green"), "simulate", "--json", *flags
     began, before, most = time.monotonic(), os.times(), 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -42,24 +54,54 @@ def measured(count, folder):
     if process.returncode:
         sys.exit("the replay failed")
     seconds, cpu = time.monotonic() - began, sum(os.times()[2:4]) - sum(before[2:4])
-    print(
-        f"{count:,} jobs: {seconds:.0f} s, {cpu:.0f} CPU seconds on {os.cpu_count()}, {most / 2**20:.0f} MiB"
+    print(f"{label}: {seconds:.1f} s, {cpu:.1f} CPU seconds on {os.cpu_count()}, {most / 2**20:.0f} MiB")
+    return seconds, cpu, most / 2**20
+
+
+def median_cpu(label, *flags):
+    return statistics.median(measured(label, *flags)[1] for _ in range(3))
+
+
+def example(targets, folder, _options):
+    cpu = median_cpu("the example, with its report", f"--report={folder}/report.html")
+    targets.check("CPU seconds for the example", cpu, most=EXAMPLE_BEFORE / 4)
+
+
+def philly(targets, folder, _options):
+    (fleet := folder / "fleet.yaml").write_text(GPU_FLEET)
+    flags = GRID, f"--workload={ROOT}/workloads/gpu/philly_103959.csv", f"--fleet={fleet}", "--max-delay=24h"
+    targets.check(
+        "CPU seconds for Philly", median_cpu("876 Philly jobs on 32 GPUs", *flags), most=PHILLY_BEFORE / 10
     )
-    return seconds, most / 2**20
+
+
+def year(targets, folder, options):
+    def run(count):
+        with (workload := folder / "jobs.csv").open("w", newline="") as file:
+            write_workload(year_of(count), file)
+        return measured(
+            f"{count:,} jobs", GRID, f"--workload={workload}", "--max-delay=24h", "--compare=green"
+        )
+
+    seconds, _, mib = run(options.jobs)
+    targets.check("seconds", seconds, most=60)
+    targets.check("MiB", mib, most=1024)
+    if options.times > 1:
+        targets.check(
+            "times as long", run(options.jobs * options.times)[0] / seconds, most=1.2 * options.times
+        )
 
 
 def main():
+    parts = {"example": example, "philly": philly, "year": year}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--jobs", type=int, default=100_000)
-    parser.add_argument("--times", type=int, default=10, help="1 leaves out the second run")
+    parser.add_argument("--times", type=int, default=10, help="1 leaves out the second run of the year")
     options, targets = parser.parse_args(), Targets()
     with tempfile.TemporaryDirectory() as folder:
-        seconds, mib = measured(options.jobs, folder)
-        targets.check("seconds", seconds, most=60)
-        targets.check("MiB", mib, most=1024)
-        if options.times > 1:
-            longer, _ = measured(options.jobs * options.times, folder)
-            targets.check("times as long", longer / seconds, most=1.2 * options.times)
+        for part in options.parts:
+            parts[part](targets, Path(folder), options)
     return targets.exit_status()
 
 

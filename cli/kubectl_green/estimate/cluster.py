@@ -33,8 +33,7 @@ from green_scheduler.grid.sources.energy_charts import EnergyCharts
 from green_scheduler.grid.sources.neso import Neso
 from green_scheduler.operator.persistence.zones import read_memories
 from kubectl_green.estimate.command import Query
-from kubectl_green.simulate.columns import read_grids
-from kubectl_green.simulate.inputs import zone_and_file
+from kubectl_green.simulate.inputs import read_grids, zone_and_file
 
 _SERVERS = {
     "Deployment": kinds.DEPLOYMENTS,

@@ -18,7 +18,7 @@ from green_api.times import parse_duration
 from kubectl_green import options
 from kubectl_green.formatting import aligned, printable, significant
 from kubectl_green.options import namespace_option, option
-from kubectl_green.simulate.options import GridColumnsFlag
+from kubectl_green.simulate.command import GridColumnsFlag
 
 _WIDTH = 100
 _MAX_COMMANDS = 10

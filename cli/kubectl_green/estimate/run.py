@@ -29,15 +29,14 @@ from green_sim.replay.compare import compare
 from green_sim.replay.documents import Document
 from green_sim.replay.fleet import GPU, WATTS_PER_CPU, endless, read_fleet
 from green_sim.replay.inputs.jobs_csv import write_workload
-from green_sim.replay.jobs import Job
 from green_sim.replay.machines import Machines, engine_with, machines_of
 from green_sim.replay.policies import BUILT_IN
-from green_sim.replay.scenario import Scenario
+from green_sim.replay.scenario import Job, Scenario
 from kubectl_green.estimate.cluster import Grids, Snapshot, find_grids, read_files, take_snapshot
 from kubectl_green.estimate.command import Answer, Format, Name, Query, Row, Saving, as_json, as_table
 from kubectl_green.estimate.workloads import YEAR, Period, Run, Sample, Scheduler, find_work, has_work, sample
-from kubectl_green.simulate.destinations import check_writable, writing
 from kubectl_green.simulate.inputs import zone_and_file
+from kubectl_green.simulate.output import check_writable, writing
 from kubectl_green.terminal import progress
 
 Manifest = dict[str, Any]

@@ -29,7 +29,7 @@ from green_scheduler.core.model.reasons import NotDeferred
 from green_scheduler.core.model.selectors import ANYWHERE
 from green_scheduler.core.model.series import DAY, Series
 from green_scheduler.core.model.shape import Shape
-from green_sim.replay.checks import MAX_GAP_SECONDS
+from green_sim.replay.compare import MAX_GAP_SECONDS
 from kubectl_green.estimate.cluster import BatchObject, Snapshot, reference_to
 from kubectl_green.estimate.command import Name, Query
 

@@ -1,1 +1,1 @@
-"""`kubectl green simulate`. Start at `run`."""
+"""`kubectl green simulate`. Start at `command`."""

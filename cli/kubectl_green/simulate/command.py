@@ -6,7 +6,11 @@ from typing import Annotated
 import typer
 
 from kubectl_green.options import option
-from kubectl_green.simulate.options import GridColumnsFlag, Options
+
+GridColumnsFlag = Annotated[
+    str | None,
+    option("--grid-columns", "For any other table: time=HEADING,intensity=HEADING.", "NAME=HEADING,..."),
+]
 
 
 def simulate(
@@ -52,7 +56,34 @@ def simulate(
     It replays the jobs through the scheduler's own engine under several policies, and needs no cluster. With
     no files it runs a small synthetic example.
     """
-    from kubectl_green.simulate.run import run
+    # These imports take about a second, which `--help` and the other commands must not pay.
+    from green_sim.replay.compare import compare as replay
+    from green_sim.replay.report.study import Study
+    from kubectl_green.simulate import inputs, output
+    from kubectl_green.terminal import progress
 
-    inputs = grid or [], workload, fleet, max_delay, forecast, seed, compare, time_unit, start, resize_time
-    typer.echo(run(Options(*inputs, as_json, schedule_out, report, grid_columns, workload_columns)))
+    policies, grids = inputs.policies_of(compare, resize_time), grid or []
+    schedules = {each.name: schedule_out / f"{each.name}.csv" for each in policies} if schedule_out else {}
+    written = [*schedules.values(), *filter(None, [report])]
+    read = [workload, fleet, *(inputs.zone_and_file(each)[1] for each in grids)]
+    output.check_writable(written, list(filter(None, read)))
+
+    options = inputs.Options(
+        grids, grid_columns, workload, workload_columns, time_unit, start, fleet, max_delay, forecast, seed
+    )
+    with progress("Reading"):
+        scenario, origin = inputs.scenario_of(options)
+    with progress("Replaying") as advanced:
+        study = Study(replay(scenario, policies, advanced), origin)
+
+    for result in study.comparison.results if schedules else ():
+        with output.writing(schedules[result.policy.name]) as file:
+            output.write_schedule(study.comparison, result.outcome, file)
+    if report:
+        from green_sim.replay.report.page import page  # Only a report needs Jinja2 and pygal.
+
+        with progress("Trying other delays for the report") as advanced:
+            html = page(study, advanced)
+        with output.writing(report) as file:
+            file.write(html)
+    typer.echo(output.as_json(study) if as_json else output.as_table(study, written))

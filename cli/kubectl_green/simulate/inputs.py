@@ -1,30 +1,50 @@
-"""From the flags and their files to a scenario and its policies."""
+"""Turns the flags, and the files that they name, into a scenario and its policies."""
 
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from green_api.errors import SetupError
+from green_api.resources.grid_source import GridColumns
 from green_api.times import format_time, parse_duration
 from green_scheduler.core.model.series import Signal
 from green_scheduler.grid.cells import Times
 from green_sim.replay import example, policies
 from green_sim.replay.documents import read_documents
 from green_sim.replay.fleet import Fleet, endless, read_fleet
+from green_sim.replay.inputs.files import read_grid
+from green_sim.replay.inputs.jobs_csv import OURS
 from green_sim.replay.inputs.workloads import Workload, read_workload
 from green_sim.replay.report.study import Origin
 from green_sim.replay.scenario import Foresight, Scenario
-from kubectl_green.simulate.columns import read_grids, workload_columns
-from kubectl_green.simulate.options import Options
 
 _DAY = 86_400.0
 _HISTORY_SECONDS = 28 * _DAY
 _MAX_DELAY_DAYS = 365
+# A heading may hold a comma, so only a comma before a name and an equals sign separates two pairs.
+_BETWEEN_PAIRS = re.compile(r",(?=\s*[-\w./]+\s*=)")
+_MAX_HEADING = 200
+
+
+class Options(NamedTuple):
+    """The flags that describe the scenario, as they were typed."""
+
+    grids: list[Path]  # Each may begin with `ZONE=`.
+    grid_columns: str | None
+    workload: Path | None
+    workload_columns: str | None
+    time_unit: str | None
+    start: str | None
+    fleet: Path | None
+    max_delay: str | None
+    forecast: str
+    seed: int
 
 
 def policies_of(listed: str | None, resize_time: str) -> list[policies.Policy]:
@@ -33,7 +53,7 @@ def policies_of(listed: str | None, resize_time: str) -> list[policies.Policy]:
     chosen: dict[str, policies.Policy] = {}
     for name in names:
         policy = policies.named(name, resize_seconds)
-        key = policy.name.lower()  # it becomes a file's name, and macOS ignores case
+        key = policy.name.lower()  # It becomes a file's name, and macOS ignores case.
         if key in chosen:
             raise SetupError(f"--compare has two policies named {policy.name}; drop one, or rename its file")
         if key == policies.BASELINE and policy is not policies.BUILT_IN[key]:
@@ -70,7 +90,8 @@ def _from_files(options: Options, path: Path, max_delay: float | None) -> tuple[
         raise SetupError("there is no grid data; add --grid FILE")
     start = _start(options.start)
     files, fleet = _files_and_fleet(list(map(zone_and_file, options.grids)), options.fleet)
-    columns, grids = workload_columns(options.workload_columns), read_grids(files, options.grid_columns)
+    columns = _pairs("--workload-columns", options.workload_columns, (*OURS.columns, *OURS.optional))
+    grids = read_grids(files, options.grid_columns)
     workload = read_workload(path, time_unit=options.time_unit, start=0, columns=columns)
     if not workload.is_dated:
         workload = _dated(workload, start, grids, max_delay or 0)
@@ -92,18 +113,19 @@ def _files_and_fleet(
     files: dict[str, Path] = {}
     for stated, file in grids:
         zone = stated or Path(file.name.removesuffix(".gz")).stem
-        zone = re.sub(r"\s+", "-", zone)  # it may name a node, and spaces separate a schedule's nodes
+        zone = re.sub(r"\s+", "-", zone)  # It may name a node, and spaces separate a schedule's nodes.
         if zone in files:
             raise SetupError(f"two grids are named {zone}; name each with --grid ZONE=FILE")
         files[zone] = file
     fleet = read_fleet(read_documents(path), list(files)) if path else endless(files)
     match grids, fleet.zones:
-        case [(None, file)], [only]:  # a lone grid with no name serves a lone GridZone
+        case [(None, file)], [only]:  # A single grid with no name serves a single GridZone.
             files = {only.metadata.name: file}
     return files, fleet
 
 
 def _dated(workload: Workload, start: float | None, grids: Mapping[str, Signal], delay: float) -> Workload:
+    """Lays a trace whose times are relative over the grid data."""
     reason = "as --start says"
     if start is None:
         start, reason = _default_start(workload, grids.values(), delay)
@@ -118,6 +140,7 @@ def _dated(workload: Workload, start: float | None, grids: Mapping[str, Signal],
 
 
 def _default_start(workload: Workload, grids: Iterable[Signal], delay: float) -> tuple[float, str]:
+    """Returns a start, with its reason, that leaves the forecast some history to learn from if it can."""
     begin, end = 0.0, math.inf
     for series in (signal.intensity for signal in grids):
         known = np.flatnonzero(~np.isnan(series.values))
@@ -145,3 +168,28 @@ def _start(text: str | None) -> float | None:
         return None if text is None else Times([text]).read(text)
     except ValueError as error:
         raise SetupError(f"--start {text!r} {error}") from None
+
+
+def read_grids(files: Mapping[str, Path], columns: str | None) -> dict[str, Signal]:
+    """Reads each zone's file. `ZONE/intensity=HEADING` names a column of that zone's file alone."""
+    fields = list(GridColumns.model_fields)
+    of_zones = [f"{zone}/{field}" for zone in files if zone for field in fields]
+    named = _pairs("--grid-columns", columns, [*fields, *of_zones])
+    return {
+        zone: read_grid(
+            file, GridColumns(**{field: named.get(f"{zone}/{field}", named.get(field)) for field in fields})
+        )
+        for zone, file in files.items()
+    }
+
+
+def _pairs(flag: str, text: str | None, known: Collection[str]) -> dict[str, str]:
+    """Reads a flag that names the columns of a table, such as `time=Zeit,intensity=CO2 (g/kWh)`."""
+    pairs: dict[str, str] = {}
+    for pair in _BETWEEN_PAIRS.split(text) if text else ():
+        name, _, heading = map(str.strip, pair.partition("="))
+        if name not in known or not 0 < len(heading) <= _MAX_HEADING:
+            raise SetupError(f"{flag}: {pair[:60]!r} is not NAME=HEADING, with one of {', '.join(known)}")
+        if pairs.setdefault(name, heading) != heading:
+            raise SetupError(f"{flag} names two columns for {name}")
+    return pairs

@@ -1,16 +1,24 @@
-"""Replays one scenario under several policies, side by side."""
+"""Replays one scenario under several policies, and refuses one whose figures would be meaningless."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from green_sim.replay import checks
+import numpy as np
+
+from green_api.errors import SetupError
+from green_api.times import format_time
+from green_scheduler.core.model.selectors import matches
 from green_sim.replay.footprint import Grids
 from green_sim.replay.machines import Machines, machines_of
 from green_sim.replay.policies import BASELINE, BUILT_IN, Policy
 from green_sim.replay.results import Figures, Outcome, figures_of, outcome_of
 from green_sim.replay.scaler_policy import ScaledSchedule
-from green_sim.replay.scenario import Scenario
+from green_sim.replay.scenario import Job, Scenario
 from green_sim.replay.workers import play_all
+
+# A gap in the grid data holds the value before it. Holding it for longer than this would be making up a grid.
+MAX_GAP_SECONDS = 72 * 3600.0
 
 
 @dataclass(frozen=True)
@@ -27,15 +35,15 @@ class Comparison:
     machines: Machines
     baseline: Outcome
     results: list[Result]
-    span: tuple[float, float]  # over which idle power is counted: the same for all
+    span: tuple[float, float]  # Idle power is counted over this period, which is the same for all policies.
 
 
 def compare(
     scenario: Scenario, policies: Sequence[Policy], advanced: Callable[[float], None] = lambda share: None
 ) -> Comparison:
-    """`advanced` is told of each further share of the work that is done."""
+    """The baseline is always replayed too. `advanced` is told of each further share that is done."""
     machines = machines_of(scenario)
-    checks.check(scenario, machines)
+    _check_scenario(scenario, machines)
     runs = {BASELINE: BUILT_IN[BASELINE]} | {policy.name: policy for policy in policies if not policy.scaler}
     scalers = {policy.name: policy.scaler for policy in policies if policy.scaler}
 
@@ -45,13 +53,13 @@ def compare(
     played = play_all(scenario, machines, list(runs.values()), lambda share: advanced_one(share * len(runs)))
     schedules = dict(zip(runs, played, strict=True))
     for schedule in played:
-        checks.check_all_start(scenario, schedule.starts)
+        _check_all_start(scenario, schedule.starts)
     resized = {
         name: ScaledSchedule(name, scaler, scenario, machines, schedules[BASELINE], advanced_one)
         for name, scaler in scalers.items()
     }
     end = max([max(each.ends) for each in played] + [each.end for each in resized.values()])
-    checks.check_overrun(machines, end)
+    _check_overrun(machines, end)
 
     span, grids = (scenario.jobs[0].submit, end), Grids(machines)
     outcomes = {name: outcome_of(each, scenario, machines, grids, span) for name, each in schedules.items()}
@@ -65,3 +73,68 @@ def compare(
         return Result(policy, figures_of(own, baseline, scenario, grids, policy.delay), own)
 
     return Comparison(scenario, machines, baseline, list(map(result_of, policies)), span)
+
+
+def _check_scenario(scenario: Scenario, machines: Machines) -> None:
+    if not scenario.jobs:
+        raise SetupError(f"{scenario.source}: there is no job")
+    if len({signal.marginal for signal in scenario.grids.values()}) > 1:
+        raise SetupError("some of the grids are marginal and some average, and those cannot be compared")
+    _check_cover(scenario, machines)
+    first_of_each_kind = {
+        (job.cpus, job.memory, job.gpus, job.pods, job.node_selector): job for job in reversed(scenario.jobs)
+    }
+    for job in first_of_each_kind.values():
+        _check_fit(job, scenario, machines)
+
+
+def _check_all_start(scenario: Scenario, starts: list[float]) -> None:
+    if math.inf in starts:
+        cause = "never starts: the nodes that are large enough are tainted, cordoned or take too few pods"
+        raise _job_error(scenario, scenario.jobs[starts.index(math.inf)], cause)
+
+
+def _check_overrun(machines: Machines, end: float) -> None:
+    """Jobs that queue for room may run on after the grid data, which is known only after the replay."""
+    for zone, series in machines.intensities.items():
+        if end > series.edges[-1] + MAX_GAP_SECONDS:
+            raise SetupError(
+                f"the grid {zone} does not cover the workload: it ends at {format_time(series.edges[-1])}, "
+                f"but jobs that queue for room run until {format_time(end)}"
+            )
+
+
+def _job_error(scenario: Scenario, job: Job, cause: str) -> SetupError:
+    line = f", line {job.line}" if job.line else ""
+    return SetupError(f"{scenario.source}{line}: the job {job.name[:60]!r} {cause}")
+
+
+def _check_cover(scenario: Scenario, machines: Machines) -> None:
+    first, last = scenario.jobs[0], max(scenario.jobs, key=lambda job: job.submit + job.duration)
+    for zone, series in machines.intensities.items():
+        known = (~np.isnan(series.values)).nonzero()[0]
+        begins, ends = series.edges[known], series.edges[known + 1]
+        span = f"the grid {zone} covers only {format_time(begins[0])} to {format_time(ends[-1])}"
+        if first.submit < begins[0]:
+            raise _job_error(scenario, first, f"is submitted at {format_time(first.submit)}, but {span}")
+        if (end := last.submit + last.duration) > ends[-1]:
+            raise _job_error(scenario, last, f"runs until {format_time(end)}, but {span}")
+        is_wide = (begins[1:] - ends[:-1] > MAX_GAP_SECONDS) & (begins[1:] > first.submit) & (ends[:-1] < end)
+        if is_wide.any():
+            gap = f"{format_time(ends[is_wide.argmax()])} to {format_time(begins[is_wide.argmax() + 1])}"
+            raise SetupError(f"the grid {zone} does not cover the workload: it has no data from {gap}")
+
+
+def _check_fit(job: Job, scenario: Scenario, machines: Machines) -> None:
+    sizes = (machines.cpus, max(job.cpus, 1e-3)), (machines.memory, job.memory), (machines.gpus, job.gpus)
+    seats = np.min([np.floor(held / asked + 1e-9) for held, asked in sizes if asked], axis=0)
+    if job.node_selector:
+        selected = [matches(job.node_selector, node.metadata.labels) for node, _ in scenario.fleet.nodes]
+        if not any(selected):
+            raise _job_error(scenario, job, "has a node_selector that no Node of a --fleet matches")
+        seats = seats[selected]
+    if not scenario.fleet.is_endless and np.sum(seats) < job.pods:
+        size = f"{job.cpus:g} CPUs, {job.memory / 2**30:g} GiB and {job.gpus} GPUs"
+        if np.any(seats):
+            raise _job_error(scenario, job, f"needs {job.pods} pods of {size}, more than the fleet holds")
+        raise _job_error(scenario, job, f"fits no node: it needs {size}")

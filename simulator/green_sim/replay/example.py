@@ -11,8 +11,7 @@ from green_api.times import parse_time
 from green_scheduler.core.model.series import Series, Signal
 from green_sim.replay.documents import Document
 from green_sim.replay.fleet import read_fleet
-from green_sim.replay.jobs import Job
-from green_sim.replay.scenario import Scenario
+from green_sim.replay.scenario import Job, Scenario
 
 _HOUR, _DAY = 3600.0, 86_400.0
 _MONDAY = parse_time("2025-06-02")

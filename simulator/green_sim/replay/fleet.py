@@ -35,27 +35,27 @@ _ENDLESS = 10**9
 _FROM_A_FILE = {"configMap": {"name": "replayed"}}
 
 
-class Habits(Model):
-    """What a Node says beside its Kubernetes fields."""
+class NodeOptions(Model):
+    """The fields that a fleet file adds to a Node."""
 
     model_config = ConfigDict(extra="forbid")
 
     count: Annotated[int, Field(ge=0, le=MAX_NODES)] = 1
     when_empty: Literal["Idle", "PowerDown"] = "Idle"
-    # On-demand scaling: the share of its top frequency that an empty node drops to.
+    # Under an on-demand governor, an empty node drops to this share of its top frequency.
     lowest_frequency: Annotated[float, Field(gt=0, le=1)] = 1.0
 
 
 @dataclass(frozen=True)
 class Fleet:
-    nodes: list[tuple[Node, Habits]]
+    nodes: list[tuple[Node, NodeOptions]]
     profiles: tuple[PowerProfile, ...]
     zones: tuple[GridZone, ...]
     is_endless: bool = False
 
 
 def endless(zones: Iterable[str]) -> Fleet:
-    """Unlimited capacity in each zone, and no idle power."""
+    """Returns the default fleet, in which each zone has one node with unlimited room and no idle power."""
     size = dict.fromkeys(("cpu", "pods", GPU), str(_ENDLESS)) | {"memory": "8Pi"}
     watts = {
         "idle_watts": 0,
@@ -73,14 +73,14 @@ def endless(zones: Iterable[str]) -> Fleet:
             "metadata": {"name": name, "labels": labels},
             "status": {"capacity": size, "allocatable": size},
         }
-        nodes.append((msgspec.convert(body, Node), Habits()))
+        nodes.append((msgspec.convert(body, Node), NodeOptions()))
         grids.append(_zone(name, {"matchLabels": labels}))
     return Fleet(nodes, (profile.model_copy(update={"spec": spec}),), tuple(grids), is_endless=True)
 
 
 def read_fleet(documents: Iterable[Document], grids: Sequence[str]) -> Fleet:
-    """A lone grid serves a fleet that has no GridZone."""
-    nodes: list[tuple[Node, Habits]] = []
+    """`grids` names the zones that have data. If the fleet has no GridZone, a single one covers all nodes."""
+    nodes: list[tuple[Node, NodeOptions]] = []
     profiles, zones, where = [], [], "the fleet"
     for document in documents:
         where = document.file
@@ -114,10 +114,10 @@ def _stated_zone(document: Document) -> GridZone:
     return validated(GridZone, document._replace(body=document.body | {"spec": spec}))
 
 
-def _nodes(document: Document) -> Iterator[tuple[Node, Habits]]:
+def _nodes(document: Document) -> Iterator[tuple[Node, NodeOptions]]:
     body = document.body
     own = {name: value for name, value in body.items() if name not in _KUBERNETES_FIELDS}
-    habits = validated(Habits, document._replace(body=own))
+    options = validated(NodeOptions, document._replace(body=own))
     try:
         node = msgspec.convert(_with_text_amounts(body), Node)
         amounts = node.status.allocatable or node.status.capacity
@@ -131,11 +131,11 @@ def _nodes(document: Document) -> Iterator[tuple[Node, Habits]]:
         raise document.fault(str(error)) from None
     node.status.allocatable = {"pods": "110", "memory": "8Pi"} | _with_one_kind_of_gpu(amounts)
     node.status.capacity = node.status.capacity or amounts
-    marks = {names.REMOVABLE: "true"} if habits.when_empty == "PowerDown" else {}
-    for number in range(habits.count):
-        name = f"{node.metadata.name}-{number}" if habits.count > 1 else node.metadata.name
+    marks = {names.REMOVABLE: "true"} if options.when_empty == "PowerDown" else {}
+    for number in range(options.count):
+        name = f"{node.metadata.name}-{number}" if options.count > 1 else node.metadata.name
         labels = node.metadata.labels | marks | {_HOSTNAME: name}
-        yield replace(node, metadata=replace(node.metadata, name=name, labels=labels)), habits
+        yield replace(node, metadata=replace(node.metadata, name=name, labels=labels)), options
 
 
 def _with_one_kind_of_gpu(amounts: Mapping[str, str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What a schedule really cost, by the true intensities. The engine has no part in this."""
+"""What a schedule really emitted, by the true intensities. The engine is judged here, so it takes no part."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ class Grids:
         self._integrals = [_integral(series) for series in machines.intensities.values()]
 
     def grams_per_joule(self, nodes: Ints, starts: Floats, ends: Floats) -> Floats:
-        """At each node, with its PUE."""
+        """Returns the mean for each node from its start to its end, with the PUE."""
         ends, means = np.maximum(ends, starts + 0.01), np.zeros(len(nodes))
         for zone, (knots, areas) in enumerate(self._integrals):
             here = self._zone_of[nodes] == zone
@@ -33,7 +33,7 @@ class Grids:
 
 
 def _integral(series: Series) -> tuple[Floats, Floats]:
-    """The moments at which the intensity changes, and the area under it up to each."""
+    """Returns the moments at which the intensity changes, and the area under it up to each."""
     known = ~np.isnan(series.values)
     last_known = np.maximum.accumulate(np.where(known, np.arange(len(known)), known.argmax()))
     values = series.values[last_known]
@@ -49,8 +49,8 @@ class Placed:
     nodes: Ints
     starts: Floats
     ends: Floats
-    watts: Floats  # that it adds to its node
-    pods: Floats  # that the entry stands for
+    watts: Floats  # What the pod adds to its node.
+    pods: Floats  # How many pods the entry stands for.
 
     @classmethod
     def of(cls, schedule: Schedule, scenario: Scenario, machines: Machines) -> "Placed":
@@ -86,7 +86,7 @@ class Loads:
 
 
 def idle_loads(placed: Placed, machines: Machines, start: float, end: float) -> Loads:
-    """What each node draws while empty, and on top of that while it has any pod."""
+    """Returns what each node draws while it is empty, and on top of that while it has any pod."""
     # Each node's starts and ends in order of time. Its steps add up to zero, so one running sum serves all.
     times, steps = np.append(placed.starts, placed.ends), np.repeat([1, -1], len(placed.nodes))
     nodes = np.tile(placed.nodes, 2)
@@ -103,7 +103,7 @@ def idle_loads(placed: Placed, machines: Machines, start: float, end: float) -> 
 
 
 def power_over_time(*loads: Loads | Placed) -> tuple[Floats, Floats]:
-    """The moments at which it changes, and the watts from each on."""
+    """Returns the moments at which the total power changes, and the watts from each on."""
     times = np.concatenate([part for each in loads for part in (each.starts, each.ends)])
     changes = np.concatenate([part for each in loads for part in (each.watts, -each.watts)])
     moments, position = np.unique(times.round(3), return_inverse=True)

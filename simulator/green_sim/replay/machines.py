@@ -15,7 +15,7 @@ from green_scheduler.core.model.decisions import Fault
 from green_scheduler.core.model.events import Configured, Event
 from green_scheduler.core.model.requests import CPU, MEMORY, amounts
 from green_scheduler.core.model.series import Series
-from green_sim.replay.fleet import Habits
+from green_sim.replay.fleet import NodeOptions
 from green_sim.replay.scenario import Scenario
 
 # The part of a node's idle power that does not fall with its frequency. The rest falls with the cube.
@@ -28,21 +28,21 @@ class Machines:
 
     names: list[str]
     zones: list[str]
-    intensities: dict[str, Series]  # by zone
+    intensities: dict[str, Series]  # By zone.
     pue: Floats
-    cpus: Floats  # that pods can have, and likewise the next two
+    cpus: Floats  # These three are what is allocatable to pods.
     memory: Floats
     gpus: Floats
     watts_per_cpu: Floats
     watts_per_gpu: Floats
-    idle_watts: Floats  # while it has a pod
+    idle_watts: Floats  # What it draws besides its pods, while it has any.
     empty_watts: Floats
     speed: Floats
     gpu_speed: Floats
 
 
 def engine_with(events: Iterable[Event]) -> Engine:
-    """An engine to ask questions of. A scheduler carries on after a defect, but figures must not."""
+    """Returns an engine that has heard these events, for its queries. A defect in it is raised."""
     engine = Engine(accounting=False)
     for event in events:
         engine.apply(event)
@@ -58,7 +58,7 @@ def machines_of(scenario: Scenario) -> Machines:
     intensities = _intensities(scenario)
     names = [node.metadata.name for node, _ in fleet.nodes]
     zones = [_zone_of(name, engine) for name in names]
-    rows = [_figures(node, habits, engine, fleet.is_endless) for node, habits in fleet.nodes]
+    rows = [_figures(node, options, engine, fleet.is_endless) for node, options in fleet.nodes]
     columns = {figure: np.array([row[figure] for row in rows], float) for figure in rows[0]}
     return Machines(names, zones, intensities, **columns)
 
@@ -69,8 +69,8 @@ def _zone_of(name: str, engine: Engine) -> str:
     return zone
 
 
-def _figures(node: Node, habits: Habits, engine: Engine, is_endless: bool) -> dict[str, float]:
-    """One node's entry in each column."""
+def _figures(node: Node, options: NodeOptions, engine: Engine, is_endless: bool) -> dict[str, float]:
+    """Returns one node's entry in each column."""
     power = engine.node_power(node.metadata.name)
     allocatable, model = amounts(node.status.allocatable), power.model
     capacity = amounts(node.status.capacity)
@@ -82,7 +82,7 @@ def _figures(node: Node, habits: Habits, engine: Engine, is_endless: bool) -> di
     installed = NodeGpus.of(devices, node.metadata.labels)
     cards_per_gpu = installed.held_by(devices) / max(gpus_in(devices), 1)
     idle = model.idle_watts + min(installed.cards, MAX_NODE_GPUS) * model.gpu_idle_watts
-    saved_by_slowing = model.idle_watts * (1 - _STATIC_SHARE) * (1 - habits.lowest_frequency**3)
+    saved_by_slowing = model.idle_watts * (1 - _STATIC_SHARE) * (1 - options.lowest_frequency**3)
     return {
         "pue": power.pue,
         "cpus": allocatable[CPU] / 1000,
@@ -91,7 +91,7 @@ def _figures(node: Node, habits: Habits, engine: Engine, is_endless: bool) -> di
         "watts_per_cpu": (model.peak_watts - model.idle_watts) / all_cpus,
         "watts_per_gpu": (model.gpu_peak_watts - model.gpu_idle_watts) * cards_per_gpu,
         "idle_watts": idle,
-        "empty_watts": 0 if habits.when_empty == "PowerDown" else idle - saved_by_slowing,
+        "empty_watts": 0 if options.when_empty == "PowerDown" else idle - saved_by_slowing,
         "speed": power.cpu_speed,
         "gpu_speed": power.gpu_speed,
     }

@@ -1,4 +1,4 @@
-"""All that a replay is given."""
+"""All that a replay is given: the jobs, the fleet, the grid data, and how much of the future is known."""
 
 import math
 import re
@@ -7,16 +7,33 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from green_api.errors import SetupError
+from green_scheduler.core.model.selectors import Selector
 from green_scheduler.core.model.series import Signal
 from green_sim.replay.fleet import Fleet
-from green_sim.replay.jobs import Job
+
+
+class Job(NamedTuple):
+    """Its pods start together, and the sizes are those of one pod. Times are in seconds, from 1970."""
+
+    name: str
+    submit: float
+    duration: float  # On a node of typical performance.
+    cpus: float
+    memory: int = 0  # In bytes.
+    gpus: int = 0
+    pods: int = 1
+    namespace: str = "default"
+    max_delay: float | None = None
+    deadline: float | None = None
+    line: int = 0  # In its file, for errors.
+    node_selector: Selector = ()
 
 
 class Foresight(NamedTuple):
     """Which forecast a policy gets."""
 
     is_learned: bool = True
-    noise: float = 0.0  # else the truth, with noise of this share of its mean
+    noise: float = 0.0  # A forecast that is not learned is the truth, with noise of this share of its mean.
 
     @classmethod
     def parse(cls, text: str) -> "Foresight":
@@ -34,16 +51,17 @@ class Foresight(NamedTuple):
 
 @dataclass(frozen=True)
 class Scenario:
-    grids: Mapping[str, Signal]  # what really happened, by zone
-    jobs: list[Job]  # in order of submission
+    grids: Mapping[str, Signal]  # What really happened, by zone.
+    jobs: list[Job]  # In order of submission.
     fleet: Fleet
-    max_delay: float | None = None  # for the jobs that state none
+    max_delay: float | None = None  # For the jobs that state none.
     foresight: Foresight = Foresight()  # noqa: RUF009
     seed: int = 0
-    source: str = "the workload"  # its file, for errors
-    pass_interval: float | None = None  # if the scheduler acts only so often, as a batch system does
+    source: str = "the workload"  # The workload's file, for errors.
+    pass_interval: float | None = None  # If the scheduler acts only so often, as a batch system does.
 
     def delay_of(self, job: Job, policy_delay: float | None = None) -> float | None:
+        """The job's own delay comes first, then the scenario's, and then the policy's."""
         if job.max_delay is not None:
             return job.max_delay
         return policy_delay if self.max_delay is None else self.max_delay

@@ -1,87 +1,100 @@
 """Spreads the runs of a comparison over the machine's CPUs. The results do not depend on how many it has."""
 
-import contextlib
 import multiprocessing
 import os
+import pickle
 import signal
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from itertools import groupby
 from multiprocessing.sharedctypes import Synchronized
 
 from green_sim.replay.machines import Machines
 from green_sim.replay.policies import BASELINE, BUILT_IN, Policy
 from green_sim.replay.run import PolicyRun, Schedule
-from green_sim.replay.scenario import Scenario
+from green_sim.replay.scenario import Job, Scenario
 
-# With endless room no job is in another's way, so each of these stretches is a run of its own.
+# With endless room no job is in another's way, so each stretch of this length is a run of its own.
 _STRETCH_SECONDS = 14 * 86_400
-_WORTH_A_PROCESS = 3000  # jobs
+_WORTH_A_PROCESS = 3000  # It takes this many jobs to pay for a worker's start.
 _MAX_PROCESSES = 8
 
-_Task = tuple[Scenario, Machines, Policy]
-_jobs_done: "Synchronized[int]"  # in a worker
+_Task = tuple[list[Job], Policy]
+_counter: "Synchronized[int]"  # In a worker, how many jobs all the workers have submitted.
+# All of a worker's tasks get the very same grids this way, so they share their forecasts.
+_load_once = lru_cache(maxsize=1)(pickle.loads)
 
 
 def play_all(
     scenario: Scenario, machines: Machines, policies: Sequence[Policy], advanced: Callable[[float], None]
 ) -> list[Schedule]:
-    """A schedule for each policy."""
-    stretches = [scenario]
+    """Returns a schedule for each policy. `advanced` is told of each further share that is done."""
+    stretches = [scenario.jobs]
     if scenario.fleet.is_endless:
-        groups = groupby(scenario.jobs, key=lambda job: job.submit // _STRETCH_SECONDS)
-        stretches = [replace(scenario, jobs=list(jobs)) for _, jobs in groups]
-    played = [each for each in policies if not _is_trivial(each, scenario)]
-    tasks = [(stretch, machines, each) for each in played for stretch in stretches]
-    work = len(played) * len(scenario.jobs)
-    processes = min(os.cpu_count() or 1, len(tasks), work // _WORTH_A_PROCESS, _MAX_PROCESSES)
-    if processes > 1:
-        parts = _in_parallel(tasks, processes, lambda jobs: advanced(jobs / work))
-    else:
-        parts = (PolicyRun(*task).play(lambda jobs: advanced(jobs / work)) for task in tasks)
-    with contextlib.closing(parts):
-        return [
-            _at_once(scenario) if _is_trivial(each, scenario) else _joined([next(parts) for _ in stretches])
-            for each in policies
+        stretches = [
+            list(jobs) for _, jobs in groupby(scenario.jobs, lambda job: job.submit // _STRETCH_SECONDS)
         ]
+    played = [each for each in policies if not _is_trivial(each, scenario)]
+    tasks = [(jobs, policy) for jobs in stretches for policy in played]
+    work = len(played) * len(scenario.jobs)
+
+    def submitted(jobs: int) -> None:
+        advanced(jobs / work)
+
+    if (processes := min(os.cpu_count() or 1, len(tasks), work // _WORTH_A_PROCESS, _MAX_PROCESSES)) > 1:
+        parts = _in_parallel(replace(scenario, jobs=[]), machines, tasks, processes, submitted)
+    else:
+        parts = [_play(scenario, machines, task, submitted) for task in tasks]
+    schedules = (_joined(parts[first :: len(played)]) for first in range(len(played)))
+    return [_at_once(scenario) if _is_trivial(each, scenario) else next(schedules) for each in policies]
+
+
+def _play(scenario: Scenario, machines: Machines, task: _Task, submitted: Callable[[int], None]) -> Schedule:
+    jobs, policy = task
+    return PolicyRun(replace(scenario, jobs=jobs), machines, policy).play(submitted)
 
 
 def _in_parallel(
-    tasks: list[_Task], processes: int, advanced: Callable[[int], None]
-) -> Generator[Schedule, None, None]:
+    scenario: Scenario,
+    machines: Machines,
+    tasks: list[_Task],
+    processes: int,
+    submitted: Callable[[int], None],
+) -> list[Schedule]:
     context = multiprocessing.get_context("spawn")
-    done, reported = context.Value("q", 0), 0
+    counter, reported = context.Value("q", 0), 0
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # The workers inherit this, so Ctrl-C cannot reach one even as it starts. The parent ends them.
+    # The workers inherit this mask, so Ctrl-C cannot reach one even as it starts. The parent ends them.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
-        pool = context.Pool(processes, _start_worker, [done])
+        pool = context.Pool(processes, _start_worker, [counter])
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     with pool:
-        schedules = pool.imap(_play, tasks)
-        for _ in tasks:
-            schedule = None
-            while schedule is None:
-                with contextlib.suppress(multiprocessing.TimeoutError):
-                    schedule = schedules.next(timeout=0.2)
-                news = done.value - reported
-                advanced(news)
-                reported += news
-            yield schedule
+        schedules = pool.map_async(
+            partial(_play_in_worker, pickle.dumps((scenario, machines))), tasks, chunksize=1
+        )
+        while not schedules.ready():
+            schedules.wait(0.2)
+            news = counter.value - reported
+            submitted(news)
+            reported += news
+        return schedules.get()
 
 
-def _start_worker(done: "Synchronized[int]") -> None:
-    global _jobs_done
-    _jobs_done = done
+def _start_worker(counter: "Synchronized[int]") -> None:
+    global _counter
+    _counter = counter
 
 
-def _play(task: _Task) -> Schedule:
-    def count(jobs: int) -> None:
-        with _jobs_done.get_lock():
-            _jobs_done.value += jobs
+def _play_in_worker(setting: bytes, task: _Task) -> Schedule:
+    def submitted(jobs: int) -> None:
+        with _counter.get_lock():
+            _counter.value += jobs
 
-    return PolicyRun(*task).play(count)
+    scenario, machines = _load_once(setting)
+    return _play(scenario, machines, task, submitted)
 
 
 def _is_trivial(policy: Policy, scenario: Scenario) -> bool:

@@ -14,10 +14,9 @@ from green_sim.replay import workers
 from green_sim.replay.compare import compare
 from green_sim.replay.documents import read_documents
 from green_sim.replay.fleet import endless, read_fleet
-from green_sim.replay.jobs import Job
 from green_sim.replay.policies import named
 from green_sim.replay.results import measures_of
-from green_sim.replay.scenario import Foresight, Scenario
+from green_sim.replay.scenario import Foresight, Job, Scenario
 
 HOUR, MIDNIGHT = 3600, 1_900_022_400
 PERFECT = Foresight(is_learned=False)

@@ -82,7 +82,9 @@ class Series:
 
     def _totals(self, start: float, end: float) -> tuple[float, float]:
         """Returns the seconds of this period that have data, and the area under them."""
-        seconds, areas = (np.interp((start, end), self.edges, each).tolist() for each in (self._seconds, self._area))
+        seconds, areas = (
+            np.interp((start, end), self.edges, each).tolist() for each in (self._seconds, self._area)
+        )
         return seconds[1] - seconds[0], areas[1] - areas[0]
 
     def _step(self, moment: float) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from green_api.quantities import NANO, nanos
 from green_api.times import parse_duration
-from green_sim.replay.jobs import Job
+from green_sim.replay.scenario import Job
 
 _YEAR = 365.25 * 86400
 _MAX_YEARS = 10

@@ -12,7 +12,7 @@ from green_scheduler.core.model.selectors import Requirement, Selector
 from green_scheduler.grid.cells import Times
 from green_scheduler.grid.tables import TableError, read_cell
 from green_sim.replay.inputs.job_format import JobFormat, JobRows
-from green_sim.replay.jobs import Job
+from green_sim.replay.scenario import Job
 
 _COLUMNS = ("name", "submit", "duration", "cpus")
 _OPTIONAL = ("memory", "gpus", "pods", "namespace", "max_delay", "deadline", "node_selector")

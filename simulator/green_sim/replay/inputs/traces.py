@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 
 from green_scheduler.grid.tables import TableError, lines, read_cell
 from green_sim.replay.inputs.job_format import JobFormat, JobRows
-from green_sim.replay.jobs import Job
+from green_sim.replay.scenario import Job
 
 _CPUS_PER_GPU = 4.0
 

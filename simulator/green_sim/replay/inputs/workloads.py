@@ -15,7 +15,7 @@ from green_sim.replay.inputs.files import open_text
 from green_sim.replay.inputs.job_format import Amounts, JobFormat, JobRows
 from green_sim.replay.inputs.jobs_csv import NAMED, NAMED_RELATIVE, OURS
 from green_sim.replay.inputs.traces import SWF, TRACES, SwfRows
-from green_sim.replay.jobs import Job
+from green_sim.replay.scenario import Job
 
 _UNIT_SECONDS = {"s": 1.0, "m": 60.0, "h": 3600.0}
 _TOTALS = ("total", "totals", "sum", "grand total")

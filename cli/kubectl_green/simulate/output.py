@@ -1,0 +1,178 @@
+"""Gives a replay's results as text, JSON and CSV, and checks beforehand that its files can be written."""
+
+import csv
+import json
+import os
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from green_api.errors import SetupError
+from green_api.times import format_time
+from green_sim.replay.compare import Comparison
+from green_sim.replay.inputs.jobs_csv import as_text
+from green_sim.replay.policies import BASELINE, BUILT_IN
+from green_sim.replay.report import words
+from green_sim.replay.report.study import Study, savings_of
+from green_sim.replay.results import Outcome, measures_of
+from kubectl_green.formatting import printable
+
+_WIDTH = 100
+
+
+def as_table(study: Study, written: Sequence[Path]) -> str:
+    parts = [
+        [
+            _filled(f"Simulated: {study.headline}"),
+            "",
+            *(_filled(text, f"{label:<10}") for label, text in study.inputs.items()),
+            _filled(f"{BASELINE}: {BUILT_IN[BASELINE].description}", "Baseline  "),
+        ],
+        _aligned(list(_results(study))),
+        _aligned(list(_savings(study))) if study.rivals else [],
+        _aligned(list(_queueing(study))) if any(each.policy.is_ordered for each in study.rivals) else [],
+        [_filled(note, "Note: ") for note in study.notes],
+    ]
+    text = "\n\n".join("\n".join(lines) for lines in parts if lines)
+    return "\n".join([text, *(printable(f"Wrote {path}") for path in written)])
+
+
+def _results(study: Study) -> Iterator[Sequence[str]]:
+    yield "", "TOTAL", "", "JOBS'", "", "WORK", "MEAN", "P95", "MISSED", "PEAK"
+    yield "POLICY", "CO2e", "SAVED", "SAVED", "ENERGY", "SHIFTED", "DELAY", "DELAY", "DEADLINES", "POWER"
+    for result in study.comparison.results:
+        own = result.figures
+        yield (
+            printable(result.policy.name),
+            words.mass(own.total_carbon_grams, like=study.baseline.total_carbon_grams),
+            *map(words.percent, (own.saved_percent, own.workload_saved_percent)),
+            words.energy(own.energy_kwh, like=study.baseline.energy_kwh),
+            words.percent(own.shifted_percent),
+            *map(words.duration, (own.mean_delay_seconds, own.p95_delay_seconds)),
+            f"{own.missed_deadlines:,}",
+            words.power(own.peak_watts, like=study.baseline.peak_watts),
+        )
+
+
+def _savings(study: Study) -> Iterator[Sequence[str]]:
+    yield "SAVED BY", *map(str.upper, savings_of(study.baseline))
+    for result in study.rivals:
+        grams = savings_of(result.figures).values()
+        yield printable(result.policy.name), *(words.mass(each, like=study.largest_saving) for each in grams)
+
+
+def _queueing(study: Study) -> Iterator[Sequence[str]]:
+    yield "", "", "MEAN", "P95", "", "", "", ""
+    yield "QUEUEING", "MAKESPAN", "COMPLETION", "COMPLETION", "NCC", "NCR", "OEC", "ORT"
+    for result in study.comparison.results:
+        own = measures_of(result.outcome, study.scenario)
+        yield (
+            printable(result.policy.name),
+            *map(words.duration, (own.makespan, own.completion.mean, own.completion.p95)),
+            *(f"{cost:.1f}" for cost in (own.ncc, own.ncr)),
+            words.energy(own.oec, like=study.baseline.workload_energy_kwh),
+            f"{own.ort / 3600:,.1f} h",
+        )
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([name.ljust(first), *map(str.rjust, cells, rest)]).rstrip() for name, *cells in rows]
+
+
+def _filled(text: str, label: str = "") -> str:
+    return textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent=label,
+        subsequent_indent=" " * len(label),
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def as_json(study: Study) -> str:
+    comparison, scenario, origin = study.comparison, study.scenario, study.origin
+    inputs = {
+        "synthetic": origin.is_synthetic,
+        "workload": scenario.source,
+        "format": origin.format,
+        "jobs": len(scenario.jobs),
+        "grids": origin.grid_files,
+        "fleet": origin.fleet_file,
+        "maxDelaySeconds": scenario.max_delay,
+        "forecast": str(scenario.foresight),
+        "seed": scenario.seed,
+        "from": format_time(comparison.span[0]),
+        "to": format_time(comparison.span[1]),
+    }
+    whole = {
+        "results": {
+            each.policy.name: each.figures.as_json() | measures_of(each.outcome, scenario).as_json()
+            for each in comparison.results
+        },
+        "simulated": True,
+        "baseline": BASELINE,
+        "inputs": inputs,
+        "skipped": origin.skipped,
+        "notes": study.notes,
+        "assumptions": study.assumptions,
+    }
+    return json.dumps(whole, indent=2)
+
+
+def write_schedule(comparison: Comparison, outcome: Outcome, file: TextIO) -> None:
+    jobs = comparison.scenario.jobs
+    nodes: list[dict[str, None]] = [{} for _ in jobs]
+    for job, node in zip(outcome.placed.jobs.tolist(), outcome.placed.nodes.tolist(), strict=True):
+        nodes[job][comparison.machines.names[node]] = None
+    writer = csv.writer(file)
+    writer.writerow(("name", "start", "end", "node"))
+    writer.writerows(
+        (as_text(job.name), format_time(start, "auto"), format_time(end, "auto"), as_text(" ".join(names)))
+        for job, start, end, names in zip(jobs, outcome.starts, outcome.ends, nodes, strict=True)
+    )
+
+
+def check_writable(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    """Refuses a file that could not be written. It makes nothing, so a failed run leaves no trace."""
+    places = list(map(os.path.realpath, outputs))
+    for path, place in zip(outputs, places, strict=True):
+        _check_one(path, inputs)
+        if places.count(place) > 1:
+            raise SetupError(f"cannot write {path}: two results would go there")
+
+
+def _check_one(path: Path, inputs: Sequence[Path]) -> None:
+    with _as_one_line(path):
+        nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
+        if path.is_dir():
+            cause = "it is a folder"
+        elif nearest != path and not nearest.is_dir():
+            cause = f"{nearest} is not a folder"
+        elif not os.access(nearest, os.W_OK):
+            cause = "Permission denied"
+        elif nearest == path and any(os.path.exists(each) and each.samefile(path) for each in inputs):
+            cause = "it is one of the inputs"
+        else:
+            return
+    raise SetupError(f"cannot write {path}: {cause}")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[TextIO]:
+    """Opens a file to write, and makes the folders above it. A failure becomes a one-line error."""
+    with _as_one_line(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            yield file
+
+
+@contextmanager
+def _as_one_line(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"cannot write {path}: {error.strerror}") from None
