@@ -73,6 +73,12 @@ def test_with_no_profile_a_deadline_learns_one(scale):
     assert result["missedDeadlines"] == 0
 
 
+def test_learning_goes_on_after_a_resize_in_which_no_progress_is_made(scale):
+    scale("maxReplicas: 4, deadline: {finishBy: 2030-01-01T12:00:00Z}", flags="--resize-time 5m --json")
+    [(start, end)] = hours()
+    assert (start, "03:00" < end <= "05:00") == ("00:00", True)  # It learns at once, then waits for the dip.
+
+
 def test_a_job_that_a_ceiling_makes_late_has_missed_its_deadline(scale):
     assert scale(TIERS % 0, "j,@,2h,25,2,,1h")["missedDeadlines"] == 1
 

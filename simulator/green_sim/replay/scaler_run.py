@@ -161,8 +161,10 @@ class ScalerRun(ReplayCluster):
 
     def _follow(self, namespace: str, review: decisions.Reviewed) -> None:
         """Gives the namespace's Jobs the sizes that their objects now have, and sets its next alarm."""
+        if namespace not in self._jobs:
+            return
         alarm = review.review_at
-        for key, job in self._jobs.get(namespace, {}).items():
+        for key, job in self._jobs[namespace].items():
             suspended_since = job.spans[-1].end if job.spans else job.release
             is_capped = review.scaler.spec.tiers or review.scaler.spec.budget
             if is_capped and self.now - suspended_since > _MAX_SUSPENDED_DAYS * DAY:
@@ -179,11 +181,13 @@ class ScalerRun(ReplayCluster):
             self.call_at(alarm, lambda: self._report(namespace, alarm))
 
     def _report(self, namespace: str, alarm: float) -> None:
-        """Ends the namespace's Jobs that are done, and has the others report. A review follows at once."""
+        """Ends the namespace's Jobs that are done, and has the others report their progress."""
         if self._alarms.get(namespace) != alarm:
             return  # A later review has moved the alarm.
         del self._alarms[namespace]
-        present = self._jobs.get(namespace, {})
+        # A Job in a resize has no progress to report, which brings no review to set the next alarm.
+        self._reviewed[namespace] = self.reviews[f"{namespace}/scaler"]
+        present = self._jobs[namespace]
         for key, job in list(present.items()):
             if job.end <= self.now + _INSTANT_SECONDS:
                 del present[key]
@@ -193,6 +197,6 @@ class ScalerRun(ReplayCluster):
                 progress = repr(float(job.progress(self.now)))
                 self.patch(JOB, key, {"metadata": {"annotations": {names.PROGRESS: progress}}})
         if not present:
-            self._jobs.pop(namespace, None)
+            del self._jobs[namespace]
             if namespace != "pool":
                 self.remove("CarbonAwareScaler", f"{namespace}/scaler")
