@@ -13,6 +13,7 @@ from green_sim.replay.footprint import Grids
 from green_sim.replay.machines import Machines, machines_of
 from green_sim.replay.policies import BASELINE, BUILT_IN, Policy
 from green_sim.replay.results import Figures, Outcome, figures_of, outcome_of
+from green_sim.replay.run import Schedule
 from green_sim.replay.scaler_policy import ScaledSchedule
 from green_sim.replay.scenario import Job, Scenario
 from green_sim.replay.workers import play_all
@@ -34,31 +35,40 @@ class Comparison:
     scenario: Scenario
     machines: Machines
     baseline: Outcome
+    baseline_schedule: Schedule
     results: list[Result]
     span: tuple[float, float]  # Idle power is counted over this period, which is the same for all policies.
 
 
 def compare(
-    scenario: Scenario, policies: Sequence[Policy], advanced: Callable[[float], None] = lambda share: None
+    scenario: Scenario,
+    policies: Sequence[Policy],
+    advanced: Callable[[float], None] = lambda share: None,
+    baseline_schedule: Schedule | None = None,
 ) -> Comparison:
-    """The baseline is always replayed too. `advanced` is told of each further share that is done."""
+    """`advanced` is told of each further share that is done.
+
+    The baseline is replayed too, unless its schedule is given from a comparison of the same jobs and fleet.
+    """
     machines = machines_of(scenario)
     _check_scenario(scenario, machines)
     runs = {BASELINE: BUILT_IN[BASELINE]} | {policy.name: policy for policy in policies if not policy.scaler}
+    schedules = {BASELINE: baseline_schedule} if baseline_schedule else {}
+    runs = {name: policy for name, policy in runs.items() if name not in schedules}
     scalers = {policy.name: policy.scaler for policy in policies if policy.scaler}
 
     def advanced_one(share: float) -> None:
         advanced(share / (len(runs) + len(scalers)))
 
     played = play_all(scenario, machines, list(runs.values()), lambda share: advanced_one(share * len(runs)))
-    schedules = dict(zip(runs, played, strict=True))
+    schedules |= zip(runs, played, strict=True)
     for schedule in played:
         _check_all_start(scenario, schedule.starts)
     resized = {
         name: ScaledSchedule(name, scaler, scenario, machines, schedules[BASELINE], advanced_one)
         for name, scaler in scalers.items()
     }
-    end = max([max(each.ends) for each in played] + [each.end for each in resized.values()])
+    end = max([max(each.ends) for each in schedules.values()] + [each.end for each in resized.values()])
     _check_overrun(machines, end)
 
     span, grids = (scenario.jobs[0].submit, end), Grids(machines)
@@ -72,7 +82,7 @@ def compare(
         own = outcomes[policy.name]
         return Result(policy, figures_of(own, baseline, scenario, grids, policy.delay), own)
 
-    return Comparison(scenario, machines, baseline, list(map(result_of, policies)), span)
+    return Comparison(scenario, machines, baseline, schedules[BASELINE], list(map(result_of, policies)), span)
 
 
 def _check_scenario(scenario: Scenario, machines: Machines) -> None:

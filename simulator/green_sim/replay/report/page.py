@@ -100,7 +100,9 @@ def sweep_delays(study: Study, advance: Callable[[float], None]) -> DelaySweep:
     # Longer waits stretch the period of idle power, so a fleet's savings are set against the study's total.
     total = study.baseline.total_carbon_grams
     if missing:
-        comparison = compare(relaxed, list(missing.values()), advance)
+        # No job waits in the baseline, so the study's serves here too, unless the jobs were sampled.
+        baseline = study.comparison.baseline_schedule if len(jobs) == len(scenario.jobs) else None
+        comparison = compare(relaxed, list(missing.values()), advance, baseline)
         figures |= {allowed: run.figures for allowed, run in zip(missing, comparison.results, strict=True)}
         total = float(comparison.baseline.grams.sum()) if is_endless else total
     saved = {hours: sum(savings_of(figures[allowed]).values()) for hours, allowed in delays.items()}
