@@ -8,6 +8,13 @@ from green_scheduler.core.model.selectors import Selector, equal_to, label_selec
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
+# The first of these that any node has says which rack a node is in.
+RACK_LABELS = (
+    "green-scheduler.io/rack",
+    "topology.kubernetes.io/rack",
+    "cloud.google.com/gce-topology-subblock",
+    "topology.k8s.aws/network-node-layer-3",
+)
 
 
 class Scope(NamedTuple):

@@ -7,15 +7,7 @@ import numpy as np
 
 from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.model.arrays import Ints, Mask
-from green_scheduler.core.model.terms import ZONE
-
-# The first of these that any node has says which rack a node is in.
-RACK_LABELS = (
-    "green-scheduler.io/rack",
-    "topology.kubernetes.io/rack",
-    "cloud.google.com/gce-topology-subblock",
-    "topology.k8s.aws/network-node-layer-3",
-)
+from green_scheduler.core.model.terms import RACK_LABELS, ZONE
 
 
 class _Layout(NamedTuple):
