@@ -114,7 +114,9 @@ class Occupancy:
 
     def free(self, rows: Ints, resources: Collection[str]) -> Floats:
         """The room that these nodes have now, added up into one size."""
-        return np.array([self._capacity.free(name)[rows].clip(0).sum(dtype=float) for name in resources])
+        by_node = np.maximum([self._capacity.free(name)[rows] for name in resources], 0)
+        free: Floats = by_node.sum(axis=1, dtype=float)
+        return free
 
     def allocatable(self) -> Mapping[str, Floats]:
         """Each node's allocatable amounts, by resource and then by row."""

@@ -8,6 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class Pool:
     capacities: Floats  # each distinct size of node
     counts: Ints  # and how many have it
 
-    @property
+    @cached_property
     def capacity(self) -> Floats:
         return self.counts @ self.capacities
 
@@ -70,6 +71,7 @@ class Timeline:
         self.times = times  # when each step begins; the last one never ends
         self._occupancy = occupancy
         self._times: list[float] = times.tolist()
+        self._durations = times[1:] - times[:-1]
         self._tracks: dict[Pool, _Track] = {}
         by_pool: dict[Pool, list[Booking]] = defaultdict(list)
         for booking in bookings:
@@ -79,7 +81,7 @@ class Timeline:
             change = self._by_step(first, sizes) - self._by_step(after, sizes)
             self._take(track := self._track(pool), slice(None), change.cumsum(axis=1))
             track.total, track.longest_seconds = sizes.sum(axis=0), max(each.seconds for each in same)
-            track.is_uneven = (np.ptp(sizes, axis=0) > 0) & (len(pool.rows) > 1)
+            track.is_uneven = (sizes != sizes[0]).any(axis=0) & (len(pool.rows) > 1)
 
     def lasting(self, pool: Pool) -> Floats:
         return self._track(pool).lasting
@@ -88,7 +90,8 @@ class Timeline:
         """For each window, the share of the busiest resource that unplanned pods and bookings take."""
         track, used = self._track(pool), pool.positions(resources)
         booked = ((track.expected - track.free) / pool.capacity[:, None])[used].max(axis=0)
-        work = np.append(0, np.cumsum(booked[:-1] * np.diff(self.times)))
+        work = np.zeros(len(booked))
+        (booked[:-1] * self._durations).cumsum(out=work[1:])
         loads: Floats = track.unplanned_load[used].max() + np.interp(untils, self.times, work) / spans
         return loads
 
@@ -148,8 +151,11 @@ class Timeline:
         return first, after, table[:, 2:]
 
     def _by_step(self, steps: Ints, sizes: Floats) -> Floats:
-        count = len(self.times)
-        return np.array([np.bincount(steps, part, count + 1)[:count] for part in sizes.T], float)
+        """Adds up the sizes by resource and step. Those after the last step are left out."""
+        width, resources = len(self.times) + 1, sizes.shape[1]
+        cells = steps[:, None] + np.arange(0, resources * width, width)
+        sums = np.bincount(cells.ravel(), sizes.ravel(), resources * width).astype(float, copy=False)
+        return sums.reshape(resources, width)[:, :-1]
 
     def _take(self, track: _Track, steps: slice, amounts: Floats) -> None:
         track.free[:, steps] -= amounts
@@ -185,5 +191,5 @@ class Timeline:
         expected = (free[:, None] + freed.cumsum(axis=1)) * (1 + 1e-9) + 0.01
         load = (capacity - free - leaving.planned @ leaving.sizes) / capacity
         lasting = free + leaving.sizes.sum(axis=0)
-        booked, total = np.zeros_like(expected), np.zeros_like(free)
+        booked, total = np.zeros(expected.shape), np.zeros(len(free))
         return _Track(expected, expected.copy(), booked, lasting, load, total, is_uneven=total > 0)

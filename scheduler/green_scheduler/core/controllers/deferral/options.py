@@ -127,6 +127,8 @@ class Batch:
         )
         self._latest, submitted, self._seconds, self._due, self._pods, self._standing, planned = table.T
         self._spans = self._latest - submitted
+        self._are_single_pods = all(plan.pods == 1 for plan in plans)
+        self._has_deadlines = any(plan.window.due < math.inf for plan in plans)
         self.is_new: Mask = np.isnan(self._standing)
         self.is_inherited: Mask = planned == 0  # any start that it has is an earlier process's
 
@@ -134,7 +136,9 @@ class Batch:
         """Chooses for each plan as if all the others kept their bookings."""
         runs = [self._runs(place, timeline) for place in places]
         parts = [self._options(*each, timeline, crowd) for each in zip(places, runs, strict=True)]
-        options = parts[0] if len(parts) == 1 else _Options(*map(np.hstack, zip(*parts, strict=True)))
+        options = parts[0]
+        if len(parts) > 1:
+            options = _Options(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
         columns, baselines, reasons = self._pick(options)
         starts, positions = _at(options.starts, columns).tolist(), options.sites[columns].tolist()
         bookings: list[Booking | None] = [None] * len(starts)
@@ -159,7 +163,7 @@ class Batch:
     def _runs(self, place: Place, timeline: Timeline) -> _Runs:
         """What each plan would take at this site. More pods than fit at once run in waves."""
         pod_sizes, pods = np.array([each.sizes[place.position] for each in self._sites]), self._pods
-        if (pool := self._limited_pool(place.site)) is None:
+        if (pool := self._limited_pool(place.site)) is None or self._are_single_pods:
             return _Runs(pod_sizes, pod_sizes * pods[:, None], self._seconds)
         seats = (timeline.lasting(pool) + 0.01) / np.maximum(pod_sizes, 1e-9)
         pods = np.minimum(pods, np.maximum(np.floor(seats.min(axis=1)), 1))
@@ -185,7 +189,7 @@ class Batch:
         margins = np.maximum(margins, spans * (np.floor(shares * _BUSY_STEPS) / _BUSY_STEPS))
         # The room may suffice in sum and yet be on no one node, until some run ends. That matters only for a
         # deadline. One very long run must not end all waiting, so this takes half the window at most.
-        if self._due.min() < math.inf:
+        if self._has_deadlines:
             delays = timeline.packing_delays(pool, runs.pod_sizes) - (self._due - self._latest)
             margins = np.maximum(margins, np.minimum(delays, spans / 2))
         return last, margins
@@ -239,19 +243,21 @@ class Batch:
         baselines = np.maximum(_at_present(options, costs, now), _at(costs, soonest))
         proposed, own_objections = _STRATEGIES[policy.strategy](self, options, allowed, baselines)
         objections = [
-            (NotDeferred.BOOT_TIME(), self._latest - (policy.boot_time or 0) <= now),
+            (self._latest - (policy.boot_time or 0) <= now, NotDeferred.BOOT_TIME, ()),
             *own_objections,
-            (NotDeferred.BEST_START_IS_NOW(), _at(starts, proposed) <= now),
+            (_at(starts, proposed) <= now, NotDeferred.BEST_START_IS_NOW, ()),
         ]
         if grams := policy.min_saving_grams:
             saved = self._saved_grams(_at(starts, proposed), _at(costs, proposed), baselines)
-            objections.append((NotDeferred.FEW_GRAMS(grams), saved < grams))
-        holds = np.array([rows for _, rows in objections])
+            objections.append((saved < grams, NotDeferred.FEW_GRAMS, (grams,)))
+        holds = np.array([rows for rows, _, _ in objections])
         columns = np.where(any_holds := holds.any(axis=0), soonest, proposed)
-        is_released = any_holds & (self.is_new | (_at(starts, columns) <= now))
-        reasons = [*(reason for reason, _ in objections), None, NotDeferred.NO_ROOM()]
-        which = np.where(_at(options.has_room, soonest), np.where(is_released, holds.argmax(axis=0), -2), -1)
-        return columns, baselines, [reasons[each] for each in which.tolist()]
+        reasons: list[Reason | None] = [None] * len(columns)
+        for row in (any_holds & (self.is_new | (_at(starts, columns) <= now))).nonzero()[0].tolist():
+            reasons[row] = Reason(*objections[holds[:, row].argmax()][1:])
+        for row in (~options.has_room.any(axis=1)).nonzero()[0].tolist():
+            reasons[row] = NotDeferred.NO_ROOM()
+        return columns, baselines, reasons
 
     def _saved_grams(self, starts: Floats, costs: Floats, baselines: Floats) -> Floats:
         """What each plan's whole wait saves if it ends at that start.
@@ -271,8 +277,8 @@ class Batch:
 
 
 # A strategy returns the column that it proposes for each plan, and its objections to waiting. Each objection
-# is a reason and the plans for which it holds. A plan is told the first that holds.
-_Proposal = tuple[Ints, list[tuple[Reason, Mask]]]
+# has the plans for which it holds, and a reason's code and parameters. A plan is told the first that holds.
+_Proposal = tuple[Ints, list[tuple[Mask, NotDeferred, tuple[float, ...]]]]
 
 
 def _plan(batch: Batch, options: _Options, allowed: Mask, baselines: Floats) -> _Proposal:
@@ -280,8 +286,8 @@ def _plan(batch: Batch, options: _Options, allowed: Mask, baselines: Floats) -> 
     columns, least = _cheapest(batch, options, allowed)
     percent = batch.policy.min_saving_percent
     return columns, [
-        (NotDeferred.NO_CLEANER_START(), least * TIE >= baselines),
-        (NotDeferred.FEW_PERCENT(percent), batch.is_new & (least > baselines * (1 - percent / 100) * TIE)),
+        (least * TIE >= baselines, NotDeferred.NO_CLEANER_START, ()),
+        (batch.is_new & (least > baselines * (1 - percent / 100) * TIE), NotDeferred.FEW_PERCENT, (percent,)),
     ]
 
 
@@ -290,8 +296,12 @@ def _drop(batch: Batch, options: _Options, allowed: Mask, baselines: Floats) -> 
     columns, least = _cheapest(batch, options, allowed)
     wanted = _at_present(options, options.intensities, batch.now) * (1 - _DROP)
     return columns, [
-        (NotDeferred.NO_CLEANER_START(), least * TIE >= baselines),
-        (NotDeferred.SMALL_DROP(_DROP), batch.is_new & (_at(options.intensities, columns) * TIE >= wanted)),
+        (least * TIE >= baselines, NotDeferred.NO_CLEANER_START, ()),
+        (
+            batch.is_new & (_at(options.intensities, columns) * TIE >= wanted),
+            NotDeferred.SMALL_DROP,
+            (_DROP,),
+        ),
     ]
 
 
@@ -302,7 +312,8 @@ def _threshold(batch: Batch, options: _Options, allowed: Mask, baselines: Floats
     first_low = _least(starts, options.costs, is_low, tie=1)
     last = _least(-starts, options.costs, allowed, tie=1)
     is_low_now = _at_present(options, options.intensities, batch.now) <= level
-    return np.where(is_low.any(axis=1), first_low, last), [(NotDeferred.BELOW_THRESHOLD(level), is_low_now)]
+    columns = np.where(is_low.any(axis=1), first_low, last)
+    return columns, [(is_low_now, NotDeferred.BELOW_THRESHOLD, (level,))]
 
 
 _STRATEGIES: dict[Strategy, Callable[[Batch, _Options, Mask, Floats], _Proposal]] = {

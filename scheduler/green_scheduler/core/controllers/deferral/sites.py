@@ -216,9 +216,7 @@ class Forecast:
     """
 
     def __init__(self, zones: Sequence[tuple[Series, float]], origin: float) -> None:
-        ahead = [series.edges[series.edges.searchsorted(origin, "right") :] for series, _ in zones]
-        edges = merged([np.array([origin]), *ahead])
-        values = np.sum([weight * sample(series, edges) for series, weight in zones], axis=0)
+        edges, values = _weighted_mean(zones, origin)
         known = int(np.isnan(values).argmax())
         self._edges = edges[: known + 1]
         self._values: Floats = values[:known]
@@ -230,7 +228,7 @@ class Forecast:
         (rates * (self._knots[1:] - self._knots[:-1])).cumsum(out=self._areas[1:])
 
     def mean(self, starts: Floats, seconds: Floats) -> Floats:
-        return (self._area(starts + seconds) - self._area(starts)) / seconds
+        return self._area(starts, seconds) / seconds
 
     def at(self, moments: Floats) -> Floats:
         """The intensity at each moment, which is infinite after the forecast's end."""
@@ -246,7 +244,7 @@ class Forecast:
         begins, ends = self._steps(lasts.max()), self._steps((lasts + seconds).max())
         starts = np.concatenate([last, begins + 0 * last, ends - length], axis=1)
         starts = np.maximum(np.minimum(starts, last, out=starts), first, out=starts)
-        areas = self._area(starts + length) - self._area(starts)
+        areas = self._area(starts, length)
         is_best = areas <= areas.min(axis=1, keepdims=True) * TIE + (TIE - 1)
         best: Floats = np.where(is_best, starts, np.inf).min(axis=1)
         return best
@@ -271,8 +269,19 @@ class Forecast:
         later = edges[_MAX_EXACT_STEPS :: len(edges) // _MAX_EXACT_STEPS + 1]
         return np.concatenate((edges[:_MAX_EXACT_STEPS], later))
 
-    def _area(self, moments: Floats) -> Floats:
-        return np.interp(moments, self._knots, self._areas)
+    def _area(self, starts: Floats, seconds: Floats) -> Floats:
+        knots, areas = self._knots, self._areas
+        return np.interp(starts + seconds, knots, areas) - np.interp(starts, knots, areas)
+
+
+def _weighted_mean(zones: Sequence[tuple[Series, float]], origin: float) -> tuple[Floats, Floats]:
+    """The edges from `origin` on, and the value after each. The last is NaN. Every zone covers `origin`."""
+    firsts = [series.edges.searchsorted(origin, "right") for series, _ in zones]
+    ahead = [np.array([origin]), *(series.edges[at:] for (series, _), at in zip(zones, firsts, strict=True))]
+    if len(zones) == 1:  # This is the usual case, and a forecast can have thousands of steps.
+        return np.concatenate(ahead), np.concatenate((zones[0][0].values[firsts[0] - 1 :], (np.nan,)))
+    edges = merged(ahead)
+    return edges, np.sum([weight * sample(series, edges) for series, weight in zones], axis=0)
 
 
 def merged(times: Sequence[Floats]) -> Floats:
