@@ -269,7 +269,8 @@ class DeferralController(Controller, Admit, PostFilter):
         if pod not in self._group_of:
             self._group_of[pod], self._waiting[pod] = group, None
         self._rechecks.follow(pod, member.chain)
-        if group.join(pod, request, window):
+        # The planner has the request of a group's first pod already.
+        if group.join(pod, request, window) and group.plan.pod_set is not request.pod_sets[0]:
             self._changed.setdefault(group, []).append(pod)
 
     def _leave(self, pod: Pod) -> Timing | None:

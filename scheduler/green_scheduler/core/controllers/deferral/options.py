@@ -255,7 +255,7 @@ class Batch:
         reasons: list[Reason | None] = [None] * len(columns)
         for row in (any_holds & (self.is_new | (_at(starts, columns) <= now))).nonzero()[0].tolist():
             reasons[row] = Reason(*objections[holds[:, row].argmax()][1:])
-        for row in (~options.has_room.any(axis=1)).nonzero()[0].tolist():
+        for row in (~options.has_room.max(axis=1)).nonzero()[0].tolist():
             reasons[row] = NotDeferred.NO_ROOM()
         return columns, baselines, reasons
 
