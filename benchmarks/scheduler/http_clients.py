@@ -24,7 +24,7 @@ from benchmarks.scheduler import rig
 from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.kube.credentials import Credentials
-from green_scheduler.operator.inputs import agent_http
+from green_scheduler.operator.inputs.agents import agent_session, fetcher
 from green_scheduler.operator.leader.client import LeaderClient
 from green_sim.sandbox.certificates import Authority
 from green_sim.sandbox.processes import LOOPBACK
@@ -74,9 +74,9 @@ async def measure(credentials, agent_url):
     async with LeaderClient(credentials, "bench", lease) as raw, Client(credentials, "bench") as plain:
         binds = [partial(client.request, "POST", BINDING_PATH, BINDING) for client in (raw, plain)]
         await compare("a Binding", *binds, targets)
-    async with agent_http.agent_session() as session:
+    async with agent_session() as session:
         # A URL with a query is one of those that go through aiohttp.
-        polls = [agent_http.fetcher(session, url) for url in (agent_url, f"{agent_url}/?")]
+        polls = [fetcher(session, url) for url in (agent_url, f"{agent_url}/?")]
         await compare("an agent's poll", *polls, targets)
     return targets.exit_status()
 

@@ -14,14 +14,20 @@ from green_api.kube.client import ApiError
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.readings import Reading
-from green_scheduler.operator.inputs import agent_http
-from green_scheduler.operator.inputs.agent_directory import agent_port
-from green_scheduler.operator.inputs.agents import read_agent
+from green_scheduler.operator.inputs.agents import (
+    FAULTS,
+    Fetch,
+    agent_port,
+    agent_session,
+    body_of,
+    fetcher,
+    read_agent,
+)
 from kubectl_green.cluster import Cluster, ForbiddenError
 
 _MAX_CONCURRENT_READS = 25
 _PROXY_TIMEOUT = aiohttp.ClientTimeout(total=4)
-_FAULTS = (*agent_http.FAULTS, RecursionError, ApiError)
+_FAULTS = (*FAULTS, ApiError)
 
 
 class NoReading(NamedTuple):
@@ -65,7 +71,7 @@ class Agents:
         return cls(cluster, nodes, pods, NO_AGENT)
 
     async def read(self) -> Readings:
-        async with agent_http.agent_session() as session:
+        async with agent_session() as session:
             readings = await asyncio.gather(*(self._read(session, node) for node in self._nodes))
         return {node.metadata.name: reading for node, reading in zip(self._nodes, readings, strict=True)}
 
@@ -80,10 +86,10 @@ class Agents:
                 else:
                     result = tried
             if url := node.metadata.annotations.get(names.AGENT_URL):
-                return await self._try(name, agent_http.fetcher(session, url))
+                return await self._try(name, fetcher(session, url))
         return result
 
-    async def _try(self, node: str, fetch: agent_http.Fetch) -> Reading | NoReading:
+    async def _try(self, node: str, fetch: Fetch) -> Reading | NoReading:
         try:
             return await read_agent(node, fetch)
         except _FAULTS as error:
@@ -94,4 +100,4 @@ class Agents:
     async def _by_proxy(self, pod: Pod) -> bytearray:
         path = kinds.PODS.path(f"{pod.metadata.key}:{agent_port(pod)}", "proxy") + names.READINGS_PATH
         async with self._cluster.client.open("GET", path, timeout=_PROXY_TIMEOUT) as response:
-            return await agent_http.body_of(response)
+            return await body_of(response)

@@ -41,7 +41,9 @@ async def _serve(options: argparse.Namespace) -> None:
             # Only the webhook needs `cryptography`, which takes 8 MiB.
             from green_scheduler.operator.webhook.server import Webhook
 
-            webhook = Webhook(client, tasks, name, namespace, lambda: not is_release(elector.leader))
+            webhook = Webhook(
+                client, tasks, configuration, name, namespace, lambda: not is_release(elector.leader)
+            )
 
         def why_not_ready() -> str | None:
             return elector.why_not_ready() or (webhook.why_not_ready() if webhook else None)

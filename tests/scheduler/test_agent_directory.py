@@ -4,7 +4,7 @@ import msgspec
 
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
-from green_scheduler.operator.inputs.agent_directory import AgentDirectory
+from green_scheduler.operator.inputs.agents import AgentDirectory
 from tests.scheduler.builders import container, node, pod
 
 

@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from green_api import names
-from green_scheduler.operator.inputs.agent_http import FAULTS, agent_session, fetcher
+from green_scheduler.operator.inputs.agents import FAULTS, agent_session, fetcher
 
 OK = b"HTTP/1.1 200 OK\r\n"
 

@@ -10,9 +10,9 @@ import pytest
 from green_api.kube.client import NO_ANSWER, ApiError
 from green_scheduler.core.model import decisions
 from green_scheduler.core.model.events import NodeGone, PodGone
+from green_scheduler.operator.writers import binder as binders
 from green_scheduler.operator.writers import failures as write_failures
-from green_scheduler.operator.writers import rate_limiter as pace
-from green_scheduler.operator.writers import volumes
+from green_scheduler.operator.writers import rate_limiter
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.operator.writers.failures import FAILURES
 from green_scheduler.rescue.requests import background
@@ -25,7 +25,7 @@ from tests.scheduler.world import World
 
 @pytest.fixture(autouse=True)
 def quick_stalls(monkeypatch):
-    monkeypatch.setattr(pace, "_STALL_SECONDS", 0.02)
+    monkeypatch.setattr(rate_limiter, "_STALL_SECONDS", 0.02)
     FAILURES.clear_all()
 
 
@@ -149,6 +149,40 @@ async def test_a_lost_binding_keeps_its_room_while_it_cannot_be_voided_and_is_th
     assert api.sent == {"p": 4}
 
 
+async def test_a_binding_whose_answer_is_lost_after_it_landed_is_neither_repeated_nor_undone():
+    class LosesTheAnswer(Api):
+        async def request(self, method, path, body):
+            self.sent[name := body["metadata"]["name"]] += 1
+            self.world.pods[name]["spec"]["nodeName"] = body["target"]["name"]  # and no watch shows it yet
+            raise ApiError(NO_ANSWER, "lost")
+
+        async def get(self, kind, key):
+            reads.append(key)
+            return await super().get(kind, key)
+
+    world, reads = show(World(node("n", cpu="1"), confirms=False), pod("p"), pod("rival")), []
+    api = LosesTheAnswer(world, None, status=lambda name: (409, "the object has been modified"))
+    async with binding(api):
+        await until("the pod to be read", lambda: reads)
+        before = world.now
+        await until("the engine's backoff to pass", lambda: world.now > before + 2)
+    assert (api.sent, explained(world)) == ({"p": 1}, set())
+
+
+async def test_a_binding_that_conflicts_is_sent_again_for_the_pods_new_version():
+    class Versioned(Api):
+        async def request(self, method, path, body):
+            if body["metadata"]["resourceVersion"] != "7":
+                self.world.pods["p"]["metadata"]["resourceVersion"] = "7"
+                raise ApiError(409, "the object has been modified")
+            await super().request(method, path, body)
+
+    world = show(World(node("n"), confirms=False), pod("p"))
+    async with binding(Versioned(world, lambda name: None)):
+        await until("the Binding", lambda: world.node_of("p"))
+    assert (len(world.all(decisions.Bind)), FAILURES.current()) == (1, [])
+
+
 async def test_a_sound_pod_keeps_its_room_while_its_namespace_proves_itself():
     world = show(World(node("n", cpu="2"), confirms=False), pod("bad", namespace="bad"))
     api = Api(world, lambda name: name == "bad" and "hangs")
@@ -190,7 +224,7 @@ async def test_behind_a_webhook_that_hangs_but_fails_open_few_pods_need_a_dry_ru
 
 async def test_bindings_that_keep_failing_with_503_are_shown_although_each_is_voided(monkeypatch):
     monkeypatch.setattr(write_failures, "_PASSING_SECONDS", 0.2)
-    monkeypatch.setattr(pace, "_STALL_SECONDS", 60)
+    monkeypatch.setattr(rate_limiter, "_STALL_SECONDS", 60)
     api = Api(show(World(node("n"), confirms=False), pod("p")), lambda name: (503, "busy"))
 
     async with binding(api):
@@ -230,8 +264,8 @@ async def test_a_late_failure_of_a_volumes_write_frees_no_room_of_a_later_bindin
         failed.set()
         raise ApiError(*WEBHOOK_DOWN)
 
-    monkeypatch.setattr(volumes, "prepare", prepare)
-    monkeypatch.setattr(pace, "_STALL_SECONDS", 60)
+    monkeypatch.setattr(binders, "prepare_volume", prepare)
+    monkeypatch.setattr(rate_limiter, "_STALL_SECONDS", 60)
     api = Api(world, lambda name: "hangs")
     async with background() as tasks:
         binder = Binder(api, tasks, applied.append, wake=lambda: None, engine=world.engine)

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from green_api.kube.client import ApiError
-from green_scheduler.operator.metrics import health
-from green_scheduler.operator.metrics.health import Health
+from green_scheduler.operator.leader import health
+from green_scheduler.operator.leader.health import Health
 from green_scheduler.operator.writers.failures import WriteFailures
 from green_scheduler.rescue.requests import background
 from green_sim.sandbox.waiting import until

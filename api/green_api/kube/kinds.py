@@ -21,7 +21,7 @@ class Kind(NamedTuple):
         """The path of `name`, `namespace/name`, all in `namespace/`, or with no key all there are."""
         namespace, _, name = key.rpartition("/")
         parts = (self.root, namespace and f"namespaces/{namespace}", self.plural, name, subresource)
-        return "/".join(part for part in parts if part)
+        return "/".join(filter(None, parts))
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural

@@ -105,11 +105,3 @@ class Scale(Part):
     metadata: Metadata
     spec: ScalableSpec = field(default_factory=ScalableSpec)
     status: ScaleStatus = field(default_factory=ScaleStatus)
-
-
-class Unparsed(Part):
-    """One of our own resources, before pydantic has read it."""
-
-    metadata: Generational
-    spec: dict[str, Any] = {}
-    status: dict[str, Any] = {}

@@ -19,8 +19,7 @@ from green_api.kube.client import Client
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import Decision, Fault, FetchOwner, ReadSoon, Rescale, Reviewed
 from green_scheduler.core.model.events import Configured, Event
-from green_scheduler.operator.inputs.agent_directory import AgentDirectory
-from green_scheduler.operator.inputs.agents import Agents
+from green_scheduler.operator.inputs.agents import AgentDirectory, Agents
 from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.pod_usage import PodUsage
 from green_scheduler.operator.inputs.scalers import Scaling

@@ -25,8 +25,8 @@ from green_scheduler.core.model.decisions import Hold, Rescale
 from green_scheduler.core.model.reasons import Pending
 from green_scheduler.core.model.selectors import matches
 from green_scheduler.core.model.target import JOB, Ref, Target, jobs_to_start, workloads_of
-from green_scheduler.operator.inputs.agent_http import agent_session, fetcher
-from green_scheduler.operator.inputs.discovery import scalable_kind
+from green_scheduler.operator.inputs.agents import agent_session, fetcher
+from green_scheduler.operator.inputs.owners import scalable_kind
 from green_scheduler.operator.inputs.targets import BUILT_IN, LABELS, as_scalable
 from green_scheduler.operator.persistence.learned import RunTimeStore
 from green_scheduler.operator.writers.pods import unpin

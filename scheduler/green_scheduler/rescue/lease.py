@@ -24,8 +24,8 @@ from green_api.leader_report import read_report
 from green_api.objects.pod import Pod
 from green_api.times import format_time, moment
 from green_scheduler.operator.leader.client import LeaderClient
+from green_scheduler.operator.leader.health import why_cannot_bind
 from green_scheduler.operator.leader.lease import Lease
-from green_scheduler.operator.metrics.health import why_cannot_bind
 from green_scheduler.operator.writers.rate_limiter import LATENCY
 from green_scheduler.rescue.pods import waits_for_us
 from green_scheduler.rescue.requests import background

@@ -9,15 +9,17 @@ from typing import Literal, assert_never
 
 from green_api import names
 from green_api.defects import DEFECTS
+from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
 from green_api.objects.pod import Pod
+from green_api.resources.carbon_policy import CarbonPolicy
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model import decisions
 from green_scheduler.core.model.deferral import DeferralEligibility
-from green_scheduler.core.model.events import Event, PodGone, PodReleased
-from green_scheduler.operator.inputs.agent_directory import AgentDirectory
+from green_scheduler.core.model.events import Configured, Event, PodGone, PodReleased
+from green_scheduler.operator.inputs.agents import AgentDirectory
 from green_scheduler.operator.inputs.owners import OwnerFetcher
-from green_scheduler.operator.inputs.policies import policy_watch
+from green_scheduler.operator.inputs.resource_watch import list_resources
 from green_scheduler.operator.inputs.watches import follow_all, watches
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.operator.writers.events import Events
@@ -55,7 +57,7 @@ class View:
         self.followed: set[str] = set()  # the keys of further pods to keep there
         self.agents: dict[str, str | None] = {}  # the URL of each node's agent
         directory = AgentDirectory(namespace, self.agents.__setitem__)
-        self.watches = [policy_watch(client, self.apply), *watches(client, self.apply, directory)]
+        self.watches = watches(client, self.apply, directory)
 
     def apply(self, event: Event) -> None:
         if isinstance(event, PodGone):
@@ -113,6 +115,11 @@ async def viewing(
     async with background() as tasks:
         view = View(client, tasks, scheduler_name, namespace)
         view.followed = {pod.metadata.key for pod in followed}
+        # A run is short, so the policies are read once. After an uninstall their CRD may be gone.
+        policies = await persistently(
+            CarbonPolicy.api, lambda: list_resources(client, CarbonPolicy, optional=True)
+        )
+        view.apply(Configured(tuple(policies.values())))
         await follow_all(view.watches, tasks)
         yield view
 

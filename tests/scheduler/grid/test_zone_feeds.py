@@ -15,7 +15,7 @@ from green_scheduler.grid import polling
 from green_scheduler.grid.source import Fault
 from green_scheduler.grid.sources.neso import Neso
 from green_scheduler.operator.inputs.zone_feeds import ZoneFeeds
-from green_scheduler.operator.status.zones import zone_report
+from green_scheduler.operator.status.resources import zone_report
 from tests.scheduler.accounting.config_maps import ConfigMaps
 from tests.scheduler.grid.provider import HOUR, until
 

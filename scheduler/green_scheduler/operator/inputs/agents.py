@@ -1,25 +1,35 @@
-"""Polls the node agents in the background. No Binding ever waits for one."""
+"""Finds the node agents, and polls their readings in the background. No Binding ever waits for one.
+
+A node's agent listens at the URL in the node's annotation, or else at its DaemonSet pod. Either can be forged
+from the node, so nothing that the other end sends is trusted: its time and size are bounded.
+"""
 
 import asyncio
 import contextlib
+import ipaddress
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
+from http import HTTPStatus
 from typing import Literal, get_args
+from urllib.parse import quote, urlsplit
 
 import aiohttp
 
-from green_api import readings
+from green_api import names, readings
 from green_api.defects import keep_running
+from green_api.kube.transport import get_once
+from green_api.objects.node import Node
+from green_api.objects.pod import Pod
 from green_api.readings import Reading
-from green_scheduler.core.model.events import Event, ReadingTaken
-from green_scheduler.operator.inputs import agent_http
+from green_scheduler.core.model.events import Event, NodeGone, PodGone, ReadingTaken
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.writers.rate_limiter import RateLimiter
 
 log = logging.getLogger(__name__)
+
 
 State = Literal["unread", "ok", "failing"]
 
@@ -28,10 +38,18 @@ _INTERVAL_SECONDS = 2.0
 _POLLS_PER_SECOND = 185
 _MAX_POLLS_PER_SECOND = 250
 _HURRIED_POLLS_PER_SECOND = 100
-_FAULTS = (*agent_http.FAULTS, RecursionError)
+# What a poll can raise. A reply that is nested too deeply raises RecursionError.
+FAULTS = (aiohttp.ClientError, OSError, ValueError, RecursionError)
+
+_TIMEOUT_SECONDS = 2.0
+_MAX_REPLY_BYTES = 1024 * 1024
+
+Fetch = Callable[[], Awaitable[bytes | bytearray]]
 
 
 class Agents:
+    """Runs one polling task for each agent, and gives the engine its readings."""
+
     def __init__(
         self,
         session: aiohttp.ClientSession,
@@ -73,19 +91,19 @@ class Agents:
         await self._hurried_limiter.wait()
         self._hurried.discard(node)
         reading = None
-        with contextlib.suppress(*_FAULTS):
-            reading = await read_agent(node, agent_http.fetcher(self._session, url))
+        with contextlib.suppress(*FAULTS):
+            reading = await read_agent(node, fetcher(self._session, url))
         if reading and self._states.get(node) == "ok":
             self._apply(ReadingTaken(node, reading, self._now()))
 
     async def _poll(self, node: str, url: str) -> None:
-        fetch, missed_last = agent_http.fetcher(self._session, url), False
+        fetch, missed_last = fetcher(self._session, url), False
         while True:
             await self._limiter.wait()
             due = time.monotonic() + len(self._polls) / _POLLS_PER_SECOND
             try:
                 reading = await read_agent(node, fetch)
-            except _FAULTS as error:
+            except FAULTS as error:
                 # One miss keeps the last reading, which is only seconds old.
                 if self._states[node] == "unread" or (missed_last and self._states[node] == "ok"):
                     log.warning(
@@ -104,8 +122,124 @@ class Agents:
         return Counter(self._states.values())[state]
 
 
-async def read_agent(node: str, fetch: agent_http.Fetch) -> Reading:
+async def read_agent(node: str, fetch: Fetch) -> Reading:
     reading = readings.decode(await fetch())
     if reading.node != node:
         raise ValueError(f"it speaks for the node {reading.node[:64]!r}")
     return reading
+
+
+class AgentDirectory:
+    """Calls `changed` with a node and its agent's URL, or None, whenever that may have changed."""
+
+    def __init__(self, own_namespace: str, changed: Callable[[str, str | None], None]) -> None:
+        self._namespace = own_namespace
+        self._changed = changed
+        self._annotated: dict[str, str | None] = {}
+        self._pod_nodes: dict[str, str] = {}
+        self._pod_urls: dict[str, dict[str, str]] = {}  # by node: a rollout may briefly run two
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, Pod):
+            self.pod_seen(event)
+        elif isinstance(event, PodGone):
+            self.pod_gone(event.key)
+        elif isinstance(event, Node):
+            self.node_seen(event)
+        elif isinstance(event, NodeGone):
+            self.node_gone(event.name)
+
+    def node_seen(self, node: Node) -> None:
+        self._annotated[node.metadata.name] = node.metadata.annotations.get(names.AGENT_URL)
+        self._report(node.metadata.name)
+
+    def node_gone(self, name: str) -> None:
+        del self._annotated[name]
+        self._report(name)
+
+    def pod_seen(self, pod: Pod) -> None:
+        # Only our own namespace is trusted: any tenant can give a pod the agent's label.
+        if pod.metadata.namespace != self._namespace:
+            return
+        key, node = pod.metadata.key, pod.spec.node_name
+        label, value = names.AGENT_LABEL
+        is_agent = pod.metadata.labels.get(label) == value and pod.status.pod_ip
+        if not is_agent or self._pod_nodes.get(key) != node:
+            self.pod_gone(key)
+        if is_agent:
+            self._pod_nodes[key] = node
+            self._pod_urls.setdefault(node, {})[key] = _url(pod)
+            self._report(node)
+
+    def pod_gone(self, key: str) -> None:
+        if (node := self._pod_nodes.pop(key, None)) is not None:
+            del self._pod_urls[node][key]
+            if not self._pod_urls[node]:
+                del self._pod_urls[node]
+            self._report(node)
+
+    def _report(self, node: str) -> None:
+        newest_pod = next(reversed(self._pod_urls.get(node, {}).values()), None)
+        exists = node in self._annotated
+        self._changed(node, (self._annotated[node] or newest_pod) if exists else None)
+
+
+def agent_port(pod: Pod) -> int:
+    ports = (port for container in pod.spec.containers for port in container.ports)
+    return next((port.container_port for port in ports if port.name == "http"), names.AGENT_PORT)
+
+
+def _url(pod: Pod) -> str:
+    address, port = pod.status.pod_ip, agent_port(pod)
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+def agent_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, force_close=True),
+        timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("Accept-Encoding",),
+        auto_decompress=False,
+    )
+
+
+def fetcher(session: aiohttp.ClientSession, url: str) -> Fetch:
+    """Returns a function that gets the agent's reply. Plain HTTP to an IP address uses the raw client."""
+    url = url.strip().rstrip("/").removesuffix(names.READINGS_PATH) + names.READINGS_PATH
+    url = url if "://" in url else f"http://{url}"
+    try:
+        parts = urlsplit(url)
+        host, port = str(ipaddress.ip_address(parts.hostname or "")), parts.port or 80
+    except ValueError:
+        return partial(_through_aiohttp, session, url)
+    if parts.scheme != "http" or parts.query or "@" in parts.netloc:
+        return partial(_through_aiohttp, session, url)
+    return partial(_directly, host, port, quote(parts.path, "/%:"))
+
+
+async def _through_aiohttp(session: aiohttp.ClientSession, url: str) -> bytearray:
+    async with session.get(url, allow_redirects=False) as response:
+        return await body_of(response)
+
+
+async def body_of(response: aiohttp.ClientResponse) -> bytearray:
+    _check_status(response.status)
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > _MAX_REPLY_BYTES:
+            raise ValueError(f"its reply is over {_MAX_REPLY_BYTES // 1024} KiB")
+    return body
+
+
+async def _directly(host: str, port: int, path: str) -> bytes:
+    """Each poll opens a connection, since a large cluster has too many nodes to keep a socket for each."""
+    response = await get_once(host, port, path, seconds=_TIMEOUT_SECONDS, max_bytes=_MAX_REPLY_BYTES)
+    _check_status(response.status)
+    return response.body
+
+
+def _check_status(status: int) -> None:
+    if status != HTTPStatus.OK:
+        raise ValueError(f"it answers HTTP {status}")

@@ -27,7 +27,7 @@ from green_scheduler.operator.writers.rate_limiter import wait_for_flag
 
 log = logging.getLogger(__name__)
 
-Steering = CarbonPolicy | GridZone | PowerProfile
+ConfigResource = CarbonPolicy | GridZone | PowerProfile
 R = TypeVar("R", CarbonPolicy, GridZone, PowerProfile)
 
 # Changes that come within this time, as from one `kubectl apply`, reach the subscribers as one.
@@ -43,7 +43,7 @@ class Configuration:
         self._edited = asyncio.Event()
         self._pause: Pause | None = None
         self._was_paused = False
-        self.resource_watch = ResourceWatch[Steering](
+        self.resource_watch = ResourceWatch[ConfigResource](
             client, (CarbonPolicy, GridZone, PowerProfile), lambda *_: self._edited.set()
         )
         self.pause_watch = Watch(

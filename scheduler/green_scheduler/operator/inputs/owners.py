@@ -1,4 +1,7 @@
-"""Fetches a pod's owner that no watch has shown: a custom kind, or one that its pod outran."""
+"""Fetches the owners of pods that no watch has shown, and finds out where a custom kind lives.
+
+An owner is fetched if it is of a custom kind, or if its pod was seen before it was.
+"""
 
 import asyncio
 import contextlib
@@ -20,15 +23,54 @@ from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import FetchOwner
 from green_scheduler.core.model.deferral import DeferralEligibility
 from green_scheduler.core.model.events import Event, OwnerFetched
-from green_scheduler.operator.inputs import discovery
 from green_scheduler.operator.writers.rate_limiter import Slots
 
 log = logging.getLogger(__name__)
 
-# Tenants write owner references, so nothing else of one may reach a URL's path.
+
+# Tenants write owner references, so an apiVersion goes into a URL only if it has this form.
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?v[0-9][a-z0-9]*")
 _MAX_AT_ONCE = 16
 _POLL_SECONDS = 0.005
+
+
+class _ApiResource(msgspec.Struct):
+    name: str
+    kind: str
+    namespaced: bool
+
+
+class _Discovery(msgspec.Struct):
+    resources: list[_ApiResource] = []
+
+
+class _Version(msgspec.Struct, rename="camel"):
+    group_version: str
+
+
+class _Group(msgspec.Struct):
+    versions: list[_Version]  # the preferred one first
+
+
+async def _served_resources(client: Client, api_version: str) -> list[_ApiResource]:
+    answer = await client.request("GET", Kind(api_version, "").root)
+    return msgspec.json.decode(answer, type=_Discovery).resources
+
+
+async def scalable_kind(client: Client, name: str) -> Kind | None:
+    """Looks up a name such as `Rollout.argoproj.io`. None unless it is namespaced and has a scale."""
+    kind, _, group = name.partition(".")
+    with contextlib.suppress(ApiError, msgspec.DecodeError):
+        versions = [_Version("v1")]
+        if group:
+            answer = await client.request("GET", f"/apis/{group}")
+            versions = msgspec.json.decode(answer, type=_Group).versions
+        for version in versions:
+            resources = {each.name: each for each in await _served_resources(client, version.group_version)}
+            for each in resources.values():
+                if each.kind == kind and each.namespaced and f"{each.name}/scale" in resources:
+                    return Kind(version.group_version, each.name)
+    return None
 
 
 class OwnerFetcher:
@@ -37,7 +79,7 @@ class OwnerFetcher:
         self._tasks = tasks
         self._apply = apply
         self._slots = Slots(_MAX_AT_ONCE)
-        self._served: dict[tuple[str, str], discovery.Served] = {}
+        self._served: dict[tuple[str, str], _ApiResource] = {}
         self._forbidden: set[Kind] = set()
 
     def fetch(self, request: FetchOwner) -> None:
@@ -77,10 +119,10 @@ class OwnerFetcher:
             return OwnerFetched(owner.uid, None, forbidden=str(kind))
         return OwnerFetched(owner.uid, decode(answer))
 
-    async def _discover(self, owner: OwnerReference) -> discovery.Served | None:
+    async def _discover(self, owner: OwnerReference) -> _ApiResource | None:
         key = (owner.api_version, owner.kind)
         if key not in self._served and _API_VERSION.fullmatch(owner.api_version):
-            for served in await discovery.served(self._client, owner.api_version):
+            for served in await _served_resources(self._client, owner.api_version):
                 if "/" not in served.name:
                     self._served[owner.api_version, served.kind] = served
         return self._served.get(key)

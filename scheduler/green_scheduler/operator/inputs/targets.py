@@ -29,7 +29,7 @@ from green_api.objects.scalable import (
 from green_scheduler.core.model import target
 from green_scheduler.core.model.events import Event, TargetSeen
 from green_scheduler.core.model.target import Ref, Target
-from green_scheduler.operator.inputs.discovery import scalable_kind
+from green_scheduler.operator.inputs.owners import scalable_kind
 
 log = logging.getLogger(__name__)
 

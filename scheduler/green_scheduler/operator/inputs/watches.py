@@ -27,7 +27,7 @@ from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.objects.workload import Workload
 from green_scheduler.core.model.events import Event, NodeGone, ObjectSeen, PodGone, WorkloadSeen
-from green_scheduler.operator.inputs.agent_directory import AgentDirectory
+from green_scheduler.operator.inputs.agents import AgentDirectory
 
 _WORKLOADS = {
     "CronJob": kinds.CRON_JOBS,

@@ -31,14 +31,14 @@ from green_api.leader_report import LeaderReport
 from green_api.objects.others import ConfigMap
 from green_api.program import Address
 from green_api.stored.checkpoint import KIND as CHECKPOINTS
-from green_scheduler.operator.inputs.agent_http import agent_session
+from green_scheduler.operator.inputs.agents import agent_session
 from green_scheduler.operator.inputs.configuration import Configuration
 from green_scheduler.operator.inputs.watches import ClusterCache
 from green_scheduler.operator.leader.client import LeaderClient
+from green_scheduler.operator.leader.health import Health, why_dead
 from green_scheduler.operator.leader.lease import Lease
 from green_scheduler.operator.loop import Scheduler
 from green_scheduler.operator.metrics import metrics
-from green_scheduler.operator.metrics.health import Health, why_dead
 from green_scheduler.operator.writers.failures import BINDINGS, FAILURES
 
 log = logging.getLogger(__name__)

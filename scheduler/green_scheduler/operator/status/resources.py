@@ -1,23 +1,51 @@
-"""Writes what the engine makes of each custom resource into its status."""
+"""Writes the status of each CarbonPolicy, GridZone and PowerProfile, whenever it changes."""
 
+import math
 import time
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from green_api.kube.client import Client
 from green_api.resources.carbon_policy import CarbonPolicy
-from green_api.times import format_time
+from green_api.resources.grid_zone import GridZone
+from green_api.times import format_time, parse_time
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.events import Configured
-from green_scheduler.operator.inputs.configuration import Steering
-from green_scheduler.operator.inputs.zone_feeds import ZoneFeeds
+from green_scheduler.core.model.series import HOUR, Series, between, hourly, step_end
+from green_scheduler.forecast.history import Answer
+from green_scheduler.forecast.zone_forecaster import ZoneForecast
+from green_scheduler.grid.source import Fault
+from green_scheduler.operator.inputs.configuration import ConfigResource
+from green_scheduler.operator.inputs.zone_feeds import FeedState, ZoneFeeds
 from green_scheduler.operator.metrics import metrics
-from green_scheduler.operator.status.report import Report
-from green_scheduler.operator.status.zones import zone_report
 from green_scheduler.operator.writers.rate_limiter import wait_for_flag
 from green_scheduler.operator.writers.write_queue import WriteQueue
 
 _REFRESH_SECONDS = 1.0
+_WITHOUT_DATA = "pods do not wait for this zone, and its nodes count as typical"
+_HOURS_SHOWN = 48
+_MAX_STEPS_SHOWN = 100
+
+
+class Report(NamedTuple):
+    """The Ready condition, and the status's other fields."""
+
+    ready: bool
+    reason: str
+    message: str
+    fields: dict[str, Any]
+
+    def status(self, since: str, generation: int) -> dict[str, Any]:
+        """`since` is when Ready last changed."""
+        condition = {
+            "type": "Ready",
+            "status": str(self.ready),
+            "reason": self.reason,
+            "message": self.message,
+            "lastTransitionTime": since,
+            "observedGeneration": generation,
+        }
+        return self.fields | {"conditions": [condition]}
 
 
 class _Written(NamedTuple):
@@ -27,10 +55,10 @@ class _Written(NamedTuple):
 
 
 class Statuses:
-    def __init__(self, client: Client, lane: WriteQueue, engine: Engine, feeds: ZoneFeeds) -> None:
+    def __init__(self, client: Client, queue: WriteQueue, engine: Engine, feeds: ZoneFeeds) -> None:
         self.configured = Configured()
         self._client = client
-        self._lane = lane
+        self._queue = queue
         self._engine = engine
         self._feeds = feeds
         self._written: dict[str, _Written] = {}  # by UID
@@ -45,13 +73,13 @@ class Statuses:
         in_zone, described = self._engine.nodes_by_zone(), self._engine.nodes_by_profile()
         metrics.INTENSITY.clear()
         metrics.ZONE_READY.clear()
-        reports: list[tuple[Steering, Report]] = [(policy, self._policy(policy)) for policy in policies]
+        reports: list[tuple[ConfigResource, Report]] = [(policy, self._policy(policy)) for policy in policies]
         for zone in zones:
             name = zone.metadata.name
-            if heard := self._feeds.latest.get(name):
-                reports.append((zone, report := zone_report(zone, heard, in_zone[name], now)))
+            if feed := self._feeds.latest.get(name):
+                reports.append((zone, report := zone_report(zone, feed, in_zone[name], now)))
                 metrics.ZONE_READY.labels(name).set(report.ready)
-                if (intensity := heard.forecast.intensity.series.at(now)) is not None:
+                if (intensity := feed.forecast.intensity.series.at(now)) is not None:
                     metrics.INTENSITY.labels(name).set(intensity)
         for profile in profiles:
             nodes = described[profile.metadata.name]
@@ -83,7 +111,7 @@ class Statuses:
             return Report(True, "PartlyInForce", message, {})
         return Report(True, "InForce", "In force for the pods that it selects in this namespace.", {})
 
-    def _write(self, resource: Steering, report: Report, now: float) -> _Written:
+    def _write(self, resource: ConfigResource, report: Report, now: float) -> _Written:
         metadata, status = resource.metadata, str(report.ready)
         if before := self._written.get(metadata.uid):
             if (before.generation, before.report) == (metadata.generation, report):
@@ -96,5 +124,74 @@ class Statuses:
         since = since or format_time(now)
         patch = {"status": report.status(since, metadata.generation)}
         write = partial(self._client.patch, resource.api, metadata.key, patch, "status")
-        self._lane.put((resource.api, metadata.key), write, metadata.namespace)
+        self._queue.put((resource.api, metadata.key), write, metadata.namespace)
         return _Written(metadata.generation, report, since)
+
+
+def zone_report(zone: GridZone, state: FeedState, nodes: int, now: float) -> Report:
+    forecast, result = state
+    fields = _fields(zone, forecast, now) | {"nodes": nodes}
+    has_present = fields["gramsPerKwh"] is not None
+    if isinstance(result, Fault):
+        meanwhile = "the last good data is in use" if has_present else _WITHOUT_DATA
+        return Report(False, result.reason, f"{result.message}; {meanwhile}.", fields)
+    if not has_present:
+        message = "; ".join(filter(None, (_staleness(result), result.caveat, _WITHOUT_DATA)))
+        return Report(False, "NoCurrentData", f"{message}.", fields)
+    if result.caveat:
+        return Report(True, "PartlyInForce", f"Supplies {nodes} node(s), but {result.caveat}.", fields)
+    return Report(True, "InForce", f"Supplies {nodes} node(s).", fields)
+
+
+def _fields(zone: GridZone, forecast: ZoneForecast, now: float) -> dict[str, Any]:
+    intensity = forecast.intensity
+    grams, until = intensity.series.at(now), intensity.forecast_until(now)
+    return {
+        "gramsPerKwh": _rounded(grams, 2),
+        "observedAt": None if grams is None else format_time(_observed_at(zone, forecast, now)),
+        "renewablePercent": _rounded(forecast.renewable.series.at(now), 1),
+        "signal": "Marginal" if zone.spec.source.is_marginal else "Average",
+        "forecastSource": intensity.forecast_source(now),
+        "forecastUntil": until and format_time(until),
+        "forecastErrorPercent": _rounded(forecast.memory.accuracy.percent, 1),
+        "forecast": _forecast_steps(between(intensity.series, end=until), now) if until else None,
+        "historyHours": int(forecast.history_seconds / HOUR),
+        "credit": zone.spec.source.credit,
+    }
+
+
+def _forecast_steps(series: Series, now: float) -> list[dict[str, object]]:
+    """Lists the next two days of the forecast. An entry without a value marks a gap, or the end.
+
+    The list begins and ends at a step or a whole hour, so that the status does not change every second.
+    """
+    hour = now - now % HOUR
+    start = step_end(series, now) if series.at(now) is None else max(series.since(now), hour)
+    ahead = between(series, start, hour + (_HOURS_SHOWN + 1) * HOUR)
+    if not len(ahead.values):
+        return []
+    if len(ahead.values) > _MAX_STEPS_SHOWN:
+        ahead = hourly(ahead)
+    return [
+        {"time": format_time(edge)} | ({} if math.isnan(grams) else {"gramsPerKwh": round(grams, 1)})
+        for edge, grams in zip(ahead.edges.tolist(), [*ahead.values.tolist(), math.nan], strict=True)
+    ]
+
+
+def _observed_at(zone: GridZone, forecast: ZoneForecast, now: float) -> float:
+    """Returns when the value that is in use now began. For a held value, this shows how old it is."""
+    if zone.spec.source.fixed:
+        return parse_time(zone.metadata.creation_timestamp)
+    stated = forecast.intensity.stated
+    if stated.at(now) is not None:
+        return stated.since(now)
+    return float(forecast.memory.history.intensity.actual.edges[-2:][0])  # a held value shows its age
+
+
+def _staleness(answer: Answer) -> str:
+    first, last = answer.intensity.known.edges[[0, -1]]
+    return f"The data, from {format_time(first)} to {format_time(last)}, has no intensity for the present"
+
+
+def _rounded(value: float | None, digits: int) -> float | None:
+    return None if value is None else round(value, digits)

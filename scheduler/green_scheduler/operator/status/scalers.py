@@ -10,8 +10,8 @@ from green_api.kube.client import Client
 from green_api.times import format_time
 from green_scheduler.core.model.decisions import CEILING_LIFTED, DISRUPTION_BUDGET, STEPPING_DOWN, Reviewed
 from green_scheduler.operator.metrics import metrics
-from green_scheduler.operator.status.report import Report
-from green_scheduler.operator.writers.events import Events
+from green_scheduler.operator.status.resources import Report
+from green_scheduler.operator.writers.events import Events, ObjectReference
 from green_scheduler.operator.writers.write_queue import WriteQueue
 
 _MIN_INTERVAL_SECONDS, _MAX_INTERVAL_SECONDS = 1.0, 60.0
@@ -83,8 +83,9 @@ class ScalerStatuses:
         metadata = review.scaler.metadata
         is_news = before is None or (before.reason, before.sizes) != (review.reason, review.sizes)
         if is_news and (severity := _EVENTS.get(review.reason)):
-            regarding = {"apiVersion": names.API_VERSION, "kind": "CarbonAwareScaler", "uid": metadata.uid}
-            regarding |= {"namespace": metadata.namespace, "name": metadata.name}
+            regarding = ObjectReference(
+                names.API_VERSION, "CarbonAwareScaler", metadata.namespace, metadata.name, metadata.uid
+            )
             self._events.record(regarding, severity, review.reason, "Scaling", review.message)
 
 

@@ -21,10 +21,10 @@ from green_api.objects.meta import Part
 from green_api.objects.pod import Gate, Pod
 from green_api.program import Address
 from green_scheduler.core.engine import Engine
-from green_scheduler.operator.inputs.agent_directory import AgentDirectory
+from green_scheduler.core.model.events import Configured
+from green_scheduler.operator.inputs.agents import AgentDirectory
+from green_scheduler.operator.inputs.configuration import Configuration
 from green_scheduler.operator.inputs.owners import OwnerFetcher
-from green_scheduler.operator.inputs.pause import PauseWatch
-from green_scheduler.operator.inputs.policies import policy_watch
 from green_scheduler.operator.inputs.watches import watches
 from green_scheduler.operator.persistence.learned import RunTimeStore
 from green_scheduler.operator.webhook.certificate import CertificateRotator
@@ -58,11 +58,17 @@ class Webhook:
     """`is_led` says whether the scheduler is there to lift a gate again."""
 
     def __init__(
-        self, client: Client, tasks: asyncio.TaskGroup, name: str, namespace: str, is_led: Callable[[], bool]
+        self,
+        client: Client,
+        tasks: asyncio.TaskGroup,
+        configuration: Configuration,
+        name: str,
+        namespace: str,
+        is_led: Callable[[], bool],
     ) -> None:
         self._namespace = namespace
         self._is_led = is_led
-        self._checker = DeferralChecker(client, tasks, name, namespace)
+        self._checker = DeferralChecker(client, tasks, configuration, name, namespace)
         self._rotator = CertificateRotator(client, namespace, f"{name}-scheduler")
 
     def why_not_ready(self) -> str | None:
@@ -125,7 +131,14 @@ class Webhook:
 class DeferralChecker:
     """Has its own engine, which follows no pods and no nodes. So any replica can answer, and cheaply."""
 
-    def __init__(self, client: Client, tasks: asyncio.TaskGroup, scheduler_name: str, namespace: str) -> None:
+    def __init__(
+        self,
+        client: Client,
+        tasks: asyncio.TaskGroup,
+        configuration: Configuration,
+        scheduler_name: str,
+        namespace: str,
+    ) -> None:
         self._engine = engine = Engine(scheduler_name, namespace, accounting=False)
         self._owners = OwnerFetcher(client, tasks, engine.apply)
         self._run_times = RunTimeStore(client, engine, engine.apply, scheduler_name, namespace)
@@ -133,20 +146,28 @@ class DeferralChecker:
         self._watches = [
             each for each in every if each.kind.group in _WORKLOAD_GROUPS or each.kind in _OTHER_KINDS
         ]
-        self._pause = PauseWatch(client, scheduler_name, namespace, switched=lambda: None)
-        self._watches += policy_watch(client, engine.apply), self._pause
+        self._configuration = configuration
+        self._has_policies = False
 
     @property
     def is_synced(self) -> bool:
-        return all(watch.synced.is_set() for watch in self._watches)
+        return self._has_policies and all(watch.synced.is_set() for watch in self._watches)
 
     async def run(self) -> None:
-        await keep_running(self._reload_run_times, *(watch.run for watch in self._watches))
+        await keep_running(
+            self._follow_policies, self._reload_run_times, *(watch.run for watch in self._watches)
+        )
 
     async def may_wait(self, pod: Pod) -> bool:
-        if not (self.is_synced and self._engine.is_main) or self._pause.is_paused:
+        if not (self.is_synced and self._engine.is_main) or self._configuration.is_paused:
             return False
         return (await self._owners.eligibility(self._engine, pod)).latest is not None
+
+    async def _follow_policies(self) -> None:
+        await self._configuration.synced.wait()
+        with self._configuration.subscribed(lambda now: self._engine.apply(Configured(now.policies))):
+            self._has_policies = True
+            await asyncio.Future()
 
     async def _reload_run_times(self) -> None:
         while True:

@@ -1,14 +1,15 @@
 """Sends Bindings, and finds out for certain what became of each.
 
-A pod's room on its node is reserved from the decision until the outcome of its Binding is certain, so we
-cannot hang up on a Binding as on other writes. Yet a tenant's webhook may refuse every Binding, or let each
-hang for 30 s. Three rules keep that from everybody else:
+A pod's room on its node stays reserved from the decision until the outcome of its Binding is certain. So we
+cannot hang up on a Binding as on other writes: it might still land, on room that we have given away. Yet a
+tenant's admission webhook may refuse every Binding, or let each hang for 30 s. Three rules keep that from
+delaying the other tenants:
 
-1. A Binding that stalls loses its slot.
+1. A Binding that stalls loses its slot, so that others can be sent.
 2. A pod whose Binding is refused is blocked: it gives back its room until a dry run passes (see `blocked`).
-3. While any Binding is stalled, or some pod of its namespace is blocked, a namespace must prove itself. One
-   of its pods goes ahead with a dry run, and the others wait for that without a slot. If it passes they are
-   all sent, so a sound namespace pays one more request. If not, they are all blocked.
+3. While any Binding is stalled, or another pod of the same namespace is blocked, a namespace is probed first.
+   One of its pods is sent as a dry run, and the others wait for the result without a slot. If it passes they
+   are all sent, so a healthy namespace pays one more request. If not, they are all blocked.
 """
 
 import asyncio
@@ -24,19 +25,19 @@ from green_api import names
 from green_api.defects import DEFECTS
 from green_api.kube import kinds
 from green_api.kube.backoff import Backoff, retry
-from green_api.kube.client import ApiError, Client
+from green_api.kube.client import MERGE_PATCH, ApiError, Client
 from green_api.kube.refusals import is_conflict, is_from_admission, is_in_doubt, is_lasting, is_moot
 from green_api.objects.pod import Pod as SeenPod
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.model.decisions import Bind, Hold, PrepareVolumes
+from green_scheduler.core.model.decisions import Bind, Hold, PrepareVolumes, ReserveVolume, SelectNode
 from green_scheduler.core.model.events import BindFailed, Event
 from green_scheduler.core.model.placement import Pin
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.reasons import Common
+from green_scheduler.core.model.volumes import SELECTED_NODE
 from green_scheduler.operator.leader.client import DRY_RUN
 from green_scheduler.operator.metrics import metrics
-from green_scheduler.operator.writers import volumes
-from green_scheduler.operator.writers.blocked import BlockedPods, Placement, unit_of, why_failed
+from green_scheduler.operator.writers.blocked import BlockedPods, Placement, group_of, why_failed
 from green_scheduler.operator.writers.failures import BINDINGS, FAILURES
 from green_scheduler.operator.writers.pods import say_why_pending
 from green_scheduler.operator.writers.rate_limiter import LATENCY, RateLimiter, Slots
@@ -45,17 +46,17 @@ from green_scheduler.operator.writers.write_queue import WriteQueue, stalled
 _SLOTS = 32
 _MAX_STALLED_PER_NAMESPACE = 48
 _TRIES = 5
-# Of the time after which a write counts as stalled.
-_PROOF_SHARE = 0.8
+# A probe's timeout, as a share of the time after which a write counts as stalled.
+_PROBE_SHARE = 0.8
 _CHECKS_PER_SECOND = 400
-# For so long the outcome of one Binding or dry run stands for its whole namespace.
+# For this long, the outcome of one Binding or dry run stands for its whole namespace.
 _PASSED_SECONDS = 1.0
 _FAILED_SECONDS = 2.0
-# For so long a pod that was unblocked needs no further proof. That covers the engine's longest back-off.
+# For this long, a pod that was unblocked needs no further probe. That covers the engine's longest backoff.
 _UNBLOCKED_SECONDS = 30.0
 
 
-class _Recent:
+class _ExpiringSet:
     """A set whose members expire."""
 
     def __init__(self, seconds: float) -> None:
@@ -92,21 +93,25 @@ class Binder:
         self._apply = apply
         self._wake = wake
         self._engine = engine
-        self._in_flight = 0  # those that have a slot, or wait for one
+        self._in_flight = 0  # the placements that have a slot, or wait for one
         self._slots = Slots(_SLOTS, self._slot_freed)
         self._stalled = Counter[str]()  # by namespace
         self._latest: dict[PodSnapshot, Placement] = {}
-        self._passed, self._failed = _Recent(_PASSED_SECONDS), _Recent(_FAILED_SECONDS)  # namespaces
-        self._unblocked = _Recent(_UNBLOCKED_SECONDS)  # units
-        self._proofs: dict[str, asyncio.Event] = {}  # the dry runs that go ahead, by namespace
+        self._passed, self._failed = (
+            _ExpiringSet(_PASSED_SECONDS),
+            _ExpiringSet(_FAILED_SECONDS),
+        )  # namespaces
+        self._unblocked = _ExpiringSet(_UNBLOCKED_SECONDS)  # pods and gangs
+        self._probes: dict[str, asyncio.Event] = {}  # by namespace; set when the probe ends
         self._dry_runs = WriteQueue(BINDINGS, RateLimiter(_CHECKS_PER_SECOND), vital=True)
         self._blocked = BlockedPods(self._dry_runs, self._recheck, apply, self._unblocked.add)
-        self._doubts = WriteQueue("bindings-in-doubt", RateLimiter(_CHECKS_PER_SECOND), vital=True)
+        self._in_doubt = WriteQueue("bindings-in-doubt", RateLimiter(_CHECKS_PER_SECOND), vital=True)
         tasks.create_task(self._dry_runs.run())
-        tasks.create_task(self._doubts.run())
+        tasks.create_task(self._in_doubt.run())
 
     @property
     def room(self) -> int:
+        """How many more placements can be sent without waiting for a slot."""
         return max(_SLOTS - self._in_flight, 0)
 
     def is_busy(self) -> bool:
@@ -115,10 +120,10 @@ class Binder:
     def send(self, placement: Placement) -> None:
         self._in_flight += 1
         self._latest[placement.pod] = placement
-        self._tasks.create_task(self._in_turn(placement))
+        self._tasks.create_task(self._carry_out(placement))
 
     def forget(self, pod: PodSnapshot) -> None:
-        """The pod is bound or gone."""
+        """Call it when the pod is bound or gone."""
         self._latest.pop(pod, None)
         self._blocked.forget(pod)
 
@@ -126,8 +131,8 @@ class Binder:
         self._in_flight -= 1
         self._wake()
 
-    async def _in_turn(self, placement: Placement) -> None:
-        """A gang's Bindings come all at once, however few slots are free."""
+    async def _carry_out(self, placement: Placement) -> None:
+        """Waits for a slot, since a gang's Bindings come all at once, and then makes the writes."""
         pod, namespace, has_stalled = placement.pod, placement.pod.namespace, False
 
         def stall() -> None:
@@ -160,35 +165,37 @@ class Binder:
                 self._stalled -= Counter([namespace])
 
     async def _take_slot(self, namespace: str) -> None:
+        """While the namespace is being probed, the slot is given back, and taken again afterwards."""
         await self._slots.acquire()
-        while proof := self._proofs.get(namespace):
+        while probe := self._probes.get(namespace):
             self._slots.release()
-            await proof.wait()
+            await probe.wait()
             self._in_flight += 1
             await self._slots.acquire()
 
     async def _may_send(self, placement: Placement) -> bool:
+        """Rule 3. A recent success or failure in the namespace spares the probe."""
         namespace = placement.pod.namespace
         if not (self._stalled or self._blocked.has_any_in(namespace)):
             return True
         if self._stalled[namespace] >= _MAX_STALLED_PER_NAMESPACE:
             return False
-        if namespace in self._passed or unit_of(placement.pod) in self._unblocked:
+        if namespace in self._passed or group_of(placement.pod) in self._unblocked:
             return True
-        return namespace not in self._failed and await self._prove(placement)
+        return namespace not in self._failed and await self._probe(placement)
 
-    async def _prove(self, placement: Placement) -> bool:
-        """The pod keeps its room meanwhile, so that a sound one does not lose its place to a later pod."""
+    async def _probe(self, placement: Placement) -> bool:
+        """Makes a dry run. The pod keeps its room meanwhile, so that it does not lose it to a later pod."""
         namespace = placement.pod.namespace
-        self._proofs[namespace] = asyncio.Event()
+        self._probes[namespace] = asyncio.Event()
         try:
-            async with asyncio.timeout(_PROOF_SHARE * LATENCY.stall_seconds):
+            async with asyncio.timeout(_PROBE_SHARE * LATENCY.stall_seconds):
                 await self._dry_run(placement)
         except (ApiError, TimeoutError) as error:
             self._note_failure(namespace, error if isinstance(error, ApiError) else stalled())
             return False
         finally:
-            self._proofs.pop(namespace).set()
+            self._probes.pop(namespace).set()
         self._passed.add(namespace)
         return True
 
@@ -197,10 +204,11 @@ class Binder:
         FAILURES.note(BINDINGS, namespace, error)
 
     def _give_up(self, placement: Placement, error: ApiError, has_stalled: bool) -> None:
+        """Tells the engine of a certain failure. The pod is blocked if another try would fail too."""
         pod = placement.pod
         if not self._is_latest(placement):
             return
-        if _is_overtaken(error):
+        if _is_outdated(error):
             self._apply(BindFailed(pod.key, pod.uid, None))
         elif has_stalled or is_lasting(error):
             self._note_failure(pod.namespace, error)
@@ -210,23 +218,26 @@ class Binder:
             self._apply(BindFailed(pod.key, pod.uid, why_failed(placement, error)))
 
     def _is_latest(self, placement: Placement) -> bool:
-        """While a volume's write hangs, its pod can go, or be placed anew on room that must stay reserved."""
+        """A pod can be deleted or placed anew while a volume's write hangs. That write's failure is moot."""
         return self._latest.get(placement.pod) is placement
 
     def _block(self, placement: Placement, error: ApiError | None) -> None:
         if self._is_latest(placement):
-            self._unblocked.discard(unit_of(placement.pod))
+            self._unblocked.discard(group_of(placement.pod))
             self._blocked.block(placement, error)
 
     async def _recheck(self, placement: Placement) -> None:
-        """Admission may object to the node alone, so a pod that can no longer go there is placed anew."""
+        """A blocked pod's dry run. It is skipped, which unblocks the pod, if its node no longer suits it.
+
+        Admission may have objected only to that node, and the engine will now choose another.
+        """
         if not isinstance(placement, Bind) or self._engine.may_use(
             placement.pod, placement.node, time.time()
         ):
             await self._dry_run(placement)
 
     async def _dry_run(self, placement: Placement) -> None:
-        with _unless_overtaken():
+        with _unless_outdated():
             if isinstance(placement, Bind):
                 await self._post(placement, "", DRY_RUN)
             else:
@@ -234,7 +245,7 @@ class Binder:
 
     async def _prepare(self, preparation: PrepareVolumes, query: str = "") -> None:
         for write in preparation.writes:
-            await volumes.prepare(self._client, write, query)
+            await prepare_volume(self._client, write, query)
 
     async def _bind(self, bind: Bind) -> None:
         """Raises ApiError only once the Binding has certainly failed. Its room stays reserved until then."""
@@ -253,7 +264,7 @@ class Binder:
                 FAILURES.note(BINDINGS, bind.pod.namespace, failure)
                 await backoff.wait(failure)
             if is_in_doubt(failure):
-                await self._settle(bind, version, failure)
+                await self._resolve_doubt(bind, version, failure)
             seen = await retry(partial(self._read, bind.pod), when=lambda _: True)
             if seen and seen.spec.node_name:
                 return
@@ -276,7 +287,7 @@ class Binder:
         await self._client.request("POST", kinds.PODS.path(pod.key, "binding") + query, binding)
 
     async def _read(self, pod: PodSnapshot) -> SeenPod | None:
-        """None if it is gone."""
+        """The pod as the API server has it, or None if it is gone."""
         try:
             seen = msgspec.json.decode(await self._client.get(kinds.PODS, pod.key), type=SeenPod)
         except ApiError as error:
@@ -285,13 +296,14 @@ class Binder:
             raise
         return seen if seen.metadata.uid == pod.uid else None
 
-    async def _settle(self, bind: Bind, version: str, failure: ApiError) -> None:
+    async def _resolve_doubt(self, bind: Bind, version: str, failure: ApiError) -> None:
         """Returns once a Binding that got no answer, and may still be on its way, can no longer land.
 
-        It holds for one version of the pod, so any change to the pod settles it. We change the pod's status.
-        If that is refused, we send the same Binding again, which is safe as its room is still reserved.
+        A Binding is valid for one version of the pod, so any change to the pod voids it. We change its
+        status. If that is refused, we send the same Binding again, which is safe as its room is still
+        reserved.
         """
-        pod, is_settled = bind.pod, asyncio.Event()
+        pod, is_resolved = bind.pod, asyncio.Event()
         hold = Hold(
             pod, "SchedulerError", Common.QUOTED(f"the Binding of version {version} failed: {failure}")
         )
@@ -300,36 +312,57 @@ class Binder:
             try:
                 await say_why_pending(self._client, hold, version)
             except ApiError as error:
-                if _is_overtaken(error) or not is_lasting(error):
+                if _is_outdated(error) or not is_lasting(error):
                     raise
                 if (seen := await self._read(pod)) and seen.metadata.resource_version == version:
                     await self._post(bind, version)
 
         async def write() -> None:
-            with _unless_overtaken():
+            with _unless_outdated():
                 await change_the_pod()
-            is_settled.set()
+            is_resolved.set()
 
-        self._doubts.put(pod, write, pod.namespace)
-        await is_settled.wait()
+        self._in_doubt.put(pod, write, pod.namespace)
+        await is_resolved.wait()
 
 
-def _is_overtaken(error: ApiError) -> bool:
+def _is_outdated(error: ApiError) -> bool:
     """Whether the object has changed or gone since the decision, which is nobody's fault."""
     return is_conflict(error) or is_moot(error)
 
 
 @contextlib.contextmanager
-def _unless_overtaken() -> Iterator[None]:
+def _unless_outdated() -> Iterator[None]:
     try:
         yield
     except ApiError as error:
-        if not _is_overtaken(error):
+        if not _is_outdated(error):
             raise
 
 
 def _is_worth_repeating(bind: Bind, failure: ApiError) -> bool:
-    """A doubt can take long to settle, so the pod is placed anew, unless that would strand its gang."""
+    """Resolving a doubt can take long, so the pod is then placed anew, unless that strands its gang."""
     if is_in_doubt(failure):
         return bind.pod.gang is not None
     return failure.transient or is_conflict(failure)
+
+
+async def prepare_volume(client: Client, write: ReserveVolume | SelectNode, query: str = "") -> None:
+    """Asks the volume controller, or a provisioner, to bind a claim. Conflicts if the object has changed."""
+    claim = write.claim
+    if isinstance(write, SelectNode):
+        metadata = {"resourceVersion": claim.version, "annotations": {SELECTED_NODE: write.node}}
+        path = kinds.CLAIMS.path(claim.key)
+        await client.request("PATCH", path + query, {"metadata": metadata}, content_type=MERGE_PATCH)
+        return
+    namespace, _, name = claim.key.partition("/")
+    reference = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name}
+    # The controller may undo a binding that carries this mark, but never one that a person made.
+    marks = {} if write.volume.claim_key else {"pv.kubernetes.io/bound-by-controller": "yes"}
+    patch = {
+        "metadata": {"resourceVersion": write.volume.version, "annotations": marks},
+        "spec": {"claimRef": reference | {"uid": claim.uid}},
+    }
+    await client.request(
+        "PATCH", kinds.VOLUMES.path(write.volume.name) + query, patch, content_type=MERGE_PATCH
+    )

@@ -1,9 +1,11 @@
-"""Events on pods, as kube-scheduler writes them, and on our own resources."""
+"""Writes Kubernetes Events: on pods, in kube-scheduler's words where it has them, and on our scalers."""
 
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable
 from typing import Protocol
+
+from msgspec import Struct
 
 from green_api import names
 from green_api.kube import kinds
@@ -17,12 +19,20 @@ _MAX_NOTE = 1024
 _MAX_NAME = 253 - len(".0123456789abcdef")
 
 
-class WriteQueue(Protocol):
+class ObjectReference(Struct, rename="camel", gc=False):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+
+class EventQueue(Protocol):
     def put(self, key: tuple[str, str], write: Write, namespace: str) -> None: ...
 
 
 class Events:
-    def __init__(self, client: Client, queue: WriteQueue, scheduler_name: str) -> None:
+    def __init__(self, client: Client, queue: EventQueue, scheduler_name: str) -> None:
         self._client = client
         self._queue = queue
         self._reporter = {
@@ -48,30 +58,43 @@ class Events:
     def warn(self, pod: PodSnapshot, reason: str, note: str) -> None:
         self.record(_reference(pod), "Warning", reason, "Scheduling", note)
 
-    def record(
-        self, regarding: Mapping[str, str], severity: str, reason: str, action: str, note: str
-    ) -> None:
-        """`regarding` has the object's apiVersion, kind, namespace, name and uid."""
-        nanoseconds = time.time_ns()
+    def record(self, regarding: ObjectReference, severity: str, reason: str, action: str, note: str) -> None:
+        """Queues an event. It replaces one that still waits with the same object and reason."""
+        event = _Event(self, regarding, severity, reason, action, note, time.time_ns())
+        self._queue.put((regarding.uid, reason), event, regarding.namespace)
 
-        async def write() -> None:
-            event = self._reporter | {
-                "metadata": {"name": f"{regarding['name'][:_MAX_NAME].rstrip('.-')}.{nanoseconds:x}"},
-                "eventTime": format_time(nanoseconds / 1e9, "microseconds"),
-                "regarding": regarding,
-                "type": severity,
-                "reason": reason,
-                "action": action,
-                "note": note.encode(errors="replace")[:_MAX_NOTE].decode(errors="ignore"),
-            }
-            try:
-                await self._client.create(kinds.EVENTS, regarding["namespace"], event)
-            except ApiError as error:
-                if not is_conflict(error):  # else an earlier try got through
-                    raise
-
-        self._queue.put((regarding["uid"], reason), write, regarding["namespace"])
+    async def send(self, event: "_Event") -> None:
+        name = event.regarding.name[:_MAX_NAME].rstrip(".-")
+        body = self._reporter | {
+            "metadata": {"name": f"{name}.{event.nanoseconds:x}"},
+            "eventTime": format_time(event.nanoseconds / 1e9, "microseconds"),
+            "regarding": event.regarding,
+            "type": event.severity,
+            "reason": event.reason,
+            "action": event.action,
+            "note": event.note.encode(errors="replace")[:_MAX_NOTE].decode(errors="ignore"),
+        }
+        try:
+            await self._client.create(kinds.EVENTS, event.regarding.namespace, body)
+        except ApiError as error:
+            if not is_conflict(error):  # A conflict means that an earlier try got through.
+                raise
 
 
-def _reference(pod: PodSnapshot) -> dict[str, str]:
-    return {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+class _Event(Struct):
+    """A waiting write. After a burst there is one for each pod, so it is a struct and not a closure."""
+
+    events: Events
+    regarding: ObjectReference
+    severity: str
+    reason: str
+    action: str
+    note: str
+    nanoseconds: int
+
+    def __call__(self) -> Awaitable[None]:
+        return self.events.send(self)
+
+
+def _reference(pod: PodSnapshot) -> ObjectReference:
+    return ObjectReference("v1", "Pod", pod.namespace, pod.name, pod.uid)

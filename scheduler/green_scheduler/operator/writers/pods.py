@@ -34,7 +34,7 @@ async def say_deferred(client: Client, pod: PodSnapshot, timing: Timing) -> None
 
 
 async def _say_with_plan(client: Client, pod: PodSnapshot, reason: str, message: str, start: float) -> None:
-    """One write: the status subresource takes annotations too."""
+    """Sets the status and the planned start in one write, as the status subresource takes annotations."""
     patch = {
         "metadata": {
             "resourceVersion": pod.version,
@@ -64,7 +64,7 @@ def _pending(pod: PodSnapshot, reason: str, message: str, nominated: str = "") -
 
 
 async def undefer(client: Client, pod: PodSnapshot) -> None:
-    """A Binding leaves our reason behind. A kubelet may since have put its own there, which must stay."""
+    """Clears CarbonDeferred from the status, which a Binding does not. A kubelet's own reason must stay."""
     now = time.time()
     if pod.gates:
         # No scheduler will look at it yet, so none would replace our condition.
@@ -82,7 +82,10 @@ async def undefer(client: Client, pod: PodSnapshot) -> None:
 
 
 async def ungate(client: Client, pod: PodSnapshot) -> None:
-    """The status goes first, so that no write of ours races the pod's scheduler. It never holds the gate."""
+    """Lifts our gate. The status is cleared first, so that no write of ours races the pod's scheduler.
+
+    If that fails or hangs, the gate is lifted all the same.
+    """
     if not pod.has_our_gate:  # someone else has lifted it between two tries
         return
     if pod.shown_deferred:
@@ -101,7 +104,7 @@ async def say_why_gated(client: Client, pod: PodSnapshot, message: str) -> None:
 
 
 def _pointer(annotation: str) -> str:
-    """As a JSON patch names it."""
+    """The annotation's path in a JSON patch."""
     return "/metadata/annotations/" + annotation.replace("/", "~1")
 
 
@@ -115,7 +118,7 @@ async def _unless_overtaken(write: Awaitable[object]) -> None:
 
 
 async def evict(client: Client, victim: PodSnapshot, scheduler_name: str) -> None:
-    """A plain deletion, as kube-scheduler's. The condition lets a Job tell it from a crash."""
+    """Deletes the pod, as kube-scheduler does. The condition lets a Job tell that from a crash."""
     condition = {
         "type": "DisruptionTarget",
         "status": "True",

@@ -1,4 +1,8 @@
-"""Carries out each decision. Bindings and planning go first, and all else follows within a budget."""
+"""Turns each decision about a pod into API writes, metrics and a change to its PodCarbon.
+
+Bindings are sent at once. Every other kind of write has a queue with a rate of its own. The statuses, events
+and PodCarbons slow to a trickle while pods wait to be placed, so that they never delay a Binding.
+"""
 
 import asyncio
 import logging
@@ -30,8 +34,8 @@ log = logging.getLogger(__name__)
 
 _EVICTIONS_PER_SECOND = 200
 _STALLS_PER_EVICTION = 4
-# An eviction that we hang up on may still land, on top of the one that replaces it. So all that a brief
-# hiccup catches on their way get their full time.
+# An eviction that we hang up on may still land, as well as the one that replaces it. So this limit is high
+# enough that a brief hiccup makes us hang up on none.
 _MAX_STALLED_EVICTIONS = 64
 _GATES_PER_SECOND = 400
 _STATUSES_PER_SECOND = 200
@@ -70,16 +74,16 @@ class Writers:
         )
         self._gates = WriteQueue(GATES, RateLimiter(_GATES_PER_SECOND), vital=True)
         self.statuses = WriteQueue("statuses", RateLimiter(_STATUSES_PER_SECOND, is_busy))
-        self._event_lane = WriteQueue(
+        self._event_queue = WriteQueue(
             "events", RateLimiter(_EVENTS_PER_SECOND, is_busy), lifetime=_EVENT_LIFETIME_SECONDS
         )
-        self.events = Events(client, self._event_lane, scheduler_name)
+        self.events = Events(client, self._event_queue, scheduler_name)
         self.receipts = Receipts(
             client, RateLimiter(_RECEIPTS_PER_SECOND, is_busy), engine, apply, self._receipt_failed
         )
 
     async def run(self) -> None:
-        parts = (self._evictions, self._gates, self.statuses, self._event_lane, self.receipts)
+        parts = (self._evictions, self._gates, self.statuses, self._event_queue, self.receipts)
         await keep_running(*(part.run for part in parts))
 
     def carry_out(self, decision: decisions.PodDecision) -> None:  # noqa: C901
@@ -174,7 +178,7 @@ class Writers:
         self.statuses.put(pod, say, pod.namespace)
 
     def _eviction_failed(self, preempt: decisions.Preempt, error: ApiError) -> None:
-        """The error tells of the victim's namespace, so the preemptor's owner is not shown it."""
+        """The error may reveal the victim's namespace, so the preemptor's event leaves it out."""
         victim, preemptor, node = preempt
         self.events.warn(victim, "FailedPreemption", f"it could not be evicted: {error}")
         self.events.warn(preemptor, "FailedPreemption", f"a pod on {node} could not be evicted for it")
@@ -186,9 +190,12 @@ class Writers:
             self.events.warn(pod, "FailedPodCarbon", f"its PodCarbon could not be written: {error}")
 
     async def _evict(self, preempt: decisions.Preempt) -> None:
-        """The preemptor may be another tenant's, so it waits out a webhook only if it has no other victim."""
+        """A first try gives up early, so that the victim's webhook cannot delay another tenant's preemptor.
+
+        The engine then prefers other victims. If it chooses this one again, we wait for the webhook.
+        """
         has_failed = self._engine.latest(preempt.victim).eviction_failed
-        patience = None if has_failed else _STALLS_PER_EVICTION * LATENCY.stall_seconds
-        async with asyncio.timeout(patience):
+        seconds = None if has_failed else _STALLS_PER_EVICTION * LATENCY.stall_seconds
+        async with asyncio.timeout(seconds):
             await pods.evict(self._client, preempt.victim, self._scheduler_name)
         self.events.preempted(*preempt)
