@@ -1,7 +1,7 @@
 """A cluster in memory, on a virtual clock, with the scheduler's own engine in it.
 
 It plays the API server, the operator's writers, and the controllers that a write of ours waits for. Objects
-go in through `put` and `delete`, and the engine hears of each as it would from a watch. Each of the engine's
+go in through `put` and `remove`, and the engine hears of each as it would from a watch. Each of the engine's
 decisions becomes a write to those objects, which succeeds at once. No pod ends by itself: whoever plays the
 workload says when, with `call_at`.
 

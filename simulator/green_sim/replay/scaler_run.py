@@ -92,9 +92,7 @@ class ScalerRun(ReplayCluster):
         super().__init__(fleet, feeds)
         self.engine.apply(events.ScalingSynced(is_live=False))
         self._is_metered = is_metered  # Whether the scalers know what the Jobs draw.
-        self._jobs: dict[
-            str, dict[str, ElasticJob]
-        ] = {}  # Those that have come and not ended, by namespace and key.
+        self._jobs: dict[str, dict[str, ElasticJob]] = {}  # Those that are present, by namespace and key.
         self._reviewed: dict[str, decisions.Reviewed] = {}  # By namespace, those of the present instant.
         self._alarms: dict[str, float] = {}  # By namespace, when its Jobs next report or end.
         self._finished: Callable[[], None] = lambda: None

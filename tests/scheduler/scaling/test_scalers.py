@@ -22,6 +22,13 @@ def test_without_scalers_the_engine_never_wakes_for_them():
     assert stage.engine.next_wakeup() is None
 
 
+def test_a_replayed_scaler_wakes_only_when_the_grid_changes():
+    stage, web = Stage(100, 500), deployment("web", 10)
+    stage.engine.apply(events.ScalingSynced(is_live=False))
+    assert stage.scale(web, tiers=TIERS).engine.next_wakeup() == START + HOUR
+    assert (size_of(web), stage.grid(500).review.intensity, size_of(web)) == (10, 500, 4)
+
+
 def test_nothing_is_given_back_before_all_scalers_are_known():
     stage, web = Stage(500, 500), deployment("web", 10)
     stage.scale(web, tiers=TIERS)

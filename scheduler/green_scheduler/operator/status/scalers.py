@@ -31,7 +31,7 @@ class _Written(NamedTuple):
     report: Report
     figures: dict[str, Any]
     since: str  # When Ready last changed.
-    news_at: float
+    news_at: float  # When more than its figures last changed.
     at: float
 
 
@@ -54,11 +54,9 @@ class ScalerStatuses:
         before, news_at = self._written.get(metadata.key), now
         if before and before.report == report and not _has_moved(before.review, review, now):
             news_at = before.news_at
-            if (
-                0
-                <= now - before.at
-                < min(max((before.at - news_at) / 4, _MIN_INTERVAL_SECONDS), _MAX_INTERVAL_SECONDS)
-            ):
+            # Figures that only drift are written after a quarter of the time for which there was no news.
+            interval = min(max((before.at - news_at) / 4, _MIN_INTERVAL_SECONDS), _MAX_INTERVAL_SECONDS)
+            if 0 <= now - before.at < interval:
                 return
         figures = _figures(review)
         if before and (before.report, before.figures) == (report, figures):
