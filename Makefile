@@ -64,7 +64,7 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/python -m green_api.resources.generate --check crds
+	$(BIN)/python -m tools.crds --check crds
 	$(BIN)/python -m tools.plain_manifests --check
 	$(BIN)/python -m tools.reference --check docs/reference
 
@@ -73,7 +73,7 @@ format: install
 	$(BIN)/ruff check --fix
 
 generate: install
-	$(BIN)/python -m green_api.resources.generate crds
+	$(BIN)/python -m tools.crds crds
 	$(BIN)/python -m tools.plain_manifests
 	$(BIN)/python -m tools.reference docs/reference
 

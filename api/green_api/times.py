@@ -8,16 +8,8 @@ from functools import lru_cache
 _UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) *(ms|[dhms]) *")
 _DURATION = re.compile(f"(?:{_PART.pattern})+")
-_GO_UNITS = {
-    "h": 3600.0,
-    "m": 60.0,
-    "s": 1.0,
-    "ms": 1e-3,
-    "us": 1e-6,
-    "\u00b5s": 1e-6,
-    "\u03bcs": 1e-6,
-    "ns": 1e-9,
-}
+# Go also takes the micro sign and the Greek mu, which look alike.
+_GO_UNITS = _UNITS | {"us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ns": 1e-9}
 _GO_PART = re.compile(r"([0-9]{1,19}(?:\.[0-9]*)?|\.[0-9]+)([mun\u00b5\u03bc]s|[hms])")
 _GO_DURATION = re.compile(f"[-+]?(?:0|(?:{_GO_PART.pattern})+)")
 _YEAR_2200 = 7_258_118_400
@@ -49,9 +41,7 @@ def parse_time(text: str) -> float:
 
 
 def moment(text: str | None) -> float | None:
-    """Parses a timestamp that a user or another controller wrote. Returns None if it is absent or
-    implausible.
-    """
+    """Parses a timestamp that someone else wrote. Returns None if it is absent or implausible."""
     if text:
         with suppress(ValueError, OverflowError):
             return parsed if 0 < (parsed := parse_time(text)) < _YEAR_2200 else None

@@ -12,7 +12,7 @@ from green_api import names
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.kinds import Kind
-from green_api.objects.lease import Lease
+from green_api.objects.others import Lease
 from green_api.objects.pod import Pod
 from green_api.objects.scalable import Custom
 from green_api.resources.carbon_policy import Limits

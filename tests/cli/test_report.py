@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from green_api.errors import SetupError
+from green_api.stored.config_maps import TOTALS
 from green_api.stored.totals import IDLE, OTHER, SYSTEM, Day, Figures, Group, Row, Week
 from green_api.times import parse_time
 from green_scheduler.operator.persistence.store import Store
@@ -38,7 +39,7 @@ WEEKS = [
 
 
 def weeks_store(api):
-    return Store(api, "green-system", "green", "totals", Week, version=1)
+    return Store(api, "green-system", "green", TOTALS)
 
 
 def report(by=By.NAMESPACE, weeks=WEEKS, **query):

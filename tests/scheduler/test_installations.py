@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from green_api import names
-from green_api.objects.lease import Lease
+from green_api.objects.others import Lease
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model import decisions, events
 from green_scheduler.core.model.installations import Installations

@@ -16,6 +16,17 @@ class Namespace(Part):
     metadata: Metadata
 
 
+class LeaseSpec(Part):
+    renew_time: str | None = None
+
+
+class Lease(Part):
+    """An installation of the scheduler shows with one that it exists."""
+
+    metadata: Metadata
+    spec: LeaseSpec = field(default_factory=LeaseSpec)
+
+
 class ServiceSpec(Part):
     selector: dict[str, str] = {}
     cluster_ip: str = field(default="", name="clusterIP")

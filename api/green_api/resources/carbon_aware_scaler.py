@@ -1,71 +1,156 @@
-"""CarbonAwareScaler."""
+"""The CarbonAwareScaler resource, with the four ways in which it scales."""
 
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from green_api.kube import kinds
+from green_api.resources.carbon_policy import Duration
 from green_api.resources.common import (
-    AGE,
-    READY,
-    READY_MESSAGE,
+    READY_COLUMNS,
     Column,
     ConfigurationStatus,
+    LabelSelector,
     Model,
+    Name,
     Resource,
     Timestamp,
+    checked_by,
     rules,
 )
-from green_api.resources.scaler_modes import Budget, Deadline, OffHours, Pool, Replicas, Tier
+from green_api.resources.grid_source import GramsPerKwh
 
-_NAME = r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
 _MODES = ("tiers", "deadline", "budget", "pool")
+_API_VERSION = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z0-9]+$"
+
+Replicas = Annotated[int, Field(ge=0, le=100_000)]
+Positive = Annotated[float, Field(gt=0, le=1e15)]
+Period = Annotated[Duration, Field(json_schema_extra=rules(("self.matches('[1-9]')", "must be above 0")))]
+Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+TimeOfDay = Annotated[str, Field(max_length=8, pattern="^(([01]?[0-9]|2[0-3])(:[0-5][0-9]){1,2}|24:00)$")]
+
+
+class Tier(Model):
+    """A ceiling, for intensities above the tier before and up to this one's."""
+
+    up_to_grams_per_kwh: GramsPerKwh
+    """The highest intensity of the tier."""
+    max_replicas: Replicas
+    """The most replicas in it."""
+
+
+class OffHours(Model):
+    """A part of each week."""
+
+    days: Annotated[tuple[Day, ...], Field(max_length=7)] = ()
+    """The days on which it starts. Absent: every day."""
+    start: TimeOfDay = "00:00"
+    """Such as 09:00. The default is midnight."""
+    end: TimeOfDay = "24:00"
+    """If it is not after the start, it is on the next day. The default is midnight."""
+    time_zone: Annotated[str, Field(max_length=64, pattern="^[A-Za-z][-+_/A-Za-z0-9]*$")] = "UTC"
+    """Such as Europe/Berlin. The default is UTC."""
+
+
+class ProfilePoint(Model):
+    """How the workload runs at one size."""
+
+    replicas: Annotated[Replicas, Field(ge=1, le=1024)]
+    """The size."""
+    throughput: Positive
+    """The work that all of the replicas do together, in any unit. Only ratios count."""
+    watts: Positive | None = None
+    """What they draw together. Absent: every replica draws the same."""
+
+
+class Deadline(Model):
+    """Finish some work in time with the fewest grams: more replicas in clean hours, none in dirty ones."""
+
+    model_config = checked_by(
+        (
+            "!has(self.profile) || self.profile.map(point, point.replicas).isSorted()"
+            " && self.profile.all(a, self.profile.exists_one(b, a.replicas == b.replicas))",
+            "the profile must be in order of rising replicas",
+        ),
+        (
+            "!has(self.profile) || self.profile.all(point, has(point.watts))"
+            " || self.profile.all(point, !has(point.watts))",
+            "give watts for every point of the profile, or for none",
+        ),
+    )
+
+    finish_by: Timestamp
+    """When the work must be done, in RFC 3339."""
+    runtime: Period | None = None
+    """How long all of the work takes, such as 6h: at the first size of the profile, or with no profile at
+    the size that its owner set. Absent: learned from progress."""
+    profile: Annotated[tuple[ProfilePoint, ...], Field(max_length=64)] = ()
+    """Throughput and power at some sizes. Absent: learned from progress."""
+    resize_time: Duration | None = None
+    """For how long a resized or resumed workload does no work. The default is 1m, or 0.5% of the time until
+    the deadline if that is less."""
+
+
+class Budget(Model):
+    """Run the most replicas whose power stays within so many grams an hour."""
+
+    grams_per_hour: Positive
+    """For all of the replicas together."""
+
+
+class Pool(Model):
+    """Share GPUs among the namespace's training Jobs, running the hungriest in the cleanest hours."""
+
+    job_selector: LabelSelector = LabelSelector()
+    """The Jobs, by their own labels. Absent or empty: all that ask for GPUs."""
+    gpus: Annotated[int, Field(ge=1, le=100_000)]
+    """How many GPUs they may hold together."""
+    quantum: Period = "30m"
+    """How often the order of the Jobs is taken again. The default is 30m."""
 
 
 class TargetRef(Model):
     """The workload to scale, in the scaler's own namespace."""
 
-    api_version: Annotated[str, Field(max_length=317, pattern=rf"^({_NAME}/)?[a-z0-9]+$")] | None = None
+    api_version: Annotated[str, Field(max_length=317, pattern=_API_VERSION)] | None = None
     """Needed only for a kind other than Deployment, StatefulSet and Job."""
     kind: Annotated[str, Field(max_length=63, pattern="^[A-Za-z][A-Za-z0-9]*$")] = "Deployment"
     """Deployment, the default, StatefulSet or Job; or a kind with a scale subresource that the cluster's
     CarbonPolicy lists in limits.scalableKinds."""
-    name: Annotated[str, Field(max_length=253, pattern=f"^{_NAME}$")]
+    name: Name
     """Its name."""
 
 
 class CarbonAwareScalerSpec(Model):
     """What to scale, and by exactly one of tiers, deadline, budget and pool."""
 
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            (
-                f"[{', '.join(f'has(self.{mode})' for mode in _MODES)}].exists_one(given, given)",
-                "set exactly one of tiers, deadline, budget and pool",
-            ),
-            (
-                "has(self.pool) != has(self.scaleTargetRef)",
-                "tiers, deadline and budget need a scaleTargetRef; a pool takes none",
-            ),
-            (
-                "!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
-                "minReplicas must not be above maxReplicas",
-            ),
-            (
-                "!has(self.tiers) || self.tiers.map(tier, tier.upToGramsPerKwh).isSorted()"
-                " && self.tiers.all(a, self.tiers.exists_one(b, a.upToGramsPerKwh == b.upToGramsPerKwh))",
-                "tiers must be in order of rising upToGramsPerKwh",
-            ),
-            (
-                "!has(self.offHours) || has(self.tiers) || has(self.budget)",
-                "offHours go only with tiers or budget",
-            ),
-        )
+    model_config = checked_by(
+        (
+            f"[{', '.join(f'has(self.{mode})' for mode in _MODES)}].exists_one(given, given)",
+            "set exactly one of tiers, deadline, budget and pool",
+        ),
+        (
+            "has(self.pool) != has(self.scaleTargetRef)",
+            "tiers, deadline and budget need a scaleTargetRef; a pool takes none",
+        ),
+        (
+            "!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
+            "minReplicas must not be above maxReplicas",
+        ),
+        (
+            "!has(self.tiers) || self.tiers.map(tier, tier.upToGramsPerKwh).isSorted()"
+            " && self.tiers.all(a, self.tiers.exists_one(b, a.upToGramsPerKwh == b.upToGramsPerKwh))",
+            "tiers must be in order of rising upToGramsPerKwh",
+        ),
+        (
+            "!has(self.offHours) || has(self.tiers) || has(self.budget)",
+            "offHours go only with tiers or budget",
+        ),
     )
 
     scale_target_ref: TargetRef | None = None
-    grid_zone: Annotated[str, Field(max_length=253, pattern=f"^{_NAME}$")] | None = None
+    grid_zone: Name | None = None
     """The GridZone to follow. Needed only where the target's nodes do not settle it."""
     min_replicas: Replicas | None = None
     """No ceiling or plan goes lower. The default is 0, at which a Job is suspended. In a pool, the fewest
@@ -136,9 +221,7 @@ class CarbonAwareScaler(Resource):
         Column("Expected finish", "string", ".status.expectedFinish"),
         Column("Saving%", "number", ".status.savingPercent"),
         Column("Saved(g)", "number", ".status.savedGrams", wide=True),
-        READY,
-        AGE,
-        READY_MESSAGE,
+        *READY_COLUMNS,
     )
 
     spec: CarbonAwareScalerSpec

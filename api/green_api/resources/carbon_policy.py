@@ -2,13 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from green_api.kube import kinds
 from green_api.resources.common import (
-    AGE,
-    READY,
-    READY_MESSAGE,
+    READY_COLUMNS,
     Column,
     ConfigurationStatus,
     LabelKey,
@@ -16,7 +14,7 @@ from green_api.resources.common import (
     Model,
     Priority,
     Resource,
-    rules,
+    checked_by,
 )
 from green_api.resources.grid_source import GramsPerKwh
 
@@ -42,25 +40,23 @@ Weights = Annotated[dict[str, Annotated[float, Field(ge=0, le=1000)]], Field(max
 class Placement(Model):
     """How a node is chosen among those that fit."""
 
-    model_config = ConfigDict(
-        json_schema_extra=rules(
+    model_config = checked_by(
+        (
+            "!has(self.weights) || has(self.strategy) && self.strategy in ['Weighted', 'TOPSIS']",
+            "weights need the strategy Weighted or TOPSIS beside them",
+        ),
+        (
+            "!has(self.weights) || self.weights.exists(name, self.weights[name] > 0.0)",
+            "at least one weight must be above 0",
+        ),
+        *(
             (
-                "!has(self.weights) || has(self.strategy) && self.strategy in ['Weighted', 'TOPSIS']",
-                "weights need the strategy Weighted or TOPSIS beside them",
-            ),
-            (
-                "!has(self.weights) || self.weights.exists(name, self.weights[name] > 0.0)",
-                "at least one weight must be above 0",
-            ),
-            *(
-                (
-                    f"!has(self.weights) || !has(self.strategy) || self.strategy != '{strategy}'"
-                    f" || self.weights.all(name, name in {list(weights)})",
-                    f"the weights of {strategy} are {', '.join(weights)}",
-                )
-                for strategy, weights in DEFAULT_WEIGHTS.items()
-            ),
-        )
+                f"!has(self.weights) || !has(self.strategy) || self.strategy != '{strategy}'"
+                f" || self.weights.all(name, name in {list(weights)})",
+                f"the weights of {strategy} are {', '.join(weights)}",
+            )
+            for strategy, weights in DEFAULT_WEIGHTS.items()
+        ),
     )
 
     strategy: PlacementStrategy | None = None
@@ -176,9 +172,7 @@ class CarbonPolicy(Resource):
         Column("Pinning", "string", ".spec.cores.pinning"),
         Column("Headroom", "number", ".spec.placement.headroomPercent"),
         Column("Priority", "integer", ".spec.priority"),
-        READY,
-        AGE,
-        READY_MESSAGE,
+        *READY_COLUMNS,
     )
 
     spec: CarbonPolicySpec = CarbonPolicySpec()

@@ -19,7 +19,13 @@ def rules(*checks: tuple[str, str]) -> dict[str, Any]:
     return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in checks]}
 
 
+def checked_by(*checks: tuple[str, str]) -> ConfigDict:
+    """The same, as the `model_config` of a model whose fields must agree with each other."""
+    return ConfigDict(json_schema_extra=rules(*checks))
+
+
 Timestamp = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+Name = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 Priority = Annotated[int, Field(ge=-(2**31), le=2**31 - 1)]
 
 _LABEL_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -32,12 +38,10 @@ LabelValue = Annotated[str, Field(max_length=63, pattern=rf"^({_LABEL_NAME})?$")
 class Expression(Model):
     """One requirement on a label."""
 
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            (
-                "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
-                "In and NotIn need values; Exists and DoesNotExist take none",
-            )
+    model_config = checked_by(
+        (
+            "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+            "In and NotIn need values; Exists and DoesNotExist take none",
         )
     )
 
@@ -103,9 +107,13 @@ class Column(NamedTuple):
     wide: bool = False
 
 
-READY = Column("Ready", "string", '.status.conditions[?(@.type=="Ready")].status')
-READY_MESSAGE = Column("Message", "string", '.status.conditions[?(@.type=="Ready")].message', wide=True)
 AGE = Column("Age", "date", ".metadata.creationTimestamp")
+# The last columns of every resource that has a Ready condition.
+READY_COLUMNS = (
+    Column("Ready", "string", '.status.conditions[?(@.type=="Ready")].status'),
+    AGE,
+    Column("Message", "string", '.status.conditions[?(@.type=="Ready")].message', wide=True),
+)
 
 
 class Resource(Model):

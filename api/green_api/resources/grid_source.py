@@ -4,13 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from green_api.resources.common import Model, rules
+from green_api.resources.common import Model, Name, checked_by
 
 # Well above the dirtiest grid, and well below a figure given in the wrong unit by a factor of a thousand.
 MAX_GRAMS_PER_KWH = 5000
 
 GramsPerKwh = Annotated[float, Field(ge=0, le=MAX_GRAMS_PER_KWH)]
-Name = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 Key = Annotated[str, Field(max_length=253, pattern=r"^[-._a-zA-Z0-9]+$")]
 Url = Annotated[str, Field(max_length=2048, pattern=r"^https?://[^/?# ]+(/[^?# ]*)?$")]
 Heading = Annotated[str, Field(min_length=1, max_length=200)]
@@ -93,10 +92,8 @@ class WattTimeSource(Model):
 class NesoSource(Model):
     """NESO: the average intensity of generation in Great Britain, or in one region of it. Needs no key."""
 
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            ("!(has(self.regionId) && has(self.postcode))", "give regionId or postcode, not both")
-        )
+    model_config = checked_by(
+        ("!(has(self.regionId) && has(self.postcode))", "give regionId or postcode, not both")
     )
 
     region_id: Annotated[int, Field(ge=1, le=18)] | None = None

@@ -1,4 +1,4 @@
-"""GridZone."""
+"""The GridZone resource. `grid_source` has the sources of its data."""
 
 from typing import Annotated, Literal
 
@@ -6,9 +6,7 @@ from pydantic import Field
 
 from green_api.kube import kinds
 from green_api.resources.common import (
-    AGE,
-    READY,
-    READY_MESSAGE,
+    READY_COLUMNS,
     Column,
     ConfigurationStatus,
     LabelSelector,
@@ -92,9 +90,7 @@ class GridZone(Resource):
         Column("History(h)", "integer", ".status.historyHours", wide=True),
         Column("PUE", "number", ".spec.pue"),
         Column("Nodes", "integer", ".status.nodes"),
-        READY,
-        AGE,
-        READY_MESSAGE,
+        *READY_COLUMNS,
     )
 
     spec: GridZoneSpec

@@ -1,20 +1,19 @@
-"""PowerProfile."""
+"""The PowerProfile resource, in which an administrator states what some nodes draw."""
 
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from green_api.kube import kinds
 from green_api.resources.common import (
-    AGE,
-    READY,
-    READY_MESSAGE,
+    READY_COLUMNS,
     Column,
     ConfigurationStatus,
     LabelSelector,
     Model,
     Priority,
     Resource,
+    checked_by,
     rules,
 )
 
@@ -41,23 +40,20 @@ class Performance(Model):
 class PowerProfileSpec(Model):
     """What some nodes draw, and how much work they do for it."""
 
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            ("has(self.idleWatts) == has(self.peakWatts)", "give both idleWatts and peakWatts, or neither"),
-            (
-                "!has(self.idleWatts) || !has(self.peakWatts) || self.peakWatts >= self.idleWatts",
-                "peakWatts must be at least idleWatts",
-            ),
-            (
-                "has(self.gpuIdleWatts) == has(self.gpuPeakWatts)",
-                "give both gpuIdleWatts and gpuPeakWatts, or neither",
-            ),
-            (
-                "!has(self.gpuIdleWatts) || !has(self.gpuPeakWatts) "
-                "|| self.gpuPeakWatts >= self.gpuIdleWatts",
-                "gpuPeakWatts must be at least gpuIdleWatts",
-            ),
-        )
+    model_config = checked_by(
+        ("has(self.idleWatts) == has(self.peakWatts)", "give both idleWatts and peakWatts, or neither"),
+        (
+            "!has(self.idleWatts) || !has(self.peakWatts) || self.peakWatts >= self.idleWatts",
+            "peakWatts must be at least idleWatts",
+        ),
+        (
+            "has(self.gpuIdleWatts) == has(self.gpuPeakWatts)",
+            "give both gpuIdleWatts and gpuPeakWatts, or neither",
+        ),
+        (
+            "!has(self.gpuIdleWatts) || !has(self.gpuPeakWatts) || self.gpuPeakWatts >= self.gpuIdleWatts",
+            "gpuPeakWatts must be at least gpuIdleWatts",
+        ),
     )
 
     node_selector: LabelSelector = LabelSelector()
@@ -95,9 +91,7 @@ class PowerProfile(Resource):
         Column("Idle W", "number", ".spec.idleWatts"),
         Column("Peak W", "number", ".spec.peakWatts"),
         Column("Nodes", "integer", ".status.nodes"),
-        READY,
-        AGE,
-        READY_MESSAGE,
+        *READY_COLUMNS,
     )
 
     spec: PowerProfileSpec

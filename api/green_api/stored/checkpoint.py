@@ -15,9 +15,6 @@ from green_api.objects.meta import Metadata, Part
 from green_api.stored.totals import ZERO, Day, Figures, Group
 from green_api.times import moment
 
-KIND = "books"  # as in the ConfigMap's name, `green-books-a0`
-VERSION = 1
-
 MAX_RECEIPTS = 20_000  # The scheduler keeps this many PodCarbons, and a checkpoint holds this many pods.
 MAX_NODES = 10_000
 

@@ -7,7 +7,7 @@ the scheduler and the kind, and states the version of its format.
 import logging
 import zlib
 from collections.abc import AsyncIterator
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -15,7 +15,9 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.objects.others import ConfigMap
-from green_api.stored import totals
+from green_api.stored.checkpoint import Chunk
+from green_api.stored.learned import Curves, Runs, StoredZone
+from green_api.stored.totals import Week
 
 log = logging.getLogger(__name__)
 
@@ -29,32 +31,36 @@ def pack(value: object) -> bytes:
     return zlib.compress(msgspec.msgpack.encode(value))
 
 
+class Format(NamedTuple, Generic[T]):
+    """One kind of stored value."""
+
+    kind: str  # as in the names of its ConfigMaps
+    model: type[T]
+    version: int
+    is_disposable: bool = False  # whether it holds only what can be worked out or learned again
+
+
+TOTALS = Format("totals", Week, version=1)  # one entry a week, named for its Monday, as in `2026-03-02`
+CHECKPOINTS = Format("books", Chunk, version=1, is_disposable=True)
+CURVES = Format[Curves]("curves", Curves, version=1, is_disposable=True)
+RUNS = Format[Runs]("runs", Runs, version=1, is_disposable=True)
+HISTORY = Format("history", StoredZone, version=1)  # one entry a grid zone
+
+
 class Reader(Generic[T]):
     """Reads all the ConfigMaps of one kind.
 
     One that is damaged, or that a later release wrote, is listed in `unreadable` and must be left as it is.
-    The exception is a damaged one of a kind that `is_disposable`, which holds only what can be worked out or
-    learned again. That counts as absent.
+    The exception is a damaged one of a disposable kind, which counts as absent.
     """
 
-    def __init__(
-        self,
-        client: Client,
-        namespace: str,
-        scheduler_name: str,
-        kind: str,
-        model: type[T],
-        version: int,
-        *,
-        is_disposable: bool = False,
-    ) -> None:
+    def __init__(self, client: Client, namespace: str, scheduler_name: str, stored_as: Format[T]) -> None:
         self._client = client
         self._namespace = namespace
-        self._prefix = f"{scheduler_name}-{kind}"
-        self._labels = {names.STORE: kind, names.STORED_BY: scheduler_name}
-        self._model = model
-        self._version = str(version)
-        self._is_disposable = is_disposable
+        self._format = stored_as
+        self._prefix = f"{scheduler_name}-{stored_as.kind}"
+        self._labels = {names.STORE: stored_as.kind, names.STORED_BY: scheduler_name}
+        self._version = str(stored_as.version)
         self.unreadable: dict[str, str] = {}  # the reason, by the entry's name
 
     async def load(self, only: str | None = None) -> dict[str, T]:
@@ -96,19 +102,18 @@ class Reader(Generic[T]):
         if (version := found.data.get("version")) != self._version:
             raise ValueError(f"its format is version {version}, and this release reads {self._version}")
         unpacked = zlib.decompressobj().decompress(found.binary_data.get("packed", b""), _MAX_UNPACKED_BYTES)
-        return msgspec.msgpack.decode(unpacked, type=self._model)
+        return msgspec.msgpack.decode(unpacked, type=self._format.model)
 
     def _reason_to_leave(self, found: ConfigMap, error: Exception) -> str | None:
         """Returns None if the ConfigMap may be overwritten."""
         version = found.data.get("version", "")
         if version.isdecimal() and version != self._version:
             return f"{error}; upgrade to the release that wrote it"
-        if self._is_disposable:
+        if self._format.is_disposable:
             log.warning("the ConfigMap %s is damaged, and will be replaced: %s", found.metadata.key, error)
             return None
         return f"it is damaged ({error}); delete it, and the scheduler stores again what it still has"
 
 
-def weeks_reader(client: Client, namespace: str, scheduler_name: str) -> Reader[totals.Week]:
-    """Reads the totals. Each entry is one week, named for its Monday, as in `2026-03-02`."""
-    return Reader(client, namespace, scheduler_name, totals.KIND, totals.Week, totals.VERSION)
+def weeks_reader(client: Client, namespace: str, scheduler_name: str) -> Reader[Week]:
+    return Reader(client, namespace, scheduler_name, TOTALS)

@@ -1,16 +1,14 @@
-"""The stored forms of what the scheduler learns: each node's power curve, and how long workloads run.
+"""The stored forms of what the scheduler learns: power curves, run times, and each grid zone's history.
 
-Fields are stored by position. So a field may be added at the end, with a default, but not moved or removed.
+Every later version must be able to read them. So a field may be added at the end, with a default, but not
+moved, renamed or removed.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct
-
-CURVES_KIND = "curves"  # as in the ConfigMap's name, `green-curves-SHARD`
-RUNS_KIND = "runs"  # as in `green-runs`
-VERSION = 1
 
 # For each band of load: its mean load and watts, the seconds of readings behind it, and its age in seconds.
 Bands = Sequence[tuple[float, float, float, float]]
@@ -33,3 +31,28 @@ class Run(Struct, array_like=True, frozen=True, gc=False):
 
 Curves = dict[str, StoredCurve]  # by node
 Runs = dict[str, tuple[Run, ...]]  # by family of workloads, the oldest run first
+
+
+GAP = -1  # the value of a step that has no data
+
+
+class StoredSeries(msgspec.Struct):
+    """Steps in time, as whole numbers and with lengths in place of times, because those compress well."""
+
+    start: int  # milliseconds since 1970
+    lengths: list[int]  # milliseconds
+    values: list[int]  # thousandths of a g/kWh or of a percent, or GAP
+
+    def __post_init__(self) -> None:
+        if len(self.lengths) != len(self.values):
+            raise ValueError("a series is damaged")
+
+
+class StoredZone(msgspec.Struct):
+    meaning: str  # the `Source.meaning` of the source that gave this data
+    intensity: tuple[StoredSeries, StoredSeries]  # the actual values, and the source's forecast
+    renewable: tuple[StoredSeries, StoredSeries]
+    on_record: StoredSeries  # the forecast that is yet to be compared with actual values
+    error_seconds: float  # the sum of relative errors, each multiplied by how long it held
+    seconds: float  # the time that this sum covers
+    unused_since: float | None = None  # when the zone was deleted, or given another source

@@ -10,9 +10,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-KIND = "totals"  # as in the ConfigMap's name, `green-totals-MONDAY`
-VERSION = 1
-
 DAY_SECONDS = 86_400
 OTHER = "(other)"  # stands for the names that were merged to keep a day within its size
 MAX_ROWS = 5000  # in one day

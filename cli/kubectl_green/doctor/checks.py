@@ -27,7 +27,7 @@ from green_api.objects.pod import Pod
 from green_api.readings import Health, Reading
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.carbon_policy import CarbonPolicy
-from green_api.resources.generate import RESOURCES, definition
+from green_api.resources.definitions import RESOURCES, definition
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_api.times import parse_time

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from green_api.stored.zones import GAP, StoredSeries, StoredZone
+from green_api.stored.learned import GAP, StoredSeries, StoredZone
 from green_scheduler.core.model.series import (
     DAY,
     EMPTY,

@@ -7,7 +7,7 @@ import pytest
 
 from green_scheduler.core.model import events
 from green_scheduler.core.model.decisions import Bind, Defer, Hold, Observed, Undefer, Ungate
-from green_scheduler.core.model.explain import explain_observed
+from green_scheduler.core.model.explain import started
 from tests.scheduler.builders import container, node, pod, policy, profile, reading, zone
 from tests.scheduler.deferral.day import DIP, GATE, HOUR, MIDNIGHT, Day, job, task
 
@@ -234,7 +234,7 @@ def test_observe_records_the_plan_and_changes_nothing():
         item["spec"]["nodeName"] = "n"
         day.add(item)
     assert [each.timing.start for each in day.all(Observed)] == [MIDNIGHT + 3 * HOUR] * 2
-    assert "75% less" in explain_observed(day.all(Observed)[0])
+    assert "75% less" in started(day.all(Observed)[0].timing)
 
     ours = task("ours", containers=[container("1", limit="1")])
     assert day.start_of(ours) == 0

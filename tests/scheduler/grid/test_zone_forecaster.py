@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from green_api.resources.grid_source import Source
 from green_api.stored.config_maps import MAX_PACKED_BYTES
-from green_api.stored.zones import StoredZone
+from green_api.stored.learned import StoredZone
 from green_scheduler.core.model import series as splice
 from green_scheduler.core.model.series import Series
 from green_scheduler.forecast.history import Answer, Track, ZoneMemory

@@ -2,7 +2,7 @@
 
 import pytest
 
-from green_api.resources.scaler_modes import OffHours, Tier
+from green_api.resources.carbon_aware_scaler import OffHours, Tier
 from green_api.times import parse_time
 from green_scheduler.core.controllers.scaling.ceilings import affordable, off_hours, tier_at
 

@@ -1,4 +1,4 @@
-"""How long earlier runs took."""
+"""Remembers how long the last few runs of each family took. A family is a workload that recurs."""
 
 import zlib
 from statistics import median
@@ -12,7 +12,7 @@ _RUNS_KEPT = 5
 
 
 def tag_of(uid: str) -> int:
-    """Two bytes, as whole UIDs would not fit in the ConfigMap."""
+    """Tells runs apart in two bytes, as whole UIDs would not fit in the ConfigMap."""
     return zlib.crc32(uid.encode()) % 0xFFFF + 1
 
 
@@ -34,7 +34,7 @@ class RunTimes:
         self.runs = dict(stored) | ({} if replace else self.runs)
 
     def add(self, family: str, run: Run) -> None:
-        """After a restart, the runs that still exist are all seen again."""
+        """Ignores a run that is known already, since after a restart all that still exist are seen again."""
         before = self.runs.get(family, ())
         if any(each.ended == run.ended and each.tag in (run.tag, 0) for each in before):
             return

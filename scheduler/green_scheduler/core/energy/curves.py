@@ -51,26 +51,25 @@ class PowerCurves(Index):
         self.cluster.forget()
 
     def node_counts(self) -> dict[str, int]:
-        counts = np.bincount(self._claims(), minlength=len(self._profiles))
+        counts = np.bincount(self._profile_numbers(), minlength=len(self._profiles))
         return {each.metadata.name: int(count) for each, count in zip(self._profiles, counts, strict=False)}
 
     def draw(self, work: WorkloadType) -> Draw:
         draws = self._draws()
         if work not in draws:
-            draws[work] = self._columns.draw(work, [each.spec for each in self._profiles], self._claims())
+            specs = [each.spec for each in self._profiles]
+            draws[work] = self._columns.draw(work, specs, self._profile_numbers())
         return draws[work]
 
     def model(self, row: int) -> NodeModel:
         if row not in self._models:
             model = learner.model if (learner := self._learners.get(row)) else typical_model(1)
-            if (position := self._claims().item(row)) < len(self._profiles):
-                model = model.overridden_by(self._profiles[position])
-            self._models[row] = model
+            self._models[row] = model.overridden_by(profile) if (profile := self._profile(row)) else model
         return self._models[row]
 
     def performance(self, row: int, work: WorkloadType) -> float:
-        position, model = self._claims().item(row), self.model(row)
-        stated = rating_of(self._profiles[position].spec, work) if position < len(self._profiles) else None
+        profile, model = self._profile(row), self.model(row)
+        stated = rating_of(profile.spec, work) if profile else None
         return stated or (model.performance if model.known else 1.0)
 
     def performances(self, work: WorkloadType) -> Floats:
@@ -85,7 +84,7 @@ class PowerCurves(Index):
     def observe(
         self, row: int, load: float, watts: float, seconds: float, meter: str, rapl_watts: float | None = None
     ) -> None:
-        """One measured interval, without the GPUs."""
+        """Learns from one measured interval. The watts leave out the GPUs."""
         if (learner := self._learners.get(row)) and learner.observe(load, watts, seconds, meter, rapl_watts):
             self._refresh(row)
             if learner.has_fit:
@@ -105,8 +104,7 @@ class PowerCurves(Index):
         cpus, by_size = self._learners[row].size[0], self._unmetered_by_size()
         if cpus not in by_size:
             by_size[cpus] = self._columns.unmetered(cpus)
-        position = self._claims().item(row)
-        if position < len(self._profiles) and self._profiles[position].spec.peak_watts is not None:
+        if (profile := self._profile(row)) and profile.spec.peak_watts is not None:
             model = self.model(row)
             return by_size[cpus]._replace(whole=model.curve, origin=model.origin)
         return by_size[cpus]
@@ -152,13 +150,14 @@ class PowerCurves(Index):
     def _draws(self) -> dict[WorkloadType, Draw]:
         return self.cluster.remember("draws", dict[WorkloadType, Draw])
 
-    def _claims(self) -> Ints:
-        def compute() -> Ints:
-            return first_match(
-                self.cluster, [label_selector(each.spec.node_selector) for each in self._profiles]
-            )
+    def _profile(self, row: int) -> PowerProfile | None:
+        number = self._profile_numbers().item(row)
+        return self._profiles[number] if number < len(self._profiles) else None
 
-        return self.cluster.remember("profiles", compute)
+    def _profile_numbers(self) -> Ints:
+        """For each node, the position of its PowerProfile, or one past the last if it has none."""
+        selectors = (label_selector(each.spec.node_selector) for each in self._profiles)
+        return self.cluster.remember("profiles", lambda: first_match(self.cluster, list(selectors)))
 
 
 def _differ(old: NodeModel, new: NodeModel) -> bool:

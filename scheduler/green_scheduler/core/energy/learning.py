@@ -1,4 +1,7 @@
-"""One node's model as its labels and then its own readings tell it."""
+"""Learns one node's power curve from its readings, starting from the catalogue's curve, the prior.
+
+Readings are averaged in bands of load (`LoadBands`), and a smooth curve is fitted through the bands (`fit`).
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,17 +12,15 @@ import numpy as np
 
 from green_api.readings import RAPL
 from green_api.stored.learned import Bands, StoredCurve
-from green_scheduler.core.energy.catalogue import labels
-from green_scheduler.core.energy.catalogue.lookup import look_up
+from green_scheduler.core.energy.catalogue.lookup import instance_type, look_up
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.power import LOADS, STEPS, NodeModel, PowerCurve, plausible_cpus
 
-# Standard deviations, as shares of the watts: of a one-second reading, of the bend from one step to the
-# next, and of the prior's word on idle and peak.
-_NOISE, _BEND, _PRIOR = 0.02, 0.04, 0.3
-# And of what no number of readings averages away: how warm the chip was, and the kind of work.
-_BIAS = 0.02
-
+# The fit expects these errors, each a standard deviation as a share of the watts.
+_NOISE = 0.02  # of a reading of one second
+_BIAS = 0.02  # that no number of readings averages away: how warm the chip was, and the kind of work
+_BEND = 0.04  # of the change in slope from one step of the curve to the next
+_PRIOR = 0.3  # of the prior's idle and peak
 _BENDS = np.diff(np.eye(STEPS + 1), 2, axis=0) / _BEND
 _STIFFNESS = _BENDS.T @ _BENDS
 
@@ -33,8 +34,8 @@ class Evidence(NamedTuple):
 def fit(evidence: Sequence[Evidence], prior: PowerCurve) -> PowerCurve:
     """Penalised least squares. The evidence is in order of load."""
     lowest, highest = evidence[0], evidence[-1]
-    # A meter that sees part of a node sees a part of its idle power, so that is scaled. One reading near
-    # idle says nothing of what work adds, so that is not.
+    # The prior fills in the two ends. Its idle is scaled to the readings, since a meter may see only part of
+    # the node. Its rise to the peak is kept, since a reading near idle says nothing of what work adds.
     idle = lowest.watts * prior.at(0) / prior.at(lowest.load)
     peak = highest.watts + prior.at(1) - prior.at(highest.load)
 
@@ -57,7 +58,7 @@ _DRIFT, _GROWTH = 0.02, 1.5
 # Half-lives: of readings that newer ones at the same load replace, and of a load that is no longer seen.
 _REPLACED_SECONDS = 300.0
 _FORGOTTEN_SECONDS = 2 * 24 * 3600.0
-# Past this, what is left to learn of a band is not noise but the kind of work. Below that, it is forgotten.
+# A band counts for at most 30 s of readings, as more would not lessen `_BIAS`. Under 0.1 s it is forgotten.
 _MAX_SECONDS, _MIN_SECONDS = 30.0, 0.1
 _ROUND_SECONDS = 3600.0
 
@@ -117,7 +118,7 @@ class LoadBands:
 
     @property
     def lowest_watts(self) -> float:
-        """Of the last hour or two, so that one false reading does not hold the idle power down for ever."""
+        """Covers the last hour or two, so that one false reading does not hold the idle power down."""
         return min(self._latest, self._lowest, self._lowest_before)
 
     def evidence(self) -> list[Evidence]:
@@ -143,23 +144,23 @@ _MIN_WATTS, _MAX_WATTS, _MAX_WATTS_PER_CPU = 0.1, 2000, 100
 
 
 def size_of(node: Node) -> tuple[float, str]:
-    return plausible_cpus(node), labels.instance_type(node)
+    return plausible_cpus(node), instance_type(node)
 
 
 class CurveLearner:
-    """Each meter has its own learner, since RAPL and the wall see different things. The latest one speaks."""
+    """Each meter has its own bands, since RAPL sees less than a whole-node meter. The latest meter counts."""
 
     def __init__(self, node: Node) -> None:
         self.size = size_of(node)
         self.model = self._prior = look_up(node)
         self.fitted_seconds = 0.0  # of the readings that the model rests on
-        self._by_rapl: NodeModel | None = None  # while a whole-node meter speaks
+        self._by_rapl: NodeModel | None = None  # only while the latest meter is a whole-node one
         self._meter, self._least_band, self._has_seen_idle = "", math.inf, False
-        self._learners: dict[str, LoadBands] = {}
+        self._by_meter: dict[str, LoadBands] = {}
 
     @property
     def ranked(self) -> NodeModel:
-        """For placement, which compares slopes: readings at one load show none."""
+        """The model for placement, which compares slopes. It is the prior until readings show a slope."""
         return self.model if _is_learned(self.model) else self._prior
 
     @property
@@ -182,7 +183,7 @@ class CurveLearner:
         """
         if self._has_seen_idle or not self._meter:
             return self._least_band
-        return min(self._learners[self._meter].lowest_watts, self._least_band)
+        return min(self._by_meter[self._meter].lowest_watts, self._least_band)
 
     @property
     def has_fit(self) -> bool:
@@ -203,30 +204,30 @@ class CurveLearner:
         changed = meter != self._meter
         for name, seen in ({RAPL: rapl_watts} | {meter: watts}).items():
             if seen:
-                if name not in self._learners:
-                    self._learners[name] = LoadBands([])
-                changed |= self._learners[name].observe(min(load, 1.0), seen, seconds)
+                if name not in self._by_meter:
+                    self._by_meter[name] = LoadBands([])
+                changed |= self._by_meter[name].observe(min(load, 1.0), seen, seconds)
         if changed:
             self._meter = meter
             self._refit()
         return changed
 
     def to_stored(self) -> StoredCurve:
-        bands = self._learners[self._meter].bands()
+        bands = self._by_meter[self._meter].bands()
         rounded = [(round(load, 3), round(watts, 2), round(s, 1), age // 1) for load, watts, s, age in bands]
         return StoredCurve(self.size, self._meter, rounded)
 
     def restore(self, stored: StoredCurve) -> None:
-        self._meter, self._learners = stored.meter, {stored.meter: LoadBands(stored.bands)}
+        self._meter, self._by_meter = stored.meter, {stored.meter: LoadBands(stored.bands)}
         self._refit()
 
     def _refit(self) -> None:
-        evidence = self._learners[self._meter].evidence() if self._meter else []
+        evidence = self._by_meter[self._meter].evidence() if self._meter else []
         self._least_band = min((each.watts for each in evidence), default=math.inf)
         self._has_seen_idle = bool(evidence) and evidence[0].load <= _NEAR_IDLE
         self.fitted_seconds = sum(each.seconds for each in evidence)
         self.model = _fitted(evidence, self._prior) if evidence else self._prior
-        beside = self._learners[RAPL].evidence() if self._meter != RAPL and RAPL in self._learners else []
+        beside = self._by_meter[RAPL].evidence() if self._meter != RAPL and RAPL in self._by_meter else []
         self._by_rapl = _fitted(beside, self._prior) if beside else None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from green_api.resources.grid_zone import GridZone
 from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.policies import by_precedence
-from green_scheduler.core.energy.catalogue import labels
+from green_scheduler.core.energy.catalogue.lookup import region_of
 from green_scheduler.core.energy.catalogue.tables import Region
 from green_scheduler.core.energy.cost import Outlook, cost
 from green_scheduler.core.energy.matching import first_match, typical
@@ -41,7 +41,7 @@ class Grids(Index):
         self._region_of = cluster.table.column(np.intp)
 
     def node_changed(self, row: int, node: Node | None) -> None:
-        region = labels.region(node) if node else None
+        region = region_of(node) if node else None
         if region not in self._regions:
             self._regions.append(region)
         self._region_of.values[row] = self._regions.index(region)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from green_api import names
 from green_api.times import format_time
-from green_scheduler.core.model.decisions import Bind, Observed, Repin, Repinned, Unpin
+from green_scheduler.core.model.decisions import Bind, Repin, Repinned, Unpin
 from green_scheduler.core.model.placement import Pin, Ranking, Timing, Unpinned
 from green_scheduler.core.model.pod import PodSnapshot
 
@@ -38,10 +38,6 @@ def explain(bind: Bind) -> str:
     """Answers all three questions in one message."""
     placement = f"{placed(bind)}; {pinned(bind.pin)}."
     return f"{started(bind.timing)} {placement}" if bind.timing else placement
-
-
-def explain_observed(observed: Observed) -> str:
-    return f"{started(observed.timing)} {would_place(observed.ranking)}"
 
 
 # When.

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from green_api import names
-from green_api.objects.lease import Lease
+from green_api.objects.others import Lease
 from green_api.times import moment
 
 _LEASE_SUFFIX = "-scheduler"

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from green_api.resources.scaler_modes import Deadline
+from green_api.resources.carbon_aware_scaler import Deadline
 
 
 class Point(NamedTuple):

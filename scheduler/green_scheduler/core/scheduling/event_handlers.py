@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from green_api.objects import node as api
 from green_api.objects import others
-from green_api.objects.lease import Lease
+from green_api.objects.others import Lease
 from green_api.times import moment
 from green_scheduler.core.framework.cluster_events import NAMESPACE_CHANGED, NODE_CHANGED, ClusterEvent
 from green_scheduler.core.framework.framework import Framework

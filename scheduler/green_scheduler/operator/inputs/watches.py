@@ -21,9 +21,9 @@ from green_api.kube.client import Client
 from green_api.kube.kinds import Kind
 from green_api.kube.watch import Watch
 from green_api.objects import others, storage
-from green_api.objects.lease import Lease
 from green_api.objects.meta import HasMetadata
 from green_api.objects.node import Node
+from green_api.objects.others import Lease
 from green_api.objects.pod import Pod
 from green_api.objects.workload import Workload
 from green_scheduler.core.model.events import Event, NodeGone, ObjectSeen, PodGone, WorkloadSeen

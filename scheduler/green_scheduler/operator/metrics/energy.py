@@ -20,13 +20,18 @@ _LINES_PER_TURN = 2000
 _MAX_NODES = 1000
 
 
+def _counter(name: str, text: str, *labels: str) -> CounterMetricFamily:
+    return CounterMetricFamily(_PREFIX + name, text, labels=["namespace", *labels])
+
+
+def _node_gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"{_PREFIX}node_{name}", text, labels=["node", *labels])
+
+
 def pod_families() -> list[Metric]:
-    labels = ["namespace", "pod"]
     return [
-        CounterMetricFamily(_PREFIX + "pod_energy_joules", "A running pod's energy.", labels=labels),
-        CounterMetricFamily(
-            _PREFIX + "pod_carbon_grams", "A running pod's carbon, where it is known.", labels=labels
-        ),
+        _counter("pod_energy_joules", "A running pod's energy.", "pod"),
+        _counter("pod_carbon_grams", "A running pod's carbon, where it is known.", "pod"),
     ]
 
 
@@ -44,21 +49,15 @@ class EnergyMetrics(Collector):
         yield from self._curves()
 
     def _by_namespace(self) -> Iterator[Metric]:
-        energy = CounterMetricFamily(
-            _PREFIX + "energy_joules",
+        energy = _counter(
+            "energy_joules",
             "Energy at the nodes, measured or estimated. With (idle), (system) and (unmetered) it is all "
             "that they drew.",
-            labels=["namespace", "source"],
+            "source",
         )
-        carbon = CounterMetricFamily(
-            _PREFIX + "carbon_grams", "Location-based carbon, with PUE.", labels=["namespace"]
-        )
-        embodied = CounterMetricFamily(
-            _PREFIX + "embodied_grams", "The share of the hardware's embodied carbon.", labels=["namespace"]
-        )
-        missing = CounterMetricFamily(
-            _PREFIX + "missing_grid_seconds", "Pod time for which the grid had no data.", labels=["namespace"]
-        )
+        carbon = _counter("carbon_grams", "Location-based carbon, with PUE.")
+        embodied = _counter("embodied_grams", "The share of the hardware's embodied carbon.")
+        missing = _counter("missing_grid_seconds", "Pod time for which the grid had no data.")
         saved = GaugeMetricFamily(
             _PREFIX + "saved_grams",
             "Estimated savings by time and by place. They may fall.",
@@ -105,14 +104,9 @@ class EnergyMetrics(Collector):
             name = f"{family.name}_total"
             yield f"# HELP {name} {family.documentation}\n# TYPE {name} counter\n".encode()
             for start in range(0, len(samples), _LINES_PER_TURN):
-                yield "".join(
-                    _line(name, *each) for each in samples[start : start + _LINES_PER_TURN]
-                ).encode()
+                turn = samples[start : start + _LINES_PER_TURN]
+                yield "".join(_line(name, key, value) for key, value in turn).encode()
                 await asyncio.sleep(0)
-
-
-def _node_gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"{_PREFIX}node_{name}", text, labels=["node", *labels])
 
 
 def _line(name: str, key: str, value: float) -> str:

@@ -15,9 +15,8 @@ from green_api.defects import keep_running
 from green_api.kube import kinds
 from green_api.kube.backoff import persistently
 from green_api.kube.client import ApiError, Client
-from green_api.stored import totals
-from green_api.stored.checkpoint import KIND, VERSION, Checkpoint, Chunk
-from green_api.stored.config_maps import MAX_PACKED_BYTES, pack
+from green_api.stored.checkpoint import Checkpoint, Chunk
+from green_api.stored.config_maps import CHECKPOINTS, MAX_PACKED_BYTES, TOTALS, pack
 from green_api.stored.totals import DAY_SECONDS, MAX_ROWS, Day, Week, week_of
 from green_api.times import moment
 from green_scheduler.core.engine import Engine
@@ -113,8 +112,8 @@ class CheckpointStore:
     """
 
     def __init__(self, client: Client, namespace: str, scheduler_name: str) -> None:
-        self._weeks = Store(client, namespace, scheduler_name, totals.KIND, Week, totals.VERSION)
-        self._chunks = Store(client, namespace, scheduler_name, KIND, Chunk, VERSION, is_disposable=True)
+        self._weeks = Store(client, namespace, scheduler_name, TOTALS)
+        self._chunks = Store(client, namespace, scheduler_name, CHECKPOINTS)
         self._serial = 0
         self._chunk_names: set[str] = set()
         self._pruned_in = 0  # the week in which old weeks were last deleted
@@ -145,9 +144,7 @@ class CheckpointStore:
         """Returns the checkpoint's size in bytes, or None if the totals could not all be stored."""
         # zlib lets other threads run, which msgspec does not.
         packed = await asyncio.to_thread(zlib.compress, msgspec.msgpack.encode(checkpoint))
-        await self._save_chunks(
-            [packed[at : at + _CHUNK_BYTES] for at in range(0, len(packed), _CHUNK_BYTES)]
-        )
+        await self._save_chunks(packed)
         complete = [day for day in checkpoint.days if week_of(day.number) not in checkpoint.partial_weeks]
         return len(packed) if await self._save_weeks(complete, checkpoint.watermark) else None
 
@@ -175,7 +172,8 @@ class CheckpointStore:
         weeks = (await self._weeks.load(monday)).values()
         return any(week.watermark > checkpoint.watermark + _RECOVERABLE_SECONDS for week in weeks)
 
-    async def _save_chunks(self, pieces: list[bytes]) -> None:
+    async def _save_chunks(self, packed: bytes) -> None:
+        pieces = [packed[at : at + _CHUNK_BYTES] for at in range(0, len(packed), _CHUNK_BYTES)]
         serial = self._serial + 1
         side = "ab"[serial % 2]
         chunks = {f"{side}{at}": Chunk(serial, len(pieces), piece) for at, piece in enumerate(pieces)}

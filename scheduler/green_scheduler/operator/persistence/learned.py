@@ -12,7 +12,8 @@ from collections.abc import Callable
 from green_api.kube import kinds
 from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
-from green_api.stored.learned import CURVES_KIND, RUNS_KIND, VERSION, Curves, Runs
+from green_api.stored.config_maps import CURVES, RUNS
+from green_api.stored.learned import Runs
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.events import CurvesRestored, CurvesStored, Event, RunsRestored
 from green_scheduler.operator.persistence.store import Store
@@ -35,7 +36,7 @@ class CurveStore:
     ) -> None:
         self._engine = engine
         self._apply = apply
-        self._store = Store[Curves](client, namespace, name, CURVES_KIND, Curves, VERSION, is_disposable=True)
+        self._store = Store(client, namespace, name, CURVES)
         self._shards: set[str] = set()  # those that should exist
 
     async def load(self) -> None:
@@ -76,7 +77,7 @@ class RunTimeStore:
     ) -> None:
         self._engine = engine
         self._apply = apply
-        self._store = Store[Runs](client, namespace, name, RUNS_KIND, Runs, VERSION, is_disposable=True)
+        self._store = Store(client, namespace, name, RUNS)
         self._saved: Runs = {}
 
     async def load(self, replace: bool = False) -> None:

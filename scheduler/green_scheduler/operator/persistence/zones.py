@@ -11,7 +11,8 @@ from green_api.kube import kinds
 from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
 from green_api.resources.grid_zone import GridZone
-from green_api.stored.zones import KIND, VERSION, StoredZone
+from green_api.stored.config_maps import HISTORY
+from green_api.stored.learned import StoredZone
 from green_scheduler.core.model.series import DAY
 from green_scheduler.forecast.history import ZoneMemory
 from green_scheduler.operator.persistence.store import Store
@@ -39,7 +40,7 @@ class ZoneArchive:
     """
 
     def __init__(self, client: Client, namespace: str, scheduler_name: str) -> None:
-        self._store = _store(client, namespace, scheduler_name)
+        self._store = Store(client, namespace, scheduler_name, HISTORY)
         self._memories: dict[str, ZoneMemory] = {}
         self._unused_since: dict[str, float] = {}
         self._wanted: set[str] = set()
@@ -147,16 +148,12 @@ async def read_memories(
     client: Client, namespace: str, scheduler_name: str, zones: Iterable[GridZone]
 ) -> dict[str, ZoneMemory]:
     """Returns the stored memory of each zone's present source, and writes nothing. Raises ApiError."""
-    stored = await _store(client, namespace, scheduler_name).load()
+    stored = await Store(client, namespace, scheduler_name, HISTORY).load()
     return {
         zone.metadata.name: ZoneMemory.from_stored(record)
         for zone in zones
         if (record := stored.get(_entry(zone.metadata.name))) and record.meaning == zone.spec.source.meaning
     }
-
-
-def _store(client: Client, namespace: str, scheduler_name: str) -> Store[StoredZone]:
-    return Store(client, namespace, scheduler_name, KIND, StoredZone, version=VERSION)
 
 
 def _entry(zone: str) -> str:

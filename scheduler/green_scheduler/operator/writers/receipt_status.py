@@ -44,10 +44,10 @@ def note(queue: PodCarbonQueue, decision: decisions.PodDecision, now: float) -> 
             status = reasons(f"{reason}: {why}", where=explain.sentence(str(why)))
             queue.open(pod.key, pod.uid, {"phase": "Pending", **status})
         case decisions.Defer(pod, timing, _, is_known):
-            status = reasons(explain.waiting(pod, timing), when=explain.waiting_until(timing))
-            queue.open(
-                pod.key, pod.uid, {"phase": "Deferred", **status, **_timing(timing)}, is_guess=is_known
+            status = reasons(explain.waiting(pod, timing), when=explain.waiting_until(timing)) | _timing(
+                timing
             )
+            queue.open(pod.key, pod.uid, {"phase": "Deferred", **status}, is_guess=is_known)
         case decisions.Ungate(pod, timing):
             if timing and not pod.ours:
                 when, where = explain.started(timing), "Its own scheduler chooses its node."
@@ -55,7 +55,7 @@ def note(queue: PodCarbonQueue, decision: decisions.PodDecision, now: float) -> 
                 queue.open(pod.key, pod.uid, {"phase": "Pending", **status, **_timing(timing)})
         case decisions.Observed(pod, timing, ranking, node):
             when, where = explain.started(timing), explain.would_place(ranking)
-            status = reasons(explain.explain_observed(decision), when, where) | _timing(timing)
+            status = reasons(f"{when} {where}", when, where) | _timing(timing)
             phase = "Running" if node else "Pending"
             queue.open(pod.key, pod.uid, {"phase": phase, "node": node, **status, **_ranking(ranking)})
         case decisions.Repinned(pod):
@@ -66,9 +66,8 @@ def note(queue: PodCarbonQueue, decision: decisions.PodDecision, now: float) -> 
             queue.follow_up(key, uid, when, {"when": when})
         case decisions.Ended(pod):
             if not pod.bound:
-                queue.finish(
-                    pod.key, pod.uid, now, reasons("It was deleted, or failed, before it had a node.")
-                )
+                status = reasons("It was deleted, or failed, before it had a node.")
+                queue.finish(pod.key, pod.uid, now, status)
         case decisions.FoundEnded(key, uid, node):
             if queue.lacks(key):
                 where = f"Found on {node}; it ended while no scheduler ran."

@@ -57,6 +57,11 @@ class Receipts:
         self._writes = WriteQueue("podcarbons", limiter, capacity=2 * MAX_RECEIPTS)
 
     async def run(self) -> None:
+        await self._take_over()
+        self.queue.follow(self._changed)
+        await keep_running(self._writes.run, self._tidy)
+
+    async def _take_over(self) -> None:
         def warn(error: ApiError) -> None:
             log.warning("%s", error.advice(kinds.POD_CARBONS))
 
@@ -64,8 +69,6 @@ class Receipts:
         self._apply(ReceiptsRead(stored))
         with contained("task", "taking over the PodCarbons"):
             self.queue.restore(stored, self._engine.node_of, time.time())
-        self.queue.follow(self._changed)
-        await keep_running(self._writes.run, self._tidy)
 
     async def _list(self) -> list[StoredReceipt]:
         found = []
@@ -82,9 +85,8 @@ class Receipts:
             metrics.RECORDS_SKIPPED.inc(self.queue.take_skipped())
             if self._writes.is_idle:
                 self.queue.tidy(time.time())
-            await asyncio.sleep(
-                min(max(self.queue.next_wakeup() - time.time(), _TIDY_SECONDS), _IDLE_SECONDS)
-            )
+            seconds = self.queue.next_wakeup() - time.time()
+            await asyncio.sleep(min(max(seconds, _TIDY_SECONDS), _IDLE_SECONDS))
 
     def _changed(self, key: str, has_task: bool) -> None:
         if has_task:

@@ -25,8 +25,7 @@ from green_api.stored.checkpoint import MAX_NODES, MAX_RECEIPTS, Checkpoint, Sto
 from green_api.stored.totals import Figures, Row
 from green_api.times import moment
 from green_scheduler.core.cache.columns import adjust
-from green_scheduler.core.controllers.accounting.meters import counters_in
-from green_scheduler.core.controllers.accounting.node_account import NodeAccount
+from green_scheduler.core.controllers.accounting.node_account import NodeAccount, counters_in
 from green_scheduler.core.controllers.accounting.node_power import NodePowerInfo
 from green_scheduler.core.controllers.accounting.pod_account import AccountFactory, PodAccount, held_gpus
 from green_scheduler.core.controllers.accounting.totals import Totals

@@ -12,7 +12,6 @@ from msgspec import Struct
 
 from green_api.readings import RAPL
 from green_api.stored.totals import IDLE, SYSTEM, UNMETERED, Figures, Row
-from green_scheduler.core.controllers.accounting.meters import Measured
 from green_scheduler.core.controllers.accounting.node_power import GramsPerJoule, NodePowerInfo
 from green_scheduler.core.controllers.accounting.pod_account import Usage
 from green_scheduler.core.controllers.accounting.totals import Totals
@@ -20,6 +19,17 @@ from green_scheduler.core.controllers.accounting.totals import Totals
 # Where GPUs are not measured, one that a pod holds is taken to be this busy.
 _HELD_GPU_LOAD = 0.7
 _NEGLIGIBLE_WATTS = 0.001
+
+
+class Measured(NamedTuple):
+    """What a node's readings say of an interval. A field is None where they are silent or implausible."""
+
+    seconds: float
+    joules: float | None = None  # without `gpu_joules`
+    gpu_joules: float | None = None
+    busy_seconds: float | None = None
+    meter: str = RAPL  # the one that gave `joules`
+    rapl_joules: float | None = None
 
 
 class NodeUse(NamedTuple):

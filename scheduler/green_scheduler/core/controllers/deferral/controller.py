@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from green_api import names
-from green_api.objects.lease import Lease
+from green_api.objects.others import Lease
 from green_api.times import moment
 from green_scheduler.core.cache.faults import cause_of
 from green_scheduler.core.cache.occupancy import Occupancy

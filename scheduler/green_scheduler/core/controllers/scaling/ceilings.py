@@ -9,8 +9,7 @@ from itertools import pairwise
 from typing import get_args
 from zoneinfo import ZoneInfo
 
-from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec
-from green_api.resources.scaler_modes import Day, OffHours, Tier
+from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec, Day, OffHours, Tier
 from green_api.stored.scalers import MAX_REPLICAS, CeilingState, ReplicaPower, SavedCarbon
 from green_scheduler.core.controllers.scaling.review import GridData, Recommendation, add_saving, add_shifted
 from green_scheduler.core.model.series import Series

@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec
-from green_api.resources.scaler_modes import Deadline
+from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec, Deadline
 from green_api.stored.scalers import DeadlineState, PaceSample, ReplicaPower, SavedCarbon, WorkHistory
 from green_api.times import format_time, moment, parse_duration
 from green_scheduler.core.controllers.scaling.allocation import RemainingWork, Schedule, Slots, Stage

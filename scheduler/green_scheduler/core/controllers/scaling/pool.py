@@ -16,8 +16,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec
-from green_api.resources.scaler_modes import Pool
+from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec, Pool
 from green_api.stored.scalers import PoolJobState, PoolQueue, PoolState, ReplicaPower
 from green_api.times import parse_duration
 from green_scheduler.core.controllers.scaling.review import GridData, NoGridData, Recommendation, add_shifted

@@ -1,11 +1,12 @@
-"""A node's model from its labels: by its instance type, else by its processor, else typical."""
+"""Estimates what a node draws from its labels: by its instance type, else its processor, else as typical."""
 
+import re
 from functools import lru_cache
 from statistics import fmean
 
 import numpy as np
 
-from green_scheduler.core.energy.catalogue import instance_types, labels, tables
+from green_scheduler.core.energy.catalogue import tables
 from green_scheduler.core.model.node import ARCHITECTURE, Node
 from green_scheduler.core.model.power import (
     LOADS,
@@ -16,9 +17,47 @@ from green_scheduler.core.model.power import (
     typical_model,
 )
 
+# The labels that say what and where a node is. Of several, the first that the node has counts.
+_TYPE = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
+_REGION = ("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region")
+_GPU = (
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+    "cloud.google.com/gke-accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "eks.amazonaws.com/instance-gpu-name",
+    "k8s.amazonaws.com/accelerator",
+)
+_PROVIDERS = {
+    "k8s.io/cloud-provider-aws": "aws",
+    "eks.amazonaws.com/nodegroup": "aws",
+    "eks.amazonaws.com/compute-type": "aws",
+    "karpenter.k8s.aws/instance-family": "aws",
+    "cloud.google.com/gke-nodepool": "gcp",
+    "kubernetes.azure.com/cluster": "azure",
+}
+
+_NFD = "feature.node.kubernetes.io/"
+# Intel's server processors, by the model number that CPUID gives.
+_INTEL = {
+    "45": "Sandy Bridge",
+    "62": "Ivy Bridge",
+    "63": "Haswell",
+    "79": "Broadwell",
+    "86": "Broadwell",
+    "85": "Skylake",
+    "106": "Ice Lake",
+    "108": "Ice Lake",
+    "158": "Coffee Lake",
+    "143": "Sapphire Rapids",
+    "207": "Emerald Rapids",
+    "173": "Granite Rapids",
+}
+_FIRST_ROME_MODEL, _FIRST_GENOA_MODEL = 48, 16
+
 _UNKNOWN = "unknown"
 _GENERAL_PURPOSE = {"aws": "m5.xlarge", "gcp": "n2-standard-4", "azure": "standard_d4ds_v4"}
-# Newer than the catalogue's data.
+# Processors that are newer than the catalogue's data count as their maker's latest that it has.
 _STAND_INS = {
     "Sapphire Rapids": "Ice Lake",
     "Emerald Rapids": "Ice Lake",
@@ -29,23 +68,24 @@ _STAND_INS = {
 
 
 def look_up(node: Node) -> NodeModel:
-    cpus, processor = plausible_cpus(node), labels.processor(node)
+    cpus, processor = plausible_cpus(node), _processor_family(node)
     model = _by_type(node, cpus, processor) or _by_processor(node, cpus, processor) or typical_model(cpus)
     if node.cpus > cpus:
         model = model._replace(origin=f"{model.origin}, for {cpus} of the CPUs that it claims", known=False)
-    gpu_name = labels.gpu_product(node)
+    gpu_name = _first(node, _GPU)
     return _with_gpu(model, gpu_name) if gpu_name else model
 
 
 def _by_type(node: Node, cpus: float, processor: str | None) -> NodeModel | None:
-    name, provider = labels.instance_type(node), labels.provider(node)
+    name = instance_type(node)
+    provider = next((cloud for label, cloud in _PROVIDERS.items() if label in node.labels), None)
     if provider == "gcp" and name.startswith("custom-"):
         name = f"n1-{name}"
     elif provider != "aws" and name.startswith("m1."):
         return None  # OpenStack's stock flavors share these names with AWS's oldest types
     is_arm = node.labels.get(ARCHITECTURE) == "arm64"
-    if parsed := instance_types.parse(name):
-        instance = tables.instances().get(name) or instance_types.nearest(parsed, cpus)
+    if parsed := tables.parse_type(name):
+        instance = tables.instances().get(name) or tables.nearest_instance(parsed, cpus)
         origin = name if instance.name == name else f"{name} as {instance.name}"
         is_arm = is_arm or parsed.maker == "arm"
     elif provider and not processor:
@@ -59,7 +99,7 @@ def _by_type(node: Node, cpus: float, processor: str | None) -> NodeModel | None
         origin += ", CPU typical"
     model = _model(origin, families, cpus, instance.gib / instance.vcpus)
     model = model._replace(embodied_kg=instance.embodied_kg * cpus / instance.vcpus)
-    # A later generation has a later GPU.
+    # A similar type says nothing of the GPU, since a later generation has a later one.
     return _with_gpu(model, f"{name} {instance.gpu}") if instance.name == name else model
 
 
@@ -89,5 +129,36 @@ def _model(origin: str, families: str, cpus: float, gib_per_cpu: float) -> NodeM
 
 
 def _with_gpu(model: NodeModel, name: str) -> NodeModel:
-    gpu = labels.gpu_named_in(name)
+    gpu = next(filter(None, map(tables.devices().get, re.split("[^a-z0-9]", name.lower()))), None)
     return model._replace(gpu_idle_watts=gpu.idle_watts, gpu_peak_watts=gpu.peak_watts) if gpu else model
+
+
+def instance_type(node: Node) -> str:
+    return _first(node, _TYPE)
+
+
+def region_of(node: Node) -> tables.Region | None:
+    return tables.regions().get(name) if (name := _first(node, _REGION)) else None
+
+
+def _processor_family(node: Node) -> str | None:
+    """The family of a server processor, by Node Feature Discovery's labels."""
+    vendor, family, model = (
+        node.labels.get(f"{_NFD}cpu-model.{key}", "") for key in ("vendor_id", "family", "id")
+    )
+    match vendor, family:
+        case "Intel", "6":
+            # Cascade Lake has Skylake's model number, and one more instruction.
+            is_cascade_lake = model == "85" and f"{_NFD}cpu-cpuid.AVX512VNNI" in node.labels
+            return "Cascade Lake" if is_cascade_lake else _INTEL.get(model)
+        case "AMD", "23" if model.isdecimal():
+            return "EPYC 1st Gen" if int(model) < _FIRST_ROME_MODEL else "EPYC 2nd Gen"
+        case "AMD", "25" if model.isdecimal():
+            return "EPYC 3rd Gen" if int(model) < _FIRST_GENOA_MODEL else "EPYC 4th Gen"
+        case "AMD", "26":
+            return "EPYC 5th Gen"
+    return None
+
+
+def _first(node: Node, keys: tuple[str, ...]) -> str:
+    return next((node.labels[key].lower() for key in keys if key in node.labels), "")

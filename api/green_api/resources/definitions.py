@@ -1,11 +1,6 @@
-"""Writes the CustomResourceDefinitions from the models: `python -m green_api.resources.generate DIR`."""
+"""Derives each CustomResourceDefinition from its model, for `crds/` and for `doctor` to compare with."""
 
-import argparse
-import sys
-from pathlib import Path
 from typing import Any
-
-import yaml
 
 from green_api import names
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
@@ -18,8 +13,6 @@ from green_api.resources.power_profile import PowerProfile
 Schema = dict[str, Any]
 
 RESOURCES: tuple[type[Resource], ...] = (CarbonAwareScaler, CarbonPolicy, GridZone, PodCarbon, PowerProfile)
-
-_HEADER = "# Generated from the models in green_api.resources by `make generate`.\n"
 
 
 def definition(resource: type[Resource]) -> Schema:
@@ -74,26 +67,3 @@ def _structural(schema: Schema, definitions: Schema) -> Schema:
     if fields := schema.pop("properties", None):
         schema["properties"] = {name: _structural(field, definitions) for name, field in fields.items()}
     return schema
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--check", action="store_true", help="write nothing; fail if a file is out of date")
-    arguments = parser.parse_args()
-    for resource in RESOURCES:
-        path = arguments.folder / f"{resource.api.plural}.yaml"
-        text = _HEADER + yaml.dump(definition(resource), Dumper=_Dumper, sort_keys=False, width=110)
-        if not arguments.check:
-            path.write_text(text)
-        elif not path.exists() or path.read_text() != text:
-            sys.exit(f"{path} is out of date; run: make generate")
-
-
-if __name__ == "__main__":
-    main()
