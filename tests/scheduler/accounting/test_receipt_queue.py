@@ -1,11 +1,19 @@
 """The bounds on PodCarbons, and taking them over after a restart."""
 
+import asyncio
+import gc
 from functools import partial
+from types import SimpleNamespace
+
+import msgspec
 
 from green_api.stored.checkpoint import StoredReceipt
+from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import FoundEnded
+from green_scheduler.operator.writers.rate_limiter import RateLimiter
 from green_scheduler.operator.writers.receipt_queue import Delete, PodCarbonQueue
 from green_scheduler.operator.writers.receipt_status import note
+from green_scheduler.operator.writers.receipts import Receipts
 
 DAY = 86_400
 RUNNING = {"phase": "Running", "node": "n", "cpus": "3"}
@@ -194,3 +202,23 @@ def test_details_are_made_once_and_only_for_a_record_that_is_written():
     assert made == []
     [write] = drain(queue)
     assert (made, write.status["message"], write.status["phase"]) == (["kept"], "Placed kept.", "Finished")
+
+
+async def test_the_receipts_that_were_read_at_a_takeover_are_let_go():
+    async def pages(path):
+        metadata = {"namespace": "a", "name": "old", "labels": {"green-scheduler.io/scheduler": "green"}}
+        status = {"podUID": "old-uid", "phase": "Finished", "finishedAt": "2100-01-01T00:00:00Z"}
+        yield SimpleNamespace(items=[msgspec.json.encode({"metadata": metadata, "status": status})])
+
+    engine = Engine()
+    engine.step(1000, budget=0)
+    receipts = Receipts(SimpleNamespace(pages=pages), RateLimiter(50), engine, engine.apply, on_failure=None)
+    running = asyncio.create_task(receipts.run())
+    async with asyncio.timeout(10):
+        while not receipts.queue.lacks("a/other"):
+            await asyncio.sleep(0)
+    kept = [each for each in gc.get_objects() if type(each) is StoredReceipt and each.key == "a/old"]
+    running.cancel()
+    await asyncio.wait([running])
+    assert not receipts.queue.lacks("a/old")
+    assert kept == []

@@ -49,7 +49,7 @@ class PodCountIndex(Index):
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
-        self._namespaces: dict[str, dict[str, str]] = {}
+        self.namespace_labels: dict[str, dict[str, str]] = {}
         self._counts: dict[WeightedQueries, _Count] = {}  # the least recently asked first
         self._index = SelectorIndex[_Count]()
         self._by_namespace: _PodsByValue = {}
@@ -57,10 +57,10 @@ class PodCountIndex(Index):
 
     def set_namespace(self, name: str, namespace: Namespace | None) -> bool:
         """Returns whether its labels have changed."""
-        before = self._namespaces.pop(name, None)
+        before = self.namespace_labels.pop(name, None)
         if namespace:
-            self._namespaces[name] = namespace.metadata.labels
-        if before == self._namespaces.get(name):
+            self.namespace_labels[name] = namespace.metadata.labels
+        if before == self.namespace_labels.get(name):
             return False
         for count in list(self._counts.values()) if name in self._by_namespace else ():
             if any(scope.selector for query, _ in count.queries for scope in query.scopes):
@@ -81,7 +81,7 @@ class PodCountIndex(Index):
                 count.recount_cost = max(count.recount_cost + change, _MIN_RECOUNT_COST)
 
     def profile(self, pod: Pod, vocabulary: Vocabulary) -> Hashable:
-        return vocabulary.profile(pod.labels, pod.namespace, self._namespaces.get(pod.namespace, {}))
+        return vocabulary.profile(pod.labels, pod.namespace, self.namespace_labels.get(pod.namespace, {}))
 
     def selects(self, query: PodQuery, pod: Pod) -> bool:
         if (query.living and pod.terminating) or (
@@ -93,7 +93,7 @@ class PodCountIndex(Index):
 
     def _contains(self, scope: Scope, namespace: str) -> bool:
         return namespace in scope.names or (
-            scope.selector is not None and matches(scope.selector, self._namespaces.get(namespace, {}))
+            scope.selector is not None and matches(scope.selector, self.namespace_labels.get(namespace, {}))
         )
 
     def tally(self, query: PodQuery) -> Tally:

@@ -30,7 +30,7 @@ from green_api.kube.client import Client
 from green_api.leader_report import LeaderReport
 from green_api.objects.others import ConfigMap
 from green_api.program import Address
-from green_api.stored.checkpoint import KIND as CHECKPOINTS
+from green_api.stored.config_maps import CHECKPOINTS
 from green_scheduler.operator.inputs.agents import agent_session
 from green_scheduler.operator.inputs.configuration import Configuration
 from green_scheduler.operator.inputs.watches import ClusterCache
@@ -191,7 +191,7 @@ class LeaderElector:
     async def _checkpoint_versions(self) -> list[str]:
         """The resource versions of the ConfigMaps that hold the accounting's checkpoint."""
         path = kinds.CONFIG_MAPS.path(f"{self._namespace}/")
-        selector = {"labelSelector": f"{names.STORE}={CHECKPOINTS},{names.STORED_BY}={self._name}"}
+        selector = {"labelSelector": f"{names.STORE}={CHECKPOINTS.kind},{names.STORED_BY}={self._name}"}
 
         async def read() -> list[str]:
             listed = [raw async for page in self._client.pages(path, selector) for raw in page.items or ()]

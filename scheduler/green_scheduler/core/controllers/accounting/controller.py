@@ -19,15 +19,16 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 
-from green_api.objects.others import EndedPod, Namespace
+from green_api.objects.others import EndedPod
 from green_api.readings import Reading
 from green_api.stored.checkpoint import MAX_NODES, MAX_RECEIPTS, Checkpoint, StoredReceipt
 from green_api.stored.totals import Figures, Row
 from green_api.times import moment
 from green_scheduler.core.cache.columns import adjust
+from green_scheduler.core.controllers.accounting import pod_account
 from green_scheduler.core.controllers.accounting.node_account import NodeAccount, counters_in
 from green_scheduler.core.controllers.accounting.node_power import NodePowerInfo
-from green_scheduler.core.controllers.accounting.pod_account import AccountFactory, PodAccount, held_gpus
+from green_scheduler.core.controllers.accounting.pod_account import PodAccount, held_gpus
 from green_scheduler.core.controllers.accounting.totals import Totals
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller, PodEnergy, PodMeter
@@ -61,7 +62,6 @@ class AccountingController(Controller, PodMeter):
         # A dirty counter. It rises with each change that a successor could not work out for itself, which
         # makes the operator write a checkpoint.
         self.changes = 0
-        self._factory = AccountFactory(self.cache)
         self._node_of: dict[str, str] = {}  # for each open account, by the pod's UID
         self._namespaces: dict[str, int] = {}  # how many open accounts each has
         self._last_read: dict[str, float] = {}  # when each agent last answered, unless it has been given up
@@ -81,7 +81,6 @@ class AccountingController(Controller, PodMeter):
         self._guessed_ends: set[str] = set()  # the UIDs of pods that went at an unknown moment
         self._found_ended: set[str] = set()  # the UIDs of our own pods that ended while no scheduler ran
 
-        framework.watch(Namespace, self._factory.set_namespace)
         framework.watch(EndedPod, self._recover_ended_pod)
         framework.on(events.ReadingTaken, lambda event: self._read(*event))
         framework.on(events.UsageKnown, self._usage_known)
@@ -137,7 +136,7 @@ class AccountingController(Controller, PodMeter):
         self._unseen.pop(pod.uid, None)
         if pod.uid in self._node_of:
             return
-        account, planned = self._factory.from_pod(pod, self._node(node)), pod.planned_start
+        account, planned = pod_account.from_pod(self.cache, pod, self._node(node)), pod.planned_start
         if bind:
             account.mean_over_own, account.placed_cost = bind.ranking.mean_over_own, bind.ranking.cost
             planned = bind.timing.start if bind.timing and not bind.timing.observed else None
@@ -341,7 +340,7 @@ class AccountingController(Controller, PodMeter):
         if account := self._unseen.get(uid):
             account.ended = max(ended, node.until)
         elif ended + 1 > node.until and (present := self._node(name)):  # The time is cut to whole seconds.
-            account = self._factory.from_ended_pod(pod, ended, present)
+            account = pod_account.from_ended_pod(self.cache, pod, ended, present)
             if self._recover(name, account):
                 self._unseen[uid] = account
         if uid in self._unseen and pod.spec.scheduler_name == self.cache.installations.name:
@@ -351,7 +350,7 @@ class AccountingController(Controller, PodMeter):
         self._awaits_receipts = False
         for receipt in receipts:
             # A receipt's start is by our own clock, so it tells exactly whether the checkpoint has the pod.
-            if (account := self._factory.from_receipt(receipt)) is None or account.since > self._took_over:
+            if (account := pod_account.from_receipt(receipt)) is None or account.since > self._took_over:
                 continue
             status, name, is_final = receipt.status, receipt.status.node or "", receipt.finished is not None
             is_open, node = account.uid in self._node_of, self.nodes.get(name)
@@ -371,9 +370,10 @@ class AccountingController(Controller, PodMeter):
 
     def _recover_reported(self, name: str, reading: Reading, sampled: float) -> None:
         """A pod that ended by `until` is in the checkpoint, and we saw any that ended after we took over."""
+        node = self._node(name)
         for report in reading.pods:
             if report.ended:
-                account = self._factory.from_agent(report.uid, report.ended, sampled, self._node(name))
+                account = pod_account.from_agent(self.cache, report.uid, report.ended, sampled, node)
                 if self.nodes[name].until < account.ended <= self._took_over:
                     self._recover(name, account)
 

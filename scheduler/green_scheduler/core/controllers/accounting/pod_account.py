@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from green_api import names
 from green_api.objects.meta import Metadata, OwnerReference
-from green_api.objects.others import EndedPod, Namespace
+from green_api.objects.others import EndedPod
 from green_api.readings import Ended, PodReading
 from green_api.stored.checkpoint import StoredPod, StoredReceipt
 from green_api.stored.totals import ZERO, Figures, Group
@@ -126,69 +126,64 @@ class PodAccount(Struct, gc=False):
         return first, max(min(end, self.ended), first)
 
 
-class AccountFactory:
-    """Makes a pod's account, under its namespace, workload and team, from whichever source knows the pod."""
+# A pod's account is opened from whichever of these four sources knows the pod.
 
-    def __init__(self, cache: Cache) -> None:
-        self._owners = cache.owners
-        self._policies = cache.policies
-        self._namespace_labels: dict[str, dict[str, str]] = {}
 
-    def set_namespace(self, name: str, namespace: Namespace | None) -> None:
-        self._namespace_labels.pop(name, None)
-        if namespace:
-            self._namespace_labels[name] = namespace.metadata.labels
+def from_pod(cache: Cache, pod: Pod, node: Node | None) -> PodAccount:
+    group = _group(cache, pod.namespace, pod.stem, pod.owner, pod.labels)
+    return _account(pod.uid, pod.key, group, pod.shape.requests, node)
 
-    def from_pod(self, pod: Pod, node: Node | None) -> PodAccount:
-        group = self._group(pod.namespace, pod.stem, pod.owner, pod.labels)
-        return _account(pod.uid, pod.key, group, pod.shape.requests, node)
 
-    def from_ended_pod(self, pod: EndedPod, ended: float, node: Node) -> PodAccount:
-        metadata = pod.metadata
-        group = self._group(metadata.namespace, stem(metadata), metadata.controller, metadata.labels)
-        account = _account(metadata.uid, metadata.key, group, requests.requests(pod.spec), node)
-        account.since, account.ended = min(moment(pod.status.start_time) or ended, ended), ended
-        planned = moment(metadata.annotations.get(names.PLANNED_START))
-        account.note_wait(moment(metadata.creation_timestamp) or ended, planned)
-        return account
+def from_ended_pod(cache: Cache, pod: EndedPod, ended: float, node: Node) -> PodAccount:
+    metadata = pod.metadata
+    group = _group(cache, metadata.namespace, stem(metadata), metadata.controller, metadata.labels)
+    account = _account(metadata.uid, metadata.key, group, requests.requests(pod.spec), node)
+    account.since, account.ended = min(moment(pod.status.start_time) or ended, ended), ended
+    planned = moment(metadata.annotations.get(names.PLANNED_START))
+    account.note_wait(moment(metadata.creation_timestamp) or ended, planned)
+    return account
 
-    def from_agent(self, uid: str, pod: Ended, sampled: float, node: Node | None) -> PodAccount:
-        """`sampled` is when the agent took its sample, by our own clock."""
-        metadata = Metadata(pod.name[:_MAX_NAME], pod.generate_name, pod.namespace[:_MAX_NAME])
-        group = self._group(metadata.namespace, stem(metadata), pod.owner, pod.labels)
-        try:
-            amounts = requests.requests(pod.spec) if pod.spec else {}
-        except ValueError:  # No API server has checked what an agent says.
-            amounts = {}
-        account = _account(uid, metadata.key, group, amounts, node)
-        account.ended = sampled - pod.seconds_ago
-        account.since = account.ended - pod.ran_seconds
-        return account
 
-    def from_receipt(self, receipt: StoredReceipt) -> PodAccount | None:
-        """Returns None if the receipt does not describe a run."""
-        status = receipt.status
-        if not status.workload or (since := moment(status.started_at)) is None:
-            return None
-        group = _shared_group(receipt.key.partition("/")[0], status.workload[:_MAX_NAME], status.team or "")
-        cpus, gpus = max(status.requested_cpus or 0, 0), max(status.held_gpus or 0, 0)
-        account = PodAccount(receipt.uid, receipt.key, group, cpus, gpus, cpus or _DEFAULT_CPUS, since=since)
-        if receipt.finished is not None:
-            account.ended = max(receipt.finished + 0.5, since + 0.01)  # The time is cut to whole seconds.
-            if status.cpu_seconds is not None:
-                account.busy_cpus = max(status.cpu_seconds, 0) / (account.ended - since)
-        return account
+def from_agent(cache: Cache, uid: str, pod: Ended, sampled: float, node: Node | None) -> PodAccount:
+    """`sampled` is when the agent took its sample, by our own clock."""
+    metadata = Metadata(pod.name[:_MAX_NAME], pod.generate_name, pod.namespace[:_MAX_NAME])
+    group = _group(cache, metadata.namespace, stem(metadata), pod.owner, pod.labels)
+    try:
+        amounts = requests.requests(pod.spec) if pod.spec else {}
+    except ValueError:  # No API server has checked what an agent says.
+        amounts = {}
+    account = _account(uid, metadata.key, group, amounts, node)
+    account.ended = sampled - pod.seconds_ago
+    account.since = account.ended - pod.ran_seconds
+    return account
 
-    def _group(
-        self, namespace: str, own_stem: str, owner: OwnerReference | None, labels: Mapping[str, str]
-    ) -> Group:
-        label, workload = self._policies.team_label, f"Pod/{own_stem}"
-        if owner and (chain := [up for up in self._owners.lineage(namespace, owner) if up.kind != "Node"]):
-            top = chain[-1]
-            known = self._owners.from_watch(namespace, top) if is_batch(top, "Job") else None
-            workload = known.job.family.partition("/")[2] if known and known.job else f"{top.kind}/{top.name}"
-        team = labels.get(label) or self._namespace_labels.get(namespace, {}).get(label, "")
-        return _shared_group(namespace, workload[:_MAX_NAME], team[:_MAX_NAME])
+
+def from_receipt(receipt: StoredReceipt) -> PodAccount | None:
+    """Returns None if the receipt does not describe a run."""
+    status = receipt.status
+    if not status.workload or (since := moment(status.started_at)) is None:
+        return None
+    group = _shared_group(receipt.key.partition("/")[0], status.workload[:_MAX_NAME], status.team or "")
+    cpus, gpus = max(status.requested_cpus or 0, 0), max(status.held_gpus or 0, 0)
+    account = PodAccount(receipt.uid, receipt.key, group, cpus, gpus, cpus or _DEFAULT_CPUS, since=since)
+    if receipt.finished is not None:
+        account.ended = max(receipt.finished + 0.5, since + 0.01)  # The time is cut to whole seconds.
+        if status.cpu_seconds is not None:
+            account.busy_cpus = max(status.cpu_seconds, 0) / (account.ended - since)
+    return account
+
+
+def _group(
+    cache: Cache, namespace: str, own_stem: str, owner: OwnerReference | None, labels: Mapping[str, str]
+) -> Group:
+    """Returns the namespace, workload and team under which the totals count a pod."""
+    label, workload = cache.policies.team_label, f"Pod/{own_stem}"
+    if owner and (chain := [up for up in cache.owners.lineage(namespace, owner) if up.kind != "Node"]):
+        top = chain[-1]
+        known = cache.owners.from_watch(namespace, top) if is_batch(top, "Job") else None
+        workload = known.job.family.partition("/")[2] if known and known.job else f"{top.kind}/{top.name}"
+    team = labels.get(label) or cache.pod_counts.namespace_labels.get(namespace, {}).get(label, "")
+    return _shared_group(namespace, workload[:_MAX_NAME], team[:_MAX_NAME])
 
 
 def held_gpus(amounts: Amounts, node: Node | None) -> float:
