@@ -70,7 +70,8 @@ async def server(tmp_path):
             raise web.HTTPFound(request.query["to"])
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         subject = (request.transport.get_extra_info("peercert") or {}).get("subject", [[("", "")]])
-        return web.Response(status=401 if token == "revoked" else 200, text=token + subject[0][0][1])
+        user = dict(field for [field] in subject).get("commonName", "")
+        return web.Response(status=401 if token == "revoked" else 200, text=token + user)
 
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=authority.certificate)
     tls.verify_mode = ssl.CERT_OPTIONAL

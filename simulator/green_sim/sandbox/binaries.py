@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -27,16 +28,15 @@ _PACKAGES = (
 _ESSENTIAL = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
 
 
+@dataclass(frozen=True)
 class Binaries:
     """`binaries["kubectl"]` is that program's path. The kubelet and kube-scheduler are there too."""
 
-    def __init__(self, folder: Path | None) -> None:
-        """With no folder, the programs are looked for on PATH."""
-        self._folder = folder
+    folder: Path | None  # None means that the programs are looked for on PATH.
 
     def __getitem__(self, name: str) -> Path:
-        if not (found := shutil.which(name, path=self._folder)):
-            raise SetupError(f"found no {name} in {self._folder or 'PATH'}; install it there")
+        if not (found := shutil.which(name, path=self.folder)):
+            raise SetupError(f"found no {name} in {self.folder or 'PATH'}; install it there")
         return Path(found)
 
 

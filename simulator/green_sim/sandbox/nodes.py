@@ -11,7 +11,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -78,17 +78,10 @@ class Pod(Part):
             return None
 
 
-def _running_status(pod: Pod, since: float) -> dict[str, object]:
-    return _status(pod, "Running", since, {"running": {"startedAt": times.format_time(since)}})
-
-
-def _succeeded_status(pod: Pod, since: float) -> dict[str, object]:
-    span = {"startedAt": times.format_time(since), "finishedAt": times.format_time(time.time())}
-    return _status(pod, "Succeeded", since, {"terminated": {"exitCode": 0, "reason": "Completed", **span}})
-
-
-def _status(pod: Pod, phase: str, since: float, state: object) -> dict[str, object]:
-    ready = phase == "Running"
+def _status(pod: Pod, phase: Literal["Running", "Succeeded"], since: float) -> dict[str, object]:
+    ready, started = phase == "Running", {"startedAt": times.format_time(since)}
+    ended = {"exitCode": 0, "reason": "Completed", "finishedAt": times.format_time(time.time())}
+    state = {"running": started} if ready else {"terminated": started | ended}
     container = {"imageID": "", "ready": ready, "restartCount": 0, "state": state}
     return {
         "phase": phase,
@@ -150,7 +143,7 @@ class Kubelet:
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}
             await self._client.delete(kinds.PODS, key, options)
         elif pod.status.phase == "Pending":
-            await self._report(pod, _running_status(pod, self._start(pod)))
+            await self._report(pod, _status(pod, "Running", self._start(pod)))
         elif pod.status.phase != "Running":
             self._stop(pod)
         elif (run_seconds := pod.run_seconds) is not None:
@@ -158,7 +151,7 @@ class Kubelet:
             if (left := since + run_seconds - time.time()) > 0:
                 asyncio.get_running_loop().call_later(left, self._queue.put_nowait, key)
             else:
-                await self._report(pod, _succeeded_status(pod, since))
+                await self._report(pod, _status(pod, "Succeeded", since))
 
     def _start(self, pod: Pod) -> float:
         """Starts the pod unless it runs already, and returns its start time."""

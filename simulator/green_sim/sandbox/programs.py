@@ -23,6 +23,7 @@ AGENT = "green-agent"
 
 _KUBE_SCHEDULER = "kube-scheduler"
 _NO_RATE_LIMIT = -1
+_TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,12 @@ class Program:
 
     process: Process
     url: str
+    tls: ssl.SSLContext | bool = True  # What an HTTPS address is verified with.
 
     async def get(self, path: str) -> str | None:
         """Returns the body of a successful answer, or None."""
-        timeout = aiohttp.ClientTimeout(total=10)
         with contextlib.suppress(aiohttp.ClientError, OSError):
-            async with aiohttp.request("GET", self.url + path, timeout=timeout) as response:
+            async with aiohttp.request("GET", self.url + path, timeout=_TIMEOUT, ssl=self.tls) as response:
                 return await response.text() if response.ok else None
         return None
 
@@ -99,15 +100,5 @@ async def start_kube_scheduler(plane: ControlPlane, config: Mapping[str, object]
     }
     process = plane.spawn(_KUBE_SCHEDULER, [plane.binaries[_KUBE_SCHEDULER], *spell_flags(flags)])
     tls = ssl.create_default_context(cafile=plane.authority.certificate)
-
-    async def has_synced() -> bool:
-        with contextlib.suppress(aiohttp.ClientError, OSError):
-            async with (
-                aiohttp.ClientSession() as session,
-                session.get(f"https://{LOOPBACK}:{port}/readyz", ssl=tls) as response,
-            ):
-                return response.ok
-        return False
-
-    await process.until("to be ready", has_synced)
+    await Program(process, f"https://{LOOPBACK}:{port}", tls).until_ready()
     return process
