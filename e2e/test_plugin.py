@@ -15,16 +15,14 @@ from green_api.kube import kinds
 from green_api.times import format_time
 from green_sim.hardware.makes import INTEL
 from green_sim.sandbox.manifests import job, node, pod
-from kubectl_green.explain import draw as explain_draw
-from kubectl_green.explain import gather as explain
-from kubectl_green.status import gather as status_gather
-from kubectl_green.top import draw as top_draw
-from kubectl_green.top.command import Query, SortBy
-from kubectl_green.top.gather import node_rows, pod_rows
+from kubectl_green import explain
+from kubectl_green.options import SortBy
+from kubectl_green.status import gather as gather_status
+from kubectl_green.top import Query, draw_nodes, node_rows, pod_rows
 
 
 async def explained(cluster, name):
-    return drawn(explain_draw.draw, await explain.gather(as_admin(cluster.plane), cluster.namespace, name))
+    return drawn(explain.draw, await explain.gather(as_admin(cluster.plane), cluster.namespace, name))
 
 
 async def test_a_waiting_pod_as_an_administrator_and_a_tenant_see_it(cluster, plane):
@@ -135,7 +133,7 @@ async def test_top_shows_the_hot_core_and_a_pods_use_and_never_zero_for_the_unkn
     warm, bare = found.items
     assert max(warm.cores, key=lambda core: core.temperature_celsius).cpus == [2, 10]
     assert (bare.name, bare.watts, bare.utilization) == ("bare", None, None)
-    text = drawn(top_draw.nodes, found)
+    text = drawn(draw_nodes, found)
     bars = re.search(r"warm .* rapl +\d+°C +(\S{8})\n", text)[1]
     assert bars[2] == max(bars) > min(bars)
     assert re.search(r"bare( +-){7}\n", text)
@@ -149,7 +147,7 @@ async def test_top_shows_the_hot_core_and_a_pods_use_and_never_zero_for_the_unkn
     receipt = await cluster.until_recorded("busy", "Finished")
 
     async def totalled():
-        savings = (await status_gather.gather(as_admin(plane), cluster.namespace)).savings
+        savings = (await gather_status(as_admin(plane), cluster.namespace)).savings
         return (
             savings
             if savings and savings.energy_joules == pytest.approx(receipt["energyJoules"], rel=0.01)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple, Self
@@ -42,6 +43,7 @@ NO_AGENT = NoReading("no agent")
 Readings = Mapping[str, Reading | NoReading]
 
 
+@dataclass(frozen=True)
 class Agents:
     """The agents of some nodes.
 
@@ -49,15 +51,10 @@ class Agents:
     node's annotation is tried.
     """
 
-    def __init__(
-        self, cluster: Cluster, nodes: Sequence[Node], pods: Sequence[Pod], fallback: NoReading
-    ) -> None:
-        # During a rollout a node can have two agent pods. The one with an address sorts last, and is kept.
-        self.pods = {pod.spec.node_name: pod for pod in sorted(pods, key=lambda pod: bool(pod.status.pod_ip))}
-        self._cluster = cluster
-        self._nodes = nodes
-        self._fallback = fallback
-        self._semaphore = asyncio.Semaphore(_MAX_CONCURRENT_READS)
+    cluster: Cluster
+    nodes: Sequence[Node]
+    pods: Mapping[str, Pod]  # The agents' pods, by node name.
+    if_no_pod: NoReading = NO_AGENT
 
     @classmethod
     async def find(cls, cluster: Cluster, nodes: Sequence[Node]) -> Self:
@@ -67,26 +64,30 @@ class Agents:
         try:
             pods, _ = await cluster.list(kinds.PODS, Pod, namespace, labels=labels, fields=fields)
         except ForbiddenError as error:
-            return cls(cluster, nodes, (), NoReading(str(error), is_hidden=True))
-        return cls(cluster, nodes, pods, NO_AGENT)
+            return cls(cluster, nodes, {}, NoReading(str(error), is_hidden=True))
+        # During a rollout a node can have two agent pods. The one with an address sorts last, and is kept.
+        pods.sort(key=lambda pod: bool(pod.status.pod_ip))
+        return cls(cluster, nodes, {pod.spec.node_name: pod for pod in pods})
 
     async def read(self) -> Readings:
+        semaphore = asyncio.Semaphore(_MAX_CONCURRENT_READS)
+
+        async def read_one(node: Node) -> tuple[str, Reading | NoReading]:
+            async with semaphore:
+                return node.metadata.name, await self._read(session, node)
+
         async with agent_session() as session:
-            readings = await asyncio.gather(*(self._read(session, node) for node in self._nodes))
-        return {node.metadata.name: reading for node, reading in zip(self._nodes, readings, strict=True)}
+            return dict(await asyncio.gather(*map(read_one, self.nodes)))
 
     async def _read(self, session: aiohttp.ClientSession, node: Node) -> Reading | NoReading:
-        name, result = node.metadata.name, self._fallback
-        async with self._semaphore:
-            if pod := self.pods.get(name):
-                if not pod.status.pod_ip:
-                    result = NoReading("its agent's pod has not started")
-                elif isinstance(tried := await self._try(name, partial(self._by_proxy, pod)), Reading):
-                    return tried
-                else:
-                    result = tried
-            if url := node.metadata.annotations.get(names.AGENT_URL):
-                return await self._try(name, fetcher(session, url))
+        name = node.metadata.name
+        result: Reading | NoReading = self.if_no_pod
+        if (pod := self.pods.get(name)) and pod.status.pod_ip:
+            result = await self._try(name, partial(self._by_proxy, pod))
+        elif pod:
+            result = NoReading("its agent's pod has not started")
+        if isinstance(result, NoReading) and (url := node.metadata.annotations.get(names.AGENT_URL)):
+            return await self._try(name, fetcher(session, url))
         return result
 
     async def _try(self, node: str, fetch: Fetch) -> Reading | NoReading:
@@ -94,10 +95,10 @@ class Agents:
             return await read_agent(node, fetch)
         except _FAULTS as error:
             if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
-                return NoReading(f"you may not get pods/proxy in {self._cluster.scheduler_namespace}", True)
+                return NoReading(f"you may not get pods/proxy in {self.cluster.scheduler_namespace}", True)
             return NoReading(f"its agent cannot be read: {str(error)[:200] or 'timed out'}")
 
     async def _by_proxy(self, pod: Pod) -> bytearray:
         path = kinds.PODS.path(f"{pod.metadata.key}:{agent_port(pod)}", "proxy") + names.READINGS_PATH
-        async with self._cluster.client.open("GET", path, timeout=_PROXY_TIMEOUT) as response:
+        async with self.cluster.client.open("GET", path, timeout=_PROXY_TIMEOUT) as response:
             return await body_of(response)

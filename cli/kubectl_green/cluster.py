@@ -3,7 +3,7 @@
 import contextlib
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
@@ -30,6 +30,18 @@ class UnavailableError(SetupError):
 
 class ForbiddenError(UnavailableError):
     """The user lacks a right."""
+
+
+class Unseen(dict[str, str]):
+    """Why each part of an answer is missing, for a command that shows the rest all the same."""
+
+    async def read(self, part: str, reading: Awaitable[T]) -> T | None:
+        """Returns the reading's result. If it is unavailable, notes why under `part` and returns None."""
+        try:
+            return await reading
+        except UnavailableError as error:
+            self[part] = str(error)
+            return None
 
 
 class Listed(NamedTuple, Generic[T]):
@@ -71,25 +83,16 @@ class Cluster:
     async def served(self, api_version: str) -> set[str]:
         """Returns the plural names of the resources in an API group. Any user may ask for these."""
         group = Kind(api_version, "")
-        with explained("discover", group, None):
-            try:
-                found = msgspec.json.decode(await self.client.request("GET", group.root))
-            except ApiError as error:
-                if error.status == HTTPStatus.NOT_FOUND:
-                    return set()
-                raise
-        return {each["name"] for each in found["resources"]}
+        with explained("discover", group, None), unless_missing():
+            found = msgspec.json.decode(await self.client.request("GET", group.root))
+            return {each["name"] for each in found["resources"]}
+        return set()
 
     async def get(self, kind: Kind, model: type[T], name: str, namespace: str | None = None) -> T | None:
         """Returns None if there is no such object."""
-        with explained("get", kind, namespace):
-            try:
-                raw = await self.client.get(kind, f"{_scope(namespace)}{_checked(name)}")
-            except ApiError as error:
-                if error.status == HTTPStatus.NOT_FOUND:
-                    return None
-                raise
-        return _decode(kind, model, raw)
+        with explained("get", kind, namespace), unless_missing():
+            return _decode(kind, model, await self.client.get(kind, f"{_scope(namespace)}{_checked(name)}"))
+        return None
 
     async def list(
         self,
@@ -127,6 +130,16 @@ def explained(verb: str, kind: Kind, namespace: str | None) -> Iterator[None]:
         if error.status == HTTPStatus.BAD_REQUEST:
             raise SetupError(f"cannot {verb} {kind.plural}: {error}") from None
         raise _unreachable(error) from None
+
+
+@contextlib.contextmanager
+def unless_missing() -> Iterator[None]:
+    """Leaves the block quietly if the API server answers 404."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
 
 
 def _unreachable(error: ApiError) -> SetupError:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
-from green_api import names
 from kubectl_green.options import Target, command_first, parse_resource
 
 if TYPE_CHECKING:
@@ -75,7 +74,7 @@ def complete(group: Any, words: Sequence[str]) -> list[str]:
     if awaited and any(kind in (awaited.metavar or "") for kind in ("FILE", "DIR")):
         return [_FILES]
     parameter = awaited or next((each for each in command.params if each not in flags.values()), None)
-    if isinstance(choices := parameter and get_type_hints(command.callback)[parameter.name], EnumType):
+    if isinstance(choices := parameter and get_type_hints(command.callback).get(parameter.name), EnumType):
         return _matching(map(str, list(choices)), partial)
     if name == "top" and not (awaited or arguments or "/" in partial):
         return _matching(("nodes", "pods"), partial)
@@ -139,7 +138,7 @@ def _look_up(kind: str, given: dict[str, str]) -> list[str]:
             found, _ = await cluster.list(listable[kind], Custom, namespace)
         return [each.metadata.name for each in found]
 
-    target = Target(given.get("kubeconfig"), given.get("context"), names.NAMESPACE, names.SCHEDULER_NAME)
+    target = Target(given.get("kubeconfig"), given.get("context"))
     return target.run(list_names, label="") if kind in listable else []
 
 

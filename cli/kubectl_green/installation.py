@@ -3,13 +3,13 @@
 import contextlib
 from typing import Literal, NamedTuple, Self
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from green_api import names
+from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.leader_report import LeaderReport, read_report
-from green_api.objects.meta import Metadata, Part
-from green_api.objects.others import ConfigMap
+from green_api.objects.others import ConfigMap, Lease
 from green_api.objects.pod import Pod
 from green_api.pause import Pause, config_map_name
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
@@ -24,17 +24,6 @@ GATED = "SchedulingGated"
 UNSEEN = "NotYetSeen"  # The reason that we show until the scheduler has written one.
 
 Configuration = CarbonAwareScaler | CarbonPolicy | GridZone | PowerProfile
-
-
-class _LeaseSpec(Part):
-    holder_identity: str = ""
-    lease_duration_seconds: int = 0
-    renew_time: str | None = None
-
-
-class _Lease(Part):
-    metadata: Metadata
-    spec: _LeaseSpec = field(default_factory=_LeaseSpec)
 
 
 class Leader(Struct, rename="camel"):
@@ -58,7 +47,7 @@ async def find_leader_and_report(cluster: Cluster, now: float) -> tuple[Leader, 
     """Also returns the report on its own health that a live leader writes on the Lease."""
     name, namespace = f"{cluster.scheduler_name}-scheduler", cluster.scheduler_namespace
     try:
-        lease = await cluster.get(kinds.LEASES, _Lease, name, namespace)
+        lease = await cluster.get(kinds.LEASES, Lease, name, namespace)
     except UnavailableError as error:
         return Leader("Unknown", str(error)), None
     if lease is None or lease.spec.renew_time is None:
@@ -72,6 +61,14 @@ async def find_leader_and_report(cluster: Cluster, now: float) -> tuple[Leader, 
     if report and report.fault:
         return Leader("Down", f"{host} leads, but is stuck: {report.fault}", host, version), report
     return Leader("Running", f"{host} leads, and renewed its lease {span(age)} ago", host, version), report
+
+
+async def find_version(cluster: Cluster) -> str | None:
+    """Returns the release of the replica that led last, if it wrote one on the Lease."""
+    leader = await find_leader(cluster, await cluster.now())
+    if leader.state in ("Absent", "Unknown"):
+        raise SetupError(f"cannot tell the scheduler's version: {leader.message}")
+    return leader.version
 
 
 class Mode(Struct, rename="camel"):

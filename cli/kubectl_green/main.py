@@ -7,38 +7,27 @@ import sys
 import typer
 
 from green_api.errors import SetupError
-from kubectl_green.completion import complete as complete_words
-from kubectl_green.completion import completion
-from kubectl_green.demo.command import demo
-from kubectl_green.doctor.command import doctor
+from kubectl_green import commands, completion
 from kubectl_green.estimate.command import estimate
-from kubectl_green.explain.command import explain
-from kubectl_green.forecast.command import forecast
 from kubectl_green.formatting import printable
 from kubectl_green.options import command_first
-from kubectl_green.pause.command import pause, resume
-from kubectl_green.release.command import release
-from kubectl_green.report.command import report
 from kubectl_green.simulate.command import simulate
-from kubectl_green.status.command import status
-from kubectl_green.top.command import top
-from kubectl_green.version import version
 
 COMMANDS = (
-    status,
-    explain,
-    top,
-    forecast,
-    release,
-    pause,
-    resume,
-    report,
-    doctor,
+    commands.status,
+    commands.explain,
+    commands.top,
+    commands.forecast,
+    commands.release,
+    commands.pause,
+    commands.resume,
+    commands.report,
+    commands.doctor,
     estimate,
     simulate,
-    demo,
-    completion,
-    version,
+    commands.demo,
+    completion.completion,
+    commands.version,
 )
 
 app = typer.Typer(
@@ -67,4 +56,4 @@ def main() -> None:
 
 def complete() -> None:
     """The entry point of `kubectl_complete-green`, which kubectl runs on a press of Tab."""
-    print(*complete_words(typer.main.get_command(app), sys.argv[1:]), sep="\n")
+    print(*completion.complete(typer.main.get_command(app), sys.argv[1:]), sep="\n")

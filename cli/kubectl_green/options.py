@@ -7,17 +7,23 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import wraps
+from inspect import Signature, signature
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from green_api import names
 from green_api.errors import SetupError
 
 if TYPE_CHECKING:
     from kubectl_green.cluster import Cluster
+    from kubectl_green.terminal import Page
 
 T = TypeVar("T")
+Action = Callable[["Cluster"], Awaitable[T]]
 
+_READING = "Reading the cluster"
 _FLAGS_WITHOUT_VALUE = ("-A", "--all-namespaces", "-h", "--help", "--version", "--dry-run", "--no-headers")
 _KIND_ALIASES = {
     "pods": ("po", "pod", "pods", "podcarbon", "podcarbons"),
@@ -45,6 +51,27 @@ class Format(StrEnum):
     YAML = "yaml"
 
 
+class SortBy(StrEnum):
+    NAME = "name"
+    CPU = "cpu"
+    POWER = "power"
+    TEMPERATURE = "temperature"
+
+
+class By(StrEnum):
+    NAMESPACE = "namespace"
+    WORKLOAD = "workload"
+    TEAM = "team"
+    DAY = "day"
+
+
+class ReportFormat(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+    YAML = "yaml"
+
+
 Output = Annotated[Format, option("--output -o", "The format.")]
 Kubeconfig = Annotated[str | None, option("--kubeconfig", "Else as kubectl finds it.", "FILE")]
 Context = Annotated[str | None, option("--context", "Else the current one.", "NAME")]
@@ -59,12 +86,12 @@ SchedulerName = Annotated[str, option("--scheduler-name", "The name that it runs
 class Target:
     """The cluster, and the installation in it, that the flags point to."""
 
-    kubeconfig: str | None
-    context: str | None
-    scheduler_namespace: str
-    scheduler_name: str
+    kubeconfig: Kubeconfig = None
+    context: Context = None
+    scheduler_namespace: SchedulerNamespace = names.NAMESPACE
+    scheduler_name: SchedulerName = names.SCHEDULER_NAME
 
-    def run(self, action: Callable[["Cluster"], Awaitable[T]], label: str = "Reading the cluster") -> T:
+    def run(self, action: Action[T], label: str = _READING) -> T:
         """Connects and runs `action`. If it is slow, a terminal shows `label`, unless that is empty."""
         import asyncio
         import logging
@@ -82,19 +109,40 @@ class Target:
         logging.disable()  # Whatever the user must know is raised as a SetupError, and printed as one line.
         return asyncio.run(connected())
 
-    def run_in_scope(
-        self,
-        action: Callable[["Cluster", str | None], Awaitable[T]],
-        namespace: str | None,
-        all_namespaces: bool,
+    def show(
+        self, action: Action[T], output: Format, draw: Callable[["Page", T], None], label: str = _READING
     ) -> T:
-        """Runs `action` on the namespace that `-n` names, or else on as many as the user may see."""
+        """Runs `action`, and prints and returns its answer."""
+        from kubectl_green.terminal import show
 
-        async def scoped(cluster: "Cluster") -> T:
-            scope = None if all_namespaces else namespace or await cluster.widest_scope()
-            return await action(cluster, scope)
+        answer = self.run(action, label)
+        show(answer, output, draw)
+        return answer
 
-        return self.run(scoped)
+
+def with_target_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command a flag for each field of Target, and passes it the Target as its first argument."""
+    _, *own = signature(command).parameters.values()
+    shared = signature(Target).parameters
+
+    @wraps(command)
+    def run(**flags: Any) -> None:
+        target = Target(**{name: flags.pop(name) for name in shared})
+        command(target, **flags)
+
+    run.__signature__ = Signature([*own, *shared.values()])  # type: ignore[attr-defined]  # typer reads it.
+    return run
+
+
+def in_scope(
+    action: Callable[["Cluster", str | None], Awaitable[T]], namespace: str | None, all_namespaces: bool
+) -> Action[T]:
+    """Has `action` run on the namespace that `-n` names, or else on as many as the user may see."""
+
+    async def scoped(cluster: "Cluster") -> T:
+        return await action(cluster, None if all_namespaces else namespace or await cluster.widest_scope())
+
+    return scoped
 
 
 def command_first(words: Sequence[str]) -> list[str]:

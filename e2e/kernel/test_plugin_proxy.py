@@ -12,8 +12,7 @@ from green_sim.sandbox.binaries import find_binaries
 from green_sim.sandbox.control_plane import control_plane
 from green_sim.sandbox.programs import start_agent
 from green_sim.sandbox.waiting import until
-from kubectl_green.top.command import Query
-from kubectl_green.top.gather import node_rows
+from kubectl_green.top import Query, node_rows
 
 PORT = 9999
 

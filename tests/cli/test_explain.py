@@ -10,8 +10,7 @@ from green_api.kube import kinds
 from green_api.objects.pod import Pod
 from green_api.resources.pod_carbon import PodCarbonStatus
 from kubectl_green.cluster import Cluster, Listed
-from kubectl_green.explain.draw import draw
-from kubectl_green.explain.gather import gather
+from kubectl_green.explain import draw, gather
 from kubectl_green.terminal import Page
 
 WAITING = "Waiting until 2026-01-01T03:00:00Z. To start it now: kubectl annotate pod report"

@@ -16,7 +16,7 @@ from kubectl_green.heat import cores_of, heat_map
 from kubectl_green.main import app
 from kubectl_green.options import Format, command_first, parse_name
 from kubectl_green.terminal import Page, show
-from kubectl_green.top.gather import rates_between
+from kubectl_green.top import rates_between
 
 HOSTILE = "a\x1b[2J\x9b1m\u202e\r\n[red]b"
 
@@ -59,6 +59,7 @@ def test_a_name_pasted_from_status_is_told_of_the_flag():
         ("top pods --sort-by t", "temperature :4"),
         ("status --output=y", "yaml :4"),
         ("doctor --all", "--all-namespaces :4"),
+        ("status --scheduler-name ", ":4"),
         ("completion z", "zsh :4"),
         ("simulate --workload ", ":0"),
         ("explain --kubeconfig /absent ", ":4"),

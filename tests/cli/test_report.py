@@ -14,11 +14,9 @@ from green_api.stored.config_maps import TOTALS
 from green_api.stored.totals import IDLE, OTHER, SYSTEM, Day, Figures, Group, Row, Week
 from green_api.times import parse_time
 from green_scheduler.operator.persistence.store import Store
-from kubectl_green.options import Target
-from kubectl_green.report.command import By, Output, Query
-from kubectl_green.report.command import report as report_command
-from kubectl_green.report.draw import as_csv, as_json, as_table
-from kubectl_green.report.gather import fetch_weeks, gather, summarize
+from kubectl_green.commands import report as report_command
+from kubectl_green.options import By, ReportFormat, Target
+from kubectl_green.report import Query, as_csv, as_json, as_table, fetch_weeks, gather, summarize
 from tests.scheduler.accounting.config_maps import ConfigMaps
 
 KWH, HOUR = 3.6e6, 3600
@@ -153,10 +151,10 @@ async def test_a_newer_format_is_an_error_only_within_the_period():
 @pytest.mark.parametrize(
     ("output", "energy_of"),
     [
-        (Output.JSON, lambda text: json.loads(text)["total"]["energyJoules"]),
-        (Output.YAML, lambda text: yaml.safe_load(text)["total"]["energyJoules"]),
-        (Output.CSV, lambda text: next(csv.DictReader(text.splitlines()))["energyJoules"] or None),
-        (Output.TABLE, lambda text: "".join(text.splitlines()[2].split()[1:]).strip("-") or None),
+        (ReportFormat.JSON, lambda text: json.loads(text)["total"]["energyJoules"]),
+        (ReportFormat.YAML, lambda text: yaml.safe_load(text)["total"]["energyJoules"]),
+        (ReportFormat.CSV, lambda text: next(csv.DictReader(text.splitlines()))["energyJoules"] or None),
+        (ReportFormat.TABLE, lambda text: "".join(text.splitlines()[2].split()[1:]).strip("-") or None),
     ],
 )
 @pytest.mark.parametrize("namespace", [None, "shop"])
@@ -167,10 +165,14 @@ def test_a_period_with_no_data_is_unknown_and_an_error(output, energy_of, namesp
     monkeypatch.setattr(Target, "run", lambda _, question, label="": asyncio.run(question(cluster)))
 
     with pytest.raises(SetupError, match=r"no totals .*2026-01-31; those stored run from 2026-03-02"):
-        report_command(first="2026-01-01", last="2026-01-31", namespace=namespace, output=output)
+        report_command.__wrapped__(
+            Target(), first="2026-01-01", last="2026-01-31", namespace=namespace, output=output
+        )
 
     assert energy_of(capsys.readouterr().out) is None
-    report_command(first="2026-01-01", last="2026-03-02", namespace=namespace, output=output)
+    report_command.__wrapped__(
+        Target(), first="2026-01-01", last="2026-03-02", namespace=namespace, output=output
+    )
     assert energy_of(capsys.readouterr().out) is not None
 
 

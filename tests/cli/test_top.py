@@ -3,7 +3,7 @@
 import pytest
 
 from green_api.readings import Gpu, PodReading, Power, PowerZone, Reading, Shares
-from kubectl_green.top.gather import _node_row, rates_between
+from kubectl_green.top import _node_row, rates_between
 
 RAPL_AT_200 = (PowerZone("package-0", True, 0, watts=200),)
 

@@ -17,6 +17,8 @@ class Namespace(Part):
 
 
 class LeaseSpec(Part):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
     renew_time: str | None = None
 
 

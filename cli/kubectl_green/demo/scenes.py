@@ -37,14 +37,9 @@ from green_sim.sandbox.manifests import (
     template,
 )
 from green_sim.sandbox.nodes import SimulatedNode
+from kubectl_green import explain, report, status
 from kubectl_green.demo.stage import Stage, expect, heat
-from kubectl_green.explain import gather as explain
-from kubectl_green.explain.draw import draw as draw_explanation
-from kubectl_green.report import gather as report
-from kubectl_green.report.command import By, Query
-from kubectl_green.report.draw import as_table
-from kubectl_green.status import gather as status
-from kubectl_green.status.draw import draw as draw_status
+from kubectl_green.options import By
 from kubectl_green.terminal import progress
 
 _HOUR = 3600
@@ -64,7 +59,7 @@ _SOON_SECONDS = 5
 _MAY_WAIT = {names.MAX_DELAY: "8h", names.RUNTIME: "1h"}
 
 _TEAM = "billing"
-_BY_TEAM = Query(By.TEAM)
+_BY_TEAM = report.Query(By.TEAM)
 
 _IN_VIRGINIA = {REGION: "virginia"}
 _REPLICAS = 4
@@ -321,8 +316,8 @@ async def _submit_work_that_may_wait(stage: Stage) -> list[str]:
     await stage.kubectl("get pods -l team=media")
     await stage.kubectl(f"get podcarbon {' '.join(waiting)}")
     story = await explain.gather(stage.as_user, cluster.namespace, waiting[0])
-    screen.page(f"kubectl green explain {waiting[0]}", draw_explanation, story)
-    screen.page("kubectl green status", draw_status, await status.gather(stage.as_user))
+    screen.page(f"kubectl green explain {waiting[0]}", explain.draw, story)
+    screen.page("kubectl green status", status.draw, await status.gather(stage.as_user))
     return waiting
 
 
@@ -374,7 +369,7 @@ async def show_receipts(stage: Stage) -> None:
 
     await cluster.until("both pods to be in the totals", totalled)
     screen.say("The totals hold every pod of every scheduler, and are kept for 25 months.")
-    text = as_table(await report.gather(stage.as_user, _BY_TEAM))
+    text = report.as_table(await report.gather(stage.as_user, _BY_TEAM))
     screen.command("kubectl green report --by team", text)
 
 

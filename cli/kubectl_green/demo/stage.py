@@ -4,15 +4,12 @@ import asyncio
 import logging
 import shlex
 import signal
-import textwrap
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from rich.console import Console, RenderableType
-from rich.padding import Padding
-from rich.table import Table
+from rich.console import Console
 from rich.text import Text
 
 from green_api.errors import SetupError
@@ -20,7 +17,7 @@ from green_api.kube.client import ApiError
 from green_sim.sandbox.cluster import Cluster, sandbox
 from green_sim.sandbox.programs import executable, start_kube_scheduler
 from kubectl_green import cluster as plugin
-from kubectl_green.terminal import Page, progress
+from kubectl_green.terminal import Cell, Page, progress
 
 T = TypeVar("T")
 
@@ -44,36 +41,33 @@ class Screen:
         self._console.print(f"\n{title}\n{'=' * len(title)}", style="bold green")
 
     def say(self, markup: str) -> None:
-        self._print_trimmed(f"\n{markup}")
+        page = Page(self._console.width)
+        page.hanging("", Text.from_markup(markup))
+        self._print([Text(), *page.lines])
 
     def verbatim(self, text: str, style: str = "") -> None:
         """Prints text without wrapping it, so that it can be copied."""
-        self._console.print(Text("\n" + textwrap.indent(text.rstrip(), " " * _INDENT), style), soft_wrap=True)
+        self._print([Text(), *Text(text.rstrip(), style).split()], _INDENT)
 
     def command(self, line: str, output: str) -> None:
         self.verbatim(f"$ {line}", style="bold")
-        self._console.print(Text(textwrap.indent(output.rstrip(), " " * _INDENT)), soft_wrap=True)
+        self._print(Text(output.rstrip()).split(), _INDENT)
 
     def page(self, line: str, draw: Callable[[Page, T], None], answer: T) -> None:
         """Prints a command of the plugin, and the page that it shows."""
         self.verbatim(f"$ {line}", style="bold")
         page = Page(self._console.width - _INDENT)
         draw(page, answer)
-        for text in page.lines:
-            self._console.print(Text(" " * _INDENT * bool(text)) + text, soft_wrap=True)
+        self._print(page.lines, _INDENT)
 
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-        table = Table(*header, box=None, pad_edge=False, padding=(0, 3, 0, 0), header_style="bold")
-        for row in rows:
-            table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
-        self._print_trimmed(Padding(table, (1, 0, 0, _INDENT)))
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+        page = Page(self._console.width - _INDENT)
+        page.table(header, rows)
+        self._print([Text(), *page.lines], _INDENT)
 
-    def _print_trimmed(self, renderable: RenderableType) -> None:
-        """Prints without the blanks that rich pads lines with, which show when the output is pasted."""
-        for segments in self._console.render_lines(renderable):
-            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
-            line.rstrip()
-            self._console.print(line)
+    def _print(self, lines: Iterable[Text], indent: int = 0) -> None:
+        for line in lines:
+            self._console.print(Text(" " * indent if line else "") + line, soft_wrap=True)
 
 
 def heat(celsius: float) -> Text:

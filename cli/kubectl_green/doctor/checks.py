@@ -1,15 +1,13 @@
-"""The checks of `kubectl green doctor`, in the order in which their findings are shown.
+"""The checks of `kubectl green doctor` that ask only the API server. `nodes.py` also reads the agents.
 
-A check is an async generator of findings. To add one, write it here and list it in `CHECKS`.
+A check is an async generator of findings. To add one, write it here and list it in `diagnosis.CHECKS`.
 """
 
 import asyncio
-import math
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -21,18 +19,12 @@ from green_api.kube.kinds import Kind
 from green_api.kube.refusals import is_from_admission
 from green_api.leader_report import FailingWrites, LeaderReport
 from green_api.objects.meta import Part
-from green_api.objects.node import Node
 from green_api.objects.others import Namespace
-from green_api.objects.pod import Pod
-from green_api.readings import Health, Reading
-from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
-from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.definitions import RESOURCES, definition
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_api.times import parse_time
 from green_scheduler.operator.leader.preflight import NEEDED
-from kubectl_green.agents import NO_AGENT, Agents, NoReading
 from kubectl_green.cluster import Cluster, ForbiddenError, UnavailableError, explained
 from kubectl_green.formatting import counted, first_few, sentence
 from kubectl_green.installation import (
@@ -47,49 +39,11 @@ from kubectl_green.installation import (
     find_pending,
     readiness,
 )
-from kubectl_green.top.gather import zones_of
 
 Level = Literal["ok", "unchecked", "warning", "fault"]
 
 _INSTALL = "Install or upgrade with helm, or with: kubectl apply --server-side -k manifests/"
-
-_DEFINITIONS = Kind("apiextensions.k8s.io/v1", "customresourcedefinitions")
-_OLDEST, _NEWEST_TESTED, _NEWEST_KNOWN = (1, 30), (1, 34), (1, 37)  # Versions of Kubernetes.
-_APPLY_CRDS = "Run: kubectl apply --server-side -f crds/"
-
-_REVIEWS = Kind("authorization.k8s.io/v1", "subjectaccessreviews")
-_REVIEW_SECONDS = 8.0
 _PROGRAM = "green-scheduler"
-# Besides the rights in NEEDED, the scheduler needs these in its namespace, and lists what it watches.
-_IN_ITS_NAMESPACE = (
-    *((verb, kinds.LEASES, "") for verb in ("get", "create", "update")),
-    *((verb, kinds.CONFIG_MAPS, "") for verb in ("list", "create", "update")),
-)
-_LISTED = tuple(("list", kind, "") for verb, kind, _ in NEEDED if verb == "watch")
-
-_MAX_AGENTS_READ = 100
-_RELEASE_TAG = re.compile(r":v?([0-9]+\.[0-9]+\.[0-9]+)(@|$)")
-_SENSOR_ADVICE = {
-    "denied": "Run the agent as root with the host's /sys, as the chart does.",
-    "failing": "Its readings are left out meanwhile. See: {logs}",
-}
-
-_SLICES = Kind("discovery.k8s.io/v1", "endpointslices")
-
-# If these writes fail, pods do not start or workloads do not get their size back. The rest only report.
-_VITAL_WRITES = {"bindings", "gates", "evictions", "rescales"}
-_WEBHOOKS = "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations"
-_POLICIES = "kubectl get validatingadmissionpolicies"
-_WRITE_ADVICE = {
-    "WebhookDown": f"Mend that webhook, or narrow its rules. See: {_WEBHOOKS}",
-    "WebhookDenied": f"Have that webhook let the scheduler's account pass. See: {_WEBHOOKS}",
-    "PolicyDenied": f"Have that policy let the scheduler's account pass. See: {_POLICIES}",
-    "NoAnswer": f"Look for a webhook that hangs: {_WEBHOOKS}",
-    "Forbidden": "Restore the scheduler's roles, or raise the quota that is named.",
-}
-
-_STUCK_SECONDS = 60  # How late a pod may be before it counts as stuck.
-_OVERDUE, _IGNORED = "Past the planned start", "Not taken up by the scheduler"
 
 
 class Finding(NamedTuple):
@@ -113,7 +67,11 @@ class Checkup:
         return f"kubectl logs -n {self.cluster.scheduler_namespace} -l app.kubernetes.io/name={program}"
 
 
-async def _check_crds(checkup: Checkup) -> AsyncIterator[Finding]:
+_DEFINITIONS = Kind("apiextensions.k8s.io/v1", "customresourcedefinitions")
+_APPLY_CRDS = "Run: kubectl apply --server-side -f crds/"
+
+
+async def check_crds(checkup: Checkup) -> AsyncIterator[Finding]:
     """Checks that the CRDs are installed, and have every field that this release defines."""
     cluster, outdated = checkup.cluster, []
     served = await cluster.served(names.API_VERSION)
@@ -148,7 +106,7 @@ def _schema_fields(crd: Any) -> Iterator[str]:
             yield from within(version["schema"]["openAPIV3Schema"], "")
 
 
-async def _check_scheduler(checkup: Checkup) -> AsyncIterator[Finding]:
+async def check_scheduler(checkup: Checkup) -> AsyncIterator[Finding]:
     leader = checkup.leader
     match leader.state:
         case "Running":
@@ -166,7 +124,7 @@ async def _check_scheduler(checkup: Checkup) -> AsyncIterator[Finding]:
         yield Finding("warning", f"In the last hour it met a defect in {checkup.report.defect}", advice)
 
 
-async def _check_versions(checkup: Checkup) -> AsyncIterator[Finding]:
+async def check_versions(checkup: Checkup) -> AsyncIterator[Finding]:
     plugin, scheduler = release.version(), checkup.leader.version
     if scheduler is None:
         yield Finding("unchecked", f"The plugin is {plugin}. The scheduler's version is unknown.")
@@ -177,7 +135,10 @@ async def _check_versions(checkup: Checkup) -> AsyncIterator[Finding]:
         yield Finding("ok", f"The plugin and the scheduler are {plugin}.")
 
 
-async def _check_kubernetes(checkup: Checkup) -> AsyncIterator[Finding]:
+_OLDEST, _NEWEST_TESTED, _NEWEST_KNOWN = (1, 30), (1, 34), (1, 37)  # Versions of Kubernetes.
+
+
+async def check_kubernetes(checkup: Checkup) -> AsyncIterator[Finding]:
     with explained("get", Kind("v1", "version"), None):
         answer = await checkup.cluster.client.request("GET", "/version")
     yield judge_kubernetes(msgspec.json.decode(answer).get("gitVersion", ""))
@@ -211,6 +172,16 @@ def _dotted(version: tuple[int, int]) -> str:
     return f"{version[0]}.{version[1]}"
 
 
+_REVIEWS = Kind("authorization.k8s.io/v1", "subjectaccessreviews")
+_REVIEW_SECONDS = 8.0
+# Besides the rights in NEEDED, the scheduler needs these in its namespace, and lists what it watches.
+_IN_ITS_NAMESPACE = (
+    *((verb, kinds.LEASES, "") for verb in ("get", "create", "update")),
+    *((verb, kinds.CONFIG_MAPS, "") for verb in ("list", "create", "update")),
+)
+_LISTED = tuple(("list", kind, "") for verb, kind, _ in NEEDED if verb == "watch")
+
+
 class _PodSpec(Part):
     service_account_name: str = "default"
 
@@ -219,7 +190,7 @@ class _AccountPod(Part):
     spec: _PodSpec
 
 
-async def _check_rbac(checkup: Checkup) -> AsyncIterator[Finding]:
+async def check_rbac(checkup: Checkup) -> AsyncIterator[Finding]:
     """Asks the API server whether the scheduler's ServiceAccount has the rights that it needs."""
     cluster, namespace = checkup.cluster, checkup.cluster.scheduler_namespace
     pods, _ = await cluster.list(
@@ -270,7 +241,7 @@ async def _is_allowed(cluster: Cluster, account: str, verb: str, kind: Kind, par
     return bool(msgspec.json.decode(review)["status"]["allowed"])
 
 
-async def _check_mode(checkup: Checkup) -> AsyncIterator[Finding]:
+async def check_mode(checkup: Checkup) -> AsyncIterator[Finding]:
     if pause := await find_pause(checkup.cluster, checkup.now):
         advice = "Nothing is delayed, pinned or scaled meanwhile. To end it, run: kubectl green resume"
         yield Finding("warning", describe_pause(pause, checkup.now), advice)
@@ -278,7 +249,7 @@ async def _check_mode(checkup: Checkup) -> AsyncIterator[Finding]:
         yield Finding("ok", str(await find_mode(checkup.cluster)))
 
 
-async def _check_zones(checkup: Checkup) -> AsyncIterator[Finding]:
+async def check_zones(checkup: Checkup) -> AsyncIterator[Finding]:
     found, _ = await checkup.cluster.list(kinds.GRID_ZONES, GridZone)
     if not found:
         advice = "Create one, as in examples/zone.yaml."
@@ -299,7 +270,7 @@ async def _check_zones(checkup: Checkup) -> AsyncIterator[Finding]:
         yield Finding("warning", message, advice)
 
 
-async def _check_resources(
+async def check_resources(
     kind: Kind, model: type[Configuration], plural: str, checkup: Checkup
 ) -> AsyncIterator[Finding]:
     namespace = None if model is PowerProfile else checkup.namespace
@@ -335,102 +306,7 @@ def _readiness_findings(
         yield Finding("ok", f"There are no {plural}, and none is needed.")
 
 
-async def _check_nodes(checkup: Checkup) -> AsyncIterator[Finding]:
-    """Checks that every node has a zone, and reads the agents and sensors of a sample."""
-    nodes, _ = await checkup.cluster.list(kinds.NODES, Node)
-    if not nodes:
-        yield Finding("warning", "The cluster has no nodes.", "Add one; no pod can run until then.")
-        return
-    try:
-        zones, _ = await checkup.cluster.list(kinds.GRID_ZONES, GridZone)
-    except UnavailableError:
-        zones = []  # The check of the zones reports why.
-    zone_of = zones_of(nodes, zones)
-    if zones and (outside := [node.metadata.name for node in nodes if node.metadata.name not in zone_of]):
-        advice = "Add a GridZone with no nodeSelector, which takes all that the others leave."
-        yield Finding("warning", f"No GridZone covers {first_few(outside)}.", advice)
-
-    sample = nodes[:: math.ceil(len(nodes) / _MAX_AGENTS_READ)]
-    agents = await Agents.find(checkup.cluster, sample)
-    readings = await agents.read()
-    answered = {node: reading for node, reading in readings.items() if isinstance(reading, Reading)}
-    if answered:
-        yield Finding("ok", f"Agents answer on {len(answered)} of {counted(len(sample), 'node')}.")
-    if len(sample) < len(nodes):
-        yield Finding("unchecked", f"Only a sample of {len(sample)} nodes was asked for readings.")
-    unread = {node: why for node, why in readings.items() if isinstance(why, NoReading)}
-    for finding in (
-        *_agent_findings(checkup, unread, agents.pods),
-        *_sensor_findings(checkup, answered),
-        *_version_findings(checkup, agents.pods),
-    ):
-        yield finding
-
-
-def _agent_findings(
-    checkup: Checkup, unread: Mapping[str, NoReading], pods: Mapping[str, Pod]
-) -> Iterator[Finding]:
-    if hidden := next((why for why in unread.values() if why.is_hidden), None):
-        yield Finding("unchecked", sentence(f"agents were not read: {hidden.why}"))
-    if agentless := [node for node, why in unread.items() if why is NO_AGENT]:
-        advice = "It is optional. To have one, check the chart's agent.enabled, nodeSelector and tolerations."
-        message = f"No agent runs on {first_few(agentless)}, so energy is estimated and nothing is pinned."
-        yield Finding("warning", message, advice)
-    silent = [node for node, why in unread.items() if why is not NO_AGENT and not why.is_hidden]
-    if unreachable := [node for node in silent if _is_ready(pods.get(node))]:
-        where = first_few(unreachable)
-        message = f"The agent is Ready on {where}, but the API server cannot reach it, nor can `top`."
-        advice = "Add the API server's address to the chart's networkPolicy.readers."
-        yield Finding("warning", message, advice)
-    if dead := [node for node in silent if node not in unreachable]:
-        message = f"No reading from {first_few(dead)}. On {dead[0]}, {unread[dead[0]].why}."
-        advice = f"Check the node's {names.AGENT_URL}, if it has one, and: {checkup.logs('green-agent')}"
-        yield Finding("fault", message, advice)
-
-
-def _is_ready(pod: Pod | None) -> bool:
-    ready = pod.status.condition("Ready") if pod else None
-    return ready is not None and ready.status == "True"
-
-
-def _sensor_findings(checkup: Checkup, readings: Mapping[str, Reading]) -> Iterator[Finding]:
-    """Reports sensors that are denied or failing. An absent one is normal: a VM has hardly any."""
-    unhealthy = defaultdict[tuple[str, Health], list[str]](list)
-    for node, reading in readings.items():
-        for sensor, health in reading.sensors.items():
-            if health in _SENSOR_ADVICE:
-                unhealthy[sensor, health].append(node)
-    for (sensor, health), where in sorted(unhealthy.items()):
-        why = readings[where[0]].sensor_messages.get(sensor, "")[:300]
-        message = sentence(f"The sensor {sensor} is {health} on {first_few(where)}" + f": {why}" * bool(why))
-        yield Finding("warning", message, _SENSOR_ADVICE[health].format(logs=checkup.logs("green-agent")))
-    if readings:
-        with_temperatures = sum(
-            any(cpu.temperature_celsius is not None for cpu in each.cpus) for each in readings.values()
-        )
-        metered = sum(each.power is not None and each.power.watts is not None for each in readings.values())
-        yield Finding(
-            "ok", f"Temperatures are measured on {with_temperatures} of those, and power on {metered}."
-        )
-    if static := [node for node, reading in readings.items() if reading.cpu_manager_policy == "static"]:
-        yield Finding(
-            "ok", f"Nothing is pinned on {first_few(static)}, where the kubelet's CPU manager is static."
-        )
-
-
-def _version_findings(checkup: Checkup, pods: Mapping[str, Pod]) -> Iterator[Finding]:
-    """Reports agents of another release than the scheduler's, going by their images' tags."""
-    tags = {
-        node: tag[1]
-        for node, pod in pods.items()
-        for container in pod.spec.containers[:1]
-        if (tag := _RELEASE_TAG.search(container.image))
-    }
-    wanted = checkup.leader.version
-    if wanted and (others := [f"{tag} on {node}" for node, tag in tags.items() if tag != wanted]):
-        namespace = checkup.cluster.scheduler_namespace
-        advice = f"Finish the upgrade: kubectl rollout status -n {namespace} daemonset/green-agent"
-        yield Finding("warning", f"The scheduler is {wanted}, but the agent is {first_few(others)}.", advice)
+_SLICES = Kind("discovery.k8s.io/v1", "endpointslices")
 
 
 class _Service(Part):
@@ -461,7 +337,7 @@ class _EndpointSlice(Part):
     endpoints: tuple[_Endpoint, ...] | None = None
 
 
-async def _check_webhook(checkup: Checkup) -> AsyncIterator[Finding]:
+async def check_webhook(checkup: Checkup) -> AsyncIterator[Finding]:
     """Checks that pods in opted-in namespaces can be gated, and that the webhook never refuses a pod."""
     cluster = checkup.cluster
     configurations, _ = await cluster.list(kinds.MUTATING_WEBHOOKS, _WebhookConfiguration)
@@ -494,7 +370,20 @@ async def _has_ready_pod(cluster: Cluster, service: _Service) -> bool:
     return any(endpoint.conditions.get("ready", True) for each in slices for endpoint in each.endpoints or ())
 
 
-async def _check_writes(checkup: Checkup) -> AsyncIterator[Finding]:
+# If these writes fail, pods do not start or workloads do not get their size back. The rest only report.
+_VITAL_WRITES = {"bindings", "gates", "evictions", "rescales"}
+_WEBHOOKS = "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations"
+_POLICIES = "kubectl get validatingadmissionpolicies"
+_WRITE_ADVICE = {
+    "WebhookDown": f"Mend that webhook, or narrow its rules. See: {_WEBHOOKS}",
+    "WebhookDenied": f"Have that webhook let the scheduler's account pass. See: {_WEBHOOKS}",
+    "PolicyDenied": f"Have that policy let the scheduler's account pass. See: {_POLICIES}",
+    "NoAnswer": f"Look for a webhook that hangs: {_WEBHOOKS}",
+    "Forbidden": "Restore the scheduler's roles, or raise the quota that is named.",
+}
+
+
+async def check_writes(checkup: Checkup) -> AsyncIterator[Finding]:
     """Reports the namespaces in which the leader's writes fail, and why."""
     if (report := checkup.report) is None:
         yield Finding("unchecked", "No leader reports on its writes.")
@@ -516,7 +405,11 @@ async def _check_writes(checkup: Checkup) -> AsyncIterator[Finding]:
         yield Finding("ok", "None is refused or unanswered.")
 
 
-async def _check_pods(checkup: Checkup) -> AsyncIterator[Finding]:
+_STUCK_SECONDS = 60  # How late a pod may be before it counts as stuck.
+_OVERDUE, _IGNORED = "Past the planned start", "Not taken up by the scheduler"
+
+
+async def check_pods(checkup: Checkup) -> AsyncIterator[Finding]:
     """Finds the pods that wait for longer than they should."""
     pending = await find_pending(checkup.cluster, checkup.namespace)
     stuck = defaultdict[str, list[PendingPod]](list)
@@ -554,21 +447,3 @@ def _trouble_of(pod: PendingPod, now: float) -> str | None:
     if pod.reason in (GATED, UNSEEN):
         return _IGNORED if is_long_past(pod.created) else None
     return None if pod.reason == "Queued" else pod.reason
-
-
-CHECKS: dict[str, Callable[[Checkup], AsyncIterator[Finding]]] = {
-    "CRDs": _check_crds,
-    "Scheduler": _check_scheduler,
-    "Versions": _check_versions,
-    "Kubernetes": _check_kubernetes,
-    "RBAC": _check_rbac,
-    "Mode": _check_mode,
-    "Zones": _check_zones,
-    "Policies": partial(_check_resources, kinds.CARBON_POLICIES, CarbonPolicy, "CarbonPolicies"),
-    "Profiles": partial(_check_resources, kinds.POWER_PROFILES, PowerProfile, "PowerProfiles"),
-    "Scalers": partial(_check_resources, kinds.SCALERS, CarbonAwareScaler, "CarbonAwareScalers"),
-    "Nodes": _check_nodes,
-    "Webhook": _check_webhook,
-    "Writes": _check_writes,
-    "Pods": _check_pods,
-}

@@ -2,17 +2,42 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from itertools import groupby
 
 from msgspec import Struct
 from rich.text import Text
 
+from green_api.kube import kinds
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_api.resources.carbon_policy import CarbonPolicy
+from green_api.resources.power_profile import PowerProfile
 from kubectl_green.cluster import Cluster, UnavailableError
-from kubectl_green.doctor.checks import CHECKS, Checkup, Finding, Level
+from kubectl_green.doctor import checks
+from kubectl_green.doctor.checks import Checkup, Finding, Level
+from kubectl_green.doctor.nodes import check_nodes
 from kubectl_green.formatting import counted, sentence
 from kubectl_green.installation import find_leader_and_report
 from kubectl_green.terminal import Page
+
+# The findings are shown in this order.
+CHECKS: dict[str, Callable[[Checkup], AsyncIterator[Finding]]] = {
+    "CRDs": checks.check_crds,
+    "Scheduler": checks.check_scheduler,
+    "Versions": checks.check_versions,
+    "Kubernetes": checks.check_kubernetes,
+    "RBAC": checks.check_rbac,
+    "Mode": checks.check_mode,
+    "Zones": checks.check_zones,
+    "Policies": partial(checks.check_resources, kinds.CARBON_POLICIES, CarbonPolicy, "CarbonPolicies"),
+    "Profiles": partial(checks.check_resources, kinds.POWER_PROFILES, PowerProfile, "PowerProfiles"),
+    "Scalers": partial(checks.check_resources, kinds.SCALERS, CarbonAwareScaler, "CarbonAwareScalers"),
+    "Nodes": check_nodes,
+    "Webhook": checks.check_webhook,
+    "Writes": checks.check_writes,
+    "Pods": checks.check_pods,
+}
 
 _STYLES = {"ok": "green", "unchecked": "dim", "warning": "yellow", "fault": "bold red"}
 _MAX_SHOWN_PER_CHECK = 8

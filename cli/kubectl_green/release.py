@@ -1,4 +1,4 @@
-"""Starts waiting pods now.
+"""`kubectl green release`: starts waiting pods now, with the scheduler or without it.
 
 First each pod gets `max-delay: 0` and loses the gate. That lasts, so whoever schedules next starts it. Then,
 if a replica of the scheduler is alive, this only watches it bind the pods. If none is, this takes the Lease
@@ -9,6 +9,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Container, Sequence
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Literal, Self
 
@@ -26,7 +27,6 @@ from green_scheduler.rescue.requests import try_each
 from kubectl_green import holdings
 from kubectl_green.cluster import Cluster, UnavailableError, explained
 from kubectl_green.formatting import first_few
-from kubectl_green.release.command import Query
 from kubectl_green.terminal import Page, say
 
 SchedulerState = Literal["running", "down", "unknown"]
@@ -36,6 +36,23 @@ _POLL_SECONDS = 0.5
 _NOT_PLACED = "it is released, but not placed yet; if the scheduler is down, the next rescue binds it"
 # After a release, these reasons only mean that the scheduler has not looked at the pod again yet.
 _STALE_REASONS = (names.DEFERRED, "SchedulingGated")
+
+
+@dataclass(frozen=True)
+class Query:
+    """Which pods to release. With no names, it is all that wait in the namespace, or in all namespaces."""
+
+    names: tuple[str, ...]
+    selector: str | None
+    namespace: str | None  # None means the context's namespace.
+    all_namespaces: bool
+    dry_run: bool
+
+    def __post_init__(self) -> None:
+        if self.names and (self.selector or self.all_namespaces):
+            raise SetupError("name pods, or select them with -l or -A, but not both")
+        if self.selector is not None and not self.selector.strip():  # An unset shell variable gives this.
+            raise SetupError("-l is empty; leave it out to release every pod")
 
 
 class Row(Struct):

@@ -1,4 +1,4 @@
-"""Writes or deletes the ConfigMap that pauses the scheduler, and waits until a pause has taken effect."""
+"""`kubectl green pause` and `resume`: write and delete the ConfigMap that pauses the scheduler."""
 
 import asyncio
 import math
@@ -12,16 +12,18 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError
 from green_api.pause import Pause, config_map_name
-from green_api.times import format_time, parse_time
+from green_api.times import format_time, parse_duration, parse_time
 from green_scheduler.rescue.give_back import give_back_all
 from green_scheduler.rescue.lease import RescueLease
 from green_scheduler.rescue.placing import viewing
 from kubectl_green import holdings
-from kubectl_green.cluster import Cluster, explained
+from kubectl_green.cluster import Cluster, explained, unless_missing
 from kubectl_green.holdings import Held
 from kubectl_green.installation import describe_pause, find_pause
 from kubectl_green.terminal import Page, say
 
+MAX_REASON_CHARACTERS = 1000
+MAX_DAYS = 366
 # How long to wait for the scheduler. The wait starts again whenever it gives something back.
 _TIMEOUT_SECONDS = 20.0
 _POLL_SECONDS = 0.5
@@ -39,7 +41,17 @@ class Resumed(Struct, rename="camel"):
     was_paused: bool
 
 
-async def pause(cluster: Cluster, seconds: float | None, reason: str | None) -> Paused:
+def parse_seconds(duration: str) -> float:
+    try:
+        seconds = parse_duration(duration)
+    except ValueError as error:
+        raise SetupError(f"--for {duration!r}: {error}") from None
+    if not 1 <= seconds <= MAX_DAYS * 86400:
+        raise SetupError(f"--for must be from 1s to {MAX_DAYS}d; leave it out to pause until you resume")
+    return seconds
+
+
+async def start_pause(cluster: Cluster, seconds: float | None, reason: str | None) -> Paused:
     await _check_installed(cluster)
     now = await cluster.now()
     new_pause = Pause(
@@ -58,15 +70,11 @@ async def pause(cluster: Cluster, seconds: float | None, reason: str | None) -> 
     return Paused(format_time(await cluster.now()), new_pause, sorted(before - set(left)), left)
 
 
-async def resume(cluster: Cluster) -> Resumed:
+async def end_pause(cluster: Cluster) -> Resumed:
     await _check_installed(cluster)
     held = await find_pause(cluster, await cluster.now())
-    with explained("delete", kinds.CONFIG_MAPS, cluster.scheduler_namespace):
-        try:
-            await cluster.client.delete(kinds.CONFIG_MAPS, _key(cluster))
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
+    with explained("delete", kinds.CONFIG_MAPS, cluster.scheduler_namespace), unless_missing():
+        await cluster.client.delete(kinds.CONFIG_MAPS, _key(cluster))
     return Resumed(was_paused=held is not None)
 
 

@@ -1,18 +1,22 @@
-"""Reads the rows of `kubectl green top`.
+"""`kubectl green top`: the power and heat of nodes and pods.
 
 Present figures come from the nodes' agents, and a pod's totals from its PodCarbon. An agent gives only
 counters for a pod, so its CPU use and power are worked out from two readings in a row.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
+from rich.text import Text
 
 from green_api import cpusets, names
 from green_api.errors import SetupError
 from green_api.kube import kinds
+from green_api.kube.kinds import Kind
 from green_api.objects.meta import Metadata
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
@@ -24,20 +28,38 @@ from green_api.times import parse_time
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.events import Configured
 from kubectl_green.agents import Agents, NoReading, Readings
-from kubectl_green.cluster import Cluster, UnavailableError
-from kubectl_green.formatting import sentence
-from kubectl_green.heat import Core, cores_of, hottest, mean_of
-from kubectl_green.top.command import Query, SortBy
+from kubectl_green.cluster import Cluster, UnavailableError, Unseen
+from kubectl_green.formatting import UNKNOWN, energy, figure, first_few, grams, sentence
+from kubectl_green.heat import LEGEND, Core, cores_of, heat_map, hottest, load_map, mean_of
+from kubectl_green.options import SortBy
+from kubectl_green.terminal import Cell, Page
 
 T = TypeVar("T")
-K = TypeVar("K")
 Row = TypeVar("Row", "NodeRow", "PodRow")
 
+MAX_ROWS = 5000
 _MAX_CONCURRENT_GETS = 25
 
 # By default an agent takes a sample every second, so a reading this much later is of a new sample.
 _RESAMPLE_SECONDS = 1.1
 _MAX_TRIES = 5
+
+
+@dataclass(frozen=True)
+class Query:
+    name: str | None = None
+    labels: str = ""
+    sort_by: SortBy = SortBy.NAME
+    limit: int = 100
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.limit <= MAX_ROWS:
+            raise SetupError(f"--limit {self.limit} is not from 1 to {MAX_ROWS}")
+        if self.name is not None and self.labels:
+            raise SetupError("give a name or --selector, not both")
+
+    def cut_note(self, plural: str) -> str:
+        return f"Only the first {self.limit:,} {plural} by name were read. Choose with -l, or raise --limit."
 
 
 class NodeRow(Struct, rename="camel"):
@@ -154,41 +176,25 @@ class PodRows(Struct):
 
 
 async def pod_rows(cluster: Cluster, namespace: str | None, query: Query) -> PodRows:
-    notes: list[str] = []
+    unseen, semaphore = Unseen(), asyncio.Semaphore(_MAX_CONCURRENT_GETS)
 
-    async def get_each(
-        keys: Iterable[K], get: Callable[[K], Awaitable[T | None]], gap: str
-    ) -> list[T | None]:
-        """Gets many objects. Those that the user may not see are None, and `gap` is noted."""
-        semaphore = asyncio.Semaphore(_MAX_CONCURRENT_GETS)
-
-        async def one(key: K) -> T | None:
-            try:
-                async with semaphore:
-                    return await get(key)
-            except UnavailableError as error:
-                notes.extend([sentence(f"{gap}: {error}")] if gap else [])
-                return None
-
-        return await asyncio.gather(*map(one, keys))
+    async def get(kind: Kind, model: type[T], name: str, namespace: str | None = None) -> T | None:
+        async with semaphore:
+            return await unseen.read(kind.plural, cluster.get(kind, model, name, namespace))
 
     pods, is_cut = await _list_pods(cluster, namespace, query)
     hosts = sorted({pod.spec.node_name for pod in pods})
-    nodes = await get_each(hosts, lambda name: cluster.get(kinds.NODES, Node, name), "")
+    nodes = await asyncio.gather(*(get(kinds.NODES, Node, name) for name in hosts))
+    # A tenant may not read nodes, but a node's name is enough to find its agent's pod.
     agents = await Agents.find(
         cluster, [node or Node(Metadata(name)) for name, node in zip(hosts, nodes, strict=True)]
     )
-    (before, after), receipts = await asyncio.gather(
-        _two_readings(agents),
-        get_each(
-            (pod.metadata for pod in pods),
-            lambda pod: cluster.get(kinds.POD_CARBONS, PodCarbon, pod.name, pod.namespace),
-            "totals are unknown",
-        ),
-    )
+    gets = (get(kinds.POD_CARBONS, PodCarbon, pod.metadata.name, pod.metadata.namespace) for pod in pods)
+    (before, after), receipts = await asyncio.gather(_two_readings(agents), asyncio.gather(*gets))
     rates = rates_between(before, after)
     rows = (_pod_row(pod, receipt, rates, after) for pod, receipt in zip(pods, receipts, strict=True))
-    return PodRows(namespace, _sorted(rows, query.sort_by), notes[:1] + [query.cut_note("pods")] * is_cut)
+    notes = [sentence(f"totals are unknown: {why}")] if (why := unseen.get("podcarbons")) else []
+    return PodRows(namespace, _sorted(rows, query.sort_by), notes + [query.cut_note("pods")] * is_cut)
 
 
 async def _list_pods(cluster: Cluster, namespace: str | None, query: Query) -> tuple[list[Pod], bool]:
@@ -236,8 +242,8 @@ def _sorted(rows: Iterable[Row], by: SortBy) -> list[Row]:
 
     def rank(row: Row) -> tuple[bool, float]:
         cpu = row.utilization if isinstance(row, NodeRow) else row.cpu_cores
-        figure = {SortBy.CPU: cpu, SortBy.POWER: row.watts, SortBy.TEMPERATURE: row.hottest_celsius}.get(by)
-        return figure is None, -(figure or 0)
+        value = {SortBy.CPU: cpu, SortBy.POWER: row.watts, SortBy.TEMPERATURE: row.hottest_celsius}.get(by)
+        return value is None, -(value or 0)
 
     return sorted(rows, key=rank)
 
@@ -302,3 +308,118 @@ def _seconds_between(old: Reading, new: Reading) -> float:
 
 def _rate(old: float | None, new: float | None, seconds: float) -> float | None:
     return None if old is None or new is None or new < old else round((new - old) / seconds, 4)
+
+
+_Columns = Mapping[str, Cell]
+
+_NONE = "<none>"
+
+
+def draw_nodes(page: Page, found: NodeRows, headed: bool = True, by_core: bool = False) -> None:
+    _table(page, [_node_columns(row, page.is_wide) for row in found.items], headed)
+    if by_core:
+        _cores_and_gpus(page, found.items[0], headed)
+    legend = f"{LEGEND} rapl meters only processors and memory."
+    coarse = ("chiplet", "package")
+    if sharing := [row.name for row in found.items if any(c.temperature_scope in coarse for c in row.cores)]:
+        legend += f" Cores share a thermometer on {first_few(sharing)}."
+    notes = [legend] * headed if found.items else ["No nodes found."]
+    _footnotes(page, notes + found.notes, ((row.name, row.problem) for row in found.items))
+
+
+def draw_pods(page: Page, found: PodRows, headed: bool = True) -> None:
+    _table(page, [_pod_columns(row, found.namespace is None, page.is_wide) for row in found.items], headed)
+    legend = (
+        f"{LEGEND} Power is the pod's share of what its node measures now. Energy, carbon and the estimated "
+        "saving are totals, written every five minutes; ~ marks an estimate."
+    )
+    nothing = f"No running pods found in {found.namespace or 'any namespace'}."
+    notes = [legend] * headed if found.items else [nothing]
+    _footnotes(page, notes + found.notes, ((row.node, row.problem) for row in found.items))
+
+
+def _node_columns(row: NodeRow, is_wide: bool) -> _Columns:
+    wide: _Columns = {
+        "PINNED": UNKNOWN if row.pinned_cpus is None else cpusets.format_cpus(row.pinned_cpus) or _NONE,
+        "GPUS": ",".join(figure(gpu.temperature_celsius, "°C") for gpu in row.gpus) or UNKNOWN,
+        "LOAD": load_map(row.cores) or UNKNOWN,
+    }
+    return {
+        "NAME": row.name,
+        "ZONE": row.zone or UNKNOWN,
+        "g/kWh": figure(row.grams_per_kwh),
+        "CPU": _percent(row.utilization),
+        "POWER": figure(row.watts, "W"),
+        "METER": (row.watts is not None and row.power_source) or UNKNOWN,
+        "HOTTEST": figure(row.hottest_celsius, "°C"),
+        **(wide if is_wide else {}),
+        "HEAT": heat_map(row.cores) or UNKNOWN,
+    }
+
+
+def _cores_and_gpus(page: Page, node: NodeRow, headed: bool) -> None:
+    cores: list[_Columns] = [
+        {
+            "CPUS": cpusets.format_cpus(core.cpus),
+            "PACKAGE": figure(core.package),
+            "LOAD": Text.assemble(load_map([core]), " ", _percent(core.utilization)),
+            "HEAT": Text.assemble(heat_map([core]), " ", figure(core.temperature_celsius, "°C")),
+            "CRITICAL": figure(core.critical_celsius, "°C"),
+            "SENSOR": core.temperature_scope or UNKNOWN,
+            "PINNED": cpusets.format_cpus(set(core.cpus).intersection(node.pinned_cpus or ())) or _NONE,
+        }
+        for core in node.cores
+    ]
+    gpus: list[_Columns] = [
+        {
+            "GPU": str(gpu.index),
+            "LOAD": _percent(gpu.utilization),
+            "POWER": figure(gpu.watts, "W"),
+            "HEAT": figure(gpu.temperature_celsius, "°C"),
+            "MODEL": gpu.name or UNKNOWN,
+        }
+        for gpu in node.gpus
+    ]
+    for rows in filter(None, (cores, gpus)):
+        page.gap()
+        _table(page, rows, headed)
+
+
+def _pod_columns(row: PodRow, with_namespace: bool, is_wide: bool) -> _Columns:
+    def marked(total: str) -> str:
+        return "~" * (row.source == "Estimated" and total != UNKNOWN) + total.replace(" ", "")
+
+    return {
+        **({"NAMESPACE": row.namespace} if with_namespace else {}),
+        "NAME": row.name,
+        "NODE": row.node,
+        "CPU": figure(row.cpu_cores, decimals=2),
+        "POWER": figure(row.watts, "W", 1),
+        "ENERGY": marked(energy(row.energy_joules)),
+        "CARBON": marked(grams(row.carbon_grams)),
+        **({"SAVED": grams(row.saved_grams, "+").replace(" ", "")} if is_wide else {}),
+        "PINNED": row.cpus or _NONE,
+        "HOTTEST": figure(row.hottest_celsius, "°C"),
+        "HEAT": heat_map(row.cores) or UNKNOWN,
+    }
+
+
+def _table(page: Page, rows: Sequence[_Columns], headed: bool) -> None:
+    if rows:
+        page.table(list(rows[0]), (list(row.values()) for row in rows), headed=headed)
+
+
+def _percent(share: float | None) -> str:
+    return figure(None if share is None else 100 * share, "%")
+
+
+def _footnotes(page: Page, notes: Iterable[str], problems: Iterable[tuple[str, str | None]]) -> None:
+    """Adds the notes, and why nodes gave no reading. Reasons can differ by an address, so five at most."""
+    for note in notes:
+        page.note(note)
+    nodes_with = defaultdict[str, set[str]](set)
+    for node, problem in problems:
+        if problem:
+            nodes_with[problem].add(node)
+    for problem, nodes in sorted(nodes_with.items(), key=lambda pair: -len(pair[1]))[:5]:
+        page.note(f"No reading from {first_few(sorted(nodes))}: {problem}.")

@@ -1,13 +1,21 @@
-"""Reads the stored totals and sums them into a report. What is unknown is None, and never zero."""
+"""`kubectl green report`: sums the stored totals for a period. What is unknown is None, and never zero."""
 
+import csv
+import io
+import json
+import textwrap
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from http import HTTPStatus
+from typing import Any
 
-from msgspec import Struct
+import yaml
+from msgspec import Struct, to_builtins
 
+from green_api import cpusets
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
@@ -16,7 +24,8 @@ from green_api.stored.config_maps import weeks_reader
 from green_api.stored.totals import DAY_SECONDS, NO_PODS, OTHER, ZERO, Day, Group, Row, Week
 from green_api.times import format_time, parse_time
 from kubectl_green.cluster import Cluster, ForbiddenError
-from kubectl_green.report.command import By, Query
+from kubectl_green.formatting import aligned, printable, significant
+from kubectl_green.options import By
 
 TOTAL = "(total)"
 HEADINGS = {
@@ -28,6 +37,30 @@ HEADINGS = {
 _HOUR_SECONDS = 3600
 
 Names = tuple[str, ...]  # one for each heading
+
+
+@dataclass(frozen=True)
+class Query:
+    """What is asked for. The first and last days are included, and are in UTC."""
+
+    by: By
+    first: date | None = None
+    last: date | None = None
+    namespace: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.first and self.last and self.first > self.last:
+            raise SetupError(f"--from {self.first} is after --to {self.last}; swap them")
+
+    def overlaps(self, first: date, last: date) -> bool:
+        return first <= (self.last or date.max) and (self.first or date.min) <= last
+
+
+def parse_day(flag: str, text: str | None) -> date | None:
+    try:
+        return None if text is None else date.fromisoformat(text)
+    except ValueError:
+        raise SetupError(f"{flag} {text!r} is not a date; write it as 2026-01-31") from None
 
 
 class Line(Struct, rename="camel"):
@@ -75,7 +108,7 @@ async def gather(cluster: Cluster, query: Query) -> Report:
 
 
 async def fetch_weeks(client: Client, namespace: str, scheduler_name: str, query: Query) -> list[Week]:
-    """A report with a week left out would pass for a whole one, so one that cannot be read is an error."""
+    """Reads the stored weeks. One that cannot be read is an error, or the report would pass for whole."""
     reader = weeks_reader(client, namespace, scheduler_name)
     try:
         weeks = await reader.load()
@@ -106,7 +139,7 @@ def _may_matter(week: str, query: Query) -> bool:
 
 
 async def _check_namespace(cluster: Cluster, name: str, weeks: list[Week]) -> None:
-    """A namespace with no totals has used nothing, but a mistyped name must not pass for one."""
+    """Refuses a mistyped namespace, which would otherwise be reported as having used nothing."""
     if any(group.namespace == name for week in weeks for day in week.days for group in day.rows):
         return
     try:
@@ -165,7 +198,7 @@ def _names(by: By, day: Day, group: Group) -> Names:
 
 
 def _order(names: Names) -> list[tuple[bool, bool, str]]:
-    """Real names come first, then those in brackets such as (other), and last what is no pod's."""
+    """Sorts real names first, then bracketed ones such as (other), and last the energy of no pod."""
     return [(any(name in group for group in NO_PODS), name.startswith("("), name) for name in names]
 
 
@@ -200,3 +233,108 @@ def _hours(seconds: float) -> float:
 def _rounded(figure: float) -> float:
     """Removes only the noise of summing, so that the lines still add up to the total."""
     return float(f"{figure:.12g}")
+
+
+_JOULES_PER_KWH = 3.6e6
+_WIDTH = 100
+_FORMULA_SIGNS = ("=", "+", "-", "@")
+_COLUMNS = (
+    ("PODS", "ENDED"),
+    ("ENERGY", "kWh"),
+    ("CARBON", "g"),
+    ("MARKET", "g"),
+    ("EMBODIED", "g"),
+    ("SAVED BY", "TIME g"),
+    ("SAVED BY", "PLACE g"),
+    ("MEASURED", "%"),
+    ("MISSING", "h"),
+)
+
+
+def as_table(report: Report) -> str:
+    headings, sources = HEADINGS[report.query.by], report.total.sources
+    blanks = [""] * (len(headings) - 1)
+    header = zip(*((each.upper(), "") for each in headings), *_COLUMNS, ("SOURCES", ""), strict=True)
+    lines = report.lines | {(TOTAL, *blanks): report.total}
+    body = ([*map(printable, names), *_cells(line, sources)] for names, line in lines.items())
+    return "\n".join([*aligned([*header, *body], len(headings)), "", *_notes(report)])
+
+
+def _cells(line: Line, sources: list[str]) -> list[str]:
+    return [
+        "-" if line.pods is None else f"{line.pods:,}",
+        significant(line.energy_joules and line.energy_joules / _JOULES_PER_KWH),
+        *(_grams(grams, line) for grams in (line.carbon_grams, line.market_grams)),
+        significant(line.embodied_grams),
+        significant(line.saved_by_time_grams, sign="+"),
+        significant(line.saved_by_place_grams, sign="+"),
+        "-" if line.measured_percent is None else f"{line.measured_percent:g}",
+        significant(line.missing_grid_hours),
+        cpusets.format_cpus([sources.index(source) + 1 for source in line.sources]),
+    ]
+
+
+def _grams(grams: float | None, line: Line) -> str:
+    """Marks the grams as a lower bound if some of the energy had no known intensity."""
+    return (">" if grams is not None and line.joules_without_intensity else "") + significant(grams)
+
+
+def _notes(report: Report) -> Iterator[str]:
+    period, coverage, total = report.period, report.coverage, report.total
+    notes = [
+        f"{period.first} to {period.last} in UTC, recorded up to {coverage.watermark}.",
+        f"{significant(coverage.accounted_hours)} h are accounted for, and "
+        f"{significant(coverage.unaccounted_hours)} h are not: those are in no row.",
+        "CARBON is location-based. Savings are estimates, and are not taken off it. "
+        "MISSING is pods' and nodes' time without grid data. A dash is unknown.",
+    ]
+    if total.joules_without_intensity:
+        kwh = significant(total.joules_without_intensity / _JOULES_PER_KWH)
+        notes.append(f"{kwh} kWh had no known intensity, and are in no grams (>).")
+    if report.may_lack_some:
+        notes.append("On a crowded day the smallest namespaces were merged, and this may be one of them.")
+    yield textwrap.fill(" ".join(notes), _WIDTH, break_on_hyphens=False)
+    for number, source in enumerate(total.sources, start=1):
+        yield f"{number:>3}  {printable(source)}"
+
+
+def as_json(report: Report) -> str:
+    scope = {"by": report.query.by, "namespace": report.query.namespace}
+    rows = [_fields(report, names, line) for names, line in report.lines.items()]
+    return json.dumps(scope | _context(report) | {"rows": rows, "total": to_builtins(report.total)}, indent=2)
+
+
+def as_yaml(report: Report) -> str:
+    return yaml.safe_dump(json.loads(as_json(report)), sort_keys=False).rstrip()
+
+
+def as_csv(report: Report) -> str:
+    """Repeats the period and its coverage in every row, so that they survive when files are joined."""
+    lines = report.lines | {(TOTAL,) * len(HEADINGS[report.query.by]): report.total}
+    rows = [_fields(report, names, line) | _context(report) for names, line in lines.items()]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(rows[0])
+    writer.writerows(map(_cell, row.values()) for row in rows)
+    return text.getvalue().removesuffix("\n")
+
+
+def _fields(report: Report, names: Names, line: Line) -> dict[str, Any]:
+    return {**dict(zip(HEADINGS[report.query.by], names, strict=True)), **to_builtins(line)}
+
+
+def _context(report: Report) -> dict[str, Any]:
+    return {**to_builtins(report.period), **to_builtins(report.coverage)}
+
+
+def _cell(value: object) -> object:
+    """Formats a CSV cell. Tenants choose names, so text that a spreadsheet would run is quoted."""
+    if isinstance(value, list):
+        value = "; ".join(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) else text
+
+
+FORMATS = {"table": as_table, "csv": as_csv, "json": as_json, "yaml": as_yaml}

@@ -1,0 +1,255 @@
+"""The flags and the help of each command. The work is done in the module of the same name.
+
+`--help` and completion load this module, so a command imports that module only when it runs. `estimate`,
+`simulate` and `completion` keep their flags in their own modules.
+"""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from green_api.errors import SetupError
+from kubectl_green.options import (
+    AllNamespaces,
+    By,
+    Format,
+    Output,
+    ReportFormat,
+    SortBy,
+    Target,
+    in_scope,
+    namespace_option,
+    option,
+    parse_name,
+    parse_resource,
+    with_target_flags,
+)
+
+
+@with_target_flags
+def status(
+    target: Target,
+    namespace: Annotated[
+        str | None, namespace_option("status", "Only this one; else all, if you may see them.")
+    ] = None,
+    all_namespaces: AllNamespaces = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show the scheduler, the zones, waiting pods and savings."""
+    from kubectl_green.status import draw, gather
+
+    target.show(in_scope(gather, namespace, all_namespaces), output, draw)
+
+
+@with_target_flags
+def explain(
+    target: Target,
+    pod: Annotated[
+        list[str], typer.Argument(help="NAME, pod/NAME, or job/NAME for its newest pod.", metavar="POD")
+    ],
+    namespace: Annotated[str | None, namespace_option("explain", "Else the context's.")] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Say why a pod has its time, node and cores, or has none.
+
+    It also gives the runners-up and what the pod has cost, until a day after the pod has ended.
+    """
+    from kubectl_green.explain import draw, gather, gather_for_job
+
+    has_kind = len(pod) > 1 or "/" in pod[0]
+    kind = parse_resource(pod, "pods", "jobs")[0] if has_kind else "pods"
+    name, read = parse_name(pod, kind), gather_for_job if kind == "jobs" else gather
+    target.show(lambda cluster: read(cluster, cluster.namespace(namespace), name), output, draw)
+
+
+@with_target_flags
+def top(
+    target: Target,
+    what: Annotated[
+        list[str], typer.Argument(help="With a node's name, each of its cores.", metavar="nodes|pods [NAME]")
+    ],
+    selector: Annotated[str, option("--selector -l", "Only those with these labels.", "KEY=VALUE")] = "",
+    sort_by: Annotated[SortBy, option("--sort-by", "The highest first.")] = SortBy.NAME,
+    limit: Annotated[int, option("--limit", "The most rows to read.", "N")] = 100,
+    no_headers: Annotated[bool, option("--no-headers", "Print only the rows.")] = False,
+    namespace: Annotated[str | None, namespace_option("top", "Of the pods; else the context's.")] = None,
+    all_namespaces: AllNamespaces = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show the power of nodes or pods, and the heat of each core."""
+    from kubectl_green.top import Query, draw_nodes, draw_pods, node_rows, pod_rows
+
+    kind, name = parse_resource(what, "nodes", "pods")
+    query = Query(name, selector, sort_by, limit)
+    if kind == "nodes":
+        draw = partial(draw_nodes, headed=not no_headers, by_core=name is not None)
+        target.show(partial(node_rows, query=query), output, draw)
+    elif name and all_namespaces:
+        raise SetupError("a pod is found by name in one namespace; give -n in place of -A")
+    else:
+        target.show(
+            lambda cluster: pod_rows(
+                cluster, None if all_namespaces else cluster.namespace(namespace), query
+            ),
+            output,
+            partial(draw_pods, headed=not no_headers),
+        )
+
+
+@with_target_flags
+def forecast(
+    target: Target,
+    zone: Annotated[list[str] | None, typer.Argument(help="A GridZone; else each.", metavar="[ZONE]")] = None,
+    hours: Annotated[int, option("--hours", "How far ahead, up to 48.", "N")] = 24,
+    output: Output = Format.TABLE,
+    namespace: Annotated[str | None, namespace_option("forecast", "Ignored, as zones have none.")] = None,
+) -> None:
+    """Plot the carbon intensity on which pods are planned."""
+    from kubectl_green.forecast import draw, gather
+
+    name = parse_name(zone, "gridzones") if zone else None
+    if not 1 <= hours <= 48:
+        raise SetupError(f"--hours {hours} is not from 1 to 48")
+    target.show(lambda cluster: gather(cluster, name, hours), output, draw)
+
+
+@with_target_flags
+def release(
+    target: Target,
+    pods: Annotated[
+        list[str] | None, typer.Argument(metavar="[POD]...", help="Else all that wait.", show_default=False)
+    ] = None,
+    selector: Annotated[str | None, option("--selector -l", "Only pods with these labels.", "LABELS")] = None,
+    dry_run: Annotated[bool, option("--dry-run", "Say what would happen, and change nothing.")] = False,
+    namespace: Annotated[str | None, namespace_option("release", "Else the context's.")] = None,
+    output: Output = Format.TABLE,
+    all_namespaces: AllNamespaces = False,
+) -> None:
+    """Start waiting pods now, even if the scheduler is down.
+
+    A running scheduler is asked to start them. Without one, this lifts the scheduler's gate and binds the
+    pods itself, under the same hard rules. The rest of a pod's gang or Job goes with it. It fails if a pod
+    gets no node.
+    """
+    from kubectl_green.release import Query, draw, run
+
+    named = tuple(dict.fromkeys(parse_name([word], "pods") for word in pods or ()))
+    query = Query(named, selector, namespace, all_namespaces, dry_run)
+    answer = target.show(lambda cluster: run(cluster, query), output, draw, "Releasing pods")
+    raise typer.Exit(int(answer.has_failed))
+
+
+@with_target_flags
+def pause(
+    target: Target,
+    duration: Annotated[
+        str | None, option("--for", "Resume by itself after this long, such as 2h.", "DURATION")
+    ] = None,
+    reason: Annotated[str | None, option("--reason", "Why, for whoever runs status.", "TEXT")] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Give back everything in every namespace, and hold nothing until resumed.
+
+    Waiting pods start, pins are lifted, and scaled workloads return to their owners' sizes. New pods still
+    get nodes. It works while the scheduler is down, and fails if anything is still held afterwards.
+    """
+    from kubectl_green.pause import MAX_REASON_CHARACTERS, draw_paused, parse_seconds, start_pause
+
+    seconds = None if duration is None else parse_seconds(duration)
+    if reason and len(reason) > MAX_REASON_CHARACTERS:
+        raise SetupError(f"--reason may have at most {MAX_REASON_CHARACTERS:,} characters")
+    answer = target.show(
+        lambda cluster: start_pause(cluster, seconds, reason), output, draw_paused, "Pausing"
+    )
+    raise typer.Exit(int(bool(answer.still_held)))
+
+
+@with_target_flags
+def resume(target: Target, output: Output = Format.TABLE) -> None:
+    """End a pause. New pods may wait and be pinned again, and the scalers go back to work."""
+    from kubectl_green.pause import draw_resumed, end_pause
+
+    target.show(end_pause, output, draw_resumed, "Resuming")
+
+
+@with_target_flags
+def report(
+    target: Target,
+    by: Annotated[By, option("--by", "What a row stands for.")] = By.NAMESPACE,
+    first: Annotated[str | None, option("--from", "The first day; else the oldest stored.", "DATE")] = None,
+    last: Annotated[str | None, option("--to", "The last day, included; else today.", "DATE")] = None,
+    namespace: Annotated[str | None, namespace_option("report", "Only this one; else all.")] = None,
+    output: Annotated[ReportFormat, option("--output -o", "The format.")] = ReportFormat.TABLE,
+    all_namespaces: AllNamespaces = False,
+) -> None:
+    """Sum the cluster's energy and carbon over a period.
+
+    It covers the pods of every scheduler, and reads the stored totals, so ours need not be running. Days are
+    in UTC, and are written as 2026-01-31. For a period with no data the figures are unknown, and the exit
+    status is 1.
+    """
+    from kubectl_green.report import FORMATS, Query, gather, parse_day
+
+    scope = None if all_namespaces else namespace or None
+    query = Query(by, parse_day("--from", first), parse_day("--to", last), scope)
+    found = target.run(lambda cluster: gather(cluster, query))
+    typer.echo(FORMATS[output](found))
+    if found.complaint:
+        raise SetupError(found.complaint)
+
+
+@with_target_flags
+def doctor(
+    target: Target,
+    namespace: Annotated[
+        str | None,
+        namespace_option("doctor", "Only its pods, policies and scalers; else all that you may see."),
+    ] = None,
+    all_namespaces: AllNamespaces = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Check the installation, and say how to mend each fault.
+
+    It changes nothing. It exits with 1 if it finds a fault, and with 0 if there are only warnings.
+    """
+    from kubectl_green.doctor.diagnosis import draw, examine
+
+    diagnosis = target.show(in_scope(examine, namespace, all_namespaces), output, draw)
+    raise typer.Exit(0 if diagnosis.healthy else 1)
+
+
+def demo(keep: Annotated[bool, option("--keep", "Leave the cluster up until Ctrl-C.")] = False) -> None:
+    """See the scheduler at work on a local cluster.
+
+    The control plane, the scheduler and the agents are real; the hardware is simulated. It needs neither
+    root nor Docker, and does not touch your own clusters. The first run downloads Kubernetes.
+    """
+    from kubectl_green.demo.scenes import SCENES
+    from kubectl_green.demo.stage import run
+
+    raise typer.Exit(run(SCENES, keep))
+
+
+@with_target_flags
+def version(
+    target: Target,
+    client: Annotated[bool, option("--client", "Only the plugin's; needs no cluster.")] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Print the versions of the plugin and the scheduler."""
+    from green_api import release
+    from kubectl_green.terminal import Page, show
+
+    def draw(page: Page, versions: dict[str, str | None]) -> None:
+        for key, number in versions.items():
+            page.line(f"{key.removesuffix('Version').title()} Version: {number or 'unknown'}")
+
+    versions = {"clientVersion": release.version()}
+    try:
+        if not client:
+            from kubectl_green.installation import find_version
+
+            versions["schedulerVersion"] = target.run(find_version)
+    finally:  # Like kubectl, it gives its own version even if the cluster does not answer.
+        show(versions, output, draw)

@@ -1,0 +1,249 @@
+"""`kubectl green explain`: all that is known of one pod, from the pod itself, its PodCarbon and its events.
+
+The reasons are the scheduler's own sentences, shown as it wrote them.
+"""
+
+import asyncio
+from typing import Any
+
+from msgspec import Struct
+from rich.text import Text
+
+from green_api import names
+from green_api.errors import SetupError
+from green_api.kube import kinds
+from green_api.kube.kinds import Kind
+from green_api.objects.meta import Metadata, Part
+from green_api.objects.pod import Pod
+from green_api.resources.pod_carbon import PodCarbon, PodCarbonStatus
+from green_api.times import format_time, parse_time
+from green_scheduler.core.model import annotations
+from green_scheduler.core.model.owner import our_annotations
+from kubectl_green.cluster import Cluster, UnavailableError, Unseen
+from kubectl_green.formatting import energy, figure, grams, moment, relative, savings, sentence
+from kubectl_green.installation import GATED, UNSEEN, PendingPod, find_leader
+from kubectl_green.terminal import Page
+
+_EVENTS = Kind("v1", "events")  # The built-in `view` role may read these.
+_MAX_WARNINGS = 5
+
+
+class _Event(Part):
+    metadata: Metadata
+    reason: str = ""
+    message: str = ""
+
+
+class Reasons(Struct):
+    when: str | None = None
+    where: str | None = None
+    cores: str | None = None
+    why: str | None = None  # A reason that is about none of those three.
+    release: str | None = None  # a command that starts the pod now
+
+
+class Explanation(Struct, rename="camel"):
+    time: str
+    namespace: str
+    name: str
+    state: str  # the pod's phase, why it waits, or Gone
+    node: str | None
+    planned_start: str | None  # Set only while the pod waits.
+    reasons: Reasons
+    warnings: list[str]
+    pod_carbon: dict[str, Any] | None  # The status of the pod's PodCarbon.
+
+
+async def gather_for_job(cluster: Cluster, namespace: str, job: str) -> Explanation:
+    """Explains the Job's newest pod."""
+    pods, _ = await cluster.list(kinds.PODS, Pod, namespace, labels=f"batch.kubernetes.io/job-name={job}")
+    if not pods:
+        raise SetupError(f"no Job {job!r} in {namespace} has a pod; if the pod is gone, give its own name")
+    _, newest = max((pod.metadata.creation_timestamp or "", pod.metadata.name) for pod in pods)
+    return await gather(cluster, namespace, newest)
+
+
+async def gather(cluster: Cluster, namespace: str, name: str) -> Explanation:
+    now, unseen = await cluster.now(), Unseen()
+    pod = await cluster.get(kinds.PODS, Pod, name, namespace)
+    stored = await unseen.read("record", cluster.get(kinds.POD_CARBONS, PodCarbon, name, namespace))
+    record = stored.status if stored else None
+    if pod and record and record.pod_uid != pod.metadata.uid:
+        record = None  # It belongs to an earlier pod of the same name.
+    if not (uid := pod.metadata.uid if pod else record and record.pod_uid):
+        rest = f"and {unseen['record']}" if unseen else "nor a record of one, which is kept for a day"
+        raise SetupError(f"there is no pod {name!r} in {namespace}, {rest}")
+
+    pending = PendingPod.of(pod) if pod and pod.status.phase == "Pending" and not pod.spec.node_name else None
+    if pod and pending:
+        reasons = _while_waiting(pod, pending, record, cluster.scheduler_name)
+    else:
+        reasons = _once_placed(pod, record, cluster.scheduler_name)
+    if unseen and pod and not pending and pod.spec.scheduler_name == cluster.scheduler_name:
+        reasons.why = sentence(f"the reasons are in its PodCarbon, but {unseen['record']}")
+    warnings, leader = await asyncio.gather(_warnings(cluster, namespace, uid), find_leader(cluster, now))
+    if pending and leader.is_missing:
+        warnings.append(f"The scheduler is not running: {leader.message}. Run kubectl green doctor.")
+        if reasons.release:  # An annotation would only ask the scheduler.
+            reasons.release = f"kubectl green release {name} -n {namespace}"
+    return Explanation(
+        format_time(now),
+        namespace,
+        name,
+        _state(pod, pending),
+        (pod.spec.node_name if pod else record and record.node) or None,
+        pending.planned_start if pending else None,
+        reasons,
+        warnings,
+        record.model_dump(by_alias=True, exclude_none=True) if record else None,
+    )
+
+
+def _once_placed(pod: Pod | None, record: PodCarbonStatus | None, scheduler_name: str) -> Reasons:
+    if record and record.phase == "Deferred":  # This happens after a release during an outage.
+        return Reasons(why="It no longer waits, and the scheduler has yet to bring its PodCarbon up to date.")
+    if record and record.where:
+        return Reasons(record.when, record.where, record.cores)
+    if record and record.message:  # The pod never had a node, or an earlier release wrote the record.
+        return Reasons(why=record.message)
+    if pod and pod.spec.scheduler_name != scheduler_name:
+        return Reasons(why=f"{_not_ours(pod, scheduler_name)} Its energy is still in kubectl green report.")
+    cpus = pod and pod.metadata.annotations.get(names.CPUS)
+    return Reasons(
+        cores=f"Pinned to CPUs {cpus}." if cpus else None,
+        why="No PodCarbon holds the reasons. A record is written just after the binding, is dropped a day "
+        "after the pod ends, and is skipped while there are too many.",
+    )
+
+
+def _while_waiting(
+    pod: Pod, pending: PendingPod, record: PodCarbonStatus | None, scheduler_name: str
+) -> Reasons:
+    """Explains a pod with no node. Where its condition and its PodCarbon differ, the condition is newer."""
+    is_ours = pod.spec.scheduler_name == scheduler_name
+    if pending.reason == names.DEFERRED:
+        when = record.when if record and record.message == pending.message else None
+        where = None if is_ours else f"Its own scheduler, {pod.spec.scheduler_name}, will choose its node."
+        annotate = f"kubectl annotate pod {pending.name} -n {pending.namespace}"
+        return Reasons(when or pending.message, where, release=f"{annotate} --overwrite {names.MAX_DELAY}=0")
+    when = None
+    if record and record.phase == "Pending":
+        # An earlier release wrote only the message. For our own pods, that repeats the condition.
+        when = record.when if record.where or is_ours else record.message
+    if others := [gate for gate in pending.gates if gate != names.DEFER_GATE]:
+        return Reasons(when, why=f"No scheduler places it until its gates are lifted: {', '.join(others)}.")
+    if pending.gates and pending.reason == "SchedulerError":
+        return Reasons(why=sentence(pending.message))
+    if pending.gates:
+        gate = names.DEFER_GATE
+        return Reasons(why=f"It has the gate {gate}, and the scheduler has not given it a time yet.")
+    where = None if pending.reason in (GATED, UNSEEN) else pending.message
+    if is_ours:
+        return Reasons(when, where, why=None if where else "The scheduler has not looked at it yet.")
+    return Reasons(when, where, why=None if when else _not_ours(pod, scheduler_name))
+
+
+def _not_ours(pod: Pod, ours: str) -> str:
+    """Explains another scheduler's pod that has no record, perhaps because ours was not running."""
+    scheduler = f"Its scheduler is {pod.spec.scheduler_name}."
+    _, complaints = annotations.read([("the pod", our_annotations(pod.metadata.annotations))])
+    if complaints:
+        return f"{scheduler} It cannot wait, since an annotation is invalid: {complaints[0]}."
+    return (
+        f"{scheduler} To have {ours} choose, give its template schedulerName: {ours}. For the time "
+        f"alone, it needs a delay or a deadline, and either the scheduling gate {names.DEFER_GATE} or the "
+        f"label {names.DEFER_GATE}=enabled on its namespace."
+    )
+
+
+def _state(pod: Pod | None, pending: PendingPod | None) -> str:
+    if pending and pending.reason != UNSEEN:
+        return pending.reason
+    return pod.status.phase if pod else "Gone"
+
+
+async def _warnings(cluster: Cluster, namespace: str, uid: str) -> list[str]:
+    """Returns the latest warning events, but not FailedScheduling, which repeats the pod's condition."""
+    fields = f"involvedObject.uid={uid},type=Warning,reason!=FailedScheduling"
+    try:
+        events, _ = await cluster.list(_EVENTS, _Event, namespace, fields=fields)
+    except UnavailableError:
+        return []
+    events.sort(key=lambda event: event.metadata.creation_timestamp or "")
+    return list(dict.fromkeys(f"{event.reason}: {event.message}" for event in events))[-_MAX_WARNINGS:]
+
+
+_GOOD = ("Running", "Succeeded", names.DEFERRED)
+_INDENT = 11
+
+
+def draw(page: Page, found: Explanation) -> None:
+    now, reasons = parse_time(found.time), found.reasons
+    record = PodCarbonStatus.model_validate(found.pod_carbon) if found.pod_carbon else None
+    page.field("Pod", f"{found.namespace}/{found.name}")
+    page.field("State", _describe_state(found, record, now))
+    answers = {"When": reasons.when, "Where": reasons.where, "Cores": reasons.cores, "Why": reasons.why}
+    for label, text in answers.items():
+        if text:
+            page.field(label, text)
+    if record and found.planned_start and record.expected_saving_grams is not None:
+        page.field("Expected", f"An estimated {grams(record.expected_saving_grams, '+')} saved by waiting.")
+    if reasons.release:
+        page.field("Start now", reasons.release, may_wrap=False)
+    if record and found.node:
+        _cost(page, record)
+    for warning in found.warnings:
+        page.field("Warning", Text(warning, "yellow"))
+    if record and record.candidates:
+        _candidates(page, record)
+
+
+def _describe_state(found: Explanation, record: PodCarbonStatus | None, now: float) -> Text:
+    state = Text.assemble((found.state, "green" if found.state in _GOOD else "yellow"))
+    if found.planned_start:
+        state += f" until {moment(found.planned_start, now)}"
+    if found.node:
+        state += f"{'; it ran' * (found.state == 'Gone')} on {found.node}"
+    if record and record.finished_at:
+        state += f", and ended {relative(record.finished_at, now)}"
+    return state
+
+
+def _cost(page: Page, record: PodCarbonStatus) -> None:
+    if record.energy_joules is None:
+        is_over = record.phase == "Finished"
+        page.field(
+            "Cost",
+            "Unknown." if is_over else "Not yet known: it is written every five minutes, and at the end.",
+        )
+        return
+    carbon = "Unknown carbon" if record.carbon_grams is None else f"{grams(record.carbon_grams)} CO2e"
+    so_far = "" if record.phase == "Finished" else " so far"
+    page.field(
+        "Cost",
+        f"{carbon} from {energy(record.energy_joules)}{so_far}, {(record.source or 'Estimated').lower()}.",
+    )
+    if record.basis:
+        page.field("", Text(record.basis, "dim"))
+    if saved := savings(record.saved_by_time_grams, record.saved_by_place_grams):
+        page.field("Saved", saved)
+
+
+def _candidates(page: Page, record: PodCarbonStatus) -> None:
+    # The scheduler binds its own pods even under Observe, and only their records have `cpus`.
+    first = "would be chosen" if record.observed and record.cpus is None else "chosen"
+    rows = [
+        (
+            each.node,
+            figure(each.score, decimals=1),
+            grams(each.estimated_grams_per_hour),
+            "runner-up" if rank else first,
+        )
+        for rank, each in enumerate(record.candidates or ())
+    ]
+    page.gap()
+    page.table(("NODE", "SCORE", "EST. CO2e AN HOUR", "RESULT"), rows, _INDENT)
+    if len(rows) > 1:
+        page.note(
+            "The highest score wins. Besides carbon it counts heat, headroom and the pod's preferences."
+        )

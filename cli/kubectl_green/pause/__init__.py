@@ -1,1 +1,0 @@
-"""`kubectl green pause` and `resume`: the off switch."""

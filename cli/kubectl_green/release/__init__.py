@@ -1,1 +1,0 @@
-"""`kubectl green release`: start waiting pods now, with the scheduler or without it."""

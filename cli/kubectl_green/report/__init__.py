@@ -1,1 +1,0 @@
-"""`kubectl green report`: the stored totals, summed for a period."""

@@ -1,0 +1,282 @@
+"""`kubectl green status`. A part that the user cannot see is None, with the reason in `unseen`."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Literal, Self
+
+from msgspec import Struct
+from rich.text import Text
+
+from green_api import names
+from green_api.kube import kinds
+from green_api.pause import Pause
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_api.resources.grid_zone import GridZone
+from green_api.resources.pod_carbon import PodCarbon
+from green_api.stored.config_maps import weeks_reader
+from green_api.stored.totals import DAY_SECONDS, Day, week_of
+from green_api.times import format_time, parse_time
+from kubectl_green.cluster import Cluster, ForbiddenError, UnavailableError, Unseen, explained
+from kubectl_green.forecast import Forecast, sparkline
+from kubectl_green.formatting import UNKNOWN, counted, energy, figure, grams, moment, relative, savings, span
+from kubectl_green.installation import (
+    Leader,
+    Mode,
+    PendingPod,
+    describe_pause,
+    find_leader,
+    find_mode,
+    find_pause,
+    find_pending,
+    readiness,
+)
+from kubectl_green.options import By
+from kubectl_green.report import Query, summarize
+from kubectl_green.terminal import Cell, Page
+
+_DAYS = 7
+_HOURS_AHEAD = 24
+
+
+class Scaler(Struct, rename="camel"):
+    namespace: str
+    name: str
+    replicas: int | None
+    next_change: str | None
+    next_replicas: int | None
+    saving_percent: float | None
+    ready: bool | None
+    message: str
+
+    @classmethod
+    def of(cls, scaler: CarbonAwareScaler) -> Self:
+        metadata, status, said = scaler.metadata, scaler.status, readiness(scaler)
+        plan = status.replicas, status.next_change, status.next_replicas, status.saving_percent
+        return cls(metadata.namespace, metadata.name, *plan, said.ready, said.message)
+
+
+class Savings(Struct, rename="camel"):
+    source: Literal["Totals", "PodCarbons"]
+    covers: str
+    energy_joules: float | None
+    measured_percent: float | None
+    carbon_grams: float | None
+    is_carbon_partial: bool  # some of the energy had no known intensity
+    saved_by_time_grams: float | None
+    saved_by_place_grams: float | None
+
+
+class Status(Struct, rename="camel"):
+    time: str
+    namespace: str | None
+    scheduler: Leader
+    mode: Mode | None
+    pause: Pause | None  # also None while no pause holds
+    zones: list[Forecast] | None
+    waiting: list[PendingPod] | None
+    has_more_waiting: bool
+    scalers: list[Scaler] | None
+    savings: Savings | None
+    unseen: dict[str, str]  # why a part cannot be seen, by its name
+
+
+async def gather(cluster: Cluster, namespace: str | None = None) -> Status:
+    now, unseen = await cluster.now(), Unseen()
+    leader, pending, zones, scalers, savings = await asyncio.gather(
+        find_leader(cluster, now),
+        unseen.read("waiting", find_pending(cluster, namespace)),
+        unseen.read("zones", cluster.list(kinds.GRID_ZONES, GridZone)),
+        unseen.read("scalers", cluster.list(kinds.SCALERS, CarbonAwareScaler, namespace)),
+        unseen.read("savings", _find_savings(cluster, namespace, now)),
+    )
+    mode, pause = await asyncio.gather(
+        unseen.read("mode", find_mode(cluster)), unseen.read("pause", find_pause(cluster, now))
+    )
+    if leader.state == "Unknown" and not (pending or zones or scalers or savings):
+        raise UnavailableError(f"{unseen['waiting']}; give -n a namespace of yours")
+    return Status(
+        format_time(now),
+        namespace,
+        leader,
+        mode,
+        pause,
+        [Forecast.of(zone, now, _HOURS_AHEAD) for zone in zones.items] if zones else None,
+        pending.items if pending else None,
+        bool(pending and pending.is_cut),
+        list(map(Scaler.of, scalers.items)) if scalers else None,
+        savings,
+        dict(sorted(unseen.items())),
+    )
+
+
+async def _find_savings(cluster: Cluster, namespace: str | None, now: float) -> Savings | None:
+    """Sums the stored totals or, for a tenant who may not read those, its own PodCarbons.
+
+    Returns None if nothing is recorded yet.
+    """
+    try:
+        return await _by_totals(cluster, namespace, now)
+    except ForbiddenError:
+        return await _by_records(cluster, namespace)
+
+
+async def _by_totals(cluster: Cluster, namespace: str | None, now: float) -> Savings | None:
+    reader = weeks_reader(cluster.client, cluster.scheduler_namespace, cluster.scheduler_name)
+    today = int(now // DAY_SECONDS)
+    mondays = {Day(week_of(day)).date for day in (today - _DAYS + 1, today)}
+    with explained("list", kinds.CONFIG_MAPS, cluster.scheduler_namespace):
+        stored = await asyncio.gather(*map(reader.load, mondays))
+    for week, why in reader.unreadable.items():
+        raise UnavailableError(f"the totals of the week of {week} cannot be read: {why}")
+    weeks = [week for found in stored for week in found.values() if week.days]
+    if not weeks:
+        return None
+    first = datetime.fromtimestamp(now, UTC).date() - timedelta(days=_DAYS - 1)
+    report = summarize(weeks, Query(By.NAMESPACE, first, None, namespace), now)
+    total, recorded = report.total, span(report.coverage.accounted_hours * 3600)
+    if not total.energy_joules:
+        return None
+    return Savings(
+        "Totals",
+        f"over {recorded} of the last {_DAYS} days",
+        total.energy_joules,
+        total.measured_percent,
+        total.carbon_grams,
+        bool(total.joules_without_intensity),
+        total.saved_by_time_grams,
+        total.saved_by_place_grams,
+    )
+
+
+async def _by_records(cluster: Cluster, namespace: str | None) -> Savings | None:
+    records, is_cut = await cluster.list(kinds.POD_CARBONS, PodCarbon, namespace)
+    counted = [each.status for each in records if each.status and each.status.energy_joules]
+    if not (joules := _sum(each.energy_joules for each in counted)):
+        return None
+    measured = sum((each.energy_joules or 0) * (each.measured_percent or 0) for each in counted)
+    return Savings(
+        "PodCarbons",
+        f"for {'some' if is_cut else 'the'} pods that run, or ended within a day",
+        joules,
+        round(measured / joules, 1),
+        _sum(each.carbon_grams for each in counted),
+        any(each.carbon_grams is None for each in counted),
+        _sum(each.saved_by_time_grams for each in counted),
+        _sum(each.saved_by_place_grams for each in counted),
+    )
+
+
+def _sum(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+_MAX_ROWS = 10
+_COLOURS = {"Running": "green", "Down": "red", "Absent": "red", "Unknown": "yellow"}
+
+
+def draw(page: Page, status: Status) -> None:
+    now = parse_time(status.time)
+    _scheduler(page, status.scheduler)
+    _mode(page, status, now)
+    if status.namespace:
+        page.field("Namespace", status.namespace)
+    if status.savings:
+        _savings(page, status.savings)
+    elif "savings" not in status.unseen:
+        page.field("Savings", "Nothing is recorded yet.")
+    if status.waiting is not None:
+        page.field("Waiting", _tally(status.waiting, status.has_more_waiting))
+    if status.zones == []:
+        page.field("Zones", "None, so no pod waits for a cleaner hour. Create a GridZone.")
+    for part, why in status.unseen.items():
+        page.field(part.title(), Text.assemble(("Unknown", "yellow"), f": {why}."))
+    if status.zones:
+        _zones(page, status.zones, now)
+    if status.waiting:
+        _rows(
+            page, ("WAITING POD", "REASON", "AGE", "STARTS"), [_pending(each, now) for each in status.waiting]
+        )
+    if status.scalers:
+        header = ("SCALER", "REPLICAS", "NEXT", "EST. SAVING", "STATE")
+        _rows(page, header, [_scaler(each, now) for each in status.scalers])
+
+
+def _scheduler(page: Page, leader: Leader) -> None:
+    advice = " Zones and plans may be stale; run kubectl green doctor." * leader.is_missing
+    state = Text(leader.state, _COLOURS[leader.state])
+    page.field("Scheduler", Text.assemble(state, f": {leader.message}.{advice}"))
+
+
+def _mode(page: Page, status: Status, now: float) -> None:
+    if status.pause:
+        page.field("Pause", Text(describe_pause(status.pause, now), "yellow"))
+    if mode := status.mode:
+        page.field("Mode", f"{mode.name}, once the pause is over." if status.pause else str(mode))
+
+
+def _savings(page: Page, used: Savings) -> None:
+    carbon = "At least " * used.is_carbon_partial + f"{grams(used.carbon_grams)} CO2e"
+    page.field(
+        "Footprint",
+        f"{'Unknown carbon' if used.carbon_grams is None else carbon} from {energy(used.energy_joules)} "
+        f"({figure(used.measured_percent, '%')} measured), {used.covers}.",
+    )
+    page.field("Saved", savings(used.saved_by_time_grams, used.saved_by_place_grams) or "Unknown.")
+
+
+def _tally(pods: Sequence[PendingPod], has_more: bool) -> str:
+    reasons = ", ".join(
+        f"{count:,} {reason}" for reason, count in Counter(pod.reason for pod in pods).most_common()
+    )
+    tally = f"{counted(len(pods), 'pod')}: {reasons}." if pods else "No pods."
+    return tally + " There are more pending pods than were read; narrow with -n." * has_more
+
+
+def _zones(page: Page, zones: Sequence[Forecast], now: float) -> None:
+    def row(zone: Forecast) -> list[Cell]:
+        low = zone.cleanest
+        when = "now" if low and parse_time(low.start) <= now else low and relative(low.start, now)
+        return [
+            zone.name,
+            figure(zone.nodes),
+            figure(zone.grams_per_kwh) + " marginal" * (zone.signal == "Marginal"),
+            sparkline(zone, now) if zone.steps else "fixed" if zone.is_fixed else UNKNOWN,
+            f"{low.grams_per_kwh:.0f} {when}" if low else UNKNOWN,
+            _state(zone.ready, zone.message),
+        ]
+
+    _rows(page, ("ZONE", "NODES", "g/kWh", "NEXT 24 HOURS", "LOWEST", "STATE"), list(map(row, zones)))
+    for credit in dict.fromkeys(zone.credit for zone in zones if zone.credit):
+        page.note(credit)
+
+
+def _pending(pod: PendingPod, now: float) -> list[Cell]:
+    age = span(now - parse_time(pod.created)) if pod.created else UNKNOWN
+    reason = Text(pod.reason, "green" if pod.reason == names.DEFERRED else "yellow")
+    return [pod.key, reason, age, moment(pod.planned_start, now)]
+
+
+def _scaler(scaler: Scaler, now: float) -> list[Cell]:
+    change = scaler.next_change and f"{figure(scaler.next_replicas)} {relative(scaler.next_change, now)}"
+    return [
+        f"{scaler.namespace}/{scaler.name}",
+        figure(scaler.replicas),
+        change or UNKNOWN,
+        figure(scaler.saving_percent, "%"),
+        _state(scaler.ready, scaler.message),
+    ]
+
+
+def _state(ready: bool | None, message: str) -> Text:
+    return Text("Ready", "green") if ready else Text(message, "yellow")
+
+
+def _rows(page: Page, header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
+    shown = rows if page.is_wide else rows[:_MAX_ROWS]
+    page.gap()
+    page.table(header, shown)
+    if more := len(rows) - len(shown):
+        page.line(Text(f"and {more:,} more, which -o wide lists", "dim"))
