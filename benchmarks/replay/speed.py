@@ -78,7 +78,7 @@ def philly(targets, folder, _options):
 def year(targets, folder, options):
     def run(count):
         with (workload := folder / "jobs.csv").open("w", newline="") as file:
-            write_workload(year_of(count), file)
+            write_workload(list(year_of(count)), file)
         return measured(
             f"{count:,} jobs", GRID, f"--workload={workload}", "--max-delay=24h", "--compare=green"
         )
