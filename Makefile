@@ -93,7 +93,9 @@ lock:
 			--constraint requirements.lock requirements/$$image.in --output-file requirements/$$image.lock || exit; \
 	done
 
+# The images hold compiled bytecode, so the benchmark's scheduler gets it too.
 bench: install
+	$(BIN)/python -m compileall -q api scheduler
 	$(BIN)/python -m benchmarks.scheduler.throughput
 
 bench-scale: install

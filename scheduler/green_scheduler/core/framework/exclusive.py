@@ -44,7 +44,7 @@ class Exclusive(Filter, Generic[T]):
                 del self._holders[thing]
 
     def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
-        if rivals := [thing for thing in self.rivals_of(pod) if thing in self._holders]:
+        if self._holders and (rivals := [thing for thing in self.rivals_of(pod) if thing in self._holders]):
             waits = tuple(ClusterEvent((self.reason, thing)) for thing in rivals)
             relief = partial(self._holding, rivals, pod.shape.priority)
             yield Veto(self.reach(self._holding(rivals, math.inf)), self.reason, waits, relief)
