@@ -17,8 +17,8 @@ from green_api.objects.meta import Metadata, Part
 from green_api.objects.pod import Pod
 from green_api.resources.pod_carbon import PodCarbon, PodCarbonStatus
 from green_api.times import format_time, parse_time
-from green_scheduler.core.model import annotations
 from green_scheduler.core.model.owner import our_annotations
+from green_scheduler.core.model.settings import read_annotations
 from kubectl_green.cluster import Cluster, UnavailableError, Unseen
 from kubectl_green.formatting import energy, figure, grams, moment, relative, savings, sentence
 from kubectl_green.installation import GATED, UNSEEN, PendingPod, find_leader
@@ -146,7 +146,7 @@ def _while_waiting(
 def _not_ours(pod: Pod, ours: str) -> str:
     """Explains another scheduler's pod that has no record, perhaps because ours was not running."""
     scheduler = f"Its scheduler is {pod.spec.scheduler_name}."
-    _, complaints = annotations.read([("the pod", our_annotations(pod.metadata.annotations))])
+    _, complaints = read_annotations([("the pod", our_annotations(pod.metadata.annotations))])
     if complaints:
         return f"{scheduler} It cannot wait, since an annotation is invalid: {complaints[0]}."
     return (

@@ -7,8 +7,8 @@ import pytest
 from green_api.resources.carbon_policy import QueueOrder
 from green_scheduler.core.model.decisions import Bind
 from green_scheduler.core.model.events import PodGone
+from green_scheduler.core.scheduling.backlog import QuickFit
 from green_scheduler.core.scheduling.cycle import SchedulingCycle
-from green_scheduler.core.scheduling.quick_fit import QuickFit
 from tests.scheduler.builders import container, node, pod, policy, repelled, term
 from tests.scheduler.deferral.day import DIP, Day, task
 from tests.scheduler.world import World, key_of

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from green_api.objects.pod import Pod
-from green_scheduler.core.cache.allocation import Allocation
-from green_scheduler.core.cache.disruption_budgets import DisruptionBudgets
+from green_scheduler.core.cache.cache import DisruptionBudgets
+from green_scheduler.core.cache.capacity import Allocation
 from green_scheduler.core.controllers.accounting.controller import AccountingController
 from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.model.decisions import Fault, Hold

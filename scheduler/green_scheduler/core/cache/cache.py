@@ -1,19 +1,23 @@
 """Everything that the engine knows of the cluster, in one place for plugins and controllers to read."""
 
-from green_scheduler.core.cache.allocation import Allocation
-from green_scheduler.core.cache.capacity import Capacity
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from green_api.objects.others import PodDisruptionBudget, Service
+from green_scheduler.core.cache.capacity import Allocation, Capacity
 from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.columns import Categories
-from green_scheduler.core.cache.disruption_budgets import DisruptionBudgets
 from green_scheduler.core.cache.owners import Owners
 from green_scheduler.core.cache.pod_counts import PodCountIndex
 from green_scheduler.core.cache.policies import Policies
 from green_scheduler.core.cache.run_times import RunTimes
-from green_scheduler.core.cache.services import Services
+from green_scheduler.core.cache.selector_index import SelectorIndex
 from green_scheduler.core.model.arrays import Mask
 from green_scheduler.core.model.installations import Installations
 from green_scheduler.core.model.node import Node, Taint
 from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.selectors import Selector, equal_to, label_selector, matches
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.shape import Shape
 
@@ -61,3 +65,87 @@ class NodeTaints(Index):
             ("taints", shape.tolerations),
             lambda: self._taints.where(lambda taints: not all(map(shape.tolerates, taints))),
         )
+
+
+# These give each run a Service for its own use, such as Spark's web UI.
+_BATCH_KINDS = ("RayCluster", "RayJob", "SparkApplication")
+
+
+class Services:
+    def __init__(self) -> None:
+        self._selectors: dict[str, Selector] = {}
+        self._index = SelectorIndex[str]()
+        self._internal = set[str]()  # those by which the pods of a batch run may find each other
+
+    def set(self, key: str, service: Service | None) -> None:
+        self._selectors.pop(key, None)
+        self._index.discard(key)
+        self._internal.discard(key)
+        if service and service.spec.selector:
+            self._selectors[key] = equal_to(service.spec.selector)
+            self._index.add(key, self._selectors[key], (service.metadata.namespace,))
+            owner = service.metadata.controller
+            if service.spec.cluster_ip == "None" or (owner and owner.kind in _BATCH_KINDS):
+                self._internal.add(key)
+
+    def served_by(self, namespace: str, labels: Mapping[str, str], *, is_batch: bool) -> str | None:
+        """The name of a Service whose clients would wait for such a pod.
+
+        A headless Service fronts a server such as a database, but only gives a batch pod a name in DNS.
+        """
+        keys = (key for key in self.selecting(namespace, labels) if not (is_batch and key in self._internal))
+        return min((key.partition("/")[2] for key in keys), default=None)
+
+    def selecting(self, namespace: str, labels: Mapping[str, str]) -> dict[str, Selector]:
+        """The selectors of the Services that select such a pod, by each Service's key."""
+        return {
+            key: self._selectors[key]
+            for key in self._index.candidates(labels, namespace)
+            if key.startswith(f"{namespace}/") and matches(self._selectors[key], labels)
+        }
+
+
+class _Budget(NamedTuple):
+    namespace: str
+    selector: Selector
+    allowed: int
+    already_disrupted: frozenset[str]
+
+
+class DisruptionBudgets:
+    def __init__(self) -> None:
+        self._budgets: dict[str, _Budget] = {}
+        self._index = SelectorIndex[str]()
+
+    def set(self, key: str, budget: PodDisruptionBudget | None) -> None:
+        self._budgets.pop(key, None)
+        self._index.discard(key)
+        # To kube-scheduler, an empty selector here protects no pod.
+        if budget and (selector := label_selector(budget.spec.selector)):
+            status = budget.status
+            disrupted = frozenset(status.disrupted_pods)
+            self._budgets[key] = _Budget(
+                budget.metadata.namespace, selector, status.disruptions_allowed, disrupted
+            )
+            self._index.add(key, selector, (budget.metadata.namespace,))
+
+    def violating(self, pods: Sequence[Pod]) -> list[Pod]:
+        """The pods whose eviction would break a budget, if all were evicted in this order.
+
+        A pod whose eviction has failed counts as one of them, so that it is a victim only as a last resort.
+        """
+        spent = Counter[str]()
+        violating = []
+        for pod in pods:
+            candidates = self._index.candidates(pod.labels, pod.namespace)
+            keys = [key for key in candidates if self._protects(self._budgets[key], pod)]
+            spent.update(keys)
+            if pod.eviction_failed or any(spent[key] > self._budgets[key].allowed for key in keys):
+                violating.append(pod)
+        return violating
+
+    def _protects(self, budget: _Budget, pod: Pod) -> bool:
+        selected = (
+            bool(pod.labels) and budget.namespace == pod.namespace and matches(budget.selector, pod.labels)
+        )
+        return selected and pod.name not in budget.already_disrupted

@@ -5,7 +5,7 @@ few array operations, and a set of nodes is a boolean `Mask`. Rows are reused, a
 node.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -172,6 +172,13 @@ class Cluster:
         for term in terms:
             mask |= self.matching(term)
         return mask
+
+    def first_match(self, selectors: Sequence[Selector]) -> Ints:
+        """For each row, the first selector that matches, or `len(selectors)` for none."""
+        claimed = np.full(self.table.size, len(selectors))
+        for position, selector in reversed(list(enumerate(selectors))):
+            claimed[self.matching(selector)] = position
+        return claimed
 
     def _meeting(self, requirement: Requirement) -> Mask:
         column = self.label(requirement.key)

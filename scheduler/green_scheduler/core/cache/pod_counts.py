@@ -7,12 +7,10 @@ import numpy as np
 from green_api.objects.others import Namespace
 from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.columns import Tally
-from green_scheduler.core.cache.selector_index import SelectorIndex
-from green_scheduler.core.cache.vocabulary import SMALL_WORDS, Vocabulary, size_of
+from green_scheduler.core.cache.selector_index import SMALL_WORDS, SelectorIndex, Vocabulary, size_of
 from green_scheduler.core.model.arrays import Floats, Ints
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.model.selectors import Requirement, matches
-from green_scheduler.core.model.terms import PodQuery, Scope, Term
+from green_scheduler.core.model.selectors import PodQuery, Requirement, Scope, Term, matches
 
 _MAX_QUERIES = 2048
 _MAX_LABEL_KEYS = 32

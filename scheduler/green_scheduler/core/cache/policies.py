@@ -23,11 +23,17 @@ from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_api.times import parse_duration
 from green_scheduler.core.cache.run_times import RunTimes, family_of
-from green_scheduler.core.model import annotations, selectors
+from green_scheduler.core.model import selectors
 from green_scheduler.core.model.owner import Chain, is_batch
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import Selector
-from green_scheduler.core.model.settings import RUNTIME_SECONDS, TEMPERATURE_WEIGHT, DeferralPolicy, Settings
+from green_scheduler.core.model.settings import (
+    RUNTIME_SECONDS,
+    TEMPERATURE_WEIGHT,
+    DeferralPolicy,
+    Settings,
+    read_annotations,
+)
 
 T = TypeVar("T")
 
@@ -137,7 +143,7 @@ class Policies:
         layers: list[tuple[str, dict[str, str]]],
         learned: tuple[float, float] | None,
     ) -> Settings:
-        asked, complaints = annotations.read(layers)
+        asked, complaints = read_annotations(layers)
         own = _selecting(self._by_namespace.get(pod.namespace, []), pod.labels)
         cluster = _selecting(self._cluster, pod.labels)
         pinning = asked.get(names.PINNING) or own.cores.pinning or cluster.cores.pinning or "Auto"

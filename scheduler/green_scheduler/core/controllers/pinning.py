@@ -12,7 +12,7 @@ import numpy as np
 
 from green_api import cpusets
 from green_api.readings import MAX_PIN_QUOTE, PodReading
-from green_scheduler.core.energy.processor import Processor
+from green_scheduler.core.energy.readings import Processor
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model.arrays import Ints, Mask

@@ -10,7 +10,6 @@ from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.policies import by_precedence
 from green_scheduler.core.energy.draw import CurveColumns, Draw, Unmetered, rating_of
 from green_scheduler.core.energy.learning import CurveLearner, size_of
-from green_scheduler.core.energy.matching import first_match
 from green_scheduler.core.model.arrays import Floats, Ints
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.power import NodeModel, typical_model
@@ -157,7 +156,7 @@ class PowerCurves(Index):
     def _profile_numbers(self) -> Ints:
         """For each node, the position of its PowerProfile, or one past the last if it has none."""
         selectors = (label_selector(each.spec.node_selector) for each in self._profiles)
-        return self.cluster.remember("profiles", lambda: first_match(self.cluster, list(selectors)))
+        return self.cluster.remember("profiles", lambda: self.cluster.first_match(list(selectors)))
 
 
 def _differ(old: NodeModel, new: NodeModel) -> bool:

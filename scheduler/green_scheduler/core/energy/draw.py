@@ -7,7 +7,6 @@ import numpy as np
 
 from green_api.resources.power_profile import PowerProfileSpec, WorkloadType
 from green_scheduler.core.cache.columns import Table
-from green_scheduler.core.energy.matching import typical
 from green_scheduler.core.model.arrays import Floats, Ints, Mask
 from green_scheduler.core.model.power import (
     TYPICAL_IDLE_WATTS_PER_CPU,
@@ -15,6 +14,17 @@ from green_scheduler.core.model.power import (
     NodeModel,
     PowerCurve,
 )
+
+# Costs within 5% of each other tie. A guess is put 10% above the best known cost, so that it never ties with
+# it.
+_NEVER_BEST = 1.1
+
+
+def typical(costs: Floats, otherwise: float) -> float:
+    """What an unknown (NaN) cost counts as: the median of the known ones, and never as the best."""
+    known = costs[~np.isnan(costs)]
+    return max(float(np.median(known)), float(known.min()) * _NEVER_BEST) if known.size else otherwise
+
 
 # A flat curve would make every other node infinitely worse.
 _MIN_WATTS_PER_CPU = 0.01

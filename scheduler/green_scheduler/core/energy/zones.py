@@ -12,7 +12,7 @@ from green_scheduler.core.cache.policies import by_precedence
 from green_scheduler.core.energy.catalogue.lookup import region_of
 from green_scheduler.core.energy.catalogue.tables import Region
 from green_scheduler.core.energy.cost import Outlook, cost
-from green_scheduler.core.energy.matching import first_match, typical
+from green_scheduler.core.energy.draw import typical
 from green_scheduler.core.model.arrays import Ints, Mask
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.placement import Supply
@@ -190,6 +190,6 @@ class Zones:
     def _matched(self) -> Ints:
         def compute() -> Ints:
             selectors = (zone.spec.node_selector for zone in self._zones)
-            return first_match(self._cluster, [label_selector(each) if each else () for each in selectors])
+            return self._cluster.first_match([label_selector(each) if each else () for each in selectors])
 
         return self._cluster.remember("zones", compute)

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from green_scheduler.core.cache.selector_index import anchor_choices, anchors_of
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.model.terms import PodQuery
+from green_scheduler.core.model.selectors import PodQuery
 
 
 class ClusterEvent(NamedTuple):

@@ -13,6 +13,7 @@ from green_scheduler.core.framework.plugin import (
     Admit,
     Controller,
     Filter,
+    FilterResult,
     Plugin,
     PostFilter,
     PreBind,
@@ -21,7 +22,6 @@ from green_scheduler.core.framework.plugin import (
     Wait,
 )
 from green_scheduler.core.framework.reservations import Reservations
-from green_scheduler.core.framework.veto import FilterResult
 from green_scheduler.core.model.decisions import Decision
 from green_scheduler.core.model.events import Event, ObjectSeen, subject_of
 from green_scheduler.core.model.pod import Pod

@@ -16,23 +16,153 @@ learns the outcome from a later event.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
 
 from green_api.objects.workload import Workload
 from green_api.resources.carbon_policy import PlacementStrategy
 from green_scheduler.core.cache.cluster import Index
-from green_scheduler.core.framework.cluster_events import ClusterEvent
+from green_scheduler.core.energy.cost import RunCosts
+from green_scheduler.core.framework.cluster_events import NODE_CHANGED, ClusterEvent
 from green_scheduler.core.framework.cycle_state import CycleState, Member, QueuedPodGroup
-from green_scheduler.core.framework.scoring import ScoreContext, StrategyScore
-from green_scheduler.core.framework.veto import Veto
-from green_scheduler.core.model.arrays import Floats, Mask
+from green_scheduler.core.model.arrays import Floats, Ints, Mask
 from green_scheduler.core.model.decisions import Bind, HoldReason
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.owner import Owner
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.model.reasons import Reason
+from green_scheduler.core.model.reasons import Pending, Reason
 from green_scheduler.core.model.settings import Settings
+from green_scheduler.core.model.shape import Shape
+
+
+class Veto(NamedTuple):
+    nodes: Mask  # those that the pod may not have
+    reason: str  # in kube-scheduler's words, where it has the same rule
+    waits: tuple[ClusterEvent, ...] = ()  # the events that could lift the veto, beside a change of the node
+    # Gives the nodes on which evicting pods of lower priority might lift the veto. It may give too many.
+    relief: Callable[[], Mask] | None = None
+    fragile: bool = False  # an eviction can bring the veto about, so its events matter even where it passes
+    about_pod: bool = False  # the fault is the pod's own, and no node is to blame
+    is_queued: bool = False  # the pod only has to wait its turn, so no autoscaler should add a node for it
+
+
+class Rejection(NamedTuple):
+    reason: Reason
+    waits: tuple[ClusterEvent, ...]
+    is_queued: bool = False
+
+
+class FilterResult:
+    """Where one pod fits, or why it fits nowhere. It holds only until the cluster next changes."""
+
+    def __init__(self, present: Mask, vetoes: list[tuple["Filter", Veto]]) -> None:
+        self._present = present
+        self.vetoes = vetoes
+        rejected = ~present
+        for _, veto in vetoes:
+            rejected |= veto.nodes
+        self.feasible = ~rejected
+
+    def relievable(self) -> Mask:
+        """The nodes on which evictions might lift every veto."""
+        nodes = self._present.copy()
+        for _, veto in self.vetoes:
+            if (veto.nodes & nodes).any():
+                nodes &= (~veto.nodes | veto.relief()) if veto.relief else ~veto.nodes
+        return nodes
+
+    def rejection(self) -> Rejection:
+        """Counts the nodes by reason as kube-scheduler does: each under the first filter that rejects it."""
+        nodes = int(np.count_nonzero(self._present))
+        if not nodes:
+            return Rejection(Pending.NO_NODES(), (NODE_CHANGED,))
+        if own := next((veto for _, veto in self.vetoes if veto.about_pod), None):
+            return Rejection(Pending.NO_NODE_FITS(nodes, (own.reason,)), (NODE_CHANGED, *own.waits))
+        counts, is_queued, previous = Counter[str](), False, None
+        left = reaching = self._present
+        for rule, veto in self.vetoes:
+            if rule is not previous or not rule.gives_every_reason:
+                reaching, previous = left, rule
+            if count := int(np.count_nonzero(veto.nodes & reaching)):
+                counts[veto.reason] += count
+                is_queued |= veto.is_queued
+                left = left & ~veto.nodes
+        tally = tuple(sorted(f"{count} {reason}" for reason, count in counts.items()))
+        return Rejection(Pending.NO_NODE_FITS(nodes, tally), self._waits(), is_queued)
+
+    def _waits(self) -> tuple[ClusterEvent, ...]:
+        """The events that are worth another attempt.
+
+        A veto that names no event is lifted only by a change of the node. On such a node the other vetoes
+        make no difference, so a veto that applies nowhere else is left out.
+        """
+        open_nodes = self._present.copy()
+        for _, veto in self.vetoes:
+            if not veto.waits:
+                open_nodes &= ~veto.nodes
+        decisive = (veto for _, veto in self.vetoes if veto.fragile or (veto.nodes & open_nodes).any())
+        return (NODE_CHANGED, *(wait for veto in decisive for wait in veto.waits))
+
+
+BEST = 100.0
+# Nodes whose cost is within this factor of the best one's tie with it.
+TIE = 1.05
+# Even the worst contender must rank above a node that is hot or past its headroom, which scores 0.
+_MIN_MERIT = 0.001
+
+
+class Contenders(NamedTuple):
+    """The nodes to choose from. Each mask lies within the one before, and none is empty."""
+
+    eligible: Mask
+    unstrained: Mask  # those that are neither hot nor past their headroom
+    best: Mask  # those that also do not hold too many of the pod's replicas
+
+
+class ScoreContext(NamedTuple):
+    shape: Shape
+    settings: Settings
+    now: float
+    contenders: Contenders
+    costs: RunCosts
+
+
+class StrategyScore(NamedTuple):
+    """A score for each node. For the receipt, it also counts the better nodes that were passed over."""
+
+    score: Floats
+    strained: int = 0  # for being hot or past their headroom
+    stacked: int = 0  # for holding too many of the pod's replicas
+    stranding: int = 0  # for the GPUs or memory that the pod would strand there
+
+    @classmethod
+    def by_cost(cls, cost: Floats, contenders: Contenders) -> "StrategyScore":
+        """Scores each of the best contenders 100 * the least cost / its own cost, and any other node 0."""
+        contending = np.where(contenders.best, cost, np.inf)
+        least = contending.min()
+        better = cost < least / TIE
+        return cls(
+            score=np.where(contending <= least * TIE, BEST, BEST * least / contending),
+            strained=int(np.count_nonzero(better & contenders.eligible & ~contenders.unstrained)),
+            stacked=int(np.count_nonzero(better & contenders.unstrained)),
+        )
+
+    @classmethod
+    def by_merit(cls, rows: Ints, merit: Floats, contenders: Contenders) -> "StrategyScore":
+        """The same from a merit between 0 and 1 for each of these rows, where more is better."""
+        cost = np.full(len(contenders.eligible), np.inf)
+        cost[rows] = 1 / np.maximum(merit, _MIN_MERIT)
+        return cls.by_cost(cost, contenders)
+
+
+def percent_of_highest(values: Floats, nodes: Mask) -> Floats | None:
+    """Scales the values to 0..100 over these nodes, as kube-scheduler does. None if all of them are 0."""
+    highest = values.max(where=nodes, initial=0)
+    return np.floor(100 * values / highest) if highest else None
+
 
 if TYPE_CHECKING:
     from green_scheduler.core.framework.framework import Framework

@@ -1,11 +1,16 @@
-"""What applies to one pod, once its annotations and the policies have been resolved."""
+"""A pod's settings, and the reading of the annotations that users write. Their values ignore letter case."""
 
-from collections.abc import Mapping
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
-from green_api.resources.carbon_policy import Pinning, PlacementStrategy, Strategy
+from green_api import names
+from green_api.resources.carbon_policy import Architecture, Pinning, PlacementStrategy, Strategy
 from green_api.resources.power_profile import WorkloadType
+from green_api.times import parse_duration, parse_time
 from green_scheduler.core.model.selectors import Selector
 
 TEMPERATURE_WEIGHT = 0.65
@@ -50,3 +55,87 @@ class Settings:
     default_architectures: tuple[str, ...]
     replicas: Selector  # selects the pods that it is a replica of; empty if there are none
     complaints: tuple[str, ...]  # one for each invalid annotation
+
+
+_WRITTEN_BY_US = (names.CPUS, names.PIN_MODE, names.BOUND_BY)
+_WORKLOAD = re.compile(r"[a-z][a-z0-9.]*/[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
+_MAX_VALUE = 2048
+_MAX_QUOTED = 64
+_MAX_COMPLAINTS = 4
+
+
+def _one_of(choices: Iterable[str]) -> Callable[[str], str]:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+
+    def parse(text: str) -> str:
+        if text not in by_lower_case:
+            raise ValueError(f"expected one of {', '.join(by_lower_case)}")
+        return by_lower_case[text]
+
+    return parse
+
+
+def _list_of(parse: Callable[[str], str]) -> Callable[[str], tuple[str, ...]]:
+    return lambda text: tuple(parse(item.strip()) for item in text.split(","))
+
+
+def _workload(text: str) -> str:
+    if not _WORKLOAD.fullmatch(text):
+        raise ValueError("expected a list such as job/load-data,cronjob/index")
+    return text
+
+
+def _runtime(text: str) -> float:
+    if not (seconds := parse_duration(text)):
+        raise ValueError("expected more than zero")
+    return seconds
+
+
+def _deadline(text: str) -> float:
+    # Python would read_annotations 06.30 as 06:00:00.3, so a fraction must follow the seconds.
+    if re.search(r"t\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?(z|[+-]\d\d:\d\d)$", text):
+        with suppress(ValueError):
+            return parse_time(text)
+    raise ValueError("expected an RFC 3339 time such as 2030-01-31T06:00:00Z")
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    names.MAX_DELAY: lambda text: text if text == "auto" else parse_duration(text),
+    names.DEADLINE: _deadline,
+    names.RUNTIME: _runtime,
+    names.LATENCY_SENSITIVE: lambda text: _one_of(("true", "false"))(text) == "true",
+    names.DEPENDS_ON: _list_of(_workload),
+    names.PINNING: _one_of(get_args(Pinning)),
+    names.WORKLOAD_TYPE: _one_of(get_args(WorkloadType)),
+    names.ARCHITECTURES: _list_of(_one_of(get_args(Architecture))),
+}
+
+
+def read_annotations(layers: Iterable[tuple[str, Mapping[str, str]]]) -> tuple[dict[str, Any], list[str]]:
+    """The values by annotation, and a complaint for each that is invalid.
+
+    Each layer is an object, as a complaint names it, with its annotations. The first layer that has an
+    annotation decides its value.
+    """
+    values: dict[str, Any] = {}
+    complaints: dict[str, str] = {}
+    for where, annotations in layers:
+        for name, text in annotations.items():
+            if name in values or name in complaints or name in _WRITTEN_BY_US:
+                continue
+            if name not in _PARSERS and len(complaints) >= _MAX_COMPLAINTS:
+                continue
+            try:
+                values[name] = _parse(name, text)
+            except ValueError as error:
+                complaints[name] = f"{name}: {text[:_MAX_QUOTED]!r} on {where} is invalid ({error})"
+    return values, list(complaints.values())
+
+
+def _parse(name: str, text: str) -> Any:
+    if name not in _PARSERS:
+        nearest = difflib.get_close_matches(name, _PARSERS, n=1, cutoff=0.9)
+        raise ValueError("no such annotation" + (f"; did you mean {nearest[0]}?" if nearest else ""))
+    if len(text) > _MAX_VALUE:
+        raise ValueError(f"longer than {_MAX_VALUE} characters")
+    return _PARSERS[name](text.strip().lower())

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from green_api import gpus
 from green_api.objects import pod as api
 from green_api.quantities import nanos
-from green_scheduler.core.model import requests, selectors, terms
+from green_scheduler.core.model import requests, selectors
+from green_scheduler.core.model import selectors as terms
 from green_scheduler.core.model import volumes as disks
 from green_scheduler.core.model.node import Taint
 from green_scheduler.core.model.reasons import Pending, Reason
 from green_scheduler.core.model.requests import CPU, MEMORY, PODS, Amounts
-from green_scheduler.core.model.selectors import NodeTerms, Selector
-from green_scheduler.core.model.terms import Spread, Term
+from green_scheduler.core.model.selectors import NodeTerms, Selector, Spread, Term
 from green_scheduler.core.model.volumes import Attachable, ExclusiveDisk
 
 ANY_ADDRESS = "0.0.0.0"

@@ -9,8 +9,7 @@ from collections.abc import Iterable
 from green_api import names
 from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.framework.cycle_state import CycleState
-from green_scheduler.core.framework.plugin import Filter
-from green_scheduler.core.framework.veto import Veto
+from green_scheduler.core.framework.plugin import Filter, Veto
 from green_scheduler.core.model.arrays import Mask
 from green_scheduler.core.model.node import ARCHITECTURE
 from green_scheduler.core.model.pod import Pod

@@ -8,7 +8,7 @@ import numpy as np
 
 from green_api import cpusets
 from green_scheduler.core.cache.columns import adjust
-from green_scheduler.core.energy.processor import Processor
+from green_scheduler.core.energy.readings import Processor
 from green_scheduler.core.framework.cycle_state import CycleState, Member
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Reserve

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from green_scheduler.core.cache.columns import Categories
 from green_scheduler.core.framework.cycle_state import CycleState
 from green_scheduler.core.framework.framework import Framework
-from green_scheduler.core.framework.plugin import Filter
-from green_scheduler.core.framework.veto import Veto
+from green_scheduler.core.framework.plugin import Filter, Veto
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings

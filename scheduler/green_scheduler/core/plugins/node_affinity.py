@@ -5,9 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from green_scheduler.core.framework.cycle_state import CycleState
-from green_scheduler.core.framework.plugin import Filter, ScorePlugin
-from green_scheduler.core.framework.scoring import percent_of_highest
-from green_scheduler.core.framework.veto import Veto
+from green_scheduler.core.framework.plugin import Filter, ScorePlugin, Veto, percent_of_highest
 from green_scheduler.core.model.arrays import Floats, Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import ANYWHERE, NODE_NAME, Requirement, Selector

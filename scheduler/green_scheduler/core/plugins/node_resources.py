@@ -5,8 +5,7 @@ from functools import partial
 
 from green_scheduler.core.framework.cluster_events import RESERVATION_RELEASED, ROOM_FREED, ClusterEvent
 from green_scheduler.core.framework.cycle_state import CycleState
-from green_scheduler.core.framework.plugin import Filter
-from green_scheduler.core.framework.veto import Veto
+from green_scheduler.core.framework.plugin import Filter, Veto
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import PODS
 from green_scheduler.core.model.settings import Settings

@@ -17,13 +17,11 @@ from green_scheduler.core.framework.cluster_events import (
 )
 from green_scheduler.core.framework.cycle_state import CycleState
 from green_scheduler.core.framework.framework import Framework
-from green_scheduler.core.framework.plugin import Filter, ScorePlugin
-from green_scheduler.core.framework.scoring import percent_of_highest
-from green_scheduler.core.framework.veto import Veto
+from green_scheduler.core.framework.plugin import Filter, ScorePlugin, Veto, percent_of_highest
 from green_scheduler.core.model.arrays import Floats, Ints, Mask
 from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.selectors import PodQuery
 from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.model.terms import PodQuery
 
 _OWN_REASON = "node(s) didn't match pod anti-affinity rules"
 _OTHERS_REASON = "node(s) didn't satisfy existing pods anti-affinity rules"

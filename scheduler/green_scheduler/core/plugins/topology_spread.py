@@ -9,13 +9,19 @@ import numpy as np
 
 from green_scheduler.core.framework.cluster_events import awaiting
 from green_scheduler.core.framework.cycle_state import CycleState
-from green_scheduler.core.framework.plugin import Filter, ScorePlugin
-from green_scheduler.core.framework.veto import Veto
+from green_scheduler.core.framework.plugin import Filter, ScorePlugin, Veto
 from green_scheduler.core.model.arrays import Floats, Ints, Mask
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.model.selectors import ANYWHERE, Requirement, matches
+from green_scheduler.core.model.selectors import (
+    ANYWHERE,
+    HOSTNAME,
+    ZONE,
+    PodQuery,
+    Requirement,
+    Spread,
+    matches,
+)
 from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.model.terms import HOSTNAME, ZONE, PodQuery, Spread
 
 _REASON = "node(s) didn't match pod topology spread constraints"
 

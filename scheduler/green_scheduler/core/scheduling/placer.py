@@ -9,16 +9,14 @@ import numpy as np
 from green_scheduler.core.cache.cluster import Trial
 from green_scheduler.core.framework.cycle_state import NO_CYCLE, CycleState, Member
 from green_scheduler.core.framework.framework import Framework
-from green_scheduler.core.framework.plugin import Plugin
-from green_scheduler.core.framework.veto import FilterResult, Rejection
+from green_scheduler.core.framework.plugin import FilterResult, Plugin, Rejection
 from green_scheduler.core.model.arrays import Mask
 from green_scheduler.core.model.placement import Ranking
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import CPU, MEMORY
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.plugins.architecture import on_default_architectures
-from green_scheduler.core.scheduling import racks
-from green_scheduler.core.scheduling.gangs import Gangs
+from green_scheduler.core.scheduling.gangs import Gangs, closest_nodes
 from green_scheduler.core.scheduling.preemption import Eviction, Evictions, Preemption
 from green_scheduler.core.scheduling.ranking import Ranker
 
@@ -188,7 +186,7 @@ class Placer(Plugin):
             return feasible & (seats <= int(seats[feasible].min()))
         if pod.shape.host_ports or pod.shape.anti_affinity:
             seats = seats.clip(max=1)
-        return racks.closest(self.cluster, feasible, seats, self._gangs.rows(pod.gang), left)
+        return closest_nodes(self.cluster, feasible, seats, self._gangs.rows(pod.gang), left)
 
     def _fastest(self, member: Member, feasible: Mask, left: int) -> Mask:
         """The fastest nodes that have room for all the pods left, since a gang runs at its slowest's pace."""

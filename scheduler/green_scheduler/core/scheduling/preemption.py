@@ -11,8 +11,7 @@ from green_scheduler.core.cache.cluster import Trial
 from green_scheduler.core.framework.cluster_events import pod_left
 from green_scheduler.core.framework.cycle_state import CycleState, Member
 from green_scheduler.core.framework.framework import Framework
-from green_scheduler.core.framework.plugin import Filter, Plugin
-from green_scheduler.core.framework.veto import FilterResult
+from green_scheduler.core.framework.plugin import Filter, FilterResult, Plugin
 from green_scheduler.core.model.arrays import Mask
 from green_scheduler.core.model.decisions import EVICTION_SECONDS, Preempt
 from green_scheduler.core.model.events import EvictionFailed

@@ -2,19 +2,98 @@
 
 import heapq
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from itertools import count
 
+from green_api.resources.carbon_policy import QueueOrder
+from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.framework.cluster_events import ClusterEvent
 from green_scheduler.core.framework.cycle_state import QueuedPodGroup
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.events import Configured
-from green_scheduler.core.plugins.backfill.run_limits import RunLimits
-from green_scheduler.core.scheduling.backlog import Backlog, Bucket, Rank
+from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.requests import PODS, Amounts
+from green_scheduler.core.plugins.backfill import RunLimits
+from green_scheduler.core.scheduling.backlog import Backlog, Bucket, QuickFit, Rank
 from green_scheduler.core.scheduling.gangs import Gangs
-from green_scheduler.core.scheduling.orders import Orders
-from green_scheduler.core.scheduling.quick_fit import QuickFit
+
+
+class Shares(Index):
+    """Each namespace's share of the cluster, for Dominant Resource Fairness (Ghodsi et al., 2011).
+
+    It goes by the requests of every scheduler's pods, and counts them only while the order is DRF.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._is_followed = False
+        self._allocatable: dict[int, Amounts] = {}
+        self._total = Counter[str]()
+        self._held: dict[str, Counter[str]] = defaultdict(Counter)
+        self._dominant: dict[str, float] = {}
+
+    def follow(self, is_followed: bool) -> None:
+        self._is_followed = is_followed
+        self._held.clear()
+        self._dominant.clear()
+        for pods in self.cluster.pods if is_followed else ():
+            for pod in pods.values():
+                self.count(pod, 1)
+
+    def node_changed(self, row: int, node: Node | None) -> None:
+        self._total -= Counter(self._allocatable.pop(row, {}))  # which drops a name that comes to 0
+        if node:
+            self._allocatable[row] = node.allocatable
+            self._total.update(node.allocatable)
+        self._dominant.clear()
+
+    def count(self, pod: Pod, change: int) -> None:
+        if self._is_followed:
+            held = self._held[pod.namespace]
+            held.update({name: change * amount for name, amount in pod.shape.requests.items()})
+            self._dominant.pop(pod.namespace, None)
+            if not held[PODS]:
+                del self._held[pod.namespace]
+
+    def dominant(self, namespace: str) -> float:
+        """The namespace's largest share of any one resource. The number of pods does not count as one."""
+        if (held := self._held.get(namespace)) is None:
+            return 0.0
+        if namespace not in self._dominant:
+            shared = (name for name in held if name != PODS and self._total[name])
+            self._dominant[namespace] = max((held[name] / self._total[name] for name in shared), default=0.0)
+        return self._dominant[namespace]
+
+
+class Orders:
+    """Groups of one priority go by their tenant's share, and then by their weight. The least is first."""
+
+    def __init__(self, limits: RunLimits) -> None:
+        self.order: QueueOrder = "Arrival"
+        self._limits = limits
+        self._shares = Shares(limits.cluster)
+
+    def choose(self, order: QueueOrder) -> None:
+        self.order = order
+        self._shares.follow(order == "DRF")
+
+    def tenant(self, pod: Pod) -> str:
+        return pod.namespace if self.order == "DRF" else ""
+
+    def share(self, tenant: str) -> float:
+        return self._shares.dominant(tenant) if tenant else 0.0
+
+    def weight(self, pods: Collection[Pod]) -> float:
+        if self.order not in ("SJF", "LJF", "MinMin"):
+            return 0.0
+        cpus = sum(pod.shape.nominal_cpu for pod in pods)
+        if self.order == "MinMin":
+            return cpus * self._limits.likely_seconds(next(iter(pods)))
+        return cpus if self.order == "SJF" else -cpus
+
 
 _POPS_PER_REVIEW = 8
 _MIN_PUSHES_TO_SWEEP = 256
@@ -22,7 +101,7 @@ _MIN_PUSHES_TO_SWEEP = 256
 
 # A group's rank, a number that tells equal entries apart, the group's ticket, the group, and the bucket of
 # the backlog that offered it, if any.
-_Entry = tuple[Rank, int, int, QueuedPodGroup, Bucket | None]
+_HeapEntry = tuple[Rank, int, int, QueuedPodGroup, Bucket | None]
 
 
 class SchedulingQueue(Plugin):
@@ -40,7 +119,7 @@ class SchedulingQueue(Plugin):
         self._gangs = framework.get(Gangs)
         self._quick_fit = framework.get(QuickFit)
         self._backlog = Backlog(self._quick_fit)
-        self._ready: dict[str, list[_Entry]] = {}  # by tenant; one heap unless the order is DRF
+        self._ready: dict[str, list[_HeapEntry]] = {}  # by tenant; one heap unless the order is DRF
         self._timers: list[tuple[float, int, QueuedPodGroup]] = []
         self._waiting: dict[Hashable, dict[QueuedPodGroup, None]] = {}  # by topic
         self._tickets = count(1)
@@ -196,7 +275,7 @@ class SchedulingQueue(Plugin):
         return priority, is_new, self._orders.share(tenant), birth, arrival
 
 
-def _is_valid(entry: _Entry) -> bool:
+def _is_valid(entry: _HeapEntry) -> bool:
     _, _, ticket, group, offered_by = entry
     return ticket == group.ticket and (offered_by is None or offered_by.offers(group))
 

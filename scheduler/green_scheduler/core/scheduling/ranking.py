@@ -5,15 +5,21 @@ import math
 import numpy as np
 
 from green_scheduler.core.framework.cycle_state import CycleState
-from green_scheduler.core.framework.plugin import Plugin, ScorePlugin, StrategyPlugin
-from green_scheduler.core.framework.scoring import BEST, Contenders, ScoreContext
+from green_scheduler.core.framework.plugin import (
+    BEST,
+    Contenders,
+    Plugin,
+    ScoreContext,
+    ScorePlugin,
+    StrategyPlugin,
+)
 from green_scheduler.core.model.arrays import Floats, Mask
 from green_scheduler.core.model.heat import temperature_weight
 from green_scheduler.core.model.placement import Candidate, Ranking
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import CPU, MEMORY
+from green_scheduler.core.model.selectors import PodQuery, Scope
 from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.model.terms import PodQuery, Scope
 from green_scheduler.core.plugins.architecture import on_default_architectures
 
 _STRATEGY_WEIGHT = 2

@@ -21,7 +21,7 @@ from green_api import names
 from green_api.objects.others import Lease
 from green_api.times import moment
 from green_scheduler.core.cache.faults import cause_of
-from green_scheduler.core.cache.occupancy import Occupancy
+from green_scheduler.core.cache.timeline import Occupancy
 from green_scheduler.core.controllers.deferral.eligibility import (
     EligibilityRules,
     request_for,

@@ -90,8 +90,7 @@ from collections.abc import Iterator
 from itertools import count, islice
 
 from green_scheduler.core.cache.faults import cause_of
-from green_scheduler.core.cache.occupancy import Occupancy
-from green_scheduler.core.cache.timeline import Pool
+from green_scheduler.core.cache.timeline import Occupancy, Pool
 from green_scheduler.core.controllers.deferral.options import Choice, Plan
 from green_scheduler.core.controllers.deferral.sites import SiteFinder
 from green_scheduler.core.controllers.deferral.snapshot import ArrivalRate, Snapshot

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from green_scheduler.core.cache.occupancy import Occupancy
+from green_scheduler.core.cache.timeline import Occupancy
 from green_scheduler.core.controllers.deferral.sites import SiteFinder
 from green_scheduler.core.framework.cycle_state import BlockedNodes, CycleState
 from green_scheduler.core.framework.reservations import Reservation, Reservations

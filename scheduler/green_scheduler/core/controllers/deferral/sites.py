@@ -10,8 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from green_api.gpus import NodeGpus, gpus_in
-from green_scheduler.core.cache.occupancy import Occupancy
-from green_scheduler.core.cache.timeline import Pool
+from green_scheduler.core.cache.timeline import Occupancy, Pool
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.model.arrays import Floats, Ints, Mask
 from green_scheduler.core.model.deferral import EligibleNodes, PodSet

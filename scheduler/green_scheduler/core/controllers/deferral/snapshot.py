@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from green_scheduler.core.cache.occupancy import Occupancy
-from green_scheduler.core.cache.timeline import Booking, Timeline
+from green_scheduler.core.cache.timeline import Booking, Occupancy, Timeline
 from green_scheduler.core.controllers.deferral.options import Batch, Choice, Place, Plan
 from green_scheduler.core.controllers.deferral.sites import EligibleSites, Forecast, Site, SiteFinder, merged
 from green_scheduler.core.energy.zones import Zones

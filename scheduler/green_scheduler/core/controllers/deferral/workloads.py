@@ -17,12 +17,11 @@ from green_api.times import moment
 from green_scheduler.core.cache.cache import Cache
 from green_scheduler.core.cache.columns import adjust
 from green_scheduler.core.cache.run_times import pod_family, tag_of
-from green_scheduler.core.model import annotations
 from green_scheduler.core.model.cron import Cron
 from green_scheduler.core.model.deferral import start_to_finish_by
 from green_scheduler.core.model.owner import Chain, Job, Owner, is_batch, our_annotations, stem
 from green_scheduler.core.model.pod import Gang, Pod
-from green_scheduler.core.model.settings import RUNTIME_SECONDS
+from green_scheduler.core.model.settings import RUNTIME_SECONDS, read_annotations
 
 # A watched owner is forgotten when it is deleted. This bounds the owners that no watch shows.
 _MAX_STARTED = 200_000
@@ -136,7 +135,7 @@ class Dependent(NamedTuple):
         if names.DEPENDS_ON not in (written := written | spec.template.metadata.annotations):
             return None
         return cls(
-            annotations=annotations.read([("", our_annotations(written))])[0],
+            annotations=read_annotations([("", our_annotations(written))])[0],
             labels=spec.template.metadata.labels,
             submitted=owner.created,
             family=job.family if job else "",
@@ -152,7 +151,7 @@ class Dependent(NamedTuple):
         if names.DEPENDS_ON not in pod.annotations:
             return None
         return cls(
-            annotations=annotations.read([("", pod.annotations)])[0],
+            annotations=read_annotations([("", pod.annotations)])[0],
             labels=pod.labels,
             submitted=pod.created,
             family=pod_family(pod.namespace, pod.stem),

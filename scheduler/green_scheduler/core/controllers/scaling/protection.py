@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from green_api.objects.others import PodDisruptionBudget
 from green_api.stored.scalers import ProtectionState, ScaleDownStep
+from green_scheduler.core.cache.cache import Services
 from green_scheduler.core.cache.cluster import Cluster
-from green_scheduler.core.cache.services import Services
 from green_scheduler.core.controllers.scaling.review import Recommendation
 from green_scheduler.core.model.decisions import CEILING_LIFTED, DISRUPTION_BUDGET, STEPPING_DOWN
 from green_scheduler.core.model.pod import Pod

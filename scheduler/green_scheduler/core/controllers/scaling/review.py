@@ -10,9 +10,9 @@ from green_scheduler.core.energy.cost import cost
 from green_scheduler.core.energy.zones import Zones
 from green_scheduler.core.framework.plugin import PodMeter
 from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.selectors import PodQuery, Scope
 from green_scheduler.core.model.series import Series, step_end
 from green_scheduler.core.model.target import Ref, Target
-from green_scheduler.core.model.terms import PodQuery, Scope
 
 # In the mean of a workload's power, a reading's weight falls by a factor of e in this time.
 _FADING_SECONDS = 30.0

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from green_scheduler.core.framework.plugin import StrategyPlugin
-from green_scheduler.core.framework.scoring import BEST, ScoreContext, StrategyScore
+from green_scheduler.core.framework.plugin import BEST, ScoreContext, StrategyPlugin, StrategyScore
 from green_scheduler.core.model.arrays import Floats, Mask
 from green_scheduler.core.model.requests import CPU, MEMORY
 

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from green_scheduler.core.cache.allocation import GPUS, Allocation, wants
+from green_scheduler.core.cache.capacity import GPUS, Allocation, wants
 from green_scheduler.core.energy.cost import Outlook
 from green_scheduler.core.energy.draw import Draw
 from green_scheduler.core.framework.framework import Framework
-from green_scheduler.core.framework.plugin import StrategyPlugin
-from green_scheduler.core.framework.scoring import BEST, ScoreContext, StrategyScore
+from green_scheduler.core.framework.plugin import BEST, ScoreContext, StrategyPlugin, StrategyScore
 from green_scheduler.core.model.arrays import Floats, Mask
 from green_scheduler.core.model.requests import CPU, MEMORY
 from green_scheduler.core.model.shape import Shape

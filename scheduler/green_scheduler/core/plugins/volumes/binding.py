@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from green_scheduler.core.framework.cluster_events import NODE_CHANGED, ClusterEvent
 from green_scheduler.core.framework.cycle_state import CycleState, Member
 from green_scheduler.core.framework.framework import Framework
-from green_scheduler.core.framework.plugin import Filter, PreBind, PreBindError, PreBindWait, Reserve
-from green_scheduler.core.framework.veto import Veto
+from green_scheduler.core.framework.plugin import Filter, PreBind, PreBindError, PreBindWait, Reserve, Veto
 from green_scheduler.core.model.decisions import PrepareVolumes, ReserveVolume, SelectNode
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import Pending
@@ -15,12 +14,14 @@ from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.volumes import ClaimUse, VolumeClaim
 from green_scheduler.core.plugins.volumes.storage import (
     STORAGE_CHANGED,
+    AvailableVolumes,
     ClaimPlan,
     Storage,
     claim_changed,
+    has_capacity,
+    provisionable,
     volume_changed,
 )
-from green_scheduler.core.plugins.volumes.supply import AvailableVolumes, has_capacity, provisionable
 
 _BIND_SECONDS = 600
 

@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 
 from green_scheduler.core.framework.cycle_state import CycleState
-from green_scheduler.core.framework.exclusive import Exclusive
 from green_scheduler.core.framework.framework import Framework
-from green_scheduler.core.framework.plugin import Filter
-from green_scheduler.core.framework.veto import Veto
+from green_scheduler.core.framework.plugin import Filter, Veto
 from green_scheduler.core.model.arrays import Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import NodeTerms, Requirement
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.volumes import ExclusiveDisk
+from green_scheduler.core.plugins.exclusive import Exclusive
 from green_scheduler.core.plugins.volumes.binding import storage_waits
 from green_scheduler.core.plugins.volumes.storage import Storage
 

@@ -1,4 +1,4 @@
-"""A base for the filters by which a pod holds something, such as a host port, that another cannot share."""
+"""Filters by which a pod holds something that another cannot share: a base class, and host ports."""
 
 import math
 from collections.abc import Hashable, Iterable
@@ -9,11 +9,11 @@ from green_scheduler.core.cache.columns import Tallies
 from green_scheduler.core.framework.cluster_events import ClusterEvent
 from green_scheduler.core.framework.cycle_state import CycleState
 from green_scheduler.core.framework.framework import Framework
-from green_scheduler.core.framework.plugin import Filter
-from green_scheduler.core.framework.veto import Veto
+from green_scheduler.core.framework.plugin import Filter, Veto
 from green_scheduler.core.model.arrays import Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
+from green_scheduler.core.model.shape import ANY_ADDRESS, HostPort
 
 T = TypeVar("T", bound=Hashable)
 
@@ -59,3 +59,22 @@ class Exclusive(Filter, Generic[T]):
 
     def pod_left(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
         return [ClusterEvent((self.reason, thing)) for thing in self.held_by(pod)]
+
+
+class HostPorts(Exclusive[HostPort]):
+    """Two pods on a node cannot listen on the same host port."""
+
+    reason = "node(s) didn't have free ports for the requested pod ports"
+
+    def held_by(self, pod: Pod) -> Iterable[HostPort]:
+        for port in pod.shape.host_ports:
+            yield from (port, _on_some_address(port))
+
+    def rivals_of(self, pod: Pod) -> Iterable[HostPort]:
+        for port in pod.shape.host_ports:
+            everywhere = port._replace(address=ANY_ADDRESS)
+            yield from (_on_some_address(port),) if port == everywhere else (port, everywhere)
+
+
+def _on_some_address(port: HostPort) -> HostPort:
+    return port._replace(address="")
