@@ -13,9 +13,9 @@ from tests.scheduler.world import key_of, model_of
 # These remember what has gone, on purpose. Each has a limit that this test is too short to reach.
 BOUNDED = {
     *("PodCountIndex._counts", "SelectorIndex._items", "SelectorIndex._places"),
-    *("Day.rows", "Row.factors", "Totals.since_start"),
+    *("Totals._rows", "Totals.by_namespace"),
     *("GangHistories._histories", "GangHistory.outcomes", "GangHistory.owners"),
-    *("Owners._fetches", "Policies._resolved", "Progress._begun", "_Arrivals.work"),
+    *("Owners._fetches", "Policies._resolved", "Progress._started", "_Arrivals.work"),
     # One column for each CSI driver that a node has had, which no tenant can add to.
     *("Attachments._installed", "Attachments._spare"),
 }
