@@ -1,8 +1,8 @@
 """Reads numbers and times as people and spreadsheets write them.
 
-Babel parses the numbers and dateutil the dates. Each sees one cell at a time, and so would have to guess what
-`1,050` or `01/02/2030` means. This module asks the rest of the file instead, and refuses the cell if that
-does not decide it.
+price-parser parses the numbers and dateutil the dates. Each sees one cell at a time, and so would have to
+guess what `1,050` or `01/02/2030` means. This module asks the rest of the file instead, and refuses the cell
+if that does not decide it.
 """
 
 import re
@@ -10,20 +10,18 @@ import string
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
-from functools import cached_property, lru_cache
-from itertools import tee
+from functools import cached_property
+from itertools import islice, tee
 
-from babel import Locale
-from babel.numbers import parse_decimal
 from dateutil import parser, tz
+from price_parser.parser import parse_number
 
 from green_api.times import parse_time
 
-# For each decimal mark, a locale that has it, and that separates thousands with the other mark.
-_LOCALES = {".": Locale("en"), ",": Locale("de")}
-# Babel also reads `inf`, `1_000` and the digits of other scripts, none of which is a number in a table.
-_NUMERIC = re.compile(r"[+-]?[0-9.,]{1,400}([eE][+-]?[0-9]{1,3})?")
-_SPACED_THOUSANDS = re.compile(r"^\+?[0-9]{1,3}([\s'\u2019][0-9]{3})+(?![0-9])")
+# price-parser also reads `inf`, `1_000` and the digits of other scripts, none of which is a number here.
+_NUMERIC = re.compile(r"[+-]?[0-9.,][0-9.,\s'\u2019]{0,400}([eE][+-]?[0-9]{1,3})?")
+_SPACING = re.compile(r"[\s'\u2019]")  # separates thousands, and never decimals
+_MAX_LAYOUTS = 2000  # No real file has so many. Parsing more in one go would hold up the scheduler.
 _DIGITS_AS_ONES = str.maketrans(string.digits, "1" * 10)
 _UNIT_CHARACTERS = string.ascii_letters + "% "
 
@@ -72,52 +70,50 @@ class Numbers:
         """Returns the cell's value. Raises ValueError with words that complete "the cell ..."."""
         if text.isascii() and text.isdecimal():
             return float(text)
-        text = _without_spaces(text)
-        marks = _possible_marks(_pattern(text)) if _NUMERIC.fullmatch(text) else ""
-        if not marks:
+        if not (values := _values_by_mark(text)):
             raise ValueError("is not a number")
-        if len(marks) > 1 and ("." in text or "," in text):
-            marks = self._marks_in_file or ("." if "." in text and self._delimiter in ", " else "")
-            if len(marks) != 1:
-                raise ValueError("may have decimals or a thousands separator; drop the separator, or add a 0")
-        return float(parse_decimal(text, _LOCALES[marks[0]]))
+        if len(set(values.values())) == 1:
+            return values.popitem()[1]
+        marks = self._marks_in_file or ("." if "." in text and self._delimiter in ", " else "")
+        if len(marks) != 1:
+            raise ValueError("may have decimals or a thousands separator; drop the separator, or add a 0")
+        return values[marks]
 
     @cached_property
     def _marks_in_file(self) -> str:
         """The decimal marks that the file is seen to use. One that was pasted together may have both."""
-        cells = {cell.rstrip(_UNIT_CHARACTERS) for cell in self._cells if "." in cell or "," in cell}
-        certain, by_size = set(), set()
-        for pattern in map(_pattern, filter(_NUMERIC.fullmatch, map(_without_spaces, cells))):
-            if len(marks := _possible_marks(pattern)) == 1:
-                certain.add(marks)
-            elif marks and self._below_ten_thousand and len(pattern) > len("1,000"):
-                by_size.add(pattern[-4])
-        return "".join(certain or by_size)
+        cells = (cell.rstrip(_UNIT_CHARACTERS) for cell in self._cells if "." in cell or "," in cell)
+        # One cell stands for all with its layout: `345,6` for `980,5`, but not `1,500` for `0,500`.
+        by_layout = {(cell.startswith("0"), cell.translate(_DIGITS_AS_ONES)): cell for cell in cells}
+        samples = list(islice(filter(_NUMERIC.fullmatch, by_layout.values()), _MAX_LAYOUTS))
+        certain, by_size = set[str](), set[str]()
+        for values in map(_values_by_mark, samples):
+            if len(values) == 1:
+                certain.update(values)
+            elif values and self._below_ten_thousand and max(values.values()) >= 10_000:
+                by_size.add(min(values, key=values.__getitem__))
+        return ".," if len(samples) == _MAX_LAYOUTS else "".join(certain or by_size)
 
 
-def _without_spaces(text: str) -> str:
-    """Removes spaces and apostrophes between thousands. Unlike points and commas, they have one meaning."""
-    return _SPACED_THOUSANDS.sub(lambda found: "".join(filter(str.isdigit, found[0])), text)
+def _values_by_mark(text: str) -> dict[str, float]:
+    """Returns the text's value under each decimal mark with which it is well formed: none, one or both.
 
-
-def _pattern(text: str) -> str:
-    """Turns `-345,678` into `311,111`: a file has many numbers, but few patterns to try the locales on.
-
-    The first digit stays, because the zero of `0,500` rules out a thousands separator.
+    price-parser drops a thousands separator wherever it stands, as in `1.2.3`. So a text that has one counts
+    only if formatting its value gives the same text again.
     """
-    unsigned = text.lstrip("+-")
-    return unsigned[:1] + unsigned[1:].translate(_DIGITS_AS_ONES)
-
-
-@lru_cache(maxsize=4096)
-def _possible_marks(pattern: str) -> str:
-    """Returns the decimal marks under which this is a well-formed number: none, one or both."""
-    marks = ""
-    for mark, locale in _LOCALES.items():
-        with suppress(ValueError, ArithmeticError):
-            parse_decimal(pattern, locale, strict=True)
-            marks += mark
-    return marks
+    if not _NUMERIC.fullmatch(text):
+        return {}
+    text, values = _SPACING.sub(" ", text.removeprefix("+")), {}
+    for mark, other_mark in (".,", ",."):
+        separator = " " if " " in text else other_mark
+        if (value := parse_number(text, mark)) is None:
+            continue
+        formatted = f"{value:0{len(text)},}".translate(str.maketrans(",.", separator + mark))
+        if separator not in text or formatted == text:
+            values[mark] = float(value)
+    if text.startswith("0") and len(set(values.values())) == 2:  # `0,500` is a half, and never five hundred.
+        del values[max(values, key=values.__getitem__)]
+    return values
 
 
 class Times:

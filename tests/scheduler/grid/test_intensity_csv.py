@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from green_scheduler.core.model.series import Series
-from green_scheduler.grid import intensity_csv
+from green_scheduler.grid import cells, intensity_csv
 from green_scheduler.grid.tables import TableError, decode
 
 SIX = datetime(2030, 1, 31, 6, tzinfo=UTC).timestamp()
@@ -75,7 +75,7 @@ def test_what_is_wrong_or_ambiguous_is_named(data, complaint):
         read(data)
 
 
-@pytest.mark.parametrize("text", ["1,050.5", "1.050,5", "1 050,5", "1\u00a0050.5"])
+@pytest.mark.parametrize("text", ["1,050.5", "1.050,5", "1 050,5", "1\u00a0050.5", "01,050.5"])
 def test_thousands_may_be_separated(text):
     assert read(f"time;intensity\n2030-01-31;{text}").values.tolist() == [1050.5]
 
@@ -92,12 +92,29 @@ def test_thousands_may_be_separated(text):
         (";", ["120.995", "1.125"], [120.995, 1.125]),
         (";", ["120,995", "1,125"], [120.995, 1.125]),
         (";", ["1.050;45,5 %"], [1050]),
+        (";", ["0,500", "1,500"], [0.5, 1.5]),
+        (";", ["1'050.5", "1.050"], [1050.5, 1.05]),
     ],
 )
 def test_the_other_numbers_show_what_a_point_or_comma_is(delimiter, cells, values):
     rows = (f"2030-01-0{day}{delimiter}{cell}" for day, cell in enumerate(cells, 1))
     header = delimiter.join(("time", "intensity", "renewable"))
     assert read("\n".join((header, *rows))).values.tolist() == values
+
+
+@pytest.mark.parametrize("text", ["1 2", "1 05,5", "1,05.5", "1.050,5,5", "1 050.000,5", "1,5 0", ".", "1'"])
+def test_a_misplaced_separator_is_refused(text):
+    with pytest.raises(TableError, match="is not a number"):
+        read(f"time;intensity\n2030-01-31;{text}")
+
+
+def test_a_file_of_malformed_numbers_is_not_parsed_whole_in_one_turn_of_the_event_loop(monkeypatch):
+    parsed, parse = [], cells.parse_number
+    monkeypatch.setattr(cells, "parse_number", lambda *given: parsed.append(given) or parse(*given))
+    malformed = (f"{number:b}".replace("0", ",") for number in range(20_000))
+    with pytest.raises(ValueError, match="thousands separator"):
+        cells.Numbers(malformed, ";").read("1,050")
+    assert 0 < len(parsed) < 5000
 
 
 @pytest.mark.parametrize(
