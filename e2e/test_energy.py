@@ -20,7 +20,7 @@ from e2e.energy_steps import (
 )
 from e2e.metrics_api import metrics_api
 from e2e.steps import add_bare_nodes, delete_pod, place
-from e2e.truth import JOULES_PER_KWH, settled_watts
+from e2e.truth import JOULES_PER_KWH, settle, settled_watts
 from green_api import names
 from green_api.kube import kinds
 from green_scheduler.core.engine import Engine
@@ -139,7 +139,7 @@ async def a_curve_learned_through_the_agent(cluster):
     machine = cluster.nodes["swept"].machine
     for load in (0, 0.25, 0.5, 0.75, 1):
         machine.background = dict.fromkeys(machine.make.cpus, load)
-        machine.settle()  # else it would still be cool, and truly draw less than its twin
+        settle(machine)  # else it would still be cool, and truly draw less than its twin
         await asyncio.sleep(6)  # how long the load lasts
 
     async def stored_at_full_load():

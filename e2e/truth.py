@@ -18,6 +18,18 @@ def settled_watts(make, load):
     return fmean(watts[-20:])
 
 
+def settle(machine):
+    """Jumps to the temperatures that the present load would lead to, without moving time or counters.
+
+    Hot silicon leaks, so the same load draws some 4% more after a minute than after five seconds.
+    """
+    package, busy = machine.package, machine.shares().busy
+    counters = package.joules, package.core_joules
+    for _ in range(240):
+        package.advance(0.5, busy)
+    package.joules, package.core_joules = counters
+
+
 class Tick(NamedTuple):
     start: float
     end: float

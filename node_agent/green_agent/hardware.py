@@ -5,7 +5,7 @@ from typing import Any
 
 from green_agent.actuators.actuator import Actuator
 from green_agent.actuators.cpuset import CpusetActuator
-from green_agent.energy.attribution import Sample
+from green_agent.energy import Sample
 from green_agent.meters.meter import Meter
 from green_agent.sensors.cpu_manager import CpuManager
 from green_agent.sensors.gpu_pods import GpuPods

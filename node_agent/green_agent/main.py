@@ -17,13 +17,13 @@ from green_agent.cluster import Cluster
 from green_agent.files import Roots
 from green_agent.hardware import Hardware
 from green_agent.meters import redfish
-from green_agent.meters.acpi import Acpi
 from green_agent.meters.ipmi import Ipmi
 from green_agent.meters.meter import Meter
 from green_agent.metrics import Metrics
 from green_agent.pods import NodePods
 from green_agent.sampler import Sampler
 from green_agent.sensors.cpu_manager import CpuManager
+from green_agent.sensors.hwmon import Acpi
 from green_agent.sensors.pod_usage import PodUsage
 from green_agent.sensors.sensor import Host
 from green_api import names, program, times

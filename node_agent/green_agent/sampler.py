@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from green_agent.cluster import Cluster
-from green_agent.energy.epochs import Epoch
+from green_agent.energy import Epoch
 from green_agent.hardware import Hardware
 from green_agent.sensors.sensor import SensorThread
 from green_api import times

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from green_agent import metrics
-from green_agent.energy.attribution import NodePower, Sample
-from green_agent.energy.epochs import EpochTracker
+from green_agent.energy import EpochTracker, NodePower, Sample
 from green_api.readings import Gpu, Power
 from tests.agent.trees import pod, write_stat, write_usage, write_zone
 

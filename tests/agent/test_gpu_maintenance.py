@@ -3,8 +3,7 @@
 import pytest
 
 from green_agent.cluster import maintenance_reason
-from green_agent.energy.attribution import Sample
-from green_agent.energy.epochs import EpochTracker
+from green_agent.energy import EpochTracker, Sample
 from green_agent.sensors.nvml import Nvml
 from green_agent.sensors.sensor import Host
 from green_api.objects.meta import Metadata

@@ -11,8 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
-from green_agent.sensors.sensor import Family, Host
-from green_agent.worker import Worker
+from green_agent.sensors.sensor import Family, Host, Worker
 from green_api.readings import Reading
 
 S = TypeVar("S")

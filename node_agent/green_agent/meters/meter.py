@@ -7,9 +7,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from green_agent.energy.attribution import NodePower
-from green_agent.sensors.sensor import Reader
-from green_agent.worker import Worker
+from green_agent.energy import NodePower
+from green_agent.sensors.sensor import Reader, Worker
 from green_api.plausible import is_below_parts, is_far_above_parts
 from green_api.readings import Health
 

@@ -1,11 +1,11 @@
-"""Lists the chips in /sys/class/hwmon, and reads their fans. `temperature.py` reads their thermometers."""
+"""Lists the chips in /sys/class/hwmon, and reads their fans and power. `temperature.py` reads their heat."""
 
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 from green_agent import files
-from green_agent.files import CachedSearch
+from green_agent.files import CachedSearch, Roots
 from green_agent.sensors.sensor import AbsentError, Family, Host, PartialError, Sensor
 from green_api.readings import Fan, Reading
 
@@ -78,3 +78,24 @@ class Fans(Sensor[tuple[Fan, ...]]):
             for chip in chips(self._folder)
             for label, stem in chip.inputs("fan").items()
         }
+
+
+class Acpi:
+    """Reads the whole node's power from the ACPI power meter, which the kernel shows as a hwmon chip."""
+
+    def __init__(self, roots: Roots) -> None:
+        self._folder = roots.sys / "class/hwmon"
+        self._inputs = CachedSearch(self._search)
+
+    def watts(self) -> float:
+        match self._inputs.get(files.entries(self._folder)):
+            case []:
+                raise AbsentError(f"there is no power_meter in {self._folder}")
+            case [microwatts]:
+                return microwatts.number() / 1e6
+        raise AbsentError("there are several power meters, and none is known to cover the whole node")
+
+    def _search(self) -> list[files.HeldFile]:
+        meters = (chip for chip in chips(self._folder) if chip.name == "power_meter")
+        paths = (chip.folder / home / "power1_average" for chip in meters for home in (".", "device"))
+        return [files.HeldFile(path) for path in paths if path.exists()]

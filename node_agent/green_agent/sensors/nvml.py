@@ -188,9 +188,7 @@ class _PartitionReader:
         self._last_sample: int | None = None
 
     def read(self, card: object, uuid: str | None) -> tuple[Partition, ...]:
-        gke_name = (
-            f"nvidia{_call_or_none(pynvml.nvmlDeviceGetMinorNumber, card)}"  # what GKE's plugin calls it
-        )
+        gke_name = f"nvidia{_call_or_none(pynvml.nvmlDeviceGetMinorNumber, card)}"  # as in GKE's plugin
         mode = _call_or_none(pynvml.nvmlDeviceGetMigMode, card)
         if mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
             return _slices(card, gke_name)

@@ -8,6 +8,8 @@ import asyncio
 import contextlib
 import logging
 import math
+import queue
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -18,10 +20,9 @@ from typing import Any, Generic, TypeVar, cast
 
 from prometheus_client import Metric
 
-from green_agent.energy.epochs import EpochTracker
+from green_agent.energy import EpochTracker
 from green_agent.files import Roots
 from green_agent.pods import NodePods
-from green_agent.worker import Worker
 from green_api import names
 from green_api.readings import Health, Reading
 
@@ -152,6 +153,41 @@ class Sensor(Reader[T], ABC):
     def metrics(self) -> Iterable[Family]:
         """Returns the sensor's own metrics. `self.value` may be None, which should give empty ones."""
         return ()
+
+
+class Worker:
+    """Runs calls that may block for ever, in order, on a daemon thread.
+
+    Python joins an executor's threads at exit, so one read of a hung device would keep the agent from ever
+    stopping. This thread is not joined.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._calls = queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]()
+        threading.Thread(target=self._serve, name=name, daemon=True).start()
+
+    def call(self, function: Callable[[], T]) -> asyncio.Future[T]:
+        future = asyncio.get_running_loop().create_future()
+        self._calls.put((function, future))
+        return future
+
+    def stop(self) -> None:
+        """Lets the thread end once the calls that it already has have returned."""
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        for function, future in iter(self._calls.get, None):
+            try:
+                settle = partial(future.set_result, function())
+            except Exception as error:
+                settle = partial(future.set_exception, error)
+            with contextlib.suppress(RuntimeError):  # The loop has closed meanwhile.
+                future.get_loop().call_soon_threadsafe(_unless_cancelled, future, settle)
+
+
+def _unless_cancelled(future: asyncio.Future[Any], settle: Callable[[], None]) -> None:
+    if not future.cancelled():
+        settle()
 
 
 class SensorThread:

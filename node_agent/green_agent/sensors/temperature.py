@@ -91,13 +91,6 @@ class ChipTemperatures(_TemperatureSensor):
         return _find_coretemp(self._folder, locations) + _find_k10temp(self._folder, locations)
 
 
-class ZoneTemperatures(_TemperatureSensor):
-    name, subfolder = "thermal", "class/thermal"
-
-    def find(self, locations: _Cpus) -> list[Thermometer]:
-        return _find_zones(self._folder, locations)
-
-
 def _measure(thermometers: list[Thermometer]) -> dict[str, float]:
     """Returns the degrees of each working thermometer, by name. Raises only if none works."""
     samples = {}
@@ -199,28 +192,31 @@ def _groups(locations: _Cpus, key: Callable[[CpuLocation], Any]) -> list[_Cpus]:
     return [[location for location in locations if key(location) == number] for number in numbers]
 
 
-def _find_zones(folder: Path, locations: _Cpus) -> list[Thermometer]:
-    """Finds the thermal zones that cover a processor. On Arm boards they are the only thermometers."""
-    zones = {
-        zone: kind
-        for zone in files.numbered(folder, "thermal_zone").values()
-        if _PROCESSOR.search(kind := files.text_or_none(zone / "type") or "")
-    }
-    cpus = tuple(location.cpu for location in locations)
-    own = {zone: int(match[1]) for zone, kind in zones.items() if (match := _ONE_CPU.match(kind))}
-    if not set(own.values()) >= set(cpus):
-        own = {}  # With fewer zones than CPUs, the numbers count something else.
-    packages = _cpus_by_zone(zones, locations)
-    return [
-        Thermometer(
-            name=f"{zone.name}/{kind}",
-            file=files.HeldFile(zone / "temp"),
-            critical=_zone_critical(zone),
-            scope="core" if zone in own else "package",
-            cpus=(own[zone],) if zone in own else packages.get(zone, cpus),
-        )
-        for zone, kind in zones.items()
-    ]
+class ZoneTemperatures(_TemperatureSensor):
+    name, subfolder = "thermal", "class/thermal"
+
+    def find(self, locations: _Cpus) -> list[Thermometer]:
+        """Finds the thermal zones that cover a processor. On Arm boards they are the only thermometers."""
+        zones = {
+            zone: kind
+            for zone in files.numbered(self._folder, "thermal_zone").values()
+            if _PROCESSOR.search(kind := files.text_or_none(zone / "type") or "")
+        }
+        cpus = tuple(location.cpu for location in locations)
+        own = {zone: int(match[1]) for zone, kind in zones.items() if (match := _ONE_CPU.match(kind))}
+        if not set(own.values()) >= set(cpus):
+            own = {}  # With fewer zones than CPUs, the numbers count something else.
+        packages = _cpus_by_zone(zones, locations)
+        return [
+            Thermometer(
+                name=f"{zone.name}/{kind}",
+                file=files.HeldFile(zone / "temp"),
+                critical=_zone_critical(zone),
+                scope="core" if zone in own else "package",
+                cpus=(own[zone],) if zone in own else packages.get(zone, cpus),
+            )
+            for zone, kind in zones.items()
+        ]
 
 
 def _cpus_by_zone(zones: Mapping[Path, str], locations: _Cpus) -> dict[Path, tuple[int, ...]]:

@@ -41,9 +41,7 @@ class Track(NamedTuple):
 
     @classmethod
     def of_estimates(cls, series: Series, now: float) -> Self:
-        """Builds a track for a source that does not mark its forecasts. A step that has begun counts as
-        actual.
-        """
+        """Builds a track for a source that does not mark its forecasts. Steps that have begun are actual."""
         return cls(begun(series, now), series)
 
     @property
@@ -106,9 +104,7 @@ def _bounded(track: Track, now: float) -> Track:
 
 
 class Accuracy(NamedTuple):
-    """Measures the forecast's error. The next day's forecast is recorded, then compared with the actual
-    values.
-    """
+    """Measures the forecast's error, by recording the next day's and comparing it with the actual values."""
 
     on_record: Series = EMPTY
     error_seconds: float = 0.0  # the sum of relative errors, each multiplied by how long it held

@@ -109,9 +109,7 @@ def _usual_day(levels: Floats) -> Floats:
 
 
 def _mean_of_last(hours: int) -> Floats:
-    """Returns the weights on the last `_LAGS` departures, oldest first, that give the mean of the last
-    `hours`.
-    """
+    """Returns the weights on `_LAGS` departures, oldest first, that give the mean of the last `hours`."""
     return (np.arange(_LAGS) >= _LAGS - hours) / hours
 
 
@@ -193,9 +191,7 @@ def _padded(departures: Floats) -> Floats:
 
 
 def _robust_ridge(inputs: Floats, targets: Floats) -> Floats:
-    """Solves a ridge regression with Huber's weights, so that an outlier such as a plant's trip teaches
-    little.
-    """
+    """Solves a ridge regression with Huber's weights, so that an outlier, like an outage, counts little."""
     weighted = inputs.T / np.maximum(1, np.abs(targets))
     penalty = _PRIOR_HOURS * np.eye(inputs.shape[1])
     return np.asarray(np.linalg.solve(weighted @ inputs + penalty, weighted @ targets), np.float64)

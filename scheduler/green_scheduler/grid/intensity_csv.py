@@ -16,15 +16,7 @@ from green_api.resources.grid_source import MAX_GRAMS_PER_KWH, GridColumns
 from green_scheduler.core.model.series import Series
 from green_scheduler.grid import tables
 from green_scheduler.grid.cells import Numbers, Times
-from green_scheduler.grid.tables import (
-    Header,
-    Table,
-    TableError,
-    UnknownColumnsError,
-    is_local_time,
-    possible_headers,
-    read_cell,
-)
+from green_scheduler.grid.tables import Header, Table, TableError, is_local_time, possible_headers, read_cell
 
 _NEARBY_ROWS = 5
 _ROWS_TO_JUDGE_UNIT = 12
@@ -66,30 +58,31 @@ _FORMATS = {
 _ANY_KNOWN_TIME = "|".join(form.time for form in _FORMATS.values())
 
 
-def detect_format(text: str, named: GridColumns | None = None) -> GridFormat:
-    """Finds the file's header and its format. Columns that the user has `named` take precedence."""
+def detect_format(text: str, named: GridColumns | None, advice: str) -> GridFormat:
+    """Finds the file's format. Columns that the user has `named` come first; `advice` says how to do so."""
     if named and (named.time or named.intensity or named.renewable):
-        return _named_format(text, named)
+        return _named_format(text, named, advice)
     for header in possible_headers(text):
         if not header.lacks(("request_time", "forecast_time")):
             raise TableError(
                 f"line {header.line}: this is a table of forecasts, with many values for each time; "
                 "use the file of actual values"
             )
-        if found := _first_match(header, _FORMATS.values()):
+        if found := _first_match(header, _FORMATS.values(), advice):
             return found
-    raise UnknownColumnsError(
+    raise TableError(
         "found no header row with the columns time and intensity, nor that of an export from "
-        "Electricity Maps, NESO, WattTime, DACF or Let's Wait Awhile"
+        f"Electricity Maps, NESO, WattTime, DACF or Let's Wait Awhile; {advice}"
     )
 
 
-def _named_format(text: str, named: GridColumns) -> GridFormat:
+def _named_format(text: str, named: GridColumns, advice: str) -> GridFormat:
     """A table with named columns is read like ours, but has a renewable share only if that is named too."""
     time, intensity = (each and re.escape(tables.key(each)) for each in (named.time, named.intensity))
     wanted = OURS._replace(time=time or _ANY_KNOWN_TIME, intensity=intensity or "intensity", renewable=None)
     for header in possible_headers(text):
-        if (found := _first_match(header, [wanted])) and not header.lacks([named.renewable or found.time]):
+        found = _first_match(header, [wanted], advice)
+        if found and not header.lacks([named.renewable or found.time]):
             header.check_unit(found.intensity, tables.OTHER_INTENSITY_UNIT, "g/kWh")
             header.check_unit(named.renewable or "", "[kmg]wh?", "percent")
             return found._replace(renewable=named.renewable)
@@ -97,21 +90,20 @@ def _named_format(text: str, named: GridColumns) -> GridFormat:
     raise TableError(f"found no header row with the columns {' and '.join(map(repr, columns))}")
 
 
-def _first_match(header: Header, formats: Iterable[GridFormat]) -> GridFormat | None:
+def _first_match(header: Header, formats: Iterable[GridFormat], advice: str) -> GridFormat | None:
+    def column(pattern: str) -> str | None:
+        """Returns the heading that matches the pattern, if any. Two matches are ambiguous."""
+        found = [header.headings[key] for key in filter(re.compile(pattern).fullmatch, header.headings)]
+        if len(found) > 1:
+            either = f"{found[0][:60]} or {found[1][:60]}"
+            raise TableError(f"line {header.line}: the column {either} may be meant; {advice}")
+        return found[0] if found else None
+
     for form in formats:
-        if (time := _column(header, form.time)) and (intensity := _column(header, form.intensity)):
-            renewable = form.renewable and _column(header, form.renewable)
+        if (time := column(form.time)) and (intensity := column(form.intensity)):
+            renewable = form.renewable and column(form.renewable)
             return form._replace(time=time, intensity=intensity, renewable=renewable)
     return None
-
-
-def _column(header: Header, pattern: str) -> str | None:
-    """Returns the heading that matches the pattern, if any. Two matches are ambiguous, and are refused."""
-    found = [header.headings[key] for key in filter(re.compile(pattern).fullmatch, header.headings)]
-    if len(found) > 1:
-        either = f"{found[0][:60]} or {found[1][:60]}"
-        raise UnknownColumnsError(f"line {header.line}: the column {either} may be meant")
-    return found[0] if found else None
 
 
 class Row(NamedTuple):
@@ -127,7 +119,8 @@ def read_rows(text: str, form: GridFormat = OURS) -> Iterator[Row]:
     times = Times((cells[0] for _, cells in table), is_local=is_local_time(form.time))
     amounts = (cell for _, cells in table for cell in cells[1:])
     numbers = Numbers(amounts, table.header.delimiter, below_ten_thousand=True)
-    read_intensity, read_share = partial(_intensity, numbers), partial(_share, numbers)
+    read_intensity = partial(_amount, numbers, MAX_GRAMS_PER_KWH, "g/kWh")
+    read_share = partial(_amount, numbers, 100, "percent")
     for line, (time, intensity, *share) in table:
         moment = read_cell(times.read, time, "time", line)
         grams = read_cell(read_intensity, intensity, "intensity", line)
@@ -164,15 +157,9 @@ def _check_is_in_grams(intensities: list[float], heading: str) -> None:
         )
 
 
-def _intensity(numbers: Numbers, text: str) -> float | None:
-    return _amount(numbers, text, MAX_GRAMS_PER_KWH, "g/kWh")
-
-
-def _share(numbers: Numbers, text: str) -> float | None:
-    return _amount(numbers, text.removesuffix("%").rstrip(), 100, "percent")
-
-
-def _amount(numbers: Numbers, text: str, maximum: float, unit: str) -> float | None:
+def _amount(numbers: Numbers, maximum: float, unit: str, text: str) -> float | None:
+    if unit == "percent":
+        text = text.removesuffix("%").rstrip()
     if text.lower() in _NO_VALUE:
         return None
     if not 0 <= (value := numbers.read(text)) <= maximum:

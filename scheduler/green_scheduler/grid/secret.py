@@ -21,7 +21,7 @@ from green_api.kube import kinds
 from green_api.kube.client import ApiError
 from green_api.objects.meta import Metadata
 from green_scheduler.grid.http import address_of
-from green_scheduler.grid.source import Fault, Publish, Source, SourceContext
+from green_scheduler.grid.source import Constant, Fault, Publish, Source, SourceContext
 
 # The Secret is polled, because watching it would take the right to list all Secrets.
 REREAD_SECONDS = 2.0
@@ -71,15 +71,10 @@ class WithSecret:
         values = await self._read()
         async with asyncio.TaskGroup() as tasks:
             while True:
-                following = tasks.create_task(self._follow(values, publish))
+                source = Constant(values) if isinstance(values, Fault) else self.start(*values)
+                following = tasks.create_task(source.follow(publish))
                 values = await self._wait_for_change(values)
                 following.cancel()
-
-    async def _follow(self, values: list[str] | Fault, publish: Publish) -> None:
-        if isinstance(values, Fault):
-            publish(values)
-        else:
-            await self.start(*values).follow(publish)
 
     async def _wait_for_change(self, values: list[str] | Fault) -> list[str] | Fault:
         while True:

@@ -36,3 +36,12 @@ class SourceContext(NamedTuple):
 class Source(Protocol):
     async def follow(self, publish: Publish) -> None:
         """Publishes each new answer or fault. It runs until it is cancelled, or until nothing can change."""
+
+
+class Constant(NamedTuple):
+    """A source that has one thing to say, which never changes."""
+
+    result: Answer | Fault
+
+    async def follow(self, publish: Publish) -> None:
+        publish(self.result)

@@ -46,10 +46,6 @@ class TableError(ValueError):
     """A file cannot be read. The message names the line and the cause."""
 
 
-class UnknownColumnsError(TableError):
-    """The table could be read if the user named its columns. The caller adds how to do that."""
-
-
 class Decoded(NamedTuple):
     text: str
     encoding: str
@@ -93,9 +89,7 @@ def is_local_time(heading: str) -> bool:
 
 
 def _mentions(text: str, words: str) -> bool:
-    """Whether the text has one of these words. It is tried both split at capitals (`durationMs`) and not
-    (`kWh`).
-    """
+    """Whether the text has one of these words, either whole (`kWh`) or split at capitals (`durationMs`)."""
     text = text[:200].replace("_", " ")
     return any(
         re.search(rf"\b({words})\b", each, re.IGNORECASE) for each in (text, _CAMEL_HUMP.sub(" ", text))
@@ -174,9 +168,7 @@ def key(name: str) -> str:
 
 
 def possible_headers(text: str) -> Iterator[Header]:
-    """Yields the first rows of the file as each delimiter splits them, for the caller to find its header
-    among.
-    """
+    """Yields the file's first rows as each delimiter splits them. The caller picks its header from them."""
     head = list(lines(text[:_MAX_HEAD_CHARACTERS]))
     for delimiter in _DELIMITERS:
         with suppress(TableError):  # the wrong delimiter can make nonsense of quotes

@@ -80,22 +80,11 @@ class Machine:
     def stop_pod(self, uid: str) -> None:
         self.pods.pop(uid).remove()
 
-    def settle(self) -> None:
-        """Jumps to the temperatures that the present load would lead to, without moving time or counters.
-
-        Hot silicon leaks, so the same load draws some 4% more after a minute than after five seconds.
-        """
-        package, busy = self.package, self._shares().busy
-        counters = package.joules, package.core_joules
-        for _ in range(round(_WARM_UP_SECONDS / _MAX_STEP_SECONDS)):
-            package.advance(_MAX_STEP_SECONDS, busy)
-        package.joules, package.core_joules = counters
-
     def advance(self, seconds: float) -> None:
         pods = self.pods.values()
         for pod in pods:
             pod.apply_pin()
-        busy, granted = self._shares()
+        busy, granted = self.shares()
 
         steps = math.ceil(seconds / _MAX_STEP_SECONDS)
         for _ in range(steps):
@@ -110,7 +99,7 @@ class Machine:
         self._sys.write(files.sensors(self.make, self.package))
         self._proc.write(files.proc(self._uptime, self._busy_seconds))
 
-    def _shares(self) -> Shares:
+    def shares(self) -> Shares:
         tasks = [Task(pod.demand, pod.allowed) for pod in self.pods.values()]
         tasks += [Task(demand, [cpu]) for cpu, demand in self.background.items()]
         return share_cpus(len(self.make.cpus), tasks)

@@ -9,7 +9,7 @@ import asyncio
 from importlib import import_module
 
 from green_api.resources import grid_source
-from green_scheduler.grid.source import Fault, Publish, Source, SourceContext
+from green_scheduler.grid.source import Constant, Fault, Source, SourceContext
 
 
 async def source_for(spec: grid_source.Source, context: SourceContext) -> Source:
@@ -20,11 +20,5 @@ async def source_for(spec: grid_source.Source, context: SourceContext) -> Source
             module = await asyncio.to_thread(import_module, f"{__name__}.{kind}")
             source: Source = module.create(settings, context)
             return source
-    return _Unsupported()
-
-
-class _Unsupported:
-    """Stands in for a kind of source that the installed CRD knows, but this older scheduler does not."""
-
-    async def follow(self, publish: Publish) -> None:
-        publish(Fault("Unsupported", "this version of the scheduler does not know that source"))
+    # The installed CRD knows a kind of source that this older scheduler does not.
+    return Constant(Fault("Unsupported", "this version of the scheduler does not know that source"))

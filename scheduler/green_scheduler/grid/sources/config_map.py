@@ -17,7 +17,7 @@ from green_scheduler.grid import intensity_csv
 from green_scheduler.grid.http import Redactor
 from green_scheduler.grid.source import Fault, Publish, Source, SourceContext, SourceError
 from green_scheduler.grid.sources.carbon_aware_sdk import Point, series_of
-from green_scheduler.grid.tables import TableError, UnknownColumnsError, decode
+from green_scheduler.grid.tables import TableError, decode
 
 _TURN_SECONDS = 0.002  # how long reading may keep the event loop before it yields
 # A ConfigMap has no room for so many real rows. The limit is for empty lines, which are skipped unbroken.
@@ -104,16 +104,11 @@ async def _answer(data: bytes, spec: ConfigMapSource) -> Answer:
 
 
 async def _read_csv(data: bytes, spec: ConfigMapSource) -> tuple[Series, Series]:
-    """Returns the intensity and the renewable share. A full ConfigMap takes seconds, so this yields as it
-    goes.
-    """
+    """Returns the intensity and the renewable share, and lets other tasks run: a full file takes seconds."""
     if max(data.count(b"\n"), data.count(b"\r")) > _MAX_LINES:
         raise TableError(f"more than the limit of {_MAX_LINES:,} lines")
     text = decode(data).text
-    try:
-        form = intensity_csv.detect_format(text, spec.columns)
-    except UnknownColumnsError as error:
-        raise TableError(f"{error}; name them in source.configMap.columns") from None
+    form = intensity_csv.detect_format(text, spec.columns, advice="name them in source.configMap.columns")
     if form.is_marginal and not spec.marginal:
         raise TableError("these are WattTime's marginal intensities; set source.configMap.marginal")
     rows, turn_ends = [], 0.0

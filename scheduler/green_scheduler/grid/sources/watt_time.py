@@ -91,9 +91,7 @@ class WattTime(PolledSource):
         )
 
     async def _get(self, path: str, params: dict[str, str]) -> _Reply:
-        """Makes a request with the bearer token. It logs in first if the token is old, and again if it is
-        refused.
-        """
+        """Makes a request with the bearer token, which is renewed if it is old or is refused."""
         if time.monotonic() > self._logged_in_at + RENEWAL_SECONDS:
             await self._log_in()
         try:

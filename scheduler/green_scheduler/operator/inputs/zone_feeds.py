@@ -97,9 +97,7 @@ class ZoneFeeds:
                 await backoff.wait()
 
     async def _run_source(self, zone: str, spec: Source, queue: asyncio.Queue[Answer | Fault]) -> None:
-        """Queues what the source publishes. An exception counts as a fault, so the last good data stays in
-        use.
-        """
+        """Queues what the source publishes. An exception is a fault, so the last good data stays in use."""
 
         def publish(result: Answer | Fault) -> None:
             if queue.full():

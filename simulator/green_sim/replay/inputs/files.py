@@ -13,7 +13,7 @@ from green_api.errors import SetupError
 from green_api.resources.grid_source import GridColumns
 from green_scheduler.core.model.series import Signal
 from green_scheduler.grid import intensity_csv
-from green_scheduler.grid.tables import Decoded, TableError, UnknownColumnsError, decode
+from green_scheduler.grid.tables import Decoded, TableError, decode
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 2_000_000
@@ -26,11 +26,8 @@ _OFFICE_OR_ZIP = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 def read_grid(path: Path, columns: GridColumns | None = None) -> Signal:
     """Reads a grid's intensities from a CSV in any format that `intensity_csv` knows."""
     with open_text(path) as (text, _):
-        try:
-            form = intensity_csv.detect_format(text, columns)
-        except UnknownColumnsError as error:
-            advice = "name them with --grid-columns time=HEADING,intensity=HEADING"
-            raise TableError(f"{error}; {advice}") from None
+        advice = "name them with --grid-columns time=HEADING,intensity=HEADING"
+        form = intensity_csv.detect_format(text, columns, advice)
         intensity, renewable = intensity_csv.to_series(intensity_csv.read_rows(text, form), form)
     return Signal(intensity, None if np.isnan(renewable.values).all() else renewable, form.is_marginal)
 
