@@ -106,10 +106,11 @@ def _values_by_mark(text: str) -> dict[str, float]:
     text, values = _SPACING.sub(" ", text.removeprefix("+")), {}
     for mark, other_mark in (".,", ",."):
         separator = " " if " " in text else other_mark
-        if (value := parse_number(text, mark)) is None:
+        # Three digits follow a thousands separator, so a text such as `980,5` need be parsed only once.
+        if separator in text[-3:] or (value := parse_number(text, mark)) is None:
             continue
-        formatted = f"{value:0{len(text)},}".translate(str.maketrans(",.", separator + mark))
-        if separator not in text or formatted == text:
+        as_written = str.maketrans(",.", separator + mark)
+        if separator not in text or f"{value:0{len(text)},}".translate(as_written) == text:
             values[mark] = float(value)
     if text.startswith("0") and len(set(values.values())) == 2:  # `0,500` is a half, and never five hundred.
         del values[max(values, key=values.__getitem__)]
