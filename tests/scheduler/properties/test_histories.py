@@ -64,7 +64,7 @@ def test_no_rule_is_broken_no_pod_is_forgotten_and_a_rebuilt_engine_agrees(seed)
 @pytest.mark.parametrize("seed", SEEDS[:10])
 def test_the_same_holds_if_every_term_counts_as_large_and_tallies_are_dropped_early(seed, monkeypatch):
     monkeypatch.setattr(census, "SMALL_WORDS", 0)
-    monkeypatch.setattr(census, "_MIN_PRICE", 1)
+    monkeypatch.setattr(census, "_MIN_RECOUNT_COST", 1)
     monkeypatch.setattr(held_terms, "SMALL_WORDS", 0)
     test_no_rule_is_broken_no_pod_is_forgotten_and_a_rebuilt_engine_agrees(seed)
 
