@@ -372,3 +372,26 @@ def test_the_gangs_that_are_remembered_have_a_bound(monkeypatch):
     for name, uid in ("a1", "b1", "b2", "a2", "c1"):
         histories.record(name, uid, None, "succeeded")
     assert [histories.of(name).succeeded for name in "abc"] == [2, 0, 1]
+
+
+def test_nobody_is_evicted_for_room_that_only_a_sibling_could_give():
+    sibling, stranger = member("a", size=2, cpu="4", priority=1, nodeName="n"), pod("x", "2", nodeName="n")
+    world = World(node("n", cpu="8"), sibling, stranger, member("b", size=2, cpu="6", priority=10))
+    assert world.victims() == []
+
+
+def test_nobody_is_evicted_for_members_that_would_need_the_same_volume():
+    members = [member(name, size=2, priority=10, volumes=mounting(name)) for name in "ab"]
+    storage = storage_class(), volume("only", on="n"), claim("a"), claim("b")
+    world = World(node("n", cpu="2"), pod("x", nodeName="n"), pod("y", nodeName="n"), *storage, *members)
+    assert world.victims() == []
+    assert sorted(world.add(volume("second", on="n")).run(1).victims()) == ["x", "y"]
+
+
+def test_a_blocked_member_gives_its_node_up_when_the_last_placed_one_is_deleted():
+    world = World(node("n", cpu="2"), *gang("g", 2), pod("rival", "2"), confirms=False)
+    blocked, other = world.all(Bind)
+    world.engine.apply(BindFailed(blocked.pod.key, blocked.pod.uid, "refused", is_blocked=True))
+    leaving = world.pods[other.pod.name]
+    leaving["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    assert world.add(leaving).run(5).all(Bind)[-1].pod.name == "rival"

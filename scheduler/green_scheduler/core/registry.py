@@ -1,4 +1,7 @@
-"""Every plugin and controller. To add one, write its file and list it here; `docs/extending.md` shows how."""
+"""The rules and the controllers.
+
+To add one, write its file and list it here; `docs/extending.md` shows how.
+"""
 
 from green_scheduler.core.controllers.accounting.controller import AccountingController
 from green_scheduler.core.controllers.deferral.controller import DeferralController

@@ -44,7 +44,7 @@ class Veto(NamedTuple):
     waits: tuple[ClusterEvent, ...] = ()  # the events that could lift the veto, beside a change of the node
     # Gives the nodes on which evicting pods of lower priority might lift the veto. It may give too many.
     relief: Callable[[], Mask] | None = None
-    fragile: bool = False  # an eviction can bring the veto about, so its events matter even where it passes
+    eviction_may_cause: bool = False  # so its events matter even on the nodes that it lets pass
     about_pod: bool = False  # the fault is the pod's own, and no node is to blame
     is_queued: bool = False  # the pod only has to wait its turn, so no autoscaler should add a node for it
 
@@ -103,7 +103,9 @@ class FilterResult:
         for _, veto in self.vetoes:
             if not veto.waits:
                 open_nodes &= ~veto.nodes
-        decisive = (veto for _, veto in self.vetoes if veto.fragile or (veto.nodes & open_nodes).any())
+        decisive = (
+            veto for _, veto in self.vetoes if veto.eviction_may_cause or (veto.nodes & open_nodes).any()
+        )
         return (NODE_CHANGED, *(wait for veto in decisive for wait in veto.waits))
 
 
@@ -169,7 +171,7 @@ if TYPE_CHECKING:
 
 
 class Plugin(Index):
-    """A part of the engine. The framework makes one of each class, and hands it itself.
+    """A part of the engine: a rule, a controller, or state that those share. There is one of each class.
 
     Like any `Index`, a plugin can follow nodes in `node_changed` and placed pods in `count`. For any other
     input it subscribes in its constructor, with `framework.on` or `framework.watch`.
@@ -259,7 +261,10 @@ class StrategyPlugin(Plugin):
 
 
 class Reserve(Plugin):
-    """Sets something aside for a pod, from the choice of its node until the API server shows the outcome."""
+    """Sets something aside for a pod, from the choice of its node until the API server shows the outcome.
+
+    This is for a pod that has found its node. Room for one that has not is held by a `Reservation`.
+    """
 
     def reserve(self, state: CycleState, member: Member, row: int) -> object | None:
         """Returns a frozen value for `Bind.reserved`, if there is anything to tell.

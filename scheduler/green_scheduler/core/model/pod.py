@@ -160,7 +160,10 @@ class Pod(Struct, eq=False, gc=False):
         return PodSnapshot(*_snapshot_fields(self))
 
     def differs_from(self, seen: api.Pod, shape: Shape) -> bool:
-        """Whether anything that the rules read has changed. Most updates change only the status."""
+        """Whether anything that the rules read has changed. Most updates change only the status.
+
+        The shape stands for the whole spec, so a lifted scheduling gate shows as another shape.
+        """
         metadata = seen.metadata
         return (
             shape is not self.shape

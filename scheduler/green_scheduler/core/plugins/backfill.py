@@ -49,7 +49,7 @@ class RunLimits(Plugin):
     def __init__(self, framework: Framework) -> None:
         super().__init__(framework)
         framework.on(Configured, self._configured)
-        self.departures = 0  # a change of this count outdates what `room_at` has said
+        self.departures = 0  # a change of this count outdates what `earliest_fit` has said
         self.occupancy = Occupancy(self.cluster, self.cache.capacity)
         self._is_followed = False
         self._newly_placed: dict[Pod, None] = {}
@@ -103,7 +103,7 @@ class RunLimits(Plugin):
         end = self.latest_end(pod, start)
         return end - start if end < math.inf else RUNTIME_SECONDS
 
-    def room_at(self, pod: Pod, count: int, nodes: Mask) -> float | None:
+    def earliest_fit(self, pod: Pod, count: int, nodes: Mask) -> float | None:
         """Like `Occupancy.room_for`, if every placed pod runs for as long as it may."""
         for placed in self._newly_placed:
             if self._placed_at[placed] == -math.inf:  # it was there before the first step
@@ -115,7 +115,7 @@ class RunLimits(Plugin):
         return self.occupancy.room_for(pod, count, self._padded(nodes), self.framework.now)
 
     def fits_by(self, pod: Pod, nodes: Mask, time: float) -> Mask:
-        """The nodes that will have room for the pod by a time that `room_at` has just returned."""
+        """The nodes that will have room for the pod by a time that `earliest_fit` has just returned."""
         return (
             self.occupancy.room_at(pod, self._padded(nodes), self.framework.now) <= time + _ROUNDING_SECONDS
         )
@@ -149,7 +149,7 @@ class _Need(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Place(Reservation):
+class _LineEntry(Reservation):
     """A group's place in its line. It is held as a reservation while the group is the head."""
 
     holds_whole_nodes = True
@@ -183,8 +183,8 @@ class BackfillQueue(PostFilter):
         framework.on(Configured, self._configured)
         self._limits = framework.get(RunLimits)
         self._order = self.cache.policies.order
-        self._places: dict[QueuedPodGroup, _Place] = {}
-        self._lines: dict[bytes, list[_Place]] = {}
+        self._places: dict[QueuedPodGroup, _LineEntry] = {}
+        self._lines: dict[bytes, list[_LineEntry]] = {}
 
     def rejected(self, state: CycleState, is_queued: bool) -> float:
         """Puts the group in its line, unless it could not fit even on empty nodes."""
@@ -194,7 +194,7 @@ class BackfillQueue(PostFilter):
         if not all(self._limits.occupancy.could_hold(need.pod, need.seats, need.suitable) for need in needs):
             self.forget(group)
             return math.inf
-        place = self._places.get(group) or self._places.setdefault(group, _Place(self, group, now))
+        place = self._places.get(group) or self._places.setdefault(group, _LineEntry(self, group, now))
         place.needs, place.room_as_of = needs, None
         line, rank = _packed([need.suitable for need in needs]), _rank(group)
         if line in self._lines and self._lines[line][0].rank < rank:
@@ -212,7 +212,7 @@ class BackfillQueue(PostFilter):
         if place := self._places.pop(group, None):
             self._step_aside(place)
 
-    def opens_at(self, head: _Place, state: CycleState) -> float:
+    def opens_at(self, head: _LineEntry, state: CycleState) -> float:
         """When the group in this cycle may pass that head. Minus infinity if it may now."""
         aging, pod, now = self.cache.policies.aging_seconds, state.group.first, state.now
         since = head.leads_since
@@ -227,7 +227,8 @@ class BackfillQueue(PostFilter):
         ):
             return -math.inf
         # The line opens 1, 2, 4, ... aging times after the head should have started: the first of those
-        # moments at which this pod existed.
+        # moments at which this pod existed. With an aging time of 4 h, a pod created after 5 h passes after 8
+        # h.
         since = max(since, head.promised)
         return since + aging * 2.0 ** math.ceil(math.log2(max((pod.created - since) / aging, 1)))
 
@@ -251,7 +252,7 @@ class BackfillQueue(PostFilter):
             needs.append(_Need(pod, max(counts[shape] - spare, 1), suitable, lacking_only_room))
         return needs
 
-    def _enter(self, place: _Place, line: bytes, rank: _Rank) -> None:
+    def _enter(self, place: _LineEntry, line: bytes, rank: _Rank) -> None:
         if (place.line, place.rank) == (line, rank):
             return
         self._step_aside(place)
@@ -261,7 +262,7 @@ class BackfillQueue(PostFilter):
             if places[0] is place:
                 self._change_head(places[1] if len(places) > 1 else None, place)
 
-    def _step_aside(self, place: _Place) -> None:
+    def _step_aside(self, place: _LineEntry) -> None:
         line, place.line = place.line, b""
         if not (places := self._lines.get(line)):
             return
@@ -274,18 +275,20 @@ class BackfillQueue(PostFilter):
             if places:
                 self.framework.activate(places[0].group)
 
-    def _change_head(self, old: _Place | None, new: _Place | None) -> None:
+    def _change_head(self, old: _LineEntry | None, new: _LineEntry | None) -> None:
         if new:
             new.leads_since = min(new.leads_since, self.framework.now)
             self.framework.reservations.hold(new)
         if old:
             self.framework.reservations.release(old)
 
-    def _room_at(self, place: _Place, now: float) -> float | None:
+    def _room_at(self, place: _LineEntry, now: float) -> float | None:
         """When its room will be complete: infinity if unknown, and None if pods that never end hold it."""
         limits = self._limits
         if place.room_as_of != (as_of := (limits.departures, int(now))):
-            times = [limits.room_at(need.pod, need.seats, need.lacking_only_room) for need in place.needs]
+            times = [
+                limits.earliest_fit(need.pod, need.seats, need.lacking_only_room) for need in place.needs
+            ]
             room_at = None if None in times else max(time for time in times if time is not None)
             place.room_on = b""
             if room_at is not None and room_at < math.inf:

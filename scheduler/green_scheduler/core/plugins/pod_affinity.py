@@ -88,7 +88,7 @@ class PodAffinity(Filter):
         for term, accompanied in zip(terms, near, strict=True):
             apart |= (self.cluster.label(term.topology).codes == 0) if is_first else ~accompanied
         waits = awaiting("come", wanted) + awaiting("left", wanted)
-        return Veto(apart, "node(s) didn't match pod affinity rules", waits, fragile=True)
+        return Veto(apart, "node(s) didn't match pod affinity rules", waits, eviction_may_cause=True)
 
     def _near(self, topology: str, counts: Ints) -> Mask:
         return in_own_domain(self.cluster, topology, counts) > 0

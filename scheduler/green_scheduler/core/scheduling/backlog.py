@@ -223,7 +223,7 @@ class Backlog:
             insort(bucket.members, member, key=_by_rank)
             member.buckets.append(bucket)
 
-    def excuse(self) -> None:
+    def count_no_miss(self) -> None:
         """The attempt that is under way has achieved something, so it is no miss if its group comes back."""
         self._trying = None
 

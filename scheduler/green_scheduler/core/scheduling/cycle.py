@@ -1,8 +1,8 @@
 """The scheduling cycle: one attempt at one group of pods from the queue.
 
 1. Admit. A plugin may keep the group pending: its gang is incomplete, or a cleaner hour is coming.
-2. Place. On a trial copy of the cluster's state, Filter and Score choose a node for each pod. If one fits
-   nowhere, preemption looks for pods of lower priority to evict.
+2. Place. Filter and Score choose a node for each pod. If one fits nowhere, preemption looks for pods of
+   lower priority to evict. This only makes a plan: each change to the cache is undone again.
 3. If enough of the pods have nodes, they are assumed there: Reserve and PreBind run, and each gets its Bind.
 4. If they will have nodes once the victims have left, the nodes are nominated, and the victims evicted.
 5. Otherwise the pods are told why, PostFilter runs, and the group waits for an event that could help it.
@@ -42,54 +42,58 @@ class SchedulingCycle(Plugin):
     def attempt(self, group: QueuedPodGroup, now: float) -> None:
         pods = list(group.pods)
         try:
-            waits_for_room = self._run(CycleState(now, group))
+            fits_nowhere = self._run(CycleState(now, group))
         except Exception as error:
             # Each trial has undone itself on the way here, and no Bind has been decided.
             self.framework.faults.report("attempt", pods[0].key, error)
             self._pending.attempt_failed(pods, Pending.DEFECT(cause_of(error)), now)
-            waits_for_room = False
-        if not waits_for_room:
+            fits_nowhere = False
+        if not fits_nowhere:
             self.framework.forget(group)
 
     def _run(self, state: CycleState) -> bool:
-        """Returns whether the group is left waiting for room."""
+        """Returns whether the group fits nowhere. After any other outcome, PostFilter plugins forget it."""
         wait = self.framework.admit(state)
         for pod, _, settings in state.members:
             self._pending.warn_of_annotations(pod, settings.complaints)
         if wait is not None:
-            self._keep_pending(state.group, wait)
+            self._not_admitted(state.group, wait)
             return False
         state.blocked = self.framework.reservations.blocking(state)
         plan = self._placer.plan(state)
-        if plan.placed < state.needed and not plan.awaits_victims:
+        if plan.seated >= state.needed and not plan.evictions:
+            self._pending.assume(state, plan.placements)  # the rest of a gang, if any, is tried again
+        elif plan.seated >= state.needed:
+            self._preempt(state, plan)
+            self._wait_for_victims(state, plan, has_evicted=True)
+        elif plan.victims_are_leaving:
+            self._wait_for_victims(state, plan, has_evicted=False)
+        else:
             self._reject(state, plan)
             return True
-        if plan.evictions or plan.placed < state.needed:
-            self._await_victims(state, plan)
-        else:
-            self._pending.assume(state, plan.placements)  # the rest of a gang, if any, is tried again
         return False
 
-    def _keep_pending(self, group: QueuedPodGroup, wait: Wait) -> None:
+    def _not_admitted(self, group: QueuedPodGroup, wait: Wait) -> None:
         for pod in group.pods:
             if wait.hold:
-                self._pending.hold(pod, *wait.hold)
+                self._pending.keep_pending(pod, *wait.hold)
             elif wait.is_deferred:
                 self._pending.defer(pod)
         self._queue.park(group, wait.events, wait.until)
 
-    def _await_victims(self, state: CycleState, plan: Plan) -> None:
-        """Evicts the plan's victims, unless the group only waits for those of an earlier plan."""
+    def _preempt(self, state: CycleState, plan: Plan) -> None:
+        """Nominates a node for each of the plan's pods, and evicts the victims."""
         reservations, names = self.framework.reservations, self.cluster.names
-        if has_evicted := plan.placed >= state.needed:
-            for placement in plan.placements:
-                reservations.nominate(placement.member.pod, names[placement.ranking.row])
-            for pod, eviction in plan.evictions.items():
-                reservations.nominate(pod, names[eviction.row])
-                self._evictions.evict(eviction, pod, state.now)
+        for placement in plan.placements:
+            reservations.nominate(placement.member.pod, names[placement.ranking.row])
+        for pod, eviction in plan.evictions.items():
+            reservations.nominate(pod, names[eviction.row])
+            self._evictions.evict(eviction, pod, state.now)
+
+    def _wait_for_victims(self, state: CycleState, plan: Plan, *, has_evicted: bool) -> None:
         for pod in state.group.pods:
-            node = reservations.nominated_node(pod)
-            self._pending.hold(pod, "Unschedulable", _why(state, plan, pod), nominated=node)
+            node = self.framework.reservations.nominated_node(pod)
+            self._pending.keep_pending(pod, "Unschedulable", _why(state, plan, pod), nominated=node)
             if node:
                 state.waits.append(pod_left(self.cluster.row(node)))
         # The group's own stand-ins fill its room, so the queue must not ask for more before it tries again.
@@ -99,7 +103,9 @@ class SchedulingCycle(Plugin):
     def _reject(self, state: CycleState, plan: Plan) -> None:
         is_queued = next(iter(plan.rejections.values())).is_queued
         for pod in state.group.pods:
-            self._pending.hold(pod, "Queued" if is_queued else "Unschedulable", _why(state, plan, pod))
+            self._pending.keep_pending(
+                pod, "Queued" if is_queued else "Unschedulable", _why(state, plan, pod)
+            )
         until = min([self.framework.post_filter(state, is_queued), *(each.until for each in state.blocked)])
         self._requeue(state, plan, needed=state.needed, until=until if until < math.inf else None)
 

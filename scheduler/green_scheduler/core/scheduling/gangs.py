@@ -121,7 +121,7 @@ class Gangs(Admit):
         pods = list(state.group.pods)
         state.waits.append(ClusterEvent(gang))
         needed = self._needed(gang, pods)
-        if self._pre_bind.holds(gang):
+        if self._pre_bind.has_members_of(gang):
             needed = Pending.GANG_AWAITS_VOLUMES()
         if isinstance(needed, int):
             state.needed = needed

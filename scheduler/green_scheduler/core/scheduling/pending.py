@@ -3,8 +3,9 @@
 Each is in one of three states:
 
     queued    It is in a group of the queue, which is ready or parked.
-    assumed   It counts on its node in the cache, and its Binding is on its way or waits for PreBind. Only an
-              event ends this: the pod is seen with its node, or `BindFailed` comes and it is queued again.
+    assumed   It counts on its node in the cache, and its Binding is on its way or waits for PreBind. This
+    ends
+              when it is seen with its node. If the Binding or the wait fails, it is queued again.
     idle      It has a scheduling gate, or is being deleted, or the API server would refuse its Binding.
 """
 
@@ -33,7 +34,7 @@ _MAX_FAULT_BACKOFF_SECONDS = 60.0
 
 @dataclass(slots=True)
 class _State:
-    blocked: bool = False  # whether the API server would refuse its Binding
+    is_refused: bool = False  # whether the API server would refuse its Binding
     gated: bool = False
     group: QueuedPodGroup | None = None
     last_hold: Hold | None = None
@@ -46,6 +47,8 @@ class _State:
 
 
 class PendingPods(Controller):
+    """As a controller, it settles the PreBind waits."""
+
     name = "pre-bind"
 
     def __init__(self, framework: Framework) -> None:
@@ -60,7 +63,7 @@ class PendingPods(Controller):
         self._states: dict[Pod, _State] = {}
         self._releases: dict[str, PodReleased] = {}  # by UID; only a rescue has any
         self._groups: dict[Hashable, QueuedPodGroup] = {}
-        self._blocked_members: dict[Gang, set[Pod]] = {}  # each keeps its node by a nomination
+        self._refused_members: dict[Gang, set[Pod]] = {}  # each keeps its node by a nomination
 
     def __len__(self) -> int:
         return len(self._states)
@@ -80,6 +83,7 @@ class PendingPods(Controller):
                 self._enqueue(pod)
             elif pod.terminating:
                 self._unassume(pod, None)
+                self.member_left_node(pod.gang)
 
     def end(self, pod: Pod) -> Bind | None:
         """The pod is bound, or gone. Returns the Bind that was under way for it, if any."""
@@ -87,7 +91,7 @@ class PendingPods(Controller):
             return None
         self._dequeue(pod)
         self._reservations.clear_nomination(pod)
-        self._forget_blocked(pod)
+        self._forget_refused(pod)
         self.framework.unreserve(pod)
         for companion in self._pre_bind.abandon(pod):
             self._unassume(companion, None)
@@ -122,7 +126,7 @@ class PendingPods(Controller):
         else:
             self._send_binds(pods)
 
-    def hold(self, pod: Pod, reason: HoldReason, why: Reason, nominated: str = "") -> None:
+    def keep_pending(self, pod: Pod, reason: HoldReason, why: Reason, nominated: str = "") -> None:
         """The pod stays pending, and holds no room unless it is nominated."""
         if not nominated:
             self._reservations.clear_nomination(pod)
@@ -143,7 +147,7 @@ class PendingPods(Controller):
         for pod in pods:
             state = self._states[pod]
             self._unassume(pod, None)
-            self.hold(pod, "SchedulerError", why)
+            self.keep_pending(pod, "SchedulerError", why)
             state.fault_backoff = min(state.fault_backoff * 2 or 1, _MAX_FAULT_BACKOFF_SECONDS)
             self._enqueue(pod, not_before=now + state.fault_backoff)
 
@@ -162,9 +166,9 @@ class PendingPods(Controller):
         return self._pre_bind.next_wakeup()
 
     def member_left_node(self, gang: Gang | None) -> None:
-        """A block can last for days, so blocked members keep their nodes only while another is placed."""
+        """A refusal can last for days, so refused members keep their nodes only while another is placed."""
         if gang and gang not in self._gangs.placed:
-            for member in self._blocked_members.pop(gang, ()):
+            for member in self._refused_members.pop(gang, ()):
                 self._reservations.clear_nomination(member)
 
     def _awaits_release(self, pod: Pod) -> bool:
@@ -188,24 +192,24 @@ class PendingPods(Controller):
         if (pod := self.cache.pod(event.key, event.uid)) is None or pod.bound:
             return
         state, failure = self._states[pod], Common.QUOTED(event.message) if event.message else None
-        if state.blocked and failure:  # It is blocked already, and only the reason is new.
+        if state.is_refused and failure:  # It was refused before, and only the reason is new.
             self._tell(pod, Hold(pod.snapshot(), "SchedulerError", failure))
         if pod.row == NOWHERE:
             return
-        bind, state.blocked = state.bind, event.is_blocked
-        keeps_node = pod.gang and not self._pre_bind.holds(pod.gang) and not pod.terminating
+        bind, state.is_refused = state.bind, event.is_blocked
+        keeps_node = pod.gang and not self._pre_bind.has_members_of(pod.gang) and not pod.terminating
         self._unassume(pod, failure)
         if bind and keeps_node:
             self._reservations.nominate(pod, bind.node)
         if pod.gang and event.is_blocked:
-            self._blocked_members.setdefault(pod.gang, set()).add(pod)
+            self._refused_members.setdefault(pod.gang, set()).add(pod)
         self.member_left_node(pod.gang)
 
     def _bind_unblocked(self, event: BindUnblocked) -> None:
         pod = self.cache.pod(event.key, event.uid)
-        if pod and not pod.bound and (state := self._states[pod]).blocked:
-            state.blocked = False
-            self._forget_blocked(pod)
+        if pod and not pod.bound and (state := self._states[pod]).is_refused:
+            state.is_refused = False
+            self._forget_refused(pod)
             self._enqueue(pod, not_before=state.retry_at)
 
     def _unassume(self, pod: Pod, failure: Reason | None) -> None:
@@ -217,7 +221,7 @@ class PendingPods(Controller):
         self.framework.remove_pod(pod)
         state.bind = None
         if failure and not pod.terminating:
-            self.hold(pod, "SchedulerError", failure)
+            self.keep_pending(pod, "SchedulerError", failure)
         state.retry_at = state.assumed_at + state.backoff
         self._enqueue(pod, not_before=state.retry_at)
         state.backoff = min(state.backoff * 2, _MAX_BACKOFF_SECONDS)
@@ -235,7 +239,7 @@ class PendingPods(Controller):
         if state.gated or pod.terminating or (state.group and state.group.key != key):
             self._dequeue(pod)
             self._reservations.clear_nomination(pod)
-        if not (state.gated or state.blocked or pod.terminating):
+        if not (state.gated or state.is_refused or pod.terminating):
             state.group = group = self._groups.get(key) or self._groups.setdefault(key, QueuedPodGroup(key))
             group.pods[pod] = None
             self._queue.push(group, not_before)
@@ -252,8 +256,8 @@ class PendingPods(Controller):
                 self.framework.forget(group)
                 del self._groups[group.key]
 
-    def _forget_blocked(self, pod: Pod) -> None:
-        if pod.gang and (members := self._blocked_members.get(pod.gang)):
+    def _forget_refused(self, pod: Pod) -> None:
+        if pod.gang and (members := self._refused_members.get(pod.gang)):
             members.discard(pod)
             if not members:
-                del self._blocked_members[pod.gang]
+                del self._refused_members[pod.gang]

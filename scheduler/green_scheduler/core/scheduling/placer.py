@@ -31,10 +31,11 @@ class Plan:
     placements: list[Placement] = field(default_factory=list)  # the pods that fit as things are
     evictions: dict[Pod, Eviction] = field(default_factory=dict)  # the pods that fit once victims have left
     rejections: dict[Pod, Rejection] = field(default_factory=dict)  # why each pod does not fit as things are
-    awaits_victims: bool = False  # whether the victims of an earlier plan are still leaving
+    victims_are_leaving: bool = False  # those of an earlier plan, so that this one evicts no more
 
     @property
-    def placed(self) -> int:
+    def seated(self) -> int:
+        """How many of the pods have a node, now or once the victims have left."""
         return len(self.placements) + len(self.evictions)
 
 
@@ -47,24 +48,24 @@ class Placer(Plugin):
         self._evictions = framework.get(Evictions)
 
     def plan(self, state: CycleState) -> Plan:
-        """The plan is of use only if it places at least `state.needed` pods."""
+        """The plan is of use only if it seats at least `state.needed` pods."""
         members = state.members
         with Trial(self.cluster) as trial:
-            awaits_victims = False
+            victims_are_leaving = False
             if self._reservations.has_nominations:
                 for stand_in in self._reservations.stand_ins(state.priority, of=state.group.pods):
                     trial.lift(stand_in)
-                awaits_victims = any(self._awaits_victims(state, member) for member in members)
+                victims_are_leaving = any(self._has_victims_leaving(state, member) for member in members)
             if len(members) == 1:
-                plan = self._try(state, members, evict=not awaits_victims)
+                plan = self._try(state, members, evict=not victims_are_leaving)
             else:
                 is_mixed = len({member.pod.shape for member in members}) > 1
                 members = self._hardest_first(state) if is_mixed else members
                 plan = self._pack(state, members) if is_mixed else self._try(state, members)
-                may_evict = not awaits_victims and self.cache.capacity.priorities_below(state.priority)
-                if plan.placed < state.needed and may_evict:
+                may_evict = not victims_are_leaving and self.cache.capacity.priorities_below(state.priority)
+                if plan.seated < state.needed and may_evict:
                     plan = self._try(state, members, evict=True)
-        plan.awaits_victims = awaits_victims
+        plan.victims_are_leaving = victims_are_leaving
         return plan
 
     def suppose(self, pod: Pod, settings: Settings, instead_of: Pod, start: float) -> Ranking | None:
@@ -75,7 +76,7 @@ class Placer(Plugin):
             state = CycleState(start, NO_CYCLE.group)
             return self._ranker.rank(state, pod, settings, feasible) if feasible.any() else None
 
-    def _awaits_victims(self, state: CycleState, member: Member) -> bool:
+    def _has_victims_leaving(self, state: CycleState, member: Member) -> bool:
         """A pod does not wait on a node that has since become unfit, since its victims may never leave."""
         row = self._nominated_row(member.pod)
         if row is None or not self._evictions.are_under_way(member.pod, row, state.now):
@@ -110,7 +111,7 @@ class Placer(Plugin):
 
         def shortfall(plan: Plan) -> tuple[bool, int]:
             astray = sum(not safe[member.pod][ranking.row] for member, ranking in plan.placements)
-            return plan.placed < state.needed, astray
+            return plan.seated < state.needed, astray
 
         plan = self._try(state, members)
         if any(shortfall(plan)):
@@ -125,28 +126,29 @@ class Placer(Plugin):
         with Trial(self.cluster) as trial:
             for position, member in enumerate(members):
                 pod, left = member.pod, len(members) - position
-                if plan.placed + left < state.needed:
+                if plan.seated + left < state.needed:
                     break
                 result = self._filter(state, member)
                 if result.feasible.any():
                     ranking = self._choose(state, member, result.feasible, left, tightly)
                     plan.placements.append(Placement(member, ranking))
-                    if left > 1:
-                        trial.place(pod, ranking.row)
-                        trial.on_exit(self.framework.unreserve, pod)
-                        self.framework.reserve(state, member, ranking.row)
-                    continue
-                plan.rejections[pod] = result.rejection()
-                if evict and plan.placed < state.needed and (eviction := preemption.find(member, result)):
-                    plan.evictions[pod] = eviction
+                    row = ranking.row
+                else:
+                    plan.rejections[pod] = result.rejection()
+                    may_evict = evict and plan.seated < state.needed
+                    if not (eviction := may_evict and preemption.find(member, result)):
+                        continue
+                    plan.evictions[pod], row = eviction, eviction.row
                     for victim in eviction.victims:
                         trial.lift(victim)
-                    if left > 1:
-                        trial.place(pod, eviction.row)
+                if left > 1:
+                    trial.place(pod, row)
+                    trial.on_exit(self.framework.unreserve, pod)
+                    self.framework.reserve(state, member, row)
         return plan
 
     def _filter(self, state: CycleState, member: Member) -> FilterResult:
-        framework, (pod, _, settings), alone = self.framework, member, []
+        framework, (pod, _, settings), without_nominees = self.framework, member, []
         if self._reservations.has_nominations and (
             filters := [each for each in framework.filters if each.is_eased_by_neighbours(pod)]
         ):
@@ -154,9 +156,13 @@ class Placer(Plugin):
             with Trial(self.cluster) as trial:
                 for stand_in in self._reservations.stand_ins():
                     trial.lift(stand_in)
-                alone = framework.filter(pod, settings, filters, state).vetoes
+                without_nominees = framework.filter(pod, settings, filters, state).vetoes
         result = framework.filter(pod, settings, state=state)
-        return FilterResult(self.cluster.present, result.vetoes + alone) if alone else result
+        return (
+            FilterResult(self.cluster.present, result.vetoes + without_nominees)
+            if without_nominees
+            else result
+        )
 
     def _choose(self, state: CycleState, member: Member, feasible: Mask, left: int, tightly: bool) -> Ranking:
         """Picks one of the feasible nodes. `left` counts this pod, and those of its gang that follow it."""

@@ -44,7 +44,7 @@ class PreBindWaits(Plugin):
         for topic in held.topics:
             self._by_topic.setdefault(topic, {})[held] = None
 
-    def holds(self, gang: Gang) -> bool:
+    def has_members_of(self, gang: Gang) -> bool:
         return gang in self._gangs
 
     def abandon(self, pod: Pod) -> list[Pod]:

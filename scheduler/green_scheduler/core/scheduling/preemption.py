@@ -132,6 +132,8 @@ class Preemption:
             name: int(free(name)[row]) + sum(each.shape.requests.get(name, 0) for each in lower) - amount
             for name, amount in pod.shape.requests.items()
         }
+        if min(spare.values()) < 0:  # The rest of the room is its own gang's.
+            return None
         # Resources are checked by plain sums. For any other filter that objects, or that a victim's absence
         # could turn against the pod, the pods must really be moved on trial.
         rules = objecting.union(each for each in self._framework.filters if each.is_eased_by_neighbours(pod))

@@ -170,7 +170,7 @@ class SchedulingQueue(Plugin):
         """Parks a group that fits nowhere. The backlog decides which of the events are worth an attempt."""
         self.park(group, (), until)
         if has_evicted:
-            self._backlog.excuse()
+            self._backlog.count_no_miss()
         wanted = self._quick_fit.wanted_by(group.pods, needed)
         self._backlog.add(group, self._rank(group), _topics(waits), wanted, len(group.pods))
 

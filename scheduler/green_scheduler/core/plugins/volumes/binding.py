@@ -31,7 +31,7 @@ def storage_waits(pod: Pod) -> tuple[ClusterEvent, ...]:
 
 
 class VolumeBinding(Filter, Reserve, PreBind):
-    is_lasting = True
+    is_lasting = True  # but for the volumes that assumed pods have reserved, which last only a moment
     gives_every_reason = True
 
     def __init__(self, framework: Framework) -> None:
