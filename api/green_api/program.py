@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 import signal
+import ssl
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, NamedTuple, NoReturn
@@ -15,6 +16,8 @@ from aiohttp import web
 
 from green_api import memory, names
 from green_api.errors import SetupError
+
+_MAX_REQUEST_BYTES = 4 * 1024 * 1024  # more than the API server accepts of a pod
 
 
 class Address(NamedTuple):
@@ -128,18 +131,21 @@ def probe(path: str, fault: Callable[[], str | None]) -> web.RouteDef:
 
 
 @contextlib.asynccontextmanager
-async def serving(address: Address, routes: list[web.RouteDef]) -> AsyncIterator[None]:
-    app = web.Application()
+async def serving(
+    address: Address, routes: list[web.RouteDef], flag: str = "--listen", tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
+    """Serves the routes while the block runs. `flag` is the one that gave the address."""
+    app = web.Application(client_max_size=_MAX_REQUEST_BYTES)
     app.add_routes(routes)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, address.host or None, address.port).start()
+            await web.TCPSite(runner, address.host or None, address.port, ssl_context=tls).start()
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise SetupError(
-                f"cannot listen on {address.host}:{address.port} ({cause}); choose another with --listen"
+                f"cannot listen on {address.host}:{address.port} ({cause}); choose another with {flag}"
             ) from None
         yield
     finally:

@@ -42,7 +42,7 @@ async def _serve(options: argparse.Namespace) -> None:
             from green_scheduler.operator.webhook.server import Webhook
 
             webhook = Webhook(
-                client, tasks, configuration, name, namespace, lambda: not is_release(elector.leader)
+                client, tasks, configuration, name, namespace, lambda: not is_release(elector.lease.holder)
             )
 
         def why_not_ready() -> str | None:

@@ -4,6 +4,7 @@ import msgspec
 
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
+from green_scheduler.core.model.events import NodeGone, PodGone
 from green_scheduler.operator.inputs.agents import AgentDirectory
 from tests.scheduler.builders import container, node, pod
 
@@ -18,23 +19,23 @@ def agent_pod(name, address, namespace="green-system", **spec):
 def test_the_annotation_comes_before_the_newest_pod_of_our_own_namespace():
     urls = {}
     directory = AgentDirectory("green-system", urls.__setitem__)
-    directory.pod_seen(agent_pod("old", "127.0.0.2"))
-    directory.pod_seen(agent_pod("impostor", "127.0.0.3", namespace="tenant"))
+    directory.apply(agent_pod("old", "127.0.0.2"))
+    directory.apply(agent_pod("impostor", "127.0.0.3", namespace="tenant"))
     assert urls == {"n": None}
 
     plain = node("n")
-    directory.node_seen(msgspec.convert(plain, Node))
+    directory.apply(msgspec.convert(plain, Node))
     assert urls == {"n": "http://127.0.0.2:9741"}
 
-    directory.pod_seen(
+    directory.apply(
         agent_pod("new", "::1", containers=[container(ports=[{"name": "http", "containerPort": 80}])])
     )
-    directory.pod_gone("green-system/old")
+    directory.apply(PodGone("green-system/old"))
     assert urls == {"n": "http://[::1]:80"}
 
     plain["metadata"]["annotations"]["green-scheduler.io/agent-url"] = "http://127.0.0.1:1"
-    directory.node_seen(msgspec.convert(plain, Node))
+    directory.apply(msgspec.convert(plain, Node))
     assert urls == {"n": "http://127.0.0.1:1"}
 
-    directory.node_gone("n")
+    directory.apply(NodeGone("n"))
     assert urls == {"n": None}

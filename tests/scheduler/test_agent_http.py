@@ -7,13 +7,14 @@ import pytest
 
 from green_api import names
 from green_scheduler.operator.inputs.agents import FAULTS, agent_session, fetcher
+from green_scheduler.rescue.give_back import _has_lifted
 
 OK = b"HTTP/1.1 200 OK\r\n"
 
 pytestmark = pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
 
 
-async def fetched(host, reply, *, hangs_up=False):
+async def fetched(host, reply, *, hangs_up=False, read=lambda session, url: fetcher(session, url)()):
     async def serve(reader, writer):
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
             if (await reader.readuntil(b"\r\n\r\n")).startswith(f"GET /n1{names.READINGS_PATH} ".encode()):
@@ -22,7 +23,7 @@ async def fetched(host, reply, *, hangs_up=False):
                 await reader.read()
 
     async with await asyncio.start_server(serve, "127.0.0.1") as server, agent_session() as session:
-        return await fetcher(session, f"{host}:{server.sockets[0].getsockname()[1]}/n1/")()
+        return await read(session, f"{host}:{server.sockets[0].getsockname()[1]}/n1/")
 
 
 @pytest.mark.parametrize(
@@ -53,3 +54,10 @@ async def test_a_reply_in_any_framing(host, reply, hangs_up):
 async def test_a_bad_reply_is_a_fault(host, reply):
     with pytest.raises(FAULTS):
         await fetched(host, reply, hangs_up=True)
+
+
+async def test_a_reply_that_is_nested_too_deeply_does_not_end_a_rescue(host):
+    def has_lifted(session, url):
+        return _has_lifted(session, url, {"uid"})
+
+    assert await fetched(host, OK + b"\r\n" + b"[" * 100_000, hangs_up=True, read=has_lifted) is False

@@ -10,7 +10,6 @@ import pytest
 from green_api.kube.client import NO_ANSWER, ApiError
 from green_scheduler.core.model import decisions
 from green_scheduler.core.model.events import NodeGone, PodGone
-from green_scheduler.operator.writers import binder as binders
 from green_scheduler.operator.writers import failures as write_failures
 from green_scheduler.operator.writers import rate_limiter
 from green_scheduler.operator.writers.binder import Binder
@@ -264,7 +263,7 @@ async def test_a_late_failure_of_a_volumes_write_frees_no_room_of_a_later_bindin
         failed.set()
         raise ApiError(*WEBHOOK_DOWN)
 
-    monkeypatch.setattr(binders, "prepare_volume", prepare)
+    monkeypatch.setattr(Binder, "_prepare", prepare)
     monkeypatch.setattr(rate_limiter, "_STALL_SECONDS", 60)
     api = Api(world, lambda name: "hangs")
     async with background() as tasks:

@@ -75,4 +75,4 @@ async def test_a_leader_whose_patches_all_fail_can_lift_no_gate(monkeypatch, sta
         tasks.create_task(leader.check_gates())
         await until("several dry runs", lambda: len(methods) > 5)
 
-    assert (leader.gate_fault() is not None) == is_stuck
+    assert (leader.gate_fault is not None) == is_stuck

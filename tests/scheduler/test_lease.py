@@ -113,6 +113,30 @@ async def test_a_leader_outlasts_an_outage_and_writes_nothing_while_it_is_in_dou
     assert "m" in api.objects[CONFIG_MAPS]
 
 
+async def test_a_write_is_fenced_if_the_lease_runs_out_while_it_waits_for_credentials(
+    api, clock, monkeypatch
+):
+    leader, credentials = await tried(api.replica("a")), api.client.credentials
+    renewed, fenced_off = credentials.current, asyncio.Event()
+
+    async def slowly():
+        clock.now += 20
+        return await renewed()
+
+    async def wait_for_lease(condition):
+        fenced_off.set()
+        await asyncio.Future()
+
+    monkeypatch.setattr(credentials, "current", slowly)
+    monkeypatch.setattr(leader, "until", wait_for_lease)
+    async with (
+        LeaderClient(credentials, "tests", leader) as fenced,
+        running(fenced.create(kinds.CONFIG_MAPS, "ns", {"metadata": {"name": "m"}})) as write,
+    ):
+        await until("the write to stop or end", lambda: fenced_off.is_set() or write.done())
+    assert CONFIG_MAPS not in api.objects
+
+
 @pytest.mark.parametrize("holder", ["b", "a"], ids=["another", "ours, of a later term"])
 async def test_keeping_ends_once_another_has_led(api, holder):
     leader = await tried(api.replica("a"))

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from http import HTTPStatus
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
@@ -17,6 +17,8 @@ from green_api import names
 from green_api.kube.credentials import Credentials, Identity, is_socks
 from green_api.kube.kinds import Kind
 from green_api.kube.kubeconfig import PluginError
+
+T = TypeVar("T")
 
 JSON = "application/json"
 JSON_PATCH = "application/json-patch+json"
@@ -119,6 +121,12 @@ class Client:
             yield page
             if not (token := page.metadata.continue_):
                 return
+
+    async def items(self, path: str, model: type[T], **params: str) -> AsyncIterator[T]:
+        """Lists the objects, each decoded as a `model`."""
+        async for page in self.pages(path, params):
+            for raw in page.items or ():
+                yield msgspec.json.decode(raw, type=model)
 
     async def request(self, method: str, path: str, body: object = None, **options: Any) -> bytes:
         async with self.open(method, path, body, **options) as response:

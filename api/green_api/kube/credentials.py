@@ -61,11 +61,8 @@ class Credentials:
         try:
             access = self._read(context)
             self.proxy = _checked_proxy(access.proxy or _environment_proxy(access.server))
-            self.server, self.server_name, self.namespace = (
-                access.server,
-                access.server_name,
-                access.namespace,
-            )
+            self.server, self.server_name = access.server, access.server_name
+            self.namespace = access.namespace
             self._tls_settings = access.tls
             self.identity = Identity((), self._tls_context(access.tls))
         except Exception as error:  # the loaders raise whatever a malformed file provokes
@@ -135,8 +132,8 @@ class Credentials:
 
     def _adopt(self, access: Access) -> None:
         authorization, settings, expires = access.authorization, access.tls, math.inf
-        if call := access.plugin:
-            issued = call.plugin.run(call.folder, call.cluster, settings.authority)
+        if access.run_plugin:
+            issued = access.run_plugin()
             authorization = f"Bearer {issued.token.strip()}" if issued.token else None
             certificate, key = issued.client_certificate_data or "", issued.client_key_data or ""
             settings = settings._replace(certificate=certificate.encode(), key=key.encode())
@@ -147,7 +144,7 @@ class Credentials:
         tls = self.identity.tls if settings == self._tls_settings else self._tls_context(settings)
         self.identity, self._tls_settings, self._expires = Identity(headers, tls), settings, expires
         margin = min(max(expires - time.time(), 0) / 10, _RENEWAL_MARGIN_SECONDS)
-        self._renew_at = expires - margin if call else time.time() + _RELOAD_SECONDS
+        self._renew_at = expires - margin if access.run_plugin else time.time() + _RELOAD_SECONDS
 
     def _tls_context(self, settings: TlsSettings) -> ssl.SSLContext:
         context = _NamedServerContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -157,7 +154,7 @@ class Credentials:
         else:
             context.load_default_certs()
         if settings.certificate:
-            with _as_file(settings.certificate + b"\n" + settings.key) as path:
+            with as_file(settings.certificate + b"\n" + settings.key) as path:
                 context.load_cert_chain(path)
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As in Go, an intermediate authority will do.
         if not settings.verifies:
@@ -190,7 +187,7 @@ class _NamedServerContext(ssl.SSLContext):
 
 
 @contextlib.contextmanager
-def _as_file(content: bytes) -> Iterator[str]:
+def as_file(content: bytes) -> Iterator[str]:
     """The ssl module reads a key only from a file. On Linux that needs no writable disk."""
     in_memory = hasattr(os, "memfd_create")
     with open(os.memfd_create("key"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:

@@ -7,7 +7,9 @@ exec plugins, in impersonation, and in which of several files names the current 
 import base64
 import os
 import subprocess
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
@@ -20,8 +22,6 @@ from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 Headers = tuple[tuple[str, str], ...]
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-
-
 _PLUGIN_GROUP = "client.authentication.k8s.io"
 # This applies only without a terminal. At a terminal, the user may take any time to log in.
 _PLUGIN_TIMEOUT_SECONDS = 60
@@ -36,14 +36,6 @@ class TlsSettings(NamedTuple):
     key: bytes
 
 
-class PluginCall(NamedTuple):
-    """An exec plugin, with the arguments of its `run`."""
-
-    plugin: "ExecPlugin"
-    folder: Path
-    cluster: dict[str, Any]
-
-
 class Access(NamedTuple):
     """Where the API server is, and how we authenticate to it."""
 
@@ -55,7 +47,7 @@ class Access(NamedTuple):
     impersonation: Headers = ()
     namespace: str = "default"
     context: str | None = None
-    plugin: PluginCall | None = None
+    run_plugin: "Callable[[], Issued] | None" = None
 
 
 def from_service_account() -> Access:
@@ -90,8 +82,8 @@ def from_files(paths: str, context_name: str | None) -> Access:
     if not plugin or access.authorization or access.tls.certificate:
         return access  # As in kubectl, a token or a certificate in the file wins over a plugin.
     cluster = merged["clusters"].get_with_name(context["cluster"]).value["cluster"]
-    call = PluginCall(msgspec.convert(plugin, ExecPlugin), Path(entry.path).absolute().parent, cluster)
-    return access._replace(plugin=call)
+    run, folder = msgspec.convert(plugin, ExecPlugin).run, Path(entry.path).absolute().parent
+    return access._replace(run_plugin=partial(run, folder, cluster, access.tls.authority))
 
 
 def _is_empty(path: str) -> bool:
@@ -192,9 +184,8 @@ class ExecPlugin(msgspec.Struct, rename="camel"):
                 check=False,
             )
         except FileNotFoundError:
-            raise self._error(
-                " ".join(["is not installed.", *self.install_hint.split()]).rstrip(".")
-            ) from None
+            hint = " ".join(self.install_hint.split())
+            raise self._error(f"is not installed. {hint}".strip().rstrip(".")) from None
         except OSError as error:
             raise self._error(f"cannot be run: {error.strerror}") from None
         except subprocess.TimeoutExpired:

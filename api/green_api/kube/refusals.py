@@ -1,6 +1,8 @@
 """Why a request failed, and what that says about whether a write took place."""
 
+import contextlib
 import re
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from typing import Literal
 
@@ -60,6 +62,15 @@ def is_moot(error: ApiError) -> bool:
     return is_gone and not is_from_admission(error)
 
 
+def is_outdated(error: ApiError) -> bool:
+    """Whether the object has changed or gone since the write was decided, which is nobody's fault."""
+    return is_conflict(error) or is_moot(error)
+
+
+def is_not_found(error: ApiError) -> bool:
+    return error.status == HTTPStatus.NOT_FOUND
+
+
 def is_lasting(error: ApiError) -> bool:
     """Whether the same write will fail until a person fixes something, unlike after a timeout or a 429."""
     return is_from_admission(error) or not error.transient
@@ -68,3 +79,13 @@ def is_lasting(error: ApiError) -> bool:
 def may_pass(error: ApiError) -> bool:
     """Whether the write is worth another try."""
     return error.transient or error.status == HTTPStatus.CONFLICT or is_from_admission(error)
+
+
+@contextlib.contextmanager
+def ignoring(is_harmless: Callable[[ApiError], bool]) -> Iterator[None]:
+    """Like `contextlib.suppress`, for the ApiErrors that `is_harmless` accepts."""
+    try:
+        yield
+    except ApiError as error:
+        if not is_harmless(error):
+            raise

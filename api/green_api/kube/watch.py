@@ -11,6 +11,7 @@ import logging
 import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from dataclasses import KW_ONLY, dataclass
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
@@ -49,50 +50,38 @@ class _Versioned(msgspec.Struct):
 _decode_event = msgspec.json.Decoder(_WatchEvent).decode
 
 
+@dataclass(eq=False)
 class Watch(Generic[T]):
     """Calls `changed` with each new or changed object, and `deleted` with the key of each that is gone.
 
     An object that leaves the selector counts as gone, and so does one that is missing from a new list.
-
-    - `renewal`: a new watch request is made about this often, in seconds, so a silent one is soon replaced.
-    - `optional`: the kind's CRD need not be installed. While it is not, there are no objects.
-    - `last`: the objects for which it is true are handed over at the end of a list.
-    - `from_cache`: the API server answers lists from its cache. Before 1.31 any other list reads every object
-      of the kind from etcd, whatever its selector. The first list may then be out of date until the watch
-      catches up, and it does not come in pages.
     """
 
-    def __init__(
-        self,
-        client: Client,
-        kind: Kind,
-        model: type[T],
-        changed: Callable[[T], None],
-        deleted: Callable[[str], None],
-        *,
-        namespace: str = "",
-        fields: str = "",
-        renewal: float = 20.0,
-        optional: bool = False,
-        from_cache: bool = False,
-        last: Callable[[T], bool] = lambda _: False,
-    ) -> None:
-        self.kind = kind
+    client: Client
+    kind: Kind
+    model: type[T]
+    changed: Callable[[T], None]
+    deleted: Callable[[str], None]
+    _: KW_ONLY
+    namespace: str = ""
+    fields: str = ""  # a field selector
+    renewal: float = 20.0  # A new request is made about this often, in seconds, so a silent one is replaced.
+    optional: bool = False  # The kind's CRD need not be installed. While it is not, there are no objects.
+    # Whether the API server answers lists from its cache. Before 1.31 any other list reads every object of
+    # the kind from etcd, whatever its selector. The first list may then be out of date until the watch
+    # catches up, and it does not come in pages.
+    from_cache: bool = False
+    last: Callable[[T], bool] = lambda _: False  # picks the objects that are handed over at the end of a list
+
+    def __post_init__(self) -> None:
         self.synced = asyncio.Event()
         self.fault: ApiError | None = None
         self.last_contact = time.monotonic()
-        self._client = client
-        self._path = kind.path(f"{namespace}/")
-        self._params = {"fieldSelector": fields} if fields else {}
-        self._decoder = msgspec.json.Decoder(model)
-        self._changed = changed
-        self._deleted = deleted
-        self._renewal = renewal
-        self._optional = optional
-        self._from_cache = from_cache
+        self._path = self.kind.path(f"{self.namespace}/")
+        self._params = {"fieldSelector": self.fields} if self.fields else {}
+        self._decoder = msgspec.json.Decoder(self.model)
         self._oldest_listable = "0"  # "0" takes whatever the cache has, and "" goes past the cache
-        self._last = last
-        self._backoff = Backoff(longest=min(renewal / 8, _MAX_WAIT_SECONDS))
+        self._backoff = Backoff(longest=min(self.renewal / 8, _MAX_WAIT_SECONDS))
         # The keys that the watch has reported while a list is under way. The list's copies of them are older.
         self._changed_during_list: set[str] | None = None
         self._interrupts: set[asyncio.Timeout] = set()  # each ends a watch request that is under way
@@ -132,14 +121,14 @@ class Watch(Generic[T]):
             async with contextlib.aclosing(self._listed()) as listed:
                 async for item in listed:
                     missing.discard(item.metadata.key)
-                    if self._last(item):
+                    if self.last(item):
                         held_back.append(item)
                     elif item.metadata.key not in changed:
                         self._update(item)
                     await self._yield_if_due()
         except ApiError as error:
             self._version = ""
-            if not (self._optional and error.status == HTTPStatus.NOT_FOUND):
+            if not (self.optional and error.status == HTTPStatus.NOT_FOUND):
                 raise
             self._note_contact()
         finally:
@@ -162,7 +151,7 @@ class Watch(Generic[T]):
         version. In a quiet one none may, and the proof is a request that ends in order with nothing to tell.
         """
         answer = await persistently(
-            self.kind, lambda: self._client.request("GET", self._path, params={"limit": "1"})
+            self.kind, lambda: self.client.request("GET", self._path, params={"limit": "1"})
         )
         present = _in_order(msgspec.json.decode(answer, type=Page).metadata.resource_version)
         self._is_catching_up = True
@@ -183,11 +172,11 @@ class Watch(Generic[T]):
         follower, may_follow = None, self.synced.is_set() and not self._had_outage
         first = 1 if may_follow and len(self._versions) > PAGE_SIZE else PAGE_SIZE
         params = self._params
-        if self._from_cache and self._oldest_listable:
+        if self.from_cache and self._oldest_listable:
             # With a limit, the API server would read exactly that version from etcd.
             params, first = params | {"resourceVersion": self._oldest_listable}, 0
         try:
-            async for page in self._client.pages(self._path, params, first):
+            async for page in self.client.pages(self._path, params, first):
                 self._note_contact()
                 for raw in page.items or ():
                     if item := self._decode(raw):
@@ -216,7 +205,7 @@ class Watch(Generic[T]):
                     self._interrupts.remove(interrupt)
 
     async def _stream(self, *, is_probe: bool) -> None:
-        seconds = round(self._renewal * random.uniform(0.75, 1))
+        seconds = round(self.renewal * random.uniform(0.75, 1))
         params = self._params | {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -225,7 +214,7 @@ class Watch(Generic[T]):
         }
         timeout = aiohttp.ClientTimeout(connect=5, sock_read=seconds + 3)
         began, version = time.monotonic(), self._version
-        async with self._client.open("GET", self._path, params=params, timeout=timeout) as response:
+        async with self.client.open("GET", self._path, params=params, timeout=timeout) as response:
             self.fault = None
             async for lines in _lines(response):
                 for line in lines:
@@ -271,12 +260,12 @@ class Watch(Generic[T]):
         if self._versions.get(key) != version:
             self._versions[key] = version
             with contained("watch", key):
-                self._changed(item)
+                self.changed(item)
 
     def _remove(self, key: str) -> None:
         if self._versions.pop(key, None):
             with contained("watch", key):
-                self._deleted(key)
+                self.deleted(key)
 
     def _note_contact(self) -> None:
         self.fault = None

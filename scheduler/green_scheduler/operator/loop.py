@@ -11,6 +11,7 @@ import gc
 import logging
 import math
 import time
+from functools import partial
 
 import aiohttp
 
@@ -21,7 +22,7 @@ from green_scheduler.core.model.decisions import Decision, Fault, FetchOwner, Re
 from green_scheduler.core.model.events import Configured, Event
 from green_scheduler.operator.inputs.agents import AgentDirectory, Agents
 from green_scheduler.operator.inputs.owners import OwnerFetcher
-from green_scheduler.operator.inputs.pod_usage import PodUsage
+from green_scheduler.operator.inputs.pod_usage import poll_usage
 from green_scheduler.operator.inputs.scalers import Scaling
 from green_scheduler.operator.inputs.watches import ClusterCache
 from green_scheduler.operator.inputs.zone_feeds import ZoneFeeds
@@ -70,7 +71,7 @@ class Scheduler:
         self._checkpointer = Checkpointer(
             client, self._engine, self._writers.receipts.queue, self._apply, name, namespace
         )
-        self._usage = PodUsage(client, self._engine, self._apply)
+        self._poll_usage = partial(poll_usage, client, self._engine, self._apply)
         self._agents = Agents(agents, tasks, self._apply, self._checkpointer.now)
         self._directory = AgentDirectory(namespace, self._agents.follow)
 
@@ -110,14 +111,11 @@ class Scheduler:
     async def run(self) -> None:
         self._last_turn = time.monotonic()
         metrics.report_on(self._engine)
-        log.info(
-            "scheduling, with %d nodes and %d pods",
-            len(self._engine.node_names()),
-            self._engine.pod_count,
-        )
+        nodes = len(self._engine.node_names())
+        log.info("scheduling, with %d nodes and %d pods", nodes, self._engine.pod_count)
         stores = self._run_times, self._curves, self._checkpointer
-        parts = self._writers, self._usage, self._statuses, self._scaling, *stores
-        await keep_running(self._loop, *(part.run for part in parts))
+        parts = self._writers, self._statuses, self._scaling, *stores
+        await keep_running(self._loop, self._poll_usage, *(part.run for part in parts))
 
     async def _loop(self) -> None:
         while True:

@@ -16,21 +16,21 @@ from green_api import readings
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
 from green_api.kube.kinds import Kind
+from green_api.kube.refusals import ignoring, is_not_found
 from green_api.objects.others import ConfigMap
 from green_api.objects.pod import Pod
 from green_api.objects.scalable import Custom, Scalable, Scale
 from green_api.pause import Pause, config_map_name
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
-from green_scheduler.core.model.decisions import Hold, Rescale
+from green_scheduler.core.model.decisions import Hold
 from green_scheduler.core.model.reasons import Pending
 from green_scheduler.core.model.selectors import matches
 from green_scheduler.core.model.target import JOB, Ref, Target, jobs_to_start, workloads_of
-from green_scheduler.operator.inputs.agents import agent_session, fetcher
+from green_scheduler.operator.inputs.agents import FAULTS, agent_session, fetcher
 from green_scheduler.operator.inputs.owners import scalable_kind
-from green_scheduler.operator.inputs.targets import BUILT_IN, LABELS, as_scalable
+from green_scheduler.operator.inputs.targets import BUILT_IN, LABELS, as_scalable, rescale
 from green_scheduler.operator.persistence.learned import RunTimeStore
 from green_scheduler.operator.writers.pods import unpin
-from green_scheduler.operator.writers.rescale import rescale
 from green_scheduler.rescue.placing import Placing, Releaser, View
 from green_scheduler.rescue.pods import Outcome
 from green_scheduler.rescue.requests import try_each
@@ -88,10 +88,9 @@ async def uninstall(view: View) -> None:
 
 async def _is_paused(view: View, namespace: str) -> bool:
     """This lists, because the scheduler's account may list ConfigMaps but not get them."""
-    only = {"fieldSelector": f"metadata.name={config_map_name(view.scheduler_name)}"}
-    pages = view.client.pages(kinds.CONFIG_MAPS.path(f"{namespace}/"), only)
-    found = [msgspec.json.decode(raw, type=ConfigMap) async for page in pages for raw in page.items or ()]
-    return any(Pause.of(each).holds_at(time.time()) for each in found)
+    only = f"metadata.name={config_map_name(view.scheduler_name)}"
+    found = view.client.items(kinds.CONFIG_MAPS.path(f"{namespace}/"), ConfigMap, fieldSelector=only)
+    return any([Pause.of(each).holds_at(time.time()) async for each in found])
 
 
 def _belongs_to(targets: Iterable[Target], pod: Pod) -> bool:
@@ -141,7 +140,7 @@ async def _unpin_all(view: View) -> None:
 async def _has_lifted(session: aiohttp.ClientSession, url: str, uids: set[str]) -> bool:
     try:
         reading = readings.decode(await fetcher(session, url)())
-    except (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError):
+    except FAULTS:
         return False
     return not any(pod.pin for pod in reading.pods if pod.uid in uids)
 
@@ -169,7 +168,7 @@ async def _restore_scaled(view: View, is_wanted: Callable[[Target], bool]) -> li
         if listed.work.is_queued and not listed.is_paused and target.work.is_queued:
             target = target.started()
         if is_wanted(target) and not target.is_at(None):
-            if not await rescale(client, kind, Rescale(target, None)):
+            if not await rescale(client, kind, target, None):
                 raise ApiError(HTTPStatus.FORBIDDEN, "an admission rule undid the change")
             log.info("gave %s in %s back to its owner", ref, ref.namespace)
             given.append(target)
@@ -234,13 +233,9 @@ async def _queued_jobs(client: Client) -> list[Target]:
 
 async def _list(client: Client, path: str, label: str = "") -> list[bytes]:
     """A kind that is not installed, as KEDA's often is not, has no objects."""
-    try:
-        pages = client.pages(path, {"labelSelector": label})
-        return [bytes(raw) async for page in pages for raw in page.items or ()]
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
-        return []
+    with ignoring(is_not_found):
+        return [bytes(raw) async for raw in client.items(path, msgspec.Raw, labelSelector=label)]
+    return []
 
 
 async def _read(client: Client, name: str, kind: Kind, raw: bytes) -> Target:

@@ -10,19 +10,17 @@ import math
 import random
 import time
 import uuid
-from collections.abc import AsyncIterator, Iterator
-from http import HTTPStatus
-
-import msgspec
+from collections.abc import AsyncIterator
 
 from green_api import names
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.backoff import retry
-from green_api.kube.client import ApiError, Client
+from green_api.kube.client import Client
+from green_api.kube.refusals import ignoring, is_conflict
 from green_api.leader_report import read_report
 from green_api.objects.pod import Pod
-from green_api.times import format_time, moment
+from green_api.times import moment
 from green_scheduler.operator.leader.client import LeaderClient
 from green_scheduler.operator.leader.health import why_cannot_bind
 from green_scheduler.operator.leader.lease import Lease
@@ -111,7 +109,7 @@ class RescueLease(Lease):
         """Waits until the lease is free, and takes it. Returns False as soon as a replica writes it."""
         while True:
             before = self._changed_at
-            with _ignoring_conflicts():
+            with ignoring(is_conflict):
                 if await self._take():
                     return True
             if self._is_held_by_replica and self._changed_at != before:
@@ -122,16 +120,10 @@ class RescueLease(Lease):
         """Writes our name into the lease, whoever holds it."""
         while True:
             await self._read_again()
-            duration = self._record.get("spec", {}).get("leaseDurationSeconds", _UNINSTALL_SECONDS)
+            duration = self._spec.get("leaseDurationSeconds", _UNINSTALL_SECONDS)
             self._ousting_seconds = max(self._ousting_seconds, duration * _OUSTING_SHARE)
-            with _ignoring_conflicts():
-                await self._write(
-                    {
-                        "holderIdentity": self._identity,
-                        "acquireTime": format_time(time.time(), "microseconds"),
-                    }
-                )
-                return
+            with ignoring(is_conflict):
+                return await self._claim()
             # The pause is random so that, with a slow API server, we do not lose to every renewal in turn.
             await asyncio.sleep(random.uniform(0, LATENCY.seconds))
 
@@ -146,16 +138,15 @@ class RescueLease(Lease):
         against it. A holder that says nothing is judged by its pods.
         """
         annotations = self._record.get("metadata", {}).get("annotations", {})
-        report = read_report(annotations, self._record.get("spec", {}).get("renewTime"))
+        report = read_report(annotations, self._spec.get("renewTime"))
         why = report.fault if report else await self._neglect()
         return why if why and not await why_cannot_bind(self._client, self._namespace) else None
 
     async def _neglect(self) -> str | None:
-        unbound = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
-        async for page in self._client.pages(kinds.PODS.path(), unbound):
-            for pod in (msgspec.json.decode(raw, type=Pod) for raw in page.items or ()):
-                if waits_for_us(pod, self._scheduler_name) and _due_at(pod) + _NEGLECT_SECONDS < time.time():
-                    return f"it reports nothing, and leaves {pod.metadata.key} waiting"
+        unbound = "spec.nodeName=,status.phase=Pending"
+        async for pod in self._client.items(kinds.PODS.path(), Pod, fieldSelector=unbound):
+            if waits_for_us(pod, self._scheduler_name) and _due_at(pod) + _NEGLECT_SECONDS < time.time():
+                return f"it reports nothing, and leaves {pod.metadata.key} waiting"
         return None
 
     async def _keep_or_fail(self) -> None:
@@ -177,12 +168,3 @@ def _due_at(pod: Pod) -> float:
     if scheduled and scheduled.reason not in ("SchedulingGated", "SchedulerError"):
         return math.inf
     return moment(pod.metadata.creation_timestamp) or math.inf
-
-
-@contextlib.contextmanager
-def _ignoring_conflicts() -> Iterator[None]:
-    try:
-        yield
-    except ApiError as error:
-        if error.status != HTTPStatus.CONFLICT:
-            raise

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Hashable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Literal, assert_never
 
 from green_api import names
@@ -56,8 +56,7 @@ class View:
         self.pods: dict[str, Pod] = {}  # by key: ours, and those that have or had our gate
         self.followed: set[str] = set()  # the keys of further pods to keep there
         self.agents: dict[str, str | None] = {}  # the URL of each node's agent
-        directory = AgentDirectory(namespace, self.agents.__setitem__)
-        self.watches = watches(client, self.apply, directory)
+        self._directory = AgentDirectory(namespace, self.agents.__setitem__)
 
     def apply(self, event: Event) -> None:
         if isinstance(event, PodGone):
@@ -65,6 +64,7 @@ class View:
         elif isinstance(event, Pod) and self._concerns_us(event):
             self.pods[event.metadata.key] = event
         self.engine.apply(event)
+        self._directory.apply(event)
 
     def current(self, pod: Pod) -> Pod | None:
         """The pod as it is now, unless it is gone."""
@@ -120,7 +120,7 @@ async def viewing(
             CarbonPolicy.api, lambda: list_resources(client, CarbonPolicy, optional=True)
         )
         view.apply(Configured(tuple(policies.values())))
-        await follow_all(view.watches, tasks)
+        await follow_all(watches(client, view.apply), tasks)
         yield view
 
 
@@ -129,14 +129,8 @@ class Placing:
         self.holds: dict[str, decisions.Hold] = {}  # why each pod found no node, by UID
         self._view = view
         self._dry_run = dry_run
-        self._binder = Binder(
-            view.client,
-            view.tasks,
-            view.apply,
-            wake=lambda: None,
-            engine=view.engine,
-            annotations={names.BOUND_BY: by},
-        )
+        marks = {names.BOUND_BY: by}
+        self._binder = Binder(view.client, view.tasks, view.apply, lambda: None, view.engine, marks)
         self._gate_errors: dict[str, str] = {}  # by UID
         self._bound: list[decisions.Bound] = []
         self._last_progress = 0.0
@@ -231,26 +225,17 @@ class Placing:
     async def _report_bindings(self) -> None:
         """Writes each bound pod's event and receipt. The next scheduler can make up for a missing receipt."""
         view, bound, self._bound = self._view, self._bound, []
-        events = Events(view.client, collected := _CollectedWrites(), PROGRAM)
+        writes: list[tuple[Write, str]] = []  # A write queue would not tell us when they are done.
+        events = Events(view.client, lambda _, write, namespace: writes.append((write, namespace)), PROGRAM)
         for each in bound:
             events.scheduled(each.pod, each.node)
-        await try_each(collected.writes, lambda each: each[0](), lambda each: each[1])
+        await try_each(writes, lambda each: each[0](), lambda each: each[1])
         for receipt, error in await try_each(
             map(of_binding, bound),
             lambda each: write_receipt(view.client, each, view.scheduler_name),
             lambda each: _namespace_of(each.key),
         ):
             log.info("the receipt of %s is left to the next scheduler: %s", receipt.key, error)
-
-
-class _CollectedWrites:
-    """Takes the place of a write queue, which would not tell a release when its writes are done."""
-
-    def __init__(self) -> None:
-        self.writes: list[tuple[Write, str]] = []  # each with its namespace
-
-    def put(self, key: Hashable, write: Write, namespace: str) -> None:
-        self.writes.append((write, namespace))
 
 
 def _namespace_of(key: str) -> str:

@@ -11,6 +11,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 from typing import Literal, get_args
@@ -47,20 +48,16 @@ _MAX_REPLY_BYTES = 1024 * 1024
 Fetch = Callable[[], Awaitable[bytes | bytearray]]
 
 
+@dataclass(eq=False)
 class Agents:
     """Runs one polling task for each agent, and gives the engine its readings."""
 
-    def __init__(
-        self,
-        session: aiohttp.ClientSession,
-        tasks: asyncio.TaskGroup,
-        apply: Callable[[Event], None],
-        now: Callable[[], float],
-    ) -> None:
-        self._session = session
-        self._tasks = tasks
-        self._apply = apply
-        self._now = now
+    session: aiohttp.ClientSession
+    tasks: asyncio.TaskGroup
+    apply: Callable[[Event], None]
+    now: Callable[[], float]
+
+    def __post_init__(self) -> None:
         self._limiter = RateLimiter(_MAX_POLLS_PER_SECOND)
         self._hurried_limiter = RateLimiter(_HURRIED_POLLS_PER_SECOND)
         self._hurried: set[str] = set()
@@ -76,28 +73,27 @@ class Agents:
                 return
             self._polls.pop(node)[1].cancel()
             del self._states[node]
-            self._apply(ReadingTaken(node, None, self._now()))
+            self.apply(ReadingTaken(node, None, self.now()))
         if url:
             self._states[node] = "unread"
-            self._polls[node] = url, self._tasks.create_task(keep_running(partial(self._poll, node, url)))
+            self._polls[node] = url, self.tasks.create_task(keep_running(partial(self._poll, node, url)))
 
     def hurry(self, node: str) -> None:
         """Polls the node once, ahead of its turn."""
         if node in self._polls and node not in self._hurried:
             self._hurried.add(node)
-            self._tasks.create_task(self._poll_once(node, self._polls[node][0]))
+            self.tasks.create_task(self._poll_once(node, self._polls[node][0]))
 
     async def _poll_once(self, node: str, url: str) -> None:
         await self._hurried_limiter.wait()
         self._hurried.discard(node)
-        reading = None
         with contextlib.suppress(*FAULTS):
-            reading = await read_agent(node, fetcher(self._session, url))
-        if reading and self._states.get(node) == "ok":
-            self._apply(ReadingTaken(node, reading, self._now()))
+            reading = await read_agent(node, fetcher(self.session, url))
+            if self._states.get(node) == "ok":
+                self.apply(ReadingTaken(node, reading, self.now()))
 
     async def _poll(self, node: str, url: str) -> None:
-        fetch, missed_last = fetcher(self._session, url), False
+        fetch, missed_last = fetcher(self.session, url), False
         while True:
             await self._limiter.wait()
             due = time.monotonic() + len(self._polls) / _POLLS_PER_SECOND
@@ -110,11 +106,11 @@ class Agents:
                         "placing pods on %s without its agent at %s: %s", node, url, str(error) or "timed out"
                     )
                     self._states[node] = "failing"
-                    self._apply(ReadingTaken(node, None, self._now()))
+                    self.apply(ReadingTaken(node, None, self.now()))
                 missed_last = True
             else:
                 self._states[node], missed_last = "ok", False
-                self._apply(ReadingTaken(node, reading, self._now()))
+                self.apply(ReadingTaken(node, reading, self.now()))
                 del reading  # it is large, and there may be thousands of these tasks
             await asyncio.sleep(max(due - time.monotonic(), _INTERVAL_SECONDS))
 
@@ -141,23 +137,17 @@ class AgentDirectory:
 
     def apply(self, event: Event) -> None:
         if isinstance(event, Pod):
-            self.pod_seen(event)
+            self._pod_seen(event)
         elif isinstance(event, PodGone):
-            self.pod_gone(event.key)
+            self._pod_gone(event.key)
         elif isinstance(event, Node):
-            self.node_seen(event)
+            self._annotated[event.metadata.name] = event.metadata.annotations.get(names.AGENT_URL)
+            self._report(event.metadata.name)
         elif isinstance(event, NodeGone):
-            self.node_gone(event.name)
+            del self._annotated[event.name]
+            self._report(event.name)
 
-    def node_seen(self, node: Node) -> None:
-        self._annotated[node.metadata.name] = node.metadata.annotations.get(names.AGENT_URL)
-        self._report(node.metadata.name)
-
-    def node_gone(self, name: str) -> None:
-        del self._annotated[name]
-        self._report(name)
-
-    def pod_seen(self, pod: Pod) -> None:
+    def _pod_seen(self, pod: Pod) -> None:
         # Only our own namespace is trusted: any tenant can give a pod the agent's label.
         if pod.metadata.namespace != self._namespace:
             return
@@ -165,13 +155,13 @@ class AgentDirectory:
         label, value = names.AGENT_LABEL
         is_agent = pod.metadata.labels.get(label) == value and pod.status.pod_ip
         if not is_agent or self._pod_nodes.get(key) != node:
-            self.pod_gone(key)
+            self._pod_gone(key)
         if is_agent:
             self._pod_nodes[key] = node
             self._pod_urls.setdefault(node, {})[key] = _url(pod)
             self._report(node)
 
-    def pod_gone(self, key: str) -> None:
+    def _pod_gone(self, key: str) -> None:
         if (node := self._pod_nodes.pop(key, None)) is not None:
             del self._pod_urls[node][key]
             if not self._pod_urls[node]:
@@ -208,14 +198,12 @@ def fetcher(session: aiohttp.ClientSession, url: str) -> Fetch:
     """Returns a function that gets the agent's reply. Plain HTTP to an IP address uses the raw client."""
     url = url.strip().rstrip("/").removesuffix(names.READINGS_PATH) + names.READINGS_PATH
     url = url if "://" in url else f"http://{url}"
-    try:
+    with contextlib.suppress(ValueError):
         parts = urlsplit(url)
         host, port = str(ipaddress.ip_address(parts.hostname or "")), parts.port or 80
-    except ValueError:
-        return partial(_through_aiohttp, session, url)
-    if parts.scheme != "http" or parts.query or "@" in parts.netloc:
-        return partial(_through_aiohttp, session, url)
-    return partial(_directly, host, port, quote(parts.path, "/%:"))
+        if parts.scheme == "http" and not parts.query and "@" not in parts.netloc:
+            return partial(_directly, host, port, quote(parts.path, "/%:"))
+    return partial(_through_aiohttp, session, url)
 
 
 async def _through_aiohttp(session: aiohttp.ClientSession, url: str) -> bytearray:

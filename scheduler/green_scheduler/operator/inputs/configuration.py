@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from green_api.defects import contained, keep_running
 from green_api.kube import kinds
@@ -90,13 +90,10 @@ class Configuration:
             await asyncio.sleep(_GATHER_SECONDS)
             is_edited |= await wait_for_flag(self._edited, 0)
             if self._note_pause() or is_edited:
-                self._publish()
-
-    def _publish(self) -> None:
-        configured = self._current()
-        for changed in self._subscribers:
-            with contained("task", "publishing the configuration"):
-                changed(configured)
+                configured = self._current()
+                for changed in self._subscribers:
+                    with contained("task", "publishing the configuration"):
+                        changed(configured)
 
     def _set_pause(self, pause: Pause | None) -> None:
         self._pause = pause
@@ -115,6 +112,4 @@ class Configuration:
         )
 
     def _all(self, model: type[R]) -> tuple[R, ...]:
-        return tuple(
-            each for each in self.resource_watch.resources[model].values() if isinstance(each, model)
-        )
+        return cast(tuple[R, ...], tuple(self.resource_watch.resources[model].values()))

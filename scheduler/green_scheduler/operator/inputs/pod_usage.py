@@ -31,30 +31,25 @@ class _PodMetrics(Part):
     containers: tuple[_Container, ...] | None = None
 
 
-class PodUsage:
-    def __init__(self, client: Client, engine: Engine, apply: Callable[[Event], None]) -> None:
-        self._client = client
-        self._engine = engine
-        self._apply = apply
+async def poll_usage(client: Client, engine: Engine, apply: Callable[[Event], None]) -> None:
+    """Where there is no metrics API, pods keep counting by their requests."""
+    while True:
+        with contextlib.suppress(ApiError):
+            await client.request("GET", POD_METRICS.root)
+            for namespace in engine.unmeasured_namespaces():
+                with contextlib.suppress(ValueError):
+                    await _read(client, namespace, apply)
+        await asyncio.sleep(_INTERVAL_SECONDS)
 
-    async def run(self) -> None:
-        """Where there is no such API, pods keep counting by their requests."""
-        while True:
-            with contextlib.suppress(ApiError):
-                await self._client.request("GET", POD_METRICS.root)
-                for namespace in self._engine.unmeasured_namespaces():
-                    with contextlib.suppress(ValueError):
-                        await self._read(namespace)
-            await asyncio.sleep(_INTERVAL_SECONDS)
 
-    async def _read(self, namespace: str) -> None:
-        async for page in self._client.pages(POD_METRICS.path(f"{namespace}/")):
-            items = page.items or []
-            for start in range(0, len(items), 200):
-                pods = [msgspec.json.decode(raw, type=_PodMetrics) for raw in items[start : start + 200]]
-                self._apply(UsageKnown({pod.metadata.key: _cpus(pod) for pod in pods if pod.containers}))
-                await asyncio.sleep(len(pods) / _PODS_PER_SECOND)
-        await asyncio.sleep(1 / _REQUESTS_PER_SECOND)
+async def _read(client: Client, namespace: str, apply: Callable[[Event], None]) -> None:
+    async for page in client.pages(POD_METRICS.path(f"{namespace}/")):
+        items = page.items or []
+        for start in range(0, len(items), 200):
+            pods = [msgspec.json.decode(raw, type=_PodMetrics) for raw in items[start : start + 200]]
+            apply(UsageKnown({pod.metadata.key: _cpus(pod) for pod in pods if pod.containers}))
+            await asyncio.sleep(len(pods) / _PODS_PER_SECOND)
+    await asyncio.sleep(1 / _REQUESTS_PER_SECOND)
 
 
 def _cpus(pod: _PodMetrics) -> float:

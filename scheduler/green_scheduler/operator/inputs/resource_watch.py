@@ -20,20 +20,19 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from http import HTTPStatus
 from typing import Any, Generic, TypeVar
 
 import aiohttp
 import kopf
-import msgspec
 from pydantic import ValidationError
 
 from green_api.defects import keep_running
 from green_api.kube.backoff import retry
-from green_api.kube.client import ApiError, Client, api_session
+from green_api.kube.client import Client, api_session
 from green_api.kube.credentials import Credentials
 from green_api.kube.kinds import Kind
 from green_api.kube.kubeconfig import PluginError
+from green_api.kube.refusals import ignoring, is_not_found
 from green_api.resources.common import Resource
 from green_scheduler.operator.writers.rate_limiter import LATENCY
 
@@ -50,12 +49,8 @@ _DISCOVERY_REQUESTS = 6
 async def list_resources(client: Client, model: type[R], *, optional: bool = False) -> dict[str, R]:
     """The valid resources of one kind, by key. An `optional` kind has none if its CRD is not installed."""
     bodies: list[dict[str, Any]] = []
-    try:
-        async for page in client.pages(model.api.path()):
-            bodies += (msgspec.json.decode(raw) for raw in page.items or ())
-    except ApiError as error:
-        if not (optional and error.status == HTTPStatus.NOT_FOUND):
-            raise
+    with ignoring(lambda error: optional and is_not_found(error)):
+        bodies = [body async for body in client.items(model.api.path(), dict[str, Any])]
     return {resource.metadata.key: resource for body in bodies if (resource := _parse(model, body))}
 
 

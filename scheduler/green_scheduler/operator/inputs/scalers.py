@@ -15,18 +15,17 @@ from green_api.defects import keep_running
 from green_api.kube import kinds
 from green_api.kube.backoff import retry
 from green_api.kube.client import ApiError, Client
-from green_api.kube.refusals import is_conflict, is_lasting, is_moot
+from green_api.kube.refusals import is_lasting, is_outdated
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_scheduler.core.model.decisions import Rescale, Reviewed
 from green_scheduler.core.model.events import Event, RescaleRefused, ScalerSeen, ScalingSynced
 from green_scheduler.core.model.target import Ref
 from green_scheduler.operator.inputs.resource_watch import ResourceWatch
-from green_scheduler.operator.inputs.targets import TargetWatches
+from green_scheduler.operator.inputs.targets import TargetWatches, rescale
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.status.scalers import ScalerStatuses
 from green_scheduler.operator.writers.events import Events
 from green_scheduler.operator.writers.rate_limiter import RateLimiter
-from green_scheduler.operator.writers.rescale import rescale
 from green_scheduler.operator.writers.write_queue import WriteQueue
 
 log = logging.getLogger(__name__)
@@ -100,13 +99,13 @@ class Scaling:
     async def _rescale(self, decision: Rescale) -> None:
         target, size = decision
         try:
-            if not await rescale(self._client, self._targets.kinds[target.ref.kind], decision):
+            if not await rescale(self._client, self._targets.kinds[target.ref.kind], target, size):
                 self._apply(RescaleRefused(target.ref, "an admission rule undid the change"))
             elif (size := target.owner_replicas if size is None else size) != target.size:
                 log.info("scaled %s in %s to %d", target.ref, target.ref.namespace, size)
                 metrics.RESCALES.labels("up" if size > target.size else "down").inc()
         except ApiError as error:
-            if is_conflict(error) or is_moot(error):
+            if is_outdated(error):
                 return  # the watch will report the change, and the engine will decide again
             if is_lasting(error):
                 self._refused(target.ref, error)

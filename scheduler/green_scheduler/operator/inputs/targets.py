@@ -1,9 +1,9 @@
-"""Watches the workloads that scalers can resize: the built-in kinds, and the custom ones allowed."""
+"""Watches and resizes the workloads that scalers act on: the built-in kinds, and the custom ones allowed."""
 
 import asyncio
 import logging
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import product
@@ -26,7 +26,7 @@ from green_api.objects.scalable import (
     Scale,
     Template,
 )
-from green_scheduler.core.model import target
+from green_scheduler.core.model import target as targets
 from green_scheduler.core.model.events import Event, TargetSeen
 from green_scheduler.core.model.target import Ref, Target
 from green_scheduler.operator.inputs.owners import scalable_kind
@@ -34,11 +34,11 @@ from green_scheduler.operator.inputs.owners import scalable_kind
 log = logging.getLogger(__name__)
 
 BUILT_IN = {
-    target.DEPLOYMENT: kinds.DEPLOYMENTS,
-    target.STATEFUL_SET: kinds.STATEFUL_SETS,
-    target.JOB: kinds.JOBS,
-    target.AUTOSCALER: kinds.AUTOSCALERS,
-    target.SCALED_OBJECT: kinds.SCALED_OBJECTS,
+    targets.DEPLOYMENT: kinds.DEPLOYMENTS,
+    targets.STATEFUL_SET: kinds.STATEFUL_SETS,
+    targets.JOB: kinds.JOBS,
+    targets.AUTOSCALER: kinds.AUTOSCALERS,
+    targets.SCALED_OBJECT: kinds.SCALED_OBJECTS,
 }
 # Every workload that a scaler has resized, and may have to restore, has one of these labels.
 LABELS = (names.SCALED, names.RESTORE)
@@ -66,18 +66,11 @@ class TargetWatches:
         return False
 
     async def sync(self) -> None:
-        watches = [
-            Watch(
-                self._client,
-                kind,
-                Scalable,
-                partial(self._seen, name),
-                partial(self._gone, name),
-                optional=kind == kinds.SCALED_OBJECTS,
-            )
-            for name, kind in BUILT_IN.items()
-        ]
-        for watch in watches:
+        watches = []
+        for name, kind in BUILT_IN.items():
+            seen, gone = partial(self._seen, name), partial(self._gone, name)
+            watch = Watch(self._client, kind, Scalable, seen, gone, optional=kind == kinds.SCALED_OBJECTS)
+            watches.append(watch)
             self._tasks.create_task(watch.run())
         await asyncio.gather(*(watch.synced.wait() for watch in watches))
 
@@ -148,3 +141,27 @@ def _selector(text: str) -> LabelSelector | None:
     pairs = [_EQUALITY.fullmatch(part.strip()) for part in text.split(",")]
     terms = tuple(Expression(pair[1], "In", (pair[2],)) for pair in pairs if pair)
     return LabelSelector(match_expressions=terms) if all(pairs) else None
+
+
+async def rescale(client: Client, kind: Kind, target: Target, size: int | None) -> bool:
+    """Sets a target's size, together with the marks that record its owner's size.
+
+    Returns False if an admission rule undid the write. A target that has changed since is a conflict.
+    """
+    key, version, replicas = target.ref.key, target.version, target.replicas_at(size)
+    if target.ref.kind in targets.SIZE_FIELDS:
+        answer = msgspec.json.decode(await client.patch(kind, key, target.patch_for(size)), type=Scalable)
+        return Target.of(target.ref.kind, answer).replicas == replicas
+
+    async def write(metadata: Mapping[str, object], subresource: str = "", **rest: object) -> None:
+        nonlocal version
+        patch = {"metadata": {"resourceVersion": version, **metadata}, **rest}
+        written = msgspec.json.decode(await client.patch(kind, key, patch, subresource), type=Custom)
+        version = written.metadata.resource_version
+
+    # A custom kind's marks and size take a write each, so between them the marks name both sizes as ours.
+    if replicas != target.replicas:
+        await write(target.marks_at(replicas)._replace(sizes=(target.replicas, replicas)).as_patch())
+        await write({}, "scale", spec={"replicas": replicas})
+    await write(target.marks_at(size).as_patch())
+    return True

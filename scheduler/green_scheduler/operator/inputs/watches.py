@@ -27,7 +27,6 @@ from green_api.objects.others import Lease
 from green_api.objects.pod import Pod
 from green_api.objects.workload import Workload
 from green_scheduler.core.model.events import Event, NodeGone, ObjectSeen, PodGone, WorkloadSeen
-from green_scheduler.operator.inputs.agents import AgentDirectory
 
 _WORKLOADS = {
     "CronJob": kinds.CRON_JOBS,
@@ -67,10 +66,6 @@ class _Followed(NamedTuple):
     event: Callable[[str, Any], Event]
     options: Mapping[str, Any] = {}
 
-    def watch(self, client: Client, seen: Callable[[str, Any], None]) -> Watch[Any]:
-        changed, deleted = (lambda item: seen(item.metadata.key, item)), lambda key: seen(key, None)
-        return Watch(client, self.kind, self.model, changed, deleted, **self.options)
-
 
 def _objects(kind: Kind, model: type[HasMetadata], **options: Any) -> _Followed:
     return _Followed(kind, model, partial(ObjectSeen, model), options)
@@ -96,14 +91,9 @@ _FOLLOWED = (
 )
 
 
-def watches(client: Client, apply: Apply, agents: AgentDirectory) -> list[Watch[Any]]:
+def watches(client: Client, apply: Apply) -> list[Watch[Any]]:
     """Watches that keep no cache, and pass each event straight on."""
-
-    def seen(followed: _Followed, key: str, item: object) -> None:
-        apply(event := followed.event(key, item))
-        agents.apply(event)
-
-    return [followed.watch(client, partial(seen, followed)) for followed in _FOLLOWED]
+    return [_Store(client, followed, apply).watch for followed in _FOLLOWED]
 
 
 async def follow_all(watches: Sequence[Watch[Any]], tasks: asyncio.TaskGroup) -> None:
@@ -175,14 +165,14 @@ class ClusterCache:
 class _Store:
     """The objects of one watch, each with only the fields that we read, in compressed MessagePack."""
 
-    def __init__(self, client: Client, followed: _Followed) -> None:
-        self.watch = followed.watch(client, self._seen)
+    def __init__(self, client: Client, followed: _Followed, apply: Apply | None = None) -> None:
+        changed, deleted = (lambda item: self._seen(item.metadata.key, item)), partial(self._seen, item=None)
+        self.watch = Watch(client, followed.kind, followed.model, changed, deleted, **followed.options)
         self.packed: dict[str, bytes] | None = None  # by key; None while no cache is kept
-        self.apply: Apply | None = None
+        self.apply = apply
         self._followed = followed
         self._unreplayed: set[str] = set()
-        # The first object is the dictionary for compressing all. That takes a pod from 800 bytes to about
-        # 150.
+        # The first object is the dictionary for compressing all, which takes a pod from 800 bytes to 150.
         self._sample = b""
 
     async def replay(self, apply: Apply, on_progress: Callable[[], None]) -> None:

@@ -44,8 +44,11 @@ class LeaderClient(Client):
     async def request(self, method: str, path: str, body: object = None, **options: Any) -> bytes:
         if method == "GET":
             return await super().request(method, path, body, **options)
-        if not self._lease.is_held:
+        # The credentials come before the fence, since renewing them can take longer than the lease lasts.
+        await self._identity()
+        while not self._lease.is_held:
             await self._lease.until(lambda: self._lease.is_held)
+            await self._identity()
         if self._is_finishing:
             await asyncio.Future()  # until the term's tasks are cancelled
         is_binding = method == "POST" and path.endswith("/binding")
@@ -78,7 +81,7 @@ class LeaderClient(Client):
     async def _write(self, method: str, path: str, body: object, content_type: str = JSON) -> bytes:
         encoded = b"" if body is None else msgspec.json.encode(body)
         try:
-            answer = await self._pool.send(method, path, encoded, content_type, await self._identity())
+            answer = await self._pool.send(method, path, encoded, content_type, self.credentials.identity)
         except OSError as error:
             raise self._no_answer(error) from None
         if answer.status == HTTPStatus.UNAUTHORIZED:

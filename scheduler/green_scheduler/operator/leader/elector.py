@@ -11,6 +11,7 @@ as long as a dead leader's lease takes to run out, so the two overlap:
 """
 
 import asyncio
+import contextlib
 import gc
 import hashlib
 import logging
@@ -18,15 +19,14 @@ import os
 import socket
 import uuid
 from pathlib import Path
-
-import aiohttp
-import msgspec
+from typing import Any
 
 from green_api import names
 from green_api.defects import DEFECTS, ContainedTaskGroup, keep_running
 from green_api.kube import kinds
 from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
+from green_api.kube.watch import Watch
 from green_api.leader_report import LeaderReport
 from green_api.objects.others import ConfigMap
 from green_api.program import Address
@@ -55,23 +55,19 @@ class LeaderElector:
         self._configuration = configuration
         self._name = name
         self._namespace = namespace
-        self._lease = Lease(client, namespace, f"{name}-scheduler", _identity(listen), self._report)
+        self.lease = Lease(client, namespace, f"{name}-scheduler", _identity(listen), self._report)
         self._cache: ClusterCache | None = None
         self._health: Health | None = None  # from winning the lease
         self._scheduler: Scheduler | None = None  # from when it runs
         metrics.STUCK.set_function(lambda: self._why_stuck() is not None)
-        metrics.LEADING.set_function(lambda: self._lease.is_held)
-
-    @property
-    def leader(self) -> str | None:
-        return self._lease.holder
+        metrics.LEADING.set_function(lambda: self.lease.is_held)
 
     def why_unhealthy(self) -> str | None:
         if not (self._health and self._cache):
             return None
         if not self._scheduler:
             return self._health.sync_fault()
-        watches = (*self._cache.watches, self._configuration.pause_watch)
+        watches: list[Watch[Any]] = [*self._cache.watches, self._configuration.pause_watch]
         return (
             self._scheduler.fault
             or why_dead(watches, self._configuration.resource_watch.last_contact)
@@ -80,9 +76,9 @@ class LeaderElector:
 
     def why_not_ready(self) -> str | None:
         """A standby is ready once its cache is filled, so that a rollout leaves a warm one to take over."""
-        if self._lease.has_won:
+        if self.lease.has_won:
             return None if self._scheduler else "still reading the cluster"
-        if not self._lease.is_anothers:
+        if not self.lease.is_anothers:
             return "still asking for the lease"
         return None if self._cache and self._cache.is_filled else "still reading the cluster"
 
@@ -92,13 +88,13 @@ class LeaderElector:
                 await self._serve_term()
                 log.warning("another replica took the lease")
         finally:
-            await self._lease.release()
+            await self.lease.release()
 
     def _why_stuck(self) -> str | None:
         """Why this leader cannot bind any pod, or lift any gate. The rescue then takes over."""
         if self._health is None:
             return None
-        return self.why_unhealthy() or self._health.binding_fault() or self._health.gate_fault()
+        return self.why_unhealthy() or self._health.binding_fault() or self._health.gate_fault
 
     def _report(self) -> LeaderReport:
         failing = sorted(
@@ -113,8 +109,8 @@ class LeaderElector:
 
     async def _serve_term(self) -> None:
         """Stands by if need be, then leads, and returns once the lease is lost."""
-        await self._lease.try_acquire()
-        async with LeaderClient(self._client.credentials, "green-scheduler", self._lease) as client:
+        await self.lease.try_acquire()
+        async with LeaderClient(self._client.credentials, "green-scheduler", self.lease) as client:
             holding = asyncio.create_task(self._hold_lease(client))
             working = asyncio.create_task(self._work(client))
             try:
@@ -124,40 +120,38 @@ class LeaderElector:
                 holding.cancel()
                 # A Binding that lands after a successor has started could overcommit a node. If one is still
                 # on its way, the lease is not released but left to run out.
-                if self._lease.is_held and not await client.finish():
-                    self._lease.distrust()
+                if self.lease.is_held and not await client.finish():
+                    self.lease.distrust()
                 working.cancel()
                 await asyncio.wait((holding, working))
                 self._cache = self._health = None
 
     async def _hold_lease(self, client: LeaderClient) -> None:
-        await self._lease.acquire()
+        await self.lease.acquire()
         self._health = health = Health(client, self._namespace)
         async with asyncio.TaskGroup() as tasks:
             checks = tasks.create_task(keep_running(health.check_bindings, health.check_gates))
-            await self._lease.keep()
+            await self.lease.keep()
             checks.cancel()
 
     async def _work(self, client: LeaderClient) -> None:
-        async with agent_session() as agents, ContainedTaskGroup() as tasks:
+        async with ContainedTaskGroup() as tasks:
             self._cache = cache = ClusterCache(client, tasks, client.note_progress)
-            if not self._lease.has_won:
+            if not self.lease.has_won:
                 await cache.fill()
             while True:
-                await self._lease.until(lambda: self._lease.has_won or self._lease.is_overdue)
-                await self._take_over(client, agents, cache)
+                await self.lease.until(lambda: self.lease.has_won or self.lease.is_overdue)
+                await self._take_over(client, cache)
 
-    async def _take_over(
-        self, client: LeaderClient, agents: aiohttp.ClientSession, cache: ClusterCache
-    ) -> None:
+    async def _take_over(self, client: LeaderClient, cache: ClusterCache) -> None:
         """The three steps at the top of this module. It returns only if the scheduler was dropped."""
-        lease, may_start = self._lease, asyncio.Event()
+        lease, may_start = self.lease, asyncio.Event()
         is_early = not lease.has_won
         if is_early:
             log.info("preparing to take over, as %s has missed a renewal of the lease", lease.holder)
         checkpoint = await self._checkpoint_versions() if is_early else None
         async with asyncio.TaskGroup() as tasks:
-            scheduling = tasks.create_task(self._schedule(client, agents, cache, may_start))
+            scheduling = tasks.create_task(self._schedule(client, cache, may_start))
             await lease.until(lambda: lease.has_won or not lease.is_overdue)
             if lease.has_won and (not is_early or checkpoint == await self._checkpoint_versions()):
                 await cache.catch_up()
@@ -165,15 +159,9 @@ class LeaderElector:
             else:
                 scheduling.cancel()
 
-    async def _schedule(
-        self,
-        client: LeaderClient,
-        agents: aiohttp.ClientSession,
-        cache: ClusterCache,
-        may_start: asyncio.Event,
-    ) -> None:
+    async def _schedule(self, client: LeaderClient, cache: ClusterCache, may_start: asyncio.Event) -> None:
         try:
-            async with ContainedTaskGroup() as tasks:
+            async with agent_session() as agents, ContainedTaskGroup() as tasks:
                 scheduler = Scheduler(client, agents, tasks, self._name, self._namespace)
                 await asyncio.gather(scheduler.restore(), self._configuration.synced.wait())
                 with self._configuration.subscribed(scheduler.configure):
@@ -191,11 +179,11 @@ class LeaderElector:
     async def _checkpoint_versions(self) -> list[str]:
         """The resource versions of the ConfigMaps that hold the accounting's checkpoint."""
         path = kinds.CONFIG_MAPS.path(f"{self._namespace}/")
-        selector = {"labelSelector": f"{names.STORE}={CHECKPOINTS.kind},{names.STORED_BY}={self._name}"}
+        selector = f"{names.STORE}={CHECKPOINTS.kind},{names.STORED_BY}={self._name}"
 
         async def read() -> list[str]:
-            listed = [raw async for page in self._client.pages(path, selector) for raw in page.items or ()]
-            return [msgspec.json.decode(raw, type=ConfigMap).metadata.resource_version for raw in listed]
+            listed = self._client.items(path, ConfigMap, labelSelector=selector)
+            return [each.metadata.resource_version async for each in listed]
 
         return await persistently(kinds.CONFIG_MAPS, read)
 
@@ -205,15 +193,10 @@ def _identity(listen: Address) -> str:
 
     That is safe because two living processes cannot listen on one address of one network namespace.
     """
-    try:
-        place = (
-            Path("/proc/sys/kernel/random/boot_id").read_text(),
-            os.readlink("/proc/self/ns/net"),
-            listen,
-        )
-    except OSError:
-        place = None
-    unique = (
-        hashlib.sha256(repr(place).encode()).hexdigest()[:32] if place and listen.port else uuid.uuid4().hex
-    )
+    unique = uuid.uuid4().hex
+    if listen.port:
+        with contextlib.suppress(OSError):
+            boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+            place = boot, os.readlink("/proc/self/ns/net"), listen
+            unique = hashlib.sha256(repr(place).encode()).hexdigest()[:32]
     return f"{socket.gethostname()}_{unique}"

@@ -14,7 +14,7 @@ from typing import Any
 from green_api.kube import kinds
 from green_api.kube.client import STRATEGIC_PATCH, ApiError, Client
 from green_api.kube.kinds import Kind
-from green_api.kube.refusals import cause_of, is_conflict, is_from_admission, is_lasting, is_moot
+from green_api.kube.refusals import cause_of, is_from_admission, is_lasting, is_outdated
 from green_api.kube.watch import Watch
 from green_scheduler.operator.leader.client import DRY_RUN, LeaderClient
 from green_scheduler.operator.writers.failures import BINDINGS, FAILURES, GATES
@@ -50,7 +50,7 @@ async def why_cannot_bind(client: Client, namespace: str) -> ApiError | None:
     try:
         await client.request("POST", path, {"metadata": {"name": _NO_SUCH_POD}, "target": {"name": "none"}})
     except ApiError as error:
-        return None if is_moot(error) or is_conflict(error) else error
+        return None if is_outdated(error) else error
     return None
 
 
@@ -65,7 +65,7 @@ async def why_cannot_ungate(client: Client, namespace: str) -> ApiError | None:
 
 
 class Health:
-    """The checks of one term as the leader. Each `…_fault` method gives a reason or None."""
+    """The checks of one term as the leader. Each `…_fault` is a reason, or None."""
 
     def __init__(self, client: LeaderClient, namespace: str) -> None:
         self._client = client
@@ -73,7 +73,7 @@ class Health:
         self._began = time.monotonic()
         self._failure: ApiError | None = None
         self._failing_since = 0.0
-        self._gate_fault: str | None = None
+        self.gate_fault: str | None = None
 
     async def check_bindings(self) -> None:
         """Makes dry runs only while Bindings fail and none succeeds, so they are normally free."""
@@ -94,12 +94,9 @@ class Health:
                 await why_cannot_ungate(self._client, self._namespace) if FAILURES.has_any(GATES) else None
             )
             if failure is None:
-                last_passed, self._gate_fault = time.monotonic(), None
+                last_passed, self.gate_fault = time.monotonic(), None
             elif time.monotonic() > last_passed + _CANNOT_BIND_SECONDS:
-                self._gate_fault = f"it can lift no gate ({cause_of(failure)}): {failure}"
-
-    def gate_fault(self) -> str | None:
-        return self._gate_fault
+                self.gate_fault = f"it can lift no gate ({cause_of(failure)}): {failure}"
 
     def binding_fault(self) -> str | None:
         seconds = time.monotonic() - max(self._failing_since, self._client.last_bound_at)

@@ -24,6 +24,7 @@ from green_api import leader_report, names, release
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import NO_ANSWER, ApiError, Client
+from green_api.kube.refusals import ignoring, is_not_found
 from green_api.leader_report import LeaderReport
 from green_api.times import format_time
 from green_scheduler.operator.writers.rate_limiter import LATENCY
@@ -71,6 +72,10 @@ class Lease:
         self._updated = asyncio.Event()
 
     @property
+    def _spec(self) -> dict[str, Any]:
+        return self._record.get("spec") or {}
+
+    @property
     def is_held(self) -> bool:
         """Whether we can be sure that no other replica leads."""
         return time.monotonic() < self._trusted_until
@@ -106,8 +111,7 @@ class Lease:
             nonlocal is_current
             if not is_current:
                 await self._read()
-                spec = self._record.get("spec", {})
-                if (spec.get("holderIdentity"), spec.get("acquireTime")) != (self._identity, term):
+                if (self.holder, self._spec.get("acquireTime")) != (self._identity, term):
                     self.distrust()
                     return True
             is_current = False
@@ -155,29 +159,24 @@ class Lease:
         await self._read()
         if was_seen and not self._record:
             self._changed_at = time.monotonic()  # it was deleted, and its holder may still trust it
-        spec = self._record.get("spec", {})
-        duration = spec.get("leaseDurationSeconds", _DURATION_SECONDS)
+        duration = self._spec.get("leaseDurationSeconds", _DURATION_SECONDS)
         is_free = self.holder in ("", self._identity) or (self.holder is None and not self._changed_at)
         if not is_free and time.monotonic() < self._changed_at + duration:
             due = self._changed_at + _RENEW_SECONDS + 2 * LATENCY.seconds
             self.is_overdue |= began > due + _OVERDUE_SECONDS
             return False
-        await self._write(
-            {
-                "holderIdentity": self._identity,
-                "acquireTime": format_time(time.time(), "microseconds"),
-                "leaseTransitions": spec.get("leaseTransitions", -1) + 1,
-            }
-        )
+        await self._claim(leaseTransitions=self._spec.get("leaseTransitions", -1) + 1)
         return True
 
+    async def _claim(self, **fields: object) -> None:
+        now = format_time(time.time(), "microseconds")
+        await self._write({"holderIdentity": self._identity, "acquireTime": now, **fields})
+
     async def _read(self) -> None:
-        try:
+        with ignoring(is_not_found):
             await self._request("GET", self._key)
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            self._record, self.holder = {}, None
+            return
+        self._record, self.holder = {}, None
 
     async def _write(self, fields: dict[str, Any]) -> None:
         """Renews the Lease with these fields in its spec. Conflicts if it has changed since it was read."""
@@ -188,7 +187,7 @@ class Lease:
         # This write may shorten the lease, and may land although we never hear of it.
         self._trusted_until = min(self._trusted_until, trusted_until)
         timing = {"leaseDurationSeconds": max(duration, self._least_duration), "renewTime": now}
-        spec = self._record.get("spec", {}) | timing | fields
+        spec = self._spec | timing | fields
         metadata = self._record.get("metadata", {"name": self._name})
         annotations = metadata.get("annotations", {}) | {
             names.RELEASE: self._release,
@@ -218,4 +217,4 @@ class Lease:
         if record.get("spec") != self._record.get("spec"):
             self._changed_at, self.is_overdue = time.monotonic(), False
         self._record = record
-        self.holder = record.get("spec", {}).get("holderIdentity", "")
+        self.holder = self._spec.get("holderIdentity", "")

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
 
 import msgspec
 
@@ -41,18 +40,12 @@ NEEDED = (
 )
 
 
-@contextlib.contextmanager
-def _explained(kind: Kind) -> Iterator[None]:
-    try:
-        yield
-    except ApiError as error:
-        raise SetupError(error.advice(kind)) from None
-
-
 async def check(client: Client) -> None:
     began = time.monotonic()
-    with _explained(kinds.POD_CARBONS):
+    try:
         await client.request("GET", kinds.POD_CARBONS.path(), params={"limit": "1"})
+    except ApiError as error:
+        raise SetupError(error.advice(kinds.POD_CARBONS)) from None
     patience = _REVIEW_SECONDS + 2 * (time.monotonic() - began)
     answers = await asyncio.gather(*(_may(client, *need, patience) for need in NEEDED))
     for (verb, kind, subresource), may in zip(NEEDED, answers, strict=True):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from green_api.kube.client import Client
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.times import format_time, parse_time
@@ -35,33 +36,49 @@ class Report(NamedTuple):
     message: str
     fields: dict[str, Any]
 
-    def status(self, since: str, generation: int) -> dict[str, Any]:
-        """`since` is when Ready last changed."""
-        condition = {
-            "type": "Ready",
-            "status": str(self.ready),
-            "reason": self.reason,
-            "message": self.message,
-            "lastTransitionTime": since,
-            "observedGeneration": generation,
-        }
-        return self.fields | {"conditions": [condition]}
 
-
-class _Written(NamedTuple):
+class Written(NamedTuple):
     generation: int
     report: Report
     since: str  # when Ready last changed
 
 
+class StatusWriter(NamedTuple):
+    client: Client
+    queue: WriteQueue
+
+    def write(
+        self, resource: ConfigResource | CarbonAwareScaler, report: Report, before: Written | None, now: float
+    ) -> Written:
+        """Queues the status. `before` is what this leader last wrote of it, if anything."""
+        metadata, status = resource.metadata, str(report.ready)
+        if before:
+            since = before.since if before.report.ready == report.ready else None
+        else:
+            standing = (each for each in resource.status.conditions if each.status == status)
+            since = next((each.last_transition_time for each in standing), None)
+        written = Written(metadata.generation, report, since or format_time(now))
+        condition = {
+            "type": "Ready",
+            "status": status,
+            "reason": report.reason,
+            "message": report.message,
+            "lastTransitionTime": written.since,
+            "observedGeneration": metadata.generation,
+        }
+        patch = {"status": report.fields | {"conditions": [condition]}}
+        send = partial(self.client.patch, resource.api, metadata.key, patch, "status")
+        self.queue.put((resource.api, metadata.key), send, metadata.namespace)
+        return written
+
+
 class Statuses:
     def __init__(self, client: Client, queue: WriteQueue, engine: Engine, feeds: ZoneFeeds) -> None:
         self.configured = Configured()
-        self._client = client
-        self._queue = queue
+        self._writer = StatusWriter(client, queue)
         self._engine = engine
         self._feeds = feeds
-        self._written: dict[str, _Written] = {}  # by UID
+        self._written: dict[str, Written] = {}  # by UID
 
     async def run(self) -> None:
         while True:
@@ -83,9 +100,8 @@ class Statuses:
                     metrics.INTENSITY.labels(name).set(intensity)
         for profile in profiles:
             nodes = described[profile.metadata.name]
-            reports.append(
-                (profile, Report(True, "InForce", f"Describes {nodes} node(s).", {"nodes": nodes}))
-            )
+            report = Report(True, "InForce", f"Describes {nodes} node(s).", {"nodes": nodes})
+            reports.append((profile, report))
         self._written = {
             each.metadata.uid: self._write(each, report, now)
             for each, report in reports
@@ -111,21 +127,11 @@ class Statuses:
             return Report(True, "PartlyInForce", message, {})
         return Report(True, "InForce", "In force for the pods that it selects in this namespace.", {})
 
-    def _write(self, resource: ConfigResource, report: Report, now: float) -> _Written:
-        metadata, status = resource.metadata, str(report.ready)
-        if before := self._written.get(metadata.uid):
-            if (before.generation, before.report) == (metadata.generation, report):
-                return before
-            since = before.since if before.report.ready == report.ready else None
-        else:
-            since = next(
-                (c.last_transition_time for c in resource.status.conditions if c.status == status), None
-            )
-        since = since or format_time(now)
-        patch = {"status": report.status(since, metadata.generation)}
-        write = partial(self._client.patch, resource.api, metadata.key, patch, "status")
-        self._queue.put((resource.api, metadata.key), write, metadata.namespace)
-        return _Written(metadata.generation, report, since)
+    def _write(self, resource: ConfigResource, report: Report, now: float) -> Written:
+        before = self._written.get(resource.metadata.uid)
+        if before and (before.generation, before.report) == (resource.metadata.generation, report):
+            return before
+        return self._writer.write(resource, report, before, now)
 
 
 def zone_report(zone: GridZone, state: FeedState, nodes: int, now: float) -> Report:
@@ -147,13 +153,13 @@ def _fields(zone: GridZone, forecast: ZoneForecast, now: float) -> dict[str, Any
     intensity = forecast.intensity
     grams, until = intensity.series.at(now), intensity.forecast_until(now)
     return {
-        "gramsPerKwh": _rounded(grams, 2),
+        "gramsPerKwh": rounded(grams, 2),
         "observedAt": None if grams is None else format_time(_observed_at(zone, forecast, now)),
-        "renewablePercent": _rounded(forecast.renewable.series.at(now), 1),
+        "renewablePercent": rounded(forecast.renewable.series.at(now), 1),
         "signal": "Marginal" if zone.spec.source.is_marginal else "Average",
         "forecastSource": intensity.forecast_source(now),
         "forecastUntil": until and format_time(until),
-        "forecastErrorPercent": _rounded(forecast.memory.accuracy.percent, 1),
+        "forecastErrorPercent": rounded(forecast.memory.accuracy.percent, 1),
         "forecast": _forecast_steps(between(intensity.series, end=until), now) if until else None,
         "historyHours": int(forecast.history_seconds / HOUR),
         "credit": zone.spec.source.credit,
@@ -193,5 +199,5 @@ def _staleness(answer: Answer) -> str:
     return f"The data, from {format_time(first)} to {format_time(last)}, has no intensity for the present"
 
 
-def _rounded(value: float | None, digits: int) -> float | None:
-    return None if value is None else round(value, digits)
+def rounded(value: float | None, digits: int) -> float | None:
+    return None if value is None else round(float(value), digits) + 0.0  # Adding zero turns -0.0 into 0.0.

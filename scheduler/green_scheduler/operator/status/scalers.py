@@ -1,7 +1,6 @@
 """Writes each scaler's status and events. News is written at once, and drifting figures ever more rarely."""
 
 import contextlib
-from functools import partial
 from typing import Any, NamedTuple
 
 from green_api import names
@@ -10,7 +9,7 @@ from green_api.kube.client import Client
 from green_api.times import format_time
 from green_scheduler.core.model.decisions import CEILING_LIFTED, DISRUPTION_BUDGET, STEPPING_DOWN, Reviewed
 from green_scheduler.operator.metrics import metrics
-from green_scheduler.operator.status.resources import Report
+from green_scheduler.operator.status.resources import Report, StatusWriter, Written, rounded
 from green_scheduler.operator.writers.events import Events, ObjectReference
 from green_scheduler.operator.writers.write_queue import WriteQueue
 
@@ -19,32 +18,27 @@ _MIN_INTERVAL_SECONDS, _MAX_INTERVAL_SECONDS = 1.0, 60.0
 _NOTICEABLE = 0.02
 _YEAR_9000 = 221_845_392_000
 # The reasons that are also told in an event, with its type.
-_EVENTS = {
-    STEPPING_DOWN: "Normal",
-    DISRUPTION_BUDGET: "Normal",
-    CEILING_LIFTED: "Warning",
-}
+_EVENTS = {STEPPING_DOWN: "Normal", DISRUPTION_BUDGET: "Normal", CEILING_LIFTED: "Warning"}
 
 
 class _Written(NamedTuple):
     review: Reviewed
     report: Report
     figures: dict[str, Any]
-    since: str  # When Ready last changed.
+    status: Written
     news_at: float  # When more than its figures last changed.
     at: float
 
 
 class ScalerStatuses:
     def __init__(self, client: Client, queue: WriteQueue, events: Events) -> None:
-        self._client = client
-        self._queue = queue
+        self._writer = StatusWriter(client, queue)
         self._events = events
         self._written: dict[str, _Written] = {}
 
     def forget(self, key: str) -> None:
         self._written.pop(key, None)
-        self._queue.cancel((kinds.SCALERS, key))
+        self._writer.queue.cancel((kinds.SCALERS, key))
         for gauge in metrics.OF_A_SCALER:
             with contextlib.suppress(KeyError):
                 gauge.remove(*key.split("/"))
@@ -61,16 +55,10 @@ class ScalerStatuses:
         figures = _figures(review)
         if before and (before.report, before.figures) == (report, figures):
             return
-        if before:
-            since = before.since if before.report.ready == report.ready else format_time(now)
-        else:
-            standing = (each for each in review.scaler.status.conditions if each.status == str(report.ready))
-            since = next((each.last_transition_time for each in standing), format_time(now))
         self._announce(review, before.review if before else None)
-        self._written[metadata.key] = _Written(review, report, figures, since, news_at, now)
-        patch = {"status": figures | report.status(since, metadata.generation)}
-        write = partial(self._client.patch, kinds.SCALERS, metadata.key, patch, "status")
-        self._queue.put((kinds.SCALERS, metadata.key), write, metadata.namespace)
+        whole = report._replace(fields=figures | report.fields)
+        status = self._writer.write(review.scaler, whole, before.status if before else None, now)
+        self._written[metadata.key] = _Written(review, report, figures, status, news_at, now)
         values = report.ready, review.replicas, figures["savedGrams"]
         for gauge, value in zip(metrics.OF_A_SCALER, values, strict=True):
             gauge.labels(metadata.namespace, metadata.name).set(value or 0)
@@ -97,7 +85,7 @@ def _has_moved(old: Reviewed, new: Reviewed, now: float) -> bool:
 def _report(review: Reviewed) -> Report:
     fields = {
         "gridZone": review.zone,
-        "gramsPerKwh": _rounded(review.intensity, 1),
+        "gramsPerKwh": rounded(review.intensity, 1),
         "replicas": review.replicas,
         "nextReplicas": review.next_change[1] if review.next_change else None,
         "source": {True: "Measured", False: "Estimated", None: None}[review.is_measured],
@@ -109,15 +97,11 @@ def _figures(review: Reviewed) -> dict[str, Any]:
     return {
         "nextChange": _time(review.next_change[0] if review.next_change else None),
         "expectedFinish": _time(review.finish),
-        "progressPercent": _rounded(review.progress and review.progress * 100, 1),
-        "savedGrams": _rounded(review.saved_grams, 4),
-        "savingPercent": _rounded(review.saved_percent, 1),
+        "progressPercent": rounded(review.progress and review.progress * 100, 1),
+        "savedGrams": rounded(review.saved_grams, 4),
+        "savingPercent": rounded(review.saved_percent, 1),
         "memory": review.memory,
     }
-
-
-def _rounded(number: float | None, digits: int) -> float | None:
-    return None if number is None else round(float(number), digits) + 0.0  # Adding zero turns -0.0 into 0.0.
 
 
 def _time(moment: float | None) -> str | None:

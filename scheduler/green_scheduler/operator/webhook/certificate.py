@@ -4,12 +4,9 @@ The certificate is its own authority, which signs nothing else. So no other key 
 """
 
 import asyncio
-import contextlib
 import logging
-import os
 import ssl
 from base64 import b64decode
-from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 from typing import NamedTuple, Self
@@ -24,6 +21,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from green_api.kube import kinds
 from green_api.kube.backoff import retry
 from green_api.kube.client import STRATEGIC_PATCH, ApiError, Client
+from green_api.kube.credentials import as_file
 from green_api.objects.meta import Part
 
 log = logging.getLogger(__name__)
@@ -31,7 +29,6 @@ log = logging.getLogger(__name__)
 _LIFETIME = timedelta(days=365)
 _RENEWAL = timedelta(days=90)  # It is renewed this long before it expires.
 _CLOCK_SKEW = timedelta(days=1)
-_MAX_PEM_BYTES = 8192  # less than a pipe holds, so that writing to one never blocks
 _SECRET_KEYS = ("tls.crt", "tls.key", "ca.crt")
 _CHECK_SECONDS = 5.0
 
@@ -74,18 +71,8 @@ class Certificate(NamedTuple):
         return self.issue(host, now, self.served if expiry else b"")
 
     def load_into(self, context: ssl.SSLContext) -> None:
-        with _as_file(self.served) as served, _as_file(self.key) as key:
+        with as_file(self.served) as served, as_file(self.key) as key:
             context.load_cert_chain(served, key, password="")
-
-
-@contextlib.contextmanager
-def _as_file(content: bytes) -> Iterator[str]:
-    """Yields the path of a pipe, since the ssl module reads only files and our file system is read-only."""
-    reading, writing = os.pipe()
-    with open(reading, "rb"):
-        with open(writing, "wb") as pipe:
-            pipe.write(content[:_MAX_PEM_BYTES])
-        yield f"/dev/fd/{reading}"
 
 
 class _ClientConfig(Part):

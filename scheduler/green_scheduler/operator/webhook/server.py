@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
@@ -19,10 +20,9 @@ from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.objects.meta import Part
 from green_api.objects.pod import Gate, Pod
-from green_api.program import Address
+from green_api.program import Address, serving
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.events import Configured
-from green_scheduler.operator.inputs.agents import AgentDirectory
 from green_scheduler.operator.inputs.configuration import Configuration
 from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.watches import watches
@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 
 
 _ANSWER_SECONDS = 1.0
-_MAX_BYTES = 4 * 1024 * 1024  # more than the API server accepts of a pod
 _GATE = Gate(names.DEFER_GATE)
 _MIRROR = "kubernetes.io/config.mirror"
 # What the check of who may wait reads: these groups of workloads, and these other kinds.
@@ -54,47 +53,39 @@ class _Review(Part):
     request: _Request
 
 
+@dataclass(eq=False)
 class Webhook:
-    """`is_led` says whether the scheduler is there to lift a gate again."""
+    """It has its own engine, which follows no pods and no nodes. So any replica can answer, and cheaply."""
 
-    def __init__(
-        self,
-        client: Client,
-        tasks: asyncio.TaskGroup,
-        configuration: Configuration,
-        name: str,
-        namespace: str,
-        is_led: Callable[[], bool],
-    ) -> None:
-        self._namespace = namespace
-        self._is_led = is_led
-        self._checker = DeferralChecker(client, tasks, configuration, name, namespace)
-        self._rotator = CertificateRotator(client, namespace, f"{name}-scheduler")
+    client: Client
+    tasks: asyncio.TaskGroup
+    configuration: Configuration
+    name: str
+    namespace: str
+    is_led: Callable[[], bool]  # whether the scheduler is there to lift a gate again
+
+    def __post_init__(self) -> None:
+        self._engine = engine = Engine(self.name, self.namespace, accounting=False)
+        self._owners = OwnerFetcher(self.client, self.tasks, engine.apply)
+        self._run_times = RunTimeStore(self.client, engine, engine.apply, self.name, self.namespace)
+        self._rotator = CertificateRotator(self.client, self.namespace, f"{self.name}-scheduler")
+        every = watches(self.client, engine.apply)
+        self._watches = [
+            each for each in every if each.kind.group in _WORKLOAD_GROUPS or each.kind in _OTHER_KINDS
+        ]
+        self._has_policies = False
+
+    @property
+    def _is_synced(self) -> bool:
+        return self._has_policies and all(watch.synced.is_set() for watch in self._watches)
 
     def why_not_ready(self) -> str | None:
-        return (
-            None if self._rotator.has_tried and self._checker.is_synced else "the webhook is still starting"
-        )
+        return None if self._rotator.has_tried and self._is_synced else "the webhook is still starting"
 
     async def run(self, address: Address) -> None:
-        app = web.Application(client_max_size=_MAX_BYTES)
-        app.router.add_post("/defer", self._review)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        try:
-            try:
-                site = web.TCPSite(
-                    runner, address.host or None, address.port, ssl_context=self._rotator.context
-                )
-                await site.start()
-            except OSError as error:
-                raise SetupError(
-                    f"cannot listen on {address.host}:{address.port} ({error.strerror}); "
-                    "choose another with --webhook-listen"
-                ) from None
-            await keep_running(self._rotator.run, self._checker.run)
-        finally:
-            await runner.cleanup()
+        routes, watching = [web.post("/defer", self._review)], (watch.run for watch in self._watches)
+        async with serving(address, routes, "--webhook-listen", self._rotator.context):
+            await keep_running(self._rotator.run, self._follow_policies, self._reload_run_times, *watching)
 
     async def _review(self, call: web.Request) -> web.Response:
         try:
@@ -118,54 +109,21 @@ class Webhook:
         No pod of our own namespace gets the gate, since those are the pods that would lift it.
         """
         is_new = request.operation == "CREATE" and not request.sub_resource
-        if not is_new or request.namespace == self._namespace or not self._is_led():
+        if not is_new or request.namespace == self.namespace or not self.is_led():
             return None
         pod = msgspec.json.decode(request.object, type=Pod)
         pod.metadata.namespace, gates = request.namespace, pod.spec.scheduling_gates
         pod.metadata.creation_timestamp = None  # A copy of an old pod may still have one.
         if pod.spec.node_name or _MIRROR in pod.metadata.annotations or _GATE in gates:
             return None
-        return (*gates, _GATE) if await self._checker.may_wait(pod) else None
-
-
-class DeferralChecker:
-    """Has its own engine, which follows no pods and no nodes. So any replica can answer, and cheaply."""
-
-    def __init__(
-        self,
-        client: Client,
-        tasks: asyncio.TaskGroup,
-        configuration: Configuration,
-        scheduler_name: str,
-        namespace: str,
-    ) -> None:
-        self._engine = engine = Engine(scheduler_name, namespace, accounting=False)
-        self._owners = OwnerFetcher(client, tasks, engine.apply)
-        self._run_times = RunTimeStore(client, engine, engine.apply, scheduler_name, namespace)
-        every = watches(client, engine.apply, AgentDirectory(namespace, lambda *_: None))
-        self._watches = [
-            each for each in every if each.kind.group in _WORKLOAD_GROUPS or each.kind in _OTHER_KINDS
-        ]
-        self._configuration = configuration
-        self._has_policies = False
-
-    @property
-    def is_synced(self) -> bool:
-        return self._has_policies and all(watch.synced.is_set() for watch in self._watches)
-
-    async def run(self) -> None:
-        await keep_running(
-            self._follow_policies, self._reload_run_times, *(watch.run for watch in self._watches)
-        )
-
-    async def may_wait(self, pod: Pod) -> bool:
-        if not (self.is_synced and self._engine.is_main) or self._configuration.is_paused:
-            return False
-        return (await self._owners.eligibility(self._engine, pod)).latest is not None
+        if not (self._is_synced and self._engine.is_main) or self.configuration.is_paused:
+            return None
+        may_wait = (await self._owners.eligibility(self._engine, pod)).latest is not None
+        return (*gates, _GATE) if may_wait else None
 
     async def _follow_policies(self) -> None:
-        await self._configuration.synced.wait()
-        with self._configuration.subscribed(lambda now: self._engine.apply(Configured(now.policies))):
+        await self.configuration.synced.wait()
+        with self.configuration.subscribed(lambda now: self._engine.apply(Configured(now.policies))):
             self._has_policies = True
             await asyncio.Future()
 

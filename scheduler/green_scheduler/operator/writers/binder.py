@@ -13,10 +13,10 @@ delaying the other tenants:
 """
 
 import asyncio
-import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
@@ -26,7 +26,15 @@ from green_api.defects import DEFECTS
 from green_api.kube import kinds
 from green_api.kube.backoff import Backoff, retry
 from green_api.kube.client import MERGE_PATCH, ApiError, Client
-from green_api.kube.refusals import is_conflict, is_from_admission, is_in_doubt, is_lasting, is_moot
+from green_api.kube.refusals import (
+    ignoring,
+    is_conflict,
+    is_from_admission,
+    is_in_doubt,
+    is_lasting,
+    is_moot,
+    is_outdated,
+)
 from green_api.objects.pod import Pod as SeenPod
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import Bind, Hold, PrepareVolumes, ReserveVolume, SelectNode
@@ -76,38 +84,29 @@ class _ExpiringSet:
         self._until.pop(member, None)
 
 
+@dataclass(eq=False)
 class Binder:
-    def __init__(
-        self,
-        client: Client,
-        tasks: asyncio.TaskGroup,
-        apply: Callable[[Event], None],
-        wake: Callable[[], None],
-        engine: Engine,
-        annotations: Mapping[str, str] = {},
-    ) -> None:
-        """Every Binding also puts these `annotations` on its pod."""
-        self._annotations = annotations
-        self._client = client
-        self._tasks = tasks
-        self._apply = apply
-        self._wake = wake
-        self._engine = engine
+    client: Client
+    tasks: asyncio.TaskGroup
+    apply: Callable[[Event], None]
+    wake: Callable[[], None]  # called when there is room for another placement
+    engine: Engine
+    annotations: Mapping[str, str] = field(default_factory=dict)  # that every Binding also puts on its pod
+
+    def __post_init__(self) -> None:
         self._in_flight = 0  # the placements that have a slot, or wait for one
         self._slots = Slots(_SLOTS, self._slot_freed)
         self._stalled = Counter[str]()  # by namespace
         self._latest: dict[PodSnapshot, Placement] = {}
-        self._passed, self._failed = (
-            _ExpiringSet(_PASSED_SECONDS),
-            _ExpiringSet(_FAILED_SECONDS),
-        )  # namespaces
+        self._passed = _ExpiringSet(_PASSED_SECONDS)  # namespaces
+        self._failed = _ExpiringSet(_FAILED_SECONDS)  # namespaces
         self._unblocked = _ExpiringSet(_UNBLOCKED_SECONDS)  # pods and gangs
         self._probes: dict[str, asyncio.Event] = {}  # by namespace; set when the probe ends
         self._dry_runs = WriteQueue(BINDINGS, RateLimiter(_CHECKS_PER_SECOND), vital=True)
-        self._blocked = BlockedPods(self._dry_runs, self._recheck, apply, self._unblocked.add)
+        self._blocked = BlockedPods(self._dry_runs, self._recheck, self.apply, self._unblocked.add)
         self._in_doubt = WriteQueue("bindings-in-doubt", RateLimiter(_CHECKS_PER_SECOND), vital=True)
-        tasks.create_task(self._dry_runs.run())
-        tasks.create_task(self._in_doubt.run())
+        self.tasks.create_task(self._dry_runs.run())
+        self.tasks.create_task(self._in_doubt.run())
 
     @property
     def room(self) -> int:
@@ -120,7 +119,7 @@ class Binder:
     def send(self, placement: Placement) -> None:
         self._in_flight += 1
         self._latest[placement.pod] = placement
-        self._tasks.create_task(self._carry_out(placement))
+        self.tasks.create_task(self._carry_out(placement))
 
     def forget(self, pod: PodSnapshot) -> None:
         """Call it when the pod is bound or gone."""
@@ -129,7 +128,7 @@ class Binder:
 
     def _slot_freed(self) -> None:
         self._in_flight -= 1
-        self._wake()
+        self.wake()
 
     async def _carry_out(self, placement: Placement) -> None:
         """Waits for a slot, since a gang's Bindings come all at once, and then makes the writes."""
@@ -152,7 +151,7 @@ class Binder:
             self._give_up(placement, error, has_stalled)
         except Exception as defect:
             DEFECTS.report("write", f"to bind {pod.key}", defect)
-            self._apply(BindFailed(pod.key, pod.uid, f"the scheduler failed on this pod: {defect!r}"))
+            self.apply(BindFailed(pod.key, pod.uid, f"the scheduler failed on this pod: {defect!r}"))
         else:
             self._passed.add(namespace)
             if has_stalled:
@@ -208,14 +207,14 @@ class Binder:
         pod = placement.pod
         if not self._is_latest(placement):
             return
-        if _is_outdated(error):
-            self._apply(BindFailed(pod.key, pod.uid, None))
+        if is_outdated(error):
+            self.apply(BindFailed(pod.key, pod.uid, None))
         elif has_stalled or is_lasting(error):
             self._note_failure(pod.namespace, error)
             self._passed.discard(pod.namespace)
             self._block(placement, error)
         else:
-            self._apply(BindFailed(pod.key, pod.uid, why_failed(placement, error)))
+            self.apply(BindFailed(pod.key, pod.uid, why_failed(placement, error)))
 
     def _is_latest(self, placement: Placement) -> bool:
         """A pod can be deleted or placed anew while a volume's write hangs. That write's failure is moot."""
@@ -231,13 +230,11 @@ class Binder:
 
         Admission may have objected only to that node, and the engine will now choose another.
         """
-        if not isinstance(placement, Bind) or self._engine.may_use(
-            placement.pod, placement.node, time.time()
-        ):
+        if not isinstance(placement, Bind) or self.engine.may_use(placement.pod, placement.node, time.time()):
             await self._dry_run(placement)
 
     async def _dry_run(self, placement: Placement) -> None:
-        with _unless_outdated():
+        with ignoring(is_outdated):
             if isinstance(placement, Bind):
                 await self._post(placement, "", DRY_RUN)
             else:
@@ -245,11 +242,12 @@ class Binder:
 
     async def _prepare(self, preparation: PrepareVolumes, query: str = "") -> None:
         for write in preparation.writes:
-            await prepare_volume(self._client, write, query)
+            path, patch = _volume_patch(write)
+            await self.client.request("PATCH", path + query, patch, content_type=MERGE_PATCH)
 
     async def _bind(self, bind: Bind) -> None:
         """Raises ApiError only once the Binding has certainly failed. Its room stays reserved until then."""
-        version, backoff = self._engine.latest(bind.pod).version, Backoff()
+        version, backoff = self.engine.latest(bind.pod).version, Backoff()
         for _ in range(_TRIES):
             try:
                 began = time.monotonic()
@@ -280,21 +278,18 @@ class Binder:
                 "name": pod.name,
                 "uid": pod.uid,
                 "resourceVersion": version,
-                "annotations": {names.CPUS: bind.cpus, names.PIN_MODE: mode, **self._annotations},
+                "annotations": {names.CPUS: bind.cpus, names.PIN_MODE: mode, **self.annotations},
             },
             "target": {"kind": "Node", "name": bind.node},
         }
-        await self._client.request("POST", kinds.PODS.path(pod.key, "binding") + query, binding)
+        await self.client.request("POST", kinds.PODS.path(pod.key, "binding") + query, binding)
 
     async def _read(self, pod: PodSnapshot) -> SeenPod | None:
         """The pod as the API server has it, or None if it is gone."""
-        try:
-            seen = msgspec.json.decode(await self._client.get(kinds.PODS, pod.key), type=SeenPod)
-        except ApiError as error:
-            if is_moot(error):
-                return None
-            raise
-        return seen if seen.metadata.uid == pod.uid else None
+        with ignoring(is_moot):
+            seen = msgspec.json.decode(await self.client.get(kinds.PODS, pod.key), type=SeenPod)
+            return seen if seen.metadata.uid == pod.uid else None
+        return None
 
     async def _resolve_doubt(self, bind: Bind, version: str, failure: ApiError) -> None:
         """Returns once a Binding that got no answer, and may still be on its way, can no longer land.
@@ -310,34 +305,20 @@ class Binder:
 
         async def change_the_pod() -> None:
             try:
-                await say_why_pending(self._client, hold, version)
+                await say_why_pending(self.client, hold, version)
             except ApiError as error:
-                if _is_outdated(error) or not is_lasting(error):
+                if is_outdated(error) or not is_lasting(error):
                     raise
                 if (seen := await self._read(pod)) and seen.metadata.resource_version == version:
                     await self._post(bind, version)
 
         async def write() -> None:
-            with _unless_outdated():
+            with ignoring(is_outdated):
                 await change_the_pod()
             is_resolved.set()
 
         self._in_doubt.put(pod, write, pod.namespace)
         await is_resolved.wait()
-
-
-def _is_outdated(error: ApiError) -> bool:
-    """Whether the object has changed or gone since the decision, which is nobody's fault."""
-    return is_conflict(error) or is_moot(error)
-
-
-@contextlib.contextmanager
-def _unless_outdated() -> Iterator[None]:
-    try:
-        yield
-    except ApiError as error:
-        if not _is_outdated(error):
-            raise
 
 
 def _is_worth_repeating(bind: Bind, failure: ApiError) -> bool:
@@ -347,22 +328,17 @@ def _is_worth_repeating(bind: Bind, failure: ApiError) -> bool:
     return failure.transient or is_conflict(failure)
 
 
-async def prepare_volume(client: Client, write: ReserveVolume | SelectNode, query: str = "") -> None:
-    """Asks the volume controller, or a provisioner, to bind a claim. Conflicts if the object has changed."""
+def _volume_patch(write: ReserveVolume | SelectNode) -> tuple[str, object]:
+    """The path and the patch that ask for a claim to be bound. It conflicts if the object has changed."""
     claim = write.claim
     if isinstance(write, SelectNode):
         metadata = {"resourceVersion": claim.version, "annotations": {SELECTED_NODE: write.node}}
-        path = kinds.CLAIMS.path(claim.key)
-        await client.request("PATCH", path + query, {"metadata": metadata}, content_type=MERGE_PATCH)
-        return
+        return kinds.CLAIMS.path(claim.key), {"metadata": metadata}
     namespace, _, name = claim.key.partition("/")
     reference = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name}
     # The controller may undo a binding that carries this mark, but never one that a person made.
     marks = {} if write.volume.claim_key else {"pv.kubernetes.io/bound-by-controller": "yes"}
-    patch = {
+    return kinds.VOLUMES.path(write.volume.name), {
         "metadata": {"resourceVersion": write.volume.version, "annotations": marks},
         "spec": {"claimRef": reference | {"uid": claim.uid}},
     }
-    await client.request(
-        "PATCH", kinds.VOLUMES.path(write.volume.name) + query, patch, content_type=MERGE_PATCH
-    )

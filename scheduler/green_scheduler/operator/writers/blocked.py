@@ -41,19 +41,13 @@ class _Group:
     is_refused: bool = False  # rather than unanswered, or held back for the failures of other pods
 
 
+@dataclass(eq=False)
 class BlockedPods:
-    def __init__(
-        self,
-        queue: WriteQueue,
-        dry_run: Callable[[Placement], Awaitable[None]],
-        apply: Callable[[Event], None],
-        on_unblock: Callable[[Hashable], None],
-    ) -> None:
-        self._queue = queue
-        self._dry_run = dry_run
-        self._apply = apply
-        self._on_unblock = on_unblock
-        self._groups: dict[str, dict[Hashable, _Group]] = {}  # by namespace
+    queue: WriteQueue
+    dry_run: Callable[[Placement], Awaitable[None]]
+    apply: Callable[[Event], None]
+    on_unblock: Callable[[Hashable], None]
+    _groups: dict[str, dict[Hashable, _Group]] = field(default_factory=dict)  # by namespace
 
     def has_any_in(self, namespace: str) -> bool:
         return namespace in self._groups
@@ -64,9 +58,9 @@ class BlockedPods:
         group = self._groups.setdefault(pod.namespace, {}).setdefault(key, _Group())
         group.members[pod] = placement
         check, failed = partial(self._check, pod.namespace, key), partial(self._report, group)
-        self._queue.put(key, check, pod.namespace, failed)
+        self.queue.put(key, check, pod.namespace, failed)
         why = why_failed(placement, error) if error else None
-        self._apply(BindFailed(pod.key, pod.uid, why, is_blocked=True))
+        self.apply(BindFailed(pod.key, pod.uid, why, is_blocked=True))
         if error:
             group.is_refused |= error.status != NO_ANSWER
         else:
@@ -90,7 +84,7 @@ class BlockedPods:
 
     async def _check(self, namespace: str, key: Hashable) -> None:
         if group := self._groups.get(namespace, {}).get(key):
-            await self._dry_run(next(reversed(group.members.values())))
+            await self.dry_run(next(reversed(group.members.values())))
             if self._groups.get(namespace, {}).get(key) is group:
                 self._unblock(namespace, key)
 
@@ -98,11 +92,11 @@ class BlockedPods:
         group = self._groups[namespace].pop(key)
         if not self._groups[namespace]:
             del self._groups[namespace]
-        self._queue.cancel(key)
-        self._on_unblock(key)
+        self.queue.cancel(key)
+        self.on_unblock(key)
         while group.members:
             pod, _ = group.members.popitem()
-            self._apply(BindUnblocked(pod.key, pod.uid))
+            self.apply(BindUnblocked(pod.key, pod.uid))
 
     def _report(self, group: _Group, error: ApiError) -> None:
         group.is_refused |= error.status != NO_ANSWER
@@ -110,10 +104,10 @@ class BlockedPods:
         for pod, placement in group.members.items():
             # If we hung up on the dry run, another pod's error says more: it names the webhook.
             known = FAILURES.error_of(BINDINGS, pod.namespace) if error.status == NO_ANSWER else None
-            self._apply(BindFailed(pod.key, pod.uid, why_failed(placement, known or error), is_blocked=True))
+            self.apply(BindFailed(pod.key, pod.uid, why_failed(placement, known or error), is_blocked=True))
 
     def _explain(self, group: _Group, pod: PodSnapshot) -> None:
         error = FAILURES.error_of(BINDINGS, pod.namespace)
         if error and pod in group.members and pod in group.unexplained:
             why = f"its Binding is held back, as others in this namespace fail: {error}"
-            self._apply(BindFailed(pod.key, pod.uid, why, is_blocked=True))
+            self.apply(BindFailed(pod.key, pod.uid, why, is_blocked=True))

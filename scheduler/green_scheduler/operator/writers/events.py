@@ -2,12 +2,10 @@
 
 import socket
 import time
-from collections.abc import Awaitable
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Hashable
 
 from msgspec import Struct
 
-from green_api import names
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
 from green_api.kube.refusals import is_conflict
@@ -27,33 +25,21 @@ class ObjectReference(Struct, rename="camel", gc=False):
     uid: str
 
 
-class EventQueue(Protocol):
-    def put(self, key: tuple[str, str], write: Write, namespace: str) -> None: ...
-
-
 class Events:
-    def __init__(self, client: Client, queue: EventQueue, scheduler_name: str) -> None:
+    def __init__(self, client: Client, put: Callable[[Hashable, Write, str], None], reporter: str) -> None:
+        """`put` queues a write, as `WriteQueue.put` does."""
         self._client = client
-        self._queue = queue
+        self._put = put
         self._reporter = {
-            "reportingController": scheduler_name,
-            "reportingInstance": f"{scheduler_name}-{socket.gethostname()}"[:128],
+            "reportingController": reporter,
+            "reportingInstance": f"{reporter}-{socket.gethostname()}"[:128],
         }
 
     def scheduled(self, pod: PodSnapshot, node: str) -> None:
-        self.record(
-            _reference(pod), "Normal", "Scheduled", "Binding", f"Successfully assigned {pod.key} to {node}"
-        )
+        self.tell(pod, "Scheduled", "Binding", f"Successfully assigned {pod.key} to {node}")
 
-    def deferred(self, pod: PodSnapshot, note: str) -> None:
-        self.record(_reference(pod), "Normal", names.DEFERRED, "Deferring", note)
-
-    def repinned(self, pod: PodSnapshot, note: str) -> None:
-        self.record(_reference(pod), "Normal", "Repinned", "Repinning", note)
-
-    def preempted(self, victim: PodSnapshot, preemptor: PodSnapshot, node: str) -> None:
-        note = f"Preempted by pod {preemptor.uid} on node {node}"
-        self.record(_reference(victim), "Normal", "Preempted", "Preempting", note)
+    def tell(self, pod: PodSnapshot, reason: str, action: str, note: str) -> None:
+        self.record(_reference(pod), "Normal", reason, action, note)
 
     def warn(self, pod: PodSnapshot, reason: str, note: str) -> None:
         self.record(_reference(pod), "Warning", reason, "Scheduling", note)
@@ -61,7 +47,7 @@ class Events:
     def record(self, regarding: ObjectReference, severity: str, reason: str, action: str, note: str) -> None:
         """Queues an event. It replaces one that still waits with the same object and reason."""
         event = _Event(self, regarding, severity, reason, action, note, time.time_ns())
-        self._queue.put((regarding.uid, reason), event, regarding.namespace)
+        self._put((regarding.uid, reason), event, regarding.namespace)
 
     async def send(self, event: "_Event") -> None:
         name = event.regarding.name[:_MAX_NAME].rstrip(".-")

@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
 from contextlib import suppress
 from http import HTTPStatus
 
 from green_api import names
 from green_api.kube import kinds
 from green_api.kube.client import JSON_PATCH, STRATEGIC_PATCH, ApiError, Client
-from green_api.kube.refusals import is_from_admission
+from green_api.kube.refusals import ignoring, is_from_admission
 from green_api.times import format_time
 from green_scheduler.core.model.decisions import Hold, Repin
 from green_scheduler.core.model.explain import waiting
@@ -35,13 +34,8 @@ async def say_deferred(client: Client, pod: PodSnapshot, timing: Timing) -> None
 
 async def _say_with_plan(client: Client, pod: PodSnapshot, reason: str, message: str, start: float) -> None:
     """Sets the status and the planned start in one write, as the status subresource takes annotations."""
-    patch = {
-        "metadata": {
-            "resourceVersion": pod.version,
-            "annotations": {names.PLANNED_START: format_time(start)},
-        },
-        "status": _pending(pod, reason, message),
-    }
+    metadata = {"resourceVersion": pod.version, "annotations": {names.PLANNED_START: format_time(start)}}
+    patch = {"metadata": metadata, "status": _pending(pod, reason, message)}
     await client.patch(kinds.PODS, pod.key, patch, "status", STRATEGIC_PATCH)
 
 
@@ -78,7 +72,7 @@ async def undefer(client: Client, pod: PodSnapshot) -> None:
     ]
     if pod.planned_start and pod.planned_start > now:
         patch.append({"op": "add", "path": _pointer(names.PLANNED_START), "value": format_time(now)})
-    await _unless_overtaken(client.patch(kinds.PODS, pod.key, patch, "status", JSON_PATCH))
+    await _patch_if_unchanged(client, pod, patch, "status")
 
 
 async def ungate(client: Client, pod: PodSnapshot) -> None:
@@ -108,13 +102,11 @@ def _pointer(annotation: str) -> str:
     return "/metadata/annotations/" + annotation.replace("/", "~1")
 
 
-async def _unless_overtaken(write: Awaitable[object]) -> None:
-    """A JSON patch whose `test` fails is no longer wanted."""
-    try:
-        await write
-    except ApiError as error:
-        if error.status != HTTPStatus.UNPROCESSABLE_ENTITY or is_from_admission(error):
-            raise
+async def _patch_if_unchanged(client: Client, pod: PodSnapshot, steps: object, subresource: str = "") -> None:
+    """Sends a JSON patch. If one of its `test` steps fails, it is no longer wanted."""
+    failed_test = HTTPStatus.UNPROCESSABLE_ENTITY
+    with ignoring(lambda error: error.status == failed_test and not is_from_admission(error)):
+        await client.patch(kinds.PODS, pod.key, steps, subresource, JSON_PATCH)
 
 
 async def evict(client: Client, victim: PodSnapshot, scheduler_name: str) -> None:
@@ -139,7 +131,7 @@ async def repin(client: Client, move: Repin) -> None:
         {"op": "test", "path": path, "value": move.old_cpus},
         {"op": "replace", "path": path, "value": move.cpus},
     ]
-    await _unless_overtaken(client.patch(kinds.PODS, move.pod.key, patch, style=JSON_PATCH))
+    await _patch_if_unchanged(client, move.pod, patch)
 
 
 async def unpin(client: Client, pod: PodSnapshot) -> None:

@@ -33,7 +33,7 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from http import HTTPStatus
 
@@ -156,6 +156,7 @@ class _Track:
         return flow
 
 
+@dataclass(eq=False)
 class WriteQueue:
     """A later write replaces a waiting one with the same key, and two with one key are never sent at once.
 
@@ -163,27 +164,21 @@ class WriteQueue:
     and retries after any refusal, so its writes must be cancelled once they no longer matter.
     """
 
-    def __init__(
-        self,
-        name: str,
-        limiter: RateLimiter,
-        *,
-        vital: bool = False,
-        lifetime: float = math.inf,
-        capacity: int = _CAPACITY,
-        max_stalled: int = _MAX_STALLED,
-    ) -> None:
-        self._name = name
-        self._capacity = capacity
-        self._max_stalled = max_stalled
-        self._vital = vital
-        self._lifetime = lifetime
+    name: str
+    limiter: RateLimiter
+    _: KW_ONLY
+    vital: bool = False
+    lifetime: float = math.inf
+    capacity: int = _CAPACITY
+    max_stalled: int = _MAX_STALLED
+
+    def __post_init__(self) -> None:
         self._entries: dict[Hashable, _Entry] = {}
         self._tenants: dict[str, _Tenant] = {}
-        self._main = _Track(limiter, Slots(_MAIN_SLOTS), _first_healthy)
+        self._main = _Track(self.limiter, Slots(_MAIN_SLOTS), _first_healthy)
         self._side = _Track(RateLimiter(_SIDE_WRITES_PER_SECOND), Slots(_SIDE_SLOTS), _newly_failing)
         self._stalled = self._in_grace = 0
-        metrics.BACKLOG.labels(name).set_function(self._entries.__len__)
+        metrics.BACKLOG.labels(self.name).set_function(self._entries.__len__)
 
     @property
     def is_idle(self) -> bool:
@@ -196,14 +191,14 @@ class WriteQueue:
     def put(self, key: Hashable, write: Write, namespace: str, on_failure: OnFailure | None = None) -> None:
         """Queues a write. `on_failure` is called when the write is refused or hangs, once for each cause."""
         if (entry := self._entries.get(key)) is None:
-            if len(self._entries) >= self._capacity and not (self._vital or self._drop_one(namespace)):
+            if len(self._entries) >= self.capacity and not (self.vital or self._drop_one(namespace)):
                 return
             if (tenant := self._tenants.get(namespace)) is None:
                 tenant = self._tenants[namespace] = _Tenant(namespace, _Flow(namespace), _Flow(namespace))
             entry = self._entries[key] = _Entry(key, tenant)
             tenant.entries[entry] = None
             self._make_ready(entry)
-        entry.write, entry.on_failure, entry.expires = write, on_failure, time.monotonic() + self._lifetime
+        entry.write, entry.on_failure, entry.expires = write, on_failure, time.monotonic() + self.lifetime
 
     def cancel(self, key: Hashable) -> None:
         if entry := self._entries.get(key):
@@ -233,8 +228,7 @@ class WriteQueue:
                 track.slots.release()
                 continue
             flow = track.take_flow()
-            # In a failing flow, the newest first try is the likeliest to be for an object that is not
-            # refused.
+            # In a failing flow, the newest first try is the likeliest to pass.
             is_newest_first = flow.is_failing and next(iter(flow.ready)).cause is None
             entry, _ = flow.ready.popitem(last=is_newest_first)
             entry.is_being_sent = True
@@ -255,7 +249,7 @@ class WriteQueue:
         except ApiError as failure:
             error = None if is_moot(failure) else failure
         except Exception as defect:
-            DEFECTS.report("write", f"to {self._name} in {tenant.namespace}", defect)
+            DEFECTS.report("write", f"to {self.name} in {tenant.namespace}", defect)
             error = ApiError(HTTPStatus.BAD_REQUEST, f"the scheduler failed on it: {defect!r}")
         finally:
             if attempt.grace:
@@ -278,7 +272,7 @@ class WriteQueue:
 
     def _stall(self, attempt: _Attempt) -> None:
         """The write has just lost its slot. It gets a grace, unless many have one or its namespace hangs."""
-        FAILURES.note(self._name, attempt.tenant.namespace, stalled())
+        FAILURES.note(self.name, attempt.tenant.namespace, stalled())
         if self._in_grace < _MAX_IN_GRACE and time.monotonic() > attempt.tenant.hangs_until:
             self._in_grace += 1
             seconds = _STALLS_OF_GRACE * LATENCY.stall_seconds
@@ -295,7 +289,7 @@ class WriteQueue:
             tenant.hangs_until = time.monotonic() + _NO_GRACE_SECONDS
         attempt.grace, attempt.is_stalled = None, True
         # No namespace gets more than half of what the others have left.
-        if tenant.stalled >= self._max_stalled - self._stalled:
+        if tenant.stalled >= self.max_stalled - self._stalled:
             attempt.timeout.reschedule(0)
         tenant.stalled += 1
         self._stalled += 1
@@ -315,12 +309,12 @@ class WriteQueue:
         if not is_conflict(error):
             tenant.failed += entry.cause is None
             entry.cause = cause
-        if self._vital or is_replaced or (may_pass(error) and time.monotonic() < entry.expires):
+        if self.vital or is_replaced or (may_pass(error) and time.monotonic() < entry.expires):
             entry.backoff = entry.backoff or Backoff()
             delay = entry.backoff.next_delay(error)
             entry.timer = asyncio.get_running_loop().call_later(delay, self._make_ready, entry)
         else:
-            metrics.WRITES_DROPPED.labels(self._name).inc()
+            metrics.WRITES_DROPPED.labels(self.name).inc()
             self._remove(entry)
         # We hang up on most tries. That is not worth reporting once the webhook's own error has been.
         should_report = not is_conflict(error) and (
@@ -328,16 +322,16 @@ class WriteQueue:
         )
         if should_report and entry.on_failure and (hangs or is_lasting(error)):
             entry.reported = cause
-            with contained("write", f"to {self._name} in {tenant.namespace}"):
+            with contained("write", f"to {self.name} in {tenant.namespace}"):
                 entry.on_failure(error)
         # This comes last, since a write that is dropped or cancelled clears its namespace's failure.
         if not is_conflict(error):
-            FAILURES.note(self._name, tenant.namespace, error)
+            FAILURES.note(self.name, tenant.namespace, error)
 
     def _make_ready(self, entry: _Entry) -> None:
         entry.timer = None
         if time.monotonic() > entry.expires and entry.cause:
-            metrics.WRITES_DROPPED.labels(self._name).inc()
+            metrics.WRITES_DROPPED.labels(self.name).inc()
             self._remove(entry)
         else:
             entry.flow.ready[entry] = None
@@ -363,14 +357,14 @@ class WriteQueue:
             self._place_on_track(entry.flow)
         tenant.failed -= entry.cause is not None
         if not (tenant.failed or tenant.stalled):
-            FAILURES.clear(self._name, tenant.namespace)
+            FAILURES.clear(self.name, tenant.namespace)
             self._set_failing(tenant.retries, is_failing=False)
         if not tenant.entries:
             del self._tenants[tenant.namespace]
 
     def _drop_one(self, namespace: str) -> bool:
         """Makes room for a new write. Returns False if its own namespace has the most, so that it must go."""
-        metrics.WRITES_DROPPED.labels(self._name).inc()
+        metrics.WRITES_DROPPED.labels(self.name).inc()
         largest = max(self._tenants.values(), key=lambda tenant: len(tenant.entries))
         oldest = next((entry for entry in largest.entries if not entry.is_being_sent), None)
         if oldest is None or largest.namespace == namespace:

@@ -77,7 +77,7 @@ class Writers:
         self._event_queue = WriteQueue(
             "events", RateLimiter(_EVENTS_PER_SECOND, is_busy), lifetime=_EVENT_LIFETIME_SECONDS
         )
-        self.events = Events(client, self._event_queue, scheduler_name)
+        self.events = Events(client, self._event_queue.put, scheduler_name)
         self.receipts = Receipts(
             client, RateLimiter(_RECEIPTS_PER_SECOND, is_busy), engine, apply, self._receipt_failed
         )
@@ -123,7 +123,7 @@ class Writers:
                 self.statuses.cancel(pod)
                 if isinstance(cause, decisions.Repin):
                     metrics.PINS.labels("Repinned").inc()
-                    self.events.repinned(pod, explain_repinned(decision))
+                    self.events.tell(pod, "Repinned", "Repinning", explain_repinned(decision))
             case decisions.Warn(pod, reason, message):
                 self.events.warn(pod, reason, message)
             case decisions.Rejected(key, _, reason, message):
@@ -159,7 +159,7 @@ class Writers:
             self._update(pod, lambda client, pod: pods.say_deferred(client, pod, timing))
         if is_first:
             metrics.DECISIONS.labels(names.DEFERRED).inc()
-            self.events.deferred(pod, waiting(pod, timing))
+            self.events.tell(pod, names.DEFERRED, "Deferring", waiting(pod, timing))
 
     def _write(self, pod: PodSnapshot, write: _PodWrite) -> Write:
         """A write may wait its turn and be tried again, so each try is made for the pod as it then is."""
@@ -194,8 +194,11 @@ class Writers:
 
         The engine then prefers other victims. If it chooses this one again, we wait for the webhook.
         """
-        has_failed = self._engine.latest(preempt.victim).eviction_failed
+        victim, preemptor, node = preempt
+        has_failed = self._engine.latest(victim).eviction_failed
         seconds = None if has_failed else _STALLS_PER_EVICTION * LATENCY.stall_seconds
         async with asyncio.timeout(seconds):
-            await pods.evict(self._client, preempt.victim, self._scheduler_name)
-        self.events.preempted(*preempt)
+            await pods.evict(self._client, victim, self._scheduler_name)
+        self.events.tell(
+            victim, "Preempted", "Preempting", f"Preempted by pod {preemptor.uid} on node {node}"
+        )
