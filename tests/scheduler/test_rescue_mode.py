@@ -26,7 +26,7 @@ def test_only_a_released_pod_is_placed_and_it_neither_waits_nor_is_pinned():
 
     [bind] = rescue.release("chosen").all(decisions.Bind)
 
-    assert (bind.pod.name, bind.pin.because) == ("chosen", NotPinned.NEVER())
+    assert (bind.pod.name, bind.pin.because) == ("chosen", NotPinned.RESCUED())
     assert not rescue.all(decisions.Defer)
 
 

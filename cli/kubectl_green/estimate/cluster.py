@@ -1,10 +1,9 @@
 """Reads what an estimate needs: the cluster's objects and the grid data. It only ever lists."""
 
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -18,7 +17,7 @@ from green_api.kube.kinds import Kind
 from green_api.objects.meta import Metadata, OwnerReference, Part
 from green_api.objects.node import Node
 from green_api.objects.others import EndedPod, Namespace, ResourceQuota, RuntimeClass, Service
-from green_api.objects.pod import ClaimSource, Pod, PodSpec, Volume
+from green_api.objects.pod import ClaimSource, Pod, PodSpec, Present, Volume
 from green_api.objects.storage import ClaimSpec, PersistentVolume, PersistentVolumeClaim, StorageClass
 from green_api.objects.workload import Workload, WorkloadSpec
 from green_api.resources.carbon_policy import CarbonPolicy
@@ -34,6 +33,8 @@ from green_scheduler.grid.sources.neso import Neso
 from green_scheduler.operator.persistence.zones import read_memories
 from kubectl_green.estimate.command import Query
 from kubectl_green.simulate.inputs import read_grids, zone_and_file
+
+T = TypeVar("T")
 
 _SERVERS = {
     "Deployment": kinds.DEPLOYMENTS,
@@ -71,26 +72,25 @@ _REACH = {Neso: (13, 29), EnergyCharts: (49, 4)}
 # The parts of a Job or a CronJob that the scheduler does not read, since it sees their pods.
 
 
-class _PodTemplate(Part):
-    spec: msgspec.Raw
-
-
 class _ClaimTemplate(Part):
     spec: ClaimSpec
 
 
-class _Ephemeral(Part):
+class _Ephemeral(Present):
     volume_claim_template: _ClaimTemplate
 
 
-class _Volume(Part):
-    name: str = ""
+class _Volume(Volume):
     ephemeral: _Ephemeral | None = None
 
 
-class _PodSpec(Part):
+class _PodSpec(PodSpec):
     runtime_class_name: str = ""
     volumes: tuple[_Volume, ...] = ()
+
+
+class _PodTemplate(Part):
+    spec: _PodSpec
 
 
 class _Spec(Part):
@@ -116,17 +116,17 @@ class BatchObject(NamedTuple):
     def decode(cls, raw: bytes) -> Self:
         spec = msgspec.json.decode(raw, type=_Body).spec
         template = (spec.job_template.spec if spec.job_template else spec).template
-        workload, raw_pod = msgspec.json.decode(raw, type=Workload), template.spec if template else b"{}"
-        pod, claims = msgspec.json.decode(raw_pod, type=PodSpec), _own_claims(raw_pod, workload.metadata)
-        volumes = tuple(
-            Volume(persistent_volume_claim=ClaimSource(claims[each.name].metadata.name))
-            if each.ephemeral
-            else each
-            for each in pod.volumes
-        )
-        pod = with_default_requests(replace(pod, volumes=volumes))
-        runtime_class = msgspec.json.decode(raw_pod, type=_PodSpec).runtime_class_name
-        return cls(workload, pod, spec.suspend, tuple(claims.values()), runtime_class)
+        workload, pod = msgspec.json.decode(raw, type=Workload), template.spec if template else _PodSpec()
+        owner, volumes, claims = workload.metadata, list[Volume](), []
+        for volume in pod.volumes:
+            if volume.ephemeral:  # It stands for a claim that would be made along with the pod.
+                metadata = Metadata(name=f"{owner.uid}-{volume.name}", namespace=owner.namespace)
+                claims.append(PersistentVolumeClaim(metadata, volume.ephemeral.volume_claim_template.spec))
+                volumes.append(Volume(persistent_volume_claim=ClaimSource(metadata.name)))
+            else:
+                volumes.append(volume)
+        pod_spec = with_default_requests(replace(pod, volumes=tuple(volumes)))
+        return cls(workload, pod_spec, spec.suspend, tuple(claims), pod.runtime_class_name)
 
     def admitted(self, runtime_classes: Mapping[str, RuntimeClass]) -> "BatchObject":
         """Adds to the template what the API server would add to each pod from its RuntimeClass."""
@@ -170,38 +170,23 @@ def reference_to(kind: str, metadata: Metadata) -> OwnerReference:
     return OwnerReference("batch/v1", kind, metadata.name, metadata.uid, controller=True)
 
 
-def _own_claims(raw_pod: bytes | msgspec.Raw, owner: Metadata) -> dict[str, PersistentVolumeClaim]:
-    """The claim that would be made for each ephemeral volume, by the volume's name."""
-    return {
-        each.name: PersistentVolumeClaim(
-            Metadata(name=f"{owner.uid}-{each.name}", namespace=owner.namespace),
-            each.ephemeral.volume_claim_template.spec,
-        )
-        for each in msgspec.json.decode(raw_pod, type=_PodSpec).volumes
-        if each.ephemeral
-    }
-
-
-@dataclass
-class Snapshot:
-    nodes: list[Node] = field(default_factory=list)
-    pods: list[Pod] = field(default_factory=list)  # those that have not ended, in every namespace
-    ended: list[EndedPod] = field(default_factory=list)
-    jobs: list[BatchObject] = field(default_factory=list)
-    cron_jobs: list[BatchObject] = field(default_factory=list)
-    servers: list[tuple[str, Workload]] = field(
-        default_factory=list
-    )  # Deployments and such, with their kinds
-    services: list[Service] = field(default_factory=list)
-    quotas: list[ResourceQuota] = field(default_factory=list)
-    policies: list[CarbonPolicy] = field(default_factory=list)
-    zones: list[GridZone] = field(default_factory=list)
-    profiles: list[PowerProfile] = field(default_factory=list)
-    namespaces: list[Namespace] = field(default_factory=list)
-    claims: list[PersistentVolumeClaim] = field(default_factory=list)
-    volumes: list[PersistentVolume] = field(default_factory=list)
-    classes: list[StorageClass] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+class Snapshot(msgspec.Struct):
+    nodes: list[Node]
+    pods: list[Pod]  # those that have not ended, in every namespace
+    ended: list[EndedPod]
+    jobs: list[BatchObject]
+    cron_jobs: list[BatchObject]
+    services: list[Service]
+    quotas: list[ResourceQuota]
+    policies: list[CarbonPolicy]
+    zones: list[GridZone]
+    profiles: list[PowerProfile]
+    servers: list[tuple[str, Workload]] = []  # Deployments and such, each with its kind
+    namespaces: list[Namespace] = []
+    claims: list[PersistentVolumeClaim] = []
+    volumes: list[PersistentVolume] = []
+    classes: list[StorageClass] = []
+    notes: list[str] = []
 
     @property
     def lasting_pods(self) -> list[Pod]:
@@ -209,91 +194,89 @@ class Snapshot:
         return [pod for pod in self.pods if pod.spec.restart_policy == "Always" and pod.spec.node_name]
 
 
+class _Lister:
+    """Lists objects. A kind that the user may not list counts as empty, and is noted in `refused`."""
+
+    def __init__(self, client: Client) -> None:
+        self.refused: list[Kind] = []
+        self._client = client
+
+    async def objects(self, kind: Kind, model: type[T], namespace: str | None = None) -> list[T]:
+        return [msgspec.json.decode(raw, type=model) for raw in await self.raw(kind, namespace)]
+
+    async def raw(self, kind: Kind, namespace: str | None = None) -> list[bytes]:
+        path = kind.path(f"{namespace}/" if namespace else "")
+        try:
+            return [bytes(raw) async for page in self._client.pages(path) for raw in page.items or ()]
+        except ApiError as error:
+            if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                raise SetupError(error.advice(kind)) from None
+        if kind.group != names.GROUP or await self._exists(kind):
+            self.refused.append(kind)
+        return []
+
+    async def _exists(self, kind: Kind) -> bool:
+        """A kind that does not exist is forbidden too, but anyone may ask whether it does."""
+        try:
+            await self._client.request("GET", kind.root)
+        except ApiError as error:
+            return error.status != HTTPStatus.NOT_FOUND
+        return True
+
+
 async def take_snapshot(client: Client, namespace: str | None) -> Snapshot:
-    refused: list[Kind] = []
-
-    async def listed(kind: Kind, within: str | None = namespace) -> list[bytes]:
-        found = await _list(client, kind, within)
-        if found is None:
-            refused.append(kind)
-        return found or []
-
-    decode, notes = msgspec.json.decode, []
-    if (raw_pods := await _list(client, kinds.PODS, None)) is None:
-        raw_pods = await listed(kinds.PODS)
-        if kinds.PODS not in refused:
+    lister, notes = _Lister(client), []
+    raw_pods, refused = await lister.raw(kinds.PODS), lister.refused
+    if refused:
+        refused.clear()
+        raw_pods = await lister.raw(kinds.PODS, namespace)
+        if not refused:
             notes.append("You may not list the pods of other namespaces, so their room counts as free.")
-    pods = [(decode(raw, type=Pod), raw) for raw in raw_pods]
+    pods = [(msgspec.json.decode(raw, type=Pod), raw) for raw in raw_pods]
     snapshot = Snapshot(
-        nodes=[decode(raw, type=Node) for raw in await listed(kinds.NODES, None)],
+        nodes=await lister.objects(kinds.NODES, Node),
         pods=[pod for pod, _ in pods if not _has_ended(pod)],
         ended=[
-            decode(raw, type=EndedPod)
+            msgspec.json.decode(raw, type=EndedPod)
             for pod, raw in pods
             if _has_ended(pod) and namespace in (None, pod.metadata.namespace)
         ],
-        jobs=list(map(BatchObject.decode, await listed(kinds.JOBS))),
-        cron_jobs=list(map(BatchObject.decode, await listed(kinds.CRON_JOBS))),
-        services=[decode(raw, type=Service) for raw in await listed(kinds.SERVICES)],
-        quotas=[decode(raw, type=ResourceQuota) for raw in await listed(kinds.RESOURCE_QUOTAS)],
-        policies=list(map(CarbonPolicy.model_validate_json, await listed(kinds.CARBON_POLICIES, None))),
-        zones=list(map(GridZone.model_validate_json, await listed(kinds.GRID_ZONES, None))),
-        profiles=list(map(PowerProfile.model_validate_json, await listed(kinds.POWER_PROFILES, None))),
+        jobs=list(map(BatchObject.decode, await lister.raw(kinds.JOBS, namespace))),
+        cron_jobs=list(map(BatchObject.decode, await lister.raw(kinds.CRON_JOBS, namespace))),
+        services=await lister.objects(kinds.SERVICES, Service, namespace),
+        quotas=await lister.objects(kinds.RESOURCE_QUOTAS, ResourceQuota, namespace),
+        policies=list(map(CarbonPolicy.model_validate_json, await lister.raw(kinds.CARBON_POLICIES))),
+        zones=list(map(GridZone.model_validate_json, await lister.raw(kinds.GRID_ZONES))),
+        profiles=list(map(PowerProfile.model_validate_json, await lister.raw(kinds.POWER_PROFILES))),
+        notes=notes,
     )
     for name, kind in _SERVERS.items():
-        snapshot.servers += [(name, decode(raw, type=Workload)) for raw in await listed(kind)]
-    await _add_what_the_pods_refer_to(snapshot, listed, namespace)
+        snapshot.servers += [(name, each) for each in await lister.objects(kind, Workload, namespace)]
+    await _add_what_the_pods_refer_to(snapshot, lister, namespace)
     if {kinds.JOBS, kinds.CRON_JOBS, kinds.PODS} <= set(refused):
         where = f"in {namespace}; ask" if namespace else "in all namespaces; pass -n NAMESPACE, or ask"
         raise SetupError(f"you may not list cronjobs, jobs or pods {where} for a Role that can")
     for loss in dict.fromkeys(_WITHOUT[kind] for kind in refused):
         plurals = ", ".join(kind.plural for kind in refused if _WITHOUT[kind] == loss)
-        notes.append(f"You may not list {plurals}, so {loss}.")
-    snapshot.notes = notes
+        snapshot.notes.append(f"You may not list {plurals}, so {loss}.")
     return snapshot
 
 
-async def _add_what_the_pods_refer_to(
-    snapshot: Snapshot, listed: Callable[[Kind, str | None], Awaitable[list[bytes]]], namespace: str | None
-) -> None:
+async def _add_what_the_pods_refer_to(snapshot: Snapshot, lister: _Lister, namespace: str | None) -> None:
     """Each kind is listed only where it matters, so that nobody is told of a right that they do not need."""
-    decode = msgspec.json.decode
     if any(each.runtime_class for each in (*snapshot.jobs, *snapshot.cron_jobs)):
-        found = (decode(raw, type=RuntimeClass) for raw in await listed(kinds.RUNTIME_CLASSES, None))
+        found = await lister.objects(kinds.RUNTIME_CLASSES, RuntimeClass)
         runtimes = {each.metadata.name: each for each in found}
         snapshot.jobs = [each.admitted(runtimes) for each in snapshot.jobs]
         snapshot.cron_jobs = [each.admitted(runtimes) for each in snapshot.cron_jobs]
     specs = [each.pod_spec for each in (*snapshot.jobs, *snapshot.cron_jobs)]
     specs += [each.spec for each in snapshot.ended]
     if any(each.persistent_volume_claim or each.ephemeral for spec in specs for each in spec.volumes):
-        snapshot.claims = [
-            decode(raw, type=PersistentVolumeClaim) for raw in await listed(kinds.CLAIMS, namespace)
-        ]
-        snapshot.volumes = [decode(raw, type=PersistentVolume) for raw in await listed(kinds.VOLUMES, None)]
-        snapshot.classes = [
-            decode(raw, type=StorageClass) for raw in await listed(kinds.STORAGE_CLASSES, None)
-        ]
+        snapshot.claims = await lister.objects(kinds.CLAIMS, PersistentVolumeClaim, namespace)
+        snapshot.volumes = await lister.objects(kinds.VOLUMES, PersistentVolume)
+        snapshot.classes = await lister.objects(kinds.STORAGE_CLASSES, StorageClass)
     if any(map(_selects_namespaces, (*specs, *(pod.spec for pod in snapshot.pods)))):
-        snapshot.namespaces = [decode(raw, type=Namespace) for raw in await listed(kinds.NAMESPACES, None)]
-
-
-async def _list(client: Client, kind: Kind, namespace: str | None) -> list[bytes] | None:
-    """Returns None if the user may not list the kind."""
-    path = kind.path(f"{namespace}/" if namespace else "")
-    try:
-        return [bytes(raw) async for page in client.pages(path) for raw in page.items or ()]
-    except ApiError as error:
-        if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
-            raise SetupError(error.advice(kind)) from None
-    if kind.group != names.GROUP:
-        return None
-    # A kind that does not exist is forbidden too, but anyone may ask whether it does.
-    try:
-        await client.request("GET", kind.root)
-    except ApiError as error:
-        if error.status == HTTPStatus.NOT_FOUND:
-            return []
-    return None
+        snapshot.namespaces = await lister.objects(kinds.NAMESPACES, Namespace)
 
 
 def _selects_namespaces(spec: PodSpec) -> bool:
@@ -333,9 +316,8 @@ async def find_grids(client: Client, query: Query, files: Mapping[str, Signal], 
         if len(zones) == 1:
             return Grids({zones[0].metadata.name: given[_UNNAMED]}, zones, origins)
         return Grids({"grid": given[_UNNAMED]}, (), origins)
-    stored = await _stored(
-        client, query, [each for each in zones if each.metadata.name not in given], snapshot
-    )
+    others = [each for each in zones if each.metadata.name not in given]
+    stored = await _stored(client, query, others, snapshot.notes) if others else {}
     if not (given or stored):
         raise SetupError(f"no GridZone's history could be read, so {_NO_GRID}" if zones else _NO_GRID)
     origins += [f"the history of the GridZone {name}" for name in stored]
@@ -344,15 +326,11 @@ async def find_grids(client: Client, query: Query, files: Mapping[str, Signal], 
     return Grids(stored | given, _zones_for(list(given), snapshot), origins)
 
 
-async def _stored(
-    client: Client, query: Query, zones: Sequence[GridZone], snapshot: Snapshot
-) -> dict[str, Signal]:
-    if not zones:
-        return {}
+async def _stored(client: Client, query: Query, zones: list[GridZone], notes: list[str]) -> dict[str, Signal]:
     try:
         memories = await read_memories(client, query.scheduler_namespace, query.scheduler_name, zones)
     except ApiError as error:
-        snapshot.notes.append(f"The GridZones' history could not be read: {error}.")
+        notes.append(f"The GridZones' history could not be read: {error}.")
         return {}
     return {
         zone.metadata.name: Signal(memory.history.intensity.actual, marginal=zone.spec.source.is_marginal)

@@ -147,9 +147,8 @@ class Answer(NamedTuple):
         return sum(row.saving.saved_kg for row in self.rows if row.saving)
 
     def should_annotate(self, row: Row) -> bool:
-        return bool(
-            row.saving and row.saving.saved_kg > 0 and row.saving.longest_delay and not row.is_annotated
-        )
+        saving = row.saving
+        return bool(saving and saving.saved_kg > 0 and saving.longest_delay and not row.is_annotated)
 
 
 def as_json(answer: Answer) -> str:
@@ -208,17 +207,10 @@ def _savings(answer: Answer) -> Iterator[str]:
 
 
 def _cells(row: Row, saving: Saving) -> list[str]:
+    runs = f"{row.runs:,}", _duration(row.runtime)
     carbon = _carbon(saving.default_kg, saving.saved_kg)
     delays = map(_duration, (saving.mean_delay, saving.longest_delay))
-    return [
-        row.name.namespace,
-        str(row.name),
-        f"{row.runs:,}",
-        _duration(row.runtime),
-        *carbon,
-        *delays,
-        row.timed_by,
-    ]
+    return [row.name.namespace, str(row.name), *runs, *carbon, *delays, row.timed_by]
 
 
 def _carbon(default_kg: float, saved_kg: float) -> list[str]:

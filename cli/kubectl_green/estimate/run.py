@@ -137,22 +137,22 @@ def _prepare(snapshot: Snapshot, grids: Grids, query: Query) -> Replay:
     if snapshot.nodes:
         waiting = [run for each in samples for _, run in each.runs]
         nodes = _free_nodes(snapshot, grids, waiting or [each.longest for each in samples])
-        fleet = read_fleet(
-            (Document("the cluster", 0, each) for each in nodes.manifests), list(grids.signals)
-        )
+        documents = (Document("the cluster", 0, each) for each in nodes.manifests)
+        fleet = read_fleet(documents, list(grids.signals))
     scenario = Scenario(grids.signals, [], fleet, source="the cluster")
     machines = machines_of(scenario)
     jobs = (job for each in samples for job in _jobs(each, nodes, machines))
-    covered = sorted(
-        (job for job in jobs if job.submit + job.duration <= period.end), key=lambda job: job.submit
-    )
-    return Replay(period, samples, nodes, replace(scenario, jobs=covered))
+    covered = [job for job in jobs if job.submit + job.duration <= period.end]
+    return Replay(period, samples, nodes, replace(scenario, jobs=sorted(covered, key=lambda job: job.submit)))
 
 
 def _free_nodes(snapshot: Snapshot, grids: Grids, runs: Sequence[Run]) -> FreeNodes:
     """The replay's nodes have no taints. Instead each has a group, which says which of the runs it takes."""
     engine = engine_with([Configured((), tuple(grids.zones), tuple(snapshot.profiles)), *snapshot.nodes])
-    held, nodes = _held(snapshot), FreeNodes([], {}, {}, Counter(), Counter())
+    held: dict[str, Counter[str]] = defaultdict(Counter)  # what the lasting pods have taken of each node
+    for pod in snapshot.lasting_pods:
+        held[pod.spec.node_name].update({PODS: 1, **requests.requests(requests.as_running(pod))})
+    nodes = FreeNodes([], {}, {}, Counter(), Counter())
     shapes, node_sets = {run.shape for run in runs}, {run.eligible.names for run in runs}
     group_numbers: dict[bytes, int] = {}
     zones = [each for each in grids.zones if each.metadata.name in grids.signals or each.spec.source.fixed]
@@ -182,14 +182,6 @@ def _free_nodes(snapshot: Snapshot, grids: Grids, runs: Sequence[Run]) -> FreeNo
     return nodes
 
 
-def _held(snapshot: Snapshot) -> dict[str, Counter[str]]:
-    """What the pods that never end have taken of each node."""
-    held: dict[str, Counter[str]] = defaultdict(Counter)
-    for pod in snapshot.lasting_pods:
-        held[pod.spec.node_name].update({PODS: 1, **requests.requests(requests.as_running(pod))})
-    return held
-
-
 def _is_tolerated(node: Node, shapes: Iterable[Shape]) -> bool:
     hard = [taint for taint in node.taints if taint.effect != "PreferNoSchedule"]
     return any(all(map(shape.tolerates, hard)) for shape in shapes)
@@ -216,12 +208,8 @@ def _resource(resource: GridZone | PowerProfile) -> Manifest:
 def _size(shape: Shape) -> Amounts:
     """A pod's requests, in the four resources that a replay knows."""
     asked = shape.requests
-    return {
-        CPU: asked.get(CPU) or shape.nominal_cpu,
-        MEMORY: asked.get(MEMORY, 0),
-        GPU: gpus_in(asked),
-        PODS: 1,
-    }
+    cpu = asked.get(CPU) or shape.nominal_cpu
+    return {CPU: cpu, MEMORY: asked.get(MEMORY, 0), GPU: gpus_in(asked), PODS: 1}
 
 
 def _jobs(sample: Sample, nodes: FreeNodes | None, machines: Machines) -> Iterator[Job]:
@@ -242,10 +230,8 @@ def _job(name: Name, run: Run, nodes: FreeNodes | None, machines: Machines) -> J
         pods, usable = run.pods, [True] * len(machines.names)
     else:
         # A replay starts a job's pods together. More than there is room for would take turns.
-        pods, usable = (
-            min(run.pods, nodes.seats(run)),
-            [node in run.eligible.names for node in machines.names],
-        )
+        pods = min(run.pods, nodes.seats(run))
+        usable = [node in run.eligible.names for node in machines.names]
     if not pods:
         return None
     size = _size(run.shape)
@@ -269,8 +255,12 @@ def _job(name: Name, run: Run, nodes: FreeNodes | None, machines: Machines) -> J
 
 def _rows(replay: Replay, advanced: Callable[[float], None]) -> list[Row]:
     """A row for each workload, with the largest saving first."""
-    savings = _savings(replay, advanced) if replay.scenario.jobs else {}
-    rows = [_row(each, savings.get(each.work.name), replay) for each in replay.samples]
+    savings, rows = _savings(replay, advanced) if replay.scenario.jobs else {}, []
+    for each in replay.samples:
+        name, runs, run = each.work.name, len(each.work.submits), each.longest
+        saving = savings.get(name)
+        because = _why_not_replayed(each, replay) if run.delay and not saving else run.because
+        rows.append(Row(name, runs, run.seconds, run.timed_by, run.is_annotated, because, saving))
     return sorted(rows, key=lambda row: (-row.saving.saved_kg if row.saving else np.inf, row.name))
 
 
@@ -297,21 +287,12 @@ def _savings(replay: Replay, advanced: Callable[[float], None]) -> dict[Name, Sa
     }
 
 
-def _row(sample: Sample, saving: Saving | None, replay: Replay) -> Row:
-    work, longest = sample.work, sample.longest
-    because = _why_not_replayed(sample, replay) if longest.delay and not saving else longest.because
-    return Row(
-        work.name, len(work.submits), longest.seconds, longest.timed_by, longest.is_annotated, because, saving
-    )
-
-
 def _why_not_replayed(sample: Sample, replay: Replay) -> str:
     eligible = sample.longest.eligible
     if not len(sample.work.submits):
         return "it does not run in this year"
-    if not sample.runs or (
-        replay.nodes.seats(sample.longest) if replay.nodes else not sample.longest.is_choosy
-    ):
+    has_room = replay.nodes.seats(sample.longest) if replay.nodes else not sample.longest.is_choosy
+    if has_room or not sample.runs:
         return "the grid data covers none of its runs that may wait"
     if replay.nodes is None:
         return "it cannot run just anywhere, and without the nodes its zone is unknown"

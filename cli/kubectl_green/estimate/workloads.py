@@ -23,8 +23,7 @@ from green_scheduler.core.model.cron import Cron
 from green_scheduler.core.model.decisions import Fault
 from green_scheduler.core.model.deferral import DeferralRequest, EligibleNodes, PodSet, Window
 from green_scheduler.core.model.events import Configured, Event, JobStarted, ObjectSeen, WorkloadSeen
-from green_scheduler.core.model.owner import Chain, Owner, is_batch, stem
-from green_scheduler.core.model.owner_kinds import READABLE_GROUPS
+from green_scheduler.core.model.owner import READABLE_GROUPS, Chain, Owner, is_batch, stem
 from green_scheduler.core.model.reasons import NotDeferred
 from green_scheduler.core.model.selectors import ANYWHERE
 from green_scheduler.core.model.series import DAY, Series
@@ -187,9 +186,8 @@ def _recurring(cron_job: BatchObject, scheduler: Scheduler, year_from: float) ->
         job = cron_job.job_at(submits[index] if len(submits) else year_from)
         return scheduler.check(job.pod(), job.workload)
 
-    return BatchWorkload(
-        Name(metadata.namespace, "CronJob", metadata.name), submits, run_at, is_recurring=True
-    )
+    name = Name(metadata.namespace, "CronJob", metadata.name)
+    return BatchWorkload(name, submits, run_at, is_recurring=True)
 
 
 def _single_runs(snapshot: Snapshot, scheduler: Scheduler) -> Iterator[tuple[Name, Pod, Run]]:

@@ -9,7 +9,7 @@ import yaml
 from green_api.objects.workload import decode
 from green_scheduler.core.model import events
 from green_scheduler.core.model.decisions import Defer, FetchOwner
-from green_scheduler.core.model.owner_kinds import READABLE_GROUPS
+from green_scheduler.core.model.owner import READABLE_GROUPS
 from tests.scheduler.builders import pod, policy, reference_to, thing, workload
 from tests.scheduler.deferral.day import GATE, Day, at, job, task
 from tests.scheduler.deferral.test_windows import FALLING

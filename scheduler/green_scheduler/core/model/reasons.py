@@ -126,6 +126,7 @@ class NotPinned(Code):
 
     INVALID_ANNOTATION = "an annotation is invalid"
     NEVER = "pinning is set to never"
+    RESCUED = "it was bound while no scheduler was running"
     RESTARTS_ALWAYS = "its restartPolicy is Always"
     NO_CPU_LIMIT = "a container has no CPU limit"
     USES_GPU = "it uses a GPU"

@@ -68,9 +68,8 @@ class Ref(NamedTuple):
     @classmethod
     def of(cls, api_version: str | None, kind: str, namespace: str, name: str) -> Self:
         if api_version is None:
-            return cls(
-                next((each for each in WORKLOADS if each.startswith(f"{kind}.")), kind), namespace, name
-            )
+            built_in = (each for each in WORKLOADS if each.startswith(f"{kind}."))
+            return cls(next(built_in, kind), namespace, name)
         return cls(f"{kind}.{api_version.rpartition('/')[0]}".rstrip("."), namespace, name)
 
     @property
@@ -184,14 +183,10 @@ class Target(NamedTuple):
         """
         if self.replicas == before.replicas:
             return self._replace(owner_replicas=before.owner_replicas, restores=before.restores)
-        if self.marks.owner_replicas is not None and self.replicas in _replicas_set(
-            self.ref.kind, self.marks
-        ):
-            awaited = (
-                r
-                for r in before.restores
-                if r.owner_replicas != self.owner_replicas or r in self.marks.restores
-            )
+        marks = self.marks
+        if marks.owner_replicas is not None and self.replicas in _replicas_set(self.ref.kind, marks):
+            wanted = self.owner_replicas
+            awaited = (r for r in before.restores if r.owner_replicas != wanted or r in marks.restores)
             return self._replace(restores=tuple(awaited))
         owner_replicas, restores = after_foreign_write(
             self.replicas, before.owner_replicas, [before.replicas], before.restores, self.floor

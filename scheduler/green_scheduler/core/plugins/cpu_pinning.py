@@ -123,7 +123,7 @@ class CpuPinning(Reserve):
 
     def _choose(self, pod: Pod, settings: Settings, row: int) -> Pin | Unpinned:
         always, processor = settings.pinning == "Always", self.energy.readings.processors.get(row)
-        if because := _why_not_this_pod(pod, settings):
+        if because := _why_not_this_pod(pod, settings, self.cache.policies.is_rescue):
             return Unpinned(because)
         if processor is None:
             return Unpinned(NotPinned.NO_READINGS())
@@ -142,12 +142,14 @@ class CpuPinning(Reserve):
         return Pin(cpus, settings.pinning.lower(), None if np.isnan(warmest) else warmest)
 
 
-def _why_not_this_pod(pod: Pod, settings: Settings) -> Reason | None:
+def _why_not_this_pod(pod: Pod, settings: Settings, is_rescue: bool) -> Reason | None:
     """A pin confines a pod and reserves nothing, so `auto` leaves alone any pod that it could hurt."""
     if settings.complaints:
         return NotPinned.INVALID_ANNOTATION()
     if settings.observe:
         return hands_off(settings.paused)
+    if is_rescue:  # It reads no agents, so it cannot tell which CPUs are cool.
+        return NotPinned.RESCUED()
     if settings.pinning != "Auto":
         return NotPinned.NEVER() if settings.pinning == "Never" else None
     if not pod.shape.runs_to_completion:

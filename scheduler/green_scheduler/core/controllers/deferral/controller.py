@@ -15,6 +15,7 @@ queue of rechecks, and waits behind its gate. Either way:
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from green_api import names
@@ -47,6 +48,8 @@ from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import NotDeferred, Reason
 from green_scheduler.core.model.settings import Settings
 
+_LATEST = attrgetter("latest")
+
 
 @dataclass(eq=False, slots=True)
 class DeferredGroup:
@@ -63,7 +66,7 @@ class DeferredGroup:
     def window(self) -> Window:
         """The tightest of its pods' windows."""
         if self._window is None:
-            self._window = min((window for _, window in self.members.values()), key=_latest)
+            self._window = min((window for _, window in self.members.values()), key=_LATEST)
         return self._window
 
     def request(self) -> DeferralRequest:
@@ -80,7 +83,7 @@ class DeferredGroup:
                 return False
             self._window = self._largest = None
         self.members[pod] = request, window
-        self._window = self._window and min(self._window, window, key=_latest)
+        self._window = self._window and min(self._window, window, key=_LATEST)
         self._largest = self._largest and max(self._largest, request, key=_size)
         return True
 
@@ -90,10 +93,6 @@ class DeferredGroup:
             self._window = None
         if request is self._largest:
             self._largest = None
-
-
-def _latest(window: Window) -> float:
-    return window.latest
 
 
 def _size(request: DeferralRequest) -> tuple[float, ...]:
@@ -119,9 +118,7 @@ class DeferralController(Controller, Admit, PostFilter):
         self._groups: dict[Hashable, DeferredGroup] = {}  # by run
         self._group_of: dict[Pod, DeferredGroup] = {}
         self._group_with: dict[Plan, DeferredGroup] = {}
-        self._reservations = DeadlineReservations(
-            framework.reservations, occupancy, self.sites, self._group_of
-        )
+        self._reservations = DeadlineReservations(framework.reservations, occupancy, self.sites, self._window)
         # The groups whose request the planner has yet to hear, each with the pods that are new or changed.
         self._changed: dict[DeferredGroup, list[Pod]] = {}
         # The pods that wait, each with the start and the latest start that it was last told.
@@ -158,13 +155,13 @@ class DeferralController(Controller, Admit, PostFilter):
     def rejected(self, state: CycleState, is_queued: bool) -> float:
         """Looks after a pod that has a latest start and fits nowhere. Returns when to try it again."""
         (pod, _, settings), now = state.members[0], state.now
-        group, again, setback = self._group_of.get(pod), math.inf, 0.0
+        again, setback = math.inf, 0.0
         if settings.observe:  # A reservation would hold up other pods.
             self._reservations.forget(pod)
-        elif window := group.window if group else self._lapsed_window(pod, settings, now):
+        elif window := self._window(pod) or self._lapsed_window(pod, settings, now):
             if not pod.gang:
                 again = self._reservations.review(pod, settings, window, now)
-                if group and self.cache.policies.order == "Arrival":
+                if pod in self._group_of and self.cache.policies.order == "Arrival":
                     setback = self._reservations.setback(pod, settings, window, now)
             if now < window.latest:  # From its latest start on, no other pod's reservation keeps it out.
                 again = min(again, window.latest)
@@ -173,6 +170,9 @@ class DeferralController(Controller, Admit, PostFilter):
         if self.cache.policies.order == "Arrival":
             state.group.setback = setback
         return again
+
+    def _window(self, pod: Pod) -> Window | None:
+        return group.window if (group := self._group_of.get(pod)) else None
 
     def _lapsed_window(self, pod: Pod, settings: Settings, now: float) -> Window | None:
         """The window of a pod whose latest start had passed before this process saw it."""
@@ -195,9 +195,8 @@ class DeferralController(Controller, Admit, PostFilter):
         while self._ungated:
             # If the pod still waits, then we did not lift its gate: someone wants it to start.
             if (group := self._group_of.get(pod := self._ungated.pop())) and not group.plan.is_released:
-                self.framework.decide(
-                    Ungate(pod.snapshot(), self._release(group, NotDeferred.GATE_LIFTED(), now))
-                )
+                timing = self._release(group, NotDeferred.GATE_LIFTED(), now)
+                self.framework.decide(Ungate(pod.snapshot(), timing))
         for pod, chain in self._rechecks.take(now):
             try:
                 self._recheck(pod, chain, now)
@@ -365,10 +364,8 @@ class DeferralController(Controller, Admit, PostFilter):
         self._reservations.forget(pod)
         if pod.shape.runs_to_completion and (pod.ours or timing or pod.planned_start):
             now, planned = self.framework.now, (timing and timing.start) or pod.planned_start
-            started, runtime = (
-                moment(pod.started) or max(now, pod.created),
-                self.cache.settings_of(pod, now).runtime,
-            )
+            started = moment(pod.started) or max(now, pod.created)
+            runtime = self.cache.settings_of(pod, now).runtime
             # Plans have one run follow another exactly. So a pod that started within a tenth of its run time
             # counts as having started on time, or the moments that a Binding takes would move the next plan.
             if planned and planned <= started + 1 <= planned + runtime / 10 + 1:

@@ -23,19 +23,11 @@ from green_scheduler.core.controllers.deferral.workloads import Dependent, Depen
 from green_scheduler.core.framework.cycle_state import Member
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
+from green_scheduler.core.model import deferral
 from green_scheduler.core.model.decisions import FetchOwner
-from green_scheduler.core.model.deferral import (
-    AUTO_DELAYS,
-    JOB_AUTO_SECONDS,
-    DeferralEligibility,
-    DeferralRequest,
-    PodSet,
-    Window,
-    start_to_finish_by,
-)
+from green_scheduler.core.model.deferral import DeferralEligibility, DeferralRequest, PodSet, Window
 from green_scheduler.core.model.events import JobStarted
-from green_scheduler.core.model.owner import KUEUE_GATE, Chain, Owner, is_batch
-from green_scheduler.core.model.owner_kinds import is_custom
+from green_scheduler.core.model.owner import KUEUE_GATE, Chain, Owner, is_batch, is_custom
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import Common, Limit, NotDeferred, Reason, hands_off
 from green_scheduler.core.model.requests import PODS
@@ -103,7 +95,7 @@ class _Deadline(NamedTuple):
         if self.is_fatal and settings.longest_runtime is None:
             # The run time is a guess, which must not get the run killed. So it keeps half of its time.
             seconds = max(seconds, (self.at - submitted) / 2)
-        return start_to_finish_by(self.at, submitted, seconds)
+        return deferral.start_to_finish_by(self.at, submitted, seconds)
 
 
 class EligibilityRules(Controller):
@@ -116,7 +108,7 @@ class EligibilityRules(Controller):
         self.rechecks = RecheckQueue(framework)
         self._placed_gangs = framework.get(Gangs).placed
         self._progress = Progress(self.cache)
-        self._dependents = Dependents(self.cache, self._progress)
+        self._dependents = Dependents(self.cache, self._progress.started)
         self._full_quotas: dict[str, dict[str, _FullQuota]] = {}  # by namespace, and then by name
         self._runs_seen = 0
         self._shapes = Shapes()
@@ -200,12 +192,12 @@ class EligibilityRules(Controller):
     def _auto_delay(self, request: DeferralRequest, settings: Settings, scheduled: float) -> float:
         """One of `AUTO_DELAYS`. Only a nightly run gets the longest, and a late run costs its family one."""
         job, recurring = request.owners.job, request.owners.recurring
-        rank = AUTO_DELAYS.index(JOB_AUTO_SECONDS) if job else 1
+        rank = deferral.AUTO_DELAYS.index(deferral.JOB_AUTO_SECONDS) if job else 1
         if recurring and (cron := recurring[1].cron) and (period := cron.period(scheduled)):
             slack = period - (settings.longest_runtime or settings.runtime) * (job.waves if job else 1)
-            delays = AUTO_DELAYS if cron.is_night(scheduled) else AUTO_DELAYS[:-1]
+            delays = deferral.AUTO_DELAYS if cron.is_night(scheduled) else deferral.AUTO_DELAYS[:-1]
             rank = sum(0 < delay <= slack for delay in delays)
-        return AUTO_DELAYS[max(rank - self.cache.run_times.was_late(request.family), 0)]
+        return deferral.AUTO_DELAYS[max(rank - self.cache.run_times.was_late(request.family), 0)]
 
     def _deadlines(
         self, request: DeferralRequest, pod_set: PodSet, submitted: float, scheduled: float, now: float
@@ -268,7 +260,7 @@ class EligibilityRules(Controller):
     # Following the cluster.
 
     def owner_has_started(self, pod: Pod) -> bool:
-        return pod.owner is not None and self._progress.owner_has_started(pod.owner.uid)
+        return pod.owner is not None and pod.owner.uid in self._progress.started
 
     def pod_started(self, pod: Pod) -> None:
         """The pod has a node, or was released. From now on no other pod of its run may wait."""
@@ -297,7 +289,7 @@ class EligibilityRules(Controller):
         dependent = Dependent.of_workload(kind, workload, after) if workload and after else None
         self._set_dependent(namespace, name_of(kind, name), dependent)
         if before and not (after and after.uid == before.uid):
-            self._progress.owner_gone(before.uid)
+            self._progress.started.pop(before.uid, None)
         if workload and after and after != before and (job := after.job):
             if job.has_ended:
                 self._progress.time_job(workload, after, job)

@@ -76,9 +76,8 @@ class Observer:
                 if to_observe and settings.observe and not settings.paused:
                     self._observe(pod, to_observe, chain, settings, now)
                 if to_explain:
-                    self._explain(
-                        pod, request_for(to_explain[0], chain, settings, has_started=to_explain[1]), now
-                    )
+                    arrived, has_started = to_explain
+                    self._explain(pod, request_for(arrived, chain, settings, has_started=has_started), now)
 
     def timing(self, pod: Pod, chain: Chain, settings: Settings, now: float) -> Timing:
         """When the pod would have started. A run's pods share one answer, as they would share one plan."""

@@ -2,9 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -38,11 +37,6 @@ _MILLION = 10**6
 _REASON = "node(s) were saving room for a pod that must start soon"
 
 
-class HasWindow(Protocol):
-    @property
-    def window(self) -> Window: ...
-
-
 @dataclass(eq=False)
 class _ReservedRoom(Reservation):
     """Room for one pod on one node. It keeps out only the pods that can still wait themselves."""
@@ -50,14 +44,14 @@ class _ReservedRoom(Reservation):
     pod: Pod
     row: int
     ready_at: float  # when the room is expected to be complete
-    groups: Mapping[Pod, HasWindow]
+    window_of: Callable[[Pod], Window | None]
 
     def __post_init__(self) -> None:
         self.holder, self.priority = self.pod, self.pod.shape.priority
 
     def blocked(self, state: CycleState) -> BlockedNodes | None:
-        group = self.groups.get(state.group.first)
-        if group is None or state.now >= group.window.latest:
+        window = self.window_of(state.group.first)
+        if window is None or state.now >= window.latest:
             return None
         will_have_ended = all(
             pod.shape.runs_to_completion
@@ -67,21 +61,18 @@ class _ReservedRoom(Reservation):
         return None if will_have_ended else BlockedNodes([self.row], _REASON, self.pod.shape.requests)
 
 
+@dataclass
 class DeadlineReservations:
     """A node has at most one. It is not written on the pod as a nomination is, so autoscalers still act."""
 
-    def __init__(
-        self, held: Reservations, occupancy: Occupancy, sites: SiteFinder, groups: Mapping[Pod, HasWindow]
-    ) -> None:
-        """`groups` has the deferred group of each pod that is in one."""
-        self._held = held
-        self._occupancy = occupancy
-        self._sites = sites
-        self._groups = groups
-        self._reserved: dict[Pod, _ReservedRoom] = {}
-        # The work of a pod that waits for room is its requests, spread over its window.
-        self._work: dict[Pod, Counter[str]] = {}
-        self._backlog = Counter[str]()  # the sum of that work
+    _held: Reservations
+    _occupancy: Occupancy
+    _sites: SiteFinder
+    _window_of: Callable[[Pod], Window | None]  # None for a pod that is in no deferred group
+    _reserved: dict[Pod, _ReservedRoom] = field(default_factory=dict)
+    # The work of a pod that waits for room is its requests, spread over its window. The backlog is their sum.
+    _work: dict[Pod, Counter[str]] = field(default_factory=dict)
+    _backlog: Counter[str] = field(default_factory=Counter)
 
     def review(self, pod: Pod, settings: Settings, window: Window, now: float) -> float:
         """Makes, moves or drops the reservation of a pod that fits nowhere. Returns when to do so again."""
@@ -114,7 +105,7 @@ class DeadlineReservations:
             reserved[pod].ready_at = ready_at
         else:
             self._drop(pod)
-            reserved[pod] = _ReservedRoom(pod, row, ready_at, self._groups)
+            reserved[pod] = _ReservedRoom(pod, row, ready_at, self._window_of)
             self._held.hold(reserved[pod])
         return again
 

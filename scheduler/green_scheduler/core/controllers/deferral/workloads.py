@@ -5,7 +5,7 @@ workload names in `depends-on` inherits that workload's deadline.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 from green_api import names
@@ -37,30 +37,27 @@ class Progress:
     def __init__(self, cache: Cache) -> None:
         self._owners = cache.owners
         self._run_times = cache.run_times
-        self._started: dict[str, float] = {}  # by UID: when its first pod started, or infinity until known
+        self.started: dict[str, float] = {}  # by owner's UID: when its first pod started, or else infinity
         # Another scheduler's gang counts as started for as long as it has a pod that we released.
         self._gangs: dict[Gang, int] = {}
         self._gang_of: dict[Pod, Gang] = {}
 
-    def owner_has_started(self, uid: str) -> bool:
-        return uid in self._started
-
     def run_has_started(self, gang: Gang | None, chain: Chain) -> bool:
-        return gang in self._gangs or any(each.uid in self._started for each in chain.run.references)
+        return gang in self._gangs or any(each.uid in self.started for each in chain.run.references)
 
     def start(self, namespace: str, owner: OwnerReference | None, at: str | None = None) -> list[str]:
         """A pod of this owner has a node, or soon will. Returns the owners that had not started before."""
         if owner is None:
             return []
         new = []
-        if owner.uid not in self._started:
+        if owner.uid not in self.started:
             lineage = self._owners.lineage(namespace, owner)
-            new = [each.uid for each in lineage if each.uid not in self._started]
-            self._started |= dict.fromkeys(new, math.inf)
-            while len(self._started) > _MAX_STARTED:
-                del self._started[next(iter(self._started))]
+            new = [each.uid for each in lineage if each.uid not in self.started]
+            self.started |= dict.fromkeys(new, math.inf)
+            while len(self.started) > _MAX_STARTED:
+                del self.started[next(iter(self.started))]
         if at and is_batch(owner, "Job") and (since := moment(at)):
-            self._started[owner.uid] = min(self._started[owner.uid], since)
+            self.started[owner.uid] = min(self.started[owner.uid], since)
         return new
 
     def start_gang(self, pod: Pod) -> None:
@@ -71,9 +68,6 @@ class Progress:
     def pod_gone(self, pod: Pod) -> None:
         if gang := self._gang_of.pop(pod, None):
             adjust(self._gangs, gang, -1)
-
-    def owner_gone(self, uid: str) -> None:
-        self._started.pop(uid, None)
 
     def time_pod(self, pod: EndedPod) -> None:
         """Records how long a pod ran. A Job's pods are timed together, when the Job ends."""
@@ -87,7 +81,7 @@ class Progress:
         """Records how long each wave of a Job that has ended took, and whether the Job was late."""
         status, seconds = workload.status, None
         if ended := moment(status.completion_time):
-            started = self._started.get(owner.uid, math.inf)
+            started = self.started.get(owner.uid, math.inf)
             if started == math.inf and not self._run_times.usual_and_longest(job.family):
                 # The Job's own start includes any wait, so it serves only until a run has been seen.
                 started = moment(status.start_time) or math.inf
@@ -172,13 +166,13 @@ class Need(NamedTuple):
 class Dependents:
     """The graph of `depends-on`. A run must end by the latest start of everything that depends on it."""
 
-    def __init__(self, cache: Cache, progress: Progress) -> None:
+    def __init__(self, cache: Cache, started: Container[str]) -> None:
         self._services = cache.services
         self._run_times = cache.run_times
-        self._progress = progress
+        self._started = started  # the UIDs of the owners whose runs have started
         self._dependents: dict[tuple[str, str], Dependent] = {}  # by namespace and name
         self._needed_by: dict[tuple[str, str], dict[str, None]] = {}  # the dependents of each input
-        self.job_uids: set[str] = set()  # of the dependents that are Jobs
+        self.job_uids: set[str | None] = set()  # of the dependents; None for those that are not Jobs
 
     def __bool__(self) -> bool:
         return bool(self._dependents)
@@ -194,14 +188,14 @@ class Dependents:
             return False
         if before:
             del self._dependents[namespace, name]
-            self.job_uids.discard(before.job_uid or "")
+            self.job_uids.discard(before.job_uid)
             for needed in before.inputs:
                 del self._needed_by[namespace, needed][name]
                 if not self._needed_by[namespace, needed]:
                     del self._needed_by[namespace, needed]
         if dependent:
             self._dependents[namespace, name] = dependent
-            self.job_uids.update(filter(None, [dependent.job_uid]))
+            self.job_uids.add(dependent.job_uid)
             for needed in dependent.inputs:
                 self._needed_by.setdefault((namespace, needed), {})[name] = None
         return True
@@ -230,7 +224,7 @@ class Dependents:
         if (
             asked.get(names.LATENCY_SENSITIVE)
             or self._services.served_by(namespace, dependent.labels, is_batch=dependent.is_batch)
-            or (dependent.job_uid and self._progress.owner_has_started(dependent.job_uid))
+            or dependent.job_uid in self._started
         ):
             return -math.inf
         learned = self._run_times.usual_and_longest(dependent.family)

@@ -206,9 +206,8 @@ class _Ladder:
             each: added_joules(rungs[-1], each) for each in sizes if speed(each) > speed(rungs[-1])
         }:
             lowest = min(costs.values())
-            rungs.append(
-                max(each for each, cost in costs.items() if cost <= lowest + abs(lowest) * _ROUNDING)
-            )
+            cheapest = (each for each, cost in costs.items() if cost <= lowest + abs(lowest) * _ROUNDING)
+            rungs.append(max(cheapest))
         self.throughput, self.watts = speed(sizes[0]), watts(sizes[0])  # On the lowest rung.
         self.gains = np.diff([speed(each) for each in rungs])
         self.joules = np.array([added_joules(*step) for step in pairwise(rungs)])  # For each unit of work.

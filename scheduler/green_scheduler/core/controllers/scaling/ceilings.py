@@ -12,11 +12,10 @@ from zoneinfo import ZoneInfo
 from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec, Day, OffHours, Tier
 from green_api.stored.scalers import MAX_REPLICAS, CeilingState, ReplicaPower, SavedCarbon
 from green_scheduler.core.controllers.scaling.review import GridData, Recommendation, add_saving, add_shifted
-from green_scheduler.core.model.series import Series
+from green_scheduler.core.model.series import DAY, Series
 from green_scheduler.core.model.target import JOB, Target
 
-_LOOKAHEAD_SECONDS = 7 * 86_400.0
-_DAY_SECONDS = 86_400
+_LOOKAHEAD_SECONDS = 7 * DAY
 _ROUNDING = 1e-9
 
 
@@ -38,10 +37,8 @@ class CeilingMode:
         size = self._size(target, state.level, now)
         is_capped = size < target.owner_replicas
         if is_capped and size and target.work.killed_at:
-            return Recommendation.unready(
-                "ActiveDeadline",
-                f"With fewer pods, {target.ref} could be killed by its activeDeadlineSeconds",
-            )
+            danger = f"With fewer pods, {target.ref} could be killed by its activeDeadlineSeconds"
+            return Recommendation.unready("ActiveDeadline", danger)
         change = self._next_change(target, grid.series, size, now)
         return Recommendation(
             True,
@@ -151,7 +148,7 @@ def affordable(
 
 def off_hours(rules: tuple[OffHours, ...], now: float) -> list[tuple[float, float]]:
     """Returns the start and end of each period with no ceiling, from before now until a week ahead."""
-    return _off_hours_around(rules, int(now // _DAY_SECONDS))
+    return _off_hours_around(rules, int(now // DAY))
 
 
 @lru_cache(maxsize=1024)
@@ -160,7 +157,7 @@ def _off_hours_around(rules: tuple[OffHours, ...], day: int) -> list[tuple[float
     for rule in rules:
         zone, start, end = ZoneInfo(rule.time_zone), _since_midnight(rule.start), _since_midnight(rule.end)
         end += timedelta(days=end <= start)
-        today = datetime.fromtimestamp(day * _DAY_SECONDS, zone).date()
+        today = datetime.fromtimestamp(day * DAY, zone).date()
         # These sums are by the wall clock, so they hold on the days on which it is put forward or back.
         for midnight in (datetime.combine(today, time(), zone) + timedelta(days=n) for n in range(-1, 9)):
             if not rule.days or get_args(Day)[midnight.weekday()] in rule.days:

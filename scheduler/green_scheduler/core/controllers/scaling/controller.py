@@ -12,18 +12,17 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from itertools import count
 
 from green_api.objects.others import PodDisruptionBudget
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_scheduler.core.cache.faults import cause_of
 from green_scheduler.core.controllers.scaling.protection import DependentsIndex
-from green_scheduler.core.controllers.scaling.review import Recommendation, WorkloadLocator
+from green_scheduler.core.controllers.scaling.review import Recommendation
 from green_scheduler.core.controllers.scaling.scaler import Scaler
 from green_scheduler.core.controllers.scaling.targets import Targets
 from green_scheduler.core.framework.framework import Framework
-from green_scheduler.core.framework.plugin import Controller, PodMeter
+from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model import events
 from green_scheduler.core.model.decisions import Fault
 from green_scheduler.core.model.target import WORKLOADS, Ref, Target, jobs_to_start, workloads_of
@@ -36,6 +35,9 @@ _JOBS_PER_REVIEW = 10
 _MIN_INTERVAL_SECONDS = 0.1
 # A namespace with no scaler is reviewed this rarely, only so that what we remember of its targets expires.
 _IDLE_SECONDS = 3600.0
+_PAUSED = Recommendation(
+    True, "SchedulerPaused", "The scheduler is paused, so nothing is changed until the pause ends.", {}
+)
 
 
 class ScalingController(Controller):
@@ -45,7 +47,6 @@ class ScalingController(Controller):
         super().__init__(framework)
         self._targets = Targets(framework.decide)
         self._dependents = DependentsIndex(self.cluster, self.cache.services)
-        self._locator = WorkloadLocator(self.cache.pod_counts, self.energy.zones)
         self._scalers: dict[str, dict[str, Scaler]] = {}  # By namespace and name.
         self._scaler_count = 0
         # Until all scalers are known nothing is reviewed, or a target could be given back by mistake.
@@ -100,9 +101,9 @@ class ScalingController(Controller):
         self._under_way.pop(namespace, None)
         if resource:
             before = before if before and before.resource.metadata.uid == resource.metadata.uid else None
-            meters = self.framework.all(PodMeter)
-            scalers[name] = Scaler(resource, before, self._locator, meters, self._targets.powers)
-            self._targets.reset_backoff(target.ref for target in self._targets_of(resource))
+            scalers[name] = Scaler(self.framework, resource, before, self._targets.powers)
+            for target in self._targets_of(resource):
+                self._targets.reset_backoff(target.ref)
         elif not scalers:
             del self._scalers[namespace]
         self._review_soon(namespace)
@@ -130,11 +131,8 @@ class ScalingController(Controller):
     def _targets_of(self, resource: CarbonAwareScaler) -> list[Target]:
         """Returns the scaler's workloads or, for those that an autoscaler drives, that autoscaler."""
         namespace = resource.metadata.namespace
-        autoscalers = self._targets.autoscalers(namespace)
-        return [
-            autoscalers.get(each.ref, each)
-            for each in workloads_of(resource, self._targets.within(namespace))
-        ]
+        autoscalers, targets = self._targets.autoscalers(namespace), self._targets.within(namespace)
+        return [autoscalers.get(each.ref, each) for each in workloads_of(resource, targets)]
 
     # When to review.
 
@@ -211,12 +209,9 @@ class ScalingController(Controller):
         own, metadata, policies = workloads[scaler], scaler.resource.metadata, self.cache.policies
         pod_labels = [each.pod_labels for each in own] or [{}]
         is_observed = any(policies.observes(metadata.namespace, labels) for labels in pod_labels)
-        # While everything is given back nobody reverts our writes, but a write can still be refused.
-        obstacle = self._targets.refusal if is_observed else partial(self._targets.obstacle, now=now)
-        obstacles = {each.ref: why for each in targets if (why := obstacle(each.ref))}
-        fixed = {
-            each.ref for each in targets if is_observed or each.ref in contested or each.ref in obstacles
-        }
+        refs = [each.ref for each in targets]
+        obstacles = {ref: why for ref in refs if (why := self._targets.obstacle(ref, now, is_observed))}
+        fixed = {ref for ref in refs if is_observed or ref in contested or ref in obstacles}
         try:
             # This runs under Observe and a pause too, so that a plan keeps track of the work that is done.
             wanted = self._ask(scaler, own, targets, fixed, now)
@@ -224,16 +219,13 @@ class ScalingController(Controller):
                 wanted = scaler.protect(wanted, own[0], targets[0], self._dependents, now)
         except Exception as error:  # One tenant's numbers must not stop the other scalers.
             self.framework.decide(Fault("scaling", metadata.key, error))
-            wanted = Recommendation.unready(
-                "SchedulerError", f"The scheduler failed on it ({cause_of(error)})"
-            )
+            message = f"The scheduler failed on it ({cause_of(error)})"
+            wanted = Recommendation.unready("SchedulerError", message)
         if is_observed:  # Giving back needs no grid data, so it does not wait for the zone's first answer.
-            wanted = _paused() if policies.is_paused else _observed(wanted)
+            wanted = _PAUSED if policies.is_paused else _observed(wanted)
         if wanted is None:
             return None
-        disputed = {
-            each.ref: target.ref for each, target in zip(own, targets, strict=True) if each.ref in contested
-        }
+        disputed = {each.ref: ref for each, ref in zip(own, refs, strict=True) if each.ref in contested}
         if disputed and not is_observed:
             ref = next(iter(disputed))
             rivals = [rival for rival, theirs in workloads.items() if any(each.ref == ref for each in theirs)]
@@ -272,11 +264,6 @@ def _observed(enforced: Recommendation | None) -> Recommendation:
         [(ref, size)] = enforced.sizes.items()
         message += f" It would set {ref} to {size}."
     return Recommendation(True, "Observing", message, {})
-
-
-def _paused() -> Recommendation:
-    message = "The scheduler is paused, so nothing is changed until the pause ends."
-    return Recommendation(True, "SchedulerPaused", message, {})
 
 
 def _needs_reviews(target: Target) -> bool:

@@ -130,9 +130,8 @@ class DeadlineMode:
         if is_used_up and work.progress is None and not is_job:
             state.finished = now  # Only a Job can say for itself that it has ended.
         if plan.saved_percent is not None and isinstance(grid, GridData):
-            state.saving = SavedCarbon(
-                100, plan.saved_percent, plan.saved_grams and plan.saved_grams * grid.pue
-            )
+            grams = plan.saved_grams and plan.saved_grams * grid.pue
+            state.saving = SavedCarbon(100, plan.saved_percent, grams)
 
         why = PlanReason.CANNOT_MEET if now > goal.finish_by else plan.reason
         reason, message = why.value[0], why.value[1].format(format_time(goal.finish_by))
@@ -156,9 +155,8 @@ class DeadlineMode:
         """Returns the last status, if the work has ended."""
         if not (finish := self._state.finished):
             return None
-        return Recommendation(
-            True, "Finished", "The work has ended.", {}, finish=finish, saving=self._state.saving
-        )
+        saving = self._state.saving
+        return Recommendation(True, "Finished", "The work has ended.", {}, finish=finish, saving=saving)
 
     def _goal(self, target: Target, work: Work, power: ReplicaPower | None) -> Goal:
         spec, deadline, usual = self._spec, self._deadline, max(target.owner_replicas, 1)
@@ -180,14 +178,8 @@ class DeadlineMode:
 
     def _plan(self, goal: Goal, status: WorkStatus, forecast: Series | None, now: float) -> Plan:
         """Returns the last plan for as long as it holds, since planning is most of a review's cost."""
-        inputs = (
-            forecast,
-            status.progress,
-            status.pods_left,
-            goal.finish_by,
-            goal.usual_replicas,
-            goal.min_replicas,
-        )
+        bounds = goal.finish_by, goal.usual_replicas, goal.min_replicas
+        inputs = forecast, status.progress, status.pods_left, bounds
         if self._cached and self._cached[0] == inputs:
             _, replicas, plan = self._cached
             made_at = plan.history.seen
@@ -210,9 +202,8 @@ def make_plan(
     history = history or WorkHistory(now, now, replicas, progress, progress or 0.0, replicas)
     history = advance(history, status, forecast, now, goal.resize_seconds)
     if (profile := _expected_profile(goal, history)) is None:
-        size = (
-            goal.profile.fastest(goal.min_replicas, goal.max_replicas) if goal.profile else goal.max_replicas
-        )
+        least, most = goal.min_replicas, goal.max_replicas
+        size = goal.profile.fastest(least, most) if goal.profile else most
         reason = PlanReason.UNKNOWN_WORK if history.progress is None else PlanReason.LEARNING
         return Plan(reason, [Stage(math.inf, size)], history)
 
@@ -247,9 +238,8 @@ def _choose(
 
     trusted = speed
     if goal.profile and goal.runtime:  # A speed above the stated one may be only a burst of completions.
-        trusted = min(
-            speed, goal.profile.throughput(fastest) / goal.profile.points[0].throughput / goal.runtime
-        )
+        stated = goal.profile.throughput(fastest) / goal.profile.points[0].throughput / goal.runtime
+        trusted = min(speed, stated)
     # This is the last moment from which a slow workload would still be in time at full speed.
     must_hurry_at = goal.finish_by - at_worst / (trusted * _SLOWEST_PACE) - goal.resize_seconds
     if at_worst <= 0 or must_hurry_at - now < max(goal.resize_seconds, _MIN_SLACK_SECONDS):
@@ -285,10 +275,8 @@ def _expected_profile(goal: Goal, history: WorkHistory) -> ScalingProfile | None
     if goal.profile is None and history.progress is not None:
         return _learned_profile(history)
     stated = goal.profile or ScalingProfile([Point(max(goal.usual_replicas, 1), 1)])
-    done, spent = (
-        max((history.progress or 0) - history.first_progress, 0),
-        _work_done(history.reported, stated),
-    )
+    done = max((history.progress or 0) - history.first_progress, 0)
+    spent = _work_done(history.reported, stated)
     if goal.runtime:
         whole = goal.runtime * stated.points[0].throughput
         return stated.scaled((done + _TRUST_IN_RUNTIME) / (spent + _TRUST_IN_RUNTIME * whole))

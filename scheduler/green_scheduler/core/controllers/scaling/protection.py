@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from green_api.objects.others import PodDisruptionBudget
+from green_api.objects.others import BudgetStatus, PodDisruptionBudget
 from green_api.stored.scalers import ProtectionState, ScaleDownStep
 from green_scheduler.core.cache.cache import Services
 from green_scheduler.core.cache.cluster import Cluster
@@ -33,20 +33,18 @@ _FIRST_CALM_SECONDS, _MAX_CALM_SECONDS = 60.0, 3600.0
 
 
 @dataclass(slots=True)
-class DisruptionBudget:
+class _Budget:
     name: str
     selector: Selector
-    allowed: int  # How many pods may be disrupted now.
-    healthy: int
-    desired: int  # How many pods must stay healthy.
-    stepped_at: float = -math.inf  # When any workload that it covers last stepped down.
+    status: BudgetStatus
+    stepped_at: float  # When any workload that it covers last stepped down.
 
 
 class Dependents(NamedTuple):
     """What depends on one workload."""
 
     service: str | None
-    budgets: list[DisruptionBudget]
+    budgets: list[_Budget]
     is_draining: bool  # Whether one of its pods is on a cordoned node.
 
 
@@ -54,21 +52,15 @@ class DependentsIndex:
     def __init__(self, cluster: Cluster, services: Services) -> None:
         self._cluster = cluster
         self._services = services
-        self._budgets: dict[str, dict[str, DisruptionBudget]] = {}  # By namespace and name.
+        self._budgets: dict[str, dict[str, _Budget]] = {}  # By namespace and name.
 
     def set_budget(self, key: str, seen: PodDisruptionBudget | None) -> None:
         namespace, _, name = key.partition("/")
         budgets = self._budgets.setdefault(namespace, {})
         before = budgets.pop(name, None)
         if seen:
-            budgets[name] = DisruptionBudget(
-                name,
-                label_selector(seen.spec.selector),
-                seen.status.disruptions_allowed,
-                seen.status.current_healthy,
-                seen.status.desired_healthy,
-                before.stepped_at if before else -math.inf,
-            )
+            stepped_at = before.stepped_at if before else -math.inf
+            budgets[name] = _Budget(name, label_selector(seen.spec.selector), seen.status, stepped_at)
         elif not budgets:
             del self._budgets[namespace]
 
@@ -143,9 +135,10 @@ def _approach(
         message += f" It stays at {size} for now." * (size > goal)
     for budget in dependents.budgets:
         # A budget with nothing to spare would block a node's drain for as long as the grid is dirty.
-        of_others = max(budget.healthy - (workload.replicas - workload.unready), 0)
-        needed = min(budget.desired - of_others + dependents.is_draining, target.owner_replicas)
-        is_stopped_by_it = size > goal and size == running and not budget.allowed and needed >= size
+        status = budget.status
+        of_others = max(status.current_healthy - (workload.replicas - workload.unready), 0)
+        needed = min(status.desired_healthy - of_others + dependents.is_draining, target.owner_replicas)
+        is_stopped_by_it = goal < size == running and not status.disruptions_allowed and needed >= size
         if needed > size or is_stopped_by_it:
             size, reason = needed, DISRUPTION_BUDGET
             message = (
@@ -165,8 +158,8 @@ def _step_down(
         return running  # The autoscaler has yet to apply the last step, or pods are missing already.
     # Workloads that share a budget take turns, since its status takes a moment to show a step.
     spare = [
-        0 if budget.stepped_at <= now < budget.stepped_at + _STEP_SECONDS else budget.allowed
-        for budget in dependents.budgets
+        0 if each.stepped_at <= now < each.stepped_at + _STEP_SECONDS else each.status.disruptions_allowed
+        for each in dependents.budgets
     ]
     spare = [each - dependents.is_draining for each in spare]
     if (removed := min(running - goal, math.ceil(running * _STEP_SHARE), *spare)) <= 0:

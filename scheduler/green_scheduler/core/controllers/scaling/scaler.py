@@ -1,6 +1,9 @@
 """One CarbonAwareScaler. It keeps the scaler's memory, gathers what a review needs, and asks the mode."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
 
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.stored.scalers import AutoscalerMinimum, ProtectionState, ReplicaPower, Restore, ScalerMemory
@@ -9,21 +12,23 @@ from green_scheduler.core.controllers.scaling.ceilings import CeilingMode
 from green_scheduler.core.controllers.scaling.deadline import DeadlineMode
 from green_scheduler.core.controllers.scaling.pool import PoolMode
 from green_scheduler.core.controllers.scaling.protection import DependentsIndex, protect
-from green_scheduler.core.controllers.scaling.review import (
-    GridData,
-    NoGridData,
-    PowerAverage,
-    Recommendation,
-    WorkloadLocator,
-)
-from green_scheduler.core.framework.plugin import PodMeter
+from green_scheduler.core.controllers.scaling.review import GridData, NoGridData, Recommendation
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import PodEnergy, PodMeter
 from green_scheduler.core.model.decisions import Reviewed
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.selectors import PodQuery, Scope
+from green_scheduler.core.model.series import step_end
 from green_scheduler.core.model.target import JOB, MAX_POOL_JOBS, RESTORE_SECONDS, Ref, Target, target_ref
 
 # After a restart the sizes stay as they are for this long, while the zone's source is asked for data.
 _GRACE_SECONDS = 30.0
 # Of a longer time between two reviews, such as an outage, only this much counts towards a saving.
 _MAX_ELAPSED_SECONDS = 30.0
+# In the mean of a workload's power, a reading's weight falls by a factor of e in this time.
+_FADING_SECONDS = 30.0
+# A pod's first moments say little, since its node's agent may not have listed it yet.
+_MIN_POD_SECONDS = 2.0
 
 
 class Scaler:
@@ -31,19 +36,18 @@ class Scaler:
 
     def __init__(
         self,
+        framework: Framework,
         resource: CarbonAwareScaler,
         before: "Scaler | None",
-        locator: WorkloadLocator,
-        meters: Sequence[PodMeter],
         known_power: Mapping[Ref, ReplicaPower],
     ) -> None:
         self.resource = resource
         self.ref = target_ref(resource)  # None for a pool.
-        self._locator = locator
-        self._meters = meters
+        self._cache, self._zones = framework.cache, framework.energy.zones
+        self._meters = framework.all(PodMeter)
         self._known_power = known_power
         self._memory: ScalerMemory = before._memory if before else ScalerMemory.decode(resource.status.memory)
-        self._averages: dict[str, PowerAverage] = before._averages if before else {}  # By the workload's UID.
+        self._averages: dict[str, _PowerAverage] = before._averages if before else {}  # By UID.
         self._has_modes = False
         self._first_review: float | None = None
         self._last_review: float | None = None
@@ -80,9 +84,7 @@ class Scaler:
         elapsed, power = self._elapsed(now), self._powers([workload], now)[workload.uid]
         self._replicas, memory.power = 0 if workload.work.has_ended else target.size, power
         if self._deadline:
-            wanted = self._deadline.review(
-                workload, target, len(self._locator.pods(workload)), grid, power, now
-            )
+            wanted = self._deadline.review(workload, target, len(self._pods(workload)), grid, power, now)
         elif workload.work.has_ended:
             wanted = Recommendation(True, "Finished", f"The work of {workload.ref} has ended.", {})
         elif isinstance(grid, NoGridData):
@@ -115,7 +117,7 @@ class Scaler:
     ) -> Recommendation:
         """Softens the recommendation if a Service or a disruption budget depends on the workload."""
         if target.ref in wanted.sizes and workload.ref.kind != JOB:
-            dependents = index.of(workload, self._locator.pods(workload))
+            dependents = index.of(workload, self._pods(workload))
             if dependents.service or dependents.budgets:
                 state = self._memory.protection = self._memory.protection or ProtectionState()
                 return protect(state, wanted, workload, target, dependents, now)
@@ -154,11 +156,9 @@ class Scaler:
             memory.generation = metadata.generation
             memory.ceiling.level = memory.deadline.finished = memory.minimum = None
         self._memory = memory
-        created = moment(metadata.creation_timestamp) or 0.0
+        created, deadline = moment(metadata.creation_timestamp) or 0.0, spec.deadline
         self._ceiling = CeilingMode(spec, memory.ceiling)
-        self._deadline = (
-            DeadlineMode(spec, spec.deadline, created, memory.deadline) if spec.deadline else None
-        )
+        self._deadline = DeadlineMode(spec, deadline, created, memory.deadline) if deadline else None
         self._pool = PoolMode(spec, spec.pool, memory.pool) if spec.pool else None
         self._has_modes = True
 
@@ -180,10 +180,44 @@ class Scaler:
     def _locate(self, workloads: Sequence[Target], now: float) -> GridData | NoGridData | None:
         """Returns None while it is still worth waiting for the zone's first answer."""
         self._first_review = self._first_review or now
-        self._grid = grid = self._locator.grid(self.resource.spec.grid_zone, self.zone, workloads, now)
+        self._grid = grid = self._find_grid(workloads, now)
         self._memory.zone = grid.zone or self.zone
         is_awaited = isinstance(grid, NoGridData) and grid.is_awaited
         return None if is_awaited and now < self._first_review + _GRACE_SECONDS else grid
+
+    def _pods(self, workload: Target) -> list[Pod]:
+        """Returns the workload's pods that have a node and are not terminating."""
+        query = PodQuery(workload.pods, (Scope((workload.ref.namespace,)),), living=True)
+        return self._cache.pod_counts.pods(query)
+
+    def _find_grid(self, workloads: Sequence[Target], now: float) -> GridData | NoGridData:
+        named = self.resource.spec.grid_zone
+        zones = {named} if named else self._possible_zones(workloads)
+        if len(zones) > 1:
+            listed = ", ".join(sorted(zones)[:5])
+            return NoGridData("AmbiguousZone", f"The pods can run in {listed}; set gridZone")
+        if (zone := next(iter(zones), None)) not in self._zones.nodes() or zone is None:
+            missing = f"There is no GridZone {named}" if named else "No GridZone covers the workload's nodes"
+            return NoGridData("NoGridData", missing)
+        signal = self._zones.signal(zone)
+        changes_at = step_end(signal.intensity, now) if signal else math.inf
+        if signal is None or (intensity := signal.intensity.at(now)) is None:
+            message = f"The GridZone {zone} has no data for the present"
+            return NoGridData("NoGridData", message, zone, not self._zones.has_answered(zone), changes_at)
+        return GridData(zone, signal.intensity, intensity, self._zones.pue(zone), changes_at)
+
+    def _possible_zones(self, workloads: Sequence[Target]) -> set[str]:
+        """Returns the zones where the pods may run. Of several, those where they do run, or last did."""
+        cluster, nodes = self._cache.cluster, self._zones.nodes()
+        terms = tuple({term for workload in workloads for term in workload.nodes}) or ((),)
+        allowed = cluster.matching_any(terms)
+        if not allowed.any():
+            return set(self._zones.open_to(terms))
+        zones = {zone for zone, mask in nodes.items() if (mask & allowed).any()}
+        if len(zones) < 2:
+            return zones
+        rows = [pod.row for workload in workloads for pod in self._pods(workload)]
+        return {zone for zone in zones if nodes[zone][rows].any()} or (zones & {self.zone or ""}) or zones
 
     def _elapsed(self, now: float) -> float:
         last, self._last_review = self._last_review or now, now
@@ -192,12 +226,36 @@ class Scaler:
     def _powers(self, workloads: Sequence[Target], now: float) -> dict[str, ReplicaPower | None]:
         before, self._averages = self._averages, {}
         for workload in workloads:
-            average = before.get(workload.uid) or PowerAverage(
-                self._meters, self._memory.power if self.ref else None
-            )
+            average = before.get(workload.uid) or _PowerAverage(self._memory.power if self.ref else None)
             if known := self._known_power.get(workload.ref):
                 average.power = known
             else:
-                average.update(self._locator.pods(workload), now)
+                average.update(self._meters, self._pods(workload), now)
             self._averages[workload.uid] = average
         return {uid: average.power for uid, average in self._averages.items()}
+
+
+class _PowerAverage:
+    """A moving average of what one replica of a workload draws. With no pods it keeps its last figure."""
+
+    def __init__(self, power: ReplicaPower | None) -> None:
+        self.power = power
+        self._last: dict[str, PodEnergy] = {}  # By the pod's UID.
+        self._sums = np.zeros(3)  # Of the three fields of a PodEnergy.
+        self._at = -math.inf
+
+    def update(self, meters: Sequence[PodMeter], pods: Iterable[Pod], now: float) -> None:
+        before, self._last = self._last, {}
+        for pod in pods:
+            for meter in meters:
+                if (energy := meter.energy_of(pod)) and _MIN_POD_SECONDS <= energy.seconds < math.inf:
+                    self._last[pod.uid] = energy
+        earlier = [before.get(uid, (0.0, 0.0, 0.0)) for uid in self._last]
+        added = np.subtract([*self._last.values()], earlier).sum(axis=0)
+        if self._last and (seconds := added[-1]) > 0:
+            # A pod that is first seen with a long past must not outweigh all the readings that follow.
+            weight = min(_FADING_SECONDS * len(self._last) / seconds, 1)
+            kept, self._at = math.exp(min(self._at - now, 0) / _FADING_SECONDS), now
+            self._sums = self._sums * kept + added * weight
+            joules, measured, seconds = self._sums.tolist()
+            self.power = ReplicaPower(joules / seconds, measured > joules / 2)

@@ -5,8 +5,9 @@ something, usually a GitOps tool, may keep putting the owner's size back. Fighti
 and again, so after a few reverts we back off, for twice as long each time.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from green_api.stored.scalers import Marks, ReplicaPower, Restore
 from green_api.times import format_time
@@ -19,27 +20,26 @@ _MAX_PAUSE_SECONDS = 3600.0
 _REFUSAL_SECONDS = 10.0
 
 
-class _Backoff(NamedTuple):
-    reverts: int
-    until: float  # When we try again.
+@dataclass(slots=True)
+class _Writes:
+    """How our writes to one target have fared."""
 
-
-class _Refusal(NamedTuple):
-    message: str
-    until: float | None = None  # The next review sets this, since events carry no time.
+    wanted: int | None = None  # The size that we last asked for. None is its owner's size.
+    is_pending: bool = False  # Whether it has a Rescale that could still be carried out.
+    is_reverted: bool = False  # Whether someone has put its owner's size back since the last review.
+    reverts: int = 0
+    backoff_until: float = -math.inf
+    refusal: str | None = None  # What the API server said.
+    retry_at: float | None = None  # The review after a refusal sets this, since events carry no time.
+    restores_expire: float | None = None
 
 
 class Targets:
     def __init__(self, decide: Callable[[Decision], None]) -> None:
         self._decide = decide
         self._by_namespace: dict[str, dict[Ref, Target]] = {}
+        self._writes: dict[Ref, _Writes] = {}  # Every known target has an entry.
         self.powers: dict[Ref, ReplicaPower] = {}  # Only those that an event has stated.
-        self._wanted: dict[Ref, int] = {}
-        self._backoffs: dict[Ref, _Backoff] = {}
-        self._reverted: dict[Ref, None] = {}  # Those that were reverted since the last review.
-        self._refusals: dict[Ref, _Refusal] = {}
-        self._restores_expire: dict[Ref, float] = {}
-        self._unwritten: set[Ref] = set()  # Those with a Rescale that could still be carried out.
 
     def within(self, namespace: str) -> Mapping[Ref, Target]:
         return self._by_namespace.get(namespace, {})
@@ -58,67 +58,59 @@ class Targets:
         """Takes in a new version of a target, and returns whether its namespace needs a review."""
         targets = self._by_namespace.setdefault(ref.namespace, {})
         before = targets.get(ref)
-        self._unwritten.discard(ref)  # A write is conditional on the version, so it can no longer succeed.
         if before and not (target and target.uid == before.uid):
-            del targets[ref]
-            for kept in (self._wanted, self._backoffs, self._reverted, self._refusals, self._restores_expire):
-                kept.pop(ref, None)
+            del targets[ref], self._writes[ref]
             self.powers.pop(ref, None)
             before = None
         if target is None:
             if not targets:
                 del self._by_namespace[ref.namespace]
             return True
-        if before:
-            target = target.following(before)
-            if (target.owner_replicas, target.restores) != (before.owner_replicas, before.restores):
-                self._restores_expire.pop(ref, None)
-        if before and self._wanted.get(ref) == before.size != target.size == before.owner_replicas:
-            self._reverted[ref] = None
-        targets[ref] = target
-        is_news = before is None or before._replace(version=target.version) != target
-        return is_news or not target.is_at(self._wanted.get(ref))
+        writes = self._writes.setdefault(ref, _Writes())
+        writes.is_pending = False  # A write is conditional on the version, so it can no longer succeed.
+        targets[ref] = target = target.following(before) if before else target
+        if before is None:
+            return True
+        if (target.owner_replicas, target.restores) != (before.owner_replicas, before.restores):
+            writes.restores_expire = None
+        writes.is_reverted |= writes.wanted == before.size != target.size == before.owner_replicas
+        return before._replace(version=target.version) != target or not target.is_at(writes.wanted)
 
     def recall(self, ref: Ref, restores: tuple[Restore, ...]) -> None:
         """Takes over what an earlier process remembered of a target that bears nothing of ours."""
-        target = self._by_namespace[ref.namespace][ref]
-        if restores and target.marks == Marks():
-            owner_replicas, restores = after_foreign_write(
-                target.replicas, target.replicas, (), restores, target.floor
-            )
-            self._by_namespace[ref.namespace][ref] = target._replace(
-                owner_replicas=owner_replicas, restores=restores
-            )
+        targets = self._by_namespace[ref.namespace]
+        if restores and (target := targets[ref]).marks == Marks():
+            owned, kept = after_foreign_write(target.replicas, target.replicas, (), restores, target.floor)
+            targets[ref] = target._replace(owner_replicas=owned, restores=kept)
 
     def set_power(self, ref: Ref, watts: float) -> None:
-        if ref in self.within(ref.namespace):
+        if ref in self._writes:
             self.powers[ref] = ReplicaPower(watts, is_measured=False)
 
     def refused(self, ref: Ref, message: str) -> None:
-        if ref in self.within(ref.namespace):
-            self._refusals[ref] = _Refusal(message)
+        if writes := self._writes.get(ref):
+            writes.refusal, writes.retry_at = message, None
 
-    def reset_backoff(self, refs: Iterable[Ref]) -> None:
-        for ref in refs:
-            self._backoffs.pop(ref, None)
-            self._refusals.pop(ref, None)
+    def reset_backoff(self, ref: Ref) -> None:
+        writes = self._writes[ref]
+        writes.reverts, writes.backoff_until, writes.refusal = 0, -math.inf, None
 
     def retry_refused(self) -> None:
         """Makes each refused write due again, as the next one may be a different write."""
-        self._refusals = {ref: refusal._replace(until=0) for ref, refusal in self._refusals.items()}
+        for writes in self._writes.values():
+            writes.retry_at = -math.inf
 
-    def obstacle(self, ref: Ref, now: float) -> tuple[str, str] | None:
-        """Returns a reason and a message if we cannot resize the target for now."""
-        if backoff := self._backoff(ref, now):
+    def obstacle(self, ref: Ref, now: float, is_giving_back: bool) -> tuple[str, str] | None:
+        """Returns a reason and a message if we cannot resize it for now. Nobody reverts a giving back."""
+        if (writes := self._writes.get(ref)) is None:  # It was deleted while its namespace was reviewed.
+            return None
+        if not is_giving_back and _is_backing_off(writes, now):
+            until = format_time(writes.backoff_until)
             return "BackingOff", (
-                f"Something has undone the change to {ref} {backoff.reverts} times, so the scaler backs off"
-                f" until {format_time(backoff.until)}. If it is a GitOps tool, make it ignore the replicas."
+                f"Something has undone the change to {ref} {writes.reverts} times, so the scaler backs off"
+                f" until {until}. If it is a GitOps tool, make it ignore the replicas."
             )
-        return self.refusal(ref)
-
-    def refusal(self, ref: Ref) -> tuple[str, str] | None:
-        refusal = self._refusals.get(ref)
-        return ("Refused", f"{ref} could not be scaled: {refusal.message}") if refusal else None
+        return None if writes.refusal is None else ("Refused", f"{ref} could not be scaled: {writes.refusal}")
 
     def reconcile(
         self, reviewed: Iterable[Target], sizes: Mapping[Ref, int], to_start: Collection[Ref], now: float
@@ -132,56 +124,48 @@ class Targets:
             target = self.within(earlier.ref.namespace).get(ref := earlier.ref)
             if target is None or target.owner_intent != earlier.owner_intent:
                 continue  # Its owner has changed it meanwhile, which brings another review.
-            target = self._expire_restores(target, now)
-            size = None if self._backoff(ref, now) else sizes.get(ref)
-            if size is None:
-                self._wanted.pop(ref, None)
-                target = target.started() if ref in to_start and target.work.is_queued else target
-            else:
-                self._wanted[ref] = size
-            is_settled &= self._set(target, size, now)
+            writes = self._writes[ref]
+            target = self._expire_restores(target, writes, now)
+            writes.wanted = None if _is_backing_off(writes, now) else sizes.get(ref)
+            if writes.wanted is None and ref in to_start and target.work.is_queued:
+                target = target.started()
+            is_settled &= self._write(target, writes, now)
         return is_settled
 
-    def _set(self, target: Target, size: int | None, now: float) -> bool:
-        """Returns whether it is at that size already."""
-        ref, is_there = target.ref, target.is_at(size)
-        if is_there and ref in self._unwritten:
+    def _write(self, target: Target, writes: _Writes, now: float) -> bool:
+        """Asks for the wanted size, unless a write was refused lately. Returns whether all is done."""
+        is_there = target.is_at(writes.wanted)
+        if is_there and writes.is_pending:
             # A Rescale that changes nothing withdraws the last one, which a webhook may be holding up.
-            self._unwritten.remove(ref)
-            self._decide(Rescale(target, size))
-        if self._must_wait(ref, now):
-            return False
+            writes.is_pending = False
+            self._decide(Rescale(target, writes.wanted))
+        if writes.refusal is not None:
+            writes.retry_at = writes.retry_at or now + _REFUSAL_SECONDS
+            if now < writes.retry_at:
+                return False
         if is_there:
-            self._refusals.pop(ref, None)
+            writes.refusal = None
         else:
-            self._unwritten.add(ref)
-            self._decide(Rescale(target, size))
+            writes.is_pending = True
+            self._decide(Rescale(target, writes.wanted))
         return is_there
 
-    def _must_wait(self, ref: Ref, now: float) -> bool:
-        """Whether a write to it was refused too recently to try another."""
-        if (refusal := self._refusals.get(ref)) is None:
-            return False
-        until = now + _REFUSAL_SECONDS if refusal.until is None else refusal.until
-        self._refusals[ref] = refusal._replace(until=until)
-        return now < until
-
-    def _expire_restores(self, target: Target, now: float) -> Target:
+    def _expire_restores(self, target: Target, writes: _Writes, now: float) -> Target:
         """A size that has stood for long enough is the owner's own choice, and nobody will undo it."""
-        if not target.restores or target.is_asleep:
-            return target
-        if now >= self._restores_expire.setdefault(target.ref, now + RESTORE_SECONDS):
-            del self._restores_expire[target.ref]
-            target = self._by_namespace[target.ref.namespace][target.ref] = target._replace(restores=())
+        if target.restores and not target.is_asleep:
+            writes.restores_expire = writes.restores_expire or now + RESTORE_SECONDS
+            if now >= writes.restores_expire:
+                writes.restores_expire = None
+                target = self._by_namespace[target.ref.namespace][target.ref] = target._replace(restores=())
         return target
 
-    def _backoff(self, ref: Ref, now: float) -> _Backoff | None:
-        """Counts a new revert, and returns the backoff if one is in force. A quiet hour resets the count."""
-        backoff = self._backoffs.get(ref)
-        if ref in self._reverted:
-            del self._reverted[ref]
-            reverts = backoff.reverts + 1 if backoff and now < backoff.until + _MAX_PAUSE_SECONDS else 1
-            doublings = min(reverts - _TOLERATED_REVERTS - 1, 10)
-            pause = min(_FIRST_PAUSE_SECONDS * 2**doublings, _MAX_PAUSE_SECONDS) if doublings >= 0 else 0
-            backoff = self._backoffs[ref] = _Backoff(reverts, now + pause)
-        return backoff if backoff and now < backoff.until else None
+
+def _is_backing_off(writes: _Writes, now: float) -> bool:
+    """First counts a new revert, if there is one. A quiet hour resets the count."""
+    if writes.is_reverted:
+        writes.is_reverted = False
+        writes.reverts = writes.reverts + 1 if now < writes.backoff_until + _MAX_PAUSE_SECONDS else 1
+        doublings = min(writes.reverts - _TOLERATED_REVERTS - 1, 10)
+        pause = min(_FIRST_PAUSE_SECONDS * 2**doublings, _MAX_PAUSE_SECONDS) if doublings >= 0 else 0
+        writes.backoff_until = now + pause
+    return now < writes.backoff_until
