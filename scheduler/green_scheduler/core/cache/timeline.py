@@ -64,6 +64,10 @@ class Occupancy:
             self._pods[line], self._line_of[last] = last, line
             self._table[line] = self._table[len(self._pods)]
 
+    def first_end(self) -> float:
+        """When the first pod is expected to end. That is in the past if one is overdue."""
+        return float(self._table[: len(self._pods), _END].min(initial=np.inf))
+
     def leaving(self, rows: Ints, resources: Collection[str]) -> Leaving:
         if len(self._column_of) > 2 * len(self.allocatable()):
             # Most are of resources that no node offers any more. The others are made again when asked for.

@@ -325,6 +325,7 @@ class DeferralController(Controller, Admit, PostFilter):
     # Following the cluster.
 
     def pod_changed(self, pod: Pod, before: Pod | None) -> None:
+        self.planner.room_changed()
         if before is None and pod.observable and (self.framework.has_stepped or not pod.bound):
             self.observer.pod_arrived(pod)
         if pod.bound:
@@ -346,6 +347,7 @@ class DeferralController(Controller, Admit, PostFilter):
             self.framework.decide(Undefer(pod.snapshot()))
 
     def pod_gone(self, pod: Pod) -> None:
+        self.planner.room_changed()
         self._leave(pod)
         self.observer.pod_gone(pod)
         self._reservations.forget(pod)

@@ -61,6 +61,9 @@ the plans, 128 in each step so that binding goes on meanwhile. Three rules keep 
 3. The plans of one step choose at the same time, and may choose the same room. Bookings are made one by one,
    and a plan that finds its room taken chooses again in the next step.
 
+A routine revision is left out if the last one moved no plan, and since then no pod or node has come, gone or
+overstayed. It would find the same room under the same forecast.
+
 If a plan finds no room in its whole window it is released at once, to queue for a node. It would then take
 the room of plans that are more urgent than itself, so those are released with it.
 
@@ -102,8 +105,9 @@ from green_scheduler.core.model.reasons import NotDeferred, Reason
 
 _PLANS_PER_STEP = 128
 _REVISIONS_PER_WINDOW = 48
-# A plan that books no room is revised only to look closer at a long forecast.
-_REVISIONS_WITHOUT_BOOKING = 4
+# A plan that books no room, or whose room does not change, is revised only to look closer at a long forecast
+# and to forget old arrivals.
+_MIN_REVISIONS_PER_WINDOW = 4
 # Routine revisions stay this far apart for each plan, which is about ten times what they take.
 _REST_SECONDS_PER_PLAN = 0.001
 _MIN_REST_SECONDS = 0.25
@@ -130,6 +134,7 @@ class Planner:
         self._snapshot: Snapshot | None = None  # of the latest revision; None if it is out of date
         self._preview: Snapshot | None = None
         self._next_routine = self._rested_at = -math.inf
+        self._calm_until = -math.inf  # Before this time, a routine revision would find nothing new.
 
     # What the planner is told.
 
@@ -160,6 +165,7 @@ class Planner:
         elif plan.site and len(plan.site.zones) == 1:
             timing = timing._replace(zone=plan.site.zones[0][0])
         plan.timing, plan.is_released = timing, True
+        self.room_changed()
         self._waiting.pop(plan, None)
         self._dequeue(plan)
         return timing
@@ -169,6 +175,7 @@ class Planner:
         if plan.booking and self._snapshot and not plan.is_released:
             self._snapshot.timeline.book(plan.booking, -1)
         del self._plans[plan]
+        self.room_changed()
         self._waiting.pop(plan, None)
         self._dequeue(plan)
 
@@ -178,6 +185,11 @@ class Planner:
     def nodes_changed(self) -> None:
         """Nodes may change all the time, so this only brings the next routine revision forward."""
         self._next_routine = min(self._next_routine, self._rested_at)
+        self.room_changed()
+
+    def room_changed(self) -> None:
+        """A pod, a node or a plan has changed, so the next routine revision must not be left out."""
+        self._calm_until = -math.inf
 
     # What it answers.
 
@@ -218,6 +230,8 @@ class Planner:
             return
         plans = list(islice(self._changed, _PLANS_PER_STEP))
         snapshot, latest = self._snapshot, max((plan.window.latest for plan in plans), default=now)
+        if self._next_routine <= now < self._calm_until and not plans:
+            self._schedule_routine(now)
         is_due = now >= self._revise_at() and not self._unrevised
         if is_due or not (snapshot and snapshot.covers(now, latest)):
             snapshot = self._begin_revision(now)
@@ -234,10 +248,15 @@ class Planner:
         """If the last revision was cut short, the plans that it had yet to visit come first."""
         plans = sorted(self._waiting, key=lambda plan: -plan.window.latest)
         self._unrevised |= dict.fromkeys(plans)
-        self._rested_at = now + max(_REST_SECONDS_PER_PLAN * len(plans), _MIN_REST_SECONDS)
-        self._next_routine = max(self._rested_at, now + min(map(_revision_period, plans)))
+        self._schedule_routine(now)
+        longest_calm = min(plan.window.span for plan in plans) / _MIN_REVISIONS_PER_WINDOW
+        self._calm_until = min(now + longest_calm, self._occupancy.first_end())
         self._snapshot = self._take_snapshot(now, max(plans[0].window.latest, now))
         return self._snapshot
+
+    def _schedule_routine(self, now: float) -> None:
+        self._rested_at = now + max(_REST_SECONDS_PER_PLAN * len(self._waiting), _MIN_REST_SECONDS)
+        self._next_routine = max(self._rested_at, now + min(map(_revision_period, self._waiting)))
 
     def _take_snapshot(self, now: float, latest: float) -> Snapshot:
         bookings = [plan.booking for plan in self._plans if plan.booking]
@@ -253,6 +272,7 @@ class Planner:
                 self._dequeue(plan)
                 continue
             if choice.booking != plan.booking:
+                self.room_changed()
                 if not snapshot.rebook(plan.booking, choice, may_refuse=has_booked):
                     continue  # It stays queued, and chooses again in the next step.
                 plan.booking, has_booked = choice.booking, True
@@ -287,12 +307,14 @@ class Planner:
             plan.zoneless_since = None
             return False
         plan.zoneless_since = plan.zoneless_since or now
+        self.room_changed()
         self._next_routine = min(self._next_routine, plan.zoneless_since + _ZONELESS_SECONDS)
         return now < plan.zoneless_since + _ZONELESS_SECONDS
 
     def _settle(self, plan: Plan, choice: Choice, now: float) -> None:
         """Makes the choice the plan's own."""
         is_first, plan.planned_pods = not plan.planned_pods, plan.pods
+        self.room_changed()
         if is_first and choice.site and choice.booking:
             self._arrivals.add(choice.site, choice.booking, plan.window.span, now)
         if not choice.because:
@@ -335,4 +357,4 @@ class Planner:
 
 
 def _revision_period(plan: Plan) -> float:
-    return plan.window.span / (_REVISIONS_PER_WINDOW if plan.booking else _REVISIONS_WITHOUT_BOOKING)
+    return plan.window.span / (_REVISIONS_PER_WINDOW if plan.booking else _MIN_REVISIONS_PER_WINDOW)
