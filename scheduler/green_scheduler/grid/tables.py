@@ -13,8 +13,6 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
-from bs4 import UnicodeDammit
-
 T = TypeVar("T")
 
 _DELIMITERS = ",;\t|"
@@ -57,6 +55,8 @@ def decode(data: bytes) -> Decoded:
     A statistical detector would not do: a table has so few letters that UTF-8 is at times mistaken for
     Windows-1252.
     """
+    from bs4 import UnicodeDammit  # It is slow to import, and many commands read no table.
+
     found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"])
     return Decoded(found.unicode_markup or "", found.original_encoding or "utf-8")
 

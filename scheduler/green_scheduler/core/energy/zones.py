@@ -173,7 +173,8 @@ class Zones:
                 by_supply[position] = cost(1000.0, max(supply.grams_per_kwh, _MIN_GRAMS_PER_KWH), supply.pue)
         costs = by_supply[zone_of]
         known = ~np.isnan(costs)
-        costs[~known] = typical(costs, otherwise=1.0)
+        if not known.all():
+            costs[~known] = typical(costs, otherwise=1.0)
         return Outlook(supplies, costs, zone_of, known)
 
     def _supply(self, grid: Grid, start: float, runtime: float) -> Supply | None:
