@@ -1,6 +1,6 @@
 """The real scheduler, with a placement strategy that raises for any pod of three CPUs."""
 
-from green_scheduler.core.plugins.strategies.emissions import Emissions
+from green_scheduler.core.plugins.strategies import Emissions
 from green_scheduler.main import main
 
 score = Emissions.score

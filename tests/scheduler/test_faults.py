@@ -12,7 +12,7 @@ from green_scheduler.core.controllers.accounting.controller import AccountingCon
 from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.model.decisions import Fault, Hold
 from green_scheduler.core.model.shape import Shape
-from green_scheduler.core.plugins.strategies.emissions import Emissions
+from green_scheduler.core.plugins.strategies import Emissions
 from green_scheduler.core.scheduling.ranking import Ranker
 from tests.scheduler.builders import node, pod, thing
 from tests.scheduler.world import World

@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 
 from green_scheduler.core import engine
-from green_scheduler.core.framework.cluster_events import ClusterEvent
+from green_scheduler.core.framework.cycle_state import ClusterEvent
 from green_scheduler.core.framework.plugin import Admit, PreBind, PreBindError, PreBindWait, Reserve, Wait
 from green_scheduler.core.model import events
 from green_scheduler.core.model.decisions import Bind, Hold

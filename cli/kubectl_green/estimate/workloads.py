@@ -18,11 +18,11 @@ from green_api.objects.pod import Pod
 from green_api.objects.workload import Workload
 from green_api.times import moment
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.model.arrays import Floats, Ints
 from green_scheduler.core.model.cron import Cron
 from green_scheduler.core.model.decisions import Fault
 from green_scheduler.core.model.deferral import DeferralRequest, EligibleNodes, PodSet, Window
 from green_scheduler.core.model.events import Configured, Event, JobStarted, ObjectSeen, WorkloadSeen
+from green_scheduler.core.model.node import Floats, Ints
 from green_scheduler.core.model.owner import READABLE_GROUPS, Chain, Owner, is_batch, stem
 from green_scheduler.core.model.reasons import NotDeferred
 from green_scheduler.core.model.selectors import ANYWHERE

@@ -2,7 +2,7 @@
 
 The engine does no I/O and reads no clock, so the same events at the same times always give the same
 decisions. The operator, the rescue, the replay and `estimate` all run it. This module and `core.model` are
-all that code outside the core may import. To follow a pod through it, read `scheduling/pod_cache.py`,
+all that code outside the core may import. To follow a pod through it, read `scheduling/event_handlers.py`,
 `scheduling/cycle.py` and `scheduling/pending.py`.
 """
 
@@ -22,7 +22,7 @@ from green_scheduler.core.controllers.deferral.controller import DeferralControl
 from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
-from green_scheduler.core.model.decisions import Decision, HoldReason, Statement
+from green_scheduler.core.model.decisions import Decision, HoldReason, Statement, Timing
 from green_scheduler.core.model.deferral import (
     DeferralEligibility,
     DeferralRequest,
@@ -31,15 +31,13 @@ from green_scheduler.core.model.deferral import (
     Window,
 )
 from green_scheduler.core.model.events import Event
-from green_scheduler.core.model.placement import Timing
 from green_scheduler.core.model.pod import NOWHERE, PodSnapshot
 from green_scheduler.core.model.power import NodePower
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.registry import REGISTRY
 from green_scheduler.core.scheduling.cycle import SchedulingCycle
-from green_scheduler.core.scheduling.event_handlers import EventHandlers
+from green_scheduler.core.scheduling.event_handlers import EventHandlers, PodCache
 from green_scheduler.core.scheduling.pending import PendingPods
-from green_scheduler.core.scheduling.pod_cache import PodCache
 from green_scheduler.core.scheduling.queue import SchedulingQueue
 
 _FIRST_PAUSE_SECONDS = 0.1

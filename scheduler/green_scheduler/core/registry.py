@@ -13,15 +13,19 @@ from green_scheduler.core.plugins.admission import ResolveOwners, Supported
 from green_scheduler.core.plugins.architecture import Architecture
 from green_scheduler.core.plugins.backfill import BackfillQueue
 from green_scheduler.core.plugins.cpu_pinning import CpuPinning
-from green_scheduler.core.plugins.declared_features import DeclaredFeatures
 from green_scheduler.core.plugins.exclusive import HostPorts
 from green_scheduler.core.plugins.image_locality import ImageLocality
-from green_scheduler.core.plugins.node_affinity import NamedNodes, NodeAffinity
+from green_scheduler.core.plugins.node_affinity import DeclaredFeatures, NamedNodes, NodeAffinity
 from green_scheduler.core.plugins.node_resources import NodeResourcesFit, ReservationFilter
 from green_scheduler.core.plugins.pod_affinity import PodAffinity, PreferredPodAffinity
-from green_scheduler.core.plugins.strategies.baselines import FirstFit, LeastAllocated, MostAllocated
-from green_scheduler.core.plugins.strategies.emissions import Emissions
-from green_scheduler.core.plugins.strategies.weighted import Topsis, Weighted
+from green_scheduler.core.plugins.strategies import (
+    Emissions,
+    FirstFit,
+    LeastAllocated,
+    MostAllocated,
+    Topsis,
+    Weighted,
+)
 from green_scheduler.core.plugins.taints import Cordon, TaintToleration
 from green_scheduler.core.plugins.topology_spread import TopologySpread
 from green_scheduler.core.plugins.volumes.binding import VolumeBinding

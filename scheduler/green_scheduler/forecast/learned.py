@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.node import Floats
 from green_scheduler.core.model.series import HOUR, Series
 
 # Lengths of time in this module are in hours.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from green_scheduler.core.model.arrays import Floats, Ints
+from green_scheduler.core.model.node import Floats, Ints
 from green_scheduler.core.model.series import Series
 from green_sim.replay.machines import Machines
 from green_sim.replay.run import Schedule

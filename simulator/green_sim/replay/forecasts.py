@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.node import Floats
 from green_scheduler.core.model.series import HOUR, Series, Signal
 from green_scheduler.forecast.learned import Forecaster
 from green_sim.replay.machines import Machines

@@ -10,9 +10,9 @@ from green_api.gpus import NodeGpus, gpus_in
 from green_api.objects.node import Node
 from green_api.plausible import MAX_NODE_CPUS, MAX_NODE_GPUS
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.model.arrays import Floats
 from green_scheduler.core.model.decisions import Fault
 from green_scheduler.core.model.events import Configured, Event
+from green_scheduler.core.model.node import Floats
 from green_scheduler.core.model.requests import CPU, MEMORY, amounts
 from green_scheduler.core.model.series import Series
 from green_sim.replay.fleet import NodeOptions

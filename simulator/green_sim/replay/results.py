@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic.alias_generators import to_camel
 
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.node import Floats, Ints, Mask
 from green_scheduler.core.model.selectors import RACK_LABELS, ZONE
 from green_sim.replay.footprint import JOULES_PER_KWH, Grids, Loads, Placed, idle_loads, power_over_time
 from green_sim.replay.machines import Machines

@@ -382,3 +382,13 @@ def test_after_a_new_plan_the_saving_is_still_against_starting_at_submission():
     day = Day().add(task("p")).until(2).forecast([400, 400, 200, 200, 200, 200, 100] + [400] * 41)
     assert day.planned("p") == 6
     assert "an expected 75% less carbon" in day.until(7).why_then("p")
+
+
+def test_a_pod_whose_binding_is_refused_keeps_none_of_the_room_that_was_saved_for_it():
+    day = Day([300] * 48, *nodes(1, "4"), task("running", None, "3h", cpu="2"))
+    day.add(task("large", "3h", cpu="4")).add(task("long", "9h", "4h"))
+    assert "saving room" in day.why_pending("long")
+    day.withheld = (Bind,)
+    refused = day.delete("running").run(1).all(Bind)[-1].pod
+    day.engine.apply(events.BindFailed(refused.key, refused.uid, "refused", is_blocked=True))
+    assert (refused.name, day.run(1).all(Bind)[-1].pod.name) == ("large", "long")

@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 from green_scheduler.core.cache.columns import Tally
 from green_scheduler.core.cache.pod_counts import PodCountIndex
 from green_scheduler.core.cache.selector_index import SMALL_WORDS, SelectorIndex, Vocabulary, size_of
-from green_scheduler.core.model.arrays import Ints
+from green_scheduler.core.model.node import Ints
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import Term
 

@@ -13,9 +13,8 @@ from green_scheduler.core.cache.pod_counts import PodCountIndex
 from green_scheduler.core.cache.policies import Policies
 from green_scheduler.core.cache.run_times import RunTimes
 from green_scheduler.core.cache.selector_index import SelectorIndex
-from green_scheduler.core.model.arrays import Mask
 from green_scheduler.core.model.installations import Installations
-from green_scheduler.core.model.node import Node, Taint
+from green_scheduler.core.model.node import Mask, Node, Taint
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import Selector, equal_to, label_selector, matches
 from green_scheduler.core.model.settings import Settings
@@ -23,7 +22,7 @@ from green_scheduler.core.model.shape import Shape
 
 
 class Cache:
-    """`scheduling.event_handlers` and `scheduling.pod_cache` keep it current."""
+    """`scheduling.event_handlers` keeps it current."""
 
     def __init__(self, scheduler_name: str, namespace: str, *, is_rescue: bool = False) -> None:
         self.cluster = cluster = Cluster()

@@ -9,8 +9,7 @@ import numpy as np
 from green_api.gpus import gpus_in
 from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.columns import Column, adjust
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
-from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.node import Floats, Ints, Mask, Node
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import CPU, MEMORY, PODS, Amounts
 from green_scheduler.core.model.shape import Shape

@@ -12,8 +12,7 @@ import numpy as np
 
 from green_scheduler.core.cache.columns import Categories, Table, adjust
 from green_scheduler.core.cache.faults import Faults
-from green_scheduler.core.model.arrays import Ints, Mask
-from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.node import Ints, Mask, Node
 from green_scheduler.core.model.pod import NOWHERE, Pod
 from green_scheduler.core.model.selectors import NodeTerms, Requirement, Selector
 

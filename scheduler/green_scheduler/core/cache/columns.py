@@ -7,7 +7,7 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
-from green_scheduler.core.model.arrays import Ints, Mask
+from green_scheduler.core.model.node import Ints, Mask
 
 S = TypeVar("S", bound=np.generic)
 V = TypeVar("V", bound=Hashable)

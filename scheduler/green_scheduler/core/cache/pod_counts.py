@@ -8,7 +8,7 @@ from green_api.objects.others import Namespace
 from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.columns import Tally
 from green_scheduler.core.cache.selector_index import SMALL_WORDS, SelectorIndex, Vocabulary, size_of
-from green_scheduler.core.model.arrays import Floats, Ints
+from green_scheduler.core.model.node import Floats, Ints
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import PodQuery, Requirement, Scope, Term, matches
 

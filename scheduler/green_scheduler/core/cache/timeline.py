@@ -18,7 +18,7 @@ import numpy as np
 
 from green_scheduler.core.cache.capacity import Capacity
 from green_scheduler.core.cache.cluster import Cluster
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.node import Floats, Ints, Mask
 from green_scheduler.core.model.pod import Pod
 
 # The first columns of the table of pods. One for each resource follows.

@@ -15,10 +15,10 @@ from green_api.readings import MAX_PIN_QUOTE, PodReading
 from green_scheduler.core.energy.readings import Processor
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
-from green_scheduler.core.model.arrays import Ints, Mask
 from green_scheduler.core.model.decisions import Repin, Repinned, Unpin
 from green_scheduler.core.model.events import Configured, ReadingTaken
 from green_scheduler.core.model.heat import pin_size, temperature_weight
+from green_scheduler.core.model.node import Ints, Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import Common, NotPinned, hands_off
 from green_scheduler.core.plugins.cpu_pinning import ROOM_UP_TO, CpuPinning, choose, cpus_of

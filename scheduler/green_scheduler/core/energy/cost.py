@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from green_scheduler.core.energy.draw import Draw
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
-from green_scheduler.core.model.placement import Supply
+from green_scheduler.core.model.decisions import Supply
+from green_scheduler.core.model.node import Floats, Ints, Mask
 
 Number = TypeVar("Number", float, Floats)
 

@@ -10,8 +10,7 @@ from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.policies import by_precedence
 from green_scheduler.core.energy.draw import CurveColumns, Draw, Unmetered, rating_of
 from green_scheduler.core.energy.learning import CurveLearner, size_of
-from green_scheduler.core.model.arrays import Floats, Ints
-from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.node import Floats, Ints, Node
 from green_scheduler.core.model.power import NodeModel, typical_model
 from green_scheduler.core.model.selectors import label_selector
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from green_api.resources.power_profile import PowerProfileSpec, WorkloadType
 from green_scheduler.core.cache.columns import Table
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.node import Floats, Ints, Mask
 from green_scheduler.core.model.power import (
     TYPICAL_IDLE_WATTS_PER_CPU,
     TYPICAL_PEAK_WATTS_PER_CPU,

@@ -11,9 +11,8 @@ import numpy as np
 
 from green_api.readings import Cpu, Gpu, Power, Reading
 from green_scheduler.core.cache.cluster import Cluster, Index
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
 from green_scheduler.core.model.heat import DEFAULT_CRITICAL_CELSIUS, coming_heat, core_score, heat
-from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.node import Floats, Ints, Mask, Node
 from green_scheduler.core.model.pod import Pod
 
 UNNUMBERED = -2  # the sensor of a chiplet that the agent gave no number

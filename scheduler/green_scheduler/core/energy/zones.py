@@ -13,9 +13,8 @@ from green_scheduler.core.energy.catalogue.lookup import region_of
 from green_scheduler.core.energy.catalogue.tables import Region
 from green_scheduler.core.energy.cost import Outlook, cost
 from green_scheduler.core.energy.draw import typical
-from green_scheduler.core.model.arrays import Ints, Mask
-from green_scheduler.core.model.node import Node
-from green_scheduler.core.model.placement import Supply
+from green_scheduler.core.model.decisions import Supply
+from green_scheduler.core.model.node import Ints, Mask, Node
 from green_scheduler.core.model.selectors import NodeTerms, label_selector
 from green_scheduler.core.model.series import Series, Signal
 

@@ -1,17 +1,63 @@
-"""What a scheduling cycle works on: a group of pods from the queue, and the state that its plugins share."""
+"""What a scheduling cycle works on: a group of pods, the state that plugins share, and events to wait for."""
 
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from green_scheduler.core.framework.cluster_events import ClusterEvent
-from green_scheduler.core.model.arrays import Ints
+from green_scheduler.core.cache.selector_index import anchor_choices, anchors_of
+from green_scheduler.core.model.decisions import Timing
+from green_scheduler.core.model.node import Ints
 from green_scheduler.core.model.owner import Chain
-from green_scheduler.core.model.placement import Timing
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import Amounts
+from green_scheduler.core.model.selectors import PodQuery
 from green_scheduler.core.model.settings import Settings
+
+
+class ClusterEvent(NamedTuple):
+    """A change that a pod which cannot start may wait for. A wait ends at an event with the same topic.
+
+    A plugin that rejects a pod names the events that could change its mind. Whoever brings one about calls
+    `Framework.announce`. Any hashable value can be a topic, so a new rule needs no entry here.
+    """
+
+    topic: Hashable
+    row: int | None = None  # the node on which it happened, if it matters on that node alone
+
+
+# Every rejected pod waits for a node to change, whatever else it waits for.
+NODE_CHANGED = ClusterEvent("node")
+ROOM_FREED = ClusterEvent("room")
+NAMESPACE_CHANGED = ClusterEvent("namespace")
+RESERVATION_RELEASED = ClusterEvent("reservation")
+
+Movement = Literal["come", "left"]
+
+# A query of more namespaces than this waits for pods of any namespace.
+_FEW_NAMESPACES = 8
+
+
+def pod_left(row: int) -> ClusterEvent:
+    """Some pod has left this node. A preemptor waits for that on its nominated node."""
+    return ClusterEvent(("row", row))
+
+
+def awaiting(movement: Movement, query: PodQuery) -> tuple[ClusterEvent, ...]:
+    """The events to wait for, to hear that a pod which the query may select has come or left."""
+    reach, anchors = query.reach, anchor_choices(query.selector)[0]
+    namespaces = reach if reach and len(reach) <= _FEW_NAMESPACES else (None,)
+    return (
+        NAMESPACE_CHANGED,
+        *(ClusterEvent((movement, each, anchor)) for each in namespaces for anchor in anchors),
+    )
+
+
+def announcing(movement: Movement, pod: Pod) -> list[ClusterEvent]:
+    """The events to announce when this pod has come or left. They match those of `awaiting`."""
+    anchors = anchors_of(pod.labels)
+    return [ClusterEvent((movement, each, anchor)) for each in (pod.namespace, None) for anchor in anchors]
+
 
 # A group that has waited for a cleaner hour counts as this old at its latest start, if it is not older.
 _HEAD_START_SECONDS = 86_400

@@ -7,8 +7,14 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 from green_scheduler.core.cache.cache import Cache
 from green_scheduler.core.energy.energy_model import EnergyModel
-from green_scheduler.core.framework.cluster_events import ClusterEvent, pod_left
-from green_scheduler.core.framework.cycle_state import NO_CYCLE, CycleState, Member, QueuedPodGroup
+from green_scheduler.core.framework.cycle_state import (
+    NO_CYCLE,
+    ClusterEvent,
+    CycleState,
+    Member,
+    QueuedPodGroup,
+    pod_left,
+)
 from green_scheduler.core.framework.plugin import (
     Admit,
     Controller,

@@ -26,11 +26,15 @@ from green_api.objects.workload import Workload
 from green_api.resources.carbon_policy import PlacementStrategy
 from green_scheduler.core.cache.cluster import Index
 from green_scheduler.core.energy.cost import RunCosts
-from green_scheduler.core.framework.cluster_events import NODE_CHANGED, ClusterEvent
-from green_scheduler.core.framework.cycle_state import CycleState, Member, QueuedPodGroup
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.framework.cycle_state import (
+    NODE_CHANGED,
+    ClusterEvent,
+    CycleState,
+    Member,
+    QueuedPodGroup,
+)
 from green_scheduler.core.model.decisions import Bind, HoldReason
-from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.node import Floats, Ints, Mask, Node
 from green_scheduler.core.model.owner import Owner
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import Pending, Reason

@@ -19,8 +19,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from msgspec.structs import replace
 
-from green_scheduler.core.framework.cluster_events import RESERVATION_RELEASED
-from green_scheduler.core.framework.cycle_state import BlockedNodes, CycleState
+from green_scheduler.core.framework.cycle_state import RESERVATION_RELEASED, BlockedNodes, CycleState
 from green_scheduler.core.model.pod import Pod
 
 if TYPE_CHECKING:

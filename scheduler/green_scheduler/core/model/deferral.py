@@ -10,8 +10,8 @@ from typing import NamedTuple, Self, TypeVar
 
 from green_api.gpus import gpus_in
 from green_api.objects.meta import OwnerReference
-from green_scheduler.core.model.arrays import Floats
 from green_scheduler.core.model.decisions import FetchOwner
+from green_scheduler.core.model.node import Floats
 from green_scheduler.core.model.owner import Chain
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import Reason

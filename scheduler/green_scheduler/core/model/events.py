@@ -220,39 +220,14 @@ class RescaleRefused(NamedTuple):
     message: str
 
 
-Event = (
-    Pod
-    | PodGone
-    | Node
-    | NodeGone
-    | ObjectSeen
-    | WorkloadSeen
-    | OwnerFetched
-    | JobStarted
-    | PodReleased
-    | Configured
-    | IntensityKnown
-    | RunsRestored
-    | CurvesRestored
-    | CurvesStored
-    | ReadingTaken
-    | UsageKnown
-    | EstimatesDue
-    | CheckpointRestored
-    | ReceiptsRead
-    | CheckpointDue
-    | WeekRead
-    | TotalsStored
-    | ClockSet
-    | BindFailed
-    | BindUnblocked
-    | EvictionFailed
-    | ScalerSeen
-    | TargetSeen
-    | ScalingSynced
-    | ReplicaPowerKnown
-    | RescaleRefused
+_Objects = (
+    Pod | PodGone | Node | NodeGone | ObjectSeen | WorkloadSeen | OwnerFetched | JobStarted | Configured
 )
+_Readings = IntensityKnown | ReadingTaken | UsageKnown | ReplicaPowerKnown
+_Outcomes = BindFailed | BindUnblocked | EvictionFailed | RescaleRefused | PodReleased
+_Restored = RunsRestored | CurvesRestored | CheckpointRestored | ReceiptsRead | WeekRead
+_Upkeep = EstimatesDue | CheckpointDue | TotalsStored | CurvesStored | ClockSet
+Event = _Objects | _Readings | _Outcomes | _Restored | _Upkeep | ScalerSeen | TargetSeen | ScalingSynced
 
 
 def subject_of(event: Event) -> str:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from green_api import names
 from green_api.times import format_time
-from green_scheduler.core.model.decisions import Bind, Repin, Repinned, Unpin
-from green_scheduler.core.model.placement import Pin, Ranking, Timing, Unpinned
+from green_scheduler.core.model.decisions import Bind, Pin, Ranking, Repin, Repinned, Timing, Unpin, Unpinned
 from green_scheduler.core.model.pod import PodSnapshot
 
 

@@ -6,7 +6,7 @@ The core score is that of Nalbalwar et al., "Thermal Aware Core-Level Scheduling
 import numpy as np
 
 from green_api.resources.power_profile import WorkloadType
-from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.node import Floats
 from green_scheduler.core.model.requests import CPU
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.shape import Shape

@@ -2,13 +2,22 @@
 
 from dataclasses import dataclass
 from sys import intern
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from green_api import names
 from green_api.gpus import NodeGpus
 from green_api.objects import node as api
 from green_scheduler.core.model.requests import CPU, Amounts, amounts
 from green_scheduler.core.model.selectors import NODE_NAME
+
+# Most arrays in the core have one entry for each node. A Mask is then a set of nodes.
+Mask = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+
 
 ARCHITECTURE = "kubernetes.io/arch"
 

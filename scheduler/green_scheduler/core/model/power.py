@@ -7,8 +7,7 @@ import numpy as np
 
 from green_api.plausible import MAX_GIB_PER_CPU, MAX_NODE_CPUS, MAX_NODE_GIB, MAX_NODE_GPUS
 from green_api.resources.power_profile import PowerProfile
-from green_scheduler.core.model.arrays import Floats
-from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.node import Floats, Node
 from green_scheduler.core.model.requests import MEMORY
 
 STEPS = 10

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.node import Floats
 
 _LONE_ROW_SECONDS = 3600.0
 _FOREVER = 1e11

@@ -1,7 +1,6 @@
 """What must hold of any pod before it looks for a node: we understand it, and we know its owners."""
 
-from green_scheduler.core.framework.cluster_events import ClusterEvent
-from green_scheduler.core.framework.cycle_state import CycleState, Member
+from green_scheduler.core.framework.cycle_state import ClusterEvent, CycleState, Member
 from green_scheduler.core.framework.plugin import Admit, Wait
 from green_scheduler.core.model.decisions import FetchOwner
 from green_scheduler.core.model.reasons import Pending

@@ -10,8 +10,7 @@ from green_api import names
 from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.framework.cycle_state import CycleState
 from green_scheduler.core.framework.plugin import Filter, Veto
-from green_scheduler.core.model.arrays import Mask
-from green_scheduler.core.model.node import ARCHITECTURE
+from green_scheduler.core.model.node import ARCHITECTURE, Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import Requirement
 from green_scheduler.core.model.settings import Settings

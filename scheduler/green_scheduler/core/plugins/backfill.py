@@ -30,8 +30,8 @@ from green_scheduler.core.framework.cycle_state import BlockedNodes, CycleState,
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin, PostFilter
 from green_scheduler.core.framework.reservations import Reservation
-from green_scheduler.core.model.arrays import Mask
 from green_scheduler.core.model.events import Configured
+from green_scheduler.core.model.node import Mask
 from green_scheduler.core.model.owner import is_batch
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import RUNTIME_SECONDS

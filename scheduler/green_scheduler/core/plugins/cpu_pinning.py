@@ -12,9 +12,9 @@ from green_scheduler.core.energy.readings import Processor
 from green_scheduler.core.framework.cycle_state import CycleState, Member
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Reserve
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.decisions import Pin, Unpinned
 from green_scheduler.core.model.heat import core_score, pin_size, temperature_weight
-from green_scheduler.core.model.placement import Pin, Unpinned
+from green_scheduler.core.model.node import Floats, Ints, Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import Common, NotPinned, Reason, hands_off
 from green_scheduler.core.model.settings import Settings

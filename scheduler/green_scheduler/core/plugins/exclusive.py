@@ -6,11 +6,10 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from green_scheduler.core.cache.columns import Tallies
-from green_scheduler.core.framework.cluster_events import ClusterEvent
-from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.cycle_state import ClusterEvent, CycleState
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, Veto
-from green_scheduler.core.model.arrays import Mask
+from green_scheduler.core.model.node import Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.shape import ANY_ADDRESS, HostPort

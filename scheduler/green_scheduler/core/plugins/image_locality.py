@@ -9,8 +9,7 @@ from green_api.objects.node import Image
 from green_scheduler.core.framework.cycle_state import CycleState
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import ScorePlugin
-from green_scheduler.core.model.arrays import Floats, Mask
-from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.node import Floats, Mask, Node
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.shape import Shape

@@ -1,12 +1,14 @@
-"""The pod's node selector, and its required and preferred node affinity."""
+"""What a pod asks of its node: a node selector, node affinity, and features of the kubelet."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
+from green_scheduler.core.cache.columns import Categories
 from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, ScorePlugin, Veto, percent_of_highest
-from green_scheduler.core.model.arrays import Floats, Mask
+from green_scheduler.core.model.node import Floats, Mask, Node
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import ANYWHERE, NODE_NAME, Requirement, Selector
 from green_scheduler.core.model.settings import Settings
@@ -51,3 +53,20 @@ class NamedNodes(Filter):
 
 def _names(term: Selector) -> list[set[str]]:
     return [set(each.values) for each in term if (each.key, each.operator) == (NODE_NAME, "In")]
+
+
+class DeclaredFeatures(Filter):
+    """Some fields of a pod work only under a kubelet that lists the feature in `status.declaredFeatures`."""
+
+    is_lasting = True
+
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        self._declared = Categories[tuple[str, ...]](self.cluster.table)
+
+    def node_changed(self, row: int, node: Node | None) -> None:
+        self._declared.set(row, (node and node.declared_features) or None)
+
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        if needed := pod.shape.node_features:
+            yield Veto(~self._declared.where(needed.issubset), "node(s) didn't match Pod's required features")

@@ -3,8 +3,12 @@
 from collections.abc import Iterable
 from functools import partial
 
-from green_scheduler.core.framework.cluster_events import RESERVATION_RELEASED, ROOM_FREED, ClusterEvent
-from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.cycle_state import (
+    RESERVATION_RELEASED,
+    ROOM_FREED,
+    ClusterEvent,
+    CycleState,
+)
 from green_scheduler.core.framework.plugin import Filter, Veto
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import PODS

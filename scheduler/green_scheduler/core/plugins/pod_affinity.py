@@ -9,16 +9,16 @@ import numpy as np
 
 from green_scheduler.core.cache.affinity_terms import AffinityTermIndex, Match
 from green_scheduler.core.cache.pod_counts import WeightedQueries, in_own_domain
-from green_scheduler.core.framework.cluster_events import (
+from green_scheduler.core.framework.cycle_state import (
     NAMESPACE_CHANGED,
     ClusterEvent,
+    CycleState,
     announcing,
     awaiting,
 )
-from green_scheduler.core.framework.cycle_state import CycleState
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, ScorePlugin, Veto, percent_of_highest
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.node import Floats, Ints, Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import PodQuery
 from green_scheduler.core.model.settings import Settings

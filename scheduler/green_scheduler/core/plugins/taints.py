@@ -8,8 +8,7 @@ from green_scheduler.core.cache.columns import Categories
 from green_scheduler.core.framework.cycle_state import CycleState
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, ScorePlugin, Veto, percent_of_highest
-from green_scheduler.core.model.arrays import Floats, Mask
-from green_scheduler.core.model.node import Node, Taint
+from green_scheduler.core.model.node import Floats, Mask, Node, Taint
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
 

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from green_scheduler.core.framework.cluster_events import awaiting
-from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.cycle_state import CycleState, awaiting
 from green_scheduler.core.framework.plugin import Filter, ScorePlugin, Veto
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.node import Floats, Ints, Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import (
     ANYWHERE,

@@ -31,8 +31,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from green_scheduler.core.cache.columns import Column
-from green_scheduler.core.framework.cluster_events import ROOM_FREED
-from green_scheduler.core.framework.cycle_state import QueuedPodGroup
+from green_scheduler.core.framework.cycle_state import ROOM_FREED, QueuedPodGroup
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.node import Node

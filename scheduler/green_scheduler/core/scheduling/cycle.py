@@ -11,8 +11,7 @@
 import math
 
 from green_scheduler.core.cache.faults import cause_of
-from green_scheduler.core.framework.cluster_events import ROOM_FREED, pod_left
-from green_scheduler.core.framework.cycle_state import CycleState, QueuedPodGroup
+from green_scheduler.core.framework.cycle_state import ROOM_FREED, CycleState, QueuedPodGroup, pod_left
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin, Wait
 from green_scheduler.core.model.decisions import EVICTION_SECONDS

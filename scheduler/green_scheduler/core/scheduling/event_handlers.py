@@ -1,25 +1,35 @@
-"""Keeps the cache and the energy model in step with everything but pods, which `pod_cache` follows."""
+"""Keeps the cache and the energy model in step with the API server, and tells the controllers."""
 
 from collections.abc import Iterable
+from copy import copy
 
-from green_api.objects import node as api
+from msgspec.structs import replace
+
 from green_api.objects import others
-from green_api.objects.others import Lease
+from green_api.objects import pod as api
+from green_api.objects.node import Node as SeenNode
+from green_api.objects.others import EndedPod, Lease
 from green_api.times import moment
-from green_scheduler.core.framework.cluster_events import NAMESPACE_CHANGED, NODE_CHANGED, ClusterEvent
+from green_scheduler.core.cache.faults import cause_of
+from green_scheduler.core.framework.cycle_state import NAMESPACE_CHANGED, NODE_CHANGED, ClusterEvent
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller, Plugin
 from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import Bind, Bound, Ended, Rejected
+from green_scheduler.core.model.events import PodGone
 from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.pod import NOWHERE, Pod
+from green_scheduler.core.model.shape import Shape, Shapes
+from green_scheduler.core.scheduling.pending import PendingPods
 
 
 class EventHandlers(Plugin):
-    """The engine makes this first, so any other subscriber to an event finds the cache up to date."""
+    """Follows all but pods. The engine makes it first, so any other subscriber finds the cache up to date."""
 
     def __init__(self, framework: Framework) -> None:
         super().__init__(framework)
         cache, energy = self.cache, self.energy
-        framework.on(api.Node, lambda seen: self._set_node(seen.metadata.name, seen))
+        framework.on(SeenNode, lambda seen: self._set_node(seen.metadata.name, seen))
         framework.on(events.NodeGone, lambda event: self._set_node(event.name, None))
         framework.on(events.WorkloadSeen, self._workload_seen)
         framework.on(events.OwnerFetched, self._owner_fetched)
@@ -35,7 +45,7 @@ class EventHandlers(Plugin):
         framework.watch(others.Service, cache.services.set)
         framework.watch(others.PodDisruptionBudget, cache.disruption_budgets.set)
 
-    def _set_node(self, name: str, seen: api.Node | None) -> None:
+    def _set_node(self, name: str, seen: SeenNode | None) -> None:
         node, created = (Node.of(seen), moment(seen.metadata.creation_timestamp)) if seen else (None, None)
         self.framework.notify(Controller.node_changing, name, name, created, node)
         row = self.cluster.row(name)
@@ -76,3 +86,147 @@ class EventHandlers(Plugin):
         if installations.is_main != was_main:
             for pod in self.cache.pods.values():
                 pod.serves_gate = installations.is_main
+
+
+# Two schedulers can fill the same room at once. The kubelet then fails the second pod with one of these.
+_KUBELET_REJECTIONS = (
+    "OutOf",
+    "NodeAffinity",
+    "NodePorts",
+    "TaintToleration",
+    "TopologyAffinityError",
+    "UnexpectedAdmissionError",
+)
+
+
+class PodCache(Plugin):
+    def __init__(self, framework: Framework) -> None:
+        super().__init__(framework)
+        framework.on(api.Pod, self._seen)
+        framework.on(PodGone, lambda event: self._gone(event.key))
+        framework.watch(EndedPod, self._ended)
+        self._pending = framework.get(PendingPods)
+        self._shapes = Shapes()
+        self._rejected: dict[str, str] = {}  # by key, the UID of each pod that a kubelet has rejected
+
+    def _seen(self, seen: api.Pod) -> None:
+        pod = self.cache.pods.get(key := seen.metadata.key)
+        has_ended = seen.status.phase in ("Succeeded", "Failed")
+        if pod and (has_ended or pod.uid != seen.metadata.uid):
+            self._gone(key)
+        if has_ended:
+            return
+        try:
+            self._store(key, seen)
+        except Exception as error:
+            # If the pod has a node, its requests must still count. If it waits for us, it must say why.
+            self.framework.faults.report("event", key, error)
+            self._store(key, _essentials(seen), defect=cause_of(error))
+
+    def _store(self, key: str, seen: api.Pod, defect: str = "") -> None:
+        pod, shape, before = self.cache.pods.get(key), self._shapes.of(seen), None
+        changed = pod is None or pod.differs_from(seen, shape) or pod.defect != defect
+        if pod is None:
+            pod = self._add(key, seen, shape)
+        elif changed:
+            self._update(pod, before := copy(pod), seen, shape)
+        else:
+            pod.note_status(seen)
+        pod.defect = defect
+        if changed:
+            self.framework.notify(Controller.pod_changed, key, pod, before)
+        else:
+            self.framework.notify(Controller.pod_status_changed, key, pod)
+        if pod.ours and not pod.bound:
+            self._pending.seen(pod, changed=changed)
+
+    def _add(self, key: str, seen: api.Pod, shape: Shape) -> Pod:
+        installations, scheduler = self.cache.installations, seen.spec.scheduler_name
+        pod = self.cache.pods[key] = Pod.of(seen, shape, ours=scheduler == installations.name)
+        pod.serves_gate, pod.observable = installations.is_main, installations.observes(scheduler)
+        if node := seen.spec.node_name:
+            self._place(pod, node)
+            if pod.ours:
+                self.framework.decide(Bound(pod.snapshot(), node, None))
+            self.framework.notify(Controller.pod_bound, key, pod, node, None)
+        elif pod.ours and seen.status.nominated_node_name:
+            self.framework.reservations.nominate(pod, seen.status.nominated_node_name)
+        return pod
+
+    def _update(self, pod: Pod, before: Pod, seen: api.Pod, shape: Shape) -> None:
+        """The indexes count a pod as it is when placed. So a pod that changes leaves its node and returns."""
+        after = copy(pod)
+        after.update(seen, shape)
+        was_on = self.cluster.names[pod.row] if pod.row != NOWHERE else ""
+        node = seen.spec.node_name or was_on
+        if node and (was_on != node or _footprint(before) != _footprint(after)):
+            if was_on:
+                self.framework.remove_pod(pod)
+            pod.update(seen, shape)
+            self._place(pod, node)
+        elif node and before.cpus != after.cpus:  # This helps no waiting pod, so it is not announced.
+            self.cluster.remove(pod)
+            pod.update(seen, shape)
+            self.cluster.place(pod, self.cluster.row(node))
+        else:  # Most often this is our own Binding coming back, which no index need hear of.
+            pod.update(seen, shape)
+        if pod.bound and not before.bound:
+            self._bound(pod, node, self._pending.end(pod))
+
+    def _bound(self, pod: Pod, node: str, bind: Bind | None) -> None:
+        bind = bind if bind and bind.node == node else None  # someone else may have bound it first
+        self.framework.decide(Bound(pod.snapshot(), node, bind))
+        self.framework.notify(Controller.pod_bound, pod.key, pod, node, bind)
+
+    def _place(self, pod: Pod, node: str) -> None:
+        self.framework.place_pod(pod, self.cluster.row(node))
+        if pod.gang:
+            self.framework.announce([ClusterEvent(pod.gang)])
+
+    def _gone(self, key: str) -> None:
+        if (pod := self.cache.pods.pop(key, None)) is None:
+            return
+        self._pending.end(pod)
+        self.framework.notify(Controller.pod_gone, key, pod)
+        if pod.row != NOWHERE:
+            self.framework.remove_pod(pod)
+            self._pending.member_left_node(pod.gang)
+        self.framework.decide(Ended(pod.snapshot()))
+
+    def _ended(self, key: str, pod: EndedPod | None) -> None:
+        """Reports each pod that we bound and its kubelet would not start, once."""
+        reported = self._rejected.pop(key, None)
+        if pod is None or pod.spec.scheduler_name != self.cache.installations.name:
+            return
+        status, uid = pod.status, pod.metadata.uid
+        if status.phase == "Failed" and (
+            status.reason.startswith(_KUBELET_REJECTIONS) or status.message.startswith("Pod was rejected")
+        ):
+            self._rejected[key] = uid
+            # Those that are there before the first step were for an earlier process to report.
+            if reported != uid and self.framework.has_stepped:
+                self.framework.decide(Rejected(key, uid, status.reason, status.message))
+
+
+def _footprint(pod: Pod) -> object:
+    """All that can change in a placed pod, and that a filter reads."""
+    shape = pod.shape
+    return shape.requests, shape.nominal_cpu, shape.nominal_memory, pod.labels, pod.terminating, pod.gang
+
+
+def _essentials(seen: api.Pod) -> api.Pod:
+    """The pod with only its identity, its node, its gates and its requests."""
+    metadata, spec = seen.metadata, seen.spec
+    return api.Pod(
+        replace(metadata, labels={}, annotations={}, owner_references=()),
+        api.PodSpec(
+            scheduler_name=spec.scheduler_name,
+            node_name=spec.node_name,
+            priority=spec.priority,
+            scheduling_gates=spec.scheduling_gates,
+            containers=spec.containers,
+            init_containers=spec.init_containers,
+            resources=spec.resources,
+            overhead=spec.overhead,
+        ),
+    )

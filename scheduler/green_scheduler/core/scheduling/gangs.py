@@ -21,11 +21,10 @@ from green_api.objects.others import EndedPod, PodGroup, VolcanoPodGroup
 from green_api.times import moment
 from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.cache.columns import Tallies, adjust
-from green_scheduler.core.framework.cluster_events import ClusterEvent
-from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.cycle_state import ClusterEvent, CycleState
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Admit, Wait
-from green_scheduler.core.model.arrays import Ints, Mask
+from green_scheduler.core.model.node import Ints, Mask
 from green_scheduler.core.model.owner import Job
 from green_scheduler.core.model.pod import KUEUE_SIZE, Gang, Pod, gang_of
 from green_scheduler.core.model.reasons import Pending, Reason

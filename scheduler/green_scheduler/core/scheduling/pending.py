@@ -14,8 +14,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from green_api import names
-from green_scheduler.core.framework.cluster_events import ClusterEvent
-from green_scheduler.core.framework.cycle_state import CycleState, QueuedPodGroup
+from green_scheduler.core.framework.cycle_state import ClusterEvent, CycleState, QueuedPodGroup
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model.decisions import Bind, Hold, HoldReason, Warn

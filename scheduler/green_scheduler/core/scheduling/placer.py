@@ -10,8 +10,8 @@ from green_scheduler.core.cache.cluster import Trial
 from green_scheduler.core.framework.cycle_state import NO_CYCLE, CycleState, Member
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import FilterResult, Plugin, Rejection
-from green_scheduler.core.model.arrays import Mask
-from green_scheduler.core.model.placement import Ranking
+from green_scheduler.core.model.decisions import Ranking
+from green_scheduler.core.model.node import Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import CPU, MEMORY
 from green_scheduler.core.model.settings import Settings

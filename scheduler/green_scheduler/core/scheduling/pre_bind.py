@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from green_scheduler.core.cache.columns import adjust
-from green_scheduler.core.framework.cluster_events import ClusterEvent
+from green_scheduler.core.framework.cycle_state import ClusterEvent
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin, PreBindError, PreBindWait
 from green_scheduler.core.model.pod import Gang, Pod

@@ -8,13 +8,12 @@ import numpy as np
 
 from green_api.times import parse_time
 from green_scheduler.core.cache.cluster import Trial
-from green_scheduler.core.framework.cluster_events import pod_left
-from green_scheduler.core.framework.cycle_state import CycleState, Member
+from green_scheduler.core.framework.cycle_state import CycleState, Member, pod_left
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, FilterResult, Plugin
-from green_scheduler.core.model.arrays import Mask
 from green_scheduler.core.model.decisions import EVICTION_SECONDS, Preempt
 from green_scheduler.core.model.events import EvictionFailed
+from green_scheduler.core.model.node import Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.plugins.architecture import on_default_architectures

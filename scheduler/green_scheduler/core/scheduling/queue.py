@@ -8,8 +8,7 @@ from itertools import count
 
 from green_api.resources.carbon_policy import QueueOrder
 from green_scheduler.core.cache.cluster import Cluster, Index
-from green_scheduler.core.framework.cluster_events import ClusterEvent
-from green_scheduler.core.framework.cycle_state import QueuedPodGroup
+from green_scheduler.core.framework.cycle_state import ClusterEvent, QueuedPodGroup
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.events import Configured

@@ -13,9 +13,9 @@ from green_scheduler.core.framework.plugin import (
     ScorePlugin,
     StrategyPlugin,
 )
-from green_scheduler.core.model.arrays import Floats, Mask
+from green_scheduler.core.model.decisions import Candidate, Ranking
 from green_scheduler.core.model.heat import temperature_weight
-from green_scheduler.core.model.placement import Candidate, Ranking
+from green_scheduler.core.model.node import Floats, Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import CPU, MEMORY
 from green_scheduler.core.model.selectors import PodQuery, Scope

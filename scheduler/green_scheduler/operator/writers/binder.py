@@ -37,9 +37,8 @@ from green_api.kube.refusals import (
 )
 from green_api.objects.pod import Pod as SeenPod
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.model.decisions import Bind, Hold, PrepareVolumes, ReserveVolume, SelectNode
+from green_scheduler.core.model.decisions import Bind, Hold, Pin, PrepareVolumes, ReserveVolume, SelectNode
 from green_scheduler.core.model.events import BindFailed, Event
-from green_scheduler.core.model.placement import Pin
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.reasons import Common
 from green_scheduler.core.model.volumes import SELECTED_NODE

@@ -10,9 +10,8 @@ from green_api.kube import kinds
 from green_api.kube.client import JSON_PATCH, STRATEGIC_PATCH, ApiError, Client
 from green_api.kube.refusals import ignoring, is_from_admission
 from green_api.times import format_time
-from green_scheduler.core.model.decisions import Hold, Repin
+from green_scheduler.core.model.decisions import Hold, Repin, Timing
 from green_scheduler.core.model.explain import waiting
-from green_scheduler.core.model.placement import Timing
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.reasons import Common
 from green_scheduler.operator.writers.rate_limiter import LATENCY

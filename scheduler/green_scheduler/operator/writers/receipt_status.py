@@ -10,8 +10,7 @@ from typing import assert_never
 from green_api import names
 from green_api.times import format_time
 from green_scheduler.core.model import decisions, explain
-from green_scheduler.core.model.decisions import Basis, Bind, Bound, Statement
-from green_scheduler.core.model.placement import Candidate, Ranking, Timing
+from green_scheduler.core.model.decisions import Basis, Bind, Bound, Candidate, Ranking, Statement, Timing
 from green_scheduler.operator.writers.receipt_queue import BLANK, PodCarbonQueue, Status, Write, reasons
 
 # Who bound a pod in the scheduler's place, by the value of the annotation `bound-by`.

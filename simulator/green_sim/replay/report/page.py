@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from green_api.resources.carbon_policy import CarbonPolicySpec
-from green_scheduler.core.model.arrays import Floats, Mask
+from green_scheduler.core.model.node import Floats, Mask
 from green_sim.replay.compare import compare
 from green_sim.replay.footprint import JOULES_PER_KWH, Grids, Loads, Placed, power_over_time
 from green_sim.replay.policies import BASELINE, BUILT_IN, Policy

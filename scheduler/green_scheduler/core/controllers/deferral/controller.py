@@ -34,16 +34,20 @@ from green_scheduler.core.controllers.deferral.options import Plan
 from green_scheduler.core.controllers.deferral.planner import Planner
 from green_scheduler.core.controllers.deferral.reservations import DeadlineReservations
 from green_scheduler.core.controllers.deferral.sites import SiteFinder
-from green_scheduler.core.framework.cluster_events import RESERVATION_RELEASED, ClusterEvent
-from green_scheduler.core.framework.cycle_state import CycleState, Member
+from green_scheduler.core.framework.cycle_state import (
+    RESERVATION_RELEASED,
+    ClusterEvent,
+    CycleState,
+    Member,
+    QueuedPodGroup,
+)
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Admit, Controller, PostFilter, Wait
-from green_scheduler.core.model.decisions import Defer, Undefer, Ungate, Warn
+from green_scheduler.core.model.decisions import Defer, Timing, Undefer, Ungate, Warn
 from green_scheduler.core.model.deferral import DeferralRequest, Window
 from green_scheduler.core.model.events import Configured, IntensityKnown
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.owner import Chain
-from green_scheduler.core.model.placement import Timing
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import NotDeferred, Reason
 from green_scheduler.core.model.settings import Settings
@@ -170,6 +174,10 @@ class DeferralController(Controller, Admit, PostFilter):
         if self.cache.policies.order == "Arrival":
             state.group.setback = setback
         return again
+
+    def forget(self, group: QueuedPodGroup) -> None:
+        if isinstance(group.key, Pod):
+            self._reservations.release(group.key)
 
     def _window(self, pod: Pod) -> Window | None:
         return group.window if (group := self._group_of.get(pod)) else None

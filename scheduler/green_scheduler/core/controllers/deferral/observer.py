@@ -15,10 +15,9 @@ from green_scheduler.core.controllers.deferral.eligibility import EligibilityRul
 from green_scheduler.core.controllers.deferral.planner import Planner
 from green_scheduler.core.controllers.deferral.rechecks import RecheckQueue
 from green_scheduler.core.framework.framework import Framework
-from green_scheduler.core.model.decisions import Bound, Observed, Ungate, Warn
+from green_scheduler.core.model.decisions import Bound, Observed, Timing, Ungate, Warn
 from green_scheduler.core.model.deferral import DeferralRequest, Window
 from green_scheduler.core.model.owner import Chain
-from green_scheduler.core.model.placement import Timing
 from green_scheduler.core.model.pod import NOWHERE, Pod
 from green_scheduler.core.model.reasons import NotDeferred, Reason
 from green_scheduler.core.model.settings import Settings

@@ -16,9 +16,9 @@ from green_api.resources.carbon_policy import Strategy
 from green_scheduler.core.cache.timeline import Booking, Pool, Timeline
 from green_scheduler.core.controllers.deferral.sites import TIE, EligibleSites, Forecast, Site
 from green_scheduler.core.energy.cost import cost
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
+from green_scheduler.core.model.decisions import Timing
 from green_scheduler.core.model.deferral import DeferralRequest, PodSet, Window, with_overrun
-from green_scheduler.core.model.placement import Timing
+from green_scheduler.core.model.node import Floats, Ints, Mask
 from green_scheduler.core.model.reasons import NotDeferred, Reason
 from green_scheduler.core.model.requests import CPU
 

@@ -99,8 +99,8 @@ from green_scheduler.core.controllers.deferral.sites import SiteFinder
 from green_scheduler.core.controllers.deferral.snapshot import ArrivalRate, Snapshot
 from green_scheduler.core.energy.cost import cost
 from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.model.decisions import ExpectedSaving, Timing
 from green_scheduler.core.model.deferral import DeferralRequest, Window
-from green_scheduler.core.model.placement import ExpectedSaving, Timing
 from green_scheduler.core.model.reasons import NotDeferred, Reason
 
 _PLANS_PER_STEP = 128

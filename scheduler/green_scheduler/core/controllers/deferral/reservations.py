@@ -11,8 +11,8 @@ from green_scheduler.core.cache.timeline import Occupancy
 from green_scheduler.core.controllers.deferral.sites import SiteFinder
 from green_scheduler.core.framework.cycle_state import BlockedNodes, CycleState
 from green_scheduler.core.framework.reservations import Reservation, Reservations
-from green_scheduler.core.model.arrays import Mask
 from green_scheduler.core.model.deferral import PodSet, Window
+from green_scheduler.core.model.node import Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
 
@@ -82,13 +82,13 @@ class DeadlineReservations:
             self._work[pod] = Counter({name: amount * share for name, amount in pod.shape.requests.items()})
             self._backlog += self._work[pod]
         if self._sites.of(pod_set).node_share < _LARGE_SHARE:
-            self._drop(pod)
+            self.release(pod)
             return math.inf
         again = now + max(max(window.span, now - window.submitted) / _REVIEWS_PER_WINDOW, 1)
         nodes = self._sites.suitable_nodes(pod_set)
         queue = self._queue_length(pod, nodes)
         if queue > (_CROWDED if now > window.latest else _OVERLOADED):
-            self._drop(pod)
+            self.release(pod)
             return again
         most = min(_MAX_NODES, math.ceil(np.count_nonzero(nodes) * _MAX_NODE_SHARE))
         if pod not in reserved and len(reserved) >= most:
@@ -100,11 +100,11 @@ class DeadlineReservations:
         is_of_use = queue <= _CROWDED or ready_at <= window.latest
         # If a node has room now, then something other than room is in the pod's way.
         if not (is_needed and is_of_use and now < ready_at < math.inf):
-            self._drop(pod)
+            self.release(pod)
         elif pod in reserved and reserved[pod].row == row:
             reserved[pod].ready_at = ready_at
         else:
-            self._drop(pod)
+            self.release(pod)
             reserved[pod] = _ReservedRoom(pod, row, ready_at, self._window_of)
             self._held.hold(reserved[pod])
         return again
@@ -120,7 +120,7 @@ class DeadlineReservations:
         """The pod no longer waits for room."""
         if (work := self._work.pop(pod, None)) is not None:
             self._backlog -= work
-            self._drop(pod)
+            self.release(pod)
 
     def _queue_length(self, pod: Pod, nodes: Mask) -> float:
         """The share of their windows that the other pods would take on these nodes, in the worst resource."""
@@ -130,6 +130,6 @@ class DeadlineReservations:
             length = max(length, (self._backlog[name] - own) / _MILLION / max(capacity, 1))
         return length
 
-    def _drop(self, pod: Pod) -> None:
+    def release(self, pod: Pod) -> None:
         if room := self._reserved.pop(pod, None):
             self._held.release(room)

@@ -12,8 +12,8 @@ import numpy as np
 from green_api.gpus import NodeGpus, gpus_in
 from green_scheduler.core.cache.timeline import Occupancy, Pool
 from green_scheduler.core.framework.framework import Framework
-from green_scheduler.core.model.arrays import Floats, Ints, Mask
 from green_scheduler.core.model.deferral import EligibleNodes, PodSet
+from green_scheduler.core.model.node import Floats, Ints, Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import Amounts
 from green_scheduler.core.model.series import Series, sample

@@ -11,7 +11,7 @@ from green_scheduler.core.cache.timeline import Booking, Occupancy, Timeline
 from green_scheduler.core.controllers.deferral.options import Batch, Choice, Place, Plan
 from green_scheduler.core.controllers.deferral.sites import EligibleSites, Forecast, Site, SiteFinder, merged
 from green_scheduler.core.energy.zones import Zones
-from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.node import Floats
 from green_scheduler.core.model.reasons import NotDeferred
 
 # The timeline has about this many even steps, and at most this many more at the edges of the forecasts.

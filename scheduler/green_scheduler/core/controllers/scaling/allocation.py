@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from green_scheduler.core.model.arrays import Floats
+from green_scheduler.core.model.node import Floats
 from green_scheduler.core.model.scaling_profile import ScalingProfile
 from green_scheduler.core.model.series import Series, sample
 

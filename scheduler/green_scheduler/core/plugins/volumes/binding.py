@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from green_scheduler.core.framework.cluster_events import NODE_CHANGED, ClusterEvent
-from green_scheduler.core.framework.cycle_state import CycleState, Member
+from green_scheduler.core.framework.cycle_state import NODE_CHANGED, ClusterEvent, CycleState, Member
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, PreBind, PreBindError, PreBindWait, Reserve, Veto
 from green_scheduler.core.model.decisions import PrepareVolumes, ReserveVolume, SelectNode

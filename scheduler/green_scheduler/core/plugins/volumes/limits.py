@@ -14,12 +14,10 @@ from green_api.objects.storage import (
     VolumeAttachment,
 )
 from green_scheduler.core.cache.columns import Column, adjust
-from green_scheduler.core.framework.cluster_events import ClusterEvent
-from green_scheduler.core.framework.cycle_state import CycleState
+from green_scheduler.core.framework.cycle_state import ClusterEvent, CycleState
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, Plugin, Veto
-from green_scheduler.core.model.arrays import Floats, Mask
-from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.node import Floats, Mask, Node
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.volumes import MIGRATED, Attachable

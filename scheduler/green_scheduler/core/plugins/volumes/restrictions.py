@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from green_scheduler.core.framework.cycle_state import CycleState
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, Veto
-from green_scheduler.core.model.arrays import Mask
+from green_scheduler.core.model.node import Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import NodeTerms, Requirement
 from green_scheduler.core.model.settings import Settings

@@ -10,10 +10,10 @@ from green_api.objects import storage as api
 from green_api.quantities import nanos
 from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.cache.columns import adjust
-from green_scheduler.core.framework.cluster_events import ClusterEvent
+from green_scheduler.core.framework.cycle_state import ClusterEvent
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin
-from green_scheduler.core.model.arrays import Ints, Mask
+from green_scheduler.core.model.node import Ints, Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import (
     ANYWHERE,
