@@ -2,10 +2,16 @@
 
 import inspect
 import logging
+import sys
 
+import pygal
 import pytest
 
 from tests import shared_data
+
+# pygal installs an import hook for its map plugins that lacks `find_spec`, on which pytest's collection
+# fails.
+sys.meta_path[:] = [hook for hook in sys.meta_path if not isinstance(hook, pygal.PluginImportFixer)]
 
 
 @pytest.fixture(autouse=True)
