@@ -112,9 +112,9 @@ async def gather(cluster: Cluster, namespace: str | None = None) -> Status:
 
 
 async def _find_savings(cluster: Cluster, namespace: str | None, now: float) -> Savings | None:
-    """Sums the stored totals or, for a tenant who may not read those, its own PodCarbons.
+    """Sums the stored totals, or the PodCarbons of a tenant who may not read those.
 
-    Returns None if nothing is recorded yet.
+    None if there are none.
     """
     try:
         return await _by_totals(cluster, namespace, now)

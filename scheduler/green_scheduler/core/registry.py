@@ -1,7 +1,4 @@
-"""The rules and the controllers.
-
-To add one, write its file and list it here; `docs/extending.md` shows how.
-"""
+"""The rules and the controllers. To add one, list it here, as `docs/extending.md` shows."""
 
 from green_scheduler.core.controllers.accounting.controller import AccountingController
 from green_scheduler.core.controllers.deferral.controller import DeferralController

@@ -32,10 +32,7 @@ class Match(NamedTuple):
 
 
 class _Held:
-    """One term under one number, with the nodes of the pods that have it.
-
-    Unlike a term, it is cheap to hash.
-    """
+    """One term under one number, with the nodes of its pods. Unlike a term, it is cheap to hash."""
 
     def __init__(self, term: Term, number: int, tally: Tally) -> None:
         self.term, self.number, self.tally = term, number, tally

@@ -50,10 +50,7 @@ class Capacity(Index):
                 self._withdraw(name)
 
     def _withdraw(self, name: str) -> None:
-        """Drops the columns of a resource that no node offers now.
-
-        Some plugins name one after each device.
-        """
+        """Drops the columns of a resource that no node offers now, since some are named after one device."""
         del self._free[name]
         for priority, columns in self._requested.items():
             if column := columns.pop(name, None):

@@ -43,10 +43,7 @@ class Owners:
         return before, self._watched.get((kind, key))
 
     def fetched(self, uid: str, workload: Workload | None, forbidden: str = "") -> bool:
-        """Stores the answer to a FetchOwner, and returns whether it differs.
-
-        A failed read keeps the old one.
-        """
+        """Stores the answer to a FetchOwner, and returns whether it is new. A failed read changes nothing."""
         if (fetch := self._fetches.get(uid)) is None:
             return False
         before, fetch.answered = (fetch.answered, fetch.owner), True

@@ -80,10 +80,7 @@ class Occupancy:
         return Leaving(table[:, _ROW].astype(np.intp), table[:, _END], table[:, columns], table[:, _PLANNED])
 
     def room_at(self, pod: Pod, nodes: Mask, now: float) -> Floats:
-        """When the pod would fit on each node, if no other pod came.
-
-        Infinity if never, and outside `nodes`.
-        """
+        """When the pod would fit on each of the nodes if no other came. Infinity if never, and elsewhere."""
         if not self._is_offered(pod):
             return np.full(len(nodes), np.inf)
         resources = pod.shape.requests
@@ -168,10 +165,7 @@ class Occupancy:
 
 
 def _freeing(leaving: Leaving, ends: Floats) -> tuple[Ints, Floats, Floats]:
-    """Sorts the pods by node and end.
-
-    Returns their rows, their ends, and all that each node has freed by then.
-    """
+    """Each pod's row and end, sorted by those, and all that its node has freed by that end."""
     order = np.lexsort((ends, leaving.rows))
     rows, sizes = leaving.rows[order], leaving.sizes[order]
     freed = sizes.cumsum(axis=0)

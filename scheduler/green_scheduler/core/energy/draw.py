@@ -112,10 +112,7 @@ class _Ends:
 
 
 class CurveColumns:
-    """Each node's idle and peak watts as learned or from the catalogue.
-
-    `draw` lays PowerProfiles over them.
-    """
+    """Each node's idle and peak watts, as learned or from the catalogue. `draw` adds PowerProfiles."""
 
     def __init__(self, table: Table) -> None:
         self._cpus, self._rating = table.column(np.float64, 1), table.column(np.float64, 1)
@@ -171,9 +168,6 @@ class CurveColumns:
 
 
 def rating_of(spec: PowerProfileSpec, work: WorkloadType) -> float | None:
-    """The node's speed at that work.
-
-    A profile that gives watts replaces the catalogue, so its default is 1.
-    """
+    """The node's speed at that work. It is 1 if the profile gives watts, and so replaces the catalogue."""
     rating: float | None = getattr(spec.performance, work) or spec.performance.cpu
     return rating or (None if spec.peak_watts is None else 1.0)

@@ -29,10 +29,7 @@ def heat(celsius: Floats, critical: Floats) -> Floats:
 
 
 def coming_heat(package_watts: float | None, cores: int) -> float:
-    """The heat to add for a package's power, which its sensors will show in a minute.
-
-    Unknown counts as half.
-    """
+    """The heat that a package's power will add to its sensors within a minute. Unknown counts as half."""
     share = 0.5 if package_watts is None else min(package_watts / cores / _FULL_WATTS_PER_CORE, 1)
     return _HEAT_OF_FULL_POWER * share
 

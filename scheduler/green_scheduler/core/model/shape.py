@@ -197,18 +197,12 @@ class Shapes:
 
 
 def _is_disk(volume: api.Volume) -> bool:
-    """Whether it is an inline disk.
-
-    Any other volume is a claim, which stays with the pod, or matters to no rule.
-    """
+    """Whether it is an inline disk. A claim stays with the pod, and other volumes matter to no rule."""
     return not (volume.persistent_volume_claim or volume.ephemeral or volume == api.Volume(name=volume.name))
 
 
 def _bound(pod: api.Pod) -> api.PodSpec:
-    """A bound pod's spec, less what only mattered for finding a node.
-
-    A DaemonSet's pods then share a shape.
-    """
+    """A bound pod's spec, less what served only to find a node, so that a DaemonSet's pods share a shape."""
     return replace(
         requests.as_running(pod),
         node_name="",

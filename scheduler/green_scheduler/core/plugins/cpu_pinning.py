@@ -175,10 +175,7 @@ def _why_not_this_node(processor: Processor, size: int, always: bool) -> Reason 
 
 @lru_cache(maxsize=1024)
 def cpus_of(annotation: str) -> frozenset[int]:
-    """The CPUs in a pod's annotation.
-
-    A user may have mangled it: that gives none, and the agent reports it.
-    """
+    """The CPUs in a pod's annotation, or none if a user has mangled it. The agent reports that."""
     try:
         return cpusets.parse(annotation)
     except ValueError:

@@ -19,10 +19,7 @@ _FULL_SCORE_BYTES_PER_CONTAINER = 1000 * 2**20
 
 
 class ImageLocality(ScorePlugin):
-    """It follows images by itself.
-
-    They change with every pull, and in `Node` that would wake waiting pods.
-    """
+    """Images are kept apart from `Node`, where every pull would count as a change and wake waiting pods."""
 
     weight = 1
 
@@ -63,10 +60,7 @@ class ImageLocality(ScorePlugin):
         return np.floor(100 * np.clip((present - _NEGLIGIBLE_BYTES) / span, 0, 1))
 
     def bytes_to_pull(self, shape: Shape) -> Floats:
-        """What each node would have to pull.
-
-        An image that no node has is left out, as its size is unknown.
-        """
+        """The bytes that each node lacks. An image that no node has is left out, as its size is unknown."""
         missing = np.zeros(self.cluster.table.size)
         for name in sorted(self._rows.keys() & shape.images):
             missing += float(self._bytes[name]) * ~self._holders(name)

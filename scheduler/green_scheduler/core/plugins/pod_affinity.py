@@ -94,10 +94,7 @@ class PodAffinity(Filter):
         return in_own_domain(self.cluster, topology, counts) > 0
 
     def _holding_all_repelled(self, topology: str, queries: WeightedQueries, pod: Pod) -> Mask:
-        """The nodes where evictions could help.
-
-        Victims come from one node, which must hold all the pods in the way.
-        """
+        """The nodes that hold all the pods in the way in their domain, since victims come from one node."""
         in_the_way = in_own_domain(self.cluster, topology, self._pod_counts.weighted_tally(queries).counts())
         return self._pod_counts.evictable(queries, pod) >= in_the_way
 

@@ -289,10 +289,7 @@ class Backlog:
         return member.group
 
     def _refill(self, now: float) -> None:
-        """Tops up the allowance.
-
-        The time that a miss took is charged too, as preemption can make one slow.
-        """
+        """Tops up the allowance, and charges the time that a miss took, since preemption can be slow."""
         seconds = max(now - self._refilled, 0)
         rate = -_COST_PER_SECOND_MISSED if self._has_just_missed else _MISSES_PER_SECOND
         self._allowance = min(max(self._allowance + seconds * rate, -_MAX_COST), _MAX_ALLOWANCE)

@@ -50,10 +50,7 @@ class GangHistory:
     lost_members: bool = False  # whether some were gone before this process could see how they ended
 
     def end_run(self) -> None:
-        """Forgets the run.
-
-        Its pods stay known, so that a late event about one does not count for the next.
-        """
+        """Forgets the run, but not its pods, so that a late event about one does not count for the next."""
         if self.owners:
             self.outcomes = dict.fromkeys(self.outcomes, "deleted")
             self.owners, self.succeeded, self.lost_members = set(), 0, False
@@ -269,10 +266,7 @@ def _preferring(racks: Mask, preferred: Mask) -> Mask:
 
 
 def _layout(cluster: Cluster) -> _Layout:
-    """Numbers the racks.
-
-    Rack names may repeat between zones, and a zone's nodes without one count as a rack.
-    """
+    """Numbers the racks, whose names may repeat between zones. A zone's nodes without one count as a rack."""
     labels = (cluster.label(key) for key in RACK_LABELS)
     racks = next((label for label in labels if label.code_of), cluster.label(RACK_LABELS[0]))
     pairs, rack_of_row = np.unique(

@@ -158,10 +158,7 @@ class Attachments(Plugin):
         self._stale.clear()
 
     def _set_mounted(self, node: str, volumes: set[Attachable]) -> None:
-        """Records the disks that a node's pods mount.
-
-        Pods can reach one disk by different claims, or inline.
-        """
+        """Records the disks that a node's pods mount, each once, whether by several claims or inline."""
         for volume in self._mounted.pop(node, ()):
             self._nodes_mounting[volume].remove(node)
             if not self._nodes_mounting[volume]:
