@@ -15,20 +15,12 @@ from green_api.kube.client import ApiError
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.readings import Reading
-from green_scheduler.operator.inputs.agents import (
-    FAULTS,
-    Fetch,
-    agent_port,
-    agent_session,
-    body_of,
-    fetcher,
-    read_agent,
-)
+from green_scheduler.operator.inputs import agents
 from kubectl_green.cluster import Cluster, ForbiddenError
 
 _MAX_CONCURRENT_READS = 25
 _PROXY_TIMEOUT = aiohttp.ClientTimeout(total=4)
-_FAULTS = (*FAULTS, ApiError)
+_FAULTS = (*agents.FAULTS, ApiError)
 
 
 class NoReading(NamedTuple):
@@ -76,7 +68,7 @@ class Agents:
             async with semaphore:
                 return node.metadata.name, await self._read(session, node)
 
-        async with agent_session() as session:
+        async with agents.agent_session() as session:
             return dict(await asyncio.gather(*map(read_one, self.nodes)))
 
     async def _read(self, session: aiohttp.ClientSession, node: Node) -> Reading | NoReading:
@@ -87,18 +79,18 @@ class Agents:
         elif pod:
             result = NoReading("its agent's pod has not started")
         if isinstance(result, NoReading) and (url := node.metadata.annotations.get(names.AGENT_URL)):
-            return await self._try(name, fetcher(session, url))
+            return await self._try(name, agents.fetcher(session, url))
         return result
 
-    async def _try(self, node: str, fetch: Fetch) -> Reading | NoReading:
+    async def _try(self, node: str, fetch: agents.Fetch) -> Reading | NoReading:
         try:
-            return await read_agent(node, fetch)
+            return await agents.read_agent(node, fetch)
         except _FAULTS as error:
             if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
                 return NoReading(f"you may not get pods/proxy in {self.cluster.scheduler_namespace}", True)
             return NoReading(f"its agent cannot be read: {str(error)[:200] or 'timed out'}")
 
     async def _by_proxy(self, pod: Pod) -> bytearray:
-        path = kinds.PODS.path(f"{pod.metadata.key}:{agent_port(pod)}", "proxy") + names.READINGS_PATH
+        path = kinds.PODS.path(f"{pod.metadata.key}:{agents.agent_port(pod)}", "proxy") + names.READINGS_PATH
         async with self.cluster.client.open("GET", path, timeout=_PROXY_TIMEOUT) as response:
-            return await body_of(response)
+            return await agents.body_of(response)

@@ -6,19 +6,8 @@ from zoneinfo import ZoneInfo
 from pydantic import Field
 
 from green_api.kube import kinds
+from green_api.resources import common
 from green_api.resources.carbon_policy import Duration
-from green_api.resources.common import (
-    READY_COLUMNS,
-    Column,
-    ConfigurationStatus,
-    LabelSelector,
-    Model,
-    Name,
-    Resource,
-    Timestamp,
-    checked_by,
-    rules,
-)
 from green_api.resources.grid_source import GramsPerKwh
 
 _MODES = ("tiers", "deadline", "budget", "pool")
@@ -26,12 +15,14 @@ _API_VERSION = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z0-9]+$"
 
 Replicas = Annotated[int, Field(ge=0, le=100_000)]
 Positive = Annotated[float, Field(gt=0, le=1e15)]
-Period = Annotated[Duration, Field(json_schema_extra=rules(("self.matches('[1-9]')", "must be above 0")))]
+Period = Annotated[
+    Duration, Field(json_schema_extra=common.rules(("self.matches('[1-9]')", "must be above 0")))
+]
 Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 TimeOfDay = Annotated[str, Field(max_length=8, pattern="^(([01]?[0-9]|2[0-3])(:[0-5][0-9]){1,2}|24:00)$")]
 
 
-class Tier(Model):
+class Tier(common.Model):
     """A ceiling, for intensities above the tier before and up to this one's."""
 
     up_to_grams_per_kwh: GramsPerKwh
@@ -40,7 +31,7 @@ class Tier(Model):
     """The most replicas in it."""
 
 
-class OffHours(Model):
+class OffHours(common.Model):
     """A part of each week."""
 
     days: Annotated[tuple[Day, ...], Field(max_length=7)] = ()
@@ -53,7 +44,7 @@ class OffHours(Model):
     """Such as Europe/Berlin. The default is UTC."""
 
 
-class ProfilePoint(Model):
+class ProfilePoint(common.Model):
     """How the workload runs at one size."""
 
     replicas: Annotated[Replicas, Field(ge=1, le=1024)]
@@ -64,10 +55,10 @@ class ProfilePoint(Model):
     """What they draw together. Absent: every replica draws the same."""
 
 
-class Deadline(Model):
+class Deadline(common.Model):
     """Finish some work in time with the fewest grams: more replicas in clean hours, none in dirty ones."""
 
-    model_config = checked_by(
+    model_config = common.checked_by(
         (
             "!has(self.profile) || self.profile.map(point, point.replicas).isSorted()"
             " && self.profile.all(a, self.profile.exists_one(b, a.replicas == b.replicas))",
@@ -80,7 +71,7 @@ class Deadline(Model):
         ),
     )
 
-    finish_by: Timestamp
+    finish_by: common.Timestamp
     """When the work must be done, in RFC 3339."""
     runtime: Period | None = None
     """How long all of the work takes, such as 6h: at the first size of the profile, or with no profile at
@@ -92,17 +83,17 @@ class Deadline(Model):
     the deadline if that is less."""
 
 
-class Budget(Model):
+class Budget(common.Model):
     """Run the most replicas whose power stays within so many grams an hour."""
 
     grams_per_hour: Positive
     """For all of the replicas together."""
 
 
-class Pool(Model):
+class Pool(common.Model):
     """Share GPUs among the namespace's training Jobs, running the hungriest in the cleanest hours."""
 
-    job_selector: LabelSelector = LabelSelector()
+    job_selector: common.LabelSelector = common.LabelSelector()
     """The Jobs, by their own labels. Absent or empty: all that ask for GPUs."""
     gpus: Annotated[int, Field(ge=1, le=100_000)]
     """How many GPUs they may hold together."""
@@ -110,7 +101,7 @@ class Pool(Model):
     """How often the order of the Jobs is taken again. The default is 30m."""
 
 
-class TargetRef(Model):
+class TargetRef(common.Model):
     """The workload to scale, in the scaler's own namespace."""
 
     api_version: Annotated[str, Field(max_length=317, pattern=_API_VERSION)] | None = None
@@ -118,14 +109,14 @@ class TargetRef(Model):
     kind: Annotated[str, Field(max_length=63, pattern="^[A-Za-z][A-Za-z0-9]*$")] = "Deployment"
     """Deployment, the default, StatefulSet or Job; or a kind with a scale subresource that the cluster's
     CarbonPolicy lists in limits.scalableKinds."""
-    name: Name
+    name: common.Name
     """Its name."""
 
 
-class CarbonAwareScalerSpec(Model):
+class CarbonAwareScalerSpec(common.Model):
     """What to scale, and by exactly one of tiers, deadline, budget and pool."""
 
-    model_config = checked_by(
+    model_config = common.checked_by(
         (
             f"[{', '.join(f'has(self.{mode})' for mode in _MODES)}].exists_one(given, given)",
             "set exactly one of tiers, deadline, budget and pool",
@@ -150,7 +141,7 @@ class CarbonAwareScalerSpec(Model):
     )
 
     scale_target_ref: TargetRef | None = None
-    grid_zone: Name | None = None
+    grid_zone: common.Name | None = None
     """The GridZone to follow. Needed only where the target's nodes do not settle it."""
     min_replicas: Replicas | None = None
     """No ceiling or plan goes lower. The default is 0, at which a Job is suspended. In a pool, the fewest
@@ -178,7 +169,7 @@ class CarbonAwareScalerSpec(Model):
         return None
 
 
-class CarbonAwareScalerStatus(ConfigurationStatus):
+class CarbonAwareScalerStatus(common.ConfigurationStatus):
     """What the scaler does, and expects to do."""
 
     grid_zone: str | None = None
@@ -187,11 +178,11 @@ class CarbonAwareScalerStatus(ConfigurationStatus):
     """The intensity there now."""
     replicas: int | None = None
     """The target's replicas, or its autoscaler's maximum; 0 for a suspended Job. For a pool, its pods."""
-    next_change: Timestamp | None = None
+    next_change: common.Timestamp | None = None
     """When the replicas are next expected to change."""
     next_replicas: int | None = None
     """What they change to."""
-    expected_finish: Timestamp | None = None
+    expected_finish: common.Timestamp | None = None
     """Under deadline, when the work is expected to be done."""
     progress_percent: float | None = None
     """Under deadline, how much of the work is reported done."""
@@ -206,22 +197,22 @@ class CarbonAwareScalerStatus(ConfigurationStatus):
     """What the scheduler needs in order to carry on after a restart. Its format is not an interface."""
 
 
-class CarbonAwareScaler(Resource):
+class CarbonAwareScaler(common.Resource):
     """Scales a workload, or shares GPUs among Jobs, by the carbon intensity of the grid."""
 
     api = kinds.SCALERS
     namespaced = True
     columns = (
-        Column("Target", "string", ".spec.scaleTargetRef.name"),
-        Column("Zone", "string", ".status.gridZone", wide=True),
-        Column("g/kWh", "number", ".status.gramsPerKwh"),
-        Column("Replicas", "integer", ".status.replicas"),
-        Column("Next change", "string", ".status.nextChange"),
-        Column("To", "integer", ".status.nextReplicas", wide=True),
-        Column("Expected finish", "string", ".status.expectedFinish"),
-        Column("Saving%", "number", ".status.savingPercent"),
-        Column("Saved(g)", "number", ".status.savedGrams", wide=True),
-        *READY_COLUMNS,
+        common.Column("Target", "string", ".spec.scaleTargetRef.name"),
+        common.Column("Zone", "string", ".status.gridZone", wide=True),
+        common.Column("g/kWh", "number", ".status.gramsPerKwh"),
+        common.Column("Replicas", "integer", ".status.replicas"),
+        common.Column("Next change", "string", ".status.nextChange"),
+        common.Column("To", "integer", ".status.nextReplicas", wide=True),
+        common.Column("Expected finish", "string", ".status.expectedFinish"),
+        common.Column("Saving%", "number", ".status.savingPercent"),
+        common.Column("Saved(g)", "number", ".status.savedGrams", wide=True),
+        *common.READY_COLUMNS,
     )
 
     spec: CarbonAwareScalerSpec

@@ -5,27 +5,18 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from green_api.kube import kinds
-from green_api.resources.common import (
-    READY_COLUMNS,
-    Column,
-    ConfigurationStatus,
-    LabelSelector,
-    Model,
-    Priority,
-    Resource,
-    Timestamp,
-)
+from green_api.resources import common
 from green_api.resources.grid_source import GramsPerKwh, Source
 
 ForecastSource = Literal["Source", "Learned", "SourceAndLearned", "None"]
 
 
-class GridZoneSpec(Model):
+class GridZoneSpec(common.Model):
     """Which nodes draw from the zone, and how clean it is."""
 
-    node_selector: LabelSelector | None = None
+    node_selector: common.LabelSelector | None = None
     """The zone's nodes. Absent: every node that no other zone claims."""
-    priority: Priority = 0
+    priority: common.Priority = 0
     """Of several zones that select a node, the highest priority wins, then the first name."""
     pue: Annotated[float, Field(ge=1, le=10)] | None = None
     """Power usage effectiveness: the site's energy over its servers' energy. The default is the
@@ -39,21 +30,21 @@ class GridZoneSpec(Model):
     source: Source
 
 
-class ForecastStep(Model):
+class ForecastStep(common.Model):
     """One step of the forecast, which holds until the next."""
 
-    time: Timestamp
+    time: common.Timestamp
     """When it begins."""
     grams_per_kwh: float | None = None
     """Its intensity. Absent in a gap, and in the last step, which only marks the end."""
 
 
-class GridZoneStatus(ConfigurationStatus):
+class GridZoneStatus(common.ConfigurationStatus):
     """The zone as the scheduler sees it."""
 
     grams_per_kwh: float | None = None
     """The intensity now. Absent when no data covers the present."""
-    observed_at: Timestamp | None = None
+    observed_at: common.Timestamp | None = None
     """When that intensity began to hold."""
     renewable_percent: float | None = None
     """The renewable share now, where the source gives one."""
@@ -61,7 +52,7 @@ class GridZoneStatus(ConfigurationStatus):
     """The kind of intensity."""
     forecast_source: ForecastSource | None = None
     """Whether the forecast is the source's own, learned from the zone's history, or one after the other."""
-    forecast_until: Timestamp | None = None
+    forecast_until: common.Timestamp | None = None
     """Where the forecast ends."""
     forecast_error_percent: float | None = None
     """The mean absolute percentage error of past forecasts, up to a day ahead. Absent until known."""
@@ -76,21 +67,21 @@ class GridZoneStatus(ConfigurationStatus):
     """How many nodes draw from this zone."""
 
 
-class GridZone(Resource):
+class GridZone(common.Resource):
     """The electricity that some nodes draw."""
 
     api = kinds.GRID_ZONES
     namespaced = False
     columns = (
-        Column("g/kWh", "number", ".status.gramsPerKwh"),
-        Column("Renewable%", "number", ".status.renewablePercent"),
-        Column("Signal", "string", ".status.signal"),
-        Column("Forecast", "string", ".status.forecastSource"),
-        Column("Error%", "number", ".status.forecastErrorPercent"),
-        Column("History(h)", "integer", ".status.historyHours", wide=True),
-        Column("PUE", "number", ".spec.pue"),
-        Column("Nodes", "integer", ".status.nodes"),
-        *READY_COLUMNS,
+        common.Column("g/kWh", "number", ".status.gramsPerKwh"),
+        common.Column("Renewable%", "number", ".status.renewablePercent"),
+        common.Column("Signal", "string", ".status.signal"),
+        common.Column("Forecast", "string", ".status.forecastSource"),
+        common.Column("Error%", "number", ".status.forecastErrorPercent"),
+        common.Column("History(h)", "integer", ".status.historyHours", wide=True),
+        common.Column("PUE", "number", ".spec.pue"),
+        common.Column("Nodes", "integer", ".status.nodes"),
+        *common.READY_COLUMNS,
     )
 
     spec: GridZoneSpec

@@ -5,26 +5,16 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from green_api.kube import kinds
-from green_api.resources.common import (
-    READY_COLUMNS,
-    Column,
-    ConfigurationStatus,
-    LabelSelector,
-    Model,
-    Priority,
-    Resource,
-    checked_by,
-    rules,
-)
+from green_api.resources import common
 
 WorkloadType = Literal["cpu", "memory", "io", "gpu"]
 Watts = Annotated[float, Field(ge=0, le=1_000_000)]
 # A rule, since for a whole number the API server cuts `minimum: 0.001` down to 0.
-_ABOVE_ZERO = rules(("self >= 0.001", "must be at least 0.001"))
+_ABOVE_ZERO = common.rules(("self >= 0.001", "must be at least 0.001"))
 Rating = Annotated[float, Field(ge=0.001, le=1000, json_schema_extra=_ABOVE_ZERO)]
 
 
-class Performance(Model):
+class Performance(common.Model):
     """Work per CPU-second, by a pod's workload-type annotation. 1 is typical."""
 
     cpu: Rating | None = None
@@ -37,10 +27,10 @@ class Performance(Model):
     """For GPU-bound work."""
 
 
-class PowerProfileSpec(Model):
+class PowerProfileSpec(common.Model):
     """What some nodes draw, and how much work they do for it."""
 
-    model_config = checked_by(
+    model_config = common.checked_by(
         ("has(self.idleWatts) == has(self.peakWatts)", "give both idleWatts and peakWatts, or neither"),
         (
             "!has(self.idleWatts) || !has(self.peakWatts) || self.peakWatts >= self.idleWatts",
@@ -56,9 +46,9 @@ class PowerProfileSpec(Model):
         ),
     )
 
-    node_selector: LabelSelector = LabelSelector()
+    node_selector: common.LabelSelector = common.LabelSelector()
     """The nodes that it describes. Absent or empty: all."""
-    priority: Priority = 0
+    priority: common.Priority = 0
     """Of several profiles that select a node, the highest priority wins, then the first name."""
     idle_watts: Watts | None = None
     """What one whole node draws with nothing running, its GPUs left out."""
@@ -75,23 +65,23 @@ class PowerProfileSpec(Model):
     performance: Performance = Performance()
 
 
-class PowerProfileStatus(ConfigurationStatus):
+class PowerProfileStatus(common.ConfigurationStatus):
     """The profile as the scheduler sees it."""
 
     nodes: int | None = None
     """How many nodes it describes."""
 
 
-class PowerProfile(Resource):
+class PowerProfile(common.Resource):
     """The power curve and performance of one kind of node."""
 
     api = kinds.POWER_PROFILES
     namespaced = False
     columns = (
-        Column("Idle W", "number", ".spec.idleWatts"),
-        Column("Peak W", "number", ".spec.peakWatts"),
-        Column("Nodes", "integer", ".status.nodes"),
-        *READY_COLUMNS,
+        common.Column("Idle W", "number", ".spec.idleWatts"),
+        common.Column("Peak W", "number", ".spec.peakWatts"),
+        common.Column("Nodes", "integer", ".status.nodes"),
+        *common.READY_COLUMNS,
     )
 
     spec: PowerProfileSpec

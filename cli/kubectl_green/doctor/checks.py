@@ -25,20 +25,9 @@ from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_api.times import parse_time
 from green_scheduler.operator.leader.preflight import NEEDED
+from kubectl_green import installation
 from kubectl_green.cluster import Cluster, ForbiddenError, UnavailableError, explained
 from kubectl_green.formatting import counted, first_few, sentence
-from kubectl_green.installation import (
-    GATED,
-    UNSEEN,
-    Configuration,
-    Leader,
-    PendingPod,
-    describe_pause,
-    find_mode,
-    find_pause,
-    find_pending,
-    readiness,
-)
 
 Level = Literal["ok", "unchecked", "warning", "fault"]
 
@@ -59,7 +48,7 @@ class Checkup:
     cluster: Cluster
     namespace: str | None
     now: float
-    leader: Leader
+    leader: installation.Leader
     report: LeaderReport | None
 
     def logs(self, program: str = _PROGRAM) -> str:
@@ -242,11 +231,11 @@ async def _is_allowed(cluster: Cluster, account: str, verb: str, kind: Kind, par
 
 
 async def check_mode(checkup: Checkup) -> AsyncIterator[Finding]:
-    if pause := await find_pause(checkup.cluster, checkup.now):
+    if pause := await installation.find_pause(checkup.cluster, checkup.now):
         advice = "Nothing is delayed, pinned or scaled meanwhile. To end it, run: kubectl green resume"
-        yield Finding("warning", describe_pause(pause, checkup.now), advice)
+        yield Finding("warning", installation.describe_pause(pause, checkup.now), advice)
     else:
-        yield Finding("ok", str(await find_mode(checkup.cluster)))
+        yield Finding("ok", str(await installation.find_mode(checkup.cluster)))
 
 
 async def check_zones(checkup: Checkup) -> AsyncIterator[Finding]:
@@ -257,7 +246,7 @@ async def check_zones(checkup: Checkup) -> AsyncIterator[Finding]:
         return
     for finding in _readiness_findings(checkup, found, "GridZones"):
         yield finding
-    ready = [zone for zone in found if readiness(zone).ready]
+    ready = [zone for zone in found if installation.readiness(zone).ready]
     if empty := [zone.metadata.name for zone in ready if zone.status.nodes == 0]:
         advice = "Compare spec.nodeSelector with: kubectl get nodes --show-labels"
         yield Finding("warning", f"No node draws from {first_few(empty)}.", advice)
@@ -271,7 +260,7 @@ async def check_zones(checkup: Checkup) -> AsyncIterator[Finding]:
 
 
 async def check_resources(
-    kind: Kind, model: type[Configuration], plural: str, checkup: Checkup
+    kind: Kind, model: type[installation.Configuration], plural: str, checkup: Checkup
 ) -> AsyncIterator[Finding]:
     namespace = None if model is PowerProfile else checkup.namespace
     found, _ = await checkup.cluster.list(kind, model, namespace)
@@ -280,12 +269,12 @@ async def check_resources(
 
 
 def _readiness_findings(
-    checkup: Checkup, resources: Sequence[Configuration], plural: str
+    checkup: Checkup, resources: Sequence[installation.Configuration], plural: str
 ) -> Iterator[Finding]:
     """Reports the Ready condition that the scheduler has written on each resource."""
     unseen, good = [], 0
     for resource in resources:
-        state, metadata = readiness(resource), resource.metadata
+        state, metadata = installation.readiness(resource), resource.metadata
         edit = f"kubectl edit {type(resource).__name__.lower()} {metadata.name}"
         edit += f" -n {metadata.namespace}" * bool(metadata.namespace)
         if state.ready is None:
@@ -411,8 +400,8 @@ _OVERDUE, _IGNORED = "Past the planned start", "Not taken up by the scheduler"
 
 async def check_pods(checkup: Checkup) -> AsyncIterator[Finding]:
     """Finds the pods that wait for longer than they should."""
-    pending = await find_pending(checkup.cluster, checkup.namespace)
-    stuck = defaultdict[str, list[PendingPod]](list)
+    pending = await installation.find_pending(checkup.cluster, checkup.namespace)
+    stuck = defaultdict[str, list[installation.PendingPod]](list)
     for pod in pending.items:
         if trouble := _trouble_of(pod, checkup.now):
             stuck[trouble].append(pod)
@@ -434,7 +423,7 @@ async def check_pods(checkup: Checkup) -> AsyncIterator[Finding]:
         yield Finding("unchecked", "There are more pending pods than were read.", "Narrow with -n.")
 
 
-def _trouble_of(pod: PendingPod, now: float) -> str | None:
+def _trouble_of(pod: installation.PendingPod, now: float) -> str | None:
     """Returns why the pod is stuck, or None if it waits as it should."""
 
     def is_long_past(stamp: str | None) -> bool:
@@ -444,6 +433,6 @@ def _trouble_of(pod: PendingPod, now: float) -> str | None:
         return _OVERDUE if is_long_past(pod.planned_start) else None
     if set(pod.gates) - {names.DEFER_GATE}:
         return None  # Another controller's gate holds it.
-    if pod.reason in (GATED, UNSEEN):
+    if pod.reason in (installation.GATED, installation.UNSEEN):
         return _IGNORED if is_long_past(pod.created) else None
     return None if pod.reason == "Queued" else pod.reason

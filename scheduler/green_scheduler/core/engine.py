@@ -22,14 +22,8 @@ from green_scheduler.core.controllers.deferral.controller import DeferralControl
 from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
+from green_scheduler.core.model import deferral
 from green_scheduler.core.model.decisions import Decision, HoldReason, Statement, Timing
-from green_scheduler.core.model.deferral import (
-    DeferralEligibility,
-    DeferralRequest,
-    EligibleNodes,
-    PodSet,
-    Window,
-)
 from green_scheduler.core.model.events import Event
 from green_scheduler.core.model.pod import NOWHERE, PodSnapshot
 from green_scheduler.core.model.power import NodePower
@@ -144,22 +138,24 @@ class Engine:
 
     # Queries about deferral.
 
-    def deferral_request(self, template: api.Pod, now: float, job: Workload | None = None) -> DeferralRequest:
+    def deferral_request(
+        self, template: api.Pod, now: float, job: Workload | None = None
+    ) -> deferral.DeferralRequest:
         """The request of a new run with one such pod. `job` is the pod's Job, if that does not exist yet."""
         return self._eligibility.request(template, now, job)
 
-    def deferral_window(self, request: DeferralRequest, now: float) -> Window | Reason:
+    def deferral_window(self, request: deferral.DeferralRequest, now: float) -> deferral.Window | Reason:
         """The time in which the request may start, or why it must start now."""
         return self._eligibility.check(request, now)
 
-    def deferral_plan(self, request: DeferralRequest, now: float) -> Timing:
+    def deferral_plan(self, request: deferral.DeferralRequest, now: float) -> Timing:
         """When the request would start, beside all the work that waits already. This books nothing."""
         return self._deferral.observer.preview(request, now)
 
-    def eligible_nodes(self, pod_set: PodSet) -> EligibleNodes:
+    def eligible_nodes(self, pod_set: deferral.PodSet) -> deferral.EligibleNodes:
         return self._deferral.sites.eligible_nodes(pod_set)
 
-    def eligibility(self, pod: api.Pod, now: float) -> DeferralEligibility:
+    def eligibility(self, pod: api.Pod, now: float) -> deferral.DeferralEligibility:
         """Whether this pod would really be held, given Observe, a pause, and the other pods of its run."""
         return self._eligibility.eligibility(pod, now)
 

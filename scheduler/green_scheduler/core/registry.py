@@ -6,6 +6,7 @@ from green_scheduler.core.controllers.deferral.eligibility import EligibilityRul
 from green_scheduler.core.controllers.pinning import PinningController
 from green_scheduler.core.controllers.scaling.controller import ScalingController
 from green_scheduler.core.framework.plugin import Plugin
+from green_scheduler.core.plugins import strategies
 from green_scheduler.core.plugins.admission import ResolveOwners, Supported
 from green_scheduler.core.plugins.architecture import Architecture
 from green_scheduler.core.plugins.backfill import BackfillQueue
@@ -15,14 +16,6 @@ from green_scheduler.core.plugins.image_locality import ImageLocality
 from green_scheduler.core.plugins.node_affinity import DeclaredFeatures, NamedNodes, NodeAffinity
 from green_scheduler.core.plugins.node_resources import NodeResourcesFit, ReservationFilter
 from green_scheduler.core.plugins.pod_affinity import PodAffinity, PreferredPodAffinity
-from green_scheduler.core.plugins.strategies import (
-    Emissions,
-    FirstFit,
-    LeastAllocated,
-    MostAllocated,
-    Topsis,
-    Weighted,
-)
 from green_scheduler.core.plugins.taints import Cordon, TaintToleration
 from green_scheduler.core.plugins.topology_spread import TopologySpread
 from green_scheduler.core.plugins.volumes.binding import VolumeBinding
@@ -60,12 +53,12 @@ REGISTRY: tuple[type[Plugin], ...] = (
     PreferredPodAffinity,
     ImageLocality,
     # Placement strategies.
-    Emissions,
-    Weighted,
-    Topsis,
-    FirstFit,
-    LeastAllocated,
-    MostAllocated,
+    strategies.Emissions,
+    strategies.Weighted,
+    strategies.Topsis,
+    strategies.FirstFit,
+    strategies.LeastAllocated,
+    strategies.MostAllocated,
     # What a pod gets on its node.
     CpuPinning,
     # Controllers. Deferral is also the last step of admission.

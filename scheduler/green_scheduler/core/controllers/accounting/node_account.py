@@ -9,13 +9,7 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from green_api.plausible import (
-    MAX_DEVICE_WATTS,
-    MAX_NODE_CPUS,
-    MAX_NODE_GPUS,
-    is_below_parts,
-    is_far_above_parts,
-)
+from green_api import plausible
 from green_api.readings import RAPL, Power, Reading, Shares, complete_sum
 from green_api.stored.checkpoint import Counters, StoredNode
 from green_api.times import moment
@@ -84,7 +78,7 @@ class NodeAccount(Struct):
         self, reading: Reading, counters: Counters, now: float, node: NodePowerInfo, totals: Totals
     ) -> Sample | None:
         """Settles the time until now by an agent's reading. Returns what can be learned from it."""
-        old, cpus = self.counters, min(len(reading.cpus), MAX_NODE_CPUS) or node.cpus
+        old, cpus = self.counters, min(len(reading.cpus), plausible.MAX_NODE_CPUS) or node.cpus
         same_epoch = bool(old and old.epoch == counters.epoch)
         if old and counters.joules is not None and old.joules == counters.joules:
             counters = replace(counters, is_stuck=True)
@@ -178,7 +172,7 @@ def _measure(
     believed only if it agrees with the node's parts, RAPL and the GPUs, and otherwise RAPL is used. The agent
     tests its meters too, but this test covers older agents, and can allow for the node's accelerators.
     """
-    gpus = min(len(reading.gpus), MAX_NODE_GPUS)
+    gpus = min(len(reading.gpus), plausible.MAX_NODE_GPUS)
     seconds, joules, rapl, gpu, busy = elapsed, None, None, None, None
     if old and old.epoch == new.epoch:
         # The agent's clock dates the samples better than their arrival does, unless it has been set.
@@ -193,7 +187,7 @@ def _measure(
     if busy is None and (loads := [cpu.utilization for cpu in reading.cpus if cpu.utilization is not None]):
         busy = sum(loads) * seconds
     busy = None if busy is None else min(busy, cpus * seconds)
-    if gpu and gpu > MAX_DEVICE_WATTS * gpus * seconds:
+    if gpu and gpu > plausible.MAX_DEVICE_WATTS * gpus * seconds:
         gpu = None
 
     most_joules, meter = (_MAX_WATTS + _MAX_WATTS_PER_CPU * cpus) * seconds, new.meter or RAPL
@@ -204,10 +198,10 @@ def _measure(
     parts = (rapl or 0) + (gpu or 0)
     is_believed = (
         joules
-        and not is_below_parts(joules, parts)
-        and not (rapl and is_far_above_parts(joules / seconds, parts / seconds, unmeasured_devices))
+        and not plausible.is_below_parts(joules, parts)
+        and not (rapl and plausible.is_far_above_parts(joules / seconds, parts / seconds, unmeasured_devices))
     )
-    most_joules += MAX_DEVICE_WATTS * unmeasured_devices * seconds
+    most_joules += plausible.MAX_DEVICE_WATTS * unmeasured_devices * seconds
     if joules and is_believed and (without_gpus := _within(joules - (gpu or 0), most_joules)):
         return Measured(seconds, without_gpus, gpu, busy, meter, rapl)
     return Measured(seconds, rapl, gpu, busy)

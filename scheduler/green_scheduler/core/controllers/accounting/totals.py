@@ -7,70 +7,58 @@ sums. Until that is known, the week is called partial.
 from collections import defaultdict
 from collections.abc import Iterable, Set
 
-from green_api.stored.totals import (
-    DAY_SECONDS,
-    MAX_ROWS,
-    NO_PODS,
-    OTHER,
-    REST,
-    ZERO,
-    Day,
-    Figures,
-    Group,
-    Row,
-    week_of,
-)
+from green_api.stored import totals
 
 _MAX_PAST_ROWS = 750  # A day that has ended is folded to this many rows.
-_RESERVED_ROWS = len(NO_PODS) + 1
+_RESERVED_ROWS = len(totals.NO_PODS) + 1
 _MAX_NAMESPACES = 2000
 _KEPT_UNSTORED_DAYS = 35
 
 
 class Totals:
     def __init__(self) -> None:
-        self.by_namespace: dict[str, Figures] = {}  # since this process started, for Prometheus
-        self._rows: dict[int, dict[Group, Row]] = defaultdict(dict)  # by the day's number
+        self.by_namespace: dict[str, totals.Figures] = {}  # since this process started, for Prometheus
+        self._rows: dict[int, dict[totals.Group, totals.Row]] = defaultdict(dict)  # by the day's number
         self._accounted_seconds: dict[int, float] = defaultdict(float)
         self._complete_weeks: set[int] = set()
 
-    def days(self) -> list[Day]:
-        return [Day(day, dict(rows), self._accounted_seconds[day]) for day, rows in self._rows.items()]
+    def days(self) -> list[totals.Day]:
+        return [totals.Day(day, dict(rows), self._accounted_seconds[day]) for day, rows in self._rows.items()]
 
     def partial_weeks(self) -> set[int]:
-        return set(map(week_of, self._rows)) - self._complete_weeks
+        return set(map(totals.week_of, self._rows)) - self._complete_weeks
 
-    def add(self, moment: float, group: Group, row: Row) -> None:
-        _add_row(self._rows[int(moment // DAY_SECONDS)], group, row)
+    def add(self, moment: float, group: totals.Group, row: totals.Row) -> None:
+        _add_row(self._rows[int(moment // totals.DAY_SECONDS)], group, row)
         sums, name = self.by_namespace, group.namespace
         if name not in sums and len(sums) >= _MAX_NAMESPACES:
-            name = OTHER
-        sums[name] = sums.get(name, ZERO) + row.figures
+            name = totals.OTHER
+        sums[name] = sums.get(name, totals.ZERO) + row.figures
 
     def cover(self, start: float, end: float) -> None:
         """Counts this stretch of time as accounted for."""
         while start < end:
-            day = int(start // DAY_SECONDS)
-            until = min(end, (day + 1) * DAY_SECONDS)
+            day = int(start // totals.DAY_SECONDS)
+            until = min(end, (day + 1) * totals.DAY_SECONDS)
             self._rows.setdefault(day, {})
             self._accounted_seconds[day] += until - start
             start = until
 
-    def restore(self, days: Iterable[Day], partial_weeks: Iterable[int] = ()) -> None:
+    def restore(self, days: Iterable[totals.Day], partial_weeks: Iterable[int] = ()) -> None:
         """Replaces all the days."""
         self._rows.clear()
         self._accounted_seconds.clear()
         for day in days:
             self._rows[day.number] = dict(day.rows)
             self._accounted_seconds[day.number] = day.accounted_seconds
-        self._complete_weeks = set(map(week_of, self._rows)).difference(partial_weeks)
+        self._complete_weeks = set(map(totals.week_of, self._rows)).difference(partial_weeks)
 
-    def complete(self, monday: int, stored: Iterable[Day]) -> None:
+    def complete(self, monday: int, stored: Iterable[totals.Day]) -> None:
         """Adds what was already stored of a partial week."""
         self._complete_weeks.add(monday)
         for day in stored:
             rows, seconds = self._rows[day.number], self._accounted_seconds[day.number]
-            self._accounted_seconds[day.number] = min(seconds + day.accounted_seconds, DAY_SECONDS)
+            self._accounted_seconds[day.number] = min(seconds + day.accounted_seconds, totals.DAY_SECONDS)
             for group, row in day.rows.items():
                 _add_row(rows, group, row)
 
@@ -79,22 +67,22 @@ class Totals:
 
         A week that could not be stored stays for a month after its end, in case someone clears the way.
         """
-        yesterday, partial = int(now // DAY_SECONDS) - 1, self.partial_weeks()
+        yesterday, partial = int(now // totals.DAY_SECONDS) - 1, self.partial_weeks()
         kept = {week for week in unstored if week > yesterday - _KEPT_UNSTORED_DAYS} | (partial - unstored)
         days = [
             day if day.number >= yesterday else day.folded(_MAX_PAST_ROWS)
             for day in self.days()
-            if day.number >= week_of(yesterday) or week_of(day.number) in kept
+            if day.number >= totals.week_of(yesterday) or totals.week_of(day.number) in kept
         ]
         self.restore(days, partial)
 
 
-def _add_row(rows: dict[Group, Row], group: Group, row: Row) -> None:
+def _add_row(rows: dict[totals.Group, totals.Row], group: totals.Group, row: totals.Row) -> None:
     """Once a day is nearly full, a new workload loses its name. Once it is full, its namespace goes too."""
     if (before := rows.get(group)) is None:
-        if len(rows) >= MAX_ROWS * 0.8 and group not in NO_PODS:
-            group = Group(group.namespace, OTHER, group.team)
-            if len(rows) >= MAX_ROWS - _RESERVED_ROWS and group not in rows:
-                group = REST
-        before = rows.get(group, Row())
+        if len(rows) >= totals.MAX_ROWS * 0.8 and group not in totals.NO_PODS:
+            group = totals.Group(group.namespace, totals.OTHER, group.team)
+            if len(rows) >= totals.MAX_ROWS - _RESERVED_ROWS and group not in rows:
+                group = totals.REST
+        before = rows.get(group, totals.Row())
     rows[group] = before + row

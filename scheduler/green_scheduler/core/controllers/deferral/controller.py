@@ -34,13 +34,7 @@ from green_scheduler.core.controllers.deferral.options import Plan
 from green_scheduler.core.controllers.deferral.planner import Planner
 from green_scheduler.core.controllers.deferral.reservations import DeadlineReservations
 from green_scheduler.core.controllers.deferral.sites import SiteFinder
-from green_scheduler.core.framework.cycle_state import (
-    RESERVATION_RELEASED,
-    ClusterEvent,
-    CycleState,
-    Member,
-    QueuedPodGroup,
-)
+from green_scheduler.core.framework import cycle_state
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Admit, Controller, PostFilter, Wait
 from green_scheduler.core.model.decisions import Defer, Timing, Undefer, Ungate, Warn
@@ -142,21 +136,21 @@ class DeferralController(Controller, Admit, PostFilter):
 
     # The scheduling cycle.
 
-    def admit(self, state: CycleState) -> Wait | None:
+    def admit(self, state: cycle_state.CycleState) -> Wait | None:
         """Keeps the pods pending until their planned start, and then tells the cycle why they start now."""
         queued, first = state.group, state.members[0]
         answer = self._check(state.members, state.now)
         if first.settings.observe and not first.settings.paused:
             answer = self.observer.timing(*first, state.now)
         if isinstance(answer, _Waiting):
-            queued.due, released, gang = answer.latest, ClusterEvent(answer.group), first.pod.gang
-            return Wait([released, ClusterEvent(gang)] if gang else [released], is_deferred=True)
+            queued.due, released, gang = answer.latest, cycle_state.ClusterEvent(answer.group), first.pod.gang
+            return Wait([released, cycle_state.ClusterEvent(gang)] if gang else [released], is_deferred=True)
         if not (answer and answer.start):
             queued.due = math.inf
         state.timing = answer
         return None
 
-    def rejected(self, state: CycleState, is_queued: bool) -> float:
+    def rejected(self, state: cycle_state.CycleState, is_queued: bool) -> float:
         """Looks after a pod that has a latest start and fits nowhere. Returns when to try it again."""
         (pod, _, settings), now = state.members[0], state.now
         again, setback = math.inf, 0.0
@@ -170,12 +164,12 @@ class DeferralController(Controller, Admit, PostFilter):
             if now < window.latest:  # From its latest start on, no other pod's reservation keeps it out.
                 again = min(again, window.latest)
         if again < math.inf:
-            state.waits.append(RESERVATION_RELEASED)
+            state.waits.append(cycle_state.RESERVATION_RELEASED)
         if self.cache.policies.order == "Arrival":
             state.group.setback = setback
         return again
 
-    def forget(self, group: QueuedPodGroup) -> None:
+    def forget(self, group: cycle_state.QueuedPodGroup) -> None:
         if isinstance(group.key, Pod):
             self._reservations.release(group.key)
 
@@ -224,7 +218,7 @@ class DeferralController(Controller, Admit, PostFilter):
     def _recheck(self, pod: Pod, chain: Chain, now: float) -> None:
         """Checks a pod that has our gate, or that waits and may have a new window."""
         settings = self.cache.policies.settings(pod, chain)
-        answer = self._check([Member(pod, chain, settings)], now)
+        answer = self._check([cycle_state.Member(pod, chain, settings)], now)
         if isinstance(answer, _Waiting):
             return
         self._rechecks.discard(pod)
@@ -244,7 +238,7 @@ class DeferralController(Controller, Admit, PostFilter):
 
     # Groups.
 
-    def _check(self, members: Sequence[Member], now: float) -> _Waiting | Timing | None:
+    def _check(self, members: Sequence[cycle_state.Member], now: float) -> _Waiting | Timing | None:
         """Has these pods wait together, or says why they start now. None means that nobody asked them to."""
         pod, chain, settings = members[0]
         group = self._group_of.get(pod) or (self._groups.get(run_key(pod, chain)) if self._groups else None)
@@ -269,7 +263,9 @@ class DeferralController(Controller, Admit, PostFilter):
                 return self._release(group, None, now)
         return _Waiting(group, min(window.latest for _, window in answers))
 
-    def _join(self, group: DeferredGroup, member: Member, request: DeferralRequest, window: Window) -> None:
+    def _join(
+        self, group: DeferredGroup, member: cycle_state.Member, request: DeferralRequest, window: Window
+    ) -> None:
         pod = member.pod
         if self._group_of.get(pod, group) is not group:
             self._leave(pod)
@@ -322,7 +318,7 @@ class DeferralController(Controller, Admit, PostFilter):
     def _let_go(self, group: DeferredGroup) -> None:
         """Starts the pods of a group whose plan has been released."""
         self._changed.pop(group, None)
-        self.framework.announce([ClusterEvent(group)])
+        self.framework.announce([cycle_state.ClusterEvent(group)])
         for pod in group.members:
             self._waiting.pop(pod, None)
             self._rechecks.discard(pod)

@@ -7,15 +7,8 @@ from statistics import fmean
 import numpy as np
 
 from green_scheduler.core.energy.catalogue import tables
+from green_scheduler.core.model import power
 from green_scheduler.core.model.node import ARCHITECTURE, Node
-from green_scheduler.core.model.power import (
-    LOADS,
-    NodeModel,
-    PowerCurve,
-    plausible_cpus,
-    plausible_gib,
-    typical_model,
-)
 
 # The labels that say what and where a node is. Of several, the first that the node has counts.
 _TYPE = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
@@ -67,16 +60,18 @@ _STAND_INS = {
 }
 
 
-def look_up(node: Node) -> NodeModel:
-    cpus, processor = plausible_cpus(node), _processor_family(node)
-    model = _by_type(node, cpus, processor) or _by_processor(node, cpus, processor) or typical_model(cpus)
+def look_up(node: Node) -> power.NodeModel:
+    cpus, processor = power.plausible_cpus(node), _processor_family(node)
+    model = (
+        _by_type(node, cpus, processor) or _by_processor(node, cpus, processor) or power.typical_model(cpus)
+    )
     if node.cpus > cpus:
         model = model._replace(origin=f"{model.origin}, for {cpus} of the CPUs that it claims", known=False)
     gpu_name = _first(node, _GPU)
     return _with_gpu(model, gpu_name) if gpu_name else model
 
 
-def _by_type(node: Node, cpus: float, processor: str | None) -> NodeModel | None:
+def _by_type(node: Node, cpus: float, processor: str | None) -> power.NodeModel | None:
     name = instance_type(node)
     provider = next((cloud for label, cloud in _PROVIDERS.items() if label in node.labels), None)
     if provider == "gcp" and name.startswith("custom-"):
@@ -103,24 +98,24 @@ def _by_type(node: Node, cpus: float, processor: str | None) -> NodeModel | None
     return _with_gpu(model, f"{name} {instance.gpu}") if instance.name == name else model
 
 
-def _by_processor(node: Node, cpus: float, family: str | None) -> NodeModel | None:
+def _by_processor(node: Node, cpus: float, family: str | None) -> power.NodeModel | None:
     if family is None:
         return None
     origin = f"{family} as {_STAND_INS[family]}" if family in _STAND_INS else family
-    return _model(origin, family, cpus, plausible_gib(node) / cpus)
+    return _model(origin, family, cpus, power.plausible_gib(node) / cpus)
 
 
 @lru_cache(maxsize=1024)
-def _model(origin: str, families: str, cpus: float, gib_per_cpu: float) -> NodeModel:
+def _model(origin: str, families: str, cpus: float, gib_per_cpu: float) -> power.NodeModel:
     """The mean of the processors that it may have, with the memory that their own figures leave out."""
     processors = [tables.processors()[_STAND_INS.get(name, name)] for name in families.split("/")]
     memory, shape = tables.devices()["memory"], tables.shape()
     more_gib = max(gib_per_cpu - fmean(each.gib for each in processors), 0)
     idle = cpus * (fmean(each.idle_watts for each in processors) + more_gib * memory.idle_watts)
     peak = cpus * (fmean(each.peak_watts for each in processors) + more_gib * memory.peak_watts)
-    shares = np.interp(LOADS, [point.load for point in shape], [point.share for point in shape])
-    return NodeModel(
-        curve=PowerCurve.through(idle + (peak - idle) * shares),
+    shares = np.interp(power.LOADS, [point.load for point in shape], [point.share for point in shape])
+    return power.NodeModel(
+        curve=power.PowerCurve.through(idle + (peak - idle) * shares),
         origin=f"catalogue {origin}",
         known=families != _UNKNOWN,
         performance=fmean(each.performance for each in processors),
@@ -128,7 +123,7 @@ def _model(origin: str, families: str, cpus: float, gib_per_cpu: float) -> NodeM
     )
 
 
-def _with_gpu(model: NodeModel, name: str) -> NodeModel:
+def _with_gpu(model: power.NodeModel, name: str) -> power.NodeModel:
     gpu = next(filter(None, map(tables.devices().get, re.split("[^a-z0-9]", name.lower()))), None)
     return model._replace(gpu_idle_watts=gpu.idle_watts, gpu_peak_watts=gpu.peak_watts) if gpu else model
 

@@ -6,13 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from green_api.objects.storage import (
-    CSINode,
-    PersistentVolume,
-    PersistentVolumeClaim,
-    StorageClass,
-    VolumeAttachment,
-)
+from green_api.objects import storage
 from green_scheduler.core.cache.columns import Column, adjust
 from green_scheduler.core.framework.cycle_state import ClusterEvent, CycleState
 from green_scheduler.core.framework.framework import Framework
@@ -46,11 +40,11 @@ class Attachments(Plugin):
     def __init__(self, framework: Framework) -> None:
         super().__init__(framework)
         self._storage = framework.get(Storage)
-        framework.watch(CSINode, self._set_limits)
-        framework.watch(VolumeAttachment, self._set_attachment)
-        framework.watch(PersistentVolumeClaim, self._claim_changed)
-        framework.watch(PersistentVolume, self._volume_changed)
-        framework.watch(StorageClass, lambda *_: self._mark(self._uses))
+        framework.watch(storage.CSINode, self._set_limits)
+        framework.watch(storage.VolumeAttachment, self._set_attachment)
+        framework.watch(storage.PersistentVolumeClaim, self._claim_changed)
+        framework.watch(storage.PersistentVolume, self._volume_changed)
+        framework.watch(storage.StorageClass, lambda *_: self._mark(self._uses))
         self._limits: dict[str, dict[str, int]] = {}  # by node and driver
         self._drivers: dict[str, set[str]] = {}  # by node
         self._attachments: dict[str, tuple[str, _Reference]] = {}
@@ -66,7 +60,7 @@ class Attachments(Plugin):
             lambda: self.cluster.table.column(np.bool_)
         )
 
-    def _set_limits(self, node: str, csi_node: CSINode | None) -> Iterable[ClusterEvent]:
+    def _set_limits(self, node: str, csi_node: storage.CSINode | None) -> Iterable[ClusterEvent]:
         self._limits.pop(node, None)
         self._drivers.pop(node, None)
         for driver in (csi_node.spec.drivers if csi_node else None) or ():
@@ -76,7 +70,9 @@ class Attachments(Plugin):
         self._mark([node])
         return (STORAGE_CHANGED,)
 
-    def _set_attachment(self, name: str, attachment: VolumeAttachment | None) -> Iterable[ClusterEvent]:
+    def _set_attachment(
+        self, name: str, attachment: storage.VolumeAttachment | None
+    ) -> Iterable[ClusterEvent]:
         if before := self._attachments.pop(name, None):
             self._use(*before, -1)
         if attachment:
