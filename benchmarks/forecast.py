@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from green_scheduler.core.model.series import HOUR, Series
 from green_scheduler.forecast.learned import DAY, WEEK, Forecaster, hourly_means
-from green_sim.replay.inputs.files import read_grid
+from green_sim.replay.inputs.workloads import read_grid
 from tests.shared_data import ROOT
 
 WARM_UP = 4 * WEEK

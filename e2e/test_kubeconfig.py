@@ -11,7 +11,6 @@ from green_api import names
 from green_api.kube.client import Client
 from green_api.kube.credentials import Credentials
 from green_api.kube.kinds import Kind
-from green_sim.sandbox import certificates
 from green_sim.sandbox.cluster import Cluster
 from green_sim.sandbox.control_plane import control_plane
 from green_sim.sandbox.manifests import manifest, node, pod
@@ -83,7 +82,7 @@ async def test_the_programs_outlive_their_certificate_and_a_failing_plugin(tmp_p
         await place(cluster, pod("before"))
 
         with monkeypatch.context() as short:
-            short.setattr(certificates, "_LIFETIME", SHORT_LIFE)
+            short.setattr("green_sim.sandbox.control_plane._LIFETIME", SHORT_LIFE)
             expiry = datetime.now(UTC) + SHORT_LIFE
             plugin.issues_certificate(plane.authority.issue("actor"), expirationTimestamp=expiry.isoformat())
         calls = len(plugin.calls)

@@ -3,19 +3,47 @@
 import argparse
 import asyncio
 import contextlib
+import ctypes
+import gc
 import logging
 import os
+import platform
 import signal
 import ssl
 import sys
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, NamedTuple, NoReturn
 
 import uvloop
 from aiohttp import web
 
-from green_api import memory, names
+from green_api import names
 from green_api.errors import SetupError
+
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8  # from glibc's malloc.h
+_MMAP_THRESHOLD_BYTES = 128 * 1024  # glibc's default. Setting it keeps it from rising
+_SHORTEST_INTERVAL_SECONDS = 20.0
+# A round stops the event loop, so a large program tidies more rarely: after 0.1 s it waits 100 s.
+_INTERVAL_PER_SECOND_OF_WORK = 1000
+
+
+async def _return_freed_memory() -> None:
+    """Gives freed memory back to the system, so that a long-running program does not keep growing."""
+    libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+    if libc:
+        libc.mallopt(_M_MMAP_THRESHOLD, _MMAP_THRESHOLD_BYTES)
+        libc.mallopt(_M_ARENA_MAX, 1)
+    gc.freeze()  # the imported modules stay for good, and walking them would be most of each round
+    took = 0.0
+    while True:
+        await asyncio.sleep(max(_SHORTEST_INTERVAL_SECONDS, took * _INTERVAL_PER_SECOND_OF_WORK))
+        began = time.thread_time()
+        gc.collect()
+        if libc:
+            libc.malloc_trim(0)
+        took = time.thread_time() - began
+
 
 _MAX_REQUEST_BYTES = 4 * 1024 * 1024  # more than the API server accepts of a pod
 
@@ -38,7 +66,12 @@ class Flags:
     def __init__(self, program: str, description: str, port: int | None = None) -> None:
         self._parser = argparse.ArgumentParser(prog=program, description=description, allow_abbrev=False)
         self.add("--kubeconfig", "FILE", "else the pod's service account, $KUBECONFIG or ~/.kube/config")
-        self.add("--scheduler-name", "NAME", "the schedulerName of our pods", default=names.SCHEDULER_NAME)
+        self.add(
+            "--scheduler-name",
+            "NAME",
+            "the schedulerName that this installation answers to",
+            default=names.SCHEDULER_NAME,
+        )
         if port:
             self.add("--listen", "HOST:PORT", "where to serve HTTP", default=f":{port}", parse=Address.parse)
         self.add("--log-level", "LEVEL", "debug, info, warning or error", default="info", parse=_log_level)
@@ -99,7 +132,7 @@ def run(program: str, log_level: str, main: Callable[[], Coroutine[Any, Any, Non
     logging.basicConfig(level=log_level, format="%(asctime)s %(levelname)s %(message)s")
 
     async def until_signalled() -> None:
-        tidying = asyncio.create_task(memory.keep_level())
+        tidying = asyncio.create_task(_return_freed_memory())
         task = asyncio.create_task(main())
         task.add_done_callback(lambda _: tidying.cancel())
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -12,13 +12,12 @@ from statistics import fmean
 from benchmarks.heat import trial
 from green_agent.files import Roots
 from green_agent.hardware import Hardware
+from green_agent.sensors.cpus import Topology, Utilization
 from green_agent.sensors.hwmon import Fans
 from green_agent.sensors.rapl import Rapl
 from green_agent.sensors.sensor import Host
 from green_agent.sensors.temperature import ChipTemperatures
 from green_agent.sensors.throttling import Throttling
-from green_agent.sensors.topology import Topology
-from green_agent.sensors.utilization import Utilization
 from green_api.readings import Reading
 
 _SAMPLE_SECONDS = 0.5

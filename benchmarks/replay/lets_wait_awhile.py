@@ -9,7 +9,7 @@ from green_api.resources.carbon_policy import CarbonPolicySpec
 from green_scheduler.core.model.series import Series, Signal
 from green_sim.replay.compare import compare
 from green_sim.replay.fleet import WATTS_PER_CPU, endless
-from green_sim.replay.inputs.files import read_grid
+from green_sim.replay.inputs.workloads import read_grid
 from green_sim.replay.policies import Policy
 from green_sim.replay.scenario import Foresight, Job, Scenario
 from tests.shared_data import ROOT

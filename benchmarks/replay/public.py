@@ -4,8 +4,7 @@ import functools
 
 from green_sim.replay import policies
 from green_sim.replay.compare import compare
-from green_sim.replay.inputs.files import read_grid
-from green_sim.replay.inputs.workloads import read_workload
+from green_sim.replay.inputs.workloads import read_grid, read_workload
 from tests.shared_data import ROOT
 
 HOUR, DAY = 3600, 86_400

@@ -25,8 +25,8 @@ from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.kube.credentials import Credentials
 from green_scheduler.operator.inputs.agents import agent_session, fetcher
-from green_scheduler.operator.leader.client import LeaderClient
-from green_sim.sandbox.certificates import Authority
+from green_scheduler.operator.leader.lease import LeaderClient
+from green_sim.sandbox.control_plane import Authority
 from green_sim.sandbox.processes import LOOPBACK
 
 ROUNDS, REQUESTS, AT_ONCE = 7, 1000, 10

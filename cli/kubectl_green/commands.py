@@ -185,8 +185,8 @@ def report(
 ) -> None:
     """Sum the cluster's energy and carbon over a period.
 
-    It covers the pods of every scheduler, and reads the stored totals, so ours need not be running. Days are
-    in UTC, and are written as 2026-01-31. For a period with no data the figures are unknown, and the exit
+    It covers the pods of every scheduler, and reads the stored totals, so no scheduler need be running. Days
+    are in UTC, and are written as 2026-01-31. For a period with no data the figures are unknown, and the exit
     status is 1.
     """
     from kubectl_green.report import FORMATS, Query, gather, parse_day

@@ -16,10 +16,9 @@ from green_api.times import format_time, parse_duration, parse_time
 from green_scheduler.rescue.give_back import give_back_all
 from green_scheduler.rescue.lease import RescueLease
 from green_scheduler.rescue.placing import viewing
-from kubectl_green import holdings
+from kubectl_green import installation
 from kubectl_green.cluster import Cluster, explained, unless_missing
-from kubectl_green.holdings import Held
-from kubectl_green.installation import describe_pause, find_pause
+from kubectl_green.installation import Held, describe_pause, find_pause
 from kubectl_green.terminal import Page, say
 
 MAX_REASON_CHARACTERS = 1000
@@ -57,7 +56,7 @@ async def start_pause(cluster: Cluster, seconds: float | None, reason: str | Non
     new_pause = Pause(
         format_time(now), None if seconds is None else format_time(now + seconds), reason or None
     )
-    listing = asyncio.create_task(holdings.find_all(cluster))
+    listing = asyncio.create_task(installation.find_all_held(cluster))
     # This list only tells the user what was given back. A large cluster is slow to list, and that must not
     # delay the pause.
     await asyncio.wait([listing], timeout=_LISTING_SECONDS)
@@ -81,14 +80,16 @@ async def end_pause(cluster: Cluster) -> Resumed:
 def draw_paused(page: Page, answer: Paused) -> None:
     page.line(describe_pause(answer.pause, parse_time(answer.time)))
     if answer.given_back:
-        page.line(f"Gave back {holdings.tally(answer.given_back)}.")
+        page.line(f"Gave back {installation.tally(answer.given_back)}.")
     if not answer.still_held:
         page.line("Nothing is held.")
         return
     if answer.pause.holds_at(parse_time(answer.time)):
-        page.line(f"Still held: {holdings.tally(answer.still_held)}. Run kubectl green doctor to see why.")
+        page.line(
+            f"Still held: {installation.tally(answer.still_held)}. Run kubectl green doctor to see why."
+        )
     else:
-        page.line(f"The pause has ended, and these are held: {holdings.tally(answer.still_held)}.")
+        page.line(f"The pause has ended, and these are held: {installation.tally(answer.still_held)}.")
     page.gap()
     rows = ((each.namespace, each.kind, each.name, each.how) for each in answer.still_held)
     page.table(("NAMESPACE", "KIND", "NAME", "HELD"), rows)
@@ -100,7 +101,7 @@ def draw_resumed(page: Page, answer: Resumed) -> None:
 
 async def _check_installed(cluster: Cluster) -> None:
     """Refuses an unknown scheduler name, under which a pause would seem to work and stop nothing."""
-    if await holdings.has_no_lease(cluster):
+    if await installation.has_no_lease(cluster):
         raise SetupError(
             f"no scheduler named {cluster.scheduler_name} has run in this cluster; check --scheduler-name"
         )
@@ -144,7 +145,7 @@ async def _until_given_back(cluster: Cluster, new_pause: Pause, before: set[Held
     fewest, deadline = math.inf, math.inf
     while True:
         began = time.monotonic()
-        left = await holdings.find_all(cluster, released=before)
+        left = await installation.find_all_held(cluster, released=before)
         now = time.monotonic()
         if len(left) < fewest:
             fewest, deadline = len(left), now + _TIMEOUT_SECONDS

@@ -24,7 +24,7 @@ from green_scheduler.rescue.lease import RescueLease
 from green_scheduler.rescue.placing import Placing, viewing
 from green_scheduler.rescue.pods import Outcome, Result, lift_gate
 from green_scheduler.rescue.requests import try_each
-from kubectl_green import holdings
+from kubectl_green import installation
 from kubectl_green.cluster import Cluster, UnavailableError, explained
 from kubectl_green.formatting import first_few
 from kubectl_green.terminal import Page, say
@@ -73,7 +73,7 @@ class Answer(Struct, rename="camel"):
     scheduler: SchedulerState
     dry_run: bool
     pods: list[Row]
-    elsewhere: list[holdings.Held] | None  # What else is still held. None if the user may not see that.
+    elsewhere: list[installation.Held] | None  # What else is still held. None if the user may not see that.
 
     @property
     def has_failed(self) -> bool:
@@ -83,13 +83,13 @@ class Answer(Struct, rename="camel"):
 async def run(cluster: Cluster, query: Query) -> Answer:
     namespace = None if query.all_namespaces else cluster.namespace(query.namespace)
     pods = await _select(cluster, namespace, query)
-    waiting = {pod.metadata.key: pod for pod in await holdings.select_waiting(cluster, pods)}
+    waiting = {pod.metadata.key: pod for pod in await installation.select_waiting(cluster, pods)}
     outcomes = {
         pod.metadata.key: _skipped(pod) for pod in pods if query.names and pod.metadata.key not in waiting
     }
     scheduler: SchedulerState = "unknown"
     if waiting:
-        is_gone = await holdings.has_no_lease(cluster)
+        is_gone = await installation.has_no_lease(cluster)
         if not query.dry_run:
             outcomes |= await _end_delays(cluster.client, list(waiting.values()))
         released_pods = [pod for key, pod in waiting.items() if key not in outcomes]
@@ -100,11 +100,11 @@ async def run(cluster: Cluster, query: Query) -> Answer:
     return Answer(namespace, scheduler, query.dry_run, rows, await _held_elsewhere(cluster, outcomes))
 
 
-async def _held_elsewhere(cluster: Cluster, released: Container[str]) -> list[holdings.Held] | None:
+async def _held_elsewhere(cluster: Cluster, released: Container[str]) -> list[installation.Held] | None:
     """Lists what is still held, so that nobody mistakes releasing one namespace for releasing all."""
     try:
-        waiting = await holdings.find_waiting(cluster)
-        scaled = await holdings.find_scaled(cluster)
+        waiting = await installation.find_waiting(cluster)
+        scaled = await installation.find_scaled(cluster)
     except UnavailableError:
         return None
     return sorted([*(pod for pod in waiting if f"{pod.namespace}/{pod.name}" not in released), *scaled])
@@ -221,7 +221,7 @@ def draw(page: Page, answer: Answer) -> None:
         page.note("You may not see what waits in other namespaces.")
     elif answer.elsewhere:
         namespaces = sorted({each.namespace for each in answer.elsewhere})
-        page.note(f"Still held in {first_few(namespaces)}: {holdings.tally(answer.elsewhere)}.")
+        page.note(f"Still held in {first_few(namespaces)}: {installation.tally(answer.elsewhere)}.")
         page.note(
             "kubectl green release -A starts all waiting pods. kubectl green pause gives back everything."
         )

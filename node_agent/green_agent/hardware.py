@@ -7,7 +7,7 @@ from green_agent.actuators.actuator import Actuator
 from green_agent.actuators.cpuset import CpusetActuator
 from green_agent.energy import Sample
 from green_agent.meters.meter import Meter
-from green_agent.sensors.cpu_manager import CpuManager
+from green_agent.sensors.cpus import CpuManager, Topology, Utilization
 from green_agent.sensors.gpu_pods import GpuPods
 from green_agent.sensors.hwmon import Fans
 from green_agent.sensors.nvml import Nvml
@@ -16,8 +16,6 @@ from green_agent.sensors.rapl import Rapl
 from green_agent.sensors.sensor import Family, Host, Sensor
 from green_agent.sensors.temperature import ChipTemperatures, ZoneTemperatures
 from green_agent.sensors.throttling import Throttling
-from green_agent.sensors.topology import Topology
-from green_agent.sensors.utilization import Utilization
 from green_api.readings import Reading
 
 # Sensors are read in this order, so each may use the values of those above it. Utilization, Rapl and PodUsage

@@ -22,7 +22,7 @@ from green_agent.meters.meter import Meter
 from green_agent.metrics import Metrics
 from green_agent.pods import NodePods
 from green_agent.sampler import Sampler
-from green_agent.sensors.cpu_manager import CpuManager
+from green_agent.sensors.cpus import CpuManager
 from green_agent.sensors.hwmon import Acpi
 from green_agent.sensors.pod_usage import PodUsage
 from green_agent.sensors.sensor import Host

@@ -10,7 +10,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
-from green_sim.sandbox.certificates import Authority
+from green_sim.sandbox.control_plane import Authority
 
 PASSWORD = "correct:horse"
 CHASSIS = "/redfish/v1/Chassis"

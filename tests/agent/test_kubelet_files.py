@@ -5,7 +5,7 @@ import json
 import pytest
 
 from green_agent.sensors import gpu_pods
-from green_agent.sensors.cpu_manager import CpuManager
+from green_agent.sensors.cpus import CpuManager
 from green_agent.sensors.sensor import Host
 from tests.agent.trees import write
 

@@ -19,7 +19,7 @@ from green_api.kube.credentials import Credentials
 from green_api.resources.grid_zone import GridZone
 from green_api.times import format_time, parse_time
 from green_scheduler.forecast.history import History, Track, ZoneMemory
-from green_sim.replay.inputs.files import read_grid
+from green_sim.replay.inputs.workloads import read_grid
 from green_sim.sandbox import manifests
 from kubectl_green.estimate.command import Format, Query
 from kubectl_green.estimate.run import run

@@ -9,8 +9,7 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.leader_report import LeaderReport, read_report
 from green_scheduler.operator.leader import lease as leases
-from green_scheduler.operator.leader.client import LeaderClient
-from green_scheduler.operator.leader.lease import Lease
+from green_scheduler.operator.leader.lease import LeaderClient, Lease
 from green_scheduler.operator.writers.rate_limiter import Latency
 from green_sim.sandbox.waiting import until
 from tests.api.api_server import api_server, running, status

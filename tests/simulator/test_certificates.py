@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 
-from green_sim.sandbox.certificates import Authority
+from green_sim.sandbox.control_plane import Authority
 from green_sim.sandbox.processes import LOOPBACK
 
 

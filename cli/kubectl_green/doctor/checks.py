@@ -14,9 +14,8 @@ import msgspec
 
 from green_api import names, release
 from green_api.kube import kinds
-from green_api.kube.client import ApiError
+from green_api.kube.client import ApiError, is_from_admission
 from green_api.kube.kinds import Kind
-from green_api.kube.refusals import is_from_admission
 from green_api.leader_report import FailingWrites, LeaderReport
 from green_api.objects.meta import Part
 from green_api.objects.others import Namespace

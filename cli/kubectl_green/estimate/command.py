@@ -89,7 +89,7 @@ def estimate(
     """See what your cluster's batch work would save in a year.
 
     It replays the CronJobs, Jobs and finished pods on past grid data. It only reads the cluster, and needs
-    nothing of ours installed.
+    nothing else installed.
     """
     grids, outs = (grid or (), source, source_url), (workload_out, fleet_out)
     namespace = None if all_namespaces else namespace

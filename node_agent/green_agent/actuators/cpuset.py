@@ -20,10 +20,8 @@ from green_agent.actuators.actuator import Actuator, Setting
 from green_agent.actuators.starvation import StarvationDetector
 from green_agent.cgroups import Cgroup, CgroupTree
 from green_agent.pods import Pod
-from green_agent.sensors import utilization
-from green_agent.sensors.cpu_manager import CpuManager
+from green_agent.sensors.cpus import CpuManager, Ticks, busy_shares, online_cpus, parse_stat
 from green_agent.sensors.sensor import AbsentError, Family, Host
-from green_agent.sensors.topology import online_cpus
 from green_api import cpusets
 from green_api.readings import MAX_PIN_QUOTE, Pin, PinState, Reading
 
@@ -191,7 +189,7 @@ class CpusetActuator(Actuator):
         self._tree = CgroupTree(host.roots.cgroup)
         self._cpu_manager = CpuManager(host)  # not the sensor's instance, which another thread reads
         self._stat = files.HeldFile(host.roots.proc / "stat")
-        self._ticks: dict[int, utilization.Ticks] = {}
+        self._ticks: dict[int, Ticks] = {}
         self._pins: dict[str, _PodPin] = {}
         self._reviewed_at = -REVIEW_SECONDS
 
@@ -265,8 +263,8 @@ class CpusetActuator(Actuator):
         """Returns how busy each CPU has been since the last review."""
         before, self._ticks = self._ticks, {}
         with contextlib.suppress(OSError):  # The utilisation sensor reports it.
-            self._ticks = utilization.parse_stat(self._stat.read())
-        return utilization.busy_shares(before, self._ticks)
+            self._ticks = parse_stat(self._stat.read())
+        return busy_shares(before, self._ticks)
 
 
 def _confine(pod: Cgroup, cpus: frozenset[int]) -> bool:

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 from green_agent import files
 from green_agent.files import CachedSearch
 from green_agent.sensors import hwmon
+from green_agent.sensors.cpus import CpuLocation, Topology
 from green_agent.sensors.hwmon import Chip
 from green_agent.sensors.sensor import AbsentError, Host, Sensor, Smoother
-from green_agent.sensors.topology import CpuLocation, Topology
 from green_api.readings import Reading, Temperature, TemperatureScope
 
 # A temperature outside this range comes from a broken thermometer.

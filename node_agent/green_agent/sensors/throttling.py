@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from green_agent.files import CachedSearch, HeldFile
+from green_agent.sensors.cpus import Topology
 from green_agent.sensors.sensor import AbsentError, Host, Sensor
-from green_agent.sensors.topology import Topology
 from green_api.readings import Reading
 
 _Counts = dict[tuple[str, int], int]  # by level, which is "core" or "package", and by CPU

@@ -14,9 +14,8 @@ from pydantic import ValidationError
 
 from green_api import readings
 from green_api.kube import kinds
-from green_api.kube.client import ApiError, Client
+from green_api.kube.client import ApiError, Client, ignoring, is_not_found
 from green_api.kube.kinds import Kind
-from green_api.kube.refusals import ignoring, is_not_found
 from green_api.objects.others import ConfigMap
 from green_api.objects.pod import Pod
 from green_api.objects.scalable import Custom, Scalable, Scale

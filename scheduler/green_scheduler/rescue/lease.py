@@ -16,14 +16,12 @@ from green_api import names
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.backoff import retry
-from green_api.kube.client import Client
-from green_api.kube.refusals import ignoring, is_conflict
+from green_api.kube.client import Client, ignoring, is_conflict
 from green_api.leader_report import read_report
 from green_api.objects.pod import Pod
 from green_api.times import moment
-from green_scheduler.operator.leader.client import LeaderClient
 from green_scheduler.operator.leader.health import why_cannot_bind
-from green_scheduler.operator.leader.lease import Lease
+from green_scheduler.operator.leader.lease import LeaderClient, Lease
 from green_scheduler.operator.writers.rate_limiter import LATENCY
 from green_scheduler.rescue.pods import waits_for_us
 from green_scheduler.rescue.requests import background

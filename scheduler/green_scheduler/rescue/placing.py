@@ -124,6 +124,13 @@ async def viewing(
         yield view
 
 
+# The rescue only places pods. Its engine neither preempts nor defers, and the next scheduler does the rest.
+_POD_WRITES = decisions.Preempt | decisions.Defer | decisions.Ungate | decisions.Undefer | decisions.Unpin
+_LEFT_TO_THE_SCHEDULER = (
+    _POD_WRITES | decisions.Repin | decisions.ReadSoon | decisions.Rescale | decisions.Reviewed
+)
+
+
 class Placing:
     def __init__(self, view: View, by: Releaser = "rescue", *, dry_run: bool = False) -> None:
         self.holds: dict[str, decisions.Hold] = {}  # why each pod found no node, by UID
@@ -178,26 +185,8 @@ class Placing:
                 case decisions.Bound(_, _, decisions.Bind()):
                     self._bound.append(decision)
                     self._last_progress = time.monotonic()
-                case (
-                    decisions.Bound()
-                    | decisions.Ended()
-                    | decisions.Warn()
-                    | decisions.Rejected()
-                    | decisions.Observed()
-                    | decisions.Defer()
-                    | decisions.Ungate()
-                    | decisions.Undefer()
-                    | decisions.Unpin()
-                    | decisions.Repin()
-                    | decisions.Repinned()
-                    | decisions.Preempt()
-                    | decisions.FoundEnded()
-                    | decisions.Settled()
-                    | decisions.ReadSoon()
-                    | decisions.Rescale()
-                    | decisions.Reviewed()
-                ):
-                    pass  # The rescue only places pods. All else is left to the next scheduler.
+                case _ if isinstance(decision, decisions.Report | _LEFT_TO_THE_SCHEDULER):
+                    pass
                 case _:
                     assert_never(decision)
 

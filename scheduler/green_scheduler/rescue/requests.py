@@ -7,8 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
-from green_api.kube.client import ApiError
-from green_api.kube.refusals import is_conflict, is_lasting, is_moot
+from green_api.kube.client import ApiError, is_conflict, is_lasting, is_moot
 from green_scheduler.operator.writers.rate_limiter import LATENCY, RateLimiter, wait_for_flag
 from green_scheduler.operator.writers.write_queue import WriteQueue, stalled
 

@@ -172,18 +172,8 @@ class SimulatedCluster:
                 annotations = {names.CPUS: decision.cpus}
                 patch = {"metadata": {"annotations": annotations}, "spec": {"nodeName": decision.node}}
                 self._patch_pod(decision.pod, patch)
-            case (
-                decisions.Bound()
-                | decisions.Ended()
-                | decisions.Hold()
-                | decisions.Observed()
-                | decisions.Repinned()
-                | decisions.Settled()
-                | decisions.FoundEnded()
-                | decisions.Rejected()
-                | decisions.Warn()
-            ):
-                pass  # These go only into conditions, events and receipts, which are not simulated.
+            case _ if isinstance(decision, decisions.Report):
+                pass  # Conditions, events and receipts are not simulated.
             case decisions.Defer():
                 annotations = {names.PLANNED_START: format_time(decision.timing.start or self.now)}
                 self._patch_pod(

@@ -8,15 +8,43 @@ import ssl
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
+
+import trustme
 
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
 from green_api.kube.credentials import Credentials
 from green_sim.sandbox.binaries import Binaries, find_binaries
-from green_sim.sandbox.certificates import Authority, KeyPair
 from green_sim.sandbox.processes import LOOPBACK, NO_FLAGS, Flags, Process, free_port, spell_flags
 from green_sim.sandbox.waiting import Progress
+
+_NO_ADDRESS = "client.invalid"  # Go refuses a certificate whose list of alternative names is empty.
+
+
+class KeyPair(NamedTuple):
+    certificate: Path
+    key: Path
+
+
+class Authority:
+    def __init__(self, folder: Path) -> None:
+        self._authority = trustme.CA(path_length=0)
+        self.certificate = folder / "authority.crt"
+        self.certificate.write_bytes(self._authority.cert_pem.bytes())
+
+    def issue(self, name: str, group: str = "", addresses: Sequence[str] = ()) -> KeyPair:
+        """Issues a client certificate for the user `name` in `group`, which can also serve at `addresses`."""
+        issued = self._authority.issue_cert(
+            *(addresses or [_NO_ADDRESS]), common_name=name, organization_name=group or "green-sandbox"
+        )
+        folder, stem = self.certificate.parent, name.replace(":", "-")
+        pair = KeyPair(folder / f"{stem}.crt", folder / f"{stem}.key")
+        pair.certificate.write_bytes(issued.cert_chain_pems[0].bytes())
+        pair.key.write_bytes(issued.private_key_pem.bytes())
+        return pair
+
 
 # Simulated nodes send no heartbeats, so the node lifecycle controller is left out.
 CONTROLLERS = (

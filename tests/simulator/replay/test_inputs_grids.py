@@ -5,7 +5,7 @@ import pytest
 
 from green_api.errors import SetupError
 from green_api.times import format_time, parse_time
-from green_sim.replay.inputs.files import read_grid
+from green_sim.replay.inputs.workloads import read_grid
 from tests.shared_data import shared_data
 
 START = parse_time("2030-01-31")

@@ -328,9 +328,10 @@ class Fault(NamedTuple):
     error: Exception
 
 
-# What asks for a write to a pod, or tells of one.
-_Placing = Bind | PrepareVolumes | Preempt | Hold | Warn | Bound | Rejected
-_Deferring = Defer | Ungate | Undefer | Observed
-PodDecision = _Placing | _Deferring | Unpin | Repin | Repinned | Ended | FoundEnded | Settled
+# These only report what has happened or is so. They go into conditions, events, receipts and metrics.
+Report = Hold | Warn | Bound | Rejected | Observed | Repinned | Ended | FoundEnded | Settled
+# These ask for a change to a pod, or to its volumes.
+PodWrite = Bind | PrepareVolumes | Preempt | Defer | Ungate | Undefer | Unpin | Repin
+PodDecision = Report | PodWrite
 # Whatever carries these out ends its `match` with `assert_never`, so that mypy finds it when one is added.
 Decision = PodDecision | ReadSoon | FetchOwner | Rescale | Reviewed | Fault

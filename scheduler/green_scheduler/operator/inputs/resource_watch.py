@@ -28,11 +28,10 @@ from pydantic import ValidationError
 
 from green_api.defects import keep_running
 from green_api.kube.backoff import retry
-from green_api.kube.client import Client, api_session
+from green_api.kube.client import Client, api_session, ignoring, is_not_found
 from green_api.kube.credentials import Credentials
 from green_api.kube.kinds import Kind
 from green_api.kube.kubeconfig import PluginError
-from green_api.kube.refusals import ignoring, is_not_found
 from green_api.resources.common import Resource
 from green_scheduler.operator.writers.rate_limiter import LATENCY
 

@@ -14,8 +14,7 @@ from functools import partial
 from green_api.defects import keep_running
 from green_api.kube import kinds
 from green_api.kube.backoff import retry
-from green_api.kube.client import ApiError, Client
-from green_api.kube.refusals import is_lasting, is_outdated
+from green_api.kube.client import ApiError, Client, is_lasting, is_outdated
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_scheduler.core.model.decisions import Rescale, Reviewed
 from green_scheduler.core.model.events import Event, RescaleRefused, ScalerSeen, ScalingSynced

@@ -34,9 +34,8 @@ from green_api.stored.config_maps import CHECKPOINTS
 from green_scheduler.operator.inputs.agents import agent_session
 from green_scheduler.operator.inputs.configuration import Configuration
 from green_scheduler.operator.inputs.watches import ClusterCache
-from green_scheduler.operator.leader.client import LeaderClient
 from green_scheduler.operator.leader.health import Health, why_dead
-from green_scheduler.operator.leader.lease import Lease
+from green_scheduler.operator.leader.lease import LeaderClient, Lease
 from green_scheduler.operator.loop import Scheduler
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.writers.failures import BINDINGS, FAILURES

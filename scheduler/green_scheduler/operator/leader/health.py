@@ -12,11 +12,18 @@ from http import HTTPStatus
 from typing import Any
 
 from green_api.kube import kinds
-from green_api.kube.client import STRATEGIC_PATCH, ApiError, Client
+from green_api.kube.client import (
+    STRATEGIC_PATCH,
+    ApiError,
+    Client,
+    cause_of,
+    is_from_admission,
+    is_lasting,
+    is_outdated,
+)
 from green_api.kube.kinds import Kind
-from green_api.kube.refusals import cause_of, is_from_admission, is_lasting, is_outdated
 from green_api.kube.watch import Watch
-from green_scheduler.operator.leader.client import DRY_RUN, LeaderClient
+from green_scheduler.operator.leader.lease import DRY_RUN, LeaderClient
 from green_scheduler.operator.writers.failures import BINDINGS, FAILURES, GATES
 from green_scheduler.operator.writers.rate_limiter import LATENCY
 

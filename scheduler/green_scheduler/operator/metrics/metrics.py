@@ -18,17 +18,21 @@ _PREFIX = "green_scheduler_"
 DECISIONS = Counter(_PREFIX + "decisions", "Pods Scheduled, or held back for a reason.", ["result"])
 PINS = Counter(_PREFIX + "pins", "Pods Pinned or Repinned, and each PinLifted or PinFailed.", ["result"])
 BIND_SECONDS = Histogram(_PREFIX + "bind_seconds", "Time that the API server took over a Binding.")
-PREEMPTED = Counter(_PREFIX + "preempted_pods", "Pods that we decided to evict for one of higher priority.")
+PREEMPTED = Counter(
+    _PREFIX + "preempted_pods", "Pods chosen for eviction, to make room for one of higher priority."
+)
 KUBELET_REJECTIONS = Counter(
-    _PREFIX + "kubelet_rejections", "Our pods that a kubelet would not start.", ["reason"]
+    _PREFIX + "kubelet_rejections", "This scheduler's pods that a kubelet would not start.", ["reason"]
 )
 LEADING = Gauge(_PREFIX + "leading", "1 while this replica is sure that it holds the lease.")
 STUCK = Gauge(_PREFIX + "stuck", "1 while this replica leads, but can schedule for nobody.")
 PAUSED = Gauge(_PREFIX + "paused", "1 on the leader while `kubectl green pause` holds.")
 DECIDING_SECONDS = Counter(_PREFIX + "deciding_seconds", "CPU time spent on decisions.")
-WAITING_PODS = Gauge(_PREFIX + "waiting_pods", "Our pods that have no node yet.")
+WAITING_PODS = Gauge(_PREFIX + "waiting_pods", "This scheduler's pods that have no node yet.")
 DEFERRED_PODS = Gauge(_PREFIX + "deferred_pods", "Pods of any scheduler that wait for a cleaner hour.")
-HELD_PODS = Gauge(_PREFIX + "held_pods", "Our pods that should run now, by why they cannot.", ["reason"])
+HELD_PODS = Gauge(
+    _PREFIX + "held_pods", "This scheduler's pods that should run now, by why they cannot.", ["reason"]
+)
 OVERDUE_PODS = Gauge(_PREFIX + "overdue_pods", "Pods that have no node although their latest start is past.")
 REVISIONS = Gauge(_PREFIX + "plan_revisions", "How often this leader has replanned all waiting pods.")
 REVISION_SECONDS = Gauge(_PREFIX + "plan_revision_seconds", "How long the last replanning took in all.")

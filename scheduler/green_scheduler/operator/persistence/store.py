@@ -8,8 +8,7 @@ from typing import TypeVar
 
 from green_api.kube import kinds
 from green_api.kube.backoff import retry
-from green_api.kube.client import ApiError
-from green_api.kube.refusals import is_from_admission
+from green_api.kube.client import ApiError, is_from_admission
 from green_api.stored.config_maps import MAX_PACKED_BYTES, Reader, pack
 from green_scheduler.operator.writers.failures import FAILURES
 

@@ -23,9 +23,20 @@ import msgspec
 
 from green_api import names
 from green_api.defects import DEFECTS
-from green_api.kube import kinds, refusals
+from green_api.kube import kinds
 from green_api.kube.backoff import Backoff, retry
-from green_api.kube.client import MERGE_PATCH, ApiError, Client
+from green_api.kube.client import (
+    MERGE_PATCH,
+    ApiError,
+    Client,
+    ignoring,
+    is_conflict,
+    is_from_admission,
+    is_in_doubt,
+    is_lasting,
+    is_moot,
+    is_outdated,
+)
 from green_api.objects.pod import Pod as SeenPod
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import Bind, Hold, Pin, PrepareVolumes, ReserveVolume, SelectNode
@@ -33,7 +44,7 @@ from green_scheduler.core.model.events import BindFailed, Event
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.reasons import Common
 from green_scheduler.core.model.volumes import SELECTED_NODE
-from green_scheduler.operator.leader.client import DRY_RUN
+from green_scheduler.operator.leader.lease import DRY_RUN
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.writers.blocked import BlockedPods, Placement, group_of, why_failed
 from green_scheduler.operator.writers.failures import BINDINGS, FAILURES
@@ -197,9 +208,9 @@ class Binder:
         pod = placement.pod
         if not self._is_latest(placement):
             return
-        if refusals.is_outdated(error):
+        if is_outdated(error):
             self.apply(BindFailed(pod.key, pod.uid, None))
-        elif has_stalled or refusals.is_lasting(error):
+        elif has_stalled or is_lasting(error):
             self._note_failure(pod.namespace, error)
             self._passed.discard(pod.namespace)
             self._block(placement, error)
@@ -224,7 +235,7 @@ class Binder:
             await self._dry_run(placement)
 
     async def _dry_run(self, placement: Placement) -> None:
-        with refusals.ignoring(refusals.is_outdated):
+        with ignoring(is_outdated):
             if isinstance(placement, Bind):
                 await self._post(placement, "", DRY_RUN)
             else:
@@ -246,12 +257,12 @@ class Binder:
                 return
             except ApiError as error:
                 failure = error
-            if refusals.is_from_admission(failure):
+            if is_from_admission(failure):
                 break
             if failure.transient:
                 FAILURES.note(BINDINGS, bind.pod.namespace, failure)
                 await backoff.wait(failure)
-            if refusals.is_in_doubt(failure):
+            if is_in_doubt(failure):
                 await self._resolve_doubt(bind, version, failure)
             seen = await retry(partial(self._read, bind.pod), when=lambda _: True)
             if seen and seen.spec.node_name:
@@ -276,7 +287,7 @@ class Binder:
 
     async def _read(self, pod: PodSnapshot) -> SeenPod | None:
         """The pod as the API server has it, or None if it is gone."""
-        with refusals.ignoring(refusals.is_moot):
+        with ignoring(is_moot):
             seen = msgspec.json.decode(await self.client.get(kinds.PODS, pod.key), type=SeenPod)
             return seen if seen.metadata.uid == pod.uid else None
         return None
@@ -297,13 +308,13 @@ class Binder:
             try:
                 await say_why_pending(self.client, hold, version)
             except ApiError as error:
-                if refusals.is_outdated(error) or not refusals.is_lasting(error):
+                if is_outdated(error) or not is_lasting(error):
                     raise
                 if (seen := await self._read(pod)) and seen.metadata.resource_version == version:
                     await self._post(bind, version)
 
         async def write() -> None:
-            with refusals.ignoring(refusals.is_outdated):
+            with ignoring(is_outdated):
                 await change_the_pod()
             is_resolved.set()
 
@@ -313,9 +324,9 @@ class Binder:
 
 def _is_worth_repeating(bind: Bind, failure: ApiError) -> bool:
     """Resolving a doubt can take long, so the pod is then placed anew, unless that strands its gang."""
-    if refusals.is_in_doubt(failure):
+    if is_in_doubt(failure):
         return bind.pod.gang is not None
-    return failure.transient or refusals.is_conflict(failure)
+    return failure.transient or is_conflict(failure)
 
 
 def _volume_patch(write: ReserveVolume | SelectNode) -> tuple[str, object]:

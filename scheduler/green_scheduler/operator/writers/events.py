@@ -7,8 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from msgspec import Struct
 
 from green_api.kube import kinds
-from green_api.kube.client import ApiError, Client
-from green_api.kube.refusals import is_conflict
+from green_api.kube.client import ApiError, Client, is_conflict
 from green_api.times import format_time
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.operator.writers.write_queue import Write

@@ -5,8 +5,7 @@ import time
 from dataclasses import dataclass
 
 from green_api.defects import LogLimit
-from green_api.kube.client import NO_ANSWER, ApiError
-from green_api.kube.refusals import cause_of, is_lasting
+from green_api.kube.client import NO_ANSWER, ApiError, cause_of, is_lasting
 from green_api.leader_report import FailingWrites
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,7 @@ from http import HTTPStatus
 
 from green_api import names
 from green_api.kube import kinds
-from green_api.kube.client import JSON_PATCH, STRATEGIC_PATCH, ApiError, Client
-from green_api.kube.refusals import ignoring, is_from_admission
+from green_api.kube.client import JSON_PATCH, STRATEGIC_PATCH, ApiError, Client, ignoring, is_from_admission
 from green_api.times import format_time
 from green_scheduler.core.model.decisions import Hold, Repin, Timing
 from green_scheduler.core.model.explain import waiting

@@ -15,8 +15,7 @@ from green_api import names
 from green_api.defects import contained, keep_running
 from green_api.kube import kinds
 from green_api.kube.backoff import retry
-from green_api.kube.client import ApiError, Client
-from green_api.kube.refusals import is_conflict, is_moot, may_pass
+from green_api.kube.client import ApiError, Client, is_conflict, is_moot, may_pass
 from green_api.objects.scalable import Custom
 from green_api.stored.checkpoint import MAX_RECEIPTS, StoredReceipt, read_receipt
 from green_scheduler.core.engine import Engine

@@ -39,8 +39,16 @@ from http import HTTPStatus
 
 from green_api.defects import DEFECTS, contained
 from green_api.kube.backoff import Backoff
-from green_api.kube.client import NO_ANSWER, ApiError
-from green_api.kube.refusals import Cause, cause_of, is_conflict, is_lasting, is_moot, may_pass
+from green_api.kube.client import (
+    NO_ANSWER,
+    ApiError,
+    Cause,
+    cause_of,
+    is_conflict,
+    is_lasting,
+    is_moot,
+    may_pass,
+)
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.writers.failures import FAILURES
 from green_scheduler.operator.writers.rate_limiter import LATENCY, RateLimiter, Slots

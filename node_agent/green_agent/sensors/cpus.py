@@ -1,15 +1,86 @@
-"""Finds the online CPUs, and each one's package, core, chiplet, NUMA node and kind of core."""
+"""The CPUs: how they are arranged, how busy each is, and whether the kubelet owns their cpusets."""
 
+import contextlib
+import os
+import re
+import time
 from collections.abc import Hashable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from green_agent import files
 from green_agent.files import CachedSearch, HeldFile, Roots
-from green_agent.sensors.sensor import AbsentError, Host, Sensor
-from green_agent.sensors.utilization import parse_stat
+from green_agent.sensors.sensor import AbsentError, Host, Sensor, Smoother
 from green_api.readings import CoreKind, Cpu, Reading
+
+# A CPU's clock ticks since boot: the busy ones, and all the others.
+Ticks = tuple[int, int]
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+# A CPU's number and eight columns. The two guest columns after them are already inside user and nice.
+_LINE = re.compile(r"\ncpu" + " +".join([r"([1-9][0-9]*|0)"] * 9))
+
+
+def parse_stat(stat: bytes) -> dict[int, Ticks]:
+    lines = _LINE.findall("\n" + stat.decode(errors="replace"))
+    rows = msgspec.convert(lines, list[tuple[int, ...]], strict=False)  # far quicker than `int` on each
+    return {
+        cpu: (user + nice + system + irq + soft, idle + io + steal)
+        for cpu, user, nice, system, idle, io, irq, soft, steal in rows
+    }
+
+
+def busy_shares(before: Mapping[int, Ticks], after: Mapping[int, Ticks]) -> dict[int, float]:
+    """Returns the share of the interval for which each CPU was busy. A CPU with no new tick is left out."""
+    shares = {}
+    for cpu, (busy, rest) in after.items():
+        if earlier := before.get(cpu):
+            worked, rested = busy - earlier[0], rest - earlier[1]
+            if worked > 0:
+                shares[cpu] = worked / (worked + rested) if rested > 0 else 1.0  # iowait can run backwards
+            elif rested > 0:
+                shares[cpu] = 0.0
+    return shares
+
+
+class CpuUsage(NamedTuple):
+    shares: dict[int, float]  # smoothed, by CPU. A share takes two reads, so the first gives none.
+    busy_seconds: float  # of all CPUs, since the first read
+
+
+class Utilization(Sensor[CpuUsage]):
+    name = "utilization"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._stat = HeldFile(host.roots.proc / "stat")
+        self._ticks: dict[int, Ticks] = {}
+        self._busy_ticks = 0
+        self._smoother = Smoother[int]()
+
+    def read(self) -> CpuUsage:
+        try:
+            ticks = parse_stat(self._stat.read())
+        except FileNotFoundError:
+            raise AbsentError(f"there is no {self._stat.path}") from None
+        if not ticks:
+            raise ValueError(f"{self._stat.path} lists no CPUs")
+        shares = busy_shares(self._ticks, ticks)
+        # The increases are summed per CPU, because an offline CPU's ticks vanish from the file.
+        self._busy_ticks += sum(max(ticks[cpu][0] - self._ticks[cpu][0], 0) for cpu in shares)
+        self._ticks = ticks
+        if len(shares) < len(ticks):
+            shares = {cpu: share for cpu, share in self._smoother.values.items() if cpu in ticks} | shares
+        return CpuUsage(self._smoother.add(shares, time.monotonic()), self._busy_ticks / _TICKS_PER_SECOND)
+
+    def report(self, value: CpuUsage, reading: Reading) -> None:
+        for cpu in reading.cpus:
+            if (share := value.shares.get(cpu.id)) is not None:
+                cpu.utilization = round(share * 1000) / 1000
+
 
 # Files that give a CPU's speed, the most reliable first. Older kernels on Intel have only the last two.
 _CAPACITY_FILES = ("cpu_capacity", "acpi_cppc/nominal_perf", "cpufreq/base_frequency")
@@ -136,3 +207,52 @@ def _slowest_cpus(roots: Roots, cpus: frozenset[int]) -> frozenset[int]:
             # Of three tiers, the middle one goes with the nearer end.
             return frozenset(cpu for cpu, capacity in capacities.items() if capacity < (least + most) / 2)
     return frozenset()
+
+
+class _State(msgspec.Struct, rename="camel"):
+    policy_name: str = ""
+    data: str = ""  # newer kubelets nest the state here, as JSON in a string
+
+
+_decode = msgspec.json.Decoder(_State).decode
+
+
+class CpuManager(Sensor[str]):
+    name = "cpuManager"
+    changes_rarely = True
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._file = HeldFile(host.roots.kubelet / "cpu_manager_state")
+
+    def read(self) -> str:
+        if reason := self.restart_reason():
+            raise ValueError(reason)
+        return self._policy()
+
+    def report(self, value: str, reading: Reading) -> None:
+        reading.cpu_manager_policy = value
+
+    def restart_reason(self) -> str | None:
+        """Returns why the agent's container must restart to see the current policy, or None.
+
+        The container mounts this one file, because the folder around it holds every pod's Secrets. The
+        kubelet replaces the file by a rename, and the mount then still shows the old file, with a link count
+        of zero. Under `static` that happens for every pod and is harmless. Under any other policy it means
+        that the policy was changed, perhaps to `static`.
+        """
+        with contextlib.suppress(AbsentError, OSError, ValueError):
+            if not os.stat(self._file.path).st_nlink and self._policy() != "static":
+                return f"the kubelet has replaced {self._file.path}; a restart will mount the new file"
+        return None
+
+    def _policy(self) -> str:
+        try:
+            state = _decode(self._file.read())
+            if policy := state.policy_name or _decode(state.data).policy_name:
+                return policy.lower()
+        except FileNotFoundError:
+            raise AbsentError(f"there is no {self._file.path}") from None
+        except msgspec.DecodeError:
+            pass
+        raise ValueError(f"{self._file.path} names no policy")
