@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -80,8 +80,8 @@ class Capacity(Index):
 
     def seats(self, requests: Amounts) -> Ints:
         """How many more pods with these requests each node could take."""
-        seats: Ints = np.min([self.free(name) // amount for name, amount in requests.items()], axis=0)
-        return seats.clip(min=0)
+        by_resource = (self.free(name) // amount for name, amount in requests.items())
+        return np.maximum(reduce(np.minimum, by_resource), 0)
 
     def reclaimable(self, name: str, priority: int) -> Ints:
         """What would be free if every pod of lower priority were gone."""

@@ -172,8 +172,8 @@ class Zones:
                 by_supply[position] = cost(1000.0, max(supply.grams_per_kwh, _MIN_GRAMS_PER_KWH), supply.pue)
         costs = by_supply[zone_of]
         known = ~np.isnan(costs)
-        if not known.all():
-            costs[~known] = typical(costs, otherwise=1.0)
+        # A median is slow to take, and a row without a node needs only some number.
+        costs[~known] = 1.0 if known[self._cluster.present].all() else typical(costs, otherwise=1.0)
         return Outlook(supplies, costs, zone_of, known)
 
     def _supply(self, grid: Grid, start: float, runtime: float) -> Supply | None:

@@ -6,6 +6,8 @@ architectures, as long as such a node fits.
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from green_api import names
 from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.framework.cycle_state import CycleState
@@ -40,8 +42,8 @@ def on_default_architectures(cluster: Cluster, shape: Shape, settings: Settings,
     """The nodes of the default architectures, if any fits and the pod says nothing of architecture."""
     if settings.architectures or not settings.default_architectures or _speaks_of_architecture(shape):
         return feasible
-    safe = feasible & ~foreign_to(cluster, settings.default_architectures)
-    return safe if safe.any() else feasible
+    foreign = foreign_to(cluster, settings.default_architectures)
+    return safe if np.count_nonzero(foreign) and np.count_nonzero(safe := feasible & ~foreign) else feasible
 
 
 def _speaks_of_architecture(shape: Shape) -> bool:
