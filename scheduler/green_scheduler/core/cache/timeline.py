@@ -75,9 +75,9 @@ class Occupancy:
         columns = [self._column(name) for name in resources]
         nodes = self._cluster.table.mask()
         nodes[rows] = True
-        table = self._table[: len(self._pods)]
-        table = table[nodes[table[:, _ROW].astype(np.intp)]]
-        return Leaving(table[:, _ROW].astype(np.intp), table[:, _END], table[:, columns], table[:, _PLANNED])
+        rows = self._table[: len(self._pods), _ROW].astype(np.intp)
+        table = self._table.take(lines := nodes[rows].nonzero()[0], axis=0)
+        return Leaving(rows[lines], table[:, _END], table.take(columns, axis=1), table[:, _PLANNED])
 
     def room_at(self, pod: Pod, nodes: Mask, now: float) -> Floats:
         """When the pod would fit on each of the nodes if no other came. Infinity if never, and elsewhere."""
@@ -217,8 +217,7 @@ class _Track:
     lasting: Floats  # what is free once all that runs to completion has
     unplanned_load: Floats  # the share that is held by pods whose time nobody chose
     # Of the bookings that the timeline began with, whatever their starts:
-    total: Floats  # their sum
-    is_uneven: Mask  # the resources in which they differ, if the pool has several nodes
+    sizes: Floats  # a row for each
     longest_seconds: float = 0.0
     # The overlapping pools, each with the matrix that turns a size booked here into the size taken there.
     shares: list[tuple["_Track", Floats]] = field(default_factory=list)
@@ -243,8 +242,7 @@ class Timeline:
             first, after, sizes = self._spans(same)
             change = self._by_step(first, sizes) - self._by_step(after, sizes)
             self._take(track := self._track(pool), slice(None), change.cumsum(axis=1))
-            track.total, track.longest_seconds = sizes.sum(axis=0), max(each.seconds for each in same)
-            track.is_uneven = (sizes != sizes[0]).any(axis=0) & (len(pool.rows) > 1)
+            track.sizes, track.longest_seconds = sizes, max(each.seconds for each in same)
 
     def lasting(self, pool: Pool) -> Floats:
         return self._track(pool).lasting
@@ -252,11 +250,10 @@ class Timeline:
     def load(self, pool: Pool, resources: Collection[str], untils: Floats, spans: Floats) -> Floats:
         """For each window, the share of the busiest resource that unplanned pods and bookings take."""
         track, used = self._track(pool), pool.positions(resources)
-        booked = ((track.expected - track.free) / pool.capacity[:, None])[used].max(axis=0)
+        booked = ((track.expected - track.free) / pool.capacity[:, None]).take(used, axis=0).max(axis=0)
         work = np.zeros(len(booked))
         (booked[:-1] * self._durations).cumsum(out=work[1:])
-        loads: Floats = track.unplanned_load[used].max() + np.interp(untils, self.times, work) / spans
-        return loads
+        return max(map(track.unplanned_load.item, used)) + np.interp(untils, self.times, work) / spans
 
     def shortages(self, pool: Pool, sizes: Floats, own: Sequence[Booking | None]) -> Floats | None:
         """For each size and step, when room next runs short. None if it never does.
@@ -284,13 +281,14 @@ class Timeline:
         The starts of the bookings play no part, or moving a plan earlier would remove the reason for it.
         """
         track = self._track(pool)
-        foreign = np.zeros_like(track.total)
+        foreign = np.zeros(len(pool.resources))
         for other, share in track.shares:
-            foreign += (share.T > 0) @ other.total
-        left = track.expected[:, 0] - track.total - foreign
+            foreign += (share.T > 0) @ other.sizes.sum(axis=0)
+        left = track.expected[:, 0] - track.sizes.sum(axis=0) - foreign
         is_tight = (sizes > 0) & (left < sizes * (len(pool.rows) - 1))
         longest = max([track.longest_seconds, *(other.longest_seconds for other, _ in track.shares)])
-        may_not_fit = (is_tight & (track.is_uneven | (foreign > 0))).any(axis=1)
+        is_uneven = (track.sizes != track.sizes[:1]).any(axis=0) & (len(pool.rows) > 1)
+        may_not_fit = (is_tight & (is_uneven | (foreign > 0))).any(axis=1)
         return np.where(may_not_fit, longest, 0.0)
 
     def book(self, booking: Booking, sign: int = 1) -> None:
@@ -354,5 +352,5 @@ class Timeline:
         expected = (free[:, None] + freed.cumsum(axis=1)) * (1 + 1e-9) + 0.01
         load = (capacity - free - leaving.planned @ leaving.sizes) / capacity
         lasting = free + leaving.sizes.sum(axis=0)
-        booked, total = np.zeros(expected.shape), np.zeros(len(free))
-        return _Track(expected, expected.copy(), booked, lasting, load, total, is_uneven=total > 0)
+        no_bookings = np.zeros((0, len(free)))
+        return _Track(expected, expected.copy(), np.zeros(expected.shape), lasting, load, no_bookings)
