@@ -18,8 +18,8 @@ from green_sim.replay.inputs.jobs_csv import write_workload
 from green_sim.sandbox.programs import executable
 from tests.shared_data import ROOT
 
-# CPU seconds that commit 0d5282a took for these two on the two-core machine of docs/methods/performance.md.
-EXAMPLE_BEFORE, PHILLY_BEFORE = 15.1, 29.9
+# CPU seconds that commit 0d5282a took for these three on the two-core machine of docs/methods/performance.md.
+EXAMPLE_BEFORE, PHILLY_BEFORE, PHILLY_REPORT_BEFORE = 15.1, 29.9, 52.9
 GPU_FLEET = """
 kind: PowerProfile
 metadata: {name: gpu}
@@ -70,9 +70,10 @@ def example(targets, folder, _options):
 def philly(targets, folder, _options):
     (fleet := folder / "fleet.yaml").write_text(GPU_FLEET)
     flags = GRID, f"--workload={ROOT}/workloads/gpu/philly_103959.csv", f"--fleet={fleet}", "--max-delay=24h"
-    targets.check(
-        "CPU seconds for Philly", median_cpu("876 Philly jobs on 32 GPUs", *flags), most=PHILLY_BEFORE / 10
-    )
+    cpu = median_cpu("876 Philly jobs on 32 GPUs", *flags)
+    targets.check("CPU seconds for Philly", cpu, most=PHILLY_BEFORE / 10)
+    cpu = median_cpu("the same, with its report", *flags, f"--report={folder}/report.html")
+    targets.check("CPU seconds for Philly with its report", cpu, most=PHILLY_REPORT_BEFORE / 10)
 
 
 def year(targets, folder, options):
