@@ -392,3 +392,20 @@ def test_a_pod_whose_binding_is_refused_keeps_none_of_the_room_that_was_saved_fo
     refused = day.delete("running").run(1).all(Bind)[-1].pod
     day.engine.apply(events.BindFailed(refused.key, refused.uid, "refused", is_blocked=True))
     assert (refused.name, day.run(1).all(Bind)[-1].pod.name) == ("large", "long")
+
+
+def test_a_calm_cluster_is_seldom_replanned_but_a_pod_that_takes_the_room_is_noticed():
+    day = Day([400] * 3 + [100] + [200] + [400] * 43, node("n", cpu="4", labels={"zone": "grid"}))
+    day.add(task("a", cpu="4")).until(0.5)
+    revisions, _ = day.engine.replans
+    assert day.until(1.55).engine.replans[0] == revisions
+    assert day.planned("a") == 3
+    day.add(task("urgent", delay=None, runtime="2h", cpu="4")).until(1.55 + 10 / 60)
+    assert day.planned("a") > 3.5
+
+
+def test_a_pod_that_overstays_in_a_calm_cluster_is_noticed():
+    day = Day([400] * 3 + [100] + [200] + [400] * 43, node("n", cpu="4", labels={"zone": "grid"}))
+    day.add(task("slow", delay=None, runtime="1h", cpu="4")).add(task("a", delay="24h", cpu="4"))
+    assert day.until(1.9).planned("a") == 3
+    assert day.until(2.9).planned("a") > 3  # By 02:30 it is expected to stay until 04:00.

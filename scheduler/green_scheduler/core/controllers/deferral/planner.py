@@ -61,8 +61,8 @@ the plans, 128 in each step so that binding goes on meanwhile. Three rules keep 
 3. The plans of one step choose at the same time, and may choose the same room. Bookings are made one by one,
    and a plan that finds its room taken chooses again in the next step.
 
-A routine revision is left out if the last one moved no plan, and since then no pod or node has come, gone or
-overstayed. It would find the same room under the same forecast.
+A routine revision is left out if it would find what the last one did: no plan, pod or node has changed since
+that one began, and its snapshot has not aged (`Snapshot.steady_until`).
 
 If a plan finds no room in its whole window it is released at once, to queue for a node. It would then take
 the room of plans that are more urgent than itself, so those are released with it.
@@ -105,8 +105,7 @@ from green_scheduler.core.model.reasons import NotDeferred, Reason
 
 _PLANS_PER_STEP = 128
 _REVISIONS_PER_WINDOW = 48
-# A plan that books no room, or whose room does not change, is revised only to look closer at a long forecast
-# and to forget old arrivals.
+# A plan that books no room, or whose room does not change, is revised only to look closer at a long forecast.
 _MIN_REVISIONS_PER_WINDOW = 4
 # Routine revisions stay this far apart for each plan, which is about ten times what they take.
 _REST_SECONDS_PER_PLAN = 0.001
@@ -249,9 +248,11 @@ class Planner:
         plans = sorted(self._waiting, key=lambda plan: -plan.window.latest)
         self._unrevised |= dict.fromkeys(plans)
         self._schedule_routine(now)
-        longest_calm = min(plan.window.span for plan in plans) / _MIN_REVISIONS_PER_WINDOW
-        self._calm_until = min(now + longest_calm, self._occupancy.first_end())
         self._snapshot = self._take_snapshot(now, max(plans[0].window.latest, now))
+        longest_calm = min(plan.window.span for plan in plans) / _MIN_REVISIONS_PER_WINDOW
+        self._calm_until = min(now + longest_calm, self._snapshot.steady_until)
+        if len(plans) < len(self._plans):  # The booking of a released plan moves along with the clock.
+            self.room_changed()
         return self._snapshot
 
     def _schedule_routine(self, now: float) -> None:

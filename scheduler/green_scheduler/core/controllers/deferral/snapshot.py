@@ -44,7 +44,11 @@ class Snapshot:
     ) -> None:
         self.taken = now
         self._horizon = now + (latest - now) * _SPARE_HORIZON
-        self.timeline = Timeline(occupancy, _steps(zones, now, self._horizon), bookings)
+        times, finer_at = _steps(zones, now, self._horizon)
+        self.timeline = Timeline(occupancy, times, bookings)
+        # Time alone changes a snapshot in three ways: the steps get finer, a pod becomes overdue, or the
+        # rate of arrivals falls. This is when the first of those may happen.
+        self.steady_until = min(finer_at, occupancy.first_end(), arrivals.next_change(now))
         self._zones = zones
         self._sites = sites
         self._arrivals = arrivals
@@ -131,15 +135,19 @@ class Snapshot:
         return float(max(rate / max(room[each], 1) for rate, each in zip(rates, used, strict=True)))
 
 
-def _steps(zones: Zones, now: float, horizon: float) -> Floats:
-    """When each step of the timeline begins: at the edges of the forecasts, and evenly between them."""
+def _steps(zones: Zones, now: float, horizon: float) -> tuple[Floats, float]:
+    """When each step of the timeline begins: at the edges of the forecasts, and evenly between them.
+
+    The even steps are halved as the horizon comes closer, so this also returns when that may next happen.
+    """
     edges = [signal.intensity.edges for name in zones.nodes() if (signal := zones.signal(name))]
     span = max(min(horizon, max((each.item(-1) for each in edges), default=now)) - now, 1)
     ahead = [each[each.searchsorted(now, "right") : each.searchsorted(now + span)] for each in edges]
     marks = ahead[0] if len(ahead) == 1 else merged([np.empty(0), *ahead])
     step = _BASE_STEP_SECONDS * 2 ** math.ceil(math.log2(span / _EVEN_STEPS / _BASE_STEP_SECONDS))
     even = np.arange(math.floor(now / step) + 1, (now + span) / step + 1) * step
-    return merged([np.array([now]), marks[:: len(marks) // _MAX_EDGES + 1], even])
+    finer_at = now + (span - _EVEN_STEPS * step / 2) / _SPARE_HORIZON
+    return merged([np.array([now]), marks[:: len(marks) // _MAX_EDGES + 1], even]), finer_at
 
 
 class ArrivalRate:
@@ -164,6 +172,11 @@ class ArrivalRate:
         scales = [each.rates(resources, now) for each in self._arrivals.get(site.name, {}).values()]
         return [sum(rates) for rates in zip(*filter(None, scales), strict=True)]
 
+    def next_change(self, now: float) -> float:
+        """When a rate may next change although no request comes, which is as a new slice begins."""
+        scales = (each for site in self._arrivals.values() for each in site.values())
+        return min((each.next_slice(now) for each in scales if each.counted(now)), default=math.inf)
+
 
 @dataclass
 class _Arrivals:
@@ -174,6 +187,15 @@ class _Arrivals:
     def slice_at(self, now: float) -> int:
         return int((now - self.began) // self.slice_seconds)
 
+    def next_slice(self, now: float) -> float:
+        return self.began + (self.slice_at(now) + 1) * self.slice_seconds
+
+    def counted(self, now: float) -> list[dict[str, float]]:
+        """The work of each recent slice that has any. Empty if there are too few for a rate."""
+        too_old = self.slice_at(now) - _MAX_SLICES
+        slices = [work for each, work in self.work.items() if each > too_old]
+        return slices if len(slices) >= _MIN_SLICES else []
+
     def add(self, booking: Booking, now: float) -> None:
         if (at := self.slice_at(now)) not in self.work:
             self.work = {each: kept for each, kept in self.work.items() if each > at - _MAX_SLICES}
@@ -183,10 +205,8 @@ class _Arrivals:
 
     def rates(self, resources: Sequence[str], now: float) -> list[float]:
         """Empty if there are too few slices. The fullest is left out, since one burst promises no more."""
-        at = self.slice_at(now)
-        slices = [work for each, work in self.work.items() if each > at - _MAX_SLICES]
-        if len(slices) < _MIN_SLICES:
+        if not (slices := self.counted(now)):
             return []
-        seconds = min(max(at, _MIN_SLICES), _MAX_SLICES - 1) * self.slice_seconds
+        seconds = min(max(self.slice_at(now), _MIN_SLICES), _MAX_SLICES - 1) * self.slice_seconds
         by_resource = ([work.get(name, 0) for work in slices] for name in resources)
         return [(sum(amounts) - max(amounts)) / seconds for amounts in by_resource]
