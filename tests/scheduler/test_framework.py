@@ -33,8 +33,7 @@ def bound(world):
 
 
 class Tickets(Reserve):
-    def __init__(self, framework):
-        super().__init__(framework)
+    def setup(self):
         self.held = set()
 
     def reserve(self, state, member, row):
@@ -57,7 +56,7 @@ class Preparation(PreBind):
     outcome = False
 
     def pre_bind(self, pods):
-        return PreBindWait(self.is_done, [GO], 60, Common.QUOTED("it took too long"))
+        return [PreBindWait(self.is_done, [GO], 60, Common.QUOTED("it took too long"))]
 
     def is_done(self):
         if isinstance(self.outcome, Exception):

@@ -60,6 +60,7 @@ class World(SimulatedCluster):
 
     def __init__(self, *objects, confirms=True):
         super().__init__(Engine(), START)
+        self._signals = {}
         self.withheld = {
             *(decisions.Preempt, decisions.PrepareVolumes, decisions.FetchOwner, decisions.Unpin),
             *(decisions.Defer, decisions.Undefer, decisions.Ungate),
@@ -69,6 +70,34 @@ class World(SimulatedCluster):
         self.decisions = []
         self._dicts = {}
         self.add(*objects)
+
+    def set_signal(self, zone, signal):
+        self._signals[zone] = signal
+        super().set_signal(zone, signal)
+
+    def set_paused(self, is_paused):
+        self._is_paused = is_paused
+        self.engine.apply(self._configured())
+
+    def replace_engine(self, engine, *, has_signals=True):
+        """Starts another scheduler, which knows only what the objects say."""
+        self.engine = engine
+        for kind, key in list(self.objects):
+            item = self.get(kind, key)
+            if kind == "CarbonAwareScaler" and key in self.reviews:
+                status = item.status.model_copy(update={"memory": self.reviews[key].memory})
+                item = item.model_copy(update={"status": status})
+            self.put(item, kind)
+        for zone, signal in self._signals.items() if has_signals else ():
+            self.set_signal(zone, signal)
+        engine.apply(events.ScalingSynced())
+
+    def run_until(self, end):
+        """Lets time pass, with a stop wherever the engine or a timer has work."""
+        while (wakeup := self.next_wakeup()) <= end:
+            self.jump_to(wakeup)
+            self.settle()
+        self.jump_to(end)
 
     def part(self, kind):
         """One of the engine's plugins or controllers, for a test of what no decision or query shows."""

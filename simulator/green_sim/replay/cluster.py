@@ -61,7 +61,6 @@ class SimulatedCluster:
             kind.__name__: {} for kind in (CarbonPolicy, GridZone, PowerProfile)
         }
         self._is_paused = False
-        self._signals: dict[str, Signal | None] = {}
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._tickets = count()
 
@@ -85,25 +84,7 @@ class SimulatedCluster:
             self.engine.apply(self._event(kind, key, type(item), None))
 
     def set_signal(self, zone: str, signal: Signal | None) -> None:
-        self._signals[zone] = signal
         self.engine.apply(events.IntensityKnown(zone, signal))
-
-    def set_paused(self, is_paused: bool) -> None:
-        self._is_paused = is_paused
-        self.engine.apply(self._configured())
-
-    def replace_engine(self, engine: Engine, *, has_signals: bool = True) -> None:
-        """Starts another scheduler, which knows only what the objects say."""
-        self.engine = engine
-        for kind, key in list(self.objects):
-            item = self.get(kind, key)
-            if kind == _SCALER and key in self.reviews:
-                status = item.status.model_copy(update={"memory": self.reviews[key].memory})
-                item = item.model_copy(update={"status": status})
-            self.put(item, kind)
-        for zone, signal in self._signals.items() if has_signals else ():
-            self.set_signal(zone, signal)
-        engine.apply(events.ScalingSynced())
 
     def _event(self, kind: str, key: str, model: type, item: Any) -> events.Event:
         """Returns what the operator would tell the engine of this object. `item` is None if it is deleted."""
@@ -140,13 +121,6 @@ class SimulatedCluster:
         """When the engine or a timer next has work. A time in the past means now, and infinity never."""
         wakeup = self.engine.next_wakeup()
         return min(math.inf if wakeup is None else wakeup, self._timers[0][0] if self._timers else math.inf)
-
-    def run_until(self, end: float) -> None:
-        """Lets time pass, with a stop wherever the engine or a timer has work."""
-        while (wakeup := self.next_wakeup()) <= end:
-            self.jump_to(wakeup)
-            self.settle()
-        self.jump_to(end)
 
     def jump_to(self, time: float) -> None:
         """Sets the clock forward and runs the timers that are due, but gives the engine no turn."""

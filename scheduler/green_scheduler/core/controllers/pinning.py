@@ -13,7 +13,6 @@ import numpy as np
 from green_api import cpusets
 from green_api.readings import MAX_PIN_QUOTE, PodReading
 from green_scheduler.core.energy.readings import Processor
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model.decisions import Repin, Repinned, Unpin
 from green_scheduler.core.model.events import Configured, ReadingTaken
@@ -122,11 +121,10 @@ class PinningController(Controller):
 
     name = "pinning"
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        framework.on(ReadingTaken, self._reading_taken)
-        framework.on(Configured, self._configured)
-        self._pins = framework.get(CpuPinning)
+    def setup(self) -> None:
+        self.framework.on(ReadingTaken, self._reading_taken)
+        self.framework.on(Configured, self._configured)
+        self._pins = self.framework.get(CpuPinning)
         self._repinner = Repinner(self._pins)
         self._moving: dict[str, Repin] = {}  # by the pod's UID, as is the next
         self._unpinning: dict[str, Unpin] = {}

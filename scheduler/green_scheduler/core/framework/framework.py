@@ -210,4 +210,4 @@ class Framework:
                 self.faults.report("attempt", pod.key, error)
 
     def pre_bind(self, pods: Sequence[Pod]) -> list[PreBindWait]:
-        return [wait for plugin in self.all(PreBind) if (wait := plugin.pre_bind(pods))]
+        return [wait for plugin in self.all(PreBind) for wait in plugin.pre_bind(pods)]

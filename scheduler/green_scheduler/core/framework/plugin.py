@@ -177,8 +177,7 @@ if TYPE_CHECKING:
 class Plugin(Index):
     """A part of the engine: a rule, a controller, or state that those share. There is one of each class.
 
-    Like any `Index`, a plugin can follow nodes in `node_changed` and placed pods in `count`. For any other
-    input it subscribes in its constructor, with `framework.on` or `framework.watch`.
+    Like any `Index`, it can follow nodes in `node_changed`, and placed pods in `count`.
     """
 
     def __init__(self, framework: "Framework") -> None:
@@ -186,6 +185,10 @@ class Plugin(Index):
         self.framework = framework
         self.cache = framework.cache
         self.energy = framework.energy
+        self.setup()
+
+    def setup(self) -> None:
+        """Makes the plugin's own state, and subscribes with `framework.on` or `framework.watch`."""
 
 
 class Wait(NamedTuple):
@@ -302,8 +305,8 @@ class PreBindWait(NamedTuple):
 
 
 class PreBind(Plugin):
-    def pre_bind(self, pods: Sequence[Pod]) -> PreBindWait | None:
-        """The pods are assumed on their nodes. None of their Bindings is sent until the wait is done."""
+    def pre_bind(self, pods: Sequence[Pod]) -> Iterable[PreBindWait]:
+        """The pods are assumed on their nodes. None of their Bindings is sent until every wait is done."""
         raise NotImplementedError
 
 

@@ -27,7 +27,6 @@ from green_api.times import moment
 from green_scheduler.core.cache.run_times import family_of
 from green_scheduler.core.cache.timeline import Occupancy
 from green_scheduler.core.framework.cycle_state import BlockedNodes, CycleState, QueuedPodGroup
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin, PostFilter
 from green_scheduler.core.framework.reservations import Reservation
 from green_scheduler.core.model.events import Configured
@@ -46,9 +45,8 @@ class RunLimits(Plugin):
     runs and activeDeadlineSeconds count.
     """
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        framework.on(Configured, self._configured)
+    def setup(self) -> None:
+        self.framework.on(Configured, self._configured)
         self.departures = 0  # a change of this count outdates what `earliest_fit` has said
         self.occupancy = Occupancy(self.cluster, self.cache.capacity)
         self._is_followed = False
@@ -178,10 +176,9 @@ class _LineEntry(Reservation):
 
 
 class BackfillQueue(PostFilter):
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        framework.on(Configured, self._configured)
-        self._limits = framework.get(RunLimits)
+    def setup(self) -> None:
+        self.framework.on(Configured, self._configured)
+        self._limits = self.framework.get(RunLimits)
         self._order = self.cache.policies.order
         self._places: dict[QueuedPodGroup, _LineEntry] = {}
         self._lines: dict[bytes, list[_LineEntry]] = {}

@@ -10,7 +10,6 @@ from green_api import cpusets
 from green_scheduler.core.cache.columns import adjust
 from green_scheduler.core.energy.readings import Processor
 from green_scheduler.core.framework.cycle_state import CycleState, Member
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Reserve
 from green_scheduler.core.model.decisions import Pin, Unpinned
 from green_scheduler.core.model.heat import core_score, pin_size, temperature_weight
@@ -83,8 +82,7 @@ class CpuPinning(Reserve):
     do not all pick the same cool core.
     """
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
+    def setup(self) -> None:
         self._pins: dict[int, Counter[int]] = {}  # by row, and then by CPU
         self._reserved: dict[Pod, tuple[int, frozenset[int]]] = {}
 

@@ -7,7 +7,6 @@ from typing import Generic, TypeVar
 
 from green_scheduler.core.cache.columns import Tallies
 from green_scheduler.core.framework.cycle_state import ClusterEvent, CycleState
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, Veto
 from green_scheduler.core.model.node import Mask
 from green_scheduler.core.model.pod import Pod
@@ -20,8 +19,7 @@ T = TypeVar("T", bound=Hashable)
 class Exclusive(Filter, Generic[T]):
     reason: str
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
+    def setup(self) -> None:
         self._holders: dict[T, Tallies[int]] = {}  # by the holder's priority
 
     def held_by(self, pod: Pod) -> Iterable[T]:

@@ -7,7 +7,6 @@ import numpy as np
 from green_api.objects import node as api
 from green_api.objects.node import Image
 from green_scheduler.core.framework.cycle_state import CycleState
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import ScorePlugin
 from green_scheduler.core.model.node import Floats, Mask, Node
 from green_scheduler.core.model.pod import Pod
@@ -23,9 +22,8 @@ class ImageLocality(ScorePlugin):
 
     weight = 1
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        framework.on(api.Node, self._node_seen)
+    def setup(self) -> None:
+        self.framework.on(api.Node, self._node_seen)
         self._on_node: dict[int, tuple[str, ...]] = {}
         self._rows: dict[str, int] = {}  # a bit for each row, since a column for each image would be too much
         self._bytes: dict[str, int] = {}

@@ -6,7 +6,6 @@ import numpy as np
 
 from green_scheduler.core.cache.columns import Categories
 from green_scheduler.core.framework.cycle_state import CycleState
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, ScorePlugin, Veto, percent_of_highest
 from green_scheduler.core.model.node import Floats, Mask, Node
 from green_scheduler.core.model.pod import Pod
@@ -60,8 +59,7 @@ class DeclaredFeatures(Filter):
 
     is_lasting = True
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
+    def setup(self) -> None:
         self._declared = Categories[tuple[str, ...]](self.cluster.table)
 
     def node_changed(self, row: int, node: Node | None) -> None:

@@ -16,7 +16,6 @@ from green_scheduler.core.framework.cycle_state import (
     announcing,
     awaiting,
 )
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, ScorePlugin, Veto, percent_of_highest
 from green_scheduler.core.model.node import Floats, Ints, Mask
 from green_scheduler.core.model.pod import Pod
@@ -38,8 +37,7 @@ class _Repulsion(NamedTuple):
 
 
 class PodAffinity(Filter):
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
+    def setup(self) -> None:
         self._pod_counts = pod_counts = self.cache.pod_counts
         self._repelling = AffinityTermIndex(pod_counts, self._repulsion)  # numbered by their pod's priority
 
@@ -126,8 +124,7 @@ _REQUIRED_AFFINITY_WEIGHT = 1
 class PreferredPodAffinity(ScorePlugin):
     weight = 2
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
+    def setup(self) -> None:
         self._pod_counts = pod_counts = self.cache.pod_counts
         self._held = AffinityTermIndex(pod_counts, self._pull)  # numbered by their weight
 

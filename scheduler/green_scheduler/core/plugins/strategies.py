@@ -8,7 +8,6 @@ from green_api.resources.carbon_policy import DEFAULT_WEIGHTS
 from green_scheduler.core.cache.capacity import DISK, GPUS, Allocation, wants
 from green_scheduler.core.energy.cost import Outlook
 from green_scheduler.core.energy.draw import Draw
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import BEST, ScoreContext, StrategyPlugin, StrategyScore
 from green_scheduler.core.model.node import Floats, Ints, Mask
 from green_scheduler.core.model.requests import CPU, MEMORY, PODS
@@ -33,8 +32,7 @@ class Emissions(StrategyPlugin):
 
     strategy = "Emissions"
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
+    def setup(self) -> None:
         self._last: _Kept | None = None  # the pods of a burst mostly face the same nodes at the same costs
 
     def score(self, context: ScoreContext) -> StrategyScore:

@@ -6,7 +6,6 @@ import numpy as np
 
 from green_scheduler.core.cache.columns import Categories
 from green_scheduler.core.framework.cycle_state import CycleState
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, ScorePlugin, Veto, percent_of_highest
 from green_scheduler.core.model.node import Floats, Mask, Node, Taint
 from green_scheduler.core.model.pod import Pod
@@ -21,8 +20,7 @@ class TaintToleration(Filter, ScorePlugin):
     is_lasting = True
     weight = 3
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
+    def setup(self) -> None:
         self._soft = Categories[tuple[Taint, ...]](self.cluster.table)
 
     def node_changed(self, row: int, node: Node | None) -> None:
@@ -49,8 +47,7 @@ class TaintToleration(Filter, ScorePlugin):
 class Cordon(Filter):
     is_lasting = True
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
+    def setup(self) -> None:
         self._cordoned = self.cluster.table.column(np.bool_)
 
     def node_changed(self, row: int, node: Node | None) -> None:

@@ -32,7 +32,6 @@ import numpy as np
 
 from green_scheduler.core.cache.columns import Column
 from green_scheduler.core.framework.cycle_state import ROOM_FREED, QueuedPodGroup
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.pod import Pod
@@ -66,8 +65,7 @@ class QuickFit(Plugin):
     rejects, but it never says no to one that fits.
     """
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
+    def setup(self) -> None:
         self._allowed = WeakValueDictionary[frozenset[_Constraint], Column[np.bool_]]()
 
     def node_changed(self, row: int, node: Node | None) -> None:

@@ -12,7 +12,6 @@ import math
 
 from green_scheduler.core.cache.faults import cause_of
 from green_scheduler.core.framework.cycle_state import ROOM_FREED, CycleState, QueuedPodGroup, pod_left
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin, Wait
 from green_scheduler.core.model.decisions import EVICTION_SECONDS
 from green_scheduler.core.model.pod import Pod
@@ -24,12 +23,11 @@ from green_scheduler.core.scheduling.queue import SchedulingQueue
 
 
 class SchedulingCycle(Plugin):
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        self._queue = framework.get(SchedulingQueue)
-        self._pending = framework.get(PendingPods)
-        self._placer = framework.get(Placer)
-        self._evictions = framework.get(Evictions)
+    def setup(self) -> None:
+        self._queue = self.framework.get(SchedulingQueue)
+        self._pending = self.framework.get(PendingPods)
+        self._placer = self.framework.get(Placer)
+        self._evictions = self.framework.get(Evictions)
 
     def step(self, now: float, budget: int) -> None:
         """Attempts up to `budget` groups."""

@@ -12,7 +12,6 @@ from green_api.objects.others import EndedPod, Lease
 from green_api.times import moment
 from green_scheduler.core.cache.faults import cause_of
 from green_scheduler.core.framework.cycle_state import NAMESPACE_CHANGED, NODE_CHANGED, ClusterEvent
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller, Plugin
 from green_scheduler.core.model import events
 from green_scheduler.core.model.decisions import Bind, Bound, Ended, Rejected
@@ -26,24 +25,29 @@ from green_scheduler.core.scheduling.pending import PendingPods
 class EventHandlers(Plugin):
     """Follows all but pods. The engine makes it first, so any other subscriber finds the cache up to date."""
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
+    def setup(self) -> None:
         cache, energy = self.cache, self.energy
-        framework.on(SeenNode, lambda seen: self._set_node(seen.metadata.name, seen))
-        framework.on(events.NodeGone, lambda event: self._set_node(event.name, None))
-        framework.on(events.WorkloadSeen, self._workload_seen)
-        framework.on(events.OwnerFetched, self._owner_fetched)
-        framework.on(events.RunsRestored, lambda event: cache.run_times.restore(*event))
-        framework.on(events.Configured, lambda event: cache.policies.replace(event.policies, event.paused))
-        framework.on(events.Configured, self._configured)
-        framework.on(events.IntensityKnown, lambda event: energy.zones.set_signal(event.zone, event.signal))
-        framework.on(events.CurvesRestored, lambda event: energy.curves.restore(event.curves))
-        framework.on(events.CurvesStored, lambda event: energy.curves.unsaved.difference_update(event.nodes))
-        framework.on(events.ReadingTaken, self._reading_taken)
-        framework.watch(Lease, self._set_lease)
-        framework.watch(others.Namespace, self._set_namespace)
-        framework.watch(others.Service, cache.services.set)
-        framework.watch(others.PodDisruptionBudget, cache.disruption_budgets.set)
+        self.framework.on(SeenNode, lambda seen: self._set_node(seen.metadata.name, seen))
+        self.framework.on(events.NodeGone, lambda event: self._set_node(event.name, None))
+        self.framework.on(events.WorkloadSeen, self._workload_seen)
+        self.framework.on(events.OwnerFetched, self._owner_fetched)
+        self.framework.on(events.RunsRestored, lambda event: cache.run_times.restore(*event))
+        self.framework.on(
+            events.Configured, lambda event: cache.policies.replace(event.policies, event.paused)
+        )
+        self.framework.on(events.Configured, self._configured)
+        self.framework.on(
+            events.IntensityKnown, lambda event: energy.zones.set_signal(event.zone, event.signal)
+        )
+        self.framework.on(events.CurvesRestored, lambda event: energy.curves.restore(event.curves))
+        self.framework.on(
+            events.CurvesStored, lambda event: energy.curves.unsaved.difference_update(event.nodes)
+        )
+        self.framework.on(events.ReadingTaken, self._reading_taken)
+        self.framework.watch(Lease, self._set_lease)
+        self.framework.watch(others.Namespace, self._set_namespace)
+        self.framework.watch(others.Service, cache.services.set)
+        self.framework.watch(others.PodDisruptionBudget, cache.disruption_budgets.set)
 
     def _set_node(self, name: str, seen: SeenNode | None) -> None:
         node, created = (Node.of(seen), moment(seen.metadata.creation_timestamp)) if seen else (None, None)
@@ -100,12 +104,11 @@ _KUBELET_REJECTIONS = (
 
 
 class PodCache(Plugin):
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        framework.on(api.Pod, self._seen)
-        framework.on(PodGone, lambda event: self._gone(event.key))
-        framework.watch(EndedPod, self._ended)
-        self._pending = framework.get(PendingPods)
+    def setup(self) -> None:
+        self.framework.on(api.Pod, self._seen)
+        self.framework.on(PodGone, lambda event: self._gone(event.key))
+        self.framework.watch(EndedPod, self._ended)
+        self._pending = self.framework.get(PendingPods)
         self._shapes = Shapes()
         self._rejected: dict[str, str] = {}  # by key, the UID of each pod that a kubelet has rejected
 

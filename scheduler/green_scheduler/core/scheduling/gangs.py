@@ -22,7 +22,6 @@ from green_api.times import moment
 from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.cache.columns import Tallies, adjust
 from green_scheduler.core.framework.cycle_state import ClusterEvent, CycleState
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Admit, Wait
 from green_scheduler.core.model.node import Ints, Mask
 from green_scheduler.core.model.owner import Job
@@ -96,12 +95,13 @@ class _Group(NamedTuple):
 
 
 class Gangs(Admit):
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        framework.watch(PodGroup, lambda key, group: self._set_group(Gang("scheduler-plugins", key), group))
-        framework.watch(VolcanoPodGroup, lambda key, group: self._set_group(Gang("Volcano", key), group))
-        framework.watch(EndedPod, self._set_ended)
-        self._pre_bind = framework.get(PreBindWaits)
+    def setup(self) -> None:
+        self.framework.watch(
+            PodGroup, lambda key, group: self._set_group(Gang("scheduler-plugins", key), group)
+        )
+        self.framework.watch(VolcanoPodGroup, lambda key, group: self._set_group(Gang("Volcano", key), group))
+        self.framework.watch(EndedPod, self._set_ended)
+        self._pre_bind = self.framework.get(PreBindWaits)
         self.placed = Tallies[Gang](self.cluster.table)  # how many of each gang's pods each node holds
         self._groups: dict[Gang, _Group] = {}
         self._placed_by_owner = Counter[tuple[Gang, str]]()

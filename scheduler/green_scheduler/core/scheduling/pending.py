@@ -15,7 +15,6 @@ from dataclasses import dataclass
 
 from green_api import names
 from green_scheduler.core.framework.cycle_state import ClusterEvent, CycleState, QueuedPodGroup
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model.decisions import Bind, Hold, HoldReason, Warn
 from green_scheduler.core.model.events import BindFailed, BindUnblocked, PodReleased
@@ -50,15 +49,14 @@ class PendingPods(Controller):
 
     name = "pre-bind"
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        framework.on(BindFailed, self._bind_failed)
-        framework.on(BindUnblocked, self._bind_unblocked)
-        framework.on(PodReleased, self._released)
-        self._queue = framework.get(SchedulingQueue)
-        self._pre_bind = framework.get(PreBindWaits)
-        self._gangs = framework.get(Gangs)
-        self._reservations = framework.reservations
+    def setup(self) -> None:
+        self.framework.on(BindFailed, self._bind_failed)
+        self.framework.on(BindUnblocked, self._bind_unblocked)
+        self.framework.on(PodReleased, self._released)
+        self._queue = self.framework.get(SchedulingQueue)
+        self._pre_bind = self.framework.get(PreBindWaits)
+        self._gangs = self.framework.get(Gangs)
+        self._reservations = self.framework.reservations
         self._states: dict[Pod, _State] = {}
         self._releases: dict[str, PodReleased] = {}  # by UID; only a rescue has any
         self._groups: dict[Hashable, QueuedPodGroup] = {}

@@ -8,7 +8,6 @@ import numpy as np
 
 from green_scheduler.core.cache.cluster import Trial
 from green_scheduler.core.framework.cycle_state import NO_CYCLE, CycleState, Member
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import FilterResult, Plugin, Rejection
 from green_scheduler.core.model.decisions import Ranking
 from green_scheduler.core.model.node import Mask
@@ -40,12 +39,11 @@ class Plan:
 
 
 class Placer(Plugin):
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        self._reservations = framework.reservations
-        self._ranker = framework.get(Ranker)
-        self._gangs = framework.get(Gangs)
-        self._evictions = framework.get(Evictions)
+    def setup(self) -> None:
+        self._reservations = self.framework.reservations
+        self._ranker = self.framework.get(Ranker)
+        self._gangs = self.framework.get(Gangs)
+        self._evictions = self.framework.get(Evictions)
 
     def plan(self, state: CycleState) -> Plan:
         """The plan is of use only if it seats at least `state.needed` pods."""

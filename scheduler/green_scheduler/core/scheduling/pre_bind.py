@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from green_scheduler.core.cache.columns import adjust
 from green_scheduler.core.framework.cycle_state import ClusterEvent
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin, PreBindError, PreBindWait
 from green_scheduler.core.model.pod import Gang, Pod
 from green_scheduler.core.model.reasons import Reason
@@ -27,9 +26,8 @@ class _Held:
 
 
 class PreBindWaits(Plugin):
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        framework.add_waiter(self)
+    def setup(self) -> None:
+        self.framework.add_waiter(self)
         self._of_pod: dict[Pod, _Held] = {}
         self._by_topic: dict[Hashable, dict[_Held, None]] = {}
         self._gangs: dict[Gang | None, int] = {}

@@ -38,9 +38,8 @@ class Eviction(NamedTuple):
 class Evictions(Plugin):
     """Evicts victims, and knows which pods are already on their way out."""
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        framework.on(EvictionFailed, self._failed)
+    def setup(self) -> None:
+        self.framework.on(EvictionFailed, self._failed)
         self._evicted_at: dict[str, float] = {}  # by UID, the oldest first
 
     def evict(self, eviction: Eviction, preemptor: Pod, now: float) -> None:

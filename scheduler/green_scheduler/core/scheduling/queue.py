@@ -9,7 +9,6 @@ from itertools import count
 from green_api.resources.carbon_policy import QueueOrder
 from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.framework.cycle_state import ClusterEvent, QueuedPodGroup
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.events import Configured
 from green_scheduler.core.model.node import Node
@@ -110,13 +109,12 @@ class SchedulingQueue(Plugin):
     void, and those are swept out whenever they may have become the majority.
     """
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        framework.on(Configured, self._configured)
-        framework.add_waiter(self)
-        self._orders = Orders(framework.get(RunLimits))
-        self._gangs = framework.get(Gangs)
-        self._quick_fit = framework.get(QuickFit)
+    def setup(self) -> None:
+        self.framework.on(Configured, self._configured)
+        self.framework.add_waiter(self)
+        self._orders = Orders(self.framework.get(RunLimits))
+        self._gangs = self.framework.get(Gangs)
+        self._quick_fit = self.framework.get(QuickFit)
         self._backlog = Backlog(self._quick_fit)
         self._ready: dict[str, list[_HeapEntry]] = {}  # by tenant; one heap unless the order is DRF
         self._timers: list[tuple[float, int, QueuedPodGroup]] = []

@@ -30,7 +30,6 @@ from green_scheduler.core.controllers.accounting.node_account import NodeAccount
 from green_scheduler.core.controllers.accounting.node_power import NodePowerInfo
 from green_scheduler.core.controllers.accounting.pod_account import PodAccount, held_gpus
 from green_scheduler.core.controllers.accounting.totals import Totals
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller, PodEnergy, PodMeter
 from green_scheduler.core.model import events
 from green_scheduler.core.model.decisions import Basis, Bind, FoundEnded, ReadSoon, Settled, Statement
@@ -55,8 +54,7 @@ _BY_RECEIPT = frozenset(["the receipt of a pod whose node's time is unaccounted 
 class AccountingController(Controller, PodMeter):
     name = "accounting"
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
+    def setup(self) -> None:
         self.totals = totals = Totals()
         self.nodes: dict[str, NodeAccount] = {}
         # A dirty counter. It rises with each change that a successor could not work out for itself, which
@@ -81,16 +79,16 @@ class AccountingController(Controller, PodMeter):
         self._guessed_ends: set[str] = set()  # the UIDs of pods that went at an unknown moment
         self._found_ended: set[str] = set()  # the UIDs of our own pods that ended while no scheduler ran
 
-        framework.watch(EndedPod, self._recover_ended_pod)
-        framework.on(events.ReadingTaken, lambda event: self._read(*event))
-        framework.on(events.UsageKnown, self._usage_known)
-        framework.on(events.EstimatesDue, self._begin_round)
-        framework.on(events.ClockSet, lambda event: self._shift(event.seconds))
-        framework.on(events.CheckpointRestored, lambda event: self._restore(event.checkpoint))
-        framework.on(events.ReceiptsRead, lambda event: self._recover_receipts(event.receipts))
-        framework.on(events.CheckpointDue, lambda event: self._cover(event.at))
-        framework.on(events.WeekRead, lambda event: totals.complete(event.monday, event.days))
-        framework.on(events.TotalsStored, lambda event: totals.retire(event.at, event.unstored_weeks))
+        self.framework.watch(EndedPod, self._recover_ended_pod)
+        self.framework.on(events.ReadingTaken, lambda event: self._read(*event))
+        self.framework.on(events.UsageKnown, self._usage_known)
+        self.framework.on(events.EstimatesDue, self._begin_round)
+        self.framework.on(events.ClockSet, lambda event: self._shift(event.seconds))
+        self.framework.on(events.CheckpointRestored, lambda event: self._restore(event.checkpoint))
+        self.framework.on(events.ReceiptsRead, lambda event: self._recover_receipts(event.receipts))
+        self.framework.on(events.CheckpointDue, lambda event: self._cover(event.at))
+        self.framework.on(events.WeekRead, lambda event: totals.complete(event.monday, event.days))
+        self.framework.on(events.TotalsStored, lambda event: totals.retire(event.at, event.unstored_weeks))
 
     # Queries, which the engine describes.
 

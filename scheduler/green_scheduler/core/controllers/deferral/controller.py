@@ -35,7 +35,6 @@ from green_scheduler.core.controllers.deferral.planner import Planner
 from green_scheduler.core.controllers.deferral.reservations import DeadlineReservations
 from green_scheduler.core.controllers.deferral.sites import SiteFinder
 from green_scheduler.core.framework import cycle_state
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Admit, Controller, PostFilter, Wait
 from green_scheduler.core.model.decisions import Defer, Timing, Undefer, Ungate, Warn
 from green_scheduler.core.model.deferral import DeferralRequest, Window
@@ -105,27 +104,28 @@ class _Waiting(NamedTuple):
 class DeferralController(Controller, Admit, PostFilter):
     name = "deferral"
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        self._rules = framework.get(EligibilityRules)
+    def setup(self) -> None:
+        self._rules = self.framework.get(EligibilityRules)
         self._rechecks = self._rules.rechecks
         self._occupancy = occupancy = Occupancy(self.cluster, self.cache.capacity)
-        self.sites = SiteFinder(framework, occupancy)
-        self.planner = Planner(framework, occupancy, self.sites)
-        self.observer = Observer(framework, self.planner)
+        self.sites = SiteFinder(self.framework, occupancy)
+        self.planner = Planner(self.framework, occupancy, self.sites)
+        self.observer = Observer(self.framework, self.planner)
         self._groups: dict[Hashable, DeferredGroup] = {}  # by run
         self._group_of: dict[Pod, DeferredGroup] = {}
         self._group_with: dict[Plan, DeferredGroup] = {}
-        self._reservations = DeadlineReservations(framework.reservations, occupancy, self.sites, self._window)
+        self._reservations = DeadlineReservations(
+            self.framework.reservations, occupancy, self.sites, self._window
+        )
         # The groups whose request the planner has yet to hear, each with the pods that are new or changed.
         self._changed: dict[DeferredGroup, list[Pod]] = {}
         # The pods that wait, each with the start and the latest start that it was last told.
         self._waiting: dict[Pod, tuple[int, int] | None] = {}
         self._ungated: list[Pod] = []  # the pods whose gate has just gone
         self._is_main = self.cache.installations.is_main
-        framework.on(Configured, self._configured)
-        framework.on(IntensityKnown, lambda _: self.planner.forecasts_changed())
-        framework.watch(Lease, self._lease_seen)
+        self.framework.on(Configured, self._configured)
+        self.framework.on(IntensityKnown, lambda _: self.planner.forecasts_changed())
+        self.framework.watch(Lease, self._lease_seen)
 
     @property
     def waiting_count(self) -> int:

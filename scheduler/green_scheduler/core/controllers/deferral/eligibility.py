@@ -21,7 +21,6 @@ from green_scheduler.core.cache.run_times import family_of
 from green_scheduler.core.controllers.deferral.rechecks import RecheckQueue
 from green_scheduler.core.controllers.deferral.workloads import Dependent, Dependents, Progress, name_of
 from green_scheduler.core.framework.cycle_state import Member
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model import deferral
 from green_scheduler.core.model.decisions import FetchOwner
@@ -103,19 +102,18 @@ class EligibilityRules(Controller):
 
     name = "deferral"
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        self.rechecks = RecheckQueue(framework)
-        self._placed_gangs = framework.get(Gangs).placed
+    def setup(self) -> None:
+        self.rechecks = RecheckQueue(self.framework)
+        self._placed_gangs = self.framework.get(Gangs).placed
         self._progress = Progress(self.cache)
         self._dependents = Dependents(self.cache, self._progress.started)
         self._full_quotas: dict[str, dict[str, _FullQuota]] = {}  # by namespace, and then by name
         self._runs_seen = 0
         self._shapes = Shapes()
-        framework.watch(Service, lambda key, _: self.rechecks.wake_namespace(key.partition("/")[0]))
-        framework.watch(ResourceQuota, self._quota_seen)
-        framework.watch(EndedPod, self._pod_ended)
-        framework.on(JobStarted, lambda event: self._start(*event))
+        self.framework.watch(Service, lambda key, _: self.rechecks.wake_namespace(key.partition("/")[0]))
+        self.framework.watch(ResourceQuota, self._quota_seen)
+        self.framework.watch(EndedPod, self._pod_ended)
+        self.framework.on(JobStarted, lambda event: self._start(*event))
 
     # The check.
 

@@ -21,7 +21,6 @@ from green_scheduler.core.controllers.scaling.protection import DependentsIndex
 from green_scheduler.core.controllers.scaling.review import Recommendation
 from green_scheduler.core.controllers.scaling.scaler import Scaler
 from green_scheduler.core.controllers.scaling.targets import Targets
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model import events
 from green_scheduler.core.model.decisions import Fault
@@ -43,9 +42,8 @@ _PAUSED = Recommendation(
 class ScalingController(Controller):
     name = "scaling"
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        self._targets = Targets(framework.decide)
+    def setup(self) -> None:
+        self._targets = Targets(self.framework.decide)
         self._dependents = DependentsIndex(self.cluster, self.cache.services)
         self._scalers: dict[str, dict[str, Scaler]] = {}  # By namespace and name.
         self._scaler_count = 0
@@ -57,15 +55,15 @@ class ScalingController(Controller):
         self._under_way: dict[str, Iterator[Scaler]] = {}
         self._timers: list[tuple[float, int, str]] = []  # A heap of `_due`, and of times that it once had.
         self._tickets = count()
-        framework.on(events.ScalingSynced, self._synced)
-        framework.on(events.ScalerSeen, lambda event: self._scaler_seen(*event))
-        framework.on(events.TargetSeen, lambda event: self._target_seen(*event))
-        framework.on(events.ReplicaPowerKnown, lambda event: self._targets.set_power(*event))
-        framework.on(events.RescaleRefused, lambda event: self._targets.refused(*event))
-        framework.on(events.IntensityKnown, self._intensity_known)
-        framework.on(events.Configured, self._configured)
-        framework.on(events.ClockSet, self._clock_set)
-        framework.watch(PodDisruptionBudget, self._dependents.set_budget)
+        self.framework.on(events.ScalingSynced, self._synced)
+        self.framework.on(events.ScalerSeen, lambda event: self._scaler_seen(*event))
+        self.framework.on(events.TargetSeen, lambda event: self._target_seen(*event))
+        self.framework.on(events.ReplicaPowerKnown, lambda event: self._targets.set_power(*event))
+        self.framework.on(events.RescaleRefused, lambda event: self._targets.refused(*event))
+        self.framework.on(events.IntensityKnown, self._intensity_known)
+        self.framework.on(events.Configured, self._configured)
+        self.framework.on(events.ClockSet, self._clock_set)
+        self.framework.watch(PodDisruptionBudget, self._dependents.set_budget)
 
     def next_wakeup(self) -> float:
         if not (self._is_synced and self.cache.installations.is_main):

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from green_scheduler.core.framework.cycle_state import NODE_CHANGED, ClusterEvent, CycleState, Member
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, PreBind, PreBindError, PreBindWait, Reserve, Veto
 from green_scheduler.core.model.decisions import PrepareVolumes, ReserveVolume, SelectNode
 from green_scheduler.core.model.pod import Pod
@@ -33,9 +32,8 @@ class VolumeBinding(Filter, Reserve, PreBind):
     is_lasting = True  # but for the volumes that assumed pods have reserved, which last only a moment
     gives_every_reason = True
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        self._storage = framework.get(Storage)
+    def setup(self) -> None:
+        self._storage = self.framework.get(Storage)
         self._plans: dict[Pod, list[ClaimPlan]] = {}
 
     def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
@@ -84,28 +82,20 @@ class VolumeBinding(Filter, Reserve, PreBind):
         if plans := self._plans.pop(pod, None):
             self._storage.count_plans(plans, -1)
 
-    def pre_bind(self, pods: Sequence[Pod]) -> PreBindWait | None:
+    def pre_bind(self, pods: Sequence[Pod]) -> Iterable[PreBindWait]:
         """Asks the volume controller to bind the claims as planned, and waits until it has."""
-        if not self._plans:
-            return None
-        bindings: dict[str, _ClaimBinding] = {}  # by claim, since members of a gang may share one
-        checks = []
-        for pod in pods:
-            own = [_ClaimBinding(self._storage, plan) for plan in self._plans.get(pod, ())]
-            new = [each for each in own if bindings.setdefault(each.claim.key, each) is each]
+        firsts: dict[str, _ClaimBinding] = {}  # by claim, since members of a gang may share one
+        for pod in filter(self._plans.__contains__, pods):
+            bindings = [_ClaimBinding(self._storage, plan) for plan in self._plans[pod]]
+            new = [each for each in bindings if firsts.setdefault(each.claim.key, each) is each]
             if writes := tuple(filter(None, (each.write() for each in new))):
                 self.framework.decide(PrepareVolumes(pod.snapshot(), writes))
-            checks += own
-        if not checks:
-            return None
-        events = [NODE_CHANGED, *map(claim_changed, bindings)]
-        events += (volume_changed(each.volume.name) for each in checks if each.volume)
-
-        def is_done() -> bool:
-            done = [each.is_done() for each in checks]  # each is asked, since any may have failed
-            return all(done)
-
-        return PreBindWait(is_done, events, _BIND_SECONDS, Pending.VOLUMES_TIMED_OUT(_BIND_SECONDS))
+            for each in bindings:
+                events = [NODE_CHANGED, claim_changed(each.claim.key)]
+                events += [volume_changed(each.volume.name)] if each.volume else []
+                yield PreBindWait(
+                    each.is_done, events, _BIND_SECONDS, Pending.VOLUMES_TIMED_OUT(_BIND_SECONDS)
+                )
 
     def _available(self, claims: list[VolumeClaim]) -> AvailableVolumes:
         return AvailableVolumes(

@@ -9,7 +9,6 @@ import numpy as np
 from green_api.objects import storage
 from green_scheduler.core.cache.columns import Column, adjust
 from green_scheduler.core.framework.cycle_state import ClusterEvent, CycleState
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, Plugin, Veto
 from green_scheduler.core.model.node import Floats, Mask, Node
 from green_scheduler.core.model.pod import Pod
@@ -37,14 +36,13 @@ class Attachments(Plugin):
     A change only marks its nodes as stale. They are counted again when a pod with volumes is next filtered.
     """
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        self._storage = framework.get(Storage)
-        framework.watch(storage.CSINode, self._set_limits)
-        framework.watch(storage.VolumeAttachment, self._set_attachment)
-        framework.watch(storage.PersistentVolumeClaim, self._claim_changed)
-        framework.watch(storage.PersistentVolume, self._volume_changed)
-        framework.watch(storage.StorageClass, lambda *_: self._mark(self._uses))
+    def setup(self) -> None:
+        self._storage = self.framework.get(Storage)
+        self.framework.watch(storage.CSINode, self._set_limits)
+        self.framework.watch(storage.VolumeAttachment, self._set_attachment)
+        self.framework.watch(storage.PersistentVolumeClaim, self._claim_changed)
+        self.framework.watch(storage.PersistentVolume, self._volume_changed)
+        self.framework.watch(storage.StorageClass, lambda *_: self._mark(self._uses))
         self._limits: dict[str, dict[str, int]] = {}  # by node and driver
         self._drivers: dict[str, set[str]] = {}  # by node
         self._attachments: dict[str, tuple[str, _Reference]] = {}
@@ -189,9 +187,8 @@ def _is_by_pod(use: _Use) -> bool:
 
 
 class VolumeLimits(Filter):
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        self._attachments = framework.get(Attachments)
+    def setup(self) -> None:
+        self._attachments = self.framework.get(Attachments)
 
     def is_eased_by_neighbours(self, pod: Pod) -> bool:
         return bool(pod.claims or pod.shape.attachables)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from green_scheduler.core.framework.cycle_state import CycleState
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Filter, Veto
 from green_scheduler.core.model.node import Mask
 from green_scheduler.core.model.pod import Pod
@@ -34,9 +33,8 @@ class SinglePodClaims(Exclusive[str]):
         "already in-use by another pod"
     )
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        self._storage = framework.get(Storage)
+    def setup(self) -> None:
+        self._storage = self.framework.get(Storage)
 
     def held_by(self, pod: Pod) -> Iterable[str]:
         return [use.key for use in pod.claims]
@@ -65,9 +63,8 @@ class VolumeZone(Filter):
 
     is_lasting = True
 
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        self._storage = framework.get(Storage)
+    def setup(self) -> None:
+        self._storage = self.framework.get(Storage)
 
     def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
         for claim in self._storage.claims_of(pod):

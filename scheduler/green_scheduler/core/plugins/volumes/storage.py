@@ -11,7 +11,6 @@ from green_api.quantities import nanos
 from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.cache.columns import adjust
 from green_scheduler.core.framework.cycle_state import ClusterEvent
-from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.node import Ints, Mask
 from green_scheduler.core.model.pod import Pod
@@ -49,13 +48,12 @@ class ClaimPlan(NamedTuple):
 
 
 class Storage(Plugin):
-    def __init__(self, framework: Framework) -> None:
-        super().__init__(framework)
-        framework.watch(api.PersistentVolumeClaim, self._set_claim)
-        framework.watch(api.PersistentVolume, self._set_volume)
-        framework.watch(api.StorageClass, lambda name, item: _put(self.classes, name, item))
-        framework.watch(api.CSIDriver, lambda name, item: _put(self.drivers, name, item))
-        framework.watch(api.CSIStorageCapacity, lambda key, item: _put(self.capacities, key, item))
+    def setup(self) -> None:
+        self.framework.watch(api.PersistentVolumeClaim, self._set_claim)
+        self.framework.watch(api.PersistentVolume, self._set_volume)
+        self.framework.watch(api.StorageClass, lambda name, item: _put(self.classes, name, item))
+        self.framework.watch(api.CSIDriver, lambda name, item: _put(self.drivers, name, item))
+        self.framework.watch(api.CSIStorageCapacity, lambda key, item: _put(self.capacities, key, item))
         self.claims: dict[str, VolumeClaim] = {}
         self.volumes: dict[str, Volume] = {}
         self.classes: dict[str, api.StorageClass] = {}
