@@ -37,7 +37,7 @@ from green_scheduler.core.model.series import Signal
 from green_scheduler.core.model.target import Ref, Target
 from green_scheduler.core.model.volumes import SELECTED_NODE
 
-_CLAIM, _VOLUME, _SCALER = "PersistentVolumeClaim", "PersistentVolume", "CarbonAwareScaler"
+_CLAIM, _VOLUME = "PersistentVolumeClaim", "PersistentVolume"
 _GROUPS_PER_STEP = 1000
 
 

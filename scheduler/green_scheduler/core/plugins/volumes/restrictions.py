@@ -34,6 +34,7 @@ class SinglePodClaims(Exclusive[str]):
     )
 
     def setup(self) -> None:
+        super().setup()
         self._storage = self.framework.get(Storage)
 
     def held_by(self, pod: Pod) -> Iterable[str]:
