@@ -19,8 +19,7 @@ import psutil
 from green_api import cpusets, names
 from green_api.kube import kinds
 from green_sim.sandbox import manifests
-from green_sim.sandbox.control_plane import control_plane
-from green_sim.sandbox.programs import start_agent
+from green_sim.sandbox.control_plane import control_plane, start_agent
 from tests.agent import trees
 
 PACKAGES, CORES, CPUS = 2, 32, 128

@@ -15,9 +15,8 @@ import time
 
 from green_api.kube import kinds
 from green_sim.sandbox import manifests
-from green_sim.sandbox.control_plane import control_plane
+from green_sim.sandbox.control_plane import control_plane, executable
 from green_sim.sandbox.processes import LOOPBACK
-from green_sim.sandbox.programs import executable
 
 MAX_HELP_SECONDS = 0.3
 RUNS = 21

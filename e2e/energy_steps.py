@@ -9,8 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from e2e.truth import Truth
 from green_api import names
 from green_sim.hardware.makes import INTEL
+from green_sim.sandbox.control_plane import executable
 from green_sim.sandbox.manifests import REGION, pod
-from green_sim.sandbox.programs import executable
 from green_sim.sandbox.waiting import until
 
 

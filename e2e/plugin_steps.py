@@ -6,7 +6,7 @@ import os
 from typing import NamedTuple
 
 from green_sim.sandbox import manifests
-from green_sim.sandbox.programs import executable
+from green_sim.sandbox.control_plane import executable
 from kubectl_green.cluster import Cluster
 from kubectl_green.terminal import Page
 

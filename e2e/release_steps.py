@@ -8,7 +8,7 @@ from typing import NamedTuple
 from e2e.deferral_steps import submit, until_planned
 from green_api import names
 from green_api.kube import kinds
-from green_sim.sandbox.programs import executable
+from green_sim.sandbox.control_plane import executable
 
 LEASE = f"{names.NAMESPACE}/green-scheduler"
 

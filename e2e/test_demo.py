@@ -8,7 +8,7 @@ import signal
 import psutil
 import pytest
 
-from green_sim.sandbox.programs import executable
+from green_sim.sandbox.control_plane import executable
 from green_sim.sandbox.waiting import until
 
 

@@ -13,8 +13,7 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from green_sim.sandbox.control_plane import KubectlError
-from green_sim.sandbox.programs import executable
+from green_sim.sandbox.control_plane import KubectlError, executable
 from tools.helm import CHART, find_helm
 
 ROOT = Path(__file__).parents[1]

@@ -16,8 +16,8 @@ from e2e.steps import until_bound, until_event
 from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox.cluster import condition
+from green_sim.sandbox.control_plane import start_kube_scheduler
 from green_sim.sandbox.manifests import job, pod
-from green_sim.sandbox.programs import start_kube_scheduler
 
 OTHER_GATE = {"name": "example.com/approval"}
 

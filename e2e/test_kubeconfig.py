@@ -12,9 +12,8 @@ from green_api.kube.client import Client
 from green_api.kube.credentials import Credentials
 from green_api.kube.kinds import Kind
 from green_sim.sandbox.cluster import Cluster
-from green_sim.sandbox.control_plane import control_plane
+from green_sim.sandbox.control_plane import control_plane, executable, start_scheduler
 from green_sim.sandbox.manifests import manifest, node, pod
-from green_sim.sandbox.programs import executable, start_scheduler
 from green_sim.sandbox.waiting import until
 from tests.api.kubeconfigs import Plugin, socks_stand_in, write_kubeconfig
 

@@ -26,9 +26,9 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.kube.client import JSON_PATCH
 from green_scheduler.operator.webhook.certificate import Certificate
+from green_sim.sandbox.control_plane import start_kube_scheduler, start_scheduler
 from green_sim.sandbox.manifests import carbon_policy, cron_job, job, manifest, pod, template
 from green_sim.sandbox.processes import LOOPBACK, free_port
-from green_sim.sandbox.programs import start_kube_scheduler, start_scheduler
 
 SECRET = f"{names.NAMESPACE}/green-scheduler-webhook"
 SERVICE = {"name": "green-scheduler", "namespace": names.NAMESPACE}

@@ -12,7 +12,7 @@ from typing import Any
 import typer
 import yaml
 
-from green_sim.sandbox.programs import executable
+from green_sim.sandbox.control_plane import executable
 from kubectl_green.main import app
 from tools.metrics_page import page as metrics_page
 

@@ -14,8 +14,8 @@ from rich.text import Text
 from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox.cluster import sandbox
+from green_sim.sandbox.control_plane import executable
 from green_sim.sandbox.manifests import REGION, pod
-from green_sim.sandbox.programs import executable
 from kubectl_green.demo import scenes
 from kubectl_green.demo.stage import Screen, Stage
 

@@ -15,7 +15,7 @@ import psutil
 from benchmarks.replay.public import DAY, grid, pai_jobs
 from benchmarks.scheduler.rig import Targets
 from green_sim.replay.inputs.jobs_csv import write_workload
-from green_sim.sandbox.programs import executable
+from green_sim.sandbox.control_plane import executable
 from tests.shared_data import ROOT
 
 # CPU seconds that commit 0d5282a took for these three on the two-core machine of docs/methods/performance.md.

@@ -15,8 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.scheduler import fleet
 from green_sim.sandbox.binaries import KUBERNETES_VERSION
 from green_sim.sandbox.cluster import kind_of
-from green_sim.sandbox.control_plane import control_plane
-from green_sim.sandbox.programs import start_scheduler
+from green_sim.sandbox.control_plane import control_plane, start_scheduler
 from green_sim.sandbox.waiting import until
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"

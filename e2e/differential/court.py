@@ -5,9 +5,8 @@ import contextlib
 from typing import NamedTuple
 
 from green_api.kube import kinds
-from green_sim.sandbox.control_plane import control_plane
+from green_sim.sandbox.control_plane import control_plane, start_kube_scheduler, start_scheduler
 from green_sim.sandbox.manifests import Manifest, manifest
-from green_sim.sandbox.programs import start_kube_scheduler, start_scheduler
 
 from . import props
 from .extender import Extender

@@ -15,9 +15,9 @@ from green_api.kube import kinds
 from green_api.kube.client import ApiError
 from green_api.kube.kinds import Kind
 from green_sim.sandbox.cluster import Cluster
+from green_sim.sandbox.control_plane import SCHEDULER
 from green_sim.sandbox.manifests import manifest
 from green_sim.sandbox.processes import LOOPBACK, free_port
-from green_sim.sandbox.programs import SCHEDULER
 from green_sim.sandbox.waiting import until
 
 HOOK = "guard.tenant.example.com"

@@ -13,8 +13,7 @@ from e2e.witness import witnessed
 from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox.cluster import Cluster
-from green_sim.sandbox.control_plane import control_plane
-from green_sim.sandbox.programs import SCHEDULER, start_scheduler
+from green_sim.sandbox.control_plane import SCHEDULER, control_plane, start_scheduler
 from green_sim.sandbox.waiting import until
 
 _numbers = itertools.count(1)

@@ -12,8 +12,8 @@ from e2e.steps import delete_pod, until_all_bound
 from green_api import names
 from green_api.kube import kinds
 from green_api.kube.kinds import Kind
+from green_sim.sandbox.control_plane import SCHEDULER
 from green_sim.sandbox.manifests import fixed, grid_zone, manifest
-from green_sim.sandbox.programs import SCHEDULER
 from green_sim.sandbox.waiting import until
 
 pytestmark = pytest.mark.slow

@@ -10,8 +10,8 @@ from e2e.steps import create_namespace, delete_pod, node_of, place
 from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox.cluster import Cluster
+from green_sim.sandbox.control_plane import start_scheduler
 from green_sim.sandbox.manifests import carbon_policy, job, pod
-from green_sim.sandbox.programs import start_scheduler
 
 BRIEF = {names.RUNTIME: "5s"}
 BLUE = {"scheduler-name": "blue", "namespace": "blue-system"}

@@ -18,9 +18,9 @@ from e2e.steps import node_of, place, until_all_bound, until_bound
 from green_api import names
 from green_api.kube import kinds
 from green_api.times import format_time
+from green_sim.sandbox.control_plane import SCHEDULER, Program, executable
 from green_sim.sandbox.manifests import fixed, grid_zone, pod
 from green_sim.sandbox.processes import LOOPBACK, free_port
-from green_sim.sandbox.programs import SCHEDULER, Program, executable
 from green_sim.sandbox.waiting import until
 
 pytestmark = pytest.mark.slow

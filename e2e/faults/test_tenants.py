@@ -21,9 +21,9 @@ from e2e.steps import (
 from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox.cluster import Cluster, sandbox
+from green_sim.sandbox.control_plane import SCHEDULER, Program
 from green_sim.sandbox.manifests import node, pod
 from green_sim.sandbox.processes import LOOPBACK, free_port
-from green_sim.sandbox.programs import SCHEDULER, Program
 from green_sim.sandbox.waiting import until
 
 PROMISED_SECONDS = 5

@@ -12,7 +12,7 @@ from green_api import cpusets, names
 from green_api.kube import kinds
 from green_sim.sandbox import manifests
 from green_sim.sandbox.cluster import Cluster, condition
-from green_sim.sandbox.programs import start_kube_scheduler
+from green_sim.sandbox.control_plane import start_kube_scheduler
 from green_sim.sandbox.waiting import until
 from tools.helm import find_helm
 

@@ -19,9 +19,9 @@ from green_api.kube.client import JSON, JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH
 from green_api.kube.credentials import Credentials
 from green_api.kube.kinds import Kind
 from green_sim.sandbox.cluster import Cluster
+from green_sim.sandbox.control_plane import SCHEDULER
 from green_sim.sandbox.manifests import job, manifest, pod
 from green_sim.sandbox.processes import LOOPBACK, free_port
-from green_sim.sandbox.programs import SCHEDULER
 from green_sim.sandbox.waiting import until
 
 TENANT = "guarded"

@@ -28,9 +28,8 @@ from e2e.scaling_steps import TIERS, marks_on, scaler, until_running, until_spec
 from e2e.steps import cpus_of, name_of, node_of
 from green_api import names
 from green_api.kube import kinds
-from green_sim.sandbox.control_plane import KubectlError
+from green_sim.sandbox.control_plane import KubectlError, executable
 from green_sim.sandbox.manifests import job, manifest, template
-from green_sim.sandbox.programs import executable
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 

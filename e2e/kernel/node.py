@@ -9,8 +9,7 @@ from typing import Protocol
 
 from green_api import names
 from green_api.kube import kinds
-from green_sim.sandbox.control_plane import ControlPlane
-from green_sim.sandbox.programs import Program, start_scheduler
+from green_sim.sandbox.control_plane import ControlPlane, Program, start_scheduler
 
 NODE_NAME = "real-kernel"
 SYS_ROOT = "/run/stand-in-sys"

@@ -10,8 +10,8 @@ import aiohttp
 
 from e2e.kernel.needs import need_program
 from green_api import names
+from green_sim.sandbox.control_plane import Program
 from green_sim.sandbox.processes import LOOPBACK, free_port, spell_flags
-from green_sim.sandbox.programs import Program
 
 FILES = Path(__file__).parents[2] / "manifests/chart/files"
 

@@ -16,8 +16,8 @@ from e2e.scaling_steps import TIERS, replicated, scaler
 from e2e.steps import place
 from green_api import names
 from green_sim.hardware.makes import CLOUD_VM, INTEL
+from green_sim.sandbox.control_plane import start_scheduler
 from green_sim.sandbox.manifests import grid_zone, pod
-from green_sim.sandbox.programs import start_scheduler
 from green_sim.sandbox.waiting import NeverHappenedError, until
 
 QUIET_SECONDS = 10

@@ -11,8 +11,7 @@ from green_api.kube.client import ApiError
 from green_sim.hardware.makes import AMD, CLOUD_VM, INTEL
 from green_sim.sandbox import manifests
 from green_sim.sandbox.cluster import Cluster
-from green_sim.sandbox.control_plane import control_plane
-from green_sim.sandbox.programs import start_kube_scheduler, start_scheduler
+from green_sim.sandbox.control_plane import control_plane, start_kube_scheduler, start_scheduler
 
 POOL = "example.com/pool"
 # The tight pool is full much of the time. kube-scheduler has its own, as two schedulers race for room.

@@ -22,8 +22,8 @@ from green_api.times import format_time
 from green_sim.hardware.makes import INTEL
 from green_sim.sandbox import manifests
 from green_sim.sandbox.cluster import Cluster, sandbox
+from green_sim.sandbox.control_plane import executable
 from green_sim.sandbox.manifests import RUN_FOR, job, manifest, pod
-from green_sim.sandbox.programs import executable
 
 TENANT = "shop"
 CLEAN_HOURS = 3  # from now until the grid is clean

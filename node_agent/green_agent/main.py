@@ -15,13 +15,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 
 from green_agent.cluster import Cluster
 from green_agent.files import Roots
-from green_agent.hardware import Hardware
+from green_agent.hardware import Hardware, Sampler
 from green_agent.meters import redfish
 from green_agent.meters.ipmi import Ipmi
 from green_agent.meters.meter import Meter
 from green_agent.metrics import Metrics
 from green_agent.pods import NodePods
-from green_agent.sampler import Sampler
 from green_agent.sensors.cpus import CpuManager
 from green_agent.sensors.hwmon import Acpi
 from green_agent.sensors.pod_usage import PodUsage

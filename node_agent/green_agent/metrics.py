@@ -10,9 +10,8 @@ from typing import get_args
 from prometheus_client.registry import Collector
 
 from green_agent.files import Roots
-from green_agent.hardware import Hardware
+from green_agent.hardware import Hardware, Sampler
 from green_agent.pods import NodePods
-from green_agent.sampler import Sampler
 from green_agent.sensors.sensor import Family, Host
 from green_api.readings import Cpu, PinState, Power, Reading, Shares
 

@@ -2,10 +2,9 @@ import pytest
 
 from green_agent.actuators.cpuset import CpusetActuator
 from green_agent.cluster import Cluster
-from green_agent.hardware import Hardware
+from green_agent.hardware import Hardware, Sampler
 from green_agent.metrics import Metrics
 from green_agent.pods import NodePods
-from green_agent.sampler import Sampler
 from green_agent.sensors.sensor import Host
 from tests.agent import trees
 

@@ -5,9 +5,8 @@ import time
 import pytest
 
 from green_agent.cluster import Cluster
-from green_agent.hardware import Hardware
+from green_agent.hardware import Hardware, Sampler
 from green_agent.meters.meter import Meter
-from green_agent.sampler import Sampler
 from green_agent.sensors.hwmon import Acpi
 from green_agent.sensors.sensor import Host
 from tests.agent.trees import write, write_zone

@@ -12,8 +12,8 @@ from aiohttp.test_utils import TestClient, TestServer
 from green_agent.main import routes
 from green_api import names
 from green_api.readings import Reading
+from green_sim.sandbox.control_plane import Program, executable
 from green_sim.sandbox.processes import Process, free_port, spell_flags
-from green_sim.sandbox.programs import Program, executable
 from green_sim.sandbox.waiting import until
 from tests.agent.bmc_stand_ins import PASSWORD, redfish_stand_in
 from tests.agent.trees import write, write_chip, write_cpus, write_zone

@@ -8,8 +8,8 @@ import typer
 
 from green_api.errors import SetupError
 from green_api.readings import Cpu, PodReading, Reading
+from green_sim.sandbox.control_plane import executable
 from green_sim.sandbox.processes import free_port
-from green_sim.sandbox.programs import executable
 from kubectl_green import formatting
 from kubectl_green.completion import complete
 from kubectl_green.heat import cores_of, heat_map

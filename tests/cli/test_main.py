@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from green_sim.sandbox.programs import executable
+from green_sim.sandbox.control_plane import executable
 
 
 def run(*arguments, **variables):

@@ -36,6 +36,30 @@ _STARTING_SECONDS = 15
 _SOCKS_PORT = 1080
 
 
+Cause = Literal[
+    "WebhookDown",
+    "WebhookDenied",
+    "PolicyDenied",
+    "Forbidden",
+    "Throttled",
+    "Refused",
+    "ServerError",
+    "NoAnswer",
+]
+# Admission can refuse with any status, even 404, 409 or 500, so only the message identifies it.
+_ADMISSION: dict[Cause, re.Pattern[str]] = {
+    "WebhookDown": re.compile(r'failed calling webhook "'),
+    "WebhookDenied": re.compile(r'admission webhook "[^"]*" denied the request'),
+    "PolicyDenied": re.compile(r"[Pp]olicy '[^']*' (with binding '[^']*' )?denied request"),
+}
+_BY_STATUS: dict[int, Cause] = {
+    NO_ANSWER: "NoAnswer",
+    HTTPStatus.UNAUTHORIZED: "Forbidden",
+    HTTPStatus.FORBIDDEN: "Forbidden",
+    HTTPStatus.TOO_MANY_REQUESTS: "Throttled",
+}
+
+
 class ApiError(Exception):
     """A failed request. `status` is the HTTP status, or NO_ANSWER, after which a write may have happened."""
 
@@ -49,6 +73,45 @@ class ApiError(Exception):
         """Whether the same request may well succeed later."""
         passing = (NO_ANSWER, HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS)
         return self.status in passing or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+    def cause(self) -> Cause:
+        for cause, words in _ADMISSION.items():
+            if words.search(str(self)):
+                return cause
+        is_servers_fault = self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+        return _BY_STATUS.get(self.status, "ServerError" if is_servers_fault else "Refused")
+
+    def is_from_admission(self) -> bool:
+        """Whether an admission webhook or policy refused the write. Someone may yet fix that."""
+        return self.cause() in _ADMISSION
+
+    def is_in_doubt(self) -> bool:
+        """Whether the write may have happened, or may still. A refusal by admission leaves no such doubt."""
+        return self.cause() in ("NoAnswer", "ServerError")
+
+    def is_conflict(self) -> bool:
+        """Whether the object has changed since the version that the write was for, or exists already."""
+        return self.status == HTTPStatus.CONFLICT and not self.is_from_admission()
+
+    def is_moot(self) -> bool:
+        """Whether the write no longer matters, because its object or namespace is deleted or terminating."""
+        is_gone = self.status == HTTPStatus.NOT_FOUND or "is being terminated" in str(self)
+        return is_gone and not self.is_from_admission()
+
+    def is_outdated(self) -> bool:
+        """Whether the object has changed or gone since the write was decided, which is nobody's fault."""
+        return self.is_conflict() or self.is_moot()
+
+    def is_not_found(self) -> bool:
+        return self.status == HTTPStatus.NOT_FOUND
+
+    def is_lasting(self) -> bool:
+        """Whether the same write will fail until a person fixes something, unlike after a 429."""
+        return self.is_from_admission() or not self.transient
+
+    def may_pass(self) -> bool:
+        """Whether the write is worth another try."""
+        return self.transient or self.status == HTTPStatus.CONFLICT or self.is_from_admission()
 
     def advice(self, kind: Kind) -> str:
         """One line that tells the administrator what to do about a failed read of `kind`."""
@@ -245,79 +308,6 @@ def _socks(credentials: Credentials) -> tuple[aiohttp.BaseConnector, ClientMiddl
         limit=0,
     )
     return connector, explain
-
-
-Cause = Literal[
-    "WebhookDown",
-    "WebhookDenied",
-    "PolicyDenied",
-    "Forbidden",
-    "Throttled",
-    "Refused",
-    "ServerError",
-    "NoAnswer",
-]
-
-# Admission can refuse with any status, even 404, 409 or 500, so only the message identifies it.
-_ADMISSION: dict[Cause, re.Pattern[str]] = {
-    "WebhookDown": re.compile(r'failed calling webhook "'),
-    "WebhookDenied": re.compile(r'admission webhook "[^"]*" denied the request'),
-    "PolicyDenied": re.compile(r"[Pp]olicy '[^']*' (with binding '[^']*' )?denied request"),
-}
-_BY_STATUS: dict[int, Cause] = {
-    NO_ANSWER: "NoAnswer",
-    HTTPStatus.UNAUTHORIZED: "Forbidden",
-    HTTPStatus.FORBIDDEN: "Forbidden",
-    HTTPStatus.TOO_MANY_REQUESTS: "Throttled",
-}
-
-
-def cause_of(error: ApiError) -> Cause:
-    for cause, words in _ADMISSION.items():
-        if words.search(str(error)):
-            return cause
-    is_servers_fault = error.status >= HTTPStatus.INTERNAL_SERVER_ERROR
-    return _BY_STATUS.get(error.status, "ServerError" if is_servers_fault else "Refused")
-
-
-def is_from_admission(error: ApiError) -> bool:
-    """Whether an admission webhook or policy refused the write. It may pass once someone has fixed that."""
-    return cause_of(error) in _ADMISSION
-
-
-def is_in_doubt(error: ApiError) -> bool:
-    """Whether the write may have happened, or may still. A refusal by admission leaves no such doubt."""
-    return cause_of(error) in ("NoAnswer", "ServerError")
-
-
-def is_conflict(error: ApiError) -> bool:
-    """Whether the object has changed since the version that the write was meant for, or exists already."""
-    return error.status == HTTPStatus.CONFLICT and not is_from_admission(error)
-
-
-def is_moot(error: ApiError) -> bool:
-    """Whether the write no longer matters, because its object or namespace is deleted or terminating."""
-    is_gone = error.status == HTTPStatus.NOT_FOUND or "is being terminated" in str(error)
-    return is_gone and not is_from_admission(error)
-
-
-def is_outdated(error: ApiError) -> bool:
-    """Whether the object has changed or gone since the write was decided, which is nobody's fault."""
-    return is_conflict(error) or is_moot(error)
-
-
-def is_not_found(error: ApiError) -> bool:
-    return error.status == HTTPStatus.NOT_FOUND
-
-
-def is_lasting(error: ApiError) -> bool:
-    """Whether the same write will fail until a person fixes something, unlike after a timeout or a 429."""
-    return is_from_admission(error) or not error.transient
-
-
-def may_pass(error: ApiError) -> bool:
-    """Whether the write is worth another try."""
-    return error.transient or error.status == HTTPStatus.CONFLICT or is_from_admission(error)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from pydantic import Field
 from green_api.kube import kinds
 from green_api.resources import common
 from green_api.resources.carbon_policy import Duration
-from green_api.resources.grid_source import GramsPerKwh
+from green_api.resources.grid_zone import GramsPerKwh
 
 _MODES = ("tiers", "deadline", "budget", "pool")
 _API_VERSION = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z0-9]+$"

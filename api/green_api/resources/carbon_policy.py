@@ -16,7 +16,7 @@ from green_api.resources.common import (
     Resource,
     checked_by,
 )
-from green_api.resources.grid_source import GramsPerKwh
+from green_api.resources.grid_zone import GramsPerKwh
 
 Pinning = Literal["Never", "Auto", "Always"]
 Architecture = Literal["amd64", "arm64", "arm", "386", "ppc64le", "s390x", "riscv64", "loong64"]

@@ -1,12 +1,165 @@
-"""The GridZone resource. `grid_source` has the sources of its data."""
+"""The GridZone resource, and the sources that its data can come from."""
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from green_api.kube import kinds
 from green_api.resources import common
-from green_api.resources.grid_source import GramsPerKwh, Source
+from green_api.resources.common import Model, Name, checked_by
+
+# Well above the dirtiest grid, and well below a figure given in the wrong unit by a factor of a thousand.
+MAX_GRAMS_PER_KWH = 5000
+
+GramsPerKwh = Annotated[float, Field(ge=0, le=MAX_GRAMS_PER_KWH)]
+Key = Annotated[str, Field(max_length=253, pattern=r"^[-._a-zA-Z0-9]+$")]
+Url = Annotated[str, Field(max_length=2048, pattern=r"^https?://[^/?# ]+(/[^?# ]*)?$")]
+Heading = Annotated[str, Field(min_length=1, max_length=200)]
+Place = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_. ]*$")]
+
+
+class FixedSource(Model):
+    """One intensity for all time, such as the grid's yearly mean."""
+
+    grams_per_kwh: GramsPerKwh
+    """Grams of CO2 equivalent per kWh."""
+
+
+class GridColumns(Model):
+    """The headings of a CSV's columns, where they are not those of a known format."""
+
+    time: Heading | None = None
+    """The column of times. A time with no offset is in UTC."""
+    intensity: Heading | None = None
+    """The column of intensities, in g/kWh."""
+    renewable: Heading | None = None
+    """The column of renewable shares, in percent. Absent: none is read."""
+
+
+class ConfigMapSource(Model):
+    """A CSV with the columns time, intensity (g/kWh) and optionally renewable (percent), whose rows in the
+    future are the forecast. Or the ConfigMap of Azure's carbon intensity exporter."""
+
+    namespace: Name | None = None
+    """The ConfigMap's namespace. The default is the scheduler's."""
+    name: Name
+    """The ConfigMap's name."""
+    key: Key | None = None
+    """The key that holds the CSV. Needed only where there are several."""
+    columns: GridColumns | None = None
+    marginal: bool = False
+    """Whether the intensities are marginal ones, such as WattTime's. The default is average."""
+
+
+class TokenRef(Model):
+    """The Secret, in the scheduler's namespace, that holds the API key."""
+
+    name: Name
+    """The Secret's name."""
+    key: Key = "token"
+    """The key within the Secret. The default is token."""
+
+
+class LoginRef(Model):
+    """The Secret, in the scheduler's namespace, with the keys username and password."""
+
+    name: Name
+    """The Secret's name."""
+
+
+class ElectricityMapsSource(Model):
+    """Electricity Maps: the average life-cycle intensity. A free key will do."""
+
+    zone: Place
+    """Their name for the zone, such as DE or US-CAL-CISO."""
+    secret_ref: TokenRef
+    url: Url = "https://api.electricitymaps.com"
+    """The base URL, which may end in /v3 or /v4. The default is https://api.electricitymaps.com/v3. The
+    Secret must list any other host in its annotation green-scheduler.io/allowed-hosts."""
+
+
+class WattTimeSource(Model):
+    """WattTime: the marginal intensity, unless signalType says otherwise."""
+
+    region: Place
+    """Their name for the region, such as CAISO_NORTH."""
+    signal_type: Literal["co2_moer", "co2_aoer"] = "co2_moer"
+    """co2_moer, the default, is marginal. co2_aoer is average."""
+    secret_ref: LoginRef
+    url: Url = "https://api.watttime.org"
+    """The base URL. The default is https://api.watttime.org. The Secret must list any other host in its
+    annotation green-scheduler.io/allowed-hosts."""
+
+
+class NesoSource(Model):
+    """NESO: the average intensity of generation in Great Britain, or in one region of it. Needs no key."""
+
+    model_config = checked_by(
+        ("!(has(self.regionId) && has(self.postcode))", "give regionId or postcode, not both")
+    )
+
+    region_id: Annotated[int, Field(ge=1, le=18)] | None = None
+    """The region's number, such as 13 for London."""
+    postcode: Annotated[str, Field(max_length=4, pattern=r"^[A-Za-z]{1,2}[0-9][A-Za-z0-9]?$")] | None = None
+    """The first half of a postcode, such as RG10."""
+    url: Url = "https://api.carbonintensity.org.uk"
+    """The base URL. The default is https://api.carbonintensity.org.uk."""
+
+
+class EnergyChartsSource(Model):
+    """Energy-Charts: the average intensity of a European country. Needs no key."""
+
+    country: Annotated[str, Field(max_length=8, pattern=r"^[A-Za-z]{2,8}$")]
+    """The country's code, such as de."""
+    url: Url = "https://api.energy-charts.info"
+    """The base URL. The default is https://api.energy-charts.info."""
+
+
+class CarbonAwareSdkSource(Model):
+    """Your own instance of the Carbon Aware SDK's web API."""
+
+    url: Url
+    """The base URL."""
+    location: Place
+    """One of the names that its /locations lists, such as eastus."""
+    marginal: bool = False
+    """Whether it serves marginal intensities, as it does from WattTime. The default is average."""
+
+
+class Source(Model):
+    """Where the intensity comes from. Give exactly one."""
+
+    model_config = ConfigDict(json_schema_extra={"minProperties": 1, "maxProperties": 1})
+
+    fixed: FixedSource | None = None
+    config_map: ConfigMapSource | None = None
+    electricity_maps: ElectricityMapsSource | None = None
+    watt_time: WattTimeSource | None = None
+    neso: NesoSource | None = None
+    energy_charts: EnergyChartsSource | None = None
+    carbon_aware_sdk: CarbonAwareSdkSource | None = None
+
+    @property
+    def is_marginal(self) -> bool:
+        if self.watt_time:
+            return self.watt_time.signal_type == "co2_moer"
+        return any(source.marginal for source in (self.config_map, self.carbon_aware_sdk) if source)
+
+    @property
+    def credit(self) -> str | None:
+        """What the licence of the source's data asks to have shown with it."""
+        if self.energy_charts:
+            return "Data from Energy-Charts.info (Fraunhofer ISE), under CC BY 4.0."
+        if self.neso:
+            return "Data from NESO's Carbon Intensity API, under CC BY 4.0."
+        return None
+
+    @property
+    def meaning(self) -> str:
+        """Equal for two sources that give the same data, by whatever address and key."""
+        access = {kind: {"url", "secret_ref"} for kind in type(self).model_fields}
+        return self.model_dump_json(exclude=access, exclude_defaults=True)
+
 
 ForecastSource = Literal["Source", "Learned", "SourceAndLearned", "None"]
 

@@ -15,7 +15,7 @@ from rich.text import Text
 from green_api.errors import SetupError
 from green_api.kube.client import ApiError
 from green_sim.sandbox.cluster import Cluster, sandbox
-from green_sim.sandbox.programs import executable, start_kube_scheduler
+from green_sim.sandbox.control_plane import executable, start_kube_scheduler
 from kubectl_green import cluster as plugin
 from kubectl_green.terminal import Cell, Page, progress
 

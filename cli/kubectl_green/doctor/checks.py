@@ -14,7 +14,7 @@ import msgspec
 
 from green_api import names, release
 from green_api.kube import kinds
-from green_api.kube.client import ApiError, is_from_admission
+from green_api.kube.client import ApiError
 from green_api.kube.kinds import Kind
 from green_api.leader_report import FailingWrites, LeaderReport
 from green_api.objects.meta import Part
@@ -223,7 +223,7 @@ async def _is_allowed(cluster: Cluster, account: str, verb: str, kind: Kind, par
                 "the API server does not answer access reviews; a webhook may hang"
             ) from None
         except ApiError as error:
-            if is_from_admission(error):
+            if error.is_from_admission():
                 raise UnavailableError(f"access reviews are refused: {error}") from None
             raise
     return bool(msgspec.json.decode(review)["status"]["allowed"])

@@ -21,8 +21,7 @@ from green_api.objects.pod import ClaimSource, Pod, PodSpec, Present, Volume
 from green_api.objects.storage import ClaimSpec, PersistentVolume, PersistentVolumeClaim, StorageClass
 from green_api.objects.workload import Workload, WorkloadSpec
 from green_api.resources.carbon_policy import CarbonPolicy
-from green_api.resources.grid_source import EnergyChartsSource, NesoSource, Source
-from green_api.resources.grid_zone import GridZone
+from green_api.resources.grid_zone import EnergyChartsSource, GridZone, NesoSource, Source
 from green_api.resources.power_profile import PowerProfile
 from green_api.times import format_time
 from green_scheduler.core.model.requests import with_default_requests

@@ -9,9 +9,8 @@ from e2e.kernel.guest.qemu import API_ADDRESS, CPUS, Guest
 from e2e.kernel.node import MAKE_SYS_ROOT, NODE_NAME, SYS_ROOT
 from green_api import names
 from green_api.kube import kinds
-from green_sim.sandbox.control_plane import ControlPlane
+from green_sim.sandbox.control_plane import AGENT, ControlPlane, Program, executable
 from green_sim.sandbox.processes import spell_flags
-from green_sim.sandbox.programs import AGENT, Program, executable
 
 
 async def register_node(plane: ControlPlane) -> None:

@@ -14,9 +14,15 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.kube.client import ApiError
 from green_sim.sandbox.binaries import find_binaries
-from green_sim.sandbox.control_plane import CONTROLLERS, ControlPlane, control_plane
+from green_sim.sandbox.control_plane import (
+    AGENT,
+    CONTROLLERS,
+    ControlPlane,
+    Program,
+    control_plane,
+    executable,
+)
 from green_sim.sandbox.processes import LOOPBACK, free_port, spell_flags
-from green_sim.sandbox.programs import AGENT, Program, executable
 
 NODE_ADDRESS = "10.200.0.1"
 # The API server listens at its Service's address itself, so that pods reach it without kube-proxy.

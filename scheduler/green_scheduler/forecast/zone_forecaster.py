@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from green_api.resources.grid_source import Source
-from green_api.resources.grid_zone import ForecastSource
+from green_api.resources.grid_zone import ForecastSource, Source
 from green_scheduler.core.model.series import (
     EMPTY,
     HOUR,

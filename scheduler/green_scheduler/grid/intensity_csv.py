@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from green_api.resources.grid_source import MAX_GRAMS_PER_KWH, GridColumns
+from green_api.resources.grid_zone import MAX_GRAMS_PER_KWH, GridColumns
 from green_scheduler.core.model.series import Series
 from green_scheduler.grid import tables
 from green_scheduler.grid.cells import Numbers, Times

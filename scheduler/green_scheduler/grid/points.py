@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from green_api.resources.grid_source import MAX_GRAMS_PER_KWH
+from green_api.resources.grid_zone import MAX_GRAMS_PER_KWH
 from green_api.times import parse_time
 from green_scheduler.core.model.series import DAY, EMPTY, HOUR, Series, of_spans
 from green_scheduler.grid.source import SourceError

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from green_api import readings
 from green_api.kube import kinds
-from green_api.kube.client import ApiError, Client, ignoring, is_not_found
+from green_api.kube.client import ApiError, Client, ignoring
 from green_api.kube.kinds import Kind
 from green_api.objects.others import ConfigMap
 from green_api.objects.pod import Pod
@@ -27,7 +27,7 @@ from green_scheduler.core.model.selectors import matches
 from green_scheduler.core.model.target import JOB, Ref, Target, jobs_to_start, workloads_of
 from green_scheduler.operator.inputs.agents import FAULTS, agent_session, fetcher
 from green_scheduler.operator.inputs.owners import scalable_kind
-from green_scheduler.operator.inputs.targets import BUILT_IN, LABELS, as_scalable, rescale
+from green_scheduler.operator.inputs.scalers import BUILT_IN, LABELS, as_scalable, rescale
 from green_scheduler.operator.persistence.learned import RunTimeStore
 from green_scheduler.operator.writers.pods import unpin
 from green_scheduler.rescue.placing import Placing, Releaser, View
@@ -232,7 +232,7 @@ async def _queued_jobs(client: Client) -> list[Target]:
 
 async def _list(client: Client, path: str, label: str = "") -> list[bytes]:
     """A kind that is not installed, as KEDA's often is not, has no objects."""
-    with ignoring(is_not_found):
+    with ignoring(ApiError.is_not_found):
         return [bytes(raw) async for raw in client.items(path, msgspec.Raw, labelSelector=label)]
     return []
 

@@ -16,7 +16,7 @@ from green_api import names
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.backoff import retry
-from green_api.kube.client import Client, ignoring, is_conflict
+from green_api.kube.client import ApiError, Client, ignoring
 from green_api.leader_report import read_report
 from green_api.objects.pod import Pod
 from green_api.times import moment
@@ -107,7 +107,7 @@ class RescueLease(Lease):
         """Waits until the lease is free, and takes it. Returns False as soon as a replica writes it."""
         while True:
             before = self._changed_at
-            with ignoring(is_conflict):
+            with ignoring(ApiError.is_conflict):
                 if await self._take():
                     return True
             if self._is_held_by_replica and self._changed_at != before:
@@ -120,7 +120,7 @@ class RescueLease(Lease):
             await self._read_again()
             duration = self._spec.get("leaseDurationSeconds", _UNINSTALL_SECONDS)
             self._ousting_seconds = max(self._ousting_seconds, duration * _OUSTING_SHARE)
-            with ignoring(is_conflict):
+            with ignoring(ApiError.is_conflict):
                 return await self._claim()
             # The pause is random so that, with a slow API server, we do not lose to every renewal in turn.
             await asyncio.sleep(random.uniform(0, LATENCY.seconds))

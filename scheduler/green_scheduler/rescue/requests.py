@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
-from green_api.kube.client import ApiError, is_conflict, is_lasting, is_moot
+from green_api.kube.client import ApiError
 from green_scheduler.operator.writers.rate_limiter import LATENCY, RateLimiter, wait_for_flag
 from green_scheduler.operator.writers.write_queue import WriteQueue, stalled
 
@@ -41,9 +41,9 @@ async def try_each(
             await request(left[number])
         except ApiError as error:
             errors.setdefault(number, []).append(error)
-            if len(errors[number]) < _TRIES and (is_conflict(error) or not is_lasting(error)):
+            if len(errors[number]) < _TRIES and (error.is_conflict() or not error.is_lasting()):
                 raise
-            if not is_moot(error):
+            if not error.is_moot():
                 failures.append((left[number], error))
         except Exception as crash:  # The queue would contain a defect, but the caller must see it.
             crashes.append(crash)

@@ -14,10 +14,16 @@ from green_api.kube.client import ApiError
 from green_api.kube.kinds import Kind
 from green_sim.hardware.machine import Machine
 from green_sim.hardware.makes import Make
-from green_sim.sandbox.control_plane import CONTROLLERS, VOLUME_CONTROLLERS, ControlPlane, control_plane
+from green_sim.sandbox.control_plane import (
+    CONTROLLERS,
+    VOLUME_CONTROLLERS,
+    ControlPlane,
+    Program,
+    control_plane,
+    start_scheduler,
+)
 from green_sim.sandbox.manifests import Manifest
 from green_sim.sandbox.nodes import SimulatedNode, simulated_node
-from green_sim.sandbox.programs import Program, start_scheduler
 from green_sim.sandbox.waiting import Progress, until
 
 T = TypeVar("T")

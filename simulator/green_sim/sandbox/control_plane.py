@@ -1,17 +1,25 @@
-"""Real etcd, kube-apiserver and kube-controller-manager, in a temporary folder and on loopback."""
+"""Real etcd, kube-apiserver and kube-controller-manager on loopback, and the programs that run against them.
+
+The scheduler and the agent run under the ServiceAccounts that are shipped.
+"""
 
 import asyncio
 import contextlib
 import json
 import platform
 import ssl
+import sysconfig
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import aiohttp
 import trustme
+from prometheus_client.parser import text_string_to_metric_families
 
+from green_api import names
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
@@ -265,3 +273,89 @@ def _controller_flags(plane: ControlPlane) -> Flags:
         "kube-api-burst": 500,
         "horizontal-pod-autoscaler-sync-period": "1s",
     }
+
+
+SCHEDULER = "green-scheduler"
+AGENT = "green-agent"
+
+_KUBE_SCHEDULER = "kube-scheduler"
+_NO_RATE_LIMIT = -1
+_TIMEOUT = aiohttp.ClientTimeout(total=10)
+
+
+@dataclass(frozen=True)
+class Program:
+    """A running scheduler or agent, and the address of its HTTP server."""
+
+    process: Process
+    url: str
+    tls: ssl.SSLContext | bool = True  # What an HTTPS address is verified with.
+
+    async def get(self, path: str) -> str | None:
+        """Returns the body of a successful answer, or None."""
+        with contextlib.suppress(aiohttp.ClientError, OSError):
+            async with aiohttp.request("GET", self.url + path, timeout=_TIMEOUT, ssl=self.tls) as response:
+                return await response.text() if response.ok else None
+        return None
+
+    async def metric(self, name: str, **labels: str) -> float:
+        """Returns the sum of the samples that have these labels."""
+        families = text_string_to_metric_families(await self.get("/metrics") or "")
+        samples = (sample for family in families for sample in family.samples)
+        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+    async def until_ready(self) -> None:
+        await self.process.until("to be ready", lambda: self.get("/readyz"))
+
+    async def restart(self) -> None:
+        """Kills the program if it still runs, starts it as before, and waits until it is ready."""
+        self.process.kill()
+        self.process.start()
+        await self.until_ready()
+
+
+def executable(program: str) -> Path:
+    """Finds a program that was installed with this Python, whose folder need not be on PATH."""
+    beside_python = Path(sysconfig.get_path("scripts"), program)
+    return beside_python if beside_python.exists() else Path(program)
+
+
+async def start_scheduler(plane: ControlPlane, flags: Flags = NO_FLAGS) -> Program:
+    return await _start_program(plane, SCHEDULER, SCHEDULER, flags)
+
+
+async def start_agent(plane: ControlPlane, node: str, flags: Flags = NO_FLAGS) -> Program:
+    return await _start_program(plane, AGENT, f"{AGENT}-{node}", {"node-name": node, **flags})
+
+
+async def _start_program(plane: ControlPlane, program: str, name: str, flags: Flags) -> Program:
+    """Returns at once, so that several programs can start side by side. Call `until_ready` next."""
+    kubeconfig = await plane.token_kubeconfig(names.NAMESPACE, program)
+    flags = {"kubeconfig": kubeconfig, "listen": f"{LOOPBACK}:{free_port()}", **flags}
+    process = plane.spawn(name, [executable(program), *spell_flags(flags)])
+    return Program(process, f"http://{flags['listen']}")
+
+
+async def start_kube_scheduler(plane: ControlPlane, config: Mapping[str, object] = {}) -> Process:
+    """Returns once kube-scheduler is ready. `config` holds fields of a KubeSchedulerConfiguration."""
+    kubeconfig = plane.certificate_kubeconfig("system:kube-scheduler", "")
+    defaults = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": str(kubeconfig), "qps": _NO_RATE_LIMIT},
+        "leaderElection": {"leaderElect": False},
+    }
+    config_file = plane.folder / f"{_KUBE_SCHEDULER}.json"
+    config_file.write_text(json.dumps({**defaults, **config}))
+    port, serving = free_port(), plane.authority.issue(_KUBE_SCHEDULER, addresses=[LOOPBACK])
+    flags = {
+        "config": config_file,
+        "bind-address": LOOPBACK,
+        "secure-port": port,
+        "tls-cert-file": serving.certificate,
+        "tls-private-key-file": serving.key,
+    }
+    process = plane.spawn(_KUBE_SCHEDULER, [plane.binaries[_KUBE_SCHEDULER], *spell_flags(flags)])
+    tls = ssl.create_default_context(cafile=plane.authority.certificate)
+    await Program(process, f"https://{LOOPBACK}:{port}", tls).until_ready()
+    return process

@@ -25,9 +25,8 @@ from green_api.objects.meta import Metadata, Part
 from green_api.readings import Reading
 from green_sim.hardware.machine import Machine
 from green_sim.sandbox import manifests
-from green_sim.sandbox.control_plane import ControlPlane
+from green_sim.sandbox.control_plane import ControlPlane, Program, start_agent
 from green_sim.sandbox.manifests import RUN_FOR
-from green_sim.sandbox.programs import Program, start_agent
 
 _TICK_SECONDS = 0.1
 

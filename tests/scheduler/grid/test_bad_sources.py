@@ -8,7 +8,7 @@ from email.utils import formatdate
 import pytest
 from aiohttp import web
 
-from green_api.resources.grid_source import ElectricityMapsSource
+from green_api.resources.grid_zone import ElectricityMapsSource
 from green_api.times import format_time
 from green_scheduler.forecast.history import Answer
 from green_scheduler.grid import http, polling

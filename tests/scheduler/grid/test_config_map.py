@@ -7,7 +7,7 @@ import pytest
 
 from green_api.objects.meta import Metadata
 from green_api.objects.others import ConfigMap
-from green_api.resources.grid_source import ConfigMapSource, Source
+from green_api.resources.grid_zone import ConfigMapSource, Source
 from green_api.times import format_time
 from green_scheduler.forecast.history import History
 from green_scheduler.grid.source import SourceContext

@@ -1,6 +1,6 @@
 import pytest
 
-from green_api.resources.grid_source import ElectricityMapsSource
+from green_api.resources.grid_zone import ElectricityMapsSource
 from green_scheduler.grid.sources.electricity_maps import ElectricityMaps
 from tests.scheduler.grid.provider import HOUR, fault_of, moment, recorded
 

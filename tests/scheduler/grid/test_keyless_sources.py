@@ -8,7 +8,7 @@ import pytest
 import yaml
 from aiohttp import web
 
-from green_api.resources.grid_source import CarbonAwareSdkSource, EnergyChartsSource, NesoSource
+from green_api.resources.grid_zone import CarbonAwareSdkSource, EnergyChartsSource, NesoSource
 from green_api.times import format_time
 from green_scheduler.grid import http, polling
 from green_scheduler.grid.sources.carbon_aware_sdk import CarbonAwareSdk

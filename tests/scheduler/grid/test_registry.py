@@ -3,7 +3,7 @@
 import pkgutil
 from importlib import import_module
 
-from green_api.resources.grid_source import Source
+from green_api.resources.grid_zone import Source
 from green_scheduler.grid import sources
 from green_scheduler.grid.source import SourceContext
 

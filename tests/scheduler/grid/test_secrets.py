@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from green_api import names
-from green_api.resources.grid_source import Source
+from green_api.resources.grid_zone import Source
 from green_scheduler.grid import secret
 from green_scheduler.grid.http import address_of
 from green_scheduler.grid.secret import why_not_allowed

@@ -3,7 +3,7 @@ import base64
 import pytest
 from aiohttp import web
 
-from green_api.resources.grid_source import WattTimeSource
+from green_api.resources.grid_zone import WattTimeSource
 from green_scheduler.grid.sources import watt_time
 from tests.scheduler.grid.provider import fault_of, moment, recorded
 from tests.shared_data import shared_data

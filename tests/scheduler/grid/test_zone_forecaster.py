@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from green_api.resources.grid_source import Source
+from green_api.resources.grid_zone import Source
 from green_api.stored.config_maps import MAX_PACKED_BYTES
 from green_api.stored.learned import StoredZone
 from green_scheduler.core.model import series as splice

@@ -7,6 +7,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 from green_scheduler.core.cache.cache import Cache
 from green_scheduler.core.energy.energy_model import EnergyModel
+from green_scheduler.core.framework import plugin as phases
 from green_scheduler.core.framework.cycle_state import (
     NO_CYCLE,
     ClusterEvent,
@@ -15,18 +16,6 @@ from green_scheduler.core.framework.cycle_state import (
     QueuedPodGroup,
     pod_left,
 )
-from green_scheduler.core.framework.plugin import (
-    Admit,
-    Controller,
-    Filter,
-    FilterResult,
-    Plugin,
-    PostFilter,
-    PreBind,
-    PreBindWait,
-    Reserve,
-    Wait,
-)
 from green_scheduler.core.framework.reservations import Reservations
 from green_scheduler.core.model.decisions import Decision
 from green_scheduler.core.model.events import Event, ObjectSeen, subject_of
@@ -34,7 +23,7 @@ from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
 
 T = TypeVar("T")
-PluginT = TypeVar("PluginT", bound=Plugin)
+PluginT = TypeVar("PluginT", bound=phases.Plugin)
 P = ParamSpec("P")
 
 
@@ -55,18 +44,18 @@ class Framework:
         self.faults = cache.cluster.faults
         self.now = -math.inf  # the time of the latest step
         self._decisions: list[Decision] = []
-        self._instances: dict[type[Plugin], Plugin] = {}
+        self._instances: dict[type[phases.Plugin], phases.Plugin] = {}
         self._by_phase: dict[type, list[Any]] = defaultdict(list)
         self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
         self._hooks: dict[object, list[tuple[str, Callable[..., None]]]] = {}
         self._waiters: list[Waiter] = []
-        self.filters = self.all(Filter)  # in the order in which a pod's status counts nodes under them
-        self.lasting_filters: list[Filter] = []
-        self.filters_apart_from_room: list[Filter] = []
+        self.filters = self.all(phases.Filter)  # in the order in which a pod's status counts nodes under them
+        self.lasting_filters: list[phases.Filter] = []
+        self.filters_apart_from_room: list[phases.Filter] = []
 
     # Finding plugins.
 
-    def register(self, plugins: Iterable[type[Plugin]]) -> None:
+    def register(self, plugins: Iterable[type[phases.Plugin]]) -> None:
         """Within each phase, plugins run in this order."""
         for kind in plugins:
             for phase in kind.__mro__:
@@ -109,11 +98,15 @@ class Framework:
                 self.faults.report("event", subject_of(event), error)
 
     def notify(
-        self, hook: Callable[Concatenate[Controller, P], None], key: str, *args: P.args, **kwargs: P.kwargs
+        self,
+        hook: Callable[Concatenate[phases.Controller, P], None],
+        key: str,
+        *args: P.args,
+        **kwargs: P.kwargs,
     ) -> None:
         """Calls that hook of each controller that has it. `key` names the object, in case one raises."""
         if (listeners := self._hooks.get(hook)) is None:
-            methods = ((each.name, getattr(each, hook.__name__)) for each in self.all(Controller))
+            methods = ((each.name, getattr(each, hook.__name__)) for each in self.all(phases.Controller))
             listeners = self._hooks[hook] = [pair for pair in methods if pair[1].__func__ is not hook]
         for name, method in listeners:
             try:
@@ -177,37 +170,43 @@ class Framework:
 
     # Running the phases. `scheduling.ranking` runs Score.
 
-    def admit(self, state: CycleState) -> Wait | None:
-        for plugin in self._by_phase[Admit]:
+    def admit(self, state: CycleState) -> phases.Wait | None:
+        for plugin in self._by_phase[phases.Admit]:
             if (wait := plugin.admit(state)) is not None:
-                return cast(Wait, wait)
+                return cast(phases.Wait, wait)
         return None
 
     def filter(
-        self, pod: Pod, settings: Settings, only: Iterable[Filter] | None = None, state: CycleState = NO_CYCLE
-    ) -> FilterResult:
+        self,
+        pod: Pod,
+        settings: Settings,
+        only: Iterable[phases.Filter] | None = None,
+        state: CycleState = NO_CYCLE,
+    ) -> phases.FilterResult:
         filters = self.filters if only is None else only
         vetoes = [(each, veto) for each in filters for veto in each.vetoes(state, pod, settings)]
-        return FilterResult(self.cache.cluster.present, vetoes)
+        return phases.FilterResult(self.cache.cluster.present, vetoes)
 
     def post_filter(self, state: CycleState, is_queued: bool) -> float:
-        return min((each.rejected(state, is_queued) for each in self.all(PostFilter)), default=math.inf)
+        return min(
+            (each.rejected(state, is_queued) for each in self.all(phases.PostFilter)), default=math.inf
+        )
 
     def forget(self, group: QueuedPodGroup) -> None:
-        for plugin in self.all(PostFilter):
+        for plugin in self.all(phases.PostFilter):
             plugin.forget(group)
 
     def reserve(self, state: CycleState, member: Member, row: int) -> tuple[object, ...]:
-        reserved = [plugin.reserve(state, member, row) for plugin in self.all(Reserve)]
+        reserved = [plugin.reserve(state, member, row) for plugin in self.all(phases.Reserve)]
         return tuple(each for each in reserved if each is not None)
 
     def unreserve(self, pod: Pod) -> None:
         """One plugin's defect must not keep the pod from giving back the rest."""
-        for plugin in reversed(self.all(Reserve)):
+        for plugin in reversed(self.all(phases.Reserve)):
             try:
                 plugin.unreserve(pod)
             except Exception as error:
                 self.faults.report("attempt", pod.key, error)
 
-    def pre_bind(self, pods: Sequence[Pod]) -> list[PreBindWait]:
-        return [wait for plugin in self.all(PreBind) for wait in plugin.pre_bind(pods)]
+    def pre_bind(self, pods: Sequence[Pod]) -> list[phases.PreBindWait]:
+        return [wait for plugin in self.all(phases.PreBind) for wait in plugin.pre_bind(pods)]

@@ -1,6 +1,6 @@
 """The sources of grid data, one module for each.
 
-Their registry is `green_api.resources.grid_source.Source`, the GridZone's `spec.source`. Each of its fields
+Their registry is `green_api.resources.grid_zone.Source`, the GridZone's `spec.source`. Each of its fields
 has a module of the same name here, with a function `create(settings, context)` that returns the source. A
 module is imported only when a zone uses it, so a scheduler loads no library that its zones do not need.
 """
@@ -8,11 +8,11 @@ module is imported only when a zone uses it, so a scheduler loads no library tha
 import asyncio
 from importlib import import_module
 
-from green_api.resources import grid_source
+from green_api.resources import grid_zone
 from green_scheduler.grid.source import Constant, Fault, Source, SourceContext
 
 
-async def source_for(spec: grid_source.Source, context: SourceContext) -> Source:
+async def source_for(spec: grid_zone.Source, context: SourceContext) -> Source:
     """Creates the source for the one field that is set in a GridZone's `spec.source`."""
     for kind, settings in spec:
         if settings is not None:

@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 import msgspec
 
-from green_api.resources.grid_source import CarbonAwareSdkSource
+from green_api.resources.grid_zone import CarbonAwareSdkSource
 from green_api.times import format_time
 from green_scheduler.core.model.series import DAY, EMPTY, HOUR, Series, begun, between, overlay
 from green_scheduler.forecast.history import Answer, Track

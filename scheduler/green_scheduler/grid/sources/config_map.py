@@ -10,7 +10,7 @@ import msgspec
 from green_api.kube import kinds
 from green_api.kube.watch import Watch
 from green_api.objects.others import ConfigMap
-from green_api.resources.grid_source import ConfigMapSource
+from green_api.resources.grid_zone import ConfigMapSource
 from green_scheduler.core.model.series import EMPTY, Series, is_empty
 from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import intensity_csv

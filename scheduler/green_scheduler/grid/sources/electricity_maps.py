@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 
-from green_api.resources.grid_source import ElectricityMapsSource
+from green_api.resources.grid_zone import ElectricityMapsSource
 from green_scheduler.core.model.series import HOUR, Series, between, is_empty, overlay
 from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import points

@@ -4,7 +4,7 @@ from functools import cache
 
 import msgspec
 
-from green_api.resources.grid_source import EnergyChartsSource
+from green_api.resources.grid_zone import EnergyChartsSource
 from green_scheduler.core.model.series import DAY, EMPTY, HOUR, Series
 from green_scheduler.forecast.history import Answer, Track
 from green_scheduler.grid import points

@@ -7,7 +7,7 @@ from functools import partial
 
 import msgspec
 
-from green_api.resources.grid_source import NesoSource
+from green_api.resources.grid_zone import NesoSource
 from green_api.times import format_time
 from green_scheduler.core.model.series import DAY, HOUR, Series, begun, between, overlay
 from green_scheduler.forecast.history import Answer, Track

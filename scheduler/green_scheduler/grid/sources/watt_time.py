@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from green_api.resources.grid_source import WattTimeSource
+from green_api.resources.grid_zone import WattTimeSource
 from green_api.times import format_time
 from green_scheduler.core.model.series import DAY, HOUR, Series, begun, overlay
 from green_scheduler.forecast.history import Answer, Track

@@ -28,7 +28,7 @@ from pydantic import ValidationError
 
 from green_api.defects import keep_running
 from green_api.kube.backoff import retry
-from green_api.kube.client import Client, api_session, ignoring, is_not_found
+from green_api.kube.client import Client, api_session, ignoring
 from green_api.kube.credentials import Credentials
 from green_api.kube.kinds import Kind
 from green_api.kube.kubeconfig import PluginError
@@ -48,7 +48,7 @@ _DISCOVERY_REQUESTS = 6
 async def list_resources(client: Client, model: type[R], *, optional: bool = False) -> dict[str, R]:
     """The valid resources of one kind, by key. An `optional` kind has none if its CRD is not installed."""
     bodies: list[dict[str, Any]] = []
-    with ignoring(lambda error: optional and is_not_found(error)):
+    with ignoring(lambda error: optional and error.is_not_found()):
         bodies = [body async for body in client.items(model.api.path(), dict[str, Any])]
     return {resource.metadata.key: resource for body in bodies if (resource := _parse(model, body))}
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from green_api.defects import DEFECTS
 from green_api.kube.backoff import Backoff
 from green_api.kube.client import Client
-from green_api.resources.grid_source import Source
-from green_api.resources.grid_zone import GridZone
+from green_api.resources.grid_zone import GridZone, Source
 from green_scheduler.core.model.events import Event, IntensityKnown
 from green_scheduler.core.model.series import is_empty
 from green_scheduler.forecast.history import Answer

@@ -12,15 +12,7 @@ from http import HTTPStatus
 from typing import Any
 
 from green_api.kube import kinds
-from green_api.kube.client import (
-    STRATEGIC_PATCH,
-    ApiError,
-    Client,
-    cause_of,
-    is_from_admission,
-    is_lasting,
-    is_outdated,
-)
+from green_api.kube.client import STRATEGIC_PATCH, ApiError, Client
 from green_api.kube.kinds import Kind
 from green_api.kube.watch import Watch
 from green_scheduler.operator.leader.lease import DRY_RUN, LeaderClient
@@ -57,7 +49,7 @@ async def why_cannot_bind(client: Client, namespace: str) -> ApiError | None:
     try:
         await client.request("POST", path, {"metadata": {"name": _NO_SUCH_POD}, "target": {"name": "none"}})
     except ApiError as error:
-        return None if is_outdated(error) else error
+        return None if error.is_outdated() else error
     return None
 
 
@@ -67,7 +59,7 @@ async def why_cannot_ungate(client: Client, namespace: str) -> ApiError | None:
     try:
         await client.request("PATCH", path, {}, content_type=STRATEGIC_PATCH)
     except ApiError as error:
-        return None if is_lasting(error) else error
+        return None if error.is_lasting() else error
     return None
 
 
@@ -103,12 +95,12 @@ class Health:
             if failure is None:
                 last_passed, self.gate_fault = time.monotonic(), None
             elif time.monotonic() > last_passed + _CANNOT_BIND_SECONDS:
-                self.gate_fault = f"it can lift no gate ({cause_of(failure)}): {failure}"
+                self.gate_fault = f"it can lift no gate ({failure.cause()}): {failure}"
 
     def binding_fault(self) -> str | None:
         seconds = time.monotonic() - max(self._failing_since, self._client.last_bound_at)
         if self._failure and seconds > _CANNOT_BIND_SECONDS:
-            return f"no Binding has passed for {seconds:.0f} s ({cause_of(self._failure)}): {self._failure}"
+            return f"no Binding has passed for {seconds:.0f} s ({self._failure.cause()}): {self._failure}"
         return None
 
     @property
@@ -116,7 +108,7 @@ class Health:
         """Not against a webhook, a policy or a rate limit: a new pod would meet it too, or get no node."""
         failure = self._failure
         return not (
-            failure and (is_from_admission(failure) or failure.status == HTTPStatus.TOO_MANY_REQUESTS)
+            failure and (failure.is_from_admission() or failure.status == HTTPStatus.TOO_MANY_REQUESTS)
         )
 
     def sync_fault(self) -> str | None:

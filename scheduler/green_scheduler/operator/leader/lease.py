@@ -24,7 +24,7 @@ from msgspec.structs import replace
 from green_api import leader_report, names, release
 from green_api.errors import SetupError
 from green_api.kube import kinds
-from green_api.kube.client import JSON, NO_ANSWER, ApiError, Client, Page, ignoring, is_not_found
+from green_api.kube.client import JSON, NO_ANSWER, ApiError, Client, Page, ignoring
 from green_api.kube.credentials import Credentials
 from green_api.kube.transport import RESPONSE_SECONDS, ConnectionPool
 from green_api.leader_report import LeaderReport
@@ -175,7 +175,7 @@ class Lease:
         await self._write({"holderIdentity": self._identity, "acquireTime": now, **fields})
 
     async def _read(self) -> None:
-        with ignoring(is_not_found):
+        with ignoring(ApiError.is_not_found):
             await self._request("GET", self._key)
             return
         self._record, self.holder = {}, None

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from green_api.kube import kinds
 from green_api.kube.backoff import retry
-from green_api.kube.client import ApiError, is_from_admission
+from green_api.kube.client import ApiError
 from green_api.stored.config_maps import MAX_PACKED_BYTES, Reader, pack
 from green_scheduler.operator.writers.failures import FAILURES
 
@@ -62,7 +62,7 @@ class Store(Reader[T]):
         try:
             await retry(
                 partial(self._client.request, method, path, body),
-                when=lambda error: error.transient or is_from_admission(error),
+                when=lambda error: error.transient or error.is_from_admission(),
                 on_failure=note,
             )
         except ApiError as error:

@@ -25,18 +25,7 @@ from green_api import names
 from green_api.defects import DEFECTS
 from green_api.kube import kinds
 from green_api.kube.backoff import Backoff, retry
-from green_api.kube.client import (
-    MERGE_PATCH,
-    ApiError,
-    Client,
-    ignoring,
-    is_conflict,
-    is_from_admission,
-    is_in_doubt,
-    is_lasting,
-    is_moot,
-    is_outdated,
-)
+from green_api.kube.client import MERGE_PATCH, ApiError, Client, ignoring
 from green_api.objects.pod import Pod as SeenPod
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import Bind, Hold, Pin, PrepareVolumes, ReserveVolume, SelectNode
@@ -208,9 +197,9 @@ class Binder:
         pod = placement.pod
         if not self._is_latest(placement):
             return
-        if is_outdated(error):
+        if error.is_outdated():
             self.apply(BindFailed(pod.key, pod.uid, None))
-        elif has_stalled or is_lasting(error):
+        elif has_stalled or error.is_lasting():
             self._note_failure(pod.namespace, error)
             self._passed.discard(pod.namespace)
             self._block(placement, error)
@@ -235,7 +224,7 @@ class Binder:
             await self._dry_run(placement)
 
     async def _dry_run(self, placement: Placement) -> None:
-        with ignoring(is_outdated):
+        with ignoring(ApiError.is_outdated):
             if isinstance(placement, Bind):
                 await self._post(placement, "", DRY_RUN)
             else:
@@ -257,12 +246,12 @@ class Binder:
                 return
             except ApiError as error:
                 failure = error
-            if is_from_admission(failure):
+            if failure.is_from_admission():
                 break
             if failure.transient:
                 FAILURES.note(BINDINGS, bind.pod.namespace, failure)
                 await backoff.wait(failure)
-            if is_in_doubt(failure):
+            if failure.is_in_doubt():
                 await self._resolve_doubt(bind, version, failure)
             seen = await retry(partial(self._read, bind.pod), when=lambda _: True)
             if seen and seen.spec.node_name:
@@ -287,7 +276,7 @@ class Binder:
 
     async def _read(self, pod: PodSnapshot) -> SeenPod | None:
         """The pod as the API server has it, or None if it is gone."""
-        with ignoring(is_moot):
+        with ignoring(ApiError.is_moot):
             seen = msgspec.json.decode(await self.client.get(kinds.PODS, pod.key), type=SeenPod)
             return seen if seen.metadata.uid == pod.uid else None
         return None
@@ -308,13 +297,13 @@ class Binder:
             try:
                 await say_why_pending(self.client, hold, version)
             except ApiError as error:
-                if is_outdated(error) or not is_lasting(error):
+                if error.is_outdated() or not error.is_lasting():
                     raise
                 if (seen := await self._read(pod)) and seen.metadata.resource_version == version:
                     await self._post(bind, version)
 
         async def write() -> None:
-            with ignoring(is_outdated):
+            with ignoring(ApiError.is_outdated):
                 await change_the_pod()
             is_resolved.set()
 
@@ -324,9 +313,9 @@ class Binder:
 
 def _is_worth_repeating(bind: Bind, failure: ApiError) -> bool:
     """Resolving a doubt can take long, so the pod is then placed anew, unless that strands its gang."""
-    if is_in_doubt(failure):
+    if failure.is_in_doubt():
         return bind.pod.gang is not None
-    return failure.transient or is_conflict(failure)
+    return failure.transient or failure.is_conflict()
 
 
 def _volume_patch(write: ReserveVolume | SelectNode) -> tuple[str, object]:

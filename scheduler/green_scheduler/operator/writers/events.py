@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from msgspec import Struct
 
 from green_api.kube import kinds
-from green_api.kube.client import ApiError, Client, is_conflict
+from green_api.kube.client import ApiError, Client
 from green_api.times import format_time
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.operator.writers.write_queue import Write
@@ -62,7 +62,7 @@ class Events:
         try:
             await self._client.create(kinds.EVENTS, event.regarding.namespace, body)
         except ApiError as error:
-            if not is_conflict(error):  # A conflict means that an earlier try got through.
+            if not error.is_conflict():  # A conflict means that an earlier try got through.
                 raise
 
 

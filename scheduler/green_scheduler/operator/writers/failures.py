@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from green_api.defects import LogLimit
-from green_api.kube.client import NO_ANSWER, ApiError, cause_of, is_lasting
+from green_api.kube.client import NO_ANSWER, ApiError
 from green_api.leader_report import FailingWrites
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class _Entry:
     last_seen: float
 
     def is_current(self, now: float) -> bool:
-        seconds = _FORGET_LASTING_SECONDS if is_lasting(self.error) else _FORGET_PASSING_SECONDS
+        seconds = _FORGET_LASTING_SECONDS if self.error.is_lasting() else _FORGET_PASSING_SECONDS
         return now < self.last_seen + seconds
 
     def is_shown(self, now: float) -> bool:
@@ -54,14 +54,14 @@ class WriteFailures:
         # A webhook that hangs is named only by the few requests that wait for it to the end.
         if error.status != NO_ANSWER:
             entry.error = error.with_traceback(None)
-        if is_lasting(error):
+        if error.is_lasting():
             entry.shown_from = now
         entry.last_seen = now
         self._entries[queue, namespace] = entry
         self._queues.add(queue)
         if len(self._entries) > _MAX_ENTRIES:
             del self._entries[next(iter(self._entries))]
-        cause = cause_of(entry.error)
+        cause = entry.error.cause()
         if entry.is_shown(now) and self._log_limit.allows((queue, namespace, cause)):
             log.warning(
                 "%s fail in %s (%s): %s", queue, namespace or "the cluster's scope", cause, entry.error
@@ -87,7 +87,7 @@ class WriteFailures:
     def current(self) -> list[FailingWrites]:
         now = time.monotonic()
         return [
-            FailingWrites(namespace, queue, cause_of(entry.error), str(entry.error)[:_MAX_MESSAGE])
+            FailingWrites(namespace, queue, entry.error.cause(), str(entry.error)[:_MAX_MESSAGE])
             for (queue, namespace), entry in self._entries.items()
             if entry.is_shown(now)
         ]

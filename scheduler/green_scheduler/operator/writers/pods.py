@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from green_api import names
 from green_api.kube import kinds
-from green_api.kube.client import JSON_PATCH, STRATEGIC_PATCH, ApiError, Client, ignoring, is_from_admission
+from green_api.kube.client import JSON_PATCH, STRATEGIC_PATCH, ApiError, Client, ignoring
 from green_api.times import format_time
 from green_scheduler.core.model.decisions import Hold, Repin, Timing
 from green_scheduler.core.model.explain import waiting
@@ -103,7 +103,7 @@ def _pointer(annotation: str) -> str:
 async def _patch_if_unchanged(client: Client, pod: PodSnapshot, steps: object, subresource: str = "") -> None:
     """Sends a JSON patch. If one of its `test` steps fails, it is no longer wanted."""
     failed_test = HTTPStatus.UNPROCESSABLE_ENTITY
-    with ignoring(lambda error: error.status == failed_test and not is_from_admission(error)):
+    with ignoring(lambda error: error.status == failed_test and not error.is_from_admission()):
         await client.patch(kinds.PODS, pod.key, steps, subresource, JSON_PATCH)
 
 

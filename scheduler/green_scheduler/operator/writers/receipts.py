@@ -15,7 +15,7 @@ from green_api import names
 from green_api.defects import contained, keep_running
 from green_api.kube import kinds
 from green_api.kube.backoff import retry
-from green_api.kube.client import ApiError, Client, is_conflict, is_moot, may_pass
+from green_api.kube.client import ApiError, Client
 from green_api.objects.scalable import Custom
 from green_api.stored.checkpoint import MAX_RECEIPTS, StoredReceipt, read_receipt
 from green_scheduler.core.engine import Engine
@@ -106,9 +106,9 @@ class Receipts:
             self.queue.put_back(task)
             raise
         except ApiError as error:
-            if may_pass(error):
+            if error.may_pass():
                 self.queue.put_back(task)
-            elif isinstance(task, Write) and (is_moot(error) or not task.exists):
+            elif isinstance(task, Write) and (error.is_moot() or not task.exists):
                 self.queue.lost(key)
             raise
 
@@ -135,6 +135,6 @@ async def write_receipt(client: Client, write: Write, scheduler_name: str) -> No
     try:
         await first()
     except ApiError as error:
-        if not (is_whole and (is_moot(error) or is_conflict(error))):
+        if not (is_whole and (error.is_moot() or error.is_conflict())):
             raise
         await second()

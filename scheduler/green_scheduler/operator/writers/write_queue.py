@@ -39,16 +39,7 @@ from http import HTTPStatus
 
 from green_api.defects import DEFECTS, contained
 from green_api.kube.backoff import Backoff
-from green_api.kube.client import (
-    NO_ANSWER,
-    ApiError,
-    Cause,
-    cause_of,
-    is_conflict,
-    is_lasting,
-    is_moot,
-    may_pass,
-)
+from green_api.kube.client import NO_ANSWER, ApiError, Cause
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.writers.failures import FAILURES
 from green_scheduler.operator.writers.rate_limiter import LATENCY, RateLimiter, Slots
@@ -255,7 +246,7 @@ class WriteQueue:
         except TimeoutError:
             error = stalled()
         except ApiError as failure:
-            error = None if is_moot(failure) else failure
+            error = None if failure.is_moot() else failure
         except Exception as defect:
             DEFECTS.report("write", f"to {self.name} in {tenant.namespace}", defect)
             error = ApiError(HTTPStatus.BAD_REQUEST, f"the scheduler failed on it: {defect!r}")
@@ -267,7 +258,7 @@ class WriteQueue:
             tenant.stalled -= 1
             self._stalled -= 1
         else:
-            self._end_turn(flow, has_failed=error is not None and not is_conflict(error))
+            self._end_turn(flow, has_failed=error is not None and not error.is_conflict())
             if error is None:
                 self._set_failing(tenant.first_tries, is_failing=False)
         entry.is_being_sent = False
@@ -313,11 +304,11 @@ class WriteQueue:
 
     def _failed(self, entry: _Entry, error: ApiError, *, is_replaced: bool, hangs: bool) -> None:
         """Schedules a retry or drops the write, and reports the failure. A conflict is nobody's fault."""
-        tenant, cause = entry.tenant, cause_of(error)
-        if not is_conflict(error):
+        tenant, cause = entry.tenant, error.cause()
+        if not error.is_conflict():
             tenant.failed += entry.cause is None
             entry.cause = cause
-        if self.vital or is_replaced or (may_pass(error) and time.monotonic() < entry.expires):
+        if self.vital or is_replaced or (error.may_pass() and time.monotonic() < entry.expires):
             entry.backoff = entry.backoff or Backoff()
             delay = entry.backoff.next_delay(error)
             entry.timer = asyncio.get_running_loop().call_later(delay, self._make_ready, entry)
@@ -325,15 +316,15 @@ class WriteQueue:
             metrics.WRITES_DROPPED.labels(self.name).inc()
             self._remove(entry)
         # We hang up on most tries. That is not worth reporting once the webhook's own error has been.
-        should_report = not is_conflict(error) and (
+        should_report = not error.is_conflict() and (
             entry.reported is None or cause not in (entry.reported, "NoAnswer")
         )
-        if should_report and entry.on_failure and (hangs or is_lasting(error)):
+        if should_report and entry.on_failure and (hangs or error.is_lasting()):
             entry.reported = cause
             with contained("write", f"to {self.name} in {tenant.namespace}"):
                 entry.on_failure(error)
         # This comes last, since a write that is dropped or cancelled clears its namespace's failure.
-        if not is_conflict(error):
+        if not error.is_conflict():
             FAILURES.note(self.name, tenant.namespace, error)
 
     def _make_ready(self, entry: _Entry) -> None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from green_api.errors import SetupError
-from green_api.resources.grid_source import GridColumns
+from green_api.resources.grid_zone import GridColumns
 from green_scheduler.core.model.series import Signal
 from green_scheduler.grid import intensity_csv, tables
 from green_scheduler.grid.cells import Numbers
