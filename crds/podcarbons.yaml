@@ -54,6 +54,10 @@ spec:
       type: date
       jsonPath: .metadata.creationTimestamp
       priority: 0
+    - name: Expected%
+      type: number
+      jsonPath: .status.expectedSavingPercent
+      priority: 1
     - name: Message
       type: string
       jsonPath: .status.message

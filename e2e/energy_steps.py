@@ -11,7 +11,7 @@ from green_api import names
 from green_sim.hardware.makes import INTEL
 from green_sim.sandbox.control_plane import executable
 from green_sim.sandbox.manifests import REGION, pod
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 
 def pod_on(node, name, cpus, annotations=(), **fields):

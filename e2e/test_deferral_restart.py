@@ -27,7 +27,7 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.times import format_time, parse_time
 from green_sim.sandbox.manifests import RUN_FOR, job, node, pod
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 MIDDLING = 300  # g/kWh
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from green_sim.sandbox.control_plane import executable
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 
 @pytest.fixture

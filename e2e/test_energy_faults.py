@@ -24,7 +24,7 @@ from green_api.times import format_time
 from green_sim.hardware.files import Tree
 from green_sim.sandbox.cluster import sandbox
 from green_sim.sandbox.manifests import RUN_FOR, carbon_policy, node, pod
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 pytestmark = pytest.mark.slow
 

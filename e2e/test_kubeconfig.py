@@ -14,7 +14,7 @@ from green_api.kube.kinds import Kind
 from green_sim.sandbox.cluster import Cluster
 from green_sim.sandbox.control_plane import control_plane, executable, start_scheduler
 from green_sim.sandbox.manifests import manifest, node, pod
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tests.api.kubeconfigs import Plugin, socks_stand_in, write_kubeconfig
 
 REVIEWS = Kind("authentication.k8s.io/v1", "selfsubjectreviews")

@@ -8,8 +8,7 @@ from green_api import names
 from green_sim.hardware.machine import Machine
 from green_sim.hardware.makes import INTEL
 from green_sim.sandbox.control_plane import control_plane, start_agent, start_scheduler
-from green_sim.sandbox.processes import LOOPBACK, free_port
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import LOOPBACK, free_port, until
 
 
 @pytest.fixture(scope="module")

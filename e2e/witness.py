@@ -8,7 +8,7 @@ from green_api.kube import kinds
 from green_api.kube.watch import Watch
 from green_api.objects.meta import Metadata, Part
 from green_sim.sandbox.nodes import Container
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 
 class _Spec(Part):

@@ -19,7 +19,7 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.stored.config_maps import weeks_reader
 from green_api.stored.totals import OTHER
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 MAX_RECORDS, MAX_KIB, MAX_ROWS = 20_000, 256, 5000
 PODS_PER_WORKLOAD, TEAMS, AT_ONCE = 5, 1500, 64

@@ -12,7 +12,7 @@ import uvloop
 
 from benchmarks.scheduler import rig, running
 from benchmarks.scheduler.readings_stand_in import CPUS, stand_ins
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 PODS_PER_NODE = 20
 

@@ -16,7 +16,7 @@ from benchmarks.scheduler.latency import lone_pods, p99
 from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox import manifests
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 HOUR = 3600
 ROUNDS = 5

@@ -16,7 +16,7 @@ from benchmarks.scheduler import fleet
 from green_sim.sandbox.binaries import KUBERNETES_VERSION
 from green_sim.sandbox.cluster import kind_of
 from green_sim.sandbox.control_plane import control_plane, start_scheduler
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 

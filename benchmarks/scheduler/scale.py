@@ -12,7 +12,7 @@ from e2e.faults import strikes
 from e2e.faults.proxy import proxy_for
 from green_api import names
 from green_api.kube import kinds
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 LONE_PODS = 500
 

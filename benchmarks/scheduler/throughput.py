@@ -10,7 +10,7 @@ from benchmarks.scheduler import fleet, rig
 from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox.control_plane import start_kube_scheduler, start_scheduler
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 SCENARIOS = {
     "plain": fleet.plain,

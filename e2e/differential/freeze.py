@@ -4,7 +4,7 @@ from green_api.kube import kinds
 from green_api.kube.client import ApiError
 from green_api.kube.kinds import Kind
 from green_sim.sandbox.manifests import manifest
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 from .random_objects.pods import RESIDENTS
 

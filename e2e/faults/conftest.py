@@ -14,7 +14,7 @@ from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox.cluster import Cluster
 from green_sim.sandbox.control_plane import SCHEDULER, control_plane, start_scheduler
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 _numbers = itertools.count(1)
 

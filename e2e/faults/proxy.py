@@ -10,8 +10,7 @@ import time
 import aiohttp
 from aiohttp import web
 
-from green_sim.sandbox.processes import LOOPBACK, free_port
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import LOOPBACK, free_port, until
 
 _PASSED_ON = ("Accept", "Authorization", "Content-Type", "User-Agent")
 

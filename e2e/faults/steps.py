@@ -2,7 +2,7 @@
 
 from e2e.steps import add_bare_nodes, name_of, node_of, until_all_bound, until_refused
 from green_sim.sandbox.manifests import node, pod
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 
 async def add_room(cluster, nodes, cpus):

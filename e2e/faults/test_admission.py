@@ -27,7 +27,7 @@ from e2e.test_volumes import add_class, claim_and_pod, until_selected
 from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox.manifests import fixed, grid_zone, manifest, pod
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 pytestmark = pytest.mark.slow
 

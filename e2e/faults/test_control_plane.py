@@ -14,7 +14,7 @@ from green_api.kube import kinds
 from green_api.kube.kinds import Kind
 from green_sim.sandbox.control_plane import SCHEDULER
 from green_sim.sandbox.manifests import fixed, grid_zone, manifest
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 pytestmark = pytest.mark.slow
 

@@ -20,8 +20,7 @@ from green_api.kube import kinds
 from green_api.times import format_time
 from green_sim.sandbox.control_plane import SCHEDULER, Program, executable
 from green_sim.sandbox.manifests import fixed, grid_zone, pod
-from green_sim.sandbox.processes import LOOPBACK, free_port
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import LOOPBACK, free_port, until
 
 pytestmark = pytest.mark.slow
 

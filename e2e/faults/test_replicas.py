@@ -22,7 +22,7 @@ from e2e.steps import (
 from e2e.witness import witnessed
 from green_sim.sandbox.cluster import Cluster
 from green_sim.sandbox.manifests import fixed, grid_zone, node, pod
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 LEADING = "green_scheduler_leading"
 

@@ -23,8 +23,7 @@ from green_api.kube import kinds
 from green_sim.sandbox.cluster import Cluster, sandbox
 from green_sim.sandbox.control_plane import SCHEDULER, Program
 from green_sim.sandbox.manifests import node, pod
-from green_sim.sandbox.processes import LOOPBACK, free_port
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import LOOPBACK, free_port, until
 
 PROMISED_SECONDS = 5
 BACKLOG = 3000

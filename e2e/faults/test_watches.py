@@ -11,7 +11,7 @@ from e2e.faults.strikes import error_event, hold_until, pod_list, pod_watch, ref
 from e2e.steps import delete_pod, node_of, place, until_all_bound, until_refused
 from green_api.kube import kinds
 from green_sim.sandbox.manifests import fixed, grid_zone, pod
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 
 def later_page(call):

@@ -13,7 +13,7 @@ from green_api.kube import kinds
 from green_sim.sandbox import manifests
 from green_sim.sandbox.cluster import Cluster, condition
 from green_sim.sandbox.control_plane import start_kube_scheduler
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tools.helm import find_helm
 
 VALUES = {"image": {"registry": REGISTRY, "pullPolicy": "Never"}, "rescue": {"everyMinutes": 1}}

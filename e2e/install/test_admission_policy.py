@@ -21,8 +21,7 @@ from green_api.kube.kinds import Kind
 from green_sim.sandbox.cluster import Cluster
 from green_sim.sandbox.control_plane import SCHEDULER
 from green_sim.sandbox.manifests import job, manifest, pod
-from green_sim.sandbox.processes import LOOPBACK, free_port
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import LOOPBACK, free_port, until
 
 TENANT = "guarded"
 RBAC = "rbac.authorization.k8s.io"

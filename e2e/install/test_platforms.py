@@ -11,7 +11,7 @@ from green_api.kube import kinds
 from green_sim.sandbox import manifests
 from green_sim.sandbox.cluster import Cluster
 from green_sim.sandbox.control_plane import KubectlError, control_plane
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tools.helm import CHART
 
 OPENSHIFT = ("--api-versions", "security.openshift.io/v1")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from e2e.kernel.pods import Pod
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 # Below one CPU, so that a two-core machine has room for the pod, its neighbour and the cluster itself.
 LIMIT = 0.6

@@ -9,7 +9,7 @@ from e2e.kernel.kubelet.image import IMAGE
 from e2e.kernel.node import NODE_NAME, Node
 from green_api import cpusets, names
 from green_api.kube import kinds
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 # As PID 1 of a container, a shell ignores SIGTERM unless it has a trap.
 IDLE = "trap exit TERM; sleep 1d & wait"

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from e2e.kernel.kubelet.namespaces import namespaces, need_namespaces
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 A_TEST_RUN = """
 import asyncio

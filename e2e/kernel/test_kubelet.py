@@ -10,7 +10,7 @@ from e2e.kernel.pods import BUSY, IDLE, submit, submit_foreign
 from green_api import cpusets, names
 from green_api.kube import kinds
 from green_sim.sandbox.control_plane import KubectlError
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 # runc's helpers and the pause container work in the pod's cgroup too.
 RUNTIME_SECONDS = 0.1

@@ -10,7 +10,7 @@ from green_sim.hardware.makes import INTEL
 from green_sim.sandbox import manifests
 from green_sim.sandbox.binaries import find_binaries
 from green_sim.sandbox.control_plane import control_plane, start_agent
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from kubectl_green.top import Query, node_rows
 
 PORT = 9999

@@ -18,7 +18,7 @@ from green_api import names
 from green_sim.hardware.makes import CLOUD_VM, INTEL
 from green_sim.sandbox.control_plane import start_scheduler
 from green_sim.sandbox.manifests import grid_zone, pod
-from green_sim.sandbox.waiting import NeverHappenedError, until
+from green_sim.sandbox.processes import NeverHappenedError, until
 
 QUIET_SECONDS = 10
 CASES = Path(__file__).with_name("alert_cases.yaml")

@@ -15,7 +15,7 @@ from e2e.soak.killer import SPARED_NODE, Killer
 from e2e.soak.stage import revise_forecasts
 from e2e.soak.witness import Witness
 from green_api.kube import kinds
-from green_sim.sandbox.waiting import NeverHappenedError, until
+from green_sim.sandbox.processes import NeverHappenedError, until
 
 # As shares of the run. In between, one leader lives long enough for its memory to be judged.
 _CALM_FROM, _CALM_UNTIL = 0.3, 0.7

@@ -29,8 +29,7 @@ from green_api.stored.scalers import ScalerMemory
 from green_sim.sandbox.cluster import Cluster, kind_of
 from green_sim.sandbox.control_plane import SCHEDULER, Program, control_plane, executable
 from green_sim.sandbox.manifests import manifest
-from green_sim.sandbox.processes import LOOPBACK, free_port
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import LOOPBACK, free_port, until
 from tools.helm import CHART
 
 pytestmark = pytest.mark.slow

@@ -12,7 +12,7 @@ from green_agent.meters import redfish
 from green_agent.meters.ipmi import Ipmi
 from green_agent.meters.meter import Meter
 from green_agent.sensors.hwmon import Acpi
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tests.agent.bmc_stand_ins import (
     CHASSIS,
     PASSWORD,

@@ -14,7 +14,7 @@ from green_agent.files import HeldFile
 from green_agent.pods import NodePods
 from green_agent.sensors.pod_usage import PodUsage
 from green_agent.sensors.sensor import Host
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tests.agent.trees import pod, read_hardware, reported, write, write_cpus, write_usage, write_zone
 
 

@@ -13,8 +13,7 @@ from green_agent.main import routes
 from green_api import names
 from green_api.readings import Reading
 from green_sim.sandbox.control_plane import Program, executable
-from green_sim.sandbox.processes import Process, free_port, spell_flags
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import Process, free_port, spell_flags, until
 from tests.agent.bmc_stand_ins import PASSWORD, redfish_stand_in
 from tests.agent.trees import write, write_chip, write_cpus, write_zone
 

@@ -10,7 +10,7 @@ from green_agent.sensors import sensor as sensor_module
 from green_agent.sensors.cpus import CpuManager, busy_shares, parse_stat
 from green_agent.sensors.sensor import AbsentError, Host, Reader, SensorThread, Smoother
 from green_agent.sensors.temperature import ChipTemperatures
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tests.agent.trees import read_hardware, refreshed, reported, write, write_chip, write_cpus, write_stat
 
 

@@ -16,7 +16,7 @@ from green_api.kube import kubeconfig as loaders
 from green_api.kube.client import ApiError, Client
 from green_api.kube.credentials import Credentials
 from green_sim.sandbox.control_plane import Authority
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tests.api.kubeconfigs import API_VERSION, Plugin, socks_stand_in, write_kubeconfig
 
 PROXY = "http://proxy.invalid:3128"

@@ -10,7 +10,7 @@ import pytest
 from green_api.kube import transport
 from green_api.kube.credentials import Identity
 from green_api.kube.transport import ConnectionPool, _Connection
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 
 @contextlib.asynccontextmanager

@@ -11,7 +11,7 @@ from green_agent.pods import NodePods
 from green_api.kube import kinds, watch
 from green_api.kube.watch import Watch
 from green_api.objects.node import Node
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tests.api.api_server import api_server, running, status
 from tests.api.kubeconfigs import write_kubeconfig
 

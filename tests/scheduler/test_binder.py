@@ -15,7 +15,7 @@ from green_scheduler.operator.writers import rate_limiter
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.operator.writers.failures import FAILURES
 from green_scheduler.rescue.requests import background
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tests.scheduler.builders import node, pod
 from tests.scheduler.test_gangs import gang
 from tests.scheduler.test_write_queue import POLICY, WEBHOOK_DOWN

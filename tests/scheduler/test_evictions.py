@@ -7,7 +7,7 @@ from green_scheduler.core.model.decisions import Preempt
 from green_scheduler.operator.writers.failures import FAILURES
 from green_scheduler.operator.writers.writers import Writers
 from green_scheduler.rescue.requests import background
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tests.scheduler.builders import node, pod
 from tests.scheduler.world import World
 

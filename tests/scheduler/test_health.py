@@ -9,7 +9,7 @@ from green_scheduler.operator.leader import health
 from green_scheduler.operator.leader.health import Health
 from green_scheduler.operator.writers.failures import WriteFailures
 from green_scheduler.rescue.requests import background
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tests.scheduler.test_write_queue import WEBHOOK_DOWN
 
 

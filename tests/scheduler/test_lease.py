@@ -11,7 +11,7 @@ from green_api.leader_report import LeaderReport, read_report
 from green_scheduler.operator.leader import lease as leases
 from green_scheduler.operator.leader.lease import LeaderClient, Lease
 from green_scheduler.operator.writers.rate_limiter import Latency
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tests.api.api_server import api_server, running, status
 
 LEASES, CONFIG_MAPS = kinds.LEASES.path("ns/"), kinds.CONFIG_MAPS.path("ns/")

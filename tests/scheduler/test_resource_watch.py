@@ -9,7 +9,7 @@ from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_scheduler.operator.inputs.resource_watch import ResourceWatch
 from green_sim.sandbox.manifests import fixed, grid_zone
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tests.api.api_server import api_server, running, status
 
 ZONES = kinds.GRID_ZONES.path()

@@ -15,7 +15,7 @@ from green_scheduler.operator.inputs.configuration import Configuration
 from green_scheduler.operator.inputs.watches import ClusterCache
 from green_scheduler.operator.leader import lease as leases
 from green_scheduler.operator.leader.elector import LeaderElector
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 from tests.api.api_server import api_server, running
 from tests.scheduler.builders import node, pod
 

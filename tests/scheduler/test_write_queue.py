@@ -14,7 +14,7 @@ from green_scheduler.operator.writers.rate_limiter import RateLimiter
 from green_scheduler.operator.writers.write_queue import WriteQueue, stalled
 from green_scheduler.rescue import requests
 from green_scheduler.rescue.requests import try_each
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import until
 
 # As kube-apiserver 1.34 words them.
 WEBHOOK_DOWN = 500, 'Internal error occurred: failed calling webhook "a.example.com": connection refused'

@@ -7,8 +7,7 @@ import psutil
 import pytest
 
 from green_api.errors import SetupError
-from green_sim.sandbox.processes import Process
-from green_sim.sandbox.waiting import NeverHappenedError, until
+from green_sim.sandbox.processes import NeverHappenedError, Process, until
 
 _PARENT = """
 import pathlib, sys

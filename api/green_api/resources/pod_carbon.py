@@ -105,6 +105,7 @@ class PodCarbon(Resource):
         Column("Saved", "number", ".status.savedGrams"),
         Column("Source", "string", ".status.source"),
         AGE,
+        Column("Expected%", "number", ".status.expectedSavingPercent", wide=True),
         Column("Message", "string", ".status.message", wide=True),
     )
 

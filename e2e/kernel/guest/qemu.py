@@ -14,8 +14,7 @@ from e2e.kernel.guest.boot_files import kernel_folder, make_initramfs
 from e2e.kernel.needs import need, need_linux, need_program, need_static_busybox
 from green_api import names
 from green_sim.sandbox.control_plane import ControlPlane, control_plane
-from green_sim.sandbox.processes import LOOPBACK, Process, free_port
-from green_sim.sandbox.waiting import until
+from green_sim.sandbox.processes import LOOPBACK, Process, free_port, until
 
 CPUS = frozenset(range(4))
 # The host's address on QEMU's emulated network. No other address answers there.

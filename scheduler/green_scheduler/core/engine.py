@@ -8,6 +8,7 @@ all that code outside the core may import. To follow a pod through it, read `sch
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 from green_api import names
 from green_api.objects import pod as api
@@ -186,11 +187,8 @@ class Engine:
 
     def node_power(self, name: str) -> NodePower:
         row, curves = self._cache.cluster.row_of[name], self._energy.curves
-        grid, speeds = (
-            self._energy.zones.grid(row),
-            (curves.performance(row, work) for work in ("cpu", "gpu")),
-        )
-        return NodePower(curves.model(row), grid.zone, grid.pue, *speeds)
+        grid, speed = self._energy.zones.grid(row), curves.performance
+        return NodePower(curves.model(row), grid.zone, grid.pue, speed(row, "cpu"), speed(row, "gpu"))
 
     def nodes_by_zone(self) -> dict[str, int]:
         return self._energy.zones.node_counts()
@@ -288,6 +286,7 @@ class Engine:
         return self._cache.installations.writes_status_in(namespace)
 
 
+@dataclass
 class _Supervised:
     """Runs a controller, or the scheduling cycle, so that a defect in it stops nothing else.
 
@@ -295,15 +294,13 @@ class _Supervised:
     stays due would keep the scheduler in a busy loop.
     """
 
-    def __init__(
-        self, name: str, step: Callable[..., None], next_wakeup: Callable[[], float], faults: Faults
-    ) -> None:
-        self._name = name
-        self._step = step
-        self._next_wakeup = next_wakeup
-        self._faults = faults
-        self._pause = _FIRST_PAUSE_SECONDS
-        self._paused_at = self._paused_until = -math.inf
+    _name: str
+    _step: Callable[..., None]
+    _next_wakeup: Callable[[], float]
+    _faults: Faults
+    _pause: float = _FIRST_PAUSE_SECONDS
+    _paused_at: float = -math.inf
+    _paused_until: float = -math.inf
 
     def step(self, now: float, *arguments: int) -> None:
         if self._paused_at <= now < self._paused_until:

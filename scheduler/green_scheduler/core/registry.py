@@ -18,9 +18,13 @@ from green_scheduler.core.plugins.node_resources import NodeResourcesFit, Reserv
 from green_scheduler.core.plugins.pod_affinity import PodAffinity, PreferredPodAffinity
 from green_scheduler.core.plugins.taints import Cordon, TaintToleration
 from green_scheduler.core.plugins.topology_spread import TopologySpread
-from green_scheduler.core.plugins.volumes.binding import VolumeBinding
+from green_scheduler.core.plugins.volumes.binding import (
+    InlineDisks,
+    SinglePodClaims,
+    VolumeBinding,
+    VolumeZone,
+)
 from green_scheduler.core.plugins.volumes.limits import VolumeLimits
-from green_scheduler.core.plugins.volumes.restrictions import InlineDisks, SinglePodClaims, VolumeZone
 from green_scheduler.core.scheduling.gangs import Gangs
 
 # Within each phase, plugins run in this order.

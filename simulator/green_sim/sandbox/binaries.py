@@ -13,7 +13,7 @@ from typing import IO
 import rattler
 
 from green_api.errors import SetupError
-from green_sim.sandbox.waiting import Progress, until
+from green_sim.sandbox.processes import Progress, until
 
 log = logging.getLogger(__name__)
 

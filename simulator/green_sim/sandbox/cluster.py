@@ -24,7 +24,7 @@ from green_sim.sandbox.control_plane import (
 )
 from green_sim.sandbox.manifests import Manifest
 from green_sim.sandbox.nodes import SimulatedNode, simulated_node
-from green_sim.sandbox.waiting import Progress, until
+from green_sim.sandbox.processes import Progress, until
 
 T = TypeVar("T")
 

@@ -25,8 +25,7 @@ from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
 from green_api.kube.credentials import Credentials
 from green_sim.sandbox.binaries import Binaries, find_binaries
-from green_sim.sandbox.processes import LOOPBACK, NO_FLAGS, Flags, Process, free_port, spell_flags
-from green_sim.sandbox.waiting import Progress
+from green_sim.sandbox.processes import LOOPBACK, NO_FLAGS, Flags, Process, Progress, free_port, spell_flags
 
 _NO_ADDRESS = "client.invalid"  # Go refuses a certificate whose list of alternative names is empty.
 

@@ -1,16 +1,20 @@
-"""Child processes that log to a file and never outlive their parent."""
+"""Child processes that log to a file and never outlive their parent, and waiting for what they do."""
 
+import asyncio
 import ctypes
+import inspect
 import os
 import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import TypeVar, overload
 
 from green_api.errors import SetupError
-from green_sim.sandbox.waiting import until
 
 LOOPBACK = "127.0.0.1"
 
@@ -98,3 +102,31 @@ def free_port() -> int:
     with socket.create_server((LOOPBACK, 0)) as server, socket.create_connection(server.getsockname()):
         server.accept()[0].close()
         return int(server.getsockname()[1])
+
+
+T = TypeVar("T")
+
+# Wraps a slow step, given its label. The demo passes one that draws a bar, and the default draws nothing.
+Progress = Callable[[str], AbstractContextManager[object]]
+
+_POLL_SECONDS = 0.1
+
+
+class NeverHappenedError(SetupError):
+    """What we waited for did not come about in time."""
+
+
+@overload
+async def until(what: str, probe: Callable[[], Awaitable[T | None]], seconds: float = ...) -> T: ...
+@overload
+async def until(what: str, probe: Callable[[], T | None], seconds: float = ...) -> T: ...
+async def until(what: str, probe: Callable[[], object], seconds: float = 60) -> object:
+    """Calls `probe` until it gives a true value, and returns that. `what` completes "waited for ..."."""
+    deadline = time.monotonic() + seconds
+    while True:
+        result = probe()
+        if found := await result if inspect.isawaitable(result) else result:
+            return found
+        if time.monotonic() > deadline:
+            raise NeverHappenedError(f"waited {seconds:g} s in vain for {what}")
+        await asyncio.sleep(_POLL_SECONDS)

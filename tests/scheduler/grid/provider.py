@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from green_scheduler.grid.source import SourceError
-from green_sim.sandbox import waiting
+from green_sim.sandbox import processes
 from tests.shared_data import shared_data
 
 HOUR = 3600
@@ -82,4 +82,4 @@ async def following(source):
 
 
 async def until(what, look):
-    return await waiting.until(what, look, seconds=20)
+    return await processes.until(what, look, seconds=20)

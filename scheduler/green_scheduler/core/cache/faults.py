@@ -1,7 +1,8 @@
 """Fault boundaries. A defect that one object or one controller meets is reported, and the rest goes on."""
 
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from green_scheduler.core.model.decisions import Fault
 
@@ -27,28 +28,15 @@ class Faults:
     def report(self, where: str, key: str, error: Exception) -> None:
         self._unreported.append(Fault(where, key, error))
 
-    def contained(self, where: str, key: str = "") -> "_Boundary":
-        """For a `with` block, whose exception is then reported rather than raised."""
-        return _Boundary(self, where, key)
+    @contextmanager
+    def contained(self, where: str, key: str) -> Iterator[None]:
+        """An exception in the `with` block is reported, and not raised."""
+        try:
+            yield
+        except Exception as error:
+            self.report(where, key, error)
 
     def take(self) -> list[Fault]:
         faults = list(self._unreported)
         self._unreported.clear()
         return faults
-
-
-class _Boundary(NamedTuple):
-    """A context manager written out, since `contextlib.contextmanager` costs three times as much."""
-
-    faults: Faults
-    where: str
-    key: str
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
-        if not isinstance(error, Exception):
-            return False
-        self.faults.report(self.where, self.key, error)
-        return True
