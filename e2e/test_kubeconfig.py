@@ -59,7 +59,7 @@ async def test_we_are_who_kubectl_is_and_tell_a_plugin_the_same(plane, tmp_path)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("proxied", [False, True], ids=["direct", "socks5"])
-async def test_the_programs_outlive_their_certificate_and_a_failing_plugin(tmp_path, monkeypatch, proxied):
+async def test_the_programs_outlive_their_certificate_and_a_failing_plugin(tmp_path, proxied):
     """The certificate's own user may do nothing but act as the scheduler's account."""
     async with control_plane() as plane, socks_stand_in(port_of(plane)) as proxy:
         await plane.install()
@@ -80,10 +80,9 @@ async def test_the_programs_outlive_their_certificate_and_a_failing_plugin(tmp_p
         await add_bare_nodes(cluster, node("n1", cpus=4))
         await place(cluster, pod("before"))
 
-        with monkeypatch.context() as short:
-            short.setattr("green_sim.sandbox.control_plane._LIFETIME", SHORT_LIFE)
-            expiry = datetime.now(UTC) + SHORT_LIFE
-            plugin.issues_certificate(plane.authority.issue("actor"), expirationTimestamp=expiry.isoformat())
+        expiry = datetime.now(UTC) + SHORT_LIFE
+        short = plane.authority.issue("actor", until=expiry)
+        plugin.issues_certificate(short, expirationTimestamp=expiry.isoformat())
         calls = len(plugin.calls)
         await until("the short certificate to be taken", lambda: len(plugin.calls) > calls + 1)
         plugin.fails()

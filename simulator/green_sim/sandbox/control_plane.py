@@ -12,6 +12,7 @@ import sysconfig
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,10 +42,13 @@ class Authority:
         self.certificate = folder / "authority.crt"
         self.certificate.write_bytes(self._authority.cert_pem.bytes())
 
-    def issue(self, name: str, group: str = "", addresses: Sequence[str] = ()) -> KeyPair:
+    def issue(
+        self, name: str, group: str = "", addresses: Sequence[str] = (), until: datetime | None = None
+    ) -> KeyPair:
         """Issues a client certificate for the user `name` in `group`, which can also serve at `addresses`."""
+        hosts, group = addresses or [_NO_ADDRESS], group or "green-sandbox"
         issued = self._authority.issue_cert(
-            *(addresses or [_NO_ADDRESS]), common_name=name, organization_name=group or "green-sandbox"
+            *hosts, common_name=name, organization_name=group, not_after=until
         )
         folder, stem = self.certificate.parent, name.replace(":", "-")
         pair = KeyPair(folder / f"{stem}.crt", folder / f"{stem}.key")
