@@ -1,8 +1,11 @@
 """Times `kubectl green simulate`: on its example, a GPU trace, a year of jobs, and ten times as many."""
 
 import argparse
+import compileall
 import contextlib
+import itertools
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -18,8 +21,8 @@ from green_sim.replay.inputs.jobs_csv import write_workload
 from green_sim.sandbox.control_plane import executable
 from tests.shared_data import ROOT
 
-# CPU seconds that commit 0d5282a took for these three on the two-core machine of docs/methods/performance.md.
-EXAMPLE_BEFORE, PHILLY_BEFORE, PHILLY_REPORT_BEFORE = 15.1, 29.9, 52.9
+CHECKOUT = Path(__file__).parents[2]
+SOURCES = ("api", "cli", "node_agent", "scheduler", "simulator")
 GPU_FLEET = """
 kind: PowerProfile
 metadata: {name: gpu}
@@ -42,11 +45,12 @@ def year_of(count):
         )
 
 
-def measured(label, *flags):
+def measured(label, *flags, checkout=CHECKOUT):
     """Returns seconds on the clock, CPU seconds, and the most MiB that all its processes held together."""
     command = executable("kubectl-green"), "simulate", "--json", *flags
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(checkout / each) for each in SOURCES)}
     began, before, most = time.monotonic(), os.times(), 0
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, env=environment) as process:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 most = max(most, sum(each.memory_info().rss for each in (process, *process.children(True))))
@@ -58,22 +62,30 @@ def measured(label, *flags):
     return seconds, cpu, most / 2**20
 
 
-def median_cpu(label, *flags):
-    return statistics.median(measured(label, *flags)[1] for _ in range(3))
+def cpu_ratio(label, folder, commit, *flags):
+    """The median of three pairs of runs. They take turns, since a shared machine's speed drifts."""
+    earlier = folder / "earlier"
+    earlier.mkdir(exist_ok=True)
+    subprocess.run(["git", "archive", "--output", folder / "earlier.tar", commit], cwd=CHECKOUT, check=True)
+    shutil.unpack_archive(folder / "earlier.tar", earlier)
+    for checkout, source in itertools.product((CHECKOUT, earlier), SOURCES):
+        compileall.compile_dir(checkout / source, quiet=1)
+    return statistics.median(
+        measured(label, *flags)[1] / measured(f"  at {commit}", *flags, checkout=earlier)[1] for _ in range(3)
+    )
 
 
-def example(targets, folder, _options):
-    cpu = median_cpu("the example, with its report", f"--report={folder}/report.html")
-    targets.check("CPU seconds for the example", cpu, most=EXAMPLE_BEFORE / 4)
+def example(targets, folder, options):
+    ratio = cpu_ratio("the example, with its report", folder, options.against, f"--report={folder}/r.html")
+    targets.check(f"CPU time for the example, against {options.against}", ratio, most=0.25)
 
 
-def philly(targets, folder, _options):
+def philly(targets, folder, options):
     (fleet := folder / "fleet.yaml").write_text(GPU_FLEET)
     flags = GRID, f"--workload={ROOT}/workloads/gpu/philly_103959.csv", f"--fleet={fleet}", "--max-delay=24h"
-    cpu = median_cpu("876 Philly jobs on 32 GPUs", *flags)
-    targets.check("CPU seconds for Philly", cpu, most=PHILLY_BEFORE / 10)
-    cpu = median_cpu("the same, with its report", *flags, f"--report={folder}/report.html")
-    targets.check("CPU seconds for Philly with its report", cpu, most=PHILLY_REPORT_BEFORE / 10)
+    label = "876 Philly jobs on 32 GPUs, with their report"
+    ratio = cpu_ratio(label, folder, options.against, *flags, f"--report={folder}/r.html")
+    targets.check(f"CPU time for Philly, against {options.against}", ratio, most=0.1)
 
 
 def year(targets, folder, options):
@@ -97,6 +109,7 @@ def main():
     parts = {"example": example, "philly": philly, "year": year}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--against", default="0d5282a", help="the commit to compare the first two parts with")
     parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument("--times", type=int, default=10, help="1 leaves out the second run of the year")
     options, targets = parser.parse_args(), Targets()

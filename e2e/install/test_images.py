@@ -44,7 +44,7 @@ def test_an_image_locks_what_its_program_imports_at_the_tested_versions(program)
     imported = {canonicalize_name(providers[module][0]) for module in foreign}
     listed, locked = lines_of(f"requirements/{program}.in"), lines_of(f"requirements/{program}.lock")
 
-    assert listed - {"tzdata"} == imported  # zoneinfo finds it by itself
+    assert listed - {"tzdata", "pyyaml"} == imported  # zoneinfo and msgspec.yaml find these by themselves
     assert listed <= {line.partition("==")[0] for line in locked}, "run: make lock"
     assert locked <= lines_of("requirements.lock"), "run: make lock"
 

@@ -15,7 +15,8 @@ BOUNDED = {
     *("PodCountIndex._counts", "SelectorIndex._items", "SelectorIndex._places"),
     *("Totals._rows", "Totals.by_namespace"),
     *("GangHistories._histories", "GangHistory.outcomes", "GangHistory.owners"),
-    *("Owners._fetches", "Policies._resolved", "Progress._started", "_Arrivals.work"),
+    *("Owners._fetches", "Policies._resolved", "_Arrivals.work"),
+    *("Progress.started", "Dependents._started"),  # These two are one dictionary.
     # One column for each CSI driver that a node has had, which no tenant can add to.
     *("Attachments._installed", "Attachments._spare"),
 }

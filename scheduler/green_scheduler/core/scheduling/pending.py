@@ -4,8 +4,7 @@ Each is in one of three states:
 
     queued    It is in a group of the queue, which is ready or parked.
     assumed   It counts on its node in the cache, and its Binding is on its way or waits for PreBind. This
-    ends
-              when it is seen with its node. If the Binding or the wait fails, it is queued again.
+              ends when it is seen with its node. If the Binding or the wait fails, it is queued again.
     idle      It has a scheduling gate, or is being deleted, or the API server would refuse its Binding.
 """
 

@@ -21,12 +21,12 @@ import aiohttp
 
 from green_api import names, readings
 from green_api.defects import keep_running
-from green_api.kube.transport import get_once
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.readings import Reading
 from green_scheduler.core.model.events import Event, NodeGone, PodGone, ReadingTaken
 from green_scheduler.operator.metrics import metrics
+from green_scheduler.operator.transport import get_once
 from green_scheduler.operator.writers.rate_limiter import RateLimiter
 
 log = logging.getLogger(__name__)

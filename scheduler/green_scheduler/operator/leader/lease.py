@@ -26,9 +26,9 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import JSON, NO_ANSWER, ApiError, Client, Page, ignoring
 from green_api.kube.credentials import Credentials
-from green_api.kube.transport import RESPONSE_SECONDS, ConnectionPool
 from green_api.leader_report import LeaderReport
 from green_api.times import format_time
+from green_scheduler.operator.transport import RESPONSE_SECONDS, ConnectionPool
 from green_scheduler.operator.writers.rate_limiter import LATENCY
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from green_api.kube import transport
 from green_api.kube.credentials import Identity
-from green_api.kube.transport import ConnectionPool, _Connection
+from green_scheduler.operator import transport
+from green_scheduler.operator.transport import ConnectionPool, _Connection
 from green_sim.sandbox.processes import until
 
 
