@@ -92,7 +92,7 @@ def _runtime(text: str) -> float:
 
 
 def _deadline(text: str) -> float:
-    # Python would read_annotations 06.30 as 06:00:00.3, so a fraction must follow the seconds.
+    # Python would read 06.30 as 06:00:00.3, so a fraction must follow the seconds.
     if re.search(r"t\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?(z|[+-]\d\d:\d\d)$", text):
         with suppress(ValueError):
             return parse_time(text)
