@@ -17,10 +17,10 @@ from green_scheduler.core.controllers.scaling.allocation import RemainingWork, S
 from green_scheduler.core.model.scaling_profile import Point, ScalingProfile
 from green_scheduler.core.model.series import Series, Signal
 from green_sim.replay.fleet import endless
-from green_sim.replay.footprint import Loads, power_over_time
 from green_sim.replay.forecasts import Feed
 from green_sim.replay.inputs.workloads import read_workload
 from green_sim.replay.policies import RESIZE_SECONDS
+from green_sim.replay.results import Loads, power_over_time
 from green_sim.replay.scaler_run import ElasticJob, ScalerRun
 from green_sim.replay.scenario import Foresight
 from tests.shared_data import ROOT

@@ -17,7 +17,7 @@ import psutil
 
 from benchmarks.replay.public import DAY, grid, pai_jobs
 from benchmarks.scheduler.rig import Targets
-from green_sim.replay.inputs.jobs_csv import write_workload
+from green_sim.replay.inputs.job_format import write_workload
 from green_sim.sandbox.control_plane import executable
 from tests.shared_data import ROOT
 

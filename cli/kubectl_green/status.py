@@ -18,20 +18,10 @@ from green_api.resources.pod_carbon import PodCarbon
 from green_api.stored.config_maps import weeks_reader
 from green_api.stored.totals import DAY_SECONDS, Day, week_of
 from green_api.times import format_time, parse_time
+from kubectl_green import installation
 from kubectl_green.cluster import Cluster, ForbiddenError, UnavailableError, Unseen, explained
 from kubectl_green.forecast import Forecast, sparkline
 from kubectl_green.formatting import UNKNOWN, counted, energy, figure, grams, moment, relative, savings, span
-from kubectl_green.installation import (
-    Leader,
-    Mode,
-    PendingPod,
-    describe_pause,
-    find_leader,
-    find_mode,
-    find_pause,
-    find_pending,
-    readiness,
-)
 from kubectl_green.options import By
 from kubectl_green.report import Query, summarize
 from kubectl_green.terminal import Cell, Page
@@ -52,7 +42,7 @@ class Scaler(Struct, rename="camel"):
 
     @classmethod
     def of(cls, scaler: CarbonAwareScaler) -> Self:
-        metadata, status, said = scaler.metadata, scaler.status, readiness(scaler)
+        metadata, status, said = scaler.metadata, scaler.status, installation.readiness(scaler)
         plan = status.replicas, status.next_change, status.next_replicas, status.saving_percent
         return cls(metadata.namespace, metadata.name, *plan, said.ready, said.message)
 
@@ -71,11 +61,11 @@ class Savings(Struct, rename="camel"):
 class Status(Struct, rename="camel"):
     time: str
     namespace: str | None
-    scheduler: Leader
-    mode: Mode | None
+    scheduler: installation.Leader
+    mode: installation.Mode | None
     pause: Pause | None  # also None while no pause holds
     zones: list[Forecast] | None
-    waiting: list[PendingPod] | None
+    waiting: list[installation.PendingPod] | None
     has_more_waiting: bool
     scalers: list[Scaler] | None
     savings: Savings | None
@@ -85,14 +75,15 @@ class Status(Struct, rename="camel"):
 async def gather(cluster: Cluster, namespace: str | None = None) -> Status:
     now, unseen = await cluster.now(), Unseen()
     leader, pending, zones, scalers, savings = await asyncio.gather(
-        find_leader(cluster, now),
-        unseen.read("waiting", find_pending(cluster, namespace)),
+        installation.find_leader(cluster, now),
+        unseen.read("waiting", installation.find_pending(cluster, namespace)),
         unseen.read("zones", cluster.list(kinds.GRID_ZONES, GridZone)),
         unseen.read("scalers", cluster.list(kinds.SCALERS, CarbonAwareScaler, namespace)),
         unseen.read("savings", _find_savings(cluster, namespace, now)),
     )
     mode, pause = await asyncio.gather(
-        unseen.read("mode", find_mode(cluster)), unseen.read("pause", find_pause(cluster, now))
+        unseen.read("mode", installation.find_mode(cluster)),
+        unseen.read("pause", installation.find_pause(cluster, now)),
     )
     if leader.state == "Unknown" and not (pending or zones or scalers or savings):
         raise UnavailableError(f"{unseen['waiting']}; give -n a namespace of yours")
@@ -204,7 +195,7 @@ def draw(page: Page, status: Status) -> None:
         _rows(page, header, [_scaler(each, now) for each in status.scalers])
 
 
-def _scheduler(page: Page, leader: Leader) -> None:
+def _scheduler(page: Page, leader: installation.Leader) -> None:
     advice = " Zones and plans may be stale; run kubectl green doctor." * leader.is_missing
     state = Text(leader.state, _COLOURS[leader.state])
     page.field("Scheduler", Text.assemble(state, f": {leader.message}.{advice}"))
@@ -212,7 +203,7 @@ def _scheduler(page: Page, leader: Leader) -> None:
 
 def _mode(page: Page, status: Status, now: float) -> None:
     if status.pause:
-        page.field("Pause", Text(describe_pause(status.pause, now), "yellow"))
+        page.field("Pause", Text(installation.describe_pause(status.pause, now), "yellow"))
     if mode := status.mode:
         page.field("Mode", f"{mode.name}, once the pause is over." if status.pause else str(mode))
 
@@ -227,7 +218,7 @@ def _savings(page: Page, used: Savings) -> None:
     page.field("Saved", savings(used.saved_by_time_grams, used.saved_by_place_grams) or "Unknown.")
 
 
-def _tally(pods: Sequence[PendingPod], has_more: bool) -> str:
+def _tally(pods: Sequence[installation.PendingPod], has_more: bool) -> str:
     reasons = ", ".join(
         f"{count:,} {reason}" for reason, count in Counter(pod.reason for pod in pods).most_common()
     )
@@ -253,7 +244,7 @@ def _zones(page: Page, zones: Sequence[Forecast], now: float) -> None:
         page.note(credit)
 
 
-def _pending(pod: PendingPod, now: float) -> list[Cell]:
+def _pending(pod: installation.PendingPod, now: float) -> list[Cell]:
     age = span(now - parse_time(pod.created)) if pod.created else UNKNOWN
     reason = Text(pod.reason, "green" if pod.reason == names.DEFERRED else "yellow")
     return [pod.key, reason, age, moment(pod.planned_start, now)]

@@ -5,17 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from green_api.kube import kinds
-from green_api.resources.common import (
-    READY_COLUMNS,
-    Column,
-    ConfigurationStatus,
-    LabelKey,
-    LabelSelector,
-    Model,
-    Priority,
-    Resource,
-    checked_by,
-)
+from green_api.resources import common
 from green_api.resources.grid_zone import GramsPerKwh
 
 Pinning = Literal["Never", "Auto", "Always"]
@@ -37,10 +27,10 @@ DEFAULT_WEIGHTS: dict[PlacementStrategy, dict[str, float]] = {
 Weights = Annotated[dict[str, Annotated[float, Field(ge=0, le=1000)]], Field(max_length=6)]
 
 
-class Placement(Model):
+class Placement(common.Model):
     """How a node is chosen among those that fit."""
 
-    model_config = checked_by(
+    model_config = common.checked_by(
         (
             "!has(self.weights) || has(self.strategy) && self.strategy in ['Weighted', 'TOPSIS']",
             "weights need the strategy Weighted or TOPSIS beside them",
@@ -74,7 +64,7 @@ class Placement(Model):
     The default is [amd64]; an empty list means anywhere."""
 
 
-class Cores(Model):
+class Cores(common.Model):
     """How CPUs are chosen on the node."""
 
     pinning: Pinning | None = None
@@ -85,7 +75,7 @@ class Cores(Model):
     """Whether a pinned pod is moved off cores that stay hot. The default is true."""
 
 
-class Deferral(Model):
+class Deferral(common.Model):
     """When pods start."""
 
     max_delay: Annotated[str, Field(max_length=32, pattern=f"^([aA]uto|{_DURATION})$")] | None = None
@@ -106,7 +96,7 @@ class Deferral(Model):
     and is released this long before its limit. Karpenter's nodes are recognised without it."""
 
 
-class Queue(Model):
+class Queue(common.Model):
     """The order in which waiting pods are placed. Only the cluster's policy can set it."""
 
     order: QueueOrder | None = None
@@ -120,14 +110,14 @@ class Queue(Model):
     The default is 4h."""
 
 
-class Accounting(Model):
+class Accounting(common.Model):
     """How the totals are grouped. Only the cluster's policy can set it."""
 
-    team_label: LabelKey | None = None
+    team_label: common.LabelKey | None = None
     """The label that names a pod's team, on the pod or else on its namespace. The default is team."""
 
 
-class Limits(Model):
+class Limits(common.Model):
     """The most that an annotation or a policy can ask for. Only the cluster's policy can set them."""
 
     pinning: Pinning | None = None
@@ -142,12 +132,12 @@ class Limits(Model):
     their own says Observe."""
 
 
-class CarbonPolicySpec(Model):
+class CarbonPolicySpec(common.Model):
     """Settings for the pods that the policy selects. An annotation on a pod or its owners overrides them."""
 
-    pod_selector: LabelSelector = LabelSelector()
+    pod_selector: common.LabelSelector = common.LabelSelector()
     """The pods that it speaks for. Absent or empty: all."""
-    priority: Priority = 0
+    priority: common.Priority = 0
     """Of several policies that select a pod, the highest priority wins, then the first name."""
     mode: Literal["Enforce", "Observe"] | None = None
     """Enforce, the default, acts on what is decided. Observe delays, pins and scales nothing, and records in
@@ -161,19 +151,19 @@ class CarbonPolicySpec(Model):
     limits: Limits | None = None
 
 
-class CarbonPolicy(Resource):
+class CarbonPolicy(common.Resource):
     """Steers its namespace's pods. The one named default in the scheduler's namespace is the cluster's."""
 
     api = kinds.CARBON_POLICIES
     namespaced = True
     columns = (
-        Column("Mode", "string", ".spec.mode"),
-        Column("Max delay", "string", ".spec.deferral.maxDelay"),
-        Column("Pinning", "string", ".spec.cores.pinning"),
-        Column("Headroom", "number", ".spec.placement.headroomPercent"),
-        Column("Priority", "integer", ".spec.priority"),
-        *READY_COLUMNS,
+        common.Column("Mode", "string", ".spec.mode"),
+        common.Column("Max delay", "string", ".spec.deferral.maxDelay"),
+        common.Column("Pinning", "string", ".spec.cores.pinning"),
+        common.Column("Headroom", "number", ".spec.placement.headroomPercent"),
+        common.Column("Priority", "integer", ".spec.priority"),
+        *common.READY_COLUMNS,
     )
 
     spec: CarbonPolicySpec = CarbonPolicySpec()
-    status: ConfigurationStatus = ConfigurationStatus()
+    status: common.ConfigurationStatus = common.ConfigurationStatus()

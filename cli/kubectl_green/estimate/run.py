@@ -28,10 +28,9 @@ from green_scheduler.core.model.shape import Shape
 from green_sim.replay.compare import compare
 from green_sim.replay.documents import Document
 from green_sim.replay.fleet import GPU, WATTS_PER_CPU, endless, read_fleet
-from green_sim.replay.inputs.jobs_csv import write_workload
-from green_sim.replay.machines import Machines, engine_with, machines_of
+from green_sim.replay.inputs.job_format import write_workload
 from green_sim.replay.policies import BUILT_IN
-from green_sim.replay.scenario import Job, Scenario
+from green_sim.replay.scenario import Job, Machines, Scenario, engine_with, machines_of
 from kubectl_green.estimate.cluster import Grids, Snapshot, find_grids, read_files, take_snapshot
 from kubectl_green.estimate.command import Answer, Format, Name, Query, Row, Saving, as_json, as_table
 from kubectl_green.estimate.workloads import YEAR, Period, Run, Sample, Scheduler, find_work, has_work, sample

@@ -18,7 +18,7 @@ from green_scheduler.grid.cells import Times
 from green_sim.replay import example, policies
 from green_sim.replay.documents import read_documents
 from green_sim.replay.fleet import Fleet, endless, read_fleet
-from green_sim.replay.inputs.jobs_csv import OURS
+from green_sim.replay.inputs.job_format import OURS
 from green_sim.replay.inputs.workloads import Workload, read_grid, read_workload
 from green_sim.replay.report.study import Origin
 from green_sim.replay.scenario import Foresight, Scenario

@@ -12,7 +12,7 @@ from typing import TextIO
 from green_api.errors import SetupError
 from green_api.times import format_time
 from green_sim.replay.compare import Comparison
-from green_sim.replay.inputs.jobs_csv import as_text
+from green_sim.replay.inputs.job_format import as_text
 from green_sim.replay.policies import BASELINE, BUILT_IN
 from green_sim.replay.report import words
 from green_sim.replay.report.study import Study, savings_of

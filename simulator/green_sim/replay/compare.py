@@ -9,13 +9,11 @@ import numpy as np
 from green_api.errors import SetupError
 from green_api.times import format_time
 from green_scheduler.core.model.selectors import matches
-from green_sim.replay.footprint import Grids
-from green_sim.replay.machines import Machines, machines_of
 from green_sim.replay.policies import BASELINE, BUILT_IN, Policy
-from green_sim.replay.results import Figures, Outcome, figures_of, outcome_of
+from green_sim.replay.results import Figures, Grids, Outcome, figures_of, outcome_of
 from green_sim.replay.run import Schedule
 from green_sim.replay.scaler_policy import ScaledSchedule
-from green_sim.replay.scenario import Job, Scenario
+from green_sim.replay.scenario import Job, Machines, Scenario, machines_of
 from green_sim.replay.workers import play_all
 
 # A gap in the grid data holds the value before it. Holding it for longer than this would be making up a grid.

@@ -8,8 +8,7 @@ import numpy as np
 from green_scheduler.core.model.node import Floats
 from green_scheduler.core.model.series import HOUR, Series, Signal
 from green_scheduler.forecast.learned import Forecaster
-from green_sim.replay.machines import Machines
-from green_sim.replay.scenario import Foresight, Scenario
+from green_sim.replay.scenario import Foresight, Machines, Scenario
 
 # A series with shorter steps is read this often, as a live source would be.
 _POLL_SECONDS = 900.0

@@ -23,9 +23,8 @@ from green_scheduler.core.model.selectors import Selector
 from green_sim.replay.cluster import SimulatedCluster
 from green_sim.replay.fleet import GPU, Fleet
 from green_sim.replay.forecasts import Feed, feeds_of
-from green_sim.replay.machines import Machines
 from green_sim.replay.policies import Policy
-from green_sim.replay.scenario import Foresight, Job, Scenario
+from green_sim.replay.scenario import Foresight, Job, Machines, Scenario
 
 _JOBS_PER_REPORT = 50
 

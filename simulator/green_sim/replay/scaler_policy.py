@@ -16,15 +16,13 @@ from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec
 from green_api.resources.common import LabelSelector
 from green_api.times import format_time, parse_time
 from green_scheduler.core.model.scaling_profile import ScalingProfile
-from green_sim.replay.footprint import Grids, Placed, idle_loads
 from green_sim.replay.forecasts import feeds_of
-from green_sim.replay.machines import Machines
 from green_sim.replay.policies import Scaler
 from green_sim.replay.report import words
-from green_sim.replay.results import SLACK_SECONDS, Figures, Outcome, figures_of
+from green_sim.replay.results import SLACK_SECONDS, Figures, Grids, Outcome, Placed, figures_of, idle_loads
 from green_sim.replay.run import Schedule
 from green_sim.replay.scaler_run import ElasticJob, ScalerRun
-from green_sim.replay.scenario import Foresight, Job, Scenario
+from green_sim.replay.scenario import Foresight, Job, Machines, Scenario
 
 _MAX_JOBS = 10_000
 

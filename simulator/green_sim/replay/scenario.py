@@ -1,15 +1,25 @@
-"""All that a replay is given: the jobs, the fleet, the grid data, and how much of the future is known."""
+"""All that a replay is given: the jobs, the grid data, the forecast, and what the fleet's machines draw."""
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from green_api.errors import SetupError
+from green_api.gpus import NodeGpus, gpus_in
+from green_api.objects.node import Node
+from green_api.plausible import MAX_NODE_CPUS, MAX_NODE_GPUS
+from green_scheduler.core.engine import Engine
+from green_scheduler.core.model.decisions import Fault
+from green_scheduler.core.model.events import Configured, Event
+from green_scheduler.core.model.node import Floats
+from green_scheduler.core.model.requests import CPU, MEMORY, amounts
 from green_scheduler.core.model.selectors import Selector
-from green_scheduler.core.model.series import Signal
-from green_sim.replay.fleet import Fleet
+from green_scheduler.core.model.series import Series, Signal
+from green_sim.replay.fleet import Fleet, NodeOptions
 
 
 class Job(NamedTuple):
@@ -69,3 +79,96 @@ class Scenario:
     def latest_start(self, job: Job, policy_delay: float | None = None) -> float:
         delay = self.delay_of(job, policy_delay)
         return job.submit + delay if delay else math.inf
+
+
+# The part of a node's idle power that does not fall with its frequency. The rest falls with the cube.
+_STATIC_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Machines:
+    """Columns with one entry for each node of the fleet. A pod is as busy as its request."""
+
+    names: list[str]
+    zones: list[str]
+    intensities: dict[str, Series]  # By zone.
+    pue: Floats
+    cpus: Floats  # These three are what is allocatable to pods.
+    memory: Floats
+    gpus: Floats
+    watts_per_cpu: Floats
+    watts_per_gpu: Floats
+    idle_watts: Floats  # What it draws besides its pods, while it has any.
+    empty_watts: Floats
+    speed: Floats
+    gpu_speed: Floats
+
+
+def engine_with(events: Iterable[Event]) -> Engine:
+    """Returns an engine that has heard these events, for its queries. A defect in it is raised."""
+    engine = Engine(accounting=False)
+    for event in events:
+        engine.apply(event)
+    for decision in engine.step(0.0, budget=0):
+        if isinstance(decision, Fault):
+            raise decision.error
+    return engine
+
+
+def machines_of(scenario: Scenario) -> Machines:
+    fleet = scenario.fleet
+    engine = engine_with([Configured((), fleet.zones, fleet.profiles), *(node for node, _ in fleet.nodes)])
+    intensities = _intensities(scenario)
+    names = [node.metadata.name for node, _ in fleet.nodes]
+    zones = [_zone_of(name, engine) for name in names]
+    rows = [_figures(node, options, engine, fleet.is_endless) for node, options in fleet.nodes]
+    columns = {figure: np.array([row[figure] for row in rows], float) for figure in rows[0]}
+    return Machines(names, zones, intensities, **columns)
+
+
+def _zone_of(name: str, engine: Engine) -> str:
+    if (zone := engine.node_power(name).zone) is None:
+        raise SetupError(f"no GridZone of the fleet selects the node {name}")
+    return zone
+
+
+def _figures(node: Node, options: NodeOptions, engine: Engine, is_endless: bool) -> dict[str, float]:
+    """Returns one node's entry in each column."""
+    power = engine.node_power(node.metadata.name)
+    allocatable, model = amounts(node.status.allocatable), power.model
+    capacity = amounts(node.status.capacity)
+    all_cpus, gpus = capacity.get(CPU, allocatable[CPU]) / 1000, gpus_in(allocatable)
+    if not is_endless:  # As in the scheduler, a claim of more than a machine can have is not believed.
+        all_cpus = min(all_cpus, MAX_NODE_CPUS)
+    # Power is drawn by cards, and what a job counts as a GPU may be a slice of one, or a turn on one.
+    devices = capacity if gpus_in(capacity) else allocatable
+    installed = NodeGpus.of(devices, node.metadata.labels)
+    cards_per_gpu = installed.held_by(devices) / max(gpus_in(devices), 1)
+    idle = model.idle_watts + min(installed.cards, MAX_NODE_GPUS) * model.gpu_idle_watts
+    saved_by_slowing = model.idle_watts * (1 - _STATIC_SHARE) * (1 - options.lowest_frequency**3)
+    return {
+        "pue": power.pue,
+        "cpus": allocatable[CPU] / 1000,
+        "memory": allocatable.get(MEMORY, 0),
+        "gpus": gpus,
+        "watts_per_cpu": (model.peak_watts - model.idle_watts) / all_cpus,
+        "watts_per_gpu": (model.gpu_peak_watts - model.gpu_idle_watts) * cards_per_gpu,
+        "idle_watts": idle,
+        "empty_watts": 0 if options.when_empty == "PowerDown" else idle - saved_by_slowing,
+        "speed": power.cpu_speed,
+        "gpu_speed": power.gpu_speed,
+    }
+
+
+def _intensities(scenario: Scenario) -> dict[str, Series]:
+    stated = {zone.metadata.name: zone.spec.source.fixed for zone in scenario.fleet.zones}
+    if unused := sorted(scenario.grids.keys() - stated.keys()):
+        zones = ", ".join(stated) or "none"
+        raise SetupError(
+            f"the fleet has no GridZone named {unused[0]} (it has: {zones}); use --grid ZONE=FILE"
+        )
+    intensities = {name: Series.constant(fixed.grams_per_kwh) for name, fixed in stated.items() if fixed}
+    intensities |= {name: signal.intensity for name, signal in scenario.grids.items()}
+    if missing := [name for name in stated if name not in intensities]:
+        raise SetupError(f"the GridZone {missing[0]} has no data; add --grid {missing[0]}=FILE")
+    return intensities

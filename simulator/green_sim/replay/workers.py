@@ -10,10 +10,9 @@ from functools import lru_cache, partial
 from itertools import groupby
 from multiprocessing.sharedctypes import Synchronized
 
-from green_sim.replay.machines import Machines
 from green_sim.replay.policies import BASELINE, BUILT_IN, Policy
 from green_sim.replay.run import PolicyRun, Schedule
-from green_sim.replay.scenario import Job, Scenario
+from green_sim.replay.scenario import Job, Machines, Scenario
 
 # With endless room no job is in another's way, so each stretch of this length is a run of its own.
 _STRETCH_SECONDS = 14 * 86_400

@@ -7,7 +7,7 @@ import pytest
 
 from green_api.errors import SetupError
 from green_api.times import parse_time
-from green_sim.replay.inputs.jobs_csv import write_workload
+from green_sim.replay.inputs.job_format import write_workload
 from green_sim.replay.inputs.workloads import read_workload
 from green_sim.replay.scenario import Job
 from tests.shared_data import shared_data

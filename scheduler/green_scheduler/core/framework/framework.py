@@ -7,15 +7,8 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 from green_scheduler.core.cache.cache import Cache
 from green_scheduler.core.energy.energy_model import EnergyModel
+from green_scheduler.core.framework import cycle_state
 from green_scheduler.core.framework import plugin as phases
-from green_scheduler.core.framework.cycle_state import (
-    NO_CYCLE,
-    ClusterEvent,
-    CycleState,
-    Member,
-    QueuedPodGroup,
-    pod_left,
-)
 from green_scheduler.core.framework.reservations import Reservations
 from green_scheduler.core.model.decisions import Decision
 from green_scheduler.core.model.events import Event, ObjectSeen, subject_of
@@ -33,7 +26,7 @@ class Waiter(Protocol):
     @property
     def is_waiting(self) -> bool: ...
 
-    def wake(self, events: Sequence[ClusterEvent]) -> None: ...
+    def wake(self, events: Sequence[cycle_state.ClusterEvent]) -> None: ...
 
 
 class Framework:
@@ -81,7 +74,7 @@ class Framework:
         self._handlers[kind].append(handler)
 
     def watch(
-        self, model: type[T], handler: Callable[[str, T | None], Iterable[ClusterEvent] | None]
+        self, model: type[T], handler: Callable[[str, T | None], Iterable[cycle_state.ClusterEvent] | None]
     ) -> None:
         """Subscribe to one kind of object. The handler gets its key and the object, or None if it is gone.
 
@@ -141,16 +134,16 @@ class Framework:
     def add_waiter(self, waiter: Waiter) -> None:
         self._waiters.append(waiter)
 
-    def announce(self, events: Iterable[ClusterEvent]) -> None:
+    def announce(self, events: Iterable[cycle_state.ClusterEvent]) -> None:
         """Wakes whatever waits for these events. While nothing waits at all, a generator is not even run."""
         if waiters := [each for each in self._waiters if each.is_waiting]:
             events = list(events)
             for waiter in waiters:
                 waiter.wake(events)
 
-    def activate(self, group: QueuedPodGroup) -> None:
+    def activate(self, group: cycle_state.QueuedPodGroup) -> None:
         """Have the queue try this group again, whatever it waits for."""
-        self.announce([ClusterEvent(group)])
+        self.announce([cycle_state.ClusterEvent(group)])
 
     def place_pod(self, pod: Pod, row: int) -> None:
         """Puts a pod on a node in the cache, and wakes the pods that this may help."""
@@ -163,14 +156,14 @@ class Framework:
         self.cache.cluster.remove(pod)
         self.announce(self._left(pod, row))
 
-    def _left(self, pod: Pod, row: int) -> Iterator[ClusterEvent]:
-        yield pod_left(row)
+    def _left(self, pod: Pod, row: int) -> Iterator[cycle_state.ClusterEvent]:
+        yield cycle_state.pod_left(row)
         for each in self.filters:
             yield from each.pod_left(pod, row)
 
     # Running the phases. `scheduling.ranking` runs Score.
 
-    def admit(self, state: CycleState) -> phases.Wait | None:
+    def admit(self, state: cycle_state.CycleState) -> phases.Wait | None:
         for plugin in self._by_phase[phases.Admit]:
             if (wait := plugin.admit(state)) is not None:
                 return cast(phases.Wait, wait)
@@ -181,22 +174,24 @@ class Framework:
         pod: Pod,
         settings: Settings,
         only: Iterable[phases.Filter] | None = None,
-        state: CycleState = NO_CYCLE,
+        state: cycle_state.CycleState = cycle_state.NO_CYCLE,
     ) -> phases.FilterResult:
         filters = self.filters if only is None else only
         vetoes = [(each, veto) for each in filters for veto in each.vetoes(state, pod, settings)]
         return phases.FilterResult(self.cache.cluster.present, vetoes)
 
-    def post_filter(self, state: CycleState, is_queued: bool) -> float:
+    def post_filter(self, state: cycle_state.CycleState, is_queued: bool) -> float:
         return min(
             (each.rejected(state, is_queued) for each in self.all(phases.PostFilter)), default=math.inf
         )
 
-    def forget(self, group: QueuedPodGroup) -> None:
+    def forget(self, group: cycle_state.QueuedPodGroup) -> None:
         for plugin in self.all(phases.PostFilter):
             plugin.forget(group)
 
-    def reserve(self, state: CycleState, member: Member, row: int) -> tuple[object, ...]:
+    def reserve(
+        self, state: cycle_state.CycleState, member: cycle_state.Member, row: int
+    ) -> tuple[object, ...]:
         reserved = [plugin.reserve(state, member, row) for plugin in self.all(phases.Reserve)]
         return tuple(each for each in reserved if each is not None)
 

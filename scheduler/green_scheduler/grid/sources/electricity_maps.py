@@ -8,7 +8,7 @@ import msgspec
 from green_api.resources.grid_zone import ElectricityMapsSource
 from green_scheduler.core.model.series import HOUR, Series, between, is_empty, overlay
 from green_scheduler.forecast.history import Answer, Track
-from green_scheduler.grid import points
+from green_scheduler.grid import polling as points
 from green_scheduler.grid.http import HttpClient, RateLimit
 from green_scheduler.grid.polling import PolledSource
 from green_scheduler.grid.secret import WithSecret

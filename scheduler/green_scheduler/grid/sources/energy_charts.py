@@ -7,7 +7,7 @@ import msgspec
 from green_api.resources.grid_zone import EnergyChartsSource
 from green_scheduler.core.model.series import DAY, EMPTY, HOUR, Series
 from green_scheduler.forecast.history import Answer, Track
-from green_scheduler.grid import points
+from green_scheduler.grid import polling as points
 from green_scheduler.grid.http import HttpClient, RateLimit
 from green_scheduler.grid.polling import PolledSource
 from green_scheduler.grid.source import Source, SourceContext

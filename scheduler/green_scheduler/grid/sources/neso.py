@@ -11,7 +11,7 @@ from green_api.resources.grid_zone import NesoSource
 from green_api.times import format_time
 from green_scheduler.core.model.series import DAY, HOUR, Series, begun, between, overlay
 from green_scheduler.forecast.history import Answer, Track
-from green_scheduler.grid import points
+from green_scheduler.grid import polling as points
 from green_scheduler.grid.http import HttpClient, RateLimit
 from green_scheduler.grid.polling import PolledSource
 from green_scheduler.grid.source import Source, SourceContext, SourceError

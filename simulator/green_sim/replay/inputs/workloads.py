@@ -19,8 +19,7 @@ from green_scheduler.core.model.series import Signal
 from green_scheduler.grid import intensity_csv, tables
 from green_scheduler.grid.cells import Numbers
 from green_scheduler.grid.tables import Decoded, Table, TableError, decode, possible_headers
-from green_sim.replay.inputs.job_format import Amounts, JobFormat, JobRows
-from green_sim.replay.inputs.jobs_csv import NAMED, NAMED_RELATIVE, OURS
+from green_sim.replay.inputs.job_format import NAMED, NAMED_RELATIVE, OURS, Amounts, JobFormat, JobRows
 from green_sim.replay.inputs.traces import SWF, TRACES, SwfRows
 from green_sim.replay.scenario import Job
 

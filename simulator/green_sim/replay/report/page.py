@@ -10,11 +10,11 @@ import numpy as np
 from green_api.resources.carbon_policy import CarbonPolicySpec
 from green_scheduler.core.model.node import Floats, Mask
 from green_sim.replay.compare import compare
-from green_sim.replay.footprint import JOULES_PER_KWH, Grids, Loads, Placed, power_over_time
 from green_sim.replay.policies import BASELINE, BUILT_IN, Policy
 from green_sim.replay.report import words
 from green_sim.replay.report.rendering import Chart, Series, line_chart, render
 from green_sim.replay.report.study import OURS, Study, savings_of
+from green_sim.replay.results import JOULES_PER_KWH, Grids, Loads, Placed, power_over_time
 
 _HOUR, _DAY = 3600, 86_400
 _DELAY_LIMIT_HOURS = (0, 6, 12, 24, 48)

@@ -10,10 +10,9 @@ import numpy as np
 
 from green_sim.replay.compare import Comparison, Result
 from green_sim.replay.fleet import WATTS_PER_CPU, WATTS_PER_GPU
-from green_sim.replay.footprint import Grids
 from green_sim.replay.policies import BASELINE
 from green_sim.replay.report import words
-from green_sim.replay.results import Figures, figures_of
+from green_sim.replay.results import Figures, Grids, figures_of
 from green_sim.replay.scenario import Scenario
 
 OURS = "green"  # The policy with green-scheduler's defaults.
