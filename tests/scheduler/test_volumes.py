@@ -144,3 +144,13 @@ def test_the_wait_for_a_volume_ends_with_its_node():
     world = provisioned(claim("c", "5Gi"), using("p", "c"))
     world.engine.apply(NodeGone("b"))
     assert world.run().why_pending("p") == "the node b was deleted"
+
+
+def test_a_reserved_volume_that_its_claim_did_not_take_goes_to_a_waiting_pod():
+    first = claim("c")
+    objects = storage_class(), volume("only", "a"), first, claim("d"), using("p", "c"), using("q", "d")
+    world = World(node("a"), *objects, confirms=False)
+    world.add(bind_claim(first, "other"), volume("other", claimRef={"namespace": "default", "name": "c"}))
+    assert reserved(world.run(10)) == {"c": "only"}
+    world.confirm(*world.all(Bind, "p"))
+    assert reserved(world.run(1)) == {"c": "only", "d": "only"}

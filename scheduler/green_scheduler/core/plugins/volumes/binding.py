@@ -86,6 +86,8 @@ class VolumeBinding(Filter, Reserve, PreBind):
     def unreserve(self, pod: Pod) -> None:
         if plans := self._plans.pop(pod, None):
             self._storage.count_plans(plans, -1)
+            if pod.bound:  # A claim may have got another volume than the reserved one, which is now free.
+                self.framework.announce([STORAGE_CHANGED])
 
     def pre_bind(self, pods: Sequence[Pod]) -> Iterable[PreBindWait]:
         """Asks the volume controller to bind the claims as planned, and waits until it has."""
