@@ -18,7 +18,7 @@ BOUNDED = {
     *("Owners._fetches", "Policies._resolved", "_Arrivals.work"),
     *("Progress.started", "Dependents._started"),  # These two are one dictionary.
     # One column for each CSI driver that a node has had, which no tenant can add to.
-    *("Attachments._installed", "Attachments._spare"),
+    *("VolumeLimits._installed", "VolumeLimits._spare"),
 }
 
 

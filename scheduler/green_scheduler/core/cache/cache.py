@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from math import inf
 
-from green_api.objects.others import PodDisruptionBudget, Service
+from green_api.objects.others import BudgetStatus, PodDisruptionBudget, Service
 from green_scheduler.core.cache.capacity import Allocation, Capacity
 from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.columns import Categories
@@ -66,23 +67,43 @@ class NodeTaints(Index):
         )
 
 
+class _PodSelectors:
+    """The selectors of one kind of object, each of which selects pods in the object's own namespace."""
+
+    def __init__(self) -> None:
+        self._selectors: dict[str, Selector] = {}
+        self._index = SelectorIndex[str]()
+
+    def _set_selector(self, key: str, selector: Selector | None) -> None:
+        self._selectors.pop(key, None)
+        self._index.discard(key)
+        if selector is not None:
+            self._selectors[key] = selector
+            self._index.add(key, selector, (key.partition("/")[0],))
+
+    def selecting(self, namespace: str, labels: Mapping[str, str]) -> dict[str, Selector]:
+        """The selectors that select such a pod, by the key of each one's object."""
+        return {
+            key: self._selectors[key]
+            for key in self._index.candidates(labels, namespace)
+            if key.startswith(f"{namespace}/") and matches(self._selectors[key], labels)
+        }
+
+
 # These give each run a Service for its own use, such as Spark's web UI.
 _BATCH_KINDS = ("RayCluster", "RayJob", "SparkApplication")
 
 
-class Services:
+class Services(_PodSelectors):
     def __init__(self) -> None:
-        self._selectors: dict[str, Selector] = {}
-        self._index = SelectorIndex[str]()
+        super().__init__()
         self._internal = set[str]()  # those by which the pods of a batch run may find each other
 
     def set(self, key: str, service: Service | None) -> None:
-        self._selectors.pop(key, None)
-        self._index.discard(key)
+        self._set_selector(key, None)
         self._internal.discard(key)
         if service and service.spec.selector:
-            self._selectors[key] = equal_to(service.spec.selector)
-            self._index.add(key, self._selectors[key], (service.metadata.namespace,))
+            self._set_selector(key, equal_to(service.spec.selector))
             owner = service.metadata.controller
             if service.spec.cluster_ip == "None" or (owner and owner.kind in _BATCH_KINDS):
                 self._internal.add(key)
@@ -95,56 +116,38 @@ class Services:
         keys = (key for key in self.selecting(namespace, labels) if not (is_batch and key in self._internal))
         return min((key.partition("/")[2] for key in keys), default=None)
 
-    def selecting(self, namespace: str, labels: Mapping[str, str]) -> dict[str, Selector]:
-        """The selectors of the Services that select such a pod, by each Service's key."""
-        return {
-            key: self._selectors[key]
-            for key in self._index.candidates(labels, namespace)
-            if key.startswith(f"{namespace}/") and matches(self._selectors[key], labels)
-        }
+
+@dataclass(slots=True)
+class Budget:
+    name: str
+    status: BudgetStatus
+    stepped_at: float  # when a scaler last shrank a workload that it covers, which its status shows late
 
 
-class _Budget(NamedTuple):
-    namespace: str
-    selector: Selector
-    allowed: int
-    already_disrupted: frozenset[str]
-
-
-class DisruptionBudgets:
+class DisruptionBudgets(_PodSelectors):
     def __init__(self) -> None:
-        self._budgets: dict[str, _Budget] = {}
-        self._index = SelectorIndex[str]()
+        super().__init__()
+        self.by_key: dict[str, Budget] = {}
 
-    def set(self, key: str, budget: PodDisruptionBudget | None) -> None:
-        self._budgets.pop(key, None)
-        self._index.discard(key)
-        # To kube-scheduler, an empty selector here protects no pod.
-        if budget and (selector := label_selector(budget.spec.selector)):
-            status = budget.status
-            disrupted = frozenset(status.disrupted_pods)
-            self._budgets[key] = _Budget(
-                budget.metadata.namespace, selector, status.disruptions_allowed, disrupted
-            )
-            self._index.add(key, selector, (budget.metadata.namespace,))
+    def set(self, key: str, seen: PodDisruptionBudget | None) -> None:
+        self._set_selector(key, label_selector(seen.spec.selector) if seen else None)
+        before = self.by_key.pop(key, None)
+        if seen:
+            self.by_key[key] = Budget(seen.metadata.name, seen.status, before.stepped_at if before else -inf)
 
     def violating(self, pods: Sequence[Pod]) -> list[Pod]:
         """The pods whose eviction would break a budget, if all were evicted in this order.
 
         A pod whose eviction has failed counts as one of them, so that it is a victim only as a last resort.
         """
-        spent = Counter[str]()
+        budgets, spent = self.by_key, Counter[str]()
         violating = []
         for pod in pods:
-            candidates = self._index.candidates(pod.labels, pod.namespace)
-            keys = [key for key in candidates if self._protects(self._budgets[key], pod)]
+            # To kube-scheduler, an empty selector protects no pod, and a pod without labels is not protected.
+            keys = [key for key, selector in self.selecting(pod.namespace, pod.labels).items() if selector]
+            keys = [key for key in keys if pod.labels and pod.name not in budgets[key].status.disrupted_pods]
             spent.update(keys)
-            if pod.eviction_failed or any(spent[key] > self._budgets[key].allowed for key in keys):
+            is_over = any(spent[key] > budgets[key].status.disruptions_allowed for key in keys)
+            if is_over or pod.eviction_failed:
                 violating.append(pod)
         return violating
-
-    def _protects(self, budget: _Budget, pod: Pod) -> bool:
-        selected = (
-            bool(pod.labels) and budget.namespace == pod.namespace and matches(budget.selector, pod.labels)
-        )
-        return selected and pod.name not in budget.already_disrupted

@@ -107,6 +107,16 @@ def adjust(counts: dict[K, int], key: K, change: int) -> int:
     return count
 
 
+class Counters(dict[K, dict[V, int]]):
+    """A count of each item under each key, in order of arrival. A key goes with its last item."""
+
+    def add(self, key: K, item: V, change: int) -> None:
+        if key not in self:
+            self[key] = {}
+        if not adjust(self[key], item, change) and not self[key]:
+            del self[key]
+
+
 class Tally:
     """How many of something each node holds, such as the pods that match one selector."""
 

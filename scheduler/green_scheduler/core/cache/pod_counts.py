@@ -6,7 +6,7 @@ import numpy as np
 
 from green_api.objects.others import Namespace
 from green_scheduler.core.cache.cluster import Cluster, Index
-from green_scheduler.core.cache.columns import Tally
+from green_scheduler.core.cache.columns import Counters, Tally
 from green_scheduler.core.cache.selector_index import SMALL_WORDS, SelectorIndex, Vocabulary, size_of
 from green_scheduler.core.model.node import Floats, Ints
 from green_scheduler.core.model.pod import Pod
@@ -18,9 +18,6 @@ _MAX_PROFILES = 1024
 _FEW_PODS = 200
 _FEW_QUERIES = 8
 _MIN_RECOUNT_COST = 64
-
-_PodsByValue = dict[str, set[Pod]]
-
 
 # Queries with a weight each. A pod counts with the sum of the weights of those that select it.
 WeightedQueries = tuple[tuple[PodQuery, int], ...]
@@ -50,8 +47,8 @@ class PodCountIndex(Index):
         self.namespace_labels: dict[str, dict[str, str]] = {}
         self._counts: dict[WeightedQueries, _Count] = {}  # the least recently asked first
         self._index = SelectorIndex[_Count]()
-        self._by_namespace: _PodsByValue = {}
-        self._by_label: dict[str, _PodsByValue] = {}  # only the keys that were asked about
+        self._by_namespace = Counters[str, Pod]()
+        self._by_label: dict[str, Counters[str, Pod]] = {}  # by key and value, for the keys in use
 
     def set_namespace(self, name: str, namespace: Namespace | None) -> bool:
         """Returns whether its labels have changed."""
@@ -66,10 +63,10 @@ class PodCountIndex(Index):
         return True
 
     def count(self, pod: Pod, change: int) -> None:
-        _file(self._by_namespace, pod.namespace, pod, change)
+        self._by_namespace.add(pod.namespace, pod, change)
         for key, by_value in self._by_label.items():
             if key in pod.labels:
-                _file(by_value, pod.labels[key], pod, change)
+                by_value.add(pod.labels[key], pod, change)
         for count in self._index.candidates(pod.labels, pod.namespace):
             count.updates += 1
             if count.updates > count.recount_cost:
@@ -168,29 +165,20 @@ class PodCountIndex(Index):
         by_value = self._with_label(requirement.key)
         return [by_value.get(value, ()) for value in set(requirement.values)]
 
-    def _with_label(self, key: str) -> _PodsByValue:
+    def _with_label(self, key: str) -> Counters[str, Pod]:
         if key in self._by_label:
             self._by_label[key] = self._by_label.pop(key)  # the least recently asked stays first
         else:
             if len(self._by_label) == _MAX_LABEL_KEYS:
                 del self._by_label[next(iter(self._by_label))]
-            by_value = self._by_label[key] = {}
+            by_value = self._by_label[key] = Counters()
             for pod in [pod for pods in self._by_namespace.values() for pod in pods if key in pod.labels]:
-                by_value.setdefault(pod.labels[key], set()).add(pod)
+                by_value.add(pod.labels[key], pod, 1)
         return self._by_label[key]
 
 
 def _size(groups: list[Collection[Pod]]) -> int:
     return sum(map(len, groups))
-
-
-def _file(by_value: _PodsByValue, value: str, pod: Pod, change: int) -> None:
-    if change > 0:
-        by_value.setdefault(value, set()).add(pod)
-    else:
-        by_value[value].remove(pod)
-        if not by_value[value]:
-            del by_value[value]
 
 
 def in_own_domain(cluster: Cluster, topology: str, counts: Ints) -> Floats:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from msgspec.structs import replace
 
+from green_scheduler.core.cache.columns import Counters
 from green_scheduler.core.framework.cycle_state import RESERVATION_RELEASED, BlockedNodes, CycleState
 from green_scheduler.core.model.pod import Pod
 
@@ -49,12 +50,12 @@ class Reservations:
         self._cluster = framework.cache.cluster
         # Nominations can number thousands, so they are indexed. Each other kind bounds itself to a few dozen.
         self._nominations: dict[Pod, _Nomination] = {}
-        self._by_priority: dict[int, dict[_Nomination, None]] = {}
+        self._by_priority = Counters[int, _Nomination]()
         self._others: dict[Reservation, None] = {}
 
     def hold(self, reservation: Reservation) -> None:
         if isinstance(reservation, _Nomination):
-            self._by_priority.setdefault(reservation.priority, {})[reservation] = None
+            self._by_priority.add(reservation.priority, reservation, 1)
             self._cluster.place(reservation.stand_in, self._cluster.row(reservation.node))
         else:
             self._others[reservation] = None
@@ -62,9 +63,7 @@ class Reservations:
     def release(self, reservation: Reservation) -> None:
         """Gives the room back, and wakes the pods that it kept out."""
         if isinstance(reservation, _Nomination):
-            del self._by_priority[reservation.priority][reservation]
-            if not self._by_priority[reservation.priority]:
-                del self._by_priority[reservation.priority]
+            self._by_priority.add(reservation.priority, reservation, -1)
             self._framework.remove_pod(reservation.stand_in)
         else:
             del self._others[reservation]

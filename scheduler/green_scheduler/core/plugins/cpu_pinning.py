@@ -1,13 +1,12 @@
 """Chooses whether a pod is pinned, and to which CPUs of its node. `controllers.pinning` moves pins later."""
 
-from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from green_api import cpusets
-from green_scheduler.core.cache.columns import adjust
+from green_scheduler.core.cache.columns import Counters
 from green_scheduler.core.energy.readings import Processor
 from green_scheduler.core.framework.cycle_state import CycleState, Member
 from green_scheduler.core.framework.plugin import Reserve
@@ -83,7 +82,7 @@ class CpuPinning(Reserve):
     """
 
     def setup(self) -> None:
-        self._pins: dict[int, Counter[int]] = {}  # by row, and then by CPU
+        self._pins = Counters[int, int]()  # by row, and then by CPU
         self._reserved: dict[Pod, tuple[int, frozenset[int]]] = {}
 
     def reserve(self, state: CycleState, member: Member, row: int) -> Pin | Unpinned:
@@ -102,12 +101,8 @@ class CpuPinning(Reserve):
             self.charge(pod.row, cpus_of(pod.cpus), change)
 
     def charge(self, row: int, cpus: frozenset[int], change: int) -> None:
-        if cpus:
-            pins = self._pins.setdefault(row, Counter())
-            for cpu in cpus:
-                adjust(pins, cpu, change)
-            if not pins:
-                del self._pins[row]
+        for cpu in cpus:
+            self._pins.add(row, cpu, change)
 
     def any_on(self, row: int) -> bool:
         return row in self._pins
@@ -116,7 +111,7 @@ class CpuPinning(Reserve):
         return [pod for row in self._pins for pod in self.cluster.pods[row].values() if pod.cpus]
 
     def by_cpu(self, row: int, processor: Processor) -> Ints:
-        pinned = self._pins.get(row, Counter())
+        pinned = self._pins.get(row, {})
         return np.array([pinned.get(cpu, 0) for cpu in processor.layout.ids.tolist()])
 
     def _choose(self, pod: Pod, settings: Settings, row: int) -> Pin | Unpinned:

@@ -8,12 +8,10 @@
 5. Otherwise the pods are told why, PostFilter runs, and the group waits for an event that could help it.
 """
 
-import math
-
 from green_scheduler.core.cache.faults import cause_of
 from green_scheduler.core.framework.cycle_state import ROOM_FREED, CycleState, QueuedPodGroup, pod_left
 from green_scheduler.core.framework.plugin import Plugin, Wait
-from green_scheduler.core.model.decisions import EVICTION_SECONDS
+from green_scheduler.core.model.decisions import EVICTION_SECONDS, HoldReason
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import Pending, Reason
 from green_scheduler.core.scheduling.pending import PendingPods
@@ -62,9 +60,9 @@ class SchedulingCycle(Plugin):
             self._pending.assume(state, plan.placements)  # the rest of a gang, if any, is tried again
         elif plan.seated >= state.needed:
             self._preempt(state, plan)
-            self._wait_for_victims(state, plan, has_evicted=True)
+            self._wait_for_victims(state, plan)
         elif plan.victims_are_leaving:
-            self._wait_for_victims(state, plan, has_evicted=False)
+            self._wait_for_victims(state, plan)
         else:
             self._reject(state, plan)
             return True
@@ -86,36 +84,33 @@ class SchedulingCycle(Plugin):
         for pod, eviction in plan.evictions.items():
             reservations.nominate(pod, names[eviction.row])
             self._evictions.evict(eviction, pod, state.now)
+        self._queue.note_progress()
 
-    def _wait_for_victims(self, state: CycleState, plan: Plan, *, has_evicted: bool) -> None:
+    def _wait_for_victims(self, state: CycleState, plan: Plan) -> None:
         for pod in state.group.pods:
             node = self.framework.reservations.nominated_node(pod)
             self._pending.keep_pending(pod, "Unschedulable", _why(state, plan, pod), nominated=node)
             if node:
                 state.waits.append(pod_left(self.cluster.row(node)))
         # The group's own stand-ins fill its room, so the queue must not ask for more before it tries again.
-        until = state.now + EVICTION_SECONDS
-        self._requeue(state, plan, needed=0, until=until, has_evicted=has_evicted)
+        self._requeue(state, plan, needed=0, until=state.now + EVICTION_SECONDS)
 
     def _reject(self, state: CycleState, plan: Plan) -> None:
         is_queued = next(iter(plan.rejections.values())).is_queued
+        reason: HoldReason = "Queued" if is_queued else "Unschedulable"
         for pod in state.group.pods:
-            self._pending.keep_pending(
-                pod, "Queued" if is_queued else "Unschedulable", _why(state, plan, pod)
-            )
+            self._pending.keep_pending(pod, reason, _why(state, plan, pod))
         until = min([self.framework.post_filter(state, is_queued), *(each.until for each in state.blocked)])
-        self._requeue(state, plan, needed=state.needed, until=until if until < math.inf else None)
+        self._requeue(state, plan, needed=state.needed, until=until)
 
-    def _requeue(
-        self, state: CycleState, plan: Plan, *, needed: int, until: float | None, has_evicted: bool = False
-    ) -> None:
+    def _requeue(self, state: CycleState, plan: Plan, *, needed: int, until: float) -> None:
         waits = state.waits + [wait for each in plan.rejections.values() for wait in each.waits]
         if plan.placements:
             # Room anywhere may help a gang: a member could go there, and leave its place to the one that
             # did not fit.
             waits.append(ROOM_FREED)
         state.group.back_off(state.now)
-        self._queue.reject(state.group, waits, needed, until, has_evicted=has_evicted)
+        self._queue.reject(state.group, waits, needed, until)
 
 
 def _why(state: CycleState, plan: Plan, pod: Pod) -> Reason:

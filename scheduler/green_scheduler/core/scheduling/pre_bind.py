@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from green_scheduler.core.cache.columns import adjust
+from green_scheduler.core.cache.columns import Counters, adjust
 from green_scheduler.core.framework.cycle_state import ClusterEvent
 from green_scheduler.core.framework.plugin import Plugin, PreBindError, PreBindWait
 from green_scheduler.core.model.pod import Gang, Pod
@@ -29,7 +29,7 @@ class PreBindWaits(Plugin):
     def setup(self) -> None:
         self.framework.add_waiter(self)
         self._of_pod: dict[Pod, _Held] = {}
-        self._by_topic: dict[Hashable, dict[_Held, None]] = {}
+        self._by_topic = Counters[Hashable, _Held]()
         self._gangs: dict[Gang | None, int] = {}
         self._to_check: dict[_Held, None] = {}
         self._next_deadline = math.inf  # no later than the first deadline
@@ -40,7 +40,7 @@ class PreBindWaits(Plugin):
         self._next_deadline = min(self._next_deadline, held.deadline)
         adjust(self._gangs, held.gang, 1)
         for topic in held.topics:
-            self._by_topic.setdefault(topic, {})[held] = None
+            self._by_topic.add(topic, held, 1)
 
     def has_members_of(self, gang: Gang) -> bool:
         return gang in self._gangs
@@ -56,7 +56,7 @@ class PreBindWaits(Plugin):
 
     def wake(self, events: Sequence[ClusterEvent]) -> None:
         for event in events:
-            self._to_check |= self._by_topic.get(event.topic, {})
+            self._to_check |= dict.fromkeys(self._by_topic.get(event.topic, ()))
 
     def next_wakeup(self) -> float:
         return -math.inf if self._to_check else self._next_deadline if self._of_pod else math.inf
@@ -83,7 +83,5 @@ class PreBindWaits(Plugin):
         for pod in held.pods:
             del self._of_pod[pod]
         for topic in held.topics:
-            del self._by_topic[topic][held]
-            if not self._by_topic[topic]:
-                del self._by_topic[topic]
+            self._by_topic.add(topic, held, -1)
         return held.pods

@@ -3,11 +3,12 @@
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import count
 
 from green_api.resources.carbon_policy import QueueOrder
 from green_scheduler.core.cache.cluster import Cluster, Index
+from green_scheduler.core.cache.columns import Counters
 from green_scheduler.core.framework.cycle_state import ClusterEvent, QueuedPodGroup
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.events import Configured
@@ -66,36 +67,8 @@ class Shares(Index):
         return self._dominant[namespace]
 
 
-class Orders:
-    """Groups of one priority go by their tenant's share, and then by their weight. The least is first."""
-
-    def __init__(self, limits: RunLimits) -> None:
-        self.order: QueueOrder = "Arrival"
-        self._limits = limits
-        self._shares = Shares(limits.cluster)
-
-    def choose(self, order: QueueOrder) -> None:
-        self.order = order
-        self._shares.follow(order == "DRF")
-
-    def tenant(self, pod: Pod) -> str:
-        return pod.namespace if self.order == "DRF" else ""
-
-    def share(self, tenant: str) -> float:
-        return self._shares.dominant(tenant) if tenant else 0.0
-
-    def weight(self, pods: Collection[Pod]) -> float:
-        if self.order not in ("SJF", "LJF", "MinMin"):
-            return 0.0
-        cpus = sum(pod.shape.nominal_cpu for pod in pods)
-        if self.order == "MinMin":
-            return cpus * self._limits.likely_seconds(next(iter(pods)))
-        return cpus if self.order == "SJF" else -cpus
-
-
 _POPS_PER_REVIEW = 8
 _MIN_PUSHES_TO_SWEEP = 256
-
 
 # A group's rank, a number that tells equal entries apart, the group's ticket, the group, and the bucket of
 # the backlog that offered it, if any.
@@ -112,13 +85,15 @@ class SchedulingQueue(Plugin):
     def setup(self) -> None:
         self.framework.on(Configured, self._configured)
         self.framework.add_waiter(self)
-        self._orders = Orders(self.framework.get(RunLimits))
+        self._order: QueueOrder = "Arrival"
+        self._limits = self.framework.get(RunLimits)
+        self._shares = Shares(self.cluster)
         self._gangs = self.framework.get(Gangs)
         self._quick_fit = self.framework.get(QuickFit)
         self._backlog = Backlog(self._quick_fit)
         self._ready: dict[str, list[_HeapEntry]] = {}  # by tenant; one heap unless the order is DRF
         self._timers: list[tuple[float, int, QueuedPodGroup]] = []
-        self._waiting: dict[Hashable, dict[QueuedPodGroup, None]] = {}  # by topic
+        self._waiting = Counters[Hashable, QueuedPodGroup]()  # by topic
         self._tickets = count(1)
         self._pushes_to_sweep = _MIN_PUSHES_TO_SWEEP
         self._pops = 0
@@ -138,9 +113,10 @@ class SchedulingQueue(Plugin):
             self._enter(group, None)
 
     def _configured(self, _: Configured) -> None:
-        if self._orders.order == self.cache.policies.order:
+        if self._order == self.cache.policies.order:
             return
-        self._orders.choose(self.cache.policies.order)
+        self._order = self.cache.policies.order
+        self._shares.follow(self._order == "DRF")
         ready = [entry[3] for heap in self._ready.values() for entry in heap if _is_valid(entry)]
         self._ready = {}
         for group in dict.fromkeys([*ready, *self._backlog]):
@@ -151,33 +127,25 @@ class SchedulingQueue(Plugin):
         self.remove(group)
         group.topics = _topics(waits)
         for topic in group.topics:
-            self._waiting.setdefault(topic, {})[group] = None
+            self._waiting.add(topic, group, 1)
         if until is not None:
             self._set_timer(group, until)
 
-    def reject(
-        self,
-        group: QueuedPodGroup,
-        waits: Iterable[ClusterEvent],
-        needed: int,
-        until: float | None,
-        *,
-        has_evicted: bool = False,
-    ) -> None:
+    def reject(self, group: QueuedPodGroup, waits: Iterable[ClusterEvent], needed: int, until: float) -> None:
         """Parks a group that fits nowhere. The backlog decides which of the events are worth an attempt."""
-        self.park(group, (), until)
-        if has_evicted:
-            self._backlog.count_no_miss()
+        self.park(group, (), until if until < math.inf else None)
         wanted = self._quick_fit.wanted_by(group.pods, needed)
         self._backlog.add(group, self._rank(group), _topics(waits), wanted, len(group.pods))
+
+    def note_progress(self) -> None:
+        """The attempt under way has evicted pods, so the backlog must not count it as a miss."""
+        self._backlog.count_no_miss()
 
     def remove(self, group: QueuedPodGroup) -> None:
         group.ticket = next(self._tickets)
         self._backlog.discard(group)
         for topic in group.topics:
-            del self._waiting[topic][group]
-            if not self._waiting[topic]:
-                del self._waiting[topic]
+            self._waiting.add(topic, group, -1)
         group.topics = ()
 
     @property
@@ -240,17 +208,21 @@ class SchedulingQueue(Plugin):
 
     def _rank(self, group: QueuedPodGroup) -> Rank:
         is_new = group.key not in self._gangs.placed
-        return (
-            -group.first.shape.priority,
-            is_new,
-            self._orders.weight(group.pods),
-            group.birth,
-            group.arrival,
-        )
+        return -group.first.shape.priority, is_new, self._weight(group), group.birth, group.arrival
+
+    def _weight(self, group: QueuedPodGroup) -> float:
+        """What the orders that go by size compare. The least is first."""
+        if self._order not in ("SJF", "LJF", "MinMin"):
+            return 0.0
+        cpus = sum(pod.shape.nominal_cpu for pod in group.pods)
+        if self._order == "MinMin":
+            return cpus * self._limits.likely_seconds(group.first)
+        return cpus if self._order == "SJF" else -cpus
 
     def _enter(self, group: QueuedPodGroup, offered_by: Bucket | None) -> None:
         entry = self._rank(group), next(self._tickets), group.ticket, group, offered_by
-        heapq.heappush(self._ready.setdefault(self._orders.tenant(group.first), []), entry)
+        tenant = group.first.namespace if self._order == "DRF" else ""
+        heapq.heappush(self._ready.setdefault(tenant, []), entry)
         self._sweep_if_due()
 
     def _set_timer(self, group: QueuedPodGroup, time: float) -> None:
@@ -268,8 +240,9 @@ class SchedulingQueue(Plugin):
         self._pushes_to_sweep = _MIN_PUSHES_TO_SWEEP + len(self._timers) + sum(map(len, heaps.values()))
 
     def _standing(self, tenant: str) -> tuple[float, ...]:
+        """Under DRF, the rank of the tenant's first group, with the tenant's share in place of a weight."""
         priority, is_new, _, birth, arrival = self._ready[tenant][0][0]
-        return priority, is_new, self._orders.share(tenant), birth, arrival
+        return priority, is_new, self._shares.dominant(tenant), birth, arrival
 
 
 def _is_valid(entry: _HeapEntry) -> bool:

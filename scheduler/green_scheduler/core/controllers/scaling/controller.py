@@ -14,10 +14,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import count
 
-from green_api.objects.others import PodDisruptionBudget
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_scheduler.core.cache.faults import cause_of
-from green_scheduler.core.controllers.scaling.protection import DependentsIndex
 from green_scheduler.core.controllers.scaling.review import Recommendation
 from green_scheduler.core.controllers.scaling.scaler import Scaler
 from green_scheduler.core.controllers.scaling.targets import Targets
@@ -44,7 +42,6 @@ class ScalingController(Controller):
 
     def setup(self) -> None:
         self._targets = Targets(self.framework.decide)
-        self._dependents = DependentsIndex(self.cluster, self.cache.services)
         self._scalers: dict[str, dict[str, Scaler]] = {}  # By namespace and name.
         self._scaler_count = 0
         # Until all scalers are known nothing is reviewed, or a target could be given back by mistake.
@@ -63,7 +60,6 @@ class ScalingController(Controller):
         self.framework.on(events.IntensityKnown, self._intensity_known)
         self.framework.on(events.Configured, self._configured)
         self.framework.on(events.ClockSet, self._clock_set)
-        self.framework.watch(PodDisruptionBudget, self._dependents.set_budget)
 
     def next_wakeup(self) -> float:
         if not (self._is_synced and self.cache.installations.is_main):
@@ -214,7 +210,7 @@ class ScalingController(Controller):
             # This runs under Observe and a pause too, so that a plan keeps track of the work that is done.
             wanted = self._ask(scaler, own, targets, fixed, now)
             if wanted and scaler.ref and own and not is_observed:
-                wanted = scaler.protect(wanted, own[0], targets[0], self._dependents, now)
+                wanted = scaler.protect(wanted, own[0], targets[0], now)
         except Exception as error:  # One tenant's numbers must not stop the other scalers.
             self.framework.decide(Fault("scaling", metadata.key, error))
             message = f"The scheduler failed on it ({cause_of(error)})"

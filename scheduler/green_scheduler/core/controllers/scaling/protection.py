@@ -9,17 +9,13 @@ A scaler's mode says which size it wants. For such a workload that size is only 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from green_api.objects.others import BudgetStatus, PodDisruptionBudget
 from green_api.stored.scalers import ProtectionState, ScaleDownStep
-from green_scheduler.core.cache.cache import Services
-from green_scheduler.core.cache.cluster import Cluster
+from green_scheduler.core.cache.cache import Budget, Cache
 from green_scheduler.core.controllers.scaling.review import Recommendation
 from green_scheduler.core.model.decisions import CEILING_LIFTED, DISRUPTION_BUDGET, STEPPING_DOWN
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.model.selectors import Selector, label_selector, matches
 from green_scheduler.core.model.target import Target
 
 # A step removes at most a quarter of the pods, rounded up: 12, 9, 6, 4, 3. Between steps there is time for
@@ -32,50 +28,23 @@ _UNREADY_SECONDS = 10.0
 _FIRST_CALM_SECONDS, _MAX_CALM_SECONDS = 60.0, 3600.0
 
 
-@dataclass(slots=True)
-class _Budget:
-    name: str
-    selector: Selector
-    status: BudgetStatus
-    stepped_at: float  # When any workload that it covers last stepped down.
-
-
 class Dependents(NamedTuple):
     """What depends on one workload."""
 
     service: str | None
-    budgets: list[_Budget]
+    budgets: list[Budget]
     is_draining: bool  # Whether one of its pods is on a cordoned node.
 
 
-class DependentsIndex:
-    def __init__(self, cluster: Cluster, services: Services) -> None:
-        self._cluster = cluster
-        self._services = services
-        self._budgets: dict[str, dict[str, _Budget]] = {}  # By namespace and name.
-
-    def set_budget(self, key: str, seen: PodDisruptionBudget | None) -> None:
-        namespace, _, name = key.partition("/")
-        budgets = self._budgets.setdefault(namespace, {})
-        before = budgets.pop(name, None)
-        if seen:
-            stepped_at = before.stepped_at if before else -math.inf
-            budgets[name] = _Budget(name, label_selector(seen.spec.selector), seen.status, stepped_at)
-        elif not budgets:
-            del self._budgets[namespace]
-
-    def of(self, workload: Target, pods: Sequence[Pod]) -> Dependents:
-        """A pod can have labels that its template lacks, and a custom kind shows us no template."""
-        namespace, samples = workload.ref.namespace, [workload.pod_labels, *(pod.labels for pod in pods[:1])]
-        services = [key for labels in samples for key in self._services.selecting(namespace, labels)]
-        budgets = [
-            budget
-            for budget in self._budgets.get(namespace, {}).values()
-            if any(matches(budget.selector, labels) for labels in samples)
-        ]
-        nodes = (self._cluster.nodes[pod.row] for pod in pods if budgets)
-        service = min(services).partition("/")[2] if services else None
-        return Dependents(service, budgets, any(node and node.cordoned for node in nodes))
+def dependents_of(cache: Cache, workload: Target, pods: Sequence[Pod]) -> Dependents:
+    """A pod can have labels that its template lacks, and a custom kind shows us no template."""
+    namespace, samples = workload.ref.namespace, [workload.pod_labels, *(pod.labels for pod in pods[:1])]
+    services = [key for labels in samples for key in cache.services.selecting(namespace, labels)]
+    keys = {key for labels in samples for key in cache.disruption_budgets.selecting(namespace, labels)}
+    budgets = [cache.disruption_budgets.by_key[key] for key in sorted(keys)]
+    nodes = (cache.cluster.nodes[pod.row] for pod in pods if budgets)
+    service = min(services).partition("/")[2] if services else None
+    return Dependents(service, budgets, any(node and node.cordoned for node in nodes))
 
 
 def protect(

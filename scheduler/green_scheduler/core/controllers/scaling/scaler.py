@@ -11,7 +11,7 @@ from green_api.times import moment
 from green_scheduler.core.controllers.scaling.ceilings import CeilingMode
 from green_scheduler.core.controllers.scaling.deadline import DeadlineMode
 from green_scheduler.core.controllers.scaling.pool import PoolMode
-from green_scheduler.core.controllers.scaling.protection import DependentsIndex, protect
+from green_scheduler.core.controllers.scaling.protection import dependents_of, protect
 from green_scheduler.core.controllers.scaling.review import GridData, NoGridData, Recommendation
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import PodEnergy, PodMeter
@@ -112,12 +112,10 @@ class Scaler:
             return wanted._replace(is_ready=False, reason="TooManyJobs", message=message, sizes=sizes)
         return wanted
 
-    def protect(
-        self, wanted: Recommendation, workload: Target, target: Target, index: DependentsIndex, now: float
-    ) -> Recommendation:
+    def protect(self, wanted: Recommendation, workload: Target, target: Target, now: float) -> Recommendation:
         """Softens the recommendation if a Service or a disruption budget depends on the workload."""
         if target.ref in wanted.sizes and workload.ref.kind != JOB:
-            dependents = index.of(workload, self._pods(workload))
+            dependents = dependents_of(self._cache, workload, self._pods(workload))
             if dependents.service or dependents.budgets:
                 state = self._memory.protection = self._memory.protection or ProtectionState()
                 return protect(state, wanted, workload, target, dependents, now)

@@ -21,12 +21,11 @@ from green_scheduler.core.plugins.volumes.storage import (
     ClaimPlan,
     Storage,
     claim_changed,
-    has_capacity,
-    provisionable,
     volume_changed,
 )
 
 _BIND_SECONDS = 600
+_TIMED_OUT = Pending.VOLUMES_TIMED_OUT(_BIND_SECONDS)
 
 
 def storage_waits(pod: Pod) -> tuple[ClusterEvent, ...]:
@@ -67,8 +66,8 @@ class VolumeBinding(Filter, Reserve, PreBind):
                 to_provision.append((claim, cluster.present))
         # A node is counted under the first claim that fails on it.
         for claim, nodes in (*to_provision, *self._available(claims).unserved()):
-            no_volume |= nodes & ~no_space & ~provisionable(storage, claim)
-            no_space |= nodes & ~no_volume & ~has_capacity(storage, claim)
+            no_volume |= nodes & ~no_space & ~storage.provisionable(claim)
+            no_space |= nodes & ~no_volume & ~storage.has_capacity(claim)
         yield Veto(no_volume, "node(s) didn't find available persistent volumes to bind", waits)
         yield Veto(no_space, "node(s) did not have enough free storage", waits)
 
@@ -78,10 +77,9 @@ class VolumeBinding(Filter, Reserve, PreBind):
             return
         if unbound := [claim for claim in self._storage.claims_of(member.pod) if not claim.bound]:
             picked = self._available(unbound).pick(node.labels)
-            self._plans[member.pod] = [
-                ClaimPlan(each.key, picked.get(each.key), node.name) for each in unbound
-            ]
-            self._storage.count_plans(self._plans[member.pod], 1)
+            plans = [ClaimPlan(each.key, picked.get(each.key), node.name) for each in unbound]
+            self._plans[member.pod] = plans
+            self._storage.count_plans(plans, 1)
 
     def unreserve(self, pod: Pod) -> None:
         if plans := self._plans.pop(pod, None):
@@ -100,14 +98,11 @@ class VolumeBinding(Filter, Reserve, PreBind):
             for each in bindings:
                 events = [NODE_CHANGED, claim_changed(each.claim.key)]
                 events += [volume_changed(each.volume.name)] if each.volume else []
-                yield PreBindWait(
-                    each.is_done, events, _BIND_SECONDS, Pending.VOLUMES_TIMED_OUT(_BIND_SECONDS)
-                )
+                yield PreBindWait(each.is_done, events, _BIND_SECONDS, _TIMED_OUT)
 
     def _available(self, claims: list[VolumeClaim]) -> AvailableVolumes:
-        return AvailableVolumes(
-            self._storage, (claim for claim in claims if not self._storage.selected_node(claim))
-        )
+        open_claims = (claim for claim in claims if not self._storage.selected_node(claim))
+        return AvailableVolumes(self._storage, open_claims)
 
     def _problem(self, pod: Pod) -> str | None:
         """Why the pod can run nowhere at all."""
@@ -116,10 +111,10 @@ class VolumeBinding(Filter, Reserve, PreBind):
         claims = self._storage.claims_of(pod)
         if not all(claim.bound or self._storage.waits_for_pod(claim) for claim in claims):
             return "pod has unbound immediate PersistentVolumeClaims"
-        missing = (
-            claim.volume for claim in claims if claim.bound and claim.volume not in self._storage.volumes
-        )
-        return next((f'persistentvolume "{name}" not found' for name in missing), None)
+        for claim in claims:
+            if claim.bound and claim.volume not in self._storage.volumes:
+                return f'persistentvolume "{claim.volume}" not found'
+        return None
 
     def _unusable(self, pod: Pod, use: ClaimUse) -> str | None:
         claim = self._storage.claims.get(use.key)

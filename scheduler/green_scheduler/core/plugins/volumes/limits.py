@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from green_api.objects import storage
-from green_scheduler.core.cache.columns import Column, adjust
+from green_scheduler.core.cache.columns import Column, Counters
 from green_scheduler.core.framework.cycle_state import ClusterEvent, CycleState
-from green_scheduler.core.framework.plugin import Filter, Plugin, Veto
-from green_scheduler.core.model.node import Floats, Mask, Node
+from green_scheduler.core.framework.plugin import Filter, Veto
+from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.volumes import MIGRATED, Attachable
@@ -30,8 +30,8 @@ class _Reference(NamedTuple):
 _Use = _Reference | Attachable
 
 
-class Attachments(Plugin):
-    """Counts the volumes that each node has attached.
+class VolumeLimits(Filter):
+    """Counts the volumes that each node has attached, and vetoes the nodes that have no room for more.
 
     A change only marks its nodes as stale. They are counted again when a pod with volumes is next filtered.
     """
@@ -46,17 +46,43 @@ class Attachments(Plugin):
         self._limits: dict[str, dict[str, int]] = {}  # by node and driver
         self._drivers: dict[str, set[str]] = {}  # by node
         self._attachments: dict[str, tuple[str, _Reference]] = {}
-        self._uses: dict[str, Counter[_Use]] = {}  # by node
-        self._nodes_using: dict[_Use, set[str]] = {}
+        self._uses = Counters[str, _Use]()  # by node
+        self._nodes_using = Counters[_Use, str]()
         self._mounted: dict[str, set[Attachable]] = {}  # by the pods of each node that has limits
-        self._nodes_mounting: dict[Attachable, set[str]] = defaultdict(set)
+        self._nodes_mounting = Counters[Attachable, str]()
         self._stale: set[str] = set()
-        self._spare: dict[str, Column[np.float64]] = defaultdict(
-            lambda: self.cluster.table.column(np.float64, np.inf)
-        )
-        self._installed: dict[str, Column[np.bool_]] = defaultdict(
-            lambda: self.cluster.table.column(np.bool_)
-        )
+        column = self.cluster.table.column  # The next two have one for each driver.
+        self._spare: dict[str, Column[np.float64]] = defaultdict(lambda: column(np.float64, np.inf))
+        self._installed: dict[str, Column[np.bool_]] = defaultdict(lambda: column(np.bool_))
+
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        if not (pod.claims or pod.shape.attachables):
+            return
+        self._recount()
+        volumes, waits = self._resolved(_uses_of(pod)), storage_waits(pod)
+        drivers = sorted({volume.driver for volume in volumes})
+        for name in drivers:
+            if (driver := self._storage.drivers.get(name)) and driver.spec.prevent_pod_scheduling_if_missing:
+                missing = ~self._installed[name].values
+                yield Veto(missing, f"{name} CSI driver is not installed on the node", waits)
+        for name in filter(self._spare.__contains__, drivers):
+            new = np.zeros(self.cluster.table.size)  # how many volumes each node would have to add
+            for volume in volumes:
+                if volume.driver == name:
+                    new += 1
+                    new[[self.cluster.row_of[node] for node in self._nodes_mounting.get(volume, ())]] -= 1
+            over = (new > 0) & (new > self._spare[name].values)
+            yield Veto(over, "node(s) exceed max volume count", waits, over.copy)
+
+    def is_eased_by_neighbours(self, pod: Pod) -> bool:
+        return bool(pod.claims or pod.shape.attachables)
+
+    def pod_left(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
+        return (STORAGE_CHANGED,) if pod.claims or pod.shape.attachables else ()
+
+    def pod_joined(self, pod: Pod) -> Iterable[ClusterEvent]:
+        """A volume that another pod brought to a node costs the next one nothing there."""
+        return [claim_changed(use.key) for use in pod.claims]
 
     def _set_limits(self, node: str, csi_node: storage.CSINode | None) -> Iterable[ClusterEvent]:
         self._limits.pop(node, None)
@@ -103,40 +129,12 @@ class Attachments(Plugin):
                 self._use(self.cluster.names[pod.row], use, change)
 
     def _use(self, node: str, use: _Use, change: int) -> None:
-        uses = self._uses.setdefault(node, Counter())
-        nodes = self._nodes_using.setdefault(use, set())
-        if adjust(uses, use, change):
-            nodes.add(node)
-        else:
-            nodes.remove(node)
-        if not uses:
-            del self._uses[node]
-        if not nodes:
-            del self._nodes_using[use]
+        self._uses.add(node, use, change)
+        self._nodes_using.add(use, node, change)
         self._mark([node])
 
     def _mark(self, nodes: Iterable[str]) -> None:
         self._stale.update(node for node in nodes if node in self.cluster.row_of)
-
-    def missing_drivers(self, pod: Pod) -> Iterable[tuple[str, Mask]]:
-        """Each driver of the pod's volumes that sets `preventPodSchedulingIfMissing`, and where it is not."""
-        self._recount()
-        for name in sorted({volume.driver for volume in self._resolved(_uses_of(pod))}):
-            driver = self._storage.drivers.get(name)
-            if driver and driver.spec.prevent_pod_scheduling_if_missing:
-                yield name, ~self._installed[name].values
-
-    def demands(self, pod: Pod) -> Iterable[tuple[Floats, Floats]]:
-        """For each driver of the pod's volumes: how many each node would have to add, and how many it can."""
-        self._recount()
-        volumes = self._resolved(_uses_of(pod))
-        for driver in {volume.driver for volume in volumes} & self._spare.keys():
-            new = np.zeros(self.cluster.table.size)
-            for volume in volumes:
-                if volume.driver == driver:
-                    new += 1
-                    new[[self.cluster.row_of[node] for node in self._nodes_mounting.get(volume, ())]] -= 1
-            yield new, self._spare[driver].values
 
     def _recount(self) -> None:
         for node in self._stale & self.cluster.row_of.keys():
@@ -154,13 +152,11 @@ class Attachments(Plugin):
     def _set_mounted(self, node: str, volumes: set[Attachable]) -> None:
         """Records the disks that a node's pods mount, each once, whether by several claims or inline."""
         for volume in self._mounted.pop(node, ()):
-            self._nodes_mounting[volume].remove(node)
-            if not self._nodes_mounting[volume]:
-                del self._nodes_mounting[volume]
+            self._nodes_mounting.add(volume, node, -1)
         if volumes:
             self._mounted[node] = volumes
         for volume in volumes:
-            self._nodes_mounting[volume].add(node)
+            self._nodes_mounting.add(volume, node, 1)
 
     def _resolved(self, uses: Iterable[_Use]) -> set[Attachable]:
         return set(filter(None, map(self._resolve, uses)))
@@ -184,26 +180,3 @@ def _uses_of(pod: Pod) -> list[_Use]:
 
 def _is_by_pod(use: _Use) -> bool:
     return isinstance(use, Attachable) or use.kind == "claim"
-
-
-class VolumeLimits(Filter):
-    def setup(self) -> None:
-        self._attachments = self.framework.get(Attachments)
-
-    def is_eased_by_neighbours(self, pod: Pod) -> bool:
-        return bool(pod.claims or pod.shape.attachables)
-
-    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
-        if pod.claims or pod.shape.attachables:
-            for driver, nodes in self._attachments.missing_drivers(pod):
-                yield Veto(nodes, f"{driver} CSI driver is not installed on the node", storage_waits(pod))
-            for new, spare in self._attachments.demands(pod):
-                over = (new > 0) & (new > spare)
-                yield Veto(over, "node(s) exceed max volume count", storage_waits(pod), over.copy)
-
-    def pod_left(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
-        return (STORAGE_CHANGED,) if pod.claims or pod.shape.attachables else ()
-
-    def pod_joined(self, pod: Pod) -> Iterable[ClusterEvent]:
-        """A volume that another pod brought to a node costs the next one nothing there."""
-        return [claim_changed(use.key) for use in pod.claims]

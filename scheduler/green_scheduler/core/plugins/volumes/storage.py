@@ -1,7 +1,7 @@
 """The cluster's claims, volumes and classes, and where an unbound claim can get a volume."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from green_api.objects import storage as api
 from green_api.quantities import nanos
 from green_scheduler.core.cache.cluster import Cluster
-from green_scheduler.core.cache.columns import adjust
+from green_scheduler.core.cache.columns import Counters, adjust
 from green_scheduler.core.framework.cycle_state import ClusterEvent
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.node import Ints, Mask
@@ -24,7 +24,6 @@ from green_scheduler.core.model.selectors import (
 )
 from green_scheduler.core.model.volumes import Traits, Volume, VolumeClaim
 
-K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 # Announced for any change of storage but a claim's, which has a topic of its own.
@@ -59,39 +58,38 @@ class Storage(Plugin):
         self.classes: dict[str, api.StorageClass] = {}
         self.drivers: dict[str, api.CSIDriver] = {}
         self.capacities: dict[str, api.CSIStorageCapacity] = {}
-        self.available: dict[Traits, dict[str, Volume]] = {}
-        self.reserved = Counter[str]()  # volumes
-        self._claims_by_volume: dict[str, dict[str, VolumeClaim]] = {}
-        self._promised: dict[str, dict[str, Volume]] = {}  # by the claim that their claimRef names
-        self._planned: dict[str, Counter[tuple[str | None, str]]] = {}  # by claim: the volume and the node
+        self.available = Counters[Traits, str]()  # the names of the volumes that any claim may take
+        self.reserved = Counter[str]()  # the names of the volumes that assumed pods plan to take
+        self._claims_by_volume = Counters[str, str]()
+        self._promised = Counters[str, str]()  # the names of volumes, by the claim that their claimRef names
+        self._planned = Counters[str, tuple[str | None, str]]()  # by claim: the volume and the node
 
     def _set_claim(self, key: str, seen: api.PersistentVolumeClaim | None) -> Iterable[ClusterEvent]:
         if before := self.claims.pop(key, None):
-            _unfile(self._claims_by_volume, before.volume, key)
+            self._claims_by_volume.add(before.volume, key, -1)
         if seen:
             claim = self.claims[key] = VolumeClaim.of(seen)
-            self._claims_by_volume.setdefault(claim.volume, {})[key] = claim
+            self._claims_by_volume.add(claim.volume, key, 1)
         return (claim_changed(key),)
 
     def _set_volume(self, name: str, seen: api.PersistentVolume | None) -> Iterable[ClusterEvent]:
         if before := self.volumes.pop(name, None):
-            _unfile(self.available, before.offers, name)
-            _unfile(self._promised, before.claim_key or "", name)
+            self._count_volume(before, -1)
         if seen:
             volume = self.volumes[name] = Volume.of(seen)
-            if volume.available:
-                self.available.setdefault(volume.offers, {})[name] = volume
-            elif volume.claim_key:
-                self._promised.setdefault(volume.claim_key, {})[name] = volume
+            self._count_volume(volume, 1)
         return (STORAGE_CHANGED, volume_changed(name), *map(claim_changed, self.claims_on(name)))
+
+    def _count_volume(self, volume: Volume, change: int) -> None:
+        if volume.available:
+            self.available.add(volume.offers, volume.name, change)
+        elif volume.claim_key:
+            self._promised.add(volume.claim_key, volume.name, change)
 
     def count_plans(self, claim_plans: Iterable[ClaimPlan], change: int) -> None:
         """Sets the volumes of an assumed pod aside (+1), or gives them back (-1)."""
         for claim, volume, node in claim_plans:
-            plans = self._planned.setdefault(claim, Counter())
-            adjust(plans, (volume, node), change)
-            if not plans:
-                del self._planned[claim]
+            self._planned.add(claim, (volume, node), change)
             if volume:
                 adjust(self.reserved, volume, change)
 
@@ -104,11 +102,7 @@ class Storage(Plugin):
     def waits_for_pod(self, claim: VolumeClaim) -> bool:
         """Whether the claim is unbound, and leaves the choice of its volume to the scheduler."""
         storage_class = self.classes.get(claim.wants.storage_class)
-        return (
-            not claim.volume
-            and storage_class is not None
-            and storage_class.volume_binding_mode != "Immediate"
-        )
+        return bool(not claim.volume and storage_class and storage_class.volume_binding_mode != "Immediate")
 
     def selected_node(self, claim: VolumeClaim) -> str | None:
         """The node for which the claim's volume is being provisioned, if any."""
@@ -117,15 +111,38 @@ class Storage(Plugin):
 
     def promised_volume(self, claim: VolumeClaim) -> Volume | None:
         """The volume that a claimRef, or another pod's plan, has already set aside for it."""
-        planned = (self.volumes.get(name or "") for name, _ in self._planned.get(claim.key, ()))
-        for volume in (*self._promised.get(claim.key, {}).values(), *filter(None, planned)):
-            if (
-                volume.claim_uid in ("", claim.uid)
-                and not volume.deleting
-                and volume.offers.could_hold(claim.wants)
-            ):
+        planned = (name for name, _ in self._planned.get(claim.key, ()) if name)
+        for volume in filter(None, map(self.volumes.get, (*self._promised.get(claim.key, ()), *planned))):
+            is_free = volume.claim_uid in ("", claim.uid) and not volume.deleting
+            if is_free and volume.offers.could_hold(claim.wants):
                 return volume
         return None
+
+    def provisionable(self, claim: VolumeClaim) -> Mask:
+        """The nodes for which the claim's class can make a new volume."""
+        storage_class = self.classes[claim.wants.storage_class]
+        if storage_class.provisioner in ("", "kubernetes.io/no-provisioner"):
+            return self.cluster.table.mask()
+        terms = tuple(
+            tuple(Requirement(each.key, "In", each.values or ()) for each in term.match_label_expressions)
+            or NOTHING
+            for term in storage_class.allowed_topologies
+        )
+        return self.cluster.matching_any(terms or ANYWHERE)
+
+    def has_capacity(self, claim: VolumeClaim) -> Mask:
+        """The nodes for which the driver reports enough space, or all of them if it reports none at all."""
+        wants = claim.wants
+        driver = self.drivers.get(self.classes[wants.storage_class].provisioner)
+        if not (driver and driver.spec.storage_capacity and wants.size):
+            return self.cluster.present
+        large_enough = (
+            (label_selector(each.node_topology),)
+            for each in self.capacities.values()
+            if each.storage_class_name == wants.storage_class
+            and nanos(each.maximum_volume_size or each.capacity or "0") >= wants.size
+        )
+        return reach(self.cluster, large_enough) > 0
 
 
 def _put(store: dict[str, V], key: str, item: V | None) -> Iterable[ClusterEvent]:
@@ -134,11 +151,6 @@ def _put(store: dict[str, V], key: str, item: V | None) -> Iterable[ClusterEvent
     else:
         store[key] = item
     return (STORAGE_CHANGED,)
-
-
-def _unfile(files: dict[K, dict[str, V]], under: K, name: str) -> None:
-    if under in files and files[under].pop(name, None) and not files[under]:
-        del files[under]
 
 
 class AvailableVolumes:
@@ -154,14 +166,13 @@ class AvailableVolumes:
     def _interchangeable(self, storage: Storage) -> Iterator[tuple[tuple[bool, ...], list[Volume]]]:
         """Lots of volumes that differ only in where they are, each with the claims that it can serve."""
         has_selectors = any(claim.selector for claim in self._claims)
-        for offers, volumes in storage.available.items():
+        for offers, names in storage.available.items():
             suits = tuple(offers.satisfies(claim.wants) for claim in self._claims)
             if not any(suits):
                 continue
             lots = defaultdict(list)
-            for name, volume in volumes.items():
-                if name not in storage.reserved:
-                    lots[self._selecting(volume, suits) if has_selectors else suits].append(volume)
+            for volume in (storage.volumes[name] for name in names if name not in storage.reserved):
+                lots[self._selecting(volume, suits) if has_selectors else suits].append(volume)
             yield from lots.items()
 
     def _selecting(self, volume: Volume, suits: tuple[bool, ...]) -> tuple[bool, ...]:
@@ -195,37 +206,10 @@ class AvailableVolumes:
         return picked
 
 
-def provisionable(storage: Storage, claim: VolumeClaim) -> Mask:
-    cluster, storage_class = storage.cluster, storage.classes[claim.wants.storage_class]
-    if storage_class.provisioner in ("", "kubernetes.io/no-provisioner"):
-        return cluster.table.mask()
-    terms = tuple(
-        tuple(Requirement(each.key, "In", each.values or ()) for each in term.match_label_expressions)
-        or NOTHING
-        for term in storage_class.allowed_topologies
-    )
-    return cluster.matching_any(terms or ANYWHERE)
-
-
-def has_capacity(storage: Storage, claim: VolumeClaim) -> Mask:
-    wants = claim.wants
-    driver = storage.drivers.get(storage.classes[wants.storage_class].provisioner)
-    if not (driver and driver.spec.storage_capacity and wants.size):
-        return storage.cluster.present
-    large_enough = (
-        (label_selector(each.node_topology),)
-        for each in storage.capacities.values()
-        if each.storage_class_name == wants.storage_class
-        and nanos(each.maximum_volume_size or each.capacity or "0") >= wants.size
-    )
-    return reach(storage.cluster, large_enough) > 0
-
-
 def reach(cluster: Cluster, affinities: Iterable[NodeTerms]) -> Ints:
     """How many of the node affinities each node meets.
 
-    Local storage has one affinity for each node, so simple ones are counted by label value, with no mask
-    each.
+    Local storage has an affinity for each node. So simple ones are counted by label value, without a mask.
     """
     values_by_key: dict[str, list[str]] = defaultdict(list)
     intricate = Counter[NodeTerms]()
@@ -236,13 +220,9 @@ def reach(cluster: Cluster, affinities: Iterable[NodeTerms]) -> Ints:
             intricate[terms] += 1
     counts = np.zeros(cluster.table.size, np.int64)
     for key, values in values_by_key.items():
-        counts += _occurrences(cluster, key, values)
+        label = cluster.label(key)
+        codes = np.array([label.code_of[value] for value in values if value in label.code_of], np.intp)
+        counts += np.bincount(codes, minlength=label.code_count)[label.codes]
     for terms, times in intricate.items():
         counts += cluster.matching_any(terms) * times
     return counts
-
-
-def _occurrences(cluster: Cluster, key: str, values: Sequence[str]) -> Ints:
-    label = cluster.label(key)
-    codes = np.array([label.code_of[value] for value in values if value in label.code_of], np.intp)
-    return np.bincount(codes, minlength=label.code_count)[label.codes]
