@@ -1,8 +1,7 @@
 """Finds the placed pods whose affinity terms select a given pod.
 
 A placed pod's anti-affinity also keeps newcomers away, so every new pod must be checked against the terms of
-all placed pods. This index makes that cost depend on the terms that could match, and not on the cluster's
-size.
+all placed pods. With this index, that costs only as much as the terms that could match.
 """
 
 from collections.abc import Callable, Hashable, Sequence

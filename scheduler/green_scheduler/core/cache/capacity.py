@@ -85,7 +85,8 @@ class Capacity(Index):
 
     def reclaimable(self, name: str, priority: int) -> Ints:
         """What would be free if every pod of lower priority were gone."""
-        return sum(self._below(priority, name), self.free(name))
+        lower = (columns for level, columns in self._requested.items() if level < priority)
+        return sum((columns[name].values for columns in lower if name in columns), self.free(name))
 
     def has_room(self, requests: Amounts, priority: int) -> Mask:
         """Where the requests would fit if every pod of lower priority were gone."""
@@ -97,11 +98,6 @@ class Capacity(Index):
     def priorities_below(self, priority: int) -> list[int]:
         """The lower priorities that some placed pod has, in rising order."""
         return sorted(each for each in self._pods_with if each < priority)
-
-    def _below(self, priority: int, name: str) -> list[Ints]:
-        return [
-            each[name].values for level, each in self._requested.items() if level < priority and name in each
-        ]
 
 
 DISK = "ephemeral-storage"

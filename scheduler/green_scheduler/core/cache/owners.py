@@ -10,8 +10,7 @@ from green_scheduler.core.model.pod import Pod
 
 # A pod waits this long for an owner that no watch has shown, and then starts without it.
 _WAIT_SECONDS = 2.0
-# After a restart all owners are fetched at once, which is slow. A pod that is planned for later can wait
-# longer.
+# After a restart all owners are fetched at once, which is slow. A pod with a later plan can wait longer.
 _PLANNED_WAIT_SECONDS = 15.0
 
 _FETCHED_SECONDS = 60.0

@@ -15,7 +15,7 @@ from green_scheduler.core.model.selectors import PodQuery, Requirement, Scope, T
 _MAX_QUERIES = 2048
 _MAX_LABEL_KEYS = 32
 _MAX_PROFILES = 1024
-_FEW_PODS = 200
+_FEW_PODS = 200  # so many are quicker to check than to index by a new label key
 _FEW_QUERIES = 8
 _MIN_RECOUNT_COST = 64
 

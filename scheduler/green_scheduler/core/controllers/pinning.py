@@ -180,11 +180,8 @@ class PinningController(Controller):
                 continue
             pod = self.cluster.pods[row].get(report.uid)
             if pod and pod.cpus and pod.cpus[:MAX_PIN_QUOTE] == pin.cpus:
-                why = (
-                    Common.QUOTED(pin.message[:_MAX_QUOTED])
-                    if pin.message
-                    else NotPinned.AGENT_REPORT(pin.state)
-                )
+                message = (pin.message or "")[:_MAX_QUOTED]
+                why = Common.QUOTED(message) if message else NotPinned.AGENT_REPORT(pin.state)
                 self._unpin(Unpin(pod.snapshot(), "PinLifted" if pin.state == "lifted" else "PinFailed", why))
 
     def _unpin(self, unpin: Unpin) -> None:

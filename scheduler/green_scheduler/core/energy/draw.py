@@ -1,7 +1,7 @@
 """What every node draws, as columns for placement to compare, and what RAPL misses of it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,39 +15,23 @@ from green_scheduler.core.model.power import (
     PowerCurve,
 )
 
-# Costs within 5% of each other tie. A guess is put 10% above the best known cost, so that it never ties with
-# it.
+# Costs within 5% of each other tie. So a guess is put 10% above the best known cost, and never ties with it.
 _NEVER_BEST = 1.1
+# A flat curve would make every other node infinitely worse.
+_MIN_WATTS_PER_CPU = 0.01
+# A curve that changes by less than this share of its peak is not worth ranking the nodes afresh.
+_NEGLIGIBLE = 0.01
+# What RAPL misses, where nothing better is known. The factor is our assumption, for a supply that is 90%
+# efficient and fans that speed up with load. The fixed part is Teads' figure for AWS's bare-metal servers.
+_TYPICAL_FACTOR, _TYPICAL_WATTS_PER_CPU = 1.15, 1.0
+# A factor outside this range means that the nodes being compared differ in more than their meters.
+_MIN_FACTOR, _MAX_FACTOR = 1.0, 2.5
 
 
 def typical(costs: Floats, otherwise: float) -> float:
     """What an unknown (NaN) cost counts as: the median of the known ones, and never as the best."""
     known = costs[~np.isnan(costs)]
     return max(float(np.median(known)), float(known.min()) * _NEVER_BEST) if known.size else otherwise
-
-
-# A flat curve would make every other node infinitely worse.
-_MIN_WATTS_PER_CPU = 0.01
-# A curve that changes by less than this share of its peak is not worth ranking the nodes afresh.
-_NEGLIGIBLE = 0.01
-
-
-# Where nothing better is known. The factor is our assumption, for a supply that is 90% efficient and fans
-# that speed up with load. The fixed part is what Teads assume for the rest of AWS's bare-metal servers.
-_TYPICAL_FACTOR, _TYPICAL_WATTS_PER_CPU = 1.15, 1.0
-# A factor outside this range means that the nodes being compared differ in more than their meters.
-_MIN_FACTOR, _MAX_FACTOR = 1.0, 2.5
-
-
-class Lines(NamedTuple):
-    """The two ends of the learned curves of some nodes."""
-
-    idle: Floats
-    peak: Floats
-
-    @property
-    def rise(self) -> float:
-        return float(np.median(self.peak - self.idle))
 
 
 class Unmetered(NamedTuple):
@@ -63,17 +47,6 @@ class Unmetered(NamedTuple):
     fixed_watts: float
     origin: str
     whole: PowerCurve | None = None  # the whole node's, where a PowerProfile states it
-
-    @classmethod
-    def typical(cls, cpus: float) -> Self:
-        return cls(_TYPICAL_FACTOR, _TYPICAL_WATTS_PER_CPU * cpus, "typical")
-
-    @classmethod
-    def between(cls, rapl: Lines, wall: Lines) -> Self:
-        """The line that takes the median curve by RAPL to the median curve at the wall."""
-        factor = min(max(wall.rise / max(rapl.rise, 1e-3), _MIN_FACTOR), _MAX_FACTOR)
-        fixed = max(float(np.median(wall.idle) - factor * np.median(rapl.idle)), 0)
-        return cls(factor, fixed, "as on metered nodes of its size")
 
     def watts(self, rapl_watts: float, load: float) -> float:
         whole = self.whole.at(load) if self.whole else self.factor * rapl_watts + self.fixed_watts
@@ -98,8 +71,10 @@ class _Ends:
     def known(self) -> Mask:
         return ~np.isnan(self.peak.values)
 
-    def lines(self, rows: Mask) -> Lines:
-        return Lines(self.idle.values[rows], self.peak.values[rows])
+    def medians(self, rows: Mask) -> tuple[float, float]:
+        """The median idle watts of these nodes, and their median rise from idle to peak."""
+        idle, peak = self.idle.values[rows], self.peak.values[rows]
+        return float(np.median(idle)), float(np.median(peak - idle))
 
     def set(self, row: int, curve: PowerCurve | None) -> bool:
         """Returns whether the watts changed enough to matter."""
@@ -136,9 +111,13 @@ class CurveColumns:
         at_wall, by_rapl = same_size & self._at_wall.known, same_size & self._by_rapl.known
         if (both := at_wall & by_rapl).any():
             at_wall = by_rapl = both
-        if at_wall.any() and by_rapl.any():
-            return Unmetered.between(self._by_rapl.lines(by_rapl), self._at_wall.lines(at_wall))
-        return Unmetered.typical(cpus)
+        if not (at_wall.any() and by_rapl.any()):
+            return Unmetered(_TYPICAL_FACTOR, _TYPICAL_WATTS_PER_CPU * cpus, "typical")
+        # The line that takes the median curve by RAPL to the median curve at the wall.
+        wall_idle, wall_rise = self._at_wall.medians(at_wall)
+        rapl_idle, rapl_rise = self._by_rapl.medians(by_rapl)
+        factor = min(max(wall_rise / max(rapl_rise, 1e-3), _MIN_FACTOR), _MAX_FACTOR)
+        return Unmetered(factor, max(wall_idle - factor * rapl_idle, 0), "as on metered nodes of its size")
 
     def _whole_nodes(self) -> tuple[Floats, Floats]:
         """Idle and peak watts, with the unmetered rest added to each curve that only RAPL has seen."""
@@ -146,8 +125,8 @@ class CurveColumns:
         rapl_alone = self._by_rapl.known & ~self._at_wall.known
         for cpus in np.unique(self._cpus.values[rapl_alone]).tolist():
             rows, rest = rapl_alone & (self._cpus.values == cpus), self.unmetered(cpus)
-            for whole, by_rapl in zip((idle, peak), self._by_rapl.lines(rows), strict=True):
-                whole[rows] = rest.factor * by_rapl + rest.fixed_watts
+            idle[rows] = rest.factor * self._by_rapl.idle.values[rows] + rest.fixed_watts
+            peak[rows] = rest.factor * self._by_rapl.peak.values[rows] + rest.fixed_watts
         return idle, peak
 
     def draw(self, work: WorkloadType, profiles: Sequence[PowerProfileSpec], profile_of: Ints) -> Draw:

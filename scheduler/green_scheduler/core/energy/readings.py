@@ -1,7 +1,6 @@
 """How busy and how hot each node is, by its agent's readings, and whether it runs anything."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
@@ -17,8 +16,7 @@ from green_scheduler.core.model.pod import Pod
 
 UNNUMBERED = -2  # the sensor of a chiplet that the agent gave no number
 
-# The fields of a CPU that hardly ever change. The kernel's core id is left out, as it differs between equal
-# chips.
+# The fields of a CPU that hardly ever change, less the kernel's core id, which differs between equal chips.
 _FIELDS = (
     "id",
     "siblings",
@@ -44,10 +42,6 @@ class CpuLayout(NamedTuple):
     pinnable: Mask
     critical: Floats
     cores_by_package: dict[int | None, int]
-
-
-def layout_of(cpus: Sequence[Cpu]) -> CpuLayout:
-    return _layout(tuple(map(_lasting, cpus)))
 
 
 @lru_cache(maxsize=128)
@@ -98,7 +92,7 @@ class Processor:
 
     @classmethod
     def of(cls, reading: Reading) -> Self:
-        layout, watts = layout_of(reading.cpus), _package_watts(reading.power)
+        layout, watts = _layout(tuple(map(_lasting, reading.cpus))), _package_watts(reading.power)
         celsius = np.array([cpu.temperature_celsius for cpu in reading.cpus], np.float64)[layout.order]
         coming = [
             coming_heat(watts.get(package), cores) for package, cores in layout.cores_by_package.items()
@@ -177,9 +171,9 @@ class NodeReadings(Index):
         """The nodes that an autoscaler could remove unless a pod lands on them."""
         return self._removable.values & (self._tenants.values < 1)
 
-    def strained(self, most_percent: float) -> Mask:
+    def strained(self, max_percent: float) -> Mask:
         """The nodes that are hot, or busier than this."""
-        return (self._measured.values > most_percent / 100) | self._hot.values
+        return (self._measured.values > max_percent / 100) | self._hot.values
 
     def heat(self, of_gpus: bool) -> Floats:
         """The mean heat of each node's CPUs, or of its GPUs. NaN is unknown."""

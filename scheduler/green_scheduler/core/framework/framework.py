@@ -180,6 +180,10 @@ class Framework:
         vetoes = [(each, veto) for each in filters for veto in each.vetoes(state, pod, settings)]
         return phases.FilterResult(self.cache.cluster.present, vetoes)
 
+    def eased_by_neighbours(self, pod: Pod) -> list[phases.Filter]:
+        """The filters that this pod may pass only thanks to another pod."""
+        return [each for each in self.filters if each.is_eased_by_neighbours(pod)]
+
     def post_filter(self, state: cycle_state.CycleState, is_queued: bool) -> float:
         return min(
             (each.rejected(state, is_queued) for each in self.all(phases.PostFilter)), default=math.inf

@@ -41,6 +41,9 @@ from green_scheduler.core.model.reasons import Pending, Reason
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.shape import Shape
 
+if TYPE_CHECKING:
+    from green_scheduler.core.framework.framework import Framework
+
 
 class Veto(NamedTuple):
     nodes: Mask  # those that the pod may not have
@@ -170,10 +173,6 @@ def percent_of_highest(values: Floats, nodes: Mask) -> Floats | None:
     return np.floor(100 * values / highest) if highest else None
 
 
-if TYPE_CHECKING:
-    from green_scheduler.core.framework.framework import Framework
-
-
 class Plugin(Index):
     """A part of the engine: a rule, a controller, or state that those share. There is one of each class.
 
@@ -209,8 +208,7 @@ class Admit(Plugin):
 class Filter(Plugin):
     """A hard rule. A pod goes only to a node that no filter vetoes."""
 
-    # Whether the rule holds whatever other pods come and go. The planner then counts on no node that it
-    # vetoes.
+    # Whether the rule holds whatever other pods come and go, so that the planner must heed it too.
     is_lasting: ClassVar = False
     # Whether the rule objects only for lack of room, which any pod that ends may bring.
     is_about_room: ClassVar = False

@@ -5,10 +5,12 @@ All are hashable values, so that what they match can be cached.
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from green_api.objects import meta
 from green_api.objects import pod as api
 from green_api.objects.node import NodeSelector, NodeSelectorTerm
+from green_api.resources import common
 
 # No label can have this name, so `matchFields` shares the label columns.
 NODE_NAME = " name"
@@ -50,24 +52,6 @@ NOTHING: Selector = (Requirement("", "In"),)
 ANYWHERE: NodeTerms = ((),)
 
 
-class _Expression(Protocol):
-    @property
-    def key(self) -> str: ...
-    @property
-    def operator(self) -> str: ...
-    @property
-    def values(self) -> tuple[str, ...]: ...
-
-
-class _LabelSelector(Protocol):
-    """A label selector as a built-in object or a custom resource has it."""
-
-    @property
-    def match_labels(self) -> Mapping[str, str]: ...
-    @property
-    def match_expressions(self) -> Iterable[_Expression]: ...
-
-
 def matches(selector: Selector, labels: Mapping[str, str]) -> bool:
     return all(requirement.admits(labels.get(requirement.key)) for requirement in selector)
 
@@ -76,7 +60,7 @@ def equal_to(labels: Mapping[str, str]) -> Selector:
     return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
 
 
-def label_selector(selector: _LabelSelector | None) -> Selector:
+def label_selector(selector: meta.LabelSelector | common.LabelSelector | None) -> Selector:
     """An absent selector matches nothing, and an empty one everything."""
     if selector is None:
         return NOTHING
@@ -93,7 +77,7 @@ def node_terms(selector: NodeSelector | None) -> NodeTerms:
     return ANYWHERE if selector is None else tuple(map(node_term, selector.node_selector_terms or ()))
 
 
-def _requirements(expressions: Iterable[_Expression]) -> Selector:
+def _requirements(expressions: Iterable[meta.Expression | common.Expression]) -> Selector:
     return tuple(Requirement(each.key, each.operator, each.values) for each in expressions)
 
 
@@ -153,8 +137,8 @@ def required(affinity: api.PodAffinity | None, namespace: str) -> tuple[Term, ..
 
 
 def preferred(affinity: api.PodAffinity | None, namespace: str, sign: int) -> tuple[tuple[Term, int], ...]:
-    wishes = affinity.preferred if affinity else ()
-    return tuple((_term(each.pod_affinity_term, namespace), sign * each.weight) for each in wishes)
+    weighted = affinity.preferred if affinity else ()
+    return tuple((_term(each.pod_affinity_term, namespace), sign * each.weight) for each in weighted)
 
 
 def _term(term: api.PodAffinityTerm, namespace: str) -> Term:

@@ -13,13 +13,11 @@ from green_api import gpus
 from green_api.objects import pod as api
 from green_api.quantities import nanos
 from green_scheduler.core.model import requests, selectors
-from green_scheduler.core.model import selectors as terms
-from green_scheduler.core.model import volumes as disks
 from green_scheduler.core.model.node import Taint
 from green_scheduler.core.model.reasons import Pending, Reason
 from green_scheduler.core.model.requests import CPU, MEMORY, PODS, Amounts
 from green_scheduler.core.model.selectors import NodeTerms, Selector, Spread, Term
-from green_scheduler.core.model.volumes import Attachable, ExclusiveDisk
+from green_scheduler.core.model.volumes import Attachable, ExclusiveDisk, attachable, exclusive_disks
 
 ANY_ADDRESS = "0.0.0.0"
 
@@ -107,14 +105,14 @@ class Shape:
             tolerations=tuple(Toleration(t.key, t.operator, t.value, t.effect) for t in spec.tolerations),
             required_nodes=tuple(by_labels + term for term in selectors.node_terms(nodes.required)),
             preferred_nodes=tuple((p.weight, selectors.node_term(p.preference)) for p in nodes.preferred),
-            affinity=terms.required(affinity.pod_affinity, namespace),
-            anti_affinity=terms.required(affinity.pod_anti_affinity, namespace),
-            preferred_pods=terms.preferred(affinity.pod_affinity, namespace, 1)
-            + terms.preferred(affinity.pod_anti_affinity, namespace, -1),
-            hard_spreads=terms.spreads(spec, "DoNotSchedule"),
-            soft_spreads=terms.spreads(spec, "ScheduleAnyway"),
-            exclusive_disks=tuple(disk for volume in spec.volumes for disk in disks.exclusive_disks(volume)),
-            attachables=tuple(filter(None, map(disks.attachable, spec.volumes))),
+            affinity=selectors.required(affinity.pod_affinity, namespace),
+            anti_affinity=selectors.required(affinity.pod_anti_affinity, namespace),
+            preferred_pods=selectors.preferred(affinity.pod_affinity, namespace, 1)
+            + selectors.preferred(affinity.pod_anti_affinity, namespace, -1),
+            hard_spreads=selectors.spreads(spec, "DoNotSchedule"),
+            soft_spreads=selectors.spreads(spec, "ScheduleAnyway"),
+            exclusive_disks=tuple(disk for volume in spec.volumes for disk in exclusive_disks(volume)),
+            attachables=tuple(filter(None, map(attachable, spec.volumes))),
             images=tuple(_image_name(each.image) for each in spec.containers + spec.init_containers),
             node_features=_node_features(spec),
             unsupported=_unsupported(spec),
@@ -138,7 +136,7 @@ def _names_namespaces(affinity: api.Affinity) -> bool:
     return any(
         term.namespaces or term.namespace_selector is not None
         for each in filter(None, (affinity.pod_affinity, affinity.pod_anti_affinity))
-        for term in (*each.required, *(wish.pod_affinity_term for wish in each.preferred))
+        for term in (*each.required, *(weighted.pod_affinity_term for weighted in each.preferred))
     )
 
 

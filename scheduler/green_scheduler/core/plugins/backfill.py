@@ -114,9 +114,8 @@ class RunLimits(Plugin):
 
     def fits_by(self, pod: Pod, nodes: Mask, time: float) -> Mask:
         """The nodes that will have room for the pod by a time that `earliest_fit` has just returned."""
-        return (
-            self.occupancy.room_at(pod, self._padded(nodes), self.framework.now) <= time + _ROUNDING_SECONDS
-        )
+        times = self.occupancy.room_at(pod, self._padded(nodes), self.framework.now)
+        return times <= time + _ROUNDING_SECONDS
 
     def _padded(self, nodes: Mask) -> Mask:
         """The table may have grown since the mask was made."""
@@ -131,7 +130,7 @@ _MAX_LINES = 64
 _STUCK_SECONDS = 120.0
 # Room that is promised for later than this counts as room whose time is unknown.
 _FURTHEST_SECONDS = 7 * 86_400.0
-_REVIEW_SECONDS = 600.0
+_REVIEW_SECONDS = 600.0  # a head is tried again this often, even if no event comes
 _KEPT = "node(s) were kept for a pod that is ahead in the queue"
 
 _Rank = tuple[int, float, int]
@@ -143,7 +142,7 @@ class _Need(NamedTuple):
     pod: Pod
     seats: int  # how many such pods must fit at once
     suitable: Mask  # the nodes that suit it, whatever other pods come and go
-    lacking_only_room: Mask
+    lacking_only_room: Mask  # the nodes that would take it now, if they had the room
 
 
 @dataclass(eq=False)
@@ -169,9 +168,8 @@ class _LineEntry(Reservation):
 
     def blocked(self, state: CycleState) -> BlockedNodes | None:
         if self.rank < _rank(state.group) and state.now < (until := self.queue.opens_at(self, state)):
-            return BlockedNodes(
-                np.frombuffer(self.room_on or self.line, np.bool_).nonzero()[0], _KEPT, None, until
-            )
+            rows = np.frombuffer(self.room_on or self.line, np.bool_).nonzero()[0]
+            return BlockedNodes(rows, _KEPT, until=until)
         return None
 
 
@@ -180,7 +178,7 @@ class BackfillQueue(PostFilter):
         self.framework.on(Configured, self._configured)
         self._limits = self.framework.get(RunLimits)
         self._order = self.cache.policies.order
-        self._places: dict[QueuedPodGroup, _LineEntry] = {}
+        self._entries: dict[QueuedPodGroup, _LineEntry] = {}
         self._lines: dict[bytes, list[_LineEntry]] = {}
 
     def rejected(self, state: CycleState, is_queued: bool) -> float:
@@ -191,23 +189,23 @@ class BackfillQueue(PostFilter):
         if not all(self._limits.occupancy.could_hold(need.pod, need.seats, need.suitable) for need in needs):
             self.forget(group)
             return math.inf
-        place = self._places.get(group) or self._places.setdefault(group, _LineEntry(self, group, now))
-        place.needs, place.room_as_of = needs, None
+        entry = self._entries.get(group) or self._entries.setdefault(group, _LineEntry(self, group, now))
+        entry.needs, entry.room_as_of = needs, None
         line, rank = _packed([need.suitable for need in needs]), _rank(group)
         if line in self._lines and self._lines[line][0].rank < rank:
-            self._enter(place, line, rank)
+            self._enter(entry, line, rank)
             return math.inf
-        room_at, gives_way = self._room_at(place, now), place.joined + _STUCK_SECONDS
+        room_at, gives_way = self._room_at(entry, now), entry.joined + _STUCK_SECONDS
         is_stuck = room_at is None or (room_at <= now and not is_queued)
         if is_stuck and now >= gives_way:
-            self._step_aside(place)  # It keeps its time of joining, so it blocks the others only once.
+            self._step_aside(entry)  # It keeps its time of joining, so it blocks the others only once.
             return math.inf
-        self._enter(place, line, rank)
+        self._enter(entry, line, rank)
         return gives_way if is_stuck else now + _REVIEW_SECONDS
 
     def forget(self, group: QueuedPodGroup) -> None:
-        if place := self._places.pop(group, None):
-            self._step_aside(place)
+        if entry := self._entries.pop(group, None):
+            self._step_aside(entry)
 
     def opens_at(self, head: _LineEntry, state: CycleState) -> float:
         """When the group in this cycle may pass that head. Minus infinity if it may now."""
@@ -217,15 +215,12 @@ class BackfillQueue(PostFilter):
             since += aging
             if pod.created < since:
                 return -math.inf
-        room_at = self._room_at(head, now)
-        may_backfill = self._order != "FCFS" and room_at is not None and now < room_at < math.inf
-        if may_backfill and max(self._limits.latest_end(each, now) for each in state.group.pods) <= (
-            room_at or 0
-        ):
+        room_at = self._room_at(head, now) or math.inf
+        may_backfill = self._order != "FCFS" and now < room_at < math.inf
+        if may_backfill and all(self._limits.latest_end(each, now) <= room_at for each in state.group.pods):
             return -math.inf
-        # The line opens 1, 2, 4, ... aging times after the head should have started: the first of those
-        # moments at which this pod existed. With an aging time of 4 h, a pod created after 5 h passes after 8
-        # h.
+        # The line opens 1, 2, 4, ... aging times after the head should have started. A pod passes at the
+        # first opening after its creation: with an aging time of 4 hours, one created after 5 passes after 8.
         since = max(since, head.promised)
         return since + aging * 2.0 ** math.ceil(math.log2(max((pod.created - since) / aging, 1)))
 
@@ -233,9 +228,9 @@ class BackfillQueue(PostFilter):
         """The queue tries every group again under a new order, so the lines form anew."""
         if self._order != self.cache.policies.order:
             self._order = self.cache.policies.order
-            for places in self._lines.values():
-                self.framework.reservations.release(places[0])
-            self._places, self._lines = {}, {}
+            for entries in self._lines.values():
+                self.framework.reservations.release(entries[0])
+            self._entries, self._lines = {}, {}
 
     def _needs(self, state: CycleState) -> list[_Need]:
         framework, pods, settings = self.framework, state.group.pods, state.members[0].settings
@@ -249,28 +244,28 @@ class BackfillQueue(PostFilter):
             needs.append(_Need(pod, max(counts[shape] - spare, 1), suitable, lacking_only_room))
         return needs
 
-    def _enter(self, place: _LineEntry, line: bytes, rank: _Rank) -> None:
-        if (place.line, place.rank) == (line, rank):
+    def _enter(self, entry: _LineEntry, line: bytes, rank: _Rank) -> None:
+        if (entry.line, entry.rank) == (line, rank):
             return
-        self._step_aside(place)
+        self._step_aside(entry)
         if line in self._lines or len(self._lines) < _MAX_LINES:
-            place.line, place.rank = line, rank
-            insort(places := self._lines.setdefault(line, []), place, key=lambda each: each.rank)
-            if places[0] is place:
-                self._change_head(places[1] if len(places) > 1 else None, place)
+            entry.line, entry.rank = line, rank
+            insort(entries := self._lines.setdefault(line, []), entry, key=lambda each: each.rank)
+            if entries[0] is entry:
+                self._change_head(entries[1] if len(entries) > 1 else None, entry)
 
-    def _step_aside(self, place: _LineEntry) -> None:
-        line, place.line = place.line, b""
-        if not (places := self._lines.get(line)):
+    def _step_aside(self, entry: _LineEntry) -> None:
+        line, entry.line = entry.line, b""
+        if not (entries := self._lines.get(line)):
             return
-        was_head = places[0] is place
-        places.remove(place)
-        if not places:
+        was_head = entries[0] is entry
+        entries.remove(entry)
+        if not entries:
             del self._lines[line]
         if was_head:
-            self._change_head(place, places[0] if places else None)
-            if places:
-                self.framework.activate(places[0].group)
+            self._change_head(entry, entries[0] if entries else None)
+            if entries:
+                self.framework.activate(entries[0].group)
 
     def _change_head(self, old: _LineEntry | None, new: _LineEntry | None) -> None:
         if new:
@@ -279,24 +274,21 @@ class BackfillQueue(PostFilter):
         if old:
             self.framework.reservations.release(old)
 
-    def _room_at(self, place: _LineEntry, now: float) -> float | None:
+    def _room_at(self, entry: _LineEntry, now: float) -> float | None:
         """When its room will be complete: infinity if unknown, and None if pods that never end hold it."""
-        limits = self._limits
-        if place.room_as_of != (as_of := (limits.departures, int(now))):
-            times = [
-                limits.earliest_fit(need.pod, need.seats, need.lacking_only_room) for need in place.needs
-            ]
-            room_at = None if None in times else max(time for time in times if time is not None)
-            place.room_on = b""
-            if room_at is not None and room_at < math.inf:
-                place.promised = max(place.promised, min(room_at, place.leads_since + _FURTHEST_SECONDS))
-                if now < room_at and self._order not in _STRICT_ORDERS:
-                    masks = [
-                        limits.fits_by(need.pod, need.lacking_only_room, room_at) for need in place.needs
-                    ]
-                    place.room_on = _packed(masks)
-            place.room_at, place.room_as_of = room_at, as_of
-        return place.room_at
+        limits, needs = self._limits, entry.needs
+        if entry.room_as_of == (as_of := (limits.departures, int(now))):
+            return entry.room_at
+        times = [limits.earliest_fit(need.pod, need.seats, need.lacking_only_room) for need in needs]
+        room_at = None if None in times else max(time for time in times if time is not None)
+        entry.room_on = b""
+        if room_at is not None and room_at < math.inf:
+            entry.promised = max(entry.promised, min(room_at, entry.leads_since + _FURTHEST_SECONDS))
+            if now < room_at and self._order not in _STRICT_ORDERS:
+                masks = [limits.fits_by(need.pod, need.lacking_only_room, room_at) for need in needs]
+                entry.room_on = _packed(masks)
+        entry.room_at, entry.room_as_of = room_at, as_of
+        return room_at
 
 
 def _packed(masks: list[Mask]) -> bytes:

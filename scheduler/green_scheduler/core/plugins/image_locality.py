@@ -5,7 +5,6 @@ from sys import intern
 import numpy as np
 
 from green_api.objects import node as api
-from green_api.objects.node import Image
 from green_scheduler.core.framework.cycle_state import CycleState
 from green_scheduler.core.framework.plugin import ScorePlugin
 from green_scheduler.core.model.node import Floats, Mask, Node
@@ -36,7 +35,7 @@ class ImageLocality(ScorePlugin):
         if (row := self.cluster.present_row(node.metadata.name)) is not None:
             self._set_images(row, node.status.images)
 
-    def _set_images(self, row: int, images: tuple[Image, ...]) -> None:
+    def _set_images(self, row: int, images: tuple[api.Image, ...]) -> None:
         sizes = {intern(name): image.size_bytes for image in images for name in image.names or ()}
         for name in sizes.keys() ^ self._on_node.pop(row, ()):
             self._rows[name] = self._rows.get(name, 0) ^ (1 << row)

@@ -24,7 +24,7 @@ from green_scheduler.core.model.settings import Settings
 
 _OWN_REASON = "node(s) didn't match pod anti-affinity rules"
 _OTHERS_REASON = "node(s) didn't satisfy existing pods anti-affinity rules"
-# A pod that more terms than this repel waits for any of their holders' namespace to leave, not for each term.
+# A pod that more terms than this repel waits not for each term, but for any repelling pod of their namespace.
 _FEW_TERMS = 8
 
 
@@ -57,9 +57,8 @@ class PodAffinity(Filter):
         return bool(pod.shape.affinity)
 
     def _anti_affinity(self, pod: Pod) -> Iterable[Veto]:
-        for topology, queries in self._pod_counts.by_topology(
-            (term, 1) for term in pod.shape.anti_affinity
-        ).items():
+        terms = ((term, 1) for term in pod.shape.anti_affinity)
+        for topology, queries in self._pod_counts.by_topology(terms).items():
             if tally := self._pod_counts.weighted_tally(queries):
                 waits = tuple(wait for query, _ in queries for wait in awaiting("left", query))
                 relief = partial(self._holding_all_repelled, topology, queries, pod)

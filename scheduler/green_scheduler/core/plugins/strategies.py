@@ -15,7 +15,7 @@ from green_scheduler.core.model.shape import Shape
 from green_scheduler.core.plugins.image_locality import ImageLocality
 
 
-class _Kept(NamedTuple):
+class _CachedScore(NamedTuple):
     draw: Draw
     outlook: Outlook
     key: object
@@ -26,14 +26,13 @@ class Emissions(StrategyPlugin):
     """The default: the node on which a pod adds the fewest grams. It follows PEAKS and HEATS.
 
     One thing raises a node's cost. Its GPUs and memory are *stranded* once the CPUs that they need are gone,
-    and another machine must then run. So a pod that would use up CPUs much faster than those pays a surcharge
-    there.
+    and another machine must then run. So a pod pays a surcharge where it would use up the CPUs much faster.
     """
 
     strategy = "Emissions"
 
     def setup(self) -> None:
-        self._last: _Kept | None = None  # the pods of a burst mostly face the same nodes at the same costs
+        self._last: _CachedScore | None = None  # a burst of pods mostly faces the same nodes and costs
 
     def score(self, context: ScoreContext) -> StrategyScore:
         draw, outlook, kept_alive = context.costs.draw, context.costs.outlook, context.costs.kept_alive
@@ -46,7 +45,7 @@ class Emissions(StrategyPlugin):
         )
         last = self._last
         if not (last and last.draw is draw and last.outlook is outlook and last.key == key):
-            last = self._last = _Kept(draw, outlook, key, _score(context, surcharges))
+            last = self._last = _CachedScore(draw, outlook, key, _score(context, surcharges))
         return last.score
 
 

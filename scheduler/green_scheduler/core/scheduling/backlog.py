@@ -100,13 +100,11 @@ class QuickFit(Plugin):
         if not scope.resources:
             return lambda _: True
         # Even a pod that never preempts may take the room that a nominee of lower priority holds.
-        has_nominees, capacity = self.framework.reservations.has_nominations, self.cache.capacity
-        spare = [
-            capacity.reclaimable(name, scope.priority)
-            if scope.preempts or has_nominees
-            else capacity.free(name)
-            for name in scope.resources
-        ]
+        capacity = self.cache.capacity
+        if scope.preempts or self.framework.reservations.has_nominations:
+            spare = [capacity.reclaimable(name, scope.priority) for name in scope.resources]
+        else:
+            spare = [capacity.free(name) for name in scope.resources]
         useful = scope.nodes.values
         for column, amount in zip(spare, least, strict=True):
             useful = useful & (column >= amount)
@@ -139,10 +137,10 @@ Rank = tuple[float, ...]
 # The allowance and the reviews are counted in pods, so a gang costs its size. An attempt takes about half a
 # millisecond for each pod.
 _MISSES_PER_SECOND = 100
-_COST_PER_SECOND_MISSED = 400
+_COST_PER_SECOND_MISSED = 400  # for the time that a miss takes, beside its size
 _MAX_ALLOWANCE = 300
 _REVIEWS_PER_SECOND = 50
-_MAX_COST = 50
+_MAX_COST = 50  # however large the gang
 # Each miss of a search raises by this much the allowance that must be left for it to go on. So a search that
 # keeps missing stops early, and leaves enough for the first candidate of every other search.
 _RESERVE_PER_MISS = 10
@@ -166,8 +164,8 @@ class _Entry:
 class Bucket:
     topic: Hashable
     scope: SearchScope
-    least: tuple[int, ...]  # no member's demand is smaller
-    members: list[_Entry] = field(default_factory=list)
+    least: tuple[int, ...]  # no entry's demand is smaller
+    entries: list[_Entry] = field(default_factory=list)
     # The state of its search.
     changed: int = 0  # the number of the change that started it
     passed: Rank = ()  # it goes on after this rank
@@ -181,7 +179,7 @@ class Bucket:
 class Backlog:
     def __init__(self, quick_fit: QuickFit) -> None:
         self._quick_fit = quick_fit
-        self._members: dict[QueuedPodGroup, _Entry] = {}
+        self._entries: dict[QueuedPodGroup, _Entry] = {}
         self._buckets: dict[Hashable, dict[SearchScope, Bucket]] = {}  # by topic
         self._events: dict[Hashable, set[int | None]] = {}  # by topic: the rows that changed, None for any
         self._changes = 0
@@ -193,10 +191,10 @@ class Backlog:
         self._review_at = -math.inf
 
     def __bool__(self) -> bool:
-        return bool(self._members)
+        return bool(self._entries)
 
     def __iter__(self) -> Iterator[QueuedPodGroup]:
-        return iter(self._members)
+        return iter(self._entries)
 
     def add(
         self,
@@ -212,30 +210,30 @@ class Backlog:
             has_missed = self._has_just_missed = True
             self._trying[1].misses += 1
             self._allowance = max(self._allowance - cost, -_MAX_COST)
-        member = self._members[group] = _Entry(group, rank, scope, demand, cost, has_missed, self._changes)
+        entry = self._entries[group] = _Entry(group, rank, scope, demand, cost, has_missed, self._changes)
         for topic in topics:
             buckets = self._buckets.setdefault(topic, {})
             bucket = buckets.get(scope) or buckets.setdefault(scope, Bucket(topic, scope, demand.amounts))
             bucket.least = tuple(map(min, bucket.least, demand.amounts))
-            insort(bucket.members, member, key=_by_rank)
-            member.buckets.append(bucket)
+            insort(bucket.entries, entry, key=_by_rank)
+            entry.buckets.append(bucket)
 
     def count_no_miss(self) -> None:
         """The attempt that is under way has achieved something, so it is no miss if its group comes back."""
         self._trying = None
 
     def discard(self, group: QueuedPodGroup) -> None:
-        if (member := self._members.pop(group, None)) is None:
+        if (entry := self._entries.pop(group, None)) is None:
             return
-        for bucket in member.buckets:
-            del bucket.members[bisect_left(bucket.members, member.rank, key=_by_rank)]
-            if not bucket.members:
+        for bucket in entry.buckets:
+            del bucket.entries[bisect_left(bucket.entries, entry.rank, key=_by_rank)]
+            if not bucket.entries:
                 del self._buckets[bucket.topic][bucket.scope]
                 if not self._buckets[bucket.topic]:
                     del self._buckets[bucket.topic]
-            if bucket.candidate is member:
+            if bucket.candidate is entry:
                 bucket.candidate, self._searches[bucket] = None, None
-        self._end_review(member)
+        self._end_review(entry)
 
     def note(self, topic: Hashable, row: int | None) -> None:
         """Notes a cluster event. Searches start at the next turn, so a burst of events costs one search."""
@@ -280,11 +278,11 @@ class Backlog:
         self._review_at = min(max(self._review_at, now - 1), now + _MAX_COST / _REVIEWS_PER_SECOND)
         if self._review_at > now:
             return None
-        namespace, members = next(iter(self._reviews.items()))
+        namespace, entries = next(iter(self._reviews.items()))
         self._reviews.move_to_end(namespace)
-        self._end_review(member := next(iter(members)))
-        self._review_at += member.cost / _REVIEWS_PER_SECOND
-        return member.group
+        self._end_review(entry := next(iter(entries)))
+        self._review_at += entry.cost / _REVIEWS_PER_SECOND
+        return entry.group
 
     def _refill(self, now: float) -> None:
         """Tops up the allowance, and charges the time that a miss took, since preemption can be slow."""
@@ -307,29 +305,28 @@ class Backlog:
                     self._searches[bucket] = None
 
     def _search(self, bucket: Bucket) -> _Entry | None:
-        members = bucket.members
-        start = bisect_right(members, bucket.passed, key=_by_rank)
-        if start == len(members) or not (fits := self._quick_fit.test(bucket.scope, bucket.least)):
+        entries = bucket.entries
+        start = bisect_right(entries, bucket.passed, key=_by_rank)
+        if start == len(entries) or not (fits := self._quick_fit.test(bucket.scope, bucket.least)):
             return None
-        for position in range(start, len(members)):
-            member = members[position]
-            if member.added < bucket.changed and fits(member.demand):
-                is_free = not (member.has_missed or bucket.misses)
+        for position in range(start, len(entries)):
+            entry = entries[position]
+            if entry.added < bucket.changed and fits(entry.demand):
+                is_free = not (entry.has_missed or bucket.misses)
                 if is_free or self._allowance > bucket.misses * _RESERVE_PER_MISS:
-                    return member
+                    return entry
                 self._review_later(bucket)
                 break
         return None
 
     def _review_later(self, bucket: Bucket) -> None:
         """Queues the bucket's groups for review. One that is queued already keeps its place."""
-        if bucket.members:
-            self._reviews.setdefault(bucket.scope.namespace, OrderedDict()).update(
-                dict.fromkeys(bucket.members)
-            )
+        if bucket.entries:
+            queued = self._reviews.setdefault(bucket.scope.namespace, OrderedDict())
+            queued.update(dict.fromkeys(bucket.entries))
 
-    def _end_review(self, member: _Entry) -> None:
-        if members := self._reviews.get(member.scope.namespace):
-            members.pop(member, None)
-            if not members:
-                del self._reviews[member.scope.namespace]
+    def _end_review(self, entry: _Entry) -> None:
+        if entries := self._reviews.get(entry.scope.namespace):
+            entries.pop(entry, None)
+            if not entries:
+                del self._reviews[entry.scope.namespace]

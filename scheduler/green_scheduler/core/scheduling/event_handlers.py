@@ -23,27 +23,21 @@ from green_scheduler.core.scheduling.pending import PendingPods
 
 
 class EventHandlers(Plugin):
-    """Follows all but pods. The engine makes it first, so any other subscriber finds the cache up to date."""
+    """Follows every object but pods. It subscribes first, so other subscribers find the cache current."""
 
     def setup(self) -> None:
-        cache, energy = self.cache, self.energy
-        self.framework.on(SeenNode, lambda seen: self._set_node(seen.metadata.name, seen))
-        self.framework.on(events.NodeGone, lambda event: self._set_node(event.name, None))
-        self.framework.on(events.WorkloadSeen, self._workload_seen)
-        self.framework.on(events.OwnerFetched, self._owner_fetched)
-        self.framework.on(events.RunsRestored, lambda event: cache.run_times.restore(*event))
-        self.framework.on(
-            events.Configured, lambda event: cache.policies.replace(event.policies, event.paused)
-        )
-        self.framework.on(events.Configured, self._configured)
-        self.framework.on(
-            events.IntensityKnown, lambda event: energy.zones.set_signal(event.zone, event.signal)
-        )
-        self.framework.on(events.CurvesRestored, lambda event: energy.curves.restore(event.curves))
-        self.framework.on(
-            events.CurvesStored, lambda event: energy.curves.unsaved.difference_update(event.nodes)
-        )
-        self.framework.on(events.ReadingTaken, self._reading_taken)
+        cache, energy, on = self.cache, self.energy, self.framework.on
+        on(SeenNode, lambda seen: self._set_node(seen.metadata.name, seen))
+        on(events.NodeGone, lambda event: self._set_node(event.name, None))
+        on(events.WorkloadSeen, self._workload_seen)
+        on(events.OwnerFetched, self._owner_fetched)
+        on(events.RunsRestored, lambda event: cache.run_times.restore(*event))
+        on(events.Configured, lambda event: cache.policies.replace(event.policies, event.paused))
+        on(events.Configured, self._configured)
+        on(events.IntensityKnown, lambda event: energy.zones.set_signal(event.zone, event.signal))
+        on(events.CurvesRestored, lambda event: energy.curves.restore(event.curves))
+        on(events.CurvesStored, lambda event: energy.curves.unsaved.difference_update(event.nodes))
+        on(events.ReadingTaken, self._reading_taken)
         self.framework.watch(Lease, self._set_lease)
         self.framework.watch(others.Namespace, self._set_namespace)
         self.framework.watch(others.Service, cache.services.set)
@@ -104,6 +98,8 @@ _KUBELET_REJECTIONS = (
 
 
 class PodCache(Plugin):
+    """Follows the pods of every scheduler, and hands those that wait for us to `PendingPods`."""
+
     def setup(self) -> None:
         self.framework.on(api.Pod, self._seen)
         self.framework.on(PodGone, lambda event: self._gone(event.key))

@@ -86,6 +86,7 @@ def owner_uid(owner: OwnerReference | None) -> str:
     return owner.uid if owner else ""
 
 
+# A bare pod that is created this long after the last of its gang ended starts a new run.
 _REPLACEMENT_SECONDS = 3600.0
 
 
@@ -96,11 +97,10 @@ class _Group(NamedTuple):
 
 class Gangs(Admit):
     def setup(self) -> None:
-        self.framework.watch(
-            PodGroup, lambda key, group: self._set_group(Gang("scheduler-plugins", key), group)
-        )
-        self.framework.watch(VolcanoPodGroup, lambda key, group: self._set_group(Gang("Volcano", key), group))
-        self.framework.watch(EndedPod, self._set_ended)
+        watch = self.framework.watch
+        watch(PodGroup, lambda key, group: self._set_group(Gang("scheduler-plugins", key), group))
+        watch(VolcanoPodGroup, lambda key, group: self._set_group(Gang("Volcano", key), group))
+        watch(EndedPod, self._set_ended)
         self._pre_bind = self.framework.get(PreBindWaits)
         self.placed = Tallies[Gang](self.cluster.table)  # how many of each gang's pods each node holds
         self._groups: dict[Gang, _Group] = {}
@@ -218,11 +218,6 @@ class Gangs(Admit):
         return owner.job if owner else None
 
 
-class _Layout(NamedTuple):
-    rack_of_row: Ints
-    zone_of_rack: Ints
-
-
 def closest_nodes(
     cluster: Cluster, feasible: Mask, seats: Ints, used_rows: Collection[int], left: int
 ) -> Mask:
@@ -265,11 +260,14 @@ def _preferring(racks: Mask, preferred: Mask) -> Mask:
     return racks & preferred if (racks & preferred).any() else racks
 
 
-def _layout(cluster: Cluster) -> _Layout:
-    """Numbers the racks, whose names may repeat between zones. A zone's nodes without one count as a rack."""
+def _layout(cluster: Cluster) -> tuple[Ints, Ints]:
+    """Numbers the racks, and returns the rack of each row and the zone of each rack.
+
+    A rack's name may repeat between zones. Those of a zone's nodes that name no rack count as one.
+    """
     labels = (cluster.label(key) for key in RACK_LABELS)
     racks = next((label for label in labels if label.code_of), cluster.label(RACK_LABELS[0]))
     pairs, rack_of_row = np.unique(
         cluster.label(ZONE).codes * racks.code_count + racks.codes, return_inverse=True
     )
-    return _Layout(rack_of_row, pairs // racks.code_count)
+    return rack_of_row, pairs // racks.code_count

@@ -146,21 +146,16 @@ class Placer(Plugin):
         return plan
 
     def _filter(self, state: CycleState, member: Member) -> FilterResult:
-        framework, (pod, _, settings), without_nominees = self.framework, member, []
-        if self._reservations.has_nominations and (
-            filters := [each for each in framework.filters if each.is_eased_by_neighbours(pod)]
-        ):
-            # A nominated pod may never come, so this pod must also pass without any of them.
-            with Trial(self.cluster) as trial:
-                for stand_in in self._reservations.stand_ins():
-                    trial.lift(stand_in)
-                without_nominees = framework.filter(pod, settings, filters, state).vetoes
-        result = framework.filter(pod, settings, state=state)
-        return (
-            FilterResult(self.cluster.present, result.vetoes + without_nominees)
-            if without_nominees
-            else result
-        )
+        framework, (pod, _, settings) = self.framework, member
+        if not self._reservations.has_nominations or not (filters := framework.eased_by_neighbours(pod)):
+            return framework.filter(pod, settings, state=state)
+        # A nominated pod may never come, so this pod must also pass without any of them.
+        with Trial(self.cluster) as trial:
+            for stand_in in self._reservations.stand_ins():
+                trial.lift(stand_in)
+            without_nominees = framework.filter(pod, settings, filters, state).vetoes
+        vetoes = framework.filter(pod, settings, state=state).vetoes
+        return FilterResult(self.cluster.present, vetoes + without_nominees)
 
     def _choose(self, state: CycleState, member: Member, feasible: Mask, left: int, tightly: bool) -> Ranking:
         """Picks one of the feasible nodes. `left` counts this pod, and those of its gang that follow it."""

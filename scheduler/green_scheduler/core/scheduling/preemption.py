@@ -1,7 +1,7 @@
 """Chooses the node, and the pods to evict from it, as kube-scheduler does."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,6 @@ from green_scheduler.core.model.decisions import EVICTION_SECONDS, Preempt
 from green_scheduler.core.model.events import EvictionFailed
 from green_scheduler.core.model.node import Mask
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.plugins.architecture import on_default_architectures
 from green_scheduler.core.plugins.node_resources import NodeResourcesFit
 
@@ -89,19 +88,15 @@ class Preemption:
             for rule, veto in result.vetoes
             if not isinstance(rule, NodeResourcesFit)
         ]
-        return self._best(pod, settings, safe, objections) or self._best(
-            pod, settings, candidates & ~safe, objections
-        )
+        return self._best(member, safe, objections) or self._best(member, candidates & ~safe, objections)
 
-    def _best(
-        self, pod: Pod, settings: Settings, nodes: Mask, objections: list[tuple[Filter, Mask]]
-    ) -> Eviction | None:
+    def _best(self, member: Member, nodes: Mask, objections: list[tuple[Filter, Mask]]) -> Eviction | None:
         give_up_at = self._effort + _MAX_VAIN_EFFORT
         found: list[Eviction] = []
         within_budgets = False
-        for row in self._most_promising_first(pod, nodes):
+        for row in self._most_promising_first(member.pod, nodes):
             rules = {rule for rule, rejected in objections if rejected[row]}
-            if eviction := self._least_eviction(pod, settings, row, rules):
+            if eviction := self._least_eviction(member, row, rules):
                 found.append(eviction)
                 within_budgets |= not eviction.budgets_broken
             compared_enough = within_budgets and len(found) >= _NODES_COMPARED
@@ -117,49 +112,47 @@ class Preemption:
             left[rows] = False
             yield from rows[np.argsort(self._cluster.name_order()[rows])].tolist()
 
-    def _least_eviction(
-        self, pod: Pod, settings: Settings, row: int, objecting: set[Filter]
-    ) -> Eviction | None:
+    def _least_eviction(self, member: Member, row: int, objecting: set[Filter]) -> Eviction | None:
         """Takes every pod of lower priority off the node, and puts back as many as can stay."""
+        pod, free = member.pod, self._capacity.free
         lower = [each for each in self._cluster.pods[row].values() if _may_evict(pod, each)]
         lower.sort(key=_importance)
         self._effort += len(lower)
         protected = dict.fromkeys(self._framework.cache.disruption_budgets.violating(lower))
-        free = self._capacity.free
         spare = {
             name: int(free(name)[row]) + sum(each.shape.requests.get(name, 0) for each in lower) - amount
             for name, amount in pod.shape.requests.items()
         }
-        if min(spare.values()) < 0:  # The rest of the room is its own gang's.
+        if min(spare.values()) < 0:  # Members of its own gang, which it never evicts, hold the rest.
             return None
         # Resources are checked by plain sums. For any other filter that objects, or that a victim's absence
         # could turn against the pod, the pods must really be moved on trial.
-        rules = objecting.union(each for each in self._framework.filters if each.is_eased_by_neighbours(pod))
+        rules = objecting.union(self._framework.eased_by_neighbours(pod))
         victims = []
         with Trial(self._cluster) as trial:
             for each in lower if rules else ():
                 trial.lift(each)
-            if not self._passes(pod, settings, row, rules):
+            if not self._passes(member, row, rules):
                 return None
             for each in (*protected, *(each for each in lower if each not in protected)):
                 after = {name: amount - each.shape.requests.get(name, 0) for name, amount in spare.items()}
                 has_room = min(after.values()) >= 0
-                if has_room and (not rules or self._can_stay(each, pod, settings, row, rules, trial)):
+                if has_room and (not rules or self._can_stay(each, member, row, rules, trial)):
                     spare = after
                 else:
                     victims.append(each)
         broken = sum(victim in protected for victim in victims)
         return Eviction(row, tuple(sorted(victims, key=_importance)), broken) if victims else None
 
-    def _can_stay(
-        self, neighbour: Pod, pod: Pod, settings: Settings, row: int, rules: Collection[Filter], trial: Trial
-    ) -> bool:
+    def _can_stay(self, neighbour: Pod, member: Member, row: int, rules: set[Filter], trial: Trial) -> bool:
+        """Puts the neighbour back on the node, and leaves it there unless a filter then objects."""
         trial.place(neighbour, row)
-        if not (passes := self._passes(pod, settings, row, rules)):
+        if not (passes := self._passes(member, row, rules)):
             trial.undo()
         return passes
 
-    def _passes(self, pod: Pod, settings: Settings, row: int, rules: Collection[Filter]) -> bool:
+    def _passes(self, member: Member, row: int, rules: set[Filter]) -> bool:
+        pod, _, settings = member
         self._effort += self._cluster.table.size // _NODES_PER_EFFORT if rules else 0
         return not rules or bool(self._framework.filter(pod, settings, rules, self._state).feasible[row])
 

@@ -100,7 +100,7 @@ class DeadlineMode:
         self._resize_seconds = min(_RESIZE_SECONDS, _RESIZE_SHARE * max(self._finish_by - created, 0))
         if deadline.resize_time:
             self._resize_seconds = parse_duration(deadline.resize_time)
-        self._cached: tuple[object, int, Plan] | None = None  # A plan, after its inputs and the replicas.
+        self._cached: tuple[object, int, Plan] | None = None  # The inputs, the replicas, and their plan.
 
     def review(
         self,
