@@ -72,18 +72,21 @@ def main():
     row(f"{len(jobs):,} jobs", options.orders)
     row("NCC", [each.ncc for each in measures])
     row("NCR", [each.ncr for each in measures])
-    row("OEC, kWh", [each.oec for each in measures], 0)
-    row("ORT, 1,000 h", [each.ort / HOUR / 1000 for each in measures])
+    row("OEC, kWh", [each.oec_kwh for each in measures], 0)
+    row("ORT, 1,000 h", [each.ort_seconds / HOUR / 1000 for each in measures])
     for cluster in NODES:
-        row(f"ECC of {cluster}, kWh", [each.ecc[cluster] for each in measures], 0)
+        row(f"ECC of {cluster}, kWh", [each.ecc_kwh[cluster] for each in measures], 0)
     for cluster in NODES:
-        row(f"RTC of {cluster}, 1,000 h", [each.rtc[cluster] / HOUR / 1000 for each in measures])
-    row("makespan, h", [each.makespan / HOUR for each in measures])
-    for size in measures[0].by_cpus:
-        row(f"CPUs {size}: mean completion, h", [each.by_cpus[size].mean / HOUR for each in measures])
-        row("  95th percentile", [each.by_cpus[size].p95 / HOUR for each in measures])
-    row("all: mean completion, h", [each.completion.mean / HOUR for each in measures])
-    row("  95th percentile", [each.completion.p95 / HOUR for each in measures])
+        row(f"RTC of {cluster}, 1,000 h", [each.rtc_seconds[cluster] / HOUR / 1000 for each in measures])
+    row("makespan, h", [each.makespan_seconds / HOUR for each in measures])
+    for size in measures[0].completion_by_cpus:
+        row(
+            f"CPUs {size}: mean completion, h",
+            [each.completion_by_cpus[size].mean_seconds / HOUR for each in measures],
+        )
+        row("  95th percentile", [each.completion_by_cpus[size].p95_seconds / HOUR for each in measures])
+    row("all: mean completion, h", [each.mean_completion_seconds / HOUR for each in measures])
+    row("  95th percentile", [each.p95_completion_seconds / HOUR for each in measures])
 
 
 if __name__ == "__main__":

@@ -146,7 +146,13 @@ def measures(elastic_jobs, zone):
     classes = np.digitize([each.seconds for each in elastic_jobs], list(SIZES.values())) - 1
     by_size = [times[classes == at].mean() for at in range(len(SIZES))]
     return np.array(
-        [grams(elastic_jobs, zone), loads.joules(), power_over_time(loads)[1].max(), times.mean(), *by_size]
+        [
+            grams(elastic_jobs, zone),
+            loads.joules.sum(),
+            power_over_time(loads)[1].max(),
+            times.mean(),
+            *by_size,
+        ]
     )
 
 

@@ -16,7 +16,7 @@ from green_sim.replay.inputs.job_format import as_text
 from green_sim.replay.policies import BASELINE, BUILT_IN
 from green_sim.replay.report import words
 from green_sim.replay.report.study import Study, savings_of
-from green_sim.replay.results import Outcome, measures_of
+from green_sim.replay.results import Outcome, json_fields, measures_of
 from kubectl_green.formatting import printable
 
 _WIDTH = 100
@@ -68,12 +68,13 @@ def _queueing(study: Study) -> Iterator[Sequence[str]]:
     yield "QUEUEING", "MAKESPAN", "COMPLETION", "COMPLETION", "NCC", "NCR", "OEC", "ORT"
     for result in study.comparison.results:
         own = measures_of(result.outcome, study.scenario)
+        times = own.makespan_seconds, own.mean_completion_seconds, own.p95_completion_seconds
         yield (
             printable(result.policy.name),
-            *map(words.duration, (own.makespan, own.completion.mean, own.completion.p95)),
+            *map(words.duration, times),
             *(f"{cost:.1f}" for cost in (own.ncc, own.ncr)),
-            words.energy(own.oec, like=study.baseline.workload_energy_kwh),
-            f"{own.ort / 3600:,.1f} h",
+            words.energy(own.oec_kwh, like=study.baseline.workload_energy_kwh),
+            f"{own.ort_seconds / 3600:,.1f} h",
         )
 
 
@@ -110,7 +111,7 @@ def as_json(study: Study) -> str:
     }
     whole = {
         "results": {
-            each.policy.name: each.figures.as_json() | measures_of(each.outcome, scenario).as_json()
+            each.policy.name: json_fields(each.figures) | json_fields(measures_of(each.outcome, scenario))
             for each in comparison.results
         },
         "simulated": True,

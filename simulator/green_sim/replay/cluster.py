@@ -53,7 +53,6 @@ class SimulatedCluster:
         self.engine = engine
         self.now = now
         self.objects: dict[tuple[str, str], Any] = {}
-        self.unwatched_owners: dict[str, Workload] = {}  # By UID. The engine must ask for these.
         self.reviews: dict[str, decisions.Reviewed] = {}  # The status of each scaler, by its key.
         # Decisions of these types are not carried out until someone passes them to `write`.
         self.withheld: Collection[type] = ()
@@ -171,9 +170,7 @@ class SimulatedCluster:
                 for write in decision.writes:
                     self._bind_claim(write)
             case decisions.FetchOwner(namespace, owner):
-                found = self.unwatched_owners.get(owner.uid) or self.get(
-                    owner.kind, f"{namespace}/{owner.name}"
-                )
+                found = self.get(owner.kind, f"{namespace}/{owner.name}")
                 is_owner = isinstance(found, Workload) and found.metadata.uid == owner.uid
                 self.engine.apply(events.OwnerFetched(owner.uid, found if is_owner else None))
             case decisions.Rescale(target, size):

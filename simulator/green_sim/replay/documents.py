@@ -25,7 +25,7 @@ class Document(NamedTuple):
 
 
 def read_documents(path: Path) -> list[Document]:
-    """A `List`, as `kubectl get -o yaml` prints, gives its items."""
+    """Returns the file's objects. A `List`, as `kubectl get -o yaml` prints, is replaced by its items."""
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST_BYTES + 1)
@@ -37,7 +37,7 @@ def read_documents(path: Path) -> list[Document]:
     try:
         loader = yaml.SafeLoader(data)
         while loader.check_node() and (node := loader.get_node()):
-            # Before anything is built: PyYAML itself copies what a merge key names.
+            # The size is checked before the document is built, since PyYAML copies what a merge key names.
             if (expanded := expanded + _expanded_size(node, {})) > LARGEST_BYTES:
                 raise SetupError(
                     f"{path}, line {node.start_mark.line + 1}: with its aliases written out, the file is "
@@ -68,7 +68,7 @@ def _expanded_size(node: yaml.Node, known: dict[int, float]) -> float:
 
 
 def validated(model: type[M], document: Document) -> M:
-    """As the API server would, it refuses a field that it does not know."""
+    """Parses a document into the model. Like the API server, it refuses a field that it does not know."""
     body = {
         name: value for name, value in document.body.items() if name not in ("apiVersion", "kind", "status")
     }

@@ -8,19 +8,15 @@ from typing import Any
 import numpy as np
 
 from green_api.times import parse_time
-from green_scheduler.core.model.series import Series, Signal
+from green_scheduler.core.model.selectors import ZONE
+from green_scheduler.core.model.series import DAY, HOUR, Series, Signal
 from green_sim.replay.documents import Document
 from green_sim.replay.fleet import read_fleet
 from green_sim.replay.scenario import Job, Scenario
 
-_HOUR, _DAY = 3600.0, 86_400.0
 _MONDAY = parse_time("2025-06-02")
 _DAYS_BEFORE, _DAYS, _DAYS_AFTER = 14, 7, 4
-_ZONE, _RACK, _TYPE = (
-    "topology.kubernetes.io/zone",
-    "green-scheduler.io/rack",
-    "node.kubernetes.io/instance-type",
-)
+_RACK, _TYPE = "green-scheduler.io/rack", "node.kubernetes.io/instance-type"
 
 # The mean in g/kWh, the daily swing, and the cleanest hour.
 _GRIDS = {"sunny": (270, 150, 12.5), "windy": (320, 70, 3.0)}
@@ -41,7 +37,7 @@ def scenario(max_delay: float | None) -> Scenario:
     grids = {zone: _grid(random, *shape) for zone, shape in _GRIDS.items()}
     jobs = sorted(_jobs(random), key=lambda job: job.submit)
     fleet = read_fleet((Document("the example", 0, body) for body in _fleet()), list(grids))
-    return Scenario(grids, jobs, fleet, _DAY if max_delay is None else max_delay, source="the example")
+    return Scenario(grids, jobs, fleet, DAY if max_delay is None else max_delay, source="the example")
 
 
 def _grid(random: Random, mean: float, swing: float, cleanest_hour: float) -> Signal:
@@ -50,7 +46,7 @@ def _grid(random: Random, mean: float, swing: float, cleanest_hour: float) -> Si
     for hour in hours[:-1]:
         weather = 0.96 * weather + random.uniform(-18, 18)
         values.append(round(mean + weather - swing * math.cos((hour + 0.5 - cleanest_hour) * math.tau / 24)))
-    return Signal(Series(_MONDAY + hours * _HOUR, np.array(values, float).clip(20)))
+    return Signal(Series(_MONDAY + hours * HOUR, np.array(values, float).clip(20)))
 
 
 def _jobs(random: Random) -> Iterator[Job]:
@@ -58,8 +54,8 @@ def _jobs(random: Random) -> Iterator[Job]:
         for number in range(daily * _DAYS):
             yield Job(
                 f"{kind}-{number}",
-                submit=_MONDAY + number // daily * _DAY + round(random.uniform(*arrival) * _HOUR),
-                duration=round(random.uniform(*hours) * _HOUR),
+                submit=_MONDAY + number // daily * DAY + round(random.uniform(*arrival) * HOUR),
+                duration=round(random.uniform(*hours) * HOUR),
                 cpus=random.choice(cpus),
                 max_delay=None if can_wait else 0,
             )
@@ -67,7 +63,7 @@ def _jobs(random: Random) -> Iterator[Job]:
 
 def _fleet() -> Iterator[dict[str, Any]]:
     for zone in _GRIDS:
-        yield _selecting("GridZone", _ZONE, zone, pue=1.2)
+        yield _selecting("GridZone", ZONE, zone, pue=1.2)
     for kind, (cpus, idle, peak, speed) in _TYPES.items():
         yield _selecting(
             "PowerProfile", _TYPE, kind, idleWatts=idle, peakWatts=peak, performance={"cpu": speed}
@@ -76,7 +72,7 @@ def _fleet() -> Iterator[dict[str, Any]]:
             name = f"{zone}-{kind}"
             yield {
                 "kind": "Node",
-                "metadata": {"name": name, "labels": {_ZONE: zone, _RACK: name, _TYPE: kind}},
+                "metadata": {"name": name, "labels": {ZONE: zone, _RACK: name, _TYPE: kind}},
                 "status": {"capacity": {"cpu": cpus}},
                 "count": 2,
                 "lowestFrequency": 0.5,

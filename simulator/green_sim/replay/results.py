@@ -3,9 +3,9 @@
 The grams come from the true intensities. The engine is judged here, so it takes no part.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from pydantic.alias_generators import to_camel
@@ -23,9 +23,9 @@ class Grids:
     """Each zone's intensity, integrated. A gap holds the last value, and so does the time after the data."""
 
     def __init__(self, machines: Machines) -> None:
-        self._machines = machines
-        self._names = list(machines.intensities)
-        self._zone_of = np.array([self._names.index(zone) for zone in machines.zones])
+        self._pue = machines.pue
+        names = list(machines.intensities)
+        self._zone_of = np.array([names.index(zone) for zone in machines.zones])
         self._integrals = [_integral(series) for series in machines.intensities.values()]
 
     def grams_per_joule(self, nodes: Ints, starts: Floats, ends: Floats) -> Floats:
@@ -34,7 +34,7 @@ class Grids:
         for zone, (knots, areas) in enumerate(self._integrals):
             here = self._zone_of[nodes] == zone
             means[here] = np.interp(ends[here], knots, areas) - np.interp(starts[here], knots, areas)
-        rates: Floats = means / (ends - starts) * self._machines.pue[nodes] / JOULES_PER_KWH
+        rates: Floats = means / (ends - starts) * self._pue[nodes] / JOULES_PER_KWH
         return rates
 
 
@@ -48,14 +48,27 @@ def _integral(series: Series) -> tuple[Floats, Floats]:
 
 
 @dataclass(frozen=True)
-class Placed:
-    """Columns with one entry for each pod, in the order of the jobs."""
+class Loads:
+    """Columns with one entry for each span of time in which a node draws some watts. Spans may overlap."""
 
-    jobs: Ints
     nodes: Ints
     starts: Floats
     ends: Floats
-    watts: Floats  # What the pod adds to its node.
+    watts: Floats
+
+    @property
+    def joules(self) -> Floats:
+        return self.watts * (self.ends - self.starts)
+
+    def grams_per_joule(self, grids: Grids) -> Floats:
+        return grids.grams_per_joule(self.nodes, self.starts, self.ends)
+
+
+@dataclass(frozen=True)
+class Placed(Loads):
+    """The load that each pod adds to its node, in the order of the jobs."""
+
+    jobs: Ints
     pods: Floats  # How many pods the entry stands for.
 
     @classmethod
@@ -66,29 +79,7 @@ class Placed:
         watts = cpus * machines.watts_per_cpu[nodes] + gpus * machines.watts_per_gpu[nodes]
         starts, ends = np.array(schedule.starts)[jobs], np.array(schedule.ends)[jobs]
         pods = pods if scenario.fleet.is_endless else np.ones(len(jobs))
-        return cls(jobs, nodes, starts, ends, watts * pods, pods)
-
-    @property
-    def joules(self) -> Floats:
-        return self.watts * (self.ends - self.starts)
-
-
-@dataclass(frozen=True)
-class Loads:
-    """Spans in which a node draws some watts. Those of one node add up."""
-
-    nodes: Ints
-    starts: Floats
-    ends: Floats
-    watts: Floats
-
-    def joules(self) -> float:
-        return float(self.watts @ (self.ends - self.starts))
-
-    def grams(self, grids: Grids) -> float:
-        return float(
-            self.watts * (self.ends - self.starts) @ grids.grams_per_joule(self.nodes, self.starts, self.ends)
-        )
+        return cls(nodes, starts, ends, watts * pods, jobs, pods)
 
 
 def idle_loads(placed: Placed, machines: Machines, start: float, end: float) -> Loads:
@@ -108,7 +99,7 @@ def idle_loads(placed: Placed, machines: Machines, start: float, end: float) -> 
     )
 
 
-def power_over_time(*loads: Loads | Placed) -> tuple[Floats, Floats]:
+def power_over_time(*loads: Loads) -> tuple[Floats, Floats]:
     """Returns the moments at which the total power changes, and the watts from each on."""
     times = np.concatenate([part for each in loads for part in (each.starts, each.ends)])
     changes = np.concatenate([part for each in loads for part in (each.watts, -each.watts)])
@@ -146,9 +137,6 @@ class Figures:
     missed_deadlines: int  # Jobs that ended after their deadline, or started after their delay.
     peak_watts: float
 
-    def as_json(self) -> dict[str, float]:
-        return {to_camel(each.name): getattr(self, each.name) for each in fields(self)}
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -164,9 +152,8 @@ def outcome_of(
 ) -> Outcome:
     placed = Placed.of(schedule, scenario, machines)
     starts, ends = np.array(schedule.starts), np.array(schedule.ends)
-    idle = idle_loads(placed, machines, *span)
-    grams = placed.joules * grids.grams_per_joule(placed.nodes, placed.starts, placed.ends)
-    return Outcome(placed, idle, starts, ends, np.bincount(placed.jobs, grams, len(starts)).astype(float))
+    grams = np.bincount(placed.jobs, placed.joules * placed.grams_per_joule(grids)).astype(float)
+    return Outcome(placed, idle_loads(placed, machines, *span), starts, ends, grams)
 
 
 def figures_of(
@@ -181,7 +168,10 @@ def figures_of(
     after_hardware = float(new.joules @ grids.grams_per_joule(old.nodes, old.starts, unshifted_ends))
     after_time = float(new.joules @ grids.grams_per_joule(old.nodes, new.starts, new.ends))
     grams, before = float(own.grams.sum()), float(baseline.grams.sum())
-    idle, idle_before = own.idle.grams(grids), baseline.idle.grams(grids)
+    idle, idle_before = (
+        float(each.joules @ each.grams_per_joule(grids)) for each in (own.idle, baseline.idle)
+    )
+    idle_joules = float(own.idle.watts @ (own.idle.ends - own.idle.starts))
     limits = [
         (job.submit, job.duration, scenario.latest_start(job, policy_delay), job.deadline or np.inf)
         for job in scenario.jobs
@@ -195,7 +185,7 @@ def figures_of(
         workload_carbon_grams=grams,
         total_carbon_grams=grams + idle,
         workload_energy_kwh=float(new.joules.sum()) / JOULES_PER_KWH,
-        energy_kwh=(float(new.joules.sum()) + own.idle.joules()) / JOULES_PER_KWH,
+        energy_kwh=(float(new.joules.sum()) + idle_joules) / JOULES_PER_KWH,
         saved_percent=_percent(before + idle_before - grams - idle, before + idle_before),
         workload_saved_percent=_percent(before - grams, before),
         saved_by_time_grams=after_hardware - after_time,
@@ -215,19 +205,17 @@ def _percent(part: float, whole: float) -> float:
     return float(100 * part / whole) if whole else 0.0
 
 
-class Completion(NamedTuple):
-    """The seconds from submission to the end, over some jobs."""
+@dataclass(frozen=True)
+class Completion:
+    """The time from submission to the end, over some jobs."""
 
     jobs: int
-    mean: float
-    p95: float
+    mean_seconds: float
+    p95_seconds: float
 
     @classmethod
     def of(cls, seconds: Floats) -> "Completion":
         return cls(len(seconds), float(seconds.mean()), float(np.percentile(seconds, 95)))
-
-    def as_json(self) -> dict[str, float]:
-        return {"jobs": self.jobs, "meanSeconds": self.mean, "p95Seconds": self.p95}
 
 
 @dataclass(frozen=True)
@@ -237,37 +225,22 @@ class Measures:
     That study's task is a pod here, and its cluster is a topology zone.
     """
 
-    makespan: float
-    completion: Completion
-    by_cpus: dict[str, Completion]
-    by_duration: dict[str, Completion]
+    makespan_seconds: float
+    mean_completion_seconds: float
+    p95_completion_seconds: float
+    completion_by_cpus: dict[str, Completion]
+    completion_by_duration: dict[str, Completion]
     ncc: float  # The network cost between clusters: 0.1 for each job that spans several.
     ncr: float  # Likewise for each job that spans racks within a cluster.
-    ecc: dict[str, float]  # The energy that pods used in each cluster, in kWh. `oec` is the sum.
-    rtc: dict[str, float]  # The seconds that pods ran in each cluster. `ort` is the sum.
+    oec_kwh: float  # The energy that all pods used.
+    ort_seconds: float  # The time that all pods ran.
+    ecc_kwh: dict[str, float]  # The same two, by cluster.
+    rtc_seconds: dict[str, float]
 
-    @property
-    def oec(self) -> float:
-        return sum(self.ecc.values())
 
-    @property
-    def ort(self) -> float:
-        return sum(self.rtc.values())
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "makespanSeconds": self.makespan,
-            "meanCompletionSeconds": self.completion.mean,
-            "p95CompletionSeconds": self.completion.p95,
-            "completionByCpus": {name: each.as_json() for name, each in self.by_cpus.items()},
-            "completionByDuration": {name: each.as_json() for name, each in self.by_duration.items()},
-            "ncc": self.ncc,
-            "ncr": self.ncr,
-            "oecKwh": self.oec,
-            "ortSeconds": self.ort,
-            "eccKwh": self.ecc,
-            "rtcSeconds": self.rtc,
-        }
+def json_fields(results: Figures | Measures) -> dict[str, Any]:
+    """Returns the fields under the names that `simulate --json` gives them."""
+    return asdict(results, dict_factory=lambda fields: {to_camel(name): value for name, value in fields})
 
 
 def measures_of(outcome: Outcome, scenario: Scenario) -> Measures:
@@ -285,15 +258,21 @@ def measures_of(outcome: Outcome, scenario: Scenario) -> Measures:
         return dict(zip(names.tolist(), np.bincount(clusters, amounts, len(names)).tolist(), strict=True))
 
     spans_racks = _spanning(placed.jobs * len(names) + clusters, rack_of[placed.nodes])
+    kwh = by_cluster(placed.joules / JOULES_PER_KWH)
+    run_seconds = by_cluster((placed.ends - placed.starts) * placed.pods)
+    overall = Completion.of(seconds)
     return Measures(
-        makespan=float(outcome.ends.max() - submits.min()),
-        completion=Completion.of(seconds),
-        by_cpus=_by_class(seconds, cpus, _CPU_CLASSES),
-        by_duration=_by_class(seconds, durations, _DURATION_CLASSES),
+        makespan_seconds=float(outcome.ends.max() - submits.min()),
+        mean_completion_seconds=overall.mean_seconds,
+        p95_completion_seconds=overall.p95_seconds,
+        completion_by_cpus=_by_class(seconds, cpus, _CPU_CLASSES),
+        completion_by_duration=_by_class(seconds, durations, _DURATION_CLASSES),
         ncc=_cost(_spanning(placed.jobs, clusters)),
         ncr=_cost(np.unique(spans_racks // len(names))),
-        ecc=by_cluster(placed.joules / JOULES_PER_KWH),
-        rtc=by_cluster((placed.ends - placed.starts) * placed.pods),
+        oec_kwh=sum(kwh.values()),
+        ort_seconds=sum(run_seconds.values()),
+        ecc_kwh=kwh,
+        rtc_seconds=run_seconds,
     )
 
 

@@ -67,9 +67,8 @@ class ScaledSchedule:
                 rows.append((row, old.starts[row], old.ends[row], 1, 1))
         numbers, starts, ends, power, size = np.array(rows).T
         self._origins = at = numbers.astype(np.intp)  # The baseline's row for each of the new ones.
-        self._placed = Placed(
-            old.jobs[at], old.nodes[at], starts, ends, old.watts[at] * power, old.pods[at] * size
-        )
+        watts, pods = old.watts[at] * power, old.pods[at] * size
+        self._placed = Placed(old.nodes[at], starts, ends, watts, old.jobs[at], pods)
         self.end = float(ends.max())
 
     # Setting up the jobs.
@@ -148,9 +147,8 @@ class ScaledSchedule:
 
     def _finish_by(self, job: Job) -> float:
         limits = [self._scenario.latest_start(job) + job.duration, job.deadline or math.inf]
-        if (deadline := self._scaler.spec.deadline) and (
-            stated := parse_time(deadline.finish_by)
-        ) > job.submit:
+        deadline = self._scaler.spec.deadline
+        if deadline and (stated := parse_time(deadline.finish_by)) > job.submit:
             limits.append(stated)
         return min(limits)
 
@@ -159,7 +157,7 @@ class ScaledSchedule:
     def outcome(self, grids: Grids, span: tuple[float, float]) -> Outcome:
         placed = self._placed
         firsts = np.flatnonzero(np.diff(placed.jobs, prepend=-1))
-        grams = placed.joules * grids.grams_per_joule(placed.nodes, placed.starts, placed.ends)
+        grams = placed.joules * placed.grams_per_joule(grids)
         starts, ends = np.minimum.reduceat(placed.starts, firsts), np.maximum.reduceat(placed.ends, firsts)
         idle = idle_loads(placed, self._machines, *span)
         return Outcome(placed, idle, starts, ends, np.add.reduceat(grams, firsts))
@@ -169,24 +167,23 @@ class ScaledSchedule:
         scenario, new, old, rows = self._scenario, self._placed, baseline.placed, self._origins
         matched = Placed(**{name: column[rows] for name, column in vars(old).items()})
         figures = figures_of(own, replace(baseline, placed=matched), scenario, grids)
-        after_hardware = float(new.joules @ grids.grams_per_joule(old.nodes, old.starts, old.ends)[rows])
+        after_hardware = float(new.joules @ old.grams_per_joule(grids)[rows])
         ends = own.ends - SLACK_SECONDS
-        is_late = [
-            ends[number] > self._finish_by(job)
-            if number in self._jobs
-            else ends[number] > (job.deadline or np.inf)
-            or own.starts[number] - SLACK_SECONDS > scenario.latest_start(job)
-            for number, job in enumerate(scenario.jobs)
-        ]
+
+        def is_late(number: int, job: Job) -> bool:
+            if number in self._jobs:
+                return bool(ends[number] > self._finish_by(job))
+            started_late = own.starts[number] - SLACK_SECONDS > scenario.latest_start(job)
+            return bool(started_late or ends[number] > (job.deadline or np.inf))
+
+        is_shifted = (ends > baseline.ends)[old.jobs]
         return replace(
             figures,
             saved_by_hardware_grams=float(baseline.grams.sum()) - after_hardware,
             saved_by_time_grams=after_hardware - figures.workload_carbon_grams,
             saved_by_place_grams=0.0,
-            shifted_percent=float(
-                100 * old.joules @ (ends > baseline.ends)[old.jobs] / (old.joules.sum() or 1)
-            ),
-            missed_deadlines=int(sum(is_late)),
+            shifted_percent=float(100 * old.joules @ is_shifted / (old.joules.sum() or 1)),
+            missed_deadlines=sum(is_late(number, job) for number, job in enumerate(scenario.jobs)),
         )
 
     def notes(self) -> list[str]:

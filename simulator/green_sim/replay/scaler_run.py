@@ -171,9 +171,8 @@ class ScalerRun(ReplayCluster):
                 )
             spec = self.get(JOB, key).spec
             job.resize(0 if spec.suspend else spec.parallelism, self.now)
-            alarm = min(
-                alarm, job.end, self.now + job.seconds / _REPORTS if review.reason == "Learning" else math.inf
-            )
+            next_report = self.now + job.seconds / _REPORTS if review.reason == "Learning" else math.inf
+            alarm = min(alarm, job.end, next_report)
         if alarm != self._alarms.get(namespace):
             self._alarms[namespace] = alarm
             self.call_at(alarm, lambda: self._report(namespace, alarm))

@@ -39,8 +39,8 @@ def test_a_claim_is_provisioned_on_the_node_that_was_chosen():
 def test_an_owner_that_no_watch_shows_is_fetched(exists, hour):
     day = withholding_nothing(Day())
     owner = workload("Widget", "w", {"max-delay": "8h"}, api_version="example.com/v1")
-    if exists:
-        day.unwatched_owners[owner["metadata"]["uid"]] = msgspec.convert(owner, Workload)
+    if exists:  # Unlike `put`, this does not tell the engine.
+        day.objects["Widget", "default/w"] = msgspec.convert(owner, Workload)
     assert day.start_of(task("p", None, owner=owner)) == hour
 
 

@@ -15,7 +15,7 @@ from green_sim.replay.compare import compare
 from green_sim.replay.documents import read_documents
 from green_sim.replay.fleet import endless, read_fleet
 from green_sim.replay.policies import named
-from green_sim.replay.results import measures_of
+from green_sim.replay.results import json_fields, measures_of
 from green_sim.replay.scenario import Foresight, Job, Scenario
 
 HOUR, MIDNIGHT = 3600, 1_900_022_400
@@ -257,7 +257,7 @@ def test_the_measures_of_a_queue_order(fleet):
     scenario = Scenario({"z": grid(DIP)}, jobs, nodes)
     found = results(scenario, "fcfs", "backfill")
     assert (hours(found["fcfs"]), hours(found["backfill"])) == ([0, 1, 3], [0, 1, 0.2])
-    own = measures_of(found["fcfs"].outcome, scenario).as_json()
+    own = json_fields(measures_of(found["fcfs"].outcome, scenario))
     assert (own["ncc"], own["ncr"], own["makespanSeconds"]) == (0.1, 0.2, 3.5 * HOUR)
     assert own["rtcSeconds"] == {"a": (4 + 8 + 0.5) * HOUR, "b": 4 * HOUR}
     assert own["eccKwh"] == pytest.approx({"a": 1.25, "b": 0.4})

@@ -14,7 +14,7 @@ from green_sim.replay.policies import BASELINE, BUILT_IN, Policy
 from green_sim.replay.report import words
 from green_sim.replay.report.rendering import Chart, Series, line_chart, render
 from green_sim.replay.report.study import OURS, Study, savings_of
-from green_sim.replay.results import JOULES_PER_KWH, Grids, Loads, Placed, power_over_time
+from green_sim.replay.results import JOULES_PER_KWH, Grids, Placed, power_over_time
 
 _HOUR, _DAY = 3600, 86_400
 _DELAY_LIMIT_HOURS = (0, 6, 12, 24, 48)
@@ -167,7 +167,7 @@ def _zone_hours(study: Study, edges: Floats) -> Iterator[tuple[str, _ZoneHours]]
 
 
 def _hourly_watts(placed: Placed, is_counted: Mask, edges: Floats) -> Floats:
-    times, watts = power_over_time(Loads(placed.nodes, placed.starts, placed.ends, placed.watts * is_counted))
+    times, watts = power_over_time(replace(placed, watts=placed.watts * is_counted))
     joules = np.append(0, np.cumsum(watts[:-1] * np.diff(times)))
     means: Floats = np.diff(np.interp(edges, times, joules)) / _HOUR
     return means
