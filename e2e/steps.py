@@ -1,5 +1,7 @@
 """Steps that many tests take, on a `Cluster`."""
 
+import ssl
+
 from green_api import cpusets, names
 from green_api.kube import kinds
 from green_sim.sandbox import manifests
@@ -107,3 +109,10 @@ def kueue_gang(name, size, cpus=1):
     labels = {"kueue.x-k8s.io/pod-group-name": name}
     annotations = {"kueue.x-k8s.io/pod-group-total-count": str(size)}
     return [manifests.pod(f"{name}-{number}", cpus, annotations, labels) for number in range(size)]
+
+
+def etcd_tls(plane):
+    """Returns the TLS context that a client of `plane.etcd_url` needs."""
+    context = ssl.create_default_context(cafile=plane.etcd_authority.certificate)
+    context.load_cert_chain(*plane.etcd_pair)
+    return context

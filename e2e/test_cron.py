@@ -15,7 +15,8 @@ from green_api.kube import kinds
 from green_api.kube.client import ApiError
 from green_api.times import format_time, parse_time
 from green_scheduler.core.model.cron import Cron
-from green_sim.sandbox.manifests import cron_job, pod
+from green_sim.sandbox.manifests import pod
+from tests.manifests import cron_job
 
 HOUR, DAY = 3600, 86400
 SCHEDULED = "batch.kubernetes.io/cronjob-scheduled-timestamp"

@@ -30,7 +30,8 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.times import parse_time
 from green_sim.sandbox.cluster import condition
-from green_sim.sandbox.manifests import carbon_policy, job, manifest, node, pod
+from green_sim.sandbox.manifests import job, manifest, node, pod
+from tests.manifests import carbon_policy
 
 WORKFLOWS = kinds.Kind("example.com/v1", "workflows")
 

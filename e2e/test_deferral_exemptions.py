@@ -17,7 +17,8 @@ from e2e.steps import node_of, place, until_bound
 from green_api import names
 from green_api.kube import kinds
 from green_api.times import format_time
-from green_sim.sandbox.manifests import carbon_policy, cron_job, job, manifest, pod
+from green_sim.sandbox.manifests import job, manifest, pod
+from tests.manifests import carbon_policy, cron_job
 
 
 def patient_job(name, annotations=(), labels=()):

@@ -25,8 +25,9 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.times import format_time, parse_time
 from green_sim.sandbox.cluster import condition
-from green_sim.sandbox.manifests import RUN_FOR, cron_job, job, pod
+from green_sim.sandbox.manifests import RUN_FOR, job, pod
 from green_sim.sandbox.processes import until
+from tests.manifests import cron_job
 
 POLICIES = ("Allow", "Forbid", "Replace")
 KATHMANDU = "Asia/Kathmandu"  # 5:45 ahead of UTC

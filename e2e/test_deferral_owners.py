@@ -21,7 +21,8 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.times import parse_time
 from green_sim.sandbox.cluster import kind_of
-from green_sim.sandbox.manifests import cron_job, job, manifest, pod, template
+from green_sim.sandbox.manifests import job, manifest, pod, template
+from tests.manifests import cron_job
 from tests.shared_data import shared_data
 
 pytestmark = pytest.mark.slow

@@ -23,8 +23,9 @@ from green_api.kube import kinds
 from green_api.times import format_time
 from green_sim.hardware.files import Tree
 from green_sim.sandbox.cluster import sandbox
-from green_sim.sandbox.manifests import RUN_FOR, carbon_policy, node, pod
+from green_sim.sandbox.manifests import RUN_FOR, node, pod
 from green_sim.sandbox.processes import until
+from tests.manifests import carbon_policy
 
 pytestmark = pytest.mark.slow
 

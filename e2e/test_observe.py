@@ -5,7 +5,8 @@ from e2e.steps import place, until_event
 from green_api import names
 from green_api.kube import kinds
 from green_api.times import parse_time
-from green_sim.sandbox.manifests import carbon_policy, job, pod
+from green_sim.sandbox.manifests import job, pod
+from tests.manifests import carbon_policy
 
 SHORT = {names.RUNTIME: "5s"}
 

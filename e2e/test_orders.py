@@ -5,7 +5,8 @@ import pytest
 from e2e.steps import add_bare_nodes, delete_pod, node_of, place, until_all_bound, until_bound, until_refused
 from green_api import names
 from green_api.kube import kinds
-from green_sim.sandbox.manifests import carbon_policy, manifest, node, pod
+from green_sim.sandbox.manifests import manifest, node, pod
+from tests.manifests import carbon_policy
 
 
 @pytest.fixture

@@ -14,7 +14,8 @@ from green_api import cpusets, names
 from green_api.kube import kinds
 from green_api.kube.client import ApiError
 from green_sim.sandbox.cluster import condition
-from green_sim.sandbox.manifests import carbon_policy, manifest, pod
+from green_sim.sandbox.manifests import manifest, pod
+from tests.manifests import carbon_policy
 
 PAUSE = f"{names.NAMESPACE}/green-pause"
 CLUSTER_POLICY = f"{names.NAMESPACE}/default"

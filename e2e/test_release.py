@@ -33,7 +33,8 @@ from green_api.kube import kinds
 from green_api.times import format_time
 from green_sim.hardware.makes import CLOUD_VM
 from green_sim.sandbox.cluster import condition
-from green_sim.sandbox.manifests import carbon_policy, job, manifest, node, pod
+from green_sim.sandbox.manifests import job, manifest, node, pod
+from tests.manifests import carbon_policy
 
 THEIRS = {"schedulerName": "default-scheduler", "schedulingGates": [GATE]}
 OTHER_GATE = {"name": "example.com/approval"}

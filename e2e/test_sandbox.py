@@ -7,6 +7,7 @@ import aiohttp
 import psutil
 import pytest
 
+from e2e.steps import etcd_tls
 from green_sim.sandbox.processes import LOOPBACK
 
 
@@ -47,7 +48,7 @@ async def test_both_ports_of_etcd_are_closed(plane, caller):
 
 async def test_etcd_answers_the_holder_of_its_key(plane):
     async with aiohttp.ClientSession(plane.etcd_url) as etcd:
-        answer = await etcd.post("/v3/kv/range", json={"key": "Lw=="}, ssl=plane.etcd_tls())
+        answer = await etcd.post("/v3/kv/range", json={"key": "Lw=="}, ssl=etcd_tls(plane))
         assert "header" in await answer.json()
 
 

@@ -30,7 +30,8 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.times import format_time, parse_time
 from green_sim.sandbox.cluster import condition
-from green_sim.sandbox.manifests import RUN_FOR, carbon_policy, node
+from green_sim.sandbox.manifests import RUN_FOR, node
+from tests.manifests import carbon_policy
 
 LINEAR = [{"replicas": 1, "throughput": 1, "watts": 100}, {"replicas": 4, "throughput": 4, "watts": 400}]
 

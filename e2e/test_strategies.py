@@ -3,7 +3,8 @@
 import pytest
 
 from e2e.steps import add_bare_nodes, node_of, place
-from green_sim.sandbox.manifests import carbon_policy, node, pod
+from green_sim.sandbox.manifests import node, pod
+from tests.manifests import carbon_policy
 
 
 @pytest.mark.parametrize(

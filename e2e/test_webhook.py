@@ -27,8 +27,9 @@ from green_api.kube import kinds
 from green_api.kube.client import JSON_PATCH
 from green_scheduler.operator.webhook.certificate import Certificate
 from green_sim.sandbox.control_plane import start_kube_scheduler, start_scheduler
-from green_sim.sandbox.manifests import carbon_policy, cron_job, job, manifest, pod, template
+from green_sim.sandbox.manifests import job, manifest, pod, template
 from green_sim.sandbox.processes import LOOPBACK, free_port
+from tests.manifests import carbon_policy, cron_job
 
 SECRET = f"{names.NAMESPACE}/green-scheduler-webhook"
 SERVICE = {"name": "green-scheduler", "namespace": names.NAMESPACE}

@@ -7,18 +7,14 @@ from collections import Counter
 from green_api.kube import kinds
 from green_api.kube.watch import Watch
 from green_api.objects.meta import Metadata, Part
-from green_sim.sandbox.nodes import Container
+from green_api.objects.pod import PodSpec
+from green_sim.sandbox.nodes import busy_cpus
 from green_sim.sandbox.processes import until
-
-
-class _Spec(Part):
-    containers: tuple[Container, ...]
-    node_name: str = ""
 
 
 class _Pod(Part):
     metadata: Metadata
-    spec: _Spec
+    spec: PodSpec
 
 
 class Witness:
@@ -31,7 +27,7 @@ class Witness:
         if node := pod.spec.node_name:
             self._placed[pod.metadata.key] = pod
             neighbours = (each for each in self._placed.values() if each.spec.node_name == node)
-            cpus = sum(container.cpus for each in neighbours for container in each.spec.containers)
+            cpus = sum(busy_cpus(each.spec) for each in neighbours)
             self.peak_cpus[node] = max(self.peak_cpus[node], cpus)
             self.history.append(self.holding_room)
 

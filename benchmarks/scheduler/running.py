@@ -9,6 +9,7 @@ import uuid
 import aiohttp
 
 from benchmarks.scheduler import fleet
+from e2e.steps import etcd_tls
 from green_api.kube import kinds
 
 REPLICAS = 100
@@ -24,7 +25,7 @@ def uid(number):
 
 async def seed(plane, count, node_count):
     """A fifth have a label of their own, and a tenth anti-affinity. Leaves the API server stopped."""
-    connector = aiohttp.TCPConnector(ssl=plane.etcd_tls())
+    connector = aiohttp.TCPConnector(ssl=etcd_tls(plane))
     async with aiohttp.ClientSession(plane.etcd_url, connector=connector, raise_for_status=True) as etcd:
         term = {"topologyKey": fleet.HOST, "labelSelector": {"matchLabels": {"app": _APP}}}
         named = await _stored(plane, etcd, {"statefulset.kubernetes.io/pod-name": f"{_APP}-{_REPLICA}"})

@@ -11,7 +11,8 @@ from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox.cluster import Cluster
 from green_sim.sandbox.control_plane import start_scheduler
-from green_sim.sandbox.manifests import carbon_policy, job, pod
+from green_sim.sandbox.manifests import job, pod
+from tests.manifests import carbon_policy
 
 BRIEF = {names.RUNTIME: "5s"}
 BLUE = {"scheduler-name": "blue", "namespace": "blue-system"}

@@ -9,8 +9,9 @@ from e2e.install.helm import HelmError, helm, render
 from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox.control_plane import KubectlError, control_plane
-from green_sim.sandbox.manifests import carbon_policy, fixed, grid_series, grid_zone, manifest
+from green_sim.sandbox.manifests import fixed, grid_series, grid_zone, manifest
 from green_sim.sandbox.processes import until
+from tests.manifests import carbon_policy
 from tools.helm import CHART
 
 OURS = "app.kubernetes.io/part-of=green-scheduler"

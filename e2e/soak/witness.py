@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import aiohttp
 
 from e2e.soak.churn import ORDER
+from e2e.steps import etcd_tls
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Witness:
         url = f"{plane.etcd_url}/v3/watch"
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), read_bufsize=2**24) as session,
-            session.post(url, json=body, ssl=plane.etcd_tls(), raise_for_status=True) as response,
+            session.post(url, json=body, ssl=etcd_tls(plane), raise_for_status=True) as response,
         ):
             async for line in response.content:
                 for event in json.loads(line)["result"].get("events", ()):

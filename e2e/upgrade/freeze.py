@@ -24,6 +24,7 @@ from green_sim.sandbox import manifests
 from green_sim.sandbox.cluster import Cluster, sandbox
 from green_sim.sandbox.control_plane import executable
 from green_sim.sandbox.manifests import RUN_FOR, job, manifest, pod
+from tests.manifests import carbon_policy
 
 TENANT = "shop"
 CLEAN_HOURS = 3  # from now until the grid is clean
@@ -45,14 +46,12 @@ async def add_fleet(cluster, now):
     """The zone's source then forgets its past, so that only the stored history has it."""
     await cluster.create(grid(now, first_hour=-72))
     source = {"configMap": {"namespace": TENANT, "name": "grid"}}
-    limits = manifests.carbon_policy("default", limits={"maxDelay": "12h"})
+    limits = carbon_policy("default", limits={"maxDelay": "12h"})
     limits["metadata"]["namespace"] = names.NAMESPACE
     await cluster.configure(
         manifests.grid_zone("north", source, nodeSelector={}, pue=1.2, marketGramsPerKwh=50),
         manifests.power_profile("gpu", 200, 600, gpuIdleWatts=40, gpuPeakWatts=300, embodiedKg=3000),
-        manifests.carbon_policy(
-            "batch", podSelector={"matchLabels": {"tier": "batch"}}, deferral={"maxDelay": "6h"}
-        ),
+        carbon_policy("batch", podSelector={"matchLabels": {"tier": "batch"}}, deferral={"maxDelay": "6h"}),
         limits,
     )
     await cluster.until_object(kinds.CONFIG_MAPS, f"{names.NAMESPACE}/green-history-north", "to exist", bool)

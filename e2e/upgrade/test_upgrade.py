@@ -21,7 +21,7 @@ import yaml
 from e2e.deferral_steps import GATE, HOUR, planned_start
 from e2e.install.helm import RELEASE, helm, render
 from e2e.scaling_steps import delete_scaler, marks_on, until_spec
-from e2e.steps import create_namespace, delete_pod, name_of, node_of
+from e2e.steps import create_namespace, delete_pod, etcd_tls, name_of, node_of
 from e2e.upgrade.freeze import CLEAN_HOURS, TENANT, curve_of, grid, report_of
 from green_api import names
 from green_api.kube import kinds
@@ -89,7 +89,7 @@ async def restore(plane):
         }
 
     async with aiohttp.ClientSession(plane.etcd_url, raise_for_status=True) as etcd:
-        await etcd.post("/v3/kv/txn", json={"success": list(map(put, OBJECTS))}, ssl=plane.etcd_tls())
+        await etcd.post("/v3/kv/txn", json={"success": list(map(put, OBJECTS))}, ssl=etcd_tls(plane))
 
 
 @pytest.fixture(scope="module")

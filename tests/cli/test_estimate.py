@@ -23,6 +23,7 @@ from green_sim.replay.inputs.workloads import read_grid
 from green_sim.sandbox import manifests
 from kubectl_green.estimate.command import Format, Query
 from kubectl_green.estimate.run import run
+from tests.manifests import cron_job as plain_cron_job
 from tests.scheduler.grid.provider import HOUR, running_provider
 
 MONDAY = parse_time("2023-01-02")
@@ -47,7 +48,7 @@ def node(name="n1", region="north", architecture="amd64", **spec):
 
 
 def cron_job(name, schedule="0 0 * * *", annotations=AN_HOUR, cpus=2, labels=(), job=(), **spec):
-    made = manifests.cron_job(manifests.pod(name, cpus, annotations, labels), schedule, **spec)
+    made = plain_cron_job(manifests.pod(name, cpus, annotations, labels), schedule, **spec)
     made["spec"]["jobTemplate"]["spec"].update(job)
     return made
 

@@ -37,13 +37,10 @@ class Tree:
             path = self.root / name
             if old is None:
                 path.parent.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
-            try:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb", buffering=0) as file:
                 # Padded until the truncation, or the old value's tail would show after a shorter one.
-                os.write(descriptor, content.ljust(len(old or b""), b"\n"))
-                os.ftruncate(descriptor, len(content))
-            finally:
-                os.close(descriptor)
+                file.write(content.ljust(len(old or b""), b"\n"))
+                file.truncate(len(content))
             self._written[name] = content
 
 

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from green_api.kube import kinds
 from green_api.kube.client import ApiError
@@ -42,7 +42,7 @@ _CLUSTER_SCOPED = {
 }
 
 
-class Cluster:
+class Cluster(contextlib.AsyncExitStack):
     """Creates and reads objects as plain JSON, in one namespace. Its simulated nodes stop when it exits."""
 
     def __init__(
@@ -52,18 +52,12 @@ class Cluster:
         namespace: str = "default",
         progress: Progress = contextlib.nullcontext,
     ) -> None:
+        super().__init__()
         self.plane = plane
         self.scheduler = scheduler
         self.namespace = namespace
         self.nodes: dict[str, SimulatedNode] = {}
         self._progress = progress
-        self._running = contextlib.AsyncExitStack()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._running.aclose()
 
     async def add_node(
         self, name: str, make: Make, labels: Mapping[str, str] = {}, **conditions: Any
@@ -74,7 +68,7 @@ class Cluster:
         """
         folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.plane.folder))
         node = simulated_node(self.plane, name, Machine(make, folder, **conditions), labels)
-        self.nodes[name] = await self._running.enter_async_context(node)
+        self.nodes[name] = await self.enter_async_context(node)
 
     async def create(self, *manifests: Manifest) -> list[Manifest]:
         """Creates the objects concurrently, and returns them as the API server stored them."""

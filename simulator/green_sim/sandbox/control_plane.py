@@ -97,12 +97,6 @@ class ControlPlane:
         self.kubeconfig = self.certificate_kubeconfig("admin", "system:masters")
         self.processes: list[Process] = []
 
-    def etcd_tls(self) -> ssl.SSLContext:
-        """Returns the TLS context that a client of `etcd_url` needs."""
-        context = ssl.create_default_context(cafile=self.etcd_authority.certificate)
-        context.load_cert_chain(*self.etcd_pair)
-        return context
-
     def spawn(self, name: str, command: Sequence[object], env: Mapping[str, str] = {}) -> Process:
         """Starts a process, which is killed with the control plane if it still runs then."""
         log_file = self.folder / f"{name}.log"

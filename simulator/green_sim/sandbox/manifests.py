@@ -1,4 +1,4 @@
-"""Short ways to write the objects that the demo and the tests submit."""
+"""Short ways to write the objects that the demo, or a user of the sandbox, submits."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -72,16 +72,6 @@ def job(model: Manifest, pods: int = 1, annotations: Mapping[str, str] = {}) -> 
     return manifest(
         "batch/v1", "Job", model["metadata"]["name"], {"annotations": dict(annotations)}, spec=spec
     )
-
-
-def cron_job(model: Manifest, schedule: str, **spec: object) -> Manifest:
-    """A CronJob that is named after the model pod, and runs one copy of it each time."""
-    fields = {"schedule": schedule, "jobTemplate": {"spec": {"template": template(model)}}, **spec}
-    return manifest("batch/v1", "CronJob", model["metadata"]["name"], spec=fields)
-
-
-def carbon_policy(name: str, **spec: object) -> Manifest:
-    return manifest(names.API_VERSION, "CarbonPolicy", name, spec=spec)
 
 
 def grid_zone(region: str, source: Mapping[str, object], **spec: object) -> Manifest:

@@ -11,17 +11,18 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
 from green_api import names, quantities, times
 from green_api.errors import SetupError
 from green_api.kube import kinds
-from green_api.kube.backoff import Backoff
+from green_api.kube.backoff import retry
 from green_api.kube.client import STRATEGIC_PATCH, ApiError, Client
 from green_api.kube.watch import Watch
 from green_api.objects.meta import Metadata, Part
+from green_api.objects.pod import PodSpec
 from green_api.readings import Reading
 from green_sim.hardware.machine import Machine
 from green_sim.sandbox import manifests
@@ -33,37 +34,17 @@ _TICK_SECONDS = 0.1
 log = logging.getLogger(__name__)
 
 
-class Container(Part):
-    name: str
-    image: str
-    resources: dict[str, Any]
-
-    @property
-    def cpus(self) -> float:
-        given = self.resources.get("requests", {}) | self.resources.get("limits", {})
-        return quantities.nanos(given.get("cpu", "0")) / quantities.NANO
-
-
-class Spec(Part):
-    containers: tuple[Container, ...]
-
-
 class Status(Part):
     phase: str
     qos_class: str
 
 
 class Pod(Part):
-    """The few fields of a pod that the stand-in kubelet reads."""
+    """A pod, with the two fields of its status that the stand-in kubelet reads."""
 
     metadata: Metadata
-    spec: Spec
+    spec: PodSpec
     status: Status
-
-    @property
-    def busy_cpus(self) -> float:
-        """Each container uses all of its limit, or else of its request."""
-        return sum(container.cpus for container in self.spec.containers)
 
     @property
     def run_seconds(self) -> float | None:
@@ -75,6 +56,12 @@ class Pod(Part):
         except ValueError as error:
             log.warning("ignoring %s on %s: %s", RUN_FOR, self.metadata.key, error)
             return None
+
+
+def busy_cpus(spec: PodSpec) -> float:
+    """Returns the load of a simulated pod. Each container uses all of its limit, or else of its request."""
+    amounts = (container.resources.requests | container.resources.limits for container in spec.containers)
+    return sum(quantities.nanos(each.get("cpu", "0")) / quantities.NANO for each in amounts)
 
 
 def _status(pod: Pod, phase: Literal["Running", "Succeeded"], since: float) -> dict[str, object]:
@@ -123,23 +110,19 @@ class Kubelet:
         self._stop(self._pods.pop(key))
 
     async def _sync_with_retries(self, key: str) -> None:
-        backoff = Backoff()
-        while pod := self._pods.get(key):
-            try:
-                await self._sync(pod)
-                return
-            except ApiError as error:
-                if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-                    return  # The watch will bring the change.
-                if not error.transient:
-                    raise
-                await backoff.wait(error)
+        try:
+            await retry(lambda: self._sync(key))
+        except ApiError as error:
+            # These two mean that the pod has changed meanwhile, and the watch will bring the change.
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                raise
 
-    async def _sync(self, pod: Pod) -> None:
-        uid, key = pod.metadata.uid, pod.metadata.key
+    async def _sync(self, key: str) -> None:
+        if not (pod := self._pods.get(key)):
+            return
         if pod.metadata.deletion_timestamp:
             self._stop(pod)
-            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
             await self._client.delete(kinds.PODS, key, options)
         elif pod.status.phase == "Pending":
             await self._report(pod, _status(pod, "Running", self._start(pod)))
@@ -156,7 +139,7 @@ class Kubelet:
         """Starts the pod unless it runs already, and returns its start time."""
         if (uid := pod.metadata.uid) not in self._started:
             self._started[uid] = time.time()
-            self._machine.start_pod(uid, pod.status.qos_class, pod.busy_cpus)
+            self._machine.start_pod(uid, pod.status.qos_class, busy_cpus(pod.spec))
         return self._started[uid]
 
     def _stop(self, pod: Pod) -> None:
