@@ -1,11 +1,17 @@
 """The reference of both programs' metrics, from their registries."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from prometheus_client import Metric
 from prometheus_client.metrics import MetricWrapperBase
 
-from green_agent.metrics import catalogue
+from green_agent.files import Roots
+from green_agent.hardware import Hardware
+from green_agent.metrics import families as families_of
+from green_agent.sensors.sensor import Family, Host
+from green_api.readings import Reading
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.metrics.energy import MAX_PODS, pod_families
 
@@ -42,6 +48,12 @@ def scheduler_families() -> Iterator[Described]:
         yield family, family._labelnames
 
 
+def agent_families() -> list[Family]:
+    """Returns every family that the agent can export, with its help text and labels. No file is read."""
+    nowhere = Roots(*(Path(os.devnull) for _ in Roots._fields))
+    return list(families_of(Reading("", "", ""), Hardware(Host(nowhere))))
+
+
 def _table(prefix: str, families: Iterable[Described]) -> str:
     rows = sorted(_row(prefix, *described) for described in families)
     return "\n".join([f"| `{prefix}…` | Type | Labels | Meaning |", "|---|---|---|---|", *rows])
@@ -57,5 +69,5 @@ def page() -> str:
     return _PAGE.format(
         most_pods=MAX_PODS,
         scheduler=_table("green_scheduler_", scheduler_families()),
-        agent=_table("green_agent_", ((family, family.labels) for family in catalogue())),
+        agent=_table("green_agent_", ((family, family.labels) for family in agent_families())),
     )

@@ -99,7 +99,10 @@ class HeldFile:
 
 def read_text(path: Path | str) -> str:
     with open(path, "rb", buffering=0) as file:
-        return file.read().rstrip(b"\0").decode(errors="replace").strip()  # A CPU list may end with NUL.
+        content = (
+            file.read() or b""
+        )  # Python gives None for EAGAIN, which a driver that is not ready returns.
+    return content.rstrip(b"\0").decode(errors="replace").strip()  # A CPU list may end with NUL.
 
 
 def text_or_none(path: Path | str) -> str | None:

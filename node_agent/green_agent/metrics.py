@@ -1,37 +1,30 @@
 """Shows the last reading as Prometheus metrics. Unknown values and ended pods have no series."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from dataclasses import dataclass
 from statistics import fmean
 from typing import get_args
 
 from prometheus_client.registry import Collector
 
-from green_agent.files import Roots
 from green_agent.hardware import Hardware, Sampler
 from green_agent.pods import NodePods
-from green_agent.sensors.sensor import Family, Host
+from green_agent.sensors.sensor import Family
 from green_api.readings import Cpu, PinState, Power, Reading, Shares
 
 
+@dataclass(eq=False)
 class Metrics(Collector):
-    def __init__(self, sampler: Sampler, hardware: Hardware) -> None:
-        self._sampler = sampler
-        self._hardware = hardware
+    sampler: Sampler
+    hardware: Hardware
 
     def collect(self) -> Iterator[Family]:
-        return _families(self._sampler.latest, self._hardware)
+        return families(self.sampler.latest, self.hardware)
 
 
-def catalogue() -> list[Family]:
-    """Returns every family that the agent can export, with its help text and labels. No file is read."""
-    nowhere = Roots(*(Path(os.devnull) for _ in Roots._fields))
-    return list(_families(Reading("", "", ""), Hardware(Host(nowhere))))
-
-
-def _families(reading: Reading, hardware: Hardware) -> Iterator[Family]:
+def families(reading: Reading, hardware: Hardware) -> Iterator[Family]:
+    """Yields every family that the agent can export, even one that has no series on this node."""
     yield Family("node_info", "Always 1. The label names the agent's node.", "node", {reading.node: 1})
     health = dict.fromkeys(reading.sensors.items(), 1)
     yield Family("sensor", "1 for the state that each sensor is in.", "sensor state", health)

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from green_agent import metrics
 from green_agent.energy import EpochTracker, NodePower, Sample
 from green_api.readings import Gpu, Power
 from tests.agent.trees import pod, write_stat, write_usage, write_zone
+from tools.metrics_page import agent_families
 
 
 def rapl(joules):
@@ -43,7 +43,7 @@ async def test_a_worked_example_from_the_files_to_the_metrics(roots, sampling):
     families = list(sampling.metrics.collect())
     per_pod = [(s.labels, s.value) for family in families for s in family.samples if "pod" in s.labels]
     assert per_pod == [({"namespace": "default", "pod": "old"}, value) for value in (100, 52)]
-    assert [family.name for family in families] == [family.name for family in metrics.catalogue()]
+    assert [family.name for family in families] == [family.name for family in agent_families()]
 
     write_zone(roots, "intel-rapl:0", "package-0", 5)
     reset = await sampling.read()

@@ -2,6 +2,7 @@ import math
 import os
 import shutil
 import threading
+from functools import partial
 
 import pytest
 
@@ -35,6 +36,15 @@ def test_an_empty_file_is_bridged_only_for_a_moment(tmp_path):
     file.read()
     file.path.write_text("")
     assert [file.read() for _ in range(4)] == [b"1\n", b"1\n", b"1\n", b""]
+
+
+def test_a_driver_that_says_try_again_gives_no_number(tmp_path, monkeypatch):
+    """An empty pipe that is read without blocking answers EAGAIN, as some hwmon drivers do."""
+    os.mkfifo(path := tmp_path / "temp1_crit")
+    without_blocking = partial(open, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
+    monkeypatch.setattr(files, "open", without_blocking, raising=False)
+    with open(path, "r+b", buffering=0):
+        assert files.number_or_none(path) is None
 
 
 def test_near_the_open_file_limit_no_descriptor_is_held(tmp_path, monkeypatch):

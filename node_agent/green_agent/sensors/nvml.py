@@ -45,7 +45,7 @@ class Nvml(Sensor[tuple[Card, ...]]):
         self._start_error = CachedSearch(self._start)  # A start that fails is repeated less and less often.
         self._fault: Exception | None = None
         self._energies = defaultdict[str, _EnergyCounter](_EnergyCounter)
-        self._partitions = defaultdict[int, _PartitionReader](_PartitionReader)
+        self._last_samples: dict[int, int] = {}  # by GPU, the time of the last sample of its processes
 
     def read(self) -> tuple[Card, ...]:
         if reason := self.host.gpu_maintenance():
@@ -87,7 +87,7 @@ class Nvml(Sensor[tuple[Card, ...]]):
             self._stop()
         if self._energies:
             self._energies.clear()
-            self._partitions.clear()
+            self._last_samples.clear()
             self.host.epochs.note_loss(f"the GPUs are not read while {reason}")
 
     def _card(self, index: int) -> Card:
@@ -112,7 +112,29 @@ class Nvml(Sensor[tuple[Card, ...]]):
             temperature_celsius=_plausible(self._temperature(card)),
             critical_celsius=_plausible(self._call(pynvml.nvmlDeviceGetTemperatureThreshold, card, slowdown)),
         )
-        return Card(gpu, self._partitions[index].read(card, uuid))
+        return Card(gpu, self._partitions(card, gpu))
+
+    def _partitions(self, card: object, gpu: Gpu) -> tuple[Partition, ...]:
+        """Reads the card's partitions. If NVML refuses a call, its energy is just shared more coarsely."""
+        gke_name = f"nvidia{_call_or_none(pynvml.nvmlDeviceGetMinorNumber, card)}"  # as in GKE's plugin
+        mode = _call_or_none(pynvml.nvmlDeviceGetMigMode, card)
+        if mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+            return _slices(card, gke_name)
+        return (Partition({gpu.uuid, gke_name}, 1.0, _processes(card), self._utilization(card, gpu.index)),)
+
+    def _utilization(self, card: object, index: int) -> dict[int, int]:
+        """Returns each process's utilisation since the last call.
+
+        The first call returns the driver's whole history, which is ignored. With no new sample, NVML fails
+        with NotFound.
+        """
+        since = self._last_samples.get(index)
+        samples = _call_or_none(pynvml.nvmlDeviceGetProcessUtilization, card, since or 0) or ()
+        self._last_samples[index] = max((sample.timeStamp for sample in samples), default=since or 0)
+        utilization = Counter[int]()
+        for sample in samples if since is not None else ():
+            utilization[sample.pid] += sample.smUtil + sample.encUtil + sample.decUtil
+        return {pid: amount for pid, amount in utilization.items() if amount > 0}
 
     def _temperature(self, card: object) -> Any:
         """Tries the call that drivers have from version 580 on, and then the older one."""
@@ -179,34 +201,6 @@ class _EnergyCounter:
             return None if self._total else 0.0
         seconds = now - last[1]
         return (last[0] + watts) / 2 * seconds if seconds <= _MAX_STEP_SECONDS else None
-
-
-class _PartitionReader:
-    """Reads one card's partitions. If NVML refuses a call, the card's energy is just shared more coarsely."""
-
-    def __init__(self) -> None:
-        self._last_sample: int | None = None
-
-    def read(self, card: object, uuid: str | None) -> tuple[Partition, ...]:
-        gke_name = f"nvidia{_call_or_none(pynvml.nvmlDeviceGetMinorNumber, card)}"  # as in GKE's plugin
-        mode = _call_or_none(pynvml.nvmlDeviceGetMigMode, card)
-        if mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
-            return _slices(card, gke_name)
-        return (Partition({uuid, gke_name}, 1.0, _processes(card), self._utilization(card)),)
-
-    def _utilization(self, card: object) -> dict[int, int]:
-        """Returns each process's utilisation since the last call.
-
-        The first call returns the driver's whole history, which is ignored. With no new sample, NVML fails
-        with NotFound.
-        """
-        since = self._last_sample
-        samples = _call_or_none(pynvml.nvmlDeviceGetProcessUtilization, card, since or 0) or ()
-        self._last_sample = max((sample.timeStamp for sample in samples), default=since or 0)
-        utilization = Counter[int]()
-        for sample in samples if since is not None else ():
-            utilization[sample.pid] += sample.smUtil + sample.encUtil + sample.decUtil
-        return {pid: amount for pid, amount in utilization.items() if amount > 0}
 
 
 def _slices(card: object, gke_name: str) -> tuple[Partition, ...]:
