@@ -56,6 +56,7 @@ class Cluster:
     client: Client
     scheduler_namespace: str = names.NAMESPACE
     scheduler_name: str = names.SCHEDULER_NAME
+    flags: str = ""  # `Target.flags`, which a suggested command needs to reach this installation.
 
     def namespace(self, given: str | None) -> str:
         return given or self.client.credentials.namespace

@@ -136,7 +136,7 @@ def release(
 
     named = tuple(dict.fromkeys(parse_name([word], "pods") for word in pods or ()))
     query = Query(named, selector, namespace, all_namespaces, dry_run)
-    answer = target.show(lambda cluster: run(cluster, query), output, draw, "Releasing pods")
+    answer = target.show(partial(run, query=query), output, partial(draw, target.flags), "Releasing pods")
     raise typer.Exit(int(answer.has_failed))
 
 

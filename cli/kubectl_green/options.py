@@ -4,8 +4,9 @@
 """
 
 import re
+import shlex
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import StrEnum
 from functools import wraps
 from inspect import Signature, signature
@@ -91,6 +92,12 @@ class Target:
     scheduler_namespace: SchedulerNamespace = names.NAMESPACE
     scheduler_name: SchedulerName = names.SCHEDULER_NAME
 
+    @property
+    def flags(self) -> str:
+        """The flags that differ from their defaults, each after a space, to end a suggested command with."""
+        given = (each.name for each in fields(self) if getattr(self, each.name) != each.default)
+        return "".join(f" --{name.replace('_', '-')} {shlex.quote(getattr(self, name))}" for name in given)
+
     def run(self, action: Action[T], label: str = _READING) -> T:
         """Connects and runs `action`. If it is slow, a terminal shows `label`, unless that is empty."""
         import asyncio
@@ -103,8 +110,9 @@ class Target:
 
         async def connected() -> T:
             async with Client(Credentials(self.kubeconfig, self.context), "kubectl-green") as client:
+                cluster = Cluster(client, self.scheduler_namespace, self.scheduler_name, self.flags)
                 with progress(label, after_seconds=0.5):
-                    return await action(Cluster(client, self.scheduler_namespace, self.scheduler_name))
+                    return await action(cluster)
 
         logging.disable()  # Whatever the user must know is raised as a SetupError, and printed as one line.
         return asyncio.run(connected())

@@ -14,6 +14,7 @@ from http import HTTPStatus
 from typing import Literal, Self
 
 from msgspec import Struct
+from rich.text import Text
 
 from green_api import names
 from green_api.errors import SetupError
@@ -212,7 +213,7 @@ async def _place(cluster: Cluster, client: Client, pods: Sequence[Pod], *, dry_r
         return await Placing(view, "release", dry_run=dry_run).place(await view.with_their_runs(pods))
 
 
-def draw(page: Page, answer: Answer) -> None:
+def draw(flags: str, page: Page, answer: Answer) -> None:
     if answer.pods:
         _draw_table(page, answer)
     else:
@@ -222,9 +223,10 @@ def draw(page: Page, answer: Answer) -> None:
     elif answer.elsewhere:
         namespaces = sorted({each.namespace for each in answer.elsewhere})
         page.note(f"Still held in {first_few(namespaces)}: {installation.tally(answer.elsewhere)}.")
-        page.note(
-            "kubectl green release -A starts all waiting pods. kubectl green pause gives back everything."
-        )
+        # The commands are not wrapped, so that they can be copied.
+        if any(each.how == "waiting" for each in answer.elsewhere):
+            page.notes.append(Text(f"To start all waiting pods, run: kubectl green release -A{flags}", "dim"))
+        page.notes.append(Text(f"To give back everything, run: kubectl green pause{flags}", "dim"))
 
 
 def _draw_table(page: Page, answer: Answer) -> None:

@@ -145,3 +145,23 @@ class EndedPod(Part):
     metadata: Metadata
     spec: PodSpec = field(default_factory=PodSpec)
     status: Outcome = field(default_factory=Outcome)
+
+
+class ServiceReference(Part):
+    namespace: str
+    name: str
+
+
+class WebhookClientConfig(Part):
+    ca_bundle: bytes = b""
+    service: ServiceReference | None = None
+
+
+class Webhook(Part):
+    name: str
+    client_config: WebhookClientConfig
+    failure_policy: str = "Fail"
+
+
+class WebhookConfiguration(Part):
+    webhooks: tuple[Webhook, ...] = ()

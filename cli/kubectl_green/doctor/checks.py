@@ -6,7 +6,7 @@ A check is an async generator of findings. To add one, write it here and list it
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -18,7 +18,8 @@ from green_api.kube.client import ApiError
 from green_api.kube.kinds import Kind
 from green_api.leader_report import FailingWrites, LeaderReport
 from green_api.objects.meta import Part
-from green_api.objects.others import Namespace
+from green_api.objects.others import Namespace, ServiceReference, WebhookConfiguration
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.definitions import RESOURCES, definition
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
@@ -49,6 +50,16 @@ class Checkup:
     now: float
     leader: installation.Leader
     report: LeaderReport | None
+
+    def command(self, words: str) -> str:
+        """Returns a command of the plugin that acts on the installation that is being checked."""
+        return f"kubectl green {words}{self.cluster.flags}"
+
+    async def visible_zones(self) -> list[GridZone]:
+        try:
+            return (await self.cluster.list(kinds.GRID_ZONES, GridZone)).items
+        except UnavailableError:
+            return []  # The check of the zones reports why.
 
     def logs(self, program: str = _PROGRAM) -> str:
         """Returns the command that shows a program's logs."""
@@ -100,7 +111,7 @@ async def check_scheduler(checkup: Checkup) -> AsyncIterator[Finding]:
         case "Running":
             yield Finding("ok", f"{leader.message}.")
         case "Down":
-            advice = f"kubectl green release -A starts its pods meanwhile. See: {checkup.logs()}"
+            advice = f"{checkup.command('release -A')} starts its pods meanwhile. See: {checkup.logs()}"
             yield Finding("fault", sentence(leader.message), advice)
         case "Absent":
             advice = f"If it is installed, check --scheduler-namespace and --scheduler-name. {_INSTALL}"
@@ -231,7 +242,9 @@ async def _is_allowed(cluster: Cluster, account: str, verb: str, kind: Kind, par
 
 async def check_mode(checkup: Checkup) -> AsyncIterator[Finding]:
     if pause := await installation.find_pause(checkup.cluster, checkup.now):
-        advice = "Nothing is delayed, pinned or scaled meanwhile. To end it, run: kubectl green resume"
+        advice = (
+            f"Nothing is delayed, pinned or scaled meanwhile. To end it, run: {checkup.command('resume')}"
+        )
         yield Finding("warning", installation.describe_pause(pause, checkup.now), advice)
     else:
         yield Finding("ok", str(await installation.find_mode(checkup.cluster)))
@@ -263,12 +276,17 @@ async def check_resources(
 ) -> AsyncIterator[Finding]:
     namespace = None if model is PowerProfile else checkup.namespace
     found, _ = await checkup.cluster.list(kind, model, namespace)
-    for finding in _readiness_findings(checkup, found, plural):
+    zones = await checkup.visible_zones() if model is CarbonAwareScaler and found else []
+    broken_zones = {zone.metadata.name for zone in zones if installation.readiness(zone).ready is False}
+    for finding in _readiness_findings(checkup, found, plural, broken_zones):
         yield finding
 
 
 def _readiness_findings(
-    checkup: Checkup, resources: Sequence[installation.Configuration], plural: str
+    checkup: Checkup,
+    resources: Sequence[installation.Configuration],
+    plural: str,
+    broken_zones: Container[str] = (),
 ) -> Iterator[Finding]:
     """Reports the Ready condition that the scheduler has written on each resource."""
     unseen, good = [], 0
@@ -276,8 +294,11 @@ def _readiness_findings(
         state, metadata = installation.readiness(resource), resource.metadata
         edit = f"kubectl edit {type(resource).__name__.lower()} {metadata.name}"
         edit += f" -n {metadata.namespace}" * bool(metadata.namespace)
+        zone = resource.status.grid_zone if isinstance(resource, CarbonAwareScaler) else None
         if state.ready is None:
             unseen.append(metadata.key)
+        elif state.reason == "NoGridData" and zone in broken_zones:  # The zone is the one fault.
+            yield Finding("warning", f"{metadata.key}: {state.message}", f"Mend the GridZone {zone}.")
         elif not state.ready or state.reason == "PartlyInForce":
             level: Level = "warning" if state.ready else "fault"
             yield Finding(level, f"{metadata.key}: {state.message}", f"Mend what that names, or run: {edit}")
@@ -297,26 +318,6 @@ def _readiness_findings(
 _SLICES = Kind("discovery.k8s.io/v1", "endpointslices")
 
 
-class _Service(Part):
-    namespace: str
-    name: str
-
-
-class _ClientConfig(Part):
-    service: _Service | None = None
-    ca_bundle: str = ""
-
-
-class _Hook(Part):
-    name: str
-    client_config: _ClientConfig
-    failure_policy: str = "Fail"
-
-
-class _WebhookConfiguration(Part):
-    webhooks: tuple[_Hook, ...] = ()
-
-
 class _Endpoint(Part):
     conditions: dict[str, bool] = {}  # noqa: RUF012
 
@@ -328,7 +329,7 @@ class _EndpointSlice(Part):
 async def check_webhook(checkup: Checkup) -> AsyncIterator[Finding]:
     """Checks that pods in opted-in namespaces can be gated, and that the webhook never refuses a pod."""
     cluster = checkup.cluster
-    configurations, _ = await cluster.list(kinds.MUTATING_WEBHOOKS, _WebhookConfiguration)
+    configurations, _ = await cluster.list(kinds.MUTATING_WEBHOOKS, WebhookConfiguration)
     opted, _ = await cluster.list(kinds.NAMESPACES, Namespace, labels=f"{names.DEFER_GATE}=enabled")
     hook = next(
         (hook for each in configurations for hook in each.webhooks if hook.name.endswith(names.GROUP)), None
@@ -352,7 +353,7 @@ async def check_webhook(checkup: Checkup) -> AsyncIterator[Finding]:
         yield Finding("ok", f"It fails open, and serves {counted(len(opted), 'namespace')}.")
 
 
-async def _has_ready_pod(cluster: Cluster, service: _Service) -> bool:
+async def _has_ready_pod(cluster: Cluster, service: ServiceReference) -> bool:
     labels = f"kubernetes.io/service-name={service.name}"
     slices, _ = await cluster.list(_SLICES, _EndpointSlice, service.namespace, labels=labels)
     return any(endpoint.conditions.get("ready", True) for each in slices for endpoint in each.endpoints or ())
@@ -406,11 +407,10 @@ async def check_pods(checkup: Checkup) -> AsyncIterator[Finding]:
             stuck[trouble].append(pod)
     for trouble, same in stuck.items():
         message = f"{trouble}: {first_few([pod.key for pod in same])}."
-        explain = f"See why with: kubectl green explain {same[0].name} -n {same[0].namespace}"
+        explain = "See why with: " + checkup.command(f"explain {same[0].name} -n {same[0].namespace}")
         if trouble in (_OVERDUE, _IGNORED):
-            yield Finding(
-                "fault", message, f"kubectl green release -A starts all that wait. See: {checkup.logs()}"
-            )
+            advice = f"{checkup.command('release -A')} starts all that wait. See: {checkup.logs()}"
+            yield Finding("fault", message, advice)
         elif trouble == "SchedulerError":
             yield Finding("fault", f"{message} The first says: {same[0].message}", explain)
         else:

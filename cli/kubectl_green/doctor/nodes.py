@@ -10,9 +10,7 @@ from green_api.kube import kinds
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.readings import Health, Reading
-from green_api.resources.grid_zone import GridZone
 from kubectl_green.agents import NO_AGENT, Agents, NoReading
-from kubectl_green.cluster import UnavailableError
 from kubectl_green.doctor.checks import Checkup, Finding
 from kubectl_green.formatting import counted, first_few, sentence
 from kubectl_green.top import zones_of
@@ -31,10 +29,7 @@ async def check_nodes(checkup: Checkup) -> AsyncIterator[Finding]:
     if not nodes:
         yield Finding("warning", "The cluster has no nodes.", "Add one; no pod can run until then.")
         return
-    try:
-        zones, _ = await checkup.cluster.list(kinds.GRID_ZONES, GridZone)
-    except UnavailableError:
-        zones = []  # The check of the zones reports why.
+    zones = await checkup.visible_zones()
     zone_of = zones_of(nodes, zones)
     if zones and (outside := [node.metadata.name for node in nodes if node.metadata.name not in zone_of]):
         advice = "Add a GridZone with no nodeSelector, which takes all that the others leave."

@@ -22,7 +22,7 @@ from green_api.kube import kinds
 from green_api.kube.backoff import retry
 from green_api.kube.client import STRATEGIC_PATCH, ApiError, Client
 from green_api.kube.credentials import as_file
-from green_api.objects.meta import Part
+from green_api.objects.others import Webhook, WebhookClientConfig, WebhookConfiguration
 
 log = logging.getLogger(__name__)
 
@@ -73,19 +73,6 @@ class Certificate(NamedTuple):
     def load_into(self, context: ssl.SSLContext) -> None:
         with as_file(self.served) as served, as_file(self.key) as key:
             context.load_cert_chain(served, key, password="")
-
-
-class _ClientConfig(Part):
-    ca_bundle: bytes = b""
-
-
-class _Hook(Part):
-    name: str
-    client_config: _ClientConfig
-
-
-class _Configuration(Part):
-    webhooks: tuple[_Hook, ...] = ()
 
 
 class CertificateRotator:
@@ -143,9 +130,9 @@ class CertificateRotator:
 
     async def _publish(self, bundle: bytes) -> None:
         answer = await self._client.get(kinds.MUTATING_WEBHOOKS, self._name)
-        hooks = msgspec.json.decode(answer, type=_Configuration).webhooks
+        hooks = msgspec.json.decode(answer, type=WebhookConfiguration).webhooks
         if stale := [
-            _Hook(each.name, _ClientConfig(bundle))
+            Webhook(each.name, WebhookClientConfig(bundle))
             for each in hooks
             if each.client_config.ca_bundle != bundle
         ]:
