@@ -20,8 +20,10 @@ from e2e.steps import (
     until_refused,
 )
 from e2e.witness import witnessed
+from green_api import names
+from green_api.kube import kinds
 from green_sim.sandbox.cluster import Cluster
-from green_sim.sandbox.manifests import fixed, grid_zone, node, pod
+from green_sim.sandbox.manifests import fixed, grid_zone, manifest, node, pod
 from green_sim.sandbox.processes import until
 
 LEADING = "green_scheduler_leading"
@@ -111,6 +113,20 @@ async def test_a_standby_writes_nothing_and_takes_over_from_its_cache(
         assert lists_of_the_cluster() == lists
     finally:
         await clear_away(cluster)
+
+
+async def test_a_standby_that_prepares_to_take_over_reports_nothing_of_the_cluster(plane, start_replica):
+    dead = {"holderIdentity": "dead", "leaseDurationSeconds": 90, "renewTime": "2030-01-01T00:00:00.000000Z"}
+    lease = manifest("coordination.k8s.io/v1", "Lease", f"{names.SCHEDULER_NAME}-scheduler", spec=dead)
+    await plane.client.create(kinds.LEASES, names.NAMESPACE, lease)
+    standby = await start_replica()
+
+    await until("its engine's first step", lambda: standby.metric("green_scheduler_deciding_seconds_total"))
+
+    scraped = await standby.get("/metrics")
+    assert not await standby.metric(LEADING)
+    assert "green_scheduler_agents{" not in scraped
+    assert "green_scheduler_write_backlog{" not in scraped
 
 
 @pytest.mark.slow

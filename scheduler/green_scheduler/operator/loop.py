@@ -95,7 +95,10 @@ class Scheduler:
         """Shows the engine the whole cluster, and takes its first step, in which no pod is placed."""
         gc.disable()  # What is built here stays, so collecting would only cost time.
         try:
+            if not cache.is_filled:  # Replaying a cache takes all the CPU, so polls would delay a takeover.
+                self._agents.may_poll.set()
             await cache.feed(self._observe)
+            self._agents.may_poll.set()
             await self._curves.load()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_FIRST_GRID_DATA_SECONDS):
@@ -110,7 +113,8 @@ class Scheduler:
 
     async def run(self) -> None:
         self._last_turn = time.monotonic()
-        metrics.report_on(self._engine)
+        metrics.report_on(self._engine)  # Not before now, since a standby that prepares must report nothing.
+        self._agents.export_metrics()
         nodes = len(self._engine.node_names())
         log.info("scheduling, with %d nodes and %d pods", nodes, self._engine.pod_count)
         stores = self._run_times, self._curves, self._checkpointer

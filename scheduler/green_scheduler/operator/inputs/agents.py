@@ -63,6 +63,9 @@ class Agents:
         self._hurried: set[str] = set()
         self._polls: dict[str, tuple[str, asyncio.Task[None]]] = {}
         self._states: dict[str, State] = {}
+        self.may_poll = asyncio.Event()
+
+    def export_metrics(self) -> None:
         for state in get_args(State):
             metrics.AGENTS.labels(state).set_function(partial(self._count, state))
 
@@ -94,6 +97,7 @@ class Agents:
 
     async def _poll(self, node: str, url: str) -> None:
         fetch, missed_last = fetcher(self.session, url), False
+        await self.may_poll.wait()
         while True:
             await self._limiter.wait()
             due = time.monotonic() + len(self._polls) / _POLLS_PER_SECOND

@@ -177,7 +177,6 @@ class WriteQueue:
         self._main = _Track(self.limiter, Slots(_MAIN_SLOTS), _first_healthy)
         self._side = _Track(RateLimiter(_SIDE_WRITES_PER_SECOND), Slots(_SIDE_SLOTS), _newly_failing)
         self._stalled = self._in_grace = 0
-        metrics.BACKLOG.labels(self.name).set_function(self._entries.__len__)
 
     @property
     def is_idle(self) -> bool:
@@ -206,6 +205,7 @@ class WriteQueue:
                 self._remove(entry)
 
     async def run(self) -> None:
+        metrics.BACKLOG.labels(self.name).set_function(self._entries.__len__)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._dispatch(self._main, tasks))
