@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import time
 
@@ -123,10 +124,9 @@ async def test_a_standby_that_prepares_to_take_over_reports_nothing_of_the_clust
 
     await until("its engine's first step", lambda: standby.metric("green_scheduler_deciding_seconds_total"))
 
-    scraped = await standby.get("/metrics")
+    labelled = set(re.findall(r"^green_scheduler_(\w+)\{", await standby.get("/metrics"), re.MULTILINE))
     assert not await standby.metric(LEADING)
-    assert "green_scheduler_agents{" not in scraped
-    assert "green_scheduler_write_backlog{" not in scraped
+    assert labelled == {"bind_seconds_bucket"}  # Every other label names a part of the cluster, or a queue.
 
 
 @pytest.mark.slow

@@ -74,6 +74,7 @@ async def binding(api):
     world = api.world
     async with background() as tasks:
         binder = Binder(api, tasks, world.engine.apply, wake=lambda: None, engine=world.engine)
+        tasks.create_task(binder.run())
         tasks.create_task(loop())
         yield
 
@@ -268,6 +269,7 @@ async def test_a_late_failure_of_a_volumes_write_frees_no_room_of_a_later_bindin
     api = Api(world, lambda name: "hangs")
     async with background() as tasks:
         binder = Binder(api, tasks, applied.append, wake=lambda: None, engine=world.engine)
+        tasks.create_task(binder.run())
         binder.send(decisions.PrepareVolumes(bind.pod, ("a write",)))
         binder.send(bind)
         await until("the Binding", lambda: api.sent)

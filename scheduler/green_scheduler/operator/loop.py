@@ -118,7 +118,7 @@ class Scheduler:
         nodes = len(self._engine.node_names())
         log.info("scheduling, with %d nodes and %d pods", nodes, self._engine.pod_count)
         stores = self._run_times, self._curves, self._checkpointer
-        parts = self._writers, self._statuses, self._scaling, *stores
+        parts = self._binder, self._writers, self._statuses, self._scaling, *stores
         await keep_running(self._loop, self._poll_usage, *(part.run for part in parts))
 
     async def _loop(self) -> None:

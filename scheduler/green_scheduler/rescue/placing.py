@@ -138,6 +138,7 @@ class Placing:
         self._dry_run = dry_run
         marks = {names.BOUND_BY: by}
         self._binder = Binder(view.client, view.tasks, view.apply, lambda: None, view.engine, marks)
+        view.tasks.create_task(self._binder.run())
         self._gate_errors: dict[str, str] = {}  # by UID
         self._bound: list[decisions.Bound] = []
         self._last_progress = 0.0

@@ -22,7 +22,7 @@ from functools import partial
 import msgspec
 
 from green_api import names
-from green_api.defects import DEFECTS
+from green_api.defects import DEFECTS, keep_running
 from green_api.kube import kinds
 from green_api.kube.backoff import Backoff, retry
 from green_api.kube.client import MERGE_PATCH, ApiError, Client, ignoring
@@ -95,8 +95,10 @@ class Binder:
         self._dry_runs = WriteQueue(BINDINGS, RateLimiter(_CHECKS_PER_SECOND), vital=True)
         self._blocked = BlockedPods(self._dry_runs, self._recheck, self.apply, self._unblocked.add)
         self._in_doubt = WriteQueue("bindings-in-doubt", RateLimiter(_CHECKS_PER_SECOND), vital=True)
-        self.tasks.create_task(self._dry_runs.run())
-        self.tasks.create_task(self._in_doubt.run())
+
+    async def run(self) -> None:
+        """Sends the writes that wait their turn: blocked pods' dry runs, and those that resolve a doubt."""
+        await keep_running(self._dry_runs.run, self._in_doubt.run)
 
     @property
     def room(self) -> int:
