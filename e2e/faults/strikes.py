@@ -16,6 +16,10 @@ def binding(call):
     return call.path.endswith("/binding")
 
 
+def renewal(call):
+    return call.method == "PUT" and "/leases/" in call.path
+
+
 def watch(call):
     return "watch" in call.query
 

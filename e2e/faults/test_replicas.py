@@ -137,7 +137,7 @@ async def test_after_kill_9_the_standby_takes_over_within_20_s(cluster, proxy, s
     await submit(cluster, "batch", 20)
     await undelivered.until_struck()
     # The worst moment to die is just after a renewal.
-    renewal = proxy.inject(lambda call: call.method == "PUT", strikes.lose_the_answer, times=1)
+    renewal = proxy.inject(strikes.renewal, strikes.lose_the_answer, times=1)
     await until("a renewal", lambda: renewal.struck and renewal.struck[0].status == 200)
 
     cluster.scheduler.process.kill()
