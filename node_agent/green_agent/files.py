@@ -99,9 +99,8 @@ class HeldFile:
 
 def read_text(path: Path | str) -> str:
     with open(path, "rb", buffering=0) as file:
-        content = (
-            file.read() or b""
-        )  # Python gives None for EAGAIN, which a driver that is not ready returns.
+        # Python gives None for EAGAIN, which a driver that is not ready returns.
+        content = file.read() or b""
     return content.rstrip(b"\0").decode(errors="replace").strip()  # A CPU list may end with NUL.
 
 

@@ -84,7 +84,7 @@ class SchedulingCycle(Plugin):
         for pod, eviction in plan.evictions.items():
             reservations.nominate(pod, names[eviction.row])
             self._evictions.evict(eviction, pod, state.now)
-        self._queue.note_progress()
+        self._queue.note_eviction()
 
     def _wait_for_victims(self, state: CycleState, plan: Plan) -> None:
         for pod in state.group.pods:

@@ -137,7 +137,7 @@ class SchedulingQueue(Plugin):
         wanted = self._quick_fit.wanted_by(group.pods, needed)
         self._backlog.add(group, self._rank(group), _topics(waits), wanted, len(group.pods))
 
-    def note_progress(self) -> None:
+    def note_eviction(self) -> None:
         """The attempt under way has evicted pods, so the backlog must not count it as a miss."""
         self._backlog.count_no_miss()
 

@@ -11,9 +11,8 @@ from green_api.resources.grid_zone import CarbonAwareSdkSource
 from green_api.times import format_time
 from green_scheduler.core.model.series import DAY, EMPTY, HOUR, Series, begun, between, overlay
 from green_scheduler.forecast.history import Answer, Track
-from green_scheduler.grid import polling as points
+from green_scheduler.grid import polling
 from green_scheduler.grid.http import HttpClient, RateLimit
-from green_scheduler.grid.polling import PolledSource
 from green_scheduler.grid.source import Source, SourceContext, SourceError
 
 # With no ForecastDataSource the SDK raises an ArgumentException, which it answers with 400. A data source
@@ -38,17 +37,17 @@ class _Rating(msgspec.Struct):
 
 
 def series_of(data: Sequence[Point]) -> Series:
-    starts = points.parse_times([point.timestamp for point in data])
+    starts = polling.parse_times([point.timestamp for point in data])
     seconds = [point.duration * 60 for point in data]
     values = [point.value for point in data]
-    return points.to_series(starts, values, points.INTENSITY, seconds if all(seconds) else None)
+    return polling.to_series(starts, values, polling.INTENSITY, seconds if all(seconds) else None)
 
 
 def create(spec: CarbonAwareSdkSource, context: SourceContext) -> Source:
     return CarbonAwareSdk(spec)
 
 
-class CarbonAwareSdk(PolledSource):
+class CarbonAwareSdk(polling.PolledSource):
     def __init__(self, spec: CarbonAwareSdkSource) -> None:
         super().__init__(HttpClient(spec.url, RateLimit(30, per_hour=3600)))
         self._location = spec.location
@@ -83,5 +82,5 @@ class CarbonAwareSdk(PolledSource):
     async def _history(self, now: float) -> Series:
         params = {"location": self._location, "time": format_time(now - 2 * DAY), "toTime": format_time(now)}
         ratings: list[_Rating] = await self._http.get("/emissions/bylocation", list[_Rating], params)
-        starts = points.parse_times([each.time for each in ratings])
-        return points.to_series(starts, [each.rating for each in ratings], points.INTENSITY)
+        starts = polling.parse_times([each.time for each in ratings])
+        return polling.to_series(starts, [each.rating for each in ratings], polling.INTENSITY)

@@ -8,9 +8,8 @@ import msgspec
 from green_api.resources.grid_zone import ElectricityMapsSource
 from green_scheduler.core.model.series import HOUR, Series, between, is_empty, overlay
 from green_scheduler.forecast.history import Answer, Track
-from green_scheduler.grid import polling as points
+from green_scheduler.grid import polling
 from green_scheduler.grid.http import HttpClient, RateLimit
-from green_scheduler.grid.polling import PolledSource
 from green_scheduler.grid.secret import WithSecret
 from green_scheduler.grid.source import Source, SourceContext, SourceError
 
@@ -50,7 +49,7 @@ def create(spec: ElectricityMapsSource, context: SourceContext) -> Source:
     return WithSecret(context, secret.name, [secret.key], start, url=spec.url, provider_hosts=HOSTS)
 
 
-class ElectricityMaps(PolledSource):
+class ElectricityMaps(polling.PolledSource):
     def __init__(self, spec: ElectricityMapsSource, token: str) -> None:
         base = spec.url.rstrip("/")
         # A free key has 50 requests an hour.
@@ -97,7 +96,7 @@ class ElectricityMaps(PolledSource):
         if reply.error:
             raise SourceError("NoData", f"Electricity Maps says: {self._http.redactor.quote(reply.error)}")
         rows = reply.history or reply.forecast or reply.data or ([reply] if reply.datetime else [])
-        starts = points.parse_times([row.datetime for row in rows])
+        starts = polling.parse_times([row.datetime for row in rows])
         for row in (reply, *rows):
             self._check("zone", row.zone, self._zone)
             self._check("unit", row.unit, "gCO2eq/kWh" if signal == _INTENSITY else "%")
@@ -105,8 +104,8 @@ class ElectricityMaps(PolledSource):
                 raise SourceError(
                     "SandboxData", "the key is a sandbox key, whose synthetic data we do not use"
                 )
-        unit = points.INTENSITY if signal == _INTENSITY else points.SHARE
-        series = points.to_series(starts, [row.number for row in rows], unit)
+        unit = polling.INTENSITY if signal == _INTENSITY else polling.SHARE
+        series = polling.to_series(starts, [row.number for row in rows], unit)
         if signal == _INTENSITY and len(rows) > 1 and not is_empty(series):
             self._step = float(series.edges[-1] - series.edges[-2])
         return series

@@ -7,9 +7,8 @@ import msgspec
 from green_api.resources.grid_zone import EnergyChartsSource
 from green_scheduler.core.model.series import DAY, EMPTY, HOUR, Series
 from green_scheduler.forecast.history import Answer, Track
-from green_scheduler.grid import polling as points
+from green_scheduler.grid import polling
 from green_scheduler.grid.http import HttpClient, RateLimit
-from green_scheduler.grid.polling import PolledSource
 from green_scheduler.grid.source import Source, SourceContext
 
 
@@ -34,7 +33,7 @@ def create(spec: EnergyChartsSource, context: SourceContext) -> Source:
     return EnergyCharts(spec)
 
 
-class EnergyCharts(PolledSource):
+class EnergyCharts(polling.PolledSource):
     def __init__(self, spec: EnergyChartsSource) -> None:
         super().__init__(HttpClient(spec.url, _rate_limit(spec.url.rstrip("/"))))
         self._country = {"country": spec.country.lower()}
@@ -51,7 +50,7 @@ class EnergyCharts(PolledSource):
         span = {"start": f"{start:.0f}", "end": f"{end:.0f}"}
         reply: _Intensities = await self._http.get("/co2eq", _Intensities, self._country | span)
         actual, forecast = (
-            points.to_series(reply.unix_seconds, values, points.INTENSITY) if values else EMPTY
+            polling.to_series(reply.unix_seconds, values, polling.INTENSITY) if values else EMPTY
             for values in (reply.co2eq, reply.co2eq_forecast)
         )
         return Track(actual, forecast)
@@ -60,4 +59,4 @@ class EnergyCharts(PolledSource):
         reply: _Shares = await self._http.get("/signal", _Shares, self._country)
         # The share is of the country's load, so it exceeds 100 while renewable power is exported.
         shares = [share and min(share, 100) for share in reply.share]
-        return points.to_series(reply.unix_seconds, shares, points.SHARE)
+        return polling.to_series(reply.unix_seconds, shares, polling.SHARE)

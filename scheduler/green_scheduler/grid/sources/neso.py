@@ -11,9 +11,8 @@ from green_api.resources.grid_zone import NesoSource
 from green_api.times import format_time
 from green_scheduler.core.model.series import DAY, HOUR, Series, begun, between, overlay
 from green_scheduler.forecast.history import Answer, Track
-from green_scheduler.grid import polling as points
+from green_scheduler.grid import polling
 from green_scheduler.grid.http import HttpClient, RateLimit
-from green_scheduler.grid.polling import PolledSource
 from green_scheduler.grid.source import Source, SourceContext, SourceError
 
 _RENEWABLE_FUELS = {"biomass", "hydro", "solar", "wind"}
@@ -58,7 +57,7 @@ def create(spec: NesoSource, context: SourceContext) -> Source:
     return Neso(spec)
 
 
-class Neso(PolledSource):
+class Neso(polling.PolledSource):
     def __init__(self, spec: NesoSource) -> None:
         super().__init__(HttpClient(spec.url, RateLimit(30, per_hour=3600)))  # no limit is published
         self._spec = spec
@@ -152,11 +151,11 @@ def _two_days_from(start: float) -> str:
 
 def _actual(slots: list[_Slot]) -> Series:
     """Returns the actual intensities. NESO writes zero for a missing reading, so that becomes a gap."""
-    return _series(slots, [slot.intensity.actual or None for slot in slots], points.INTENSITY)
+    return _series(slots, [slot.intensity.actual or None for slot in slots], polling.INTENSITY)
 
 
 def _forecast(slots: list[_Slot]) -> Series:
-    return _series(slots, [slot.intensity.forecast for slot in slots], points.INTENSITY)
+    return _series(slots, [slot.intensity.forecast for slot in slots], polling.INTENSITY)
 
 
 def _share(slots: list[_Slot]) -> Series:
@@ -165,12 +164,12 @@ def _share(slots: list[_Slot]) -> Series:
         # The parts are rounded, and so can add up to just over the whole.
         return min(round(sum(parts), 1), 100) if parts else None
 
-    return _series(slots, [renewable(slot.generationmix or []) for slot in slots], points.SHARE)
+    return _series(slots, [renewable(slot.generationmix or []) for slot in slots], polling.SHARE)
 
 
-def _series(slots: list[_Slot], values: list[float | None], unit: points.Unit) -> Series:
-    starts = points.parse_times([slot.start for slot in slots])
-    ends = points.parse_times([slot.to for slot in slots])
-    return points.to_series(
+def _series(slots: list[_Slot], values: list[float | None], unit: polling.Unit) -> Series:
+    starts = polling.parse_times([slot.start for slot in slots])
+    ends = polling.parse_times([slot.to for slot in slots])
+    return polling.to_series(
         starts, values, unit, [end - start for start, end in zip(starts, ends, strict=True)]
     )

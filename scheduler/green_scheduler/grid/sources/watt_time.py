@@ -12,9 +12,8 @@ from green_api.resources.grid_zone import WattTimeSource
 from green_api.times import format_time
 from green_scheduler.core.model.series import DAY, HOUR, Series, begun, overlay
 from green_scheduler.forecast.history import Answer, Track
-from green_scheduler.grid import polling as points
+from green_scheduler.grid import polling
 from green_scheduler.grid.http import HttpClient, RateLimit
-from green_scheduler.grid.polling import PolledSource
 from green_scheduler.grid.secret import WithSecret
 from green_scheduler.grid.source import Source, SourceContext, SourceError
 
@@ -52,7 +51,7 @@ def create(spec: WattTimeSource, context: SourceContext) -> Source:
     return WithSecret(context, spec.secret_ref.name, keys, start, url=spec.url, provider_hosts=HOSTS)
 
 
-class WattTime(PolledSource):
+class WattTime(polling.PolledSource):
     def __init__(self, spec: WattTimeSource, username: str, password: str) -> None:
         super().__init__(HttpClient(spec.url.rstrip("/").removesuffix("/v3"), RateLimit(100, per_hour=7200)))
         self._spec = spec
@@ -83,10 +82,10 @@ class WattTime(PolledSource):
         self._check("region", reply.meta.region, spec.region)
         self._check("signal type", reply.meta.signal_type, spec.signal_type)
         data = (reply.data and reply.data[-1].forecast) or reply.data
-        return points.to_series(
-            points.parse_times([point.point_time for point in data]),
+        return polling.to_series(
+            polling.parse_times([point.point_time for point in data]),
             [point.value and point.value * _KILOGRAMS_PER_POUND for point in data],
-            points.INTENSITY,
+            polling.INTENSITY,
             reply.meta.data_point_period_seconds,
         )
 
