@@ -3,7 +3,7 @@
 from msgspec import field
 
 from green_api.objects.meta import LabelSelector, Metadata, Part
-from green_api.objects.pod import PodSpec, Toleration
+from green_api.objects.pod import ContainerStatus, PodSpec, Toleration
 
 
 class ConfigMap(Part):
@@ -97,31 +97,18 @@ class ResourceQuota(Part):
     status: QuotaStatus = field(default_factory=QuotaStatus)
 
 
-class Termination(Part):
-    finished_at: str | None = None
-
-
-class ContainerState(Part):
-    terminated: Termination = field(default_factory=Termination)
-
-
-class ContainerOutcome(Part):
-    state: ContainerState = field(default_factory=ContainerState)
-
-
 class Outcome(Part):
     phase: str = ""
     reason: str = ""
     message: str = ""
     start_time: str | None = None
-    container_statuses: tuple[ContainerOutcome, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
 
     @property
     def finished_at(self) -> str | None:
-        return max(
-            filter(None, (each.state.terminated.finished_at for each in self.container_statuses)),
-            default=None,
-        )
+        ends = (each.state.terminated for each in self.container_statuses if each.state)
+        return max((end.finished_at for end in ends if end and end.finished_at), default=None)
 
 
 class RuntimeScheduling(Part):

@@ -143,8 +143,19 @@ class PodSpec(Part):
     workload_ref: Present | None = None  # what Kubernetes 1.35 calls the scheduling group
 
 
+class Termination(Part):
+    reason: str = ""
+    finished_at: str | None = None
+
+
+class ContainerState(Part):
+    terminated: Termination | None = None
+
+
 class ContainerStatus(Part):
-    name: str
+    name: str = ""
+    state: ContainerState | None = None
+    last_state: ContainerState | None = None
     resources: Resources | None = None
     allocated_resources: dict[str, str] = {}
 

@@ -16,11 +16,13 @@ from green_api.objects.workload import Workload
 from green_api.stored.checkpoint import Checkpoint
 from green_api.stored.learned import Curves, Runs
 from green_api.stored.totals import Figures
+from green_api.stored.usage import ContainerKey, Usage
 from green_scheduler.core.cache.cache import Cache
 from green_scheduler.core.cache.faults import Faults
 from green_scheduler.core.controllers.accounting.controller import AccountingController
 from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
+from green_scheduler.core.controllers.usage import UsageController
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model import deferral
@@ -29,6 +31,7 @@ from green_scheduler.core.model.events import Event
 from green_scheduler.core.model.pod import NOWHERE, PodSnapshot
 from green_scheduler.core.model.power import NodePower
 from green_scheduler.core.model.reasons import Reason
+from green_scheduler.core.model.usage import ContainerRecommendation
 from green_scheduler.core.registry import REGISTRY
 from green_scheduler.core.scheduling.cycle import SchedulingCycle
 from green_scheduler.core.scheduling.event_handlers import EventHandlers, PodCache
@@ -207,6 +210,16 @@ class Engine:
     def unsaved_curves(self) -> frozenset[str]:
         """The nodes whose curve has changed notably, or has gone, since a `CurvesStored` named them."""
         return frozenset(self._energy.curves.unsaved)
+
+    def recommended_requests(self, now: float) -> dict[ContainerKey, ContainerRecommendation]:
+        """What each workload's containers should request, by the use that `ContainersMeasured` has shown."""
+        return self._framework.get(UsageController).recommendations(now)
+
+    def measured_containers(self) -> list[ContainerKey]:
+        return list(self._framework.get(UsageController).records)
+
+    def usage_history(self, containers: Iterable[ContainerKey], now: float) -> Usage:
+        return self._framework.get(UsageController).to_stored(containers, now)
 
     # Queries about accounting.
 

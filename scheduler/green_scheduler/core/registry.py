@@ -5,6 +5,7 @@ from green_scheduler.core.controllers.deferral.controller import DeferralControl
 from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
 from green_scheduler.core.controllers.pinning import PinningController
 from green_scheduler.core.controllers.scaling.controller import ScalingController
+from green_scheduler.core.controllers.usage import UsageController
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.plugins import strategies
 from green_scheduler.core.plugins.admission import ResolveOwners, Supported
@@ -71,4 +72,5 @@ REGISTRY: tuple[type[Plugin], ...] = (
     AccountingController,
     ScalingController,
     PinningController,
+    UsageController,
 )

@@ -1,6 +1,6 @@
 """What the engine is told. A new or changed pod or node is its own event."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from green_api.objects.meta import OwnerReference
@@ -15,6 +15,7 @@ from green_api.resources.power_profile import PowerProfile
 from green_api.stored.checkpoint import Checkpoint, StoredReceipt
 from green_api.stored.learned import Curves, Runs
 from green_api.stored.totals import Day
+from green_api.stored.usage import Usage
 from green_scheduler.core.model.series import Signal
 from green_scheduler.core.model.target import Ref, Target
 
@@ -116,6 +117,25 @@ class UsageKnown(NamedTuple):
     """From the metrics API."""
 
     cpus: dict[str, float]  # by the pod's key
+
+
+class ContainerUse(NamedTuple):
+    name: str
+    cpus: float
+    memory_bytes: int | None = None  # its working set
+
+
+class ContainersMeasured(NamedTuple):
+    """What containers use, for right-sizing. The replicas of a workload must come with the same time."""
+
+    at: float
+    pods: Mapping[str, Sequence[ContainerUse]]  # by the pod's key
+
+
+class UsageRestored(NamedTuple):
+    """The history of use that an earlier process kept. This must come before any pod."""
+
+    usage: Usage
 
 
 class EstimatesDue(NamedTuple):
@@ -223,9 +243,9 @@ class RescaleRefused(NamedTuple):
 _Objects = (
     Pod | PodGone | Node | NodeGone | ObjectSeen | WorkloadSeen | OwnerFetched | JobStarted | Configured
 )
-_Readings = IntensityKnown | ReadingTaken | UsageKnown | ReplicaPowerKnown
+_Readings = IntensityKnown | ReadingTaken | UsageKnown | ContainersMeasured | ReplicaPowerKnown
 _Outcomes = BindFailed | BindUnblocked | EvictionFailed | RescaleRefused | PodReleased
-_Restored = RunsRestored | CurvesRestored | CheckpointRestored | ReceiptsRead | WeekRead
+_Restored = RunsRestored | CurvesRestored | CheckpointRestored | ReceiptsRead | WeekRead | UsageRestored
 _Upkeep = EstimatesDue | CheckpointDue | TotalsStored | CurvesStored | ClockSet
 Event = _Objects | _Readings | _Outcomes | _Restored | _Upkeep | ScalerSeen | TargetSeen | ScalingSynced
 
