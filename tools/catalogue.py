@@ -1,7 +1,7 @@
 """Derives the scheduler's catalogue from public data sets, and rewrites its files: `make catalogue`.
 
-The catalogue has cloud instance types, the power of processors, memory and GPUs, the shape of a server's
-power curve, and cloud regions. The manual gives the method and the credits.
+The catalogue has cloud instance types and their prices, the power of processors, memory and GPUs, the shape
+of a server's power curve, and cloud regions. The manual gives the method and the credits.
 """
 
 import csv
@@ -83,7 +83,7 @@ _ZONES = {
 }
 
 
-def derive(power: Path) -> dict[str, str]:
+def derive(power: Path, cloud: Path) -> dict[str, str]:
     """Returns the text of each of the catalogue's files, by its name."""
     teads, types = read_csv(power / "ccf/aws-instances.csv"), instances(power / "ccf")
     tables = {
@@ -92,6 +92,7 @@ def derive(power: Path) -> dict[str, str]:
         "devices": [memory(teads), *gpus(teads)],
         "shape": shape(teads),
         "regions": regions(power / "regions"),
+        "prices": prices(cloud),
     }
     return {f"{name}.csv": _to_csv(table) for name, table in tables.items()}
 
@@ -182,6 +183,17 @@ def _azure(rows: list[Row]) -> Iterator[Offer]:
 def _offer(name: str, row: Row, host_vcpus: float) -> Offer:
     vcpus, gib = float(row["Instance vCPUs"]), float(row["Instance Memory"].replace(",", ""))
     return Offer(name, vcpus, gib, row["Microarchitecture"], "", host_vcpus, float(row["total"]))
+
+
+def prices(cloud: Path) -> Table:
+    """Lists each type's list prices in US dollars an hour, as text, so that no digit is lost."""
+    aws = {row["type"]: row for row in read_csv(cloud / "aws.csv")}
+    azure = {f"standard_{row['type'].replace(' ', '_')}": row for row in read_csv(cloud / "azure.csv")}
+    return [
+        {"name": name.lower(), "on_demand": row["usd_per_hour"], "spot": row.get("spot_usd_per_hour", "")}
+        for name, row in sorted((aws | azure).items())
+        if row["usd_per_hour"]
+    ]
 
 
 def family_of(cpu: str) -> str:
@@ -287,8 +299,9 @@ def regions(folder: Path) -> Table:
 
 
 if __name__ == "__main__":
-    if not (ROOT / "power").is_dir():
-        sys.exit(f"the public data set power is not in {ROOT}; set GREEN_TEST_DATA to its folder")
-    for file_name, content in derive(ROOT / "power").items():
+    for data_set in ("power", "cloud"):
+        if not (ROOT / data_set).is_dir():
+            sys.exit(f"the public data set {data_set} is not in {ROOT}; set GREEN_TEST_DATA to its folder")
+    for file_name, content in derive(ROOT / "power", ROOT / "cloud").items():
         (TARGET / file_name).write_text(content)
         print(f"{file_name}: {len(content.splitlines()) - 1} rows")

@@ -1,13 +1,22 @@
 """The history of use that the scheduler keeps, and the requests that it recommends."""
 
+import asyncio
+import json
+import time
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from green_api.stored.usage import ContainerKey
+from green_api.stored.config_maps import MAX_PACKED_BYTES, pack
+from green_api.stored.usage import ContainerKey, StoredUsage, UsageDay
 from green_api.times import format_time
 from green_scheduler.core.controllers import usage as controller
 from green_scheduler.core.model.events import ContainersMeasured, ContainerUse, UsageRestored
 from green_scheduler.core.model.usage import UsageHistory
+from green_scheduler.operator.inputs import pod_usage
+from green_scheduler.operator.persistence import usage as persistence
+from tests.scheduler.accounting.config_maps import ConfigMaps
 from tests.scheduler.builders import node, pod, workload
 from tests.scheduler.world import START, World
 
@@ -69,7 +78,8 @@ def test_one_day_unlike_the_others_lowers_the_confidence():
 def test_a_cron_job_needs_runs_on_three_days():
     history = UsageHistory()
     for day, expected in enumerate([None, None, 1150]):
-        history.add_cpu(MIDNIGHT + day * DAY, 1)
+        for minutes in range(0, 30, 5):
+            history.add_cpu(MIDNIGHT + day * DAY + 60 * minutes, 1)
         assert history.recommend(MIDNIGHT + 3 * DAY, is_batch=True).cpu.request == expected
     assert history.recommend(MIDNIGHT + 3 * DAY).cpu.request is None
 
@@ -143,3 +153,56 @@ def test_a_full_history_takes_in_a_container_only_for_one_that_has_gone(monkeypa
     measure(world, [2 * DAY], a=1, c=1)
     assert {key.workload for key in world.engine.measured_containers()} == {"a", "c"}
     assert not world.engine.recommended_requests(MIDNIGHT + 11 * DAY)
+
+
+def store_of(api, world):
+    return persistence.UsageStore(api, world.engine, world.engine.apply, "green", "green-system")
+
+
+async def test_the_stored_history_outlives_the_scheduler_until_it_is_old():
+    api, (first, second) = ConfigMaps(), (World(node("n"), *replicas("web", 1, "a")) for _ in range(2))
+    measure(first, range(0, DAY, 300), a=1)
+    await store_of(api, first).save(MIDNIGHT + DAY)
+    end = {"terminated": {"reason": "OOMKilled", "finishedAt": format_time(START)}}
+    second.add(second.pods["a"] | {"status": {"containerStatuses": [{"name": "main", "lastState": end}]}})
+
+    await (store := store_of(api, second)).load()
+
+    found = second.engine.recommended_requests(MIDNIGHT + DAY)[WEB]
+    assert (found.cpu.hours, found.cpu.request, found.was_oom_killed) == (24, 1150, True)
+    await store.save(MIDNIGHT + 10 * DAY)
+    assert not api.items
+
+
+def test_a_full_shard_of_the_longest_names_fits_its_config_map():
+    random = np.random.default_rng(0)
+
+    def largest():
+        key = ContainerKey(*(random.bytes(size).hex() for size in (32, 10, 127, 32)))
+        days = [UsageDay(20_000 + n, *random.integers(2**32, size=7).tolist()) for n in range(9)]
+        return StoredUsage(key, days, random.integers(2**20, size=15).tolist())
+
+    assert len(pack([largest() for _ in range(persistence._MAX_IN_A_SHARD)])) < MAX_PACKED_BYTES
+
+
+async def test_the_metrics_api_is_read_by_container():
+    world, heard = World(node("n"), *replicas("web", 1, "a")).run(60), asyncio.Queue()
+
+    class MetricsApi:
+        async def request(self, *_):
+            pass
+
+        async def pages(self, path):
+            assert path == "/apis/metrics.k8s.io/v1beta1/namespaces/default/pods"
+            containers = [{"name": "main", "usage": {"cpu": "250000000n", "memory": "2048Ki"}}]
+            item = {"metadata": {"namespace": "default", "name": "a"}, "containers": containers}
+            yield SimpleNamespace(items=[json.dumps(item)])
+
+    polling = asyncio.create_task(pod_usage.poll_usage(MetricsApi(), world.engine, heard.put_nowait))
+    async with asyncio.timeout(30):
+        while not isinstance(event := await heard.get(), ContainersMeasured):
+            pass
+    polling.cancel()
+    world.engine.apply(event)
+    found = world.engine.recommended_requests(time.time() + 300)[WEB]
+    assert (found.cpu.peak, found.memory.peak) == (250, 2 * MIB)

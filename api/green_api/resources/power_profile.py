@@ -62,6 +62,10 @@ class PowerProfileSpec(common.Model):
     """The kgCO2e of making one whole node, GPUs included. The default is the catalogue's."""
     lifetime_years: Annotated[float, Field(ge=1, le=50)] | None = None
     """The years over which the embodied carbon is spread. The default is 4."""
+    price_per_hour: Annotated[float, Field(ge=0, le=1_000_000_000)] | None = None
+    """What one whole node costs for an hour. The default is its cloud's list price, if that is known."""
+    currency: Annotated[str, Field(pattern="^[A-Z]{3}$")] = "USD"
+    """The ISO 4217 code of the currency of pricePerHour. Amounts in different currencies are never added."""
     performance: Performance = Performance()
 
 
@@ -80,6 +84,7 @@ class PowerProfile(common.Resource):
     columns = (
         common.Column("Idle W", "number", ".spec.idleWatts"),
         common.Column("Peak W", "number", ".spec.peakWatts"),
+        common.Column("Price", "number", ".spec.pricePerHour"),
         common.Column("Nodes", "integer", ".status.nodes"),
         *common.READY_COLUMNS,
     )

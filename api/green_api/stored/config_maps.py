@@ -18,6 +18,7 @@ from green_api.objects.others import ConfigMap
 from green_api.stored.checkpoint import Chunk
 from green_api.stored.learned import Curves, Runs, StoredZone
 from green_api.stored.totals import Week
+from green_api.stored.usage import Usage
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ TOTALS = Format("totals", Week, version=1)  # one entry a week, named for its Mo
 CHECKPOINTS = Format("books", Chunk, version=1, is_disposable=True)
 CURVES = Format[Curves]("curves", Curves, version=1, is_disposable=True)
 RUNS = Format[Runs]("runs", Runs, version=1, is_disposable=True)
+USAGE = Format[Usage]("usage", Usage, version=1, is_disposable=True)
 HISTORY = Format("history", StoredZone, version=1)  # one entry a grid zone
 
 

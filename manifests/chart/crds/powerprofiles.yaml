@@ -27,6 +27,10 @@ spec:
       type: number
       jsonPath: .spec.peakWatts
       priority: 0
+    - name: Price
+      type: number
+      jsonPath: .spec.pricePerHour
+      priority: 0
     - name: Nodes
       type: integer
       jsonPath: .status.nodes
@@ -145,6 +149,17 @@ spec:
                 minimum: 1
                 type: number
                 description: The years over which the embodied carbon is spread. The default is 4.
+              pricePerHour:
+                maximum: 1000000000
+                minimum: 0
+                type: number
+                description: What one whole node costs for an hour. The default is its cloud's list price, if that
+                  is known.
+              currency:
+                description: The ISO 4217 code of the currency of pricePerHour. Amounts in different currencies
+                  are never added.
+                pattern: ^[A-Z]{3}$
+                type: string
               performance:
                 description: Work per CPU-second, by a pod's workload-type annotation. 1 is typical.
                 type: object

@@ -29,7 +29,7 @@ from green_scheduler.core.model import deferral
 from green_scheduler.core.model.decisions import Decision, HoldReason, Statement, Timing
 from green_scheduler.core.model.events import Event
 from green_scheduler.core.model.pod import NOWHERE, PodSnapshot
-from green_scheduler.core.model.power import NodePower
+from green_scheduler.core.model.power import NodePower, NodePrice
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.usage import ContainerRecommendation
 from green_scheduler.core.registry import REGISTRY
@@ -193,6 +193,10 @@ class Engine:
         grid, speed = self._energy.zones.grid(row), curves.performance
         return NodePower(curves.model(row), grid.zone, grid.pue, speed(row, "cpu"), speed(row, "gpu"))
 
+    def node_price(self, name: str) -> NodePrice | None:
+        """By the node's PowerProfile, or else its cloud's list price. None if neither is known."""
+        return self._energy.curves.price(self._cache.cluster.row_of[name])
+
     def nodes_by_zone(self) -> dict[str, int]:
         return self._energy.zones.node_counts()
 
@@ -234,6 +238,10 @@ class Engine:
     def figures_by_namespace(self) -> Mapping[str, Figures]:
         """All that this engine has accounted for."""
         return dict(self._accounting.totals.by_namespace)
+
+    def namespaces_with_pods(self) -> frozenset[str]:
+        """Every namespace that has a pod on a node."""
+        return self._accounting.namespaces()
 
     def unmeasured_namespaces(self) -> frozenset[str]:
         """Every namespace that has a pod on a node, or none if every node's agent answers."""

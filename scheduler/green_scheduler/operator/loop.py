@@ -29,6 +29,7 @@ from green_scheduler.operator.inputs.zone_feeds import ZoneFeeds
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.persistence.checkpoints import Checkpointer
 from green_scheduler.operator.persistence.learned import CurveStore, RunTimeStore
+from green_scheduler.operator.persistence.usage import UsageStore
 from green_scheduler.operator.status.resources import Statuses
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.operator.writers.rate_limiter import wait_for_flag
@@ -68,6 +69,7 @@ class Scheduler:
         self._scaling = Scaling(client, tasks, self._writers.statuses, self._writers.events, self._apply)
         self._run_times = RunTimeStore(client, self._engine, self._apply, name, namespace)
         self._curves = CurveStore(client, self._engine, self._apply, name, namespace)
+        self._usage = UsageStore(client, self._engine, self._apply, name, namespace)
         self._checkpointer = Checkpointer(
             client, self._engine, self._writers.receipts.queue, self._apply, name, namespace
         )
@@ -117,7 +119,7 @@ class Scheduler:
         self._agents.export_metrics()
         nodes = len(self._engine.node_names())
         log.info("scheduling, with %d nodes and %d pods", nodes, self._engine.pod_count)
-        stores = self._run_times, self._curves, self._checkpointer
+        stores = self._run_times, self._curves, self._usage, self._checkpointer
         parts = self._binder, self._writers, self._statuses, self._scaling, *stores
         await keep_running(self._loop, self._poll_usage, *(part.run for part in parts))
 

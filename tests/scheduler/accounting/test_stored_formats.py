@@ -11,11 +11,13 @@ from green_api.stored.checkpoint import Checkpoint, Counters, Final, StoredNode,
 from green_api.stored.config_maps import weeks_reader
 from green_api.stored.learned import Run, StoredCurve
 from green_api.stored.totals import Day, Figures, Group, Row, Week
+from green_api.stored.usage import ContainerKey, StoredUsage, UsageDay
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.model.events import CheckpointRestored, CurvesRestored, RunsRestored
+from green_scheduler.core.model.events import CheckpointRestored, CurvesRestored, RunsRestored, UsageRestored
 from green_scheduler.forecast.history import ZoneMemory
 from green_scheduler.operator.persistence.checkpoints import CheckpointStore
 from green_scheduler.operator.persistence.learned import CurveStore, RunTimeStore
+from green_scheduler.operator.persistence.usage import UsageStore
 from green_scheduler.operator.persistence.zones import ZoneArchive
 from tests.scheduler.accounting.config_maps import ConfigMaps
 
@@ -79,6 +81,22 @@ RUNS = {"shop/CronJob/index": (Run(ended=NOON - 9, seconds=None, late=True), Run
 CURVE = StoredCurve(
     size=(16.0, "r650"), meter="ipmi", bands=[(0.0, 90.0, 30.0, 5.0), (0.8, 350.5, 12.0, 0.0)]
 )
+USAGE = StoredUsage(
+    key=ContainerKey(namespace="shop", kind="Deployment", workload="web", container="app"),
+    days=[
+        UsageDay(
+            number=20514,
+            cpu_samples=3,
+            total_millicores=700,
+            high_millicores=300,
+            peak_millicores=400,
+            memory_samples=2,
+            peak_bytes=5_000_000,
+            oom_limit_bytes=6_000_000,
+        )
+    ],
+    busiest=[100, 200, 400],
+)
 
 
 @pytest.fixture
@@ -105,9 +123,14 @@ def test_a_checkpoint_passes_through_the_engine_with_every_field():
 
 
 @pytest.mark.parametrize(
-    ("keeper", "restored"), [(RunTimeStore, RunsRestored(RUNS)), (CurveStore, CurvesRestored({"n1": CURVE}))]
+    ("keeper", "restored"),
+    [
+        (RunTimeStore, RunsRestored(RUNS)),
+        (CurveStore, CurvesRestored({"n1": CURVE})),
+        (UsageStore, UsageRestored([USAGE])),
+    ],
 )
-async def test_runs_and_curves(api, keeper, restored):
+async def test_runs_curves_and_usage(api, keeper, restored):
     applied = []
     await keeper(api, Engine(), applied.append, "green", "green-system").load()
     assert applied == [restored]

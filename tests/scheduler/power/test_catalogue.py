@@ -21,7 +21,9 @@ def cpuid(vendor, family, number, *flags):
 
 
 def test_the_committed_catalogue_is_what_the_script_derives():
-    assert {path.name: path.read_text() for path in TARGET.iterdir()} == derive(shared_data("power"))
+    assert {path.name: path.read_text() for path in TARGET.iterdir()} == derive(
+        shared_data("power"), shared_data("cloud")
+    )
 
 
 def test_every_type_in_the_catalogue_finds_itself():

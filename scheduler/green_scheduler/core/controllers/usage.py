@@ -106,15 +106,20 @@ class UsageController(Controller):
     def _note_oom_kills(self, pod: api.Pod | EndedPod) -> None:
         for container, at, limit_bytes in usage.oom_kills(pod):
             namespace = pod.metadata.namespace
-            if owner := self._owner(namespace, pod.metadata.controller):
+            if at and (owner := self._owner(namespace, pod.metadata.controller)):
                 at = min(at, self.framework.now) if self.framework.has_stepped else at  # by a node's clock
                 if record := self._record(ContainerKey(namespace, owner.kind, owner.name, container), at):
                     record.history.add_oom_kill(at, limit_bytes)
 
     def _restored(self, event: events.UsageRestored) -> None:
+        """This comes seconds after the start, when a history can hold nothing but OOM kills."""
         for key, days, busiest in event.usage:
             if key in self.records or len(self.records) < MAX_CONTAINERS:
-                self.records[key] = _Record(UsageHistory(list(map(copy, days)), list(busiest)))
+                record = self.records.setdefault(key, _Record())
+                seen, record.history = record.history, UsageHistory(list(map(copy, days)), list(busiest))
+                for day in seen.days:
+                    if day.oom_limit_bytes is not None:
+                        record.history.add_oom_kill(day.number * DAY_SECONDS, day.oom_limit_bytes)
 
     def _owner(self, namespace: str, nearest: OwnerReference | None) -> OwnerReference | None:
         return usage.sized_owner(self.cache.owners.lineage(namespace, nearest))

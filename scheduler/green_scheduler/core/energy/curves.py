@@ -8,10 +8,11 @@ from green_api.resources.power_profile import PowerProfile, WorkloadType
 from green_api.stored.learned import Curves
 from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.policies import by_precedence
+from green_scheduler.core.energy.catalogue.lookup import list_price
 from green_scheduler.core.energy.draw import CurveColumns, Draw, Unmetered, rating_of
 from green_scheduler.core.energy.learning import CurveLearner, size_of
 from green_scheduler.core.model.node import Floats, Ints, Node
-from green_scheduler.core.model.power import NodeModel, typical_model
+from green_scheduler.core.model.power import NodeModel, NodePrice, typical_model
 from green_scheduler.core.model.selectors import label_selector
 
 # A meter this far below a profile's idle watts does not see the whole node.
@@ -64,6 +65,11 @@ class PowerCurves(Index):
             model = learner.model if (learner := self._learners.get(row)) else typical_model(1)
             self._models[row] = model.overridden_by(profile) if (profile := self._profile(row)) else model
         return self._models[row]
+
+    def price(self, row: int) -> NodePrice | None:
+        if (profile := self._profile(row)) and (stated := profile.spec.price_per_hour) is not None:
+            return NodePrice(stated, profile.spec.currency, f"PowerProfile {profile.metadata.name}", False)
+        return list_price(node) if (node := self.cluster.nodes[row]) else None
 
     def performance(self, row: int, work: WorkloadType) -> float:
         profile, model = self._profile(row), self.model(row)

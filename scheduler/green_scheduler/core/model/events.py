@@ -133,7 +133,7 @@ class ContainersMeasured(NamedTuple):
 
 
 class UsageRestored(NamedTuple):
-    """The history of use that an earlier process kept. This must come before any pod."""
+    """The history of use that an earlier process kept."""
 
     usage: Usage
 

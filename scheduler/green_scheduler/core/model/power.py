@@ -109,6 +109,15 @@ def plausible_devices(node: Node) -> int:
     return min(max(extended, node.gpus.cards), MAX_NODE_GPUS)
 
 
+class NodePrice(NamedTuple):
+    """What it costs to have one node for an hour. Prices in different currencies are never added."""
+
+    per_hour: float
+    currency: str
+    origin: str
+    is_list_price: bool  # a cloud's published price in one region, and not what its customer pays
+
+
 class NodePower(NamedTuple):
     """What the engine believes of one node, for those outside it."""
 

@@ -18,7 +18,7 @@ from green_api.objects.others import EndedPod
 from green_api.objects.pod import Pod
 from green_api.stored.usage import UsageDay
 from green_api.times import moment
-from green_scheduler.core.model.requests import MEMORY, amounts
+from green_scheduler.core.model.requests import CPU, MEMORY, amounts
 
 SAMPLE_SECONDS = 300
 DAY_SECONDS = 86_400
@@ -40,7 +40,7 @@ _SAMPLES_PER_HOUR = 3600 // SAMPLE_SECONDS
 Confidence = Literal["low", "medium", "high"]
 # The hours of samples that each confidence needs: about a day, three days and a week, allowing for gaps.
 MIN_HOURS, _MEDIUM_HOURS, _HIGH_HOURS = 20, 68, 160
-# A CronJob runs only now and then, so what counts is on how many days it was seen.
+# A CronJob runs only now and then, so what counts is on how many days it was seen, for an hour in all.
 MIN_BATCH_DAYS, _MEDIUM_BATCH_DAYS = 3, 7
 
 # The kinds whose pod template outlasts its pods, in order of preference. A Job's cannot be changed.
@@ -53,15 +53,14 @@ def sized_owner(lineage: Iterable[OwnerReference]) -> OwnerReference | None:
     return min(owners, key=lambda owner: SIZED_KINDS.index(owner.kind), default=None)
 
 
-def oom_kills(pod: Pod | EndedPod) -> Iterator[tuple[str, float, int]]:
+def oom_kills(pod: Pod | EndedPod) -> Iterator[tuple[str, float | None, int]]:
     """The OOM kills that a pod's status shows: the container, the time, and its limit or else 0."""
     for status in pod.status.container_statuses + pod.status.init_container_statuses:
         for state in (status.state, status.last_state):
             if state and (end := state.terminated) and end.reason == "OOMKilled":
                 containers = pod.spec.containers + pod.spec.init_containers
                 limits = next((each.resources.limits for each in containers if each.name == status.name), {})
-                if at := moment(end.finished_at):
-                    yield status.name, at, amounts(limits).get(MEMORY, 0)
+                yield status.name, moment(end.finished_at), amounts(limits).get(MEMORY, 0)
 
 
 def history_start(now: float) -> int:
@@ -127,7 +126,7 @@ class UsageHistory:
 
     def recommend(self, now: float, *, is_batch: bool = False) -> ContainerRecommendation:
         days = [day for day in self.days if day.number * DAY_SECONDS >= history_start(now)]
-        kills = [day.oom_limit_bytes or day.peak_bytes for day in days if day.oom_limit_bytes is not None]
+        kills = [day.oom_limit_bytes for day in days if day.oom_limit_bytes is not None]
         return ContainerRecommendation(_cpu(days, is_batch), _memory(days, kills, is_batch), bool(kills))
 
 
@@ -144,14 +143,15 @@ def _cpu(days: Sequence[UsageDay], is_batch: bool) -> Recommendation | None:
         mean=round(sum(day.total_millicores for day in days) / sum(samples)),
         high=max(highs),
         peak=max(day.peak_millicores for day in days),
-        request=cpu_request(max(highs)) if confidence else None,
+        request=with_margin(CPU, max(highs)) if confidence else None,
         confidence=confidence,
     )
 
 
-def cpu_request(used_millicores: int) -> int:
-    """The use with its margin, rounded up to 5m."""
-    return max(math.ceil(used_millicores * MARGIN / 5) * 5, MIN_MILLICORES)
+def with_margin(resource: str, used: float, margin: float = MARGIN) -> int:
+    """The request for so much use, rounded up to 5m or 1Mi."""
+    step, least = (5, MIN_MILLICORES) if resource == CPU else (MIB, MIN_BYTES)
+    return max(math.ceil(used * margin / step) * step, least)
 
 
 def _memory(days: Sequence[UsageDay], killed_at: Sequence[int], is_batch: bool) -> Recommendation | None:
@@ -159,8 +159,8 @@ def _memory(days: Sequence[UsageDay], killed_at: Sequence[int], is_batch: bool) 
         return None
     samples, peaks = [day.memory_samples for day in days], [day.peak_bytes for day in days]
     confidence, peak = _confidence(samples, peaks, MIN_BYTES, is_batch), max(peaks)
-    after_kills = (max(had * _OOM_FACTOR, had + _OOM_BYTES) for had in killed_at)
-    request = math.ceil(max(peak * MARGIN, MIN_BYTES, *after_kills) / MIB) * MIB
+    after_kills = (max(had * _OOM_FACTOR, had + _OOM_BYTES) for had in (each or peak for each in killed_at))
+    request = max([with_margin(MEMORY, peak), *(with_margin(MEMORY, each, 1) for each in after_kills)])
     if killed_at and confidence:
         confidence = "low"  # The kill hid how much the container wanted.
     hours = sum(samples) / _SAMPLES_PER_HOUR
@@ -169,11 +169,12 @@ def _memory(days: Sequence[UsageDay], killed_at: Sequence[int], is_batch: bool) 
 
 def _confidence(samples: list[int], levels: list[int], floor: int, is_batch: bool) -> Confidence | None:
     """By how much was seen. It is high only if no day needed over twice as much as the usual one."""
-    hours, days = sum(samples) / _SAMPLES_PER_HOUR, len(samples)
+    hours = sum(samples) / _SAMPLES_PER_HOUR
+    batch_days = len(samples) if is_batch and hours >= 1 else 0
     if hours >= _HIGH_HOURS and max(levels) <= 2 * max(median(levels), floor):
         return "high"
-    if hours >= _MEDIUM_HOURS or (is_batch and days >= _MEDIUM_BATCH_DAYS):
+    if hours >= _MEDIUM_HOURS or batch_days >= _MEDIUM_BATCH_DAYS:
         return "medium"
-    if hours >= MIN_HOURS or (is_batch and days >= MIN_BATCH_DAYS):
+    if hours >= MIN_HOURS or batch_days >= MIN_BATCH_DAYS:
         return "low"
     return None

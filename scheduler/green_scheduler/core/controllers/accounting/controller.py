@@ -108,6 +108,9 @@ class AccountingController(Controller, PodMeter):
         every = (pod for node in self.nodes.values() for pod in node.pods.values() if pod.figures.joules)
         return {pod.key: pod.figures for pod in islice(every, most)}
 
+    def namespaces(self) -> frozenset[str]:
+        return frozenset(self._namespaces)
+
     def unmeasured_namespaces(self) -> frozenset[str]:
         return frozenset(self._namespaces if len(self._last_read) < len(self.nodes) else ())
 

@@ -29,6 +29,14 @@ _PROVIDERS = {
     "cloud.google.com/gke-nodepool": "gcp",
     "kubernetes.azure.com/cluster": "azure",
 }
+# The labels, with their values in lower case, that mark a node as spot capacity.
+_SPOT = {
+    "karpenter.sh/capacity-type": "spot",
+    "eks.amazonaws.com/capacityType": "spot",
+    "node.kubernetes.io/lifecycle": "spot",
+    "kubernetes.azure.com/scalesetpriority": "spot",
+    "kubernetes.azure.com/priority": "spot",
+}
 
 _NFD = "feature.node.kubernetes.io/"
 # Intel's server processors, by the model number that CPUID gives.
@@ -73,11 +81,11 @@ def look_up(node: Node) -> power.NodeModel:
 
 def _by_type(node: Node, cpus: float, processor: str | None) -> power.NodeModel | None:
     name = instance_type(node)
-    provider = next((cloud for label, cloud in _PROVIDERS.items() if label in node.labels), None)
+    provider = _provider(node)
     if provider == "gcp" and name.startswith("custom-"):
         name = f"n1-{name}"
-    elif provider != "aws" and name.startswith("m1."):
-        return None  # OpenStack's stock flavors share these names with AWS's oldest types
+    elif _is_openstack(name, provider):
+        return None
     is_arm = node.labels.get(ARCHITECTURE) == "arm64"
     if parsed := tables.parse_type(name):
         instance = tables.instances().get(name) or tables.nearest_instance(parsed, cpus)
@@ -126,6 +134,25 @@ def _model(origin: str, families: str, cpus: float, gib_per_cpu: float) -> power
 def _with_gpu(model: power.NodeModel, name: str) -> power.NodeModel:
     gpu = next(filter(None, map(tables.devices().get, re.split("[^a-z0-9]", name.lower()))), None)
     return model._replace(gpu_idle_watts=gpu.idle_watts, gpu_peak_watts=gpu.peak_watts) if gpu else model
+
+
+def list_price(node: Node) -> power.NodePrice | None:
+    """The price of exactly this type. None is guessed from a similar type, or for spot from on-demand."""
+    name = instance_type(node)
+    if not name or _is_openstack(name, _provider(node)) or (listed := tables.prices().get(name)) is None:
+        return None
+    is_spot = any(node.labels.get(label, "").lower() == value for label, value in _SPOT.items())
+    per_hour, terms = (listed.spot, "spot") if is_spot else (listed.on_demand, "on-demand")
+    return power.NodePrice(per_hour, "USD", f"{terms} list price of {name}", True) if per_hour else None
+
+
+def _provider(node: Node) -> str | None:
+    return next((cloud for label, cloud in _PROVIDERS.items() if label in node.labels), None)
+
+
+def _is_openstack(type_name: str, provider: str | None) -> bool:
+    """OpenStack's stock flavors share their names with AWS's oldest types."""
+    return provider != "aws" and type_name.startswith("m1.")
 
 
 def instance_type(node: Node) -> str:

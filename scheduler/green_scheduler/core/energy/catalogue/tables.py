@@ -52,6 +52,19 @@ class Region(msgspec.Struct, frozen=True):
     year: str = ""
 
 
+class Price(msgspec.Struct, frozen=True):
+    """An instance type's list price, in US dollars an hour."""
+
+    name: str
+    on_demand: float | None = None
+    spot: float | None = None
+
+
+@cache
+def prices() -> dict[str, Price]:
+    return {each.name: each for each in _read("prices", Price)}
+
+
 @cache
 def instances() -> dict[str, Instance]:
     return {each.name: each for each in _read("instances", Instance)}
