@@ -51,10 +51,11 @@ async def test_a_bad_scaler_is_refused_at_apply(plane, spec, complaint):
 async def test_the_examples_apply_and_are_taken_up(cluster, pytestconfig):
     await add_zone(cluster, {})
     await cluster.create(replicated("worker", 3), replicated("encoder", 3))
+    await cluster.plane.kubectl("label", "deployments", "--all", "always-on=yes", "-n", cluster.namespace)
     for path in pytestconfig.rootpath.glob("examples/scaler-*.yaml"):
         await cluster.plane.kubectl("apply", f"--filename={path}", f"--namespace={cluster.namespace}")
 
-    for name in ("worker", "encoder", "render", "training"):
+    for name in ("worker", "encoder", "render", "training", "office-hours"):
         await until_status(cluster, name, status="True")
     await until_spec(cluster, kinds.JOBS, "train", suspend=False)
 

@@ -43,6 +43,9 @@ SCALED_TO = PREFIX + "scaled-to"
 # A label on what someone else has resized meanwhile. `3-to-10` says that a restored 3 stands for 10.
 RESTORE = PREFIX + "restore"
 
+# Set on a sleep scaler by `kubectl green wake`: the time until which its workloads stay awake.
+WOKEN_UNTIL = PREFIX + "woken-until"
+
 # Labels of the ConfigMaps in which a scheduler keeps what it has learned.
 STORE = PREFIX + "store"
 STORED_BY = PREFIX + "scheduler"

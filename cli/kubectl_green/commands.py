@@ -174,6 +174,30 @@ def resume(target: Target, output: Output = Format.TABLE) -> None:
 
 
 @with_target_flags
+def wake(
+    target: Target,
+    namespace: Annotated[str | None, namespace_option("wake", "Else the context's.")] = None,
+    duration: Annotated[
+        str | None,
+        option("--for", "How long from now; else 2h. 0 ends a wake.", "DURATION", "GREEN_WAKE_FOR"),
+    ] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Bring a sleeping namespace back for a while.
+
+    It acts on each of the namespace's sleep scalers, which go back to their hours by themselves. Without
+    --for, it never shortens an earlier wake. It fails if the scheduler does not wake the workloads.
+    """
+    from kubectl_green.wake import draw, parse_seconds, run
+
+    seconds = None if duration is None else parse_seconds(duration)
+    answer = target.show(
+        lambda cluster: run(cluster, cluster.namespace(namespace), seconds), output, draw, "Waking"
+    )
+    raise typer.Exit(int(any(each.problem for each in answer.scalers)))
+
+
+@with_target_flags
 def report(
     target: Target,
     by: Annotated[By, option("--by", "What a row stands for.")] = By.NAMESPACE,

@@ -23,6 +23,7 @@ COMMANDS = (
     commands.release,
     commands.pause,
     commands.resume,
+    commands.wake,
     commands.report,
     commands.doctor,
     estimate,

@@ -39,12 +39,14 @@ class Scaler(Struct, rename="camel"):
     saving_percent: float | None
     ready: bool | None
     message: str
+    sleep: Literal["Asleep", "Awake"] | None  # None in the other modes
 
     @classmethod
     def of(cls, scaler: CarbonAwareScaler) -> Self:
         metadata, status, said = scaler.metadata, scaler.status, installation.readiness(scaler)
         plan = status.replicas, status.next_change, status.next_replicas, status.saving_percent
-        return cls(metadata.namespace, metadata.name, *plan, said.ready, said.message)
+        sleep = status.sleep.state if status.sleep else None
+        return cls(metadata.namespace, metadata.name, *plan, said.ready, said.message, sleep)
 
 
 class Savings(Struct, rename="camel"):
@@ -257,7 +259,9 @@ def _scaler(scaler: Scaler, now: float) -> list[Cell]:
         figure(scaler.replicas),
         change or UNKNOWN,
         figure(scaler.saving_percent, "%"),
-        _state(scaler.ready, scaler.message),
+        Text(scaler.sleep, "green")
+        if scaler.ready and scaler.sleep
+        else _state(scaler.ready, scaler.message),
     ]
 
 

@@ -34,6 +34,7 @@ GATED, PENDING = kinds.PODS.path(f"{TENANT}/gated"), kinds.PODS.path(f"{TENANT}/
 STATUS = kinds.PODS.path(f"{TENANT}/gated", "status")
 DEPLOYMENT, JOB = kinds.DEPLOYMENTS.path(f"{TENANT}/web"), kinds.JOBS.path(f"{TENANT}/batch")
 STATEFUL_SET, AUTOSCALER = kinds.STATEFUL_SETS.path(f"{TENANT}/db"), kinds.AUTOSCALERS.path(f"{TENANT}/web")
+CRON_JOB = kinds.CRON_JOBS.path(f"{TENANT}/nightly")
 CLAIM, ROLLOUT = kinds.CLAIMS.path(f"{TENANT}/data"), ROLLOUTS.path(f"{TENANT}/web")
 FREE_VOLUME, TAKEN_VOLUME = kinds.VOLUMES.path("guarded-free"), kinds.VOLUMES.path("guarded-taken")
 WEBHOOK = kinds.MUTATING_WEBHOOKS.path("guarded")
@@ -51,6 +52,8 @@ def tenant_objects():
     taken = volume | {"claimRef": {"namespace": "other", "name": "theirs"}}
     request = disk | {"resources": {"requests": {"storage": "5Gi"}}}
     yield from (held, pod("pending", schedulerName="nobody"), batch)
+    nightly = {"schedule": "@yearly", "suspend": True, "jobTemplate": {"spec": batch["spec"]}}
+    yield manifest("batch/v1", "CronJob", "nightly", spec=nightly)
     yield from (replicated("web", 0), replicated("db", 0, "StatefulSet"))
     yield manifest(
         "autoscaling/v2", "HorizontalPodAutoscaler", "web", spec={"scaleTargetRef": target, "maxReplicas": 9}
@@ -220,6 +223,7 @@ ADMITTED = {
     ),
     "replicas": (DEPLOYMENT, MARKS | {"spec": {"replicas": 3}}),
     "a Job's size": (JOB, MARKS | {"spec": {"parallelism": 3, "suspend": False}}),
+    "a CronJob's suspension": (CRON_JOB, MARKS | {"spec": {"suspend": False}}),
     "an autoscaler's ceiling": (AUTOSCALER, MARKS | {"spec": {"maxReplicas": 3}}),
     "our marks on a custom kind": (ROLLOUT, MARKS),
     "a custom kind's scale": (f"{ROLLOUT}/scale", {"spec": {"replicas": 3}}),
@@ -239,6 +243,11 @@ ADMITTED = {
 }
 REFUSED_WRITES = {
     "a pod's image": (GATED, image("other")),
+    "a CronJob's schedule": (CRON_JOB, {"spec": {"schedule": "@hourly"}}),
+    "KEDA's pause on another kind": (
+        DEPLOYMENT,
+        {"metadata": {"annotations": {"autoscaling.keda.sh/paused-replicas": "0"}}},
+    ),
     "a pod's deadline": (GATED, {"spec": {"activeDeadlineSeconds": 1}}),
     "a pod's tolerations": (
         GATED,

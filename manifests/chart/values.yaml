@@ -31,7 +31,7 @@ scheduler:
   env: []
 
 scalers:
-  # false: the scheduler may not change Deployments, StatefulSets, Jobs or autoscalers.
+  # false: the scheduler may not change Deployments, StatefulSets, Jobs, CronJobs or autoscalers.
   enabled: true
 
 webhook:

@@ -22,6 +22,18 @@ class Template(Part):
     spec: PodSpec = field(default_factory=PodSpec)
 
 
+class JobSpec(Part):
+    template: Template = field(default_factory=Template)
+
+
+class JobTemplate(Part):
+    spec: JobSpec = field(default_factory=JobSpec)
+
+
+class RetentionPolicy(Part):
+    when_scaled: str = "Retain"
+
+
 class ScaleTargetRef(Part):
     name: str
     api_version: str = "apps/v1"
@@ -63,6 +75,13 @@ class ScalableSpec(Part):
     suspend: bool = False
     active_deadline_seconds: int | None = None
     managed_by: str = ""
+    # A CronJob's, which also has `suspend`.
+    schedule: str = ""
+    time_zone: str | None = None
+    starting_deadline_seconds: int | None = None
+    job_template: JobTemplate | None = None
+    # A StatefulSet's.
+    persistent_volume_claim_retention_policy: RetentionPolicy | None = None
     # A HorizontalPodAutoscaler's, and a ScaledObject's with KEDA's defaults.
     scale_target_ref: ScaleTargetRef | None = None
     min_replicas: int = 1
@@ -77,6 +96,7 @@ class ScalableStatus(Part):
     start_time: str | None = None
     conditions: tuple[Condition, ...] = ()
     ready_replicas: int = 0
+    last_schedule_time: str | None = None  # A CronJob's.
     # A HorizontalPodAutoscaler's.
     current_replicas: int = 0
     current_metrics: tuple[Metric, ...] | None = None

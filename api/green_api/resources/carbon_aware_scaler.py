@@ -1,16 +1,18 @@
-"""The CarbonAwareScaler resource, with the four ways in which it scales."""
+"""The CarbonAwareScaler resource, with the five ways in which it scales."""
 
 from typing import Annotated, Literal
-from zoneinfo import ZoneInfo
 
-from pydantic import Field
+from pydantic import AliasPath, Field
 
+from green_api import names
 from green_api.kube import kinds
 from green_api.resources import common
 from green_api.resources.carbon_policy import Duration
 from green_api.resources.grid_zone import GramsPerKwh
+from green_api.resources.windows import Window, Windows
 
-_MODES = ("tiers", "deadline", "budget", "pool")
+_MODES = ("tiers", "deadline", "budget", "pool", "sleep")
+MAX_NOTES = 20
 _API_VERSION = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z0-9]+$"
 
 Replicas = Annotated[int, Field(ge=0, le=100_000)]
@@ -18,8 +20,6 @@ Positive = Annotated[float, Field(gt=0, le=1e15)]
 Period = Annotated[
     Duration, Field(json_schema_extra=common.rules(("self.matches('[1-9]')", "must be above 0")))
 ]
-Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
-TimeOfDay = Annotated[str, Field(max_length=8, pattern="^(([01]?[0-9]|2[0-3])(:[0-5][0-9]){1,2}|24:00)$")]
 
 
 class Tier(common.Model):
@@ -29,19 +29,6 @@ class Tier(common.Model):
     """The highest intensity of the tier."""
     max_replicas: Replicas
     """The most replicas in it."""
-
-
-class OffHours(common.Model):
-    """A part of each week."""
-
-    days: Annotated[tuple[Day, ...], Field(max_length=7)] = ()
-    """The days on which it starts. Absent: every day."""
-    start: TimeOfDay = "00:00"
-    """Such as 09:00. The default is midnight."""
-    end: TimeOfDay = "24:00"
-    """If it is not after the start, it is on the next day. The default is midnight."""
-    time_zone: Annotated[str, Field(max_length=64, pattern="^[A-Za-z][-+_/A-Za-z0-9]*$")] = "UTC"
-    """Such as Europe/Berlin. The default is UTC."""
 
 
 class ProfilePoint(common.Model):
@@ -101,6 +88,15 @@ class Pool(common.Model):
     """How often the order of the Jobs is taken again. The default is 30m."""
 
 
+class Sleep(common.Model):
+    """Take the namespace's Deployments, StatefulSets and CronJobs to nothing outside their waking hours."""
+
+    selector: common.LabelSelector = common.LabelSelector()
+    """The workloads, by their own labels. Absent or empty: all of them."""
+    awake: Windows
+    """The hours in which they run. `kubectl green wake` brings them back at other times."""
+
+
 class TargetRef(common.Model):
     """The workload to scale, in the scaler's own namespace."""
 
@@ -114,16 +110,20 @@ class TargetRef(common.Model):
 
 
 class CarbonAwareScalerSpec(common.Model):
-    """What to scale, and by exactly one of tiers, deadline, budget and pool."""
+    """What to scale, and by exactly one of tiers, deadline, budget, pool and sleep."""
 
     model_config = common.checked_by(
         (
             f"[{', '.join(f'has(self.{mode})' for mode in _MODES)}].exists_one(given, given)",
-            "set exactly one of tiers, deadline, budget and pool",
+            "set exactly one of tiers, deadline, budget, pool and sleep",
         ),
         (
-            "has(self.pool) != has(self.scaleTargetRef)",
-            "tiers, deadline and budget need a scaleTargetRef; a pool takes none",
+            "(has(self.pool) || has(self.sleep)) != has(self.scaleTargetRef)",
+            "tiers, deadline and budget need a scaleTargetRef; a pool takes none, and nor does sleep",
+        ),
+        (
+            "!has(self.sleep) || !has(self.minReplicas) && !has(self.maxReplicas)",
+            "sleep goes to 0 and back, so it takes no minReplicas or maxReplicas",
         ),
         (
             "!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
@@ -153,20 +153,49 @@ class CarbonAwareScalerSpec(common.Model):
     hysteresis_percent: Annotated[float, Field(ge=0, le=50)] = 5
     """How far the intensity must pass a tier's threshold before the tier changes, and how much room a budget
     must have to spare before a replica is added. The default is 5."""
-    off_hours: Annotated[tuple[OffHours, ...], Field(max_length=32)] = ()
+    off_hours: Annotated[tuple[Window, ...], Field(max_length=32)] = ()
     """Hours in which tiers and budget set no ceiling."""
     deadline: Deadline | None = None
     budget: Budget | None = None
     pool: Pool | None = None
+    sleep: Sleep | None = None
 
-    def unknown_time_zone(self) -> str | None:
-        """Returns a time zone of the off hours that does not exist. The API server cannot check that."""
-        for rule in self.off_hours:
-            try:
-                ZoneInfo(rule.time_zone)
-            except (ValueError, LookupError, OSError):
-                return rule.time_zone
-        return None
+
+class WorkloadNote(common.Model):
+    """What its owner should know about one workload."""
+
+    workload: str
+    """Its kind and name."""
+    reason: str
+    """In one word."""
+    message: str
+    """In one sentence."""
+
+    @property
+    def is_asked_for(self) -> bool:
+        """Whether it only follows from what someone has set on purpose, and so deserves no warning."""
+        return self.reason in ("Stopped", "Observed", "HasDeadline")
+
+
+class SleepStatus(common.Model):
+    """What the sleep mode does."""
+
+    state: Literal["Asleep", "Awake"]
+    """What the workloads should be now. nextChange says until when."""
+    workloads: int
+    """How many the selector picks."""
+    asleep: int
+    """How many of them the scaler holds at nothing."""
+    woken_until: common.Timestamp | None = None
+    """When the last `kubectl green wake` ends, or ended."""
+    skipped: tuple[WorkloadNote, ...] = ()
+    """Up to 20 workloads that do not follow the hours, and why."""
+    cron_jobs: tuple[WorkloadNote, ...] = ()
+    """Up to 20 CronJobs that run late or never, because they are due while they sleep."""
+
+    def warnings(self) -> list[WorkloadNote]:
+        never = (note for note in self.cron_jobs if note.reason == "NeverRuns")
+        return [*(note for note in self.skipped if not note.is_asked_for), *never]
 
 
 class CarbonAwareScalerStatus(common.ConfigurationStatus):
@@ -177,7 +206,8 @@ class CarbonAwareScalerStatus(common.ConfigurationStatus):
     grams_per_kwh: float | None = None
     """The intensity there now."""
     replicas: int | None = None
-    """The target's replicas, or its autoscaler's maximum; 0 for a suspended Job. For a pool, its pods."""
+    """The target's replicas, or its autoscaler's maximum; 0 for a suspended Job. For a pool, its pods.
+    Under sleep, the replicas of all its workloads."""
     next_change: common.Timestamp | None = None
     """When the replicas are next expected to change."""
     next_replicas: int | None = None
@@ -193,12 +223,19 @@ class CarbonAwareScalerStatus(common.ConfigurationStatus):
     """The same, as a share of what the workload would have emitted."""
     source: Literal["Measured", "Estimated"] | None = None
     """Whether the workload's power was measured."""
+    sleep: SleepStatus | None = None
     memory: str | None = None
     """What the scheduler needs in order to carry on after a restart. Its format is not an interface."""
 
 
+class ScalerMetadata(common.Metadata):
+    """Only this one annotation is read, so a change to any other is no news."""
+
+    woken_until: str | None = Field(None, validation_alias=AliasPath("annotations", names.WOKEN_UNTIL))
+
+
 class CarbonAwareScaler(common.Resource):
-    """Scales a workload, or shares GPUs among Jobs, by the carbon intensity of the grid."""
+    """Scales a workload or shares GPUs by the grid's carbon intensity, or puts workloads to sleep."""
 
     api = kinds.SCALERS
     namespaced = True
@@ -212,8 +249,11 @@ class CarbonAwareScaler(common.Resource):
         common.Column("Expected finish", "string", ".status.expectedFinish"),
         common.Column("Saving%", "number", ".status.savingPercent"),
         common.Column("Saved(g)", "number", ".status.savedGrams", wide=True),
+        common.Column("Sleep", "string", ".status.sleep.state"),
+        common.Column("Asleep", "integer", ".status.sleep.asleep", wide=True),
         *common.READY_COLUMNS,
     )
 
+    metadata: ScalerMetadata
     spec: CarbonAwareScalerSpec
     status: CarbonAwareScalerStatus = CarbonAwareScalerStatus()

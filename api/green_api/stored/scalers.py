@@ -196,6 +196,7 @@ class ScalerMemory(Struct, omit_defaults=True):
     protection: ProtectionState | None = None
     # By the target's UID. A target that was given back at a raised size does not bear these itself.
     restores: dict[str, tuple[Restore, ...]] = {}
+    woken_until: float | None = None
 
     @classmethod
     def decode(cls, stored: str | None) -> Self:

@@ -280,6 +280,13 @@ async def check_resources(
     broken_zones = {zone.metadata.name for zone in zones if installation.readiness(zone).ready is False}
     for finding in _readiness_findings(checkup, found, plural, broken_zones):
         yield finding
+    for scaler in found:
+        if isinstance(scaler, CarbonAwareScaler) and scaler.status.sleep:
+            # A note that makes the scaler unready has been reported as a fault.
+            fault = installation.readiness(scaler).reason
+            for note in (each for each in scaler.status.sleep.warnings() if each.reason != fault):
+                advice = "Change that workload, or leave it out of the scaler's sleep.selector."
+                yield Finding("warning", f"{scaler.metadata.key}: {note.message}", advice)
 
 
 def _readiness_findings(

@@ -55,6 +55,14 @@ spec:
       type: number
       jsonPath: .status.savedGrams
       priority: 1
+    - name: Sleep
+      type: string
+      jsonPath: .status.sleep.state
+      priority: 0
+    - name: Asleep
+      type: integer
+      jsonPath: .status.sleep.asleep
+      priority: 1
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -69,19 +77,22 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: Scales a workload, or shares GPUs among Jobs, by the carbon intensity of the grid.
+        description: Scales a workload or shares GPUs by the grid's carbon intensity, or puts workloads to sleep.
         required:
         - spec
         type: object
         properties:
           spec:
-            description: What to scale, and by exactly one of tiers, deadline, budget and pool.
+            description: What to scale, and by exactly one of tiers, deadline, budget, pool and sleep.
             type: object
             x-kubernetes-validations:
-            - message: set exactly one of tiers, deadline, budget and pool
-              rule: '[has(self.tiers), has(self.deadline), has(self.budget), has(self.pool)].exists_one(given, given)'
-            - message: tiers, deadline and budget need a scaleTargetRef; a pool takes none
-              rule: has(self.pool) != has(self.scaleTargetRef)
+            - message: set exactly one of tiers, deadline, budget, pool and sleep
+              rule: '[has(self.tiers), has(self.deadline), has(self.budget), has(self.pool), has(self.sleep)].exists_one(given,
+                given)'
+            - message: tiers, deadline and budget need a scaleTargetRef; a pool takes none, and nor does sleep
+              rule: (has(self.pool) || has(self.sleep)) != has(self.scaleTargetRef)
+            - message: sleep goes to 0 and back, so it takes no minReplicas or maxReplicas
+              rule: '!has(self.sleep) || !has(self.minReplicas) && !has(self.maxReplicas)'
             - message: minReplicas must not be above maxReplicas
               rule: '!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas'
             - message: tiers must be in order of rising upToGramsPerKwh
@@ -164,16 +175,12 @@ spec:
                   type: object
                   properties:
                     days:
-                      description: 'The days on which it starts. Absent: every day.'
+                      description: 'The days on which it starts, such as Mon, Tuesday, Mon-Fri, weekdays or weekend.
+                        Absent: every day.'
                       items:
-                        enum:
-                        - Mon
-                        - Tue
-                        - Wed
-                        - Thu
-                        - Fri
-                        - Sat
-                        - Sun
+                        maxLength: 24
+                        pattern: (?i)^((mon(day)?|tue(s|sday)?|wed(nesday)?|thu(rs?|rsday)?|fri(day)?|sat(urday)?|sun(day)?)(
+                          ?- ?(mon(day)?|tue(s|sday)?|wed(nesday)?|thu(rs?|rsday)?|fri(day)?|sat(urday)?|sun(day)?))?|week(day|end)s?)$
                         type: string
                       maxItems: 7
                       type: array
@@ -335,6 +342,99 @@ spec:
                     x-kubernetes-validations:
                     - message: must be above 0
                       rule: self.matches('[1-9]')
+              sleep:
+                description: Take the namespace's Deployments, StatefulSets and CronJobs to nothing outside their
+                  waking hours.
+                required:
+                - awake
+                type: object
+                properties:
+                  selector:
+                    description: 'The workloads, by their own labels. Absent or empty: all of them.'
+                    type: object
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels that must have exactly these values.
+                        maxProperties: 64
+                        type: object
+                      matchExpressions:
+                        description: Further requirements.
+                        items:
+                          description: One requirement on a label.
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                          properties:
+                            key:
+                              description: The label's name.
+                              maxLength: 317
+                              pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                              maxItems: 1024
+                              type: array
+                        maxItems: 64
+                        type: array
+                  awake:
+                    description: The hours in which they run. `kubectl green wake` brings them back at other times.
+                    items:
+                      description: A part of each week.
+                      type: object
+                      properties:
+                        days:
+                          description: 'The days on which it starts, such as Mon, Tuesday, Mon-Fri, weekdays or
+                            weekend. Absent: every day.'
+                          items:
+                            maxLength: 24
+                            pattern: (?i)^((mon(day)?|tue(s|sday)?|wed(nesday)?|thu(rs?|rsday)?|fri(day)?|sat(urday)?|sun(day)?)(
+                              ?- ?(mon(day)?|tue(s|sday)?|wed(nesday)?|thu(rs?|rsday)?|fri(day)?|sat(urday)?|sun(day)?))?|week(day|end)s?)$
+                            type: string
+                          maxItems: 7
+                          type: array
+                        start:
+                          description: Such as 09:00. The default is midnight.
+                          maxLength: 8
+                          pattern: ^(([01]?[0-9]|2[0-3])(:[0-5][0-9]){1,2}|24:00)$
+                          type: string
+                        end:
+                          description: If it is not after the start, it is on the next day. The default is midnight.
+                          maxLength: 8
+                          pattern: ^(([01]?[0-9]|2[0-3])(:[0-5][0-9]){1,2}|24:00)$
+                          type: string
+                        timeZone:
+                          description: Such as Europe/Berlin. The default is UTC.
+                          maxLength: 64
+                          pattern: ^[A-Za-z][-+_/A-Za-z0-9]*$
+                          type: string
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                    x-kubernetes-validations:
+                    - message: timeZone must be a name such as Europe/Berlin
+                      rule: self.all(window, !has(window.timeZone) || timestamp(0).getHours(window.timeZone) >=
+                        0)
           status:
             description: What the scaler does, and expects to do.
             type: object
@@ -384,7 +484,7 @@ spec:
               replicas:
                 type: integer
                 description: The target's replicas, or its autoscaler's maximum; 0 for a suspended Job. For a pool,
-                  its pods.
+                  its pods. Under sleep, the replicas of all its workloads.
               nextChange:
                 format: date-time
                 type: string
@@ -413,6 +513,70 @@ spec:
                 - Estimated
                 type: string
                 description: Whether the workload's power was measured.
+              sleep:
+                description: What the sleep mode does.
+                required:
+                - state
+                - workloads
+                - asleep
+                type: object
+                properties:
+                  state:
+                    description: What the workloads should be now. nextChange says until when.
+                    enum:
+                    - Asleep
+                    - Awake
+                    type: string
+                  workloads:
+                    description: How many the selector picks.
+                    type: integer
+                  asleep:
+                    description: How many of them the scaler holds at nothing.
+                    type: integer
+                  wokenUntil:
+                    format: date-time
+                    type: string
+                    description: When the last `kubectl green wake` ends, or ended.
+                  skipped:
+                    description: Up to 20 workloads that do not follow the hours, and why.
+                    items:
+                      description: What its owner should know about one workload.
+                      required:
+                      - workload
+                      - reason
+                      - message
+                      type: object
+                      properties:
+                        workload:
+                          description: Its kind and name.
+                          type: string
+                        reason:
+                          description: In one word.
+                          type: string
+                        message:
+                          description: In one sentence.
+                          type: string
+                    type: array
+                  cronJobs:
+                    description: Up to 20 CronJobs that run late or never, because they are due while they sleep.
+                    items:
+                      description: What its owner should know about one workload.
+                      required:
+                      - workload
+                      - reason
+                      - message
+                      type: object
+                      properties:
+                        workload:
+                          description: Its kind and name.
+                          type: string
+                        reason:
+                          description: In one word.
+                          type: string
+                        message:
+                          description: In one sentence.
+                          type: string
+                    type: array
               memory:
                 type: string
                 description: What the scheduler needs in order to carry on after a restart. Its format is not an

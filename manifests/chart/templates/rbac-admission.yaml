@@ -91,6 +91,7 @@ spec:
           'deployments.apps': ['spec.replicas'],
           'statefulsets.apps': ['spec.replicas'],
           'jobs.batch': ['spec.parallelism', 'spec.suspend'],
+          'cronjobs.batch': ['spec.suspend'],
           'horizontalpodautoscalers.autoscaling': ['spec.maxReplicas'],
           'scaledobjects.keda.sh': ['spec.maxReplicaCount'],
           'mutatingwebhookconfigurations.admissionregistration.k8s.io': ['webhooks']
@@ -102,12 +103,13 @@ spec:
           !(part in ['metadata', 'spec', 'status']) ? [part] :
           [variables.new[?part].orValue({})].map(now, [variables.old[?part].orValue({})].map(was,
             {{ include "green.cel.changed" (list "now" "was") }}.map(k, part + '.' + k))[0])[0])
-    # Labels and annotations that are Kubernetes' own. Since 1.33 it can copy a node's zone to a Binding.
+    # Labels and annotations that are Kubernetes' own, or KEDA's. Since 1.33 it can copy a node's zone to a Binding.
     - name: otherKeys
       expression: >-
         {
           'persistentvolumeclaims': ['volume.kubernetes.io/selected-node'],
           'persistentvolumes': ['pv.kubernetes.io/bound-by-controller'],
+          'scaledobjects.keda.sh': ['autoscaling.keda.sh/paused-replicas'],
           'pods/binding': [
             'topology.kubernetes.io/region', 'topology.kubernetes.io/zone', 'topology.k8s.io/region', 'topology.k8s.io/zone'
           ]

@@ -95,7 +95,7 @@ rules:
     resources: [deployments, statefulsets]
     verbs: [patch]
   - apiGroups: [batch]
-    resources: [jobs]
+    resources: [cronjobs, jobs]
     verbs: [patch]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_args
 from green_api.errors import SetupError
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler, CarbonAwareScalerSpec
 from green_api.resources.carbon_policy import CarbonPolicy, CarbonPolicySpec, QueueOrder
+from green_api.resources.windows import unknown_time_zone
 from green_api.times import parse_duration, parse_time
 from green_scheduler.core.model.deferral import JOB_AUTO_SECONDS
 from green_sim.replay.documents import Document, read_documents, validated
@@ -135,13 +136,15 @@ def _with_times_of_day(fields: dict[str, Any]) -> dict[str, Any]:
 
 def _faults(spec: CarbonAwareScalerSpec) -> Iterator[str]:
     """Yields what is wrong with a scaler, by the rules that the API server would apply."""
+    if spec.sleep:
+        yield "a sleep scaler cannot be replayed, as it acts on a namespace's workloads and not on jobs"
     if sum(map(bool, (spec.tiers, spec.deadline, spec.budget, spec.pool))) != 1:
         yield "set exactly one of tiers, deadline, budget and pool"
     if spec.max_replicas and (spec.min_replicas or 0) > spec.max_replicas:
         yield "minReplicas must not be above maxReplicas"
     if not _rises([tier.up_to_grams_per_kwh for tier in spec.tiers or ()]):
         yield "tiers must be in order of rising upToGramsPerKwh"
-    if zone := spec.unknown_time_zone():
+    if zone := unknown_time_zone(spec.off_hours):
         yield f"there is no time zone {zone}"
     if spec.pool and not parse_duration(spec.pool.quantum):
         yield "the quantum must be above 0"

@@ -15,8 +15,12 @@ from green_api import names
 from green_api.errors import SetupError
 from green_api.objects.pod import Container, PodSpec, Resources
 from green_api.objects.scalable import Generational, Scalable, ScalableSpec, Template
-from green_api.resources.carbon_aware_scaler import CarbonAwareScaler, CarbonAwareScalerSpec, TargetRef
-from green_api.resources.common import Metadata
+from green_api.resources.carbon_aware_scaler import (
+    CarbonAwareScaler,
+    CarbonAwareScalerSpec,
+    ScalerMetadata,
+    TargetRef,
+)
 from green_api.times import format_time
 from green_scheduler.core.model import decisions, events
 from green_scheduler.core.model.scaling_profile import ScalingProfile
@@ -149,7 +153,7 @@ class ScalerRun(ReplayCluster):
             own = spec.model_copy(
                 update={"scale_target_ref": None if spec.pool else TargetRef(kind="Job", name=name)}
             )
-            self.put(CarbonAwareScaler(metadata=Metadata(name="scaler", namespace=namespace), spec=own))
+            self.put(CarbonAwareScaler(metadata=ScalerMetadata(name="scaler", namespace=namespace), spec=own))
         present = self._jobs.setdefault(namespace, {})
         present[seen.metadata.key] = job
         if spec.pool and len(present) > MAX_POOL_JOBS:

@@ -122,6 +122,16 @@ def test_a_cron_run_ends_before_the_next(concurrency, zone, next_run):
     assert next_run - 2.5 < start < next_run - 1
 
 
+def test_a_run_may_still_wait_once_its_cron_job_sleeps():
+    cron = workload("CronJob", "c", {"max-delay": "30d"}, schedule="0 12 * * *")
+    cron["metadata"]["labels"] = {"green-scheduler.io/scaled": "true"}
+    owner = job("c-1", owner=cron)
+
+    start = Day(FALLING).start_of(task("p", None, "1h", owner=owner), cron, owner)
+
+    assert start == cron_run(Day(FALLING), "0 12 * * *") > 0
+
+
 def test_an_unreadable_schedule_delays_nothing():
     assert cron_run(Day(FALLING), "0 0 * * *", timeZone="Mars/Olympus") == 0
 

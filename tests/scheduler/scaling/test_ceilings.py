@@ -2,9 +2,11 @@
 
 import pytest
 
-from green_api.resources.carbon_aware_scaler import OffHours, Tier
+from green_api.resources.carbon_aware_scaler import Tier
+from green_api.resources.windows import Window
 from green_api.times import parse_time
-from green_scheduler.core.controllers.scaling.ceilings import affordable, off_hours, tier_at
+from green_scheduler.core.controllers.scaling.ceilings import affordable, tier_at
+from green_scheduler.core.model import hours
 
 
 def tiers(*thresholds):
@@ -54,7 +56,7 @@ def test_a_grid_at_zero_affords_any_number():
     ],
 )
 def test_off_hours_run_overnight_by_the_wall_clock(moment, is_off):
-    rules = (OffHours(days=["Sat"], start="22:00", end="6:00", time_zone="Europe/Berlin"),)
+    rules = (Window(days=["Sat"], start="22:00", end="6:00", time_zone="Europe/Berlin"),)
     now = parse_time(moment)
 
-    assert any(start <= now < end for start, end in off_hours(rules, now)) == is_off
+    assert hours.is_open(rules, now) == is_off

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from green_api.objects.meta import OwnerReference
-from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler, SleepStatus
 from green_api.resources.carbon_policy import PlacementStrategy
 from green_api.stored.totals import Figures, Group
 from green_scheduler.core.model.pod import PodSnapshot
@@ -297,6 +297,8 @@ class Rescale(NamedTuple):
 
 # The reasons of a scaler that is holding back for the sake of a Service or a disruption budget.
 STEPPING_DOWN, DISRUPTION_BUDGET, CEILING_LIFTED = "SteppingDown", "DisruptionBudget", "CeilingLifted"
+# Those of a sleep scaler, and that of any scaler whose changes keep being undone.
+ASLEEP, AWAKE, WOKEN, BACKING_OFF = "Asleep", "Awake", "Woken", "BackingOff"
 
 
 class Reviewed(NamedTuple):
@@ -318,6 +320,7 @@ class Reviewed(NamedTuple):
     is_measured: bool | None  # None if the workload's power is unknown.
     review_at: float  # The next time at which the sizes may change although no event has come.
     memory: str  # An encoded ScalerMemory.
+    sleep: SleepStatus | None
 
 
 class Fault(NamedTuple):

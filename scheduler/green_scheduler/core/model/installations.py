@@ -79,6 +79,9 @@ class Installations:
         writer = labels.get(names.STORED_BY)
         return writer == self.name or (self.is_main and writer not in self._other_names)
 
+    def has_scheduler_in(self, namespace: str) -> bool:
+        return namespace == self._own.namespace or namespace in self._other_namespaces
+
     def writes_status_in(self, namespace: str) -> bool:
         """Whether we write the status of our resources in that namespace, or outside any if it is empty."""
         return namespace == self._own.namespace or (self.is_main and namespace not in self._other_namespaces)

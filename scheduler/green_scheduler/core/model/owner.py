@@ -202,7 +202,8 @@ def exemption(metadata: Metadata) -> Reason | None:
 
 
 def _exemption(kind: str, workload: Workload) -> Reason | None:
-    if names.SCALED in workload.metadata.labels:
+    # A sleeping CronJob makes no new runs, but one that it has made already may go on waiting.
+    if names.SCALED in workload.metadata.labels and kind != "CronJob":
         return NotDeferred.SCALED()
     if kind == "Pod" and workload.spec.node_name:  # A Spark driver would sit idle while its executors waited.
         return NotDeferred.OWNER_POD_STARTED()

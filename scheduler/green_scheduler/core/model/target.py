@@ -23,25 +23,30 @@ from typing import Any, NamedTuple, Self
 from green_api import names
 from green_api.gpus import gpus_in
 from green_api.objects.pod import Affinity, NodeAffinity
-from green_api.objects.scalable import MetricValue, Scalable
+from green_api.objects.scalable import MetricValue, RetentionPolicy, Scalable
 from green_api.quantities import nanos
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.stored.scalers import Marks, Restore, parse_replicas
 from green_api.times import moment
 from green_scheduler.core.model import selectors
+from green_scheduler.core.model.cron import Cron
 from green_scheduler.core.model.requests import template_requests
 from green_scheduler.core.model.selectors import NodeTerms, Selector
 
 DEPLOYMENT, STATEFUL_SET, JOB = "Deployment.apps", "StatefulSet.apps", "Job.batch"
 AUTOSCALER, SCALED_OBJECT = "HorizontalPodAutoscaler.autoscaling", "ScaledObject.keda.sh"
+CRON_JOB = "CronJob.batch"
 WORKLOADS = (DEPLOYMENT, STATEFUL_SET, JOB)
+_SLEEPERS = (DEPLOYMENT, STATEFUL_SET, CRON_JOB)
+# At the size 0 these are suspended, and keep the number in their field. A CronJob has none, and counts as 1.
+_SUSPENDABLE = (JOB, CRON_JOB, SCALED_OBJECT)
 
 MAX_POOL_JOBS = 500
 # How long a tool may take to restore what it changed. A target that it holds at 0 has no limit.
 RESTORE_SECONDS = 7 * 86_400.0
 _MAX_RESTORES = 2  # Even at the largest sizes, two fit the 63 characters of a label.
-# Any other kind is resized through its `scale` subresource.
-SIZE_FIELDS = {
+# A custom kind is resized through its `scale` subresource.
+_SIZE_FIELDS = {
     DEPLOYMENT: "replicas",
     STATEFUL_SET: "replicas",
     JOB: "parallelism",
@@ -54,6 +59,8 @@ _SUSPENDING_OWNERS = ("JobSet", "AppWrapper")
 _RESTORED_BY_VELERO = "velero.io/restore-name"
 # kube-downscaler and its forks save a workload's replicas here, or an HPA's minimum.
 _DOWNSCALER_SAVED = "downscaler/original-replicas"
+# With the first, KEDA holds a workload at that many replicas. With the second, at those that it has.
+_KEDA_PAUSED_REPLICAS, _KEDA_PAUSED = "autoscaling.keda.sh/paused-replicas", "autoscaling.keda.sh/paused"
 # An HPA lets a metric exceed its target by this factor before it adds a pod.
 _HPA_TOLERANCE = 1.1
 _ENDING = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
@@ -93,6 +100,14 @@ class Work(NamedTuple):
     killed_at: float | None = None  # When its activeDeadlineSeconds run out. Infinity while it is suspended.
 
 
+class Schedule(NamedTuple):
+    """When a CronJob runs."""
+
+    cron: Cron
+    deadline: float  # How many seconds late a run may start.
+    last_run: float  # When its last run was due, or else when it was created.
+
+
 class Target(NamedTuple):
     ref: Ref
     uid: str
@@ -108,6 +123,9 @@ class Target(NamedTuple):
     downscaled_from: int  # The replicas that kube-downscaler has saved, or 0.
     is_managed_by_kueue: bool
     is_owned_by_keda: bool  # Whether it is the HPA of a ScaledObject, which we read but never write.
+    is_paused_in_keda: bool  # Whether it is a ScaledObject that someone else has paused.
+    controller: str  # The kind and name of the object that controls it, if any does.
+    deletes_claims: bool  # Whether it is a StatefulSet that deletes the volumes of the pods that it loses.
     unready: int  # How many of its replicas are not ready.
     demand: int  # How many replicas an autoscaler's metrics call for, or 0 if that is unknown.
     floor: int  # The least that it can be set to.
@@ -116,12 +134,14 @@ class Target(NamedTuple):
     pod_labels: Mapping[str, str]
     nodes: NodeTerms
     work: Work
+    schedule: Schedule | None
 
     @classmethod
     def of(cls, kind: str, seen: Scalable) -> Self:
         metadata, spec = seen.metadata, seen.spec
         replicas, floor = {
             JOB: (spec.parallelism, 0),
+            CRON_JOB: (1, 0),
             AUTOSCALER: (spec.max_replicas, max(spec.min_replicas, 1)),
             SCALED_OBJECT: (spec.max_replica_count, max(spec.min_replica_count, 1)),
         }.get(kind, (spec.replicas, 0))
@@ -132,7 +152,12 @@ class Target(NamedTuple):
         owner_replicas, restores = _owner_size(kind, replicas, floor, marks)
         saved = parse_replicas(metadata.annotations.get(_DOWNSCALER_SAVED, "")) or 0
         is_managed_by_kueue = _is_managed_by_kueue(kind, seen)
-        named, pod = spec.scale_target_ref, spec.template.spec
+        template = spec.job_template.spec.template if spec.job_template else spec.template
+        named, pod = spec.scale_target_ref, template.spec
+        keda = metadata.annotations if kind == SCALED_OBJECT else {}
+        is_our_pause = keda.get(_KEDA_PAUSED_REPLICAS) == "0" and marks.sizes == (0,)
+        is_frozen = keda.get(_KEDA_PAUSED, "false").lower() not in ("false", "f", "0")
+        retention = spec.persistent_volume_claim_retention_policy or RetentionPolicy()
         required = ((pod.affinity or Affinity()).node_affinity or NodeAffinity()).required
         return cls(
             ref=Ref(kind, metadata.namespace, metadata.name),
@@ -141,7 +166,7 @@ class Target(NamedTuple):
             created=moment(metadata.creation_timestamp) or 0.0,
             labels=metadata.labels,
             replicas=replicas,
-            is_suspended=spec.suspend,
+            is_suspended=spec.suspend or is_our_pause,
             is_paused=spec.suspend and (is_managed_by_kueue or marks.sizes != (0,)),
             owner_replicas=owner_replicas,
             restores=restores,
@@ -149,16 +174,20 @@ class Target(NamedTuple):
             downscaled_from=0 if named else saved,
             is_managed_by_kueue=is_managed_by_kueue,
             is_owned_by_keda=is_owned_by_keda,
+            is_paused_in_keda=is_frozen or (_KEDA_PAUSED_REPLICAS in keda and not is_our_pause),
+            controller=f"{owner.kind[:63]} {owner.name[:253]}" if owner else "",
+            deletes_claims=retention.when_scaled == "Delete",
             unready=max(spec.replicas - seen.status.ready_replicas, 0),
             demand=_demand(seen) if kind == AUTOSCALER else 0,
             floor=max(floor, saved) if kind == AUTOSCALER else floor,
             drives=Ref.of(named.api_version, named.kind, metadata.namespace, named.name) if named else None,
             pods=selectors.label_selector(spec.selector),
-            pod_labels=spec.template.metadata.labels,
+            pod_labels=template.metadata.labels,
             nodes=tuple(
                 selectors.equal_to(pod.node_selector) + term for term in selectors.node_terms(required)
             ),
             work=_work(kind, seen),
+            schedule=_schedule(seen) if kind == CRON_JOB else None,
         )
 
     @property
@@ -173,7 +202,7 @@ class Target(NamedTuple):
     @property
     def owner_intent(self) -> object:
         """A value that changes whenever its owner asks for something else."""
-        return self.uid, self.owner_replicas, self.is_paused
+        return self.uid, self.owner_replicas, self.is_paused, self.is_paused_in_keda, self.deletes_claims
 
     def following(self, before: "Target") -> Self:
         """Corrects the owner's size by the version before this one, which knows more than the marks.
@@ -206,14 +235,22 @@ class Target(NamedTuple):
 
     def patch_for(self, size: int | None) -> dict[str, Any]:
         """Returns the merge patch that sets this size and our marks. It fails if the target has changed."""
-        spec = {SIZE_FIELDS.get(self.ref.kind, "replicas"): self.replicas_at(size)}
-        if self.ref.kind == JOB:
-            spec["suspend"] = self.is_paused if size is None else size == 0
-        return {"metadata": {"resourceVersion": self.version, **self.marks_at(size).as_patch()}, "spec": spec}
+        kind, metadata, spec = self.ref.kind, self.marks_at(size).as_patch(), dict[str, int]()
+        # A field that need not change is left out, so that a default is not written into it.
+        if (replicas := self.replicas_at(size)) != self.replicas:
+            spec[_SIZE_FIELDS.get(kind, "replicas")] = replicas
+        if kind in (JOB, CRON_JOB):
+            spec["suspend"] = self.is_suspended_at(size)
+        elif self.is_suspended_at(size) != self.is_suspended:
+            metadata["annotations"][_KEDA_PAUSED_REPLICAS] = None if self.is_suspended else "0"
+        return {"metadata": {"resourceVersion": self.version, **metadata}, "spec": spec}
 
     def replicas_at(self, size: int | None) -> int:
         """Returns what its field holds at this size. A Job at 0 is suspended, and keeps its parallelism."""
-        return self.owner_replicas if size is None or (size == 0 and self.ref.kind == JOB) else size
+        return self.owner_replicas if size is None or self.is_suspended_at(size) else size
+
+    def is_suspended_at(self, size: int | None) -> bool:
+        return self.is_paused if size is None else size == 0 and self.ref.kind in _SUSPENDABLE
 
     def is_at(self, size: int | None) -> bool:
         """Whether it has this size and its marks already. None stands for its owner's size."""
@@ -222,13 +259,17 @@ class Target(NamedTuple):
 
 
 def target_ref(scaler: CarbonAwareScaler) -> Ref | None:
-    """Returns the workload that the scaler names, or None for a pool."""
+    """Returns the workload that the scaler names, or None for a pool and for sleep."""
     named = scaler.spec.scale_target_ref
     return Ref.of(named.api_version, named.kind, scaler.metadata.namespace, named.name) if named else None
 
 
 def workloads_of(scaler: CarbonAwareScaler, targets: Mapping[Ref, Target]) -> list[Target]:
     """Picks the scaler's workloads from the targets of its namespace. A pool's Jobs come oldest first."""
+    if scaler.spec.sleep:
+        chosen = selectors.label_selector(scaler.spec.sleep.selector)
+        sleepers = (targets[ref] for ref in sorted(targets) if ref.kind in _SLEEPERS)
+        return [each for each in sleepers if selectors.matches(chosen, each.labels)]
     if scaler.spec.pool is None:
         return [targets[ref]] if (ref := target_ref(scaler)) and ref in targets else []
     selector = selectors.label_selector(scaler.spec.pool.job_selector)
@@ -279,7 +320,7 @@ def after_foreign_write(
 
 def _replicas_set(kind: str, marks: Marks) -> list[int]:
     """The values that we may have written. For a Job we write no 0, but suspend it."""
-    return [size for size in marks.sizes if size or kind != JOB]
+    return [size for size in marks.sizes if size or kind not in _SUSPENDABLE]
 
 
 def _owner_size(kind: str, replicas: int, floor: int, marks: Marks) -> tuple[int, tuple[Restore, ...]]:
@@ -300,7 +341,8 @@ def _is_managed_by_kueue(kind: str, seen: Scalable) -> bool:
     """
     metadata, template = seen.metadata, seen.spec.template.metadata
     keys = (*metadata.labels, *metadata.annotations, *template.labels, *template.annotations)
-    return kind != DEPLOYMENT and any(key.startswith(_KUEUE) for key in (*keys, seen.spec.managed_by))
+    is_marked = any(key.startswith(_KUEUE) for key in (*keys, seen.spec.managed_by))
+    return is_marked and kind not in (DEPLOYMENT, CRON_JOB)
 
 
 def _is_queued(job: Scalable) -> bool:
@@ -363,6 +405,15 @@ def _work(kind: str, seen: Scalable) -> Work:
         complaint = f"{names.PROGRESS}: {text[:32]!r} is ignored (expected such as 0.25, 25% or 50/200)"
         return work._replace(complaint=complaint)
     return work._replace(progress=progress)
+
+
+def _schedule(cron_job: Scalable) -> Schedule:
+    spec, created = cron_job.spec, cron_job.metadata.creation_timestamp
+    return Schedule(
+        Cron(spec.schedule, spec.time_zone, overlaps=True),
+        math.inf if spec.starting_deadline_seconds is None else spec.starting_deadline_seconds,
+        moment(cron_job.status.last_schedule_time or created) or 0.0,
+    )
 
 
 def _killed_at(job: Scalable) -> float | None:

@@ -1,7 +1,7 @@
 """Connects the engine's scalers to the cluster: it follows them, and carries out their decisions.
 
-Their possible targets are every Deployment, StatefulSet, Job and autoscaler, so those are watched only once
-there is a scaler, or a workload that a scaler has left its label on.
+Their possible targets are every Deployment, StatefulSet, Job, CronJob and autoscaler, so those are watched
+only once there is a scaler, or a workload that a scaler has left its label on.
 """
 
 import asyncio
@@ -52,6 +52,7 @@ BUILT_IN = {
     targets.DEPLOYMENT: kinds.DEPLOYMENTS,
     targets.STATEFUL_SET: kinds.STATEFUL_SETS,
     targets.JOB: kinds.JOBS,
+    targets.CRON_JOB: kinds.CRON_JOBS,
     targets.AUTOSCALER: kinds.AUTOSCALERS,
     targets.SCALED_OBJECT: kinds.SCALED_OBJECTS,
 }
@@ -164,9 +165,10 @@ async def rescale(client: Client, kind: Kind, target: Target, size: int | None) 
     Returns False if an admission rule undid the write. A target that has changed since is a conflict.
     """
     key, version, replicas = target.ref.key, target.version, target.replicas_at(size)
-    if target.ref.kind in targets.SIZE_FIELDS:
+    if target.ref.kind in BUILT_IN:
         answer = msgspec.json.decode(await client.patch(kind, key, target.patch_for(size)), type=Scalable)
-        return Target.of(target.ref.kind, answer).replicas == replicas
+        written = Target.of(target.ref.kind, answer)
+        return (written.replicas, written.is_suspended) == (replicas, target.is_suspended_at(size))
 
     async def write(metadata: Mapping[str, object], subresource: str = "", **rest: object) -> None:
         nonlocal version

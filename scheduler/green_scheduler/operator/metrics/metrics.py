@@ -53,7 +53,8 @@ _SCALER = ["namespace", "scaler"]
 SCALER_READY = Gauge(_PREFIX + "scaler_ready", "1 while a scaler's Ready condition holds.", _SCALER)
 SCALER_REPLICAS = Gauge(_PREFIX + "scaler_replicas", "The replicas in a scaler's status.", _SCALER)
 SCALER_SAVED = Gauge(_PREFIX + "scaler_saved_grams", "A scaler's estimated saving. It may fall.", _SCALER)
-OF_A_SCALER = SCALER_READY, SCALER_REPLICAS, SCALER_SAVED
+SCALER_ASLEEP = Gauge(_PREFIX + "scaler_asleep_workloads", "Workloads that a scaler keeps asleep.", _SCALER)
+OF_A_SCALER = SCALER_READY, SCALER_REPLICAS, SCALER_SAVED, SCALER_ASLEEP
 ENERGY = EnergyMetrics()
 REGISTRY.register(ENERGY)
 DEFECTS.count = lambda where: DEFECT_COUNT.labels(where).inc()

@@ -7,7 +7,8 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.times import format_time
-from green_scheduler.core.model.decisions import CEILING_LIFTED, DISRUPTION_BUDGET, STEPPING_DOWN, Reviewed
+from green_scheduler.core.model import decisions
+from green_scheduler.core.model.decisions import Reviewed
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.status.resources import Report, StatusWriter, Written, rounded
 from green_scheduler.operator.writers.events import Events, ObjectReference
@@ -18,7 +19,15 @@ _MIN_INTERVAL_SECONDS, _MAX_INTERVAL_SECONDS = 1.0, 60.0
 _NOTICEABLE = 0.02
 _YEAR_9000 = 221_845_392_000
 # The reasons that are also told in an event, with its type.
-_EVENTS = {STEPPING_DOWN: "Normal", DISRUPTION_BUDGET: "Normal", CEILING_LIFTED: "Warning"}
+_EVENTS = {
+    decisions.STEPPING_DOWN: "Normal",
+    decisions.DISRUPTION_BUDGET: "Normal",
+    decisions.CEILING_LIFTED: "Warning",
+    decisions.ASLEEP: "Normal",
+    decisions.AWAKE: "Normal",
+    decisions.WOKEN: "Normal",
+    decisions.BACKING_OFF: "Warning",
+}
 
 
 class _Written(NamedTuple):
@@ -59,7 +68,8 @@ class ScalerStatuses:
         whole = report._replace(fields=figures | report.fields)
         status = self._writer.write(review.scaler, whole, before.status if before else None, now)
         self._written[metadata.key] = _Written(review, report, figures, status, news_at, now)
-        values = report.ready, review.replicas, figures["savedGrams"]
+        asleep = review.sleep.asleep if review.sleep else None
+        values = report.ready, review.replicas, figures["savedGrams"], asleep
         for gauge, value in zip(metrics.OF_A_SCALER, values, strict=True):
             gauge.labels(metadata.namespace, metadata.name).set(value or 0)
             if value is None:
@@ -67,12 +77,18 @@ class ScalerStatuses:
 
     def _announce(self, review: Reviewed, before: Reviewed | None) -> None:
         metadata = review.scaler.metadata
-        is_news = before is None or (before.reason, before.sizes) != (review.reason, review.sizes)
+        regarding = ObjectReference(
+            names.API_VERSION, "CarbonAwareScaler", metadata.namespace, metadata.name, metadata.uid
+        )
+        # Each step down is news, but not each further workload that falls asleep.
+        is_news = before is None or before.reason != review.reason
+        is_news |= bool(before and not review.sleep and before.sizes != review.sizes)
         if is_news and (severity := _EVENTS.get(review.reason)):
-            regarding = ObjectReference(
-                names.API_VERSION, "CarbonAwareScaler", metadata.namespace, metadata.name, metadata.uid
-            )
             self._events.record(regarding, severity, review.reason, "Scaling", review.message)
+        told = before.sleep.warnings() if before and before.sleep else []
+        for note in review.sleep.warnings() if review.sleep else ():
+            if note not in told and note.reason != decisions.BACKING_OFF:
+                self._events.record(regarding, "Warning", note.reason, "Scaling", note.message)
 
 
 def _has_moved(old: Reviewed, new: Reviewed, now: float) -> bool:
@@ -89,6 +105,7 @@ def _report(review: Reviewed) -> Report:
         "replicas": review.replicas,
         "nextReplicas": review.next_change[1] if review.next_change else None,
         "source": {True: "Measured", False: "Estimated", None: None}[review.is_measured],
+        "sleep": review.sleep and review.sleep.model_dump(by_alias=True),
     }
     return Report(review.is_ready, review.reason, review.message, fields)
 

@@ -3,15 +3,13 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from datetime import datetime, time, timedelta
-from functools import lru_cache
 from itertools import pairwise
-from typing import get_args
-from zoneinfo import ZoneInfo
 
-from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec, Day, OffHours, Tier
+from green_api.resources.carbon_aware_scaler import CarbonAwareScalerSpec, Tier
+from green_api.resources.windows import unknown_time_zone
 from green_api.stored.scalers import MAX_REPLICAS, CeilingState, ReplicaPower, SavedCarbon
 from green_scheduler.core.controllers.scaling.review import GridData, Recommendation, add_saving, add_shifted
+from green_scheduler.core.model import hours
 from green_scheduler.core.model.series import DAY, Series
 from green_scheduler.core.model.target import JOB, Target
 
@@ -30,7 +28,7 @@ class CeilingMode:
         self, target: Target, grid: GridData, power: ReplicaPower | None, now: float, elapsed: float
     ) -> Recommendation:
         state = self._state
-        if zone := self._spec.unknown_time_zone():
+        if zone := unknown_time_zone(self._spec.off_hours):
             return Recommendation.unready("UnknownTimeZone", f"There is no time zone {zone}")
         self._watts = power.watts * grid.pue if power else None
         state.level = self._level(grid.intensity, state.level)
@@ -67,7 +65,7 @@ class CeilingMode:
         return min(max(ceiling, spec.min_replicas or 0, target.floor), target.owner_replicas)
 
     def _is_off(self, moment: float) -> bool:
-        return any(start <= moment < end for start, end in off_hours(self._spec.off_hours, moment))
+        return hours.is_open(self._spec.off_hours, moment)
 
     def _next_change(self, target: Target, series: Series, size: int, now: float) -> tuple[float, int] | None:
         """Returns when the size will next change and to what, as far as the forecast shows."""
@@ -78,7 +76,8 @@ class CeilingMode:
         if inputs == cached_inputs and not (change and change[0] <= now):
             return change
         edges = series.edges[(series.edges > now) & (series.edges < now + _LOOKAHEAD_SECONDS)].tolist()
-        edges += (edge for span in off_hours(self._spec.off_hours, now) for edge in span if edge > now)
+        off_edges = (edge for span in hours.spans(self._spec.off_hours, now) for edge in span)
+        edges += (edge for edge in off_edges if now < edge < now + _LOOKAHEAD_SECONDS)
         change = None
         for moment in sorted(edges):
             if (intensity := series.at(moment)) is None:
@@ -144,27 +143,3 @@ def affordable(
     if held is None or most <= held:
         return most
     return max(math.floor(room / (1 + hysteresis) + _ROUNDING), held)
-
-
-def off_hours(rules: tuple[OffHours, ...], now: float) -> list[tuple[float, float]]:
-    """Returns the start and end of each period with no ceiling, from before now until a week ahead."""
-    return _off_hours_around(rules, int(now // DAY))
-
-
-@lru_cache(maxsize=1024)
-def _off_hours_around(rules: tuple[OffHours, ...], day: int) -> list[tuple[float, float]]:
-    found = []
-    for rule in rules:
-        zone, start, end = ZoneInfo(rule.time_zone), _since_midnight(rule.start), _since_midnight(rule.end)
-        end += timedelta(days=end <= start)
-        today = datetime.fromtimestamp(day * DAY, zone).date()
-        # These sums are by the wall clock, so they hold on the days on which it is put forward or back.
-        for midnight in (datetime.combine(today, time(), zone) + timedelta(days=n) for n in range(-1, 9)):
-            if not rule.days or get_args(Day)[midnight.weekday()] in rule.days:
-                found.append(((midnight + start).timestamp(), (midnight + end).timestamp()))
-    return found
-
-
-def _since_midnight(text: str) -> timedelta:
-    hours, minutes, seconds, *_ = map(int, f"{text}:0".split(":"))
-    return timedelta(hours=hours, minutes=minutes, seconds=seconds)

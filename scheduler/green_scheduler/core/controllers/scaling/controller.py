@@ -1,27 +1,30 @@
 """Reviews the CarbonAwareScalers, a namespace at a time, and asks for the sizes that they recommend.
 
 A review of a namespace finds each scaler's workloads, asks `scaler` for a `Recommendation`, and hands all the
-sizes to `targets`, which decides the writes. The modes are in `ceilings`, `deadline` and `pool`.
+sizes to `targets`, which decides the writes. The modes are in `ceilings`, `deadline`, `pool` and `sleep`.
+Sleep goes first, and while it holds a workload no other scaler does.
 
 A namespace is reviewed when one of its scalers or targets changes, when a zone has new data, and at the time
 that a recommendation names. In a live cluster it is also reviewed every second, since power and savings drift
-without any event, and the waits of `protection` and `targets` run out.
+without any event, and the waits of `protection` and `targets` run out. That is not needed where
+all scalers are in the mode `sleep`, and every write is done.
 """
 
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import count
 
-from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_api.resources.carbon_aware_scaler import CarbonAwareScaler, Sleep
 from green_scheduler.core.cache.faults import cause_of
-from green_scheduler.core.controllers.scaling.review import Recommendation
+from green_scheduler.core.controllers.scaling.review import OBSERVING, PAUSED, Recommendation
 from green_scheduler.core.controllers.scaling.scaler import Scaler
+from green_scheduler.core.controllers.scaling.sleep import SleepReview
 from green_scheduler.core.controllers.scaling.targets import Targets
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model import events
-from green_scheduler.core.model.decisions import Fault
+from green_scheduler.core.model.decisions import ASLEEP, Fault
 from green_scheduler.core.model.target import WORKLOADS, Ref, Target, jobs_to_start, workloads_of
 
 # With more scalers than this, each is reviewed less often than every second.
@@ -32,9 +35,6 @@ _JOBS_PER_REVIEW = 10
 _MIN_INTERVAL_SECONDS = 0.1
 # A namespace with no scaler is reviewed this rarely, only so that what we remember of its targets expires.
 _IDLE_SECONDS = 3600.0
-_PAUSED = Recommendation(
-    True, "SchedulerPaused", "The scheduler is paused, so nothing is changed until the pause ends.", {}
-)
 
 
 class ScalingController(Controller):
@@ -123,10 +123,11 @@ class ScalingController(Controller):
         self._restart_reviews()
 
     def _targets_of(self, resource: CarbonAwareScaler) -> list[Target]:
-        """Returns the scaler's workloads or, for those that an autoscaler drives, that autoscaler."""
+        """Returns the scaler's workloads, and the autoscalers that drive them."""
         namespace = resource.metadata.namespace
         autoscalers, targets = self._targets.autoscalers(namespace), self._targets.within(namespace)
-        return [autoscalers.get(each.ref, each) for each in workloads_of(resource, targets)]
+        own = workloads_of(resource, targets)
+        return [*own, *(autoscalers[each.ref] for each in own if each.ref in autoscalers)]
 
     # When to review.
 
@@ -153,35 +154,19 @@ class ScalingController(Controller):
     def _review(self, namespace: str, now: float) -> Iterator[Scaler]:
         """Reviews a namespace. It yields after each piece of work, so that pods are bound in between."""
         scalers, targets = [*self._scalers.get(namespace, {}).values()], dict(self._targets.within(namespace))
-        autoscalers = self._targets.autoscalers(namespace)
-        not_before, due = now, math.inf
+        not_before, poll_at = now, math.inf
         if self._is_live:
             load = sum(1 if scaler.ref else 1 + len(targets) / _JOBS_PER_REVIEW for scaler in scalers)
             not_before += max(load / _REVIEWS_PER_SECOND, _MIN_INTERVAL_SECONDS)
-            due = math.floor(now) + 1.0 + self._scaler_count // _REVIEWS_PER_SECOND
+            poll_at = math.floor(now) + 1.0 + self._scaler_count // _REVIEWS_PER_SECOND
         self._not_before[namespace] = not_before
 
-        workloads: dict[Scaler, list[Target]] = {}
-        for scaler in scalers:
-            workloads[scaler] = workloads_of(scaler.resource, targets)
-            if not scaler.ref:
-                yield scaler
-        counts = Counter(each.ref for own in workloads.values() for each in own)
-        contested = {ref for ref, scaler_count in counts.items() if scaler_count > 1}
-
-        sizes, to_start = dict[Ref, int](), set[Ref]()
-        for scaler, own in workloads.items():
-            resized = [autoscalers.get(each.ref, each) for each in own]
-            if wanted := self._recommend(scaler, workloads, resized, contested, now):
-                sizes |= wanted.sizes
-                to_start.update(job.ref for job in jobs_to_start(scaler.resource, own))
-                due = min(due, wanted.review_at)
-                self.framework.decide(scaler.report(wanted))
-            else:
-                sizes |= {each.ref: each.size for each in resized if each.marks.sizes == (each.size,)}
-            yield scaler
-
+        sizes, to_start, due = yield from self._review_scalers(namespace, scalers, targets, now)
         is_settled = self._targets.reconcile(targets.values(), sizes, to_start, now)
+        only_sleeps = all(scaler.resource.spec.sleep for scaler in scalers)
+        # A target that changed during this review may have had its own turn taken up by it.
+        if not (only_sleeps and is_settled and targets == self._targets.within(namespace)):
+            due = min(due, poll_at)
         if scalers or not is_settled:
             due = max(due, not_before)
         elif any(map(_needs_reviews, targets.values())):
@@ -190,6 +175,53 @@ class ScalingController(Controller):
             del self._not_before[namespace]
             return
         self._set_due(namespace, min(self._due.get(namespace, math.inf), due))
+
+    def _review_scalers(
+        self, namespace: str, scalers: list[Scaler], targets: dict[Ref, Target], now: float
+    ) -> Generator[Scaler, None, tuple[dict[Ref, int], set[Ref], float]]:
+        """Reports on each scaler. Returns their sizes, the Jobs to start, and when to review them again."""
+        autoscalers = self._targets.autoscalers(namespace)
+        workloads: dict[Scaler, list[Target]] = {}
+        for scaler in scalers:
+            workloads[scaler] = workloads_of(scaler.resource, targets)
+            if not scaler.ref:
+                yield scaler
+        sleeping = {scaler: spec for scaler in scalers if (spec := scaler.resource.spec.sleep)}
+        others = {scaler: own for scaler, own in workloads.items() if scaler not in sleeping}
+        counts = Counter(each.ref for own in others.values() for each in own)
+        contested = {ref for ref, scaler_count in counts.items() if scaler_count > 1}
+
+        sizes, to_start, due = dict[Ref, int](), set[Ref](), math.inf
+        sleep = SleepReview(self.cache, self._targets, targets.values(), workloads, now) if sleeping else None
+        for scaler in (*sleeping, *others):
+            own, wanted = workloads[scaler], None
+            resized = [autoscalers.get(each.ref, each) for each in own]
+            if sleep and scaler in sleeping:
+                wanted = yield from self._recommend_sleep(sleep, scaler, sleeping[scaler])
+            elif sleep and own and (keeper := sleep.asleep.get(own[0].ref)):
+                wanted = Recommendation(True, ASLEEP, f"The scaler {keeper} keeps {own[0].ref} asleep.", {})
+            if wanted := wanted or self._recommend(scaler, others, resized, contested, now):
+                sizes |= wanted.sizes
+                to_start.update(job.ref for job in jobs_to_start(scaler.resource, own))
+                due = min(due, wanted.review_at)
+                self.framework.decide(scaler.report(wanted))
+            else:
+                sizes |= {each.ref: each.size for each in resized if each.marks.sizes == (each.size,)}
+            yield scaler
+        return sizes, to_start, due
+
+    def _recommend_sleep(
+        self, review: SleepReview, scaler: Scaler, spec: Sleep
+    ) -> Generator[Scaler, None, Recommendation]:
+        try:
+            return (yield from review.recommend(scaler, spec))
+        except Exception as error:
+            return self._failed(scaler, error)
+
+    def _failed(self, scaler: Scaler, error: Exception) -> Recommendation:
+        """One tenant's numbers must not stop the other scalers."""
+        self.framework.decide(Fault("scaling", scaler.resource.metadata.key, error))
+        return Recommendation.unready("SchedulerError", f"The scheduler failed on it ({cause_of(error)})")
 
     def _recommend(
         self,
@@ -211,12 +243,10 @@ class ScalingController(Controller):
             wanted = self._ask(scaler, own, targets, fixed, now)
             if wanted and scaler.ref and own and not is_observed:
                 wanted = scaler.protect(wanted, own[0], targets[0], now)
-        except Exception as error:  # One tenant's numbers must not stop the other scalers.
-            self.framework.decide(Fault("scaling", metadata.key, error))
-            message = f"The scheduler failed on it ({cause_of(error)})"
-            wanted = Recommendation.unready("SchedulerError", message)
+        except Exception as error:
+            wanted = self._failed(scaler, error)
         if is_observed:  # Giving back needs no grid data, so it does not wait for the zone's first answer.
-            wanted = _PAUSED if policies.is_paused else _observed(wanted)
+            wanted = PAUSED if policies.is_paused else _observed(wanted)
         if wanted is None:
             return None
         disputed = {each.ref: ref for each, ref in zip(own, refs, strict=True) if each.ref in contested}
@@ -251,13 +281,13 @@ class ScalingController(Controller):
 
 def _observed(enforced: Recommendation | None) -> Recommendation:
     """Says what Enforce would do. A fault keeps its reason, since finding faults is what Observe is for."""
-    message = "A CarbonPolicy is in Observe mode, so nothing is changed."
+    message = OBSERVING.message
     if enforced and not enforced.is_ready:
         return Recommendation(False, enforced.reason, f"{message} Under Enforce: {enforced.message}", {})
     if enforced and len(enforced.sizes) == 1:
         [(ref, size)] = enforced.sizes.items()
         message += f" It would set {ref} to {size}."
-    return Recommendation(True, "Observing", message, {})
+    return OBSERVING._replace(message=message)
 
 
 def _needs_reviews(target: Target) -> bool:

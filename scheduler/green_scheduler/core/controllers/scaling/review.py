@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from green_api.resources.carbon_aware_scaler import SleepStatus
 from green_api.stored.scalers import SavedCarbon, ShiftedLoad
 from green_scheduler.core.energy.cost import cost
 from green_scheduler.core.model.series import Series
@@ -21,10 +22,18 @@ class Recommendation(NamedTuple):
     progress: float | None = None
     saving: SavedCarbon | None = None
     review_at: float = math.inf
+    sleep: SleepStatus | None = None
+    replicas: int | None = None  # Only sleep states them here.
 
     @classmethod
     def unready(cls, reason: str, message: str) -> "Recommendation":
         return cls(False, reason, f"{message}, so nothing is held back.", {})
+
+
+PAUSED = Recommendation(
+    True, "SchedulerPaused", "The scheduler is paused, so nothing is changed until the pause ends.", {}
+)
+OBSERVING = Recommendation(True, "Observing", "A CarbonPolicy is in Observe mode, so nothing is changed.", {})
 
 
 class GridData(NamedTuple):

@@ -42,7 +42,7 @@ class Scaler:
         known_power: Mapping[Ref, ReplicaPower],
     ) -> None:
         self.resource = resource
-        self.ref = target_ref(resource)  # None for a pool.
+        self.ref = target_ref(resource)  # None for a pool, and for sleep.
         self._cache, self._zones = framework.cache, framework.energy.zones
         self._meters = framework.all(PodMeter)
         self._known_power = known_power
@@ -61,6 +61,11 @@ class Scaler:
 
     def restores_of(self, target: Target) -> tuple[Restore, ...]:
         return self._memory.restores.get(target.uid, ())
+
+    def woken_until(self) -> float | None:
+        """Returns the end of the last wake. It is remembered, as `kubectl replace` drops the annotation."""
+        self._memory.woken_until = moment(self.resource.metadata.woken_until) or self._memory.woken_until
+        return self._memory.woken_until
 
     def prepare(self) -> None:
         """Sets up the modes. The first review calls this, so that a fault in it shows in the status."""
@@ -142,10 +147,11 @@ class Scaler:
             saved_percent=100 * saving.saved / saving.baseline if saving and saving.baseline else None,
             zone=grid.zone if grid else None,
             intensity=grid.intensity if isinstance(grid, GridData) else None,
-            replicas=replicas,
+            replicas=wanted.replicas if wanted.sleep else replicas,
             is_measured=all(each.is_measured for each in powers) if powers else None,
             review_at=wanted.review_at,
             memory=self._memory.encode(),
+            sleep=wanted.sleep,
         )
 
     def _begin(self, memory: ScalerMemory) -> None:

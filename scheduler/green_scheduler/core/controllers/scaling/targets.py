@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from green_api.stored.scalers import Marks, ReplicaPower, Restore
 from green_api.times import format_time
-from green_scheduler.core.model.decisions import Decision, Rescale
-from green_scheduler.core.model.target import RESTORE_SECONDS, Ref, Target, after_foreign_write
+from green_scheduler.core.model.decisions import BACKING_OFF, Decision, Rescale
+from green_scheduler.core.model.target import CRON_JOB, RESTORE_SECONDS, Ref, Target, after_foreign_write
 
 _TOLERATED_REVERTS = 2
 _FIRST_PAUSE_SECONDS = 60.0
@@ -106,9 +106,10 @@ class Targets:
             return None
         if not is_giving_back and _is_backing_off(writes, now):
             until = format_time(writes.backoff_until)
-            return "BackingOff", (
+            field = "spec.suspend" if ref.kind == CRON_JOB else "the replicas"
+            return BACKING_OFF, (
                 f"Something has undone the change to {ref} {writes.reverts} times, so the scaler backs off"
-                f" until {until}. If it is a GitOps tool, make it ignore the replicas."
+                f" until {until}. If it is a GitOps tool, make it ignore {field}."
             )
         return None if writes.refusal is None else ("Refused", f"{ref} could not be scaled: {writes.refusal}")
 
