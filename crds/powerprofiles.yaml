@@ -129,6 +129,12 @@ spec:
                 minimum: 0
                 type: number
                 description: What one whole node draws with every CPU busy, its GPUs left out.
+              standbyWatts:
+                maximum: 1000000
+                minimum: 0
+                type: number
+                description: What one node draws while it is switched off. The default is 10, or a tenth of its
+                  idle watts if that is less.
               gpuIdleWatts:
                 maximum: 1000000
                 minimum: 0

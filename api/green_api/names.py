@@ -17,6 +17,8 @@ RUNTIME = PREFIX + "runtime"
 LATENCY_SENSITIVE = PREFIX + "latency-sensitive"
 WORKLOAD_TYPE = PREFIX + "workload-type"
 ARCHITECTURES = PREFIX + "architectures"
+DO_NOT_EVICT = PREFIX + "do-not-evict"
+SAFE_TO_EVICT = PREFIX + "safe-to-evict"
 
 # Set by every Binding: a cpuset list, and `auto` or `always`. Both are empty on an unpinned pod.
 CPUS = PREFIX + "cpus"
@@ -59,6 +61,11 @@ RELEASE = PREFIX + "release"
 # Set by administrators on a node.
 AGENT_URL = PREFIX + "agent-url"
 REMOVABLE = PREFIX + "removable"
+
+# Set on a node by consolidation: two taints, and the annotation that holds its record.
+UNNEEDED = PREFIX + "unneeded"
+CLOSED = PREFIX + "closed"
+CONSOLIDATION = PREFIX + "consolidation"
 
 # How the scheduler knows an agent's pod in its own namespace.
 AGENT_LABEL = ("app.kubernetes.io/name", "green-agent")

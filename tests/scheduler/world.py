@@ -11,6 +11,7 @@ from green_api.objects.workload import Workload
 from green_api.readings import Reading
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.carbon_policy import CarbonPolicy
+from green_api.resources.consolidation_policy import ConsolidationPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_scheduler.core.engine import Engine
@@ -20,7 +21,10 @@ from green_scheduler.core.model.series import Series, Signal
 from green_sim.replay.cluster import SimulatedCluster
 
 START = 1_900_000_000.0
-_RESOURCES = {kind.__name__: kind for kind in (CarbonPolicy, GridZone, PowerProfile, CarbonAwareScaler)}
+_RESOURCES = {
+    kind.__name__: kind
+    for kind in (CarbonPolicy, GridZone, PowerProfile, CarbonAwareScaler, ConsolidationPolicy)
+}
 
 
 def key_of(item):
@@ -82,7 +86,7 @@ class World(SimulatedCluster):
     def replace_engine(self, engine, *, has_signals=True):
         """Starts another scheduler, which knows only what the objects say."""
         self.engine = engine
-        for kind, key in list(self.objects):
+        for kind, key in sorted(self.objects, key=lambda each: each[0] == "ConsolidationPolicy"):
             item = self.get(kind, key)
             if kind == "CarbonAwareScaler" and key in self.reviews:
                 status = item.status.model_copy(update={"memory": self.reviews[key].memory})

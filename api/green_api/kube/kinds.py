@@ -63,6 +63,7 @@ POD_GROUPS = Kind("scheduling.x-k8s.io/v1alpha1", "podgroups")
 VOLCANO_POD_GROUPS = Kind("scheduling.volcano.sh/v1beta1", "podgroups")
 
 CARBON_POLICIES = Kind(names.API_VERSION, "carbonpolicies")
+CONSOLIDATION_POLICIES = Kind(names.API_VERSION, "consolidationpolicies")
 GRID_ZONES = Kind(names.API_VERSION, "gridzones")
 POD_CARBONS = Kind(names.API_VERSION, "podcarbons")
 POWER_PROFILES = Kind(names.API_VERSION, "powerprofiles")

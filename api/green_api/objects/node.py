@@ -9,6 +9,7 @@ class Taint(Part):
     key: str
     effect: str
     value: str = ""
+    time_added: str | None = None  # so that a write of the list of taints keeps it
 
 
 class NodeSelectorTerm(Part):
@@ -30,7 +31,14 @@ class Image(Part):
     size_bytes: int = 0
 
 
+class NodeCondition(Part):
+    type: str
+    status: str = ""
+    last_transition_time: str | None = None
+
+
 class NodeStatus(Part):
+    conditions: tuple[NodeCondition, ...] = ()
     images: tuple[Image, ...] = ()
     capacity: dict[str, str] = {}
     allocatable: dict[str, str] = {}

@@ -108,10 +108,16 @@ class ClaimSource(Part):
     claim_name: str
 
 
+class EmptyDir(Part):
+    medium: str = ""
+
+
 class Volume(DiskSources):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Present | None = None
+    empty_dir: EmptyDir | None = None
+    host_path: Present | None = None
 
 
 class Gate(Part):

@@ -70,11 +70,17 @@ class VolumeAffinity(Part):
     required: NodeSelector | None = None
 
 
+class LocalPath(Part):
+    path: str = ""
+
+
 class VolumeSpec(DiskSources):
     access_modes: tuple[str, ...] = ()
     capacity: dict[str, str] = {}
     claim_ref: ClaimReference | None = None
     csi: CsiVolume | None = None
+    host_path: LocalPath | None = None
+    local: LocalPath | None = None
     node_affinity: VolumeAffinity | None = None
     storage_class_name: str = ""
     volume_attributes_class_name: str = ""

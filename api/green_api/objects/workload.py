@@ -34,9 +34,25 @@ class TektonTimeouts(Part):
     final: str = field(default="", name="finally")
 
 
+class PodConditionPattern(Part):
+    type: str = ""
+    status: str = "True"
+
+
+class FailureRule(Part):
+    action: str = ""
+    on_pod_conditions: tuple[PodConditionPattern, ...] | None = None
+
+
+class PodFailurePolicy(Part):
+    rules: tuple[FailureRule, ...] = ()
+
+
 class WorkloadSpec(Part):
     selector: Any = None  # its form depends on the kind
     template: PodTemplate = field(default_factory=PodTemplate)
+    replicas: int = 1
+    pod_failure_policy: PodFailurePolicy | None = None
     active_deadline_seconds: int | None = None
     parallelism: int = 1
     completions: int | None = None
@@ -62,6 +78,9 @@ class WorkloadSpec(Part):
 class WorkloadStatus(Part):
     start_time: str | None = None
     completion_time: str | None = None
+    replicas: int = 0
+    updated_replicas: int = 0
+    update_revision: str = ""
     succeeded: int = 0
     failed_indexes: str = ""
     conditions: tuple[Condition, ...] = ()

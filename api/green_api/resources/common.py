@@ -92,6 +92,7 @@ class Metadata(Model):
     uid: str = ""
     generation: int = 0
     creation_timestamp: str = ""
+    deletion_timestamp: str | None = None
 
     @property
     def key(self) -> str:

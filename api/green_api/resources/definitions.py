@@ -6,13 +6,21 @@ from green_api import names
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_api.resources.common import Resource
+from green_api.resources.consolidation_policy import ConsolidationPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.pod_carbon import PodCarbon
 from green_api.resources.power_profile import PowerProfile
 
 Schema = dict[str, Any]
 
-RESOURCES: tuple[type[Resource], ...] = (CarbonAwareScaler, CarbonPolicy, GridZone, PodCarbon, PowerProfile)
+RESOURCES: tuple[type[Resource], ...] = (
+    CarbonAwareScaler,
+    CarbonPolicy,
+    ConsolidationPolicy,
+    GridZone,
+    PodCarbon,
+    PowerProfile,
+)
 
 
 def definition(resource: type[Resource]) -> Schema:

@@ -54,6 +54,9 @@ class PowerProfileSpec(common.Model):
     """What one whole node draws with nothing running, its GPUs left out."""
     peak_watts: Watts | None = None
     """What one whole node draws with every CPU busy, its GPUs left out."""
+    standby_watts: Watts | None = None
+    """What one node draws while it is switched off. The default is 10, or a tenth of its idle watts if that
+    is less."""
     gpu_idle_watts: Watts | None = None
     """What one of its GPUs draws with nothing running. The default is the catalogue's."""
     gpu_peak_watts: Watts | None = None

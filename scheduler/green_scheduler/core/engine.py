@@ -14,18 +14,21 @@ from green_api import names
 from green_api.objects import pod as api
 from green_api.objects.workload import Workload
 from green_api.stored.checkpoint import Checkpoint
+from green_api.stored.demand import Demand
 from green_api.stored.learned import Curves, Runs
 from green_api.stored.totals import Figures
 from green_api.stored.usage import ContainerKey, Usage
 from green_scheduler.core.cache.cache import Cache
 from green_scheduler.core.cache.faults import Faults
 from green_scheduler.core.controllers.accounting.controller import AccountingController
+from green_scheduler.core.controllers.consolidation.controller import ConsolidationController
 from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
 from green_scheduler.core.controllers.usage import UsageController
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model import deferral
+from green_scheduler.core.model.consolidation import PoolReviewed
 from green_scheduler.core.model.decisions import Decision, HoldReason, Statement, Timing
 from green_scheduler.core.model.events import Event
 from green_scheduler.core.model.pod import NOWHERE, PodSnapshot
@@ -54,7 +57,8 @@ class Engine:
         """Without `accounting` the engine counts no energy, and the queries about accounting raise.
 
         With `rescue` it places only the pods that `PodReleased` names, each as soon as it fits. It then
-        defers, pins and preempts nothing, and lets no pod block another in the queue.
+        defers, pins and preempts nothing, and lets no pod block another in the queue. It wakes the nodes that
+        pods need, and closes none.
         """
         self._cache = Cache(scheduler_name, namespace, is_rescue=rescue)
         self._framework = framework = Framework(self._cache)
@@ -203,7 +207,20 @@ class Engine:
     def nodes_by_profile(self) -> dict[str, int]:
         return self._energy.curves.node_counts()
 
+    # Queries about consolidation.
+
+    def consolidation_plan(self, now: float) -> tuple[PoolReviewed, ...]:
+        """Which nodes of each pool could go, and what keeps each of the others, whatever the pool's mode."""
+        return self._framework.get(ConsolidationController).preview(now)
+
+    def unfinished_nodes(self) -> list[str]:
+        """The nodes that are wanted back, and are not open yet."""
+        return self._framework.get(ConsolidationController).unfinished()
+
     # Queries about what has been learned.
+
+    def learned_demand(self) -> Demand:
+        return self._framework.get(ConsolidationController).demand.to_stored()
 
     def learned_runs(self) -> Runs:
         return dict(self._cache.run_times.runs)

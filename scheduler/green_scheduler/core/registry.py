@@ -1,6 +1,7 @@
 """The rules and the controllers. To add one, list it here, as `docs/extending.md` shows."""
 
 from green_scheduler.core.controllers.accounting.controller import AccountingController
+from green_scheduler.core.controllers.consolidation.controller import ConsolidationController
 from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
 from green_scheduler.core.controllers.pinning import PinningController
@@ -17,6 +18,7 @@ from green_scheduler.core.plugins.image_locality import ImageLocality
 from green_scheduler.core.plugins.node_affinity import DeclaredFeatures, NamedNodes, NodeAffinity
 from green_scheduler.core.plugins.node_resources import NodeResourcesFit, ReservationFilter
 from green_scheduler.core.plugins.pod_affinity import PodAffinity, PreferredPodAffinity
+from green_scheduler.core.plugins.pools import ClosedNodes, Packing
 from green_scheduler.core.plugins.taints import Cordon, TaintToleration
 from green_scheduler.core.plugins.topology_spread import TopologySpread
 from green_scheduler.core.plugins.volumes.binding import (
@@ -37,6 +39,7 @@ REGISTRY: tuple[type[Plugin], ...] = (
     # Hard rules, in kube-scheduler's order, so that a pod's status counts each node under the same reason.
     # Some of them also score, and VolumeBinding also reserves.
     NamedNodes,
+    ClosedNodes,
     Cordon,
     TaintToleration,
     NodeAffinity,
@@ -57,6 +60,7 @@ REGISTRY: tuple[type[Plugin], ...] = (
     # Scores.
     PreferredPodAffinity,
     ImageLocality,
+    Packing,
     # Placement strategies.
     strategies.Emissions,
     strategies.Weighted,
@@ -72,5 +76,6 @@ REGISTRY: tuple[type[Plugin], ...] = (
     AccountingController,
     ScalingController,
     PinningController,
+    ConsolidationController,
     UsageController,
 )

@@ -18,6 +18,7 @@ import aiohttp
 from green_api.defects import DEFECTS, contained, keep_running
 from green_api.kube.client import Client
 from green_scheduler.core.engine import Engine
+from green_scheduler.core.model.consolidation import ConsolidationDecision
 from green_scheduler.core.model.decisions import Decision, Fault, FetchOwner, ReadSoon, Rescale, Reviewed
 from green_scheduler.core.model.events import Configured, Event
 from green_scheduler.operator.inputs.agents import AgentDirectory, Agents
@@ -171,6 +172,8 @@ class Scheduler:
                 self._agents.hurry(node)
             case Rescale() | Reviewed():
                 self._scaling.carry_out(decision)
+            case _ if isinstance(decision, ConsolidationDecision):
+                pass
             case Fault(where, key, error):
                 DEFECTS.report(where, key, error)
             case _:

@@ -15,6 +15,7 @@ from green_api.objects.pod import Pod
 from green_api.resources.carbon_policy import CarbonPolicy
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model import decisions
+from green_scheduler.core.model.consolidation import ConsolidationDecision
 from green_scheduler.core.model.deferral import DeferralEligibility
 from green_scheduler.core.model.events import Configured, Event, PodGone, PodReleased
 from green_scheduler.operator.inputs.agents import AgentDirectory
@@ -127,7 +128,12 @@ async def viewing(
 # The rescue only places pods. Its engine neither preempts nor defers, and the next scheduler does the rest.
 _POD_WRITES = decisions.Preempt | decisions.Defer | decisions.Ungate | decisions.Undefer | decisions.Unpin
 _LEFT_TO_THE_SCHEDULER = (
-    _POD_WRITES | decisions.Repin | decisions.ReadSoon | decisions.Rescale | decisions.Reviewed
+    _POD_WRITES
+    | ConsolidationDecision
+    | decisions.Repin
+    | decisions.ReadSoon
+    | decisions.Rescale
+    | decisions.Reviewed
 )
 
 

@@ -20,18 +20,20 @@ from msgspec.structs import replace
 
 from green_api import names
 from green_api.objects.meta import Metadata
-from green_api.objects.node import Node
+from green_api.objects.node import Node, NodeCondition
 from green_api.objects.pod import Pod
 from green_api.objects.scalable import Scalable
 from green_api.objects.storage import ClaimReference, PersistentVolume, VolumeSpec
 from green_api.objects.workload import Workload
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.carbon_policy import CarbonPolicy
+from green_api.resources.consolidation_policy import ConsolidationPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
-from green_api.times import format_time
+from green_api.stored import nodes
+from green_api.times import format_time, parse_duration
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.model import decisions, events
+from green_scheduler.core.model import consolidation, decisions, events
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.series import Signal
 from green_scheduler.core.model.target import Ref, Target
@@ -57,8 +59,12 @@ class SimulatedCluster:
         # Decisions of these types are not carried out until someone passes them to `write`.
         self.withheld: Collection[type] = ()
         self._configuration: dict[str, dict[str, Any]] = {
-            kind.__name__: {} for kind in (CarbonPolicy, GridZone, PowerProfile)
+            kind.__name__: {} for kind in (CarbonPolicy, GridZone, PowerProfile, ConsolidationPolicy)
         }
+        self.pools: dict[str, consolidation.PoolReviewed] = {}  # The status of each ConsolidationPolicy.
+        self.machines = Machines(self)
+        # Plays the workload's controller, which makes a replacement. The evicted pod has been deleted.
+        self.on_evicted: Callable[[Pod], None] = lambda pod: None
         self._is_paused = False
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._tickets = count()
@@ -105,10 +111,13 @@ class SimulatedCluster:
         resources[key] = item
         if item is None:
             del resources[key]
+        if model is ConsolidationPolicy:
+            self.pools.pop(key, None)
+            return consolidation.PoolsConfigured(tuple(resources.values()))
         return self._configured()
 
     def _configured(self) -> events.Configured:
-        policies, zones, profiles = (tuple(each.values()) for each in self._configuration.values())
+        policies, zones, profiles, _ = (tuple(each.values()) for each in self._configuration.values())
         return events.Configured(policies, zones, profiles, self._is_paused)
 
     # Time.
@@ -178,6 +187,17 @@ class SimulatedCluster:
                     self.patch(target.ref.kind, target.ref.key, target.patch_for(size))
             case decisions.Reviewed():
                 self.reviews[decision.scaler.metadata.key] = decision
+            case consolidation.SetNodeRecord(name, before, record):
+                if (node := self.get("Node", name)) and nodes.record_of(node) == before:
+                    self.patch("Node", name, nodes.patch_for(node, record))
+            case consolidation.Evict():
+                if pod := self._pod(decision.pod):
+                    self.remove("Pod", decision.pod.key)
+                    self.on_evicted(pod)
+            case consolidation.ReadPower() | consolidation.SetPower():
+                self.engine.apply(self.machines.answer(decision))
+            case consolidation.PoolReviewed():
+                self.pools[decision.policy.metadata.name] = decision
             case decisions.ReadSoon():
                 pass  # No node has an agent to ask. Whoever plays one sends its readings as events.
             case decisions.Fault():
@@ -213,6 +233,41 @@ class SimulatedCluster:
         self.patch(_VOLUME, volume, bound | {"spec": {"claimRef": reference}})
         patch = {"metadata": {"annotations": annotations}, "spec": {"volumeName": volume}}
         self.patch(_CLAIM, write.claim.key, {**bound, **patch})
+
+
+class Machines:
+    """The nodes' power. A node goes off at once, and is Ready again after its policy's boot time."""
+
+    def __init__(self, cluster: SimulatedCluster) -> None:
+        self.off: set[str] = set()
+        self.on_switched: Callable[[str, bool], None] = lambda node, is_on: None
+        self._cluster = cluster
+
+    def answer(self, asked: consolidation.ReadPower | consolidation.SetPower) -> consolidation.PowerKnown:
+        known = consolidation.PowerKnown(asked.node, "Off" if asked.node in self.off else "On")
+        if isinstance(asked, consolidation.SetPower):
+            policy = self._cluster.get("ConsolidationPolicy", asked.policy)
+            boot_time = policy.spec.power.boot_time if policy and policy.spec.power else "0"
+            self.switch(asked.node, asked.power == "On", parse_duration(boot_time))
+        return known
+
+    def switch(self, node: str, is_on: bool, boot_seconds: float = 0) -> None:
+        if is_on != (node in self.off):
+            return
+        self.off ^= {node}
+        self.on_switched(node, is_on)
+        if is_on:
+            self._cluster.call_at(self._cluster.now + boot_seconds, lambda: self._report_status(node))
+        else:
+            self._report_status(node)
+
+    def _report_status(self, node: str) -> None:
+        cluster = self._cluster
+        if cluster.get("Node", node):
+            ready = NodeCondition(
+                "Ready", "Unknown" if node in self.off else "True", format_time(cluster.now)
+            )
+            cluster.patch("Node", node, {"status": {"conditions": (ready,)}})
 
 
 def _merged(old: Any, patch: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import pytest
 
-from green_scheduler.core.model import events
 from green_scheduler.core.model.decisions import Bound, Observed, Ungate, Warn
 from tests.scheduler.builders import node, pod, thing
 from tests.scheduler.deferral.day import DIP, GATE, Day, job, task
@@ -59,9 +58,7 @@ def test_nothing_is_said_where_nothing_was_asked_or_the_namespace_has_no_label()
 
 
 def pause(day, paused):
-    day.engine.apply(
-        events.Configured(*(tuple(each.values()) for each in day._configuration.values()), paused)
-    )
+    day.set_paused(paused)
     return day.run()
 
 

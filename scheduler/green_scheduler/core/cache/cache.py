@@ -12,6 +12,7 @@ from green_scheduler.core.cache.columns import Categories
 from green_scheduler.core.cache.owners import Owners
 from green_scheduler.core.cache.pod_counts import PodCountIndex
 from green_scheduler.core.cache.policies import Policies
+from green_scheduler.core.cache.pools import Pools
 from green_scheduler.core.cache.run_times import RunTimes
 from green_scheduler.core.cache.selector_index import SelectorIndex
 from green_scheduler.core.model.installations import Installations
@@ -37,6 +38,7 @@ class Cache:
         self.owners = Owners()
         self.run_times = RunTimes()
         self.policies = Policies(namespace, self.run_times, is_rescue=is_rescue)
+        self.pools = Pools(cluster, self.policies)
         self.installations = Installations(scheduler_name, namespace)
 
     def pod(self, key: str, uid: str) -> Pod | None:
@@ -54,17 +56,23 @@ class NodeTaints(Index):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self._taints = Categories[tuple[Taint, ...]](cluster.table)
+        self._when_open = Categories[tuple[Taint, ...]](cluster.table)
 
     def node_changed(self, row: int, node: Node | None) -> None:
-        hard = tuple(taint for taint in node.taints if taint.effect != "PreferNoSchedule") if node else ()
-        self._taints.set(row, hard or None)
+        self._taints.set(row, _hard(node.taints) if node else None)
+        self._when_open.set(row, _hard(node.taints_when_open) if node else None)
 
-    def untolerated(self, shape: Shape) -> Mask:
-        """The nodes with a taint that such a pod does not tolerate."""
+    def untolerated(self, shape: Shape, *, when_open: bool = False) -> Mask:
+        """The nodes with a taint that such a pod does not tolerate, now or once we have opened them."""
+        column = self._when_open if when_open else self._taints
         return self.cluster.remember(
-            ("taints", shape.tolerations),
-            lambda: self._taints.where(lambda taints: not all(map(shape.tolerates, taints))),
+            ("taints", when_open, shape.tolerations),
+            lambda: column.where(lambda taints: not all(map(shape.tolerates, taints))),
         )
+
+
+def _hard(taints: tuple[Taint, ...]) -> tuple[Taint, ...] | None:
+    return tuple(taint for taint in taints if taint.effect != "PreferNoSchedule") or None
 
 
 class _PodSelectors:

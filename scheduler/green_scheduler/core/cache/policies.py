@@ -51,6 +51,7 @@ _PINNINGS = get_args(Pinning)
 class Policies:
     def __init__(self, own_namespace: str, run_times: RunTimes, *, is_rescue: bool = False) -> None:
         self.is_rescue = is_rescue  # whether the engine stands in for a scheduler that is down
+        self.own_namespace = own_namespace
         self._run_times = run_times
         self.cluster_key = f"{own_namespace}/default"
         self._by_namespace: dict[str, list[tuple[Selector, CarbonPolicySpec]]] = {}
@@ -173,6 +174,8 @@ class Policies:
             longest_runtime=known[1] if known else None,
             workload_type=asked.get(names.WORKLOAD_TYPE, "gpu" if pod.shape.uses_gpu else "cpu"),
             latency_sensitive=asked.get(names.LATENCY_SENSITIVE, False),
+            do_not_evict=asked.get(names.DO_NOT_EVICT, False),
+            safe_to_evict=asked.get(names.SAFE_TO_EVICT, False),
             architectures=asked.get(names.ARCHITECTURES, ()),
             default_architectures=_first(
                 own.placement.default_architectures, cluster.placement.default_architectures, ("amd64",)

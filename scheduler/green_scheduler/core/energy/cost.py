@@ -39,7 +39,9 @@ class RunCosts(NamedTuple):
     cpus: float
     draw: Draw
     outlook: Outlook
-    kept_alive: Mask  # the nodes that an autoscaler would remove, so that their idle power is the pod's doing
+    kept_alive: (
+        Mask  # the nodes that would go if they stayed empty, so that their idle power is the pod's doing
+    )
 
     def watts(self) -> Floats:
         return self.draw.per_cpu * self.cpus + self.draw.idle * self.kept_alive

@@ -167,9 +167,13 @@ class NodeReadings(Index):
     def removable(self) -> Mask:
         return self._removable.values
 
-    def kept_alive(self) -> Mask:
-        """The nodes that an autoscaler could remove unless a pod lands on them."""
-        return self._removable.values & (self._tenants.values < 1)
+    def empty(self) -> Mask:
+        """The nodes that run no pod but their own, such as those of DaemonSets."""
+        return self._tenants.values < 1
+
+    def busy_share(self) -> Floats:
+        """How much of each node's CPUs is in use, or 0 if it has no agent."""
+        return self._measured.values
 
     def strained(self, max_percent: float) -> Mask:
         """The nodes that are hot, or busier than this."""

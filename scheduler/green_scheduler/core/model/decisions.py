@@ -6,6 +6,7 @@ from green_api.objects.meta import OwnerReference
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler, SleepStatus
 from green_api.resources.carbon_policy import PlacementStrategy
 from green_api.stored.totals import Figures, Group
+from green_scheduler.core.model.consolidation import ConsolidationDecision
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.target import Ref, Target
@@ -337,4 +338,4 @@ Report = Hold | Warn | Bound | Rejected | Observed | Repinned | Ended | FoundEnd
 PodWrite = Bind | PrepareVolumes | Preempt | Defer | Ungate | Undefer | Unpin | Repin
 PodDecision = Report | PodWrite
 # Whatever carries these out ends its `match` with `assert_never`, so that mypy finds it when one is added.
-Decision = PodDecision | ReadSoon | FetchOwner | Rescale | Reviewed | Fault
+Decision = PodDecision | ConsolidationDecision | ReadSoon | FetchOwner | Rescale | Reviewed | Fault

@@ -16,6 +16,7 @@ from green_api.stored.checkpoint import Checkpoint, StoredReceipt
 from green_api.stored.learned import Curves, Runs
 from green_api.stored.totals import Day
 from green_api.stored.usage import Usage
+from green_scheduler.core.model.consolidation import ConsolidationEvent
 from green_scheduler.core.model.series import Signal
 from green_scheduler.core.model.target import Ref, Target
 
@@ -247,7 +248,17 @@ _Readings = IntensityKnown | ReadingTaken | UsageKnown | ContainersMeasured | Re
 _Outcomes = BindFailed | BindUnblocked | EvictionFailed | RescaleRefused | PodReleased
 _Restored = RunsRestored | CurvesRestored | CheckpointRestored | ReceiptsRead | WeekRead | UsageRestored
 _Upkeep = EstimatesDue | CheckpointDue | TotalsStored | CurvesStored | ClockSet
-Event = _Objects | _Readings | _Outcomes | _Restored | _Upkeep | ScalerSeen | TargetSeen | ScalingSynced
+Event = (
+    ConsolidationEvent
+    | _Objects
+    | _Readings
+    | _Outcomes
+    | _Restored
+    | _Upkeep
+    | ScalerSeen
+    | TargetSeen
+    | ScalingSynced
+)
 
 
 def subject_of(event: Event) -> str:

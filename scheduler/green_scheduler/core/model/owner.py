@@ -17,7 +17,7 @@ import msgspec
 
 from green_api import names
 from green_api.objects.meta import LabelSelector, Metadata, OwnerReference
-from green_api.objects.workload import Workload, WorkloadSpec
+from green_api.objects.workload import PodConditionPattern, Workload, WorkloadSpec
 from green_api.times import moment, parse_go_duration
 from green_scheduler.core.model.cron import Cron
 from green_scheduler.core.model.reasons import NotDeferred, Reason
@@ -77,6 +77,8 @@ class Job(NamedTuple):
     has_run: bool
     has_done_pods: bool  # some have succeeded, or failed for good, and will not be replaced
     has_ended: bool
+    has_checkpoints: bool  # a new pod goes on from where the old one was
+    survives_eviction: bool  # an evicted pod does not count as a failure
 
     @classmethod
     def of(cls, workload: Workload) -> Self:
@@ -91,7 +93,22 @@ class Job(NamedTuple):
             has_run=status.succeeded > 0,  # a pod that is deleted while it waits counts as failed
             has_done_pods=status.succeeded > 0 or bool(status.failed_indexes),
             has_ended=any(c.type in ("Complete", "Failed") and c.status == "True" for c in status.conditions),
+            has_checkpoints=any(
+                each.annotations.get(names.CHECKPOINTS, "").lower() == "true"
+                for each in (metadata, spec.template.metadata)
+            ),
+            survives_eviction=_ignores_disruption(spec),
         )
+
+
+def _ignores_disruption(spec: WorkloadSpec) -> bool:
+    """The first rule that matches decides. An earlier one may match the exit code of an evicted pod."""
+    for rule in spec.pod_failure_policy.rules if spec.pod_failure_policy else ():
+        if rule.action != "Ignore":
+            return False
+        if PodConditionPattern("DisruptionTarget") in (rule.on_pod_conditions or ()):
+            return True
+    return False
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +119,9 @@ class Owner:
     annotations: dict[str, str]
     owner: OwnerReference | None
     replicas: Selector  # selects its pods, if it is a kind whose pods are spread by default
+    wanted: int  # how many replicas
+    is_rolling_out: bool  # a Deployment has pods of an earlier template
+    revision: str  # that which a StatefulSet gives to a new pod
     exemption: Reason | None
     limits: tuple[TimeLimit, ...]
     job: Job | None
@@ -109,7 +129,7 @@ class Owner:
 
     @classmethod
     def of(cls, kind: str, workload: Workload) -> Self:
-        metadata, spec = workload.metadata, workload.spec
+        metadata, spec, status = workload.metadata, workload.spec, workload.status
         created = moment(metadata.creation_timestamp) or 0.0
         # Anyone can write these annotations, so none of them may make the run's time later.
         stated = (moment(metadata.annotations.get(name)) for name in _SCHEDULED_AT)
@@ -122,6 +142,9 @@ class Owner:
             annotations=our_annotations(metadata.annotations),
             owner=metadata.controller or next(recurring, None),
             replicas=_replicas(kind, spec.selector),
+            wanted=spec.replicas,
+            is_rolling_out=kind == "Deployment" and status.updated_replicas < status.replicas,
+            revision=status.update_revision,
             exemption=_exemption(kind, workload),
             limits=_time_limits(kind, workload, created),
             job=Job.of(workload) if kind == "Job" else None,

@@ -16,7 +16,7 @@ from green_api.times import moment, parse_time
 from green_scheduler.core.model.owner import exemption, our_annotations, stem
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.shape import Shape
-from green_scheduler.core.model.volumes import ClaimUse, claims_of
+from green_scheduler.core.model.volumes import ClaimUse, claims_of, local_volumes
 
 KUEUE_SIZE = "kueue.x-k8s.io/pod-group-total-count"
 KUEUE_NAME = "kueue.x-k8s.io/pod-group-name"
@@ -46,6 +46,29 @@ def gang_of(metadata: Metadata) -> Gang | None:
         return Gang("Kueue", f"{namespace}/{name}", annotations.get(KUEUE_SIZE, ""))
     return None
 
+
+AUTOSCALER_SAFE = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+AUTOSCALER_SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+KARPENTER_NO = "karpenter.sh/do-not-disrupt"
+KARPENTER_OLD_NO = "karpenter.sh/do-not-evict"
+DESCHEDULER_NO = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
+# The annotations and labels by which some scheduler or controller starts pods only as a group.
+GANG_MARKS = frozenset(
+    (
+        "gang.scheduling.koordinator.sh/name",
+        "leaderworkerset.sigs.k8s.io/name",
+        "pod-group.scheduling.sigs.k8s.io/name",
+        "pod-group-name",
+        "scheduling.x-k8s.io/pod-group",
+        "yunikorn.apache.org/task-group-name",
+        KUEUE_NAME,
+        _VOLCANO_NAME,
+        _VOLCANO_OWN_NAME,
+    )
+)
+_EVICTION_MARKS = GANG_MARKS.union(
+    (AUTOSCALER_SAFE, AUTOSCALER_SAFE_VOLUMES, KARPENTER_NO, KARPENTER_OLD_NO, DESCHEDULER_NO)
+)
 
 NOWHERE = -1
 
@@ -111,8 +134,10 @@ class Pod(Struct, eq=False, gc=False):
     belongs_to_node: bool  # a DaemonSet's or a static pod, which keeps no node from being removed
     claims: tuple[ClaimUse, ...]
     shape: Shape
+    local_volumes: tuple[str, ...] = ()
     labels: dict[str, str] = _NONE
     annotations: dict[str, str] = _NONE
+    marks: dict[str, str] = _NONE  # other programs' annotations that say whether it may be evicted
     owner: OwnerReference | None = None
     gang: Gang | None = None
     gates: tuple[str, ...] = ()
@@ -125,6 +150,8 @@ class Pod(Struct, eq=False, gc=False):
     defect: str = ""  # what went wrong, if the scheduler raised an exception on reading it
     version: str = ""
     started: str | None = None
+    is_ready: bool = False
+    is_unschedulable: bool = False  # whether its scheduler has said so
     terminating: bool = False
     eviction_failed: bool = False  # whether the API server has kept us from evicting it
     cpus: str = ""  # those that it is pinned to, once this scheduler has bound it
@@ -143,6 +170,7 @@ class Pod(Struct, eq=False, gc=False):
             created=parse_time(metadata.creation_timestamp) if metadata.creation_timestamp else 0.0,
             belongs_to_node=owner is not None and owner.kind in ("DaemonSet", "Node"),
             claims=claims_of(seen),
+            local_volumes=local_volumes(seen),
             shape=shape,
         )
         pod.update(seen, shape)
@@ -193,12 +221,18 @@ class Pod(Struct, eq=False, gc=False):
 
     def note_status(self, seen: api.Pod) -> None:
         """Takes in the fields that no filter or score reads, and whose change therefore wakes no pod."""
-        self.planned_start = moment(seen.metadata.annotations.get(names.PLANNED_START))
+        annotations = seen.metadata.annotations
+        self.planned_start = moment(annotations.get(names.PLANNED_START))
+        marked = _EVICTION_MARKS.intersection(annotations)
+        self.marks = {intern(key): intern(annotations[key]) for key in marked} or _NONE
         self.shown_deferred = seen.status.reason == names.DEFERRED
         self.time_limit = seen.spec.active_deadline_seconds
         if self.bound:
             self.started = seen.status.start_time and intern(seen.status.start_time)
+            self.is_ready = (ready := seen.status.condition("Ready")) is not None and ready.status == "True"
         else:
+            scheduled = seen.status.condition("PodScheduled")
+            self.is_unschedulable = scheduled is not None and scheduled.reason == "Unschedulable"
             self.version = seen.metadata.resource_version
 
     def _gang(self, metadata: Metadata) -> Gang | None:

@@ -36,6 +36,7 @@ class PowerCurve(NamedTuple):
 # Where nothing is known: Cloud Carbon Footprint's means for one AWS vCPU.
 TYPICAL_IDLE_WATTS_PER_CPU = 0.74
 TYPICAL_PEAK_WATTS_PER_CPU = 3.5
+_TYPICAL_STANDBY_WATTS = 10.0  # our assumption
 _SECONDS_A_YEAR = 365 * 24 * 3600
 
 
@@ -48,6 +49,7 @@ class NodeModel(NamedTuple):
     gpu_peak_watts: float = 305.0
     embodied_kg: float | None = None
     lifetime_years: float = 4.0
+    stated_standby_watts: float | None = None
 
     def watts(self, utilization: float) -> float:
         """What the whole node draws at that load, without its GPUs."""
@@ -56,6 +58,12 @@ class NodeModel(NamedTuple):
     @property
     def idle_watts(self) -> float:
         return self.curve.points[0]
+
+    @property
+    def standby_watts(self) -> float:
+        """What the node draws while it is switched off, for its BMC and its supplies."""
+        stated = self.stated_standby_watts
+        return min(_TYPICAL_STANDBY_WATTS, self.idle_watts / 10) if stated is None else stated
 
     @property
     def peak_watts(self) -> float:
@@ -73,6 +81,7 @@ class NodeModel(NamedTuple):
         spec = profile.spec
         stated = {"gpu_idle_watts", "gpu_peak_watts", "embodied_kg", "lifetime_years"}
         model = self._replace(**spec.model_dump(include=stated, exclude_none=True, by_alias=False))
+        model = model._replace(stated_standby_watts=spec.standby_watts)
         if spec.idle_watts is None or spec.peak_watts is None:
             return model
         curve = PowerCurve.straight(spec.idle_watts, spec.peak_watts)

@@ -30,6 +30,7 @@ class Code(Enum):
 class Common(Code):
     PAUSED = "the scheduler is paused"
     OBSERVING = "its policy only observes"
+    DELETING = "its policy is being deleted"
     LATENCY_SENSITIVE = "it is latency-sensitive"
     QUOTED = "{}"  # what the API server or an agent said
 

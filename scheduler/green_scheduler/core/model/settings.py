@@ -51,6 +51,8 @@ class Settings:
     longest_runtime: float | None  # None if the run time is a mere guess
     workload_type: WorkloadType
     latency_sensitive: bool
+    do_not_evict: bool
+    safe_to_evict: bool  # even if it is a lone replica, or has a scratch volume
     architectures: tuple[str, ...]  # what its images run on; empty if it does not say
     default_architectures: tuple[str, ...]
     replicas: Selector  # selects the pods that it is a replica of; empty if there are none
@@ -73,6 +75,10 @@ def _one_of(choices: Iterable[str]) -> Callable[[str], str]:
         return by_lower_case[text]
 
     return parse
+
+
+def _boolean(text: str) -> bool:
+    return _one_of(("true", "false"))(text) == "true"
 
 
 def _list_of(parse: Callable[[str], str]) -> Callable[[str], tuple[str, ...]]:
@@ -103,7 +109,9 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     names.MAX_DELAY: lambda text: text if text == "auto" else parse_duration(text),
     names.DEADLINE: _deadline,
     names.RUNTIME: _runtime,
-    names.LATENCY_SENSITIVE: lambda text: _one_of(("true", "false"))(text) == "true",
+    names.LATENCY_SENSITIVE: _boolean,
+    names.DO_NOT_EVICT: _boolean,
+    names.SAFE_TO_EVICT: _boolean,
     names.DEPENDS_ON: _list_of(_workload),
     names.PINNING: _one_of(get_args(Pinning)),
     names.WORKLOAD_TYPE: _one_of(get_args(WorkloadType)),

@@ -196,16 +196,16 @@ class Shapes:
 
 def _is_disk(volume: api.Volume) -> bool:
     """Whether it is an inline disk. A claim stays with the pod, and other volumes matter to no rule."""
-    return not (volume.persistent_volume_claim or volume.ephemeral or volume == api.Volume(name=volume.name))
+    is_other = volume.persistent_volume_claim or volume.ephemeral or volume.empty_dir or volume.host_path
+    return not (is_other or volume == api.Volume(name=volume.name))
 
 
 def _bound(pod: api.Pod) -> api.PodSpec:
-    """A bound pod's spec, less what served only to find a node, so that a DaemonSet's pods share a shape."""
-    return replace(
-        requests.as_running(pod),
-        node_name="",
-        node_selector={},
-        tolerations=(),
-        topology_spread_constraints=(),
-        affinity=pod.spec.affinity and replace(pod.spec.affinity, node_affinity=None),
-    )
+    """A bound pod's spec, less its node. The rest stays, to tell where else the pod could run.
+
+    Each of a DaemonSet's pods names its node in its affinity. That goes too, so that they share a shape.
+    """
+    spec = replace(requests.as_running(pod), node_name="")
+    if spec.affinity and (owner := pod.metadata.controller) and owner.kind == "DaemonSet":
+        return replace(spec, affinity=replace(spec.affinity, node_affinity=None))
+    return spec

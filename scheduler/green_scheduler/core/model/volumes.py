@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from sys import intern
 from typing import NamedTuple, Self
 
 from msgspec.structs import replace
@@ -50,6 +51,18 @@ def claims_of(pod: Pod) -> tuple[ClaimUse, ...]:
         elif volume.ephemeral:
             uses[f"{pod.metadata.name}-{volume.name}"] = True
     return tuple(ClaimUse(f"{pod.metadata.namespace}/{name}", ephemeral) for name, ephemeral in uses.items())
+
+
+def local_volumes(pod: Pod) -> tuple[str, ...]:
+    """The names of the volumes whose data would not follow the pod to another node.
+
+    As for Cluster Autoscaler, an emptyDir in memory is not among them.
+    """
+    return tuple(
+        intern(each.name)
+        for each in pod.spec.volumes
+        if each.host_path or each.ephemeral or (each.empty_dir and each.empty_dir.medium != "Memory")
+    )
 
 
 def attachable(source: DiskSources) -> Attachable | None:
@@ -152,6 +165,7 @@ class Volume:
     available: bool
     deleting: bool
     is_csi: bool
+    is_local: bool  # its data is on one node's own disk
     attachable: Attachable | None
 
     @classmethod
@@ -169,6 +183,7 @@ class Volume:
             available=volume.status.phase == "Available" and not claim and not metadata.deletion_timestamp,
             deleting=bool(metadata.deletion_timestamp),
             is_csi=csi is not None,
+            is_local=bool(spec.host_path or spec.local),
             attachable=Attachable(csi.driver, csi.volume_handle) if csi else attachable(spec),
         )
 

@@ -28,7 +28,9 @@ class TaintToleration(Filter, ScorePlugin):
         self._soft.set(row, soft or None)
 
     def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
-        return [Veto(self.cache.taints.untolerated(pod.shape), "node(s) had untolerated taint(s)")]
+        # `ClosedNodes` answers for the taints that a node has only while we keep it closed.
+        untolerated = self.cache.taints.untolerated(pod.shape, when_open=True)
+        return [Veto(untolerated, "node(s) had untolerated taint(s)")]
 
     def score(self, state: CycleState, pod: Pod, settings: Settings, nodes: Mask) -> Floats | None:
         def untolerated() -> Floats:

@@ -14,6 +14,7 @@ from green_scheduler.core.cache.faults import cause_of
 from green_scheduler.core.framework.cycle_state import NAMESPACE_CHANGED, NODE_CHANGED, ClusterEvent
 from green_scheduler.core.framework.plugin import Controller, Plugin
 from green_scheduler.core.model import events
+from green_scheduler.core.model.consolidation import PoolsConfigured
 from green_scheduler.core.model.decisions import Bind, Bound, Ended, Rejected
 from green_scheduler.core.model.events import PodGone
 from green_scheduler.core.model.node import Node
@@ -34,6 +35,7 @@ class EventHandlers(Plugin):
         on(events.RunsRestored, lambda event: cache.run_times.restore(*event))
         on(events.Configured, lambda event: cache.policies.replace(event.policies, event.paused))
         on(events.Configured, self._configured)
+        on(PoolsConfigured, lambda event: cache.pools.replace(event.policies))
         on(events.IntensityKnown, lambda event: energy.zones.set_signal(event.zone, event.signal))
         on(events.CurvesRestored, lambda event: energy.curves.restore(event.curves))
         on(events.CurvesStored, lambda event: energy.curves.unsaved.difference_update(event.nodes))

@@ -67,6 +67,10 @@ class PendingPods(Controller):
     def count_held(self, reason: HoldReason) -> int:
         return sum(state.last_hold.reason == reason for state in self._states.values() if state.last_hold)
 
+    def hold_reason(self, pod: Pod) -> HoldReason | None:
+        """Why its last attempt left the pod pending. None if it has had none, or waits for a cleaner hour."""
+        return hold.reason if (state := self._states.get(pod)) and (hold := state.last_hold) else None
+
     def seen(self, pod: Pod, *, changed: bool) -> None:
         """The API server shows the pod with no node."""
         state = self._states.get(pod) or self._states.setdefault(pod, _State())

@@ -1,0 +1,72 @@
+"""The record that consolidation keeps on a Node, so that any process can finish or undo its work.
+
+One write sets a taint and an annotation together. The taint closes the node, and its value is the state. We
+never cordon, so a cordon is always someone else's. The annotation adds the policy and the time, and outlasts
+a taint that someone removes by hand. Where the two disagree the taint wins, as a kubelet cannot change it.
+"""
+
+from contextlib import suppress
+from typing import Any, Literal, cast, get_args
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from green_api import names
+from green_api.objects.node import Node, Taint
+
+# A node passes through these from left to right, and may return to having no record from any but two:
+# a shutdown always runs to its end, and a node that is off must be woken.
+#
+#     Unneeded -> Draining -> Empty (left to an autoscaler)
+#                          -> PoweringOff -> Off -> Waking
+State = Literal["Unneeded", "Draining", "Empty", "PoweringOff", "Off", "Waking"]
+ASLEEP: tuple[State, ...] = ("PoweringOff", "Off", "Waking")
+
+# The node lifecycle controller leaves a node with this label out of its count of unhealthy ones. Without it,
+# a zone with many nodes off would look partitioned, and pods would no longer leave a node that really failed.
+EXCLUDE_DISRUPTION = "node.kubernetes.io/exclude-disruption"
+
+
+class NodeRecord(Struct, frozen=True, gc=False):
+    state: State
+    policy: str = ""  # the name of the ConsolidationPolicy
+    since: float = 0.0  # when the node entered this state
+
+    @property
+    def is_closed(self) -> bool:
+        return self.state != "Unneeded"
+
+    @property
+    def taint(self) -> Taint:
+        """An unneeded node is still open. Its soft taint steers the pods of every scheduler elsewhere."""
+        if self.is_closed:
+            return Taint(names.CLOSED, "NoSchedule", self.state)
+        return Taint(names.UNNEEDED, "PreferNoSchedule")
+
+
+def record_of(node: Node) -> NodeRecord | None:
+    """A taint alone is a record too, so that no node stays closed for want of its annotation."""
+    record = None
+    if text := node.metadata.annotations.get(names.CONSOLIDATION):
+        with suppress(msgspec.DecodeError):
+            record = msgspec.json.decode(text, type=NodeRecord)
+    values = {taint.key: taint.value for taint in node.spec.taints}
+    if names.CLOSED in values:
+        state = cast(State, values[names.CLOSED] if values[names.CLOSED] in get_args(State)[1:] else "Off")
+        return replace(record, state=state) if record else NodeRecord(state)
+    return record or (NodeRecord("Unneeded") if names.UNNEEDED in values else None)
+
+
+def patch_for(node: Node, record: NodeRecord | None) -> dict[str, Any]:
+    """The merge patch that gives the node this record, or with None takes away all that we put on it.
+
+    It replaces the whole list of taints, so it must be sent with the node's resourceVersion.
+    """
+    others = tuple(each for each in node.spec.taints if each.key not in (names.CLOSED, names.UNNEEDED))
+    metadata: dict[str, Any] = {
+        "annotations": {names.CONSOLIDATION: record and msgspec.json.encode(record).decode()}
+    }
+    if node.metadata.labels.get(EXCLUDE_DISRUPTION, names.GROUP) == names.GROUP:  # else it is not ours
+        metadata["labels"] = {EXCLUDE_DISRUPTION: names.GROUP if record and record.state in ASLEEP else None}
+    return {"metadata": metadata, "spec": {"taints": (*others, record.taint) if record else others}}

@@ -1,0 +1,140 @@
+"""The pools of nodes that ConsolidationPolicies select, and which of their nodes are closed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from green_api.resources.consolidation_policy import ConsolidationPolicy
+from green_api.stored.nodes import ASLEEP
+from green_api.times import parse_duration
+from green_scheduler.core.cache.cluster import Cluster, Index
+from green_scheduler.core.cache.policies import Policies
+from green_scheduler.core.model.node import KARPENTER_POOL, Floats, Mask, Node
+from green_scheduler.core.model.reasons import Common, Reason
+from green_scheduler.core.model.selectors import Requirement, Selector, label_selector
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    policy: ConsolidationPolicy
+
+    @property
+    def name(self) -> str:
+        return self.policy.metadata.name
+
+    @cached_property
+    def selector(self) -> Selector:
+        """Karpenter consolidates its own nodes, so they count only if the policy asks for them by name."""
+        stated = label_selector(self.policy.spec.node_selector)
+        if any(each.key.startswith("karpenter.sh/") for each in stated):
+            return stated
+        return (*stated, Requirement(KARPENTER_POOL, "DoesNotExist"))
+
+    @cached_property
+    def after(self) -> float:
+        return parse_duration(self.policy.spec.after)
+
+    @property
+    def has_power(self) -> bool:
+        return self.policy.spec.power is not None
+
+    @cached_property
+    def boot_seconds(self) -> float:
+        return parse_duration(power.boot_time) if (power := self.policy.spec.power) else 0.0
+
+
+class Pools(Index):
+    """Callers must not change the masks."""
+
+    def __init__(self, cluster: Cluster, policies: Policies) -> None:
+        super().__init__(cluster)
+        self._policies = policies
+        self.by_name: dict[str, Pool] = {}  # in order of name
+        self._closed = cluster.table.column(np.bool_)
+        self._asleep = cluster.table.column(np.bool_)
+        self._failing = cluster.table.column(np.bool_)
+        self._usable = cluster.table.column(np.bool_)
+
+    def replace(self, policies: Iterable[ConsolidationPolicy]) -> None:
+        ordered = sorted(policies, key=lambda policy: policy.metadata.name)
+        self.by_name = {policy.metadata.name: Pool(policy) for policy in ordered}
+        self.cluster.forget()
+
+    def node_changed(self, row: int, node: Node | None) -> None:
+        record = node and node.record
+        is_asleep = bool(record and record.state in ASLEEP)
+        self._closed.values[row] = bool(record and record.is_closed)
+        self._asleep.values[row] = is_asleep
+        self._failing.values[row] &= is_asleep
+        is_leaving = node is None or node.cordoned or node.is_being_removed
+        self._usable.values[row] = not is_leaving and (is_asleep or bool(node and node.is_ready))
+
+    def set_failing(self, row: int) -> None:
+        """The node was to wake and has not. Nothing counts on it until it is open again."""
+        self._failing.values[row] = True
+
+    def hands_off(self, pool: Pool) -> Reason | None:
+        """Why the pool's nodes must all be open, if they must."""
+        if self._policies.is_paused:
+            return Common.PAUSED()
+        if pool.policy.metadata.deletion_timestamp:
+            return Common.DELETING()
+        if pool.policy.spec.mode == "Observe" or self._policies.cluster_observes(""):
+            return Common.OBSERVING()
+        return None
+
+    def members(self, pool: Pool) -> Mask:
+        return self._members()[pool.name]
+
+    def pool_of(self, row: int) -> Pool | None:
+        return next((self.by_name[name] for name, nodes in self._members().items() if nodes[row]), None)
+
+    def _members(self) -> dict[str, Mask]:
+        def compute() -> dict[str, Mask]:
+            first = self.cluster.first_match([pool.selector for pool in self.by_name.values()])
+            return {name: first == position for position, name in enumerate(self.by_name)}
+
+        return self.cluster.remember("pools", compute)
+
+    @property
+    def closed(self) -> Mask:
+        """The nodes that we have closed to pods, whether they are draining, empty, off or waking."""
+        return self._closed.values
+
+    @property
+    def asleep(self) -> Mask:
+        """The closed nodes that must boot before they can take a pod."""
+        return self._asleep.values
+
+    def running(self) -> Mask:
+        """The nodes, in a pool or not, that are open and Ready, and that nobody is taking away."""
+        return self._usable.values & ~self._closed.values
+
+    def wakeable(self) -> Mask:
+        """The closed nodes that can be brought back."""
+        return self._usable.values & self._closed.values & ~self._failing.values
+
+    def consolidated(self) -> Mask:
+        """The nodes that are closed once they are unneeded."""
+
+        def compute() -> Mask:
+            nodes = self.cluster.table.mask()
+            for pool in self.by_name.values():
+                if not self.hands_off(pool):
+                    nodes |= self.members(pool)
+            return nodes
+
+        return self.cluster.remember("consolidated", compute)
+
+    def boot_seconds(self) -> Floats:
+        """How long each node takes to boot. It is 0 for one that we do not switch off."""
+
+        def compute() -> Floats:
+            seconds = np.zeros(self.cluster.table.size)
+            for pool in self.by_name.values():
+                seconds[self.members(pool)] = pool.boot_seconds
+            return seconds
+
+        return self.cluster.remember("boot seconds", compute)

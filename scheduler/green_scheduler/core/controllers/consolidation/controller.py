@@ -1,0 +1,298 @@
+"""Hears of changes, and gives each part of consolidation its turn."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from green_api.objects.others import PodDisruptionBudget
+from green_api.objects.workload import Workload
+from green_scheduler.core.cache.pools import Pool
+from green_scheduler.core.controllers.consolidation.demand import SLOT_SECONDS, Demand
+from green_scheduler.core.controllers.consolidation.drains import Drains
+from green_scheduler.core.controllers.consolidation.machines import Machines
+from green_scheduler.core.controllers.consolidation.migration import Migration
+from green_scheduler.core.controllers.consolidation.movable import Movable
+from green_scheduler.core.controllers.consolidation.plan import NodeCosts, Plan
+from green_scheduler.core.controllers.consolidation.seating import WaitingPods, Work
+from green_scheduler.core.controllers.consolidation.waking import Waker
+from green_scheduler.core.framework.plugin import Controller
+from green_scheduler.core.model.consolidation import Going, Kept, NodeVerdict, PoolReviewed, PoolsConfigured
+from green_scheduler.core.model.events import Configured
+from green_scheduler.core.model.node import Node
+from green_scheduler.core.model.owner import Owner
+from green_scheduler.core.model.pod import NOWHERE, Pod
+
+# A job does about 3 ms of work in a turn, and then leaves the scheduler to bind pods for 10 ms.
+_WORK_PER_TURN, _PAUSE_SECONDS = 200, 0.01
+# A job rests this many times as long as it ran, so that in a cluster of any size it takes little of a CPU.
+_REST_FACTOR = 4
+_DELAY_SECONDS = 1.0
+_MAX_PLAN_DELAY_SECONDS = 60.0
+# Each mark is a write. The rest of a large pool's unneeded nodes are marked as these ones go.
+_MAX_MARKED = 200
+
+
+class _Job:
+    """Work that is done again a little after each change, a few milliseconds at a time."""
+
+    def __init__(self, work: Callable[[float], Work], delay: float = _DELAY_SECONDS) -> None:
+        self.delay = delay
+        self._work = work
+        self._running: Work | None = None
+        self._is_stale = False  # Events carry no time, so the next step works out when that makes it due.
+        self._due = math.inf
+        self._began = self._not_before = -math.inf
+
+    def note_change(self) -> None:
+        self._is_stale = True
+
+    def run_by(self, time: float) -> None:
+        self._due = min(self._due, time)
+
+    def restart(self) -> None:
+        self._running, self._due, self._not_before = None, -math.inf, -math.inf
+
+    def next_wakeup(self, now: float) -> float:
+        if self._running:
+            return self._not_before
+        return (
+            -math.inf if self._is_stale and self._due > now + self.delay else max(self._due, self._not_before)
+        )
+
+    def step(self, now: float) -> None:
+        if self._running is None:
+            if self._is_stale:
+                self._is_stale, self._due = False, min(self._due, now + self.delay)
+            if now < max(self._due, self._not_before):
+                return
+            self._running, self._began, self._due = self._work(now), now, math.inf
+        elif now < self._not_before:
+            return
+        # If the work raises, it is tried again after the delay.
+        running, self._running, was_stale, self._is_stale, done = self._running, None, self._is_stale, True, 0
+        for units in running:
+            if (done := done + units) >= _WORK_PER_TURN:
+                self._running, self._not_before = running, now + _PAUSE_SECONDS
+                break
+        else:
+            self._not_before = now + _REST_FACTOR * (now - self._began)
+        self._is_stale = was_stale
+
+
+class ConsolidationController(Controller):
+    """Without a ConsolidationPolicy it follows no pod, and only opens the nodes that it finds closed."""
+
+    name = "consolidation"
+
+    def setup(self) -> None:
+        get = self.framework.get
+        self.demand, self._machines, self._movable = get(Demand), get(Machines), get(Movable)
+        self._waiting, self._waker = get(WaitingPods), get(Waker)
+        self._drains, self._migration = get(Drains), get(Migration)
+        get(NodeCosts)  # It must follow the nodes from the first.
+        self.framework.on(PoolsConfigured, self._pools_configured)
+        self.framework.on(Configured, lambda _: self._reconsider())
+        self.framework.watch(PodDisruptionBudget, lambda *_: self._planning.note_change())
+        self._is_configured = self._has_pools = self._was_main = False
+        self._waking, self._planning, self._reporting = _Job(self._wake), _Job(self._plan), _Job(self._report)
+        self._jobs = (self._waking, self._planning, self._reporting)
+        self._verdicts: dict[str, dict[str, NodeVerdict]] = {}  # by pool and node, from the last plans
+        self._joined: set[str] = set()
+        self._changes_seen = self._table_size = 0
+
+    # What happens.
+
+    def _pools_configured(self, event: PoolsConfigured) -> None:
+        had_pools, self._has_pools, self._is_configured = self._has_pools, bool(event.policies), True
+        if self._has_pools != had_pools:
+            self._movable.clear()
+            self._waiting.pods.clear()
+            for pod in self.cache.pods.values() if self._has_pools else ():
+                self._follow(pod)
+        pools = self.cache.pools.by_name
+        self._verdicts = {name: verdicts for name, verdicts in self._verdicts.items() if name in pools}
+        shortest = min((pool.after for pool in pools.values()), default=0)
+        self._planning.delay = min(max(shortest / 10, _DELAY_SECONDS), _MAX_PLAN_DELAY_SECONDS)
+        self._reconsider()
+
+    def _reconsider(self) -> None:
+        self._machines.tend_all()
+        self._drains.due = -math.inf
+        for job in self._jobs:
+            job.restart()
+
+    def _follow(self, pod: Pod, is_new: bool = False) -> None:
+        self._movable.seen(pod, is_new)
+        if pod.bound:
+            self._waiting.pods.pop(pod, None)
+        else:
+            self._waiting.pods[pod] = None
+
+    def _note_change(self, row: int = NOWHERE) -> None:
+        self._waking.note_change()
+        self._planning.note_change()
+        if row != NOWHERE and self.cache.pools.closed[row]:
+            self._machines.tend_soon(self.cluster.names[row])
+
+    def pod_changed(self, pod: Pod, before: Pod | None) -> None:
+        if self._has_pools:
+            if before and before.owner != pod.owner:
+                self._movable.gone(pod, before.owner)
+            self._follow(pod, is_new=before is None)
+            self._note_change(pod.row)
+
+    def pod_status_changed(self, pod: Pod) -> None:
+        if self._has_pools:
+            self._movable.seen(pod)
+            self._note_change()
+
+    def pod_gone(self, pod: Pod) -> None:
+        if self._has_pools:
+            self._movable.gone(pod, pod.owner)
+            self._waiting.pods.pop(pod, None)
+            self._note_change(pod.row)
+
+    def node_changing(self, name: str, created: float | None, node: Node | None) -> None:
+        if self._has_pools and node and self.framework.has_stepped and self.cluster.present_row(name) is None:
+            self._joined.add(name)
+
+    def node_changed(self, row: int, node: Node | None) -> None:
+        self._note_change()
+
+    def workload_seen(
+        self, kind: str, key: str, workload: Workload | None, before: Owner | None, after: Owner | None
+    ) -> None:
+        if before != after:
+            self._planning.note_change()
+
+    # Turns.
+
+    def next_wakeup(self) -> float:
+        if not (self._is_configured and self.cache.installations.is_main):
+            return math.inf
+        if not self._was_main or self._machines.changes != self._changes_seen:
+            return -math.inf
+        time, now = min(self._machines.next_wakeup(), self._migration.due), self.framework.now
+        return (
+            min(time, self._drains.due, *(job.next_wakeup(now) for job in self._jobs))
+            if self._has_pools
+            else time
+        )
+
+    def step(self, now: float) -> None:
+        was_main, self._was_main = self._was_main, self._is_configured and self.cache.installations.is_main
+        if not self._was_main:
+            return
+        if not was_main or self._table_size != self.cluster.table.size:
+            self._table_size = self.cluster.table.size
+            self._reconsider()
+        self._machines.step(now)
+        if now >= self._migration.due and self._migration.step(now):
+            self._planning.note_change()
+        if self._machines.changes != self._changes_seen:
+            self._changes_seen, self._drains.due = (
+                self._machines.changes,
+                min(self._drains.due, now + _PAUSE_SECONDS),
+            )
+            for job in self._jobs:
+                job.note_change()
+        if not self._has_pools:
+            return
+        if now >= self._drains.due:
+            self._drains.due = math.inf
+            if not self.cache.policies.is_rescue:
+                self._drains.step(now)
+        for job in self._jobs:
+            job.step(now)
+
+    def _wake(self, now: float) -> Work:
+        self.demand.note(now)
+        self._waking.run_by((now // SLOT_SECONDS + 1) * SLOT_SECONDS)
+        for row in map(self.cluster.present_row, self._joined):
+            if row is not None and (pool := self.cache.pools.pool_of(row)):
+                self._movable.note_growth(pool)
+        self._joined.clear()
+        yield from self._waker.run(now)
+        self._waking.run_by(self._waker.stale_at)
+
+    def _plan(self, now: float) -> Work:
+        pools, self._migration.stale_at = self.cache.pools, math.inf
+        for pool in pools.by_name.values() if not self.cache.policies.is_rescue else ():
+            is_acting = pools.hands_off(pool) is None
+            plan = Plan(self.framework, pool, now, is_supposing=not is_acting)
+            yield from plan.run()
+            self._verdicts[pool.name] = plan.verdicts
+            self._reporting.run_by(now)
+            if is_acting:
+                yield from self._mark(pool, plan.verdicts)
+                yield from self._migration.run(pool)
+            self._planning.run_by(min(plan.stale_at, self._migration.stale_at))
+
+    def _mark(self, pool: Pool, verdicts: dict[str, NodeVerdict]) -> Work:
+        machines = self._machines
+        marked = sum(record.state == "Unneeded" for record in machines.records.values())
+        for name, verdict in verdicts.items():
+            record = machines.record(name)
+            if record and record.state == "Unneeded" and not verdict.can_go:
+                machines.bring_back(name, verdict.why)
+            elif not record and verdict.can_go and marked < _MAX_MARKED and self._is_in(name, pool):
+                machines.advance(name, "Unneeded", pool, verdict.why)
+                marked += 1
+                yield 1
+
+    def _is_in(self, name: str, pool: Pool) -> bool:
+        return (row := self.cluster.present_row(name)) is not None and bool(
+            self.cache.pools.members(pool)[row]
+        )
+
+    def _report(self, now: float) -> Work:
+        for name, pool in self.cache.pools.by_name.items():
+            if name in self._verdicts:
+                verdicts: list[NodeVerdict] = []
+                yield from self._verdicts_now(pool, self._verdicts[name], verdicts)
+                self.framework.decide(self._review(pool, verdicts))
+
+    # Queries.
+
+    def preview(self, now: float) -> tuple[PoolReviewed, ...]:
+        reviews = []
+        for pool in self.cache.pools.by_name.values():
+            plan = Plan(self.framework, pool, now, is_supposing=self.cache.pools.hands_off(pool) is not None)
+            verdicts: list[NodeVerdict] = []
+            deque(plan.run(), maxlen=0)
+            deque(self._verdicts_now(pool, plan.verdicts, verdicts), maxlen=0)
+            reviews.append(self._review(pool, verdicts))
+        return tuple(reviews)
+
+    def unfinished(self) -> list[str]:
+        return self._machines.wanted()
+
+    def _review(self, pool: Pool, verdicts: list[NodeVerdict]) -> PoolReviewed:
+        pools = self.cache.pools
+        taken = int(np.count_nonzero(self.cluster.matching(pool.selector) & ~pools.members(pool)))
+        return PoolReviewed(pool.policy, pools.hands_off(pool), tuple(verdicts), taken)
+
+    def _verdicts_now(self, pool: Pool, planned: dict[str, NodeVerdict], verdicts: list[NodeVerdict]) -> Work:
+        """Adds a verdict for each node, in order of name: the plan's, unless the node has moved on since."""
+        machines, names = self._machines, self.cluster.names
+        members = (names[row] for row in self.cache.pools.members(pool).nonzero()[0].tolist())
+        held = (name for name, record in machines.records.items() if record.policy == pool.name)
+        for name in sorted({*members, *held}):
+            if (row := self.cluster.present_row(name)) is None:
+                continue
+            record = machines.records.get(name)
+            verdict = planned.get(name) or NodeVerdict(name, None, False, Kept.UNEXAMINED())
+            if record and record.is_closed:
+                is_going = record.state != "Waking"
+                usual = Going.LEFT_TO_AUTOSCALER() if record.state == "Empty" else Going.UNNEEDED()
+                watts, grams = self.framework.get(NodeCosts).saving(row, pool, self.framework.now)
+                why = machines.why(name) or (usual if is_going else Kept.BOOTING())
+                moves = len(machines.pods_of_workloads(row))
+                verdict = NodeVerdict(
+                    name, record, is_going, why, moves, watts * is_going, grams if is_going else None
+                )
+            why = machines.trouble(name) or self._drains.waits.get(name) or verdict.why
+            verdicts.append(verdict._replace(record=record, why=why))
+            yield 1 if record or len(verdicts) % 4 == 0 else 0

@@ -1,0 +1,233 @@
+"""Finds seats for pods, by the scheduler's own filters, without placing any.
+
+A plan can seat thousands of pods, and takes many turns, between which the cluster must be as it really is. So
+the room that has been given out is kept in a ledger beside the cluster. Only the rules about neighbours need
+pods on their nodes. For those, the pods that were seated earlier are put there on trial.
+"""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from green_api import names
+from green_scheduler.core.cache.cluster import Trial
+from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.plugin import FilterResult, Plugin
+from green_scheduler.core.model.consolidation import Kept
+from green_scheduler.core.model.node import ARCHITECTURE, Ints, Mask
+from green_scheduler.core.model.pod import NOWHERE, Pod
+from green_scheduler.core.model.reasons import Reason
+from green_scheduler.core.model.requests import CPU, MEMORY, PODS, Amounts
+from green_scheduler.core.plugins.pools import ClosedNodes
+from green_scheduler.core.scheduling.pending import PendingPods
+
+# Long work is a generator that yields how much it has done. A unit is about 15 microseconds.
+Work = Iterator[int]
+FILTER_WORK = 12
+
+# These bound one turn. What they leave out shows when a drain proves each move again, or at the next round.
+_MAX_NEIGHBOURS = 64
+_MAX_SEATED_SINGLY = 32
+# A node that wakes for deferred work is open this long before the work is due.
+_MARGIN_SECONDS = 10.0
+
+
+class WaitingPods(Plugin):
+    """The pods of every scheduler that have no node."""
+
+    def setup(self) -> None:
+        self.pods: dict[Pod, None] = {}
+        self._pending = self.framework.get(PendingPods)
+
+    def lead_seconds(self) -> float:
+        """How long before its planned start a deferred pod needs a node to be woken."""
+        return (
+            max((pool.boot_seconds for pool in self.cache.pools.by_name.values()), default=0)
+            + _MARGIN_SECONDS
+        )
+
+    def due(self, until: float) -> list[Pod]:
+        """Those that need a node now, or are planned to start by that time."""
+        return [pod for pod in self.pods if self._needed_from(pod) <= until]
+
+    def next_start(self, after: float) -> float:
+        return min(
+            (start for pod in self.pods if (start := pod.planned_start or 0) > after), default=math.inf
+        )
+
+    def _needed_from(self, pod: Pod) -> float:
+        if pod.row != NOWHERE or pod.terminating or pod.belongs_to_node:
+            return math.inf
+        if any(gate != names.DEFER_GATE for gate in pod.gates) or self.framework.reservations.nominated_node(
+            pod
+        ):
+            return math.inf
+        if hold := self._pending.hold_reason(pod):
+            return -math.inf if hold in ("Unschedulable", "Queued") else math.inf
+        if pod.ours or pod.gates:  # Unless it has a plan, we have yet to look at it.
+            return pod.planned_start or math.inf
+        return -math.inf
+
+
+def why_needed(pod: Pod, now: float) -> Reason:
+    return (Kept.DEFERRED_POD if (pod.planned_start or 0) > now else Kept.PENDING_POD)(pod.key)
+
+
+def hardest_first(pods: Iterable[Pod]) -> list[Pod]:
+    """The largest first. But a pod that must be beside another can move only after that one."""
+
+    def ease(pod: Pod) -> tuple[bool, int, int, int, str]:
+        requests = pod.shape.requests
+        sizes = (-pod.shape.uses_gpu, -requests.get(CPU, 0), -requests.get(MEMORY, 0))
+        return bool(pod.shape.affinity), *sizes, pod.key
+
+    return sorted(pods, key=ease)
+
+
+def _minds_neighbours(pod: Pod) -> bool:
+    shape = pod.shape
+    return bool(shape.host_ports or shape.affinity or shape.anti_affinity or shape.hard_spreads)
+
+
+class Seat(NamedTuple):
+    pod: Pod
+    row: int
+
+
+class NoSeat(NamedTuple):
+    pod: Pod
+    why: str  # the rules that keep it from the other nodes
+
+
+class Seating:
+    """Each pod gets the first node in `order` that it fits. It holds until the table grows."""
+
+    def __init__(self, framework: Framework, now: float, order: Ints) -> None:
+        self._framework, self._cluster, self._now = framework, framework.cache.cluster, now
+        self.order = order
+        self._filters = [each for each in framework.filters_apart_from_room if type(each) is not ClosedNodes]
+        self._free: dict[str, Ints] = {}
+        # By namespace, or by the empty name for host ports, which clash between namespaces.
+        self._neighbours = defaultdict[str, deque[Seat]](lambda: deque(maxlen=_MAX_NEIGHBOURS))
+
+    def seats(self, requests: Amounts) -> Ints:
+        """How many more pods with these requests each node could take."""
+        by_resource = (self._free_of(name) // amount for name, amount in requests.items())
+        return np.maximum(reduce(np.minimum, by_resource), 0)
+
+    def suitable(self, pod: Pod) -> Mask:
+        """The nodes that would take the pod if they were open and had room."""
+        return self._filter(pod).feasible
+
+    def seat_waiting(self, pods: Iterable[Pod], nodes: Mask, seated: list[Seat]) -> Work:
+        """Adds a seat among these nodes to `seated`, for each of the unbound pods that fits one."""
+        groups = defaultdict[object, list[Pod]](list)
+        for pod in pods:
+            groups[pod.shape, pod.claims, pod.owner and pod.owner.uid].append(pod)
+        by_first = {group[0]: group for group in groups.values()}
+        for first in hardest_first(by_first):
+            # Other work has had turns meanwhile, in which some may have found a node or been deleted.
+            cache = self._framework.cache
+            group = [
+                each for each in by_first[first] if each.row == NOWHERE and cache.pod(each.key, each.uid)
+            ]
+            if _minds_neighbours(first):
+                seats, _ = self._seat_singly(group[:_MAX_SEATED_SINGLY], nodes)
+                yield FILTER_WORK * (len(seats) + 1)
+            else:
+                room = (self.seats(first.shape.requests) * (nodes & self.suitable(first)))[self.order]
+                positions = room.cumsum().searchsorted(np.arange(len(group)), "right")
+                rows = self.order[positions[positions < len(room)]].tolist()
+                seats = list(map(Seat, group, rows))
+                for seat in seats:
+                    self._take(seat, 1)
+                yield FILTER_WORK + len(group) // 4
+            seated += seats
+
+    def move(self, pods: Sequence[Pod], source: int, nodes: Mask) -> list[Seat] | NoSeat:
+        """Seats all of a node's pods among these nodes, in turn as a drain would, or else none of them.
+
+        An image may be built for one architecture alone. So a pod stays on its own, unless it says that it
+        runs on others.
+        """
+        codes = self._cluster.label(ARCHITECTURE).codes
+        seats, failure = self._seat_singly(pods, nodes, alike=codes == codes[source])
+        if failure:
+            self.give_back(seats)
+        return failure or seats
+
+    def give_back(self, seats: Iterable[Seat]) -> None:
+        for seat in seats:
+            self._take(seat, -1)
+
+    def _seat_singly(
+        self, pods: Sequence[Pod], nodes: Mask, alike: Mask | None = None
+    ) -> tuple[list[Seat], NoSeat | None]:
+        """Stops at the first pod that fits nowhere."""
+        seats: list[Seat] = []
+        for name in {name for pod in pods for name in pod.shape.requests}:
+            self._free_of(name)  # The ledger must not start from the cluster as it is on trial.
+        with Trial(self._cluster) as trial:
+            self._place_neighbours(trial, pods)
+            for pod in pods:
+                trial.lift(pod)
+                result, allowed = self._filter(pod), nodes
+                if alike is not None and not self._framework.cache.settings_of(pod, self._now).architectures:
+                    allowed = nodes & alike
+                fitting = (result.feasible & allowed & (self.seats(pod.shape.requests) > 0))[self.order]
+                if not fitting.any():
+                    return seats, NoSeat(pod, self._why_not(pod, result, nodes, allowed))
+                seats.append(Seat(pod, self.order.item(fitting.argmax())))
+                self._take(seats[-1], 1)
+                trial.place(*seats[-1])
+        return seats, None
+
+    def _place_neighbours(self, trial: Trial, pods: Sequence[Pod]) -> None:
+        cache = self._framework.cache
+        for key in sorted({_neighbourhood(pod) for pod in pods} | {pod.namespace for pod in pods}):
+            for pod, row in self._neighbours.get(key, ()):
+                if cache.pod(pod.key, pod.uid) and self._cluster.nodes[row]:
+                    trial.lift(pod)
+                    trial.place(pod, row)
+
+    def _filter(self, pod: Pod) -> FilterResult:
+        return self._framework.filter(pod, self._framework.cache.settings_of(pod, self._now), self._filters)
+
+    def _free_of(self, name: str) -> Ints:
+        if name not in self._free:
+            self._free[name] = self._framework.cache.capacity.free(name).copy()
+        return self._free[name]
+
+    def _take(self, seat: Seat, change: int) -> None:
+        pod = seat.pod
+        for name, amount in pod.shape.requests.items():
+            self._free_of(name)[seat.row] -= change * amount
+        if _minds_neighbours(pod):
+            neighbours = self._neighbours[_neighbourhood(pod)]
+            if change > 0:
+                neighbours.append(seat)
+            elif seat in neighbours:
+                neighbours.remove(seat)
+
+    def _why_not(self, pod: Pod, result: FilterResult, nodes: Mask, allowed: Mask) -> str:
+        """Counts the nodes by the first rule that each breaks, as a pending pod's status does."""
+        rules = [(veto.reason, veto.nodes) for _, veto in result.vetoes]
+        rules.append(("node(s) had another architecture", ~allowed))
+        for name, amount in pod.shape.requests.items():
+            rules.append(
+                ("Too many pods" if name == PODS else f"Insufficient {name}", self._free[name] < amount)
+            )
+        counts = []
+        for reason, breaking in rules:
+            if count := np.count_nonzero(nodes & breaking):
+                counts.append(f"{count} {reason}")
+                nodes = nodes & ~breaking
+        return ", ".join(counts) or "no other node stays"
+
+
+def _neighbourhood(pod: Pod) -> str:
+    return "" if pod.shape.host_ports else pod.namespace
