@@ -7,6 +7,7 @@ import time
 from aiohttp import web
 
 from green_api.kube.kinds import Kind
+from green_api.times import format_time
 from green_sim.sandbox.manifests import manifest
 from green_sim.sandbox.processes import LOOPBACK, free_port
 
@@ -17,19 +18,34 @@ _API_SERVICES = Kind("apiregistration.k8s.io/v1", "apiservices")
 @contextlib.asynccontextmanager
 async def metrics_api(cluster, usage):
     """`usage` has each pod's containers' CPU use. Yields the times at which that is asked for."""
+
+    async def containers(_):
+        return {
+            name: [{"usage": {"cpu": cpu, "memory": "1Mi"}} for cpu in cpus] for name, cpus in usage.items()
+        }
+
+    async with serving_metrics(cluster, containers) as asked:
+        yield asked
+
+
+@contextlib.asynccontextmanager
+async def serving_metrics(cluster, measure):
+    """`measure` takes a label selector, and gives the containers of each such pod as the API has them."""
     api, asked, port = f"{_GROUP}/{_VERSION}", [], free_port()
 
     async def discovery(_):
         return web.json_response({"kind": "APIResourceList", "groupVersion": api, "resources": []})
 
-    async def pods(_):
+    async def pods(request):
         asked.append(time.time())
         items = [
             {
                 "metadata": {"namespace": cluster.namespace, "name": name},
-                "containers": [{"usage": {"cpu": cpu, "memory": "1Mi"}} for cpu in containers],
+                "timestamp": format_time(time.time()),
+                "window": "0s",
+                "containers": containers,
             }
-            for name, containers in usage.items()
+            for name, containers in (await measure(request.query.get("labelSelector", ""))).items()
         ]
         return web.json_response({"kind": "PodMetricsList", "metadata": {}, "items": items})
 

@@ -8,4 +8,6 @@ spec:
     matchLabels: {node.kubernetes.io/instance-type: r650}
   idleWatts: 90
   peakWatts: 410
+  pricePerHour: 0.12
+  currency: EUR
   performance: {cpu: 1.2}

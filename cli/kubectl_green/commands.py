@@ -5,6 +5,7 @@
 """
 
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,6 +17,7 @@ from kubectl_green.options import (
     Format,
     Output,
     ReportFormat,
+    RightsizeFormat,
     SortBy,
     Target,
     in_scope,
@@ -241,6 +243,34 @@ def doctor(
 
     diagnosis = target.show(in_scope(examine, namespace, all_namespaces), output, draw)
     raise typer.Exit(0 if diagnosis.healthy else 1)
+
+
+@with_target_flags
+def rightsize(
+    target: Target,
+    prometheus: Annotated[
+        str | None, option("--prometheus", "Read the use there; else the scheduler's history.", "URL")
+    ] = None,
+    token_file: Annotated[Path | None, option("--prometheus-token-file", "Its bearer token.", "FILE")] = None,
+    namespace: Annotated[
+        str | None, namespace_option("rightsize", "Only this one; else all, if you may see them.")
+    ] = None,
+    all_namespaces: AllNamespaces = False,
+    output: Annotated[RightsizeFormat, option("--output -o", "The format.")] = RightsizeFormat.TABLE,
+) -> None:
+    """Propose requests from what containers really use.
+
+    It gives each container's request, use and proposal, and the nodes, carbon and money that this frees. An
+    autoscaler's target moves with the request. It changes nothing: -o patch prints the changes for you to
+    commit. With --prometheus it needs nothing else installed.
+    """
+    from kubectl_green.rightsize.output import print_answer
+    from kubectl_green.rightsize.run import Query, gather
+
+    if token_file and not prometheus:
+        raise SetupError("--prometheus-token-file needs --prometheus")
+    query = Query(prometheus, token_file, counts_nodes=output is not RightsizeFormat.PATCH)
+    print_answer(target.run(in_scope(partial(gather, query=query), namespace, all_namespaces)), output)
 
 
 def demo(keep: Annotated[bool, option("--keep", "Leave the cluster up until Ctrl-C.")] = False) -> None:

@@ -73,6 +73,12 @@ class ReportFormat(StrEnum):
     YAML = "yaml"
 
 
+class RightsizeFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    PATCH = "patch"
+
+
 Output = Annotated[Format, option("--output -o", "The format.")]
 Kubeconfig = Annotated[str | None, option("--kubeconfig", "Else as kubectl finds it.", "FILE")]
 Context = Annotated[str | None, option("--context", "Else the current one.", "NAME")]

@@ -1,5 +1,6 @@
 """A real Prometheus that scrapes our programs as the Prometheus operator would have it do."""
 
+import asyncio
 import contextlib
 import json
 import tempfile
@@ -41,6 +42,30 @@ class Prometheus:
 async def prometheus(plane, replicas, agents, *, honor_labels):
     folder = Path(tempfile.mkdtemp(prefix="prometheus-", dir=plane.folder))
     jobs = [_job("green-scheduler", replicas, honor_labels), _job("green-agent", agents, honor_labels)]
+    async with _running(plane, folder, jobs) as running:
+        yield running
+
+
+@contextlib.asynccontextmanager
+async def backfilled(plane, series):
+    """It scrapes nothing. `series` has each one's name, labels, and samples as pairs of time and value."""
+    folder = Path(tempfile.mkdtemp(prefix="prometheus-", dir=plane.folder))
+    with (folder / "samples").open("w") as file:
+        for name, labels, samples in series:
+            selector = name + "{" + ",".join(f'{key}="{value}"' for key, value in labels.items()) + "}"
+            file.writelines(f"{selector} {value} {at}\n" for at, value in samples)
+        file.write("# EOF\n")
+    words = ["tsdb", "create-blocks-from", "openmetrics", "--quiet", "--max-block-duration=1000h"]
+    promtool = need_program("promtool", "prometheus")
+    assert (
+        await (await asyncio.create_subprocess_exec(promtool, *words, folder / "samples", folder)).wait() == 0
+    )
+    async with _running(plane, folder, []) as running:
+        yield running
+
+
+@contextlib.asynccontextmanager
+async def _running(plane, folder, jobs):
     config = {"global": {"scrape_interval": "1s"}, "scrape_configs": jobs}
     (folder / "config").write_text(json.dumps(config))
     address = f"{LOOPBACK}:{free_port()}"

@@ -28,7 +28,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch]
-  # What pods use, on nodes without an agent.
+  # What pods use: for right-sizing, and for accounting on nodes without an agent.
   - apiGroups: [metrics.k8s.io]
     resources: [pods]
     verbs: [list]

@@ -156,9 +156,8 @@ class HttpClient:
         self._headers = dict(_HEADERS)
         self._base = address_of(base)
         self._host = self._base.partition("://")[2].partition("/")[0]
-        if userinfo := _split_at_host(base.partition("://")[2])[0]:
-            username, _, password = map(unquote, userinfo.partition(":"))
-            self._headers["Authorization"] = self.redactor.basic("userinfo", username, password)
+        if authorization := basic_authorization(base, self.redactor):
+            self._headers["Authorization"] = authorization
 
     async def get(
         self, path: str, model: Any, params: Mapping[str, str] = {}, headers: Mapping[str, str] = {}
@@ -200,7 +199,7 @@ class HttpClient:
             ):
                 yield response
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise SourceError("Unreachable", f"no answer from {self._host}: {_cause(error)}") from None
+            raise SourceError("Unreachable", f"no answer from {self._host}: {cause_of(error)}") from None
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:
         body = bytearray()
@@ -239,6 +238,14 @@ def address_of(url: str) -> str:
     return f"{scheme}://{_split_at_host(rest)[1]}"
 
 
+def basic_authorization(url: str, redactor: Redactor) -> str | None:
+    """The Authorization header for the user and password in a URL, if it has any."""
+    if userinfo := _split_at_host(url.partition("://")[2])[0]:
+        username, _, password = map(unquote, userinfo.partition(":"))
+        return redactor.basic("userinfo", username, password)
+    return None
+
+
 def _split_at_host(url: str) -> tuple[str, str]:
     """Splits off the user and password. A password may hold `/` and a path `@`, so the split is made before
     the first part that looks like a host.
@@ -247,7 +254,7 @@ def _split_at_host(url: str) -> tuple[str, str]:
     return url[:end], url[end:].removeprefix("@")
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """Describes a failed request. The error's own text is never used: it may quote a header or a password."""
     if isinstance(error, TimeoutError):
         return f"timed out after {TIMEOUT_SECONDS:g} s"

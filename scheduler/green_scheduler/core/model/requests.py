@@ -48,8 +48,8 @@ def with_default_requests(template: PodSpec) -> PodSpec:
     )
     asked = {name for each in containers + starters for name in each.resources.requests}
     if whole := template.resources:
-        limits = {name: limit for name, limit in whole.limits.items() if name not in asked}
-        whole = replace(whole, requests=limits | whole.requests)
+        unasked = {name: limit for name, limit in whole.limits.items() if name not in asked}
+        whole = replace(whole, requests=unasked | whole.requests)
     return replace(template, containers=containers, init_containers=starters, resources=whole)
 
 
@@ -58,11 +58,16 @@ def nominal_requests(spec: PodSpec) -> Amounts:
     return _effective(spec, lambda resources: resources.requests, unset=_UNSET_REQUESTS)
 
 
+def limits(spec: PodSpec) -> Amounts:
+    """The sum of the limits that are stated, as a LimitRange counts it."""
+    return _effective(spec, lambda resources: resources.limits)
+
+
 def cpu_limit(spec: PodSpec) -> int | None:
     """The pod's CPU limit in millicores, or None if some container may use any amount."""
     limited = (nanos(each.resources.limits.get(CPU, "0")) for each in spec.containers + spec.init_containers)
     if all(limited) or (spec.resources and CPU in spec.resources.limits):
-        return _effective(spec, lambda resources: resources.limits).get(CPU)
+        return limits(spec).get(CPU)
     return None
 
 

@@ -1,0 +1,80 @@
+"""Gathers the answer of `kubectl green rightsize`. What is unknown is None, and never zero."""
+
+import sys
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from green_api.errors import SetupError
+from green_api.kube import kinds
+from green_api.objects.node import Node
+from green_api.objects.others import Namespace
+from green_scheduler.core.model.requests import Amounts, amounts
+from green_scheduler.core.model.usage import ContainerRecommendation
+from kubectl_green.cluster import Cluster, ForbiddenError
+from kubectl_green.formatting import counted
+from kubectl_green.prometheus import Prometheus
+from kubectl_green.rightsize import history
+from kubectl_green.rightsize.freed import Freed, count_freed
+from kubectl_green.rightsize.proposal import RESOURCES, Proposal
+from kubectl_green.rightsize.workloads import Name, read_inventory
+from kubectl_green.terminal import progress
+
+
+class Query(NamedTuple):
+    prometheus: str | None = None
+    token_file: Path | None = None
+    counts_nodes: bool = True  # That means reading the whole cluster, which a patch does not need.
+
+
+class Answer(NamedTuple):
+    source: Literal["Prometheus", "scheduler"]
+    proposals: list[Proposal]
+    freed: Freed
+    notes: list[str]
+
+
+async def gather(cluster: Cluster, namespace: str | None, query: Query) -> Answer:
+    prometheus = Prometheus(query.prometheus, query.token_file) if query.prometheus else None
+    now, inventory = await cluster.now(), await read_inventory(cluster, namespace)
+    if namespace and not inventory.workloads:
+        await _check_namespace(cluster, namespace)
+    if prometheus:
+        async with prometheus:
+            with progress("Reading Prometheus", after_seconds=0.5) as advance:
+                histories = await history.PrometheusHistory(prometheus, inventory, now).read(advance)
+    else:
+        histories = await history.read_stored(cluster, inventory.notes)
+    history.add_kills_from_statuses(histories, inventory, now)
+
+    use = defaultdict[Name, dict[str, ContainerRecommendation]](dict)
+    for key, found in histories.items():
+        use[Name(*key[:3])][key.container] = found.recommend(now, is_batch=key.kind == "CronJob")
+    largest_node = await _largest_node(cluster)
+    proposals = [
+        Proposal(each, use[name], largest_node) for name, each in sorted(inventory.workloads.items())
+    ]
+
+    if others := sum(pod.status.phase == "Running" for pod in inventory.other_pods):
+        inventory.notes.append(
+            f"Left out: {counted(others, 'pod')} of one-off Jobs, custom kinds or no owner."
+        )
+    freed = await count_freed(cluster, proposals, now, inventory.notes, with_nodes=query.counts_nodes)
+    return Answer("Prometheus" if prometheus else "scheduler", proposals, freed, inventory.notes)
+
+
+async def _check_namespace(cluster: Cluster, name: str) -> None:
+    """Refuses a mistyped namespace, which would otherwise seem to have nothing to save."""
+    with suppress(ForbiddenError):
+        if await cluster.get(kinds.NAMESPACES, Namespace, name) is None:
+            raise SetupError(f"there is no namespace {name}; check -n")
+
+
+async def _largest_node(cluster: Cluster) -> Amounts:
+    """The most of each resource that any node has. It is empty if that is unknown."""
+    with suppress(ForbiddenError):
+        nodes = (await cluster.list(kinds.NODES, Node, most=sys.maxsize)).items
+        if sizes := [amounts(node.status.allocatable) for node in nodes]:
+            return {resource: max(each.get(resource, 0) for each in sizes) for resource in RESOURCES}
+    return {}
