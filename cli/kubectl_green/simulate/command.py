@@ -33,8 +33,8 @@ def simulate(
         str | None,
         option(
             "--compare",
-            "Names, and CarbonPolicy or CarbonAwareScaler files; else default,threshold,cask,green,oracle. "
-            "There is also binpack, "
+            "Names, and CarbonPolicy, ConsolidationPolicy or CarbonAwareScaler files; else "
+            "default,threshold,cask,green,oracle. There is also consolidate, binpack, "
             "firstfit and each queue order: fcfs, backfill, sjf, ljf, minmin, drf.",
             "POLICY,...",
         ),

@@ -32,6 +32,7 @@ def as_table(study: Study, written: Sequence[Path]) -> str:
         ],
         _aligned(list(_results(study))),
         _aligned(list(_savings(study))) if study.rivals else [],
+        _aligned(list(_nodes(study))) if study.switches_nodes else [],
         _aligned(list(_queueing(study))) if any(each.policy.is_ordered for each in study.rivals) else [],
         [_filled(note, "Note: ") for note in study.notes],
     ]
@@ -61,6 +62,13 @@ def _savings(study: Study) -> Iterator[Sequence[str]]:
     for result in study.rivals:
         grams = savings_of(result.figures).values()
         yield printable(result.policy.name), *(words.mass(each, like=study.largest_saving) for each in grams)
+
+
+def _nodes(study: Study) -> Iterator[Sequence[str]]:
+    yield "NODES", "MEAN ON", "BOOTS", "MOVES"
+    for result in study.comparison.results:
+        own = result.figures
+        yield printable(result.policy.name), f"{own.mean_nodes_on:,.1f}", f"{own.boots:,}", f"{own.moves:,}"
 
 
 def _queueing(study: Study) -> Iterator[Sequence[str]]:

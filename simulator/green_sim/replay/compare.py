@@ -1,7 +1,7 @@
 """Replays one scenario under several policies, and refuses one whose figures would be meaningless."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from green_api.errors import SetupError
 from green_api.times import format_time
 from green_scheduler.core.model.selectors import matches
+from green_sim.replay.node_power import NEW_NODE_SECONDS, REMOVAL_SECONDS, PowerLog
 from green_sim.replay.policies import BASELINE, BUILT_IN, Policy
 from green_sim.replay.results import Figures, Grids, Outcome, figures_of, outcome_of
 from green_sim.replay.run import Schedule
@@ -50,6 +51,8 @@ def compare(
     """
     machines = machines_of(scenario)
     _check_scenario(scenario, machines)
+    if scenario.fleet.is_endless and (pooled := [each.name for each in policies if each.pools]):
+        raise SetupError(f"{pooled[0]} switches nodes off, and so needs some; add --fleet FILE")
     runs = {BASELINE: BUILT_IN[BASELINE]} | {policy.name: policy for policy in policies if not policy.scaler}
     schedules = {BASELINE: baseline_schedule} if baseline_schedule else {}
     runs = {name: policy for name, policy in runs.items() if name not in schedules}
@@ -77,10 +80,26 @@ def compare(
         if run := resized.get(policy.name):
             own = run.outcome(grids, span)
             return Result(policy, run.figures(own, baseline, grids), own, run.notes())
-        own = outcomes[policy.name]
-        return Result(policy, figures_of(own, baseline, scenario, grids, policy.delay), own)
+        own, notes = outcomes[policy.name], list(_pool_notes(policy, schedules[policy.name].power, machines))
+        return Result(policy, figures_of(own, baseline, scenario, grids, policy.delay), own, notes)
 
     return Comparison(scenario, machines, baseline, schedules[BASELINE], list(map(result_of, policies)), span)
+
+
+def _pool_notes(policy: Policy, power: PowerLog, machines: Machines) -> Iterator[str]:
+    if policy.pools and not power.pooled:
+        yield f"under {policy.name} no node is switched off, since it only observes, or selects no node"
+    elif any(pool.spec.power is None for pool in policy.pools):
+        boot = policy.spec.deferral.node_boot_time or f"{NEW_NODE_SECONDS / 60:g}m"
+        yield (
+            f"{policy.name} has no `power`, so an autoscaler is simulated. It removes a node that has been "
+            f"left empty for {REMOVAL_SECONDS / 60:g}m, and adds it again in {boot} for a pending pod"
+        )
+    if machines.powers_down[power.pooled].any():
+        yield (
+            f"the fleet's `whenEmpty: PowerDown` switches nodes at once and for free, also in the baseline, "
+            f"but not in the pools of {policy.name}. Take it out to see what {policy.name} saves"
+        )
 
 
 def _check_scenario(scenario: Scenario, machines: Machines) -> None:

@@ -1,4 +1,4 @@
-"""The policies that a replay compares: built-in ones, and files of a CarbonPolicy or a CarbonAwareScaler."""
+"""The policies that a replay compares: built-in ones, and files of resources as a cluster has them."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_args
 from green_api.errors import SetupError
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler, CarbonAwareScalerSpec
 from green_api.resources.carbon_policy import CarbonPolicy, CarbonPolicySpec, QueueOrder
+from green_api.resources.consolidation_policy import ConsolidationPolicy
 from green_api.resources.windows import unknown_time_zone
 from green_api.times import parse_duration, parse_time
 from green_scheduler.core.model.deferral import JOB_AUTO_SECONDS
@@ -18,7 +19,7 @@ BASELINE = "default"
 USUAL = ("default", "threshold", "cask", "green", "oracle")
 
 
-_SCALER = "CarbonAwareScaler"
+_SCALER, _POOL = "CarbonAwareScaler", "ConsolidationPolicy"
 RESIZE_SECONDS = 60.0
 _MINUTES_A_DAY = 24 * 60
 
@@ -34,6 +35,7 @@ class Policy(NamedTuple):
     spec: CarbonPolicySpec
     knows_the_future: bool = False
     scaler: Scaler | None = None  # If it is set, the baseline places the jobs, and this resizes them.
+    pools: tuple[ConsolidationPolicy, ...] = ()
 
     @property
     def is_ordered(self) -> bool:
@@ -81,6 +83,12 @@ BUILT_IN = {
             knows_the_future=True,
             deferral={"minSavingPercent": 0},
         ),
+        Policy(
+            "consolidate",
+            "green, and a ConsolidationPolicy with its defaults that switches nodes off",
+            CarbonPolicySpec(),
+            pools=(ConsolidationPolicy.model_validate({"metadata": {"name": "all"}, "spec": {"power": {}}}),),
+        ),
         _policy("firstfit", "the first node that fits, at once", placement=_FIRST, limits=_AT_ONCE),
         *(
             _policy(
@@ -102,15 +110,34 @@ def named(name: str, resize_seconds: float = RESIZE_SECONDS) -> Policy:
     if name.lower() in BUILT_IN:
         return BUILT_IN[name.lower()]
     if not os.path.isfile(path := Path(name)):
-        raise SetupError(f"{name!r} is neither a CarbonPolicy file nor one of {', '.join(BUILT_IN)}")
+        raise SetupError(f"{name!r} is neither a file nor one of {', '.join(BUILT_IN)}")
     documents = read_documents(path)
-    ours = [each for each in documents if each.body.get("kind") in ("CarbonPolicy", _SCALER)]
+    ours = [each for each in documents if each.body.get("kind") in ("CarbonPolicy", _SCALER, _POOL)]
+    if any(each.body["kind"] == _POOL for each in ours):
+        return _read_pools(path, ours)
     if [each.body["kind"] for each in ours] == [_SCALER]:
         scaler = _read_scaler(ours[0], resize_seconds)
         return Policy(path.stem, f"the {_SCALER} in {path.name}", CarbonPolicySpec(), scaler=scaler)
     if [each.body.get("kind") for each in documents] != ["CarbonPolicy"]:
-        raise SetupError(f"{path}: expected just one CarbonPolicy, or one {_SCALER}")
+        raise SetupError(f"{path}: expected just one CarbonPolicy, one {_SCALER}, or a {_POOL}")
     return Policy(path.stem, f"the CarbonPolicy in {path.name}", validated(CarbonPolicy, documents[0]).spec)
+
+
+def _read_pools(path: Path, documents: Sequence[Document]) -> Policy:
+    """No BMC is contacted, so `power` needs neither redfish nor metal3, and the file needs no Secret."""
+    pools: dict[str, ConsolidationPolicy] = {}
+    spec = None
+    for document in documents:
+        if document.body["kind"] == _POOL:
+            pool = validated(ConsolidationPolicy, document)
+            if pools.setdefault(pool.metadata.name, pool) is not pool:
+                raise document.fault(f"there is more than one {_POOL} named {pool.metadata.name}")
+        elif spec or document.body["kind"] == _SCALER:
+            raise document.fault(f"a {_POOL} can be replayed with one CarbonPolicy, and with no {_SCALER}")
+        else:
+            spec = validated(CarbonPolicy, document).spec
+    description = f"the {_POOL} {'and the CarbonPolicy ' if spec else ''}in {path.name}"
+    return Policy(path.stem, description, spec or CarbonPolicySpec(), pools=tuple(pools.values()))
 
 
 def _read_scaler(document: Document, resize_seconds: float) -> Scaler:

@@ -3,7 +3,7 @@
 The grams come from the true intensities. The engine is judged here, so it takes no part.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +13,7 @@ from pydantic.alias_generators import to_camel
 from green_scheduler.core.model.node import Floats, Ints, Mask
 from green_scheduler.core.model.selectors import RACK_LABELS, ZONE
 from green_scheduler.core.model.series import Series
+from green_sim.replay.node_power import PowerLog
 from green_sim.replay.run import Schedule
 from green_sim.replay.scenario import Machines, Scenario
 
@@ -82,20 +83,52 @@ class Placed(Loads):
         return cls(nodes, starts, ends, watts * pods, jobs, pods)
 
 
-def idle_loads(placed: Placed, machines: Machines, start: float, end: float) -> Loads:
-    """Returns what each node draws while it is empty, and on top of that while it has any pod."""
+@dataclass(frozen=True)
+class Idle(Loads):
+    """What the nodes draw besides their pods. A node that is off has a negative entry."""
+
+    mean_nodes_on: float
+    boots: int
+    moves: int
+
+
+def idle_loads(placed: Loads, machines: Machines, span: tuple[float, float], power: PowerLog) -> Idle:
+    """Returns what each node draws while it is empty, and the change while it has pods, is off or boots.
+
+    A fleet's `whenEmpty: PowerDown` stands for something else that switches a node, at once and for free. It
+    does not hold for the nodes of a ConsolidationPolicy, so no node's saving is counted twice.
+    """
     # Each node's starts and ends in order of time. Its steps add up to zero, so one running sum serves all.
     times, steps = np.append(placed.starts, placed.ends), np.repeat([1, -1], len(placed.nodes))
     nodes = np.tile(placed.nodes, 2)
     order = np.lexsort((-steps, times, nodes))
     times, nodes, running = times[order], nodes[order], steps[order].cumsum()
     woken, emptied = (running == 1) & (steps[order] > 0), running == 0
-    every = np.arange(len(machines.names))
-    return Loads(
-        nodes=np.append(every, nodes[woken]),
-        starts=np.append(np.full(len(every), start), times[woken]),
-        ends=np.append(np.full(len(every), end), times[emptied]),
-        watts=np.append(machines.empty_watts, (machines.idle_watts - machines.empty_watts)[nodes[woken]]),
+    every, used = np.arange(len(machines.names)), nodes[woken]
+    powers_down = (machines.powers_down > 0) & ~np.isin(every, power.pooled)
+    empty = np.where(powers_down, 0, machines.empty_watts)
+    extra = machines.idle_watts - empty
+
+    outages = np.array([astuple(each) for each in power.outages]).reshape(-1, 5).T
+    switched, is_removed, (off, on, ready) = outages[0].astype(np.intp), outages[1], outages[2:].clip(*span)
+    standby = machines.standby_watts[switched] * (1 - is_removed)
+    first_pod, last_pod = times[woken].clip(*span), times[emptied].clip(*span)
+    parts = (
+        (every, np.full(len(every), span[0]), np.full(len(every), span[1]), empty),
+        (used, first_pod, last_pod, extra[used]),
+        (switched, off, on, standby - empty[switched]),
+        (switched, on, ready, extra[switched]),
+    )
+    seconds_on = (last_pod - first_pod) @ powers_down[used] - (on - off).sum()
+    rows, starts, ends, watts = map(np.concatenate, zip(*parts, strict=True))
+    return Idle(
+        rows,
+        starts,
+        ends,
+        watts,
+        mean_nodes_on=float(np.count_nonzero(~powers_down) + seconds_on / (span[1] - span[0])),
+        boots=int(np.count_nonzero(on < span[1]) + np.count_nonzero(powers_down[used])),
+        moves=sum(time < span[1] for time in power.moves),
     )
 
 
@@ -136,12 +169,15 @@ class Figures:
     mean_slowdown: float
     missed_deadlines: int  # Jobs that ended after their deadline, or started after their delay.
     peak_watts: float
+    mean_nodes_on: float  # A node that boots is on.
+    boots: int
+    moves: int  # Evictions.
 
 
 @dataclass(frozen=True)
 class Outcome:
     placed: Placed
-    idle: Loads
+    idle: Idle
     starts: Floats  # These three have an entry for each job.
     ends: Floats
     grams: Floats
@@ -153,7 +189,7 @@ def outcome_of(
     placed = Placed.of(schedule, scenario, machines)
     starts, ends = np.array(schedule.starts), np.array(schedule.ends)
     grams = np.bincount(placed.jobs, placed.joules * placed.grams_per_joule(grids)).astype(float)
-    return Outcome(placed, idle_loads(placed, machines, *span), starts, ends, grams)
+    return Outcome(placed, idle_loads(placed, machines, span, schedule.power), starts, ends, grams)
 
 
 def figures_of(
@@ -198,6 +234,9 @@ def figures_of(
         mean_slowdown=float(slowdowns.mean()),
         missed_deadlines=int(is_late.sum()),
         peak_watts=float(power_over_time(new, own.idle)[1].max()),
+        mean_nodes_on=own.idle.mean_nodes_on,
+        boots=own.idle.boots,
+        moves=own.idle.moves,
     )
 
 

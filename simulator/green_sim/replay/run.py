@@ -23,10 +23,13 @@ from green_scheduler.core.model.selectors import Selector
 from green_sim.replay.cluster import SimulatedCluster
 from green_sim.replay.fleet import GPU, Fleet
 from green_sim.replay.forecasts import Feed, feeds_of
+from green_sim.replay.node_power import NodePower, PowerLog
 from green_sim.replay.policies import Policy
 from green_sim.replay.scenario import Foresight, Job, Machines, Scenario
 
 _JOBS_PER_REPORT = 50
+# A pool is followed for this long after all that could happen to its jobs. It has come to rest by then.
+_REST_SECONDS = 86_400.0
 
 
 @dataclass
@@ -38,6 +41,7 @@ class Schedule:
     # These two have an entry for each pod that was placed. In an endless fleet a job's pods count as one.
     jobs: list[int] = field(default_factory=list)
     nodes: list[int] = field(default_factory=list)
+    power: PowerLog = field(default_factory=PowerLog)
 
 
 class ReplayCluster(SimulatedCluster):
@@ -65,11 +69,14 @@ class PolicyRun(ReplayCluster):
         fleet, count, spec = scenario.fleet, len(scenario.jobs), policy.spec
         foresight = Foresight(is_learned=False) if policy.knows_the_future else scenario.foresight
         super().__init__(fleet, feeds_of(scenario, machines, foresight))
-        self.withheld = {decisions.Defer}  # A plan is written on its pod only for the sake of a restart.
+        # A plan is written on its pod only for the sake of a restart, and of waking a node in time.
+        self.withheld = () if policy.pools else {decisions.Defer}
         self._scenario = scenario
         self._machines = machines
         self._policy = policy
-        self._schedule = Schedule([math.inf] * count, [math.inf] * count)
+        self._power = NodePower(self, [node for node, _ in fleet.nodes], spec.deferral.node_boot_time)
+        self._schedule = Schedule([math.inf] * count, [math.inf] * count, power=self._power.log)
+        self._busy_until = -math.inf  # The latest end, or allowed start, of the jobs so far.
         # With endless room in one zone only the time is left to choose, so the pods just carry our gate.
         self._is_gated = fleet.is_endless and len(fleet.nodes) == 1
         self._has_owners = spec.deferral.max_delay is not None  # A policy's delay applies only to Jobs.
@@ -86,11 +93,16 @@ class PolicyRun(ReplayCluster):
     def play(self, advanced: Callable[[int], None]) -> Schedule:
         """`advanced` is told how many more jobs have been submitted."""
         jobs, submitted = self._scenario.jobs, 0
-        while submitted < len(jobs) or self._waiting:
+        if pools := self._policy.pools:
+            self.jump_to(jobs[0].submit)
+            self.read_grids()
+            self._power.enforce(pools)
+        while submitted < len(jobs) or self._waiting or pools:
             time = jobs[submitted].submit if submitted < len(jobs) else math.inf
-            if self._waiting:  # While no job waits, nothing that happens matters until the next one comes.
+            if self._waiting or pools:  # Otherwise nothing that happens matters until the next job comes.
                 time = max(min(time, self.next_wakeup(), self.next_news), self.now)
-            if time == math.inf:
+            is_at_rest = pools and submitted == len(jobs) and time > self._busy_until + _REST_SECONDS
+            if time == math.inf or is_at_rest:
                 break  # The jobs that still wait will never start.
             if interval := self._scenario.pass_interval:
                 time = math.ceil(time / interval) * interval
@@ -109,6 +121,7 @@ class PolicyRun(ReplayCluster):
         if isinstance(decision, decisions.Ungate):
             self._placed(decision.pod.name, node=0)  # The other scheduler finds room at once.
             return
+        self._power.note(decision)
         super().write(decision)
         if isinstance(decision, decisions.Bind):
             self._placed(decision.pod.name, self._node_numbers[decision.node])
@@ -140,6 +153,8 @@ class PolicyRun(ReplayCluster):
         if count > 1:
             shared.annotations[KUEUE_SIZE], shared.labels = str(count), {KUEUE_NAME: name}
         self._waiting[number] = []
+        allowed = self._scenario.delay_of(job, self._policy_delay) or 0
+        self._busy_until = max(self._busy_until, job.submit + allowed, job.deadline or 0)
         for index in range(count):
             self.put(Pod(replace(shared, name=f"{name}.{index}", uid=f"{name}.{index}"), spec))
 
@@ -166,6 +181,7 @@ class PolicyRun(ReplayCluster):
         speeds = self._machines.gpu_speed if job.gpus else self._machines.speed
         end = self.now + job.duration / min(map(speeds.item, nodes))
         schedule.starts[number], schedule.ends[number] = self.now, end
+        self._busy_until = max(self._busy_until, end)
         schedule.jobs += [number] * len(nodes)
         schedule.nodes += nodes
         if self._is_gated:  # It takes no room that another could want, so the engine need not keep it.

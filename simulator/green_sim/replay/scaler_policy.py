@@ -17,6 +17,7 @@ from green_api.resources.common import LabelSelector
 from green_api.times import format_time, parse_time
 from green_scheduler.core.model.scaling_profile import ScalingProfile
 from green_sim.replay.forecasts import feeds_of
+from green_sim.replay.node_power import PowerLog
 from green_sim.replay.policies import Scaler
 from green_sim.replay.report import words
 from green_sim.replay.results import SLACK_SECONDS, Figures, Grids, Outcome, Placed, figures_of, idle_loads
@@ -159,7 +160,7 @@ class ScaledSchedule:
         firsts = np.flatnonzero(np.diff(placed.jobs, prepend=-1))
         grams = placed.joules * placed.grams_per_joule(grids)
         starts, ends = np.minimum.reduceat(placed.starts, firsts), np.maximum.reduceat(placed.ends, firsts)
-        idle = idle_loads(placed, self._machines, *span)
+        idle = idle_loads(placed, self._machines, span, PowerLog())
         return Outcome(placed, idle, starts, ends, np.add.reduceat(grams, firsts))
 
     def figures(self, own: Outcome, baseline: Outcome, grids: Grids) -> Figures:

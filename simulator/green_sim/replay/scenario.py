@@ -99,7 +99,9 @@ class Machines:
     watts_per_cpu: Floats
     watts_per_gpu: Floats
     idle_watts: Floats  # What it draws besides its pods, while it has any.
-    empty_watts: Floats
+    empty_watts: Floats  # What it draws while it has none, and is on.
+    standby_watts: Floats
+    powers_down: Floats  # 1 if the fleet says that it draws nothing while it is empty, and otherwise 0.
     speed: Floats
     gpu_speed: Floats
 
@@ -154,7 +156,9 @@ def _figures(node: Node, options: NodeOptions, engine: Engine, is_endless: bool)
         "watts_per_cpu": (model.peak_watts - model.idle_watts) / all_cpus,
         "watts_per_gpu": (model.gpu_peak_watts - model.gpu_idle_watts) * cards_per_gpu,
         "idle_watts": idle,
-        "empty_watts": 0 if options.when_empty == "PowerDown" else idle - saved_by_slowing,
+        "empty_watts": idle - saved_by_slowing,
+        "standby_watts": model.standby_watts,
+        "powers_down": options.when_empty == "PowerDown",
         "speed": power.cpu_speed,
         "gpu_speed": power.gpu_speed,
     }

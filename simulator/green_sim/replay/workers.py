@@ -108,6 +108,8 @@ def _at_once(scenario: Scenario) -> Schedule:
 
 
 def _joined(parts: list[Schedule]) -> Schedule:
+    if len(parts) == 1:  # as it always is with a fleet, which alone has more to it than its jobs
+        return parts[0]
     whole = Schedule([], [])
     for part in parts:
         before = len(whole.starts)

@@ -334,6 +334,9 @@ class Controller(Plugin):
     def pod_status_changed(self, pod: Pod) -> None:
         """The pod was seen again, and at most its status has changed."""
 
+    def pod_held(self, pod: Pod) -> None:
+        """An attempt has left one of our pods pending, for a new reason."""
+
     def pod_gone(self, pod: Pod) -> None:
         """The pod has ended or was deleted. It is still on its node."""
 

@@ -233,6 +233,7 @@ class PendingPods(Controller):
         if hold != self._states[pod].last_hold:
             self._states[pod].last_hold = hold
             self.framework.decide(hold)
+            self.framework.notify(Controller.pod_held, pod.key, pod)
 
     def _enqueue(self, pod: Pod, not_before: float = -math.inf) -> None:
         state, key = self._states[pod], pod.gang or pod

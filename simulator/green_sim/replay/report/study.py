@@ -51,12 +51,19 @@ class Study:
         return [result for result in self.comparison.results if result.policy.name != BASELINE]
 
     @property
+    def switches_nodes(self) -> bool:
+        return any(each.policy.pools for each in self.rivals)
+
+    @property
     def featured(self) -> Result:
-        """The result that the headline is about: `green`, or else the best that a real cluster could run."""
+        """The result that the headline is about: the best that a real cluster could run.
+
+        Among policies that only place and defer, it is `green` even if another is better.
+        """
         return max(
             self.rivals or self.comparison.results,
             key=lambda each: (
-                each.policy.name == OURS,
+                each.policy.name == OURS and not self.switches_nodes,
                 not each.policy.knows_the_future,
                 each.figures.saved_percent,
             ),
@@ -126,6 +133,11 @@ class Study:
                 "until the last job of any ends.",
                 "Carbon includes each zone's overhead for cooling (PUE). Energy is measured at the nodes.",
             ]
+        if self.switches_nodes:
+            power.append(
+                "Every node is on at first. One that is off draws its standby power, one that boots draws "
+                "its idle power, and none fails to boot."
+            )
         if len(self.comparison.machines.intensities) > 1:
             power.append("Any job can run in any zone, and moving its data costs nothing.")
         return [

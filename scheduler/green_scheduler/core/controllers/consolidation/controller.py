@@ -148,6 +148,11 @@ class ConsolidationController(Controller):
             self._movable.seen(pod)
             self._note_change()
 
+    def pod_held(self, pod: Pod) -> None:
+        """Its node must not wait for the write of its status, which may be late or refused."""
+        if self._has_pools:
+            self._note_change()
+
     def pod_gone(self, pod: Pod) -> None:
         if self._has_pools:
             self._movable.gone(pod, pod.owner)
