@@ -26,11 +26,14 @@ def test_each_eviction_waits_until_the_last_replacement_is_ready(world):
 
 def test_a_closed_node_has_a_taint_and_no_cordon_and_keeps_its_other_taints(world):
     soft = {"key": "old", "effect": "PreferNoSchedule"}
-    world.patch("Node", "n2", {"spec": {"taints": [soft]}})
+    world.patch("Node", "n2", {"spec": {"taints": [soft, *world.get("Node", "n2").spec.taints]}})
     world.run_till(lambda: world.evicted)
     spec = world.get("Node", "n2").spec
 
-    assert [(each.key, each.effect) for each in spec.taints] == [tuple(soft.values()), (names.CLOSED, "NoSchedule")]
+    assert [(each.key, each.effect) for each in spec.taints] == [
+        tuple(soft.values()),
+        (names.CLOSED, "NoSchedule"),
+    ]
     assert not spec.unschedulable
 
 

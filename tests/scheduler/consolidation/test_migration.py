@@ -29,7 +29,9 @@ def pool(there, **spec):
 def test_the_saving_must_be_twice_the_restart(there, runtime, moves):
     world = pool(there).job("train", ["here"], cpu="4", annotations={"runtime": runtime}).run(HOUR)
 
-    assert world.pods_on("here") == ([] if moves else [pod["metadata"]["name"] for pod in world.replicas("train")])
+    assert world.pods_on("here") == (
+        [] if moves else [pod["metadata"]["name"] for pod in world.replicas("train")]
+    )
     assert len(world.evicted) == moves
 
 
@@ -56,7 +58,10 @@ def test_no_other_job_is_moved(fields):
 
 def test_no_service_is_moved_and_nothing_under_observe():
     assert pool(10).deploy("web", ["here", "here"]).run(HOUR).evicted == []
-    assert pool(10, mode="Observe").job("train", ["here"], annotations={"runtime": "10h"}).run(HOUR).evicted == []
+    assert (
+        pool(10, mode="Observe").job("train", ["here"], annotations={"runtime": "10h"}).run(HOUR).evicted
+        == []
+    )
 
 
 def test_a_forecast_that_keeps_changing_its_mind_moves_a_pod_once_an_hour_at_most():
@@ -70,7 +75,12 @@ def test_a_forecast_that_keeps_changing_its_mind_moves_a_pod_once_an_hour_at_mos
 
 def test_the_replacement_of_a_job_that_may_wait_starts_at_once():
     world = pool(100)
-    world.set_signal("there", Signal(Series.from_points({world.now - HOUR: 100, world.now + 12 * HOUR: 1, world.now + 3 * DAY: 1})))
+    world.set_signal(
+        "there",
+        Signal(
+            Series.of_rows([world.now + hours * HOUR for hours in (-12, 0, 12, 24, 36)], [100, 100, 1, 1, 1])
+        ),
+    )
     world.job("train", ["here"], cpu="4", annotations={"runtime": "10h", "max-delay": "24h"}).run(HOUR)
 
     assert (len(world.evicted), world.pending()) == (1, [])

@@ -112,7 +112,9 @@ def test_a_pod_whose_owner_is_gone_stays(world):
 
 def test_a_custom_controllers_pod_stays(world):
     owner = make.workload("StatefulSet", "db", api_version="apps.kruise.io/v1beta1", replicas=2)
-    assert kept(world.add(make.pod("db-0", nodeName="n2", owner=owner))).startswith("belongs to a StatefulSet")
+    assert kept(world.add(make.pod("db-0", nodeName="n2", owner=owner))).startswith(
+        "belongs to a StatefulSet"
+    )
 
 
 def test_another_schedulers_pod_that_tolerates_everything_stays(world):
@@ -139,7 +141,9 @@ def test_a_volume_on_the_nodes_own_disk_keeps_its_pod_even_without_affinity(worl
 
 @pytest.mark.parametrize(("mode", "moves"), [("ReadWriteOnce", False), ("ReadWriteMany", True)])
 def test_replicas_that_share_a_claim_move_only_if_two_nodes_can_have_it(world, mode, moves):
-    world.add(make.volume("disk", accessModes=[mode]), make.claim("data", bound_to="disk", accessModes=[mode]))
+    world.add(
+        make.volume("disk", accessModes=[mode]), make.claim("data", bound_to="disk", accessModes=[mode])
+    )
     assert goes(world.deploy("web", ["n2", "n2"], volumes=make.mounting("data"))) == moves
 
 
@@ -169,7 +173,9 @@ def test_a_workload_that_lacks_a_ready_replica_is_left_alone(world):
 def test_a_deployment_is_left_alone_during_its_rollout(world):
     deployment = make.workload("Deployment", "web", api_version="apps/v1", replicas=2)
     world.add(deployment | {"status": {"replicas": 3, "updatedReplicas": 1}}).deploy("web", ["n2", "n2"])
-    world.patch("ReplicaSet", "default/web", {"metadata": {"ownerReferences": [make.reference_to(deployment)]}})
+    world.patch(
+        "ReplicaSet", "default/web", {"metadata": {"ownerReferences": [make.reference_to(deployment)]}}
+    )
     assert kept(world) == "belongs to a Deployment that is being updated"
 
 
@@ -204,5 +210,5 @@ def test_a_long_job_with_checkpoints_is_moved(world):
 
 
 def test_a_job_that_nears_its_end_while_its_node_waits_is_not_moved(world):
-    world.job("train", ["n2"], annotations={"runtime": f"{AFTER + 300}s"})
+    world.job("train", ["n2"], annotations={"runtime": f"{AFTER + 900}s"})
     assert not goes(world)

@@ -169,10 +169,14 @@ def test_a_daemon_sets_pods_keep_no_node_but_take_room():
 
 
 def test_measured_use_above_the_requests_keeps_nodes():
-    world = Pool(*nodes(4)).deploy("web", ["n1", "n2", "n3", "n4"], cpu="100m").add(policy(headroomPercent=20))
-    world.engine.apply(UsageKnown({f"default/{name}": 4.0 for name in world.pods}))
+    world = (
+        Pool(*nodes(4)).deploy("web", ["n1", "n2", "n3", "n4"], cpu="100m").add(policy(headroomPercent=20))
+    )
+    for _ in range(120):
+        world.engine.apply(UsageKnown({f"default/{name}": 4.0 for name in world.pods}))
+        world.run(60)
 
-    assert len(world.run(2 * HOUR).on()) == 3  # 16 busy CPUs / 6.4
+    assert len(world.on()) == 3  # 16 busy CPUs / 6.4
 
 
 def test_room_on_dedicated_nodes_is_not_headroom():
@@ -245,7 +249,9 @@ def test_room_stays_for_one_more_of_our_own_pods():
     assert world.scale("web", 6).run(HOUR).on() == ["n1"]
 
 
-@pytest.mark.parametrize("observe", [lambda: [policy(mode="Observe")], lambda: [make.policy(mode="Observe"), policy()]])
+@pytest.mark.parametrize(
+    "observe", [lambda: [policy(mode="Observe")], lambda: [make.policy(mode="Observe"), policy()]]
+)
 def test_under_observe_the_status_says_what_would_go_and_nothing_does(observe):
     world = Pool(*nodes(3)).deploy("web", ["n1", "n1", "n2"]).add(*observe()).run(HOUR)
 

@@ -53,7 +53,9 @@ def test_a_shutdown_that_is_refused_opens_the_node_at_once():
 
 def test_a_shutdown_that_may_be_under_way_keeps_the_node_closed_even_when_it_is_needed():
     world = Pool(*nodes(2)).deploy("anchor", ["n1"], cpu="7")
-    world.bmc["n2"] = lambda asked: PowerKnown("n2", None, "timed out") if requests(world, "n2") else PowerKnown("n2", "On")
+    world.bmc["n2"] = lambda asked: (
+        PowerKnown("n2", None, "timed out") if requests(world, "n2") else PowerKnown("n2", "On")
+    )
     world.add(policy()).run_till(lambda: requests(world, "n2"))
 
     assert world.add(make.pod("big", cpu="4")).run(6 * MINUTE).pending() == ["big"]
@@ -160,7 +162,11 @@ def test_everything_is_woken_and_left_as_it_was_found(world, give_back):
 
     assert world.run(BOOT + 5).on() == ["n1", "n2", "n3"]
     for node in (world.get("Node", name) for name in world.on()):
-        assert (node.spec.taints, node.metadata.annotations, list(node.metadata.labels)) == ((), {}, [make.HOST])
+        assert (node.spec.taints, node.metadata.annotations, list(node.metadata.labels)) == (
+            (),
+            {},
+            [make.HOST],
+        )
     assert world.engine.unfinished_nodes() == []
 
 
@@ -185,7 +191,7 @@ def test_no_node_is_touched_until_the_policies_are_known(world):
 
 
 @pytest.mark.parametrize("is_done", [False, True], ids=["before", "after"])
-@pytest.mark.parametrize("step", range(11))
+@pytest.mark.parametrize("step", range(10))
 def test_a_kill_at_any_step_leaves_a_record_and_the_work_goes_on(step, is_done):
     """The steps: Unneeded, Draining, two evictions, PoweringOff, off, Off, and then Waking, on, and open."""
     world = Pool(*nodes(2)).deploy("anchor", ["n1"]).deploy("web", ["n2", "n2"])
@@ -203,7 +209,7 @@ def test_a_kill_at_any_step_leaves_a_record_and_the_work_goes_on(step, is_done):
     world.write = write
     assert world.add(policy()).run(HOUR).on() == ["n1"]
     assert world.add(make.pod("big", cpu="8")).run(BOOT + MINUTE).node_of("big") == "n2"
-    assert (len(world.evicted), world.states(), bool(killed)) == (2, {}, step < 10)
+    assert (len(world.evicted), world.run(MINUTE).states(), len(killed)) == (2, {}, 1)
 
 
 def test_the_rescue_wakes_a_node_for_a_pod_that_needs_it_and_nothing_else(world):
@@ -219,7 +225,11 @@ def test_the_rescue_wakes_a_node_for_a_pod_that_needs_it_and_nothing_else(world)
 @pytest.mark.parametrize(
     ("annotation", "taint", "expected"),
     [
-        ('{"state":"Off","policy":"metal","since":1900000000.5}', "Off", NodeRecord("Off", "metal", 1900000000.5)),
+        (
+            '{"state":"Off","policy":"metal","since":1900000000.5}',
+            "Off",
+            NodeRecord("Off", "metal", 1900000000.5),
+        ),
         ('{"state":"PoweringOff","policy":"metal","since":1}', "Empty", NodeRecord("Empty", "metal", 1)),
         ("{damaged", "Waking", NodeRecord("Waking")),
         ("", "something else", NodeRecord("Off")),

@@ -52,7 +52,9 @@ def test_a_pod_that_could_not_start_on_it_wakes_no_node(fields):
 def test_the_node_that_suits_the_pod_is_woken_although_being_off_has_tainted_it():
     world = asleep(make.node("ssd", labels={"disk": "ssd"}))
     taints = world.get("Node", "ssd").spec.taints
-    unreachable = [{"key": "node.kubernetes.io/unreachable", "effect": each} for each in ("NoSchedule", "NoExecute")]
+    unreachable = [
+        {"key": "node.kubernetes.io/unreachable", "effect": each} for each in ("NoSchedule", "NoExecute")
+    ]
     world.patch("Node", "ssd", {"spec": {"taints": [*taints, *unreachable]}})
 
     assert world.add(make.pod("p", nodeSelector={"disk": "ssd"})).run(BOOT + MINUTE).on() == ["n1", "ssd"]
@@ -97,7 +99,11 @@ def test_a_pod_whose_scheduler_has_a_rule_that_we_lack_gets_each_node_tried_once
     world.add(make.pod("claimant", **FOREIGN) | {"status": unschedulable})
     assert world.run(MINUTE).on() == ["n1"]
 
-    assert sorted(each.node for each in world.run(DAY).all(SetPower) if each.power == "On") == ["n2", "n3", "n4"]
+    assert sorted(each.node for each in world.run(DAY).all(SetPower) if each.power == "On") == [
+        "n2",
+        "n3",
+        "n4",
+    ]
     assert world.on() == ["n1"]
 
 

@@ -76,9 +76,7 @@ class Migration(Plugin):
         staying = cost(cpus * draw.per_cpu.item(here), outlook.costs.item(here)) / 3600
         moved = cost(cpus * per_cpu + idle, outlook.costs.item(there)) / 3600
         gain, restart = (staying - moved) * left, moved * RESTART_SECONDS
-        is_clear = (
-            gain > RESTART_MARGIN * restart and gain > _MIN_SHARE * staying * left and left > RESTART_SECONDS
-        )
+        is_clear = gain > RESTART_MARGIN * restart and gain > _MIN_SHARE * staying * left
         if is_clear and (gain - restart >= _MIN_GRAMS or not outlook.known[here]):
             name = self.cluster.names[there]
             why = (

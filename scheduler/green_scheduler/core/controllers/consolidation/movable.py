@@ -133,6 +133,8 @@ class Movable(Plugin):
             return Obstacle(Unmovable.OBSERVED())
         if why := self._by_pod(pod) or _by_owner(pod, chain, settings) or self._by_volumes(pod, settings):
             return Obstacle(why)
+        if chain.job and _seconds_left(pod, chain, settings, now) <= RESTART_MARGIN * RESTART_SECONDS:
+            return Obstacle(Unmovable.JOB_ENDS_SOON())
         budgets = sorted(self.cache.disruption_budgets.selecting(pod.namespace, pod.labels))
         if len(budgets) > 1:
             return Obstacle(Unmovable.TWO_BUDGETS(tuple(key.partition("/")[2] for key in budgets)))
@@ -183,15 +185,9 @@ class Movable(Plugin):
         return None
 
     def seconds_left(self, pod: Pod, now: float) -> float | None:
-        """How much longer a Job's pod will run, erring on the short side. None for any other pod."""
+        """How much longer a Job's pod will run. None for any other pod."""
         chain = self.cache.owners.chain(pod, now, fetch_missing=False)
-        if (job := chain.job) is None:
-            return None
-        settings, created = self.cache.policies.settings(pod, chain), chain.owners[0][1].created
-        is_replacement = job.waves == 1 and pod.created > created + _FIRST_PODS_SECONDS
-        elapsed = now - (created if is_replacement else moment(pod.started) or pod.created or now)
-        # With no run time to go by, the usual guess of an hour stands for what is left.
-        return max(settings.runtime - elapsed, 0) if settings.longest_runtime else settings.runtime
+        return _seconds_left(pod, chain, self.cache.policies.settings(pod, chain), now) if chain.job else None
 
     # A pool whose demand swings, or whose autoscaler puts back what we take, is drained ever more rarely.
 
@@ -289,6 +285,16 @@ def _by_owner(pod: Pod, chain: Chain, settings: Settings) -> Reason | None:
     has_deadline = settings.deferral and settings.deferral.deadline
     has_limit = any(owner.killed_at for _, owner in chain.owners)
     return Unmovable.JOB_DEADLINE() if has_deadline or has_limit else None
+
+
+def _seconds_left(pod: Pod, chain: Chain, settings: Settings, now: float) -> float:
+    """It errs on the short side. With no run time to go by, the usual guess of an hour is what is left."""
+    if settings.longest_runtime is None:
+        return settings.runtime
+    owner = chain.owners[0][1]
+    is_replacement = owner.job and owner.job.waves == 1 and pod.created > owner.created + _FIRST_PODS_SECONDS
+    began = owner.created if is_replacement else moment(pod.started) or pod.created or now
+    return max(began + settings.runtime - now, 0)
 
 
 def _workload_kind(chain: Chain) -> str:

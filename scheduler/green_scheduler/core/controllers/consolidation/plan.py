@@ -49,7 +49,7 @@ _TYPICAL_LOAD = 0.5
 # Among nodes that are nearly alike, each of these counts as that much dirtier, and so goes first: one that is
 # nearly empty, one that is marked already (so that the choice does not waver), and one with nothing to move.
 _EMPTIER, _MARKED, _EMPTY = 1.05, 1.05, 1.1
-_MAX_PLAN_AGE_SECONDS = 3600.0
+_MIN_PLAN_AGE_SECONDS, _MAX_PLAN_AGE_SECONDS = 30.0, 3600.0
 _MAX_OWN_SHAPES = 4
 
 
@@ -230,6 +230,8 @@ class Plan:
             self._look_again_soon()
             return NodeVerdict(node.name, node.record, False, why)
         self._remove(row, seats)
+        # Use and the grid change without any event, and must still allow it when the node's time comes.
+        self.stale_at = min(self.stale_at, self.now + max(self.pool.after / 3, _MIN_PLAN_AGE_SECONDS))
         why = Going.FITS_ELSEWHERE() if seats else Going.EMPTY()
         return NodeVerdict(
             node.name, node.record, True, why, len(seats), watts, None if idle_grams is None else grams
@@ -306,8 +308,7 @@ class Plan:
         restarts = (
             sum(self._costs.cpus_of(pod) * self._per_cpu.item(to) for pod, to in jobs) * RESTART_SECONDS
         )
-        left = max(jobs.values())
-        if left > RESTART_SECONDS and grams_per_hour * left > RESTART_MARGIN * restarts:
+        if grams_per_hour * max(jobs.values()) > RESTART_MARGIN * restarts:
             return None
         return Kept.POD(max(jobs, key=jobs.__getitem__).pod.key, Unmovable.JOB_ENDS_SOON())
 
