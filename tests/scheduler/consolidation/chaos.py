@@ -61,6 +61,7 @@ class Chaos(Pool):
     def calm_down(self):
         self.is_calm = True
         self.faults.clear()
+        self.change_policy(afters=("5m",))
         if self.is_paused:
             self.pause()
 
@@ -123,11 +124,11 @@ class Chaos(Pool):
     def switch_on_by_hand(self):
         self._switch(self._some_node(), True)
 
-    def change_policy(self):
+    def change_policy(self, afters=("10s", "1m", "5m")):
         random = self.random
         self.add(
             policy(
-                after=random.choice(("10s", "1m", "5m")),
+                after=random.choice(afters),
                 headroomPercent=random.choice((0, 0, 20)),
                 minNodes=random.choice((0, 1, 2)),
                 maxConcurrent=random.choice((1, 3)),

@@ -108,6 +108,18 @@ def test_a_node_that_still_says_ready_is_not_opened_before_it_can_have_booted():
     assert world.run(10).pending() == []
 
 
+def test_a_missed_heartbeat_during_the_shutdown_is_not_taken_for_a_boot():
+    world = Pool(*nodes(2)).deploy("anchor", ["n1"])
+    world.bmc["n2"] = lambda asked: PowerKnown("n2", "On")
+    world.add(policy()).run_till(lambda: requests(world, "n2"))
+    for status in ("Unknown", "True"):
+        world.patch("Node", "n2", {"status": {"conditions": [{"type": "Ready", "status": status}]}})
+
+    world.bmc["n2"] = lambda asked: PowerKnown("n2", "Off")
+
+    assert world.run(MINUTE).states() == {"n2": "Off"}
+
+
 def test_a_node_that_is_switched_on_by_hand_is_opened_and_left_on_for_hours(world):
     world.machines.switch("n2", True, BOOT)
 

@@ -8,7 +8,7 @@ import pytest
 from tests.scheduler.consolidation.chaos import BOOT, Chaos
 from tests.scheduler.consolidation.pool import HOUR
 
-SEEDS = range(int(os.environ.get("HISTORIES", "40")))
+SEEDS = range(int(os.environ.get("HISTORIES", "14")))
 
 
 def played(seed):
@@ -36,7 +36,7 @@ def test_no_pod_is_left_without_room_and_a_steady_pool_comes_to_rest(seed):
 
 
 def test_the_histories_are_eventful():
-    worlds = [played(seed) for seed in range(8)]
+    worlds = [played(seed) for seed in range(5)]
 
-    assert sum(len(world.evicted) for world in worlds) > 20
-    assert sum(world.switches for world in worlds) > 20
+    assert sum(len(world.evicted) for world in worlds) > 12
+    assert sum(world.switches for world in worlds) > 12

@@ -63,7 +63,7 @@ class _Machine:
     requested_at: float = -math.inf
     may_shut_down: bool = True  # False only if we began this shutdown, and every request was refused
     could_shut_down: bool = True  # the same, before the last request
-    was_down: bool = False  # whether it has been NotReady since the shutdown began
+    was_down: bool = False  # whether it has been NotReady since it lost power
 
     trouble: Reason | None = None
     setbacks: int = 0
@@ -181,7 +181,9 @@ class Machines(Plugin):
             machine.wanted = machine.wanted if record else None
         if machine.write and (record != before or record == machine.write.record):
             machine.write, machine.write_again_at = None, -math.inf
-        machine.was_down = bool(record and record.state in ASLEEP) and (machine.was_down or not node.is_ready)
+        # A node that is still shutting down may miss a heartbeat and recover, which is no sign of a boot.
+        is_past_shutdown = bool(record and record.state in ("Off", "Waking"))
+        machine.was_down = not node.is_ready or (machine.was_down and is_past_shutdown)
         self.tend_soon(name)
 
     def _power_known(self, event: PowerKnown) -> None:
