@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shlex
 import time
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
@@ -57,6 +58,14 @@ class Cluster:
     scheduler_namespace: str = names.NAMESPACE
     scheduler_name: str = names.SCHEDULER_NAME
     flags: str = ""  # `Target.flags`, which a suggested command needs to reach this installation.
+
+    @property
+    def kubectl(self) -> str:
+        """The start of a suggested kubectl command. kubectl takes only the flags that choose the cluster."""
+        words = shlex.split(self.flags)
+        pairs = zip(words[::2], words[1::2], strict=True)
+        chosen = (word for pair in pairs if pair[0] in ("--kubeconfig", "--context") for word in pair)
+        return shlex.join(["kubectl", *chosen])
 
     def namespace(self, given: str | None) -> str:
         return given or self.client.credentials.namespace

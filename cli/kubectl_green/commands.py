@@ -273,6 +273,30 @@ def rightsize(
     print_answer(target.run(in_scope(partial(gather, query=query), namespace, all_namespaces)), output)
 
 
+@with_target_flags
+def consolidate(
+    target: Target,
+    selector: Annotated[
+        str | None,
+        option("--selector -l", "Try a default policy over the nodes with these labels.", "LABELS"),
+    ] = None,
+    file: Annotated[
+        Path | None, option("--filename -f", "Try this ConsolidationPolicy, as if it were applied.", "FILE")
+    ] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show which nodes could go, and what keeps each of the others.
+
+    It only reads the cluster, and needs nothing else installed. Where there is no ConsolidationPolicy, it
+    supposes a default one over all nodes.
+    """
+    from kubectl_green.consolidate.output import draw
+    from kubectl_green.consolidate.plan import gather
+    from kubectl_green.consolidate.trial import Trial
+
+    target.show(partial(gather, trial=Trial.of(selector, file)), output, draw)
+
+
 def demo(keep: Annotated[bool, option("--keep", "Leave the cluster up until Ctrl-C.")] = False) -> None:
     """See the scheduler at work on a local cluster.
 

@@ -19,6 +19,7 @@ from green_api.objects.scalable import Custom
 from green_api.pause import Pause, config_map_name
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.carbon_policy import CarbonPolicy, CarbonPolicySpec, Limits
+from green_api.resources.consolidation_policy import ConsolidationPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_api.times import format_time, parse_time
@@ -31,7 +32,7 @@ from kubectl_green.formatting import counted, first_few, moment, relative, span
 GATED = "SchedulingGated"
 UNSEEN = "NotYetSeen"  # The reason that we show until the scheduler has written one.
 
-Configuration = CarbonAwareScaler | CarbonPolicy | GridZone | PowerProfile
+Configuration = CarbonAwareScaler | CarbonPolicy | ConsolidationPolicy | GridZone | PowerProfile
 
 
 class Leader(Struct, rename="camel"):

@@ -26,6 +26,7 @@ COMMANDS = (
     commands.wake,
     commands.report,
     commands.doctor,
+    commands.consolidate,
     commands.rightsize,
     estimate,
     simulate,

@@ -32,6 +32,7 @@ from green_scheduler.grid.sources.neso import Neso
 from green_scheduler.operator.persistence.zones import read_memories
 from kubectl_green.estimate.command import Query
 from kubectl_green.simulate.inputs import read_grids, zone_and_file
+from kubectl_green.snapshot import selects_namespaces
 
 T = TypeVar("T")
 
@@ -274,13 +275,8 @@ async def _add_what_the_pods_refer_to(snapshot: Snapshot, lister: _Lister, names
         snapshot.claims = await lister.objects(kinds.CLAIMS, PersistentVolumeClaim, namespace)
         snapshot.volumes = await lister.objects(kinds.VOLUMES, PersistentVolume)
         snapshot.classes = await lister.objects(kinds.STORAGE_CLASSES, StorageClass)
-    if any(map(_selects_namespaces, (*specs, *(pod.spec for pod in snapshot.pods)))):
+    if any(map(selects_namespaces, (*specs, *(pod.spec for pod in snapshot.pods)))):
         snapshot.namespaces = await lister.objects(kinds.NAMESPACES, Namespace)
-
-
-def _selects_namespaces(spec: PodSpec) -> bool:
-    sides = (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity) if spec.affinity else ()
-    return any(term.namespace_selector for side in sides if side for term in side.required)
 
 
 def _has_ended(pod: Pod) -> bool:

@@ -32,7 +32,7 @@ from green_scheduler.core.model.consolidation import PoolReviewed
 from green_scheduler.core.model.decisions import Decision, HoldReason, Statement, Timing
 from green_scheduler.core.model.events import Event
 from green_scheduler.core.model.pod import NOWHERE, PodSnapshot
-from green_scheduler.core.model.power import NodePower, NodePrice
+from green_scheduler.core.model.power import IdlePower, NodePower, NodePrice
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.usage import ContainerRecommendation
 from green_scheduler.core.registry import REGISTRY
@@ -196,6 +196,11 @@ class Engine:
         row, curves = self._cache.cluster.row_of[name], self._energy.curves
         grid, speed = self._energy.zones.grid(row), curves.performance
         return NodePower(curves.model(row), grid.zone, grid.pue, speed(row, "cpu"), speed(row, "gpu"))
+
+    def idle_power(self, name: str) -> IdlePower:
+        row, curves = self._cache.cluster.row_of[name], self._energy.curves
+        usual = self._energy.zones.usual_grams_per_kwh(row)
+        return IdlePower(curves.whole_idle_watts(row), curves.model(row).standby_watts, usual)
 
     def node_price(self, name: str) -> NodePrice | None:
         """By the node's PowerProfile, or else its cloud's list price. None if neither is known."""

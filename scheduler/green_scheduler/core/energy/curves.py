@@ -12,7 +12,7 @@ from green_scheduler.core.energy.catalogue.lookup import list_price
 from green_scheduler.core.energy.draw import CurveColumns, Draw, Unmetered, rating_of
 from green_scheduler.core.energy.learning import CurveLearner, size_of
 from green_scheduler.core.model.node import Floats, Ints, Node
-from green_scheduler.core.model.power import NodeModel, NodePrice, typical_model
+from green_scheduler.core.model.power import NodeModel, NodePrice, plausible_gpus, typical_model
 from green_scheduler.core.model.selectors import label_selector
 
 # A meter this far below a profile's idle watts does not see the whole node.
@@ -102,6 +102,14 @@ class PowerCurves(Index):
                 idle = min(idle, learner.model.idle_watts)
             return min(idle, learner.least_seen)
         return idle
+
+    def whole_idle_watts(self, row: int) -> float:
+        """What the node draws with nothing to do, with its GPUs and the parts that RAPL misses."""
+        model, node = self.model(row), self.cluster.nodes[row]
+        if node is None:
+            return model.idle_watts
+        rest = self.unmetered(row).watts(model.idle_watts, 0) if self._learners[row].misses_parts else 0
+        return model.idle_watts + rest + plausible_gpus(node) * model.gpu_idle_watts
 
     def unmetered(self, row: int) -> Unmetered:
         """What RAPL misses of a node that is present."""

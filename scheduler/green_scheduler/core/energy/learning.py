@@ -175,6 +175,11 @@ class CurveLearner:
         return model.curve if model and _is_learned(model) else None
 
     @property
+    def misses_parts(self) -> bool:
+        """Whether the model rests on RAPL, which sees only the processors and the memory."""
+        return self._meter == RAPL and self.has_fit
+
+    @property
     def least_seen(self) -> float:
         """The lowest power that the meter has shown, which the idle power cannot exceed.
 

@@ -102,6 +102,15 @@ class Zones:
         position: int = grid_of.item(row)
         return grids[position]
 
+    def usual_grams_per_kwh(self, row: int) -> float | None:
+        """The mean of all the zone's data, or else a yearly average, times the node's PUE."""
+        grid = self.grid(row)
+        if grid.zone and (signal := self.signal(grid.zone)) and not signal.marginal:
+            mean, known = signal.intensity.known_mean(*signal.intensity.edges[[0, -1]].tolist())
+            if known:
+                return mean * grid.pue
+        return None if grid.yearly is None else grid.yearly * grid.pue
+
     def pue(self, zone: str) -> float:
         """The PUE that the zone states, or else the mean over its nodes."""
         if stated := next(each.spec.pue for each in self._zones if each.metadata.name == zone):

@@ -80,6 +80,16 @@ async def _read(client: Client, namespace: str) -> AsyncIterator[dict[str, list[
     await asyncio.sleep(1 / _REQUESTS_PER_SECOND)
 
 
+async def read_all_usage(client: Client) -> UsageKnown:
+    """Reads every pod's use at once, for a command. Raises ApiError, or ValueError for a malformed answer."""
+    return UsageKnown(
+        {
+            pod.metadata.key: min(sum(_use(each).cpus for each in pod.containers or ()), _MAX_CPUS)
+            async for pod in client.items(POD_METRICS.path(), _PodMetrics)
+        }
+    )
+
+
 def _use(container: _Container) -> ContainerUse:
     cpus, memory = nanos(container.usage.get("cpu", "0")) / NANO, container.usage.get("memory")
     memory_bytes = None if memory is None else min(max(nanos(memory) // NANO, 0), MAX_NODE_GIB * 2**30)

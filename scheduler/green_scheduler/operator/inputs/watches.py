@@ -28,7 +28,7 @@ from green_api.objects.pod import Pod
 from green_api.objects.workload import Workload
 from green_scheduler.core.model.events import Event, NodeGone, ObjectSeen, PodGone, WorkloadSeen
 
-_WORKLOADS = {
+WORKLOADS = {
     "CronJob": kinds.CRON_JOBS,
     "DaemonSet": kinds.DAEMON_SETS,
     "Deployment": kinds.DEPLOYMENTS,
@@ -58,7 +58,7 @@ _REPLAYED_PER_TURN = 64  # about 4 ms of the event loop
 Apply = Callable[[Event], None]
 
 
-class _Followed(NamedTuple):
+class Followed(NamedTuple):
     """One watch. `event` takes an object's key, and the object or None if it is gone."""
 
     kind: Kind
@@ -67,22 +67,22 @@ class _Followed(NamedTuple):
     options: Mapping[str, Any] = {}
 
 
-def _objects(kind: Kind, model: type[HasMetadata], **options: Any) -> _Followed:
-    return _Followed(kind, model, partial(ObjectSeen, model), options)
+def _objects(kind: Kind, model: type[HasMetadata], **options: Any) -> Followed:
+    return Followed(kind, model, partial(ObjectSeen, model), options)
 
 
 # In the order in which the engine first hears of them.
-_FOLLOWED = (
+FOLLOWED = (
     # The Leases say which installation is the main one, which must be known before any pod is seen.
     _objects(kinds.LEASES, Lease, fields="metadata.namespace!=kube-node-lease"),
-    _Followed(kinds.NODES, Node, lambda name, node: node or NodeGone(name)),
-    *(_Followed(kind, Workload, partial(WorkloadSeen, name)) for name, kind in _WORKLOADS.items()),
+    Followed(kinds.NODES, Node, lambda name, node: node or NodeGone(name)),
+    *(Followed(kind, Workload, partial(WorkloadSeen, name)) for name, kind in WORKLOADS.items()),
     *(_objects(kind, model) for kind, model in _OTHERS.items()),
     _objects(kinds.POD_GROUPS, others.PodGroup, optional=True),
     _objects(kinds.VOLCANO_POD_GROUPS, others.VolcanoPodGroup, optional=True),
     _objects(kinds.PODS, others.EndedPod, fields=_ENDED),
     # When a list follows a gap in the watch, no waiting pod may be placed before all bound pods are known.
-    _Followed(
+    Followed(
         kinds.PODS,
         Pod,
         lambda key, pod: pod or PodGone(key),
@@ -93,7 +93,7 @@ _FOLLOWED = (
 
 def watches(client: Client, apply: Apply) -> list[Watch[Any]]:
     """Watches that keep no cache, and pass each event straight on."""
-    return [_Store(client, followed, apply).watch for followed in _FOLLOWED]
+    return [_Store(client, followed, apply).watch for followed in FOLLOWED]
 
 
 async def follow_all(watches: Sequence[Watch[Any]], tasks: asyncio.TaskGroup) -> None:
@@ -128,7 +128,7 @@ class ClusterCache:
         self.is_filled = False
         self._tasks = tasks
         self._on_progress = on_progress
-        self._stores = [_Store(client, followed) for followed in _FOLLOWED]
+        self._stores = [_Store(client, followed) for followed in FOLLOWED]
         self.watches = [store.watch for store in self._stores]
 
     async def fill(self) -> None:
@@ -165,7 +165,7 @@ class ClusterCache:
 class _Store:
     """The objects of one watch, each with only the fields that we read, in compressed MessagePack."""
 
-    def __init__(self, client: Client, followed: _Followed, apply: Apply | None = None) -> None:
+    def __init__(self, client: Client, followed: Followed, apply: Apply | None = None) -> None:
         changed, deleted = (lambda item: self._seen(item.metadata.key, item)), partial(self._seen, item=None)
         self.watch = Watch(client, followed.kind, followed.model, changed, deleted, **followed.options)
         self.packed: dict[str, bytes] | None = None  # by key; None while no cache is kept

@@ -91,7 +91,7 @@ class ConsolidationController(Controller):
         self.demand, self._machines, self._movable = get(Demand), get(Machines), get(Movable)
         self._waiting, self._waker = get(WaitingPods), get(Waker)
         self._drains, self._migration = get(Drains), get(Migration)
-        get(NodeCosts)  # It must follow the nodes from the first.
+        self._costs = get(NodeCosts)
         self.framework.on(PoolsConfigured, self._pools_configured)
         self.framework.on(Configured, lambda _: self._reconsider())
         self.framework.watch(PodDisruptionBudget, lambda *_: self._planning.note_change())
@@ -154,6 +154,7 @@ class ConsolidationController(Controller):
             self._note_change()
 
     def pod_gone(self, pod: Pod) -> None:
+        self._costs.forget(pod)
         if self._has_pools:
             self._movable.gone(pod, pod.owner)
             self._waiting.pods.pop(pod, None)
@@ -263,6 +264,7 @@ class ConsolidationController(Controller):
 
     def preview(self, now: float) -> tuple[PoolReviewed, ...]:
         reviews = []
+        self.demand.note(now)  # The daily rise counts from the present demand.
         for pool in self.cache.pools.by_name.values():
             plan = Plan(self.framework, pool, now, is_supposing=self.cache.pools.hands_off(pool) is not None)
             verdicts: list[NodeVerdict] = []
@@ -292,7 +294,7 @@ class ConsolidationController(Controller):
             if record and record.is_closed:
                 is_going = record.state != "Waking"
                 usual = Going.LEFT_TO_AUTOSCALER() if record.state == "Empty" else Going.UNNEEDED()
-                watts, grams = self.framework.get(NodeCosts).saving(row, pool, self.framework.now)
+                watts, grams = self._costs.saving(row, pool, self.framework.now)
                 why = machines.why(name) or (usual if is_going else Kept.BOOTING())
                 moves = len(machines.pods_of_workloads(row))
                 verdict = NodeVerdict(

@@ -67,7 +67,12 @@ class NodeCosts(Plugin):
         self._gpus.values[row] = plausible_gpus(node) if node else 0
 
     def _usage_known(self, event: UsageKnown) -> None:
-        self._used_by_pod = event.cpus if self.cache.pools.by_name else {}
+        """Each event covers only some of the pods."""
+        if self.cache.pools.by_name:
+            self._used_by_pod |= {key: cpus for key, cpus in event.cpus.items() if key in self.cache.pods}
+
+    def forget(self, pod: Pod) -> None:
+        self._used_by_pod.pop(pod.key, None)
 
     def grams_per_kwh(self, now: float) -> Floats:
         return self.energy.zones.outlook(now, _OUTLOOK_SECONDS).costs
@@ -85,8 +90,8 @@ class NodeCosts(Plugin):
 
         A node that is left to an autoscaler goes altogether, and draws no standby power.
         """
-        model, outlook = self.energy.curves.model(row), self.energy.zones.outlook(now, _OUTLOOK_SECONDS)
-        watts = max(model.idle_watts + self._gpu_idle_watts(row) - model.standby_watts * pool.has_power, 0)
+        curves, outlook = self.energy.curves, self.energy.zones.outlook(now, _OUTLOOK_SECONDS)
+        watts = max(curves.whole_idle_watts(row) - curves.model(row).standby_watts * pool.has_power, 0)
         return watts, cost(watts, outlook.costs.item(row)) if outlook.known[row] else None
 
     def _gpu_idle_watts(self, row: int) -> float:
