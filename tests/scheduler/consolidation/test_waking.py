@@ -2,7 +2,7 @@
 
 import pytest
 
-from green_scheduler.core.model.consolidation import DemandRestored, SetPower
+from green_scheduler.core.model.consolidation import DemandRestored, PowerKnown, SetPower
 from tests.scheduler import builders as make
 from tests.scheduler.consolidation.pool import AFTER, BOOT, DAY, HOUR, MINUTE, Pool, nodes, policy
 
@@ -167,3 +167,37 @@ def test_the_usual_rise_outlasts_a_restart():
     world.restart().engine.apply(DemandRestored(learned))
 
     assert office_day(world) == 0
+
+
+def crowded(victims_priority=0):
+    """n1 is full, and the other nodes are off."""
+    return asleep().add(make.pod("victim", cpu="7", priority=victims_priority)).run(MINUTE)
+
+
+def test_a_pod_waits_for_a_boot_rather_than_preempt():
+    world = crowded().add(make.pod("urgent", cpu="4", priority=1000)).run(BOOT + MINUTE)
+
+    assert (world.node_of("urgent"), world.victims()) == ("n2", [])
+
+
+@pytest.mark.parametrize(("priority", "victims_priority"), [(2_000_000_000, 0), (0, -1)])
+def test_a_critical_pod_does_not_wait_and_a_placeholder_is_not_spared(priority, victims_priority):
+    world = crowded(victims_priority).add(make.pod("urgent", cpu="4", priority=priority)).run(1)
+
+    assert world.victims() == ["victim"]
+
+
+def test_a_pod_that_fits_no_closed_node_preempts_at_once():
+    only_n1 = {"kubernetes.io/hostname": "n1"}
+
+    world = crowded().add(make.pod("urgent", cpu="4", priority=1000, nodeSelector=only_n1)).run(1)
+
+    assert world.victims() == ["victim"]
+
+
+def test_a_pod_preempts_after_all_if_no_node_wakes():
+    world = crowded()
+    for node in ("n2", "n3", "n4"):
+        world.bmc[node] = lambda asked: PowerKnown(asked.node, None, "no route to host")
+
+    assert world.add(make.pod("urgent", cpu="4", priority=1000)).run(MINUTE).victims() == ["victim"]

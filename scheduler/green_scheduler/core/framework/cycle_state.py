@@ -121,6 +121,7 @@ class CycleState:
     blocked: list[BlockedNodes] = field(default_factory=list)
     # If the pods fit nowhere, these events are worth another attempt, beside those that the vetoes name.
     waits: list[ClusterEvent] = field(default_factory=list)
+    retry_at: float = math.inf  # and so is this time
 
     @property
     def priority(self) -> int:

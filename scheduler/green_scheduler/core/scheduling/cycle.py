@@ -101,7 +101,7 @@ class SchedulingCycle(Plugin):
         for pod in state.group.pods:
             self._pending.keep_pending(pod, reason, _why(state, plan, pod))
         until = min([self.framework.post_filter(state, is_queued), *(each.until for each in state.blocked)])
-        self._requeue(state, plan, needed=state.needed, until=until)
+        self._requeue(state, plan, needed=state.needed, until=min(until, state.retry_at))
 
     def _requeue(self, state: CycleState, plan: Plan, *, needed: int, until: float) -> None:
         waits = state.waits + [wait for each in plan.rejections.values() for wait in each.waits]

@@ -17,6 +17,7 @@ from green_scheduler.core.model.node import Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.plugins.architecture import on_default_architectures
 from green_scheduler.core.plugins.node_resources import NodeResourcesFit
+from green_scheduler.core.plugins.pools import ClosedNodes
 
 # kube-scheduler compares at least this many nodes, picked at random. We pick the most promising.
 _NODES_COMPARED = 100
@@ -26,6 +27,9 @@ _NODES_COMPARED = 100
 _MAX_EFFORT = 12_000
 _MAX_VAIN_EFFORT = 50_000
 _NODES_PER_EFFORT = 128
+_SYSTEM_CRITICAL = 2_000_000_000
+# A node may fail to wake, which no event announces. So a pod that waits for one looks again this often.
+_WAKE_RETRY_SECONDS = 30.0
 
 
 class Eviction(NamedTuple):
@@ -88,7 +92,26 @@ class Preemption:
             for rule, veto in result.vetoes
             if not isinstance(rule, NodeResourcesFit)
         ]
-        return self._best(member, safe, objections) or self._best(member, candidates & ~safe, objections)
+        best = self._best(member, safe, objections) or self._best(member, candidates & ~safe, objections)
+        if best and self._can_wait_for_a_node(pod, result, best):
+            self._state.retry_at = self._state.now + _WAKE_RETRY_SECONDS
+            return None
+        return best
+
+    def _can_wait_for_a_node(self, pod: Pod, result: FilterResult, eviction: Eviction) -> bool:
+        """Whether the pod fits a node that consolidation has closed, and will bring back for it.
+
+        No workload is to be lost because we switched a node off. But a critical pod does not wait for a boot,
+        and pods of negative priority are there to be evicted, often as placeholders for just this case.
+        """
+        pools = self._framework.cache.pools
+        nodes = pools.wakeable()
+        if pod.shape.priority >= _SYSTEM_CRITICAL or eviction.victims[0].shape.priority < 0:
+            nodes &= ~pools.asleep
+        for rule, veto in result.vetoes:
+            if not isinstance(rule, ClosedNodes):
+                nodes &= ~veto.nodes
+        return bool(nodes.any())
 
     def _best(self, member: Member, nodes: Mask, objections: list[tuple[Filter, Mask]]) -> Eviction | None:
         give_up_at = self._effort + _MAX_VAIN_EFFORT
