@@ -21,7 +21,7 @@ from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
 from green_api.objects.others import Namespace
 from green_api.stored.config_maps import weeks_reader
-from green_api.stored.totals import DAY_SECONDS, NO_PODS, OTHER, ZERO, Day, Group, Row, Week
+from green_api.stored.totals import DAY_SECONDS, NO_PODS, OTHER, ZERO, Day, Figures, Group, Row, Week
 from green_api.times import format_time, parse_time
 from kubectl_green.cluster import Cluster, ForbiddenError
 from kubectl_green.formatting import aligned, printable, significant
@@ -75,6 +75,8 @@ class Line(Struct, rename="camel"):
     measured_percent: float | None = None
     missing_grid_hours: float | None = None
     joules_without_intensity: float | None = None
+    saved_by_power_off_grams: float | None = None
+    saved_by_power_off_joules: float | None = None
     sources: list[str] = []
 
 
@@ -222,8 +224,16 @@ def _line(rows: Sequence[Row]) -> Line:
         measured_percent=round(100 * figures.measured_share, 1) if figures.joules else None,
         missing_grid_hours=_hours(figures.missing_seconds),
         joules_without_intensity=_rounded(figures.unpriced_joules),
+        saved_by_power_off_grams=_power_off_grams(figures),
+        saved_by_power_off_joules=_rounded(figures.saved_joules),
         sources=sorted({source for row in rows for source in row.sources}),
     )
+
+
+def _power_off_grams(figures: Figures) -> float | None:
+    """Unknown if the nodes that were off had no grid, even though the other rows of a total have one."""
+    is_known = figures.saved_by_power_off or (figures.has_grams and not figures.saved_joules)
+    return _rounded(figures.saved_by_power_off) if is_known else None
 
 
 def _hours(seconds: float) -> float:
@@ -238,6 +248,7 @@ def _rounded(figure: float) -> float:
 _JOULES_PER_KWH = 3.6e6
 _WIDTH = 100
 _FORMULA_SIGNS = ("=", "+", "-", "@")
+_POWER_OFF = ("SAVED BY", "OFF g")  # shown only if a node was off
 _COLUMNS = (
     ("PODS", "ENDED"),
     ("ENERGY", "kWh"),
@@ -246,6 +257,7 @@ _COLUMNS = (
     ("EMBODIED", "g"),
     ("SAVED BY", "TIME g"),
     ("SAVED BY", "PLACE g"),
+    _POWER_OFF,
     ("MEASURED", "%"),
     ("MISSING", "h"),
 )
@@ -254,10 +266,14 @@ _COLUMNS = (
 def as_table(report: Report) -> str:
     headings, sources = HEADINGS[report.query.by], report.total.sources
     blanks = [""] * (len(headings) - 1)
-    header = zip(*((each.upper(), "") for each in headings), *_COLUMNS, ("SOURCES", ""), strict=True)
+    columns = [*((each.upper(), "") for each in headings), *_COLUMNS, ("SOURCES", "")]
     lines = report.lines | {(TOTAL, *blanks): report.total}
     body = ([*map(printable, names), *_cells(line, sources)] for names, line in lines.items())
-    return "\n".join([*aligned([*header, *body], len(headings)), "", *_notes(report)])
+    rows = [*map(list, zip(*columns, strict=True)), *body]
+    if not report.total.saved_by_power_off_joules:
+        for row in rows:
+            del row[columns.index(_POWER_OFF)]
+    return "\n".join([*aligned(rows, len(headings)), "", *_notes(report)])
 
 
 def _cells(line: Line, sources: list[str]) -> list[str]:
@@ -268,6 +284,7 @@ def _cells(line: Line, sources: list[str]) -> list[str]:
         significant(line.embodied_grams),
         significant(line.saved_by_time_grams, sign="+"),
         significant(line.saved_by_place_grams, sign="+"),
+        significant(line.saved_by_power_off_grams, sign="+"),
         "-" if line.measured_percent is None else f"{line.measured_percent:g}",
         significant(line.missing_grid_hours),
         cpusets.format_cpus([sources.index(source) + 1 for source in line.sources]),
@@ -288,6 +305,11 @@ def _notes(report: Report) -> Iterator[str]:
         "CARBON is location-based. Savings are estimates, and are not taken off it. "
         "MISSING is pods' and nodes' time without grid data. A dash is unknown.",
     ]
+    if saved := total.saved_by_power_off_joules:
+        notes.append(
+            "(off) is the standby power of the nodes that the scheduler switched off. Against leaving them "
+            f"on and idle, that saved {significant(saved / _JOULES_PER_KWH, sign='+')} kWh."
+        )
     if total.joules_without_intensity:
         kwh = significant(total.joules_without_intensity / _JOULES_PER_KWH)
         notes.append(f"{kwh} kWh had no known intensity, and are in no grams (>).")

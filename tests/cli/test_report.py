@@ -11,7 +11,7 @@ import yaml
 
 from green_api.errors import SetupError
 from green_api.stored.config_maps import TOTALS
-from green_api.stored.totals import IDLE, OTHER, SYSTEM, Day, Figures, Group, Row, Week
+from green_api.stored.totals import IDLE, OFF, OTHER, SYSTEM, Day, Figures, Group, Row, Week
 from green_api.times import parse_time
 from green_scheduler.operator.persistence.store import Store
 from kubectl_green.commands import report as report_command
@@ -62,6 +62,8 @@ def test_a_row_sums_its_days_and_keeps_savings_apart():
         "measuredPercent": 50,
         "missingGridHours": 1,
         "joulesWithoutIntensity": 0,
+        "savedByPowerOffGrams": 0,
+        "savedByPowerOffJoules": 0,
         "sources": ["GridZone de", "rapl meter"],
     }
 
@@ -114,6 +116,26 @@ def test_the_table():
     assert rows["3"] == "rapl meter"
     assert "5.00 h are not" in " ".join(text.split())
     assert "1.00 kWh had no known intensity" in " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("off", "cells", "grams"),
+    [
+        (Figures(KWH, grams=400, saved_by_power_off=7600, saved_joules=19 * KWH), "1.00 400 +7,600", 7600),
+        (Figures(saved_by_power_off=7600, saved_joules=19 * KWH), "0 0 +7,600", 7600),
+        (Figures(KWH, unpriced_joules=KWH, saved_joules=19 * KWH), "1.00 - -", None),
+    ],
+)
+def test_nodes_that_were_off_have_a_row_and_a_saving_of_their_own(off, cells, grams):
+    weeks = [Week(NOW, [Day(MONDAY, {OFF: Row(off, 0, {"standby power (typical)"}), SHOP: INDEX}, HOUR)])]
+
+    text, total = as_table(report(weeks=weeks)), in_json(weeks=weeks)["total"]
+
+    row = text.splitlines()[3].split()
+    assert " ".join([row[0], *row[2:4], row[8]]) == f"(off) {cells}"
+    assert "on and idle, that saved +19.0 kWh" in " ".join(text.split())
+    assert (total["savedByPowerOffGrams"], total["savedByPowerOffJoules"]) == (grams, 19 * KWH)
+    assert in_json(weeks=weeks, namespace="shop")["total"]["savedByPowerOffJoules"] == 0
 
 
 def test_a_namespace_is_warned_of_a_day_that_merged_some():

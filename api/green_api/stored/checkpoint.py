@@ -63,6 +63,8 @@ class StoredNode(Struct, array_like=True, frozen=True):
     system_cpus: float = 0.0
     closed: tuple[tuple[int, int], ...] = ()
     lists_gpus: bool = False
+    off_from: float = math.inf
+    off_until: float = math.inf
 
 
 class Final(NamedTuple):

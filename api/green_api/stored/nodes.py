@@ -58,6 +58,11 @@ def record_of(node: Node) -> NodeRecord | None:
     return record or (NodeRecord("Unneeded") if names.UNNEEDED in values else None)
 
 
+def is_asleep(node: Node) -> bool:
+    """Whether we have the node shutting down, off or booting."""
+    return (record := record_of(node)) is not None and record.state in ASLEEP
+
+
 def patch_for(node: Node, record: NodeRecord | None) -> dict[str, Any]:
     """The merge patch that gives the node this record, or with None takes away all that we put on it.
 

@@ -29,6 +29,9 @@ class Figures(Struct, array_like=True, frozen=True, gc=False):
     saved_by_place: float = 0.0
     cpu_seconds: float = 0.0
     missing_seconds: float = 0.0  # of the pods' time, in which their grid had no data
+    # Only the group OFF has these two. They are against the same nodes left on and idle.
+    saved_by_power_off: float = 0.0
+    saved_joules: float = 0.0
 
     def __add__(self, other: "Figures") -> "Figures":
         # This runs for each pod at each reading, and a loop over the fields would take twice as long.
@@ -43,6 +46,8 @@ class Figures(Struct, array_like=True, frozen=True, gc=False):
             self.saved_by_place + other.saved_by_place,
             self.cpu_seconds + other.cpu_seconds,
             self.missing_seconds + other.missing_seconds,
+            self.saved_by_power_off + other.saved_by_power_off,
+            self.saved_joules + other.saved_joules,
         )
 
     @property
@@ -51,7 +56,8 @@ class Figures(Struct, array_like=True, frozen=True, gc=False):
 
     @property
     def has_grams(self) -> bool:
-        return self.unpriced_joules < self.joules
+        """Whether an intensity was known. A node that is off may draw nothing, and its saving then tells."""
+        return self.unpriced_joules < self.joules or (self.saved_by_power_off != 0 and not self.joules)
 
 
 ZERO = Figures()
@@ -69,7 +75,8 @@ class Group(NamedTuple):
 IDLE = Group("(idle)", "(idle)", "(idle)")  # idle power that no pod's requests claim
 SYSTEM = Group("(system)", "(system)", "(system)")  # CPU time outside any pod
 UNMETERED = Group("(unmetered)", "(unmetered)", "(unmetered)")  # the part of a node that RAPL does not see
-NO_PODS = (IDLE, SYSTEM, UNMETERED)
+OFF = Group("(off)", "(off)", "(off)")  # the standby power of the nodes that we switched off
+NO_PODS = (IDLE, SYSTEM, UNMETERED, OFF)
 REST = Group(OTHER, OTHER, OTHER)
 
 

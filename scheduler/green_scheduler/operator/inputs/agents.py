@@ -24,6 +24,7 @@ from green_api.defects import keep_running
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.readings import Reading
+from green_api.stored.nodes import is_asleep
 from green_scheduler.core.model.events import Event, NodeGone, PodGone, ReadingTaken
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.transport import get_once
@@ -135,7 +136,7 @@ class AgentDirectory:
     def __init__(self, own_namespace: str, changed: Callable[[str, str | None], None]) -> None:
         self._namespace = own_namespace
         self._changed = changed
-        self._annotated: dict[str, str | None] = {}
+        self._annotated: dict[str, str | None] = {}  # for each node that exists and is not asleep
         self._pod_nodes: dict[str, str] = {}
         self._pod_urls: dict[str, dict[str, str]] = {}  # by node: a rollout may briefly run two
 
@@ -145,10 +146,14 @@ class AgentDirectory:
         elif isinstance(event, PodGone):
             self._pod_gone(event.key)
         elif isinstance(event, Node):
-            self._annotated[event.metadata.name] = event.metadata.annotations.get(names.AGENT_URL)
-            self._report(event.metadata.name)
+            name = event.metadata.name
+            if is_asleep(event):  # It has no agent to poll, and that is no fault.
+                self._annotated.pop(name, None)
+            else:
+                self._annotated[name] = event.metadata.annotations.get(names.AGENT_URL)
+            self._report(name)
         elif isinstance(event, NodeGone):
-            del self._annotated[event.name]
+            self._annotated.pop(event.name, None)
             self._report(event.name)
 
     def _pod_seen(self, pod: Pod) -> None:
@@ -174,8 +179,7 @@ class AgentDirectory:
 
     def _report(self, node: str) -> None:
         newest_pod = next(reversed(self._pod_urls.get(node, {}).values()), None)
-        exists = node in self._annotated
-        self._changed(node, (self._annotated[node] or newest_pod) if exists else None)
+        self._changed(node, (self._annotated[node] or newest_pod) if node in self._annotated else None)
 
 
 def agent_port(pod: Pod) -> int:

@@ -10,7 +10,7 @@ from heapq import nsmallest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from green_api.stored.totals import Figures
+from green_api.stored.totals import OFF, Figures
 from green_scheduler.core.engine import Engine
 
 _PREFIX = "green_scheduler_"
@@ -51,8 +51,8 @@ class EnergyMetrics(Collector):
     def _by_namespace(self) -> Iterator[Metric]:
         energy = _counter(
             "energy_joules",
-            "Energy at the nodes, measured or estimated. With (idle), (system) and (unmetered) it is all "
-            "that they drew.",
+            "Energy at the nodes, measured or estimated. With (idle), (system), (unmetered) and (off) it is "
+            "all that they drew.",
             "source",
         )
         carbon = _counter("carbon_grams", "Location-based carbon, with PUE.")
@@ -60,8 +60,13 @@ class EnergyMetrics(Collector):
         missing = _counter("missing_grid_seconds", "Pod time for which the grid had no data.")
         saved = GaugeMetricFamily(
             _PREFIX + "saved_grams",
-            "Estimated savings by time and by place. They may fall.",
+            "Estimated savings by time and by place, and for (off) by power_off. They may fall.",
             labels=["namespace", "by"],
+        )
+        saved_joules = GaugeMetricFamily(
+            _PREFIX + "power_off_saved_joules",
+            "Estimated energy saved by switching nodes off, against leaving them on and idle. It may fall.",
+            labels=[],
         )
         for name, figures in self._engine.figures_by_namespace().items() if self._engine else ():
             energy.add_metric([name, "measured"], figures.measured_joules)
@@ -71,9 +76,13 @@ class EnergyMetrics(Collector):
                 carbon.add_metric([name], figures.grams)
                 saved.add_metric([name, "time"], figures.saved_by_time)
                 saved.add_metric([name, "place"], figures.saved_by_place)
+            if name == OFF.namespace:
+                saved_joules.add_metric([], figures.saved_joules)
+                if figures.has_grams or figures.saved_by_power_off:
+                    saved.add_metric([name, "power_off"], figures.saved_by_power_off)
             if figures.embodied_grams:
                 embodied.add_metric([name], figures.embodied_grams)
-        yield from (energy, carbon, embodied, missing, saved)
+        yield from (energy, carbon, embodied, missing, saved, saved_joules)
 
     def _estimated_joules(self, namespace: str, figures: Figures) -> float:
         """The difference of two large sums wobbles, and Prometheus would take each dip for a restart."""

@@ -3,7 +3,8 @@
 Each node has an account that is settled up to some moment. A reading from its agent settles the time since
 then as measured. For a node with no agent, a round of estimates does. Either way the energy is shared out
 among the node's pods, and added to the totals. Once a node is settled past a pod's end, the pod's account is
-closed, and its final figures go out as a `Settled` decision.
+closed, and its final figures go out as a `Settled` decision. While consolidation has a node switched off, its
+time is settled at its standby power.
 
 After a restart, accounting goes on from the last checkpoint. That lacks any pod that came and went since, so
 such pods are looked for in three places before a node's time is settled: among the ended pods that the API
@@ -112,7 +113,8 @@ class AccountingController(Controller, PodMeter):
         return frozenset(self._namespaces)
 
     def unmeasured_namespaces(self) -> frozenset[str]:
-        return frozenset(self._namespaces if len(self._last_read) < len(self.nodes) else ())
+        unread = (node for name, node in self.nodes.items() if name not in self._last_read)
+        return frozenset(() if all(node.is_off for node in unread) else self._namespaces)
 
     def checkpoint(self, with_receipts: Iterable[str]) -> Checkpoint:
         uids = self._node_of if len(self._node_of) <= MAX_RECEIPTS else with_receipts
@@ -130,8 +132,25 @@ class AccountingController(Controller, PodMeter):
             self._leaving.add(name)
             self._last_read.pop(name, None)
             heapq.heappush(self._due, (-math.inf, name))
-        elif name not in self.nodes:
-            self._open_node(name, created)
+        else:
+            self._follow_power(self.nodes.get(name) or self._open_node(name, created), node)
+
+    def _follow_power(self, account: NodeAccount, node: Node) -> None:
+        """Dates the node's time off by its record, which holds even if no scheduler saw it change.
+
+        Only our own record counts, so a node that someone else has switched off is no saving. Nor is any time
+        that cannot be dated: if the node is back with no record of its waking, its unsettled time counts
+        as time on.
+        """
+        record = node.record
+        # A Node says Ready for a while after it has lost power. But one that turned Ready later is running.
+        if record and record.state == "Off" and not (node.is_ready and node.ready_since > record.since):
+            if not account.is_off or self._took_over == math.inf:
+                account.off_from, account.off_until = record.since, math.inf
+                self.changes += 1
+        elif account.is_off:
+            account.off_until = record.since if record and record.state == "Waking" else -math.inf
+            self.changes += 1
 
     def pod_bound(self, pod: Pod, node: str, bind: Bind | None) -> None:
         self._unseen.pop(pod.uid, None)
@@ -196,6 +215,7 @@ class AccountingController(Controller, PodMeter):
         self._due = [(due + seconds, name) for due, name in self._due]
         for node in self.nodes.values():
             node.until += seconds
+            node.off_from, node.off_until = node.off_from + seconds, node.off_until + seconds
             for account in node.pods.values():
                 account.since, account.ended = account.since + seconds, account.ended + seconds
 
@@ -232,7 +252,7 @@ class AccountingController(Controller, PodMeter):
         if self._took_over == math.inf or (row := self.cluster.present_row(name)) is None:
             return
         self._date_events(now)
-        if reading is None or (node := self.nodes.get(name)) is None:
+        if reading is None or (node := self.nodes.get(name)) is None or node.is_off:
             if self._last_read.pop(name, None):
                 heapq.heappush(self._due, (now, name))
             return
@@ -412,7 +432,7 @@ class AccountingController(Controller, PodMeter):
     def _power_info(self, name: str) -> NodePowerInfo | None:
         if (node := self._node(name)) is None:
             return self._deleted.get(name)
-        return NodePowerInfo.of(node, self.cluster.row_of[name], self.energy)
+        return NodePowerInfo.of(node, self.cluster.row_of[name], self.energy, self.cache.pools)
 
     def _statement(self, name: str, account: PodAccount) -> Statement:
         basis, figures = None, account.figures

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from green_api.readings import RAPL
-from green_api.stored.totals import IDLE, SYSTEM, UNMETERED, Figures, Row
+from green_api.stored.totals import IDLE, OFF, SYSTEM, UNMETERED, Figures, Row
 from green_scheduler.core.controllers.accounting.node_power import GramsPerJoule, NodePowerInfo
 from green_scheduler.core.controllers.accounting.pod_account import Usage
 from green_scheduler.core.controllers.accounting.totals import Totals
@@ -110,6 +111,21 @@ class Interval:
             usage.account.figures += cost
             totals.add(middle, usage.account.group, Row(cost, 0, sources))
 
+    def settle_as_off(self, totals: Totals) -> None:
+        """Adds the node's standby power to the totals, and the saving against `settle` of the same interval.
+
+        The interval has no usages, so that is what the totals would have got from the node on and idle.
+        """
+        whole, model, seconds = self._fill_in()[0], self.node.model, self.measured.seconds
+        unmetered = self._unmetered_watts(whole) * seconds if self.meter == RAPL else 0
+        standby, rate = model.standby_watts * seconds, self.node.factors.over(self.start, self.end)
+        saved = whole.joules + whole.gpu_joules + unmetered - standby
+        cost = self._cost(Share(0, standby, reserved=1), rate, seconds)
+        cost = replace(cost, saved_joules=saved, saved_by_power_off=saved * (rate.location or 0))
+        origin = "typical" if model.stated_standby_watts is None else "PowerProfile"
+        sources = frozenset((f"standby power ({origin})", f"power curve ({model.origin})", rate.origin))
+        totals.add((self.start + self.end) / 2, OFF, Row(cost, 0, sources))
+
     def _fill_in(self) -> tuple[NodeUse, list[PodUse]]:
         measured, node, seconds = self.measured, self.node, self.measured.seconds
         cpu, busy = self._cpu_seconds()
@@ -161,11 +177,25 @@ class Interval:
     def _add_unmetered(self, totals: Totals, whole: NodeUse, rate: GramsPerJoule) -> None:
         """RAPL misses the board, disks, fans and supply. They get a row of their own, always an estimate."""
         seconds, unmetered = self.measured.seconds, self.node.unmetered
-        watts = unmetered.watts(whole.joules / seconds, load=whole.busy_seconds / whole.capacity_seconds)
-        if watts > _NEGLIGIBLE_WATTS:
+        if (watts := self._unmetered_watts(whole)) > _NEGLIGIBLE_WATTS:
             cost = self._cost(Share(watts * seconds), rate, 0, knows_cpu=False)
             sources = frozenset((f"unmetered parts ({unmetered.origin})", rate.origin))
             totals.add((self.start + self.end) / 2, UNMETERED, Row(cost, 0, sources))
+
+    def _unmetered_watts(self, whole: NodeUse) -> float:
+        load = whole.busy_seconds / whole.capacity_seconds
+        return self.node.unmetered.watts(whole.joules / self.measured.seconds, load=load)
+
+    def _shifted_joules(self, usage: Usage, share: Share) -> float:
+        """The energy that the pod's wait has moved to another hour.
+
+        Where we switch nodes off, the idle power that a wait avoids is already in the saving of the row OFF.
+        It would count twice if the pod claimed it too.
+        """
+        if not self.node.may_be_switched_off:
+            return share.active + share.idle + share.gpu
+        gpu_idle = usage.account.gpus * self.node.model.gpu_idle_watts * (usage.end - usage.start)
+        return share.active + max(share.gpu - gpu_idle, 0)
 
     def _pod_cost(self, usage: Usage, use: PodUse, share: Share, rate: GramsPerJoule) -> Figures:
         account, start, end, factors = usage.account, self.start, self.end, self.node.factors
@@ -176,7 +206,7 @@ class Interval:
         if account.delay:
             per_joule = factors.saving(start, end, account.delay)
             account.has_baseline &= per_joule is not None
-            by_time = (share.active + share.idle + share.gpu) * (per_joule or 0)
+            by_time = self._shifted_joules(usage, share) * (per_joule or 0)
         if account.mean_over_own and rate.location is not None:
             by_place = (share.active + share.gpu) * account.saving_by_place(rate.location)
         seconds, knows_gpu = usage.end - usage.start, usage.gpu_joules is not None

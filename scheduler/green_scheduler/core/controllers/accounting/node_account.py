@@ -1,5 +1,6 @@
 """One node's account. Each moment of its time is settled exactly once: as measured, or else as estimated."""
 
+import math
 import zlib
 from collections.abc import Iterable
 from functools import partial
@@ -50,6 +51,9 @@ class NodeAccount(Struct):
     system_cpus: float = 0.0  # busy outside any pod, at the last reading
     closed: tuple[tuple[int, int], ...] = ()  # each UID's checksum and when it ended, the latest first
     lists_gpus: bool = False  # If its agent lists GPUs, `recent` and the learned curve leave them out.
+    # The last stretch of time for which we had it switched off. Its shutdown and its boot lie outside.
+    off_from: float = math.inf
+    off_until: float = math.inf
 
     @classmethod
     def from_stored(cls, stored: StoredNode) -> Self:
@@ -69,6 +73,10 @@ class NodeAccount(Struct):
         checksum = _checksum(uid)
         return any(each == checksum for each, _ in self.closed)
 
+    @property
+    def is_off(self) -> bool:
+        return self.off_from < self.off_until == math.inf
+
     def is_behind(self, counters: Counters) -> bool:
         """Whether these counters are from a later sample than the last one."""
         old = self.counters
@@ -78,6 +86,8 @@ class NodeAccount(Struct):
         self, reading: Reading, counters: Counters, now: float, node: NodePowerInfo, totals: Totals
     ) -> Sample | None:
         """Settles the time until now by an agent's reading. Returns what can be learned from it."""
+        if self.until < self.off_until < now:  # It has booted since it was last settled.
+            self.estimate(self.off_until, node, totals)
         old, cpus = self.counters, min(len(reading.cpus), plausible.MAX_NODE_CPUS) or node.cpus
         same_epoch = bool(old and old.epoch == counters.epoch)
         if old and counters.joules is not None and old.joules == counters.joules:
@@ -107,7 +117,23 @@ class NodeAccount(Struct):
         return sample if same_epoch else None
 
     def estimate(self, now: float, node: NodePowerInfo, totals: Totals) -> None:
-        """Settles the time until now by what the pods were last known to use."""
+        """Settles the time until now by what the pods were last known to use, or as switched off."""
+        start, end = max(self.off_from, self.until), min(self.off_until, now)
+        if start < end:
+            self._estimate_as_on(start, node, totals)
+            self._estimate_as_off(end, node, totals)
+        self._estimate_as_on(now, node, totals)
+
+    def _estimate_as_off(self, now: float, node: NodePowerInfo, totals: Totals) -> None:
+        """The pods of DaemonSets stay bound to a node that is off. They use nothing, and get nothing."""
+        for account in self.pods.values():
+            account.cpu_counter = account.gpu_counter = None
+        self._interval(Measured(now - self.until), [], now, node, system_cpus=0).settle_as_off(totals)
+        self.until, self.counters = now, None
+
+    def _estimate_as_on(self, now: float, node: NodePowerInfo, totals: Totals) -> None:
+        if now <= self.until:
+            return
         usages = [account.estimate(self.until, now) for account in self.pods.values()]
         self.counters = None  # Otherwise the next reading would count this time again.
         self._settle(Measured(now - self.until), usages, now, node, totals)
@@ -132,13 +158,18 @@ class NodeAccount(Struct):
         scales = [watts / max(node.model.watts(at / 1000) * 1000, 1) for at, watts in nearest]
         return node.model.watts(load) * min(max(median(scales or [1]), 1 / _MAX_SCALE), _MAX_SCALE)
 
+    def _interval(
+        self, measured: Measured, usages: list[Usage], now: float, node: NodePowerInfo, system_cpus: float
+    ) -> Interval:
+        watts, includes_gpus = partial(self._estimated_watts, node), self._includes_gpus(measured)
+        return Interval(
+            self.until, now, measured, usages, node, self.meter, watts, system_cpus, includes_gpus
+        )
+
     def _settle(
         self, measured: Measured, usages: list[Usage], now: float, node: NodePowerInfo, totals: Totals
     ) -> None:
-        watts, includes_gpus = partial(self._estimated_watts, node), self._includes_gpus(measured)
-        Interval(
-            self.until, now, measured, usages, node, self.meter, watts, self.system_cpus, includes_gpus
-        ).settle(totals)
+        self._interval(measured, usages, now, node, self.system_cpus).settle(totals)
         self.until = now
         if self.closed:
             self.closed = tuple(each for each in self.closed if each[1] > now - _CLOSED_SECONDS)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+from green_scheduler.core.cache.pools import Pools
 from green_scheduler.core.energy.draw import Unmetered
 from green_scheduler.core.energy.energy_model import EnergyModel
 from green_scheduler.core.energy.zones import Grid
@@ -69,10 +70,13 @@ class NodePowerInfo(NamedTuple):
     metered_idle_watts: float
     unmetered: Unmetered  # the part of the node that RAPL does not see
     factors: EmissionFactors
+    may_be_switched_off: bool  # whether a ConsolidationPolicy switches it off once it is unneeded
 
     @classmethod
-    def of(cls, node: Node, row: int, energy: EnergyModel) -> Self:
+    def of(cls, node: Node, row: int, energy: EnergyModel, pools: Pools) -> Self:
         grid, curves = energy.zones.grid(row), energy.curves
         factors = EmissionFactors(grid, energy.zones.signal(grid.zone) if grid.zone else None)
         size = plausible_cpus(node), plausible_gpus(node), plausible_devices(node)
-        return cls(*size, curves.model(row), curves.metered_idle(row), curves.unmetered(row), factors)
+        power = curves.model(row), curves.metered_idle(row), curves.unmetered(row)
+        pool = pools.pool_of(row) if pools.by_name else None
+        return cls(*size, *power, factors, bool(pool and pool.has_power and not pools.hands_off(pool)))
