@@ -15,6 +15,7 @@ from green_scheduler.core.cache.policies import Policies
 from green_scheduler.core.cache.pools import Pools
 from green_scheduler.core.cache.run_times import RunTimes
 from green_scheduler.core.cache.selector_index import SelectorIndex
+from green_scheduler.core.cache.timeline import Occupancy
 from green_scheduler.core.model.installations import Installations
 from green_scheduler.core.model.node import Mask, Node, Taint
 from green_scheduler.core.model.pod import Pod
@@ -31,6 +32,7 @@ class Cache:
         self.pods: dict[str, Pod] = {}  # every scheduler's pods that have not ended, by namespace/name
         self.capacity = Capacity(cluster)
         self.allocation = Allocation(cluster)
+        self.occupancy = Occupancy(cluster, self.capacity)  # Deferral fills it.
         self.taints = NodeTaints(cluster)
         self.pod_counts = PodCountIndex(cluster)
         self.services = Services()

@@ -29,6 +29,11 @@ def size_of(pod: Pod, resources: Collection[str]) -> Floats:
     return np.array([pod.shape.requests.get(name, 0) for name in resources], float)
 
 
+def expected_ends(ends: Floats, now: float) -> Floats:
+    """A pod that is overdue is expected to stay as long again."""
+    return now + np.abs(ends - now)
+
+
 @dataclass(frozen=True)
 class Leaving:
     """Columns with one entry for each pod that is expected to end."""
@@ -68,6 +73,11 @@ class Occupancy:
         """When the first pod is expected to end. That is in the past if one is overdue."""
         return float(self._table[: len(self._pods), _END].min(initial=np.inf))
 
+    def ending(self, now: float, until: float) -> list[tuple[float, Pod]]:
+        """The pods that are expected to end by that time, each with its end."""
+        ends = expected_ends(self._table[: len(self._pods), _END], now)
+        return [(ends.item(line), self._pods[line]) for line in (ends <= until).nonzero()[0].tolist()]
+
     def leaving(self, rows: Ints, resources: Collection[str]) -> Leaving:
         if len(self._column_of) > 2 * len(self.allocatable()):
             # Most are of resources that no node offers any more. The others are made again when asked for.
@@ -84,11 +94,10 @@ class Occupancy:
         if not self._is_offered(pod):
             return np.full(len(nodes), np.inf)
         resources = pod.shape.requests
-        lack = size_of(pod, resources) - self._free_by_row(resources)
+        lack = size_of(pod, resources) - self.free_by_row(resources)
         times = np.where(nodes & (lack <= 0).all(axis=1), now, np.inf)
         leaving = self.leaving(nodes.nonzero()[0], resources)
-        # A pod that is overdue is expected to stay as long again.
-        rows, ends, freed = _freeing(leaving, now + np.abs(leaving.ends - now))
+        rows, ends, freed = _freeing(leaving, expected_ends(leaving.ends, now))
         suffices = (freed >= lack[rows]).all(axis=1)
         np.minimum.at(times, rows[suffices], ends[suffices])
         return times
@@ -100,7 +109,7 @@ class Occupancy:
         """
         if not self._is_offered(pod):
             return None
-        free = self._free_by_row(pod.shape.requests)
+        free = self.free_by_row(pod.shape.requests)
         seats = _seats(pod, free)
         if (lacking := count - seats @ nodes) <= 0:
             return now
@@ -160,7 +169,7 @@ class Occupancy:
             self._table = np.column_stack([self._table, amounts])
         return self._column_of[resource]
 
-    def _free_by_row(self, resources: Collection[str]) -> Floats:
+    def free_by_row(self, resources: Collection[str]) -> Floats:
         return np.column_stack([self._capacity.free(name) for name in resources])
 
 
@@ -264,11 +273,32 @@ class Timeline:
         scarce = ((free.min(axis=1) < largest) & (largest > 0)).nonzero()[0]
         if not len(scarce):
             return None
-        mine = [each if each and each.pool is pool else Booking(pool, 0, 0, [0] * len(free)) for each in own]
-        (first, after, held), steps = self._spans(mine), np.arange(len(self.times))
-        is_held = (steps >= first[:, None]) & (steps < after[:, None])
+        is_held, held = self._held(pool, own)
         is_short = np.any([free[p] + is_held * held[:, p, None] < sizes[:, p, None] for p in scarce], axis=0)
         return np.minimum.accumulate(np.where(is_short, self.times, np.inf)[:, ::-1], axis=1)[:, ::-1]
+
+    def fitting(self, pool: Pool, sizes: Floats, own: Sequence[Booking | None], withheld: Floats) -> Floats:
+        """For each size and step, the share of the size that fits without some room, which is given by step.
+
+        The sizes are as for `shortages`.
+        """
+        free, (is_held, held) = self._track(pool).free - withheld, self._held(pool, own)
+        used = sizes.max(axis=0).nonzero()[0]
+        shares = [(free[p] + is_held * held[:, p, None]) / np.maximum(sizes[:, p, None], 1) for p in used]
+        fitting: Floats = np.min(shares, axis=0).clip(0, 1)
+        return fitting
+
+    def room_from(self, pool: Pool, times: Floats) -> Floats:
+        """By resource and step: the room of the pool's nodes that are empty by then. `times` is by row."""
+        leaving, rows = self._occupancy.leaving(pool.rows, pool.resources), pool.rows
+        steps = np.where(times < np.inf, self.times.searchsorted(times), len(self.times))
+        free = np.maximum(self._occupancy.free_by_row(pool.resources)[rows], 0)
+        freed = self._by_step(steps[rows], free) + self._by_step(steps[leaving.rows], leaving.sizes)
+        return freed.cumsum(axis=1)
+
+    def booked_seconds(self, pool: Pool) -> Floats:
+        """For each resource, the sum over the pool's bookings of amount times seconds."""
+        return self._track(pool).booked[:, :-1] @ self._durations
 
     def packing_delays(self, pool: Pool, sizes: Floats) -> Floats:
         """For each size of pod, how long it may find no node although the pool's sum has room for it.
@@ -298,6 +328,13 @@ class Timeline:
         """Whether the pool lacks room at some time during a run that is already booked."""
         least = self._track(booking.pool).free[:, self._steps(booking)].min(axis=1).tolist()
         return any(free < 0 < size for free, size in zip(least, booking.size, strict=True))
+
+    def _held(self, pool: Pool, own: Sequence[Booking | None]) -> tuple[Mask, Floats]:
+        """For each booking, the steps in which it holds room in this pool, and its size."""
+        nothing = Booking(pool, 0, 0, [0] * len(pool.resources))
+        first, after, sizes = self._spans([each if each and each.pool is pool else nothing for each in own])
+        steps = np.arange(len(self.times))
+        return (steps >= first[:, None]) & (steps < after[:, None]), sizes
 
     def _steps(self, booking: Booking) -> slice:
         start = max(booking.start, self._times[0])
@@ -346,8 +383,7 @@ class Timeline:
         now, capacity = self.times[0], pool.capacity
         free = self._occupancy.free(pool.rows, pool.resources)
         leaving = self._occupancy.leaving(pool.rows, pool.resources)
-        # A pod that is overdue is expected to stay as long again.
-        freed = self._by_step(self.times.searchsorted(now + np.abs(leaving.ends - now)), leaving.sizes)
+        freed = self._by_step(self.times.searchsorted(expected_ends(leaving.ends, now)), leaving.sizes)
         # Amounts are whole numbers, and the hundredth absorbs the rounding of their sums.
         expected = (free[:, None] + freed.cumsum(axis=1)) * (1 + 1e-9) + 0.01
         load = (capacity - free - leaving.planned @ leaving.sizes) / capacity

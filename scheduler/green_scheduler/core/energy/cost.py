@@ -39,9 +39,8 @@ class RunCosts(NamedTuple):
     cpus: float
     draw: Draw
     outlook: Outlook
-    kept_alive: (
-        Mask  # the nodes that would go if they stayed empty, so that their idle power is the pod's doing
-    )
+    # The share of the run for which each node would be gone but for the pod, which so causes its idle power.
+    kept_alive: Mask | Floats
 
     def watts(self) -> Floats:
         return self.draw.per_cpu * self.cpus + self.draw.idle * self.kept_alive

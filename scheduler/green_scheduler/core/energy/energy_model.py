@@ -1,12 +1,14 @@
 """The one model of energy. Placement, the planner, accounting and the scalers all read it."""
 
+import numpy as np
+
 from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.cache.pools import Pools
 from green_scheduler.core.energy.cost import RunCosts
 from green_scheduler.core.energy.curves import PowerCurves
 from green_scheduler.core.energy.readings import NodeReadings
 from green_scheduler.core.energy.zones import Zones
-from green_scheduler.core.model.node import Mask
+from green_scheduler.core.model.node import Floats, Mask
 from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.shape import Shape
 
@@ -24,7 +26,7 @@ class EnergyModel:
             cpus=max(shape.nominal_cpu, 1) / 1000,
             draw=self.curves.draw(settings.workload_type),
             outlook=self.zones.outlook(start, settings.runtime),
-            kept_alive=self.kept_alive(),
+            kept_alive=self._share_kept_alive(shape, settings, start),
         )
 
     def kept_alive(self) -> Mask:
@@ -33,3 +35,15 @@ class EnergyModel:
         if self._pools.by_name:
             removable = removable | self._pools.consolidated()
         return removable & self.readings.empty()
+
+    def _share_kept_alive(self, shape: Shape, settings: Settings, start: float) -> Mask | Floats:
+        """In a pool, a pod also pays for the time by which it outlasts a node's other pods.
+
+        So jobs that end together share a node, and a node that is about to empty takes only what ends in
+        time. A 4-hour job pays three quarters of the idle power of a node whose last job ends in an hour.
+        """
+        if not self._pools.by_name:
+            return self.kept_alive()
+        left = self._pools.empty_at(start) - start
+        shares = 1 - left / max(settings.runtime, 1) if shape.runs_to_completion else left < np.inf
+        return np.maximum(shares, self.readings.removable & self.readings.empty(), dtype=float)

@@ -337,6 +337,9 @@ class Controller(Plugin):
     def pod_held(self, pod: Pod) -> None:
         """An attempt has left one of our pods pending, for a new reason."""
 
+    def pod_planned(self, pod: Pod) -> None:
+        """`pod.plan` has changed. Of the pods that start together, this is called for one."""
+
     def pod_gone(self, pod: Pod) -> None:
         """The pod has ended or was deleted. It is still on its node."""
 

@@ -1,5 +1,6 @@
 """A pod as the rules see it."""
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache
 from operator import attrgetter
@@ -81,6 +82,15 @@ def _shared(*fields: Any) -> OwnerReference:
     return OwnerReference(*fields)
 
 
+class PlannedRun(NamedTuple):
+    """What the planner intends for a pod. The pod's annotation has only the start, and has it later."""
+
+    start: float
+    latest: float  # the latest start that its window allows
+    seconds: float
+    zone: str | None  # None if the pod may go to any
+
+
 class PodSnapshot(Struct, frozen=True, eq=False, gc=False):
     """A pod at one moment, as decisions and queries give it. Snapshots of one pod are equal, whenever taken.
 
@@ -145,6 +155,8 @@ class Pod(Struct, eq=False, gc=False):
     observable: bool = False  # whether it is another scheduler's pod that Observe mode may record
     exemption: Reason | None = None  # why it never waits for a cleaner hour
     planned_start: float | None = None  # as its annotation has it
+    plan: PlannedRun | None = None  # None until this process has planned or released it
+    expected_end: float = math.inf  # known only for a batch pod that we placed or timed
     shown_deferred: bool = False  # whether its status says that it waits
     time_limit: float | None = None  # its own activeDeadlineSeconds
     defect: str = ""  # what went wrong, if the scheduler raised an exception on reading it
@@ -183,6 +195,11 @@ class Pod(Struct, eq=False, gc=False):
     @property
     def has_our_gate(self) -> bool:
         return self.serves_gate and names.DEFER_GATE in self.gates
+
+    @property
+    def due_at(self) -> float | None:
+        """Its planned start: by our own plan, or else by the one that an earlier process wrote on it."""
+        return self.plan.start if self.plan else self.planned_start
 
     def snapshot(self) -> PodSnapshot:
         return PodSnapshot(*_snapshot_fields(self))

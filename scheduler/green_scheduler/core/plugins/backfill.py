@@ -34,6 +34,7 @@ from green_scheduler.core.model.node import Mask
 from green_scheduler.core.model.owner import is_batch
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.settings import RUNTIME_SECONDS
+from green_scheduler.core.plugins.pools import ClosedNodes
 
 _ROUNDING_SECONDS = 1e-3
 
@@ -143,6 +144,7 @@ class _Need(NamedTuple):
     seats: int  # how many such pods must fit at once
     suitable: Mask  # the nodes that suit it, whatever other pods come and go
     lacking_only_room: Mask  # the nodes that would take it now, if they had the room
+    booting: Mask  # those that would, once they have booted
 
 
 @dataclass(eq=False)
@@ -240,8 +242,11 @@ class BackfillQueue(PostFilter):
             suitable = framework.filter(pod, settings, framework.lasting_filters).feasible
             for name in shape.requests.keys() & offered.keys():
                 suitable = suitable & (offered[name] > 0)
-            lacking_only_room = framework.filter(pod, settings, framework.filters_apart_from_room).feasible
-            needs.append(_Need(pod, max(counts[shape] - spare, 1), suitable, lacking_only_room))
+            result = framework.filter(pod, settings, framework.filters_apart_from_room)
+            booting = self.cache.pools.booted_at() < math.inf
+            for rule, veto in result.vetoes if booting.any() else ():
+                booting &= ~veto.nodes | isinstance(rule, ClosedNodes)
+            needs.append(_Need(pod, max(counts[shape] - spare, 1), suitable, result.feasible, booting))
         return needs
 
     def _enter(self, entry: _LineEntry, line: bytes, rank: _Rank) -> None:
@@ -279,16 +284,29 @@ class BackfillQueue(PostFilter):
         limits, needs = self._limits, entry.needs
         if entry.room_as_of == (as_of := (limits.departures, int(now))):
             return entry.room_at
-        times = [limits.earliest_fit(need.pod, need.seats, need.lacking_only_room) for need in needs]
+        times = [self._earliest_fit(need, now) for need in needs]
         room_at = None if None in times else max(time for time in times if time is not None)
         entry.room_on = b""
         if room_at is not None and room_at < math.inf:
             entry.promised = max(entry.promised, min(room_at, entry.leads_since + _FURTHEST_SECONDS))
             if now < room_at and self._order not in _STRICT_ORDERS:
-                masks = [limits.fits_by(need.pod, need.lacking_only_room, room_at) for need in needs]
+                masks = [
+                    limits.fits_by(need.pod, need.lacking_only_room | need.booting, room_at) for need in needs
+                ]
                 entry.room_on = _packed(masks)
         entry.room_at, entry.room_as_of = room_at, as_of
         return room_at
+
+    def _earliest_fit(self, need: _Need, now: float) -> float | None:
+        """Room on nodes that are booting is on its way too, so the head keeps its place until they open."""
+        time = self._limits.earliest_fit(need.pod, need.seats, need.lacking_only_room)
+        if not need.booting.any():
+            return time
+        woken = self._limits.earliest_fit(need.pod, need.seats, need.lacking_only_room | need.booting)
+        if woken is None:
+            return time
+        booted = float(self.cache.pools.booted_at()[need.booting.nonzero()].max())
+        return min(max(woken, booted if booted > now else math.inf), math.inf if time is None else time)
 
 
 def _packed(masks: list[Mask]) -> bytes:

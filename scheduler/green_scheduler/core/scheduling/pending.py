@@ -107,6 +107,8 @@ class PendingPods(Controller):
             pod, state, node = member.pod, self._states[member.pod], self.cluster.names[ranking.row]
             is_nominated = self._reservations.nominated_node(pod) == node
             self._dequeue(pod)
+            if pod.shape.runs_to_completion:
+                pod.expected_end = cycle.now + member.settings.runtime
             self.framework.place_pod(pod, ranking.row)
             self._reservations.clear_nomination(pod)
             state.assumed_at, state.last_hold = cycle.now, None

@@ -201,11 +201,14 @@ class Placer(Plugin):
     def _in_planned_zone(self, state: CycleState, member: Member, nodes: Mask) -> Mask | None:
         """The nodes in the zone that the pod waited for, if it should be kept to them.
 
-        Lack of headroom must not send a pod that has waited to a dirty zone. Its own preferences may.
+        Lack of headroom must not send a pod that has waited to a dirty zone. Its own preferences may. A gang
+        is kept only to a pool's nodes, which were woken for it, but whose idle power would put it off.
         """
         shape, zone = member.pod.shape, state.timing and state.timing.zone
-        if not zone or member.pod.gang or shape.preferred_nodes or shape.preferred_pods or shape.soft_spreads:
+        if not zone or shape.preferred_nodes or shape.preferred_pods or shape.soft_spreads:
             return None
         safe = on_default_architectures(self.cluster, shape, member.settings, nodes)
         planned = safe & self.energy.zones.nodes().get(zone, safe)
+        if member.pod.gang and not (planned & self.cache.pools.consolidated()).any():
+            return None
         return planned if planned.any() else None

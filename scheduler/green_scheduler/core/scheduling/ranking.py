@@ -79,6 +79,9 @@ class Ranker(Plugin):
         strained = self.cache.allocation.past(max_percent, pod.shape)
         if readings.processors:
             strained |= readings.strained(max_percent)
+        if pod.shape.runs_to_completion and (pools := self.cache.pools).by_name:
+            # A pool keeps its own headroom. Keeping more on each node would hold further nodes open.
+            strained = np.where(pools.consolidated(), readings.strained(math.inf), strained)
         unstrained = _without(eligible, strained)
         return Contenders(eligible, unstrained, _without(unstrained, self._stacked(pod, settings)))
 

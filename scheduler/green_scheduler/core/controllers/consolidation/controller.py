@@ -153,6 +153,10 @@ class ConsolidationController(Controller):
         if self._has_pools:
             self._note_change()
 
+    def pod_planned(self, pod: Pod) -> None:
+        if self._has_pools:
+            self._note_change()
+
     def pod_gone(self, pod: Pod) -> None:
         self._costs.forget(pod)
         if self._has_pools:

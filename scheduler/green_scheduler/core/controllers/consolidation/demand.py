@@ -101,7 +101,7 @@ class Demand(Plugin):
             columns = self._of_node
         elif pod.terminating:
             columns = self._leaving
-        elif pod in self._deferred_pods or (change > 0 and pod.planned_start):
+        elif pod in self._deferred_pods or (change > 0 and pod.due_at):
             self._deferred_pods ^= {pod}
             columns = self._deferred
         else:

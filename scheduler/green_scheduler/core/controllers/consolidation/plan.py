@@ -169,7 +169,9 @@ class Plan:
             self._busy_cpus += self._costs.busy_cpus(row) * self._shared.item(row)
             yield 1 + len(pods)
         # Names break ties, so that every process comes to the same plan.
-        order = self._seating.order = np.lexsort((self._cluster.name_order(), self._rank, is_candidate))
+        order = self._seating.order = np.lexsort(
+            (self._cluster.name_order(), self._rank, is_candidate, pools.closed)
+        )
         yield from self._seat_waiting()
         for row in order[is_candidate[order]][::-1].tolist():
             if node := self._cluster.nodes[row]:
@@ -214,12 +216,13 @@ class Plan:
     def _seat_waiting(self) -> Work:
         seated: list[Seat] = []
         waiting = self._waiting.due(self.now + self._horizon)
-        yield from self._seating.seat_waiting(waiting, self._staying, seated)
+        # A pod that is planned for a zone whose nodes are closed keeps no node open elsewhere.
+        nodes = self._staying | self._framework.cache.pools.wakeable()
+        yield from self._seating.seat_waiting(waiting, nodes, seated)
         for pod, row in seated:
             if row not in self._taken:
                 self._taken[row] = why_needed(pod, self.now)
-            if self._shared[row]:
-                self._demand = self._demand + demand_of(pod)
+        self._demand = self._demand + self._seating.added_demand(self._shared & self._staying)
 
     def _try(self, row: int, node: Node) -> NodeVerdict:
         if why := self._why_needed(row) or self._taken.get(row):

@@ -5,20 +5,24 @@ the room that has been given out is kept in a ledger beside the cluster. Only th
 pods on their nodes. For those, the pods that were seated earlier are put there on trial.
 """
 
+import heapq
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from green_api import names
 from green_scheduler.core.cache.cluster import Trial
+from green_scheduler.core.cache.pools import WAKE_MARGIN_SECONDS
+from green_scheduler.core.controllers.consolidation.demand import RESOURCES, demand_of
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import FilterResult, Plugin
 from green_scheduler.core.model.consolidation import Kept
-from green_scheduler.core.model.node import ARCHITECTURE, Ints, Mask
+from green_scheduler.core.model.node import ARCHITECTURE, Floats, Ints, Mask
 from green_scheduler.core.model.pod import NOWHERE, Pod
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.requests import CPU, MEMORY, PODS, Amounts
@@ -32,8 +36,9 @@ FILTER_WORK = 12
 # These bound one turn. What they leave out shows when a drain proves each move again, or at the next round.
 _MAX_NEIGHBOURS = 64
 _MAX_SEATED_SINGLY = 32
-# A node that wakes for deferred work is open this long before the work is due.
-_MARGIN_SECONDS = 10.0
+# Should the room that a deferred pod counts on not come, it may take this many boots to find other room: two
+# until a node that does not come back is given up, and one for the next.
+_BOOTS_IN_HAND = 3
 
 
 class WaitingPods(Plugin):
@@ -47,7 +52,7 @@ class WaitingPods(Plugin):
         """How long before its planned start a deferred pod needs a node to be woken."""
         return (
             max((pool.boot_seconds for pool in self.cache.pools.by_name.values()), default=0)
-            + _MARGIN_SECONDS
+            + WAKE_MARGIN_SECONDS
         )
 
     def due(self, until: float) -> list[Pod]:
@@ -55,8 +60,16 @@ class WaitingPods(Plugin):
         return [pod for pod in self.pods if self._needed_from(pod) <= until]
 
     def next_start(self, after: float) -> float:
-        return min(
-            (start for pod in self.pods if (start := pod.planned_start or 0) > after), default=math.inf
+        return min((start for pod in self.pods if (start := pod.due_at or 0) > after), default=math.inf)
+
+    def room_by(self, pod: Pod, lead: float) -> float:
+        """The pod may count on the room of the pods that end by this time, and so have no node woken.
+
+        For a deferred pod that is a boot after its start, since a run seldom ends on the second. Any other
+        pod, and one whose window is nearly over, counts only on the room that is free now.
+        """
+        return (
+            min(plan.start + lead, plan.latest - _BOOTS_IN_HAND * lead) if (plan := pod.plan) else -math.inf
         )
 
     def _needed_from(self, pod: Pod) -> float:
@@ -69,12 +82,12 @@ class WaitingPods(Plugin):
         if hold := self._pending.hold_reason(pod):
             return -math.inf if hold in ("Unschedulable", "Queued") else math.inf
         if pod.ours or pod.gates:  # Unless it has a plan, we have yet to look at it.
-            return pod.planned_start or math.inf
+            return pod.due_at or math.inf
         return -math.inf
 
 
 def why_needed(pod: Pod, now: float) -> Reason:
-    return (Kept.DEFERRED_POD if (pod.planned_start or 0) > now else Kept.PENDING_POD)(pod.key)
+    return (Kept.DEFERRED_POD if (pod.due_at or 0) > now else Kept.PENDING_POD)(pod.key)
 
 
 def hardest_first(pods: Iterable[Pod]) -> list[Pod]:
@@ -111,6 +124,7 @@ class Seating:
         self.order = order
         self._filters = [each for each in framework.filters_apart_from_room if type(each) is not ClosedNodes]
         self._free: dict[str, Ints] = {}
+        self._changes: list[tuple[Seat, int]] = []  # the waiting pods' starts and the pods' ends, in turn
         # By namespace, or by the empty name for host ports, which clash between namespaces.
         self._neighbours = defaultdict[str, deque[Seat]](lambda: deque(maxlen=_MAX_NEIGHBOURS))
 
@@ -124,29 +138,73 @@ class Seating:
         return self._filter(pod).feasible
 
     def seat_waiting(self, pods: Iterable[Pod], nodes: Mask, seated: list[Seat]) -> Work:
-        """Adds a seat among these nodes to `seated`, for each of the unbound pods that fits one."""
-        groups = defaultdict[object, list[Pod]](list)
+        """Adds a seat among these nodes to `seated`, for each of the unbound pods that fits one.
+
+        Deferred pods are seated in the order of their starts, each in the room that is expected by then.
+        Afterwards the ledger has only the room that stays free throughout.
+        """
+        cache, waiting = self._framework.cache, self._framework.get(WaitingPods)
+        by_time, lead = defaultdict[float, list[Pod]](list), waiting.lead_seconds()
         for pod in pods:
-            groups[pod.shape, pod.claims, pod.owner and pod.owner.uid].append(pod)
+            by_time[max(waiting.room_by(pod, lead), self._now)].append(pod)
+        last, tickets = max(by_time, default=self._now), count()
+        ending = cache.occupancy.ending(self._now, last) if last > self._now else []
+        ends = [(end, next(tickets), Seat(pod, pod.row)) for end, pod in ending if not pod.terminating]
+        heapq.heapify(ends)
+        # Other work has turns meanwhile, and a pod that ends in one must not give its room back twice.
+        least = {name: self._free_of(name).copy() for *_, seat in ends for name in seat.pod.shape.requests}
+        for time, due in sorted(by_time.items()):
+            while ends and ends[0][0] <= time > self._now:
+                self._changes.append((seat := heapq.heappop(ends)[2], -1))
+                self._take(seat, -1)
+                yield 1
+            seats: list[Seat] = []
+            yield from self._seat_groups(due, nodes, seats)
+            for seat in seats:
+                self._changes.append((seat, 1))
+                if seat.pod.plan and seat.pod.shape.runs_to_completion:
+                    heapq.heappush(ends, (time + seat.pod.plan.seconds, next(tickets), seat))
+            least = {name: np.minimum(free, least.get(name, free)) for name, free in self._free.items()}
+            seated += seats
+        self._free |= least
+
+    def added_demand(self, nodes: Mask) -> Floats:
+        """The most that the seated waiting pods add to the demand on these nodes, at any one time."""
+        changes = [change * demand_of(seat.pod) for seat, change in self._changes if nodes[seat.row]]
+        return np.asarray(np.cumsum([np.zeros(len(RESOURCES)), *changes], axis=0).max(axis=0))
+
+    def _seat_groups(self, pods: Iterable[Pod], nodes: Mask, seated: list[Seat]) -> Work:
+        """A pod goes to the zone that was planned for it if it can, even if a node must be woken there."""
+        cache, groups = self._framework.cache, defaultdict[object, list[Pod]](list)
+        for pod in pods:
+            groups[pod.shape, pod.claims, pod.owner and pod.owner.uid, self._zone_of(pod)].append(pod)
         by_first = {group[0]: group for group in groups.values()}
         for first in hardest_first(by_first):
             # Other work has had turns meanwhile, in which some may have found a node or been deleted.
-            cache = self._framework.cache
             group = [
                 each for each in by_first[first] if each.row == NOWHERE and cache.pod(each.key, each.uid)
             ]
-            if _minds_neighbours(first):
-                seats, _ = self._seat_singly(group[:_MAX_SEATED_SINGLY], nodes)
-                yield FILTER_WORK * (len(seats) + 1)
-            else:
-                room = (self.seats(first.shape.requests) * (nodes & self.suitable(first)))[self.order]
-                positions = room.cumsum().searchsorted(np.arange(len(group)), "right")
-                rows = self.order[positions[positions < len(room)]].tolist()
-                seats = list(map(Seat, group, rows))
-                for seat in seats:
-                    self._take(seat, 1)
-                yield FILTER_WORK + len(group) // 4
+            zone = self._framework.energy.zones.nodes().get(self._zone_of(first))
+            if is_single := _minds_neighbours(first):
+                group = group[:_MAX_SEATED_SINGLY]
+            seats: list[Seat] = []
+            for among in (nodes,) if zone is None else (nodes & zone, nodes):
+                if rest := group[len(seats) :]:
+                    seats += self._seat_singly(rest, among)[0] if is_single else self._seat_alike(rest, among)
             seated += seats
+            yield FILTER_WORK + (FILTER_WORK * len(seats) if is_single else len(group) // 4)
+
+    def _zone_of(self, pod: Pod) -> str:
+        """Once its start has come a pod takes any open node, so its zone no longer counts."""
+        return (pod.plan.zone or "") if pod.plan and pod.ours and pod.plan.start > self._now else ""
+
+    def _seat_alike(self, pods: Sequence[Pod], nodes: Mask) -> list[Seat]:
+        room = (self.seats(pods[0].shape.requests) * (nodes & self.suitable(pods[0])))[self.order]
+        positions = room.cumsum().searchsorted(np.arange(len(pods)), "right")
+        seats = list(map(Seat, pods, self.order[positions[positions < len(room)]].tolist()))
+        for seat in seats:
+            self._take(seat, 1)
+        return seats
 
     def move(self, pods: Sequence[Pod], source: int, nodes: Mask) -> list[Seat] | NoSeat:
         """Seats all of a node's pods among these nodes, in turn as a drain would, or else none of them.
@@ -223,8 +281,8 @@ class Seating:
             )
         counts = []
         for reason, breaking in rules:
-            if count := np.count_nonzero(nodes & breaking):
-                counts.append(f"{count} {reason}")
+            if number := np.count_nonzero(nodes & breaking):
+                counts.append(f"{number} {reason}")
                 nodes = nodes & ~breaking
         return ", ".join(counts) or "no other node stays"
 

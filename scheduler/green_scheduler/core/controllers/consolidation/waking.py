@@ -9,7 +9,6 @@ from green_scheduler.core.cache.pools import Pool
 from green_scheduler.core.controllers.consolidation.demand import (
     SLOT_SECONDS,
     Demand,
-    demand_of,
     is_short,
     shortage,
 )
@@ -80,7 +79,7 @@ class Waker(Plugin):
             seating, [seat.pod for seat in seated if running[seat.row]], coming, now
         )
         for pool in pools.by_name.values() if not self.cache.policies.is_rescue else ():
-            self._top_up(pool, seating.order, seated, coming, now)
+            self._top_up(pool, seating, coming, now)
             yield FILTER_WORK
 
     def _order(self, now: float, coming: Mask) -> Ints:
@@ -133,17 +132,17 @@ class Waker(Plugin):
                 stuck.try_at = now + self._waiting.lead_seconds() + _STUCK_SECONDS
                 yield FILTER_WORK
 
-    def _top_up(self, pool: Pool, order: Ints, seated: list[Seat], coming: Mask, now: float) -> None:
+    def _top_up(self, pool: Pool, seating: Seating, coming: Mask, now: float) -> None:
         """Wakes nodes until those that run, or soon will, have the pool's minNodes and its headroom."""
         pools, demand = self.cache.pools, self._demand
         workers, shared, supply = demand.workers(pool), demand.shared(pool), demand.supply(pool)
         wakeable = pools.wakeable()
         counted = pools.running() | (wakeable & coming)
-        needed = sum((demand_of(pod) for pod, row in seated if shared[row]), demand.requested(pool))
+        needed = demand.requested(pool) + seating.added_demand(shared)
         rise = demand.rise(pool, now, self._waiting.lead_seconds() + SLOT_SECONDS)
         supplied, min_nodes = supply @ counted, pool.policy.spec.min_nodes
         missing = min_nodes - int(np.count_nonzero(counted & workers))
-        for row in order[(wakeable & workers & ~coming)[order]].tolist():
+        for row in seating.order[(wakeable & workers & ~coming)[seating.order]].tolist():
             why = shortage(pool, needed, rise, supplied)
             if why is None and missing <= 0:
                 return

@@ -13,7 +13,7 @@ queue of rechecks, and waits behind its gate. Either way:
 """
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
@@ -22,7 +22,6 @@ from green_api import names
 from green_api.objects.others import Lease
 from green_api.times import moment
 from green_scheduler.core.cache.faults import cause_of
-from green_scheduler.core.cache.timeline import Occupancy
 from green_scheduler.core.controllers.deferral.eligibility import (
     EligibilityRules,
     request_for,
@@ -36,12 +35,13 @@ from green_scheduler.core.controllers.deferral.reservations import DeadlineReser
 from green_scheduler.core.controllers.deferral.sites import SiteFinder
 from green_scheduler.core.framework import cycle_state
 from green_scheduler.core.framework.plugin import Admit, Controller, PostFilter, Wait
+from green_scheduler.core.model.consolidation import PoolsConfigured
 from green_scheduler.core.model.decisions import Defer, Timing, Undefer, Ungate, Warn
 from green_scheduler.core.model.deferral import DeferralRequest, Window
 from green_scheduler.core.model.events import Configured, IntensityKnown
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.owner import Chain
-from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.pod import PlannedRun, Pod
 from green_scheduler.core.model.reasons import NotDeferred, Reason
 from green_scheduler.core.model.settings import Settings
 
@@ -107,7 +107,7 @@ class DeferralController(Controller, Admit, PostFilter):
     def setup(self) -> None:
         self._rules = self.framework.get(EligibilityRules)
         self._rechecks = self._rules.rechecks
-        self._occupancy = occupancy = Occupancy(self.cluster, self.cache.capacity)
+        self._occupancy = occupancy = self.cache.occupancy
         self.sites = SiteFinder(self.framework, occupancy)
         self.planner = Planner(self.framework, occupancy, self.sites)
         self.observer = Observer(self.framework, self.planner)
@@ -124,6 +124,8 @@ class DeferralController(Controller, Admit, PostFilter):
         self._ungated: list[Pod] = []  # the pods whose gate has just gone
         self._is_main = self.cache.installations.is_main
         self.framework.on(Configured, self._configured)
+        self._failures = self.cache.pools.failures
+        self.framework.on(PoolsConfigured, lambda _: self._sites_changed())
         self.framework.on(IntensityKnown, lambda _: self.planner.forecasts_changed())
         self.framework.watch(Lease, self._lease_seen)
 
@@ -187,13 +189,16 @@ class DeferralController(Controller, Admit, PostFilter):
     # The controller's own work.
 
     def next_wakeup(self) -> float:
-        if self._ungated or self._changed:
+        if self._ungated or self._changed or self._failures != self.cache.pools.failures:
             return -math.inf
         return min(
             self.planner.next_wakeup(), self._rechecks.next_wakeup(), self.observer.rechecks.next_wakeup()
         )
 
     def step(self, now: float) -> None:
+        if self._failures != self.cache.pools.failures:
+            self._failures = self.cache.pools.failures
+            self._sites_changed()
         while self._ungated:
             # If the pod still waits, then we did not lift its gate: someone wants it to start.
             if (group := self._group_of.get(pod := self._ungated.pop())) and not group.plan.is_released:
@@ -212,7 +217,7 @@ class DeferralController(Controller, Admit, PostFilter):
             if plan.is_released:
                 self._let_go(self._group_with[plan])
             else:
-                self._tell(self._group_with[plan].members, plan)
+                self._tell(self._group_with[plan], self._group_with[plan].members)
         self.observer.step(now)
 
     def _recheck(self, pod: Pod, chain: Chain, now: float) -> None:
@@ -282,6 +287,7 @@ class DeferralController(Controller, Admit, PostFilter):
         if (group := self._group_of.pop(pod, None)) is None:
             return None
         self._waiting.pop(pod, None)
+        pod.plan = pod.plan if pod.bound else None
         group.leave(pod)
         if not group.members:
             del self._groups[group.key], self._group_with[group.plan]
@@ -296,12 +302,13 @@ class DeferralController(Controller, Admit, PostFilter):
         changed, self._changed = self._changed, {}
         for group, pods in changed.items():
             if not self.planner.update(group.plan, group.request(), group.window):
-                self._tell([pod for pod in pods if pod in group.members], group.plan)
+                self._tell(group, [pod for pod in pods if pod in group.members])
 
-    def _tell(self, pods: Iterable[Pod], plan: Plan) -> None:
+    def _tell(self, group: DeferredGroup, pods: Collection[Pod]) -> None:
         """Each `Defer` costs writes, so a pod is told only what it does not know."""
-        if (timing := plan.timing) is None:
+        if (timing := group.plan.timing) is None:
             return
+        self._share_plan(group, pods, timing.start, group.plan.zone)
         news = int(timing.start or 0), int(timing.latest or 0)
         for pod in pods:
             if (before := self._waiting[pod]) != news:
@@ -309,6 +316,17 @@ class DeferralController(Controller, Admit, PostFilter):
                 is_first = before is None and not pod.shown_deferred
                 is_known = before is None and pod.shown_deferred and pod.planned_start == news[0]
                 self.framework.decide(Defer(pod.snapshot(), timing, is_first, is_known))
+
+    def _share_plan(
+        self, group: DeferredGroup, pods: Collection[Pod], start: float | None, zone: str | None
+    ) -> None:
+        """Other controllers see the plan at once, so that nodes are woken for it."""
+        if pods:
+            seconds, first = group.plan.pod_set.settings.runtime, next(iter(pods))
+            run = PlannedRun(start or self.framework.now, group.plan.window.latest, seconds, zone)
+            for pod in pods:
+                pod.plan = run
+            self.framework.notify(Controller.pod_planned, first.key, first)
 
     def _release(self, group: DeferredGroup, because: Reason | None, now: float) -> Timing:
         timing = self.planner.release(group.plan, because, now)
@@ -319,6 +337,8 @@ class DeferralController(Controller, Admit, PostFilter):
         """Starts the pods of a group whose plan has been released."""
         self._changed.pop(group, None)
         self.framework.announce([cycle_state.ClusterEvent(group)])
+        if timing := group.plan.timing:
+            self._share_plan(group, group.members, timing.start, timing.zone)
         for pod in group.members:
             self._waiting.pop(pod, None)
             self._rechecks.discard(pod)
@@ -376,11 +396,16 @@ class DeferralController(Controller, Admit, PostFilter):
             # counts as having started on time, or the moments that a Binding takes would move the next plan.
             if planned and planned <= started + 1 <= planned + runtime / 10 + 1:
                 started = planned
-            self._occupancy.expect(pod, started + runtime, bool(planned))
+            pod.expected_end = started + runtime
+            self._occupancy.expect(pod, pod.expected_end, bool(planned))
+            self.cache.pools.end_changed(pod)
 
-    def _configured(self, _: Configured) -> None:
+    def _sites_changed(self) -> None:
         self.sites.forget()
         self.planner.forecasts_changed()
+
+    def _configured(self, _: Configured) -> None:
+        self._sites_changed()
         self._rechecks.add(self._waiting)
         self.observer.policies_changed()
 

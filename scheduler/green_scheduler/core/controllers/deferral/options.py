@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from green_api.resources.carbon_policy import Strategy
 from green_scheduler.core.cache.timeline import Booking, Pool, Timeline
+from green_scheduler.core.controllers.deferral.idle import ClosableRoom, idle_watts, nodes_taken
 from green_scheduler.core.controllers.deferral.sites import TIE, EligibleSites, Forecast, Site
 from green_scheduler.core.energy.cost import cost
 from green_scheduler.core.model.decisions import Timing
@@ -27,6 +28,9 @@ S = TypeVar("S", bound=np.generic)
 # An autoscaler gets this share of the window to add a node, up to the usual time that a node takes to boot.
 _BOOT_SHARE = 0.1
 _USUAL_BOOT_SECONDS = 600.0
+# A node that is woken for a start and does not come back is given up one boot after that start. The next one
+# then needs a boot of its own.
+_BOOTS_KEPT = 2
 _BINDINGS_PER_SECOND = 128
 # The margin for a busy cluster moves in sixteenths of the window, so that plans do not move with every pod.
 _BUSY_STEPS = 16
@@ -61,6 +65,11 @@ class Plan:
         plan.set_pods(request)
         return plan
 
+    @property
+    def zone(self) -> str | None:
+        """The zone that was chosen along with the start, unless the site spans several."""
+        return self.site.zones[0][0] if self.site and len(self.site.zones) == 1 else None
+
     def set_pods(self, request: DeferralRequest) -> None:
         """Every pod counts as the largest, so that a small launcher cannot hide its workers' GPUs."""
         self.pod_set = max(request.pod_sets, key=PodSet.size)
@@ -77,6 +86,7 @@ class Choice(NamedTuple):
     site: Site | None = None
     cost: float = 0.0
     baseline: float = 0.0  # the cost of releasing it now
+    idle_cost: float = 0.0  # the part of `cost` that is for keeping nodes on
 
     def is_for(self, code: NotDeferred) -> bool:
         return self.because is not None and self.because.code is code
@@ -104,6 +114,7 @@ class _Options(NamedTuple):
 
     starts: Floats
     costs: Floats
+    idle_costs: Floats  # the part of the costs that is for keeping nodes on
     intensities: Floats  # what Drop and Threshold compare. For Drop, a later start has the window's lowest
     has_room: Mask  # the start is within the window, and the whole run fits on the timeline
     is_safe: Mask  # the start leaves the margin for queueing
@@ -114,8 +125,10 @@ class _Options(NamedTuple):
 class Batch:
     """Plans that share their sites, the names of their resources, and their policy's strategy and bounds."""
 
-    def __init__(self, plans: Sequence[Plan], sites: Sequence[EligibleSites], now: float) -> None:
-        self.now = now
+    def __init__(
+        self, plans: Sequence[Plan], sites: Sequence[EligibleSites], room: ClosableRoom, now: float
+    ) -> None:
+        self.now, self._room = now, room
         self.policy = plans[0].window.policy
         self._plans, self._sites = plans, sites
         self._resources = sites[0].resources
@@ -135,7 +148,8 @@ class Batch:
     def choose(self, places: Sequence[Place], timeline: Timeline, crowd: int) -> list[Choice]:
         """Chooses for each plan as if all the others kept their bookings."""
         runs = [self._runs(place, timeline) for place in places]
-        parts = [self._options(*each, timeline, crowd) for each in zip(places, runs, strict=True)]
+        work = self._waiting_work(places, runs, timeline)
+        parts = [self._options(*each, timeline, crowd, work) for each in zip(places, runs, strict=True)]
         options = parts[0]
         if len(parts) > 1:
             options = _Options(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
@@ -151,8 +165,10 @@ class Batch:
                         bookings[row] = Booking(pool, *run)
         is_displaced = (~(options.is_standing & options.has_room).max(axis=1)).tolist()
         sites = [self._sites[0].sites[position] for position in positions]
-        costs = _at(options.costs, columns).tolist()
-        return list(map(Choice, starts, reasons, bookings, is_displaced, sites, costs, baselines.tolist()))
+        costs = (_at(options.costs, columns), baselines, _at(options.idle_costs, columns))
+        return list(
+            map(Choice, starts, reasons, bookings, is_displaced, sites, *(each.tolist() for each in costs))
+        )
 
     # The options.
 
@@ -169,11 +185,29 @@ class Batch:
         pods = np.minimum(pods, np.maximum(np.floor(seats.min(axis=1)), 1))
         return _Runs(pod_sizes, pod_sizes * pods[:, None], self._seconds * np.ceil(self._pods / pods))
 
+    def _waiting_work(self, places: Sequence[Place], runs: Sequence[_Runs], timeline: Timeline) -> float:
+        """The work that could share a woken node with these plans, in seconds of a whole node.
+
+        It is what is booked at any of their sites, what is expected to arrive, and the new plans themselves.
+        """
+        work = new_work = 0.0
+        if not any(place.site.closable for place in places):
+            return work
+        is_unbooked = np.array([plan.booking is None for plan in self._plans])
+        for place, (_, sizes, seconds) in zip(places, runs, strict=True):
+            if pool := self._limited_pool(place.site):
+                arriving = place.arrivals * timeline.lasting(pool) * self._spans.min()
+                work += float(nodes_taken(pool, timeline.booked_seconds(pool) + arriving))
+                new_work = float(nodes_taken(pool, (seconds * is_unbooked) @ sizes))
+        return work + new_work
+
     def _margins(self, place: Place, runs: _Runs, timeline: Timeline, crowd: int) -> tuple[Floats, Floats]:
         """Returns each plan's last possible start, and the seconds before it that are kept for queueing."""
         spans = self._spans
         # A crowd takes time to bind: a second or two for every 128 pods.
         margins = np.minimum(2 ** (crowd // _BINDINGS_PER_SECOND).bit_length() - 1, spans / 2)
+        if closable := place.site.closable:
+            margins = np.maximum(margins, np.minimum(_BOOTS_KEPT * closable.lead_seconds, spans / 2))
         if (pool := self._limited_pool(place.site)) is None:
             if (boot_time := self.policy.boot_time) is not None:
                 return self._latest - boot_time, margins
@@ -194,10 +228,11 @@ class Batch:
             margins = np.maximum(margins, np.minimum(delays, spans / 2))
         return last, margins
 
-    def _options(self, place: Place, runs: _Runs, timeline: Timeline, crowd: int) -> _Options:
+    def _options(self, place: Place, runs: _Runs, timeline: Timeline, crowd: int, work: float) -> _Options:
         """The first three columns are now, the best start if there were always room, and the standing one.
 
-        If room is short anywhere, each step of the timeline follows as a further column.
+        Where nodes are closed, the next is the end of a boot that began now. There, or if room is short
+        anywhere, each step of the timeline follows as a further column.
         """
         now, forecast, strategy = self.now, place.forecast, self.policy.strategy
         last, margins = self._margins(place, runs, timeline, crowd)
@@ -209,7 +244,11 @@ class Batch:
             best = forecast.cheapest(now, safe, runs.seconds)
         starts, seconds = np.fmax(np.array([0 * best, best, self._standing]).T, now), runs.seconds[:, None]
         pool, own = self._limited_pool(place.site), [plan.booking for plan in self._plans]
-        if pool is None or (shortages := timeline.shortages(pool, runs.sizes, own)) is None:
+        shortages = timeline.shortages(pool, runs.sizes, own) if pool else None
+        if closable := pool and place.site.closable:
+            starts = np.column_stack((starts, np.full(len(own), now + closable.lead_seconds)))
+            shortages = np.full((len(own), len(timeline.times)), np.inf) if shortages is None else shortages
+        if shortages is None:
             has_room = starts <= np.maximum(last, now)[:, None]
         else:
             times = timeline.times
@@ -221,11 +260,26 @@ class Batch:
         is_standing = np.zeros(has_room.shape, bool)
         is_standing[:, 2] = self._standing > now
         costs = cost(np.array(place.site.watts_per_cpu), forecast.mean(starts, seconds))
+        idle_costs = np.zeros(costs.shape)
+        if pool and closable:
+            # A start that stands has had its nodes woken in time. No other may count on them before a boot.
+            is_here = np.array([not plan.site or plan.site.name == place.site.name for plan in self._plans])
+            is_in_time = (starts >= now + closable.lead_seconds) | (is_standing & is_here[:, None])
+            has_room &= is_in_time | self._room.fits_open_nodes(pool, closable, runs.sizes, own, now)[:, None]
+            shares = self._room.charged_shares(pool, closable, runs.sizes, own)
+            watts = idle_watts(closable, nodes_taken(pool, runs.sizes), runs.seconds, work)
+            pods_at_once = self._pods * self._seconds / runs.seconds
+            cpus = np.array([max(each.cpus, 0.001) for each in self._sites]) * pods_at_once
+            grams_per_kwh = forecast.mean_by_shares(starts, seconds, timeline.times, shares)
+            idle_costs = cost((watts / cpus)[:, None], grams_per_kwh)
+            costs = costs + idle_costs
         intensities = costs if strategy == "Plan" else forecast.at(starts)
         if strategy == "Drop":
             intensities = np.where(starts > now, forecast.lowest(now, safe)[:, None], intensities)
         sites = np.full(starts.shape[1], place.position)
-        return _Options(starts, costs, intensities, has_room, starts <= safe[:, None], is_standing, sites)
+        return _Options(
+            starts, costs, idle_costs, intensities, has_room, starts <= safe[:, None], is_standing, sites
+        )
 
     # The choice among them.
 

@@ -46,6 +46,14 @@ In an idle cluster it is zero. An option within the margin is taken only if no e
 
 The policy's strategy then chooses among the options, and may object that waiting saves too little.
 
+Nodes that are switched off
+---------------------------
+
+A site's pool includes the nodes that consolidation has closed, as long as they can be woken. `idle.py` says
+what counting on them takes: their idle power is added to an option's cost, no new start relies on them before
+they could have booted, and the margin leaves time for a boot that fails. The planner wakes nothing itself.
+Consolidation reads each pod's plan, and has the nodes open by then.
+
 Replanning
 ----------
 
@@ -121,7 +129,7 @@ class Planner:
         self.revisions = 0  # how many have been completed
         self.revision_seconds = 0.0  # how long the last one took, from its first step to its last
         self._zones, self._faults = framework.energy.zones, framework.faults
-        self._occupancy = occupancy
+        self._occupancy, self._pools = occupancy, framework.cache.pools
         self._sites = sites
         self._arrivals = ArrivalRate()
         self._plans: dict[Plan, None] = {}  # A released plan stays until it is removed, for its booking.
@@ -161,8 +169,8 @@ class Planner:
         timing = plan.timing or Timing(because, plan.start)
         if because and (timing.start is None or timing.start > now):
             timing = Timing(because, timing.start and now)
-        elif plan.site and len(plan.site.zones) == 1:
-            timing = timing._replace(zone=plan.site.zones[0][0])
+        else:
+            timing = timing._replace(zone=plan.zone)
         plan.timing, plan.is_released = timing, True
         self.room_changed()
         self._waiting.pop(plan, None)
@@ -261,9 +269,8 @@ class Planner:
 
     def _take_snapshot(self, now: float, latest: float) -> Snapshot:
         bookings = [plan.booking for plan in self._plans if plan.booking]
-        return Snapshot(
-            self._zones, self._occupancy, self._sites, self._arrivals, bookings, now, latest, self.crowd
-        )
+        known = self._zones, self._occupancy, self._pools, self._sites, self._arrivals
+        return Snapshot(*known, bookings, now, latest, self.crowd)
 
     def _replan(self, snapshot: Snapshot, plans: list[Plan], now: float) -> Iterator[Plan]:
         was_revising, has_booked = bool(self._unrevised), False
@@ -277,8 +284,11 @@ class Planner:
                 if not snapshot.rebook(plan.booking, choice, may_refuse=has_booked):
                     continue  # It stays queued, and chooses again in the next step.
                 plan.booking, has_booked = choice.booking, True
-            has_news = plan in self._changed or choice.because or choice.start != plan.start
-            plan.site = choice.site
+            zone, plan.site = plan.zone, choice.site
+            needs_other_nodes = zone != plan.zone and self._pools.by_name
+            has_news = (
+                plan in self._changed or choice.because or choice.start != plan.start or needs_other_nodes
+            )
             self._dequeue(plan)
             if has_news:
                 self._settle(plan, choice, now)
@@ -334,7 +344,7 @@ class Planner:
         if site := choice.site:
             saving = ExpectedSaving(
                 zones=site.name,
-                grams_per_kwh=choice.cost / cost(site.watts_per_cpu, 1.0),
+                grams_per_kwh=(choice.cost - choice.idle_cost) / cost(site.watts_per_cpu, 1.0),
                 percent=100 * (1 - choice.cost / baseline) if baseline else 0.0,
                 grams=(baseline - choice.cost) * self._sites.of(plan.pod_set).cpus * window.seconds / 3600,
             )

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from green_api.gpus import NodeGpus, gpus_in
+from green_scheduler.core.cache.pools import WAKE_MARGIN_SECONDS
 from green_scheduler.core.cache.timeline import Occupancy, Pool
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.model.deferral import EligibleNodes, PodSet
@@ -18,6 +19,7 @@ from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import Amounts
 from green_scheduler.core.model.series import Series, sample
 from green_scheduler.core.plugins.architecture import on_default_architectures
+from green_scheduler.core.plugins.pools import ClosedNodes
 
 # Costs within this factor of each other are equal, and the earlier start wins.
 TIE = 1 + 1e-6
@@ -31,6 +33,15 @@ _FOREVER_SECONDS = 1e10
 _MAX_EXACT_STEPS = 512
 
 
+class Closable(NamedTuple):
+    """What it takes to run one of a site's nodes that consolidation would otherwise keep closed."""
+
+    idle_watts: float  # with the data centre's overhead
+    lead_seconds: float  # from the decision to wake it until it takes pods
+    empty_seconds: float  # for which it runs without work: its boot, and the wait before it is closed again
+    headroom: float  # the share of the running nodes' room that must stay free
+
+
 @dataclass(frozen=True, eq=False)
 class Site:
     """Some nodes that a request could be sent to, and that the planner does not tell apart."""
@@ -39,6 +50,7 @@ class Site:
     pool: Pool | None  # None if an autoscaler has yet to add the node
     watts_per_cpu: float  # with the data centre's overhead
     can_grow: bool  # whether an autoscaler is seen to manage its nodes
+    closable: Closable | None = None  # None if none of its nodes is consolidated
 
     @cached_property
     def name(self) -> str:
@@ -91,26 +103,30 @@ class SiteFinder:
         return eligible
 
     def suitable_nodes(self, pod_set: PodSet) -> Mask:
-        """The nodes that could take one of these pods if they were empty."""
+        """The nodes that could take one of these pods if they were empty, and open or woken."""
         framework, shape, settings = self._framework, pod_set.shape, pod_set.settings
         nodes = framework.filter(_specimen(pod_set), settings, framework.lasting_filters).feasible
+        nodes &= ~framework.cache.pools.lost()
         allocatable = self._occupancy.allocatable()
         for name, amount in shape.requests.items():
             nodes &= allocatable[name] >= amount if name in allocatable else False
         return on_default_architectures(self._cluster, shape, settings, nodes) if pod_set.is_ours else nodes
 
     def eligible_nodes(self, pod_set: PodSet) -> EligibleNodes:
-        """The nodes that could take one of these pods beside the pods that they have."""
+        """The nodes that could take one of these pods beside the pods that they have, once they are open."""
         if pod_set.shape.unsupported:
             return EligibleNodes(frozenset(), pod_set.shape.unsupported)
         framework, cluster, pod = self._framework, self._cluster, _specimen(pod_set)
-        fits = framework.filter(pod, pod_set.settings).feasible
+        when_open = [each for each in framework.filters if type(each) is not ClosedNodes]
+        fits = framework.filter(pod, pod_set.settings, when_open).feasible & ~framework.cache.pools.lost()
         # Thousands of workloads may have the same thousands of nodes, so equal sets are one object.
         names = cluster.remember(
             ("node names", fits.tobytes()),
             lambda: frozenset(cluster.names[row] for row in fits.nonzero()[0].tolist()),
         )
-        with_room = framework.filter(pod, pod_set.settings, framework.filters_apart_from_room)
+        with_room = framework.filter(
+            pod, pod_set.settings, [each for each in when_open if not each.is_about_room]
+        )
         return EligibleNodes(names, None if with_room.feasible.any() else with_room.rejection().reason)
 
     def _gpus_as_cpus(self, pod_set: PodSet, nodes: Mask) -> float:
@@ -132,6 +148,7 @@ class SiteFinder:
         zones, kind = self._energy.zones.nodes(), (pod_set.is_ours, pod_set.settings.workload_type)
         if len(self._sites) >= _MAX_NODE_SETS and (nodes.tobytes(), kind) not in self._sites:
             nodes = np.any([nodes, *(every for every in zones.values() if (nodes & every).any())], axis=0)
+            nodes &= ~self._framework.cache.pools.lost()
         if (key := (nodes.tobytes(), kind)) not in self._sites:
             by_zone = {name: part for name, every in zones.items() if (part := nodes & every).any()}
             groups = [{name: part} for name, part in by_zone.items()] if pod_set.is_ours else [by_zone]
@@ -150,11 +167,30 @@ class SiteFinder:
         zones, per_cpu = self._energy.zones, self._energy.curves.draw(pod_set.settings.workload_type).per_cpu
         watts = {name: float(per_cpu[part].sum()) * zones.pue(name) for name, part in nodes_by_zone.items()}
         nodes, total = np.any(list(nodes_by_zone.values()), axis=0), sum(watts.values())
+        pools, removable = self._framework.cache.pools, self._energy.readings.removable & nodes
+        # A node that we switch off is never replaced, whatever marks it has.
+        is_switched = pools.by_row(lambda pool: pool.has_power and not pools.hands_off(pool)) > 0
         return Site(
             zones=tuple((name, each / total) for name, each in watts.items()),
             pool=self._pool(nodes.nonzero()[0]),
             watts_per_cpu=total / np.count_nonzero(nodes),
-            can_grow=bool((self._energy.readings.removable & nodes).any()),
+            can_grow=bool((removable & ~is_switched).any()),
+            closable=self._closable(nodes_by_zone, nodes & pools.consolidated(), pod_set),
+        )
+
+    def _closable(self, nodes_by_zone: dict[str, Mask], nodes: Mask, pod_set: PodSet) -> Closable | None:
+        if not (count := np.count_nonzero(nodes)):
+            return None
+        pools = self._framework.cache.pools
+        idle = self._energy.curves.draw(pod_set.settings.workload_type).idle
+        watts = sum(
+            idle[part & nodes].sum() * self._energy.zones.pue(name) for name, part in nodes_by_zone.items()
+        )
+        return Closable(
+            idle_watts=float(watts / count),
+            lead_seconds=float(pools.boot_seconds()[nodes].max()) + WAKE_MARGIN_SECONDS,
+            empty_seconds=float(pools.by_row(lambda pool: pool.boot_seconds + pool.after)[nodes].mean()),
+            headroom=float(pools.by_row(lambda pool: pool.policy.spec.headroom_percent / 100)[nodes].mean()),
         )
 
     def _pool(self, rows: Ints) -> Pool:
@@ -228,6 +264,20 @@ class Forecast:
 
     def mean(self, starts: Floats, seconds: Floats) -> Floats:
         return self._area(starts, seconds) / seconds
+
+    def mean_by_shares(self, starts: Floats, seconds: Floats, times: Floats, shares: Floats) -> Floats:
+        """Like `mean`, but each row's intensity counts only with that row's share in each step of `times`."""
+        rows, at_steps = np.arange(len(shares))[:, None], np.interp(times, self._knots, self._areas)
+        before = np.zeros(shares.shape)
+        (shares[:, :-1] * np.diff(at_steps)).cumsum(axis=1, out=before[:, 1:])
+
+        def area_until(moments: Floats) -> Floats:
+            steps = times.searchsorted(moments, "right") - 1
+            within = np.interp(moments, self._knots, self._areas) - at_steps[steps]
+            area: Floats = before[rows, steps] + shares[rows, steps] * within
+            return area
+
+        return (area_until(starts + seconds) - area_until(starts)) / seconds
 
     def at(self, moments: Floats) -> Floats:
         """The intensity at each moment, which is infinite after the forecast's end."""

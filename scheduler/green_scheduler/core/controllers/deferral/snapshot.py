@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from green_scheduler.core.cache.pools import Pools
 from green_scheduler.core.cache.timeline import Booking, Occupancy, Timeline
+from green_scheduler.core.controllers.deferral.idle import ClosableRoom
 from green_scheduler.core.controllers.deferral.options import Batch, Choice, Place, Plan
 from green_scheduler.core.controllers.deferral.sites import EligibleSites, Forecast, Site, SiteFinder, merged
 from green_scheduler.core.energy.zones import Zones
@@ -35,6 +37,7 @@ class Snapshot:
         self,
         zones: Zones,
         occupancy: Occupancy,
+        pools: Pools,
         sites: SiteFinder,
         arrivals: "ArrivalRate",
         bookings: Iterable[Booking],
@@ -46,6 +49,7 @@ class Snapshot:
         self._horizon = now + (latest - now) * _SPARE_HORIZON
         times, finer_at = _steps(zones, now, self._horizon)
         self.timeline = Timeline(occupancy, times, bookings)
+        self._closable = ClosableRoom(pools, self.timeline, now)
         # Time alone changes a snapshot in three ways: the steps get finer, a pod becomes overdue, or the
         # rate of arrivals falls. This is when the first of those may happen.
         self.steady_until = min(finer_at, occupancy.first_end(), arrivals.next_change(now))
@@ -95,7 +99,7 @@ class Snapshot:
             if forecast.until > now
         ]
         if places:
-            choices = Batch(plans, eligible, now).choose(places, self.timeline, self._crowd)
+            choices = Batch(plans, eligible, self._closable, now).choose(places, self.timeline, self._crowd)
         else:
             choices = [Choice(now, NotDeferred.NO_GRID_DATA() if sites else NotDeferred.NO_ZONE())] * len(
                 plans
