@@ -139,6 +139,23 @@ rules:
   - apiGroups: [keda.sh]
     resources: [scaledobjects]
     verbs: [patch]
+  # What a ConsolidationPolicy needs: to taint nodes, move their pods, and switch their hosts.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [metal3.io]
+    resources: [baremetalhosts]
+    verbs: [get, list, patch]
+  # patch: for the finalizer that keeps a policy until its nodes are back.
+  - apiGroups: [green-scheduler.io]
+    resources: [consolidationpolicies]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [green-scheduler.io]
+    resources: [consolidationpolicies/status]
+    verbs: [patch]
   # Only the ConfigMaps that GridZones name are read, but they may be in any namespace.
   - apiGroups: [""]
     resources: [configmaps]
@@ -169,7 +186,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [green-scheduler.io]
-    resources: [carbonawarescalers, carbonpolicies, gridzones, podcarbons, powerprofiles]
+    resources: [carbonawarescalers, carbonpolicies, consolidationpolicies, gridzones, podcarbons, powerprofiles]
     verbs: [get, list, watch]
 ---
 # Joins `edit` and `admin`. Only the scheduler writes a PodCarbon or a status.
@@ -224,7 +241,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, update, delete]
-  # The tokens that GridZones name.
+  # The tokens that GridZones name, and the BMC logins that ConsolidationPolicies name.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
@@ -353,11 +370,12 @@ spec:
       - apiGroups: [""]
         apiVersions: ["*"]
         operations: [UPDATE]
-        resources: [configmaps, endpoints, events, nodes, secrets]
-      - apiGroups: [coordination.k8s.io, discovery.k8s.io, events.k8s.io, green-scheduler.io]
+        resources: [configmaps, endpoints, events, secrets]
+      - apiGroups: [coordination.k8s.io, discovery.k8s.io, events.k8s.io]
         apiVersions: ["*"]
         operations: [UPDATE]
         resources: ["*"]
+      - {apiGroups: [green-scheduler.io], apiVersions: ["*"], operations: [UPDATE], resources: [podcarbons]}
   failurePolicy: Fail
   matchConditions:
     - name: our-account
@@ -383,6 +401,9 @@ spec:
           'pods': ['spec.schedulingGates'],
           'pods/status': ['status.conditions', 'status.message', 'status.nominatedNodeName', 'status.reason'],
           'persistentvolumes': ['spec.claimRef'],
+          'nodes': ['spec.taints'],
+          'baremetalhosts.metal3.io': ['spec.online'],
+          'consolidationpolicies.green-scheduler.io': ['metadata.finalizers'],
           'deployments.apps': ['spec.replicas'],
           'statefulsets.apps': ['spec.replicas'],
           'jobs.batch': ['spec.parallelism', 'spec.suspend'],
@@ -402,6 +423,7 @@ spec:
     - name: otherKeys
       expression: >-
         {
+          'nodes': ['node.kubernetes.io/exclude-disruption'],
           'persistentvolumeclaims': ['volume.kubernetes.io/selected-node'],
           'persistentvolumes': ['pv.kubernetes.io/bound-by-controller'],
           'scaledobjects.keda.sh': ['autoscaling.keda.sh/paused-replicas'],
@@ -440,6 +462,34 @@ spec:
           (now + was).all(condition,
             condition.type in ['PodScheduled', 'DisruptionTarget'] || condition.type.startsWith('green-scheduler.io/') ||
             condition in now && condition in was)))
+    # NoExecute would evict pods past their disruption budgets.
+    - message: green-scheduler may change only its own taints, and none of them may be NoExecute
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'nodes' ||
+        [variables.new.spec.?taints.orValue([])].all(now, [variables.old.spec.?taints.orValue([])].all(was,
+          (now + was).all(taint, taint in now && taint in was ||
+            taint.key in ['green-scheduler.io/closed', 'green-scheduler.io/unneeded'] &&
+            (taint.effect != 'NoExecute' || taint in was))))
+    # Our other marks on these are the administrator's word on which nodes may go, and which machine each is.
+    - message: green-scheduler may change only its record on a node, and no label or annotation of a host
+      reason: Forbidden
+      expression: >-
+        !(variables.resource in ['nodes', 'baremetalhosts.metal3.io']) ||
+        ['labels', 'annotations'].all(part,
+          [variables.new.metadata[?part].orValue({})].all(now, [variables.old.metadata[?part].orValue({})].all(was,
+            (now.filter(k, !(k in was) || now[k] != was[k]) + was.filter(k, !(k in now))).all(k,
+              variables.resource == 'nodes' && (k == 'green-scheduler.io/consolidation' || k in variables.otherKeys) ||
+              k in now && has(variables.new.metadata.managedFields) &&
+              variables.new.metadata.managedFields != variables.old.metadata.?managedFields.orValue([]) &&
+              !variables.new.metadata.managedFields.exists(manager,
+                manager.?fieldsV1[?'f:metadata'][?('f:' + part)][?('f:' + k)].hasValue())))))
+    - message: green-scheduler may change only its own finalizer
+      reason: Forbidden
+      expression: >-
+        !variables.resource.startsWith('consolidationpolicies.') ||
+        [variables.new.metadata.?finalizers.orValue([])].all(now, [variables.old.metadata.?finalizers.orValue([])].all(was,
+          (now + was).all(name, name.startsWith('green-scheduler.io/') || name in now && name in was)))
     - message: green-scheduler may not take a volume from its claim
       reason: Forbidden
       expression: >-

@@ -67,6 +67,12 @@ UNNEEDED = PREFIX + "unneeded"
 CLOSED = PREFIX + "closed"
 CONSOLIDATION = PREFIX + "consolidation"
 
+# The finalizer of a ConsolidationPolicy, while any node has its record.
+HOLDS_NODES = PREFIX + "holds-nodes"
+
+# Set by administrators on a BareMetalHost: the name of its Node.
+HOST_OF_NODE = PREFIX + "node"
+
 # How the scheduler knows an agent's pod in its own namespace.
 AGENT_LABEL = ("app.kubernetes.io/name", "green-agent")
 AGENT_PORT = 9741

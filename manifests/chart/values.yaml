@@ -34,6 +34,10 @@ scalers:
   # false: the scheduler may not change Deployments, StatefulSets, Jobs, CronJobs or autoscalers.
   enabled: true
 
+consolidation:
+  # false: the scheduler may not taint nodes, evict pods or switch BareMetalHosts. Delete your policies first.
+  enabled: true
+
 webhook:
   # Gates the pods that may wait, in namespaces labelled green-scheduler.io/defer=enabled.
   enabled: true

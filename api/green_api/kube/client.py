@@ -172,6 +172,9 @@ class Client:
     async def delete(self, kind: Kind, key: str, options: object = None) -> bytes:
         return await self.request("DELETE", kind.path(key), options)
 
+    async def until_may_write(self) -> None:
+        """Returns once a write would be sent. Call it before a write that goes past the API server."""
+
     async def pages(
         self, path: str, params: Mapping[str, str] = {}, first: int = PAGE_SIZE
     ) -> AsyncIterator[Page]:

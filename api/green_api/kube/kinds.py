@@ -51,6 +51,8 @@ MUTATING_WEBHOOKS = Kind("admissionregistration.k8s.io/v1", "mutatingwebhookconf
 AUTOSCALERS = Kind("autoscaling/v2", "horizontalpodautoscalers")
 SCALED_OBJECTS = Kind("keda.sh/v1alpha1", "scaledobjects")
 
+BARE_METAL_HOSTS = Kind("metal3.io/v1alpha1", "baremetalhosts")
+
 CLAIMS = Kind("v1", "persistentvolumeclaims")
 VOLUMES = Kind("v1", "persistentvolumes")
 CSI_DRIVERS = Kind("storage.k8s.io/v1", "csidrivers")

@@ -8,19 +8,36 @@ from green_api.kube import kinds
 from green_api.resources import common
 from green_api.resources.carbon_policy import Duration, NamespaceName
 from green_api.resources.common import Model, Timestamp, checked_by
-from green_api.resources.grid_zone import LoginRef, Url
+from green_api.resources.grid_zone import LoginRef
+
+# The rule gives the usual mistake a clear message. A rule as exact as the pattern would cost too much.
+_IS_SAFE = (
+    "['https://', 'http://127.', 'http://localhost', 'http://[::1]'].exists(start, self.startsWith(start))",
+    "plain HTTP goes only to loopback, as it would show the BMC's password; begin with https://",
+)
+_SAFE_URL = r"^(https://[^/?#@ ]+|http://(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?)(/[^?# ]*)?$"
+BmcUrl = Annotated[
+    str, Field(max_length=512, json_schema_extra={"pattern": _SAFE_URL, **common.rules(_IS_SAFE)})
+]
 
 
 class Redfish(Model):
     """Each node's BMC. Its address comes from here alone, since a kubelet can edit its own Node."""
 
-    model_config = checked_by(("has(self.systems) || has(self.urlTemplate)", "give systems or urlTemplate"))
+    model_config = checked_by(
+        ("has(self.systems) || has(self.urlTemplate)", "give systems or urlTemplate"),
+        ("!has(self.urlTemplate) || self.urlTemplate.contains('{node}')", "urlTemplate must contain {node}"),
+    )
 
     secret_ref: LoginRef
-    systems: Annotated[dict[str, Url], Field(max_length=5000)] | None = None
+    """The Secret, in the scheduler's namespace, with the keys username and password. Its key ca.crt, if any,
+    holds the certificates to trust. Its annotation green-scheduler.io/allowed-hosts must list the BMCs."""
+    systems: Annotated[dict[str, BmcUrl], Field(max_length=5000)] | None = None
     """By node name, the address of its system, such as https://bmc-1.example.com/redfish/v1/Systems/1."""
-    url_template: Url | None = None
+    url_template: BmcUrl | None = None
     """The address for any other node, with {node} in place of its name."""
+    insecure_skip_verify: bool = False
+    """Whether any certificate is accepted, so that whoever is on the way to a BMC could get its password."""
 
 
 class Metal3(Model):
@@ -91,6 +108,14 @@ class ConsolidationPolicyStatus(common.ConfigurationStatus):
     """How many are off, or shutting down."""
     waking: int | None = None
     """How many are booting."""
+    blocked: int | None = None
+    """How many are kept by a pod."""
+    troubled: int | None = None
+    """How many have a problem, such as a BMC that does not answer."""
+    saved_watts: float | None = None
+    """What the nodes that are off would draw when idle, less their standby power. An estimate."""
+    unneeded_watts: float | None = None
+    """The same for the nodes that could go, and are still on."""
     node_states: tuple[NodeStatus, ...] = ()
     """Up to 100 nodes, those with a problem first. kubectl green consolidate shows them all."""
 

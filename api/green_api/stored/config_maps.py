@@ -16,7 +16,9 @@ from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.objects.others import ConfigMap
 from green_api.stored.checkpoint import Chunk
+from green_api.stored.demand import Demand
 from green_api.stored.learned import Curves, Runs, StoredZone
+from green_api.stored.nodes import PowerAddresses
 from green_api.stored.totals import Week
 from green_api.stored.usage import Usage
 
@@ -46,6 +48,8 @@ CHECKPOINTS = Format("books", Chunk, version=1, is_disposable=True)
 CURVES = Format[Curves]("curves", Curves, version=1, is_disposable=True)
 RUNS = Format[Runs]("runs", Runs, version=1, is_disposable=True)
 USAGE = Format[Usage]("usage", Usage, version=1, is_disposable=True)
+DEMAND = Format[Demand]("demand", Demand, version=1, is_disposable=True)
+POWER_ADDRESSES = Format[PowerAddresses]("power", PowerAddresses, version=1)
 HISTORY = Format("history", StoredZone, version=1)  # one entry a grid zone
 
 

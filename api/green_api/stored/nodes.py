@@ -45,6 +45,19 @@ class NodeRecord(Struct, frozen=True, gc=False):
         return Taint(names.UNNEEDED, "PreferNoSchedule")
 
 
+class PowerAddress(Struct, frozen=True, array_like=True, gc=False):
+    """Where a node's power is switched. It is stored by position, so a new field goes last."""
+
+    driver: str  # the field of the policy's `power` that it came from
+    location: str  # a system's URL, or a BareMetalHost's key
+    secret: str = ""  # the name of the Secret with the login
+    is_insecure: bool = False  # whether any certificate is accepted
+
+
+# By node, for those that we have switched off. They are kept in a ConfigMap, where no kubelet can edit them.
+PowerAddresses = dict[str, PowerAddress]
+
+
 def record_of(node: Node) -> NodeRecord | None:
     """A taint alone is a record too, so that no node stays closed for want of its annotation."""
     record = None

@@ -168,9 +168,13 @@ spec:
                     x-kubernetes-validations:
                     - message: give systems or urlTemplate
                       rule: has(self.systems) || has(self.urlTemplate)
+                    - message: urlTemplate must contain {node}
+                      rule: '!has(self.urlTemplate) || self.urlTemplate.contains(''{node}'')'
                     properties:
                       secretRef:
                         description: The Secret, in the scheduler's namespace, with the keys username and password.
+                          Its key ca.crt, if any, holds the certificates to trust. Its annotation green-scheduler.io/allowed-hosts
+                          must list the BMCs.
                         required:
                         - name
                         type: object
@@ -182,17 +186,33 @@ spec:
                             type: string
                       systems:
                         additionalProperties:
-                          maxLength: 2048
-                          pattern: ^https?://[^/?# ]+(/[^?# ]*)?$
+                          maxLength: 512
+                          pattern: ^(https://[^/?#@ ]+|http://(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?)(/[^?#
+                            ]*)?$
                           type: string
+                          x-kubernetes-validations:
+                          - message: plain HTTP goes only to loopback, as it would show the BMC's password; begin
+                              with https://
+                            rule: '[''https://'', ''http://127.'', ''http://localhost'', ''http://[::1]''].exists(start,
+                              self.startsWith(start))'
                         maxProperties: 5000
                         type: object
                         description: By node name, the address of its system, such as https://bmc-1.example.com/redfish/v1/Systems/1.
                       urlTemplate:
-                        maxLength: 2048
-                        pattern: ^https?://[^/?# ]+(/[^?# ]*)?$
+                        maxLength: 512
+                        pattern: ^(https://[^/?#@ ]+|http://(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?)(/[^?#
+                          ]*)?$
                         type: string
+                        x-kubernetes-validations:
+                        - message: plain HTTP goes only to loopback, as it would show the BMC's password; begin
+                            with https://
+                          rule: '[''https://'', ''http://127.'', ''http://localhost'', ''http://[::1]''].exists(start,
+                            self.startsWith(start))'
                         description: The address for any other node, with {node} in place of its name.
+                      insecureSkipVerify:
+                        description: Whether any certificate is accepted, so that whoever is on the way to a BMC
+                          could get its password.
+                        type: boolean
                   metal3:
                     description: Switches a node through its BareMetalHost, so that the scheduler holds no BMC password.
                     required:
@@ -265,6 +285,18 @@ spec:
               waking:
                 type: integer
                 description: How many are booting.
+              blocked:
+                type: integer
+                description: How many are kept by a pod.
+              troubled:
+                type: integer
+                description: How many have a problem, such as a BMC that does not answer.
+              savedWatts:
+                type: number
+                description: What the nodes that are off would draw when idle, less their standby power. An estimate.
+              unneededWatts:
+                type: number
+                description: The same for the nodes that could go, and are still on.
               nodeStates:
                 description: Up to 100 nodes, those with a problem first. kubectl green consolidate shows them all.
                 items:

@@ -62,11 +62,12 @@ spec:
       - apiGroups: [""]
         apiVersions: ["*"]
         operations: [UPDATE]
-        resources: [configmaps, endpoints, events, nodes, secrets]
-      - apiGroups: [coordination.k8s.io, discovery.k8s.io, events.k8s.io, green-scheduler.io]
+        resources: [configmaps, endpoints, events, secrets]
+      - apiGroups: [coordination.k8s.io, discovery.k8s.io, events.k8s.io]
         apiVersions: ["*"]
         operations: [UPDATE]
         resources: ["*"]
+      - {apiGroups: [green-scheduler.io], apiVersions: ["*"], operations: [UPDATE], resources: [podcarbons]}
   failurePolicy: Fail
   matchConditions:
     {{- include "green.cel.ourAccount" . | nindent 4 }}
@@ -88,6 +89,9 @@ spec:
           'pods': ['spec.schedulingGates'],
           'pods/status': ['status.conditions', 'status.message', 'status.nominatedNodeName', 'status.reason'],
           'persistentvolumes': ['spec.claimRef'],
+          'nodes': ['spec.taints'],
+          'baremetalhosts.metal3.io': ['spec.online'],
+          'consolidationpolicies.green-scheduler.io': ['metadata.finalizers'],
           'deployments.apps': ['spec.replicas'],
           'statefulsets.apps': ['spec.replicas'],
           'jobs.batch': ['spec.parallelism', 'spec.suspend'],
@@ -107,6 +111,7 @@ spec:
     - name: otherKeys
       expression: >-
         {
+          'nodes': ['node.kubernetes.io/exclude-disruption'],
           'persistentvolumeclaims': ['volume.kubernetes.io/selected-node'],
           'persistentvolumes': ['pv.kubernetes.io/bound-by-controller'],
           'scaledobjects.keda.sh': ['autoscaling.keda.sh/paused-replicas'],
@@ -138,6 +143,27 @@ spec:
           (now + was).all(condition,
             condition.type in ['PodScheduled', 'DisruptionTarget'] || condition.type.startsWith('green-scheduler.io/') ||
             condition in now && condition in was)))
+    # NoExecute would evict pods past their disruption budgets.
+    - message: green-scheduler may change only its own taints, and none of them may be NoExecute
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'nodes' ||
+        [variables.new.spec.?taints.orValue([])].all(now, [variables.old.spec.?taints.orValue([])].all(was,
+          (now + was).all(taint, taint in now && taint in was ||
+            taint.key in ['green-scheduler.io/closed', 'green-scheduler.io/unneeded'] &&
+            (taint.effect != 'NoExecute' || taint in was))))
+    # Our other marks on these are the administrator's word on which nodes may go, and which machine each is.
+    - message: green-scheduler may change only its record on a node, and no label or annotation of a host
+      reason: Forbidden
+      expression: >-
+        !(variables.resource in ['nodes', 'baremetalhosts.metal3.io']) ||
+        {{- include "green.cel.onlyOurKeys" "variables.resource == 'nodes' && (k == 'green-scheduler.io/consolidation' || k in variables.otherKeys)" | nindent 8 }}
+    - message: green-scheduler may change only its own finalizer
+      reason: Forbidden
+      expression: >-
+        !variables.resource.startsWith('consolidationpolicies.') ||
+        [variables.new.metadata.?finalizers.orValue([])].all(now, [variables.old.metadata.?finalizers.orValue([])].all(was,
+          (now + was).all(name, name.startsWith('green-scheduler.io/') || name in now && name in was)))
     - message: green-scheduler may not take a volume from its claim
       reason: Forbidden
       expression: >-

@@ -104,6 +104,26 @@ rules:
     resources: [scaledobjects]
     verbs: [patch]
   {{- end }}
+  {{- /* `helm upgrade --reuse-values` from 0.1.0 brings no such value. */}}
+  {{- if dig "enabled" true (.Values.consolidation | default dict) }}
+  # What a ConsolidationPolicy needs: to taint nodes, move their pods, and switch their hosts.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [metal3.io]
+    resources: [baremetalhosts]
+    verbs: [get, list, patch]
+  {{- end }}
+  # patch: for the finalizer that keeps a policy until its nodes are back.
+  - apiGroups: [green-scheduler.io]
+    resources: [consolidationpolicies]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [green-scheduler.io]
+    resources: [consolidationpolicies/status]
+    verbs: [patch]
   # Only the ConfigMaps that GridZones name are read, but they may be in any namespace.
   - apiGroups: [""]
     resources: [configmaps]
@@ -145,7 +165,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, update, delete]
-  # The tokens that GridZones name.
+  # The tokens that GridZones name, and the BMC logins that ConsolidationPolicies name.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]

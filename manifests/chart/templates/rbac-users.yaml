@@ -6,7 +6,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [green-scheduler.io]
-    resources: [carbonawarescalers, carbonpolicies, gridzones, podcarbons, powerprofiles]
+    resources: [carbonawarescalers, carbonpolicies, consolidationpolicies, gridzones, podcarbons, powerprofiles]
     verbs: [get, list, watch]
 ---
 # Joins `edit` and `admin`. Only the scheduler writes a PodCarbon or a status.

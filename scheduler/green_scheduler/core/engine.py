@@ -16,12 +16,14 @@ from green_api.objects.workload import Workload
 from green_api.stored.checkpoint import Checkpoint
 from green_api.stored.demand import Demand
 from green_api.stored.learned import Curves, Runs
+from green_api.stored.nodes import NodeRecord
 from green_api.stored.totals import Figures
 from green_api.stored.usage import ContainerKey, Usage
 from green_scheduler.core.cache.cache import Cache
 from green_scheduler.core.cache.faults import Faults
 from green_scheduler.core.controllers.accounting.controller import AccountingController
 from green_scheduler.core.controllers.consolidation.controller import ConsolidationController
+from green_scheduler.core.controllers.consolidation.machines import Machines
 from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
 from green_scheduler.core.controllers.usage import UsageController
@@ -217,6 +219,10 @@ class Engine:
     def consolidation_plan(self, now: float) -> tuple[PoolReviewed, ...]:
         """Which nodes of each pool could go, and what keeps each of the others, whatever the pool's mode."""
         return self._framework.get(ConsolidationController).preview(now)
+
+    def node_records(self) -> Mapping[str, NodeRecord]:
+        """By name, for every node that has one."""
+        return self._framework.get(Machines).records
 
     def unfinished_nodes(self) -> list[str]:
         """The nodes that are wanted back, and are not open yet."""

@@ -39,6 +39,12 @@ _REASONS = {401: "Unauthorized", 403: "Forbidden", 404: "NotFound", 429: "RateLi
 _HEADERS = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "green-scheduler"}
 
 
+class RedirectError(SourceError):
+    def __init__(self, message: str, location: str) -> None:
+        super().__init__("Redirected", message)
+        self.location = location  # It may hold anything, so it is never shown.
+
+
 class RateLimit:
     """A token bucket, which allows at most `burst + per_hour` requests in any hour.
 
@@ -149,8 +155,12 @@ class _ThreadResolver(AbstractResolver):
 class HttpClient:
     """Gets JSON from under one base URL. A user and password in that URL are sent as Basic authentication."""
 
-    def __init__(self, base: str, rate_limit: RateLimit) -> None:
+    def __init__(
+        self, base: str, rate_limit: RateLimit, *, tls: ssl.SSLContext | bool = True, use_proxy: bool = True
+    ) -> None:
         self.rate_limit = rate_limit
+        self._tls = tls
+        self._use_proxy = use_proxy  # that of HTTPS_PROXY and its like
         self.redactor = Redactor()
         self._resolver = _ThreadResolver()
         self._headers = dict(_HEADERS)
@@ -163,37 +173,51 @@ class HttpClient:
         self, path: str, model: Any, params: Mapping[str, str] = {}, headers: Mapping[str, str] = {}
     ) -> Any:
         """Returns the reply decoded as `model`. HTTP 204 reads as an empty list. Raises SourceError."""
-        await self.rate_limit.acquire()
-        async with self._open(path, params, headers) as response:
-            if retry_after := response.headers.get("Retry-After"):
-                self.rate_limit.pause(_retry_after_seconds(retry_after))
-            body = b"[]" if response.status == HTTPStatus.NO_CONTENT else await self._read(response)
-        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise self._status_error(response.status, body)
+        body = await self.send("GET", path, params, headers)
         try:
             return msgspec.json.decode(body, type=model)
         except (ValueError, RecursionError) as error:
             why = self._error_text(body) or self.redactor.quote(str(error))
             raise SourceError("Unreadable", f"the answer from {self._host} is not data: {why}") from None
 
+    async def send(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] = {},
+        headers: Mapping[str, str] = {},
+        json: object = None,
+    ) -> bytes:
+        """Returns the body of a successful reply. Raises SourceError."""
+        await self.rate_limit.acquire()
+        async with self._open(method, path, params, headers, json) as response:
+            if retry_after := response.headers.get("Retry-After"):
+                self.rate_limit.pause(_retry_after_seconds(retry_after))
+            body = b"[]" if response.status == HTTPStatus.NO_CONTENT else await self._read(response)
+        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise self._status_error(response, body)
+        return body
+
     @contextlib.asynccontextmanager
     async def _open(
-        self, path: str, params: Mapping[str, str], headers: Mapping[str, str]
+        self, method: str, path: str, params: Mapping[str, str], headers: Mapping[str, str], json: object
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Sends the request on a new connection. Requests are minutes apart, so none is worth keeping."""
         timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
         try:
             async with (
                 aiohttp.ClientSession(
-                    connector=aiohttp.TCPConnector(resolver=self._resolver),
+                    connector=aiohttp.TCPConnector(resolver=self._resolver, ssl=self._tls),
                     timeout=timeout,
-                    trust_env=True,
+                    trust_env=self._use_proxy,
                     auto_decompress=False,
                 ) as session,
-                session.get(
+                session.request(
+                    method,
                     self._base + path,
                     params=params,
                     headers={**self._headers, **headers},
+                    json=json,
                     allow_redirects=False,
                 ) as response,
             ):
@@ -211,10 +235,12 @@ class HttpClient:
             raise SourceError("Oversized", f"the answer from {self._host} has over {_MAX_ITEMS} items")
         return bytes(body)
 
-    def _status_error(self, status: int, body: bytes) -> SourceError:
+    def _status_error(self, response: aiohttp.ClientResponse, body: bytes) -> SourceError:
+        status = response.status
         message = f"{self._host} answered HTTP {status}"
         if status < HTTPStatus.BAD_REQUEST:
-            return SourceError("Redirected", f"{message}, a redirect, which we never follow; correct the url")
+            message += ", a redirect, which we never follow; correct the url"
+            return RedirectError(message, response.headers.get("Location", ""))
         if text := self._error_text(body):
             message += f": {text}"
         reason = _REASONS.get(

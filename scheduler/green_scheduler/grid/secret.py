@@ -46,10 +46,27 @@ _WITH_PORT = re.compile(r"(?P<host>[^:]+|\[.+\]):(?P<port>[0-9]{1,5})")
 _HTTPS_PORT = 443
 
 
-class _Secret(msgspec.Struct):
+class Secret(msgspec.Struct):
     metadata: Metadata
     type: str = "Opaque"
     data: dict[str, bytes] = {}
+
+    @property
+    def cluster_credential(self) -> str | None:
+        """What it holds, if that must be sent to no host."""
+        return next(filter(None, map(_NEVER_SENT.get, (self.type, *self.data))), None)
+
+    def lines(self, keys: Sequence[str]) -> list[str] | Fault:
+        """The values of these keys, each of which must be one line of text."""
+        # A file or `echo` leaves a line break at the end.
+        values = [self.data.get(key, b"").decode("utf-8-sig", "replace").strip() for key in keys]
+        for key, value in zip(keys, values, strict=True):
+            if not value:
+                return Fault("NotFound", f"Secret {self.metadata.key} has no key {key}, or it is empty")
+            if not value.isprintable():
+                message = f"the key {key} of Secret {self.metadata.key} is not one line of text"
+                return Fault("Unreadable", message)
+        return values
 
 
 @dataclass(frozen=True)
@@ -86,24 +103,17 @@ class WithSecret:
         """Returns the values, or why they cannot be used. A transient error returns `previous`."""
         path = f"{self.context.namespace}/{self.name}"
         try:
-            secret = msgspec.json.decode(await self.context.client.get(kinds.SECRETS, path), type=_Secret)
+            secret = msgspec.json.decode(await self.context.client.get(kinds.SECRETS, path), type=Secret)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return Fault("NotFound", f"Secret {path} does not exist")
             return (error.transient and previous) or Fault("Unreachable", error.advice(kinds.SECRETS))
         if why := self._why_not_sent(secret):
             return Fault("SecretNotAllowed", f"Secret {path} is not sent, as {why}")
-        # A file or `echo` leaves a line break at the end.
-        values = [secret.data.get(key, b"").decode("utf-8-sig", "replace").strip() for key in self.keys]
-        for key, value in zip(self.keys, values, strict=True):
-            if not value:
-                return Fault("NotFound", f"Secret {path} has no key {key}, or it is empty")
-            if not value.isprintable():
-                return Fault("Unreadable", f"the key {key} of Secret {path} is not one line of text")
-        return values
+        return secret.lines(self.keys)
 
-    def _why_not_sent(self, secret: _Secret) -> str | None:
-        if held := next(filter(None, map(_NEVER_SENT.get, (secret.type, *secret.data))), None):
+    def _why_not_sent(self, secret: Secret) -> str | None:
+        if held := secret.cluster_credential:
             return f"it holds {held}, which goes to no host; give the provider's key a Secret of its own"
         listed = secret.metadata.annotations.get(names.ALLOWED_HOSTS, "")
         return why_not_allowed(address_of(self.url), self.provider_hosts, listed)

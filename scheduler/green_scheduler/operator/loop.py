@@ -21,6 +21,7 @@ from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.consolidation import ConsolidationDecision
 from green_scheduler.core.model.decisions import Decision, Fault, FetchOwner, ReadSoon, Rescale, Reviewed
 from green_scheduler.core.model.events import Configured, Event
+from green_scheduler.operator.consolidation import Consolidation
 from green_scheduler.operator.inputs.agents import AgentDirectory, Agents
 from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.pod_usage import poll_usage
@@ -68,6 +69,7 @@ class Scheduler:
         self._feeds = ZoneFeeds(client, tasks, self._apply, namespace, name)
         self._statuses = Statuses(client, self._writers.statuses, self._engine, self._feeds)
         self._scaling = Scaling(client, tasks, self._writers.statuses, self._writers.events, self._apply)
+        self._consolidation = Consolidation(client, self._engine, self._writers, self._apply, namespace)
         self._run_times = RunTimeStore(client, self._engine, self._apply, name, namespace)
         self._curves = CurveStore(client, self._engine, self._apply, name, namespace)
         self._usage = UsageStore(client, self._engine, self._apply, name, namespace)
@@ -121,7 +123,7 @@ class Scheduler:
         nodes = len(self._engine.node_names())
         log.info("scheduling, with %d nodes and %d pods", nodes, self._engine.pod_count)
         stores = self._run_times, self._curves, self._usage, self._checkpointer
-        parts = self._binder, self._writers, self._statuses, self._scaling, *stores
+        parts = self._binder, self._writers, self._statuses, self._scaling, self._consolidation, *stores
         await keep_running(self._loop, self._poll_usage, *(part.run for part in parts))
 
     async def _loop(self) -> None:
@@ -173,7 +175,7 @@ class Scheduler:
             case Rescale() | Reviewed():
                 self._scaling.carry_out(decision)
             case _ if isinstance(decision, ConsolidationDecision):
-                pass
+                self._consolidation.carry_out(decision)
             case Fault(where, key, error):
                 DEFECTS.report(where, key, error)
             case _:

@@ -247,9 +247,7 @@ class LeaderClient(Client):
         self._pool.close()
         await super().__aexit__(*details)
 
-    async def request(self, method: str, path: str, body: object = None, **options: Any) -> bytes:
-        if method == "GET":
-            return await super().request(method, path, body, **options)
+    async def until_may_write(self) -> None:
         # The credentials come before the fence, since renewing them can take longer than the lease lasts.
         await self._identity()
         while not self._lease.is_held:
@@ -257,6 +255,11 @@ class LeaderClient(Client):
             await self._identity()
         if self._is_finishing:
             await asyncio.Future()  # until the term's tasks are cancelled
+
+    async def request(self, method: str, path: str, body: object = None, **options: Any) -> bytes:
+        if method == "GET":
+            return await super().request(method, path, body, **options)
+        await self.until_may_write()
         is_binding = method == "POST" and path.endswith("/binding")
         self._writes_under_way += 1
         self._bindings_under_way += is_binding

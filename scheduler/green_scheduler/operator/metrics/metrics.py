@@ -55,6 +55,29 @@ SCALER_REPLICAS = Gauge(_PREFIX + "scaler_replicas", "The replicas in a scaler's
 SCALER_SAVED = Gauge(_PREFIX + "scaler_saved_grams", "A scaler's estimated saving. It may fall.", _SCALER)
 SCALER_ASLEEP = Gauge(_PREFIX + "scaler_asleep_workloads", "Workloads that a scaler keeps asleep.", _SCALER)
 OF_A_SCALER = SCALER_READY, SCALER_REPLICAS, SCALER_SAVED, SCALER_ASLEEP
+POOL_NODES = Gauge(_PREFIX + "pool_nodes", "A ConsolidationPolicy's nodes, by state.", ["pool", "state"])
+POOL_READY = Gauge(_PREFIX + "pool_ready", "1 while a ConsolidationPolicy's Ready condition holds.", ["pool"])
+POOL_BLOCKED = Gauge(_PREFIX + "pool_blocked_nodes", "Nodes that a pod keeps running.", ["pool"])
+POOL_TROUBLED = Gauge(_PREFIX + "pool_troubled_nodes", "Nodes with a problem, such as a dead BMC.", ["pool"])
+NODE_PROBLEM = Gauge(
+    _PREFIX + "pool_node_problem",
+    "1 while a node has a problem, such as NotBack.",
+    ["pool", "node", "reason"],
+)
+POOL_SAVED = Gauge(_PREFIX + "pool_saved_watts", "The estimated saving of the nodes that are off.", ["pool"])
+POOL_UNNEEDED = Gauge(
+    _PREFIX + "pool_unneeded_watts", "What the nodes that could go, and are still on, would save.", ["pool"]
+)
+OF_A_POOL = POOL_READY, POOL_BLOCKED, POOL_TROUBLED, POOL_SAVED, POOL_UNNEEDED
+NODE_TRANSITIONS = Counter(_PREFIX + "node_transitions", "Nodes put in a state, or Open again.", ["state"])
+EVICTIONS = Counter(
+    _PREFIX + "consolidation_evictions", "Pods Evicted by consolidation, and evictions Refused.", ["result"]
+)
+POWER_REQUESTS = Counter(
+    _PREFIX + "power_requests",
+    "Requests to Read a node's power, or for On, Off or ForceOff, that were ok or failed.",
+    ["request", "result"],
+)
 ENERGY = EnergyMetrics()
 REGISTRY.register(ENERGY)
 DEFECTS.count = lambda where: DEFECT_COUNT.labels(where).inc()
@@ -77,6 +100,8 @@ def forget_the_cluster() -> None:
     for gauge in (PAUSED, WAITING_PODS, DEFERRED_PODS, OVERDUE_PODS, REVISIONS, REVISION_SECONDS):
         gauge.set_function(lambda: 0)
     for gauge in (HELD_PODS, AGENTS, INTENSITY, ZONE_READY, BACKLOG, *OF_A_SCALER):
+        gauge.clear()
+    for gauge in (POOL_NODES, NODE_PROBLEM, *OF_A_POOL):
         gauge.clear()
     FAILURES.clear_all()
     ENERGY.follow(None)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from green_api.kube.client import Client
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_api.resources.carbon_policy import CarbonPolicy
+from green_api.resources.consolidation_policy import ConsolidationPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.times import format_time, parse_time
 from green_scheduler.core.engine import Engine
@@ -48,7 +49,11 @@ class StatusWriter(NamedTuple):
     queue: WriteQueue
 
     def write(
-        self, resource: ConfigResource | CarbonAwareScaler, report: Report, before: Written | None, now: float
+        self,
+        resource: ConfigResource | CarbonAwareScaler | ConsolidationPolicy,
+        report: Report,
+        before: Written | None,
+        now: float,
     ) -> Written:
         """Queues the status. `before` is what this leader last wrote of it, if anything."""
         metadata, status = resource.metadata, str(report.ready)

@@ -1,4 +1,4 @@
-"""Writes Kubernetes Events: on pods, in kube-scheduler's words where it has them, and on our scalers."""
+"""Writes Kubernetes Events: on pods, in kube-scheduler's words where it has them, on nodes and on our own."""
 
 import socket
 import time
@@ -43,6 +43,10 @@ class Events:
     def warn(self, pod: PodSnapshot, reason: str, note: str) -> None:
         self.record(_reference(pod), "Warning", reason, "Scheduling", note)
 
+    def on_node(self, name: str, severity: str, reason: str, note: str) -> None:
+        """The name stands for the UID too, as in the kubelet's events, where `kubectl describe` looks."""
+        self.record(ObjectReference("v1", "Node", "", name, name), severity, reason, "Consolidating", note)
+
     def record(self, regarding: ObjectReference, severity: str, reason: str, action: str, note: str) -> None:
         """Queues an event. It replaces one that still waits with the same object and reason."""
         event = _Event(self, regarding, severity, reason, action, note, time.time_ns())
@@ -60,7 +64,7 @@ class Events:
             "note": event.note.encode(errors="replace")[:_MAX_NOTE].decode(errors="ignore"),
         }
         try:
-            await self._client.create(kinds.EVENTS, event.regarding.namespace, body)
+            await self._client.create(kinds.EVENTS, event.regarding.namespace or "default", body)
         except ApiError as error:
             if not error.is_conflict():  # A conflict means that an earlier try got through.
                 raise

@@ -60,6 +60,7 @@ class Writers:
         def is_busy() -> bool:
             return binder.is_busy() or engine.has_ready_pods or engine.is_replanning
 
+        self.is_busy = is_busy
         self._client = client
         self._binder = binder
         self._engine = engine

@@ -1,0 +1,1 @@
+"""Switches nodes off and on. `control` carries out the engine's decisions, each through a driver."""
