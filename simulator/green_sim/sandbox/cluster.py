@@ -23,7 +23,7 @@ from green_sim.sandbox.control_plane import (
     start_scheduler,
 )
 from green_sim.sandbox.manifests import Manifest
-from green_sim.sandbox.nodes import SimulatedNode, simulated_node
+from green_sim.sandbox.nodes import Host, Pace, SimulatedNode, simulated_node
 from green_sim.sandbox.processes import Progress, until
 
 T = TypeVar("T")
@@ -31,6 +31,7 @@ T = TypeVar("T")
 _CLUSTER_SCOPED = {
     "clusterrolebindings",
     "clusterroles",
+    "consolidationpolicies",
     "customresourcedefinitions",
     "gridzones",
     "namespaces",
@@ -57,6 +58,7 @@ class Cluster(contextlib.AsyncExitStack):
         self.scheduler = scheduler
         self.namespace = namespace
         self.nodes: dict[str, SimulatedNode] = {}
+        self.hosts: dict[str, Host] = {}  # the power switches, of the light nodes too
         self._progress = progress
 
     async def add_node(
@@ -69,6 +71,13 @@ class Cluster(contextlib.AsyncExitStack):
         folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.plane.folder))
         node = simulated_node(self.plane, name, Machine(make, folder, **conditions), labels)
         self.nodes[name] = await self.enter_async_context(node)
+        self.hosts[name] = self.nodes[name].host
+
+    async def add_light_node(self, node: Manifest, pace: Pace) -> None:
+        """Creates the Node, with a stand-in kubelet but no model of a machine and no agent."""
+        name = node["metadata"]["name"]
+        self.hosts[name] = Host(self.plane.client, name, pace)
+        await self.enter_async_context(self.hosts[name].running(node))
 
     async def create(self, *manifests: Manifest) -> list[Manifest]:
         """Creates the objects concurrently, and returns them as the API server stored them."""
@@ -99,7 +108,7 @@ class Cluster(contextlib.AsyncExitStack):
         path = kind.path(f"{self._namespace_of(kind)}/")
         return list(json.loads(await self.plane.client.request("GET", path, params=selectors))["items"])
 
-    async def until(self, what: str, probe: Callable[[], Awaitable[T | None]]) -> T:
+    async def until(self, what: str, probe: Callable[[], Awaitable[T | None]], seconds: float = 60) -> T:
         """Waits for something that the scheduler brings about, and fails at once if the scheduler dies."""
 
         async def probe_while_alive() -> T | None:
@@ -107,7 +116,7 @@ class Cluster(contextlib.AsyncExitStack):
             return await probe()
 
         with self._progress(f"Waiting for {what}"):
-            return await until(what, probe_while_alive)
+            return await until(what, probe_while_alive, seconds)
 
     async def until_object(
         self, kind: Kind, name: str, what: str, holds: Callable[[Manifest], object]

@@ -74,6 +74,25 @@ def job(model: Manifest, pods: int = 1, annotations: Mapping[str, str] = {}) -> 
     )
 
 
+def deployment(model: Manifest, replicas: int, kind: str = "Deployment") -> Manifest:
+    """A Deployment or StatefulSet that is named after the model pod. Its pods get that as the label `app`."""
+    name, made = model["metadata"]["name"], template(model)
+    made["metadata"]["labels"] = {**model["metadata"]["labels"], "app": name}
+    made["spec"] = {**model["spec"], "restartPolicy": "Always"}
+    spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": made}
+    return manifest("apps/v1", kind, name, spec=spec)
+
+
+def disruption_budget(app: str, min_available: int, name: str = "") -> Manifest:
+    """A PodDisruptionBudget for the pods with that label `app`."""
+    spec = {"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}}
+    return manifest("policy/v1", "PodDisruptionBudget", name or app, spec=spec)
+
+
+def consolidation_policy(name: str, **spec: object) -> Manifest:
+    return manifest(names.API_VERSION, "ConsolidationPolicy", name, spec=spec)
+
+
 def grid_zone(region: str, source: Mapping[str, object], **spec: object) -> Manifest:
     """A GridZone for the nodes whose region label is `region`."""
     fields = {"nodeSelector": {"matchLabels": {REGION: region}}, "source": source, **spec}

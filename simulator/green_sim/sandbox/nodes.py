@@ -2,16 +2,18 @@
 
 No container runs. The stand-in makes a cgroup for each pod, which puts load on the model, and reports the
 pod's status as a kubelet would. The agent then reads the model's files as if they were /sys and /proc.
+A light node has only the kubelet. Either kind can be switched off and on.
 """
 
 import asyncio
 import contextlib
 import logging
+import signal
 import time
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -19,19 +21,34 @@ from green_api import names, quantities, times
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.backoff import retry
-from green_api.kube.client import STRATEGIC_PATCH, ApiError, Client
+from green_api.kube.client import STRATEGIC_PATCH, ApiError, Client, ignoring
 from green_api.kube.watch import Watch
-from green_api.objects.meta import Metadata, Part
+from green_api.objects.meta import Condition, Metadata, Part
 from green_api.objects.pod import PodSpec
 from green_api.readings import Reading
 from green_sim.hardware.machine import Machine
 from green_sim.sandbox import manifests
 from green_sim.sandbox.control_plane import ControlPlane, Program, start_agent
 from green_sim.sandbox.manifests import RUN_FOR
+from green_sim.sandbox.processes import Process
 
 _TICK_SECONDS = 0.1
+_LEASE_NAMESPACE = "kube-node-lease"
+_HEARTBEATS_PER_STATUS = 3
 
 log = logging.getLogger(__name__)
+
+
+class Pace(NamedTuple):
+    """How many seconds things take on a node."""
+
+    pod_start: float = 0  # from a pod's start until it is Ready
+    pod_stop: float = 0  # from its deletion until it has ended
+    boot: float = 1  # from power on until the kubelet runs
+    # Between renewals of the node's Lease, which the node lifecycle controller needs. Without that controller
+    # nothing would notice a node's going. So one with no heartbeat reports its own shutdown, as a kubelet
+    # does that is set up for a graceful one.
+    heartbeat: float | None = None
 
 
 class Status(Part):
@@ -64,10 +81,13 @@ def busy_cpus(spec: PodSpec) -> float:
     return sum(quantities.nanos(each.get("cpu", "0")) / quantities.NANO for each in amounts)
 
 
-def _status(pod: Pod, phase: Literal["Running", "Succeeded"], since: float) -> dict[str, object]:
-    ready, started = phase == "Running", {"startedAt": times.format_time(since)}
-    ended = {"exitCode": 0, "reason": "Completed", "finishedAt": times.format_time(time.time())}
-    state = {"running": started} if ready else {"terminated": started | ended}
+def _status(
+    pod: Pod, phase: Literal["Running", "Succeeded", "Failed"], since: float, ready: bool = False
+) -> dict[str, object]:
+    started, finished = {"startedAt": times.format_time(since)}, times.format_time(time.time())
+    code, reason = (0, "Completed") if phase == "Succeeded" else (128 + signal.SIGTERM, "Error")
+    ended = {"exitCode": code, "reason": reason, "finishedAt": finished}
+    state = {"running": started} if phase == "Running" else {"running": None, "terminated": started | ended}
     container = {"imageID": "", "ready": ready, "restartCount": 0, "state": state}
     return {
         "phase": phase,
@@ -83,21 +103,29 @@ def _status(pod: Pod, phase: Literal["Running", "Succeeded"], since: float) -> d
 class Kubelet:
     """Starts and ends the pods that are bound to one node, and reports their status."""
 
-    def __init__(self, client: Client, node: str, machine: Machine) -> None:
+    def __init__(self, client: Client, node: str, machine: Machine | None, pace: Pace) -> None:
         self._client = client
         self._machine = machine
+        self._pace = pace
         self._pods: dict[str, Pod] = {}
         self._started: dict[str, float] = {}  # Start times by UID, while the pod has a cgroup.
+        self._ready: set[str] = set()  # The UIDs of those that it has reported Ready.
+        self._stopping: dict[str, float] = {}  # By UID, when it saw that the pod was deleted.
         self._queue: asyncio.Queue[str] = asyncio.Queue()
         self._watch = Watch(
             client, kinds.PODS, Pod, self._changed, self._deleted, fields=f"spec.nodeName={node}"
         )
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._watch.run())
-            while True:
-                await self._sync_with_retries(await self._queue.get())
+        """Cancelling it is a loss of power: the pods stop, and nothing is reported."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._watch.run())
+                while True:
+                    await self._sync_with_retries(await self._queue.get())
+        finally:
+            for pod in self._pods.values():
+                self._stop(pod)
 
     def _changed(self, pod: Pod) -> None:
         key = pod.metadata.key
@@ -121,29 +149,48 @@ class Kubelet:
         if not (pod := self._pods.get(key)):
             return
         if pod.metadata.deletion_timestamp:
+            await self._terminate(pod)
+        elif pod.status.phase not in ("Pending", "Running"):
             self._stop(pod)
-            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
-            await self._client.delete(kinds.PODS, key, options)
-        elif pod.status.phase == "Pending":
-            await self._report(pod, _status(pod, "Running", self._start(pod)))
-        elif pod.status.phase != "Running":
-            self._stop(pod)
+        elif pod.metadata.uid not in self._ready:
+            since = self._start(pod)
+            is_ready = self._is_time(since + self._pace.pod_start, key)
+            if is_ready or pod.status.phase == "Pending":
+                await self._report(pod, _status(pod, "Running", since, is_ready))
+            if is_ready and pod.metadata.uid in self._started:
+                self._ready.add(pod.metadata.uid)
         elif (run_seconds := pod.run_seconds) is not None:
             since = self._start(pod)
-            if (left := since + run_seconds - time.time()) > 0:
-                asyncio.get_running_loop().call_later(left, self._queue.put_nowait, key)
-            else:
+            if self._is_time(since + run_seconds, key):
                 await self._report(pod, _status(pod, "Succeeded", since))
+
+    async def _terminate(self, pod: Pod) -> None:
+        key, uid = pod.metadata.key, pod.metadata.uid
+        if self._pace.pod_stop and pod.status.phase == "Running" and uid in self._started:
+            if self._is_time(self._stopping.setdefault(uid, time.time()) + self._pace.pod_stop, key):
+                await self._report(pod, _status(pod, "Failed", self._started[uid]))
+            return
+        self._stop(pod)
+        await self._client.delete(kinds.PODS, key, {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
+
+    def _is_time(self, moment: float, key: str) -> bool:
+        """Whether the moment has come. If not, the pod is looked at again when it has."""
+        if (left := moment - time.time()) > 0:
+            asyncio.get_running_loop().call_later(left, self._queue.put_nowait, key)
+        return left <= 0
 
     def _start(self, pod: Pod) -> float:
         """Starts the pod unless it runs already, and returns its start time."""
         if (uid := pod.metadata.uid) not in self._started:
             self._started[uid] = time.time()
-            self._machine.start_pod(uid, pod.status.qos_class, busy_cpus(pod.spec))
+            if self._machine:
+                self._machine.start_pod(uid, pod.status.qos_class, busy_cpus(pod.spec))
         return self._started[uid]
 
     def _stop(self, pod: Pod) -> None:
-        if self._started.pop(pod.metadata.uid, None):
+        self._ready.discard(pod.metadata.uid)
+        self._stopping.pop(pod.metadata.uid, None)
+        if self._started.pop(pod.metadata.uid, None) and self._machine:
             self._machine.stop_pod(pod.metadata.uid)
 
     async def _report(self, pod: Pod, status: object) -> None:
@@ -152,11 +199,127 @@ class Kubelet:
         await self._client.patch(kinds.PODS, pod.metadata.key, patch, "status", STRATEGIC_PATCH)
 
 
+class _NodeStatus(Part):
+    conditions: tuple[Condition, ...] = ()
+
+
+class _Node(Part):
+    status: _NodeStatus
+
+
+class Host:
+    """A node's power switch, and all that runs only while it is on: the kubelet, the model and the agent."""
+
+    def __init__(
+        self,
+        client: Client,
+        name: str,
+        pace: Pace,
+        machine: Machine | None = None,
+        agent: Process | None = None,
+    ) -> None:
+        self.name = name
+        self.is_on = True
+        self._client, self._pace, self._machine, self._agent = client, pace, machine, agent
+        self._switched = asyncio.Queue[None]()
+
+    def switch(self, on: bool) -> None:
+        if on != self.is_on:
+            self.is_on = on
+            self._switched.put_nowait(None)
+
+    @contextlib.asynccontextmanager
+    async def running(self, node: manifests.Manifest) -> AsyncIterator[None]:
+        """Creates the Node, and runs until exit, which leaves that object behind."""
+        await self._client.create(kinds.NODES, "", node)
+        task = asyncio.create_task(self._run())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+            if not task.cancelled():
+                task.result()
+
+    async def _run(self) -> None:
+        start = self._work
+        while True:
+            async with asyncio.TaskGroup() as tasks:
+                working = tasks.create_task(start())
+                await self._switched.get()
+                working.cancel()
+            if self._agent:
+                self._agent.kill()
+            if not self._pace.heartbeat:
+                await self._report("False", "KubeletNotReady", "node is shutting down")
+            await self._switched.get()
+            start = self._boot
+
+    async def _boot(self) -> None:
+        await asyncio.sleep(self._pace.boot)
+        if self._agent:
+            self._agent.start()
+        await self._report_ready()
+        await self._work()
+
+    async def _work(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(Kubelet(self._client, self.name, self._machine, self._pace).run())
+            if self._machine:
+                tasks.create_task(_keep_time(self._machine))
+            if self._pace.heartbeat:
+                tasks.create_task(self._send_heartbeats(self._pace.heartbeat))
+
+    async def _send_heartbeats(self, seconds: float) -> None:
+        """Now and then it checks the status too, which the controller changes if heartbeats come late."""
+        lease = manifests.manifest(kinds.LEASES.api_version, "Lease", self.name)
+        with ignoring(ApiError.is_conflict):
+            await retry(lambda: self._client.create(kinds.LEASES, _LEASE_NAMESPACE, lease))
+
+        async def renew() -> None:
+            spec = {"holderIdentity": self.name, "renewTime": times.format_time(time.time(), "microseconds")}
+            await self._client.patch(kinds.LEASES, f"{_LEASE_NAMESPACE}/{self.name}", {"spec": spec})
+
+        while True:
+            for _ in range(_HEARTBEATS_PER_STATUS):
+                await retry(renew)
+                await asyncio.sleep(seconds)
+            await self._report_ready()
+
+    async def _report_ready(self) -> None:
+        await self._report("True", "KubeletReady", "kubelet is posting ready status")
+
+    async def _report(self, status: str, reason: str, message: str) -> None:
+        """Sets the Ready condition unless it has that status, so a boot that is quick leaves no trace."""
+
+        async def report() -> None:
+            node = msgspec.json.decode(await self._client.get(kinds.NODES, self.name), type=_Node)
+            if not any((each.type, each.status) == ("Ready", status) for each in node.status.conditions):
+                now = times.format_time(time.time())
+                ready = {"type": "Ready", "status": status, "reason": reason, "message": message}
+                conditions = [ready | {"lastHeartbeatTime": now, "lastTransitionTime": now}]
+                patch = {"status": {"conditions": conditions}}
+                await self._client.patch(kinds.NODES, self.name, patch, "status", STRATEGIC_PATCH)
+
+        with ignoring(ApiError.is_not_found):
+            await retry(report)
+
+
+async def _keep_time(machine: Machine) -> None:
+    then = time.monotonic()
+    while True:
+        await asyncio.sleep(_TICK_SECONDS)
+        now = time.monotonic()
+        machine.advance(now - then)
+        then = now
+
+
 @dataclass(frozen=True)
 class SimulatedNode:
     name: str
     machine: Machine
     agent: Program
+    host: Host
 
     async def reading(self) -> Reading:
         """Fetches the agent's present reading of the machine."""
@@ -175,25 +338,10 @@ async def simulated_node(
     """
     make = machine.make
     agent = await start_agent(plane, name, {f"{root}-root": path for root, path in machine.roots.items()})
-    running = asyncio.create_task(_run(machine, Kubelet(plane.client, name, machine)))
+    host = Host(plane.client, name, Pace(), machine, agent.process)
+    node = manifests.node(name, len(make.cpus), make.memory_gib, make.architecture, labels, agent.url)
     try:
-        node = manifests.node(name, len(make.cpus), make.memory_gib, make.architecture, labels, agent.url)
-        await plane.client.create(kinds.NODES, "", node)
-        yield SimulatedNode(name, machine, agent)
+        async with host.running(node):
+            yield SimulatedNode(name, machine, agent, host)
     finally:
         agent.process.kill()
-        running.cancel()
-        await asyncio.wait([running])
-        if not running.cancelled():
-            running.result()
-
-
-async def _run(machine: Machine, kubelet: Kubelet) -> None:
-    async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(kubelet.run())
-        then = time.monotonic()
-        while True:
-            await asyncio.sleep(_TICK_SECONDS)
-            now = time.monotonic()
-            machine.advance(now - then)
-            then = now
