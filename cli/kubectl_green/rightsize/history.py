@@ -50,7 +50,7 @@ async def read_stored(cluster: Cluster, notes: list[str]) -> Histories:
             f"{error}, where the scheduler keeps the history of use; give --prometheus URL"
         ) from None
     notes += (f"Some history cannot be read: {why}." for why in dict.fromkeys(reader.unreadable.values()))
-    if not shards:
+    if not (shards or reader.unreadable):
         notes.append(
             f"The scheduler {cluster.scheduler_name} has stored no history of use in {namespace}. "
             "It keeps one if the cluster has the metrics API. Or give --prometheus URL."

@@ -9,14 +9,15 @@ from typing import Any
 import msgspec
 import yaml
 
+from green_api import names
 from green_api.kube import kinds
 from green_api.objects.pod import Container
 from green_scheduler.core.model.requests import CPU, MEMORY
 from green_scheduler.core.model.usage import MIB
-from kubectl_green.formatting import UNKNOWN, counted, figure, grams, printable, sentence, significant
+from kubectl_green.formatting import UNKNOWN, figure, first_few, printable, sentence, significant
 from kubectl_green.options import Format, RightsizeFormat
 from kubectl_green.rightsize.autoscalers import HPA
-from kubectl_green.rightsize.freed import Freed
+from kubectl_green.rightsize.freed import Freed, Saving
 from kubectl_green.rightsize.proposal import RESOURCES, WORDS, ContainerProposal, Proposal, Size
 from kubectl_green.rightsize.run import Answer
 from kubectl_green.rightsize.workloads import KINDS
@@ -63,9 +64,8 @@ def draw(page: Page, answer: Answer) -> None:
     else:
         page.line("There is no Deployment, StatefulSet, DaemonSet or CronJob.")
     page.gap()
-    for proposal in answer.proposals:
-        for remark in _remarks(proposal):
-            page.hanging("- ", remark)
+    for remark in _remarks(answer.proposals):
+        page.hanging("- ", remark)
     page.gap()
     if any(proposal.is_changed for proposal in answer.proposals):
         _draw_freed(page, answer.freed)
@@ -97,17 +97,29 @@ def _confidence(size: Size) -> str | None:
     return size.use.confidence if size.use and size.proposed is not None else None
 
 
-def _remarks(proposal: Proposal) -> Iterator[str]:
+def _remarks(proposals: list[Proposal]) -> Iterator[str]:
+    """Containers that get no proposal for the same reason share a line, as a mesh's sidecars all would."""
+    left_alone = defaultdict[str, list[str]](list)
+    for proposal in proposals:
+        namespace, _, name = proposal.workload.name
+        for container in proposal.containers:
+            limits = [
+                f"its {WORDS[each.resource]} limit goes from {_amount(each.resource, each.limit)} "
+                f"to {_amount(each.resource, each.proposed_limit)}"
+                for each in container.sizes.values()
+                if each.proposed_limit
+            ]
+            who, said = f"{namespace}/{name} ({container.name})", "; ".join(container.notes + limits)
+            if all(size.proposed is None for size in container.sizes.values()):
+                left_alone[said].append(who)
+            elif said:
+                yield f"{who}: {said}."
+        yield from _moved_targets(proposal)
+    yield from (f"{first_few(who)}: {said}." for said, who in left_alone.items())
+
+
+def _moved_targets(proposal: Proposal) -> Iterator[str]:
     namespace, _, name = proposal.workload.name
-    for container in proposal.containers:
-        limits = [
-            f"its {WORDS[each.resource]} limit goes from {_amount(each.resource, each.limit)} "
-            f"to {_amount(each.resource, each.proposed_limit)}"
-            for each in container.sizes.values()
-            if each.proposed_limit
-        ]
-        if said := container.notes + limits:
-            yield f"{namespace}/{name}, container {container.name}: {'; '.join(said)}."
     for autoscaler, metric, percent in proposal.targets:
         of = f" for {metric.container}" if metric.container else ""
         yield (
@@ -119,20 +131,38 @@ def _remarks(proposal: Proposal) -> Iterator[str]:
 def _draw_freed(page: Page, freed: Freed) -> None:
     cpus, gib = significant(freed.cpus), significant(freed.memory_bytes / (1024 * MIB))
     page.field("Frees", f"{cpus} CPUs and {gib} GiB of requests")
-    if freed.nodes is None:
-        return
-    page.field(
-        "Nodes", f"{freed.nodes:,}, beyond the {counted(freed.nodes_today or 0, 'node')} that could go today"
+    if freed.nodes is not None:
+        _draw_saving(page, freed)
+    if freed.if_safe_to_evict:
+        page.gap()
+        page.hanging("", f"If lone replicas and pods with local data were marked {names.SAFE_TO_EVICT}:")
+        _draw_saving(page, freed.if_safe_to_evict)
+    page.gap()
+    for assumption in freed.assumptions:
+        page.note(assumption)
+
+
+def _draw_saving(page: Page, saving: Saving) -> None:
+    def without(what: str, nodes: list[str], known: str) -> str:
+        lack = f"{what} is known for {first_few(nodes)}"
+        return f"unknown, as {lack}" if not known else f"{known}; {lack}" if nodes else known
+
+    today = f", beyond the {saving.nodes_today:,} that consolidation frees by itself" * bool(
+        saving.nodes_today
     )
-    if freed.nodes:
-        carbon = None if freed.kg_per_year is None else freed.kg_per_year * 1000
-        page.field("Energy", f"{figure(freed.kwh_per_year, ' kWh')} a year, estimated")
-        page.field("Carbon", "unknown" if carbon is None else f"{grams(carbon)} a year, estimated")
-        costs = (
-            f"{figure(each.per_year)} {each.currency} a year{', at list prices' * each.has_list_prices}"
-            for each in freed.costs
-        )
-        page.field("Money", "; and ".join(costs) or "unknown")
+    page.field("Nodes", f"{saving.nodes:,}{today}")
+    if not (saving.nodes or saving.kwh_per_year):
+        return
+    page.field("Energy", f"{figure(saving.kwh_per_year, ' kWh')} a year, estimated")
+    carbon = (
+        "" if saving.kg_per_year is None else f"{significant(saving.kg_per_year)} kg CO2e a year, estimated"
+    )
+    page.field("Carbon", without("no grid", saving.nodes_without_grid, carbon))
+    costs = (
+        f"{figure(each.per_year)} {each.currency} a year{' at list prices' * each.has_list_prices}"
+        for each in saving.costs
+    )
+    page.field("Money", without("no price", saving.nodes_without_price, ", and ".join(costs)))
 
 
 # JSON.

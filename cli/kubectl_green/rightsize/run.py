@@ -16,7 +16,7 @@ from kubectl_green.cluster import Cluster, ForbiddenError
 from kubectl_green.formatting import counted
 from kubectl_green.prometheus import Prometheus
 from kubectl_green.rightsize import history
-from kubectl_green.rightsize.freed import Freed, count_freed
+from kubectl_green.rightsize.freed import Freed, count_freed, requests_freed
 from kubectl_green.rightsize.proposal import RESOURCES, Proposal
 from kubectl_green.rightsize.workloads import Name, read_inventory
 from kubectl_green.terminal import progress
@@ -60,7 +60,9 @@ async def gather(cluster: Cluster, namespace: str | None, query: Query) -> Answe
         inventory.notes.append(
             f"Left out: {counted(others, 'pod')} of one-off Jobs, custom kinds or no owner."
         )
-    freed = await count_freed(cluster, proposals, now, inventory.notes, with_nodes=query.counts_nodes)
+    freed = requests_freed(proposals)
+    if query.counts_nodes:
+        freed = await count_freed(cluster, proposals, inventory.notes)
     return Answer("Prometheus" if prometheus else "scheduler", proposals, freed, inventory.notes)
 
 
