@@ -153,8 +153,9 @@ def pause(
 ) -> None:
     """Give back everything in every namespace, and hold nothing until resumed.
 
-    Waiting pods start, pins are lifted, and scaled workloads return to their owners' sizes. New pods still
-    get nodes. It works while the scheduler is down, and fails if anything is still held afterwards.
+    Waiting pods start, pins are lifted, scaled workloads return to their owners' sizes, and nodes are woken
+    and opened. New pods still get nodes. It works while the scheduler is down, and fails if anything is still
+    held afterwards.
     """
     from kubectl_green.pause import MAX_REASON_CHARACTERS, draw_paused, parse_seconds, start_pause
 

@@ -13,6 +13,7 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.kinds import Kind
 from green_api.leader_report import LeaderReport, read_report
+from green_api.objects.node import Node
 from green_api.objects.others import ConfigMap, Lease
 from green_api.objects.pod import Pod
 from green_api.objects.scalable import Custom
@@ -22,6 +23,7 @@ from green_api.resources.carbon_policy import CarbonPolicy, CarbonPolicySpec, Li
 from green_api.resources.consolidation_policy import ConsolidationPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
+from green_api.stored.nodes import record_of
 from green_api.times import format_time, parse_time
 from green_scheduler.core.model.installations import Installations
 from green_scheduler.rescue.give_back import find_held
@@ -174,15 +176,20 @@ async def find_pending(cluster: Cluster, namespace: str | None) -> Listed[Pendin
     return Listed(sorted(pending, key=lambda pod: (pod.planned_start or "", pod.key)), is_cut)
 
 
-HeldAs = Literal["waiting", "pinned", "scaled"]
+HeldAs = Literal["waiting", "pinned", "scaled", "closed"]
 
-_NOUNS: dict[HeldAs, str] = {"waiting": "waiting pod", "pinned": "pin", "scaled": "scaled workload"}
+_NOUNS: dict[HeldAs, str] = {
+    "waiting": "waiting pod",
+    "pinned": "pin",
+    "scaled": "scaled workload",
+    "closed": "node",
+}
 # A pod with one of these reasons could run now, if the scheduler did not hold it back.
 _HELD_BACK = (names.DEFERRED, "Queued")
 
 
 class Held(Struct, frozen=True, order=True):
-    """A pod or workload that the scheduler keeps waiting, pinned or scaled."""
+    """A pod, workload or node that the scheduler keeps waiting, pinned, scaled or closed."""
 
     namespace: str
     kind: str
@@ -236,7 +243,8 @@ async def select_waiting(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
 
 async def find_all_held(cluster: Cluster, released: Container[Held] = ()) -> list[Held]:
     waiting = await find_waiting(cluster, released)
-    return sorted([*waiting, *await _find_pinned(cluster), *await find_scaled(cluster)])
+    nodes = await _find_closed(cluster)
+    return sorted([*waiting, *await _find_pinned(cluster), *await find_scaled(cluster), *nodes])
 
 
 async def find_waiting(cluster: Cluster, released: Container[Held] = ()) -> list[Held]:
@@ -258,6 +266,14 @@ async def find_scaled(cluster: Cluster) -> list[Held]:
     with explained("list", Kind("", "scaled workloads"), None):
         targets = await find_held(cluster.client, limits.scalable_kinds or ())
     return [Held(each.ref.namespace, each.ref.kind, each.ref.name, "scaled") for each in targets]
+
+
+async def _find_closed(cluster: Cluster) -> list[Held]:
+    """The nodes with a record of consolidation, from those marked as unneeded to those that are booting."""
+    if not await _is_main(cluster):
+        return []
+    nodes = (await cluster.list(kinds.NODES, Node, most=sys.maxsize)).items
+    return [Held("", "Node", node.metadata.name, "closed") for node in nodes if record_of(node)]
 
 
 async def _find_pinned(cluster: Cluster) -> list[Held]:

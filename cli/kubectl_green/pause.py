@@ -12,12 +12,13 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError
 from green_api.pause import Pause, config_map_name
+from green_api.resources.consolidation_policy import ConsolidationPolicy
 from green_api.times import format_time, parse_duration, parse_time
 from green_scheduler.rescue.give_back import give_back_all
 from green_scheduler.rescue.lease import RescueLease
 from green_scheduler.rescue.placing import viewing
 from kubectl_green import installation
-from kubectl_green.cluster import Cluster, explained, unless_missing
+from kubectl_green.cluster import Cluster, UnavailableError, explained, unless_missing
 from kubectl_green.installation import Held, describe_pause, find_pause
 from kubectl_green.terminal import Page, say
 
@@ -64,8 +65,8 @@ async def start_pause(cluster: Cluster, seconds: float | None, reason: str | Non
     say("Paused. Waiting for everything to be given back.")
     before = set(await listing)
     with explained("take", kinds.LEASES, cluster.scheduler_namespace):
-        await _give_back_if_down(cluster)
-    left = await _until_given_back(cluster, new_pause, before)
+        was_down = await _give_back_if_down(cluster)
+    left = await _until_given_back(cluster, new_pause, before, awaits_boots=not was_down)
     return Paused(format_time(await cluster.now()), new_pause, sorted(before - set(left)), left)
 
 
@@ -126,29 +127,52 @@ async def _write(cluster: Cluster, new_pause: Pause) -> None:
             await cluster.client.request("PUT", kinds.CONFIG_MAPS.path(_key(cluster)), body)
 
 
-async def _give_back_if_down(cluster: Cluster) -> None:
-    """If no replica is alive, takes the Lease and gives everything back in the scheduler's place."""
+async def _give_back_if_down(cluster: Cluster) -> bool:
+    """If no replica is alive, takes the Lease and gives everything back in its place. Says if it did."""
     lease = RescueLease(cluster.client, cluster.scheduler_namespace, cluster.scheduler_name)
     if await lease.is_alive():
-        return
+        return False
     say("The scheduler is not running, so this gives back in its place. After a crash that takes 15 s.")
-    if await lease.take():
-        async with (
-            lease.held() as client,
-            viewing(client, cluster.scheduler_name, cluster.scheduler_namespace) as view,
-        ):
-            await give_back_all(view, "pause")
+    if not await lease.take():
+        return False
+    async with (
+        lease.held() as client,
+        viewing(client, cluster.scheduler_name, cluster.scheduler_namespace) as view,
+    ):
+        await give_back_all(view, "pause")
+    return True
 
 
-async def _until_given_back(cluster: Cluster, new_pause: Pause, before: set[Held]) -> list[Held]:
+async def _until_given_back(
+    cluster: Cluster, new_pause: Pause, before: set[Held], *, awaits_boots: bool
+) -> list[Held]:
     """Returns what is still held once nothing more is coming back, or the pause has ended."""
-    fewest, deadline = math.inf, math.inf
+    fewest, progress_at, has_told = math.inf, math.inf, False
     while True:
         began = time.monotonic()
         left = await installation.find_all_held(cluster, released=before)
         now = time.monotonic()
         if len(left) < fewest:
-            fewest, deadline = len(left), now + _TIMEOUT_SECONDS
-        if not left or now > deadline or not new_pause.holds_at(await cluster.now()):
+            fewest, progress_at = len(left), now
+        if not left or not new_pause.holds_at(await cluster.now()):
             return left
+        if now > progress_at + _TIMEOUT_SECONDS:
+            if not awaits_boots or now > progress_at + _TIMEOUT_SECONDS + await _boot_seconds(cluster, left):
+                return left
+            if not has_told:
+                say("Nodes are booting. The pause is in force, so you need not wait for them.")
+                has_told = True
         await asyncio.sleep(max(_POLL_SECONDS, now - began))  # A large cluster is listed less often.
+
+
+async def _boot_seconds(cluster: Cluster, left: list[Held]) -> float:
+    """How long the nodes that are left may need. It is 0 if each of them is known to have a problem."""
+    if not (nodes := sum(each.how == "closed" for each in left)):
+        return 0
+    try:
+        policies = (await cluster.list(kinds.CONSOLIDATION_POLICIES, ConsolidationPolicy)).items
+    except UnavailableError:
+        return 0
+    if nodes <= sum(each.status.troubled or 0 for each in policies):
+        return 0
+    return max((parse_duration(each.spec.power.boot_time) for each in policies if each.spec.power), default=0)

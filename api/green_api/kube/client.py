@@ -63,10 +63,13 @@ _BY_STATUS: dict[int, Cause] = {
 class ApiError(Exception):
     """A failed request. `status` is the HTTP status, or NO_ANSWER, after which a write may have happened."""
 
-    def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
+    def __init__(
+        self, status: int, message: str, retry_after: float | None = None, causes: Mapping[str, str] = {}
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.retry_after = retry_after
+        self.causes = causes  # the API server's details: a message for each reason
 
     @property
     def transient(self) -> bool:
@@ -124,9 +127,19 @@ class ApiError(Exception):
         return f"cannot read {kind}: {self}; check that the API server is up and the kubeconfig names it"
 
 
+class _StatusCause(msgspec.Struct):
+    reason: str = ""
+    message: str = ""
+
+
+class _StatusDetails(msgspec.Struct):
+    causes: tuple[_StatusCause, ...] | None = None
+
+
 class Status(msgspec.Struct):
     code: int = 0
     message: str = ""
+    details: _StatusDetails | None = None
 
 
 class _ListMetadata(msgspec.Struct, rename="camel"):
@@ -239,12 +252,12 @@ class Client:
         if status == HTTPStatus.FORBIDDEN and time.monotonic() < self._last_unanswered + _STARTING_SECONDS:
             status = HTTPStatus.SERVICE_UNAVAILABLE.value
         try:
-            message = msgspec.json.decode(body, type=Status).message
+            said = msgspec.json.decode(body, type=Status)
         except msgspec.DecodeError:
-            message = ""
-        return ApiError(
-            status, message or f"HTTP {status}", float(retry_after) if retry_after.isdecimal() else None
-        )
+            said = Status()
+        causes = {each.reason: each.message for each in (said.details and said.details.causes) or ()}
+        seconds = float(retry_after) if retry_after.isdecimal() else None
+        return ApiError(status, said.message or f"HTTP {status}", seconds, causes)
 
     def _no_answer(self, error: Exception) -> ApiError:
         self._last_unanswered = time.monotonic()

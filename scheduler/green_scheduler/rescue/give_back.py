@@ -7,12 +7,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
+from typing import NamedTuple
 
 import aiohttp
 import msgspec
 from pydantic import ValidationError
 
 from green_api import readings
+from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client, ignoring
 from green_api.kube.kinds import Kind
@@ -43,8 +45,18 @@ _MAX_AGENTS_AT_ONCE = 64
 _CONTROLLER_SECONDS = 2.0
 
 
+class Left(NamedTuple):
+    """What could not be given back, and why."""
+
+    pods: dict[str, Hold]  # those that found no node, by UID
+    nodes: dict[str, str]
+
+
 async def rescue(view: View, namespace: str, lookahead: float) -> None:
-    """Starts the pods that are overdue, or would be within `lookahead`, and restores shrunken workloads."""
+    """Starts the pods that are overdue, or would be within `lookahead`, and restores shrunken workloads.
+
+    It wakes the nodes that those pods need, and that the pending pods of other schedulers need.
+    """
     if await _is_paused(view, namespace):
         log.info("the scheduler is paused, so everything is given back")
         await give_back_all(view)
@@ -53,34 +65,45 @@ async def rescue(view: View, namespace: str, lookahead: float) -> None:
     await RunTimeStore(view.client, view.engine, view.apply, view.scheduler_name, namespace).load()
     # A workload that runs above its owner's size is hurrying to a deadline, so it is left as it is.
     given = await _restore_scaled(view, lambda target: target.size < target.owner_replicas)
+    await view.nodes.start(view.tasks, gives_all=False)
+    lookahead += view.nodes.boot_seconds  # A pod may have to wait for its node.
     waiting = view.waiting()
     answers = zip(waiting, await view.eligibility(waiting), strict=True)
     overdue = [
         pod for pod, answer in answers if answer.is_overdue(time.time(), lookahead) or _belongs_to(given, pod)
     ]
-    outcomes = await Placing(view).place(await view.with_their_runs(overdue))
+    outcomes = await Placing(view).place(await view.with_their_runs(overdue), awaits_nodes=True)
+    await view.nodes.finish()
     _log(outcomes)
     log.info("no replica holds the lease; %d pods were overdue", len(outcomes))
 
 
-async def give_back_all(view: View, by: Releaser = "rescue") -> Placing:
-    """Gives back every scaled workload, waiting pod and pin. The result holds the pods that found no node."""
+async def give_back_all(view: View, by: Releaser = "rescue") -> Left:
+    """Gives back every scaled workload, waiting pod, pin and node."""
     await _restore_scaled(view, lambda _: True)
+    await view.nodes.start(view.tasks, gives_all=True, is_last=by == "uninstall")
     placing = Placing(view, by)
     outcomes = {each.key: each for each in await placing.place(view.waiting())}
     await _unpin_all(view)
     # More pods may have come meanwhile.
-    outcomes |= {each.key: each for each in await placing.place(view.waiting())}
+    outcomes |= {each.key: each for each in await placing.place(view.waiting(), awaits_nodes=True)}
     _log(outcomes.values())
-    return placing
+    return Left(placing.holds, await view.nodes.finish())
 
 
 async def uninstall(view: View) -> None:
-    placing = await give_back_all(view, "uninstall")
+    """Raises SetupError if a node is not back, as nothing would wake it later. Helm then deletes nothing."""
+    left = await give_back_all(view, "uninstall")
+    if left.nodes:
+        node, why = min(left.nodes.items())
+        raise SetupError(
+            f"{len(left.nodes)} node(s) are not back, such as {node}: {why}; "
+            "mend that, switch them on by hand or delete their Nodes, and run it again"
+        )
     # A pod that says Unschedulable would make an autoscaler buy a node, though nobody will bind it.
     holds = {
         uid: Hold(hold.pod, "SchedulerError", Pending.UNINSTALLED(view.scheduler_name, hold.why))
-        for uid, hold in placing.holds.items()
+        for uid, hold in left.pods.items()
     }
     await view.update_statuses(list(view.pods), holds)
 

@@ -18,8 +18,10 @@ log = logging.getLogger(__name__)
 
 def main() -> None:
     flags = program.Flags(PROGRAM, "Starts the pods that would be stranded without the scheduler.")
-    flags.add_switch("--rescue", "unless a replica leads and works, start the pods that are overdue")
-    flags.add_switch("--uninstall", "start every waiting pod, and undo all gates, pins and scaling")
+    flags.add_switch("--rescue", "unless a replica leads and works, start overdue pods and wake their nodes")
+    flags.add_switch(
+        "--uninstall", "start every waiting pod, wake every node, and undo gates, pins and scaling"
+    )
     flags.add("--namespace", "NAME", "holds the lease and the cluster's policy", default=names.NAMESPACE)
     meaning = "a pod is overdue this long before its latest start"
     flags.add("--lookahead", "DURATION", meaning, default="2m", parse=parse_duration)

@@ -29,6 +29,7 @@ from green_scheduler.operator.writers.receipt_status import of_binding
 from green_scheduler.operator.writers.receipts import write_receipt
 from green_scheduler.operator.writers.write_queue import Write
 from green_scheduler.rescue.lease import PROGRAM
+from green_scheduler.rescue.nodes import NodeRescue
 from green_scheduler.rescue.pods import Outcome, has_our_gate, lift_gate, waits_for_us
 from green_scheduler.rescue.requests import background, try_each
 
@@ -53,6 +54,7 @@ class View:
         self.tasks = tasks
         self.scheduler_name = scheduler_name
         self.engine = Engine(scheduler_name, namespace, accounting=False, rescue=True)
+        self.nodes = NodeRescue(client, self.engine, self.apply, namespace)
         self.owners = OwnerFetcher(client, tasks, self.apply)
         self.pods: dict[str, Pod] = {}  # by key: ours, and those that have or had our gate
         self.followed: set[str] = set()  # the keys of further pods to keep there
@@ -125,15 +127,10 @@ async def viewing(
         yield view
 
 
-# The rescue only places pods. Its engine neither preempts nor defers, and the next scheduler does the rest.
+# The rescue places pods and wakes nodes. Its engine neither preempts nor defers.
 _POD_WRITES = decisions.Preempt | decisions.Defer | decisions.Ungate | decisions.Undefer | decisions.Unpin
 _LEFT_TO_THE_SCHEDULER = (
-    _POD_WRITES
-    | ConsolidationDecision
-    | decisions.Repin
-    | decisions.ReadSoon
-    | decisions.Rescale
-    | decisions.Reviewed
+    _POD_WRITES | decisions.Repin | decisions.ReadSoon | decisions.Rescale | decisions.Reviewed
 )
 
 
@@ -149,8 +146,11 @@ class Placing:
         self._bound: list[decisions.Bound] = []
         self._last_progress = 0.0
 
-    async def place(self, pods: Sequence[Pod]) -> list[Outcome]:
-        """Lifts the pods' gates, and runs the engine until each pod has a node or a reason."""
+    async def place(self, pods: Sequence[Pod], *, awaits_nodes: bool = False) -> list[Outcome]:
+        """Lifts the pods' gates, and runs the engine until each pod has a node or a reason.
+
+        With `awaits_nodes` it also goes on while nodes are coming back, on which the pods may then fit.
+        """
         view = self._view
         # Pods are placed meanwhile, so that none waits for the gate of another tenant whose webhook hangs.
         lifting = view.tasks.create_task(self._lift_gates([] if self._dry_run else pods))
@@ -158,7 +158,11 @@ class Placing:
             view.apply(PodReleased(pod.metadata.key, pod.metadata.uid, despite_our_gate=self._dry_run))
         self._last_progress = time.monotonic()
         pending = list(pods)
-        while not lifting.done() or (pending and not self._has_stalled(pending)):
+        while (
+            (awaits_nodes and view.nodes.is_busy(has_pending_pods=bool(pending)))
+            or not lifting.done()
+            or (pending and not self._has_stalled(pending))
+        ):
             await asyncio.sleep(_POLL_SECONDS)
             self._step()
             pending = [pod for pod in pending if self._outcome(pod).result == "Pending"]
@@ -192,6 +196,8 @@ class Placing:
                 case decisions.Bound(_, _, decisions.Bind()):
                     self._bound.append(decision)
                     self._last_progress = time.monotonic()
+                case _ if isinstance(decision, ConsolidationDecision):
+                    self._view.nodes.carry_out(decision)
                 case _ if isinstance(decision, decisions.Report | _LEFT_TO_THE_SCHEDULER):
                     pass
                 case _:

@@ -47,6 +47,12 @@ class _Seen(Part):
     status: dict[str, Any] = msgspec.field(default_factory=dict)
 
 
+def selecting(nodes: tuple[str, ...]) -> common.LabelSelector:
+    """A selector of just these nodes. Only the engine can read it."""
+    by_name = common.Expression.model_construct(key=NODE_NAME, operator="In", values=nodes)
+    return common.LabelSelector(match_expressions=(by_name,))
+
+
 class PoolPolicies:
     """`changed` is called when a policy comes or goes, or its spec changes, or its deletion begins."""
 
@@ -91,9 +97,9 @@ class PoolPolicies:
 
     def _seen(self, seen: _Seen) -> None:
         name = seen.metadata.name
-        (self._finalized.add if names.HOLDS_NODES in seen.metadata.finalizers else self._finalized.discard)(
-            name
-        )
+        self._finalized.discard(name)
+        if names.HOLDS_NODES in seen.metadata.finalizers:
+            self._finalized.add(name)
         metadata = common.Metadata.model_validate(msgspec.to_builtins(seen.metadata))
         if name in self.by_name and self.by_name[name].metadata == metadata:
             return
@@ -123,9 +129,8 @@ class PoolPolicies:
         It has the fields that can be read. In place of a selector it names the nodes that the policy holds.
         """
         held = tuple(node for node, record in self._engine.node_records().items() if record.policy == name)
-        by_name = common.Expression.model_construct(key=NODE_NAME, operator="In", values=held)
         fallbacks = {
-            "node_selector": common.LabelSelector(match_expressions=(by_name,)),
+            "node_selector": selecting(held),
             "power": Power(),  # The stored addresses wake the nodes.
             "min_nodes": 0,
             "headroom_percent": 0,

@@ -56,10 +56,6 @@ class DemandStore:
             await self._store.delete(entry)
         self._entries = set(entries)
 
-    async def delete_all(self) -> None:
-        for entry in await self._store.names():
-            await self._store.delete(entry)
-
 
 class AddressStore:
     """The address by which each node was switched off, in one ConfigMap that exists while any is off."""

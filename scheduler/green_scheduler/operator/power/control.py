@@ -52,7 +52,6 @@ class PowerControl:
         self, client: Client, engine: Engine, apply: Callable[[Event], None], namespace: str
     ) -> None:
         self.addresses = AddressStore(client, engine, namespace)
-        self.answers: dict[str, PowerKnown] = {}  # the last for each node that is asleep
         self._client, self._engine, self._apply = client, engine, apply
         self._context = DriverContext(client, namespace, engine.node_names)
         self._drivers = {name: make(self._context) for name, make in DRIVERS.items()}
@@ -94,7 +93,6 @@ class PowerControl:
         """Makes sure that no order of ours will yet switch the node off. Raises PowerError or ApiError."""
         if address := self.addresses.get(node):
             await self._driver(address).withdraw(address)
-        self.answers.pop(node, None)
 
     async def _answer(self, question: _Question) -> None:
         node, request = question.node, question.request
@@ -113,8 +111,6 @@ class PowerControl:
             if question.was_sent:
                 log.info("asked for %s to be switched %s", node, request)
         metrics.POWER_REQUESTS.labels(request or "Read", "failed" if answer.error else "ok").inc()
-        if self._is_asleep(node):
-            self.answers[node] = answer
         self._apply(answer)
 
     async def _ask(self, question: _Question) -> PowerState:

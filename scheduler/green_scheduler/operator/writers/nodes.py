@@ -17,7 +17,7 @@ from green_api.defects import keep_running
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
 from green_api.objects.node import Node
-from green_api.stored.nodes import ASLEEP, patch_for, record_of
+from green_api.stored.nodes import ASLEEP, NodeRecord, patch_for, record_of
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.consolidation import (
     DECISION_SECONDS,
@@ -88,8 +88,9 @@ class NodeWriter:
                 self._cancel(node)
                 write, failed = partial(self._write, decision, expires), partial(self._write_failed, node)
                 (self._openings if is_opening else self._closings).put(node, write, "", failed)
-            case Evict(pod):
-                self._drains.put(pod.uid, partial(self._evict, decision, expires), pod.namespace)
+            case Evict(pod, node):
+                evict = partial(self._evict, decision, self._engine.node_records().get(node), expires)
+                self._drains.put(pod.uid, evict, pod.namespace)
             case _:
                 self._power.ask(decision)
 
@@ -105,10 +106,8 @@ class NodeWriter:
             return
         patch = patch_for(node, record)
         patch["metadata"]["resourceVersion"] = node.metadata.resource_version
-        if (
-            record_of(msgspec.json.decode(await self._client.patch(kinds.NODES, name, patch), type=Node))
-            != record
-        ):
+        node = msgspec.json.decode(await self._client.patch(kinds.NODES, name, patch), type=Node)
+        if record_of(node) != record:
             raise ApiError(HTTPStatus.FORBIDDEN, "an admission rule undid the change")
         state = record.state if record else _OPEN
         reason, words = _EVENTS[state]
@@ -141,11 +140,14 @@ class NodeWriter:
         self._closings.cancel(node)
         self._openings.cancel(node)
 
-    async def _evict(self, decision: Evict, expires: float) -> None:
-        """It is sent once. An eviction spends its pod's disruption budget even if the UID does not match."""
+    async def _evict(self, decision: Evict, record: NodeRecord | None, expires: float) -> None:
+        """It is tried again only if the API server was too busy to look at it.
+
+        Any other try may have spent the pod's disruption budget, even one whose UID did not match.
+        """
         pod, node, why = decision
-        self._drains.cancel(pod.uid)
-        if (seconds := expires - time.monotonic()) <= 0 or not self._engine.node_of(pod.key, pod.uid):
+        is_wanted = self._engine.node_of(pod.key, pod.uid) and self._engine.node_records().get(node) == record
+        if (seconds := expires - time.monotonic()) <= 0 or not is_wanted:
             return
         body = {
             "apiVersion": "policy/v1",
@@ -153,19 +155,28 @@ class NodeWriter:
             "metadata": {"name": pod.name, "namespace": pod.namespace},
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         }
-        refusal: str | None = "there was no answer"  # which also holds if the queue hangs up
         try:
             async with asyncio.timeout(seconds):
                 await self._client.request("POST", kinds.PODS.path(pod.key, "eviction"), body)
-            refusal = None
+        except ApiError as error:
+            # A budget's refusal has the same status as throttling, and only its cause tells them apart.
+            budget = error.causes.get("DisruptionBudget")
+            if error.cause() == "Throttled" and budget is None:
+                raise
+            if not error.is_moot():
+                self._refused(decision, budget or str(error))
+        except (TimeoutError, asyncio.CancelledError):  # The queue may hang up, too.
+            self._refused(decision, "there was no answer")
+            raise
+        else:
             log.info("evicted %s from %s, since %s", pod.key, node, why)
             metrics.EVICTIONS.labels("Evicted").inc()
             self._events.tell(pod, "Evicted", "Consolidating", f"Evicted from {node}, since {why}")
-        except ApiError as error:
-            refusal = None if error.is_moot() else str(error)[:_MAX_MESSAGE].rstrip(".")
-        finally:
-            if refusal:
-                log.info("could not evict %s from %s: %s", pod.key, node, refusal)
-                metrics.EVICTIONS.labels("Refused").inc()
-                self._events.warn(pod, "FailedEviction", f"it could not be evicted from {node}: {refusal}")
-                self._apply(EvictionRefused(pod.uid, refusal))
+
+    def _refused(self, decision: Evict, message: str) -> None:
+        (pod, node, _), message = decision, message[:_MAX_MESSAGE].rstrip(".")
+        self._drains.cancel(pod.uid)
+        log.info("could not evict %s from %s: %s", pod.key, node, message)
+        metrics.EVICTIONS.labels("Refused").inc()
+        self._events.warn(pod, "FailedEviction", f"it could not be evicted from {node}: {message}")
+        self._apply(EvictionRefused(pod.uid, message))
