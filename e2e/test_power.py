@@ -23,6 +23,7 @@ from e2e.steps import node_of, place
 from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox import manifests
+from tests.scheduler.builders import HOST, expression, node_affinity
 from tests.scheduler.consolidation.bmc import PASSWORD, error
 
 THEIRS = {"key": "example.com/rack", "value": "7", "effect": "PreferNoSchedule"}
@@ -125,7 +126,10 @@ async def test_the_rescue_wakes_the_nodes_that_pods_need_and_passes_over_a_dead_
         await until_state(cluster, "Off", *bmc.power)
         await cluster.scheduler.process.stop()
         bmc.intercept = failing("a")
-        await cluster.create(manifests.pod("ours", 4), pod_for("d", schedulerName="default-scheduler"))
+        not_on_d = node_affinity({"matchExpressions": [expression(HOST, "NotIn", "d")]})
+        await cluster.create(
+            manifests.pod("ours", 4, affinity=not_on_d), pod_for("d", schedulerName="default-scheduler")
+        )
 
         ran = await green_release(cluster, "--rescue")
 
@@ -183,3 +187,19 @@ async def test_a_pause_names_the_node_that_it_could_not_wake(cluster):
         bmc.intercept = None
         await until_reason(cluster, "Paused", "it holds no node")
         await until_metric(cluster, "pool_node_problem", 0)
+
+
+@pytest.mark.slow
+async def test_the_scheduler_runs_without_the_crd_and_follows_it_once_it_is_installed(cluster):
+    plane = cluster.plane
+    async with powered_nodes(cluster, "left") as bmc:
+        await plane.kubectl("delete", f"crd/{kinds.CONSOLIDATION_POLICIES}")
+        try:
+            await cluster.scheduler.restart()
+            assert node_of(await place(cluster, pod_for("home"))) == "home"
+        finally:
+            await plane.install()
+            await plane.until_served(kinds.CONSOLIDATION_POLICIES.path())
+
+        await create_policy(cluster, redfish(bmc))
+        await until_state(cluster, "Off", "left")

@@ -22,6 +22,10 @@ from green_sim.sandbox.manifests import (
 )
 
 
+def redfish(**fields):
+    return {"power": {"redfish": {"secretRef": {"name": "bmc"}, **fields}}}
+
+
 @pytest.mark.parametrize(
     ("kind", "spec", "complaint"),
     [
@@ -40,6 +44,9 @@ from green_sim.sandbox.manifests import (
         ("CarbonPolicy", {"placement": {"strategy": "Weighted", "weights": {"fit": 0}}}, "above 0"),
         ("CarbonPolicy", {"placement": {"strategy": "Weighted", "weights": {"fit": -1}}}, "weights.fit"),
         ("CarbonPolicy", {"podSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}, "values"),
+        ("ConsolidationPolicy", redfish(), "give systems or urlTemplate"),
+        ("ConsolidationPolicy", redfish(urlTemplate="https://bmc.example.com/1"), "must contain {node}"),
+        ("ConsolidationPolicy", redfish(systems={"n1": "http://bmc.example.com/1"}), "plain HTTP goes only"),
     ],
 )
 async def test_a_bad_value_is_refused_at_apply(plane, kind, spec, complaint):

@@ -20,7 +20,7 @@ from green_api.kube.credentials import Credentials
 from green_api.kube.kinds import Kind
 from green_sim.sandbox.cluster import Cluster
 from green_sim.sandbox.control_plane import SCHEDULER
-from green_sim.sandbox.manifests import job, manifest, pod
+from green_sim.sandbox.manifests import job, manifest, node, pod
 from green_sim.sandbox.processes import LOOPBACK, free_port, until
 
 TENANT = "guarded"
@@ -37,6 +37,8 @@ STATEFUL_SET, AUTOSCALER = kinds.STATEFUL_SETS.path(f"{TENANT}/db"), kinds.AUTOS
 CRON_JOB = kinds.CRON_JOBS.path(f"{TENANT}/nightly")
 CLAIM, ROLLOUT = kinds.CLAIMS.path(f"{TENANT}/data"), ROLLOUTS.path(f"{TENANT}/web")
 FREE_VOLUME, TAKEN_VOLUME = kinds.VOLUMES.path("guarded-free"), kinds.VOLUMES.path("guarded-taken")
+NODE, POOL = kinds.NODES.path("guarded"), kinds.CONSOLIDATION_POLICIES.path("guarded")
+THEIR_TAINT = {"key": "example.com/dedicated", "effect": "NoSchedule"}
 WEBHOOK = kinds.MUTATING_WEBHOOKS.path("guarded")
 SECRETS, CONFIG_MAPS = (kind.path(f"{names.NAMESPACE}/") for kind in (kinds.SECRETS, kinds.CONFIG_MAPS))
 
@@ -63,6 +65,7 @@ def tenant_objects():
     yield manifest("v1", "PersistentVolume", "guarded-taken", spec=taken)
     yield manifest(ROLLOUTS.api_version, "Rollout", "web", spec={"replicas": 1, "image": "web"})
     yield manifest("v1", "ConfigMap", "guarded", {"namespace": names.NAMESPACE})
+    yield node("guarded", 1) | {"spec": {"taints": [THEIR_TAINT]}}
 
 
 def rollouts_crd():
@@ -147,6 +150,9 @@ async def write(shared_cluster):
     await cluster.create(rollouts_crd(), *more_rights())
     await plane.until_served(ROLLOUTS.path())
     await cluster.create(*tenant_objects())
+    spec = {"nodeSelector": {"matchLabels": {"no": "node"}}}
+    pool = manifest(names.API_VERSION, "ConsolidationPolicy", "guarded", spec=spec)
+    await plane.client.create(kinds.CONSOLIDATION_POLICIES, "", pool)
     kubeconfig = await plane.token_kubeconfig(names.NAMESPACE, SCHEDULER)
     async with Client(Credentials(str(kubeconfig)), "test") as client, stamping_webhook(plane):
 
@@ -155,7 +161,7 @@ async def write(shared_cluster):
                 style = JSON
             elif isinstance(body, list):
                 style = JSON_PATCH
-            elif path.startswith(ROLLOUTS.root):
+            elif path.startswith((ROLLOUTS.root, POOL)):
                 style = MERGE_PATCH
             return json.loads(await client.request(method, path, body, params=DRY_RUN, content_type=style))
 
@@ -170,6 +176,7 @@ async def write(shared_cluster):
         await until("the policies and the webhook to be in force", is_in_force)
         yield write
     leftovers = "namespace/guarded", "pv/guarded-free", "pv/guarded-taken", "clusterrolebinding/guarded"
+    leftovers += "node/guarded", "consolidationpolicy/guarded"
     await plane.kubectl("delete", "--wait=false", *leftovers, f"crd/{ROLLOUTS}")
 
 
@@ -183,6 +190,10 @@ def without_gate(name):
 
 def condition(name):
     return {"status": {"conditions": [{"type": name, "status": "True"}]}}
+
+
+def tainted(key, effect="NoSchedule"):
+    return [{"op": "add", "path": "/spec/taints/-", "value": {"key": key, "effect": effect}}]
 
 
 def hook(**fields):
@@ -227,6 +238,9 @@ ADMITTED = {
     "an autoscaler's ceiling": (AUTOSCALER, MARKS | {"spec": {"maxReplicas": 3}}),
     "our marks on a custom kind": (ROLLOUT, MARKS),
     "a custom kind's scale": (f"{ROLLOUT}/scale", {"spec": {"replicas": 3}}),
+    "our taint": (NODE, tainted(names.CLOSED)),
+    "our record on a node": (NODE, {"metadata": {"annotations": {names.CONSOLIDATION: "{}"}}}),
+    "our finalizer on a policy": (POOL, {"metadata": {"finalizers": [names.HOLDS_NODES]}}),
     "a free volume": (FREE_VOLUME, CLAIM_REF),
     "the webhook's bundle": (WEBHOOK, hook(clientConfig={"caBundle": b"new"})),
     "the webhook's Secret": (SECRETS, {"metadata": {"name": "blue-scheduler-webhook"}}, "POST"),
@@ -248,6 +262,14 @@ REFUSED_WRITES = {
         DEPLOYMENT,
         {"metadata": {"annotations": {"autoscaling.keda.sh/paused-replicas": "0"}}},
     ),
+    "a cordon": (NODE, {"spec": {"unschedulable": True}}),
+    "another's taint": (NODE, tainted("example.com/other")),
+    "the removal of another's taint": (NODE, {"spec": {"taints": None}}),
+    "a taint that evicts": (NODE, tainted(names.CLOSED, "NoExecute")),
+    "a node's label": (NODE, {"metadata": LABEL}),
+    "a node's agent": (NODE, {"metadata": {"annotations": {names.AGENT_URL: "http://example.com"}}}),
+    "a policy's spec": (POOL, {"spec": {"minNodes": 0}}),
+    "another's finalizer on a policy": (POOL, {"metadata": {"finalizers": ["example.com/keep"]}}),
     "a pod's deadline": (GATED, {"spec": {"activeDeadlineSeconds": 1}}),
     "a pod's tolerations": (
         GATED,

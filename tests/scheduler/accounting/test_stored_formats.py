@@ -10,6 +10,7 @@ import pytest
 from green_api.stored.checkpoint import Checkpoint, Counters, Final, StoredNode, StoredPod
 from green_api.stored.config_maps import weeks_reader
 from green_api.stored.learned import Run, StoredCurve
+from green_api.stored.nodes import PowerAddress
 from green_api.stored.totals import Day, Figures, Group, Row, Week
 from green_api.stored.usage import ContainerKey, StoredUsage, UsageDay
 from green_scheduler.core.engine import Engine
@@ -17,6 +18,7 @@ from green_scheduler.core.model.events import CheckpointRestored, CurvesRestored
 from green_scheduler.forecast.history import ZoneMemory
 from green_scheduler.operator.persistence.checkpoints import CheckpointStore
 from green_scheduler.operator.persistence.learned import CurveStore, RunTimeStore
+from green_scheduler.operator.persistence.pools import AddressStore, DemandStore
 from green_scheduler.operator.persistence.usage import UsageStore
 from green_scheduler.operator.persistence.zones import ZoneArchive
 from tests.scheduler.accounting.config_maps import ConfigMaps
@@ -145,3 +147,26 @@ async def test_history(api):
     for series, expected in zip((*intensity, *renewable, on_record), values, strict=True):
         np.testing.assert_array_equal(series.values, expected)
         np.testing.assert_array_equal(series.edges, [NOON, NOON + 300, NOON + 900])
+
+
+async def test_demand_passes_through_the_engine_and_goes_with_its_policy(api):
+    engine, others = Engine(), {name for name in api.items if not name.startswith("green-demand")}
+    store = DemandStore(api, engine, engine.apply, "green-system")
+    await store.load()
+    learned = engine.learned_demand()["metal"]
+    assert learned.last_slot == NOON // 900
+    assert learned.peaks[-4:] == [None, (4000, 8_000_000, 1, 12), None, (5000, 9_000_000, 2, 13)]
+
+    await store.save({"metal"})
+    successor = Engine()
+    await DemandStore(api, successor, successor.apply, "green-system").load()
+    assert successor.learned_demand() == engine.learned_demand()
+
+    await store.save(())
+    assert set(api.items) == others
+
+
+async def test_power_addresses(api):
+    await (store := AddressStore(api, Engine(), "green-system")).load()
+    url = "https://bmc-1.example.com/redfish/v1/Systems/1"
+    assert store.get("n1") == PowerAddress(driver="redfish", location=url, secret="bmc", is_insecure=True)

@@ -50,6 +50,7 @@ _STATES: dict[str, PowerState] = {
     "Paused": "Changing",
 }
 _MAX_REDIRECTS = 3
+_MAX_CHECKED = 100  # If so many addresses are all refused, the rest are taken to be too.
 _AUTHORITY = "ca.crt"
 _DEFAULT_PORT = re.compile(r":(443|80)(?=/|$)")
 
@@ -96,11 +97,17 @@ class RedfishDriver:
         self._indexed_from: object = None
 
     async def check(self, power: Power) -> None:
-        redfish = _settings(power)
+        redfish, errors = _settings(power), []
         login = await self._login(redfish.secret_ref.name)
-        urls = [*(redfish.systems or {}).values(), *filter(None, [_url_of(redfish, "NODE")])]
-        if urls and not login.allowed_hosts and not any(_is_loopback(_checked_url(url)) for url in urls):
-            login.check_host(_checked_url(urls[0]))
+        for node in [*(redfish.systems or ()), *self._context.node_names()][:_MAX_CHECKED]:
+            try:
+                if url := _url_of(redfish, node):
+                    return login.check_host(_checked_url(url))
+            except PowerError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return None
 
     async def locate(self, power: Power, node: str) -> PowerAddress:
         redfish = _settings(power)
@@ -115,6 +122,7 @@ class RedfishDriver:
         state, reset = await bmc.system()
         if state == "On":
             bmc.reset_type(reset, "Off")
+            bmc.reset_type(reset, "On")  # No node goes off that could not be woken.
         return _STATES[state]
 
     async def switch(self, address: PowerAddress, request: Request, permit: Permit) -> PowerState:
