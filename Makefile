@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install images demo test test-without-data test-install test-package differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-orders savings-scaling
+.PHONY: install images demo test test-without-data test-install test-package differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-orders savings-scaling savings-services
 
 install: .venv/installed
 
@@ -122,6 +122,9 @@ savings: install
 
 savings-scaling: install
 	$(BIN)/python -m benchmarks.replay.scaling
+
+savings-services: install
+	$(BIN)/python -m benchmarks.replay.services
 
 savings-orders: install
 	$(BIN)/python -m benchmarks.replay.orders

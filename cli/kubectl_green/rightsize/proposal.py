@@ -21,8 +21,6 @@ from kubectl_green.rightsize.workloads import Bounds, Workload, container_names
 RESOURCES = (CPU, MEMORY)
 WORDS = {CPU: "CPU", MEMORY: "memory"}
 _STEPS = {CPU: 1, MEMORY: MIB}
-# A smaller change than this is not worth a rollout.
-_MIN_CHANGE = 0.1
 # A limit throttles or kills, and samples miss short bursts. So one is lowered only to this times the peak.
 _LIMIT_MARGIN = 1.5
 
@@ -181,7 +179,7 @@ class Proposal:
         if is_after_kill:
             self._set(size, max(fitted, now))
         else:
-            self._set(size, now if abs(fitted - now) < _MIN_CHANGE * now else fitted)
+            self._set(size, fitted if usage.is_worth_changing(now, fitted) else now)
 
     def _set(self, size: Size, request: int) -> None:
         size.proposed = request

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from green_api.errors import SetupError
 from kubectl_green.options import option
 
 GridColumnsFlag = Annotated[
@@ -18,12 +19,27 @@ def simulate(
         list[Path] | None, option("--grid", "A zone's carbon intensity; repeat for more.", "[ZONE=]FILE")
     ] = None,
     workload: Annotated[Path | None, option("--workload", "The jobs to replay.", "FILE")] = None,
+    usage: Annotated[
+        list[Path] | None,
+        option("--usage", "Services' requests and use, in place of jobs; repeat for more.", "FILE"),
+    ] = None,
+    copies: Annotated[int | None, option("--copies", "Replay each service N times over.", "N")] = None,
+    teach: Annotated[
+        str | None,
+        option("--teach", "The first part of the usage, which is not counted; else up to 7d.", "DURATION"),
+    ] = None,
+    rightsize_every: Annotated[
+        str | None, option("--rightsize-every", "How often proposals are applied; else 7d.", "DURATION")
+    ] = None,
     grid_columns: GridColumnsFlag = None,
     workload_columns: Annotated[
         str | None,
         option("--workload-columns", "Likewise for name, submit, duration, cpus.", "NAME=HEADING,..."),
     ] = None,
-    fleet: Annotated[Path | None, option("--fleet", "The nodes; else unlimited room.", "FILE")] = None,
+    fleet: Annotated[
+        Path | None,
+        option("--fleet", "The nodes; else unlimited room, or an assumed fleet for --usage.", "FILE"),
+    ] = None,
     max_delay: Annotated[
         str | None, option("--max-delay", "For jobs that state none, such as 24h.", "DURATION")
     ] = None,
@@ -34,7 +50,8 @@ def simulate(
         option(
             "--compare",
             "Names, and CarbonPolicy, ConsolidationPolicy or CarbonAwareScaler files; else "
-            "default,threshold,cask,green,oracle. There is also consolidate, binpack, "
+            "default,threshold,cask,green,oracle, or with --usage default,consolidate,rightsize. "
+            "Add +rightsize to any to right-size its services. There is also binpack, "
             "firstfit and each queue order: fcfs, backfill, sjf, ljf, minmin, drf.",
             "POLICY,...",
         ),
@@ -53,24 +70,50 @@ def simulate(
 ) -> None:
     """See what a workload would save, on past grid data.
 
-    It replays the jobs through the scheduler's own engine under several policies, and needs no cluster. With
-    no files it runs a small synthetic example.
+    It replays jobs, or services, through the scheduler's own engine under several policies, and needs no
+    cluster. With no files it runs a small synthetic example.
     """
     # These imports take about a second, which `--help` and the other commands must not pay.
     from green_sim.replay.compare import compare as replay
+    from green_sim.replay.policies import USUAL_FOR_SERVICES
     from green_sim.replay.report.study import Study
-    from kubectl_green.simulate import inputs, output
+    from green_sim.replay.services.results import compare_services
+    from kubectl_green.simulate import inputs, output, services
     from kubectl_green.terminal import progress
 
-    policies, grids = inputs.policies_of(compare, resize_time), grid or []
+    if seed < 0:
+        raise SetupError(f"--seed {seed} is negative")
+    grids = grid or []
+    options = inputs.Options(
+        grids, grid_columns, workload, workload_columns, time_unit, start, fleet, max_delay, forecast, seed
+    )
+    if usage:
+        _refuse(
+            "is for jobs, and cannot go with --usage",
+            workload=workload,
+            workload_columns=workload_columns,
+            max_delay=max_delay,
+            time_unit=time_unit,
+            schedule_out=schedule_out,
+            report=report,
+        )
+        policies = inputs.policies_of(compare, resize_time, USUAL_FOR_SERVICES)
+        with progress("Reading"):
+            given, origin = services.scenario_of(
+                options, services.ServiceOptions(usage, copies, teach, rightsize_every)
+            )
+        with progress("Replaying") as advanced:
+            found = services.ServiceStudy(compare_services(given, policies, advanced), origin)
+        typer.echo(found.as_json() if as_json else found.as_table())
+        return
+
+    _refuse("is for services; add --usage FILE", copies=copies, teach=teach, rightsize_every=rightsize_every)
+    policies = inputs.policies_of(compare, resize_time)
     schedules = {each.name: schedule_out / f"{each.name}.csv" for each in policies} if schedule_out else {}
     written = [*schedules.values(), *filter(None, [report])]
     read = [workload, fleet, *(inputs.zone_and_file(each)[1] for each in grids)]
     output.check_writable(written, list(filter(None, read)))
 
-    options = inputs.Options(
-        grids, grid_columns, workload, workload_columns, time_unit, start, fleet, max_delay, forecast, seed
-    )
     with progress("Reading"):
         scenario, origin = inputs.scenario_of(options)
     with progress("Replaying") as advanced:
@@ -87,3 +130,8 @@ def simulate(
         with output.writing(report) as file:
             file.write(html)
     typer.echo(output.as_json(study) if as_json else output.as_table(study, written))
+
+
+def _refuse(cause: str, **flags: object) -> None:
+    if given := [name for name, value in flags.items() if value is not None]:
+        raise SetupError(f"--{given[0].replace('_', '-')} {cause}")

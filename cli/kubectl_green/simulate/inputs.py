@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from green_api.times import format_time, parse_duration
 from green_scheduler.core.model.series import Signal
 from green_scheduler.grid.cells import Times
 from green_sim.replay import example, policies
-from green_sim.replay.documents import read_documents
+from green_sim.replay.documents import Document, read_documents
 from green_sim.replay.fleet import Fleet, endless, read_fleet
 from green_sim.replay.inputs.job_format import OURS
 from green_sim.replay.inputs.workloads import Workload, read_grid, read_workload
@@ -46,9 +46,11 @@ class Options(NamedTuple):
     seed: int
 
 
-def policies_of(listed: str | None, resize_time: str) -> list[policies.Policy]:
-    resize_seconds = _duration("--resize-time", resize_time) or 0
-    names = policies.USUAL if listed is None else filter(None, map(str.strip, listed.split(",")))
+def policies_of(
+    listed: str | None, resize_time: str, usual: Sequence[str] = policies.USUAL
+) -> list[policies.Policy]:
+    resize_seconds = duration_of("--resize-time", resize_time) or 0
+    names = usual if listed is None else filter(None, map(str.strip, listed.split(",")))
     chosen: dict[str, policies.Policy] = {}
     for name in names:
         policy = policies.named(name, resize_seconds)
@@ -59,18 +61,16 @@ def policies_of(listed: str | None, resize_time: str) -> list[policies.Policy]:
             raise SetupError(f"{name} would be named {key}, as the baseline is; rename the file")
         chosen[key] = policy
     if not chosen:
-        raise SetupError(f"--compare names no policy; try {','.join(policies.USUAL)}")
+        raise SetupError(f"--compare names no policy; try {','.join(usual)}")
     return list(chosen.values())
 
 
 def scenario_of(options: Options) -> tuple[Scenario, Origin]:
-    foresight, max_delay = Foresight.parse(options.forecast), _duration("--max-delay", options.max_delay)
-    if options.seed < 0:
-        raise SetupError(f"--seed {options.seed} is negative")
+    foresight, max_delay = Foresight.parse(options.forecast), duration_of("--max-delay", options.max_delay)
     if options.workload:
         scenario, origin = _from_files(options, options.workload, max_delay)
     elif any((options.grids, options.fleet, options.start, options.time_unit, options.workload_columns)):
-        raise SetupError("there is no workload; add --workload FILE")
+        raise SetupError("there is no workload; add --workload FILE, or --usage FILE")
     else:
         scenario, origin = example.scenario(max_delay), Origin("synthetic", is_synthetic=True)
     return replace(scenario, foresight=foresight, seed=options.seed), origin
@@ -87,8 +87,8 @@ def zone_and_file(grid: Path) -> tuple[str | None, Path]:
 def _from_files(options: Options, path: Path, max_delay: float | None) -> tuple[Scenario, Origin]:
     if not options.grids and not options.fleet:
         raise SetupError("there is no grid data; add --grid FILE")
-    start = _start(options.start)
-    files, fleet = _files_and_fleet(list(map(zone_and_file, options.grids)), options.fleet)
+    start = start_of(options.start)
+    files, fleet = files_and_fleet(options.grids, read_documents(options.fleet) if options.fleet else None)
     columns = _pairs("--workload-columns", options.workload_columns, (*OURS.columns, *OURS.optional))
     grids = read_grids(files, options.grid_columns)
     workload = read_workload(path, time_unit=options.time_unit, start=0, columns=columns)
@@ -106,17 +106,18 @@ def _from_files(options: Options, path: Path, max_delay: float | None) -> tuple[
     return Scenario(grids, workload.jobs, fleet, max_delay, source=str(path)), origin
 
 
-def _files_and_fleet(
-    grids: list[tuple[str | None, Path]], path: Path | None
+def files_and_fleet(
+    flags: list[Path], documents: list[Document] | None, *usual_zone: str
 ) -> tuple[dict[str, Path], Fleet]:
-    files: dict[str, Path] = {}
+    """Returns each zone's grid file, and the fleet. With no file and no GridZone, it is in the usual zone."""
+    grids, files = list(map(zone_and_file, flags)), dict[str, Path]()
     for stated, file in grids:
         zone = stated or Path(file.name.removesuffix(".gz")).stem
         zone = re.sub(r"\s+", "-", zone)  # It may name a node, and spaces separate a schedule's nodes.
         if zone in files:
             raise SetupError(f"two grids are named {zone}; name each with --grid ZONE=FILE")
         files[zone] = file
-    fleet = read_fleet(read_documents(path), list(files)) if path else endless(files)
+    fleet = endless(files) if documents is None else read_fleet(documents, list(files or usual_zone))
     match grids, fleet.zones:
         case [(None, file)], [only]:  # A single grid with no name serves a single GridZone.
             files = {only.metadata.name: file}
@@ -127,7 +128,8 @@ def _dated(workload: Workload, start: float | None, grids: Mapping[str, Signal],
     """Lays a trace whose times are relative over the grid data."""
     reason = "as --start says"
     if start is None:
-        start, reason = _default_start(workload, grids.values(), delay)
+        last = max(job.submit + job.duration for job in workload.jobs) + delay
+        start, reason = default_start(workload.jobs[0].submit, last, grids.values())
     jobs = [
         job._replace(
             submit=job.submit + start, deadline=None if job.deadline is None else job.deadline + start
@@ -138,21 +140,21 @@ def _dated(workload: Workload, start: float | None, grids: Mapping[str, Signal],
     return workload._replace(jobs=jobs, notes=[*workload.notes, note])
 
 
-def _default_start(workload: Workload, grids: Iterable[Signal], delay: float) -> tuple[float, str]:
-    """Returns a start, with its reason, that leaves the forecast some history to learn from if it can."""
+def default_start(first: float, last: float, grids: Iterable[Signal]) -> tuple[float, str]:
+    """Returns a zero for these relative times, with its reason. It tries to leave the forecast a history."""
     begin, end = 0.0, math.inf
     for series in (signal.intensity for signal in grids):
         known = np.flatnonzero(~np.isnan(series.values))
         begin, end = max(begin, series.edges.item(known[0])), min(end, series.edges.item(known[-1] + 1))
-    room = end - begin - delay - max(job.submit + job.duration for job in workload.jobs)
+    room = end - begin - last
     if room >= _HISTORY_SECONDS:
         return begin + _HISTORY_SECONDS, "four weeks into the grid data (--start sets another)"
     # Whole days, so that the trace keeps its time of day.
-    offset = max(room // _DAY * _DAY, -workload.jobs[0].submit)
+    offset = max(room // _DAY * _DAY, -first)
     return begin + offset, "early enough to fit in the grid data (--start sets another)"
 
 
-def _duration(flag: str, text: str | None) -> float | None:
+def duration_of(flag: str, text: str | None) -> float | None:
     try:
         delay = None if text is None else parse_duration(text)
     except ValueError as error:
@@ -162,7 +164,7 @@ def _duration(flag: str, text: str | None) -> float | None:
     return delay
 
 
-def _start(text: str | None) -> float | None:
+def start_of(text: str | None) -> float | None:
     try:
         return None if text is None else Times([text]).read(text)
     except ValueError as error:

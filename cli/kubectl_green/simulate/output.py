@@ -25,16 +25,16 @@ _WIDTH = 100
 def as_table(study: Study, written: Sequence[Path]) -> str:
     parts = [
         [
-            _filled(f"Simulated: {study.headline}"),
+            filled(f"Simulated: {study.headline}"),
             "",
-            *(_filled(text, f"{label:<10}") for label, text in study.inputs.items()),
-            _filled(f"{BASELINE}: {BUILT_IN[BASELINE].description}", "Baseline  "),
+            *(filled(text, f"{label:<10}") for label, text in study.inputs.items()),
+            filled(f"{BASELINE}: {BUILT_IN[BASELINE].description}", "Baseline  "),
         ],
-        _aligned(list(_results(study))),
-        _aligned(list(_savings(study))) if study.rivals else [],
-        _aligned(list(_nodes(study))) if study.switches_nodes else [],
-        _aligned(list(_queueing(study))) if any(each.policy.is_ordered for each in study.rivals) else [],
-        [_filled(note, "Note: ") for note in study.notes],
+        aligned(list(_results(study))),
+        aligned(list(_savings(study))) if study.rivals else [],
+        aligned(list(_nodes(study))) if study.switches_nodes else [],
+        aligned(list(_queueing(study))) if any(each.policy.is_ordered for each in study.rivals) else [],
+        [filled(note, "Note: ") for note in study.notes],
     ]
     text = "\n\n".join("\n".join(lines) for lines in parts if lines)
     return "\n".join([text, *(printable(f"Wrote {path}") for path in written)])
@@ -86,12 +86,12 @@ def _queueing(study: Study) -> Iterator[Sequence[str]]:
         )
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     first, *rest = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join([name.ljust(first), *map(str.rjust, cells, rest)]).rstrip() for name, *cells in rows]
 
 
-def _filled(text: str, label: str = "") -> str:
+def filled(text: str, label: str = "") -> str:
     return textwrap.fill(
         printable(text),
         _WIDTH,

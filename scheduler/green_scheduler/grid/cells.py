@@ -20,6 +20,8 @@ from green_api.times import parse_time
 
 # price-parser also reads `inf`, `1_000` and the digits of other scripts, none of which is a number here.
 _NUMERIC = re.compile(r"[+-]?[0-9.,][0-9.,\s'\u2019]{0,400}([eE][+-]?[0-9]{1,3})?")
+# Only exactly three digits can follow a thousands separator, so such a number has just one meaning.
+_PLAIN = re.compile(r"[0-9]{1,20}\.([0-9]{1,2}|[0-9]{4,20})")
 _SPACING = re.compile(r"[\s'\u2019]")  # separates thousands, and never decimals
 _MAX_LAYOUTS = 2000  # No real file has so many. Parsing more in one go would hold up the scheduler.
 _DIGITS_AS_ONES = str.maketrans(string.digits, "1" * 10)
@@ -68,7 +70,7 @@ class Numbers:
 
     def read(self, text: str) -> float:
         """Returns the cell's value. Raises ValueError with words that complete "the cell ..."."""
-        if text.isascii() and text.isdecimal():
+        if (text.isascii() and text.isdecimal()) or _PLAIN.fullmatch(text):
             return float(text)
         if not (values := _values_by_mark(text)):
             raise ValueError("is not a number")

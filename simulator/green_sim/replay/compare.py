@@ -8,7 +8,9 @@ import numpy as np
 
 from green_api.errors import SetupError
 from green_api.times import format_time
+from green_scheduler.core.model.node import Floats
 from green_scheduler.core.model.selectors import matches
+from green_scheduler.core.model.series import Series
 from green_sim.replay.node_power import NEW_NODE_SECONDS, REMOVAL_SECONDS, PowerLog
 from green_sim.replay.policies import BASELINE, BUILT_IN, Policy
 from green_sim.replay.results import Figures, Grids, Outcome, figures_of, outcome_of
@@ -49,6 +51,8 @@ def compare(
 
     The baseline is replayed too, unless its schedule is given from a comparison of the same jobs and fleet.
     """
+    if resized_requests := [each.name for each in policies if each.rightsizes]:
+        raise SetupError(f"{resized_requests[0]} right-sizes services, and so needs --usage FILE")
     machines = machines_of(scenario)
     _check_scenario(scenario, machines)
     if scenario.fleet.is_endless and (pooled := [each.name for each in policies if each.pools]):
@@ -80,13 +84,13 @@ def compare(
         if run := resized.get(policy.name):
             own = run.outcome(grids, span)
             return Result(policy, run.figures(own, baseline, grids), own, run.notes())
-        own, notes = outcomes[policy.name], list(_pool_notes(policy, schedules[policy.name].power, machines))
+        own, notes = outcomes[policy.name], list(pool_notes(policy, schedules[policy.name].power, machines))
         return Result(policy, figures_of(own, baseline, scenario, grids, policy.delay), own, notes)
 
     return Comparison(scenario, machines, baseline, schedules[BASELINE], list(map(result_of, policies)), span)
 
 
-def _pool_notes(policy: Policy, power: PowerLog, machines: Machines) -> Iterator[str]:
+def pool_notes(policy: Policy, power: PowerLog, machines: Machines) -> Iterator[str]:
     if policy.pools and not power.pooled:
         yield f"under {policy.name} no node is switched off, since it only observes, or selects no node"
     elif any(pool.spec.power is None for pool in policy.pools):
@@ -105,8 +109,6 @@ def _pool_notes(policy: Policy, power: PowerLog, machines: Machines) -> Iterator
 def _check_scenario(scenario: Scenario, machines: Machines) -> None:
     if not scenario.jobs:
         raise SetupError(f"{scenario.source}: there is no job")
-    if len({signal.marginal for signal in scenario.grids.values()}) > 1:
-        raise SetupError("some of the grids are marginal and some average, and those cannot be compared")
     _check_cover(scenario, machines)
     first_of_each_kind = {
         (job.cpus, job.memory, job.gpus, job.pods, job.node_selector): job for job in reversed(scenario.jobs)
@@ -139,14 +141,34 @@ def _job_error(scenario: Scenario, job: Job, cause: str) -> SetupError:
 def _check_cover(scenario: Scenario, machines: Machines) -> None:
     first, last = scenario.jobs[0], max(scenario.jobs, key=lambda job: job.submit + job.duration)
     for zone, series in machines.intensities.items():
-        known = (~np.isnan(series.values)).nonzero()[0]
-        begins, ends = series.edges[known], series.edges[known + 1]
+        begins, ends = _known_steps(series)
         span = f"the grid {zone} covers only {format_time(begins[0])} to {format_time(ends[-1])}"
         if first.submit < begins[0]:
             raise _job_error(scenario, first, f"is submitted at {format_time(first.submit)}, but {span}")
         if (end := last.submit + last.duration) > ends[-1]:
             raise _job_error(scenario, last, f"runs until {format_time(end)}, but {span}")
-        is_wide = (begins[1:] - ends[:-1] > MAX_GAP_SECONDS) & (begins[1:] > first.submit) & (ends[:-1] < end)
+    check_grids(scenario, machines, first.submit, last.submit + last.duration)
+
+
+def _known_steps(series: Series) -> tuple[Floats, Floats]:
+    """Returns when each step with a value begins, and when it ends."""
+    known = (~np.isnan(series.values)).nonzero()[0]
+    return series.edges[known], series.edges[known + 1]
+
+
+def check_grids(scenario: Scenario, machines: Machines, start: float, end: float) -> None:
+    """Refuses grids by which that period cannot be priced."""
+    if len({signal.marginal for signal in scenario.grids.values()}) > 1:
+        raise SetupError("some of the grids are marginal and some average, and those cannot be compared")
+    for zone, series in machines.intensities.items():
+        begins, ends = _known_steps(series)
+        if start < begins[0] or end > ends[-1]:
+            raise SetupError(
+                f"{scenario.source} runs from {format_time(start)} to {format_time(end)}, but the grid "
+                f"{zone} covers only {format_time(begins[0])} to {format_time(ends[-1])}; "
+                "--start moves the trace"
+            )
+        is_wide = (begins[1:] - ends[:-1] > MAX_GAP_SECONDS) & (begins[1:] > start) & (ends[:-1] < end)
         if is_wide.any():
             gap = f"{format_time(ends[is_wide.argmax()])} to {format_time(begins[is_wide.argmax() + 1])}"
             raise SetupError(f"the grid {zone} does not cover the workload: it has no data from {gap}")

@@ -20,6 +20,7 @@ from green_api.resources.power_profile import PowerProfile
 from green_sim.replay.documents import Document, validated
 
 MAX_NODES = 5000
+PODS_PER_NODE = 110  # unless it says otherwise
 # A replayed job asks only for so many GPUs, so every vendor's are offered under this one name.
 GPU = "nvidia.com/gpu"
 # With no fleet, every CPU and GPU draws this.
@@ -129,7 +130,7 @@ def _nodes(document: Document) -> Iterator[tuple[Node, NodeOptions]]:
             nanos(amount)
     except ValueError as error:
         raise document.fault(str(error)) from None
-    node.status.allocatable = {"pods": "110", "memory": "8Pi"} | _with_one_kind_of_gpu(amounts)
+    node.status.allocatable = {"pods": str(PODS_PER_NODE), "memory": "8Pi"} | _with_one_kind_of_gpu(amounts)
     node.status.capacity = node.status.capacity or amounts
     marks = {names.REMOVABLE: "true"} if options.when_empty == "PowerDown" else {}
     for number in range(options.count):

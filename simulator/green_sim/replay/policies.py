@@ -17,7 +17,8 @@ from green_sim.replay.documents import Document, read_documents, validated
 
 BASELINE = "default"
 USUAL = ("default", "threshold", "cask", "green", "oracle")
-
+USUAL_FOR_SERVICES = ("default", "consolidate", "rightsize")
+_WITH_RIGHTSIZING = "+rightsize"
 
 _SCALER, _POOL = "CarbonAwareScaler", "ConsolidationPolicy"
 RESIZE_SECONDS = 60.0
@@ -36,6 +37,7 @@ class Policy(NamedTuple):
     knows_the_future: bool = False
     scaler: Scaler | None = None  # If it is set, the baseline places the jobs, and this resizes them.
     pools: tuple[ConsolidationPolicy, ...] = ()
+    rightsizes: bool = False  # whether services get the requests that the engine proposes
 
     @property
     def is_ordered(self) -> bool:
@@ -58,6 +60,12 @@ _AT_ONCE = {"maxDelay": "0"}
 _SPREAD = {"strategy": "LeastAllocated", "headroomPercent": 0}
 _FIRST = {"strategy": "FirstFit"}
 _PACK = {"strategy": "MostAllocated", "headroomPercent": 0}
+_CONSOLIDATE = Policy(
+    "consolidate",
+    "green, and a ConsolidationPolicy with its defaults that switches nodes off",
+    CarbonPolicySpec(),
+    pools=(ConsolidationPolicy.model_validate({"metadata": {"name": "all"}, "spec": {"power": {}}}),),
+)
 
 BUILT_IN = {
     policy.name: policy
@@ -83,11 +91,9 @@ BUILT_IN = {
             knows_the_future=True,
             deferral={"minSavingPercent": 0},
         ),
-        Policy(
-            "consolidate",
-            "green, and a ConsolidationPolicy with its defaults that switches nodes off",
-            CarbonPolicySpec(),
-            pools=(ConsolidationPolicy.model_validate({"metadata": {"name": "all"}, "spec": {"power": {}}}),),
+        _CONSOLIDATE,
+        _CONSOLIDATE._replace(
+            name="rightsize", description="consolidate, with right-sizing", rightsizes=True
         ),
         _policy("firstfit", "the first node that fits, at once", placement=_FIRST, limits=_AT_ONCE),
         *(
@@ -106,7 +112,13 @@ BUILT_IN = {
 
 
 def named(name: str, resize_seconds: float = RESIZE_SECONDS) -> Policy:
-    """Returns the built-in policy of that name, or else reads the file of that name."""
+    """Returns the built-in policy of that name, or else reads the file of that name.
+
+    Either may be followed by `+rightsize`.
+    """
+    if name.lower().endswith(_WITH_RIGHTSIZING):
+        plain = named(name[: -len(_WITH_RIGHTSIZING)], resize_seconds)
+        return plain._replace(name=plain.name + _WITH_RIGHTSIZING, rightsizes=True)
     if name.lower() in BUILT_IN:
         return BUILT_IN[name.lower()]
     if not os.path.isfile(path := Path(name)):

@@ -5,7 +5,7 @@ The grams come from the true intensities. The engine is judged here, so it takes
 
 from dataclasses import asdict, astuple, dataclass
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic.alias_generators import to_camel
@@ -16,6 +16,9 @@ from green_scheduler.core.model.series import Series
 from green_sim.replay.node_power import PowerLog
 from green_sim.replay.run import Schedule
 from green_sim.replay.scenario import Machines, Scenario
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 JOULES_PER_KWH = 3.6e6
 
@@ -87,6 +90,7 @@ class Placed(Loads):
 class Idle(Loads):
     """What the nodes draw besides their pods. A node that is off has a negative entry."""
 
+    seconds_on: Floats  # By node.
     mean_nodes_on: float
     boots: int
     moves: int
@@ -119,14 +123,17 @@ def idle_loads(placed: Loads, machines: Machines, span: tuple[float, float], pow
         (switched, off, on, standby - empty[switched]),
         (switched, on, ready, extra[switched]),
     )
-    seconds_on = (last_pod - first_pod) @ powers_down[used] - (on - off).sum()
+    seconds_on = np.where(powers_down, 0.0, span[1] - span[0])
+    np.add.at(seconds_on, used, (last_pod - first_pod) * powers_down[used])
+    np.subtract.at(seconds_on, switched, on - off)
     rows, starts, ends, watts = map(np.concatenate, zip(*parts, strict=True))
     return Idle(
         rows,
         starts,
         ends,
         watts,
-        mean_nodes_on=float(np.count_nonzero(~powers_down) + seconds_on / (span[1] - span[0])),
+        seconds_on,
+        mean_nodes_on=float(seconds_on.sum() / (span[1] - span[0])),
         boots=int(np.count_nonzero(on < span[1]) + np.count_nonzero(powers_down[used])),
         moves=sum(time < span[1] for time in power.moves),
     )
@@ -222,13 +229,13 @@ def figures_of(
         total_carbon_grams=grams + idle,
         workload_energy_kwh=float(new.joules.sum()) / JOULES_PER_KWH,
         energy_kwh=(float(new.joules.sum()) + idle_joules) / JOULES_PER_KWH,
-        saved_percent=_percent(before + idle_before - grams - idle, before + idle_before),
-        workload_saved_percent=_percent(before - grams, before),
+        saved_percent=percent(before + idle_before - grams - idle, before + idle_before),
+        workload_saved_percent=percent(before - grams, before),
         saved_by_time_grams=after_hardware - after_time,
         saved_by_place_grams=after_time - grams,
         saved_by_hardware_grams=before - after_hardware,
         saved_by_idle_grams=idle_before - idle,
-        shifted_percent=_percent(old.joules[is_shifted].sum(), old.joules.sum()),
+        shifted_percent=percent(old.joules[is_shifted].sum(), old.joules.sum()),
         mean_delay_seconds=float(delays.mean()),
         p95_delay_seconds=float(np.percentile(delays, 95)),
         mean_slowdown=float(slowdowns.mean()),
@@ -240,7 +247,7 @@ def figures_of(
     )
 
 
-def _percent(part: float, whole: float) -> float:
+def percent(part: float, whole: float) -> float:
     return float(100 * part / whole) if whole else 0.0
 
 
@@ -277,7 +284,7 @@ class Measures:
     rtc_seconds: dict[str, float]
 
 
-def json_fields(results: Figures | Measures) -> dict[str, Any]:
+def json_fields(results: "DataclassInstance") -> dict[str, Any]:
     """Returns the fields under the names that `simulate --json` gives them."""
     return asdict(results, dict_factory=lambda fields: {to_camel(name): value for name, value in fields})
 

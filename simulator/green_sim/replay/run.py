@@ -130,7 +130,7 @@ class PolicyRun(ReplayCluster):
         job = self._scenario.jobs[number]
         count = self._pod_count(job)
         scale, runtime = job.pods // count, job.duration / self._least_speeds[job.gpus > 0]
-        spec = _pod_spec(
+        spec = pod_spec(
             job.cpus * scale, job.memory * scale, job.gpus * scale, job.node_selector, self._is_gated
         )
         if self._policy.is_ordered:  # A queue order believes only a run time that is enforced.
@@ -198,7 +198,9 @@ class PolicyRun(ReplayCluster):
 
 
 @lru_cache(maxsize=4096)
-def _pod_spec(cpus: float, memory: int, gpus: int, node_selector: Selector, is_gated: bool) -> PodSpec:
+def pod_spec(
+    cpus: float, memory: int, gpus: int = 0, node_selector: Selector = (), is_gated: bool = False
+) -> PodSpec:
     amounts = {"cpu": f"{round(cpus * 1000)}m", "memory": str(memory), GPU: str(gpus)}
     term = NodeSelectorTerm(match_expressions=tuple(Expression(*each) for each in node_selector))
     return PodSpec(

@@ -28,6 +28,7 @@ MIB = 1024**2
 MARGIN = 1.15
 MIN_MILLICORES = 10
 MIN_BYTES = 32 * MIB
+_MIN_CHANGE = 0.1
 # After an OOM kill, the container needs the greater of this many times, and this much more than, what it had.
 _OOM_FACTOR = 1.2
 _OOM_BYTES = 100 * MIB
@@ -152,6 +153,11 @@ def with_margin(resource: str, used: float, margin: float = MARGIN) -> int:
     """The request for so much use, rounded up to 5m or 1Mi."""
     step, least = (5, MIN_MILLICORES) if resource == CPU else (MIB, MIN_BYTES)
     return max(math.ceil(used * margin / step) * step, least)
+
+
+def is_worth_changing(present: int, proposed: int) -> bool:
+    """A change of under a tenth is not worth a rollout."""
+    return abs(proposed - present) >= _MIN_CHANGE * present
 
 
 def _memory(days: Sequence[UsageDay], killed_at: Sequence[int], is_batch: bool) -> Recommendation | None:

@@ -1,1 +1,1 @@
-"""Reads the workloads and grids of a replay from files, as people save them."""
+"""Reads the workloads, usage and grids of a replay from files, as people save them."""

@@ -41,12 +41,12 @@ def read_grid(path: Path, columns: GridColumns | None = None) -> Signal:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[Decoded]:
+def open_text(path: Path, max_rows: int = MAX_ROWS) -> Iterator[Decoded]:
     """Gives a file's text. An error in reading it, or in parsing it in the block, comes to name the file."""
     try:
         with path.open("rb") as file:
             is_gzip = file.peek().startswith(_GZIP)
-            decoded = decode(_read_within_limits(gzip.GzipFile(fileobj=file) if is_gzip else file))
+            decoded = decode(_read_within_limits(gzip.GzipFile(fileobj=file) if is_gzip else file, max_rows))
         if "\0" in decoded.text[:_CHUNK_BYTES]:
             raise TableError("this is a binary file, not text; save it as CSV in UTF-8")
         yield decoded
@@ -60,7 +60,7 @@ def open_text(path: Path) -> Iterator[Decoded]:
         raise SetupError(f"{path}: cannot be read: {error.strerror}") from None
 
 
-def _read_within_limits(file: io.BufferedIOBase) -> bytes:
+def _read_within_limits(file: io.BufferedIOBase, max_rows: int) -> bytes:
     """Reads in chunks, so that a small gzip file cannot unpack to more than fits in memory."""
     data, lines = io.BytesIO(), 0
     while chunk := file.read(_CHUNK_BYTES):
@@ -70,8 +70,8 @@ def _read_within_limits(file: io.BufferedIOBase) -> bytes:
         line_ends = chunk.count(b"\n") or chunk.count(b"\r")
         if not line_ends and len(chunk) == _CHUNK_BYTES:
             raise TableError(f"line {lines + 1}: longer than the limit of 1 MiB")
-        if (lines := lines + line_ends) > MAX_ROWS + _LINES_ABOVE_THE_ROWS:
-            raise TableError(f"more than the limit of {MAX_ROWS:,} rows; take a shorter period")
+        if (lines := lines + line_ends) > max_rows + _LINES_ABOVE_THE_ROWS:
+            raise TableError(f"more than the limit of {max_rows:,} rows; take a shorter period")
         if data.tell() > MAX_BYTES:
             raise TableError(f"more than the limit of {MAX_BYTES >> 20} MiB unpacked; take a shorter period")
     if not data.tell():
@@ -83,7 +83,7 @@ _UNIT_SECONDS = {"s": 1.0, "m": 60.0, "h": 3600.0}
 _TOTALS = ("total", "totals", "sum", "grand total")
 _TEXT_COLUMNS = ("name", "namespace", "job_id")
 _PLAIN_NUMBER = re.compile(r"[0-9.,' ]+")
-_SINCE_THE_START = re.compile(r"[0-9]{1,7}([.,][0-9]*)?")  # a plain number that is too small to be a date
+SINCE_THE_START = re.compile(r"[0-9]{1,7}([.,][0-9]*)?")  # a plain number that is too small to be a date
 
 
 class Workload(NamedTuple):
@@ -154,7 +154,7 @@ def _named_format(text: str, named: Mapping[str, str], time_unit: str | None) ->
     check_unit(named.get("cpus", ""), tables.OTHER_CPU_UNIT, "whole CPUs")
     check_unit(named.get("memory", ""), tables.OTHER_SIZE_UNIT, "bytes")
     first_submit = next((cells[1] for _, cells in table), "")
-    is_relative = _SINCE_THE_START.fullmatch(first_submit)
+    is_relative = SINCE_THE_START.fullmatch(first_submit)
     unit, ours = time_unit or "s", (*OURS.columns, *OURS.optional)
     for name in named.keys() & {"duration", "max_delay", *(("submit", "deadline") if is_relative else ())}:
         first = next(filter(None, (cells[ours.index(name)] for _, cells in table)), "")

@@ -115,7 +115,7 @@ class Study:
     @property
     def notes(self) -> list[str]:
         """Warnings about this replay, without which a reader would misjudge its figures."""
-        return [f"{note[0].upper()}{note[1:]}." for note in self._notes()]
+        return list(map(sentence, self._notes()))
 
     @property
     def assumptions(self) -> list[str]:
@@ -149,16 +149,13 @@ class Study:
         ]
 
     def _notes(self) -> Iterator[str]:
-        scenario, origin, (first, last) = self.scenario, self.origin, self.comparison.span
+        scenario, origin = self.scenario, self.origin
         if origin.is_synthetic:
             yield (
                 "this example is synthetic: we made it all up. "
                 "For your own figures, pass --workload and --grid"
             )
-        if skipped := Counter(origin.skipped):
-            reasons = "; ".join(f"{reason}: {count:,}" for reason, count in skipped.most_common())
-            yield f"skipped {words.count(skipped.total(), 'row')} of the workload ({reasons})"
-        yield from origin.notes
+        yield from reading_notes(origin, "workload")
         yield from (note for each in self.rivals for note in each.notes)
         own_delays = (each.policy.spec.deferral.max_delay or each.policy.scaler for each in self.rivals)
         if not _may_wait(scenario) and not any(own_delays):
@@ -166,20 +163,32 @@ class Study:
                 "no job may wait, so none moves to a cleaner hour. Pass --max-delay 24h, or give the jobs a "
                 "max_delay or a deadline"
             )
-        if any(signal.marginal for signal in scenario.grids.values()):
-            yield (
-                "the grid data is marginal: differences between policies hold, "
-                "but the totals are no footprint"
-            )
-        for zone, signal in scenario.grids.items():
-            edges, is_gap = signal.intensity.edges, np.isnan(signal.intensity.values)
-            if scenario.foresight.is_learned and first - edges[0] < _ENOUGH_HISTORY_SECONDS:
+        for zone, signal in scenario.grids.items() if scenario.foresight.is_learned else ():
+            if self.comparison.span[0] - signal.intensity.edges[0] < _ENOUGH_HISTORY_SECONDS:
                 yield (
                     f"the grid {zone} has under a week of data before the first job, so forecasts start poor"
                 )
-            if missing := np.diff(edges.clip(first, last)) @ is_gap + max(last - edges[-1], 0):
-                gap = words.duration(missing)
-                yield f"the grid {zone} has no data for {gap}, where its last value is held"
+        yield from grid_notes(scenario, self.comparison.span)
+
+
+def sentence(note: str) -> str:
+    return f"{note[0].upper()}{note[1:]}."
+
+
+def reading_notes(origin: Origin, what: str) -> Iterator[str]:
+    if skipped := Counter(origin.skipped):
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in skipped.most_common())
+        yield f"skipped {words.count(skipped.total(), 'row')} of the {what} ({reasons})"
+    yield from origin.notes
+
+
+def grid_notes(scenario: Scenario, span: tuple[float, float]) -> Iterator[str]:
+    if any(signal.marginal for signal in scenario.grids.values()):
+        yield "the grid data is marginal: differences between policies hold, but the totals are no footprint"
+    for zone, signal in scenario.grids.items():
+        edges, is_gap = signal.intensity.edges, np.isnan(signal.intensity.values)
+        if missing := np.diff(edges.clip(*span)) @ is_gap + max(span[1] - edges[-1], 0):
+            yield f"the grid {zone} has no data for {words.duration(missing)}, where its last value is held"
 
 
 def savings_of(figures: Figures) -> dict[str, float]:
