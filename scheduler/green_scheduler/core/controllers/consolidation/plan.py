@@ -22,7 +22,6 @@ from green_scheduler.core.controllers.consolidation.movable import (
     Obstacle,
 )
 from green_scheduler.core.controllers.consolidation.seating import (
-    FILTER_WORK,
     NoSeat,
     Seat,
     Seating,
@@ -156,7 +155,6 @@ class Plan:
 
     def run(self) -> Work:
         names, pools = self._cluster.names, self._framework.cache.pools
-        candidates: dict[int, list[Pod]] = {}
         is_candidate = self._cluster.table.mask()
         for row in (self._members & ~pools.closed).nonzero()[0].tolist():
             if (node := self._cluster.nodes[row]) is None:
@@ -165,7 +163,7 @@ class Plan:
             if why := self._why_not_tried(node, pods):
                 self.verdicts[node.name] = NodeVerdict(node.name, node.record, False, why)
             elif self._staying[row]:
-                candidates[row], is_candidate[row] = pods, True
+                is_candidate[row] = True
             self._busy_cpus += self._costs.busy_cpus(row) * self._shared.item(row)
             yield 1 + len(pods)
         # Names break ties, so that every process comes to the same plan.
@@ -175,8 +173,9 @@ class Plan:
         yield from self._seat_waiting()
         for row in order[is_candidate[order]][::-1].tolist():
             if node := self._cluster.nodes[row]:
-                verdict = self.verdicts[names[row]] = self._try(row, node)
-                yield 2 + FILTER_WORK * len(candidates[row]) * (verdict.can_go or verdict.pod is not None)
+                before = self._seating.work
+                self.verdicts[names[row]] = self._try(row, node)
+                yield 4 + self._seating.work - before
 
     def why_stay(self, row: int, *, is_closed: bool) -> Reason | None:
         """A drain's own proof. Obstacles are the drain's to check, as it may wait for one to pass."""

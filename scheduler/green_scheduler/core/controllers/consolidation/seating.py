@@ -26,12 +26,15 @@ from green_scheduler.core.model.node import ARCHITECTURE, Floats, Ints, Mask
 from green_scheduler.core.model.pod import NOWHERE, Pod
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.requests import CPU, MEMORY, PODS, Amounts
+from green_scheduler.core.model.selectors import matches
+from green_scheduler.core.model.shape import Shape
 from green_scheduler.core.plugins.pools import ClosedNodes
 from green_scheduler.core.scheduling.pending import PendingPods
 
 # Long work is a generator that yields how much it has done. A unit is about 15 microseconds.
 Work = Iterator[int]
 FILTER_WORK = 12
+_TRIAL_WORK = 3  # to put a pod on another node, and back
 
 # These bound one turn. What they leave out shows when a drain proves each move again, or at the next round.
 _MAX_NEIGHBOURS = 64
@@ -106,6 +109,16 @@ def _minds_neighbours(pod: Pod) -> bool:
     return bool(shape.host_ports or shape.affinity or shape.anti_affinity or shape.hard_spreads)
 
 
+def _minds(pod: Pod, other: Pod) -> bool:
+    """Whether a rule of the pod's may count the other pod."""
+    shape = pod.shape
+    return (
+        bool(shape.host_ports and other.shape.host_ports)
+        or any(matches(term.pods.selector, other.labels) for term in (*shape.affinity, *shape.anti_affinity))
+        or any(matches(spread.selector, other.labels) for spread in shape.hard_spreads)
+    )
+
+
 class Seat(NamedTuple):
     pod: Pod
     row: int
@@ -122,6 +135,7 @@ class Seating:
     def __init__(self, framework: Framework, now: float, order: Ints) -> None:
         self._framework, self._cluster, self._now = framework, framework.cache.cluster, now
         self.order = order
+        self.work = 0  # how much has been done for pods that were seated singly
         self._filters = [each for each in framework.filters_apart_from_room if type(each) is not ClosedNodes]
         self._free: dict[str, Ints] = {}
         self._changes: list[tuple[Seat, int]] = []  # the waiting pods' starts and the pods' ends, in turn
@@ -188,11 +202,12 @@ class Seating:
             if is_single := _minds_neighbours(first):
                 group = group[:_MAX_SEATED_SINGLY]
             seats: list[Seat] = []
+            before = self.work
             for among in (nodes,) if zone is None else (nodes & zone, nodes):
                 if rest := group[len(seats) :]:
                     seats += self._seat_singly(rest, among)[0] if is_single else self._seat_alike(rest, among)
             seated += seats
-            yield FILTER_WORK + (FILTER_WORK * len(seats) if is_single else len(group) // 4)
+            yield FILTER_WORK + self.work - before + len(group) // 4
 
     def _zone_of(self, pod: Pod) -> str:
         """Once its start has come a pod takes any open node, so its zone no longer counts."""
@@ -232,6 +247,7 @@ class Seating:
         with Trial(self._cluster) as trial:
             self._place_neighbours(trial, pods)
             for pod in pods:
+                self.work += FILTER_WORK + _TRIAL_WORK
                 trial.lift(pod)
                 result, allowed = self._filter(pod), nodes
                 if alike is not None and not self._framework.cache.settings_of(pod, self._now).architectures:
@@ -245,12 +261,16 @@ class Seating:
         return seats, None
 
     def _place_neighbours(self, trial: Trial, pods: Sequence[Pod]) -> None:
-        cache = self._framework.cache
+        """Puts on trial those of the pods seated earlier that matter to these. One replica speaks for all."""
+        cache, matters = self._framework.cache, dict[Shape, bool]()
         for key in sorted({_neighbourhood(pod) for pod in pods} | {pod.namespace for pod in pods}):
-            for pod, row in self._neighbours.get(key, ()):
-                if cache.pod(pod.key, pod.uid) and self._cluster.nodes[row]:
-                    trial.lift(pod)
-                    trial.place(pod, row)
+            for other, row in self._neighbours.get(key, ()):
+                if other.shape not in matters:
+                    matters[other.shape] = any(_minds(pod, other) or _minds(other, pod) for pod in pods)
+                if matters[other.shape] and cache.pod(other.key, other.uid) and self._cluster.nodes[row]:
+                    trial.lift(other)
+                    trial.place(other, row)
+                    self.work += _TRIAL_WORK
 
     def _filter(self, pod: Pod) -> FilterResult:
         return self._framework.filter(pod, self._framework.cache.settings_of(pod, self._now), self._filters)
