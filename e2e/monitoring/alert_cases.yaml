@@ -137,3 +137,33 @@ tests:
       - {expr: *firing, eval_time: 11m, exp_samples: &defect [{labels: '{alertname="GreenSchedulerDefect", where="attempt"}', value: 1}]}
       - {expr: *firing, eval_time: 80m, exp_samples: []}
       - {expr: *firing, eval_time: 135m, exp_samples: *defect}
+
+  - name: nodes that are off on purpose, a slow boot and a BMC's short outage raise nothing
+    interval: 1m
+    input_series:
+      - {series: green_scheduler_leading, values: 1x60}
+      - {series: 'green_scheduler_pool_nodes{pool="metal", state="Off"}', values: 8x60}
+      - {series: 'green_scheduler_pool_ready{pool="metal"}', values: 0x10 1x50}
+      - {series: 'green_scheduler_pool_node_problem{pool="metal", node="n1", reason="NotBack"}', values: 1x3 stale}
+      - {series: 'green_scheduler_pool_node_problem{pool="metal", node="n2", reason="PowerFailed"}', values: 1x10 stale}
+      - {series: 'green_scheduler_pool_node_problem{pool="metal", node="n3", reason="SwitchedOn"}', values: 1x60}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 1h, exp_samples: []}
+
+  - name: a node stays away, a BMC fails again at each try, and another pool has no Secret
+    interval: 1m
+    input_series:
+      - {series: green_scheduler_leading, values: 1x30}
+      - {series: 'green_scheduler_pool_ready{pool="metal"}', values: 0x30}
+      - {series: 'green_scheduler_pool_ready{pool="lab"}', values: 0x30}
+      - {series: 'green_scheduler_pool_node_problem{pool="metal", node="n1", reason="NotBack"}', values: 1x30}
+      - {series: 'green_scheduler_pool_node_problem{pool="metal", node="n2", reason="PowerFailed"}', values: 1x9 stale 1x19}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - {expr: *firing, eval_time: 5m, exp_samples: [&away {labels: '{alertname="GreenNodeNotBack", pool="metal", node="n1"}', value: 1}]}
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - *away
+          - {labels: '{alertname="GreenBmcFailing", pool="metal", node="n2"}', value: 1}
+          - {labels: '{alertname="GreenPoolNotReady", pool="lab"}', value: 1}

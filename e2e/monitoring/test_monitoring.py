@@ -12,13 +12,16 @@ import yaml
 from e2e.deferral_steps import DIRTY, HOUR, PATIENT, add_zone, clean_in, window_in
 from e2e.kernel.needs import need_program
 from e2e.monitoring.prometheus import FILES, prometheus
+from e2e.power_steps import create_policy, powered_nodes, redfish, until_state
 from e2e.scaling_steps import TIERS, replicated, scaler
 from e2e.steps import place
+from e2e.test_sleep import sleeper
 from green_api import names
+from green_api.kube import kinds
 from green_sim.hardware.makes import CLOUD_VM, INTEL
 from green_sim.sandbox.control_plane import start_scheduler
 from green_sim.sandbox.manifests import grid_zone, pod
-from green_sim.sandbox.processes import NeverHappenedError, until
+from green_sim.sandbox.processes import LOOPBACK, NeverHappenedError, free_port, until
 
 QUIET_SECONDS = 10
 CASES = Path(__file__).with_name("alert_cases.yaml")
@@ -59,6 +62,17 @@ async def programs(cluster):
         )  # pytest shows it beside a failure
 
 
+@pytest.fixture
+async def bmc(cluster, programs):
+    """That of the node `spare`, which is switched off, so that its agent does not answer."""
+    async with powered_nodes(cluster, "spare") as bmc:
+        silent = {names.AGENT_URL: f"http://{LOOPBACK}:{free_port()}"}
+        await cluster.plane.client.patch(kinds.NODES, "spare", {"metadata": {"annotations": silent}})
+        await create_policy(cluster, redfish(bmc))
+        await until_state(cluster, "Off", "spare")
+        yield bmc
+
+
 async def until_it_passes(check, *arguments):
     """A change takes a scrape or two to show, and on a busy machine a scrape may fail."""
 
@@ -91,6 +105,9 @@ async def check_dashboard(server, namespace):
     shown = await dashboard_of(server)
     assert shown["Leaders", ""] == shown["Deferred pods", ""] == 1
     assert shown["Agents", "ok"] == shown.get(("Replicas", f"{namespace}/web")) == 2
+    assert shown["Nodes by state", "Off"] == shown["Workloads asleep", namespace] == 1
+    assert shown["Power saved by switching off (estimated)", "saved"] > 0
+    assert shown.get(("Power by namespace", "(off), estimated"))
     assert shown.get(("Grid intensity", namespace)) == DIRTY
     assert shown.get(("Carbon by namespace", namespace))
     assert shown.get(("Power by namespace", f"{namespace}, measured"))
@@ -121,12 +138,17 @@ async def check_quiet(server, since):
 
 async def keep_busy(cluster, servers):
     await cluster.create(replicated("web", 5), scaler("web", tiers=TIERS), pod("patient", 1, PATIENT))
+    nightly = replicated("nightly", 1)
+    nightly["metadata"]["labels"] = {"app": "nightly"}
+    nights = sleeper()
+    nights["spec"]["sleep"]["selector"] = {"matchLabels": {"app": "nightly"}}
+    await cluster.create(nightly, nights)
     for server in servers:  # a rate needs a scrape before the last Binding
         await until("a scrape", partial(server.query, "green_scheduler_deferred_pods > 0"))
     await place(cluster, pod("hot", 2, nodeSelector={"kubernetes.io/hostname": "metal"}))
 
 
-async def break_things(cluster):
+async def break_things(cluster, bmc):
     """One cause for each alert that this cluster can show."""
     await cluster.create(
         grid_zone("dark", {"configMap": {"name": "absent"}}),
@@ -135,9 +157,10 @@ async def break_things(cluster):
         pod("huge", 1000, {names.MAX_DELAY: "5s"}),
     )
     cluster.nodes["vm"].agent.process.kill()
+    del bmc.power["spare"]
 
 
-async def test_a_healthy_cluster_fills_the_dashboard_and_only_faults_raise_alerts(cluster, programs):
+async def test_a_healthy_cluster_fills_the_dashboard_and_only_faults_raise_alerts(cluster, programs, bmc):
     async with (
         prometheus(cluster.plane, *programs, honor_labels=True) as honouring,
         prometheus(cluster.plane, *programs, honor_labels=False) as renaming,
@@ -154,13 +177,14 @@ async def test_a_healthy_cluster_fills_the_dashboard_and_only_faults_raise_alert
         for server in servers:
             await check_quiet(server, healthy_since)
 
-        await break_things(cluster)
+        await break_things(cluster, bmc)
         expected = {
             "GreenZoneNotReady": [{"zone": "dark"}],
             "GreenScalerNotReady": [{"namespace": cluster.namespace, "scaler": "orphan"}],
             "GreenPodsUnsupported": [{}],
             "GreenPodsOverdue": [{}],
             "GreenAgentsUnreachable": [{}],
+            "GreenBmcFailing": [{"pool": "pool", "node": "spare"}],
         }
         for server in servers:
             await until_it_passes(check_alerts, server, expected)

@@ -108,6 +108,42 @@ groups:
           description: >-
             `kubectl describe carbonawarescaler {{ $labels.scaler }} -n {{ $labels.namespace }}` says why.
 
+      - alert: GreenNodeNotBack
+        expr: max by (pool, node) (green_scheduler_pool_node_problem{reason="NotBack"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A node that was switched off has not come back.
+          description: >-
+            {{ $labels.node }} was switched on, and is not Ready after twice its bootTime. Look at its console.
+            Another node is woken in its place, if the pool has one.
+
+      - alert: GreenBmcFailing
+        # The problem clears for a moment whenever the node is tried again, or the leader changes.
+        expr: >-
+          max by (pool, node) (
+          max_over_time(green_scheduler_pool_node_problem{reason=~"PowerFailed|StayedOn"}[5m])
+          ) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: A node's power cannot be controlled.
+          description: >-
+            {{ $labels.node }} cannot be switched off, or if it is off, it cannot be woken.
+            `kubectl green consolidate` quotes the error.
+
+      - alert: GreenPoolNotReady
+        # The two alerts above name the node, so they stand in for this one.
+        expr: >-
+          max by (pool) (green_scheduler_pool_ready) == 0
+          unless on (pool) green_scheduler_pool_node_problem{reason=~"NotBack|PowerFailed|StayedOn"}
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: A ConsolidationPolicy cannot do what it was asked.
+          description: >-
+            `kubectl describe consolidationpolicy {{ $labels.pool }}` says why.
+
       - alert: GreenAgentsUnreachable
         expr: max(green_scheduler_agents{state="failing"}) > 0
         for: 30m
