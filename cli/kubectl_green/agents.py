@@ -15,6 +15,7 @@ from green_api.kube.client import ApiError
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.readings import Reading
+from green_api.stored.nodes import is_asleep
 from green_scheduler.operator.inputs import agents
 from kubectl_green.cluster import Cluster, ForbiddenError
 
@@ -31,6 +32,7 @@ class NoReading(NamedTuple):
 
 
 NO_AGENT = NoReading("no agent")
+ASLEEP = NoReading("switched off to save energy, or booting")
 
 Readings = Mapping[str, Reading | NoReading]
 
@@ -72,6 +74,8 @@ class Agents:
             return dict(await asyncio.gather(*map(read_one, self.nodes)))
 
     async def _read(self, session: aiohttp.ClientSession, node: Node) -> Reading | NoReading:
+        if is_asleep(node):
+            return ASLEEP
         name = node.metadata.name
         result: Reading | NoReading = self.if_no_pod
         if (pod := self.pods.get(name)) and pod.status.pod_ip:

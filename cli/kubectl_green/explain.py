@@ -22,10 +22,12 @@ from green_scheduler.core.model.settings import read_annotations
 from kubectl_green.cluster import Cluster, UnavailableError, Unseen
 from kubectl_green.formatting import energy, figure, grams, moment, relative, savings, sentence
 from kubectl_green.installation import GATED, UNSEEN, PendingPod, find_leader
+from kubectl_green.pools import describe_sleep, describe_waking
 from kubectl_green.terminal import Page
 
 _EVENTS = Kind("v1", "events")  # The built-in `view` role may read these.
 _MAX_WARNINGS = 5
+_NO_ROOM = ("Unschedulable", "Queued")
 
 
 class _Event(Part):
@@ -40,6 +42,8 @@ class Reasons(Struct):
     cores: str | None = None
     why: str | None = None  # A reason that is about none of those three.
     release: str | None = None  # a command that starts the pod now
+    waking: str | None = None  # whether a node that is off is booting for it
+    sleep: str | None = None  # that its namespace is asleep, if the pod is gone
 
 
 class Explanation(Struct, rename="camel"):
@@ -70,9 +74,10 @@ async def gather(cluster: Cluster, namespace: str, name: str) -> Explanation:
     record = stored.status if stored else None
     if pod and record and record.pod_uid != pod.metadata.uid:
         record = None  # It belongs to an earlier pod of the same name.
+    asleep = None if pod else await describe_sleep(cluster, namespace, now)
     if not (uid := pod.metadata.uid if pod else record and record.pod_uid):
         rest = f"and {unseen['record']}" if unseen else "nor a record of one, which is kept for a day"
-        raise SetupError(f"there is no pod {name!r} in {namespace}, {rest}")
+        raise SetupError(f"there is no pod {name!r} in {namespace}, {rest}" + f"; {asleep}" * bool(asleep))
 
     pending = PendingPod.of(pod) if pod and pod.status.phase == "Pending" and not pod.spec.node_name else None
     if pod and pending:
@@ -81,6 +86,9 @@ async def gather(cluster: Cluster, namespace: str, name: str) -> Explanation:
         reasons = _once_placed(pod, record, cluster.scheduler_name)
     if unseen and pod and not pending and pod.spec.scheduler_name == cluster.scheduler_name:
         reasons.why = sentence(f"the reasons are in its PodCarbon, but {unseen['record']}")
+    reasons.sleep = asleep
+    if pending and pending.reason in _NO_ROOM:
+        reasons.waking = await describe_waking(cluster, pending.key, pending.message, now)
     warnings, leader = await asyncio.gather(_warnings(cluster, namespace, uid), find_leader(cluster, now))
     if pending and leader.is_missing:
         warnings.append(f"The scheduler is not running: {leader.message}. Run kubectl green doctor.")
@@ -183,7 +191,7 @@ def draw(page: Page, found: Explanation) -> None:
     page.field("Pod", f"{found.namespace}/{found.name}")
     page.field("State", _describe_state(found, record, now))
     answers = {"When": reasons.when, "Where": reasons.where, "Cores": reasons.cores, "Why": reasons.why}
-    for label, text in answers.items():
+    for label, text in (answers | {"Waking": reasons.waking, "Asleep": reasons.sleep}).items():
         if text:
             page.field(label, text)
     if record and found.planned_start and record.expected_saving_grams is not None:

@@ -27,8 +27,8 @@ def grams(value: float | None, sign: str = "") -> str:
     return _scaled(value, ("g", "kg", "t"), sign)
 
 
-def energy(joules: float | None) -> str:
-    return _scaled(None if joules is None else joules / 3600, ("Wh", "kWh", "MWh"))
+def energy(joules: float | None, sign: str = "") -> str:
+    return _scaled(None if joules is None else joules / 3600, ("Wh", "kWh", "MWh"), sign)
 
 
 def _scaled(value: float | None, units: Sequence[str], sign: str = "") -> str:

@@ -13,6 +13,7 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.pause import Pause
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
+from green_api.resources.consolidation_policy import ConsolidationPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.pod_carbon import PodCarbon
 from green_api.stored.config_maps import weeks_reader
@@ -21,8 +22,20 @@ from green_api.times import format_time, parse_time
 from kubectl_green import installation
 from kubectl_green.cluster import Cluster, ForbiddenError, UnavailableError, Unseen, explained
 from kubectl_green.forecast import Forecast, sparkline
-from kubectl_green.formatting import UNKNOWN, counted, energy, figure, grams, moment, relative, savings, span
+from kubectl_green.formatting import (
+    UNKNOWN,
+    counted,
+    energy,
+    figure,
+    first_few,
+    grams,
+    moment,
+    relative,
+    savings,
+    span,
+)
 from kubectl_green.options import By
+from kubectl_green.pools import find_policies
 from kubectl_green.report import Query, summarize
 from kubectl_green.terminal import Cell, Page
 
@@ -40,13 +53,45 @@ class Scaler(Struct, rename="camel"):
     ready: bool | None
     message: str
     sleep: Literal["Asleep", "Awake"] | None  # None in the other modes
+    asleep_workloads: int | None
 
     @classmethod
     def of(cls, scaler: CarbonAwareScaler) -> Self:
         metadata, status, said = scaler.metadata, scaler.status, installation.readiness(scaler)
         plan = status.replicas, status.next_change, status.next_replicas, status.saving_percent
-        sleep = status.sleep.state if status.sleep else None
-        return cls(metadata.namespace, metadata.name, *plan, said.ready, said.message, sleep)
+        sleep = (status.sleep.state, status.sleep.asleep) if status.sleep else (None, None)
+        return cls(metadata.namespace, metadata.name, *plan, said.ready, said.message, *sleep)
+
+
+class Pool(Struct, rename="camel"):
+    """A ConsolidationPolicy, as its status has it."""
+
+    name: str
+    nodes: int | None
+    running: int | None
+    unneeded: int | None
+    draining: int | None
+    empty: int | None
+    powered_off: int | None
+    waking: int | None
+    saved_watts: float | None  # An estimate, against the nodes that are off being on and idle.
+    ready: bool | None
+    reason: str
+    message: str
+
+    @classmethod
+    def of(cls, policy: ConsolidationPolicy) -> Self:
+        said = policy.status
+        counts = (
+            said.nodes,
+            said.running,
+            said.unneeded,
+            said.draining,
+            said.empty,
+            said.powered_off,
+            said.waking,
+        )
+        return cls(policy.metadata.name, *counts, said.saved_watts, *installation.readiness(policy))
 
 
 class Savings(Struct, rename="camel"):
@@ -58,6 +103,9 @@ class Savings(Struct, rename="camel"):
     is_carbon_partial: bool  # some of the energy had no known intensity
     saved_by_time_grams: float | None
     saved_by_place_grams: float | None
+    # These two are the whole cluster's, so they are None for one namespace.
+    saved_by_power_off_grams: float | None = None
+    saved_by_power_off_joules: float | None = None
 
 
 class Status(Struct, rename="camel"):
@@ -70,6 +118,7 @@ class Status(Struct, rename="camel"):
     waiting: list[installation.PendingPod] | None
     has_more_waiting: bool
     scalers: list[Scaler] | None
+    pools: list[Pool] | None
     savings: Savings | None
     unseen: dict[str, str]  # why a part cannot be seen, by its name
 
@@ -83,7 +132,8 @@ async def gather(cluster: Cluster, namespace: str | None = None) -> Status:
         unseen.read("scalers", cluster.list(kinds.SCALERS, CarbonAwareScaler, namespace)),
         unseen.read("savings", _find_savings(cluster, namespace, now)),
     )
-    mode, pause = await asyncio.gather(
+    pools, mode, pause = await asyncio.gather(
+        unseen.read("pools", find_policies(cluster)),
         unseen.read("mode", installation.find_mode(cluster)),
         unseen.read("pause", installation.find_pause(cluster, now)),
     )
@@ -99,6 +149,7 @@ async def gather(cluster: Cluster, namespace: str | None = None) -> Status:
         pending.items if pending else None,
         bool(pending and pending.is_cut),
         list(map(Scaler.of, scalers.items)) if scalers else None,
+        None if pools is None else list(map(Pool.of, pools)),
         savings,
         dict(sorted(unseen.items())),
     )
@@ -140,6 +191,8 @@ async def _by_totals(cluster: Cluster, namespace: str | None, now: float) -> Sav
         bool(total.joules_without_intensity),
         total.saved_by_time_grams,
         total.saved_by_place_grams,
+        None if namespace else total.saved_by_power_off_grams,
+        None if namespace else total.saved_by_power_off_joules,
     )
 
 
@@ -182,12 +235,21 @@ def draw(page: Page, status: Status) -> None:
         page.field("Savings", "Nothing is recorded yet.")
     if status.waiting is not None:
         page.field("Waiting", _tally(status.waiting, status.has_more_waiting))
+    if sleeping := [each for each in status.scalers or () if each.asleep_workloads]:
+        workloads = counted(sum(each.asleep_workloads or 0 for each in sleeping), "workload")
+        page.field("Asleep", f"{workloads} in {first_few(sorted({each.namespace for each in sleeping}))}.")
     if status.zones == []:
         page.field("Zones", "None, so no pod waits for a cleaner hour. Create a GridZone.")
     for part, why in status.unseen.items():
         page.field(part.title(), Text.assemble(("Unknown", "yellow"), f": {why}."))
+    _tables(page, status, now)
+
+
+def _tables(page: Page, status: Status, now: float) -> None:
     if status.zones:
         _zones(page, status.zones, now)
+    if status.pools:
+        _pools(page, status.pools)
     if status.waiting:
         _rows(
             page, ("WAITING POD", "REASON", "AGE", "STARTS"), [_pending(each, now) for each in status.waiting]
@@ -218,6 +280,14 @@ def _savings(page: Page, used: Savings) -> None:
         f"({figure(used.measured_percent, '%')} measured), {used.covers}.",
     )
     page.field("Saved", savings(used.saved_by_time_grams, used.saved_by_place_grams) or "Unknown.")
+    if joules := used.saved_by_power_off_joules:
+        carbon = (
+            ""
+            if used.saved_by_power_off_grams is None
+            else f"{grams(used.saved_by_power_off_grams, '+')} and "
+        )
+        saved = f"{carbon}{energy(joules, '+')}"
+        page.field("", f"By switching nodes off, an estimated {saved} against leaving them on and idle.")
 
 
 def _tally(pods: Sequence[installation.PendingPod], has_more: bool) -> str:
@@ -246,6 +316,35 @@ def _zones(page: Page, zones: Sequence[Forecast], now: float) -> None:
         page.note(credit)
 
 
+def _pools(page: Page, pools: Sequence[Pool]) -> None:
+    def row(pool: Pool) -> list[Cell]:
+        counts = (
+            pool.nodes,
+            pool.running,
+            pool.unneeded,
+            pool.draining,
+            pool.empty,
+            pool.powered_off,
+            pool.waking,
+        )
+        state = _state(pool.ready and pool.reason == "InForce", pool.message)
+        return [pool.name, *map(figure, counts), figure(pool.saved_watts, " W"), state]
+
+    header = (
+        "POOL",
+        "NODES",
+        "RUNNING",
+        "UNNEEDED",
+        "DRAINING",
+        "EMPTY",
+        "OFF",
+        "WAKING",
+        "EST. SAVING",
+        "STATE",
+    )
+    _rows(page, header, list(map(row, pools)))
+
+
 def _pending(pod: installation.PendingPod, now: float) -> list[Cell]:
     age = span(now - parse_time(pod.created)) if pod.created else UNKNOWN
     reason = Text(pod.reason, "green" if pod.reason == names.DEFERRED else "yellow")
@@ -253,7 +352,8 @@ def _pending(pod: installation.PendingPod, now: float) -> list[Cell]:
 
 
 def _scaler(scaler: Scaler, now: float) -> list[Cell]:
-    change = scaler.next_change and f"{figure(scaler.next_replicas)} {relative(scaler.next_change, now)}"
+    step = {"Asleep": "wakes", "Awake": "sleeps", None: figure(scaler.next_replicas)}[scaler.sleep]
+    change = scaler.next_change and f"{step} {relative(scaler.next_change, now)}"
     return [
         f"{scaler.namespace}/{scaler.name}",
         figure(scaler.replicas),

@@ -24,14 +24,17 @@ from green_api.plausible import is_below_parts
 from green_api.readings import RAPL, Gpu, Power, Reading
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.pod_carbon import PodCarbon, PodCarbonStatus
+from green_api.stored.nodes import record_of
 from green_api.times import parse_time
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.events import Configured
-from kubectl_green.agents import Agents, NoReading, Readings
+from kubectl_green.agents import ASLEEP, Agents, NoReading, Readings
 from kubectl_green.cluster import Cluster, UnavailableError, Unseen
-from kubectl_green.formatting import UNKNOWN, energy, figure, first_few, grams, sentence
+from kubectl_green.formatting import UNKNOWN, counted, energy, figure, first_few, grams, sentence
 from kubectl_green.heat import LEGEND, Core, cores_of, heat_map, hottest, load_map, mean_of
 from kubectl_green.options import SortBy
+from kubectl_green.pools import describe_sleep
+from kubectl_green.snapshot import engine_of_nodes
 from kubectl_green.terminal import Cell, Page
 
 T = TypeVar("T")
@@ -74,6 +77,10 @@ class NodeRow(Struct, rename="camel"):
     cores: list[Core] = []
     gpus: tuple[Gpu, ...] = ()
     problem: str | None = None  # Why there is no reading.
+    state: str | None = None  # What consolidation is doing with it, if anything.
+    # These two are estimates for a node that is off. The saving is against the same node on and idle.
+    standby_watts: float | None = None
+    saved_watts: float | None = None
 
 
 class NodeRows(Struct):
@@ -96,8 +103,18 @@ async def node_rows(cluster: Cluster, query: Query) -> NodeRows:
         zones = []
         notes.append(sentence(f"zones are unknown: {error}"))
     zone_of, readings = zones_of(nodes, zones), await (await Agents.find(cluster, nodes)).read()
-    rows = (_node_row(name, zone_of.get(name), reading) for name, reading in readings.items())
-    return NodeRows(_sorted(rows, query.sort_by), notes)
+    rows = {name: _node_row(name, zone_of.get(name), reading) for name, reading in readings.items()}
+    for node in nodes:
+        rows[node.metadata.name].state = record.state if (record := record_of(node)) else None
+    if off := [node for node in nodes if rows[node.metadata.name].state == "Off"]:
+        try:
+            engine = await engine_of_nodes(cluster, off, await cluster.now())
+            for name in engine.node_names():
+                idle, standby, _ = engine.idle_power(name)
+                rows[name].standby_watts, rows[name].saved_watts = standby, idle - standby
+        except UnavailableError as error:
+            notes.append(sentence(f"standby power is unknown: {error}"))
+    return NodeRows(_sorted(rows.values(), query.sort_by), notes)
 
 
 def zones_of(nodes: Sequence[Node], zones: Sequence[GridZone]) -> dict[str, GridZone]:
@@ -113,7 +130,7 @@ def zones_of(nodes: Sequence[Node], zones: Sequence[GridZone]) -> dict[str, Grid
 def _node_row(name: str, zone: GridZone | None, reading: Reading | NoReading) -> NodeRow:
     grid = zone.metadata.name if zone else None, zone.status.grams_per_kwh if zone else None
     if isinstance(reading, NoReading):
-        return NodeRow(name, *grid, problem=reading.why)
+        return NodeRow(name, *grid, problem=None if reading is ASLEEP else reading.why)
     cores = cores_of(reading.cpus)
     load = mean_of(cpu.utilization for cpu in reading.cpus)
     pinned = sorted(
@@ -194,6 +211,12 @@ async def pod_rows(cluster: Cluster, namespace: str | None, query: Query) -> Pod
     rates = rates_between(before, after)
     rows = (_pod_row(pod, receipt, rates, after) for pod, receipt in zip(pods, receipts, strict=True))
     notes = [sentence(f"totals are unknown: {why}")] if (why := unseen.get("podcarbons")) else []
+    if (
+        namespace
+        and not query.name
+        and (asleep := await describe_sleep(cluster, namespace, await cluster.now()))
+    ):
+        notes.append(asleep)
     return PodRows(namespace, _sorted(rows, query.sort_by), notes + [query.cut_note("pods")] * is_cut)
 
 
@@ -316,7 +339,8 @@ _NONE = "<none>"
 
 
 def draw_nodes(page: Page, found: NodeRows, headed: bool = True, by_core: bool = False) -> None:
-    _table(page, [_node_columns(row, page.is_wide) for row in found.items], headed)
+    has_states = any(row.state for row in found.items)
+    _table(page, [_node_columns(row, page.is_wide, has_states) for row in found.items], headed)
     if by_core:
         _cores_and_gpus(page, found.items[0], headed)
     legend = f"{LEGEND} rapl meters only processors and memory."
@@ -324,6 +348,11 @@ def draw_nodes(page: Page, found: NodeRows, headed: bool = True, by_core: bool =
     if sharing := [row.name for row in found.items if any(c.temperature_scope in coarse for c in row.cores)]:
         legend += f" Cores share a thermometer on {first_few(sharing)}."
     notes = [legend] * headed if found.items else ["No nodes found."]
+    if saved := [row.saved_watts for row in found.items if row.saved_watts is not None]:
+        notes.append(
+            f"~ is the estimated standby power of a node that is off. Against leaving "
+            f"{counted(len(saved), 'node')} on and idle, that saves an estimated {sum(saved):+,.0f} W."
+        )
     _footnotes(page, notes + found.notes, ((row.name, row.problem) for row in found.items))
 
 
@@ -338,7 +367,7 @@ def draw_pods(page: Page, found: PodRows, headed: bool = True) -> None:
     _footnotes(page, notes + found.notes, ((row.node, row.problem) for row in found.items))
 
 
-def _node_columns(row: NodeRow, is_wide: bool) -> _Columns:
+def _node_columns(row: NodeRow, is_wide: bool, with_state: bool) -> _Columns:
     wide: _Columns = {
         "PINNED": UNKNOWN if row.pinned_cpus is None else cpusets.format_cpus(row.pinned_cpus) or _NONE,
         "GPUS": ",".join(figure(gpu.temperature_celsius, "°C") for gpu in row.gpus) or UNKNOWN,
@@ -346,10 +375,13 @@ def _node_columns(row: NodeRow, is_wide: bool) -> _Columns:
     }
     return {
         "NAME": row.name,
+        **({"STATE": row.state or "On"} if with_state else {}),
         "ZONE": row.zone or UNKNOWN,
         "g/kWh": figure(row.grams_per_kwh),
         "CPU": _percent(row.utilization),
-        "POWER": figure(row.watts, "W"),
+        "POWER": figure(row.watts, "W")
+        if row.standby_watts is None
+        else "~" + figure(row.standby_watts, "W"),
         "METER": (row.watts is not None and row.power_source) or UNKNOWN,
         "HOTTEST": figure(row.hottest_celsius, "°C"),
         **(wide if is_wide else {}),

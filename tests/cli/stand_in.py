@@ -5,6 +5,7 @@ import json
 import time
 from pathlib import Path
 
+import msgspec
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
@@ -62,7 +63,7 @@ def policy(name="metal", status=None, problem=None, **spec):
         ready = {
             "type": "Ready",
             "status": str(problem is None),
-            "reason": "NodeTrouble" if problem else "InForce",
+            "reason": "PowerFailed" if problem else "InForce",
             "message": problem or "It is in force.",
             "lastTransitionTime": format_time(time.time()),
             "observedGeneration": 1,
@@ -108,7 +109,7 @@ async def serving(folder: Path, *objects, forbidden=(), is_installed=True):
         words = path.split("/")[3 if path.startswith("/api/") else 4 :]
         if len(words) % 2 == 0:  # It names one object.
             raise web.HTTPNotFound
-        return web.json_response({"metadata": {}, "items": items})
+        return web.json_response(msgspec.to_builtins({"metadata": {}, "items": items}))
 
     app = web.Application()
     app.router.add_get("/{path:.*}", answer)

@@ -26,6 +26,7 @@ def draw(page: Page, answer: Answer) -> None:
             _going(page, going)
         if staying := [each for each in pool.nodes if not each.can_go]:
             _staying(page, staying)
+            _advice(page, staying)
     page.gap()
     # These are not footnotes, which would come after the command.
     for note in (*_estimates(answer), *answer.notes):
@@ -104,6 +105,16 @@ def _staying(page: Page, nodes: Sequence[NodePlan]) -> None:
     ]
     _table(page, ("STAY", "SUCH AS", "STATE", "WHY"), rows)
     page.line(Text("-o wide lists each node", "dim"))
+
+
+def _advice(page: Page, nodes: Sequence[NodePlan]) -> None:
+    by_advice = defaultdict[str, list[str]](list)
+    for node in nodes:
+        if node.advice:
+            by_advice[node.advice].append(node.name)
+    if by_advice:
+        most_first = sorted(by_advice.items(), key=lambda each: -len(each[1]))
+        _table(page, ("TO FREE", "WHAT TO DO"), [(first_few(same), advice) for advice, same in most_first])
 
 
 def _table(page: Page, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -21,6 +21,7 @@ from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.consolidation import Kept, NodeVerdict, PoolReviewed
 from green_scheduler.core.model.reasons import Reason
 from kubectl_green.cluster import Cluster
+from kubectl_green.consolidate.advice import ADVICE
 from kubectl_green.consolidate.trial import Trial
 from kubectl_green.formatting import counted, first_few, sentence
 from kubectl_green.installation import Leader, find_leader, readiness
@@ -38,6 +39,7 @@ class NodePlan(Struct, rename="camel"):
     reason: str  # in one word, such as PodLoneReplica; Reported if only the scheduler knows it
     why: str
     pod: str | None  # the pod that keeps it, if one does
+    advice: str | None  # what a person could do to free it
     pods_to_move: int | None
     since: str | None
     # What its going saves, against the same node on and idle. None if it cannot go.
@@ -139,11 +141,12 @@ def _node(
 ) -> NodePlan:
     record, state, can_go = verdict.record, verdict.state, verdict.can_go
     reason, why, pod = _in_a_word(verdict.why), sentence(verdict.why), verdict.pod
+    advice = ADVICE.get(_cause(verdict.why).code)
     # The Node is newer than the status. So the status counts only while it agrees with the node's record.
     if said and (said.state == record.state if record else said.state in ("Needed", "Unneeded")):
         state, can_go = said.state, said.state not in ("Needed", "Waking")
         if sentence(said.message) != why:
-            reason, why = "Reported", sentence(said.message)
+            reason, why, advice = "Reported", sentence(said.message), None
             pod = named[1] if (named := _POD.search(why)) and not can_go else None
     elif record and record.state == "Unneeded" and not can_go:
         state = "Needed"  # Its mark is about to be taken away.
@@ -157,6 +160,7 @@ def _node(
         reason,
         why,
         pod,
+        None if can_go else advice,
         verdict.pods_to_move if verdict.can_go and can_go else None,
         format_time(record.since) if record and record.since else None,
         watts if can_go else None,
@@ -165,11 +169,13 @@ def _node(
     )
 
 
-def _in_a_word(why: Reason) -> str:
+def _cause(why: Reason) -> Reason:
     """A node that a pod keeps goes by the pod's own reason."""
-    if why.code is Kept.POD and isinstance(inner := why.parameters[1], Reason):
-        return "Pod" + _in_a_word(inner)
-    return why.code.name.title().replace("_", "")
+    return inner if why.code is Kept.POD and isinstance(inner := why.parameters[1], Reason) else why
+
+
+def _in_a_word(why: Reason) -> str:
+    return "Pod" * (why.code is Kept.POD) + _cause(why).code.name.title().replace("_", "")
 
 
 def _next_step(snapshot: Snapshot, trial: Trial, leader: Leader, pools: list[PoolPlan]) -> tuple[str, str]:

@@ -6,7 +6,7 @@ A check is an async generator of findings. To add one, write it here and list it
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Container, Iterator, Sequence
+from collections.abc import AsyncIterator, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -256,7 +256,7 @@ async def check_zones(checkup: Checkup) -> AsyncIterator[Finding]:
         advice = "Create one, as in examples/zone.yaml."
         yield Finding("warning", "There is no GridZone, so no pod waits for a cleaner hour.", advice)
         return
-    for finding in _readiness_findings(checkup, found, "GridZones"):
+    for finding in readiness_findings(checkup, found, "GridZones"):
         yield finding
     ready = [zone for zone in found if installation.readiness(zone).ready]
     if empty := [zone.metadata.name for zone in ready if zone.status.nodes == 0]:
@@ -278,24 +278,30 @@ async def check_resources(
     found, _ = await checkup.cluster.list(kind, model, namespace)
     zones = await checkup.visible_zones() if model is CarbonAwareScaler and found else []
     broken_zones = {zone.metadata.name for zone in zones if installation.readiness(zone).ready is False}
-    for finding in _readiness_findings(checkup, found, plural, broken_zones):
+    for finding in readiness_findings(checkup, found, plural, broken_zones):
         yield finding
+    asleep = set[str]()
     for scaler in found:
         if isinstance(scaler, CarbonAwareScaler) and scaler.status.sleep:
+            if scaler.status.sleep.asleep:
+                asleep.add(scaler.metadata.namespace)
             # A note that makes the scaler unready has been reported as a fault.
             fault = installation.readiness(scaler).reason
             for note in (each for each in scaler.status.sleep.warnings() if each.reason != fault):
                 advice = "Change that workload, or leave it out of the scaler's sleep.selector."
                 yield Finding("warning", f"{scaler.metadata.key}: {note.message}", advice)
+    if asleep:
+        yield Finding("ok", f"Workloads are asleep in {first_few(sorted(asleep))}.")
 
 
-def _readiness_findings(
+def readiness_findings(
     checkup: Checkup,
     resources: Sequence[installation.Configuration],
     plural: str,
     broken_zones: Container[str] = (),
+    advice: Mapping[str, str] = {},
 ) -> Iterator[Finding]:
-    """Reports the Ready condition that the scheduler has written on each resource."""
+    """Reports the Ready condition that the scheduler has written on each resource. `advice` is by reason."""
     unseen, good = [], 0
     for resource in resources:
         state, metadata = installation.readiness(resource), resource.metadata
@@ -308,13 +314,13 @@ def _readiness_findings(
             yield Finding("warning", f"{metadata.key}: {state.message}", f"Mend the GridZone {zone}.")
         elif not state.ready or state.reason == "PartlyInForce":
             level: Level = "warning" if state.ready else "fault"
-            yield Finding(level, f"{metadata.key}: {state.message}", f"Mend what that names, or run: {edit}")
+            what_to_do = advice.get(state.reason, f"Mend what that names, or run: {edit}")
+            yield Finding(level, f"{metadata.key}: {state.message}", what_to_do)
         else:
             good += 1
     if unseen:
-        advice = f"If this lasts, see: {checkup.logs()}"
         message = f"The scheduler has not seen the present spec of {first_few(unseen)}."
-        yield Finding("warning", message, advice)
+        yield Finding("warning", message, f"If this lasts, see: {checkup.logs()}")
     if good:
         verb = "is" if good == 1 else "are"
         yield Finding("ok", f"{good:,} of {len(resources):,} {plural} {verb} in force.")

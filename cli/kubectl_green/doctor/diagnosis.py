@@ -17,6 +17,7 @@ from kubectl_green.cluster import Cluster, UnavailableError
 from kubectl_green.doctor import checks
 from kubectl_green.doctor.checks import Checkup, Finding, Level
 from kubectl_green.doctor.nodes import check_nodes
+from kubectl_green.doctor.pools import check_pools
 from kubectl_green.formatting import counted, sentence
 from kubectl_green.installation import find_leader_and_report
 from kubectl_green.terminal import Page
@@ -33,6 +34,7 @@ CHECKS: dict[str, Callable[[Checkup], AsyncIterator[Finding]]] = {
     "Policies": partial(checks.check_resources, kinds.CARBON_POLICIES, CarbonPolicy, "CarbonPolicies"),
     "Profiles": partial(checks.check_resources, kinds.POWER_PROFILES, PowerProfile, "PowerProfiles"),
     "Scalers": partial(checks.check_resources, kinds.SCALERS, CarbonAwareScaler, "CarbonAwareScalers"),
+    "Pools": check_pools,
     "Nodes": check_nodes,
     "Webhook": checks.check_webhook,
     "Writes": checks.check_writes,

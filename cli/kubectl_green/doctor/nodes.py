@@ -10,6 +10,7 @@ from green_api.kube import kinds
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.readings import Health, Reading
+from green_api.stored.nodes import is_asleep
 from kubectl_green.agents import NO_AGENT, Agents, NoReading
 from kubectl_green.doctor.checks import Checkup, Finding
 from kubectl_green.formatting import counted, first_few, sentence
@@ -35,7 +36,8 @@ async def check_nodes(checkup: Checkup) -> AsyncIterator[Finding]:
         advice = "Add a GridZone with no nodeSelector, which takes all that the others leave."
         yield Finding("warning", f"No GridZone covers {first_few(outside)}.", advice)
 
-    sample = nodes[:: math.ceil(len(nodes) / _MAX_AGENTS_READ)]
+    nodes = [node for node in nodes if not is_asleep(node)]  # The check of the pools covers the others.
+    sample = nodes[:: math.ceil(len(nodes) / _MAX_AGENTS_READ) or 1]
     agents = await Agents.find(checkup.cluster, sample)
     readings = await agents.read()
     answered = {node: reading for node, reading in readings.items() if isinstance(reading, Reading)}
