@@ -117,6 +117,17 @@ async def test_a_record_changes_only_from_what_it_was_and_never_without_its_poli
         assert marks_of(await cluster.get(kinds.NODES, "n1")) == {}
 
 
+async def test_a_record_that_is_forbidden_goes_back_to_the_engine(cluster):
+    await cluster.create(manifests.node("n1", 1))
+    kubeconfig = cluster.plane.certificate_kubeconfig("nobody", "")
+    async with Client(Credentials(str(kubeconfig)), "test") as client, writing(client) as (writer, _, told):
+        writer.carry_out(SetNodeRecord("n1", NodeRecord("Empty"), None, Going.EMPTY()))
+
+        failed = await told.get()
+        assert failed.node == "n1"
+        assert "forbidden" in failed.message
+
+
 # Metal3, on its real CRD.
 
 

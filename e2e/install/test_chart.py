@@ -38,7 +38,10 @@ EVERYTHING = WITH_HOOK | {
     "networkPolicy": {"readers": [{"ipBlock": {"cidr": "10.0.0.0/24"}}]},
     "dashboard": {"enabled": True},
 }
-LEAST = {part: {"enabled": False} for part in ("agent", "webhook", "rescue", "scalers", "networkPolicy")}
+LEAST = {
+    part: {"enabled": False}
+    for part in ("agent", "webhook", "rescue", "scalers", "consolidation", "networkPolicy")
+}
 
 
 @pytest.fixture(scope="module")

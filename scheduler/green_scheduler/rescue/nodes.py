@@ -13,6 +13,7 @@ import math
 import time
 from collections.abc import Callable
 
+from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
@@ -61,8 +62,9 @@ class NodeRescue:
         self._writer = NodeWriter(client, engine, self._policies, self._power, events, self._hear)
         self._answers: dict[str, PowerKnown] = {}  # by node, the last in its present state
         self._refusals: dict[str, str] = {}  # by node, why its record could not be changed
-        self._is_started = self._gives_all = self._is_last = False
-        self._began = self._busy_at = -math.inf
+        self._why_not_started = ""
+        self._is_started = self._had_records = self._gives_all = self._is_last = False
+        self._began, self._busy_at = math.inf, -math.inf
 
     async def start(self, tasks: asyncio.TaskGroup, *, gives_all: bool, is_last: bool = False) -> None:
         """With `gives_all` every node comes back, and else those that pods need. An uninstall `is_last`.
@@ -72,8 +74,13 @@ class NodeRescue:
         records = self._engine.node_records()
         if not (self._engine.is_main and (records or is_last)):
             return
-        await persistently(kinds.CONSOLIDATION_POLICIES, self._policies.watch.sync)
-        await persistently(kinds.CONFIG_MAPS, self._power.addresses.load)
+        try:
+            await persistently(kinds.CONSOLIDATION_POLICIES, self._policies.watch.sync)
+            await persistently(kinds.CONFIG_MAPS, self._power.addresses.load)
+        except SetupError as error:  # The pods and workloads are given back all the same.
+            log.warning("no node can be woken: %s", error)
+            self._why_not_started = str(error)
+            return
         policies, holding = self._policies.by_name, {record.policy for record in records.values()}
         powers = (policies[name].spec.power for name in holding & policies.keys())
         self.boot_seconds = max((parse_duration(each.boot_time) for each in powers if each), default=0)
@@ -82,7 +89,8 @@ class NodeRescue:
             PoolsConfigured(tuple(map(_emptied, policies.values()) if gives_all else policies.values()))
         )
         tasks.create_task(self._writer.run())
-        self._is_started, self._gives_all, self._is_last = True, gives_all, is_last
+        self._is_started, self._had_records = True, bool(records)
+        self._gives_all, self._is_last = gives_all, is_last
 
     def carry_out(self, decision: ConsolidationDecision) -> None:
         if isinstance(decision, SetNodeRecord) and decision.record:
@@ -90,23 +98,25 @@ class NodeRescue:
         if not isinstance(decision, PoolReviewed):
             self._writer.carry_out(decision)
 
-    def is_busy(self, *, has_pending_pods: bool) -> bool:
-        """Whether a node may yet open within this run.
+    def is_busy(self, pods_changed_at: float, *, has_pending_pods: bool) -> bool:
+        """Whether a node may yet open within this run. The time is by the monotonic clock.
 
         After an uninstall nobody will bind our pods. So if any is pending, it waits for whole boots.
         """
+        if not (self._is_started and self._had_records):
+            return False
         now = time.monotonic()
-        if self._began == -math.inf and self._is_started and self._engine.node_records():
-            self._began = self._busy_at = now
-        boot = max(2 * self.boot_seconds * (self._is_last and has_pending_pods), _BOOT_SECONDS)
-        if self._is_started and any(self._is_awaited(node, boot) for node in self._engine.unfinished_nodes()):
+        self._began = min(self._began, now)
+        boot = max(2 * self.boot_seconds if self._is_last and has_pending_pods else 0, _BOOT_SECONDS)
+        if any(self._is_awaited(node, boot) for node in self._engine.unfinished_nodes()):
             self._busy_at = now
-        return now < self._busy_at + _QUIET_SECONDS and (self._is_last or now < self._began + _RUN_SECONDS)
+        is_quiet = now > max(self._began, self._busy_at, pods_changed_at) + _QUIET_SECONDS
+        return not is_quiet and (self._is_last or now < self._began + _RUN_SECONDS)
 
     async def finish(self) -> dict[str, str]:
         """Returns the nodes that should be back and are not, each with the reason."""
         if not self._is_started:
-            return {}
+            return dict.fromkeys(self._engine.node_records(), why) if (why := self._why_not_started) else {}
         if self._gives_all:
             await self._open_booting()
         wanted = self._engine.node_records() if self._gives_all else self._engine.unfinished_nodes()

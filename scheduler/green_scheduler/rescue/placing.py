@@ -144,7 +144,7 @@ class Placing:
         view.tasks.create_task(self._binder.run())
         self._gate_errors: dict[str, str] = {}  # by UID
         self._bound: list[decisions.Bound] = []
-        self._last_progress = 0.0
+        self._last_progress = self._last_rejection = 0.0
 
     async def place(self, pods: Sequence[Pod], *, awaits_nodes: bool = False) -> list[Outcome]:
         """Lifts the pods' gates, and runs the engine until each pod has a node or a reason.
@@ -159,7 +159,7 @@ class Placing:
         self._last_progress = time.monotonic()
         pending = list(pods)
         while (
-            (awaits_nodes and view.nodes.is_busy(has_pending_pods=bool(pending)))
+            (awaits_nodes and self._are_nodes_coming(pending))
             or not lifting.done()
             or (pending and not self._has_stalled(pending))
         ):
@@ -189,6 +189,8 @@ class Placing:
                 case decisions.Fault(where, key, error):
                     DEFECTS.report(where, key, error)
                 case decisions.Hold(pod):
+                    if pod.uid not in self.holds:
+                        self._last_rejection = time.monotonic()
                     self.holds[pod.uid] = decision
                 case decisions.Bind(pod) | decisions.PrepareVolumes(pod):
                     self.holds.pop(pod.uid, None)
@@ -208,6 +210,11 @@ class Placing:
             self._last_progress = time.monotonic()
         else:
             self._binder.send(decision)
+
+    def _are_nodes_coming(self, pending: Sequence[Pod]) -> bool:
+        """A pod needs a node from when its gate is lifted or it is rejected, which may be late in the run."""
+        changed_at = max(self._last_progress, self._last_rejection)
+        return self._view.nodes.is_busy(changed_at, has_pending_pods=bool(pending))
 
     def _has_stalled(self, pending: Sequence[Pod]) -> bool:
         quiet = time.monotonic() - self._last_progress

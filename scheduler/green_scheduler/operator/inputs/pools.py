@@ -144,4 +144,6 @@ class PoolPolicies:
                     )
                 except ValidationError:
                     fields[field] = fallbacks.get(field, info.default)
+        if fields.get("node_selector") is fallbacks["node_selector"]:
+            fields |= {"min_nodes": 0, "headroom_percent": 0}  # The nodes that run are no longer counted.
         return ConsolidationPolicySpec(**fields | {"after": _NEVER})
