@@ -43,7 +43,7 @@ def servers(count, **more):
 def replay(title, files, fleet, teaching_days, copies=1, names=policies.USUAL_FOR_SERVICES):
     """Prints and returns the figures by policy, on the German grid from 29 January 2023."""
     trace = read_usage([ROOT / "usage" / name for name in files]).trace
-    begin = grid("DE").intensity.edges[0] + 28 * DAY + trace.begin
+    begin = grid("DE").intensity.edges.item(0) + 28 * DAY + trace.begin
     fleet = read_fleet([Document(title, 0, body) for body in fleet], ["DE"])
     scenario = ServiceScenario(
         Scenario({"DE": grid("DE")}, [], fleet),

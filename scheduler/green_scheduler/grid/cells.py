@@ -18,6 +18,9 @@ from price_parser.parser import parse_number
 
 from green_api.times import parse_time
 
+# How a cell says that its value is not known, in lower case.
+NO_VALUE = frozenset(("", "-", "na", "n/a", "#n/a", "nan", "null", "none"))
+
 # price-parser also reads `inf`, `1_000` and the digits of other scripts, none of which is a number here.
 _NUMERIC = re.compile(r"[+-]?[0-9.,][0-9.,\s'\u2019]{0,400}([eE][+-]?[0-9]{1,3})?")
 # Only exactly three digits can follow a thousands separator, so such a number has just one meaning.

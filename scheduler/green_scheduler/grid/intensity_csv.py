@@ -15,13 +15,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from green_api.resources.grid_zone import MAX_GRAMS_PER_KWH, GridColumns
 from green_scheduler.core.model.series import Series
 from green_scheduler.grid import tables
-from green_scheduler.grid.cells import Numbers, Times
+from green_scheduler.grid.cells import NO_VALUE, Numbers, Times
 from green_scheduler.grid.tables import Header, Table, TableError, is_local_time, possible_headers, read_cell
 
 _NEARBY_ROWS = 5
 _ROWS_TO_JUDGE_UNIT = 12
 _GRAMS = re.compile(r"(?<![a-z])g(rams)?(co|[^a-z]).{0,20}kwh", re.IGNORECASE)
-_NO_VALUE = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 
 
 class GridFormat(NamedTuple):
@@ -160,7 +159,7 @@ def _check_is_in_grams(intensities: list[float], heading: str) -> None:
 def _amount(numbers: Numbers, maximum: float, unit: str, text: str) -> float | None:
     if unit == "percent":
         text = text.removesuffix("%").rstrip()
-    if text.lower() in _NO_VALUE:
+    if text.lower() in NO_VALUE:
         return None
     if not 0 <= (value := numbers.read(text)) <= maximum:
         raise ValueError(f"is not between 0 and {maximum} {unit}")

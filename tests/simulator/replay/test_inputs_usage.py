@@ -52,10 +52,11 @@ def test_shorter_rows_give_the_mean_cpu_and_the_peak_memory(read):
 def test_a_spreadsheets_file_reads_like_a_clean_one(read):
     usage = read(
         "Nutzung;;;;\r\n\r\nService;CPU Used;Time;CPU Request;Team\r\n"
-        "Büro;0,250;01.01.2030 00:00;1,5;x\r\n;;;;\r\nBüro;1,250;01.01.2030 00:05;1,5;x\r\n",
+        "Büro;0,250;01.01.2030 00:00;1,5;x\r\n;;;;\r\nBÜRO;1,250;01.01.2030 00:05;#N/A;x\r\n"
+        ";1,5;Total;3;\r\n",
         encoding="utf-16",
     )
-    assert (usage.trace.names, usage.trace.begin) == (["Büro"], NEW_YEAR)
+    assert (usage.trace.names, usage.trace.begin) == (["büro"], NEW_YEAR)
     assert columns(usage.trace.samples.cpu_used) == [[0.25, 1.25]]
     assert usage.notes == ["these columns are not read: 'Team'"]
 
@@ -80,7 +81,7 @@ def test_a_folder_has_a_file_for_each_vm(tmp_path, text, cpus, gib):
 
 def test_a_service_whose_rows_stop_early_is_pointed_out(read):
     usage = read(HEADER + "0,gone,1,1\n" + "".join(f"{hour}h,web,1,1\n" for hour in range(30)))
-    assert "such as 'gone', stop over a day early" in usage.notes[0]
+    assert "such as 'gone', stop early" in usage.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def test_a_service_whose_rows_stop_early_is_pointed_out(read):
         ([HEADER + "0,a,,1\n300,a,1,1\n"], "line 2: the first row of 'a' has no cpu_request"),
         ([HEADER + "0,,1,1\n"], "line 2: the service has no name"),
         ([HEADER + "0,a,1,1\n0,a,1,2\n"], "line 3: line 2 has other values for 'a' at the same time"),
-        ([HEADER + "0,a,1,1\n0,b,1,1\n"], "each service has just one row"),
+        ([HEADER + "0,a,1,1\n0,b,1,1\n"], "no service has two rows"),
         ([HEADER + "2030-01-01,a,1,1\n2130-01-01,a,1,1\n"], "over the limit of 400"),
         ([HEADER + "2030-01-01,a,1,1\n2030-01-02,a,1,1\n"] * 2, "two files have rows for 'a'"),
         ([HEADER + "0,a,1,1\n300,a,1,1\n", "vm,0,1\na,1,1\n"], "1.csv: its format, or its kind of times"),

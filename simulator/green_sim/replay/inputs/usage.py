@@ -6,6 +6,7 @@ has the time and then the fields of `Samples`, and holds until the next. The las
 
 import math
 import re
+import unicodedata
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -20,10 +21,10 @@ import numpy as np
 from green_api.errors import SetupError
 from green_scheduler.core.model.node import Floats
 from green_scheduler.core.model.series import DAY
-from green_scheduler.grid.cells import Numbers, Times
+from green_scheduler.grid.cells import NO_VALUE, Numbers, Times
 from green_scheduler.grid.tables import Header, Table, TableError, lines, possible_headers, read_cell
 from green_sim.replay.inputs.job_format import Amounts
-from green_sim.replay.inputs.workloads import SINCE_THE_START, open_text
+from green_sim.replay.inputs.workloads import SINCE_THE_START, TOTALS, open_text
 from green_sim.replay.services.results import MAX_SERVICES
 from green_sim.replay.services.trace import STEP_SECONDS, Samples, Trace
 
@@ -208,13 +209,16 @@ def _read_ours(text: str, header: Header, reading: _Reading) -> Table:
     ]
     services = defaultdict[str, "array[float]"](lambda: array("d"))
     for line, cells in table:
+        if cells[0].lower() in TOTALS:
+            reading.skipped["a row of totals"] += 1
+            continue
         if not cells[1]:
             raise TableError(f"line {line}: the service has no name")
-        values = services[name := f"{cells[-2]}/{cells[1]}" if cells[-2] else cells[1]]
+        values = services[name := _full_name(cells[-2], cells[1])]
         values.extend((line, read_cell(read_time, cells[0], "time", line)))
         values.extend(
             [
-                read_cell(read, cells[at], column, line) if cells[at] else math.nan
+                math.nan if cells[at].lower() in NO_VALUE else read_cell(read, cells[at], column, line)
                 for at, column, read in fields
             ]
         )
@@ -228,6 +232,12 @@ def _read_ours(text: str, header: Header, reading: _Reading) -> Table:
             None
         )
     return table
+
+
+@lru_cache(maxsize=2 * MAX_SERVICES)
+def _full_name(namespace: str, service: str) -> str:
+    """Kubernetes' names are in lower case. A row for `Web` must not add a second service beside `web`."""
+    return unicodedata.normalize("NFKC", f"{namespace}/{service}" if namespace else service).lower()
 
 
 def _yes_or_no(text: str) -> bool:
@@ -260,21 +270,21 @@ def _filled(name: str, rows: Floats) -> Floats:
 
 def _add_ours(services: dict[str, Floats], reading: _Reading) -> None:
     """Every service runs to the end of the file, which is one usual step after its last row."""
+    if all(len(rows) == 1 for rows in services.values()):
+        raise TableError("no service has two rows, so the file covers no time; add a later row")
     gaps = np.concatenate([np.diff(rows[:, 0]) for rows in services.values()])
-    if not gaps.size:
-        raise TableError("each service has just one row, so the file covers no time; add a later row")
     step, last = float(np.median(gaps)), max(rows[-1, 0] for rows in services.values())
     for name, rows in services.items():
         reading.add(name, rows[:, 0], last + step, list(rows.T[1:]))
     silent = [
         name
         for name, rows in services.items()
-        if rows[-1, _REPLICAS] and rows[-1, 0] < last - max(DAY, 3 * step)
+        if rows[-1, _REPLICAS] and (len(rows) == 1 or rows[-1, 0] < last - 3 * step)
     ]
     if silent:
         reading.notes[
-            f"the rows of {len(silent):,} of the services, such as {silent[0][:60]!r}, stop over a day "
-            "early, and their last row holds to the end. To end a service, give it a row with 0 replicas"
+            f"the rows of {len(silent):,} of the services, such as {silent[0][:60]!r}, stop early, "
+            "and their last row holds to the end. To end a service, give it a row with 0 replicas"
         ] = None
 
 
@@ -460,16 +470,16 @@ def _in_steps(rows: Floats, edges: Floats) -> Floats:
     """Returns the fields of `Samples` by step: the mean CPU, the peak memory, and the rest at its middle."""
     times, middles = rows[:, 0], edges[:-1] + STEP_SECONDS / 2
     # Before the first row the position is -1, which is the last row, and that has no replicas either.
-    steps = rows[times.searchsorted(middles, "right") - 1]
+    steps: Floats = rows[times.searchsorted(middles, "right") - 1]
 
     def per_step(values: Floats) -> Floats:
         areas = np.append(0, np.cumsum(values[:-1] * np.diff(times)))
-        return np.diff(np.interp(edges, times, areas))
+        sums: Floats = np.diff(np.interp(edges, times, areas))
+        return sums
 
     replica_seconds = per_step(rows[:, _REPLICAS])
     cpu_seconds = per_step(rows[:, _REPLICAS] * rows[:, _CPU_USED])
     steps[:, _CPU_USED] = (cpu_seconds / np.maximum(replica_seconds, 1e-6)).round(6)
     step_of = (edges.searchsorted(times, "right") - 1).clip(0, len(steps) - 1)
     np.fmax.at(steps[:, _MEMORY_USED], step_of, rows[:, _MEMORY_USED])
-    fields: Floats = steps.T[1:]
-    return fields
+    return steps.T[1:]

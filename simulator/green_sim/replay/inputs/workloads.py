@@ -80,7 +80,7 @@ def _read_within_limits(file: io.BufferedIOBase, max_rows: int) -> bytes:
 
 
 _UNIT_SECONDS = {"s": 1.0, "m": 60.0, "h": 3600.0}
-_TOTALS = ("total", "totals", "sum", "grand total")
+TOTALS = ("total", "totals", "sum", "grand total")
 _TEXT_COLUMNS = ("name", "namespace", "job_id")
 _PLAIN_NUMBER = re.compile(r"[0-9.,' ]+")
 SINCE_THE_START = re.compile(r"[0-9]{1,7}([.,][0-9]*)?")  # a plain number that is too small to be a date
@@ -184,7 +184,7 @@ def _real_jobs(form: JobFormat, source: JobRows) -> Iterator[Job]:
     for job in form.read(source):
         if not (job.duration and job.pods):
             source.skipped["no processors" if job.duration else "no run time"] += 1
-        elif not form.is_dated and job.name.lower() in _TOTALS:  # Its sums parse like a job's times.
+        elif not form.is_dated and job.name.lower() in TOTALS:  # Its sums parse like a job's times.
             source.skipped["a row of totals"] += 1
         else:
             yield job
