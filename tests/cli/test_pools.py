@@ -182,6 +182,17 @@ async def test_doctor_finds_no_fault_in_nodes_that_are_off_on_purpose(cluster_of
     ]
 
 
+@pytest.mark.parametrize(("seconds_ago", "level"), [(20, "unchecked"), (3600, "fault")])
+async def test_doctor_gives_the_agent_of_a_woken_node_time_to_start(cluster_of, seconds_ago, level):
+    woken, since = node("n1"), format_time(time.time() - seconds_ago)
+    woken["status"]["conditions"] = [{"type": "Ready", "status": "True", "lastTransitionTime": since}]
+    agent = builders.pod("agent", namespace=names.NAMESPACE, labels=dict([names.AGENT_LABEL]), nodeName="n1")
+
+    found = await findings(check_nodes, await cluster_of(woken, agent | {"apiVersion": "v1"}, lease()))
+
+    assert [each.level for each in found] == [level]
+
+
 async def test_doctor_names_each_fault_of_a_pool_once_with_what_to_do(cluster_of):
     late = [node(name, "Waking", seconds_ago=3600) for name in ("n1", "n2")]
     failing = metal(problem="n1: its power could not be controlled: no answer.")

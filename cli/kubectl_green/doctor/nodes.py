@@ -11,12 +11,14 @@ from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.readings import Health, Reading
 from green_api.stored.nodes import is_asleep
+from green_api.times import moment
 from kubectl_green.agents import NO_AGENT, Agents, NoReading
 from kubectl_green.doctor.checks import Checkup, Finding
 from kubectl_green.formatting import counted, first_few, sentence
 from kubectl_green.top import zones_of
 
 _MAX_AGENTS_READ = 100
+_START_SECONDS = 120  # How long after its node's boot an agent's pod may take to start.
 _RELEASE_TAG = re.compile(r":v?([0-9]+\.[0-9]+\.[0-9]+)(@|$)")
 _SENSOR_ADVICE = {
     "denied": "Run the agent as root with the host's /sys, as the chart does.",
@@ -46,6 +48,10 @@ async def check_nodes(checkup: Checkup) -> AsyncIterator[Finding]:
     if len(sample) < len(nodes):
         yield Finding("unchecked", f"Only a sample of {len(sample)} nodes was asked for readings.")
     unread = {node: why for node, why in readings.items() if isinstance(why, NoReading)}
+    booted = (node.metadata.name for node in sample if _has_just_booted(node, checkup.now))
+    if starting := [n for n in booted if n in unread and n in agents.pods and not _is_ready(agents.pods[n])]:
+        yield Finding("unchecked", f"The agent is still starting on {first_few(starting)}, after a boot.")
+        unread = {node: why for node, why in unread.items() if node not in starting}
     for finding in (
         *_agent_findings(checkup, unread, agents.pods),
         *_sensor_findings(checkup, answered),
@@ -73,6 +79,11 @@ def _agent_findings(
         message = f"No reading from {first_few(dead)}. On {dead[0]}, {unread[dead[0]].why}."
         advice = f"Check the node's {names.AGENT_URL}, if it has one, and: {checkup.logs('green-agent')}"
         yield Finding("fault", message, advice)
+
+
+def _has_just_booted(node: Node, now: float) -> bool:
+    ready = (each for each in node.status.conditions if (each.type, each.status) == ("Ready", "True"))
+    return any(abs(now - (moment(each.last_transition_time) or 0)) < _START_SECONDS for each in ready)
 
 
 def _is_ready(pod: Pod | None) -> bool:

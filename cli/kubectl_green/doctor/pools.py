@@ -52,7 +52,7 @@ def _node_findings(
         f"{n:,} {state}" for state, n in Counter(r.state for r in closed.values()).most_common()
     )
     if closed and checkup.leader.is_missing:
-        advice = "Until a scheduler leads again, only the rescue wakes them, for pods that need them."
+        advice = f"The rescue wakes those that a pod needs. To bring all back: {checkup.command('pause')}"
         yield Finding("warning", f"Nodes are closed while no scheduler runs: {tally}.", advice)
     elif closed:
         yield Finding("ok", f"Nodes that are closed to save energy: {tally}.")
