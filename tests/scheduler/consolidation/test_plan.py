@@ -186,6 +186,32 @@ def test_room_on_dedicated_nodes_is_not_headroom():
     assert world.add(policy(headroomPercent=20)).run(2 * HOUR).on() == ["n1", "n2"]
 
 
+GPU = {"nvidia.com/gpu": "1"}
+
+
+def test_busy_gpus_keep_no_node_that_has_none():
+    world = Pool(make.node("gpu", extra=GPU), *nodes(4))
+    world.deploy("train", ["gpu"], containers=[make.container("1", extra=GPU)])
+
+    assert world.add(policy(headroomPercent=20)).run(HOUR).on() == ["gpu"]
+
+
+def test_pods_that_move_between_dedicated_nodes_need_no_headroom_on_the_others():
+    taint = {"key": "gpu", "effect": "NoSchedule"}
+    world = Pool(*nodes(1), *nodes(2, "gpu", extra={"nvidia.com/gpu": "4"}, taints=[taint]))
+    world.deploy("serve", ["gpu1", "gpu2"], containers=[make.container("1", extra=GPU)], tolerations=[taint])
+
+    assert world.add(policy(headroomPercent=20)).run(HOUR).on() == ["gpu1", "n1"]
+
+
+def test_pods_leave_a_dedicated_node_only_if_the_others_keep_their_headroom():
+    taint = {"key": "db", "effect": "NoSchedule"}
+    world = Pool(*nodes(1), make.node("db", taints=[taint])).deploy("anchor", ["n1"], cpu="5")
+    world.deploy("cache", ["db", "db"], tolerations=[taint]).add(policy(headroomPercent=20)).run(HOUR)
+
+    assert (world.why("db"), world.evicted) == ("the pool needs it to keep 20% of its CPU free", [])
+
+
 def annotated(node, key, value):
     node["metadata"]["annotations"][key] = value
     return node

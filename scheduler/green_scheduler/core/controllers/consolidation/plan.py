@@ -249,21 +249,17 @@ class Plan:
         spec = self.pool.policy.spec
         if self._worker_count - self._workers.item(row) < spec.min_nodes:
             return Kept.MIN_NODES(spec.min_nodes)
-        demand = self._demand
-        if not self._shared[row]:  # Its pods would come to the shared nodes.
-            demand = sum(map(demand_of, pods), demand) if (pods := self._pods_to_move(row)) else 0 * demand
-        rise = self._rise * self._shared.item(row)
-        if why := shortage(self.pool, demand, rise, self._supplied - self._supply[:, row]):
+        if not self._shared[row]:
+            return None
+        # A shortage of what the node does not have, such as GPUs, is no reason to keep it.
+        offers, supplied = self._supply[:, row] > 0, self._supplied - self._supply[:, row]
+        if why := shortage(self.pool, self._demand * offers, self._rise * offers, supplied):
             if why.code is Kept.DAILY_RISE:
                 self._look_again_soon()
             return why
         # Requests can be far below use, or absent. Where use is known, it must fit too.
         cpus = self._cpus - self._costs.cpus.values.item(row)
-        if (
-            self._shared[row]
-            and self._busy_cpus > cpus * (1 - spec.headroom_percent / 100)
-            and self._demand.any()
-        ):
+        if self._busy_cpus > cpus * (1 - spec.headroom_percent / 100) and self._demand.any():
             self._look_again_soon()
             return Kept.BUSY()
         return None
@@ -276,10 +272,19 @@ class Plan:
         )
         if isinstance(seats, NoSeat):
             return Kept.POD(seats.pod.key, Unmovable.NO_ROOM(seats.why))
+        why = None
         if not all(self._has_room(pod, nodes & others) for pod, nodes in own_room):
+            why = Kept.LAST_ROOM()
+        elif (added := self._added_demand(row, seats)).any():
+            why = shortage(self.pool, (self._demand + added) * (added > 0), 0 * self._rise, self._supplied)
+        if why:
             self._seating.give_back(seats)
-            return Kept.LAST_ROOM()
-        return seats
+        return why or seats
+
+    def _added_demand(self, row: int, seats: Sequence[Seat]) -> Floats:
+        """What pods that leave a dedicated node take of the shared nodes, over which headroom is counted."""
+        arriving = (pod for pod, to in seats if self._shared[to] and not self._shared[row])
+        return sum(map(demand_of, arriving), np.zeros_like(self._demand))
 
     def _room_for_our_pods(self) -> list[tuple[Pod | None, Mask]]:
         """Each kind of our own pods for which there is room now, with the nodes that suit it.
@@ -325,10 +330,9 @@ class Plan:
             self._supplied = self._supplied - self._supply[:, row]
             self._worker_count -= self._workers.item(row)
             self._cpus -= self._costs.cpus.values.item(row) * self._shared.item(row)
-        for pod, to in seats:
+        self._demand = self._demand + self._added_demand(row, seats)
+        for _, to in seats:
             self._taken.setdefault(to, Kept.DESTINATION(self._cluster.names[row]))
-            if self._shared[to] and not self._shared[row]:
-                self._demand = self._demand + demand_of(pod)
 
     def _look_again_soon(self) -> None:
         self.stale_at = min(self.stale_at, self.now + SLOT_SECONDS)
