@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install images demo test test-without-data test-install test-package differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-heat bench-heat-real bench-forecast bench-replay reproduce savings savings-orders savings-scaling savings-services
+.PHONY: install images demo test test-without-data test-install test-package differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-heat bench-heat-real bench-forecast bench-replay bench-rightsize bench-usage reproduce savings savings-orders savings-scaling savings-services
 
 install: .venv/installed
 
@@ -131,6 +131,12 @@ savings-orders: install
 
 bench-replay: install
 	$(BIN)/python -m benchmarks.replay.speed
+
+bench-rightsize: install
+	$(BIN)/python -m benchmarks.rightsize
+
+bench-usage: install
+	$(BIN)/python -m benchmarks.scheduler.usage
 
 bench-agent: install
 	$(BIN)/python -m benchmarks.agent
