@@ -5,8 +5,6 @@ and of the Vertical Pod Autoscaler.
 """
 
 import asyncio
-import csv
-import gzip
 import json
 import os
 import re
@@ -28,11 +26,11 @@ from green_api.kube.kinds import Kind
 from green_sim.sandbox.cluster import condition
 from green_sim.sandbox.control_plane import control_plane
 from green_sim.sandbox.manifests import manifest
-from tests.shared_data import shared_data
+from tests.usage_traces import STEPS, bitbrains_cpus, bitbrains_memory
 
 pytestmark = pytest.mark.slow
 
-DAY, MIB, STEPS = 86_400, 2**20, 288
+DAY, MIB = 86_400, 2**20
 CPU, MEMORY = "container_cpu_usage_seconds_total", "container_memory_working_set_bytes"
 GUIDE = Path(__file__).parents[2] / "docs/guides/rightsize.md"
 VPAS = Kind("autoscaling.k8s.io/v1", "verticalpodautoscalers")
@@ -40,18 +38,8 @@ VPAS = Kind("autoscaling.k8s.io/v1", "verticalpodautoscalers")
 
 def bitbrains():
     """Each VM's busy CPUs in the five-minute steps of its first week, and one VM's bytes of memory."""
-    with shared_data("usage/bitbrains50_vms.csv").open() as file:
-        mhz = {row["vm"]: float(row["cpu_capacity_mhz"]) / int(row["cpus"]) for row in csv.DictReader(file)}
-    cpus = {vm: [] for vm in mhz}
-    with gzip.open(shared_data("usage/bitbrains50_cpu.csv.gz"), "rt") as file:
-        for row in csv.DictReader(file):
-            cpus[row["vm"]] += [float(row["cpu_usage_mhz"]) / mhz[row["vm"]]] * round(
-                float(row["seconds"]) / 300
-            )
-    with gzip.open(shared_data("usage/bitbrains_one_vm.csv.gz"), "rt") as file:
-        memory = np.array([float(line.split(";")[6]) * 1024 for line in list(file)[1:]])
-    whole = [np.array(each[: 7 * STEPS]) for each in cpus.values() if len(each) >= 7 * STEPS]
-    return sorted(whole, key=np.mean, reverse=True), memory[: 7 * STEPS].round()
+    whole = [each[: 7 * STEPS] for each in bitbrains_cpus() if len(each) >= 7 * STEPS]
+    return sorted(whole, key=np.mean, reverse=True), bitbrains_memory()[: 7 * STEPS]
 
 
 def week_ago():
@@ -86,8 +74,10 @@ def workload(name, kind="Deployment", replicas=1, **pod):
         template["spec"]["restartPolicy"] = "Never"
         spec = {"schedule": "0 1 * * *", "suspend": True, "jobTemplate": {"spec": {"template": template}}}
         return manifest("batch/v1", kind, name, spec=spec)
-    spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
-    return manifest("apps/v1", kind, name, spec=spec)
+    spec = {"selector": {"matchLabels": {"app": name}}, "template": template}
+    return manifest(
+        "apps/v1", kind, name, spec=spec | ({} if kind == "DaemonSet" else {"replicas": replicas})
+    )
 
 
 def autoscaler(name, percent, **metadata):
@@ -104,12 +94,25 @@ async def kubectl_with(plane, objects, *words):
 
 async def apply_patch(plane, folder, text):
     """Runs the guide's own commands."""
-    [script] = re.findall(r"```sh\n(awk .*?)```", GUIDE.read_text(), re.DOTALL)
+    [script] = re.findall(r"```sh\n(\(\n.*?)```", GUIDE.read_text(), re.DOTALL)
     (folder / "rightsize.yaml").write_text(text)
     path = f"{plane.binaries['kubectl'].parent}{os.pathsep}{os.environ['PATH']}"
-    env = {"PATH": path, "KUBECONFIG": str(plane.kubeconfig), "HOME": str(folder)}
-    await (await asyncio.create_subprocess_exec("sh", "-c", script, cwd=folder, env=env)).wait()
-    assert not list(folder.glob("patch-*")), "these were refused"
+    env = {"PATH": path, "KUBECONFIG": str(plane.kubeconfig), "HOME": str(folder), "TMPDIR": str(folder)}
+    assert await (await asyncio.create_subprocess_exec("sh", "-c", script, cwd=folder, env=env)).wait() == 0
+
+
+async def kustomized(plane, folder, objects, patch):
+    """Builds the guide's own overlay, on a base that sets the namespace."""
+    files = {
+        "shop/objects.yaml": yaml.safe_dump_all(objects),
+        "shop/kustomization.yaml": "namespace: default\nresources: [objects.yaml]",
+        "overlay/rightsize.yaml": patch,
+        "overlay/kustomization.yaml": re.findall(r"```text\n(.*?)```", GUIDE.read_text(), re.DOTALL)[0],
+    }
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    return list(yaml.safe_load_all(await plane.kubectl("kustomize", folder / "overlay")))
 
 
 def history(cpus, memory):
@@ -134,7 +137,9 @@ def history(cpus, memory):
         killed | {"reason": "OOMKilled"},
         [(week_ago(), 1)],
     )
-    yield "kube_pod_container_resource_limits", killed | {"resource": "memory"}, [(week_ago(), 5000 * MIB)]
+    # The next day's pod has the same name, and a limit that has killed nothing.
+    limits = [(week_ago(), 5000 * MIB), (week_ago() + DAY, 6000 * MIB)]
+    yield "kube_pod_container_resource_limits", killed | {"resource": "memory"}, limits
     yield from of("young-7d9f8b6c54-x7k2p", cpus[1][:36], 6 * STEPS)
     # This one is scraped only every five minutes, and not on the minute.
     yield from of("rare-7d9f8b6c54-x7k2p", [0.2] * 7 * STEPS, 0.25, 300)
@@ -142,6 +147,7 @@ def history(cpus, memory):
         yield from of(f"report-2912345{day}-x7k2p", [0.5] * 6, day * STEPS + 12)
     for name in ("queue", "vertical"):
         yield from of(f"{name}-7d9f8b6c54-x7k2p", cpus[12])
+    yield from of("logs-x7k2p", [0.01] * 7 * STEPS)
 
 
 async def test_a_viewer_gets_proposals_and_patches_with_nothing_of_ours_installed(tmp_path):
@@ -149,8 +155,24 @@ async def test_a_viewer_gets_proposals_and_patches_with_nothing_of_ours_installe
     starters = [container("migrate", "1", "1Gi"), container("proxy", "2", "2Gi", restartPolicy="Always")]
     trigger = {"type": "cpu", "metricType": "Utilization", "metadata": {"value": "20"}}
     scaled = {"scaleTargetRef": {"name": "queue"}, "triggers": [trigger]}
+    several = autoscaler("web", 60)
+    of_proxy = {
+        "name": "cpu",
+        "container": "proxy",
+        "target": {"type": "Utilization", "averageUtilization": 5},
+    }
+    queue = {"metric": {"name": "queue"}, "target": {"type": "Value", "value": "5"}}
+    several["spec"]["metrics"] += [
+        {"type": "External", "external": queue},
+        {"type": "ContainerResource", "containerResource": of_proxy},
+    ]
     objects = [
         workload("web", initContainers=starters),
+        several,
+        workload("logs", "DaemonSet"),
+        manifest(
+            "v1", "LimitRange", "floor", spec={"limits": [{"type": "Container", "min": {"cpu": "50m"}}]}
+        ),
         *(workload(name) for name in ("young", "rare", "queue", "vertical")),
         workload("db", "StatefulSet"),
         workload("report", "CronJob"),
@@ -162,8 +184,6 @@ async def test_a_viewer_gets_proposals_and_patches_with_nothing_of_ours_installe
             spec={"targetRef": {"kind": "Deployment", "name": "vertical"}},
         ),
     ]
-    for each in objects:
-        each["metadata"]["namespace"] = "default"
     async with control_plane() as plane, backfilled(plane, history(cpus, memory)) as prometheus:
         definitions = [
             definition(kinds.SCALED_OBJECTS, "ScaledObject"),
@@ -210,7 +230,8 @@ async def test_a_viewer_gets_proposals_and_patches_with_nothing_of_ours_installe
             assert (cpu["use"], cpu["mean"]) == pytest.approx(
                 (busiest_day(trace), 1000 * trace.mean()), 0.02, 1
             )
-            assert cpu["proposal"] == pytest.approx(1.15 * busiest_day(trace), 0.02, 5)
+            # The sidecar's covers the 5% of two CPUs at which its HPA scales out.
+            assert cpu["proposal"] == pytest.approx(max(1.15 * busiest_day(trace), 100), 0.03, 5)
             assert cpu["historyHours"] == pytest.approx(168, abs=0.5)
         assert found["web", "proxy"]["memoryBytes"]["proposal"] == pytest.approx(1.15 * memory.max(), abs=MIB)
         assert (found["db", "app"]["oomKilled"], found["db", "app"]["memoryBytes"]["proposal"]) == (
@@ -222,19 +243,19 @@ async def test_a_viewer_gets_proposals_and_patches_with_nothing_of_ours_installe
         for name, why in (("young", "Too little history: 3 h"), ("vertical", "A VerticalPodAutoscaler")):
             assert found[name, "app"]["cpuMillicores"]["proposal"] is None
             assert found[name, "app"]["notes"][0].startswith(why)
-        [moved] = answer["autoscalers"]
+        assert found["logs", "app"]["cpuMillicores"]["proposal"] == 50
+        moved, of_pod, of_container = answer["autoscalers"]
         assert moved["autoscalerKind"] == "ScaledObject"
+        app, proxy = (found["web", name]["cpuMillicores"]["proposal"] for name in ("app", "proxy"))
+        assert of_pod["proposedTargetPercent"] * (app + proxy) == pytest.approx(60 * 6000, 0.002)
+        assert of_container["proposedTargetPercent"] * proxy == pytest.approx(5 * 2000, 0.002)
         request = found["queue", "app"]["cpuMillicores"]["proposal"]
         assert moved["proposedTargetPercent"] * request == pytest.approx(20 * 4000, 0.002)
         assert "deployment/web" in (await rightsize()).out
 
         # The patch gives the same objects by kustomize and by kubectl patch.
-        (tmp_path / "rightsize.yaml").write_text(patch := (await rightsize("-o", "patch")).out)
-        (tmp_path / "base.yaml").write_text(yaml.safe_dump_all(objects))
-        (tmp_path / "kustomization.yaml").write_text(
-            "resources: [base.yaml]\npatches: [{path: rightsize.yaml}]"
-        )
-        built = list(yaml.safe_load_all(await plane.kubectl("kustomize", tmp_path)))
+        patch = (await rightsize("-o", "patch")).out
+        built = await kustomized(plane, tmp_path, objects, patch)
         committed = json.loads(await kubectl_with(plane, built, "apply", "--dry-run=server", "-o", "json"))
         await apply_patch(plane, tmp_path, patch)
         applied = json.loads(await kubectl_with(plane, built, "get", "-o", "json"))
@@ -253,6 +274,12 @@ async def test_a_viewer_gets_proposals_and_patches_with_nothing_of_ours_installe
         assert (wrong.status, wrong.out, "give its base URL" in wrong.errors) == (1, "", True)
         async with backfilled(plane, [("up", {}, [(week_ago(), 1)])]) as empty:
             assert f"has no recent {CPU}" in (await rightsize(url=empty.program.url)).errors
+        only_cpu = next(scraped("default", "young-7d9f8b6c54-x7k2p", [0.2] * 7 * STEPS, memory))
+        async with backfilled(plane, [only_cpu]) as partial:
+            answer = json.loads((await rightsize("-o", "json", url=partial.program.url)).out)
+        [young] = (each for each in answer["containers"] if each["workload"] == "young")
+        assert (young["cpuMillicores"]["proposal"], young["memoryBytes"]["proposal"]) == (230, None)
+        assert f"Prometheus has no {MEMORY}." in answer["notes"]
 
 
 async def test_an_hpa_keeps_its_replicas_once_the_patch_is_applied(cluster, tmp_path):
@@ -293,7 +320,8 @@ async def test_an_hpa_keeps_its_replicas_once_the_patch_is_applied(cluster, tmp_
             )
 
         flags = "--prometheus", prometheus.program.url, "-n", cluster.namespace
-        await green(plane, "rightsize", *flags)
+        freed = json.loads((await green(plane, "rightsize", *flags, "-o", "json")).out)["freed"]
+        assert (freed["cpus"], freed["nodes"]) == (pytest.approx(6 * (1 - 0.602)), 0)
         documents = list(yaml.safe_load_all((await green(plane, "rightsize", *flags, "-o", "patch")).out))
         assert len(documents) == 4
         documents = [
@@ -304,7 +332,7 @@ async def test_an_hpa_keeps_its_replicas_once_the_patch_is_applied(cluster, tmp_
         await apply_patch(plane, tmp_path, yaml.safe_dump_all(documents))
 
         control = await cluster.until_object(
-            kinds.DEPLOYMENTS, "control", "to grow", lambda d: d["spec"]["replicas"] > 3
+            kinds.DEPLOYMENTS, "control", "to grow", lambda d: d["spec"]["replicas"] >= 5
         )
         patched = await cluster.get(kinds.DEPLOYMENTS, "patched")
         request = int(

@@ -9,7 +9,7 @@ from kubectl_green.rightsize.autoscalers import Autoscaler
 from kubectl_green.rightsize.history import workload_by_pod_name
 from kubectl_green.rightsize.output import patches
 from kubectl_green.rightsize.proposal import Proposal
-from kubectl_green.rightsize.workloads import Bounds, Inventory, Name, Templated, Workload
+from kubectl_green.rightsize.workloads import Bounds, Inventory, Name, Quota, Templated, Workload
 
 MIB = 2**20
 META = {"namespace": "shop", "name": "web"}
@@ -20,10 +20,10 @@ def container(name="app", cpu="1", memory="1Gi", limits=None, **fields):
     return {"name": name, "resources": {"requests": asked, "limits": limits or {}}, **fields}
 
 
-def needs(millicores=200, mebibytes=300, *, killed=False):
+def needs(millicores=200, mebibytes=300, *, killed=False, confidence="high"):
     """A steady container, whose use is four fifths of what is recommended."""
     cpu, memory = (
-        Recommendation(168, None, each * 4 // 5, each * 4 // 5, each, "high")
+        Recommendation(168, None, each * 4 // 5, each * 4 // 5, each, confidence)
         for each in (millicores, mebibytes * MIB)
     )
     return ContainerRecommendation(cpu, memory, killed)
@@ -90,8 +90,37 @@ def test_too_little_history_proposes_nothing():
     ],
 )
 def test_a_guaranteed_pod_stays_so_with_half_as_much_again_as_its_peak(written, bounds):
-    size = {"cpu": "240m", "memory": "360Mi"}
-    assert patched(propose(written, bounds=bounds)) == [{"requests": size, "limits": size}]
+    [resources] = patched(proposal := propose(written, bounds=bounds))
+    assert (resources["requests"]["memory"], resources["limits"]["memory"]) == ("360Mi", "360Mi")
+    assert notes(proposal) == "to stay Guaranteed its CPU equals its limit, which keeps room for bursts"
+
+
+@pytest.mark.parametrize(
+    ("before", "wanted", "after"),
+    [("8", 2000, "3"), ("8", 20, "1"), ("7500m", 2000, "2400m"), ("1500m", 20, "1"), ("500m", 20, "500m")],
+)
+def test_a_cpu_limit_does_not_fall_below_one_and_whole_cpus_stay_whole(before, wanted, after):
+    written = container(cpu=before, limits={"cpu": before, "memory": "1Gi"})
+    [resources] = patched(propose(written, use={"app": needs(wanted)}))
+    assert (resources["requests"]["cpu"], resources["limits"]["cpu"]) == (after, after)
+
+
+@pytest.mark.parametrize("confidence", ["low", "medium"])
+def test_no_limit_falls_on_a_short_or_uneven_history(confidence):
+    written = container(cpu="8", limits={"cpu": "8", "memory": "1Gi"})
+    proposal = propose(written, use={"app": needs(confidence=confidence)})
+    assert (proposal.is_changed, "takes a steady week" in notes(proposal)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("written", "change"),
+    [
+        (container(cpu=None, memory=None), "from BestEffort to Burstable"),
+        (container(cpu="100m", memory="100Mi", limits={"cpu": "200m", "memory": "300Mi"}), "to Guaranteed"),
+    ],
+)
+def test_a_new_qos_class_is_announced(written, change):
+    assert change in notes(propose(written))
 
 
 def test_memory_is_never_lowered_after_an_oom_kill():
@@ -121,6 +150,16 @@ def test_the_limit_that_killed_a_container_is_raised():
 def test_a_limit_range_would_admit_the_pod(bounds, wanted, cpu):
     proposal = propose(container(limits={"cpu": "4"}), use={"app": needs(wanted)}, bounds=[bounds])
     assert patched(proposal)[0]["requests"] == {"cpu": cpu, "memory": "300Mi"}
+
+
+def test_rises_share_what_a_quota_has_left():
+    quotas = [Quota("team", "requests.cpu", 2000, 1500), Quota("other", "requests.cpu", 0, 0, has_scope=True)]
+    first, second = (propose(use={"app": needs(2000)}, quotas=quotas) for _ in range(2))
+    assert [patched(each)[0]["requests"]["cpu"] for each in (first, second)] == ["2", "1"]
+    assert "1 more of requests.cpu in all, for which the ResourceQuota team has no room" in notes(second)
+    assert (
+        patched(propose(quotas=[Quota("full", "requests.cpu", 2000, -500)]))[0]["requests"]["cpu"] == "200m"
+    )
 
 
 def test_no_pod_outgrows_the_largest_node():
@@ -211,8 +250,15 @@ def test_kedas_trigger_moves(trigger):
     assert (patch["apiVersion"], patch["spec"]) == ("keda.sh/v1alpha1", triggers("75"))
 
 
+@pytest.mark.parametrize(("seconds", "is_told"), [(0, True), (300, False), (None, False)])
+def test_a_short_scale_down_window_is_pointed_out(seconds, is_told):
+    scaler = hpa(metric(50))
+    scaler["spec"]["behavior"] = {"scaleDown": {"stabilizationWindowSeconds": seconds}}
+    assert ("lengthen the scale-down window" in notes(propose(scalers=[scaler]))) == is_told
+
+
 AMOUNT = {"type": "Resource", "resource": {"name": "cpu", "target": {"averageValue": "600m"}}}
-GUARANTEED = container(limits={"cpu": "1", "memory": "1Gi"})
+GUARANTEED = container(cpu="4", limits={"cpu": "4", "memory": "1Gi"})
 OWNED = hpa(metric(50), ownerReferences=[{"kind": "ScaledObject", "name": "web", "controller": True}])
 
 
@@ -233,7 +279,8 @@ def test_a_target_that_is_an_amount_needs_no_patch():
 )
 def test_a_request_stays_if_no_target_would_scale_as_before(containers, scaler, spec, why):
     proposal = propose(*containers, scalers=[scaler], spec=spec)
-    assert (patched(proposal)[0]["requests"]["cpu"], proposal.targets) == ("1", [])
+    written = containers[0]["resources"]["requests"]["cpu"]
+    assert (patched(proposal)[0]["requests"]["cpu"], proposal.targets) == (written, [])
     assert why in notes(proposal)
 
 

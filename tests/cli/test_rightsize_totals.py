@@ -149,3 +149,16 @@ async def test_history_that_is_absent_or_unreadable_is_said_to_be(ask):
     )
     with pytest.raises(SetupError, match=r"may not list configmaps.*give --prometheus"):
         await ask(*NODES, *web, forbidden=["configmaps"])
+
+
+@pytest.mark.parametrize(
+    ("key", "hard", "proposal"), [("cpu", "4600m", 2300), ("requests.cpu", "4599m", None)]
+)
+async def test_every_replica_of_a_rise_must_fit_the_quota(ask, key, hard, proposal):
+    status = {"hard": {key: hard, "pods": "2"}, "used": {key: "2", "pods": "2"}}
+    quota = manifests.manifest("v1", "ResourceQuota", "team", {"namespace": "default"}, status=status)
+    answer, _ = await ask(
+        *NODES, *service("web", "n1", "n2", cpus="1"), stored("web", millicores=2000), quota
+    )
+
+    assert answer["containers"][0]["cpuMillicores"]["proposal"] == proposal

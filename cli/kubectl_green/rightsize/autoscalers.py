@@ -14,6 +14,7 @@ from green_scheduler.core.model.requests import CPU, MEMORY
 
 HPA, SCALED_OBJECT = "HorizontalPodAutoscaler", "ScaledObject"
 _CLOSE_ENOUGH = 0.001
+_USUAL_WINDOW_SECONDS = 300
 
 
 class Metric(NamedTuple):
@@ -39,6 +40,13 @@ class Autoscaler(Part):
     def target(self) -> tuple[str, str, str]:
         reference = self.spec.get("scaleTargetRef") or {}
         return self.metadata.namespace, reference.get("kind") or "Deployment", reference.get("name", "")
+
+    @property
+    def scales_down_early(self) -> bool:
+        """Whether it waits less than the usual five minutes, and so may act in the middle of a rollout."""
+        hpa = (self.spec.get("advanced") or {}).get("horizontalPodAutoscalerConfig") or self.spec
+        window = ((hpa.get("behavior") or {}).get("scaleDown") or {}).get("stabilizationWindowSeconds")
+        return window is not None and window < _USUAL_WINDOW_SECONDS
 
     def metrics(self) -> Iterator[Metric]:
         for position, entry in enumerate(self.spec.get("metrics") or ()):

@@ -183,11 +183,7 @@ class PrometheusHistory:
         return most
 
     async def _read_kills(self, namespace: str, workload_of: dict[str, Name]) -> None:
-        inside, window = f'namespace="{namespace}"', f"[{self._now - self._period[0]}s]"
-
-        def highest(*selectors: str) -> str:
-            either = " or ".join(f"(max_over_time({selector}{window}) > 0)" for selector in selectors)
-            return f"max by (pod, container) ({either})"
+        seconds = self._now - self._period[0]
 
         async def read(query: str) -> dict[tuple[str, str], float]:
             return {
@@ -197,17 +193,21 @@ class PrometheusHistory:
                 if series.metric.get("pod") in workload_of
             }
 
-        kills = await read(highest(*(f'{name}{{{inside},reason="OOMKilled"}}' for name in _OOM_METRICS)))
-        if not kills:
+        marks = [f'{name}{{namespace="{namespace}",reason="OOMKilled"}}' for name in _OOM_METRICS]
+        ever = " or ".join(f"max_over_time({mark}[{seconds}s]) > 0" for mark in marks)
+        if not (kills := await read(f"max by (pod, container) ({ever})")):
             return
         self._has_state_metrics = True
+        # A StatefulSet's next pod has the same name. Its limit may have been raised for this very kill, and
+        # must not be raised again. So only the limit at the times that show the kill counts.
         killed = _selector(namespace, {pod for pod, _ in kills})
-        limits = await read(
-            highest(
-                f'kube_pod_container_resource_limits{{{killed},resource="memory"}}',
-                f"container_spec_memory_limit_bytes{{{killed}}}",
-            )
+        limit = (
+            f'kube_pod_container_resource_limits{{{killed},resource="memory"}} '
+            f"or container_spec_memory_limit_bytes{{{killed}}}"
         )
+        shown = " or ".join(f"{mark} > 0" for mark in marks)
+        then = f"(({limit}) and on (pod, container) ({shown}))[{seconds}s:{SAMPLE_SECONDS}s]"
+        limits = await read(f"max by (pod, container) (max_over_time({then}))")
         for pod, container in kills:
             history = self._histories[ContainerKey(*workload_of[pod], container)]
             history.add_oom_kill(self._now, round(limits.get((pod, container), 0)))

@@ -35,6 +35,7 @@ _HEADER = (
     "PROPOSAL",
     "SURE",
 )
+_HOW_TO_APPLY = "These are patches for kustomize or kubectl patch, and not whole objects for kubectl apply."
 _BY_CONFIDENCE = ("low", "medium", "high")
 
 
@@ -46,7 +47,8 @@ def print_answer(answer: Answer, output: RightsizeFormat) -> None:
     else:
         documents = list(patches(answer.proposals))
         print(yaml.safe_dump_all(documents, explicit_start=True, sort_keys=False), end="")
-        for note in answer.notes + ["No request should change, so there is no patch."] * (not documents):
+        last = _HOW_TO_APPLY if documents else "No request should change, so there is no patch."
+        for note in (*_remarks(answer.proposals), *answer.notes, last):
             print(printable(note), file=sys.stderr)
 
 

@@ -23,6 +23,7 @@ WORDS = {CPU: "CPU", MEMORY: "memory"}
 _STEPS = {CPU: 1, MEMORY: MIB}
 # A limit throttles or kills, and samples miss short bursts. So one is lowered only to this times the peak.
 _LIMIT_MARGIN = 1.5
+_ONE_CPU = 1000
 
 
 @dataclass
@@ -87,8 +88,7 @@ class Proposal:
             _describe(each, each in spec.containers or each.is_sidecar, use.get(each.name))
             for each in spec.containers + spec.init_containers
         ]
-        sizes = [size for each in self.containers for size in each.sizes.values()]
-        self._is_guaranteed = all(size.limit and size.request == size.limit for size in sizes)
+        self._is_guaranteed = _qos_class(spec) == "Guaranteed"
         self._open = [each for each in self.containers if self._may_change(each)]
         for resource in RESOURCES:
             self._propose(resource)
@@ -142,7 +142,7 @@ class Proposal:
         if not why:
             self._fit_to_targets([metric for _, metric in metrics])
             why = self._pod_objection(resource)
-        if why:
+        if why := why or self._take_quota(resource):
             for container in changed:
                 container.sizes[resource].proposed = container.sizes[resource].proposed_limit = None
                 container.notes.append(f"{WORDS[resource]} is left alone, since {why}")
@@ -164,8 +164,17 @@ class Proposal:
         is_after_kill = resource == MEMORY and container.was_oom_killed
         if is_after_kill:
             wanted = max(wanted, now)
-        elif self._is_guaranteed:
-            wanted = max(wanted, min(usage.with_margin(resource, size.use.peak, _LIMIT_MARGIN), now))
+        elif self._is_guaranteed and wanted < now:
+            wanted = min(max(wanted, _least_limit(resource, size.use, now)), now)
+            if wanted > _LIMIT_MARGIN * size.use.request or size.use.confidence != "high":
+                bound = (
+                    "keeps room for bursts"
+                    if size.use.confidence == "high"
+                    else "takes a steady week to lower"
+                )
+                container.notes.append(
+                    f"to stay Guaranteed its {WORDS[resource]} equals its limit, which {bound}"
+                )
         # A limit is its owner's choice. It is raised only if it has killed the container.
         least, most = self._allowed(size, may_pass_limit=is_after_kill)
         fitted = min(max(wanted, least), most)
@@ -208,15 +217,15 @@ class Proposal:
             if self.workload.name.kind == "CronJob":
                 needed = f"1 h over {usage.MIN_BATCH_DAYS} days"
             yield f"too little history{of}: {math.floor(hours * 10) / 10:g} h, and it takes {needed}"
-        if (
-            cpu.is_changed
-            and self._is_guaranteed
-            and (cpu.request or 0) % 1000 == 0 < cpu.next_request % 1000
-        ):
-            yield "round its CPU up to a whole number if a static CPU manager gives it cores of its own"
         if cpu.is_changed or memory.is_changed:
-            if not any(size.request for each in self.containers for size in each.sizes.values()):
-                yield "it requests nothing now, and would go from BestEffort to Burstable"
+            before, after = _qos_class(self._spec), _qos_class(self.applied_to(self._spec))
+            if before != after:
+                yield f"its pods would go from {before} to {after}"
+            if hasty := [each.autoscaler for each in self.targets if each.autoscaler.scales_down_early]:
+                yield (
+                    f"first lengthen the scale-down window of the {hasty[0].kind} {hasty[0].metadata.name}, "
+                    "or it may remove replicas during the rollout"
+                )
             if owner := self.workload.seen.metadata.controller:
                 yield f"it is not in the patch: make the change in the {owner.kind} {owner.name}, its owner"
 
@@ -285,6 +294,56 @@ class Proposal:
             if request < least or max(request, limit) > most or (ratio and limit > ratio * request):
                 return f"a LimitRange would refuse a pod that requests {quantity(resource, request)}"
         return None
+
+    def _take_quota(self, resource: str) -> str | None:
+        """Counts a rise against the namespace's quotas, or returns why one of them would refuse the pods.
+
+        A fall gives nothing back, since its patch may never be applied.
+        """
+        specs, pods = (self._spec, self.applied_to(self._spec)), max(len(self.workload.live_pods), 1)
+        rises = []
+        for side, total in (("requests", requests.requests), ("limits", requests.limits)):
+            before, after = (total(each).get(resource, 0) for each in specs)
+            for quota in self.workload.quotas:
+                if after > before and quota.bounds(
+                    f"{side}.{resource}", before * len(self.workload.live_pods)
+                ):
+                    rises.append((quota, (after - before) * pods))
+        for quota, rise in rises:
+            if rise > quota.left:
+                return (
+                    f"it needs {quantity(resource, rise)} more of {quota.resource} in all, "
+                    f"for which the ResourceQuota {quota.name} has no room"
+                )
+        for quota, rise in rises:
+            quota.left -= rise
+        return None
+
+
+def _qos_class(spec: PodSpec) -> str:
+    stated = [
+        (amounts(each.resources.requests).get(resource), amounts(each.resources.limits).get(resource))
+        for each in spec.containers + spec.init_containers
+        for resource in RESOURCES
+    ]
+    if all(limit and request == limit for request, limit in stated):
+        return "Guaranteed"
+    return "Burstable" if any(map(any, stated)) else "BestEffort"
+
+
+def _least_limit(resource: str, use: Recommendation, limit: int) -> int:
+    """How far the limit of a Guaranteed pod may fall with its request.
+
+    A short or uneven history says too little of the peak. And a five-minute mean says nothing of a start or
+    of one request, either of which takes a whole CPU while it lasts. So a CPU limit does not fall below one.
+    Whole CPUs stay whole, since only those get cores of their own from a static CPU manager.
+    """
+    if use.confidence != "high":
+        return limit
+    least = usage.with_margin(resource, use.peak, _LIMIT_MARGIN)
+    if resource == MEMORY:
+        return least
+    return max(least, _ONE_CPU) if limit % _ONE_CPU else math.ceil(least / _ONE_CPU) * _ONE_CPU
 
 
 def _describe(

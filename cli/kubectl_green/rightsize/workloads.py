@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -13,9 +13,10 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.kinds import Kind
 from green_api.objects.meta import Metadata, Part
+from green_api.objects.others import ResourceQuota
 from green_api.objects.pod import Container, Pod, PodSpec, Resources
 from green_api.objects.scalable import ScaleTargetRef, Template
-from green_scheduler.core.model.requests import with_default_requests
+from green_scheduler.core.model.requests import CPU, MEMORY, amounts, with_default_requests
 from kubectl_green.cluster import MAX_LISTED, Cluster, ForbiddenError
 from kubectl_green.rightsize.autoscalers import Autoscaler
 
@@ -102,12 +103,28 @@ class _VerticalAutoscaler(Part):
 
 
 @dataclass
+class Quota:
+    """One line of a ResourceQuota. A namespace's workloads share it, and each rise takes from `left`."""
+
+    name: str
+    resource: str  # such as requests.cpu
+    used: int
+    left: int
+    has_scope: bool = False
+
+    def bounds(self, resource: str, held: int) -> bool:
+        """Whether it may count pods that hold this much. A scope that has counted less leaves them out."""
+        return resource == self.resource and not (self.has_scope and self.used < max(held, 1))
+
+
+@dataclass
 class Workload:
     name: Name
     seen: Templated
     bounds: list[Bounds] = field(default_factory=list)
     pods: list[Pod] = field(default_factory=list)  # those that have ended too
     autoscalers: list[Autoscaler] = field(default_factory=list)
+    quotas: list[Quota] = field(default_factory=list)
     has_vpa: bool = False
 
     @property
@@ -180,6 +197,7 @@ async def read_inventory(cluster: Cluster, namespace: str | None) -> Inventory:
         owner = pod.metadata.controller
         workload = inventory.owned_by(pod.metadata.namespace, owner.kind, owner.name) if owner else None
         (workload.pods if workload else inventory.other_pods).append(pod)
+    await _add_quotas(cluster, namespace, inventory)
     await _add_autoscalers(cluster, namespace, inventory)
     await _mark_vertically_scaled(cluster, namespace, inventory)
     return inventory
@@ -200,6 +218,28 @@ async def _read_workloads(cluster: Cluster, namespace: str | None) -> dict[Name,
     for limit_range in await _every(cluster, _LIMIT_RANGES, _LimitRange, namespace):
         bounds[limit_range.metadata.namespace].extend(limit_range.spec.limits or ())
     return workloads
+
+
+async def _add_quotas(cluster: Cluster, namespace: str | None, inventory: Inventory) -> None:
+    quotas = defaultdict[str, list[Quota]](list)
+    try:
+        for each in await _every(cluster, kinds.RESOURCE_QUOTAS, ResourceQuota, namespace):
+            quotas[each.metadata.namespace] += _lines_of(each)
+    except ForbiddenError:
+        inventory.notes.append("You may not list resourcequotas, so a request that rises may exceed one.")
+    for name, workload in inventory.workloads.items():
+        workload.quotas = quotas[name.namespace]
+
+
+def _lines_of(quota: ResourceQuota) -> Iterator[Quota]:
+    has_scope = bool(quota.spec.scopes or quota.spec.scope_selector.match_expressions)
+    for key, most in quota.status.hard.items():
+        side, _, resource = key.rpartition(".")
+        if resource in (CPU, MEMORY):
+            hard, used = (
+                amounts({resource: each}).get(resource, 0) for each in (most, quota.status.used.get(key, "0"))
+            )
+            yield Quota(quota.metadata.name, f"{side or 'requests'}.{resource}", used, hard - used, has_scope)
 
 
 async def _add_autoscalers(cluster: Cluster, namespace: str | None, inventory: Inventory) -> None:
