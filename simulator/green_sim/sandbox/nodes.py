@@ -272,17 +272,19 @@ class Host:
 
     async def _send_heartbeats(self, seconds: float) -> None:
         """Now and then it checks the status too, which the controller changes if heartbeats come late."""
-        lease = manifests.manifest(kinds.LEASES.api_version, "Lease", self.name)
-        with ignoring(ApiError.is_conflict):
-            await retry(lambda: self._client.create(kinds.LEASES, _LEASE_NAMESPACE, lease))
 
-        async def renew() -> None:
+        def lease() -> manifests.Manifest:
+            # The controller would never see a renewal of a Lease that it had first seen without a time.
             spec = {"holderIdentity": self.name, "renewTime": times.format_time(time.time(), "microseconds")}
-            await self._client.patch(kinds.LEASES, f"{_LEASE_NAMESPACE}/{self.name}", {"spec": spec})
+            return manifests.manifest(kinds.LEASES.api_version, "Lease", self.name, spec=spec)
 
+        with ignoring(ApiError.is_conflict):
+            await retry(lambda: self._client.create(kinds.LEASES, _LEASE_NAMESPACE, lease()))
         while True:
             for _ in range(_HEARTBEATS_PER_STATUS):
-                await retry(renew)
+                await retry(
+                    lambda: self._client.patch(kinds.LEASES, f"{_LEASE_NAMESPACE}/{self.name}", lease())
+                )
                 await asyncio.sleep(seconds)
             await self._report_ready()
 
