@@ -201,3 +201,25 @@ def test_a_pod_preempts_after_all_if_no_node_wakes():
         world.bmc[node] = lambda asked: PowerKnown(asked.node, None, "no route to host")
 
     assert world.add(make.pod("urgent", cpu="4", priority=1000)).run(MINUTE).victims() == ["victim"]
+
+
+def opening_for_both_schedulers(world):
+    """Runs until the first node opens, while a pod of each scheduler waits for one."""
+    unschedulable = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+    world.remove("Node", "n4")  # With no closed node left to wait for, our pod must still not preempt.
+    world.add(make.pod("theirs", cpu="8", **FOREIGN) | {"status": unschedulable})
+    world.add(make.pod("ours", cpu="7", priority=1000)).run(BOOT / 2)
+    return world.run_till(lambda: "n2" not in world.states())
+
+
+def test_our_pod_does_not_race_another_schedulers_for_a_node_that_opens():
+    world = opening_for_both_schedulers(crowded()).run(0.5)
+    assert not world.node_of("ours")
+
+    world.patch("Pod", "default/theirs", {"spec": {"nodeName": "n2"}})
+
+    assert (world.run(2).node_of("ours"), world.victims()) == ("n3", [])
+
+
+def test_our_pod_waits_only_a_moment_for_a_scheduler_that_does_not_act():
+    assert opening_for_both_schedulers(crowded()).run(1.5).node_of("ours")

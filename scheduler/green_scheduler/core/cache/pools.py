@@ -61,6 +61,7 @@ class Pools(Index):
         self._closed = cluster.table.column(np.bool_)
         self._asleep = cluster.table.column(np.bool_)
         self._failing = cluster.table.column(np.bool_)
+        self._yielded = cluster.table.column(np.bool_)
         self._usable = cluster.table.column(np.bool_)
         self._kept = cluster.table.column(np.bool_)
         self._woken_at = cluster.table.column(np.float64, np.inf)
@@ -98,6 +99,9 @@ class Pools(Index):
         self.failures += not self._failing.values[row]
         self._failing.values[row] = True
 
+    def set_yielded(self, row: int, is_yielded: bool) -> None:
+        self._yielded.values[row] = is_yielded
+
     def hands_off(self, pool: Pool) -> Reason | None:
         """Why the pool's nodes must all be open, if they must."""
         if self._policies.is_paused:
@@ -130,6 +134,11 @@ class Pools(Index):
     def asleep(self) -> Mask:
         """The closed nodes that must boot before they can take a pod."""
         return self._asleep.values
+
+    @property
+    def yielded(self) -> Mask:
+        """The nodes that have just opened, and that our pods leave to another scheduler's for a moment."""
+        return self._yielded.values
 
     def running(self) -> Mask:
         """The nodes, in a pool or not, that are open and Ready, and that nobody is taking away."""

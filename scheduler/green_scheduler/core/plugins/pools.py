@@ -23,7 +23,7 @@ class ClosedNodes(Filter):
     """
 
     def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
-        if np.count_nonzero(closed := self.cache.pools.closed):
+        if np.count_nonzero(closed := self.cache.pools.closed | self.cache.pools.yielded):
             yield Veto(closed, "node(s) were closed to save energy")
 
 

@@ -105,7 +105,7 @@ class Preemption:
         and pods of negative priority are there to be evicted, often as placeholders for just this case.
         """
         pools = self._framework.cache.pools
-        nodes = pools.wakeable()
+        nodes = pools.wakeable() | pools.yielded
         if pod.shape.priority >= _SYSTEM_CRITICAL or eviction.victims[0].shape.priority < 0:
             nodes &= ~pools.asleep
         for rule, veto in result.vetoes:

@@ -16,7 +16,7 @@ from green_scheduler.core.controllers.consolidation.migration import Migration
 from green_scheduler.core.controllers.consolidation.movable import Movable
 from green_scheduler.core.controllers.consolidation.plan import NodeCosts, Plan
 from green_scheduler.core.controllers.consolidation.seating import WaitingPods, Work
-from green_scheduler.core.controllers.consolidation.waking import Waker
+from green_scheduler.core.controllers.consolidation.waking import HeadStart, Waker
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model.consolidation import Going, Kept, NodeVerdict, PoolReviewed, PoolsConfigured
 from green_scheduler.core.model.events import Configured
@@ -89,7 +89,7 @@ class ConsolidationController(Controller):
     def setup(self) -> None:
         get = self.framework.get
         self.demand, self._machines, self._movable = get(Demand), get(Machines), get(Movable)
-        self._waiting, self._waker = get(WaitingPods), get(Waker)
+        self._waiting, self._waker, self._head_start = get(WaitingPods), get(Waker), get(HeadStart)
         self._drains, self._migration = get(Drains), get(Migration)
         self._costs = get(NodeCosts)
         self.framework.on(PoolsConfigured, self._pools_configured)
@@ -165,8 +165,12 @@ class ConsolidationController(Controller):
             self._note_change(pod.row)
 
     def node_changing(self, name: str, created: float | None, node: Node | None) -> None:
-        if self._has_pools and node and self.framework.has_stepped and self.cluster.present_row(name) is None:
+        if not (self._has_pools and node and self.framework.has_stepped):
+            return
+        if (row := self.cluster.present_row(name)) is None:
             self._joined.add(name)
+        elif self.cache.pools.closed[row] and not (node.record and node.record.is_closed):
+            self._head_start.node_opening(row)
 
     def node_changed(self, row: int, node: Node | None) -> None:
         self._note_change()
@@ -180,6 +184,9 @@ class ConsolidationController(Controller):
     # Turns.
 
     def next_wakeup(self) -> float:
+        return min(self._head_start.next_wakeup(), self._next_turn())
+
+    def _next_turn(self) -> float:
         if not (self._is_configured and self.cache.installations.is_main):
             return math.inf
         if not self._was_main or self._machines.changes != self._changes_seen:
@@ -192,6 +199,7 @@ class ConsolidationController(Controller):
         )
 
     def step(self, now: float) -> None:
+        self._head_start.step(now)
         was_main, self._was_main = self._was_main, self._is_configured and self.cache.installations.is_main
         if not self._was_main:
             return

@@ -23,6 +23,7 @@ from green_scheduler.core.controllers.consolidation.seating import (
     Work,
     why_needed,
 )
+from green_scheduler.core.framework.cycle_state import NODE_CHANGED, ClusterEvent
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.consolidation import Kept
 from green_scheduler.core.model.node import Ints, Mask
@@ -36,6 +37,7 @@ _WARM_UP_SECONDS = 60.0
 # A pod whose own scheduler has found no node for this long, although we find one, has a rule that we lack.
 _STUCK_SECONDS = 120.0
 _MAX_STUCK = 8
+_HEAD_START_SECONDS = 1.0
 
 
 @dataclass(slots=True)
@@ -149,3 +151,33 @@ class Waker(Plugin):
             if missing > 0 or supply[:, row] @ is_short(needed + rise, supplied):
                 self._wake(row, why or Kept.MIN_NODES(min_nodes), coming)
                 supplied, missing = supplied + supply[:, row], missing - 1
+
+
+class HeadStart(Plugin):
+    """Lets other schedulers have the first go at a node that opens while their pods wait.
+
+    Every scheduler hears of the opening in the same instant, and none sees the others' Bindings in flight. So
+    all would fill the same room, and the kubelet would fail the later pods. We cannot hold the others back,
+    so our pods wait until their Bindings have had time to show.
+    """
+
+    def setup(self) -> None:
+        self._waiting = self.framework.get(WaitingPods)
+        self._until: dict[int, float | None] = {}  # by row. Events carry no time, so the next step sets it.
+
+    def node_opening(self, row: int) -> None:
+        if any(pod.is_unschedulable and not pod.ours for pod in self._waiting.pods):
+            self._until[row] = None
+            self.cache.pools.set_yielded(row, True)
+
+    def next_wakeup(self) -> float:
+        return min((-math.inf if each is None else each for each in self._until.values()), default=math.inf)
+
+    def step(self, now: float) -> None:
+        for row, until in list(self._until.items()):
+            if until is None:
+                self._until[row] = now + _HEAD_START_SECONDS
+            elif now >= until:
+                del self._until[row]
+                self.cache.pools.set_yielded(row, False)
+                self.framework.announce([ClusterEvent(NODE_CHANGED.topic, row)])
