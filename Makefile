@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install images demo test test-without-data test-install test-package differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-heat bench-heat-real bench-forecast bench-replay bench-rightsize bench-usage reproduce savings savings-orders savings-scaling savings-services
+.PHONY: install images demo test test-without-data test-install test-package test-consolidation differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-heat bench-heat-real bench-forecast bench-replay bench-rightsize bench-usage reproduce savings savings-orders savings-scaling savings-services
 
 install: .venv/installed
 
@@ -40,6 +40,12 @@ test-install: install
 test-package: install
 	$(BIN)/pytest e2e/test_package.py -m slow --verbose
 
+# Each test has a control plane of its own, and mostly waits for machines, so several run side by side.
+test-consolidation: export GOGC = 400
+test-consolidation: export PYTHONDONTWRITEBYTECODE =
+test-consolidation: install
+	$(BIN)/pytest e2e/consolidation -m slow -n $(WORKERS) --maxschedchunk 1 --durations=0 --durations-min=20
+
 # Compares with the real kube-scheduler. GOGC spares the control plane's CPU.
 SEED ?= 1
 CASES ?= 3000
@@ -51,8 +57,8 @@ differential: install
 faults: export GOGC = 400
 faults: export PYTHONDONTWRITEBYTECODE =
 faults: install
-	$(BIN)/pytest --ignore e2e/install --ignore e2e/test_package.py -m "slow or faults" \
-		-n 2 --dist loadgroup --no-loadscope-reorder --durations=0 --durations-min=5
+	$(BIN)/pytest --ignore e2e/install --ignore e2e/test_package.py --ignore e2e/consolidation \
+		-m "slow or faults" -n 2 --dist loadgroup --no-loadscope-reorder --durations=0 --durations-min=5
 
 # Pod churn while the scheduler, the agents and the API server are killed at random.
 MINUTES ?= 20

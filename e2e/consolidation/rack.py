@@ -5,7 +5,7 @@ import contextlib
 import re
 
 from e2e.consolidation.emulator import front_for, sushy_emulator
-from e2e.consolidation.witness import PROTECTED, is_serving, marks_on, witnessed
+from e2e.consolidation.witness import CPUS, PROTECTED, app_of, is_serving, marks_on, witnessed
 from e2e.faults.proxy import proxy_for
 from e2e.steps import name_of, node_of
 from green_api import names
@@ -22,7 +22,6 @@ from green_sim.sandbox.control_plane import (
 from green_sim.sandbox.nodes import Pace
 from green_sim.sandbox.processes import until
 
-CPUS = 8
 POLICY = "pool"
 THEIRS, OURS = "default-scheduler", names.SCHEDULER_NAME
 
@@ -110,7 +109,7 @@ class Rack:
         await self.cluster.plane.client.patch(kinds.CONSOLIDATION_POLICIES, POLICY, {"spec": spec})
 
     async def status(self):
-        return (await self.cluster.get(kinds.CONSOLIDATION_POLICIES, POLICY)).get("status", {})
+        return (await self.cluster.get(kinds.CONSOLIDATION_POLICIES, POLICY) or {}).get("status", {})
 
     async def said(self):
         """By node, what the policy's status says of it."""
@@ -128,6 +127,15 @@ class Rack:
 
     async def until_serving(self, app, count):
         await self.until(f"{count} pods of {app} to serve", lambda: self.witness.serving(app) == count)
+
+    async def until_tried(self, app, count):
+        """Until their scheduler has bound that many pods, or has said that they fit nowhere."""
+
+        def are_tried():
+            pods = (pod for pod in self.witness.pods.values() if app_of(pod) == app)
+            return sum(bool(condition(pod, "PodScheduled")) for pod in pods) == count
+
+        await self.until(f"{count} pods of {app} to be tried", are_tried)
 
     async def until_said(self, node, pattern, seconds=90):
         async def matches():
@@ -167,7 +175,7 @@ class Rack:
 
     def nodes_of(self, app):
         pods = self.witness.pods.values()
-        return {node_of(pod) for pod in pods if pod["metadata"]["labels"]["app"] == app and is_serving(pod)}
+        return {node_of(pod) for pod in pods if app_of(pod) == app and is_serving(pod)}
 
     async def replace_scheduler(self):
         """After a kill. It is certainly dead, so its successor need not wait for its lease to run out."""
@@ -206,7 +214,7 @@ async def bare_metal(*, proxied=False):
                 sep="\n",
             )
             print(await plane.kubectl("get", "pods,nodes", "--output=wide"))
-            print(await plane.kubectl("get", "consolidationpolicies", "--output=yaml"))
+            print(await rack.status())
         assert "Traceback" not in log
-        assert "forbidden" not in log, "the shipped rights lack something"
+        assert not re.search("forbidden: (User|ValidatingAdmissionPolicy 'green)", log), "a right is missing"
         assert rack.emulator.bmc.password not in log

@@ -6,10 +6,10 @@ import pytest
 from aiohttp import web
 
 from e2e.consolidation.rack import daemon_set, service
-from e2e.steps import node_of
 from green_api import names
 from green_api.kube import kinds
 from green_sim.sandbox.bmc import SECRET, Bmc
+from green_sim.sandbox.manifests import INSTANCE_TYPE, power_profile
 
 pytestmark = pytest.mark.slow
 
@@ -17,11 +17,14 @@ _UNCONTROLLED = "its power could not be controlled"
 
 
 async def test_a_bmc_that_is_dead_silent_or_refuses(rack, report):
-    nodes = await rack.add_nodes(7)
-    await rack.run(daemon_set(), service("web", 7, 0.5))
-    # Of nodes that are alike the last by name go first, so the three that the pool can spare are these.
-    dead, silent, refusing = bad = nodes[-3:]
-    slow = nodes[-4]
+    # These three draw the most, so they are tried first.
+    dead, silent, refusing = bad = await rack.add_nodes(3, {INSTANCE_TYPE: "old"})
+    slow, *_ = good = await rack.add_nodes(3, {INSTANCE_TYPE: "new"})
+    await rack.cluster.configure(power_profile("old", 300, 400), power_profile("new", 100, 200))
+    # They could move, but must not for a node whose BMC does not answer.
+    await rack.run(
+        daemon_set(), *(service(f"on-{node}", 2, 0.5, on=node, protected=True) for node in (dead, silent))
+    )
 
     async def fault(node, reset_type, forward):
         if node == silent:
@@ -34,17 +37,14 @@ async def test_a_bmc_that_is_dead_silent_or_refuses(rack, report):
 
     rack.front.fault = fault
     redfish = rack.front.bmc.redfish | {"systems": {dead: Bmc.new().url_template.format(node=dead)}}
-    await rack.consolidate(minNodes=4, power={"bootTime": "15s", "redfish": redfish})
+    await rack.consolidate(minNodes=3, power={"bootTime": "15s", "redfish": redfish})
 
     for said in await asyncio.gather(*(rack.until_said(node, f"^Needed.*{_UNCONTROLLED}") for node in bad)):
         report(said)
     report("Ready=False: " + (await rack.until_ready_condition("False"))["message"])
-    off = await rack.until_at_rest(3)
-    assert slow in off, "a BMC that is merely slow still works"
-    assert set(off).isdisjoint(bad)
-    assert rack.witness.serving("web") == 7
-    moved_from = set(map(node_of, rack.witness.evicted.values()))
-    assert moved_from.isdisjoint((dead, silent)), "pods were moved for a node that cannot be switched off"
+    assert await rack.until_at_rest(len(good)) == good, "a BMC that is merely slow still works"
+    assert not any("Draining" in rack.witness.states[node] for node in (dead, silent))
+    assert rack.witness.states[refusing][:4] == ["Unneeded", "Draining", "PoweringOff", None]
 
 
 async def test_a_wrong_password_moves_no_pod(rack, report):

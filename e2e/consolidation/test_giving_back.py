@@ -3,6 +3,7 @@
 import pytest
 
 from e2e.consolidation.rack import OURS, POLICY, daemon_set, service
+from e2e.consolidation.witness import app_of
 from e2e.plugin_steps import green
 from e2e.release_steps import green_release
 from green_api.kube import kinds
@@ -45,7 +46,8 @@ async def test_while_the_scheduler_is_down_the_rescue_wakes_what_pods_need_and_a
     off = await switch_off(rack, 4)
     rack.cluster.scheduler.process.kill()
     await rack.cluster.create(service("theirs", 1, 7), service("ours", 1, 7, OURS))
-    await rack.until("both pods", lambda: len(rack.witness.pods) == 6 + 2 + 2)
+    await rack.until_tried("theirs", 1)
+    await rack.until("our pod to exist", lambda: "ours" in map(app_of, rack.witness.pods.values()))
 
     await green_release(rack.cluster, "--rescue")
 

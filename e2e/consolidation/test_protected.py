@@ -3,7 +3,7 @@
 import pytest
 
 from e2e.consolidation.rack import OURS, daemon_set, model, service
-from e2e.consolidation.witness import PROTECTED
+from e2e.consolidation.witness import PROTECTED, app_of
 from e2e.plugin_steps import green
 from green_api import names
 from green_sim.sandbox.manifests import disruption_budget, job
@@ -87,7 +87,7 @@ async def test_each_kind_keeps_its_node_and_is_named_while_the_other_nodes_go(ra
     for app, (_, why) in KINDS.items():
         report(f"{homes[app]} " + await rack.until_said(homes[app], f"the pod default/{app}.*{why}"))
         assert f"default/{app}" in shown.out
-    assert {pod["metadata"]["labels"]["app"] for pod in rack.witness.evicted.values()} == {"theirs", "green"}
+    assert set(map(app_of, rack.witness.evicted.values())) == {"theirs", "green"}
 
 
 async def test_observe_says_what_would_go_and_changes_nothing(rack):

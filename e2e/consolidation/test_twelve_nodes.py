@@ -9,8 +9,8 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
-from e2e.consolidation.rack import CPUS, OURS, daemon_set, model, service
-from e2e.consolidation.witness import app_of, closed_as, state_of
+from e2e.consolidation.rack import OURS, daemon_set, model, service
+from e2e.consolidation.witness import CPUS, app_of, closed_as, state_of
 from e2e.steps import name_of
 from green_api import names
 from green_api.kube import kinds
@@ -62,10 +62,11 @@ async def go_down(rack, report, bmc=None):
 
 async def burst(rack, report, off):
     began = time.monotonic()
-    await asyncio.gather(
-        rack.run(service("burst-theirs", BURST // 2, BURST_CPUS)),
-        rack.run(service("burst-ours", BURST // 2, BURST_CPUS, OURS)),
-    )
+    # Two schedulers may race for room that is free already. So ours follow as soon as theirs have been tried.
+    await rack.cluster.create(service("burst-theirs", BURST // 2, BURST_CPUS))
+    await rack.until_tried("burst-theirs", BURST // 2)
+    await rack.run(service("burst-ours", BURST // 2, BURST_CPUS, OURS))
+    await rack.until_serving("burst-theirs", BURST // 2)
     seconds = time.monotonic() - began
     woken = {node for node, power in rack.emulator.requests if power == "On"}
     assert (rack.nodes_of("burst-theirs") | rack.nodes_of("burst-ours")) & woken

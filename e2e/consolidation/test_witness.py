@@ -26,6 +26,7 @@ async def test_it_sees_each_broken_promise(rack):
     await client.delete(kinds.PODS, f"default/{web}")
     await client.request("POST", kinds.PODS.path("default/kept", "eviction"), {"metadata": {"name": "kept"}})
     await rack.emulator.switch_by_hand("n02", "ForceOff")
+    await rack.cluster.create(model("late", 8, nodeName="n01"))
     closed = {"key": names.CLOSED, "value": "Draining", "effect": "NoSchedule"}
     await client.patch(kinds.NODES, "n01", {"spec": {"taints": [closed]}})
 
@@ -34,6 +35,7 @@ async def test_it_sees_each_broken_promise(rack):
         "web fell to 1, below its budget of 2",
         "the protected pod kept was touched",
         "n01 is closed as Draining, and its record says None",
+        "n01 has no room for late, so a kubelet would fail it",
         "n02 was told to shut down under stranded",
         "n02 was told to shut down while it was open",
         "n02 lost power under stranded",

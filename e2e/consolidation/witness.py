@@ -16,6 +16,7 @@ from green_api.kube import kinds
 from green_sim.sandbox.cluster import condition
 from green_sim.sandbox.processes import until
 
+CPUS = 8  # of every node
 PROTECTED = "protected"  # the label of a pod or a node that must never be touched
 _CLOSED, _RECORD = "green-scheduler.io/closed", "green-scheduler.io/consolidation"
 _ASLEEP = ("PoweringOff", "Off", "Waking")
@@ -48,9 +49,13 @@ def is_serving(pod):
     return condition(pod, "Ready").get("status") == "True" and "deletionTimestamp" not in pod["metadata"]
 
 
+def _is_active(pod):
+    return pod["status"]["phase"] in ("Pending", "Running")
+
+
 def _needs_node(pod):
     owners = (each["kind"] for each in pod["metadata"].get("ownerReferences", ()))
-    return "DaemonSet" not in owners and pod["status"]["phase"] in ("Pending", "Running")
+    return "DaemonSet" not in owners and _is_active(pod)
 
 
 def _version(manifest):
@@ -139,8 +144,16 @@ class Witness:
                 self.faults.append(f"{name} stopped serving, and was not evicted")
             if serving < self.budgets.get(app, 0):
                 self.faults.append(f"{app} fell to {serving}, below its budget of {self.budgets[app]}")
+        if node_of(pod) and not (before and node_of(before)) and self._requested(node_of(pod)) > CPUS:
+            self.faults.append(f"{node_of(pod)} has no room for {name}, so a kubelet would fail it")
         if _needs_node(pod) and self._is_down(node_of(pod), pod):
             self.faults.append(f"{name} is on {node_of(pod)}, which is down")
+
+    def _requested(self, node):
+        """In CPUs. Each pod of these tests has one container."""
+        here = (pod for pod in self.pods.values() if node_of(pod) == node and _is_active(pod))
+        amounts = (pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] for pod in here)
+        return sum(int(each[:-1]) / 1000 if each.endswith("m") else int(each) for each in amounts)
 
     def _see_budget(self, budget, is_gone):
         app = budget["spec"]["selector"]["matchLabels"]["app"]
