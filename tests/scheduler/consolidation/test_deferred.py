@@ -97,6 +97,17 @@ def test_a_crowd_shares_the_idle_power_that_one_small_job_would_not_pay():
     assert (starts(1), starts(8)) == ({5}, {3})
 
 
+@pytest.mark.parametrize(("earlier", "start"), [(0, 3), (6, 8)], ids=["in a quiet pool", "in a busy one"])
+def test_a_gap_in_a_dirtier_hour_is_taken_only_if_no_other_work_would_fill_it(earlier, start):
+    # In the gap a job of 40 W emits 16 g. At 8 it emits 8.4 g, and half a node idles for as much again.
+    world = Night([400] * 8 + [210] * 40, count=6)
+    for number in range(earlier):
+        world.until(number * 0.55).submit(f"earlier-{number}", delay="12h")
+    world.until(3 - 6 * MINUTE).submit("urgent", 2, cpu="4", delay=None)
+
+    assert world.until(3).submit("a", cpu="4", delay="12h").until(9).starts["a"] == start
+
+
 def test_the_node_wakes_in_the_zone_that_was_planned():
     # Over the next six hours `other` is the cleaner, but not in the job's own hour.
     world = Night([900] * 3 + [100] + [900] * 44, *servers(2, "other", "m"), count=2)

@@ -256,6 +256,10 @@ class Timeline:
     def lasting(self, pool: Pool) -> Floats:
         return self._track(pool).lasting
 
+    def expected(self, pool: Pool) -> Floats:
+        """By resource and step: the room that is free before any booking."""
+        return self._track(pool).expected
+
     def load(self, pool: Pool, resources: Collection[str], untils: Floats, spans: Floats) -> Floats:
         """For each window, the share of the busiest resource that unplanned pods and bookings take."""
         track, used = self._track(pool), pool.positions(resources)
@@ -363,7 +367,7 @@ class Timeline:
 
     def _track(self, pool: Pool) -> _Track:
         if (track := self._tracks.get(pool)) is None:
-            track = self._expected(pool)
+            track = self._new_track(pool)
             for other_pool, other in self._tracks.items():
                 if len(common := np.intersect1d(pool.rows, other_pool.rows, assume_unique=True)):
                     track.shares.append((other, self._share(pool, other_pool, common)))
@@ -379,7 +383,7 @@ class Timeline:
         share: Floats = is_same * np.minimum(shared / booked_in.capacity, 1)
         return share
 
-    def _expected(self, pool: Pool) -> _Track:
+    def _new_track(self, pool: Pool) -> _Track:
         now, capacity = self.times[0], pool.capacity
         free = self._occupancy.free(pool.rows, pool.resources)
         leaving = self._occupancy.leaving(pool.rows, pool.resources)

@@ -5,7 +5,12 @@ that a pool keeps for `minNodes`, and those whose pods will not have ended by th
 power, so waiting work first fills the gaps in running nodes. The rest is on nodes that would be closed, and a
 run pays for the share of itself that needs them.
 
-It pays only its part of such a node, since the other waiting work is drawn to the same clean hours. If that
+A gap is free only if it would otherwise stay empty. If requests keep arriving at a rate that would fill 40%
+of the room on running nodes, then a run in that room pays 40%, for the work that it pushes onto other nodes.
+Without this, a busy pool would sleep less: its gaps are always in the next few hours, so work would hurry
+into them, however dirty the hour, and would keep their nodes on for further work to hurry into.
+
+A run pays only its part of a node, since the other waiting work is drawn to the same clean hours. If that
 work comes to W seconds of a whole node, a run of s seconds expects its node to be on for
 
     T = max(W, s) + the boot + the policy's `after`
@@ -49,10 +54,14 @@ class ClosableRoom:
         return fits
 
     def charged_shares(
-        self, pool: Pool, closable: Closable, sizes: Floats, own: Sequence[Booking | None]
+        self, pool: Pool, closable: Closable, sizes: Floats, own: Sequence[Booking | None], arrivals: float
     ) -> Floats:
-        """For each size and step, the share of it that keeps a node on."""
-        return 1 - self._timeline.fitting(pool, sizes, own, self._of(pool, closable).closable)
+        """For each size and step, the share of it that keeps a node on, by itself or by what it displaces."""
+        timeline, withheld = self._timeline, self._of(pool, closable).closable
+        spare = np.maximum(timeline.expected(pool) - withheld, 0).mean(axis=1)
+        wanted = arrivals * timeline.lasting(pool) / np.maximum(spare, 1)
+        unwanted = 1 - min(float(wanted.max(where=sizes.any(axis=0), initial=0)), 1)
+        return 1 - unwanted * timeline.fitting(pool, sizes, own, withheld)
 
     def _of(self, pool: Pool, closable: Closable) -> _Withheld:
         if pool not in self._withheld:

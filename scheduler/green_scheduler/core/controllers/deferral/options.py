@@ -266,7 +266,7 @@ class Batch:
             is_here = np.array([not plan.site or plan.site.name == place.site.name for plan in self._plans])
             is_in_time = (starts >= now + closable.lead_seconds) | (is_standing & is_here[:, None])
             has_room &= is_in_time | self._room.fits_open_nodes(pool, closable, runs.sizes, own, now)[:, None]
-            shares = self._room.charged_shares(pool, closable, runs.sizes, own)
+            shares = self._room.charged_shares(pool, closable, runs.sizes, own, place.arrivals)
             watts = idle_watts(closable, nodes_taken(pool, runs.sizes), runs.seconds, work)
             pods_at_once = self._pods * self._seconds / runs.seconds
             cpus = np.array([max(each.cpus, 0.001) for each in self._sites]) * pods_at_once
