@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install images demo test test-without-data test-install test-package test-consolidation differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-heat bench-heat-real bench-forecast bench-replay bench-rightsize bench-usage reproduce savings savings-orders savings-scaling savings-services
+.PHONY: install images demo test test-without-data test-install test-package test-consolidation differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-heat bench-heat-real bench-forecast bench-replay bench-rightsize bench-usage reproduce savings savings-power-off savings-orders savings-scaling savings-services
 
 install: .venv/installed
 
@@ -125,6 +125,9 @@ reproduce: install
 
 savings: install
 	$(BIN)/python -m benchmarks.replay.savings
+
+savings-power-off: install
+	$(BIN)/python -m benchmarks.replay.savings --parts power-off power-off-elsewhere cask
 
 savings-scaling: install
 	$(BIN)/python -m benchmarks.replay.scaling

@@ -38,8 +38,10 @@ def pai_jobs(first_day=29, last_day=360):
     ]
 
 
-def figures(scenario, *names):
-    results = compare(scenario, [policies.named(name) for name in names]).results
+def figures(scenario, *compared):
+    """Each is a policy, or the name of one."""
+    compared = [policies.named(each) if isinstance(each, str) else each for each in compared]
+    results = compare(scenario, compared).results
     return {result.policy.name: result.figures for result in results}
 
 
