@@ -4,6 +4,7 @@ It has 10,000 workloads of three pods each, and nine days of history. Showing th
 yardstick. No cluster is needed.
 """
 
+import gc
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -58,6 +59,7 @@ def main() -> None:
         poll(START + at, pods[::REPLICAS])
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
+    gc.freeze()  # as the scheduler does, or a full collection would fall into one of the timings
     events = poll(now := START + 8 * DAY + 6000, pods)
     shard = engine.measured_containers()[:CONTAINERS_PER_SHARD]
     storing = cpu_seconds(lambda: pack(engine.usage_history(shard, now)))
