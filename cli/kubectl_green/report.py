@@ -334,10 +334,12 @@ def as_csv(report: Report) -> str:
     """Repeats the period and its coverage in every row, so that they survive when files are joined."""
     lines = report.lines | {(TOTAL,) * len(HEADINGS[report.query.by]): report.total}
     rows = [_fields(report, names, line) | _context(report) for names, line in lines.items()]
+    # Scripts read a CSV by position, so the newer columns go last.
+    columns = sorted(rows[0], key=lambda name: name.startswith("savedByPowerOff"))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    writer.writerows(map(_cell, row.values()) for row in rows)
+    writer.writerow(columns)
+    writer.writerows([_cell(row[name]) for name in columns] for row in rows)
     return text.getvalue().removesuffix("\n")
 
 

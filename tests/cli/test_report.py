@@ -225,3 +225,11 @@ def test_zero_is_given_only_where_it_is_known():
 def test_the_unmetered_rest_is_no_pods_row():
     weeks = [Week(NOW, [Day(MONDAY, {Group(*["(unmetered)"] * 3): REST, SHOP: INDEX})])]
     assert [names[1] for names in report(By.DAY, weeks).lines] == ["pods", "(unmetered)"]
+
+
+def test_the_columns_of_the_csv_keep_their_places():
+    assert as_csv(report()).splitlines()[0] == (
+        "namespace,pods,energyJoules,cpuSeconds,carbonGrams,marketGrams,embodiedGrams,savedByTimeGrams,"
+        "savedByPlaceGrams,measuredPercent,missingGridHours,joulesWithoutIntensity,sources,from,to,watermark,"
+        "accountedHours,unaccountedHours,savedByPowerOffGrams,savedByPowerOffJoules"
+    )
