@@ -148,7 +148,7 @@ class Snapshot:
             is_paused = bool(served and await find_pause(self.cluster, self.now))
             self._configured = self._configured._replace(paused=is_paused)
         with suppress(ApiError, ValueError):  # Many clusters have no metrics API.
-            self._learned.append(await read_all_usage(self.cluster.client))
+            self._learned += await read_all_usage(self.cluster.client)
 
     async def _resources(self, model: type[R], served: set[str], loss: str) -> tuple[R, ...]:
         try:

@@ -4,7 +4,7 @@ import pytest
 
 from green_api import names
 from green_scheduler.core.model.consolidation import Evict
-from green_scheduler.core.model.events import UsageKnown
+from green_scheduler.core.model.events import ContainersMeasured, ContainerUse, UsageKnown
 from tests.scheduler import builders as make
 from tests.scheduler.consolidation.pool import AFTER, DAY, HOUR, Pool, nodes, policy
 
@@ -177,6 +177,17 @@ def test_measured_use_above_the_requests_keeps_nodes():
         world.run(60)
 
     assert len(world.on()) == 3  # 16 busy CPUs / 6.4
+
+
+def test_pods_with_no_requests_are_not_packed_beyond_the_memory_that_they_use():
+    world = Pool(*nodes(4)).deploy("web", ["n1", "n2", "n3", "n4"] * 2, cpu=None)
+    world.add(policy(headroomPercent=20))
+    for _ in range(120):
+        uses = {f"default/{name}": [ContainerUse("main", 0.1, 8 * 2**30)] for name in world.pods}
+        world.engine.apply(ContainersMeasured(world.now, uses))
+        world.run(60)
+
+    assert len(world.on()) == 3  # 64 GiB / 25.6
 
 
 def test_room_on_dedicated_nodes_is_not_headroom():

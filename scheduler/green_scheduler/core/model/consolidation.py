@@ -56,7 +56,7 @@ class Kept(Code):
     MIN_NODES = "the pool keeps at least {} nodes running (minNodes)"
     HEADROOM = "the pool needs it to keep {:g}% of its {} free"
     DAILY_RISE = "the pool's demand for {} usually rises about now"
-    BUSY = "the other nodes could not carry the pool's measured CPU use"
+    BUSY = "the other nodes could not carry the pool's measured {} use"
     LAST_ROOM = "it has the last room for the scheduler and its rescue"
     DESTINATION = "it takes the pods of {}"
     NO_SAVING = "its pods would emit more on the other nodes"

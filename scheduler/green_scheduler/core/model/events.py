@@ -127,7 +127,7 @@ class ContainerUse(NamedTuple):
 
 
 class ContainersMeasured(NamedTuple):
-    """What containers use, for right-sizing. The replicas of a workload must come with the same time."""
+    """What containers use. For right-sizing, the replicas of a workload must come with the same time."""
 
     at: float
     pods: Mapping[str, Sequence[ContainerUse]]  # by the pod's key

@@ -63,8 +63,7 @@ async def _poll(client: Client, engine: Engine, apply: Callable[[Event], None], 
         with contextlib.suppress(ValueError):
             async for pods in _read(client, namespace):
                 if namespace in unmeasured:
-                    cpus = {key: min(sum(use.cpus for use in pods[key]), _MAX_CPUS) for key in pods}
-                    apply(UsageKnown(cpus))
+                    apply(_cpus_of(pods))
                 if for_history:
                     apply(ContainersMeasured(at, pods))
 
@@ -80,14 +79,17 @@ async def _read(client: Client, namespace: str) -> AsyncIterator[dict[str, list[
     await asyncio.sleep(1 / _REQUESTS_PER_SECOND)
 
 
-async def read_all_usage(client: Client) -> UsageKnown:
+async def read_all_usage(client: Client) -> tuple[UsageKnown, ContainersMeasured]:
     """Reads every pod's use at once, for a command. Raises ApiError, or ValueError for a malformed answer."""
-    return UsageKnown(
-        {
-            pod.metadata.key: min(sum(_use(each).cpus for each in pod.containers or ()), _MAX_CPUS)
-            async for pod in client.items(POD_METRICS.path(), _PodMetrics)
-        }
-    )
+    pods = {
+        pod.metadata.key: list(map(_use, pod.containers or ()))
+        async for pod in client.items(POD_METRICS.path(), _PodMetrics)
+    }
+    return _cpus_of(pods), ContainersMeasured(time.time(), pods)
+
+
+def _cpus_of(pods: dict[str, list[ContainerUse]]) -> UsageKnown:
+    return UsageKnown({key: min(sum(use.cpus for use in uses), _MAX_CPUS) for key, uses in pods.items()})
 
 
 def _use(container: _Container) -> ContainerUse:

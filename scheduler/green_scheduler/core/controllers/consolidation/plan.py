@@ -13,7 +13,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from green_scheduler.core.cache.pools import Pool
-from green_scheduler.core.controllers.consolidation.demand import SLOT_SECONDS, Demand, demand_of, shortage
+from green_scheduler.core.controllers.consolidation.demand import (
+    SLOT_SECONDS,
+    Demand,
+    demand_of,
+    is_short,
+    shortage,
+)
 from green_scheduler.core.controllers.consolidation.machines import Machines, untouchable
 from green_scheduler.core.controllers.consolidation.movable import (
     RESTART_MARGIN,
@@ -34,7 +40,7 @@ from green_scheduler.core.energy.cost import cost
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.consolidation import Going, Kept, NodeVerdict, Unmovable
-from green_scheduler.core.model.events import UsageKnown
+from green_scheduler.core.model.events import ContainersMeasured, UsageKnown
 from green_scheduler.core.model.node import Floats, Mask, Node
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.power import plausible_cpus, plausible_gpus
@@ -50,28 +56,39 @@ _TYPICAL_LOAD = 0.5
 _EMPTIER, _MARKED, _EMPTY = 1.05, 1.05, 1.1
 _MIN_PLAN_AGE_SECONDS, _MAX_PLAN_AGE_SECONDS = 30.0, 3600.0
 _MAX_OWN_SHAPES = 4
+_MEASURED = ("CPU", "memory")
 
 
 class NodeCosts(Plugin):
-    """What it costs to keep each node running, and how busy its CPUs really are."""
+    """What it costs to keep each node running, and how much of it is really in use."""
 
     def setup(self) -> None:
         self.framework.on(UsageKnown, self._usage_known)
-        self.cpus = self.cluster.table.column(np.float64, 1)
+        self.framework.on(ContainersMeasured, self._containers_measured)
+        self._cpus = self.cluster.table.column(np.float64, 1)
+        self._memory = self.cluster.table.column(np.float64)
         self._gpus = self.cluster.table.column(np.float64)
-        self._used_by_pod: dict[str, float] = {}
+        self._cpus_by_pod: dict[str, float] = {}
+        self._bytes_by_pod: dict[str, int] = {}
 
     def node_changed(self, row: int, node: Node | None) -> None:
-        self.cpus.values[row] = plausible_cpus(node) if node else 1
+        self._cpus.values[row] = plausible_cpus(node) if node else 1
+        self._memory.values[row] = node.allocatable.get(MEMORY, 0) if node else 0
         self._gpus.values[row] = plausible_gpus(node) if node else 0
 
     def _usage_known(self, event: UsageKnown) -> None:
         """Each event covers only some of the pods."""
         if self.cache.pools.by_name:
-            self._used_by_pod |= {key: cpus for key, cpus in event.cpus.items() if key in self.cache.pods}
+            self._cpus_by_pod |= {key: cpus for key, cpus in event.cpus.items() if key in self.cache.pods}
+
+    def _containers_measured(self, event: ContainersMeasured) -> None:
+        for key, uses in event.pods.items() if self.cache.pools.by_name else ():
+            if key in self.cache.pods:
+                self._bytes_by_pod[key] = sum(use.memory_bytes or 0 for use in uses)
 
     def forget(self, pod: Pod) -> None:
-        self._used_by_pod.pop(pod.key, None)
+        self._bytes_by_pod.pop(pod.key, None)
+        self._cpus_by_pod.pop(pod.key, None)
 
     def grams_per_kwh(self, now: float) -> Floats:
         return self.energy.zones.outlook(now, _OUTLOOK_SECONDS).costs
@@ -82,7 +99,7 @@ class NodeCosts(Plugin):
         idle = draw.idle.copy()
         for row in self._gpus.values.nonzero()[0].tolist():
             idle[row] += self._gpu_idle_watts(row)
-        return cost(idle / self.cpus.values + _TYPICAL_LOAD * draw.per_cpu, self.grams_per_kwh(now))
+        return cost(idle / self._cpus.values + _TYPICAL_LOAD * draw.per_cpu, self.grams_per_kwh(now))
 
     def saving(self, row: int, pool: Pool, now: float) -> tuple[float, float | None]:
         """The watts that an idle node's going saves, and the grams an hour if its grid is known.
@@ -96,14 +113,21 @@ class NodeCosts(Plugin):
     def _gpu_idle_watts(self, row: int) -> float:
         return self._gpus.values.item(row) * self.energy.curves.model(row).gpu_idle_watts
 
-    def busy_cpus(self, row: int) -> float:
-        """By the node's agent, or else by the metrics API. It is 0 if neither says."""
+    def sizes(self) -> Floats:
+        """The CPUs of each node, and its bytes of memory."""
+        return np.array([self._cpus.values, self._memory.values])
+
+    def in_use(self, row: int) -> tuple[float, int]:
+        """The same two as measured, by its agent or by the metrics API. Unknown use counts as 0."""
+        keys = [pod.key for pod in self.cluster.pods[row].values()]
         if row in self.energy.readings.processors:
-            return self.energy.readings.busy_share().item(row) * self.cpus.values.item(row)
-        return sum(self._used_by_pod.get(pod.key, 0) for pod in self.cluster.pods[row].values())
+            cpus = self.energy.readings.busy_share().item(row) * self._cpus.values.item(row)
+        else:
+            cpus = sum(self._cpus_by_pod.get(key, 0) for key in keys)
+        return cpus, sum(self._bytes_by_pod.get(key, 0) for key in keys)
 
     def cpus_of(self, pod: Pod) -> float:
-        return self._used_by_pod.get(pod.key, pod.shape.nominal_cpu / 1000)
+        return self._cpus_by_pod.get(pod.key, pod.shape.nominal_cpu / 1000)
 
 
 class Plan:
@@ -134,8 +158,9 @@ class Plan:
         # A node must not go off only to be woken again at once. So this looks further ahead than waking does.
         self._horizon = self._waiting.lead_seconds() + pool.after
         self._rise = demand.rise(pool, now, self._horizon + pool.after + SLOT_SECONDS)
-        self._cpus = float(self._costs.cpus.values @ (self._staying & self._shared))
-        self._busy_cpus = 0.0
+        # What each node could carry in measured use, and still leave the headroom.
+        self._carries = self._costs.sizes() * self._shared * (1 - pool.policy.spec.headroom_percent / 100)
+        self._carried, self._in_use = self._carries @ self._staying, np.zeros(len(_MEASURED))
         self._grams_per_kwh = self._costs.grams_per_kwh(now)
         self._per_cpu = cost(framework.energy.curves.draw("cpu").per_cpu, self._grams_per_kwh)
 
@@ -164,7 +189,8 @@ class Plan:
                 self.verdicts[node.name] = NodeVerdict(node.name, node.record, False, why)
             elif self._staying[row]:
                 is_candidate[row] = True
-            self._busy_cpus += self._costs.busy_cpus(row) * self._shared.item(row)
+            if self._shared[row]:
+                self._in_use += self._costs.in_use(row)
             yield 1 + len(pods)
         # Names break ties, so that every process comes to the same plan.
         order = self._seating.order = np.lexsort(
@@ -258,10 +284,10 @@ class Plan:
                 self._look_again_soon()
             return why
         # Requests can be far below use, or absent. Where use is known, it must fit too.
-        cpus = self._cpus - self._costs.cpus.values.item(row)
-        if self._busy_cpus > cpus * (1 - spec.headroom_percent / 100) and self._demand.any():
+        short = is_short(self._in_use, self._carried - self._carries[:, row])
+        if short.any() and self._demand.any():
             self._look_again_soon()
-            return Kept.BUSY()
+            return Kept.BUSY(_MEASURED[short.argmax()])
         return None
 
     def _prove(self, row: int) -> list[Seat] | Reason:
@@ -329,7 +355,7 @@ class Plan:
             self._staying[row] = False
             self._supplied = self._supplied - self._supply[:, row]
             self._worker_count -= self._workers.item(row)
-            self._cpus -= self._costs.cpus.values.item(row) * self._shared.item(row)
+            self._carried = self._carried - self._carries[:, row]
         self._demand = self._demand + self._added_demand(row, seats)
         for _, to in seats:
             self._taken.setdefault(to, Kept.DESTINATION(self._cluster.names[row]))
