@@ -92,6 +92,26 @@ def test_a_mark_that_comes_during_the_drain_stops_it(world):
     assert (world.run(HOUR).pods_on("n2"), world.states()) == ([last], {})
 
 
+@pytest.mark.parametrize(
+    ("fields", "why"),
+    [
+        ({"annotations": {"do-not-evict": "true"}}, f"is marked {names.DO_NOT_EVICT}"),
+        ({"marks": {"karpenter.sh/do-not-disrupt": "true"}}, "is marked karpenter.sh/do-not-disrupt"),
+    ],
+)
+def test_a_daemon_sets_pod_that_is_marked_keeps_its_node(world, fields, why):
+    assert kept(world.deploy("storage", ["n2"], "DaemonSet", **fields)) == why
+
+
+def test_a_daemon_sets_pod_that_is_marked_at_the_last_moment_keeps_its_power(world):
+    world.deploy("storage", ["n2"], "DaemonSet").add(policy())
+    world.run_till(lambda: world.states() == {"n2": "Draining"})
+    [pod] = world.replicas("storage")
+    pod["metadata"]["annotations"][names.DO_NOT_EVICT] = "true"
+
+    assert (world.add(pod).run(HOUR).on(), world.states()) == (["n1", "n2"], {})
+
+
 def test_a_lone_replica_moves_only_if_it_says_that_it_may(world):
     assert kept(world.deploy("db", ["n2"], marks={CA + "safe-to-evict": "true"})) == (
         "is the only replica of its ReplicaSet"

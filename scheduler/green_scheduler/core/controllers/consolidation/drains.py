@@ -178,7 +178,9 @@ class Drains(Plugin):
     def _finish(self, name: str, record: NodeRecord, pool: Pool, now: float) -> None:
         if now < record.since + _SETTLE_SECONDS:
             return
-        if not pool.has_power:
+        if daemon := self._movable.marked_daemon(self.cluster.row_of[name], now):
+            self._machines.bring_back(name, Kept.POD(daemon[0].key, daemon[1].why))
+        elif not pool.has_power:
             self._machines.advance(name, "Empty", pool, Going.LEFT_TO_AUTOSCALER())
         elif self._machines.answers(name, pool):
             self._machines.advance(name, "PoweringOff", pool, Going.UNNEEDED())

@@ -143,6 +143,15 @@ class Movable(Plugin):
             return Obstacle(Unmovable.RESTING(), until=until)
         return Obstacle(why, is_brief=True) if (why := self._not_now(pod, chain, budgets)) else None
 
+    def marked_daemon(self, row: int, now: float) -> tuple[Pod, Obstacle] | None:
+        """A DaemonSet's or a static pod that is marked as not to be evicted. It would end with its node."""
+        for pod in self.cluster.pods[row].values():
+            if pod.belongs_to_node:
+                chain = self.cache.owners.chain(pod, now, fetch_missing=False)
+                if marked := _marked(pod, self.cache.policies.settings(pod, chain), now):
+                    return pod, marked
+        return None
+
     def _by_pod(self, pod: Pod) -> Reason | None:
         if pod.namespace == self.cache.policies.own_namespace:
             return Unmovable.OURS()

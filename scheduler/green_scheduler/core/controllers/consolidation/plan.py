@@ -191,7 +191,7 @@ class Plan:
                 is_candidate[row] = True
             if self._shared[row]:
                 self._in_use += self._costs.in_use(row)
-            yield 1 + len(pods)
+            yield 1 + len(self._cluster.pods[row])
         # Names break ties, so that every process comes to the same plan.
         order = self._seating.order = np.lexsort(
             (self._cluster.name_order(), self._rank, is_candidate, pools.closed)
@@ -221,6 +221,9 @@ class Plan:
         """Names a lasting obstacle in preference to a brief one, and a brief one never unmarks a node."""
         if why := untouchable(node, is_open=True):
             return why
+        if daemon := self._movable.marked_daemon(self._cluster.row_of[node.name], self.now):
+            self.stale_at = min(self.stale_at, daemon[1].until)
+            return Kept.POD(daemon[0].key, daemon[1].why)
         brief: tuple[Pod, Obstacle] | None = None
         for pod in pods:
             if obstacle := self._movable.obstacle(pod, self.now, is_supposing=self._is_supposing):
