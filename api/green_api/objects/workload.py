@@ -11,8 +11,13 @@ from green_api.objects.meta import Condition, Metadata, Part
 P = TypeVar("P", bound=Part)
 
 
+class TemplateSpec(Part):
+    node_name: str = ""
+
+
 class PodTemplate(Part):
     metadata: Metadata = field(default_factory=Metadata)
+    spec: TemplateSpec | None = None
 
 
 class JobTemplate(Part):

@@ -112,6 +112,12 @@ def test_a_daemon_sets_pod_that_is_marked_at_the_last_moment_keeps_its_power(wor
     assert (world.add(pod).run(HOUR).on(), world.states()) == (["n1", "n2"], {})
 
 
+def test_a_pod_whose_template_names_its_node_stays(world):
+    world.deploy("web", ["n2", "n2"], owner_spec={"template": {"spec": {"nodeName": "n2"}}})
+
+    assert kept(world) == "belongs to a ReplicaSet whose template has a nodeName"
+
+
 def test_a_lone_replica_moves_only_if_it_says_that_it_may(world):
     assert kept(world.deploy("db", ["n2"], marks={CA + "safe-to-evict": "true"})) == (
         "is the only replica of its ReplicaSet"

@@ -21,6 +21,7 @@ class Unmovable(Code):
     NO_CONTROLLER = "has no controller to replace it"
     OTHER_CONTROLLER = "belongs to a {}, which may not replace it"
     LONE_REPLICA = "is the only replica of its {}"
+    NODE_NAME = "belongs to a {} whose template has a nodeName"
     LOCAL_DATA = "has local data in the volume {}"
     SHARED_CLAIM = "shares the ReadWriteOnce claim {} with another pod on the node"
     GANG = "is in a gang"

@@ -122,6 +122,7 @@ class Owner:
     wanted: int  # how many replicas
     is_rolling_out: bool  # a Deployment has pods of an earlier template
     revision: str  # that which a StatefulSet gives to a new pod
+    names_node: bool  # its template has a nodeName, so no scheduler places its pods
     exemption: Reason | None
     limits: tuple[TimeLimit, ...]
     job: Job | None
@@ -145,6 +146,7 @@ class Owner:
             wanted=spec.replicas,
             is_rolling_out=kind == "Deployment" and status.updated_replicas < status.replicas,
             revision=status.update_revision,
+            names_node=bool(spec.template.spec and spec.template.spec.node_name),
             exemption=_exemption(kind, workload),
             limits=_time_limits(kind, workload, created),
             job=Job.of(workload) if kind == "Job" else None,

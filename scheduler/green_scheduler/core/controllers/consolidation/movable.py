@@ -282,6 +282,8 @@ def _by_owner(pod: Pod, chain: Chain, settings: Settings) -> Reason | None:
         return Unmovable.OTHER_CONTROLLER(pod.owner.kind)
     if not chain.owners:
         return Unmovable.NO_CONTROLLER()
+    if chain.owners[0][1].names_node:
+        return Unmovable.NODE_NAME(_workload_kind(chain))
     if (job := chain.job) is None:
         is_alone = chain.owners[0][1].wanted < 2 and not settings.safe_to_evict
         return Unmovable.LONE_REPLICA(_workload_kind(chain)) if is_alone else None
