@@ -191,6 +191,23 @@ def test_a_cordoned_node_that_is_off_wakes_for_a_pause_but_for_no_pod(world):
     assert world.get("Node", "n2").spec.unschedulable
 
 
+def test_a_node_that_is_off_and_cordoned_for_repair_is_not_woken_by_a_daemon_sets_rollout(world):
+    world.deploy("logs", ["n3"], "DaemonSet").patch("Node", "n3", {"spec": {"unschedulable": True}})
+    [pod] = world.replicas("logs")
+    pod["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    assert world.add(pod).run(HOUR).on() == ["n1"]
+
+    world.patch("Node", "n3", {"spec": {"unschedulable": False}})
+    assert world.run(1).on() == ["n1", "n3"]
+
+
+def test_an_empty_node_that_someone_has_cordoned_stays_on_when_the_policy_gains_power():
+    world = Pool(*nodes(2)).deploy("anchor", ["n1"]).add(policy(power=None)).run(HOUR)
+    world.patch("Node", "n2", {"spec": {"unschedulable": True}})
+
+    assert (world.add(policy()).run(HOUR).on(), world.states()) == (["n1", "n2"], {})
+
+
 def test_no_node_is_touched_until_the_policies_are_known(world):
     engine = Engine()
     for (kind, _), item in world.objects.items():

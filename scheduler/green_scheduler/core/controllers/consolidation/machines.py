@@ -259,15 +259,17 @@ class Machines(Plugin):
 
     def _note_if_wanted(self, node: Node, record: NodeRecord, pool: Pool | None) -> None:
         pools, row, state = self.cache.pools, self.cluster.row_of[node.name], record.state
+        is_out = state in ASLEEP or (state == "Empty" and not (pool and pool.has_power))
         if pool is None or pool is not pools.pool_of(row) or (state in ASLEEP and not pool.has_power):
             self.bring_back(node.name, Kept.RELEASED())
-        elif why := pools.hands_off(pool) or untouchable(node, is_open=state in ("Unneeded", "Draining")):
+        elif why := pools.hands_off(pool) or untouchable(node, is_open=not is_out):
             self.bring_back(node.name, why)
         elif not any(taint.key == record.taint.key for taint in node.taints):
             self.set_back(node.name, Kept.OPENED_BY_HAND(), _BY_HAND_REST_SECONDS)
         elif state == "Waking":
             self.bring_back(node.name, Kept.BOOTING())
-        elif state not in ("Unneeded", "Draining") and (pods := self.pods_of_workloads(row)):
+        elif is_out and not node.cordoned and (pods := self.pods_of_workloads(row)):
+            # A machine that is cordoned may be under repair, and no rollout must switch it on.
             self.bring_back(node.name, Kept.BOUND_POD(pods[0].key))
 
     def _probe(self, name: str, record: NodeRecord, machine: _Machine, pool: Pool) -> float:
