@@ -8,7 +8,7 @@ from green_api.stored.nodes import EXCLUDE_DISRUPTION, NodeRecord, record_of
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.consolidation import PoolsConfigured, PowerKnown, SetPower
 from tests.scheduler import builders as make
-from tests.scheduler.consolidation.pool import AFTER, BOOT, DAY, HOUR, MINUTE, Pool, nodes, policy
+from tests.scheduler.consolidation.pool import AFTER, BOOT, DAY, HOUR, MINUTE, POWER, Pool, nodes, policy
 
 
 @pytest.fixture
@@ -41,6 +41,18 @@ def test_a_bmc_that_calls_a_running_node_off_is_not_trusted():
 
     assert "its BMC says that it is not on" in world.add(policy()).run(MINUTE).why("n2")
     assert requests(world.run(DAY), "n2") == []
+
+
+def test_a_machine_that_went_off_in_place_of_the_node_is_switched_on_and_left_on_until_the_policy_changes():
+    world = Pool(*nodes(2)).deploy("anchor", ["n1"])
+    world.bmc["n2"] = lambda asked: PowerKnown("n2", (requests(world, "n2") or ["On"])[-1])
+    world.add(policy()).run(3 * DAY)
+
+    assert (requests(world, "n2"), world.states()) == (["Off", "On"], {})
+    assert world.why("n2").startswith("it stayed Ready while its BMC said that it was off")
+
+    del world.bmc["n2"]
+    assert world.add(policy(power={**POWER, "bootTime": "4m"})).run(HOUR).on() == ["n1"]
 
 
 def test_a_shutdown_that_is_refused_opens_the_node_at_once():

@@ -96,6 +96,7 @@ class Trouble(Code):
     NO_REPLACEMENT = "the pod {} was not replaced by a Ready one in time"
     DRAIN_STALLED = "its drain could not go on, since {}"
     STAYED_ON = "it did not switch off"
+    WRONG_MACHINE = "it stayed Ready while its BMC said that it was off, so its address is another machine's"
     NOT_BACK = "it has not come back from being off"
     SWITCHED_ON = "someone switched it on by hand"
 

@@ -29,6 +29,7 @@ _STATES = ("Needed", *get_args(State))
 # The reason of each trouble's event. Those of the first kind need an administrator, so Ready is False.
 _FAULTS: dict[Code, str] = {
     Trouble.POWER: "PowerFailed",
+    Trouble.WRONG_MACHINE: "PowerFailed",
     Trouble.WRITE: "WriteFailed",
     Trouble.STAYED_ON: "StayedOn",
     Trouble.NOT_BACK: "NotBack",

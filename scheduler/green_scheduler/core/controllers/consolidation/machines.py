@@ -18,6 +18,7 @@ from green_scheduler.core.model.consolidation import (
     Going,
     Kept,
     NodeWriteFailed,
+    PoolsConfigured,
     PowerKnown,
     ReadPower,
     SetNodeRecord,
@@ -40,6 +41,8 @@ _MIN_BOOT_LIMIT_SECONDS = 20.0
 # After a setback a node is left alone for `after`, but at least a minute, and twice as long each time.
 _MIN_REST_SECONDS, _MAX_DOUBLINGS = 60.0, 6
 _BY_HAND_REST_SECONDS = 4 * 3600.0
+# A Node goes NotReady within a minute of losing power. One that is Ready after this long has not lost it.
+_STILL_READY_SECONDS = 600.0
 _NODES_PER_TURN = 50
 
 _Request = Literal["On", "Off", "ForceOff"]
@@ -78,6 +81,7 @@ class Machines(Plugin):
     def setup(self) -> None:
         self.framework.on(PowerKnown, self._power_known)
         self.framework.on(NodeWriteFailed, self._write_failed)
+        self.framework.on(PoolsConfigured, self._pools_configured)
         self.changes = 0  # rises whenever a verdict may have changed
         self.records: dict[str, NodeRecord] = {}  # as the API server has them
         self._machines: dict[str, _Machine] = {}
@@ -186,6 +190,12 @@ class Machines(Plugin):
         machine.was_down = not node.is_ready or (machine.was_down and is_past_shutdown)
         self.tend_soon(name)
 
+    def _pools_configured(self, event: PoolsConfigured) -> None:
+        """A node whose address is in doubt rests until a policy changes, which may have corrected it."""
+        for machine in self._machines.values():
+            if machine.rest_until == math.inf:
+                machine.rest_until, machine.trouble = -math.inf, None
+
     def _power_known(self, event: PowerKnown) -> None:
         if machine := self._machines.get(event.node):
             machine.power, machine.error = event.power or machine.power, event.error
@@ -254,7 +264,7 @@ class Machines(Plugin):
             waking = NodeRecord("Waking", record.policy, now) if record.state == "Off" else None
             return self._write(name, machine, waking, machine.wanted or Kept.RELEASED())
         if record.state == "Off":
-            return self._watch(node, machine, pool, now)
+            return self._watch(node, record, machine, pool, now)
         return self._probe(name, record, machine, pool)
 
     def _note_if_wanted(self, node: Node, record: NodeRecord, pool: Pool | None) -> None:
@@ -319,10 +329,15 @@ class Machines(Plugin):
         again = machine.answered_at + _clamp(elapsed / 8, 1, 15)
         return again if now < again else self._ask(name, machine, policy)
 
-    def _watch(self, node: Node, machine: _Machine, pool: Pool, now: float) -> float:
+    def _watch(self, node: Node, record: NodeRecord, machine: _Machine, pool: Pool, now: float) -> float:
         """Reads a node that is off now and then, to learn of a dead BMC before the node is needed."""
         if (machine.power == "On" and not machine.error) or (machine.was_down and node.is_ready):
             self.set_back(node.name, Trouble.SWITCHED_ON(), _BY_HAND_REST_SECONDS)
+            return math.inf
+        is_said_off = machine.power == "Off" and not machine.error
+        if is_said_off and node.is_ready and machine.answered_at >= record.since + _STILL_READY_SECONDS:
+            # Some other machine has gone off in its place, and waking this node switches that one on again.
+            self.set_back(node.name, Trouble.WRONG_MACHINE(), math.inf)
             return math.inf
         self._report(machine, Trouble.POWER(machine.error) if machine.error else None)
         if self.cache.policies.is_rescue:
@@ -340,7 +355,7 @@ class Machines(Plugin):
             node.ready_since >= record.since and (is_on or bool(machine.error))
         )
         if node.is_ready and (has_restarted or (is_on and elapsed >= boot)):
-            if not (machine.trouble and machine.trouble.code is Trouble.SWITCHED_ON):
+            if not (machine.trouble and machine.trouble.code in (Trouble.SWITCHED_ON, Trouble.WRONG_MACHINE)):
                 self._report(machine, None)
             return self._write(name, machine, None, Kept.BOOTED())
         limit = max(2 * boot, _MIN_BOOT_LIMIT_SECONDS)
