@@ -160,6 +160,13 @@ def test_a_pod_is_not_planned_onto_another_architecture_unless_it_says_so():
     assert pool(annotations={"architectures": "amd64,arm64"}).on() == ["arm64"]
 
 
+def test_a_pod_is_not_planned_onto_another_operating_system():
+    world = Pool(*(make.node(each, labels={"kubernetes.io/os": each}) for each in ("linux", "windows")))
+    world.deploy("iis", ["windows"]).deploy("web", ["linux", "linux"]).add(policy()).run(HOUR)
+
+    assert world.why("linux").endswith("1 node(s) had another operating system")
+
+
 def test_a_daemon_sets_pods_keep_no_node_but_take_room():
     world = Pool(*nodes(4)).deploy("logs", ["n1", "n2", "n3", "n4"], "DaemonSet", cpu="4")
     world.deploy("web", ["n1", "n2", "n3", "n4", "n1", "n2"]).add(policy()).run(2 * HOUR)

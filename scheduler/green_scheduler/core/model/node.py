@@ -22,6 +22,7 @@ Ints = NDArray[np.integer[Any]]
 
 
 ARCHITECTURE = "kubernetes.io/arch"
+OPERATING_SYSTEM = "kubernetes.io/os"
 KARPENTER_POOL = "karpenter.sh/nodepool"
 
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")

@@ -22,7 +22,7 @@ from green_scheduler.core.controllers.consolidation.demand import RESOURCES, dem
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import FilterResult, Plugin
 from green_scheduler.core.model.consolidation import Kept
-from green_scheduler.core.model.node import ARCHITECTURE, Floats, Ints, Mask
+from green_scheduler.core.model.node import ARCHITECTURE, OPERATING_SYSTEM, Floats, Ints, Mask
 from green_scheduler.core.model.pod import NOWHERE, Pod
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.requests import CPU, MEMORY, PODS, Amounts
@@ -224,11 +224,10 @@ class Seating:
     def move(self, pods: Sequence[Pod], source: int, nodes: Mask) -> list[Seat] | NoSeat:
         """Seats all of a node's pods among these nodes, in turn as a drain would, or else none of them.
 
-        An image may be built for one architecture alone. So a pod stays on its own, unless it says that it
-        runs on others.
+        An image may be built for one platform alone. So a pod stays on its operating system, and on its
+        architecture unless it says that it runs on others.
         """
-        codes = self._cluster.label(ARCHITECTURE).codes
-        seats, failure = self._seat_singly(pods, nodes, alike=codes == codes[source])
+        seats, failure = self._seat_singly(pods, nodes, source)
         if failure:
             self.give_back(seats)
         return failure or seats
@@ -238,7 +237,7 @@ class Seating:
             self._take(seat, -1)
 
     def _seat_singly(
-        self, pods: Sequence[Pod], nodes: Mask, alike: Mask | None = None
+        self, pods: Sequence[Pod], nodes: Mask, source: int | None = None
     ) -> tuple[list[Seat], NoSeat | None]:
         """Stops at the first pod that fits nowhere."""
         seats: list[Seat] = []
@@ -249,16 +248,23 @@ class Seating:
             for pod in pods:
                 self.work += FILTER_WORK + _TRIAL_WORK
                 trial.lift(pod)
-                result, allowed = self._filter(pod), nodes
-                if alike is not None and not self._framework.cache.settings_of(pod, self._now).architectures:
-                    allowed = nodes & alike
+                result, unlike = self._filter(pod), {} if source is None else self._unlike(pod, source)
+                allowed = nodes & ~reduce(np.logical_or, unlike.values()) if unlike else nodes
                 fitting = (result.feasible & allowed & (self.seats(pod.shape.requests) > 0))[self.order]
                 if not fitting.any():
-                    return seats, NoSeat(pod, self._why_not(pod, result, nodes, allowed))
+                    return seats, NoSeat(pod, self._why_not(pod, result, nodes, unlike))
                 seats.append(Seat(pod, self.order.item(fitting.argmax())))
                 self._take(seats[-1], 1)
                 trial.place(*seats[-1])
         return seats, None
+
+    def _unlike(self, pod: Pod, source: int) -> dict[str, Mask]:
+        """The nodes whose platform differs from the source's in a way that the pod may mind, by that way."""
+        labels = {"operating system": OPERATING_SYSTEM}
+        if not self._framework.cache.settings_of(pod, self._now).architectures:
+            labels["architecture"] = ARCHITECTURE
+        codes = {word: self._cluster.label(label).codes for word, label in labels.items()}
+        return {word: each != each[source] for word, each in codes.items()}
 
     def _place_neighbours(self, trial: Trial, pods: Sequence[Pod]) -> None:
         """Puts on trial those of the pods seated earlier that matter to these. One replica speaks for all."""
@@ -291,10 +297,10 @@ class Seating:
             elif seat in neighbours:
                 neighbours.remove(seat)
 
-    def _why_not(self, pod: Pod, result: FilterResult, nodes: Mask, allowed: Mask) -> str:
+    def _why_not(self, pod: Pod, result: FilterResult, nodes: Mask, unlike: dict[str, Mask]) -> str:
         """Counts the nodes by the first rule that each breaks, as a pending pod's status does."""
         rules = [(veto.reason, veto.nodes) for _, veto in result.vetoes]
-        rules.append(("node(s) had another architecture", ~allowed))
+        rules += ((f"node(s) had another {word}", breaking) for word, breaking in unlike.items())
         for name, amount in pod.shape.requests.items():
             rules.append(
                 ("Too many pods" if name == PODS else f"Insufficient {name}", self._free[name] < amount)
