@@ -5,6 +5,7 @@ import os
 import re
 import signal
 
+import aiohttp
 import psutil
 import pytest
 
@@ -61,6 +62,10 @@ async def shows_the_receipts_and_exits_0(demo):
     assert re.search(r"invoices-\w+ +Finished .* [\d.]+ +[\d.]+ +[-\d.]+ +Measured", output)
     assert re.search(r"ledger-\w+ +Finished +virginia-1 .* Estimated", output)
     assert re.search(r"report --by team\n(.*\n)+? +billing +2 ", output)
+    assert "a stand-in BMC" in " ".join(output.split())
+    assert re.search(r"virginia-1 +Needed +The pod default/backup has no controller", output)
+    assert re.search(r"frankfurt-1 +NotReady(.*\n)+? +virginia-1 +Ready", output)
+    assert re.search(r"analysis +Running +frankfurt-1", output)
     assert "\x1b" not in output, "a pipe gets plain text"
 
 
@@ -72,6 +77,15 @@ async def stays_usable_until_ctrl_c(demo):
     assert (
         await (await asyncio.create_subprocess_exec(*asking, stdout=asyncio.subprocess.DEVNULL)).wait() == 0
     )
+
+    url, user, password = re.search(
+        r"BMC_URL='(\S+)'.*\n.*BMC_USER=(\S+) BMC_PASSWORD=(\S+)", output
+    ).groups()
+    async with aiohttp.ClientSession() as session:
+        system = url.format(node="paris-1")
+        assert (await session.get(system)).status == 401
+        answer = await session.get(system.replace("://", f"://{user}:{password}@"))
+        assert (await answer.json())["PowerState"] == "On"
 
     demo.send_signal(signal.SIGINT)
     assert "The cluster is gone" in await rest_of_output(demo)

@@ -27,6 +27,7 @@ from green_sim.sandbox.manifests import (
     REGION,
     RUN_FOR,
     Manifest,
+    deployment,
     fixed,
     grid_series,
     grid_zone,
@@ -34,10 +35,10 @@ from green_sim.sandbox.manifests import (
     manifest,
     pod,
     power_profile,
-    template,
 )
 from green_sim.sandbox.nodes import SimulatedNode
 from kubectl_green import explain, report, status
+from kubectl_green.demo.consolidation import switch_nodes_off
 from kubectl_green.demo.stage import Stage, expect, heat
 from kubectl_green.options import By
 from kubectl_green.terminal import progress
@@ -424,10 +425,8 @@ async def _gang(stage: Stage) -> None:
 
 
 async def _replicas(stage: Stage) -> None:
-    cluster, labels = stage.cluster, {"app": "shop"}
-    model = pod("shop", cpus=0.25, labels=labels, restartPolicy="Always")
-    spec = {"replicas": _REPLICAS, "selector": {"matchLabels": labels}, "template": template(model)}
-    await cluster.create(manifest("apps/v1", "Deployment", "shop", spec=spec))
+    cluster = stage.cluster
+    await cluster.create(deployment(pod("shop", 0.25, {names.ARCHITECTURES: "amd64,arm64"}), _REPLICAS))
     await cluster.until_object(
         kinds.DEPLOYMENTS,
         "shop",
@@ -474,5 +473,6 @@ SCENES = (
     defer_job,
     show_receipts,
     keep_the_rules,
+    switch_nodes_off,
     replay_week,
 )

@@ -14,8 +14,10 @@ from rich.text import Text
 
 from green_api.errors import SetupError
 from green_api.kube.client import ApiError
+from green_sim.sandbox.bmc import stand_in_bmc
 from green_sim.sandbox.cluster import Cluster, sandbox
 from green_sim.sandbox.control_plane import executable, start_kube_scheduler
+from green_sim.sandbox.processes import LOOPBACK
 from kubectl_green import cluster as plugin
 from kubectl_green.terminal import Cell, Page, progress
 
@@ -154,12 +156,15 @@ async def _stay_up(stage: Stage) -> None:
     plane, screen = stage.cluster.plane, stage.screen
     with progress("Starting kube-scheduler"):
         await start_kube_scheduler(plane)
+    bmc = await stage.cluster.enter_async_context(stand_in_bmc(stage.cluster.hosts))
     screen.heading("Your turn")
-    screen.say("The cluster stays up until Ctrl-C. In another terminal:")
+    screen.say("The cluster and a stand-in BMC stay up until Ctrl-C. In another terminal:")
     screen.verbatim(
         f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}\n"
         f"alias kubectl={shlex.quote(str(plane.binaries['kubectl']))}\n"
         f'export PATH={shlex.quote(str(executable("kubectl-green").parent))}:"$PATH"\n'
+        f"export BMC_URL={shlex.quote(bmc.url_template)} BMC_HOSTS={LOOPBACK}\n"
+        f"export BMC_USER={bmc.username} BMC_PASSWORD={bmc.password}\n"
         "kubectl get green\n"
         "kubectl green top nodes\n"
         f"curl {stage.cluster.scheduler.url}/metrics\n"
