@@ -3,6 +3,7 @@
 import pytest
 
 from green_scheduler.core.model.consolidation import DemandRestored, PowerKnown, SetPower
+from green_scheduler.core.model.events import UsageKnown
 from tests.scheduler import builders as make
 from tests.scheduler.consolidation.pool import AFTER, BOOT, DAY, HOUR, MINUTE, Pool, nodes, policy
 
@@ -114,6 +115,31 @@ def test_a_node_wakes_when_headroom_runs_short_and_stays_on_for_a_while():
     assert world.scale("web", 6).run(2).on() == ["n1", "n2"]
     assert world.scale("web", 2).run(BOOT + AFTER - 5).on() == ["n1", "n2"]
     assert world.run(2 * MINUTE).on() == ["n1"]
+
+
+def use(world, minutes, cpus):
+    """The metrics API says each minute that the pods use this many CPUs in all."""
+    for minute in range(minutes):
+        each = cpus[minute % len(cpus)] / len(world.pods)
+        world.engine.apply(UsageKnown({f"default/{name}": each for name in world.pods}))
+        world.run(MINUTE)
+    return world
+
+
+def test_a_node_wakes_for_pods_that_use_far_more_than_they_request():
+    world = Pool(*nodes(3)).deploy("web", ["n1", "n1"], cpu=None).add(policy(headroomPercent=20))
+    assert use(world, 60, [1]).on() == ["n1"]
+
+    assert use(world, 1, [7.9]).scale("web", 3).run(2).on() == ["n1", "n2"]
+    assert use(world, 120, [7.9]).on() == ["n1", "n2"]
+    assert use(world, 120, [1]).on() == ["n1"]
+
+
+def test_measured_use_that_wobbles_about_the_headroom_wakes_nothing():
+    world = Pool(*nodes(2)).deploy("web", ["n1", "n1"], cpu=None).add(policy(headroomPercent=20))
+    use(world, 60, [1])
+
+    assert use(world, 120, [6, 7]).on() == ["n1"]  # 80% is 6.4
 
 
 def test_a_node_that_fails_is_made_up_for_before_its_pods_are_evicted():

@@ -9,7 +9,7 @@ import numpy as np
 from green_api.objects.others import PodDisruptionBudget
 from green_api.objects.workload import Workload
 from green_scheduler.core.cache.pools import Pool
-from green_scheduler.core.controllers.consolidation.demand import SLOT_SECONDS, Demand
+from green_scheduler.core.controllers.consolidation.demand import SLOT_SECONDS, Demand, MeasuredUse
 from green_scheduler.core.controllers.consolidation.drains import Drains
 from green_scheduler.core.controllers.consolidation.machines import Machines
 from green_scheduler.core.controllers.consolidation.migration import Migration
@@ -91,7 +91,7 @@ class ConsolidationController(Controller):
         self.demand, self._machines, self._movable = get(Demand), get(Machines), get(Movable)
         self._waiting, self._waker, self._head_start = get(WaitingPods), get(Waker), get(HeadStart)
         self._drains, self._migration = get(Drains), get(Migration)
-        self._costs = get(NodeCosts)
+        self._costs, self._use = get(NodeCosts), get(MeasuredUse)
         self.framework.on(PoolsConfigured, self._pools_configured)
         self.framework.on(Configured, lambda _: self._reconsider())
         self.framework.watch(PodDisruptionBudget, lambda *_: self._planning.note_change())
@@ -158,7 +158,7 @@ class ConsolidationController(Controller):
             self._note_change()
 
     def pod_gone(self, pod: Pod) -> None:
-        self._costs.forget(pod)
+        self._use.forget(pod)
         if self._has_pools:
             self._movable.gone(pod, pod.owner)
             self._waiting.pods.pop(pod, None)

@@ -1,6 +1,7 @@
-"""What a pool's pods ask for, now and at the same time on earlier days, and what its nodes offer them."""
+"""What a pool's pods ask for, now and on earlier days; what they really use; and what its nodes offer."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,14 +12,18 @@ from green_scheduler.core.cache.columns import Column
 from green_scheduler.core.cache.pools import Pool
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.consolidation import DemandRestored, Kept
+from green_scheduler.core.model.events import ContainersMeasured, UsageKnown
 from green_scheduler.core.model.node import Floats, Mask, Node
-from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.pod import NOWHERE, Pod
+from green_scheduler.core.model.power import plausible_cpus
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.requests import CPU, MEMORY, PODS
 
 # Demand and supply are vectors of these. A container with no request counts with a small one, as in scoring.
 RESOURCES = (CPU, MEMORY, GPUS, PODS)
 _WORDS = ("CPU", "memory", "GPUs", "room for pods")
+# Measured use is a vector of the first two alone.
+_CPUS, _BYTES = 0, 1
 
 SLOT_SECONDS = 900
 _HOUR = 3600 // SLOT_SECONDS
@@ -166,6 +171,65 @@ class Demand(Plugin):
                 history.peaks[-position] = each or np.nan
 
 
+class MeasuredUse(Plugin):
+    """What the nodes really carry, as vectors of CPUs and bytes of memory. Unknown use counts as none.
+
+    Requests can be far below use, or absent, so a pool keeps its headroom in this too.
+    """
+
+    def setup(self) -> None:
+        self.framework.on(UsageKnown, self._usage_known)
+        self.framework.on(ContainersMeasured, self._containers_measured)
+        column = self.cluster.table.column
+        self._sizes = [column(np.float64), column(np.float64)]
+        self._by_row = [column(np.float64), column(np.float64)]
+        self._by_pod: list[dict[Pod, float]] = [{}, {}]
+
+    def node_changed(self, row: int, node: Node | None) -> None:
+        self._sizes[_CPUS].values[row] = plausible_cpus(node) if node else 0
+        self._sizes[_BYTES].values[row] = node.allocatable.get(MEMORY, 0) if node else 0
+
+    def count(self, pod: Pod, change: int) -> None:
+        for by_pod, by_row in zip(self._by_pod, self._by_row, strict=True):
+            if amount := by_pod.get(pod):
+                by_row.values[pod.row] += change * amount
+
+    def _usage_known(self, event: UsageKnown) -> None:
+        self._note(_CPUS, event.cpus.items())
+
+    def _containers_measured(self, event: ContainersMeasured) -> None:
+        pods = event.pods.items()
+        self._note(_BYTES, ((key, sum(use.memory_bytes or 0 for use in uses)) for key, uses in pods))
+
+    def _note(self, resource: int, amounts: Iterable[tuple[str, float]]) -> None:
+        by_pod, by_row = self._by_pod[resource], self._by_row[resource].values
+        for key, amount in amounts if self.cache.pools.by_name else ():
+            if (pod := self.cache.pods.get(key)) and pod.row != NOWHERE:
+                by_row[pod.row] += amount - by_pod.get(pod, 0)
+                by_pod[pod] = amount
+
+    def forget(self, pod: Pod) -> None:
+        if pod.row != NOWHERE:
+            self.count(pod, -1)
+        for by_pod in self._by_pod:
+            by_pod.pop(pod, None)
+
+    def sizes(self) -> Floats:
+        """By resource and row."""
+        return _stacked(self._sizes)
+
+    def on(self, nodes: Mask) -> Floats:
+        """The use on those of the nodes that are open. An agent's word on CPUs beats the metrics API's."""
+        readings, used = self.energy.readings, _stacked(self._by_row)
+        rows = list(readings.processors)
+        used[_CPUS, rows] = readings.busy_share()[rows] * self._sizes[_CPUS].values[rows]
+        return used @ (nodes & ~self.cache.pools.closed)
+
+    def cpus_of(self, pod: Pod) -> float:
+        """It is the pod's request if its use is unknown."""
+        return self._by_pod[_CPUS].get(pod, pod.shape.nominal_cpu / 1000)
+
+
 def _stacked(columns: list[Column[np.float64]]) -> Floats:
     return np.array([column.values for column in columns])
 
@@ -182,3 +246,8 @@ def shortage(pool: Pool, demand: Floats, rise: Floats, supply: Floats) -> Reason
     if (short := is_short(demand + rise, supply)).any():
         return Kept.DAILY_RISE(_WORDS[short.argmax()])
     return None
+
+
+def overuse(used: Floats, supply: Floats) -> Reason | None:
+    """The same for measured use."""
+    return Kept.BUSY(_WORDS[short.argmax()]) if (short := is_short(used, supply)).any() else None

@@ -16,8 +16,9 @@ from green_scheduler.core.cache.pools import Pool
 from green_scheduler.core.controllers.consolidation.demand import (
     SLOT_SECONDS,
     Demand,
+    MeasuredUse,
     demand_of,
-    is_short,
+    overuse,
     shortage,
 )
 from green_scheduler.core.controllers.consolidation.machines import Machines, untouchable
@@ -40,7 +41,6 @@ from green_scheduler.core.energy.cost import cost
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.consolidation import Going, Kept, NodeVerdict, Unmovable
-from green_scheduler.core.model.events import ContainersMeasured, UsageKnown
 from green_scheduler.core.model.node import Floats, Mask, Node
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.power import plausible_cpus, plausible_gpus
@@ -56,39 +56,18 @@ _TYPICAL_LOAD = 0.5
 _EMPTIER, _MARKED, _EMPTY = 1.05, 1.05, 1.1
 _MIN_PLAN_AGE_SECONDS, _MAX_PLAN_AGE_SECONDS = 30.0, 3600.0
 _MAX_OWN_SHAPES = 4
-_MEASURED = ("CPU", "memory")
 
 
 class NodeCosts(Plugin):
-    """What it costs to keep each node running, and how much of it is really in use."""
+    """What it costs to keep each node running."""
 
     def setup(self) -> None:
-        self.framework.on(UsageKnown, self._usage_known)
-        self.framework.on(ContainersMeasured, self._containers_measured)
         self._cpus = self.cluster.table.column(np.float64, 1)
-        self._memory = self.cluster.table.column(np.float64)
         self._gpus = self.cluster.table.column(np.float64)
-        self._cpus_by_pod: dict[str, float] = {}
-        self._bytes_by_pod: dict[str, int] = {}
 
     def node_changed(self, row: int, node: Node | None) -> None:
         self._cpus.values[row] = plausible_cpus(node) if node else 1
-        self._memory.values[row] = node.allocatable.get(MEMORY, 0) if node else 0
         self._gpus.values[row] = plausible_gpus(node) if node else 0
-
-    def _usage_known(self, event: UsageKnown) -> None:
-        """Each event covers only some of the pods."""
-        if self.cache.pools.by_name:
-            self._cpus_by_pod |= {key: cpus for key, cpus in event.cpus.items() if key in self.cache.pods}
-
-    def _containers_measured(self, event: ContainersMeasured) -> None:
-        for key, uses in event.pods.items() if self.cache.pools.by_name else ():
-            if key in self.cache.pods:
-                self._bytes_by_pod[key] = sum(use.memory_bytes or 0 for use in uses)
-
-    def forget(self, pod: Pod) -> None:
-        self._bytes_by_pod.pop(pod.key, None)
-        self._cpus_by_pod.pop(pod.key, None)
 
     def grams_per_kwh(self, now: float) -> Floats:
         return self.energy.zones.outlook(now, _OUTLOOK_SECONDS).costs
@@ -112,22 +91,6 @@ class NodeCosts(Plugin):
 
     def _gpu_idle_watts(self, row: int) -> float:
         return self._gpus.values.item(row) * self.energy.curves.model(row).gpu_idle_watts
-
-    def sizes(self) -> Floats:
-        """The CPUs of each node, and its bytes of memory."""
-        return np.array([self._cpus.values, self._memory.values])
-
-    def in_use(self, row: int) -> tuple[float, int]:
-        """The same two as measured, by its agent or by the metrics API. Unknown use counts as 0."""
-        keys = [pod.key for pod in self.cluster.pods[row].values()]
-        if row in self.energy.readings.processors:
-            cpus = self.energy.readings.busy_share().item(row) * self._cpus.values.item(row)
-        else:
-            cpus = sum(self._cpus_by_pod.get(key, 0) for key in keys)
-        return cpus, sum(self._bytes_by_pod.get(key, 0) for key in keys)
-
-    def cpus_of(self, pod: Pod) -> float:
-        return self._cpus_by_pod.get(pod.key, pod.shape.nominal_cpu / 1000)
 
 
 class Plan:
@@ -158,9 +121,9 @@ class Plan:
         # A node must not go off only to be woken again at once. So this looks further ahead than waking does.
         self._horizon = self._waiting.lead_seconds() + pool.after
         self._rise = demand.rise(pool, now, self._horizon + pool.after + SLOT_SECONDS)
-        # What each node could carry in measured use, and still leave the headroom.
-        self._carries = self._costs.sizes() * self._shared * (1 - pool.policy.spec.headroom_percent / 100)
-        self._carried, self._in_use = self._carries @ self._staying, np.zeros(len(_MEASURED))
+        self._use = framework.get(MeasuredUse)
+        self._use_supply = self._use.sizes() * self._shared * (1 - pool.policy.spec.headroom_percent / 100)
+        self._use_supplied, self._in_use = self._use_supply @ self._staying, self._use.on(self._shared)
         self._grams_per_kwh = self._costs.grams_per_kwh(now)
         self._per_cpu = cost(framework.energy.curves.draw("cpu").per_cpu, self._grams_per_kwh)
 
@@ -189,8 +152,6 @@ class Plan:
                 self.verdicts[node.name] = NodeVerdict(node.name, node.record, False, why)
             elif self._staying[row]:
                 is_candidate[row] = True
-            if self._shared[row]:
-                self._in_use += self._costs.in_use(row)
             yield 1 + len(self._cluster.pods[row])
         # Names break ties, so that every process comes to the same plan.
         order = self._seating.order = np.lexsort(
@@ -259,7 +220,7 @@ class Plan:
             return NodeVerdict(node.name, node.record, False, seats)
         watts, idle_grams = self._costs.saving(row, self.pool, self.now)
         grams = cost(watts, self._grams_per_kwh.item(row)) + sum(
-            self._costs.cpus_of(pod) * (self._per_cpu.item(row) - self._per_cpu.item(to)) for pod, to in seats
+            self._use.cpus_of(pod) * (self._per_cpu.item(row) - self._per_cpu.item(to)) for pod, to in seats
         )
         if seats and (why := self._why_not_worth_it(seats, grams)):
             self._seating.give_back(seats)
@@ -287,10 +248,10 @@ class Plan:
                 self._look_again_soon()
             return why
         # Requests can be far below use, or absent. Where use is known, it must fit too.
-        short = is_short(self._in_use, self._carried - self._carries[:, row])
-        if short.any() and self._demand.any():
+        why = overuse(self._in_use, self._use_supplied - self._use_supply[:, row])
+        if why and self._demand.any():
             self._look_again_soon()
-            return Kept.BUSY(_MEASURED[short.argmax()])
+            return why
         return None
 
     def _prove(self, row: int) -> list[Seat] | Reason:
@@ -346,9 +307,7 @@ class Plan:
         }
         if not jobs:
             return None
-        restarts = (
-            sum(self._costs.cpus_of(pod) * self._per_cpu.item(to) for pod, to in jobs) * RESTART_SECONDS
-        )
+        restarts = sum(self._use.cpus_of(pod) * self._per_cpu.item(to) for pod, to in jobs) * RESTART_SECONDS
         if grams_per_hour * max(jobs.values()) > RESTART_MARGIN * restarts:
             return None
         return Kept.POD(max(jobs, key=jobs.__getitem__).pod.key, Unmovable.JOB_ENDS_SOON())
@@ -358,7 +317,7 @@ class Plan:
             self._staying[row] = False
             self._supplied = self._supplied - self._supply[:, row]
             self._worker_count -= self._workers.item(row)
-            self._carried = self._carried - self._carries[:, row]
+            self._use_supplied = self._use_supplied - self._use_supply[:, row]
         self._demand = self._demand + self._added_demand(row, seats)
         for _, to in seats:
             self._taken.setdefault(to, Kept.DESTINATION(self._cluster.names[row]))

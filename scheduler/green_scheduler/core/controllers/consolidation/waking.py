@@ -9,7 +9,9 @@ from green_scheduler.core.cache.pools import Pool
 from green_scheduler.core.controllers.consolidation.demand import (
     SLOT_SECONDS,
     Demand,
+    MeasuredUse,
     is_short,
+    overuse,
     shortage,
 )
 from green_scheduler.core.controllers.consolidation.machines import Machines
@@ -82,6 +84,7 @@ class Waker(Plugin):
         )
         for pool in pools.by_name.values() if not self.cache.policies.is_rescue else ():
             self._top_up(pool, seating, coming, now)
+            self._relieve(pool, seating, coming)
             yield FILTER_WORK
 
     def _order(self, now: float, coming: Mask) -> Ints:
@@ -151,6 +154,25 @@ class Waker(Plugin):
             if missing > 0 or supply[:, row] @ is_short(needed + rise, supplied):
                 self._wake(row, why or Kept.MIN_NODES(min_nodes), coming)
                 supplied, missing = supplied + supply[:, row], missing - 1
+
+    def _relieve(self, pool: Pool, seating: Seating, coming: Mask) -> None:
+        """Wakes nodes for new pods to go to, once measured use has taken half of the headroom.
+
+        A node goes only if the whole headroom stays. The gap keeps noise from switching it off and on.
+        """
+        pools, use, shared = self.cache.pools, self.framework.get(MeasuredUse), self._demand.shared(pool)
+        if not self._demand.requested(pool).any():  # What the nodes' own pods use keeps none of them.
+            return
+        supply, wakeable = (
+            use.sizes() * shared * (1 - pool.policy.spec.headroom_percent / 200),
+            pools.wakeable(),
+        )
+        used, supplied = use.on(shared), supply @ (pools.running() | (wakeable & coming))
+        for row in seating.order[(wakeable & shared & ~coming)[seating.order]].tolist():
+            if (why := overuse(used, supplied)) is None:
+                return
+            self._wake(row, why, coming)
+            supplied = supplied + supply[:, row]
 
 
 class HeadStart(Plugin):
