@@ -47,6 +47,6 @@ def figures(scenario, *compared):
 
 def row(label, values, digits=1):
     print(
-        f"{label:<34}" + "".join(f"{v:>11}" if isinstance(v, str) else f"{v:>11.{digits}f}" for v in values),
+        f"{label:<34}" + "".join(f"{v:>12}" if isinstance(v, str) else f"{v:>12.{digits}f}" for v in values),
         flush=True,
     )
