@@ -167,3 +167,15 @@ def test_a_pod_that_was_just_moved_is_not_moved_again():
 
     assert moved not in world.run(50 * MINUTE).evicted
     assert world.run(HOUR).on() == ["n1"]
+
+
+def test_a_moved_pod_rests_even_if_its_drain_was_called_off_before_it_was_ready():
+    world = Pool(*nodes(3)).deploy("anchor", ["n1"], cpu="7").deploy("web", ["n2", "n3"], cpu="2")
+    world.start_seconds = 120
+    world.add(policy()).run_till(lambda: world.evicted)
+    [source], moved = world.states(), list(world.pods)[-1]
+    world.patch("Node", source, {"spec": {"unschedulable": True}})
+    world.patch("Pod", f"default/{world.pods_on('n1')[0]}", {"spec": {"containers": [make.container("1")]}})
+
+    assert moved not in world.run(50 * MINUTE).evicted
+    assert moved in world.run(HOUR).evicted

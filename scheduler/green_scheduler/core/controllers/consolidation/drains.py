@@ -35,6 +35,7 @@ _PODS_PER_TURN = 20
 
 @dataclass(slots=True)
 class _Drain:
+    pool: Pool
     progress_at: float
     move: Move | None = None
     refusals: int = 0
@@ -54,10 +55,10 @@ class Drains(Plugin):
         self.due, self._proved, waits, self.waits = math.inf, 0, self.waits, {}
         closed, due = self._nodes(now)
         for name in self._drains.keys() - closed.keys():
-            if move := self._drains.pop(name).move:
-                self._movable.end_move(move)
+            if (drain := self._drains.pop(name)).move:
+                self._movable.end_move(drain.move, now + rest_seconds(drain.pool))
         for name, (record, pool) in closed.items():
-            self._go_on(name, record, pool, self._drains.setdefault(name, _Drain(now)), now)
+            self._go_on(name, record, pool, self._drains.setdefault(name, _Drain(pool, now)), now)
         self._blocked_since = {name: since for name, since in self._blocked_since.items() if name in due}
         self._start(due, now)
         if closed or due:
