@@ -57,9 +57,9 @@ class _Job:
     def next_wakeup(self, now: float) -> float:
         if self._running:
             return self._not_before
-        return (
-            -math.inf if self._is_stale and self._due > now + self.delay else max(self._due, self._not_before)
-        )
+        if self._is_stale and self._due > now + self.delay:
+            return -math.inf  # A step must bring the due time forward.
+        return max(self._due, self._not_before)
 
     def step(self, now: float) -> None:
         if self._running is None:
@@ -70,8 +70,9 @@ class _Job:
             self._running, self._began, self._due = self._work(now), now, math.inf
         elif now < self._not_before:
             return
-        # If the work raises, it is tried again after the delay.
-        running, self._running, was_stale, self._is_stale, done = self._running, None, self._is_stale, True, 0
+        running, was_stale, done = self._running, self._is_stale, 0
+        # These two stand if the work raises, so that it begins again after the delay.
+        self._running, self._is_stale = None, True
         for units in running:
             if (done := done + units) >= _WORK_PER_TURN:
                 self._running, self._not_before = running, now + _PAUSE_SECONDS
@@ -149,7 +150,7 @@ class ConsolidationController(Controller):
             self._note_change()
 
     def pod_held(self, pod: Pod) -> None:
-        """Its node must not wait for the write of its status, which may be late or refused."""
+        """Wakes a node for the pod now. The write of its status may come late, or be refused."""
         if self._has_pools:
             self._note_change()
 
@@ -192,11 +193,9 @@ class ConsolidationController(Controller):
         if not self._was_main or self._machines.changes != self._changes_seen:
             return -math.inf
         time, now = min(self._machines.next_wakeup(), self._migration.due), self.framework.now
-        return (
-            min(time, self._drains.due, *(job.next_wakeup(now) for job in self._jobs))
-            if self._has_pools
-            else time
-        )
+        if not self._has_pools:
+            return time
+        return min(time, self._drains.due, *(job.next_wakeup(now) for job in self._jobs))
 
     def step(self, now: float) -> None:
         self._head_start.step(now)
@@ -210,10 +209,8 @@ class ConsolidationController(Controller):
         if now >= self._migration.due and self._migration.step(now):
             self._planning.note_change()
         if self._machines.changes != self._changes_seen:
-            self._changes_seen, self._drains.due = (
-                self._machines.changes,
-                min(self._drains.due, now + _PAUSE_SECONDS),
-            )
+            self._changes_seen = self._machines.changes
+            self._drains.due = min(self._drains.due, now + _PAUSE_SECONDS)
             for job in self._jobs:
                 job.note_change()
         if not self._has_pools:
@@ -261,9 +258,8 @@ class ConsolidationController(Controller):
                 yield 1
 
     def _is_in(self, name: str, pool: Pool) -> bool:
-        return (row := self.cluster.present_row(name)) is not None and bool(
-            self.cache.pools.members(pool)[row]
-        )
+        row = self.cluster.present_row(name)
+        return row is not None and bool(self.cache.pools.members(pool)[row])
 
     def _report(self, now: float) -> Work:
         for name, pool in self.cache.pools.by_name.items():

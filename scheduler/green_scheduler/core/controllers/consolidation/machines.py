@@ -141,9 +141,8 @@ class Machines(Plugin):
     def set_back(self, name: str, why: Reason, least: float = _MIN_REST_SECONDS) -> float:
         """Brings the node back, and leaves it alone until the time that this returns."""
         machine, pool = self._machines[name], self.cache.pools.pool_of(self.cluster.row_of[name])
-        seconds = max(pool.after if pool else 0, _MIN_REST_SECONDS) * 2 ** min(
-            machine.setbacks, _MAX_DOUBLINGS
-        )
+        first_rest = max(pool.after if pool else 0, _MIN_REST_SECONDS)
+        seconds = first_rest * 2 ** min(machine.setbacks, _MAX_DOUBLINGS)
         machine.setbacks += 1
         machine.rest_until = self.framework.now + max(seconds, least)
         machine.trouble = why if isinstance(why.code, Trouble) else None
@@ -269,16 +268,16 @@ class Machines(Plugin):
 
     def _note_if_wanted(self, node: Node, record: NodeRecord, pool: Pool | None) -> None:
         pools, row, state = self.cache.pools, self.cluster.row_of[node.name], record.state
-        is_out = state in ASLEEP or (state == "Empty" and not (pool and pool.has_power))
+        has_gone = state in ASLEEP or (state == "Empty" and not (pool and pool.has_power))
         if pool is None or pool is not pools.pool_of(row) or (state in ASLEEP and not pool.has_power):
             self.bring_back(node.name, Kept.RELEASED())
-        elif why := pools.hands_off(pool) or untouchable(node, is_open=not is_out):
+        elif why := pools.hands_off(pool) or untouchable(node, has_gone=has_gone):
             self.bring_back(node.name, why)
         elif not any(taint.key == record.taint.key for taint in node.taints):
             self.set_back(node.name, Kept.OPENED_BY_HAND(), _BY_HAND_REST_SECONDS)
         elif state == "Waking":
             self.bring_back(node.name, Kept.BOOTING())
-        elif is_out and not node.cordoned and (pods := self.pods_of_workloads(row)):
+        elif has_gone and not node.cordoned and (pods := self.pods_of_workloads(row)):
             # A machine that is cordoned may be under repair, and no rollout must switch it on.
             self.bring_back(node.name, Kept.BOUND_POD(pods[0].key))
 
@@ -394,13 +393,16 @@ class Machines(Plugin):
         machine.trouble = trouble
 
 
-def untouchable(node: Node, *, is_open: bool) -> Reason | None:
-    """Why the node is not ours to take. One that is off stays so if someone merely cordons it."""
+def untouchable(node: Node, *, has_gone: bool = False) -> Reason | None:
+    """Why the node is not ours to take.
+
+    Once it `has_gone`, to sleep or to an autoscaler, a cordon or its being NotReady does not bring it back.
+    """
     if node.is_control_plane:
         return Kept.CONTROL_PLANE()
     if node.keep_mark:
         return Kept.MARKED(node.keep_mark)
-    if not is_open:
+    if has_gone:
         return None
     if node.cordoned:
         return Kept.CORDONED()

@@ -60,18 +60,15 @@ class Migration(Plugin):
         settings, here = self.cache.settings_of(pod, now), pod.row
         if not (left := self._movable.seconds_left(pod, now)):
             return
-        if (ranking := self._placer.suppose(pod, settings, pod, now)) is None or (
-            there := ranking.row
-        ) == here:
+        ranking = self._placer.suppose(pod, settings, pod, now)
+        if ranking is None or (there := ranking.row) == here:
             return
         outlook, draw = self.energy.zones.outlook(now, left), self.energy.curves.draw(settings.workload_type)
         # A guess must not move a pod, so two nodes differ only in a figure that is known for both.
         if outlook.known[here] != outlook.known[there]:
             return
-        cpus, idle = (
-            pod.shape.nominal_cpu / 1000,
-            draw.idle.item(there) * self.energy.kept_alive().item(there),
-        )
+        cpus = pod.shape.nominal_cpu / 1000
+        idle = draw.idle.item(there) * self.energy.kept_alive().item(there)
         per_cpu = draw.per_cpu.item(there if draw.known[here] and draw.known[there] else here)
         staying = cost(cpus * draw.per_cpu.item(here), outlook.costs.item(here)) / 3600
         moved = cost(cpus * per_cpu + idle, outlook.costs.item(there)) / 3600
@@ -84,10 +81,8 @@ class Migration(Plugin):
                 if outlook.known[here]
                 else Going.EFFICIENT_NODE(name)
             )
-            self._moving, self.due = (
-                (self._movable.start_move(pod, why), pool, now + patience(pool)),
-                now + _TURN_SECONDS,
-            )
+            self._moving = self._movable.start_move(pod, why), pool, now + patience(pool)
+            self.due = now + _TURN_SECONDS
 
     def step(self, now: float) -> bool:
         """Follows the move that is under way, and returns whether it has ended."""

@@ -217,7 +217,7 @@ class Movable(Plugin):
 
     @property
     def may_start_move(self) -> bool:
-        """Each eviction is proved against the room that is free. So every earlier one must have used its."""
+        """An eviction is proved against the free room, so every earlier replacement must have its node."""
         return all(move.replacement and move.replacement.bound for move in self._moves)
 
     def start_move(self, pod: Pod, why: Reason) -> Move:

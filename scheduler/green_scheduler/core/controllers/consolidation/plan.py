@@ -94,7 +94,10 @@ class NodeCosts(Plugin):
 
 
 class Plan:
-    """It holds for as long as the table has one size. With `is_supposing`, Observe keeps no pod in place."""
+    """One pool's plan, which must be dropped if the node table grows.
+
+    With `is_supposing` it is made as if Observe or a pause did not keep pods in place.
+    """
 
     def __init__(self, framework: Framework, pool: Pool, now: float, *, is_supposing: bool = False) -> None:
         self.pool, self.now, self._is_supposing = pool, now, is_supposing
@@ -102,26 +105,19 @@ class Plan:
         self.stale_at = now + _MAX_PLAN_AGE_SECONDS  # when time alone may have changed a verdict
         self._framework, self._cluster, cache = framework, framework.cache.cluster, framework.cache
         self._machines, self._movable = framework.get(Machines), framework.get(Movable)
-        self._costs, self._waiting, demand = (
-            framework.get(NodeCosts),
-            framework.get(WaitingPods),
-            framework.get(Demand),
-        )
+        self._costs, self._waiting = framework.get(NodeCosts), framework.get(WaitingPods)
+        self._use, demand = framework.get(MeasuredUse), framework.get(Demand)
 
         self._staying = cache.pools.running()
         self._staying[self._machines.closing()] = False
-        self._members, self._workers, self._shared = (
-            cache.pools.members(pool),
-            demand.workers(pool),
-            demand.shared(pool),
-        )
+        self._members = cache.pools.members(pool)
+        self._workers, self._shared = demand.workers(pool), demand.shared(pool)
         self._supply = demand.supply(pool)
         self._supplied, self._demand = self._supply @ self._staying, demand.requested(pool)
         self._worker_count = int(np.count_nonzero(self._staying & self._workers))
         # A node must not go off only to be woken again at once. So this looks further ahead than waking does.
         self._horizon = self._waiting.lead_seconds() + pool.after
         self._rise = demand.rise(pool, now, self._horizon + pool.after + SLOT_SECONDS)
-        self._use = framework.get(MeasuredUse)
         self._use_supply = self._use.sizes() * self._shared * (1 - pool.policy.spec.headroom_percent / 100)
         self._use_supplied, self._in_use = self._use_supply @ self._staying, self._use.on(self._shared)
         self._grams_per_kwh = self._costs.grams_per_kwh(now)
@@ -180,7 +176,7 @@ class Plan:
 
     def _why_not_tried(self, node: Node, pods: Sequence[Pod]) -> Reason | None:
         """Names a lasting obstacle in preference to a brief one, and a brief one never unmarks a node."""
-        if why := untouchable(node, is_open=True):
+        if why := untouchable(node):
             return why
         if daemon := self._movable.marked_daemon(self._cluster.row_of[node.name], self.now):
             self.stale_at = min(self.stale_at, daemon[1].until)

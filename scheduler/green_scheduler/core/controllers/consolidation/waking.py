@@ -102,9 +102,8 @@ class Waker(Plugin):
         name, booting_at = self._awaited.get(pod, ("", -math.inf))
         if (row := self.cluster.present_row(name)) is None or self.cache.pools.closed[row]:
             return False
-        return now < booting_at + _ROUND_SECONDS + _WARM_UP_SECONDS and not self._machines.pods_of_workloads(
-            row
-        )
+        is_fresh = now < booting_at + _ROUND_SECONDS + _WARM_UP_SECONDS
+        return is_fresh and not self._machines.pods_of_workloads(row)
 
     def _wake(self, row: int, why: Reason, coming: Mask) -> None:
         coming[row] = True
@@ -123,15 +122,11 @@ class Waker(Plugin):
         self._stuck = {pod: self._stuck.get(pod) or _Stuck(now + _STUCK_SECONDS) for pod in oldest}
         for pod, stuck in list(self._stuck.items()):
             if now >= stuck.try_at:
-                nodes = (
-                    seating.suitable(pod)
-                    & (seating.seats(pod.shape.requests) > 0)
-                    & self.cache.pools.wakeable()
-                )
+                has_room = seating.seats(pod.shape.requests) > 0
+                nodes = seating.suitable(pod) & has_room & self.cache.pools.wakeable()
                 rows = seating.order[nodes[seating.order]].tolist()
-                for row in [each for each in rows if self.cluster.names[each] not in stuck.tried][
-                    : len(stuck.tried) or 1
-                ]:
+                untried = [row for row in rows if self.cluster.names[row] not in stuck.tried]
+                for row in untried[: len(stuck.tried) or 1]:
                     stuck.tried.add(self.cluster.names[row])
                     self._wake(row, Kept.PENDING_POD(pod.key), coming)
                 stuck.try_at = now + self._waiting.lead_seconds() + _STUCK_SECONDS
