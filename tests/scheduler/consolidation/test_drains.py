@@ -179,3 +179,13 @@ def test_a_moved_pod_rests_even_if_its_drain_was_called_off_before_it_was_ready(
 
     assert moved not in world.run(50 * MINUTE).evicted
     assert moved in world.run(HOUR).evicted
+
+
+def test_a_new_policy_does_not_wait_out_the_calm_of_a_deleted_one_with_its_name(world):
+    world.run_till(lambda: world.states() == {"n2": "Off"})
+    world.add(make.pod("big", cpu="8")).run_till(lambda: not world.pending()).delete("big")
+    world.deploy("api", ["n2", "n2"]).run(2 * MINUTE)
+    assert world.why("n2").startswith("the pool had to grow")
+
+    world.remove("ConsolidationPolicy", "all")
+    assert world.add(policy()).run(5).states() == {"n2": "Unneeded"}

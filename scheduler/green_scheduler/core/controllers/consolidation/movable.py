@@ -17,7 +17,7 @@ from green_api.times import moment, parse_go_duration
 from green_scheduler.core.cache.pools import Pool
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model import pod as marks
-from green_scheduler.core.model.consolidation import Evict, EvictionRefused, Unmovable
+from green_scheduler.core.model.consolidation import Evict, EvictionRefused, PoolsConfigured, Unmovable
 from green_scheduler.core.model.node import Taint
 from green_scheduler.core.model.owner import Chain, is_custom
 from green_scheduler.core.model.pod import Pod
@@ -78,11 +78,12 @@ class Move:
 class Movable(Plugin):
     def setup(self) -> None:
         self.framework.on(EvictionRefused, self._refused)
+        self.framework.on(PoolsConfigured, self._pools_configured)
         self._storage = self.framework.get(Storage)
         self._ready: dict[str, set[Pod]] = {}  # by the owner's UID
         self._resting: dict[str, float] = {}  # until when, by the UID of a pod or of an owner
         self._moves: list[Move] = []
-        self._regrets = defaultdict[str, _Regrets](_Regrets)  # by pool
+        self._regrets = defaultdict[str, _Regrets](_Regrets)  # by the UID of the pool's policy
         self.own_pods: dict[Pod, None] = {}  # those of this scheduler, but for its agents
 
     # Following pods.
@@ -200,18 +201,22 @@ class Movable(Plugin):
 
     # A pool whose demand swings, or whose autoscaler puts back what we take, is drained ever more rarely.
 
+    def _pools_configured(self, event: PoolsConfigured) -> None:
+        for uid in self._regrets.keys() - {policy.metadata.uid for policy in event.policies}:
+            del self._regrets[uid]
+
     def note_drain(self, pool: Pool) -> None:
-        self._regrets[pool.name].drained_at = self.framework.now
+        self._regrets[pool.policy.metadata.uid].drained_at = self.framework.now
 
     def note_growth(self, pool: Pool) -> None:
-        regrets, now = self._regrets[pool.name], self.framework.now
+        regrets, now = self._regrets[pool.policy.metadata.uid], self.framework.now
         if now < regrets.drained_at + rest_seconds(pool):
             regrets.count = regrets.count + 1 if now < regrets.calm_until + _FORGIVEN_SECONDS else 1
             regrets.calm_until = now + patience(pool) * 2 ** min(regrets.count, _MAX_DOUBLINGS)
             regrets.drained_at = -math.inf
 
     def calm_until(self, pool: Pool) -> float:
-        return self._regrets[pool.name].calm_until
+        return self._regrets[pool.policy.metadata.uid].calm_until
 
     # Moves.
 
