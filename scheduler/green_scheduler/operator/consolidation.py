@@ -34,7 +34,7 @@ class Consolidation:
         self._engine, self._apply, self._queue = engine, apply, writers.statuses
         self._edited, self._to_check = asyncio.Event(), asyncio.Event()
         self._policies = PoolPolicies(client, engine, self._edited.set)
-        self._power = PowerControl(client, engine, apply, namespace)
+        self._power = PowerControl(client, engine, apply, namespace, self._edited.set)
         self._nodes = NodeWriter(
             client, engine, self._policies, self._power, writers.events, apply, writers.is_busy
         )

@@ -24,7 +24,10 @@ class Rig:
     def __init__(self, api, client, bmc):
         self.api, self.client, self.bmc, self.engine = api, client, bmc, Engine()
         self.answers = asyncio.Queue()
-        self.power = PowerControl(client, self.engine, self.answers.put_nowait, names.NAMESPACE)
+        self.login_changed = asyncio.Event()
+        self.power = PowerControl(
+            client, self.engine, self.answers.put_nowait, names.NAMESPACE, self.login_changed.set
+        )
         self.set_secret()
         self.set_redfish(urlTemplate=bmc.address("{node}"))
 

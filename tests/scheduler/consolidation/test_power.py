@@ -35,6 +35,17 @@ def test_a_dead_bmc_costs_no_eviction_and_lets_the_next_node_go():
     assert len(world.evicted) == 2
 
 
+@pytest.mark.parametrize("power", [POWER, None], ids=["mended", "removed"])
+def test_a_bmc_is_forgiven_as_soon_as_the_power_settings_change(power):
+    world = Pool(*nodes(2)).deploy("anchor", ["n1"])
+    world.bmc["n2"] = dead
+    world.add(policy()).run(DAY)
+    del world.bmc["n2"]
+
+    assert world.add(policy(power=power)).run(5).states() == {"n2": "Unneeded"}
+    assert world.why("n2") == "it runs no pod but those of DaemonSets"
+
+
 def test_a_bmc_that_calls_a_running_node_off_is_not_trusted():
     world = Pool(*nodes(2))
     world.bmc["n2"] = lambda asked: PowerKnown("n2", "Off")

@@ -214,6 +214,21 @@ async def test_the_password_goes_only_where_the_secret_allows(rig, no_requests, 
     assert words in await rig.power.problem(rig.policy), "the status says so before any node is unneeded"
 
 
+async def test_a_corrected_password_is_announced_without_a_request_to_any_bmc(rig, monkeypatch):
+    monkeypatch.setattr(redfish, "REREAD_SECONDS", -1)
+    rig.set_secret(password="wrong")
+    await rig.power.problem(rig.policy)
+    rig.login_changed.clear()
+    await rig.power.problem(rig.policy)
+    assert not rig.login_changed.is_set()
+
+    rig.set_secret()
+    await rig.power.problem(rig.policy)
+
+    assert rig.login_changed.is_set()
+    assert not rig.bmc.requests
+
+
 async def test_a_listed_network_is_allowed_and_a_line_break_is_no_part_of_a_password(rig):
     rig.set_secret("bmc.example.com, 127.0.0.0/8", password=PASSWORD + "\r\n")
 

@@ -107,7 +107,8 @@ class Trouble(Code):
 class PoolsConfigured(NamedTuple):
     """All the ConsolidationPolicies. No node is touched until the first of these.
 
-    It must come after the engine has seen the whole cluster, or a node could look empty.
+    It must come after the engine has seen the whole cluster, or a node could look empty. It comes again when
+    a policy's Secret changes.
     """
 
     policies: tuple[ConsolidationPolicy, ...]

@@ -49,11 +49,16 @@ class _Question:
 
 class PowerControl:
     def __init__(
-        self, client: Client, engine: Engine, apply: Callable[[Event], None], namespace: str
+        self,
+        client: Client,
+        engine: Engine,
+        apply: Callable[[Event], None],
+        namespace: str,
+        login_changed: Callable[[], None] = lambda: None,
     ) -> None:
         self.addresses = AddressStore(client, engine, namespace)
         self._client, self._engine, self._apply = client, engine, apply
-        self._context = DriverContext(client, namespace, engine.node_names)
+        self._context = DriverContext(client, namespace, engine.node_names, login_changed=login_changed)
         self._drivers = {name: make(self._context) for name, make in DRIVERS.items()}
         self._questions: asyncio.Queue[_Question] = asyncio.Queue()
         self._read_slots, self._switch_slots = Slots(_SLOTS), Slots(_SLOTS)  # No wake waits behind reads.

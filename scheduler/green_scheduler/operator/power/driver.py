@@ -30,6 +30,7 @@ class DriverContext:
     namespace: str  # the scheduler's own
     node_names: Callable[[], list[str]]
     policies: Mapping[str, ConsolidationPolicy] = field(default_factory=dict)
+    login_changed: Callable[[], None] = lambda: None  # called when a Secret is read that is new or changed
 
 
 class Driver(Protocol):

@@ -153,10 +153,12 @@ class RedfishDriver:
         key = f"{self._context.namespace}/{name}"
         secret, read_at = self._secrets.get(name, (None, -math.inf))
         if time.monotonic() > read_at + REREAD_SECONDS:
-            secret = secret if even_if_deleted else None
+            before, secret = secret, secret if even_if_deleted else None
             with ignoring(lambda error: error.is_not_found()):
                 secret = msgspec.json.decode(await self._context.client.get(kinds.SECRETS, key), type=Secret)
                 self._secrets[name] = secret, time.monotonic()
+                if before is None or _contents(before) != _contents(secret):
+                    self._context.login_changed()
         if secret is None:
             raise PowerError(f"Secret {key} does not exist")
         if held := secret.cluster_credential:
@@ -231,6 +233,11 @@ class _Bmc:
             if (url.scheme, url.host, url.port) == (own.scheme, own.host, own.port):
                 return url.raw_path_qs
         raise PowerError(f"{self._host} points to another host, which does not get its password")
+
+
+def _contents(secret: Secret) -> object:
+    """A program that syncs the Secret may rewrite it often, with no change in these."""
+    return secret.metadata.uid, secret.data, secret.metadata.annotations.get(names.ALLOWED_HOSTS)
 
 
 def _settings(power: Power) -> Redfish:

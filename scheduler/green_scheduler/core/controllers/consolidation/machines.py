@@ -190,10 +190,12 @@ class Machines(Plugin):
         self.tend_soon(name)
 
     def _pools_configured(self, event: PoolsConfigured) -> None:
-        """A node whose address is in doubt rests until a policy changes, which may have corrected it."""
+        """The change may have mended an address or a login, so each failed BMC is tried again now."""
         for machine in self._machines.values():
-            if machine.rest_until == math.inf:
-                machine.rest_until, machine.trouble = -math.inf, None
+            is_power = machine.trouble and machine.trouble.code in (Trouble.POWER, Trouble.WRONG_MACHINE)
+            if is_power or machine.rest_until == math.inf:
+                machine.trouble, machine.setbacks = None, 0
+                machine.rest_until = machine.answered_at = -math.inf
 
     def _power_known(self, event: PowerKnown) -> None:
         if machine := self._machines.get(event.node):
