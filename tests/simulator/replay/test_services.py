@@ -77,6 +77,13 @@ def test_both_nodes_stay(under, services, movable):
     assert (own.mean_nodes_on, own.moves, own.saturated_percent) == (2, 0, 0)
 
 
+def test_both_nodes_stay_if_the_replicas_use_more_memory_than_one_has(under):
+    status = {"capacity": {"cpu": 4, "memory": "8Gi"}}
+    hungry = service(1, 0.1, replicas=2, memory=GIB, memory_used=5 * GIB)
+    own = under(scenario([hungry], hours=4, status=status))
+    assert (own.mean_nodes_on, own.saturated_percent) == (2, 0)
+
+
 def test_a_new_replica_waits_for_a_boot(under):
     own = under(scenario([service(4, 2, replicas=[1] * 5 + [2] * 5)], hours=10))
     hours_on, pod_hours = 0.5 + 5, 10 + 4.75

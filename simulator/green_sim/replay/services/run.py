@@ -97,6 +97,7 @@ class ServiceRun(ReplayCluster):
         self._services = [_Service() for _ in self._columns]
         self._replicas: dict[str, Replica] = {}  # by key
         self._serials = count()
+        self._knows_memory = not np.isnan(trace.samples.memory_used).all()
         self._log = ServiceLog([0] * len(self._services), self._power.log)
         self._missing, self._missing_since = 0, scenario.span[0]
         self.on_evicted = self._evicted
@@ -172,21 +173,24 @@ class ServiceRun(ReplayCluster):
                 self._reconcile(number)
 
     def _report_use(self, step: int) -> None:
-        """A service's replicas are all equally busy, so right-sizing need hear of only one."""
+        """Containers' figures are slow to take in, so they are sent only if something reads them.
+
+        Right-sizing reads all of them, and consolidation their memory.
+        """
         samples, columns = self._trace.samples, self._columns
+        running = {key: each for key, each in self._replicas.items() if each.start <= self.now}
         if self._policy.pools:
             cpus = samples.cpu_used[step].tolist()
-            used = {key: cpus[columns[each.service]] for key, each in self._replicas.items()}
+            used = {key: cpus[columns[each.service]] for key, each in running.items()}
             self.engine.apply(events.UsageKnown(used))
-        if self._policy.rightsizes:
+        if self._policy.rightsizes or (self._policy.pools and self._knows_memory):
             uses = [
                 (events.ContainerUse("", cpus, None if math.isnan(memory) else round(memory)),)
                 for cpus, memory in zip(
                     samples.cpu_used[step].tolist(), samples.memory_used[step].tolist(), strict=True
                 )
             ]
-            ready = {each.service: key for key, each in self._replicas.items() if each.is_ready}
-            measured = {key: uses[columns[service]] for service, key in ready.items()}
+            measured = {key: uses[columns[each.service]] for key, each in running.items()}
             self.engine.apply(events.ContainersMeasured(self.now, measured))
 
     # Their controllers and kubelets.
