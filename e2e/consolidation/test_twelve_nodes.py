@@ -116,6 +116,8 @@ class Killer:
         "after Waking",
         "before On",
         "after On",
+        "before an opening",
+        "after an opening",
     )
 
     def __init__(self, rack):
@@ -130,7 +132,7 @@ class Killer:
         if call.path.endswith("/eviction"):
             return "an eviction"
         if call.method == "PATCH" and call.path.startswith(kinds.NODES.path()) and "dryRun" not in call.query:
-            return state_of(json.loads(call.body.replace(b"null", b'"{}"')))
+            return state_of(json.loads(call.body.replace(b"null", b'"{}"'))) or "an opening"
         return None
 
     async def _at_the_api_server(self, call):

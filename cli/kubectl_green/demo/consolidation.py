@@ -11,7 +11,7 @@ from kubectl_green.demo.stage import Stage, expect
 
 # What the earlier scenes left: a Deployment, and a pod with no controller.
 _SERVICE, _BARE_POD = "shop", "backup"
-_POLICY = "workers"
+_POLICY = "demo"
 _BIG_POD, _BIG_POD_CPUS, _BIG_NODE = "analysis", 24, "frankfurt-1"
 
 
