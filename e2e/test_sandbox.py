@@ -1,4 +1,4 @@
-"""The sandbox is closed to the machine's other users, who can reach its ports but cannot read its keys."""
+"""The sandbox is closed to the machine's other users, and its kubelets satisfy the real controllers."""
 
 import ssl
 import stat
@@ -7,7 +7,10 @@ import aiohttp
 import psutil
 import pytest
 
+from e2e.deferral_steps import add_running_node
+from e2e.scaling_steps import replicated
 from e2e.steps import etcd_tls
+from green_api.kube import kinds
 from green_sim.sandbox.processes import LOOPBACK
 
 
@@ -59,3 +62,15 @@ async def test_the_api_server_wants_credentials_and_the_controllers_do_not_liste
 
 def test_only_its_owner_can_enter_its_folder(plane):
     assert stat.S_IMODE(plane.folder.stat().st_mode) == 0o700
+
+
+async def test_a_workload_with_min_ready_seconds_becomes_available(cluster):
+    await add_running_node(cluster)
+    web = replicated("web", 1)
+    web["spec"]["minReadySeconds"] = 1
+
+    await cluster.create(web)
+
+    await cluster.until_object(
+        kinds.DEPLOYMENTS, "web", "to be available", lambda found: found["status"].get("availableReplicas")
+    )

@@ -84,10 +84,12 @@ def busy_cpus(spec: PodSpec) -> float:
 def _status(
     pod: Pod, phase: Literal["Running", "Succeeded", "Failed"], since: float, ready: bool = False
 ) -> dict[str, object]:
-    started, finished = {"startedAt": times.format_time(since)}, times.format_time(time.time())
+    started, now = {"startedAt": times.format_time(since)}, times.format_time(time.time())
     code, reason = (0, "Completed") if phase == "Succeeded" else (128 + signal.SIGTERM, "Error")
-    ended = {"exitCode": code, "reason": reason, "finishedAt": finished}
+    ended = {"exitCode": code, "reason": reason, "finishedAt": now}
     state = {"running": started} if phase == "Running" else {"running": None, "terminated": started | ended}
+    # Controllers count a workload's minReadySeconds from the time of this condition.
+    readiness = {"status": str(ready), "lastTransitionTime": now}
     container = {"imageID": "", "ready": ready, "restartCount": 0, "state": state}
     return {
         "phase": phase,
@@ -95,7 +97,7 @@ def _status(
         # A Binding does not clear what a scheduler wrote in these two, so the kubelet must.
         "reason": None,
         "message": None,
-        "conditions": [{"type": kind, "status": str(ready)} for kind in ("Ready", "ContainersReady")],
+        "conditions": [{"type": kind, **readiness} for kind in ("Ready", "ContainersReady")],
         "containerStatuses": [{"name": c.name, "image": c.image, **container} for c in pod.spec.containers],
     }
 
