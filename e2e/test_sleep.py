@@ -24,6 +24,7 @@ from e2e.test_scaling_limits import definition, installed
 from green_api import names
 from green_api.kube import kinds
 from green_api.times import format_time, parse_time
+from green_sim.sandbox.cluster import condition
 from green_sim.sandbox.control_plane import KubectlError
 from green_sim.sandbox.manifests import job, manifest, pod
 from kubectl_green import status
@@ -134,6 +135,10 @@ async def test_a_namespace_sleeps_is_woken_and_sleeps_again(cluster):
     await until_told(cluster, "Asleep", "Woken", "DeletesVolumes", "NeverRuns")
 
 
+def is_paused(scaler):
+    return condition(scaler, "Ready")["reason"] == "SchedulerPaused"
+
+
 def in_seconds(seconds):
     return format_time(time.time() + seconds)
 
@@ -161,6 +166,14 @@ async def test_wake_says_what_it_does_and_why_it_cannot(cluster):
     )
     assert "green-wake" in [each["manager"] for each in managers["items"][0]["metadata"]["managedFields"]]
     assert "sleeps now" in (await wake("--for", "0")).out
+    await until_asleep(cluster, 1)
+
+    try:
+        assert not (await green(cluster.plane, "pause")).status
+        await cluster.until_object(kinds.SCALERS, SCALER, "to be paused", is_paused)
+        assert "is awake, as nothing sleeps in a pause" in (await wake("--for", "0")).out
+    finally:
+        await green(cluster.plane, "resume")
     await until_asleep(cluster, 1)
 
     await cluster.scheduler.process.stop()

@@ -37,6 +37,7 @@ class WokenScaler(Struct, rename="camel"):
     woken: int  # How many workloads were asleep, and are no longer.
     has_late_runs: bool
     problem: str | None
+    is_inactive: bool = False  # Under a pause or Observe nothing sleeps, whatever the hours say.
 
 
 class Woken(Struct):
@@ -91,7 +92,9 @@ async def _outcome(
     until = times.format_time(sleeps_at) if now < sleeps_at < math.inf else None
     problem = await _until_carried_out(cluster, scaler, end)
     woken = was_asleep if is_awake and not problem else 0
-    return WokenScaler(name, is_awake, until, woken, bool(woken and before and before.cron_jobs), problem)
+    has_late_runs = bool(woken and before and before.cron_jobs)
+    is_inactive = installation.readiness(scaler).reason in ("Observing", "SchedulerPaused")
+    return WokenScaler(name, is_awake or is_inactive, until, woken, has_late_runs, problem, is_inactive)
 
 
 async def _until_carried_out(cluster: Cluster, scaler: CarbonAwareScaler, end: float) -> str | None:
@@ -126,6 +129,9 @@ def draw(page: Page, answer: Woken) -> None:
         until = f"until {moment(scaler.until, now)}" if scaler.until else "all week"
         if scaler.problem:
             page.line(f"The wake is recorded on {key}, but is not in force. {scaler.problem}")
+        elif scaler.is_inactive:
+            then = f"stays awake {until}" if scaler.until else "follows its hours"
+            page.line(f"{key} is awake, as nothing sleeps in a pause or under Observe. Otherwise it {then}.")
         elif not scaler.is_awake:
             page.line(f"{key} is back on its hours, and sleeps now.")
         else:
