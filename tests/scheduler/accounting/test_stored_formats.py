@@ -170,3 +170,14 @@ async def test_power_addresses(api):
     await (store := AddressStore(api, Engine(), "green-system")).load()
     url = "https://bmc-1.example.com/redfish/v1/Systems/1"
     assert store.get("n1") == PowerAddress(driver="redfish", location=url, secret="bmc", is_insecure=True)
+
+
+async def test_the_address_of_a_deleted_node_is_logged_as_it_is_forgotten(api, caplog):
+    await (store := AddressStore(api, Engine(), "green-system")).load()
+
+    await store.tidy()
+    await store.tidy()
+
+    assert store.get("n1") is None
+    [warning] = [each for each in caplog.messages if "the Node n1 has been deleted" in each]
+    assert warning.endswith("https://bmc-1.example.com/redfish/v1/Systems/1")

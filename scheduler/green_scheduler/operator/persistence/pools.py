@@ -1,6 +1,7 @@
 """Keeps each pool's demand, and the addresses of the nodes that are off, across restarts."""
 
 import asyncio
+import logging
 import time
 import zlib
 from collections import defaultdict
@@ -16,6 +17,8 @@ from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.consolidation import DECISION_SECONDS, DemandRestored
 from green_scheduler.core.model.events import Event
 from green_scheduler.operator.persistence.store import Store
+
+log = logging.getLogger(__name__)
 
 _DEMAND_SECONDS = 900
 _TIDY_SECONDS = 2 * DECISION_SECONDS
@@ -94,6 +97,12 @@ class AddressStore:
         """Forgets the nodes that are open again, and writes the ConfigMap anew if someone has deleted it."""
         asleep = {name for name, record in self._engine.node_records().items() if record.state in ASLEEP}
         needed, self._recent = asleep | self._recent, set()
+        for node in sorted(self._addresses.keys() - needed - set(self._engine.node_names())):
+            log.warning(
+                "the Node %s has been deleted, so nothing will wake its machine; its address was %s",
+                node,
+                self._addresses[node].location,
+            )
         self._addresses = {node: each for node, each in self._addresses.items() if node in needed}
         async with self._saving:
             if self._addresses != self._saved or (self._saved and await self._store.lost({""})):
