@@ -42,7 +42,7 @@ spec:
     - name: Empty
       type: integer
       jsonPath: .status.empty
-      priority: 1
+      priority: 0
     - name: Powered off
       type: integer
       jsonPath: .status.poweredOff

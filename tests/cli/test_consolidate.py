@@ -100,6 +100,7 @@ async def test_each_policy_has_its_own_pool_and_one_that_observes_can_be_enforce
         ("b", 2, 0),
     ]
     assert (answer.other_nodes, answer.pools[0].not_acting) == (1, "its policy only observes")
+    assert "Inactive:  Its policy only observes." in drawn(draw, answer)
     assert answer.next_command.startswith("kubectl patch consolidationpolicy a ")
 
 

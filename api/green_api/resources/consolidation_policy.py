@@ -131,7 +131,7 @@ class ConsolidationPolicy(common.Resource):
         common.Column("Running", "integer", ".status.running"),
         common.Column("Unneeded", "integer", ".status.unneeded"),
         common.Column("Draining", "integer", ".status.draining"),
-        common.Column("Empty", "integer", ".status.empty", wide=True),
+        common.Column("Empty", "integer", ".status.empty"),
         common.Column("Powered off", "integer", ".status.poweredOff"),
         common.Column("Waking", "integer", ".status.waking"),
         *common.READY_COLUMNS,

@@ -57,7 +57,7 @@ def _summary(page: Page, pool: PoolPlan) -> None:
     elif pool.nodes:
         page.field("Could go", "No more nodes." if pool.saving.nodes else "No node.")
     if pool.not_acting:
-        page.field("Not acting", Text(sentence(pool.not_acting), "yellow"))
+        page.field("Inactive", Text(sentence(pool.not_acting), "yellow"))
     if pool.problem:
         page.field("Problem", Text(pool.problem, "red"))
 

@@ -21,7 +21,8 @@ async def check_pools(checkup: Checkup) -> AsyncIterator[Finding]:
         "NotBack": _NOT_BACK,
         "StayedOn": "Check that the address in the policy is this node's BMC, and that it may switch it off.",
         "WriteFailed": "Restore the scheduler's roles, or have the webhook that is named let it patch nodes.",
-        "NoNodes": "Compare spec.nodeSelector with: kubectl get nodes --show-labels",
+        "NoNodes": "Delete any earlier policy that you do not mean to keep, and compare spec.nodeSelector "
+        "with: kubectl get nodes --show-labels",
         "PartlyInForce": f"For each node, and what to do about it, see: {checkup.command('consolidate')}",
     }
     for finding in readiness_findings(checkup, policies, "ConsolidationPolicies", advice=advice):
