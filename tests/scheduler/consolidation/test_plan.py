@@ -320,3 +320,26 @@ def test_a_large_plan_is_made_in_turns_between_which_pods_are_bound():
     assert sum(each.can_go for each in world.run(5).pools["all"].verdicts) == 300 - 47  # 300 / 6.4
     assert len(world.states()) == 200
     assert not world.all(Evict)
+
+
+def test_nodes_on_which_another_schedulers_short_jobs_overlap_are_emptied_too():
+    """Every minute a Job of six minutes goes to the node with the fewest, among the unmarked ones if any."""
+    world = Pool(*nodes(4)).add(policy())
+    for minute in range(120):
+        marked = world.states()
+        node = min(world.on(), key=lambda name: (name in marked, len(world.pods_on(name))))
+        world.job(f"j{minute}", [node], checkpoints=False, schedulerName="default-scheduler")
+        if minute >= 6:
+            [old] = world.replicas(f"j{minute - 6}")
+            world.remove("Pod", "default/" + world.pods.pop(old["metadata"]["name"])["metadata"]["name"])
+        world.run(60)
+
+    assert (len(world.on()), world.evicted) == (1, [])  # 7 CPUs of 8
+    assert sum(type(each).__name__ == "SetPower" for each in world.actions()) == 3
+
+
+def test_a_node_with_one_long_job_is_not_marked():
+    world = Pool(*nodes(2)).deploy("anchor", ["n1"])
+    world.job("long", ["n2"], checkpoints=False, schedulerName="default-scheduler")
+
+    assert world.add(policy()).run(2 * HOUR).actions() == []

@@ -292,3 +292,42 @@ def test_a_stored_record_opens_and_the_taint_has_the_last_word(annotation, taint
     world.patch(Node.__name__, "n1", {"metadata": {"annotations": {names.CONSOLIDATION: annotation}}})
 
     assert record_of(world.get("Node", "n1")) == expected
+
+
+def daemon(world, node, revision):
+    world.templates["logs"][1]["labels"] = {"app": "logs", "controller-revision-hash": revision}
+    world.replica("logs", node)
+    return world.replicas("logs")[-1]
+
+
+def update(world, node):
+    """Replaces the DaemonSet's pod on the node with one of the new revision."""
+    [old] = [pod for pod in world.replicas("logs") if pod["spec"]["nodeName"] == node]
+    world.remove("Pod", "default/" + world.pods.pop(old["metadata"]["name"])["metadata"]["name"])
+    daemon(world, node, "new")
+
+
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_no_node_goes_off_while_a_daemon_set_is_being_updated(is_finished):
+    world = Pool(*nodes(3)).deploy("anchor", ["n1"]).deploy("logs", [], "DaemonSet")
+    for node in world.on():
+        daemon(world, node, "old")
+    update(world, "n3")
+    world.add(policy()).run(50 * MINUTE)
+    update(world, "n2")
+    assert world.run(50 * MINUTE).states() == {}
+    assert world.why("n3").endswith("belongs to a DaemonSet that is being updated")
+
+    if is_finished:
+        update(world, "n1")
+
+    assert world.run((12 if is_finished else 22) * MINUTE).on() == ["n1"]
+
+
+def test_a_new_daemon_set_that_tolerates_every_taint_wakes_a_node_once(world):
+    pod = daemon(world.deploy("logs", [], "DaemonSet"), None, "first")
+    pod["spec"]["nodeName"] = "n3"
+
+    assert world.add(pod).run(1).on() == ["n1", "n3"]
+    before = world.run(HOUR).actions()
+    assert (world.run(6 * HOUR).on(), world.actions()) == (["n1"], before)

@@ -241,18 +241,19 @@ class ConsolidationController(Controller):
             self._verdicts[pool.name] = plan.verdicts
             self._reporting.run_by(now)
             if is_acting:
-                yield from self._mark(pool, plan.verdicts)
+                yield from self._mark(pool, plan)
                 yield from self._migration.run(pool)
             self._planning.run_by(min(plan.stale_at, self._migration.stale_at))
 
-    def _mark(self, pool: Pool, verdicts: dict[str, NodeVerdict]) -> Work:
+    def _mark(self, pool: Pool, plan: Plan) -> Work:
         machines = self._machines
         marked = sum(record.state == "Unneeded" for record in machines.records.values())
-        for name, verdict in verdicts.items():
-            record = machines.record(name)
-            if record and record.state == "Unneeded" and not verdict.can_go:
+        self._drains.hold_back(pool, plan.winding_down)
+        for name, verdict in plan.verdicts.items():
+            record, is_unneeded = machines.record(name), verdict.can_go or name in plan.winding_down
+            if record and record.state == "Unneeded" and not is_unneeded:
                 machines.bring_back(name, verdict.why)
-            elif not record and verdict.can_go and marked < _MAX_MARKED and self._is_in(name, pool):
+            elif not record and is_unneeded and marked < _MAX_MARKED and self._is_in(name, pool):
                 machines.advance(name, "Unneeded", pool, verdict.why)
                 marked += 1
                 yield 1

@@ -49,7 +49,15 @@ class Drains(Plugin):
         self._machines, self._movable = self.framework.get(Machines), self.framework.get(Movable)
         self._drains: dict[str, _Drain] = {}
         self._blocked_since: dict[str, float] = {}  # for the nodes that are due, and not closed yet
+        self._held_back: dict[str, set[str]] = {}  # by pool
         self._proved = 0
+
+    def hold_back(self, pool: Pool, nodes: set[str]) -> None:
+        """These nodes stay marked, and are not drained until a plan finds that their Jobs have ended."""
+        if self._held_back.pop(pool.name, set()) - nodes:
+            self.due = -math.inf
+        if nodes:
+            self._held_back[pool.name] = nodes
 
     def step(self, now: float) -> None:
         self.due, self._proved, waits, self.waits = math.inf, 0, self.waits, {}
@@ -72,7 +80,7 @@ class Drains(Plugin):
             if record.state not in ("Unneeded", "Draining", "Empty") or not self._machines.is_settled(name):
                 continue
             pool = pools.pool_of(self.cluster.row_of[name])
-            if pool is None or pools.hands_off(pool):
+            if pool is None or pools.hands_off(pool) or name in self._held_back.get(pool.name, ()):
                 continue
             if record.state == "Draining" or (record.state == "Empty" and pool.has_power):
                 closed[name] = record, pool
@@ -179,7 +187,7 @@ class Drains(Plugin):
     def _finish(self, name: str, record: NodeRecord, pool: Pool, now: float) -> None:
         if now < record.since + _SETTLE_SECONDS:
             return
-        if daemon := self._movable.marked_daemon(self.cluster.row_of[name], now):
+        if daemon := self._movable.keeping_daemon(self.cluster.row_of[name], now):
             self._machines.bring_back(name, Kept.POD(daemon[0].key, daemon[1].why))
         elif not pool.has_power:
             self._machines.advance(name, "Empty", pool, Going.LEFT_TO_AUTOSCALER())

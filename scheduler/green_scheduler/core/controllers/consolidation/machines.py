@@ -279,9 +279,16 @@ class Machines(Plugin):
             self.set_back(node.name, Kept.OPENED_BY_HAND(), _BY_HAND_REST_SECONDS)
         elif state == "Waking":
             self.bring_back(node.name, Kept.BOOTING())
-        elif has_gone and not node.cordoned and (pods := self.pods_of_workloads(row)):
+        elif has_gone and not node.cordoned and (pods := self._needing_kubelet(row, record)):
             # A machine that is cordoned may be under repair, and no rollout must switch it on.
             self.bring_back(node.name, Kept.BOUND_POD(pods[0].key))
+
+    def _needing_kubelet(self, row: int, record: NodeRecord) -> list[Pod]:
+        """A DaemonSet that tolerates every taint gives even a node that is off a pod, and waits for it."""
+        new = (
+            pod for pod in self.cluster.pods[row].values() if pod.created >= record.since and not pod.started
+        )
+        return self.pods_of_workloads(row) or (list(new) if record.state == "Off" else [])
 
     def _probe(self, name: str, record: NodeRecord, machine: _Machine, pool: Pool) -> float:
         """Asks as soon as a node is unneeded, so that a dead BMC shows at once and the next node is tried."""

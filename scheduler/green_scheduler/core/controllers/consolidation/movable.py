@@ -5,10 +5,12 @@ it is, since all that this costs is a node that stays on.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import numpy as np
 
 from green_api import names
 from green_api.objects.meta import OwnerReference
@@ -40,16 +42,22 @@ RESTART_MARGIN = 2.0
 # A pod that has been moved stays for this many times the policy's `after`.
 _REST_FACTOR = 6
 _MIN_PATIENCE_SECONDS = 60.0
+_MAX_PATIENCE_SECONDS = 3600.0
 _MAX_DOUBLINGS, _FORGIVEN_SECONDS = 5, 86_400.0
+# A DaemonSet that has made no pod for this long is not being updated, even if its pods differ. Its rollout
+# has failed, or its strategy is OnDelete.
+_ROLLOUT_SECONDS = 3600.0
+_PASSING_SECONDS = 3600.0
+_REVISION = "controller-revision-hash"
 
 
 def rest_seconds(pool: Pool) -> float:
-    return _REST_FACTOR * patience(pool)
+    return _REST_FACTOR * max(pool.after, _MIN_PATIENCE_SECONDS)
 
 
 def patience(pool: Pool) -> float:
     """How long a move, or anything else that a drain waits for, may take."""
-    return max(pool.after, _MIN_PATIENCE_SECONDS)
+    return min(max(pool.after, _MIN_PATIENCE_SECONDS), _MAX_PATIENCE_SECONDS)
 
 
 @dataclass(slots=True)
@@ -59,6 +67,29 @@ class _Regrets:
     drained_at: float = -math.inf
     count: int = 0
     calm_until: float = -math.inf
+
+
+@dataclass(slots=True)
+class _DaemonSet:
+    """What its pods say of its rollout."""
+
+    revisions: dict[Pod, str] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)  # of pods, by revision
+    newest: float = -math.inf  # when it last made a pod
+
+    def add(self, pod: Pod) -> None:
+        self.discard(pod)
+        self.revisions[pod] = revision = pod.labels.get(_REVISION, "")
+        self.counts[revision] += 1
+        self.newest = max(self.newest, pod.created)
+
+    def discard(self, pod: Pod) -> None:
+        if pod in self.revisions:
+            self.counts -= Counter([self.revisions.pop(pod)])
+
+    @property
+    def rolls_out_until(self) -> float:
+        return self.newest + _ROLLOUT_SECONDS if len(self.counts) > 1 else -math.inf
 
 
 class Obstacle(NamedTuple):
@@ -82,6 +113,8 @@ class Movable(Plugin):
         self._storage = self.framework.get(Storage)
         self._ready: dict[str, set[Pod]] = {}  # by the owner's UID
         self._resting: dict[str, float] = {}  # until when, by the UID of a pod or of an owner
+        self._daemon_sets = defaultdict[str, _DaemonSet](_DaemonSet)  # by UID
+        self._job_ended_at = self.cluster.table.column(np.float64, -math.inf)  # of another scheduler's
         self._moves: list[Move] = []
         self._regrets = defaultdict[str, _Regrets](_Regrets)  # by the UID of the pool's policy
         self.own_pods: dict[Pod, None] = {}  # those of this scheduler, but for its agents
@@ -91,6 +124,8 @@ class Movable(Plugin):
     def seen(self, pod: Pod, is_new: bool = False) -> None:
         if pod.namespace == self.cache.policies.own_namespace and not pod.belongs_to_node:
             self.own_pods[pod] = None
+        if pod.owner and pod.owner.kind == "DaemonSet":
+            self._daemon_sets[pod.owner.uid].add(pod)
         if pod.owner is None or pod.belongs_to_node:
             return
         if pod.is_ready and not pod.terminating:
@@ -104,8 +139,14 @@ class Movable(Plugin):
     def gone(self, pod: Pod, owner: OwnerReference | None) -> None:
         """The pod has ended, or no longer belongs to that owner."""
         self.own_pods.pop(pod, None)
+        if pod.shape.runs_to_completion and not pod.ours and pod.row != marks.NOWHERE:
+            self._job_ended_at.values[pod.row] = self.framework.now
         if owner:
             self._not_ready(pod, owner)
+        if owner and (daemon_set := self._daemon_sets.get(owner.uid)):
+            daemon_set.discard(pod)
+            if not daemon_set.revisions:
+                del self._daemon_sets[owner.uid]
         for move in self._moves:
             if move.replacement is pod:
                 move.replacement = None
@@ -118,6 +159,7 @@ class Movable(Plugin):
 
     def clear(self) -> None:
         self._ready.clear()
+        self._daemon_sets.clear()
         self.own_pods.clear()
 
     # The rules.
@@ -144,14 +186,26 @@ class Movable(Plugin):
             return Obstacle(Unmovable.RESTING(), until=until)
         return Obstacle(why, is_brief=True) if (why := self._not_now(pod, chain, budgets)) else None
 
-    def marked_daemon(self, row: int, now: float) -> tuple[Pod, Obstacle] | None:
-        """A DaemonSet's or a static pod that is marked as not to be evicted. It would end with its node."""
+    def keeping_daemon(self, row: int, now: float) -> tuple[Pod, Obstacle] | None:
+        """A DaemonSet's or a static pod that must not end with its node.
+
+        It may be marked so. Or its DaemonSet is being updated: on a node that is off the pod would count as
+        unavailable, and so stop the rollout for good.
+        """
         for pod in self.cluster.pods[row].values():
             if pod.belongs_to_node:
                 chain = self.cache.owners.chain(pod, now, fetch_missing=False)
                 if marked := _marked(pod, self.cache.policies.settings(pod, chain), now):
                     return pod, marked
+                daemon_set = self._daemon_sets.get(pod.owner.uid) if pod.owner else None
+                if daemon_set and now < (until := daemon_set.rolls_out_until):
+                    return pod, Obstacle(Unmovable.ROLLING_OUT("DaemonSet"), until=until)
         return None
+
+    def is_passing(self, pod: Pod, now: float) -> bool:
+        """Whether the pod ends by itself, on a node to which another scheduler keeps sending such pods."""
+        is_usual = now < self._job_ended_at.values.item(pod.row) + _PASSING_SECONDS
+        return is_usual and pod.shape.runs_to_completion
 
     def _by_pod(self, pod: Pod) -> Reason | None:
         if pod.namespace == self.cache.policies.own_namespace:
@@ -184,7 +238,7 @@ class Movable(Plugin):
         if not pod.is_ready:
             return Unmovable.NOT_READY()
         # A StatefulSet's pod of an earlier revision would come back updated, which is its owner's to decide.
-        is_outdated = owner.revision not in ("", pod.labels.get("controller-revision-hash", owner.revision))
+        is_outdated = owner.revision not in ("", pod.labels.get(_REVISION, owner.revision))
         if is_outdated or any(each.is_rolling_out for _, each in chain.owners):
             return Unmovable.ROLLING_OUT(kind)
         if not owner.job and (ready := len(self._ready.get(reference.uid, ()))) < owner.wanted:

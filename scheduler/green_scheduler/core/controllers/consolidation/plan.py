@@ -102,6 +102,7 @@ class Plan:
     def __init__(self, framework: Framework, pool: Pool, now: float, *, is_supposing: bool = False) -> None:
         self.pool, self.now, self._is_supposing = pool, now, is_supposing
         self.verdicts: dict[str, NodeVerdict] = {}  # for the open nodes; those that can go in order of rank
+        self.winding_down: set[str] = set()  # the nodes that could go, once the Jobs on them have ended
         self.stale_at = now + _MAX_PLAN_AGE_SECONDS  # when time alone may have changed a verdict
         self._framework, self._cluster, cache = framework, framework.cache.cluster, framework.cache
         self._machines, self._movable = framework.get(Machines), framework.get(Movable)
@@ -139,25 +140,33 @@ class Plan:
 
     def run(self) -> Work:
         names, pools = self._cluster.names, self._framework.cache.pools
-        is_candidate = self._cluster.table.mask()
+        is_candidate, has_passing_jobs = self._cluster.table.mask(), self._cluster.table.mask()
         for row in (self._members & ~pools.closed).nonzero()[0].tolist():
             if (node := self._cluster.nodes[row]) is None:
                 continue
             pods = self._pods_to_move(row)
             if why := self._why_not_tried(node, pods):
                 self.verdicts[node.name] = NodeVerdict(node.name, node.record, False, why)
+                others = [pod for pod in pods if not self._movable.is_passing(pod, self.now)]
+                has_passing_jobs[row] = len(others) < len(pods) and not self._why_not_tried(node, others)
             elif self._staying[row]:
                 is_candidate[row] = True
             yield 1 + len(self._cluster.pods[row])
         # Names break ties, so that every process comes to the same plan.
         order = self._seating.order = np.lexsort(
-            (self._cluster.name_order(), self._rank, is_candidate, pools.closed)
+            (self._cluster.name_order(), self._rank, has_passing_jobs, is_candidate, pools.closed)
         )
         yield from self._seat_waiting()
-        for row in order[is_candidate[order]][::-1].tolist():
+        # kube-scheduler sends each Job to the emptiest node, so a node with short Jobs would never be free of
+        # them. Such nodes are tried last. One that could go is marked, which steers the next Jobs elsewhere.
+        for row in order[(is_candidate | has_passing_jobs)[order]][::-1].tolist():
             if node := self._cluster.nodes[row]:
                 before = self._seating.work
-                self.verdicts[names[row]] = self._try(row, node)
+                verdict = self._try(row, node, lets_jobs_end=not is_candidate[row])
+                if is_candidate[row]:
+                    self.verdicts[names[row]] = verdict
+                elif verdict.can_go:
+                    self.winding_down.add(node.name)
                 yield 4 + self._seating.work - before
 
     def why_stay(self, row: int, *, is_closed: bool) -> Reason | None:
@@ -178,7 +187,7 @@ class Plan:
         """Names a lasting obstacle in preference to a brief one, and a brief one never unmarks a node."""
         if why := untouchable(node):
             return why
-        if daemon := self._movable.marked_daemon(self._cluster.row_of[node.name], self.now):
+        if daemon := self._movable.keeping_daemon(self._cluster.row_of[node.name], self.now):
             self.stale_at = min(self.stale_at, daemon[1].until)
             return Kept.POD(daemon[0].key, daemon[1].why)
         brief: tuple[Pod, Obstacle] | None = None
@@ -209,7 +218,7 @@ class Plan:
                 self._taken[row] = why_needed(pod, self.now)
         self._demand = self._demand + self._seating.added_demand(self._shared & self._staying)
 
-    def _try(self, row: int, node: Node) -> NodeVerdict:
+    def _try(self, row: int, node: Node, *, lets_jobs_end: bool) -> NodeVerdict:
         if why := self._why_needed(row) or self._taken.get(row):
             return NodeVerdict(node.name, node.record, False, why)
         if isinstance(seats := self._prove(row), Reason):
@@ -218,7 +227,8 @@ class Plan:
         grams = cost(watts, self._grams_per_kwh.item(row)) + sum(
             self._use.cpus_of(pod) * (self._per_cpu.item(row) - self._per_cpu.item(to)) for pod, to in seats
         )
-        if seats and (why := self._why_not_worth_it(seats, grams)):
+        moved = [seat for seat in seats if not (lets_jobs_end and seat.pod.shape.runs_to_completion)]
+        if seats and (why := self._why_not_worth_it(moved, grams)):
             self._seating.give_back(seats)
             self._look_again_soon()
             return NodeVerdict(node.name, node.record, False, why)
