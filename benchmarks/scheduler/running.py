@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import functools
 import itertools
 import json
 import uuid
@@ -17,20 +18,26 @@ _PUTS_PER_TRANSACTION = 128
 _STARTED = "2020-01-01T00:00:00Z"
 # Each is replaced by text of the same length, which leaves the stored protobuf valid.
 _APP, _REPLICA, _NODE = "service-aaaaa", "replica-rr", "node-nnnn"
+_OWNER = "00000000-0000-0000-0000-owner-of-pod"
 
 
 def uid(number):
     return str(uuid.uuid5(uuid.NAMESPACE_OID, str(number)))
 
 
-async def seed(plane, count, node_count):
-    """A fifth have a label of their own, and a tenth anti-affinity. Leaves the API server stopped."""
+async def seed(plane, count, node_count, *, owned=False):
+    """A fifth have a label of their own, and a tenth anti-affinity. Leaves the API server stopped.
+
+    With `owned`, each application is a ReplicaSet, so that its pods may be moved.
+    """
+    owners = [await _replica_set(plane, number) for number in range(-(-count // REPLICAS) * owned)]
     connector = aiohttp.TCPConnector(ssl=etcd_tls(plane))
     async with aiohttp.ClientSession(plane.etcd_url, connector=connector, raise_for_status=True) as etcd:
         term = {"topologyKey": fleet.HOST, "labelSelector": {"matchLabels": {"app": _APP}}}
-        named = await _stored(plane, etcd, {"statefulset.kubernetes.io/pod-name": f"{_APP}-{_REPLICA}"})
-        repelling = await _stored(plane, etcd, affinity={"podAntiAffinity": {fleet.REQUIRED: [term]}})
-        models = [named, named, repelling, *[await _stored(plane, etcd)] * 7]
+        stored = functools.partial(_stored, plane, etcd, owned)
+        named = await stored({"statefulset.kubernetes.io/pod-name": f"{_APP}-{_REPLICA}"})
+        repelling = await stored(affinity={"podAntiAffinity": {fleet.REQUIRED: [term]}})
+        models = [named, named, repelling, *[await stored()] * 7]
         plane.api_server.kill()
 
         def put(number):
@@ -38,6 +45,7 @@ async def seed(plane, count, node_count):
             stored, model_uid = models[number // REPLICAS % 10]
             changes = {
                 model_uid: uid(number),
+                _OWNER: owners[number // REPLICAS] if owned else _OWNER,
                 _APP: app,
                 _REPLICA: replica,
                 _NODE: fleet.name(number % node_count),
@@ -56,11 +64,24 @@ async def seed(plane, count, node_count):
         await asyncio.gather(work(numbers), work(numbers))
 
 
-async def _stored(plane, etcd, labels=None, **spec):
+async def _replica_set(plane, number):
+    """Creates it, and returns its UID."""
+    pod = fleet.pod("", app := f"service-{number:05}")
+    labels = {"app": app}
+    template = {"metadata": {"labels": labels}, "spec": pod["spec"] | {"restartPolicy": "Always"}}
+    spec = {"replicas": REPLICAS, "selector": {"matchLabels": labels}, "template": template}
+    manifest = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": app}, "spec": spec}
+    return json.loads(await plane.client.create(kinds.REPLICA_SETS, "default", manifest))["metadata"]["uid"]
+
+
+async def _stored(plane, etcd, owned, labels=None, **spec):
     """What the API server keeps of a pod that a kubelet has started, and the pod's UID."""
     name = f"{_APP}-{_REPLICA}"
     pod = fleet.pod(name, _APP, nodeName=_NODE, **spec)
     pod["metadata"]["labels"] |= {"revision": f"{_APP}-1", **(labels or {})}
+    if owned:
+        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": _APP, "uid": _OWNER}
+        pod["metadata"]["ownerReferences"] = [owner | {"controller": True}]
     main = pod["spec"]["containers"][0]
     main["image"] = f"{_APP}:1"
     conditions = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")

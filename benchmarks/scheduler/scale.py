@@ -66,10 +66,10 @@ async def decision_ms(plane, scheduler):
     return milliseconds
 
 
-async def fill(plane, count, node_count):
+async def fill(plane, count, node_count, *, owned=False):
     print(f"{count} pods running", flush=True)
     await rig.restore(plane, "empty")
-    await running.seed(plane, count, node_count)
+    await running.seed(plane, count, node_count, owned=owned)
     plane.api_server.start()
     await plane.until_served("/readyz")
     await rig.until_idle(plane.api_server)
@@ -82,6 +82,40 @@ async def latency(plane, options, targets):
     targets.check("a lone pod's 99th percentile, ms", p99(latencies), most=50)
     await scheduler.process.stop()
     targets.check("the same during relists, ms", p99(await during_relists(plane)), most=100)
+
+
+async def lone_pods_until(plane, what, is_reached):
+    """Sends lone pods until the ConsolidationPolicy's status satisfies `is_reached`."""
+
+    async def reached():
+        status = json.loads(await plane.client.get(kinds.CONSOLIDATION_POLICIES, "all")).get("status", {})
+        return "nodes" in status and is_reached(status) and status
+
+    began, waiting = time.monotonic(), asyncio.create_task(until(what, reached, 900))
+    latencies = await lone_pods(plane, lambda _: not waiting.done())
+    status = await waiting
+    closed = status["nodes"] - status["running"]
+    seconds = time.monotonic() - began
+    print(f"  {what} took {seconds:.0f} s: {status['unneeded']} nodes unneeded, {closed} closed", flush=True)
+    return latencies
+
+
+async def consolidation(plane, options, targets):
+    """Every pod may move, and most nodes could go, so a pass has to find room for nearly all the pods."""
+    policy = {"apiVersion": names.API_VERSION, "kind": "ConsolidationPolicy", "metadata": {"name": "all"}}
+    for count in (options.running // 10, options.running):
+        await fill(plane, count, options.nodes, owned=True)
+        scheduler = await rig.ready_scheduler(plane)
+        without = p99(await lone_pods(plane, lambda count: count < LONE_PODS))
+        print(f"  a lone pod's 99th percentile with no ConsolidationPolicy, ms: {without:.2f}", flush=True)
+        # A policy has no status until its first pass has ended.
+        await rig.create(plane, [policy | {"spec": {"after": "20s"}}])
+        latencies = await lone_pods_until(plane, "a pass", lambda _: True)
+        targets.check("the same during a pass, ms", p99(latencies), most=100)
+        latencies = await lone_pods_until(plane, "the first drain", lambda status: status["draining"])
+        targets.check("the same while nodes are marked and closed, ms", p99(latencies), most=100)
+        print(f"  {rig.peak_mib(scheduler.process):.0f} MiB at most", flush=True)
+        scheduler.process.kill()
 
 
 async def size(plane, options, targets):
@@ -122,7 +156,7 @@ async def takeover(plane, options, targets):
 
 
 async def main():
-    parts = {"latency": latency, "size": size, "takeover": takeover}
+    parts = {"latency": latency, "consolidation": consolidation, "size": size, "takeover": takeover}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--running", type=int, default=150_000, help="pods; some parts also run a tenth")
