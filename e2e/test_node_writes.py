@@ -159,7 +159,7 @@ async def add_host(cluster, name, annotations=None, status=None, **spec):
     )
 
 
-async def allow():
+async def allow(_):
     pass
 
 

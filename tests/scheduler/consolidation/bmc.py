@@ -20,6 +20,7 @@ class Bmc:
         self.url = url
         self.power = {}  # the PowerState of each system
         self.aliases = {}
+        self.uuids = {}
         self.allowed = RESET_TYPES
         self.target = SYSTEMS + "/{}/Actions/ComputerSystem.Reset"
         self.requests = []  # the method and the path of each
@@ -45,7 +46,11 @@ class Bmc:
         if request.method == "GET":
             reset = {"target": self.target.format(system), "ResetType@Redfish.AllowableValues": self.allowed}
             return web.json_response(
-                {"PowerState": self.power[system], "Actions": {"#ComputerSystem.Reset": reset}}
+                {
+                    "PowerState": self.power[system],
+                    "UUID": self.uuids.get(system),
+                    "Actions": {"#ComputerSystem.Reset": reset},
+                }
             )
         assert request.path == self.target.format(system).removeprefix(self.url)
         self.resets.append((system, reset_type := (await request.json())["ResetType"]))

@@ -304,3 +304,30 @@ async def test_an_edit_during_a_shutdown_does_not_force_another_machine_off(rig)
     await rig.ask("n1", "ForceOff")
 
     assert rig.bmc.requests == [("GET", f"{SYSTEMS}/n1")]
+
+
+N1, N2 = "4c4c4544-0031-3510-8052-b4c04f4e3031", "4c4c4544-0032-3510-8052-b4c04f4e3032"
+
+
+@pytest.mark.parametrize(
+    ("uuid", "goes_off"),
+    [
+        (N1.upper(), True),
+        (N2, False),
+        ("44454c4c-3200-1035-8052-b4c04f4e3032", False),  # N2, in the other byte order
+        ("00000000-0000-0000-0000-000000000007", True),
+        ("unknown", True),
+    ],
+)
+async def test_a_machine_that_is_another_nodes_is_not_switched_off(rig, uuid, goes_off):
+    closed = {
+        "taints": [{"key": "green-scheduler.io/closed", "value": "PoweringOff", "effect": "NoSchedule"}]
+    }
+    rig.api.put(kinds.NODES.path(), "n1", spec=closed, status={"nodeInfo": {"systemUUID": N1}})
+    rig.api.put(kinds.NODES.path(), "n2", status={"nodeInfo": {"systemUUID": N2}})
+    rig.bmc.uuids["n1"] = uuid
+
+    answer = await rig.ask("n1", "Off")
+
+    assert (rig.bmc.power["n1"] == "Off") == goes_off
+    assert goes_off or (answer.was_refused and "that of the node n2" in answer.error)

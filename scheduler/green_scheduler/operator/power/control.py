@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from uuid import UUID
 
 import msgspec
 
@@ -15,6 +16,7 @@ from green_api import names
 from green_api.defects import DEFECTS, LogLimit
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
+from green_api.objects.meta import Metadata, Part
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.resources.consolidation_policy import ConsolidationPolicy, Power
@@ -37,6 +39,19 @@ DRIVERS: dict[str, Callable[[DriverContext], Driver]] = {"redfish": RedfishDrive
 # A question that stalls gives up its slot, so a slow BMC delays no other.
 _SLOTS = 32
 _MAX_MESSAGE = 400
+
+
+class _NodeInfo(Part):
+    system_uuid: str = msgspec.field(default="", name="systemUUID")
+
+
+class _Status(Part):
+    node_info: _NodeInfo = msgspec.field(default_factory=_NodeInfo)
+
+
+class _NodeOnMachine(Part):
+    metadata: Metadata
+    status: _Status = msgspec.field(default_factory=_Status)
 
 
 @dataclass
@@ -145,7 +160,9 @@ class PowerControl:
         return None if address == stored else address
 
     async def _send(self, question: _Question, address: PowerAddress) -> PowerState:
-        async def permit() -> None:
+        async def permit(uuid: str | None) -> None:
+            if question.request != "On" and uuid:
+                await self._check_machine(question.node, uuid)
             # The lease comes before the check too, since waiting for it would leave the check out of date.
             await self._client.until_may_write()
             if question.request != "On":
@@ -157,6 +174,20 @@ class PowerControl:
         return await (
             driver.switch(address, question.request, permit) if question.request else driver.read(address)
         )
+
+    async def _check_machine(self, name: str, uuid: str) -> None:
+        """Refuses to switch off a machine that is another node's, as after two addresses were swapped.
+
+        Some BMCs give a UUID that their host does not know. So one that matches no node proves nothing.
+        """
+        if not (spellings := _spellings(uuid)):
+            return
+        node = msgspec.json.decode(await self._client.get(kinds.NODES, name), type=_NodeOnMachine)
+        if node.status.node_info.system_uuid.lower() in ("", *spellings):
+            return
+        async for other in self._client.items(kinds.NODES.path(), _NodeOnMachine):
+            if other.status.node_info.system_uuid.lower() in spellings:
+                raise PowerError(f"its address is that of the node {other.metadata.name}, by the BMC's UUID")
 
     async def _check_still_empty(self, name: str) -> None:
         """The last check before a node loses power. It asks the API server, since a watch may lag."""
@@ -188,6 +219,14 @@ class PowerControl:
 
     def _is_asleep(self, node: str) -> bool:
         return (record := self._engine.node_records().get(node)) is not None and record.state in ASLEEP
+
+
+def _spellings(uuid: str) -> tuple[str, ...]:
+    """Firmware and the kernel may disagree on the byte order of a UUID's first three fields."""
+    try:
+        return str(UUID(uuid)), str(UUID(bytes_le=UUID(uuid).bytes))
+    except ValueError:
+        return ()
 
 
 def _explain(node: str, error: Exception) -> str:

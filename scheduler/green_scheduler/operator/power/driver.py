@@ -10,8 +10,9 @@ from green_api.stored.nodes import PowerAddress
 
 PowerState = Literal["On", "Off", "Changing"]
 Request = Literal["On", "Off", "ForceOff"]
-# A driver awaits this just before it sends a request. It raises PowerError if the request must not be sent.
-Permit = Callable[[], Awaitable[None]]
+# A driver awaits this just before it sends a request, with the machine's UUID if it knows that. It raises
+# PowerError if the request must not be sent.
+Permit = Callable[[str | None], Awaitable[None]]
 
 
 class PowerError(Exception):

@@ -125,7 +125,7 @@ class Metal3Driver:
         if not online:
             host.check(for_shutdown=True)
         if host.spec.online != online:
-            await permit()
+            await permit(None)
             await self._set_online(host, online)
         host.check(for_shutdown=False)
         return host.state

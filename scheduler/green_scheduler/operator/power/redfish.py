@@ -66,6 +66,7 @@ class _Actions(msgspec.Struct):
 
 class _System(msgspec.Struct, rename="pascal"):
     power_state: str | None = None
+    uuid: str | None = msgspec.field(default=None, name="UUID")
     actions: _Actions = msgspec.field(default_factory=_Actions)
 
 
@@ -119,7 +120,7 @@ class RedfishDriver:
 
     async def read(self, address: PowerAddress) -> PowerState:
         bmc = _Bmc(address, await self._login(address.secret))
-        state, reset = await bmc.system()
+        state, reset, _ = await bmc.system()
         if state == "On":
             bmc.reset_type(reset, "Off")
             bmc.reset_type(reset, "On")  # No node goes off that could not be woken.
@@ -127,10 +128,10 @@ class RedfishDriver:
 
     async def switch(self, address: PowerAddress, request: Request, permit: Permit) -> PowerState:
         bmc = _Bmc(address, await self._login(address.secret, even_if_deleted=request == "On"))
-        state, reset = await bmc.system()
+        state, reset, uuid = await bmc.system()
         if state in _SENT_WHEN[request]:
             reset_type = bmc.reset_type(reset, request)
-            await permit()
+            await permit(uuid)
             await bmc.reset(reset, reset_type)
         return _STATES[state]
 
@@ -186,8 +187,8 @@ class _Bmc:
             "OData-Version": "4.0",
         }
 
-    async def system(self) -> tuple[str, _Reset]:
-        """Returns the system's PowerState, and its Reset action."""
+    async def system(self) -> tuple[str, _Reset, str | None]:
+        """Returns the system's PowerState, its Reset action and its UUID."""
         system: _System = await self._follow(
             str(self._url), lambda path: self._http.get(path, _System, headers=self._headers)
         )
@@ -196,7 +197,7 @@ class _Bmc:
                 f"{self._host} gives no PowerState that we know; the address must be that of one system, "
                 "such as /redfish/v1/Systems/1"
             )
-        return system.power_state, system.actions.reset
+        return system.power_state, system.actions.reset, system.uuid
 
     def reset_type(self, reset: _Reset, request: Request) -> str:
         """Raises if the request could not be sent. A BMC that lists no values is taken to allow all."""
