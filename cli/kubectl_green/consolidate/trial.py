@@ -18,7 +18,7 @@ _EQUALITY = re.compile(r"([^\s=!]+)\s*(==?|!=)\s*(\S*)")
 
 def default_policy(selector: LabelSelector | None = None) -> ConsolidationPolicy:
     spec = ConsolidationPolicySpec(node_selector=selector or LabelSelector())
-    return ConsolidationPolicy(metadata=Metadata(name="default"), spec=spec)
+    return ConsolidationPolicy(metadata=Metadata(name="workers"), spec=spec)
 
 
 class Trial(NamedTuple):

@@ -100,6 +100,7 @@ def test_a_service_whose_rows_stop_early_is_pointed_out(read):
         ([HEADER + "2030-01-01,a,1,1\n2030-01-02,a,1,1\n"] * 2, "two files have rows for 'a'"),
         ([HEADER + "0,a,1,1\n300,a,1,1\n", "vm,0,1\na,1,1\n"], "1.csv: its format, or its kind of times"),
         (["vm,cpus,cpu_capacity_mhz,mem_capacity\n1,1,2600,1\n"], "only the VMs' sizes"),
+        (["time,service,cpu_request,cpu_used,memory_request\n0,a,1,1,4\n"], "'4' is in bytes, and too few"),
         (["vm,0,1\na,1,\n"], "line 2: the step 1 '' is not a number"),
         (["10\n20 30\n"], "line 2: 2 numbers, where the first line has 1"),
     ],

@@ -186,6 +186,13 @@ def _as_array(table: Table, columns: Sequence[str], first: int = 0) -> Floats:
 # Our own format.
 
 
+def _memory_request(amounts: Amounts, text: str) -> float:
+    """No container runs in under a mebibyte, so such a number has lost its unit."""
+    if 0 < (size := amounts.memory(text)) < 2**20:
+        raise ValueError("is in bytes, and too few; give it a unit, as in 4Gi or 512Mi")
+    return size
+
+
 def _read_ours(text: str, header: Header, reading: _Reading) -> Table:
     table = Table(text, _COLUMNS, _OPTIONAL, has_names=True)
     amounts = Amounts(_numbers(table, 2, 7), unit_seconds=1)
@@ -203,7 +210,7 @@ def _read_ours(text: str, header: Header, reading: _Reading) -> Table:
         ((*_COLUMNS, *_OPTIONAL).index(name), name, read)
         for name, read in zip(
             Samples._fields,
-            (amounts.count, amounts.cpus, amounts.cpus, amounts.memory, amounts.memory),
+            (amounts.count, amounts.cpus, amounts.cpus, partial(_memory_request, amounts), amounts.memory),
             strict=True,
         )
     ]
