@@ -64,7 +64,17 @@ async def replay(path):
     return [executable("kubectl-green"), "simulate", "--compare=default", *inputs]
 
 
-_READERS = {"values.yaml": helm, "fleet.yaml": replay, "grid.csv": replay, "jobs.csv": replay}
+async def replay_services(path):
+    return [executable("kubectl-green"), "simulate", "--compare=default", f"--usage={path}"]
+
+
+_READERS = {
+    "values.yaml": helm,
+    "fleet.yaml": replay,
+    "grid.csv": replay,
+    "jobs.csv": replay,
+    "usage.csv": replay_services,
+}
 
 
 async def complaint_about(sample, plane, folder):

@@ -206,13 +206,11 @@ def _read_ours(text: str, header: Header, reading: _Reading) -> Table:
         else lambda cell: reading.zero + amounts.seconds(cell)
     )
     # In the order of `Samples`: each field's place in a row, its name and its reader.
+    readers: list[Callable[[str], float]] = [amounts.count, amounts.cpus, amounts.cpus]
+    readers += [partial(_memory_request, amounts), amounts.memory]
     fields = [
         ((*_COLUMNS, *_OPTIONAL).index(name), name, read)
-        for name, read in zip(
-            Samples._fields,
-            (amounts.count, amounts.cpus, amounts.cpus, partial(_memory_request, amounts), amounts.memory),
-            strict=True,
-        )
+        for name, read in zip(Samples._fields, readers, strict=True)
     ]
     services = defaultdict[str, "array[float]"](lambda: array("d"))
     for line, cells in table:
