@@ -8,7 +8,8 @@ import pytest
 from tests.scheduler.consolidation.chaos import BOOT, Chaos
 from tests.scheduler.consolidation.pool import HOUR
 
-SEEDS = range(int(os.environ.get("HISTORIES", "14")))
+# In history 237 the pool is so tight that its pods fit in one order of the nodes, and not in another.
+SEEDS = sorted({*range(int(os.environ.get("HISTORIES", "14"))), 237})
 
 
 def played(seed):

@@ -14,7 +14,7 @@ from green_scheduler.core.controllers.consolidation.drains import Drains
 from green_scheduler.core.controllers.consolidation.machines import Machines
 from green_scheduler.core.controllers.consolidation.migration import Migration
 from green_scheduler.core.controllers.consolidation.movable import Movable
-from green_scheduler.core.controllers.consolidation.plan import NodeCosts, Plan
+from green_scheduler.core.controllers.consolidation.plan import MAX_MARKED, NodeCosts, Plan
 from green_scheduler.core.controllers.consolidation.seating import WaitingPods, Work
 from green_scheduler.core.controllers.consolidation.waking import HeadStart, Waker
 from green_scheduler.core.framework.plugin import Controller
@@ -30,8 +30,6 @@ _WORK_PER_TURN, _PAUSE_SECONDS = 200, 0.01
 _REST_FACTOR = 4
 _DELAY_SECONDS = 1.0
 _MAX_PLAN_DELAY_SECONDS = 60.0
-# Each mark is a write. The rest of a large pool's unneeded nodes are marked as these ones go.
-_MAX_MARKED = 200
 
 
 class _Job:
@@ -253,7 +251,7 @@ class ConsolidationController(Controller):
             record, is_unneeded = machines.record(name), verdict.can_go or name in plan.winding_down
             if record and record.state == "Unneeded" and not is_unneeded:
                 machines.bring_back(name, verdict.why)
-            elif not record and is_unneeded and marked < _MAX_MARKED and self._is_in(name, pool):
+            elif not record and is_unneeded and marked < MAX_MARKED and self._is_in(name, pool):
                 machines.advance(name, "Unneeded", pool, verdict.why)
                 marked += 1
                 yield 1

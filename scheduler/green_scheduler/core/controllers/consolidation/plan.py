@@ -56,6 +56,8 @@ _TYPICAL_LOAD = 0.5
 _EMPTIER, _MARKED, _EMPTY = 1.05, 1.05, 1.1
 _MIN_PLAN_AGE_SECONDS, _MAX_PLAN_AGE_SECONDS = 30.0, 3600.0
 _MAX_OWN_SHAPES = 4
+# Each mark is a write. The rest of a large pool's unneeded nodes are marked as these ones go.
+MAX_MARKED = 200
 
 
 class NodeCosts(Plugin):
@@ -136,6 +138,8 @@ class Plan:
         self._seating = Seating(framework, now, self._rank.argsort(kind="stable"))
         self._dedicated = demand.dedicated
         self._own_room: list[tuple[Pod | None, Mask]] | None = None
+        self._drain: Plan | None = None  # the pool as a drain would see it, with no other node gone
+        self._rehearsals = 0
         self._taken: dict[int, Reason] = {}  # the nodes on which this plan has seated a pod
 
     def run(self) -> Work:
@@ -176,8 +180,33 @@ class Plan:
         self._seating.order = np.lexsort((self._rank, self._marked))
         self._foreign_leavers[:] = False
         if isinstance(seats := self._prove(row), Reason):
+            seats = self._prove_by_name(row)
+        if isinstance(seats, Reason):
             return seats
         self._remove(row, seats)
+        return None
+
+    def _prove_by_name(self, row: int) -> list[Seat] | Reason:
+        self._seating.order = self._cluster.name_order().argsort(kind="stable")
+        self._foreign_leavers[:] = False
+        return self._prove(row)
+
+    def _why_no_drain(self, row: int) -> Reason | None:
+        """Why a drain could not prove what this plan has.
+
+        In a tight pool, first fit finds room in one order of the nodes and not in another. A node would then
+        be marked and unmarked for ever. So it must also pass in the order of names, which no mark changes,
+        and which a drain falls back on. Only the nodes that can be marked next are worth that work.
+        """
+        self._rehearsals += 1
+        if self._rehearsals > MAX_MARKED:
+            return None
+        drain = self._drain = self._drain or Plan(self._framework, self.pool, self.now)
+        before, seats = drain._seating.work, drain._prove_by_name(row)
+        self._seating.work += drain._seating.work - before
+        if isinstance(seats, Reason):
+            return seats
+        drain._seating.give_back(seats)
         return None
 
     def _pods_to_move(self, row: int) -> list[Pod]:
@@ -228,7 +257,7 @@ class Plan:
             self._use.cpus_of(pod) * (self._per_cpu.item(row) - self._per_cpu.item(to)) for pod, to in seats
         )
         moved = [seat for seat in seats if not (lets_jobs_end and seat.pod.shape.runs_to_completion)]
-        if seats and (why := self._why_not_worth_it(moved, grams)):
+        if seats and (why := self._why_not_worth_it(moved, grams) or self._why_no_drain(row)):
             self._seating.give_back(seats)
             self._look_again_soon()
             return NodeVerdict(node.name, node.record, False, why)
