@@ -1,11 +1,12 @@
-"""The rescue, a pause, the policy's deletion and the uninstall each bring nodes back."""
+"""The rescue, a pause, the policy's deletion, the uninstall and a DaemonSet's rollout bring nodes back."""
 
 import pytest
 
 from e2e.consolidation.rack import OURS, POLICY, daemon_set, service
-from e2e.consolidation.witness import app_of
+from e2e.consolidation.witness import app_of, is_serving
 from e2e.plugin_steps import green
 from e2e.release_steps import green_release
+from e2e.steps import node_of
 from green_api.kube import kinds
 
 pytestmark = pytest.mark.slow
@@ -71,3 +72,19 @@ async def test_the_uninstall_wakes_and_opens_everything(rack):
     rack.cluster.scheduler.process.kill()
     await rack.until_all_given_back()
     await rack.cluster.plane.kubectl("delete", "crd", str(kinds.CONSOLIDATION_POLICIES), "--timeout=30s")
+
+
+async def test_a_daemon_sets_rollout_reaches_the_nodes_that_are_off_and_they_go_off_again(rack):
+    off = await switch_off(rack, 2)
+
+    await rack.cluster.plane.kubectl("set", "env", "daemonset/logs", "VERSION=2")
+
+    updated = set()
+
+    def has_served_everywhere():
+        pods = (pod for pod in rack.witness.pods.values() if app_of(pod) == "logs" and is_serving(pod))
+        updated.update(node_of(pod) for pod in pods if pod["spec"]["containers"][0].get("env"))
+        return updated == set(rack.witness.nodes)
+
+    await rack.until("the new version to serve on every node", has_served_everywhere, 150)
+    await rack.until_at_rest(len(off))
