@@ -3,7 +3,7 @@
 import pytest
 
 from green_api import names
-from green_scheduler.core.model.consolidation import Evict
+from green_scheduler.core.model.consolidation import Evict, PoolReviewed
 from green_scheduler.core.model.events import ContainersMeasured, ContainerUse, UsageKnown
 from tests.scheduler import builders as make
 from tests.scheduler.consolidation.pool import AFTER, DAY, HOUR, Pool, nodes, policy
@@ -320,6 +320,20 @@ def test_a_large_plan_is_made_in_turns_between_which_pods_are_bound():
     assert sum(each.can_go for each in world.run(5).pools["all"].verdicts) == 300 - 47  # 300 / 6.4
     assert len(world.states()) == 200
     assert not world.all(Evict)
+
+
+def test_a_pause_follows_each_turn_of_a_plan_however_long_the_turn_took():
+    def pauses(seconds_per_turn):
+        world = Pool(*nodes(80)).deploy("web", [f"n{each}" for each in range(1, 81)] * 5).add(policy())
+        engine, now, decisions, number = world.engine, world.now, [], 0
+        while not any(isinstance(each, PoolReviewed) for each in decisions):
+            assert engine.next_wakeup() > now
+            began, number = engine.next_wakeup(), number + 1
+            now = began + seconds_per_turn
+            decisions = [*engine.step(began, budget=1), *engine.step(now, budget=1)]
+        return number
+
+    assert pauses(0.03) == pauses(0) > 10
 
 
 def test_nodes_on_which_another_schedulers_short_jobs_overlap_are_emptied_too():

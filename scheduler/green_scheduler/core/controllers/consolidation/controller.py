@@ -24,7 +24,10 @@ from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.owner import Owner
 from green_scheduler.core.model.pod import NOWHERE, Pod
 
-# A job does about 3 ms of work in a turn, and then leaves the scheduler to bind pods for 10 ms.
+# A job does about 3 ms of work in a turn, and then leaves the scheduler to bind pods for 10 ms. One node's
+# proof is not split, so a turn can take longer than that pause. The pause therefore counts from the turn's
+# end, which is the time of the next step. Otherwise turns would run back to back, and a pod would wait for
+# one each time that it passes through the event loop on its way to a Binding.
 _WORK_PER_TURN, _PAUSE_SECONDS = 200, 0.01
 # A job rests this many times as long as it ran, so that in a cluster of any size it takes little of a CPU.
 _REST_FACTOR = 4
@@ -66,6 +69,9 @@ class _Job:
             if now < max(self._due, self._not_before):
                 return
             self._running, self._began, self._due = self._work(now), now, math.inf
+        elif self._not_before == -math.inf:  # A turn has just ended.
+            self._not_before = now + _PAUSE_SECONDS
+            return
         elif now < self._not_before:
             return
         running, was_stale, done = self._running, self._is_stale, 0
@@ -73,7 +79,7 @@ class _Job:
         self._running, self._is_stale = None, True
         for units in running:
             if (done := done + units) >= _WORK_PER_TURN:
-                self._running, self._not_before = running, now + _PAUSE_SECONDS
+                self._running, self._not_before = running, -math.inf
                 break
         else:
             self._not_before = now + _REST_FACTOR * (now - self._began)
