@@ -92,6 +92,7 @@ async def stays_usable_until_ctrl_c(demo):
     assert demo.returncode == 0
 
 
+@pytest.mark.slow
 async def test_a_plain_demo_and_a_kept_one_side_by_side(start_demo):
     await asyncio.gather(
         shows_the_receipts_and_exits_0(await start_demo()),

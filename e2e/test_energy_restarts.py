@@ -4,6 +4,8 @@ import asyncio
 import json
 import time
 
+import pytest
+
 from e2e.energy_steps import (
     add_metered_node,
     assert_within,
@@ -37,6 +39,7 @@ async def test_a_report_that_cannot_be_made_says_why_in_one_line(plane):
     )
 
 
+@pytest.mark.slow
 async def test_the_totals_are_within_two_percent_of_what_the_machine_drew():
     async with sandbox() as cluster:
         scheduler, plane = cluster.scheduler, cluster.plane
