@@ -34,12 +34,14 @@ _CLUSTER_SCOPED = {
     "clusterroles",
     "consolidationpolicies",
     "customresourcedefinitions",
+    "deviceclasses",
     "gridzones",
     "namespaces",
     "nodes",
     "persistentvolumes",
     "powerprofiles",
     "priorityclasses",
+    "resourceslices",
     "storageclasses",
 }
 

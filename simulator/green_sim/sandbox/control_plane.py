@@ -57,9 +57,10 @@ class Authority:
         return pair
 
 
-# Simulated nodes send no heartbeats, so the node lifecycle controller is left out.
+# Simulated nodes send no heartbeats, so the node lifecycle controller is left out. Before Kubernetes 1.34 the
+# controller for ResourceClaims is known, but does not start.
 CONTROLLERS = (
-    "deployment,replicaset,job,cronjob,daemonset,statefulset,clusterrole-aggregation,"
+    "deployment,replicaset,job,cronjob,daemonset,statefulset,clusterrole-aggregation,resourceclaim-controller,"
     "garbagecollector,namespace,serviceaccount,ttl-after-finished,podgc,disruption,resourcequota,horizontalpodautoscaling"
 )
 VOLUME_CONTROLLERS = "persistentvolume-binder,ephemeral-volume,pvc-protection,pv-protection"
