@@ -7,6 +7,8 @@ from typing import NoReturn
 
 import pytest
 
+from green_sim.sandbox.binaries import KUBERNETES_VERSION
+
 
 def cannot_run(reason: str) -> NoReturn:
     if os.environ.get("CI") == "true":
@@ -17,6 +19,17 @@ def cannot_run(reason: str) -> NoReturn:
 def need(condition: object, what: str) -> None:
     if not condition:
         cannot_run(f"needs {what}")
+
+
+def has_kubernetes(version: str) -> bool:
+    """Whether the sandbox runs this version, such as "1.34", or a later one."""
+    return [*map(int, KUBERNETES_VERSION.split("."))] >= [*map(int, version.split("."))]
+
+
+def needs_kubernetes(version: str, feature: str) -> pytest.MarkDecorator:
+    """Marks a test of a feature that older versions lack. It skips there even in CI, which runs them too."""
+    reason = f"needs Kubernetes {version} for {feature}, and this is {KUBERNETES_VERSION}"
+    return pytest.mark.skipif(not has_kubernetes(version), reason=reason)
 
 
 def need_linux() -> None:

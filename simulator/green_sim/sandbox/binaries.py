@@ -17,7 +17,8 @@ from green_sim.sandbox.processes import Progress, until
 
 log = logging.getLogger(__name__)
 
-KUBERNETES_VERSION = "1.34.3"
+DEFAULT_VERSION = "1.34.3"
+KUBERNETES_VERSION = os.environ.get("GREEN_KUBERNETES_VERSION") or DEFAULT_VERSION
 ETCD_VERSION = "3.4.16"
 
 _PACKAGES = (
@@ -41,12 +42,20 @@ class Binaries:
 
 
 async def find_binaries(progress: Progress = nullcontext) -> Binaries:
-    """Installs Kubernetes on first use. If that fails, it falls back to the programs on PATH."""
+    """Installs Kubernetes on first use.
+
+    If that fails, it falls back to the programs on PATH, unless the user asked for another version.
+    """
     try:
         name = f"kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}"
         return Binaries(await install(name, _PACKAGES, progress) / "bin")
     except Exception as error:  # rattler's errors have no common base class.
         cause = " ".join(str(error).split())[:200]
+    if KUBERNETES_VERSION != DEFAULT_VERSION:
+        raise SetupError(
+            f"cannot install Kubernetes {KUBERNETES_VERSION}, which GREEN_KUBERNETES_VERSION names, from "
+            f"conda-forge ({cause}); name a whole version that it has, such as 1.30.3"
+        )
     if missing := [name for name in _ESSENTIAL if not shutil.which(name)]:
         raise SetupError(
             f"cannot install Kubernetes from conda-forge into {cache_folder()} ({cause}); "
