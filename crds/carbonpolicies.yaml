@@ -366,6 +366,27 @@ spec:
                         maxLength: 253
                         pattern: ^[-._a-zA-Z0-9]+$
                         type: string
+              dispatch:
+                description: Makes the scheduler MultiKueue's dispatcher, even if it is empty. Kueue's multiKueue.dispatcherName
+                  must be green-scheduler.io/dispatcher. Only the cluster's policy can set it.
+                type: object
+                properties:
+                  nextClusterAfter:
+                    maxLength: 32
+                    pattern: ^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|[dhmsDHMS]))+)$
+                    type: string
+                    description: How long the nominated clusters have to admit a Workload before the next cleanest
+                      is added. It is sooner when the Workload's latest start is near. The default is 5m.
+              network:
+                description: What it takes to move data between grid zones. Only the cluster's policy can set it.
+                type: object
+                properties:
+                  kwhPerGigabyte:
+                    maximum: 10
+                    minimum: 0
+                    type: number
+                    description: The energy of moving a gigabyte, half of which counts at each end. The default
+                      is 0.001.
           status:
             description: What the scheduler makes of the spec.
             type: object

@@ -85,7 +85,8 @@ spec:
             type: object
             properties:
               nodeSelector:
-                description: 'The zone''s nodes. Absent: every node that no other zone claims.'
+                description: 'The zone''s nodes. Absent: every node that no other zone claims, or none if the zone
+                  lists clusters.'
                 type: object
                 properties:
                   matchLabels:
@@ -131,8 +132,39 @@ spec:
                           type: array
                     maxItems: 64
                     type: array
+              clusters:
+                description: 'On MultiKueue''s manager: the worker clusters that draw from this zone.'
+                items:
+                  description: One of MultiKueue's worker clusters.
+                  required:
+                  - name
+                  type: object
+                  properties:
+                    name:
+                      description: The name of its MultiKueueCluster.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    capacity:
+                      additionalProperties:
+                        maxLength: 32
+                        minimum: 0
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                      maxProperties: 16
+                      type: object
+                      description: 'The quota that it has for dispatched work, by resource, such as cpu: 64 and
+                        nvidia.com/gpu: 8. Plans then keep within it, and work goes straight to another cluster
+                        when it is full. A resource that is left out has no bound. Absent: room is taken for granted
+                        until the cluster fails to admit in time.'
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               priority:
-                description: Of several zones that select a node, the highest priority wins, then the first name.
+                description: Of several zones that select a node or list a cluster, the highest priority wins, then
+                  the first name.
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer

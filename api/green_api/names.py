@@ -20,6 +20,9 @@ WORKLOAD_TYPE = PREFIX + "workload-type"
 ARCHITECTURES = PREFIX + "architectures"
 DO_NOT_EVICT = PREFIX + "do-not-evict"
 SAFE_TO_EVICT = PREFIX + "safe-to-evict"
+DATA_GIGABYTES = PREFIX + "data-gigabytes"
+DATA_ZONE = PREFIX + "data-zone"
+COPY_TO_ZONE = PREFIX + "copy-to-zone"
 
 # Set by every Binding: a cpuset list, and `auto` or `always`. Both are empty on an unpinned pod.
 CPUS = PREFIX + "cpus"

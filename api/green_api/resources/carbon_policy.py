@@ -138,6 +138,22 @@ class Prometheus(common.Model):
     secret_ref: TokenRef | None = None
 
 
+class Dispatch(common.Model):
+    """Makes the scheduler MultiKueue's dispatcher, even if it is empty. Kueue's multiKueue.dispatcherName
+    must be green-scheduler.io/dispatcher. Only the cluster's policy can set it."""
+
+    next_cluster_after: Duration | None = None
+    """How long the nominated clusters have to admit a Workload before the next cleanest is added. It is
+    sooner when the Workload's latest start is near. The default is 5m."""
+
+
+class Network(common.Model):
+    """What it takes to move data between grid zones. Only the cluster's policy can set it."""
+
+    kwh_per_gigabyte: Annotated[float, Field(ge=0, le=10)] | None = None
+    """The energy of moving a gigabyte, half of which counts at each end. The default is 0.001."""
+
+
 class Limits(common.Model):
     """The most that an annotation or a policy can ask for. Only the cluster's policy can set them."""
 
@@ -174,6 +190,8 @@ class CarbonPolicySpec(common.Model):
     accounting: Accounting | None = None
     limits: Limits | None = None
     prometheus: Prometheus | None = None
+    dispatch: Dispatch | None = None
+    network: Network | None = None
 
     @property
     def open_cost_currency(self) -> str:

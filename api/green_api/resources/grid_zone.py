@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from green_api.kube import kinds
 from green_api.money import DEFAULT_CURRENCY
@@ -292,6 +292,28 @@ class Price(Model):
         return f"{self.currency_code} {self.model_dump_json(exclude=left_out, exclude_defaults=True)}"
 
 
+_QUANTITY = r"^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE])?$"
+Quantity = Annotated[
+    str,
+    Field(pattern=_QUANTITY),
+    BeforeValidator(str),
+    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _QUANTITY, "maxLength": 32, "minimum": 0}),
+]
+
+
+class WorkerCluster(Model):
+    """One of MultiKueue's worker clusters."""
+
+    name: Name
+    """The name of its MultiKueueCluster."""
+    capacity: Annotated[dict[str, Quantity], Field(max_length=16)] | None = None
+    """The quota that it has for dispatched work, by resource, such as cpu: 64 and nvidia.com/gpu: 8. Plans
+    then keep within it, and work goes straight to another cluster when it is full. A resource that is left
+    out has no bound. Absent: room is taken for granted until the cluster fails to admit in time."""
+
+
+_BY_NAME: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
+
 ForecastSource = Literal["Source", "Learned", "SourceAndLearned", "None"]
 
 
@@ -299,9 +321,12 @@ class GridZoneSpec(common.Model):
     """Which nodes draw from the zone, how clean it is, and what it costs."""
 
     node_selector: common.LabelSelector | None = None
-    """The zone's nodes. Absent: every node that no other zone claims."""
+    """The zone's nodes. Absent: every node that no other zone claims, or none if the zone lists clusters."""
+    clusters: Annotated[tuple[WorkerCluster, ...], Field(max_length=64, json_schema_extra=_BY_NAME)] = ()
+    """On MultiKueue's manager: the worker clusters that draw from this zone."""
     priority: common.Priority = 0
-    """Of several zones that select a node, the highest priority wins, then the first name."""
+    """Of several zones that select a node or list a cluster, the highest priority wins, then the first
+    name."""
     pue: Annotated[float, Field(ge=1, le=10)] | None = None
     """Power usage effectiveness: the site's energy over its servers' energy. The default is the
     catalogue's for a node in a known cloud region, else 1."""
@@ -313,6 +338,11 @@ class GridZoneSpec(common.Model):
     and steers nothing."""
     source: Source
     price: Price | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether it supplies only other clusters, and so no node of this one."""
+        return bool(self.clusters) and self.node_selector is None
 
 
 class ForecastStep(common.Model):

@@ -15,6 +15,7 @@ from green_api.resources.carbon_policy import (
     CarbonPolicySpec,
     Deferral,
     Limits,
+    Network,
     Pinning,
     Power,
     Queue,
@@ -31,6 +32,7 @@ from green_scheduler.core.model.selectors import Selector
 from green_scheduler.core.model.settings import (
     RUNTIME_SECONDS,
     TEMPERATURE_WEIGHT,
+    Data,
     DeferralPolicy,
     Settings,
     read_annotations,
@@ -43,6 +45,8 @@ _MIN_SAVING_PERCENT = 1.0
 _MIN_SAVING_GRAMS = 0.1
 _AGING_TIME = "4h"
 _TEAM_LABEL = "team"
+_NEXT_CLUSTER_AFTER = "5m"
+_KWH_PER_GIGABYTE = 0.001
 _THRESHOLD_GRAMS_PER_KWH = 200.0
 _MAX_RESOLVED = 4096
 _NO_POLICY = CarbonPolicySpec()
@@ -90,6 +94,22 @@ class Policies:
     @property
     def aging_seconds(self) -> float:
         return max(parse_duration(self._queue.aging_time or _AGING_TIME), 1)
+
+    @property
+    def next_cluster_after(self) -> float | None:
+        """The seconds that nominated clusters have to admit. None unless we are MultiKueue's dispatcher."""
+        dispatch = self._cluster_spec.dispatch
+        return (
+            None if dispatch is None else parse_duration(dispatch.next_cluster_after or _NEXT_CLUSTER_AFTER)
+        )
+
+    @property
+    def kwh_per_gigabyte(self) -> float:
+        return _first((self._cluster_spec.network or Network()).kwh_per_gigabyte, None, _KWH_PER_GIGABYTE)
+
+    @property
+    def _cluster_spec(self) -> CarbonPolicySpec:
+        return self._cluster[0][1] if self._cluster else _NO_POLICY
 
     @property
     def scalable_kinds(self) -> tuple[str, ...]:
@@ -187,6 +207,12 @@ class Policies:
             ),
             replicas=chain.owners[0][1].replicas if chain.owners else (),
             complaints=tuple(complaints),
+            data=Data(
+                gigabytes=(gigabytes := asked.get(names.DATA_GIGABYTES, 0.0)),
+                zone=asked.get(names.DATA_ZONE),
+                copy_to_zone=asked.get(names.COPY_TO_ZONE),
+                kwh=gigabytes * self.kwh_per_gigabyte,
+            ),
         )
 
     def _max_slowdown(self, asked: dict[str, Any], own: Power, cluster: Power) -> float | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from green_api.resources.grid_zone import GridZone
+from green_api.resources.grid_zone import GridZone, WorkerCluster
 from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.policies import by_precedence
 from green_scheduler.core.energy.catalogue.labels import region_of
@@ -16,7 +16,7 @@ from green_scheduler.core.energy.draw import typical
 from green_scheduler.core.model.decisions import Supply
 from green_scheduler.core.model.node import Ints, Mask, Node
 from green_scheduler.core.model.prices import PriceSignal
-from green_scheduler.core.model.selectors import NodeTerms, Selector, label_selector
+from green_scheduler.core.model.selectors import NOTHING, NodeTerms, Selector, label_selector
 from green_scheduler.core.model.series import EMPTY, Series, Signal
 
 
@@ -69,6 +69,12 @@ def _grid(zone: GridZone | None, region: Region | None) -> Grid:
     return grid
 
 
+def _selector(zone: GridZone) -> Selector:
+    if zone.spec.is_remote:
+        return NOTHING
+    return label_selector(zone.spec.node_selector) if zone.spec.node_selector else ()
+
+
 # In ranking, even a grid at zero costs this much, so that efficiency still counts there.
 _MIN_GRAMS_PER_KWH = 0.1
 _MAX_OUTLOOKS = 16
@@ -80,6 +86,8 @@ class Zones:
         self._grids = Grids(cluster)
         self._zones: list[GridZone] = []
         self.by_name: dict[str, GridZone] = {}  # in order of precedence
+        # MultiKueue's worker clusters by name, each with the name of its zone.
+        self.workers: dict[str, tuple[str, WorkerCluster]] = {}
         self._selectors: dict[str, Selector] = {}
         self._derived: dict[object, Any] = {}
         self._signals: dict[str, Signal | None] = {}
@@ -91,8 +99,12 @@ class Zones:
         meanings = self._price_meanings()
         self._zones = sorted(by_precedence(zones), key=lambda zone: zone.spec.node_selector is None)
         self.by_name = {zone.metadata.name: zone for zone in self._zones}
-        selectors = {name: zone.spec.node_selector for name, zone in self.by_name.items()}
-        self._selectors = {name: label_selector(each) if each else () for name, each in selectors.items()}
+        self._selectors = {name: _selector(zone) for name, zone in self.by_name.items()}
+        self.workers = {
+            worker.name: (zone.metadata.name, worker)
+            for zone in reversed(by_precedence(self._zones))
+            for worker in zone.spec.clusters
+        }
         kept = {zone.metadata.name for zone in self._zones if zone.metadata.uid in before}
         self._signals = {name: signal for name, signal in self._signals.items() if name in kept}
         # Prices from another source, or in another currency, must not pass for the new source's.
@@ -183,6 +195,8 @@ class Zones:
         """The zones in which a new node could meet these terms, each with its PUE."""
 
         def is_open(zone: GridZone) -> bool:
+            if zone.spec.is_remote:
+                return False
             labels = zone.spec.node_selector.match_labels if zone.spec.node_selector else {}
             return any(all(r.admits(labels[r.key]) for r in term if r.key in labels) for term in wanted)
 
@@ -200,6 +214,12 @@ class Zones:
             marginal = sum(counts[name] * (1 if each.marginal else -1) for name, each in signals.items()) > 0
             signals = {name: signal for name, signal in signals.items() if signal.marginal == marginal}
         return {name: signal.intensity for name, signal in signals.items()}
+
+    def home(self) -> str | None:
+        """This cluster's own zone: the one that supplies most of its nodes, or else a new one."""
+        counts = self.node_counts()
+        local = (name for name, zone in self.by_name.items() if not zone.spec.is_remote)
+        return max(local, key=lambda name: (counts[name], not self._selectors[name]), default=None)
 
     def node_counts(self) -> dict[str, int]:
         counts = np.bincount(self._matched(), minlength=len(self._zones))

@@ -35,6 +35,15 @@ class DeferralPolicy(NamedTuple):
         return self.strategy, self.min_saving_percent, self.min_saving_grams, self.threshold, self.boot_time
 
 
+class Data(NamedTuple):
+    """The data that one run must have where it runs, or that it only copies."""
+
+    gigabytes: float = 0.0
+    zone: str | None = None  # the GridZone where the data is; None for that of this cluster
+    copy_to_zone: str | None = None  # set if the run does nothing but copy the data to this GridZone
+    kwh: float = 0.0  # the network's energy for moving all of it to another zone
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
     observe: bool  # nothing is delayed, pinned, slowed or scaled: under Observe, and during a pause
@@ -58,6 +67,7 @@ class Settings:
     default_architectures: tuple[str, ...]
     replicas: Selector  # selects the pods that it is a replica of; empty if there are none
     complaints: tuple[str, ...]  # one for each invalid annotation
+    data: Data
 
     def with_slowdown(self, seconds: float) -> float:
         """How long work of so many seconds may take under power limits. Known run times leave those out."""
@@ -74,6 +84,9 @@ _WRITTEN_BY_US = (
 )
 _WORKLOAD = re.compile(r"[a-z][a-z0-9.]*/[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 _PERCENT = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)\s*(%|percent)?")
+_NUMBER = re.compile(r"[0-9]+\.?[0-9]*|\.[0-9]+")
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+_MAX_GIGABYTES = 1e9
 _MAX_VALUE = 2048
 _MAX_QUOTED = 64
 _MAX_COMPLAINTS = 4
@@ -129,6 +142,18 @@ def _percent(text: str) -> float:
     return percent
 
 
+def _gigabytes(text: str) -> float:
+    if not _NUMBER.fullmatch(text) or float(text) > _MAX_GIGABYTES:
+        raise ValueError("expected a number of gigabytes up to a billion, with no unit, such as 500 or 0.5")
+    return float(text)
+
+
+def _zone(text: str) -> str:
+    if not _NAME.fullmatch(text):
+        raise ValueError("expected the name of a GridZone")
+    return text
+
+
 _PARSERS: dict[str, Callable[[str], Any]] = {
     names.MAX_DELAY: lambda text: text if text == "auto" else parse_duration(text),
     names.DEADLINE: _deadline,
@@ -141,6 +166,9 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     names.PINNING: _one_of(get_args(Pinning)),
     names.WORKLOAD_TYPE: _one_of(get_args(WorkloadType)),
     names.ARCHITECTURES: _list_of(_one_of(get_args(Architecture))),
+    names.DATA_GIGABYTES: _gigabytes,
+    names.DATA_ZONE: _zone,
+    names.COPY_TO_ZONE: _zone,
 }
 
 

@@ -216,8 +216,8 @@ class Statuses:
                 "unless its limits.enforceNamespaces lists this namespace."
             )
             return Report(True, "PartlyInForce", message, {})
-        if spec.limits or spec.queue or spec.accounting or spec.prometheus:
-            fields = "limits, queue, accounting and prometheus"
+        if spec.limits or spec.queue or spec.accounting or spec.prometheus or spec.dispatch or spec.network:
+            fields = "limits, queue, accounting, prometheus, dispatch and network"
             message = f"In force, except for {fields}, which only {cluster_key} can set."
             return Report(True, "PartlyInForce", message, {})
         return Report(True, "InForce", "In force for the pods that it selects in this namespace.", {})
@@ -249,9 +249,12 @@ def zone_report(zone: GridZone, state: FeedState, nodes: int, now: float) -> Rep
     if not has_present:
         message = "; ".join(filter(None, (_staleness(result), result.caveat, _WITHOUT_DATA)))
         return Report(False, "NoCurrentData", f"{message}.", fields)
+    supplies = f"Supplies {nodes} node(s)"
+    if clusters := zone.spec.clusters:
+        supplies += f" and {len(clusters)} worker cluster(s)"
     if result.caveat:
-        return Report(True, "PartlyInForce", f"Supplies {nodes} node(s), but {result.caveat}.", fields)
-    return Report(True, "InForce", f"Supplies {nodes} node(s).", fields)
+        return Report(True, "PartlyInForce", f"{supplies}, but {result.caveat}.", fields)
+    return Report(True, "InForce", f"{supplies}.", fields)
 
 
 def _zone_priced(spec: Price, result: PriceAnswer | Fault | None, has_present: bool) -> Priced | None:
