@@ -15,6 +15,7 @@ from green_scheduler.core.model.node import Floats
 from green_scheduler.core.model.owner import Chain
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import Reason
+from green_scheduler.core.model.requests import Amounts
 from green_scheduler.core.model.settings import DeferralPolicy, Settings
 from green_scheduler.core.model.shape import Shape
 from green_scheduler.core.model.volumes import ClaimUse
@@ -70,6 +71,22 @@ class PodSet(NamedTuple):
         """A key by which to find the largest pods of a workload. GPUs count first."""
         shape = self.shape
         return gpus_in(shape.requests), len(shape.requests), shape.nominal_cpu, shape.nominal_memory
+
+
+class Destination(NamedTuple):
+    """Another cluster in which a request could run."""
+
+    cluster: str
+    zone: str  # its GridZone
+    pue: float
+    capacity: Amounts | None = None  # its room for our work; None if it is taken for granted
+    transfer_kwh: float = 0.0  # the energy of moving the run's data there
+    transfer_zones: tuple[str, ...] = ()  # which is drawn in equal parts in these zones, as the run starts
+
+
+class Destinations(NamedTuple):
+    watts: float  # what all the pods that run at once draw, without any building's overhead
+    clusters: tuple[Destination, ...]  # those with a GridZone that could take the run
 
 
 class DeferralRequest(NamedTuple):
