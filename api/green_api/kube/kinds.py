@@ -64,6 +64,15 @@ VOLUME_ATTACHMENTS = Kind("storage.k8s.io/v1", "volumeattachments")
 POD_GROUPS = Kind("scheduling.x-k8s.io/v1alpha1", "podgroups")
 VOLCANO_POD_GROUPS = Kind("scheduling.volcano.sh/v1beta1", "podgroups")
 
+_KUEUE = "kueue.x-k8s.io/v1beta2"
+ADMISSION_CHECKS = Kind(_KUEUE, "admissionchecks")
+CLUSTER_QUEUES = Kind(_KUEUE, "clusterqueues")
+KUEUE_WORKLOADS = Kind(_KUEUE, "workloads")
+LOCAL_QUEUES = Kind(_KUEUE, "localqueues")
+MULTIKUEUE_CLUSTERS = Kind(_KUEUE, "multikueueclusters")
+MULTIKUEUE_CONFIGS = Kind(_KUEUE, "multikueueconfigs")
+RESOURCE_FLAVORS = Kind(_KUEUE, "resourceflavors")
+
 CARBON_POLICIES = Kind(names.API_VERSION, "carbonpolicies")
 CONSOLIDATION_POLICIES = Kind(names.API_VERSION, "consolidationpolicies")
 GRID_ZONES = Kind(names.API_VERSION, "gridzones")

@@ -21,6 +21,7 @@ from green_scheduler.core.model.bounds import BoundDecision
 from green_scheduler.core.model.consolidation import ConsolidationDecision
 from green_scheduler.core.model.deferral import DeferralEligibility
 from green_scheduler.core.model.events import Configured, Event, PodGone, PodReleased
+from green_scheduler.core.model.kueue import KueueDecision
 from green_scheduler.operator.inputs.agents import AgentDirectory
 from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.resource_watch import list_resources
@@ -140,6 +141,7 @@ _LEFT_TO_THE_SCHEDULER = (
     | decisions.Repin
     | decisions.SetLimit
     | BoundDecision
+    | KueueDecision
     | decisions.ReadSoon
     | decisions.Rescale
     | decisions.Reviewed

@@ -9,6 +9,7 @@ from green_api.stored.slowdowns import SlowedPod
 from green_api.stored.totals import Figures, Group
 from green_scheduler.core.model.bounds import BoundDecision
 from green_scheduler.core.model.consolidation import ConsolidationDecision
+from green_scheduler.core.model.kueue import KueueDecision
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.prices import Cost
 from green_scheduler.core.model.reasons import Reason
@@ -396,5 +397,13 @@ PodWrite = Bind | PrepareVolumes | Preempt | Defer | Ungate | Undefer | Unpin | 
 PodDecision = Report | PodWrite
 # Whatever carries these out ends its `match` with `assert_never`, so that mypy finds it when one is added.
 Decision = (
-    PodDecision | ConsolidationDecision | BoundDecision | ReadSoon | FetchOwner | Rescale | Reviewed | Fault
+    PodDecision
+    | ConsolidationDecision
+    | BoundDecision
+    | KueueDecision
+    | ReadSoon
+    | FetchOwner
+    | Rescale
+    | Reviewed
+    | Fault
 )
