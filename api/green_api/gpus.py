@@ -10,18 +10,23 @@ one unit of it can be any of these:
 
 The first three are *devices*, which `gpus_in` counts. The last must never be counted: 16,000 MiB are not
 16,000 GPUs. Power is drawn by *cards*, and `NodeGpus` converts devices to cards.
+
+A DRA driver offers its GPUs in ResourceSlices, and pods get them through ResourceClaims. Those devices are
+counted under one made-up resource, `CLAIMED_GPU`, so that whatever adds up GPUs need not know the difference.
 """
 
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 _Amounts = Mapping[str, int]
 _Labels = Mapping[str, str]
+
+CLAIMED_GPU = "resourceclaims/gpu"
 
 _NVIDIA, _AMD, _INTEL = "nvidia.com", "amd.com", "gpu.intel.com"
 
@@ -85,6 +90,22 @@ def _meaning(resource: str) -> Literal["device", "amount"] | None:
     return "amount" if has(_AMOUNT_WORD) or domain == "koordinator.sh" else "device"
 
 
+class ClaimableGpus(NamedTuple):
+    """The GPUs in one node's ResourceSlices."""
+
+    devices: int
+    cards: int
+    cards_per_device: float  # the mean
+    product: str  # such as "NVIDIA H100 80GB HBM3"; empty if the driver does not say
+
+
+class ClaimedGpus(NamedTuple):
+    """The GPUs that one pod has, or will want, through its ResourceClaims."""
+
+    devices: int  # the room that it takes. Of the pods that share a claim, only one counts its devices
+    cards: float  # what it answers for. The pods that share a claim have equal parts of its cards
+
+
 @dataclass(frozen=True, slots=True)
 class NodeGpus:
     """The physical cards of one node."""
@@ -116,11 +137,19 @@ class NodeGpus:
         cards = cards or int(bool(amounts))  # Memory that is on offer is on at least one card.
         return cls(cards, per_device, {name: cards / n for name, n in amounts.items()})
 
-    def held_by(self, requests: _Amounts) -> float:
+    def with_claimable(self, offer: ClaimableGpus) -> Self:
+        """A device plugin beside a DRA driver offers the same cards once more, so the two are not added."""
+        sizes = self._cards_per_device | {CLAIMED_GPU: offer.cards_per_device}
+        return replace(self, cards=max(self.cards, offer.cards), _cards_per_device=sizes)
+
+    def held_by(self, requests: _Amounts, claimed: ClaimedGpus | None = None) -> float:
         """How many cards a pod with these requests holds here. One `mig-3g.20gb` is 3/7 of a card.
 
         A pod that asks for no device, but for memory or cores, holds the larger of its shares of those.
+        With `claimed`, its claims count by their own devices and not by the node's mean one.
         """
+        if claimed:
+            return min(self.held_by({**requests, CLAIMED_GPU: 0}) + claimed.cards, self.cards)
         devices = sum(self._cards_per_device.get(name, 0) * n for name, n in requests.items())
         shares = (self._cards_per_amount.get(name, 0) * n for name, n in requests.items())
         return min(devices or max(shares, default=0), self.cards)
@@ -138,9 +167,10 @@ def _maker(resource: str) -> str:
 def _device_size(resource: str, offered: _Amounts, labels: _Labels) -> Fraction:
     """The part of a card that one unit of the resource is, as far as its name and the node's labels say."""
     if _maker(resource) == _AMD:
-        mode = resource.partition("/")[2][:3]
-        mode = labels.get("amd.com/compute-memory-partition", "")[:3] if mode == "gpu" else mode
-        return Fraction(1, _AMD_PARTITIONS.get(mode, 1))
+        mode = resource.partition("/")[2]
+        return partition_size(
+            labels.get("amd.com/compute-memory-partition", "") if mode[:3] == "gpu" else mode
+        )
     if _domain(resource) != _NVIDIA:
         return Fraction(1)
     return _slice_size(resource, labels) / _replicas(resource, offered, labels)
@@ -153,7 +183,17 @@ def _slice_size(resource: str, labels: _Labels) -> Fraction:
     """
     product = labels.get("nvidia.com/gpu.product", "")
     places = (resource, product, labels.get("cloud.google.com/gke-gpu-partition-size", ""))
-    if not (profile := next(filter(None, map(_MIG_PROFILE.search, places)), None)):
+    return mig_size(" ".join(places), product)
+
+
+def partition_size(mode: str) -> Fraction:
+    """The share of an AMD card that one partition has in this mode, such as `cpx_nps4`."""
+    return Fraction(1, _AMD_PARTITIONS.get(mode[:3].lower(), 1))
+
+
+def mig_size(text: str, product: str) -> Fraction:
+    """The share of its card that the first MIG profile in the text has, or 1 if the text names none."""
+    if not (profile := _MIG_PROFILE.search(text)):
         return Fraction(1)
     slices, gigabytes = map(int, profile.groups())
     # A card has seven compute slices, but the A30 (with 6 GB in each) and the RTX PRO have four.

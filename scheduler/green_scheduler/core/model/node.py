@@ -1,6 +1,6 @@
 """A node as the rules see it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from sys import intern
 from typing import Any, NamedTuple, Self
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from green_api import names
-from green_api.gpus import NodeGpus
+from green_api.gpus import CLAIMED_GPU, ClaimableGpus, NodeGpus
 from green_api.objects import node as api
 from green_api.stored.nodes import ASLEEP, NodeRecord, record_of
 from green_api.times import moment
@@ -55,7 +55,7 @@ class Node:
     labels: dict[str, str]
     taints: tuple[Taint, ...]
     cordoned: bool
-    allocatable: Amounts
+    allocatable: Amounts  # with the GPUs of its ResourceSlices
     cpus: float
     gpus: NodeGpus
     removable: bool  # whether an autoscaler would remove it if it stayed empty
@@ -65,6 +65,7 @@ class Node:
     is_ready: bool
     ready_since: float  # 0 if that is unknown
     is_being_removed: bool
+    claimable_gpus: ClaimableGpus | None = None
 
     @classmethod
     def of(cls, node: api.Node) -> Self:
@@ -91,6 +92,16 @@ class Node:
             ready_since=(ready and moment(ready.last_transition_time)) or 0.0,
             is_being_removed=bool(node.metadata.deletion_timestamp) or not taints.isdisjoint(_BEING_REMOVED),
         )
+
+    def with_claimable(self, offer: ClaimableGpus | None) -> Self:
+        """The same node, when its ResourceSlices have these GPUs."""
+        if offer == self.claimable_gpus:
+            return self
+        allocatable = {name: amount for name, amount in self.allocatable.items() if name != CLAIMED_GPU}
+        gpus = NodeGpus.of(allocatable, self.labels)
+        if offer:
+            allocatable[CLAIMED_GPU], gpus = offer.devices, gpus.with_claimable(offer)
+        return replace(self, allocatable=allocatable, gpus=gpus, claimable_gpus=offer)
 
     @property
     def is_control_plane(self) -> bool:

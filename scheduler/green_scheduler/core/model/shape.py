@@ -1,5 +1,6 @@
 """A pod's scheduling fields, parsed once for all the pods that have the same."""
 
+import dataclasses
 import re
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -10,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from green_api import gpus
+from green_api.gpus import CLAIMED_GPU, ClaimedGpus
 from green_api.objects import pod as api
 from green_api.quantities import nanos
 from green_scheduler.core.model import requests, selectors
@@ -62,7 +64,7 @@ class Shape:
     priority: int
     priority_class: str
     preempts: bool
-    requests: Amounts
+    requests: Amounts  # with the GPUs of its ResourceClaims
     nominal_cpu: int
     nominal_memory: int
     cpu_limit: int | None
@@ -83,6 +85,8 @@ class Shape:
     images: tuple[str, ...]
     node_features: frozenset[str]  # those that its node must declare
     unsupported: Reason | None  # why this scheduler cannot place it
+    claimed_gpus: ClaimedGpus | None = None
+    base: "Shape | None" = None  # if it has claimed GPUs, the shape of its spec alone
 
     @classmethod
     def of(cls, spec: api.PodSpec, namespace: str) -> Self:
@@ -120,7 +124,12 @@ class Shape:
 
     @property
     def uses_gpu(self) -> bool:
-        return gpus.uses_gpu(self.requests)
+        return self.claimed_gpus is not None or gpus.uses_gpu(self.requests)
+
+    @property
+    def plain_requests(self) -> Amounts:
+        """Without the GPUs of its claims. A count of those is good for plans, but proves no fit or misfit."""
+        return (self.base or self).requests
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)
@@ -183,6 +192,7 @@ class Shapes:
 
     def __init__(self) -> None:
         self._known: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+        self._with_gpus: WeakValueDictionary[tuple[Shape, ClaimedGpus], Shape] = WeakValueDictionary()
 
     def of(self, pod: api.Pod) -> Shape:
         spec = _bound(pod) if pod.spec.node_name else pod.spec
@@ -192,6 +202,17 @@ class Shapes:
         if shape is None:
             shape = self._known[key] = Shape.of(spec, pod.metadata.namespace)
         return shape
+
+    def with_gpus(self, shape: Shape, claimed: ClaimedGpus | None) -> Shape:
+        """The same spec's shape, with these GPUs from its ResourceClaims."""
+        base = shape.base or shape
+        if claimed is None:
+            return base
+        if (found := self._with_gpus.get((base, claimed))) is None:
+            amounts = {**base.requests, CLAIMED_GPU: claimed.devices} if claimed.devices else base.requests
+            found = dataclasses.replace(base, requests=amounts, claimed_gpus=claimed, base=base)
+            self._with_gpus[base, claimed] = found
+        return found
 
 
 def _is_disk(volume: api.Volume) -> bool:

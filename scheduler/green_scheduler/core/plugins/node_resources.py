@@ -23,7 +23,7 @@ class NodeResourcesFit(Filter):
 
     def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
         capacity = self.cache.capacity
-        for name, amount in pod.shape.requests.items():
+        for name, amount in pod.shape.plain_requests.items():
             reason = "Too many pods" if name == PODS else f"Insufficient {name}"
             relief = partial(capacity.has_room, {name: amount}, pod.shape.priority)
             yield Veto(capacity.free(name) < amount, reason, (ROOM_FREED,), relief)

@@ -81,7 +81,7 @@ class QuickFit(Plugin):
             for shape in shapes:
                 tolerated = ~self.cache.taints.untolerated(shape)
                 allowed.values |= self.cluster.matching_any(shape.required_nodes) & tolerated
-        resources = tuple(sorted(set.intersection(*(set(shape.requests) for shape in shapes))))
+        resources = tuple(sorted(set.intersection(*(set(shape.plain_requests) for shape in shapes))))
         scope = SearchScope(
             namespace=next(iter(pods)).namespace,
             priority=max(shape.priority for shape in shapes),

@@ -131,7 +131,7 @@ class Preemption:
         """The nodes, starting with those where evicting only the lowest priorities would make enough room."""
         capacity, left = self._capacity, nodes.copy()
         for priority in capacity.priorities_below(pod.shape.priority):
-            rows = np.flatnonzero(left & capacity.has_room(pod.shape.requests, priority + 1))
+            rows = np.flatnonzero(left & capacity.has_room(pod.shape.plain_requests, priority + 1))
             left[rows] = False
             yield from rows[np.argsort(self._cluster.name_order()[rows])].tolist()
 
@@ -144,7 +144,7 @@ class Preemption:
         protected = dict.fromkeys(self._framework.cache.disruption_budgets.violating(lower))
         spare = {
             name: int(free(name)[row]) + sum(each.shape.requests.get(name, 0) for each in lower) - amount
-            for name, amount in pod.shape.requests.items()
+            for name, amount in pod.shape.plain_requests.items()
         }
         if min(spare.values()) < 0:  # Members of its own gang, which it never evicts, hold the rest.
             return None
