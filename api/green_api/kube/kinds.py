@@ -61,6 +61,11 @@ STORAGE_CAPACITIES = Kind("storage.k8s.io/v1", "csistoragecapacities")
 STORAGE_CLASSES = Kind("storage.k8s.io/v1", "storageclasses")
 VOLUME_ATTACHMENTS = Kind("storage.k8s.io/v1", "volumeattachments")
 
+DEVICE_CLASSES = Kind("resource.k8s.io/v1", "deviceclasses")
+RESOURCE_CLAIMS = Kind("resource.k8s.io/v1", "resourceclaims")
+RESOURCE_CLAIM_TEMPLATES = Kind("resource.k8s.io/v1", "resourceclaimtemplates")
+RESOURCE_SLICES = Kind("resource.k8s.io/v1", "resourceslices")
+
 POD_GROUPS = Kind("scheduling.x-k8s.io/v1alpha1", "podgroups")
 VOLCANO_POD_GROUPS = Kind("scheduling.volcano.sh/v1beta1", "podgroups")
 

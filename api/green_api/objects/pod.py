@@ -124,6 +124,14 @@ class Gate(Part):
     name: str
 
 
+class PodResourceClaim(Part):
+    """One of the two names is set. In the status, no name means that the pod needs no claim."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Part):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
@@ -142,7 +150,7 @@ class PodSpec(Part):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
     scheduling_gates: tuple[Gate, ...] = ()
-    resource_claims: tuple[Present, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     host_network: bool = False
     host_users: bool | None = None
     scheduling_group: Present | None = None
@@ -177,6 +185,7 @@ class PodStatus(Part):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resources: Resources | None = None
     allocated_resources: dict[str, str] = {}
+    resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
 
     def condition(self, name: str) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == name), None)

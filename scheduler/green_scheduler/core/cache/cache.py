@@ -9,6 +9,7 @@ from green_api.objects.others import BudgetStatus, PodDisruptionBudget, Service
 from green_scheduler.core.cache.capacity import Allocation, Capacity
 from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.columns import Categories
+from green_scheduler.core.cache.devices import Devices
 from green_scheduler.core.cache.owners import Owners
 from green_scheduler.core.cache.pod_counts import PodCountIndex
 from green_scheduler.core.cache.policies import Policies
@@ -32,6 +33,7 @@ class Cache:
     ) -> None:
         self.cluster = cluster = Cluster()
         self.pods: dict[str, Pod] = {}  # every scheduler's pods that have not ended, by namespace/name
+        self.devices = Devices()
         self.capacity = Capacity(cluster)
         self.allocation = Allocation(cluster)
         self.occupancy = Occupancy(cluster, self.capacity)  # Deferral fills it.

@@ -9,6 +9,7 @@ from green_api.stored.slowdowns import SlowedPod
 from green_api.stored.totals import Figures, Group
 from green_scheduler.core.model.bounds import BoundDecision
 from green_scheduler.core.model.consolidation import ConsolidationDecision
+from green_scheduler.core.model.devices import DeviceClaim, ReserveDeviceClaim
 from green_scheduler.core.model.kueue import KueueDecision
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.prices import Cost
@@ -132,6 +133,21 @@ class PrepareVolumes(NamedTuple):
 
     pod: PodSnapshot
     writes: tuple[ReserveVolume | SelectNode, ...]
+
+
+class PrepareDevices(NamedTuple):
+    """Allocate the pod's device claims, and reserve them for it. The Bind follows once the watch shows it."""
+
+    pod: PodSnapshot
+    node: str
+    writes: tuple[ReserveDeviceClaim, ...]
+
+
+class ReleaseDeviceClaim(NamedTuple):
+    """Take these pods out of the claim's `reservedFor`. If that leaves nobody, clear its allocation too."""
+
+    claim: DeviceClaim
+    consumers: tuple[str, ...]  # their UIDs
 
 
 class Preempt(NamedTuple):
@@ -392,8 +408,10 @@ class Fault(NamedTuple):
 Report = (
     Hold | Warn | Bound | Rejected | Observed | Repinned | Limited | Ended | FoundEnded | Settled | Reassessed
 )
-# These ask for a change to a pod, or to its volumes.
-PodWrite = Bind | PrepareVolumes | Preempt | Defer | Ungate | Undefer | Unpin | Repin | SetLimit
+# These ask for a change to a pod, or to its volumes or devices.
+PodWrite = (
+    Bind | PrepareVolumes | PrepareDevices | Preempt | Defer | Ungate | Undefer | Unpin | Repin | SetLimit
+)
 PodDecision = Report | PodWrite
 # Whatever carries these out ends its `match` with `assert_never`, so that mypy finds it when one is added.
 Decision = (
@@ -401,6 +419,7 @@ Decision = (
     | ConsolidationDecision
     | BoundDecision
     | KueueDecision
+    | ReleaseDeviceClaim
     | ReadSoon
     | FetchOwner
     | Rescale

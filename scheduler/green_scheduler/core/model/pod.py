@@ -14,6 +14,7 @@ from green_api import names
 from green_api.objects import pod as api
 from green_api.objects.meta import Metadata, OwnerReference
 from green_api.times import moment, parse_time
+from green_scheduler.core.model.devices import DeviceClaimUse, device_claims_of
 from green_scheduler.core.model.owner import exemption, our_annotations, stem
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.shape import Shape
@@ -146,6 +147,7 @@ class Pod(Struct, eq=False, gc=False):
     claims: tuple[ClaimUse, ...]
     shape: Shape
     local_volumes: tuple[str, ...] = ()
+    device_claims: tuple[DeviceClaimUse, ...] = ()
     labels: dict[str, str] = _NONE
     annotations: dict[str, str] = _NONE
     marks: dict[str, str] = _NONE  # other programs' annotations that say whether it may be evicted
@@ -220,12 +222,14 @@ class Pod(Struct, eq=False, gc=False):
             or our_annotations(metadata.annotations) != self.annotations
             or seen.spec.active_deadline_seconds != self.time_limit
             or self._gang(metadata) != self.gang
+            or (bool(seen.spec.resource_claims) and device_claims_of(seen) != self.device_claims)
             or not (self.bound or (exemption(metadata), metadata.controller) == (self.exemption, self.owner))
         )
 
     def update(self, seen: api.Pod, shape: Shape) -> None:
         metadata = seen.metadata
         self.shape = shape
+        self.device_claims = device_claims_of(seen)
         self.labels = {intern(key): intern(value) for key, value in metadata.labels.items()}
         self.terminating = bool(metadata.deletion_timestamp)
         self.bound = bool(seen.spec.node_name)

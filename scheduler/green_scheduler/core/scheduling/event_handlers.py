@@ -6,7 +6,7 @@ from copy import copy
 from msgspec.structs import replace
 
 from green_api import names
-from green_api.objects import others
+from green_api.objects import devices, others
 from green_api.objects import pod as api
 from green_api.objects.node import Node as SeenNode
 from green_api.objects.others import EndedPod, Lease
@@ -47,6 +47,10 @@ class EventHandlers(Plugin):
         self.framework.watch(others.Namespace, self._set_namespace)
         self.framework.watch(others.Service, cache.services.set)
         self.framework.watch(others.PodDisruptionBudget, cache.disruption_budgets.set)
+        self.framework.watch(devices.DeviceClass, cache.devices.set_class)
+        self.framework.watch(devices.ResourceSlice, cache.devices.set_slice)
+        self.framework.watch(devices.ResourceClaim, cache.devices.set_claim)
+        self.framework.watch(devices.ResourceClaimTemplate, cache.devices.set_template)
 
     def _set_node(self, name: str, seen: SeenNode | None) -> None:
         node, created = (Node.of(seen), moment(seen.metadata.creation_timestamp)) if seen else (None, None)
@@ -224,7 +228,8 @@ class PodCache(Plugin):
 def _footprint(pod: Pod) -> object:
     """All that can change in a placed pod, and that a filter reads."""
     shape = pod.shape
-    return shape.requests, shape.nominal_cpu, shape.nominal_memory, pod.labels, pod.terminating, pod.gang
+    amounts = shape.requests, shape.nominal_cpu, shape.nominal_memory
+    return amounts, pod.device_claims, pod.labels, pod.terminating, pod.gang
 
 
 def _essentials(seen: api.Pod) -> api.Pod:
