@@ -19,6 +19,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from green_api import names
+from green_api.objects.kueue import GATED_BY, CheckState, KueueCondition, KueueWorkload, without_our_gate
 from green_api.objects.meta import Metadata
 from green_api.objects.node import Node, NodeCondition
 from green_api.objects.pod import Pod
@@ -33,12 +34,13 @@ from green_api.resources.power_profile import PowerProfile
 from green_api.stored import nodes
 from green_api.times import format_time, parse_duration
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.model import bounds, consolidation, decisions, events
+from green_scheduler.core.model import bounds, consolidation, decisions, events, kueue
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.series import Signal
 from green_scheduler.core.model.target import Ref, Target
 from green_scheduler.core.model.volumes import SELECTED_NODE
 
+KUEUE_WORKLOAD = "KueueWorkload"
 _CLAIM, _VOLUME = "PersistentVolumeClaim", "PersistentVolume"
 _GROUPS_PER_STEP = 1000
 
@@ -66,6 +68,8 @@ class SimulatedCluster:
         self.machines = Machines(self)
         # Plays the workload's controller, which makes a replacement. The evicted pod has been deleted.
         self.on_evicted: Callable[[Pod], None] = lambda pod: None
+        # These play other controllers, such as Kueue's. Each hears the kind and key of what has changed.
+        self.watchers: list[Callable[[str, str], None]] = []
         self._is_paused = False
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._tickets = count()
@@ -79,7 +83,7 @@ class SimulatedCluster:
         """Creates or replaces an object."""
         kind, key = kind or type(item).__name__, item.metadata.key
         self.objects[kind, key] = item
-        self.engine.apply(self._event(kind, key, type(item), item))
+        self._announce(kind, key, type(item), item)
 
     def patch(self, kind: str, key: str, patch: Mapping[str, Any]) -> None:
         """Applies a JSON merge patch. A value that replaces a whole field must have that field's type."""
@@ -87,10 +91,15 @@ class SimulatedCluster:
 
     def remove(self, kind: str, key: str) -> None:
         if (item := self.objects.pop((kind, key), None)) is not None:
-            self.engine.apply(self._event(kind, key, type(item), None))
+            self._announce(kind, key, type(item), None)
 
     def set_signal(self, zone: str, signal: Signal | None) -> None:
         self.engine.apply(events.IntensityKnown(zone, signal))
+
+    def _announce(self, kind: str, key: str, model: type, item: Any) -> None:
+        self.engine.apply(self._event(kind, key, model, item))
+        for watcher in self.watchers:
+            watcher(kind, key)
 
     def _event(self, kind: str, key: str, model: type, item: Any) -> events.Event:
         """Returns what the operator would tell the engine of this object. `item` is None if it is deleted."""
@@ -207,6 +216,14 @@ class SimulatedCluster:
                     self.patch("Node", name, {"metadata": {"annotations": {names.NODE_LIMITS: text}}})
             case bounds.BoundReviewed(name, status):
                 self.bounds[name] = status
+            case kueue.LiftGate() | kueue.AnnotateWorkload() | kueue.AnswerCheck() | kueue.Nominate():
+                self._write_to_workload(decision)
+            case kueue.ActivateCheck(check):
+                if self.get("AdmissionCheck", check.metadata.name):
+                    active = {"conditions": (KueueCondition("Active", "True"),)}
+                    self.patch("AdmissionCheck", check.metadata.name, {"status": active})
+            case kueue.WorkloadEvent():
+                pass
             case decisions.ReadSoon():
                 pass  # No node has an agent to ask. Whoever plays one sends its readings as events.
             case decisions.Fault():
@@ -222,6 +239,33 @@ class SimulatedCluster:
     def _patch_pod(self, decided: PodSnapshot, patch: Mapping[str, Any]) -> None:
         if self._pod(decided):
             self.patch("Pod", decided.key, patch)
+
+    def _write_to_workload(self, decision: kueue.WorkloadWrite) -> None:
+        """An answer or a nomination holds only for the quota that the KueueWorkload had at the decision."""
+        decided, key = decision.workload, decision.workload.metadata.key
+        workload: KueueWorkload | None = self.get(KUEUE_WORKLOAD, key)
+        if workload is None or workload.metadata.uid != decided.metadata.uid:
+            return
+        has_same_quota = workload.awaits_checks and workload.reserved_at == decided.reserved_at
+        match decision:
+            case kueue.LiftGate():
+                namespace, owners = workload.metadata.namespace, workload.metadata.owner_references
+                for kind, name in (
+                    *((o.kind, f"{namespace}/{o.name}") for o in owners),
+                    (KUEUE_WORKLOAD, key),
+                ):
+                    if item := self.get(kind, name):
+                        gates = without_our_gate(item.metadata.annotations)
+                        self.patch(kind, name, {"metadata": {"annotations": {GATED_BY: gates}}})
+            case kueue.AnnotateWorkload(_, annotations):
+                self.patch(KUEUE_WORKLOAD, key, {"metadata": {"annotations": dict(annotations)}})
+            case kueue.AnswerCheck(_, name, is_ready, message, updates) if has_same_quota:
+                state = "Ready" if is_ready else "Pending"
+                answer = CheckState(name, state, message, format_time(self.now), updates)
+                checks = tuple(answer if c.name == name else c for c in workload.status.admission_checks)
+                self.patch(KUEUE_WORKLOAD, key, {"status": {"admissionChecks": checks}})
+            case kueue.Nominate(_, clusters) if has_same_quota:
+                self.patch(KUEUE_WORKLOAD, key, {"status": {"nominatedClusterNames": clusters}})
 
     def _bind_claim(self, write: decisions.ReserveVolume | decisions.SelectNode) -> None:
         """Makes our write, and then plays the provisioner and the volume controller."""
