@@ -13,6 +13,7 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+from e2e.kernel.needs import needs_kubernetes
 from green_sim.sandbox.control_plane import KubectlError, executable
 from tools.helm import CHART, find_helm
 
@@ -97,7 +98,12 @@ async def complaint_about(sample, plane, folder):
     return None
 
 
-@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.place)
+def case_of(sample):
+    marks = [needs_kubernetes("1.34", "device claims")] if "resource.k8s.io/v1" in sample.text else []
+    return pytest.param(sample, id=sample.place, marks=marks)
+
+
+@pytest.mark.parametrize("sample", [case_of(sample) for sample in SAMPLES])
 async def test_it_is_accepted(sample, plane, tmp_path):
     assert await complaint_about(sample, plane, tmp_path) is None
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import pytest
 
-from green_sim.sandbox.binaries import KUBERNETES_VERSION
+from green_sim.sandbox.binaries import KUBERNETES_VERSION, has_kubernetes
 
 
 def cannot_run(reason: str) -> NoReturn:
@@ -19,11 +19,6 @@ def cannot_run(reason: str) -> NoReturn:
 def need(condition: object, what: str) -> None:
     if not condition:
         cannot_run(f"needs {what}")
-
-
-def has_kubernetes(version: str) -> bool:
-    """Whether the sandbox runs this version, such as "1.34", or a later one."""
-    return [*map(int, KUBERNETES_VERSION.split("."))] >= [*map(int, version.split("."))]
 
 
 def needs_kubernetes(version: str, feature: str) -> pytest.MarkDecorator:

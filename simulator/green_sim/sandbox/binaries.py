@@ -41,6 +41,11 @@ class Binaries:
         return Path(found)
 
 
+def has_kubernetes(version: str) -> bool:
+    """Says whether the sandbox runs this version, such as "1.34", or a later one."""
+    return [*map(int, KUBERNETES_VERSION.split("."))] >= [*map(int, version.split("."))]
+
+
 async def find_binaries(progress: Progress = nullcontext) -> Binaries:
     """Installs Kubernetes on first use.
 

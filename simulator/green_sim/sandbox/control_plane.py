@@ -25,7 +25,7 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
 from green_api.kube.credentials import Credentials
-from green_sim.sandbox.binaries import Binaries, find_binaries
+from green_sim.sandbox.binaries import Binaries, find_binaries, has_kubernetes
 from green_sim.sandbox.processes import LOOPBACK, NO_FLAGS, Flags, Process, Progress, free_port, spell_flags
 
 _NO_ADDRESS = "client.invalid"  # Go refuses a certificate whose list of alternative names is empty.
@@ -364,5 +364,7 @@ async def start_kube_scheduler(plane: ControlPlane, config: Mapping[str, object]
     }
     process = plane.spawn(_KUBE_SCHEDULER, [plane.binaries[_KUBE_SCHEDULER], *spell_flags(flags)])
     tls = ssl.create_default_context(cafile=plane.authority.certificate)
-    await Program(process, f"https://{LOOPBACK}:{port}", tls).until_ready()
+    program = Program(process, f"https://{LOOPBACK}:{port}", tls)
+    probe = "/readyz" if has_kubernetes("1.31") else "/healthz"
+    await process.until("to be ready", lambda: program.get(probe))
     return process
