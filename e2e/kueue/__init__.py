@@ -1,0 +1,1 @@
+"""Consolidation on a real control plane, with real controllers, both schedulers and a Redfish emulator."""
