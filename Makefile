@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install images demo test test-without-data test-install test-package test-consolidation differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-estimate bench-power-limits bench-heat bench-heat-real bench-forecast bench-replay bench-rightsize bench-usage bench-accounting reproduce savings savings-power-off savings-orders savings-scaling savings-pool savings-services
+.PHONY: install images demo test test-without-data test-install test-package test-consolidation test-kueue test-neighbours differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-estimate bench-power-limits bench-heat bench-heat-real bench-forecast bench-replay bench-rightsize bench-usage bench-accounting reproduce savings savings-power-off savings-orders savings-scaling savings-pool savings-services
 
 install: .venv/installed
 
@@ -46,6 +46,18 @@ test-consolidation: export PYTHONDONTWRITEBYTECODE =
 test-consolidation: install
 	$(BIN)/pytest e2e/consolidation -m slow -n $(WORKERS) --maxschedchunk 1 --durations=0 --durations-min=20
 
+# With Kueue's CRDs and a stand-in for its controller. GREEN_KUEUE=PATH runs a real one in its place.
+test-kueue: export GOGC = 400
+test-kueue: export PYTHONDONTWRITEBYTECODE =
+test-kueue: install
+	$(BIN)/pytest e2e/kueue -m slow --verbose
+
+# Argo CD, Spark and Airflow themselves, which are downloaded once. Needs root.
+test-neighbours: export GOGC = 400
+test-neighbours: export PYTHONDONTWRITEBYTECODE =
+test-neighbours: install
+	$(BIN)/pytest e2e/neighbours -m slow --verbose --durations=0 --durations-min=5
+
 # Compares with the real kube-scheduler. GOGC spares the control plane's CPU.
 SEED ?= 1
 CASES ?= 3000
@@ -58,6 +70,7 @@ faults: export GOGC = 400
 faults: export PYTHONDONTWRITEBYTECODE =
 faults: install
 	$(BIN)/pytest --ignore e2e/install --ignore e2e/test_package.py --ignore e2e/consolidation \
+		--ignore e2e/kueue --ignore e2e/neighbours \
 		-m "slow or faults" -n 2 --dist loadgroup --no-loadscope-reorder --durations=0 --durations-min=5
 
 # Pod churn while the scheduler, the agents and the API server are killed at random.
