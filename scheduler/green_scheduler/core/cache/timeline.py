@@ -3,6 +3,9 @@
 Time is cut into steps. For each pool of nodes, a step has the room that is free now, plus that of the pods
 that are expected to have ended by then, less that of the bookings.
 
+A pool can also be a quota, which has no nodes of ours: that of a queue, or the capacity of another cluster.
+Its room is then its capacity less what its *holders* take.
+
 A *size* is an array with one amount for each of some named resources. No two resources are ever added
 together: a node's thousand `rdma/hca` make no room for a second GPU.
 """
@@ -12,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +23,7 @@ from green_scheduler.core.cache.capacity import Capacity
 from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.model.node import Floats, Ints, Mask
 from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.requests import Amounts
 
 # The first columns of the table of pods. One for each resource follows.
 _ROW, _END, _PLANNED = 0, 1, 2
@@ -189,6 +193,14 @@ def _seats(pod: Pod, free: Floats) -> Floats:
     return seats.clip(0, 1 if shape.host_ports or shape.anti_affinity else None)
 
 
+class Holder(NamedTuple):
+    """A run that takes part of a quota."""
+
+    amounts: Amounts
+    end: float  # when it is expected to end; infinity for a server
+    is_planned: bool  # whether it started when the planner said
+
+
 @dataclass(frozen=True, eq=False)
 class Pool:
     """Some nodes, whose capacity counts as one. Every size in it has an amount for each of its resources."""
@@ -197,6 +209,13 @@ class Pool:
     resources: tuple[str, ...]  # all that its nodes offer
     capacities: Floats  # each distinct size of node
     counts: Ints  # and how many have it
+    holders: Mapping[str, Holder] | None = None  # only a quota has these. Their owner keeps them current
+
+    @classmethod
+    def of_quota(cls, limits: Amounts, holders: Mapping[str, Holder]) -> Self:
+        """Every limit must be above zero."""
+        capacities = np.array([list(limits.values())], float)
+        return cls(np.zeros(0, np.intp), tuple(limits), capacities, np.ones(1, np.intp), holders)
 
     @cached_property
     def capacity(self) -> Floats:
@@ -214,6 +233,11 @@ class Booking(NamedTuple):
     start: float
     seconds: float
     size: list[float]
+    also: tuple["Booking", ...] = ()  # the same run in other pools, which are its queue's quotas
+
+    @property
+    def parts(self) -> tuple["Booking", ...]:
+        return self, *self.also
 
 
 @dataclass(slots=True)
@@ -247,6 +271,8 @@ class Timeline:
         by_pool: dict[Pool, list[Booking]] = defaultdict(list)
         for booking in bookings:
             by_pool[booking.pool].append(booking)
+            for part in booking.also:
+                by_pool[part.pool].append(part)
         for pool, same in by_pool.items():
             first, after, sizes = self._spans(same)
             change = self._by_step(first, sizes) - self._by_step(after, sizes)
@@ -326,16 +352,23 @@ class Timeline:
         return np.where(may_not_fit, longest, 0.0)
 
     def book(self, booking: Booking, sign: int = 1) -> None:
-        self._take(self._track(booking.pool), self._steps(booking), np.array(booking.size)[:, None] * sign)
+        for part in booking.parts:
+            self._take(self._track(part.pool), self._steps(part), np.array(part.size)[:, None] * sign)
 
     def is_overbooked(self, booking: Booking) -> bool:
-        """Whether the pool lacks room at some time during a run that is already booked."""
+        """Whether one of its pools lacks room at some time during a run that is already booked."""
+        return any(map(self.lacks_room, booking.parts))
+
+    def lacks_room(self, booking: Booking) -> bool:
+        """The same for the booking's own pool alone."""
         least = self._track(booking.pool).free[:, self._steps(booking)].min(axis=1).tolist()
         return any(free < 0 < size for free, size in zip(least, booking.size, strict=True))
 
     def _held(self, pool: Pool, own: Sequence[Booking | None]) -> tuple[Mask, Floats]:
         """For each booking, the steps in which it holds room in this pool, and its size."""
         nothing = Booking(pool, 0, 0, [0] * len(pool.resources))
+        if pool.holders is not None:
+            own = [each and next((part for part in each.parts if part.pool is pool), None) for each in own]
         first, after, sizes = self._spans([each if each and each.pool is pool else nothing for each in own])
         steps = np.arange(len(self.times))
         return (steps >= first[:, None]) & (steps < after[:, None]), sizes
@@ -385,8 +418,11 @@ class Timeline:
 
     def _new_track(self, pool: Pool) -> _Track:
         now, capacity = self.times[0], pool.capacity
-        free = self._occupancy.free(pool.rows, pool.resources)
-        leaving = self._occupancy.leaving(pool.rows, pool.resources)
+        if pool.holders is None:
+            free = self._occupancy.free(pool.rows, pool.resources)
+            leaving = self._occupancy.leaving(pool.rows, pool.resources)
+        else:
+            free, leaving = _quota_use(pool, pool.holders.values())
         freed = self._by_step(self.times.searchsorted(expected_ends(leaving.ends, now)), leaving.sizes)
         # Amounts are whole numbers, and the hundredth absorbs the rounding of their sums.
         expected = (free[:, None] + freed.cumsum(axis=1)) * (1 + 1e-9) + 0.01
@@ -394,3 +430,12 @@ class Timeline:
         lasting = free + leaving.sizes.sum(axis=0)
         no_bookings = np.zeros((0, len(free)))
         return _Track(expected, expected.copy(), np.zeros(expected.shape), lasting, load, no_bookings)
+
+
+def _quota_use(pool: Pool, holders: Collection[Holder]) -> tuple[Floats, Leaving]:
+    """What is free of a quota now, and the holders that are expected to end."""
+    lines = [(h.end, h.is_planned, *(h.amounts.get(name, 0) for name in pool.resources)) for h in holders]
+    table = np.array(lines, float).reshape(len(lines), 2 + len(pool.resources))
+    ending = table[table[:, 0] < np.inf]
+    rows = np.zeros(len(ending), np.intp)
+    return pool.capacity - table[:, 2:].sum(axis=0), Leaving(rows, ending[:, 0], ending[:, 2:], ending[:, 1])

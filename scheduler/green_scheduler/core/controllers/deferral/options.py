@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from green_api.resources.carbon_policy import Strategy
 from green_scheduler.core.cache.timeline import Booking, Pool, Timeline
 from green_scheduler.core.controllers.deferral.idle import ClosableRoom, idle_watts, nodes_taken
+from green_scheduler.core.controllers.deferral.route import DIRECT, ClusterSite, Route
 from green_scheduler.core.controllers.deferral.sites import TIE, EligibleSites, Forecast, Site
 from green_scheduler.core.energy.cost import cost
 from green_scheduler.core.model.decisions import Timing
@@ -47,6 +48,7 @@ class Plan:
     """One request's entry in the planner: what it asks for, and what it has been given so far."""
 
     window: Window
+    route: Route = DIRECT
     pod_set: PodSet = field(init=False)  # the request's largest
     pods: int = field(init=False)
     timing: Timing | None = None  # what its pods are told; None until it is first planned or released
@@ -60,8 +62,8 @@ class Plan:
     zoneless_since: float | None = None
 
     @classmethod
-    def of(cls, request: DeferralRequest, window: Window) -> "Plan":
-        plan = cls(window)
+    def of(cls, request: DeferralRequest, window: Window, route: Route = DIRECT) -> "Plan":
+        plan = cls(window, route)
         plan.set_pods(request)
         return plan
 
@@ -69,6 +71,11 @@ class Plan:
     def zone(self) -> str | None:
         """The zone that was chosen along with the start, unless the site spans several."""
         return self.site.zones[0][0] if self.site and len(self.site.zones) == 1 else None
+
+    @property
+    def cluster(self) -> str | None:
+        """The other cluster that was chosen along with the start."""
+        return self.site.cluster if isinstance(self.site, ClusterSite) else None
 
     def set_pods(self, request: DeferralRequest) -> None:
         """Every pod counts as the largest, so that a small launcher cannot hide its workers' GPUs."""
@@ -86,7 +93,7 @@ class Choice(NamedTuple):
     site: Site | None = None
     cost: float = 0.0
     baseline: float = 0.0  # the cost of releasing it now
-    idle_cost: float = 0.0  # the part of `cost` that is for keeping nodes on
+    extra_cost: float = 0.0  # the part of `cost` that is for keeping nodes on, or for moving data
 
     def is_for(self, code: NotDeferred) -> bool:
         return self.because is not None and self.because.code is code
@@ -99,6 +106,7 @@ class Place(NamedTuple):
     site: Site
     forecast: Forecast
     arrivals: float  # the share of its room that newly arriving work is expected to take
+    network: Forecast | None = None  # for the energy of moving data there
 
 
 class _Runs(NamedTuple):
@@ -114,7 +122,7 @@ class _Options(NamedTuple):
 
     starts: Floats
     costs: Floats
-    idle_costs: Floats  # the part of the costs that is for keeping nodes on
+    extra_costs: Floats  # the part of the costs that is for keeping nodes on, or for moving data
     intensities: Floats  # what Drop and Threshold compare. For Drop, a later start has the window's lowest
     has_room: Mask  # the start is within the window, and the whole run fits on the timeline
     is_safe: Mask  # the start leaves the margin for queueing
@@ -123,7 +131,7 @@ class _Options(NamedTuple):
 
 
 class Batch:
-    """Plans that share their sites, the names of their resources, and their policy's strategy and bounds."""
+    """Plans that share their sites, quotas, names of resources, and their policy's strategy and bounds."""
 
     def __init__(
         self, plans: Sequence[Plan], sites: Sequence[EligibleSites], room: ClosableRoom, now: float
@@ -132,6 +140,9 @@ class Batch:
         self.policy = plans[0].window.policy
         self._plans, self._sites = plans, sites
         self._resources = sites[0].resources
+        self._quotas = {
+            quota: np.array([plan.route.size_in(quota) for plan in plans]) for quota in plans[0].route.quotas
+        }
         table = np.array(
             [
                 (*plan.window[:3], plan.window.due, plan.pods, plan.start or math.nan, plan.planned_pods)
@@ -163,12 +174,23 @@ class Batch:
                 for row, run in enumerate(zip(starts, seconds.tolist(), sizes.tolist(), strict=True)):
                     if positions[row] == place.position and can_fit[row]:
                         bookings[row] = Booking(pool, *run)
+        if self._quotas:
+            run_seconds = {place.position: run.seconds for place, run in zip(places, runs, strict=True)}
+            for row, position in enumerate(positions):
+                bookings[row] = self._with_quotas(bookings[row], row, starts[row], run_seconds[position])
         is_displaced = (~(options.is_standing & options.has_room).max(axis=1)).tolist()
         sites = [self._sites[0].sites[position] for position in positions]
-        costs = (_at(options.costs, columns), baselines, _at(options.idle_costs, columns))
+        costs = (_at(options.costs, columns), baselines, _at(options.extra_costs, columns))
         return list(
             map(Choice, starts, reasons, bookings, is_displaced, sites, *(each.tolist() for each in costs))
         )
+
+    def _with_quotas(self, booking: Booking | None, row: int, start: float, seconds: Floats) -> Booking:
+        """Adds the run's part of each quota to its booking at the site, if it has one."""
+        parts = [booking] if booking else []
+        for quota, sizes in self._quotas.items():
+            parts.append(Booking(quota, start, seconds.item(row), sizes[row].tolist()))
+        return parts[0]._replace(also=tuple(parts[1:]))
 
     # The options.
 
@@ -208,19 +230,21 @@ class Batch:
         margins = np.minimum(2 ** (crowd // _BINDINGS_PER_SECOND).bit_length() - 1, spans / 2)
         if closable := place.site.closable:
             margins = np.maximum(margins, np.minimum(_BOOTS_KEPT * closable.lead_seconds, spans / 2))
+        for quota in self._quotas:
+            shares = _busy_share(timeline.load(quota, quota.resources, self._latest, spans))
+            margins = np.maximum(margins, _in_steps(spans, shares))
         if (pool := self._limited_pool(place.site)) is None:
             if (boot_time := self.policy.boot_time) is not None:
                 return self._latest - boot_time, margins
             return self._latest - np.minimum(spans * _BOOT_SHARE, _USUAL_BOOT_SECONDS), margins
         last = self._latest - with_overrun(runs.seconds - self._seconds)  # the time for its further waves
-        # Queues grow steeply with the load: keep load^4 / 2 of the window, which is 31% at a load of 90%.
-        shares = np.minimum(timeline.load(pool, self._resources, last, spans), 1) ** 4 / 2
+        shares = _busy_share(timeline.load(pool, self._resources, last, spans))
         if place.arrivals:
             # Work that keeps arriving will want the same clean hours: keep the square of its share. A pod
             # that takes much of a node waits longest for a gap, so for a whole node the power falls to 0.4.
             powers = 2 - 1.6 * np.array([each.node_share for each in self._sites])
             shares = np.maximum(shares, np.minimum(place.arrivals**powers, _MAX_BUSY_SHARE))
-        margins = np.maximum(margins, spans * (np.floor(shares * _BUSY_STEPS) / _BUSY_STEPS))
+        margins = np.maximum(margins, _in_steps(spans, shares))
         # The room may suffice in sum and yet be on no one node, until some run ends. That matters only for a
         # deadline. One very long run must not end all waiting, so this takes half the window at most.
         if self._has_deadlines:
@@ -245,6 +269,9 @@ class Batch:
         starts, seconds = np.fmax(np.array([0 * best, best, self._standing]).T, now), runs.seconds[:, None]
         pool, own = self._limited_pool(place.site), [plan.booking for plan in self._plans]
         shortages = timeline.shortages(pool, runs.sizes, own) if pool else None
+        for quota, sizes in self._quotas.items():
+            if (more := timeline.shortages(quota, sizes, own)) is not None:
+                shortages = more if shortages is None else np.minimum(shortages, more)
         if closable := pool and place.site.closable:
             starts = np.column_stack((starts, np.full(len(own), now + closable.lead_seconds)))
             shortages = np.full((len(own), len(timeline.times)), np.inf) if shortages is None else shortages
@@ -260,7 +287,7 @@ class Batch:
         is_standing = np.zeros(has_room.shape, bool)
         is_standing[:, 2] = self._standing > now
         costs = cost(np.array(place.site.watts_per_cpu), forecast.mean(starts, seconds))
-        idle_costs = np.zeros(costs.shape)
+        extra_costs = np.zeros(costs.shape)
         if pool and closable:
             # A start that stands has had its nodes woken in time. No other may count on them before a boot.
             is_here = np.array([not plan.site or plan.site.name == place.site.name for plan in self._plans])
@@ -271,14 +298,18 @@ class Batch:
             pods_at_once = self._pods * self._seconds / runs.seconds
             cpus = np.array([max(each.cpus, 0.001) for each in self._sites]) * pods_at_once
             grams_per_kwh = forecast.mean_by_shares(starts, seconds, timeline.times, shares)
-            idle_costs = cost((watts / cpus)[:, None], grams_per_kwh)
-            costs = costs + idle_costs
+            extra_costs = cost((watts / cpus)[:, None], grams_per_kwh)
+        elif place.network:
+            kwh = np.array([plan.route.transfer_kwh[place.position] for plan in self._plans])
+            cpu_hours = np.array([each.cpus for each in self._sites]) * self._pods * self._seconds / 3600
+            extra_costs = (kwh / cpu_hours)[:, None] * place.network.mean(starts, np.ones(1))
+        costs = costs + extra_costs
         intensities = costs if strategy == "Plan" else forecast.at(starts)
         if strategy == "Drop":
             intensities = np.where(starts > now, forecast.lowest(now, safe)[:, None], intensities)
         sites = np.full(starts.shape[1], place.position)
         return _Options(
-            starts, costs, idle_costs, intensities, has_room, starts <= safe[:, None], is_standing, sites
+            starts, costs, extra_costs, intensities, has_room, starts <= safe[:, None], is_standing, sites
         )
 
     # The choice among them.
@@ -328,6 +359,15 @@ class Batch:
             cpus = np.maximum(cpus, 1)
         grams: Floats = (baselines - costs) * cpus * self._pods * self._seconds / 3600
         return grams
+
+
+def _busy_share(load: Floats) -> Floats:
+    """Queues grow steeply with the load: keep load^4 / 2 of the window, which is 31% at a load of 90%."""
+    return np.minimum(load, 1) ** 4 / 2
+
+
+def _in_steps(spans: Floats, shares: Floats) -> Floats:
+    return spans * (np.floor(shares * _BUSY_STEPS) / _BUSY_STEPS)
 
 
 # A strategy returns the column that it proposes for each plan, and its objections to waiting. Each objection

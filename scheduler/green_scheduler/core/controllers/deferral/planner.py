@@ -54,6 +54,13 @@ what counting on them takes: their idle power is added to an option's cost, no n
 they could have booted, and the margin leaves time for a boot that fails. The planner wakes nothing itself.
 Consolidation reads each pod's plan, and has the nodes open by then.
 
+Queues
+------
+
+Kueue's work passes through a queue on its way, so its plan has a *route* (`route.py`). The run must then fit
+the queue's quota as well as its site, and is booked in both. Under MultiKueue the route also names the sites,
+which are the worker clusters, and an option's cost includes moving the run's data there.
+
 Replanning
 ----------
 
@@ -103,6 +110,7 @@ from itertools import count, islice
 from green_scheduler.core.cache.faults import cause_of
 from green_scheduler.core.cache.timeline import Occupancy, Pool
 from green_scheduler.core.controllers.deferral.options import Choice, Plan
+from green_scheduler.core.controllers.deferral.route import DIRECT, Route
 from green_scheduler.core.controllers.deferral.sites import SiteFinder
 from green_scheduler.core.controllers.deferral.snapshot import ArrivalRate, Snapshot
 from green_scheduler.core.energy.cost import cost
@@ -145,8 +153,8 @@ class Planner:
 
     # What the planner is told.
 
-    def add(self, request: DeferralRequest, window: Window) -> Plan:
-        plan = Plan.of(request, window)
+    def add(self, request: DeferralRequest, window: Window, route: Route = DIRECT) -> Plan:
+        plan = Plan.of(request, window, route)
         self._plans[plan] = self._waiting[plan] = self._changed[plan] = None
         return plan
 
@@ -158,6 +166,10 @@ class Planner:
         if before != (window, plan.pod_set.shape, plan.pod_set.settings) or plan.pods > plan.planned_pods:
             self._changed[plan] = None
         return plan in self._changed
+
+    def reroute(self, plan: Plan, route: Route) -> None:
+        plan.route = route
+        self._changed[plan] = None
 
     def adopt(self, plan: Plan, start: float) -> None:
         """Takes over the start that an earlier process gave a new plan's pods."""
@@ -284,8 +296,8 @@ class Planner:
                 if not snapshot.rebook(plan.booking, choice, may_refuse=has_booked):
                     continue  # It stays queued, and chooses again in the next step.
                 plan.booking, has_booked = choice.booking, True
-            zone, plan.site = plan.zone, choice.site
-            needs_other_nodes = zone != plan.zone and self._pools.by_name
+            zone, cluster, plan.site = plan.zone, plan.cluster, choice.site
+            needs_other_nodes = (zone != plan.zone and self._pools.by_name) or cluster != plan.cluster
             has_news = (
                 plan in self._changed or choice.because or choice.start != plan.start or needs_other_nodes
             )
@@ -294,9 +306,11 @@ class Planner:
                 self._settle(plan, choice, now)
                 yield plan
                 if choice.is_for(NotDeferred.NO_ROOM) and (booking := choice.booking):
-                    overfull[booking.pool] = max(overfull.get(booking.pool, now), plan.window.latest)
+                    full = snapshot.full_pools(booking)
+                    overfull |= {pool: max(overfull.get(pool, now), plan.window.latest) for pool in full}
         for plan in list(self._waiting) if overfull else ():
-            if plan.booking and plan.window.latest <= overfull.get(plan.booking.pool, -math.inf):
+            parts = plan.booking.parts if plan.booking else ()
+            if any(plan.window.latest <= overfull.get(part.pool, -math.inf) for part in parts):
                 self.release(plan, NotDeferred.OVERBOOKED(), now)
                 yield plan
         if was_revising and not self._unrevised:
@@ -342,11 +356,12 @@ class Planner:
     def _timing(self, plan: Plan, choice: Choice) -> Timing:
         window, baseline, saving = plan.window, plan.baseline or choice.baseline, None
         if site := choice.site:
+            cpus = (plan.route.clusters or self._sites.of(plan.pod_set)).cpus
             saving = ExpectedSaving(
                 zones=site.name,
-                grams_per_kwh=(choice.cost - choice.idle_cost) / cost(site.watts_per_cpu, 1.0),
+                grams_per_kwh=(choice.cost - choice.extra_cost) / cost(site.watts_per_cpu, 1.0),
                 percent=100 * (1 - choice.cost / baseline) if baseline else 0.0,
-                grams=(baseline - choice.cost) * self._sites.of(plan.pod_set).cpus * window.seconds / 3600,
+                grams=(baseline - choice.cost) * cpus * window.seconds / 3600,
             )
         return Timing(None, choice.start, window.latest, window.set_by, saving)
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from green_scheduler.core.cache.pools import Pools
-from green_scheduler.core.cache.timeline import Booking, Occupancy, Timeline
+from green_scheduler.core.cache.timeline import Booking, Occupancy, Pool, Timeline
 from green_scheduler.core.controllers.deferral.idle import ClosableRoom
 from green_scheduler.core.controllers.deferral.options import Batch, Choice, Place, Plan
+from green_scheduler.core.controllers.deferral.route import ClusterSite
 from green_scheduler.core.controllers.deferral.sites import EligibleSites, Forecast, Site, SiteFinder, merged
 from green_scheduler.core.energy.zones import Zones
 from green_scheduler.core.model.node import Floats
@@ -68,8 +69,9 @@ class Snapshot:
         """Chooses for each plan as if all the others kept their bookings. It books nothing."""
         batches: dict[Hashable, dict[Plan, EligibleSites]] = defaultdict(dict)
         for plan in plans:
-            eligible = self._sites.of(plan.pod_set)
-            batches[eligible.sites, eligible.resources, plan.window.policy.batch_key][plan] = eligible
+            eligible = plan.route.clusters or self._sites.of(plan.pod_set)
+            key = eligible.sites, plan.route.quotas, eligible.resources, plan.window.policy.batch_key
+            batches[key][plan] = eligible
         choices: dict[Plan, Choice] = {}
         for batch in batches.values():
             choices.update(zip(batch, self._choose(list(batch), list(batch.values()), now), strict=True))
@@ -91,12 +93,20 @@ class Snapshot:
                 return False
         return True
 
+    def full_pools(self, booking: Booking) -> list[Pool]:
+        """Where a run that found no room lacks it. A full quota is no concern of others on the same nodes."""
+        if not booking.also:
+            return [booking.pool]
+        return [part.pool for part in booking.parts if self.timeline.lacks_room(part)]
+
     def _choose(self, plans: list[Plan], eligible: list[EligibleSites], now: float) -> list[Choice]:
         sites, resources = eligible[0].sites, eligible[0].resources
         places = [
-            Place(position, sites[position], forecast, self._arriving_share(sites[position], resources))
+            Place(
+                position, site, forecast, self._arriving_share(site, resources), self._network(site, forecast)
+            )
             for position, forecast in self._forecasts_of(sites).items()
-            if forecast.until > now
+            if (site := sites[position]) and forecast.until > now
         ]
         if places:
             choices = Batch(plans, eligible, self._closable, now).choose(places, self.timeline, self._crowd)
@@ -126,6 +136,18 @@ class Snapshot:
                     forecasts[position] = self._forecasts[known]
                     self.forecasts_end = min(self.forecasts_end, forecasts[position].until)
         return forecasts
+
+    def _network(self, site: Site, own: Forecast) -> Forecast | None:
+        """The intensity of moving data to the site. Where neither end has data, the site's own stands in."""
+        if not (isinstance(site, ClusterSite) and site.transfer_zones):
+            return None
+        series = self._zones.comparable(site.transfer_zones, self.taken)
+        known = tuple((name, 1.0) for name in series)
+        if known and known not in self._forecasts:
+            self._forecasts[known] = Forecast(
+                [(each, 1 / len(known)) for each in series.values()], self.taken
+            )
+        return self._forecasts.get(known, own)
 
     def _arriving_share(self, site: Site, resources: frozenset[str]) -> float:
         """How much of the room for batch work new requests will take, in the scarcest of the resources."""
