@@ -5,6 +5,8 @@ never cordon, so a cordon is always someone else's. The annotation adds the poli
 a taint that someone removes by hand. Where the two disagree the taint wins, as a kubelet cannot change it.
 """
 
+import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal, cast, get_args
 
@@ -13,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from green_api import names
+from green_api.objects.devices import Json, SliceSpec
 from green_api.objects.node import Node, Taint
 
 # A node passes through these from left to right, and may return to having no record from any but two:
@@ -27,11 +30,25 @@ ASLEEP: tuple[State, ...] = ("PoweringOff", "Off", "Waking")
 # a zone with many nodes off would look partitioned, and pods would no longer leave a node that really failed.
 EXCLUDE_DISRUPTION = "node.kubernetes.io/exclude-disruption"
 
+# The bounds on a record's slices. All of a Node's annotations may have 256 KiB.
+_MAX_PACKED_BYTES = 32 * 1024
+_MAX_UNPACKED_BYTES = 1024 * 1024
 
-class NodeRecord(Struct, frozen=True, gc=False):
+
+class NodeRecord(Struct, frozen=True, gc=False, omit_defaults=True):
     state: State
     policy: str = ""  # the name of the ConsolidationPolicy
     since: float = 0.0  # when the node entered this state
+    slices: bytes = b""  # while it is asleep, the ResourceSlices that it had, by `pack_slices`
+
+    def slice_specs(self) -> list[Json]:
+        """A kubelet can edit the record, so slices that cannot be read count as none."""
+        try:
+            text = zlib.decompressobj().decompress(self.slices, _MAX_UNPACKED_BYTES)
+            msgspec.json.decode(text, type=list[SliceSpec])
+        except (zlib.error, msgspec.DecodeError):
+            return []
+        return msgspec.json.decode(text, type=list[Json])
 
     @property
     def is_closed(self) -> bool:
@@ -43,6 +60,13 @@ class NodeRecord(Struct, frozen=True, gc=False):
         if self.is_closed:
             return Taint(names.CLOSED, "NoSchedule", self.state)
         return Taint(names.UNNEEDED, "PreferNoSchedule")
+
+
+def pack_slices(specs: Iterable[bytes]) -> bytes:
+    """Packs the specs of a node's ResourceSlices, each as JSON. Empty if there are none, or too many."""
+    text = b",".join(specs)
+    packed = zlib.compress(b"[%b]" % text)
+    return packed if 0 < len(text) < _MAX_UNPACKED_BYTES - 1 and len(packed) <= _MAX_PACKED_BYTES else b""
 
 
 class PowerAddress(Struct, frozen=True, array_like=True, gc=False):

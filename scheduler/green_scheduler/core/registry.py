@@ -35,9 +35,11 @@ from green_scheduler.core.plugins.volumes.binding import (
 )
 from green_scheduler.core.plugins.volumes.limits import VolumeLimits
 from green_scheduler.core.scheduling.gangs import Gangs
+from green_scheduler.core.scheduling.gpu_counting import GpuCounting
 
 # Within each phase, plugins run in this order.
 REGISTRY: tuple[type[Plugin], ...] = (
+    GpuCounting,  # first, so that the others find claimed GPUs counted
     # Admission.
     Supported,
     Gangs,

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 
+from green_api.objects import pod as api
 from green_api.objects.others import BudgetStatus, PodDisruptionBudget, Service
 from green_scheduler.core.cache.capacity import Allocation, Capacity
 from green_scheduler.core.cache.cluster import Cluster, Index
 from green_scheduler.core.cache.columns import Categories
 from green_scheduler.core.cache.devices import Devices
+from green_scheduler.core.cache.gpu_claims import GpuClaims, NodeSlices
 from green_scheduler.core.cache.owners import Owners
 from green_scheduler.core.cache.pod_counts import PodCountIndex
 from green_scheduler.core.cache.policies import Policies
@@ -17,12 +19,13 @@ from green_scheduler.core.cache.pools import Pools
 from green_scheduler.core.cache.run_times import RunTimes
 from green_scheduler.core.cache.selector_index import SelectorIndex
 from green_scheduler.core.cache.timeline import Occupancy
+from green_scheduler.core.model.devices import device_claims_of
 from green_scheduler.core.model.installations import Installations
 from green_scheduler.core.model.node import Mask, Node, Taint
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.selectors import Selector, equal_to, label_selector, matches
 from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.model.shape import Shape
+from green_scheduler.core.model.shape import Shape, Shapes
 
 
 class Cache:
@@ -34,6 +37,9 @@ class Cache:
         self.cluster = cluster = Cluster()
         self.pods: dict[str, Pod] = {}  # every scheduler's pods that have not ended, by namespace/name
         self.devices = Devices()
+        self.node_slices = NodeSlices()
+        self.gpu_claims = GpuClaims(self.devices, self.node_slices)
+        self._shapes = Shapes()
         self.capacity = Capacity(cluster)
         self.allocation = Allocation(cluster)
         self.occupancy = Occupancy(cluster, self.capacity)  # Deferral fills it.
@@ -50,6 +56,21 @@ class Cache:
     def pod(self, key: str, uid: str) -> Pod | None:
         """None if the pod is gone, even if another has taken its name."""
         return pod if (pod := self.pods.get(key)) and pod.uid == uid else None
+
+    def shape_of(self, seen: api.Pod) -> Shape:
+        """The shape of a pod, or of a template for one, with the GPUs of its ResourceClaims."""
+        shape = self._shapes.of(seen)
+        if not seen.spec.resource_claims:
+            return shape
+        pod = self.pod(seen.metadata.key, seen.metadata.uid)
+        return self._shapes.with_gpus(
+            shape, self.gpu_claims.of(device_claims_of(seen), seen.spec.node_name, pod)
+        )
+
+    def recounted_shape(self, pod: Pod) -> Shape:
+        """The pod's shape, by what is now known of its ResourceClaims."""
+        node = self.cluster.names[pod.row] if pod.bound else ""
+        return self._shapes.with_gpus(pod.shape, self.gpu_claims.of(pod.device_claims, node, pod))
 
     def settings_of(self, pod: Pod, now: float) -> Settings:
         """The pod's settings, by those of its owners that are known without asking the API server."""

@@ -25,7 +25,7 @@ class EnergyModel:
         self.zones = Zones(cluster)  # which grid each node draws from, and how clean that will be
         self.curves = PowerCurves(cluster)  # what each node draws at each load
         self.prices = Prices(cluster, self.zones, self.curves)  # what each node costs in money
-        self.readings = NodeReadings(cluster)  # how busy and how hot each node is now
+        self.readings = NodeReadings(cluster, cache.node_slices)  # how busy and how hot each node is now
         self.bounds = NodeBounds(cache, self.curves, self.readings)  # how hot it may get, and how fast it is
 
     def run_costs(self, shape: Shape, settings: Settings, start: float) -> RunCosts:

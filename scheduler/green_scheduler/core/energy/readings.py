@@ -11,6 +11,7 @@ import numpy as np
 from green_api.idle_gpus import IdleGpus, is_held_idle
 from green_api.readings import Cpu, Gpu, Power, Reading
 from green_scheduler.core.cache.cluster import Cluster, Index
+from green_scheduler.core.cache.gpu_claims import NodeSlices
 from green_scheduler.core.model.heat import DEFAULT_CRITICAL_CELSIUS, coming_heat, core_score, heat
 from green_scheduler.core.model.node import Floats, Ints, Mask, Node
 from green_scheduler.core.model.pod import Pod
@@ -124,11 +125,14 @@ def _package_watts(power: Power | None) -> dict[int | None, float]:
 
 
 _HOT_WITHIN_CELSIUS = 10
+_EQUAL_CELSIUS = 3
 
 
 class NodeReadings(Index):
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, slices: NodeSlices) -> None:
         super().__init__(cluster)
+        self._slices = slices
+        self._card_order: dict[int, dict[str, float]] = {}  # by row, and then by the card's UUID
         column = cluster.table.column
         self.processors: dict[int, Processor] = {}
         self._idle_gpus: dict[int, list[Gpu]] = {}  # by row, for the nodes that have any
@@ -154,6 +158,7 @@ class NodeReadings(Index):
             self._idle_gpus[row] = idle
         else:
             self._idle_gpus.pop(row, None)
+        self._card_order.pop(row, None)
         if reading is None:
             self.processors.pop(row, None)
             self._measured.values[row], self._hot.values[row] = 0, False
@@ -168,6 +173,17 @@ class NodeReadings(Index):
             celsius, critical = _thermometers(reading.gpus)
             self._gpu_heat.values[row] = _known_mean(heat(celsius, critical), otherwise=cpu_heat)
             self._hot.values[row] |= _is_hot(celsius, critical)
+            self._card_order[row] = _card_order(reading.gpus, critical - celsius)
+
+    def gpu_order(self, row: int) -> dict[str, float]:
+        """Ranks the GPUs in the node's ResourceSlices, by their names: the lowest is the best to take.
+
+        Those whose card has no reading are left out. All the others are below zero.
+        """
+        if not (cards := self._card_order.get(row)):
+            return {}
+        devices = self._slices.gpus(self.cluster.names[row])
+        return {name: cards[each.card] for (_, _, name), each in devices.items() if each.card in cards}
 
     def idle_gpus(self) -> list[IdleGpus]:
         """A pod that has ended since its node's last reading is left out."""
@@ -221,6 +237,20 @@ def _known_mean(values: Floats, otherwise: float) -> float:
 def _thermometers(gpus: tuple[Gpu, ...]) -> tuple[Floats, Floats]:
     celsius = np.array([gpu.temperature_celsius for gpu in gpus], np.float64)
     return celsius, np.array([gpu.critical_celsius or DEFAULT_CRITICAL_CELSIUS for gpu in gpus])
+
+
+def _card_order(gpus: tuple[Gpu, ...], margins: Floats) -> dict[str, float]:
+    """The card that is furthest from throttling comes first, in steps that are larger than a sensor's noise.
+
+    Within a step the card that draws least comes first. Free cards all idle, and one that leaks less then
+    also draws less for the same work.
+    """
+    steps = np.maximum(margins // _EQUAL_CELSIUS, 0).tolist()
+    return {
+        gpu.uuid: -1 - step + (gpu.watts / (gpu.watts + 1000) if gpu.watts is not None else 0.99)
+        for gpu, step in zip(gpus, steps, strict=True)
+        if gpu.uuid and not math.isnan(step)
+    }
 
 
 def _is_hot(celsius: Floats, critical: Floats) -> bool:

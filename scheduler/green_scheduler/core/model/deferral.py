@@ -11,6 +11,7 @@ from typing import NamedTuple, Self, TypeVar
 from green_api.gpus import gpus_in
 from green_api.objects.meta import OwnerReference
 from green_scheduler.core.model.decisions import FetchOwner
+from green_scheduler.core.model.devices import DeviceClaimUse
 from green_scheduler.core.model.node import Floats
 from green_scheduler.core.model.owner import Chain
 from green_scheduler.core.model.pod import Pod
@@ -48,6 +49,7 @@ class PodSet(NamedTuple):
     is_ours: bool  # whether this scheduler will also choose the nodes
     settings: Settings  # from the annotations of the template and its owners, and from the policies
     pods: int = 1
+    device_claims: tuple[DeviceClaimUse, ...] = ()
 
     @classmethod
     def like(cls, pod: Pod, settings: Settings) -> Self:
@@ -61,6 +63,7 @@ class PodSet(NamedTuple):
             pod.time_limit,
             pod.ours,
             settings,
+            device_claims=pod.device_claims,
         )
 
     @property

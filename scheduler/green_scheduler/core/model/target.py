@@ -22,7 +22,7 @@ from typing import Any, NamedTuple, Self
 
 from green_api import names
 from green_api.gpus import gpus_in
-from green_api.objects.pod import Affinity, NodeAffinity
+from green_api.objects.pod import Affinity, NodeAffinity, Pod
 from green_api.objects.scalable import MetricValue, RetentionPolicy, Scalable
 from green_api.quantities import nanos
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
@@ -30,6 +30,7 @@ from green_api.stored.scalers import Marks, Restore, parse_replicas
 from green_api.times import moment
 from green_scheduler.core.model import selectors
 from green_scheduler.core.model.cron import Cron
+from green_scheduler.core.model.devices import DeviceClaimUse, device_claims_of
 from green_scheduler.core.model.requests import template_requests
 from green_scheduler.core.model.selectors import NodeTerms, Selector
 from green_scheduler.core.model.settings import read_annotations
@@ -96,11 +97,17 @@ class Work(NamedTuple):
     pods_left: int | None = None  # The completions that a Job still needs. It runs no more pods than these.
     has_ended: bool = False
     checkpoints: bool = False
-    gpus: int = 0  # Of one pod.
+    gpus: int = 0  # Of one pod, by its requests.
+    device_claims: tuple[DeviceClaimUse, ...] = ()  # Of one pod.
+    claimed_gpus: int | None = None  # The most that those can give it. Only an engine knows this.
     is_queued: bool = False  # Whether it is a Job that was created suspended, for a scaler to start.
     killed_at: float | None = None  # When its activeDeadlineSeconds run out. Infinity while it is suspended.
     deadline: float | None = None  # By a Job's annotation. One that is invalid counts as having passed.
     runtime: float | None = None  # Of one pod of a Job, by its annotation.
+
+    @property
+    def may_use_gpus(self) -> bool:
+        return self.gpus > 0 or (bool(self.device_claims) and self.claimed_gpus != 0)
 
 
 class Schedule(NamedTuple):
@@ -291,7 +298,7 @@ def workloads_of(scaler: CarbonAwareScaler, targets: Mapping[Ref, Target]) -> li
     def belongs(job: Target) -> bool:
         can_scale = job.ref.kind == JOB and not job.work.has_ended and not job.is_managed_by_kueue
         wants_to_run = job.owner_replicas > 0 and (job.work.is_queued or not job.is_paused)
-        is_selected = selectors.matches(selector, job.labels) if selector else job.work.gpus > 0
+        is_selected = selectors.matches(selector, job.labels) if selector else job.work.may_use_gpus
         return can_scale and wants_to_run and is_selected
 
     return sorted(filter(belongs, targets.values()), key=lambda job: (job.created, job.ref))
@@ -410,6 +417,7 @@ def _work(kind: str, seen: Scalable) -> Work:
             has_ended=is_draining
             or any(c.type in _ENDING and c.status == "True" for c in seen.status.conditions),
             gpus=gpus_in(template_requests(spec.template.spec)),
+            device_claims=device_claims_of(Pod(seen.metadata, spec.template.spec)),
             is_queued=_is_queued(seen),
             killed_at=_killed_at(seen),
         )

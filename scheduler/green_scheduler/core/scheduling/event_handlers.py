@@ -20,7 +20,7 @@ from green_scheduler.core.model.decisions import Bind, Bound, Ended, Rejected, W
 from green_scheduler.core.model.events import PodGone
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.pod import NOWHERE, Pod
-from green_scheduler.core.model.shape import Shape, Shapes
+from green_scheduler.core.model.shape import Shape
 from green_scheduler.core.scheduling.pending import PendingPods
 
 
@@ -54,6 +54,16 @@ class EventHandlers(Plugin):
 
     def _set_node(self, name: str, seen: SeenNode | None) -> None:
         node, created = (Node.of(seen), moment(seen.metadata.creation_timestamp)) if seen else (None, None)
+        self._store_node(name, created, node)
+
+    def offer_changed(self, name: str) -> None:
+        """The node's ResourceSlices may have other GPUs now."""
+        node = self.cluster.nodes[self.cluster.row_of[name]]
+        if node and node.claimable_gpus != self.cache.node_slices.offer(name):
+            self._store_node(name, None, node)
+
+    def _store_node(self, name: str, created: float | None, node: Node | None) -> None:
+        node = node and node.with_claimable(self.cache.node_slices.offer(name))
         self.framework.notify(Controller.node_changing, name, name, created, node)
         row = self.cluster.row(name)
         if self.cluster.set_node(name, node):
@@ -120,7 +130,6 @@ class PodCache(Plugin):
         self.framework.on(PodGone, lambda event: self._gone(event.key))
         self.framework.watch(EndedPod, self._ended)
         self._pending = self.framework.get(PendingPods)
-        self._shapes = Shapes()
         self._rejected: dict[str, str] = {}  # by key, the UID of each pod that a kubelet has rejected
 
     def _seen(self, seen: api.Pod) -> None:
@@ -138,7 +147,7 @@ class PodCache(Plugin):
             self._store(key, _essentials(seen), defect=cause_of(error))
 
     def _store(self, key: str, seen: api.Pod, defect: str = "") -> None:
-        pod, shape, before = self.cache.pods.get(key), self._shapes.of(seen), None
+        pod, shape, before = self.cache.pods.get(key), self.cache.shape_of(seen), None
         changed = pod is None or pod.differs_from(seen, shape) or pod.defect != defect
         if pod is None:
             pod = self._add(key, seen, shape)
@@ -189,6 +198,22 @@ class PodCache(Plugin):
             pod.update(seen, shape)
         if pod.bound and not before.bound:
             self._bound(pod, node, self._pending.end(pod))
+
+    def recount(self, pod: Pod) -> None:
+        """The pod is as it was, but its ResourceClaims may have other GPUs now."""
+        if (shape := self.cache.recounted_shape(pod)) is pod.shape:
+            return
+        before = copy(pod)
+        if pod.row == NOWHERE or shape.requests == pod.shape.requests:
+            pod.shape = shape
+        else:  # No filter goes by this count, so the change is not announced.
+            node = self.cluster.names[pod.row]
+            self.cluster.remove(pod)
+            pod.shape = shape
+            self.cluster.place(pod, self.cluster.row(node))
+        self.framework.notify(Controller.pod_changed, pod.key, pod, before)
+        if pod.ours and not pod.bound:
+            self._pending.seen(pod, changed=True)
 
     def _bound(self, pod: Pod, node: str, bind: Bind | None) -> None:
         bind = bind if bind and bind.node == node else None  # someone else may have bound it first

@@ -187,9 +187,9 @@ class AccountingController(Controller, PodMeter):
     def pod_changed(self, pod: Pod, before: Pod | None) -> None:
         """The pod may have been resized, or its node may have told more about its GPUs."""
         if account := self._account(pod.uid):
-            shape = pod.shape
+            shape, node = pod.shape, self._node(self._node_of[pod.uid])
             account.resize(shape.requests)
-            if shape.uses_gpu and (held := held_gpus(shape.requests, self._node(self._node_of[pod.uid]))):
+            if shape.uses_gpu and (held := held_gpus(shape.requests, shape.claimed_gpus, node)):
                 account.gpus = held
 
     def pod_gone(self, pod: Pod) -> None:

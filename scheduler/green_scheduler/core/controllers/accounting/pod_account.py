@@ -8,6 +8,8 @@ from operator import attrgetter
 from msgspec import Struct
 
 from green_api import names
+from green_api.gpus import ClaimedGpus
+from green_api.objects import pod as api
 from green_api.objects.meta import Metadata, OwnerReference
 from green_api.objects.others import EndedPod
 from green_api.readings import Ended, PodReading
@@ -16,6 +18,7 @@ from green_api.stored.totals import JOULES_PER_KWH, ZERO, Figures, Group
 from green_api.times import moment
 from green_scheduler.core.cache.cache import Cache
 from green_scheduler.core.model import requests
+from green_scheduler.core.model.devices import device_claims_of
 from green_scheduler.core.model.footprint import DEFAULT_CPUS
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.owner import is_batch, stem
@@ -136,13 +139,14 @@ class PodAccount(Struct, gc=False):
 
 def from_pod(cache: Cache, pod: Pod, node: Node | None) -> PodAccount:
     group = _group(cache, pod.namespace, pod.stem, pod.owner, pod.labels)
-    return _account(pod.uid, pod.key, group, pod.shape.requests, node)
+    return _account(pod.uid, pod.key, group, pod.shape.requests, pod.shape.claimed_gpus, node)
 
 
 def from_ended_pod(cache: Cache, pod: EndedPod, ended: float, node: Node) -> PodAccount:
     metadata = pod.metadata
     group = _group(cache, metadata.namespace, stem(metadata), metadata.controller, metadata.labels)
-    account = _account(metadata.uid, metadata.key, group, requests.requests(pod.spec), node)
+    claimed = _claimed_gpus(cache, metadata, pod.spec)
+    account = _account(metadata.uid, metadata.key, group, requests.requests(pod.spec), claimed, node)
     account.since, account.ended = min(moment(pod.status.start_time) or ended, ended), ended
     planned = moment(metadata.annotations.get(names.PLANNED_START))
     account.note_wait(moment(metadata.creation_timestamp) or ended, planned)
@@ -157,7 +161,8 @@ def from_agent(cache: Cache, uid: str, pod: Ended, sampled: float, node: Node | 
         amounts = requests.requests(pod.spec) if pod.spec else {}
     except ValueError:  # No API server has checked what an agent says.
         amounts = {}
-    account = _account(uid, metadata.key, group, amounts, node)
+    claimed = _claimed_gpus(cache, metadata, pod.spec) if pod.spec else None
+    account = _account(uid, metadata.key, group, amounts, claimed, node)
     account.ended = sampled - pod.seconds_ago
     account.since = account.ended - pod.ran_seconds
     return account
@@ -191,12 +196,19 @@ def _group(
     return _shared_group(namespace, workload[:_MAX_NAME], team[:_MAX_NAME])
 
 
-def held_gpus(amounts: Amounts, node: Node | None) -> float:
-    return node.gpus.held_by(amounts) if node and node.gpus.cards else 0
+def _claimed_gpus(cache: Cache, metadata: Metadata, spec: api.PodSpec) -> ClaimedGpus | None:
+    """A pod that ended unseen has lost its own claims, so it counts by their templates."""
+    return cache.gpu_claims.of(device_claims_of(api.Pod(metadata, spec)))
 
 
-def _account(uid: str, key: str, group: Group, amounts: Amounts, node: Node | None) -> PodAccount:
+def held_gpus(amounts: Amounts, claimed: ClaimedGpus | None, node: Node | None) -> float:
+    return node.gpus.held_by(amounts, claimed) if node and node.gpus.cards else 0
+
+
+def _account(
+    uid: str, key: str, group: Group, amounts: Amounts, claimed: ClaimedGpus | None, node: Node | None
+) -> PodAccount:
     cpus = amounts.get(CPU, 0) / 1000
-    account = PodAccount(uid, key, group, cpus, held_gpus(amounts, node), cpus or DEFAULT_CPUS)
+    account = PodAccount(uid, key, group, cpus, held_gpus(amounts, claimed, node), cpus or DEFAULT_CPUS)
     account.resize(amounts)
     return account

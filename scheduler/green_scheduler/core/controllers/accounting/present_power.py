@@ -26,7 +26,8 @@ def present_power(
     model, uses, held = estimate.model, dict[str, PodUse](), 0.0
     busy_gpu_watts = held_gpu_watts(model)
     for pod in pods:
-        requested, gpus = pod.shape.requests.get(CPU, 0) / 1000, held_gpus(pod.shape.requests, node)
+        requested = pod.shape.requests.get(CPU, 0) / 1000
+        gpus = held_gpus(pod.shape.requests, pod.shape.claimed_gpus, node)
         uses[pod.key] = PodUse(
             pod_cpus.get(pod.key, requested or DEFAULT_CPUS), requested, gpus * busy_gpu_watts
         )

@@ -10,7 +10,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from green_api.stored.nodes import ASLEEP, NodeRecord, State
+from msgspec.structs import replace
+
+from green_api.stored.nodes import ASLEEP, NodeRecord, State, pack_slices
 from green_scheduler.core.cache.pools import Pool
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.consolidation import (
@@ -391,7 +393,11 @@ class Machines(Plugin):
         return machine.awaited_until
 
     def _write(self, name: str, machine: _Machine, record: NodeRecord | None, why: Reason) -> float:
-        machine.write, machine.why = SetNodeRecord(name, self.records.get(name), record, why), why
+        before = self.records.get(name)
+        if record and record.state in ASLEEP:  # Its slices may go, and a successor must know what it offers.
+            slices = (before and before.slices) or pack_slices(self.cache.node_slices.specs(name).values())
+            record = replace(record, slices=slices)
+        machine.write, machine.why = SetNodeRecord(name, before, record, why), why
         machine.write_again_at = self.framework.now + DECISION_SECONDS + _RETRY_WRITE_SECONDS
         self.framework.decide(machine.write)
         self._tend_at(name, machine.write_again_at)

@@ -33,7 +33,7 @@ from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import Common, Limit, NotDeferred, Reason, hands_off
 from green_scheduler.core.model.requests import PODS
 from green_scheduler.core.model.settings import Settings
-from green_scheduler.core.model.shape import Shape, Shapes
+from green_scheduler.core.model.shape import Shape
 from green_scheduler.core.scheduling.gangs import Gangs
 
 _YEAR_SECONDS = 366 * 86_400.0
@@ -112,7 +112,6 @@ class EligibilityRules(Controller, DeadlineSource):
         self._dependents = Dependents(self.cache, self._progress.started)
         self._full_quotas: dict[str, dict[str, _FullQuota]] = {}  # by namespace, and then by name
         self._runs_seen = 0
-        self._shapes = Shapes()
         self._sites = SiteFinder(self.framework, self.cache.occupancy)
         self.framework.watch(Service, lambda key, _: self.rechecks.wake_namespace(key.partition("/")[0]))
         self.framework.watch(ResourceQuota, self._quota_seen)
@@ -281,7 +280,9 @@ class EligibilityRules(Controller, DeadlineSource):
             return DeferralEligibility(None, None, run=seen.metadata.key, is_final=True, fetch=None)
 
     def _read(self, seen: api.Pod) -> Pod:
-        return Pod.of(seen, self._shapes.of(seen), seen.spec.scheduler_name == self.cache.installations.name)
+        return Pod.of(
+            seen, self.cache.shape_of(seen), seen.spec.scheduler_name == self.cache.installations.name
+        )
 
     # Following the cluster.
 

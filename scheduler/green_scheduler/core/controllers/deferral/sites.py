@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from green_api.gpus import NodeGpus, gpus_in
+from green_api.gpus import gpus_in
 from green_scheduler.core.cache.pools import WAKE_MARGIN_SECONDS
 from green_scheduler.core.cache.timeline import Occupancy, Pool
 from green_scheduler.core.framework.framework import Framework
@@ -135,7 +135,7 @@ class SiteFinder:
             return 0.0
         curves, row, requests = self._energy.curves, int(nodes.argmax()), pod_set.shape.requests
         if nodes[row] and (node := self._cluster.nodes[row]):
-            cards = NodeGpus.of(node.allocatable, node.labels).held_by(requests)
+            cards = node.gpus.held_by(requests)
         else:
             cards = gpus_in(requests)
         model, watts_per_cpu = (
@@ -216,6 +216,7 @@ def _specimen(pod_set: PodSet) -> Pod:
         created=0.0,
         belongs_to_node=False,
         claims=pod_set.claims,
+        device_claims=pod_set.device_claims,
         shape=pod_set.shape,
         labels=dict(pod_set.labels),
     )

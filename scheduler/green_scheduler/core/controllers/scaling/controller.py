@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator
 from itertools import count
 
+from green_api.objects import devices
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler, Sleep
 from green_api.stored.saving_accounts import Sizes
 from green_scheduler.core.cache.faults import cause_of
@@ -44,7 +45,7 @@ class ScalingController(Controller):
     name = "scaling"
 
     def setup(self) -> None:
-        self._targets = Targets(self.framework.decide)
+        self._targets = Targets(self.framework.decide, self.cache.gpu_claims)
         self._scalers: dict[str, dict[str, Scaler]] = {}  # By namespace and name.
         self._scaler_count = 0
         self._deleted: list[Scaler] = []  # Their savings are yet to be settled.
@@ -65,6 +66,8 @@ class ScalingController(Controller):
         self.framework.on(events.IntensityKnown, self._intensity_known)
         self.framework.on(events.Configured, self._configured)
         self.framework.on(events.ClockSet, self._clock_set)
+        for kind in (devices.DeviceClass, devices.ResourceClaim, devices.ResourceClaimTemplate):
+            self.framework.watch(kind, self._claims_changed)
 
     def next_wakeup(self) -> float:
         if not (self._is_synced and self.cache.installations.is_main):
@@ -116,6 +119,7 @@ class ScalingController(Controller):
             self._deleted += [before] * self._has_reviewed
             before = None
         if resource:
+            self._targets.recount_gpus(namespace)
             scalers[name] = Scaler(self.framework, resource, before, self._targets.powers)
             for target in self._targets_of(resource):
                 self._targets.reset_backoff(target.ref)
@@ -128,6 +132,14 @@ class ScalingController(Controller):
         known = self._targets.within(ref.namespace).get(ref)
         if is_news and (ref.namespace in self._scalers or (known and _needs_reviews(known))):
             self._review_soon(ref.namespace)
+
+    def _claims_changed(self, key: str, seen: object) -> None:
+        """A class has no namespace, and so concerns all. A pod's own claim concerns no Job."""
+        if isinstance(seen, devices.ResourceClaim) and seen.metadata.controller:
+            return
+        for namespace in {key.partition("/")[0]} & self._scalers.keys() if "/" in key else self._scalers:
+            if self._targets.recount_gpus(namespace):
+                self._review_soon(namespace)
 
     def _intensity_known(self, event: events.IntensityKnown) -> None:
         for namespace, scalers in self._scalers.items():

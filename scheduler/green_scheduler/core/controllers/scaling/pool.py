@@ -181,7 +181,7 @@ class PoolMode:
         self, job: Target, is_fixed: bool, power: ReplicaPower | None, limits: LimitEffects, now: float
     ) -> PoolJob:
         spec, work = self._spec, job.work
-        gpus = work.gpus or 1  # It may get its GPU through a ResourceClaim, which states no number.
+        gpus = work.gpus + (work.claimed_gpus or 0) or 1  # A selector may pick a Job that asks for none.
         size = largest = min(job.owner_replicas, work.pods_left or job.owner_replicas)
         if is_elastic := work.checkpoints and not is_fixed:
             bounds = [bound for bound in (spec.max_replicas, work.pods_left) if bound]

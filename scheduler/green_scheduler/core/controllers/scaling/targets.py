@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from green_api.stored.scalers import Marks, ReplicaPower, Restore
 from green_api.times import format_time
+from green_scheduler.core.cache.gpu_claims import GpuClaims
 from green_scheduler.core.model.decisions import BACKING_OFF, Decision, Rescale
 from green_scheduler.core.model.target import CRON_JOB, RESTORE_SECONDS, Ref, Target, after_foreign_write
 
@@ -35,7 +36,8 @@ class _Writes:
 
 
 class Targets:
-    def __init__(self, decide: Callable[[Decision], None]) -> None:
+    def __init__(self, decide: Callable[[Decision], None], gpu_claims: GpuClaims) -> None:
+        self._gpu_claims = gpu_claims
         self._decide = decide
         self._by_namespace: dict[str, dict[Ref, Target]] = {}
         self._writes: dict[Ref, _Writes] = {}  # Every known target has an entry.
@@ -68,13 +70,26 @@ class Targets:
             return True
         writes = self._writes.setdefault(ref, _Writes())
         writes.is_pending = False  # A write is conditional on the version, so it can no longer succeed.
-        targets[ref] = target = target.following(before) if before else target
+        targets[ref] = target = self._counted(target.following(before) if before else target)
         if before is None:
             return True
         if (target.owner_replicas, target.restores) != (before.owner_replicas, before.restores):
             writes.restores_expire = None
         writes.is_reverted |= writes.wanted == before.size != target.size == before.owner_replicas
         return before._replace(version=target.version) != target or not target.is_at(writes.wanted)
+
+    def recount_gpus(self, namespace: str) -> bool:
+        """Counts the GPUs of the Jobs' ResourceClaims again, and returns whether any has changed."""
+        targets = self._by_namespace.get(namespace, {})
+        claiming = (self._counted(each) for each in targets.values() if each.work.device_claims)
+        changed = {each.ref: each for each in claiming if each.work != targets[each.ref].work}
+        targets |= changed
+        return bool(changed)
+
+    def _counted(self, target: Target) -> Target:
+        if not (uses := target.work.device_claims):
+            return target
+        return target._replace(work=target.work._replace(claimed_gpus=self._gpu_claims.most(uses)))
 
     def recall(self, ref: Ref, restores: tuple[Restore, ...]) -> None:
         """Takes over what an earlier process remembered of a target that bears nothing of ours."""

@@ -84,7 +84,8 @@ class Machine(NamedTuple):
             gib=power.plausible_gib(node),
             processor=_processor_family(node),
             is_arm=node.labels.get(ARCHITECTURE) == "arm64",
-            gpu_name=_first(node, _GPU),
+            gpu_name=_first(node, _GPU)
+            or (node.claimable_gpus.product.lower() if node.claimable_gpus else ""),
             gpus=power.plausible_gpus(node),
         )
 
