@@ -10,11 +10,11 @@ from .court import court
 from .random_objects.scenario import CASES_PER_SEED
 
 
-async def compare(seeds):
+async def compare(seeds, with_devices):
     cases = []
     async with court() as judge:
         for seed in seeds:
-            heard = await judge.hear(seed)
+            heard = await judge.hear(seed, with_devices)
             cases += heard
             for case in heard:
                 if not case.agrees:
@@ -27,6 +27,7 @@ async def compare(seeds):
 parser = argparse.ArgumentParser(description="Compares our scheduler with kube-scheduler.")
 parser.add_argument("--seed", type=int, default=1, help="that of the first cluster")
 parser.add_argument("--cases", type=int, default=3000, help=f"rounded up to clusters of {CASES_PER_SEED}")
+parser.add_argument("--devices", action="store_true", help="give every pod a ResourceClaim too")
 options = parser.parse_args()
 clusters = max(1, math.ceil(options.cases / CASES_PER_SEED))
-sys.exit(not asyncio.run(compare(range(options.seed, options.seed + clusters))))
+sys.exit(not asyncio.run(compare(range(options.seed, options.seed + clusters), options.devices)))

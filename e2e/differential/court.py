@@ -26,6 +26,8 @@ _API_FLAGS = {
 }
 # Either scheduler may judge a pod before it has seen the last change, but not time after time.
 _REPEATS = 4
+DEVICE_ERROR = 'running "DynamicResources" filter plugin'
+_ADMIN_ACCESS = {"resource.kubernetes.io/admin-access": "true"}
 
 
 class Case(NamedTuple):
@@ -47,8 +49,8 @@ class Court:
         self._theirs = theirs
         self._ours = ours
 
-    async def hear(self, seed):
-        scenario = Scenario(seed)
+    async def hear(self, seed, with_devices=False):
+        scenario = Scenario(seed, with_devices)
         props.hand_out_tickets(scenario.objects)
         async with self._stage.showing(scenario.objects):
             return [await self._at_rest(seed, scenario, pod) for pod in scenario.cases]
@@ -57,8 +59,13 @@ class Court:
         pod = props.with_beacon(pod, scenario.objects)
         for _ in range(_REPEATS):
             theirs, message = await self._theirs.opinion(pod)
-            ours = await self._ours.opinion(pod, scenario, guess=theirs.feasible)
-            if theirs == ours:
+            if DEVICE_ERROR in message:
+                theirs = await self._theirs.node_by_node(pod, scenario)
+                ours = await self._ours.node_by_node(pod, scenario, scenario.nodes)
+            else:
+                ours = await self._ours.opinion(pod, scenario, guess=theirs.feasible)
+            # Claims are seen in order, so a wrong allocation cannot be put down to a scheduler that lags.
+            if theirs == ours or ours.faults:
                 break
         return Case(seed, pod, len(scenario.nodes), theirs, ours, message)
 
@@ -70,7 +77,8 @@ async def court():
         await plane.install()
         stage = Stage(plane.client)
         namespaces = (
-            manifest("v1", "Namespace", name, {"labels": each}) for name, each in NAMESPACES.items()
+            manifest("v1", "Namespace", name, {"labels": each | _ADMIN_ACCESS})
+            for name, each in NAMESPACES.items()
         )
         for item in (*namespaces, *props.BEACON_OBJECTS):
             await stage.add(item)
@@ -81,10 +89,12 @@ async def court():
         await plane.kubectl("delete", "crd", kinds.POD_CARBONS)
         await freeze(plane.client)
         probes = Probes(plane.client, stage)
-        await probes.watch.sync()
-        watching = asyncio.create_task(probes.watch.run())
+        watches = probes.watch, probes.own_claims.watch
+        await asyncio.gather(*(watch.sync() for watch in watches))
+        watching = [asyncio.create_task(watch.run()) for watch in watches]
         try:
             yield Court(stage, KubeScheduler(probes, extender), OurScheduler(probes, stage, program))
         finally:
-            watching.cancel()
+            for task in watching:
+                task.cancel()
         assert "Traceback" not in program.process.log(), program.process.log()

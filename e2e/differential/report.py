@@ -4,16 +4,19 @@ import json
 import re
 from collections import Counter
 
+from .court import DEVICE_ERROR
 from .extender import FITS
 
-_TALLY = re.compile(r"nodes are available: (.*?)\.(?: no new claims| preemption:| not found|$)")
+_TALLY = re.compile(r"nodes are available: (.*?)\.(?: no new claims| still not| preemption:| not found|$)")
 _PARTICULARS = re.compile(r'^\d+ |"[^"]*" ?| \{.*\}|\w+/case-\S+ ')
+_DEVICE_FAULTS = re.compile(r"CEL runtime error|being updated|invalid|constraint|claim limit|$")
 
 
 def mismatch(case):
+    target = "differential-devices" if "ownClaims" in case.pod else "differential"
     return (
         f"MISMATCH in {case.pod['metadata']['name']}; repeat it with: "
-        f"make differential SEED={case.seed} CASES=1\n"
+        f"make {target} SEED={case.seed} CASES=1\n"
         f"  kube-scheduler: {case.theirs}\n  ours:           {case.ours}\n  pod: {json.dumps(case.pod)}"
     )
 
@@ -25,8 +28,9 @@ def summary(cases):
     lines = [
         f"{len(cases)} cases, {sum(not case.agrees for case in cases)} mismatches",
         "Feasible nodes: " + ", ".join(f"{n} {shares[n] / len(cases):.0%}" for n in ("none", "some", "all")),
-        f"Messages compared: {shares['none']}",
+        f"Messages compared: {sum(bool(case.theirs.message) for case in cases)}",
         f"Preemptions compared: {len(evictions)}, {several} with several victims",
+        f"Allocations of ResourceClaims checked: {sum(case.ours.allocations for case in cases)}",
         "Cases in which kube-scheduler rejected a node, by reason:",
         *(f"{count:6} {reason}" for reason, count in reasons(cases).most_common()),
     ]
@@ -38,6 +42,8 @@ def reasons(cases):
 
 
 def _reasons(message):
+    if DEVICE_ERROR in message:
+        return {f"an error, so asked node by node: {_DEVICE_FAULTS.findall(message)[0]}"}
     tally = found[1] if (found := _TALLY.search(message)) else message
     return {_PARTICULARS.sub("", part).strip() for part in tally.split(", ")}
 

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import json
+from http import HTTPStatus
 
-from green_api.kube.kinds import Kind
+from green_api.kube.client import ApiError
+from green_sim.sandbox.cluster import kind_of
 
 _AT_ONCE = 6
-_PLURALS = {"StorageClass": "storageclasses", "CSIStorageCapacity": "csistoragecapacities"}
 
 
 class Stage:
@@ -25,9 +26,13 @@ class Stage:
 
     async def remove(self, item):
         kind, key = _address(item)
-        await self._client.delete(kind, key, {"gracePeriodSeconds": 0})
-        if "finalizers" in item["metadata"]:
-            await self._client.patch(kind, key, {"metadata": {"finalizers": None}})
+        deleted = json.loads(await self._client.delete(kind, key, {"gracePeriodSeconds": 0}))
+        if deleted["metadata"].get("finalizers"):
+            try:
+                await self._client.patch(kind, key, {"metadata": {"finalizers": None}})
+            except ApiError as error:
+                if error.status != HTTPStatus.NOT_FOUND:  # A scheduler can take its own finalizer off first.
+                    raise
 
     @contextlib.asynccontextmanager
     async def showing(self, items):
@@ -52,5 +57,4 @@ def key_of(item):
 
 
 def _address(item):
-    plural = _PLURALS.get(item["kind"], f"{item['kind'].lower()}s")
-    return Kind(item["apiVersion"], plural), key_of(item)
+    return kind_of(item), key_of(item)

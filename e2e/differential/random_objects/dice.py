@@ -23,9 +23,9 @@ _TOPICS = ("resources", "nodes", "ports", "affinity", "spread", "claims", "disks
 class Dice(random.Random):
     """Each seed stresses two topics, as a pod with every rule at once would fit nowhere."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, topics=2):
         super().__init__(seed)
-        self._stressed = self.sample(_TOPICS, 2)
+        self._stressed = self.sample(_TOPICS, topics)
 
     def touches(self, topic):
         return self.chance(0.65 if topic in self._stressed else 0.08)

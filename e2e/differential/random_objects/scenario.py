@@ -1,6 +1,7 @@
 """One seed's cluster, and the pods to try on it."""
 
 from . import known_faults, pods, possible, storage
+from .devices import Devices
 from .dice import NODES, Dice
 from .nodes import node
 
@@ -8,11 +9,13 @@ CASES_PER_SEED = 50
 
 
 class Scenario:
-    def __init__(self, seed):
-        dice = Dice(seed)
+    def __init__(self, seed, with_devices=False):
+        """With devices, every pod to try has a ResourceClaim, and the other rules reject fewer nodes."""
+        dice = Dice(seed, topics=1 if with_devices else 2)
         self.nodes = NODES[: dice.randint(3, 5)]  # so some objects name a node that is not there
-        crowded = dice.chance(0.3)
-        homes = self.nodes * 4 if crowded else dice.choices(self.nodes, k=dice.randint(3, 12))
+        crowded = dice.chance(0.1 if with_devices else 0.3)
+        most = 6 if with_devices else 12
+        homes = self.nodes * 4 if crowded else dice.choices(self.nodes, k=dice.randint(3, most))
         residents = [pods.resident(dice, number, home) for number, home in enumerate(homes)]
         names = [each["metadata"]["name"] for each in residents]
         self.objects = [
@@ -27,3 +30,10 @@ class Scenario:
         self.cases = [pods.newcomer(dice, number) for number in range(CASES_PER_SEED)]
         for pod in self.cases:
             known_faults.avoid(pod, residents)
+        if with_devices:
+            devices = Devices(dice, self.nodes)
+            self.objects += devices.objects
+            for pod in residents:
+                devices.share_with(pod, 0.2)
+            for pod in self.cases:
+                devices.claim_for(pod)
