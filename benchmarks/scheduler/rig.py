@@ -38,7 +38,7 @@ async def create(plane, manifests):
     async def work():
         for manifest in queue:
             await plane.client.create(
-                kind_of(manifest), "default" if manifest["kind"] == "Pod" else "", manifest
+                kind_of(manifest), "default" if manifest["kind"] in ("Pod", "ResourceClaim") else "", manifest
             )
 
     await asyncio.gather(*(work() for _ in range(16)))

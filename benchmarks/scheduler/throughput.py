@@ -41,19 +41,20 @@ async def start_ours(plane):
 
 
 async def measure(plane, start, pods, to_last_write):
-    """CPU counts from the start of the process. Time counts from its first write about a pod."""
+    """CPU counts from the start of the process. Time counts from its first write for a pod."""
     await rig.restore(plane, "waiting")
     async with (
         rig.sightings(plane, kinds.PODS, "spec.nodeName!=") as bound,
         rig.sightings(plane, kinds.EVENTS) as events,
         rig.sightings(plane, kinds.POD_CARBONS) as records,
+        rig.sightings(plane, kinds.RESOURCE_CLAIMS) as claims,
     ):
         writes, api_server = await rig.writes(plane, _WRITTEN), rig.cpu_seconds(plane.api_server)
         process = await start(plane)
         await until("every pod to be bound", lambda: process.check() or len(bound) == pods, seconds=1800)
 
         def moments():
-            return [*bound.values(), *events.values(), *records.values()]
+            return [*bound.values(), *events.values(), *records.values(), *claims.values()]
 
         while to_last_write and time.monotonic() < max(moments()) + _QUIET_SECONDS:
             await asyncio.sleep(1)
