@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install images demo test test-without-data test-install test-package test-consolidation test-kueue test-neighbours differential faults soak lint format generate catalogue screenshot lock bench bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-estimate bench-power-limits bench-heat bench-heat-real bench-forecast bench-replay bench-rightsize bench-usage bench-accounting reproduce savings savings-power-off savings-orders savings-scaling savings-pool savings-services
+.PHONY: install images demo test test-without-data test-install test-package test-consolidation test-kueue test-neighbours test-oldest differential differential-devices faults soak lint format generate catalogue screenshot lock bench bench-devices bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-estimate bench-power-limits bench-heat bench-heat-real bench-forecast bench-replay bench-rightsize bench-usage bench-accounting reproduce savings savings-power-off savings-orders savings-scaling savings-pool savings-services
 
 install: .venv/installed
 
@@ -58,11 +58,25 @@ test-neighbours: export PYTHONDONTWRITEBYTECODE =
 test-neighbours: install
 	$(BIN)/pytest e2e/neighbours -m slow --verbose --durations=0 --durations-min=5
 
+# The oldest Kubernetes that the chart allows, on the tests that lean most on the API server and its
+# controllers. SAMPLE=e2e runs all that `make test` does.
+SAMPLE ?= e2e/install/test_admission_policy.py $(patsubst %,e2e/test_%.py,resources doctor gate webhook \
+	volumes preemption gangs cron deferral_owners scaling_jobs sleep node_writes release)
+test-oldest: export GREEN_KUBERNETES_VERSION = 1.30.3
+test-oldest: export GOGC = 400
+test-oldest: export PYTHONDONTWRITEBYTECODE =
+test-oldest: install
+	$(BIN)/pytest $(SAMPLE) -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
+
 # Compares with the real kube-scheduler. GOGC spares the control plane's CPU.
 SEED ?= 1
 CASES ?= 3000
 differential: install
 	GOGC=400 $(BIN)/python -m e2e.differential --seed $(SEED) --cases $(CASES)
+
+differential-devices: CASES = 2000
+differential-devices: install
+	GOGC=400 $(BIN)/python -m e2e.differential --devices --seed $(SEED) --cases $(CASES)
 
 # The fault tests, and every slow test that no other target runs. They mostly wait, so two workers share
 # them. One takes all of e2e/faults, whose tests have time limits and must not crowd each other.
@@ -116,6 +130,10 @@ lock:
 bench: install
 	$(BIN)/python -m compileall -q api scheduler
 	$(BIN)/python -m benchmarks.scheduler.throughput
+
+bench-devices: install
+	$(BIN)/python -m compileall -q api scheduler
+	$(BIN)/python -m benchmarks.scheduler.devices
 
 bench-scale: install
 	$(BIN)/python -m benchmarks.scheduler.scale
