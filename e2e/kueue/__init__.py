@@ -1,1 +1,1 @@
-"""Consolidation on a real control plane, with real controllers, both schedulers and a Redfish emulator."""
+"""Kueue and MultiKueue: the real CRDs with a stand-in for the controller, or the real program."""

@@ -56,14 +56,14 @@ def namespaces(addresses: Sequence[str]) -> Iterator[Namespaces]:
         if not (init_pid := keeper.stdout.readline().strip()):
             cannot_run(f"cannot make namespaces and cgroups here: {keeper.stderr.read().strip()}")
         with open("/proc/thread-self/ns/net") as ours, open(f"/proc/{init_pid}/ns/net") as theirs:
-            _join_network(theirs.fileno())
+            join_network(theirs.fileno())
             try:
                 yield Namespaces(int(init_pid))
             finally:
-                _join_network(ours.fileno())
+                join_network(ours.fileno())
 
 
-def _join_network(namespace: int) -> None:
+def join_network(namespace: int) -> None:
     if ctypes.CDLL(None, use_errno=True).setns(namespace, 0):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     # Only this thread has moved. The loop's workers stay in the network where they were born.
