@@ -1,4 +1,4 @@
-"""Argo CD's real controller and repository server, with self-healing on, against scalers, sleep and deferral."""
+"""Argo CD's real controller and repository server, self-healing, against scalers, sleep and deferral."""
 
 import json
 import os
