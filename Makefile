@@ -52,11 +52,11 @@ test-kueue: export PYTHONDONTWRITEBYTECODE =
 test-kueue: install
 	$(BIN)/pytest e2e/kueue -m slow --verbose
 
-# Argo CD, Spark and Airflow themselves, which are downloaded once. Needs root.
+# Argo CD, Spark and Airflow themselves, downloaded once, and the CRDs of JobSet and Argo Workflows. Needs root.
 test-neighbours: export GOGC = 400
 test-neighbours: export PYTHONDONTWRITEBYTECODE =
 test-neighbours: install
-	$(BIN)/pytest e2e/neighbours -m slow --verbose --durations=0 --durations-min=5
+	$(BIN)/pytest e2e/neighbours e2e/test_deferral_owners.py -m slow --verbose --durations=0 --durations-min=5
 
 # The oldest Kubernetes that the chart allows, on the tests that lean most on the API server and its
 # controllers. SAMPLE=e2e runs all that `make test` does.
@@ -84,7 +84,7 @@ faults: export GOGC = 400
 faults: export PYTHONDONTWRITEBYTECODE =
 faults: install
 	$(BIN)/pytest --ignore e2e/install --ignore e2e/test_package.py --ignore e2e/consolidation \
-		--ignore e2e/kueue --ignore e2e/neighbours \
+		--ignore e2e/kueue --ignore e2e/neighbours --ignore e2e/test_deferral_owners.py \
 		-m "slow or faults" -n 2 --dist loadgroup --no-loadscope-reorder --durations=0 --durations-min=5
 
 # Pod churn while the scheduler, the agents and the API server are killed at random.
