@@ -48,6 +48,9 @@ BOUND_BY = PREFIX + "bound-by"
 PLANNED_START = PREFIX + "planned-start"
 DEFERRED = "CarbonDeferred"
 
+# Set on a Workload of Kueue: the worker clusters among which the dispatcher chose, with commas.
+COMPARED_CLUSTERS = PREFIX + "compared-clusters"
+
 # The scheduling gate with which a pod of any scheduler gets its time from us.
 DEFER_GATE = PREFIX + "defer"
 

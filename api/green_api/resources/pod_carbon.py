@@ -21,14 +21,27 @@ class Candidate(Model):
     """What the pod would add there. Absent without the node's power curve or grid intensity."""
 
 
+class ClusterEstimate(Model):
+    """A worker cluster that could take the Workload, and whose grid has data."""
+
+    cluster: str
+    """The name of its MultiKueueCluster."""
+    zone: str
+    """Its GridZone."""
+    estimated_grams: float
+    """What the whole run would add there, with the moving of its data."""
+    transfer_grams: float | None = None
+    """The part of that which is for moving its data."""
+
+
 class PodCarbonStatus(Model):
     """What was decided for the pod, and what it cost and saved."""
 
     pod_uid: str = Field(alias="podUID")
-    """The pod that this describes. A later pod of the same name takes the record over."""
+    """The pod or Workload that this describes. A later one of the same name takes the record over."""
     phase: Phase
     """Deferred while it waits for a cleaner hour, Pending while it waits for anything else, Running once it
-    has a node, and Finished once it has ended or is gone."""
+    has a node or a worker cluster, and Finished once it has ended or is gone."""
     observed: bool | None = None
     """True under a policy in Observe mode: the plan and the candidates are what would have been chosen."""
     planned_start: Timestamp | None = None
@@ -64,6 +77,16 @@ class PodCarbonStatus(Model):
     """Measured if the slowdown comes from its reported progress, and Estimated if from a curve."""
     candidates: tuple[Candidate, ...] | None = None
     """The chosen node, and then the runners-up."""
+    nominated_clusters: tuple[str, ...] | None = None
+    """For a Workload on MultiKueue's manager: the worker clusters that may admit it, until one has."""
+    cluster: str | None = None
+    """The worker cluster that admitted it. Its footprint is on the receipts of its pods there."""
+    clusters: tuple[ClusterEstimate, ...] | None = None
+    """What its run emits in each worker cluster, the least first."""
+    baseline: str | None = None
+    """What its saving is compared with."""
+    baseline_grams: float | None = None
+    """What that would have emitted. An estimate."""
     owner: str | None = None
     """Its controller, as in Job/nightly-29000000. Absent if it has none."""
     owner_uid: str | None = Field(None, alias="ownerUID")
@@ -104,7 +127,8 @@ class PodCarbonStatus(Model):
     saved_by_time_grams: float | None = None
     """An estimate, against the same energy from its submission on. Negative if waiting emitted more."""
     saved_by_place_grams: float | None = None
-    """An estimate, against the same work on the mean node that fitted. Negative if its node is worse."""
+    """An estimate, against the same work on the mean node or worker cluster that fitted. Negative if its
+    own is worse."""
     saved_by_power_limits_joules: float | None = None
     """An estimate, against the same work with no limit. It is net of what the rest of the machine drew in the
     time that was lost, and negative if the limits cost energy."""
@@ -135,7 +159,8 @@ class PodCarbonStatus(Model):
 
 
 class PodCarbon(Resource):
-    """The scheduler's receipt for the pod of the same name. It outlives the pod by a day."""
+    """The scheduler's receipt for the pod of the same name. It outlives the pod by a day. On
+    MultiKueue's manager, a Workload that was dispatched has one too."""
 
     api = kinds.POD_CARBONS
     namespaced = True
@@ -152,6 +177,7 @@ class PodCarbon(Resource):
         Column("Currency", "string", ".status.currency"),
         Column("Price", "string", ".status.priceKind"),
         AGE,
+        Column("Cluster", "string", ".status.cluster", wide=True),
         Column("Expected%", "number", ".status.expectedSavingPercent", wide=True),
         Column("Would save", "number", ".status.wouldSaveGrams", wide=True),
         Column("Message", "string", ".status.message", wide=True),

@@ -17,7 +17,7 @@ _OTHER = "(other)"
 
 DEFER, PLACE, CONSOLIDATE = "defer", "place", "consolidate"
 TIERS, BUDGET, DEADLINE, POOL, SLEEP = "tiers", "budget", "deadline", "pool", "sleep"
-POWER_LIMITS = "power-limits"
+POWER_LIMITS, DISPATCH = "power-limits", "dispatch"
 _OWNERS_SIZE = "the workload left at its owner's size"
 _AT_ONCE = "the same work, run at once at its owner's size"
 # What each lever's saving is compared with.
@@ -31,6 +31,7 @@ BASELINES = {
     POOL: _AT_ONCE,
     SLEEP: "the workloads left running, on nodes that stay on",
     POWER_LIMITS: "the same work with no power limit",
+    DISPATCH: "the same run, not held back, in the mean of the worker clusters that could take it",
 }
 
 

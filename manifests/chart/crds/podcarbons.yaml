@@ -66,6 +66,10 @@ spec:
       type: date
       jsonPath: .metadata.creationTimestamp
       priority: 0
+    - name: Cluster
+      type: string
+      jsonPath: .status.cluster
+      priority: 1
     - name: Expected%
       type: number
       jsonPath: .status.expectedSavingPercent
@@ -80,7 +84,8 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: The scheduler's receipt for the pod of the same name. It outlives the pod by a day.
+        description: The scheduler's receipt for the pod of the same name. It outlives the pod by a day. On MultiKueue's
+          manager, a Workload that was dispatched has one too.
         type: object
         properties:
           status:
@@ -91,11 +96,12 @@ spec:
             type: object
             properties:
               podUID:
-                description: The pod that this describes. A later pod of the same name takes the record over.
+                description: The pod or Workload that this describes. A later one of the same name takes the record
+                  over.
                 type: string
               phase:
                 description: Deferred while it waits for a cleaner hour, Pending while it waits for anything else,
-                  Running once it has a node, and Finished once it has ended or is gone.
+                  Running once it has a node or a worker cluster, and Finished once it has ended or is gone.
                 enum:
                 - Pending
                 - Deferred
@@ -181,6 +187,44 @@ spec:
                       description: What the pod would add there. Absent without the node's power curve or grid intensity.
                 type: array
                 description: The chosen node, and then the runners-up.
+              nominatedClusters:
+                items:
+                  type: string
+                type: array
+                description: 'For a Workload on MultiKueue''s manager: the worker clusters that may admit it, until
+                  one has.'
+              cluster:
+                type: string
+                description: The worker cluster that admitted it. Its footprint is on the receipts of its pods there.
+              clusters:
+                items:
+                  description: A worker cluster that could take the Workload, and whose grid has data.
+                  required:
+                  - cluster
+                  - zone
+                  - estimatedGrams
+                  type: object
+                  properties:
+                    cluster:
+                      description: The name of its MultiKueueCluster.
+                      type: string
+                    zone:
+                      description: Its GridZone.
+                      type: string
+                    estimatedGrams:
+                      description: What the whole run would add there, with the moving of its data.
+                      type: number
+                    transferGrams:
+                      type: number
+                      description: The part of that which is for moving its data.
+                type: array
+                description: What its run emits in each worker cluster, the least first.
+              baseline:
+                type: string
+                description: What its saving is compared with.
+              baselineGrams:
+                type: number
+                description: What that would have emitted. An estimate.
               owner:
                 type: string
                 description: Its controller, as in Job/nightly-29000000. Absent if it has none.
@@ -248,8 +292,8 @@ spec:
                   more.
               savedByPlaceGrams:
                 type: number
-                description: An estimate, against the same work on the mean node that fitted. Negative if its node
-                  is worse.
+                description: An estimate, against the same work on the mean node or worker cluster that fitted.
+                  Negative if its own is worse.
               savedByPowerLimitsJoules:
                 type: number
                 description: An estimate, against the same work with no limit. It is net of what the rest of the

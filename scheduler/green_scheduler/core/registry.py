@@ -4,6 +4,9 @@ from green_scheduler.core.controllers.accounting.controller import AccountingCon
 from green_scheduler.core.controllers.consolidation.controller import ConsolidationController
 from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
+from green_scheduler.core.controllers.dispatch.controller import DispatchController
+from green_scheduler.core.controllers.dispatch.receipts import DispatchReceipts
+from green_scheduler.core.controllers.dispatch.workers import Workers
 from green_scheduler.core.controllers.pinning import PinningController
 from green_scheduler.core.controllers.power_limits.allowance import Allowances
 from green_scheduler.core.controllers.power_limits.annotations import LimitAnnotations
@@ -81,6 +84,9 @@ REGISTRY: tuple[type[Plugin], ...] = (
     # Controllers. Deferral is also the last step of admission.
     DeferralController,
     EligibilityRules,  # after it, so that it hears of a new pod before that pod has started its run
+    Workers,
+    DispatchController,
+    DispatchReceipts,
     AccountingController,
     ScalingController,
     PinningController,

@@ -10,6 +10,7 @@ from green_api.stored.totals import Figures, Group
 from green_scheduler.core.model.bounds import BoundDecision
 from green_scheduler.core.model.consolidation import ConsolidationDecision
 from green_scheduler.core.model.devices import DeviceClaim, ReserveDeviceClaim
+from green_scheduler.core.model.dispatch import Dispatched
 from green_scheduler.core.model.kueue import KueueDecision
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.prices import Cost
@@ -406,7 +407,18 @@ class Fault(NamedTuple):
 
 # These only report what has happened or is so. They go into conditions, events, receipts and metrics.
 Report = (
-    Hold | Warn | Bound | Rejected | Observed | Repinned | Limited | Ended | FoundEnded | Settled | Reassessed
+    Hold
+    | Warn
+    | Bound
+    | Rejected
+    | Observed
+    | Repinned
+    | Limited
+    | Ended
+    | FoundEnded
+    | Settled
+    | Reassessed
+    | Dispatched
 )
 # These ask for a change to a pod, or to its volumes or devices.
 PodWrite = (

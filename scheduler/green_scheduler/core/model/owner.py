@@ -59,7 +59,14 @@ _KUEUE_MARKS = tuple(f"kueue.x-k8s.io/{name}" for name in ("queue-name", "manage
 _PREFIX = re.compile(r"green[-_.]?scheduler[.a-z0-9]*/", re.IGNORECASE)
 _STAMP = re.compile(r"(-[0-9]{6,})+$")
 _NONE: dict[str, str] = {}
-_NO_SETTINGS = (names.PLANNED_START, names.PROGRESS, names.CHECKPOINTS, names.OWNER_REPLICAS, names.SCALED_TO)
+_NO_SETTINGS = (
+    names.PLANNED_START,
+    names.COMPARED_CLUSTERS,
+    names.PROGRESS,
+    names.CHECKPOINTS,
+    names.OWNER_REPLICAS,
+    names.SCALED_TO,
+)
 
 
 class TimeLimit(NamedTuple):

@@ -58,6 +58,11 @@ WRITES_FAILING = Gauge(
 )
 DEFECT_COUNT = Counter(_PREFIX + "defects", "Exceptions that the process survived.", ["where"])
 RECORDS_SKIPPED = Counter(_PREFIX + "podcarbons_skipped", "Pods that got no PodCarbon.")
+DISPATCHED = Counter(
+    _PREFIX + "dispatched_workloads",
+    "Workloads of MultiKueue that a worker cluster has admitted.",
+    ["cluster"],
+)
 RESCALES = Counter(_PREFIX + "rescales", "Sizes that scalers have changed, up or down.", ["direction"])
 _SCALER = ["namespace", "scaler"]
 SCALER_READY = Gauge(_PREFIX + "scaler_ready", "1 while a scaler's Ready condition holds.", _SCALER)

@@ -8,11 +8,13 @@ from functools import partial
 from typing import assert_never
 
 from green_api import names
+from green_api.stored.savings import BASELINES, DISPATCH
 from green_api.stored.slowdowns import SlowedPod
 from green_api.stored.totals import LIST_PRICE, STAND_IN_PRICE
 from green_api.times import format_time
 from green_scheduler.core.model import decisions, explain
 from green_scheduler.core.model.decisions import Basis, Bind, Bound, Candidate, Ranking, Statement, Timing
+from green_scheduler.core.model.dispatch import ClusterGrams, Dispatched
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.prices import Cost
 from green_scheduler.operator.writers.receipt_queue import BLANK, PodCarbonQueue, Status, Write, reasons
@@ -83,6 +85,8 @@ def note(queue: PodCarbonQueue, decision: decisions.PodDecision, now: float) -> 
                 queue.finish(statement.key, statement.uid, statement.ended, figures(statement))
         case decisions.Reassessed(key, uid, would_save):
             queue.amend(key, uid, _would_save(would_save))
+        case Dispatched():
+            _note_dispatched(queue, decision)
         case _:
             assert_never(decision)
 
@@ -107,6 +111,46 @@ def _note_bound(queue: PodCarbonQueue, bound: Bound) -> None:
     else:
         has_room = queue.open(pod.key, pod.uid, facts | _found(bound), is_guess=True)
     queue.skipped += not has_room
+
+
+def _note_dispatched(queue: PodCarbonQueue, receipt: Dispatched) -> None:
+    """It has no energy and no carbonGrams. Those are on its pods' receipts, and must not be added twice."""
+    metadata, owner, saving = receipt.workload.metadata, receipt.workload.owner, receipt.saving
+    message = f"{receipt.when} {receipt.where}".strip()
+    status = reasons(message, receipt.when or None, receipt.where) | {
+        "phase": receipt.phase,
+        "owner": owner and f"{owner.kind}/{owner.name}",
+        "ownerUID": owner and owner.uid,
+        "plannedStart": receipt.planned and format_time(receipt.planned),
+        "startedAt": receipt.started and format_time(receipt.started),
+        "nominatedClusters": list(receipt.nominated) or None,
+        "cluster": receipt.cluster or None,
+        "clusters": list(map(_cluster, receipt.grams)) or None,
+        "baseline": saving and BASELINES[DISPATCH],
+        "baselineGrams": saving and _rounded(saving.baseline, 5),
+        "savedByPlaceGrams": saving and _rounded(saving.by_place, 5),
+        "savedByTimeGrams": saving and _rounded(saving.by_time, 5),
+        "savedGrams": saving and _rounded(saving.total, 5),
+        "observed": receipt.would_save is not None or None,
+        "wouldSaveByPlaceGrams": _rounded(receipt.would_save, 5),
+        "wouldSaveGrams": _rounded(receipt.would_save, 5),
+        "source": "Estimated" if receipt.grams else None,
+        "basis": receipt.basis or None,
+    }
+    has_room = queue.open(metadata.key, metadata.uid, status)
+    queue.skipped += receipt.is_news and not has_room
+    if receipt.ended:
+        queue.finish(metadata.key, metadata.uid, receipt.ended)
+
+
+def _cluster(grams: ClusterGrams) -> Status:
+    moving = {"transferGrams": _rounded(grams.moving, 5)} if grams.moving else {}
+    return {
+        "cluster": grams.cluster,
+        "zone": grams.zone,
+        "estimatedGrams": _rounded(grams.total, 5),
+        **moving,
+    }
 
 
 def _owner(pod: PodSnapshot) -> Status:

@@ -17,6 +17,7 @@ from green_api.kube.client import ApiError, Client
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model import decisions
 from green_scheduler.core.model.decisions import EVICTION_SECONDS
+from green_scheduler.core.model.dispatch import Dispatched
 from green_scheduler.core.model.events import Event, EvictionFailed
 from green_scheduler.core.model.explain import explain_repinned, waiting
 from green_scheduler.core.model.pod import PodSnapshot
@@ -144,6 +145,9 @@ class Writers:
                     queue.cancel(pod)
                 for other_write in ("undefer", *names.POD_LIMITS):
                     self.statuses.cancel((pod, other_write))
+            case Dispatched():
+                if decision.is_news:
+                    metrics.DISPATCHED.labels(decision.cluster).inc()
             case decisions.FoundEnded() | decisions.Settled() | decisions.Reassessed():
                 pass  # These show only on the receipt.
             case _:

@@ -1,0 +1,292 @@
+"""Nominates worker clusters for each Workload that holds quota on MultiKueue's manager.
+
+Kueue has one dispatcher for the whole manager, and sends nothing anywhere until it has spoken. So every
+Workload is dispatched here, whether or not it has asked for anything, and whenever we cannot choose we
+nominate every cluster, as Kueue's default does.
+
+All that a successor needs is on the Workload: the clusters that are nominated, and since when it has been
+ready for one. An eviction clears both, and the Workload is then dispatched like a new one.
+"""
+
+import heapq
+import math
+from dataclasses import dataclass
+from functools import partial
+
+from green_api import names
+from green_api.objects.kueue import MAX_NOMINATED, KueueWorkload
+from green_api.times import moment
+from green_scheduler.core.cache.faults import cause_of
+from green_scheduler.core.controllers.dispatch import offers
+from green_scheduler.core.controllers.dispatch.offers import Addition
+from green_scheduler.core.controllers.dispatch.receipts import DispatchReceipts, is_running_elsewhere
+from green_scheduler.core.controllers.dispatch.workers import Workers, data_of
+from green_scheduler.core.framework.kueue import KueueRun, KueueRuns
+from green_scheduler.core.framework.kueue_index import KueueIndex
+from green_scheduler.core.framework.plugin import Controller
+from green_scheduler.core.model import events
+from green_scheduler.core.model.dispatch import ClusterGrams, Nominated
+from green_scheduler.core.model.kueue import AnnotateWorkload, Nominate, WorkloadEvent
+from green_scheduler.core.model.reasons import Common, Reason, hands_off
+
+_WORKLOADS_PER_STEP = 32
+# A nomination cannot be taken back. So just after a start we wait this long for a zone's first answer, or for
+# a Workload's owners, before we go on without them.
+_UNINFORMED_SECONDS = 10.0
+_POLL_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class _Offer:
+    """One Workload's search for a cluster, which lasts for as long as it keeps its quota."""
+
+    reservation: tuple[str, float | None]  # the Workload's UID, and when it got that quota
+    first_seen: float
+    nominated: tuple[str, ...] = ()  # with those that we have asked for and not seen yet
+    added_at: float = 0.0
+    next_at: float = math.inf  # when more are added
+    is_stranded: bool = False  # whether it has been told that no cluster is connected
+
+
+class DispatchController(Controller):
+    name = "dispatch"
+
+    def setup(self) -> None:
+        self._index, self._workers = self.framework.get(KueueIndex), self.framework.get(Workers)
+        self._receipts, self._runs = self.framework.get(DispatchReceipts), self.framework.all(KueueRuns)
+        self._offers: dict[str, _Offer] = {}  # by the Workload's key
+        self._uninformed: set[str] = set()  # the Workloads that wait for a zone's first answer
+        self._due: dict[str, float] = {}  # when to look at each Workload again
+        self._timers: list[tuple[float, int, float, str]] = []  # the same as a heap, with Kueue's own order
+        self._was_on = False
+        self._index.on_workload(self._workload_changed)
+        self._index.on_setup(self._look_at_all)
+        self.framework.on(events.Configured, lambda _: self._look_at_all())
+        self.framework.on(events.IntensityKnown, self._zone_answered)
+
+    # When to look.
+
+    def _workload_changed(self, key: str, before: KueueWorkload | None, after: KueueWorkload | None) -> None:
+        """Room is counted at once, so that it is known before any other Workload is dispatched."""
+        is_offered = after is not None and self._is_ready(after)
+        was_cleared = before and after and _nominated(before) and not _nominated(after)
+        if not is_offered or was_cleared:
+            self._offers.pop(key, None)
+            self._workers.unseat(key)
+        if after and is_running_elsewhere(after):
+            self._workers.seat(key, after, after.status.cluster_name)
+        elif after and is_offered and _nominated(after) and key not in self._offers:
+            self._workers.seat(key, after, _nominated(after)[-1])
+        if is_offered:
+            self._look_at(key)
+
+    def owner_changed(self, uid: str) -> None:
+        if self._offers and (workload := self._index.of_owner(uid)) and workload.metadata.key in self._offers:
+            self._look_at(workload.metadata.key)
+
+    def _zone_answered(self, _: events.IntensityKnown) -> None:
+        for key in self._uninformed:
+            self._look_at(key)
+
+    def _look_at_all(self) -> None:
+        for key, workload in self._index.workloads.items() if self._workers.is_dispatching else ():
+            if workload.awaits_checks:
+                self._look_at(key)
+
+    def _look_at(self, key: str, at: float = -math.inf) -> None:
+        if (workload := self._index.workloads.get(key)) and at < self._due.get(key, math.inf):
+            self._due[key] = at
+            heapq.heappush(self._timers, (at, -workload.spec.priority, workload.reserved_at or 0.0, key))
+
+    def next_wakeup(self) -> float:
+        if self._workers.is_dispatching != self._was_on:
+            return -math.inf
+        return self._timers[0][0] if self._timers else math.inf
+
+    def step(self, now: float) -> None:
+        if self._workers.is_dispatching != self._was_on:  # Another installation's lease can change this.
+            self._was_on = self._workers.is_dispatching
+            self._offers.clear()
+            self._look_at_all()
+        for _ in range(_WORKLOADS_PER_STEP):
+            if not (self._timers and self._timers[0][0] <= now):
+                break
+            at, _, _, key = heapq.heappop(self._timers)
+            if self._due.get(key) == at:
+                del self._due[key]
+                self._uninformed.discard(key)
+                if (
+                    self._workers.is_dispatching
+                    and (workload := self._index.workloads.get(key))
+                    and self._is_ready(workload)
+                ):
+                    self._dispatch(key, workload, now)
+
+    def _is_ready(self, workload: KueueWorkload) -> bool:
+        """Kueue sends a Workload nowhere until its other checks have passed, so we choose only then."""
+        waiting = sum(each.state != "Ready" for each in workload.status.admission_checks)
+        return waiting == 1 and self._index.awaits_dispatch(workload)
+
+    # What to nominate.
+
+    def _dispatch(self, key: str, workload: KueueWorkload, now: float) -> None:
+        offer = self._offer(key, workload, now)
+        connected = self._index.worker_clusters(workload)
+        left = [each for each in connected if each not in offer.nominated]
+        if not (connected or offer.is_stranded):
+            note = (
+                "The manager is connected to none of its worker clusters. See: kubectl get multikueueclusters"
+            )
+            self.framework.decide(WorkloadEvent(workload, "NoWorkerCluster", note, is_warning=True))
+        offer.is_stranded = not connected
+        try:
+            if left:
+                self._widen(key, workload, offer, left, now)
+        except Exception as error:
+            self.framework.faults.report(self.name, key, error)
+            self._add(key, workload, offer, Addition(tuple(left), Nominated.DEFECT(cause_of(error))), now)
+        if now < offer.next_at:
+            self._look_at(key, offer.next_at)
+        else:  # No cluster has taken it in time. It may never fit anywhere, and must not make one look full.
+            self._workers.unseat(key)
+
+    def _offer(self, key: str, workload: KueueWorkload, now: float) -> _Offer:
+        offer, reservation = self._offers.get(key), (workload.metadata.uid, workload.reserved_at)
+        if offer is None or offer.reservation != reservation:
+            offer = self._offers[key] = _Offer(reservation, now)
+        if others := tuple(each for each in _nominated(workload) if each not in offer.nominated):
+            # An earlier process nominated these, presumably one after another at the usual pace.
+            offer.nominated += others
+            earlier_turns = self._usual_patience * (len(offer.nominated) - 1)
+            offer.added_at = min(_ready_since(workload) + earlier_turns, now)
+            offer.next_at = offer.added_at + self._usual_patience
+        return offer
+
+    @property
+    def _usual_patience(self) -> float:
+        return self.cache.policies.next_cluster_after or 0.0
+
+    def _widen(self, key: str, workload: KueueWorkload, offer: _Offer, left: list[str], now: float) -> None:
+        """Adds some of the clusters that are left, if the time has come."""
+        run = self._runs[0].run_of(workload, now) if self._runs else None
+        if not self._is_informed(run, left) and now < offer.first_seen + _UNINFORMED_SECONDS:
+            self._look_at(key, now + _POLL_SECONDS)
+            self._uninformed.add(key)
+            return
+        if run is None:
+            because = Common.PAUSED() if self.cache.policies.is_paused else Nominated.OWNER_UNREADABLE()
+            self._add(key, workload, offer, Addition(tuple(left), because), now)
+            return
+        places = self._workers.destinations(workload, run.request)
+        grams = self._workers.grams(places, now, run.seconds) if places else ()
+        if because := self._why_all(workload, run, grams):
+            self._add(key, workload, offer, Addition(tuple(left), because), now, run, grams)
+            return
+        has_room = partial(self._workers.has_room, key, workload)
+        if not offer.nominated:
+            addition = offers.planned(run, left, has_room, now) or offers.cleanest(grams, left, has_room)
+            self._begin(workload, run, grams)
+        elif because := self._why_more(workload, offer, run, len(left), now):
+            is_late = because.code is Nominated.LATE
+            more = Addition(tuple(left), because) if is_late else offers.cleanest(grams, left, has_room)
+            addition = more._replace(because=because)
+        else:
+            return
+        self._add(key, workload, offer, addition, now, run, grams)
+        offer.next_at = self._end_of_turn(offer, run, len(left) - len(addition.clusters))
+
+    def _is_informed(self, run: KueueRun | None, clusters: list[str]) -> bool:
+        """Under a pause nothing that we could wait for would change the answer."""
+        zones = self.energy.zones
+        if self.cache.policies.is_paused or (run and _is_observed(run)):
+            return True
+        listed = (zones.workers[each][0] for each in clusters if each in zones.workers)
+        return run is not None and all(map(zones.has_answered, listed))
+
+    def _why_all(
+        self, workload: KueueWorkload, run: KueueRun, grams: tuple[ClusterGrams, ...]
+    ) -> Reason | None:
+        """Why no cluster is preferred to another."""
+        if self.cache.policies.is_paused or _is_observed(run):
+            return hands_off(self.cache.policies.is_paused)
+        if grams:
+            return None
+        known = self._workers.describe(self._index.worker_clusters(workload), run.request)
+        if not known:
+            return Nominated.NO_ZONE()
+        has_data = self.energy.zones.comparable((each.zone for each in known), self.framework.now)
+        return Nominated.ALL_FULL() if has_data else Nominated.NO_GRID_DATA()
+
+    def _why_more(
+        self, workload: KueueWorkload, offer: _Offer, run: KueueRun, clusters_left: int, now: float
+    ) -> Reason | None:
+        """Why the clusters that are nominated no longer suffice."""
+        offer.next_at = self._end_of_turn(offer, run, clusters_left)
+        if (expected := offer.nominated[-1]) not in self._index.worker_clusters(workload):
+            return Nominated.LOST(expected)
+        if now < offer.next_at:
+            return None
+        if now >= offers.start_by(run):
+            return Nominated.LATE()
+        return Nominated.SLOW(offer.nominated, now - offer.added_at)
+
+    def _end_of_turn(self, offer: _Offer, run: KueueRun, clusters_left: int) -> float:
+        seconds_left = offers.start_by(run) - offer.added_at
+        return offer.added_at + offers.patience(self._usual_patience, seconds_left, clusters_left)
+
+    def _begin(self, workload: KueueWorkload, run: KueueRun, grams: tuple[ClusterGrams, ...]) -> None:
+        """Records the clusters among which we chose, as the saving is reckoned against those."""
+        compared = ",".join(sorted(each.cluster for each in grams))
+        if workload.metadata.annotations.get(names.COMPARED_CLUSTERS) != compared:
+            self.framework.decide(AnnotateWorkload(workload, {names.COMPARED_CLUSTERS: compared}))
+        data = data_of(run.request)
+        complaints = [complaint for each in run.request.pod_sets for complaint in each.settings.complaints]
+        for name, zone in ((names.DATA_ZONE, data.zone), (names.COPY_TO_ZONE, data.copy_to_zone)):
+            if zone and zone not in self.energy.zones.by_name:
+                complaints.append(f"{name}: no GridZone is named {zone}")
+        if complaints:
+            note = f"Its cluster is chosen without this annotation. {complaints[0]}"
+            self.framework.decide(WorkloadEvent(workload, "InvalidAnnotation", note, is_warning=True))
+
+    def _add(
+        self,
+        key: str,
+        workload: KueueWorkload,
+        offer: _Offer,
+        addition: Addition,
+        now: float,
+        run: KueueRun | None = None,
+        grams: tuple[ClusterGrams, ...] = (),
+    ) -> None:
+        decide, before = self.framework.decide, offer.nominated
+        is_chosen = addition.expected or (grams and addition.because.code is Nominated.ALL_FULL)
+        if not (before or is_chosen) and names.COMPARED_CLUSTERS in workload.metadata.annotations:
+            decide(AnnotateWorkload(workload, {names.COMPARED_CLUSTERS: None}))  # from before an eviction
+        if len(before) + len(addition.clusters) > MAX_NOMINATED:
+            # The list has room for a whole MultiKueueConfig, so some of these are no longer in it.
+            before = tuple(each for each in before if each in self._index.configured_clusters(workload))
+        offer.nominated = tuple(dict.fromkeys(before + addition.clusters))[:MAX_NOMINATED]
+        offer.added_at, offer.next_at = now, now + self._usual_patience
+        self._workers.unseat(key)
+        if addition.expected:
+            self._workers.seat(key, workload, addition.expected)
+        decide(Nominate(workload, offer.nominated))
+        note = (
+            f"{'Added' if before else 'Nominated'} {', '.join(addition.clusters)}, since {addition.because}."
+        )
+        decide(WorkloadEvent(workload, "ClustersNominated", note))
+        self._receipts.nominated(workload, run, offer.nominated, note, grams)
+
+
+def _nominated(workload: KueueWorkload) -> tuple[str, ...]:
+    return workload.status.nominated_cluster_names
+
+
+def _is_observed(run: KueueRun) -> bool:
+    return any(each.settings.observe for each in run.request.pod_sets)
+
+
+def _ready_since(workload: KueueWorkload) -> float:
+    """When it got its quota, or when the last of its other checks passed."""
+    passed = (moment(each.last_transition_time) for each in workload.status.admission_checks)
+    return max(filter(None, (workload.reserved_at, *passed)), default=0.0)

@@ -1,0 +1,281 @@
+"""The manager's receipts: where each Workload went, and what that saved.
+
+Kueue's default offers a Workload to every cluster at once, and any of them may win. So the baseline is the
+mean over the clusters among which we chose, for a run that was not held back for a cleaner hour:
+
+    saved by place = mean grams at its real start - grams in its own cluster
+    saved by time  = mean grams at that start less its wait - mean grams at its real start
+
+The workers count the run's footprint, and neither of these savings. The manager counts the savings, and no
+footprint. So their totals can be added.
+
+Every figure follows from the Workload and the zones' data, so a successor works out the same ones.
+"""
+
+import math
+from itertools import islice
+from statistics import fmean
+
+from green_api import names
+from green_api.objects.kueue import MAX_NOMINATED, KueueWorkload
+from green_api.stored.savings import DISPATCH, Saving, SavingKey
+from green_scheduler.core.controllers.dispatch import workers
+from green_scheduler.core.framework.kueue import KueueRun, KueueRuns
+from green_scheduler.core.framework.kueue_index import KueueIndex
+from green_scheduler.core.framework.plugin import Controller
+from green_scheduler.core.framework.savings import Savings
+from green_scheduler.core.model import events, explain
+from green_scheduler.core.model.deferral import Destinations
+from green_scheduler.core.model.dispatch import ClusterGrams, Dispatched, DispatchSaving
+from green_scheduler.core.model.kueue import WorkloadEvent
+
+_WORKLOADS_PER_STEP = 32
+_POLL_SECONDS = 1.0
+_MAX_NAME = 253
+
+
+def is_running_elsewhere(workload: KueueWorkload) -> bool:
+    """Whether it takes room in a worker cluster."""
+    return bool(
+        workload.status.cluster_name and workload.reserved_at is not None and not workload.is_finished
+    )
+
+
+class DispatchReceipts(Controller):
+    name = "dispatch"
+
+    def setup(self) -> None:
+        self._index, self._runs = self.framework.get(KueueIndex), self.framework.all(KueueRuns)
+        self._workers, self._savings = self.framework.get(workers.Workers), self.framework.get(Savings)
+        # The receipts that are not final, by the Workload's UID. A run is kept, as its Job may go before it.
+        self._open: dict[str, tuple[Dispatched, KueueRun | None]] = {}
+        self._changed: dict[str, KueueWorkload] = {}  # by UID, as the rest
+        self._ownerless: dict[str, KueueWorkload] = {}  # those whose owners are being read
+        self._retry_at = math.inf
+        self._deleted: set[str] = set()
+        self._found: set[str] = set()  # those that were admitted before this process saw them
+        self._counted_until = math.inf  # The totals that we took over have every run that ended by then.
+        self._index.on_workload(self._workload_changed)
+        self.framework.on(events.CheckpointRestored, self._restore)
+        self.framework.on(events.ReceiptsRead, self._finish_stored)
+
+    def is_open(self, uid: str) -> bool:
+        return uid in self._open or uid in self._changed or uid in self._ownerless
+
+    def nominated(
+        self,
+        workload: KueueWorkload,
+        run: KueueRun | None,
+        clusters: tuple[str, ...],
+        note: str,
+        grams: tuple[ClusterGrams, ...],
+    ) -> None:
+        receipt = Dispatched(workload, "Pending", note, nominated=clusters, grams=grams)
+        self._issue(_with_timing(receipt, run) if run else receipt, run)
+
+    # Following the Workloads.
+
+    def _workload_changed(self, key: str, before: KueueWorkload | None, after: KueueWorkload | None) -> None:
+        if before and not (after and after.metadata.uid == before.metadata.uid):
+            if self.is_open(uid := before.metadata.uid):
+                self._changed[uid] = before
+                self._deleted.add(uid)
+            before = None
+        if after is None or (before and _stage(before) == _stage(after)):
+            return
+        uid, is_uncounted = after.metadata.uid, (_ended(after) or math.inf) > self._counted_until
+        is_sent = after.status.cluster_name and (not after.is_finished or is_uncounted)
+        if self.is_open(uid) or is_sent:
+            self._changed[uid] = after
+            if is_sent and before is None:
+                self._found.add(uid)
+
+    def _restore(self, event: events.CheckpointRestored) -> None:
+        self._counted_until = event.checkpoint.watermark
+
+    def _finish_stored(self, event: events.ReceiptsRead) -> None:
+        """Takes over the receipts that an earlier process left open."""
+        for stored in event.receipts:
+            workload = self._index.workloads.get(stored.key) if stored.finished is None else None
+            if workload and workload.metadata.uid == stored.uid and not self.is_open(stored.uid):
+                receipt = Dispatched(
+                    workload, "Pending", "", nominated=workload.status.nominated_cluster_names
+                )
+                self._open[stored.uid] = receipt, None
+                if workload.is_finished:
+                    self._changed[stored.uid] = workload
+                    self._found.add(stored.uid)
+
+    def next_wakeup(self) -> float:
+        return -math.inf if self._changed else self._retry_at
+
+    def step(self, now: float) -> None:
+        if now >= self._retry_at:
+            self._changed, self._ownerless, self._retry_at = self._ownerless | self._changed, {}, math.inf
+        for uid in list(islice(self._changed, _WORKLOADS_PER_STEP)):
+            workload = self._changed.pop(uid)
+            self._ownerless.pop(uid, None)
+            with self.framework.faults.contained(self.name, workload.metadata.key):
+                self._review(workload, now)
+            self._deleted.discard(uid)
+            if uid not in self._ownerless:
+                self._found.discard(uid)
+
+    def _review(self, workload: KueueWorkload, now: float) -> None:
+        uid = workload.metadata.uid
+        before, run = self._open.pop(uid, (None, None))
+        ended = _ended(workload) or (now if uid in self._deleted else None)
+        if workload.status.cluster_name:
+            if before or self._workers.is_dispatching:
+                self._admitted(workload, run, ended, now, was_told=bool(before and before.cluster))
+        elif before and ended:
+            self._issue(Dispatched(workload, "Finished", "It ended in no cluster.", ended=ended), run)
+        elif before and before.phase == "Pending" and workload.reserved_at is not None:
+            self._open[uid] = before, run
+        elif before:
+            self._issue(Dispatched(workload, "Pending", "Kueue has evicted it, so it waits for quota."), run)
+
+    def _admitted(
+        self,
+        workload: KueueWorkload,
+        run: KueueRun | None,
+        ended: float | None,
+        now: float,
+        *,
+        was_told: bool,
+    ) -> None:
+        uid, cluster = workload.metadata.uid, workload.status.cluster_name
+        if run is None and self._runs and uid not in self._deleted:
+            run = self._runs[0].run_of(workload, now)
+            if run is None:
+                self._ownerless[uid], self._retry_at = workload, min(self._retry_at, now + _POLL_SECONDS)
+                return
+        started, is_news = _started(workload) or ended or now, not (was_told or uid in self._found)
+        receipt = Dispatched(
+            workload,
+            "Finished" if ended else "Running",
+            f"Admitted by {cluster}.",
+            cluster=cluster,
+            started=started,
+            ended=ended,
+            is_news=is_news,
+        )
+        if run:
+            receipt = self._with_figures(_with_timing(receipt, run), run, started)
+        if is_news:
+            self.framework.decide(WorkloadEvent(workload, "Dispatched", receipt.where))
+        if ended and run and not (uid in self._found and ended <= self._counted_until):
+            self._count(receipt, run, started, ended, now)
+        self._issue(receipt, run)
+
+    def _issue(self, receipt: Dispatched, run: KueueRun | None) -> None:
+        if receipt.phase != "Finished":
+            self._open[receipt.workload.metadata.uid] = receipt, run
+        self.framework.decide(receipt)
+
+    # The figures.
+
+    def _with_figures(self, receipt: Dispatched, run: KueueRun, started: float) -> Dispatched:
+        workload, cluster = receipt.workload, receipt.cluster
+        seconds = max(receipt.ended - started, 0) if receipt.ended else run.seconds
+        compared = workload.metadata.annotations.get(names.COMPARED_CLUSTERS, "").split(",")[:MAX_NOMINATED]
+        was_chosen = any(compared)
+        if not was_chosen:
+            open_to_it = self._workers.destinations(workload, run.request)
+            compared = [each.cluster for each in open_to_it.clusters] if open_to_it else []
+        known = self._workers.describe(dict.fromkeys((*compared, cluster)), run.request)
+        places = Destinations(workers.watts_of(run.request), tuple(known))
+        grams = self._workers.grams(places, started, seconds)
+        own = next((each for each in grams if each.cluster == cluster), None)
+        receipt = receipt._replace(grams=grams, where=_where(cluster, own, grams, was_chosen))
+        if own is None:
+            return receipt
+        if was_chosen:
+            receipt = receipt._replace(saving=self._saving(own, grams, places, run, started, seconds))
+        elif any(each.settings.observe and not each.settings.paused for each in run.request.pod_sets):
+            receipt = receipt._replace(would_save=own.total - grams[0].total)
+        return receipt._replace(basis=_basis(places.watts, seconds, run, has_ended=bool(receipt.ended)))
+
+    def _saving(
+        self,
+        own: ClusterGrams,
+        grams: tuple[ClusterGrams, ...],
+        places: Destinations,
+        run: KueueRun,
+        started: float,
+        seconds: float,
+    ) -> DispatchSaving | None:
+        baseline = mean = fmean(each.total for each in grams)
+        by_place, by_time = mean - own.total if len(grams) > 1 else None, None
+        if run.timing and run.timing.start and not run.timing.observed:
+            # Its time in Kueue's queues is no doing of ours, so the baseline has that too.
+            wait = max(min(run.timing.start, started) - run.submitted, 0)
+            earlier = {
+                each.cluster: each.total for each in self._workers.grams(places, started - wait, seconds)
+            }
+            if all(each.cluster in earlier for each in grams):
+                baseline = fmean(earlier[each.cluster] for each in grams)
+                by_time = baseline - mean
+        return None if by_place is None and by_time is None else DispatchSaving(by_place, by_time, baseline)
+
+    def _count(self, receipt: Dispatched, run: KueueRun, started: float, ended: float, now: float) -> None:
+        """Adds a finished run's saving to the totals, under its top owner and the zone in which it ran."""
+        own = next((each for each in receipt.grams if each.cluster == receipt.cluster), None)
+        grams = receipt.saving.total if receipt.saving else receipt.would_save
+        if own is None or grams is None:
+            return
+        metadata, request, label = receipt.workload.metadata, run.request, self.cache.policies.team_label
+        top = next(reversed(request.owners.references), None)
+        name = f"{top.kind}/{top.name}" if top else f"Workload/{metadata.name}"
+        if top and top.kind == "Job" and request.owners.job:
+            name = request.family.partition("/")[2]
+        namespace_labels = self.cache.pod_counts.namespace_labels.get(metadata.namespace, {})
+        layers = *(each.labels for each in request.pod_sets), namespace_labels
+        team = next((each[label] for each in layers if each.get(label)), "")
+        key = SavingKey(
+            DISPATCH, receipt.saving is None, metadata.namespace, name[:_MAX_NAME], team, own.zone
+        )
+        baseline = receipt.saving.baseline if receipt.saving else own.total
+        saving = Saving(grams, baseline_grams=baseline, seconds=ended - started, first=started, last=ended)
+        self._savings.record(now, key, saving)
+
+
+def _stage(workload: KueueWorkload) -> object:
+    """All that a receipt follows. A running Workload changes often in other ways."""
+    return workload.status.cluster_name, workload.reserved_at, _started(workload), workload.is_finished
+
+
+def _started(workload: KueueWorkload) -> float | None:
+    return workload.status.true_since("Admitted")
+
+
+def _ended(workload: KueueWorkload) -> float | None:
+    return workload.status.true_since("Finished")
+
+
+def _with_timing(receipt: Dispatched, run: KueueRun) -> Dispatched:
+    if run.timing is None:
+        return receipt
+    return receipt._replace(when=explain.started(run.timing), planned=run.timing.start)
+
+
+def _where(cluster: str, own: ClusterGrams | None, grams: tuple[ClusterGrams, ...], was_chosen: bool) -> str:
+    if own is None:
+        return f"Admitted by {cluster}, for which no GridZone has data."
+    admitted = f"Admitted by {cluster}, in zone {own.zone}"
+    if not was_chosen:
+        return f"{admitted}. Every cluster was nominated at once, and it was the first."
+    if cleaner := [each.cluster for each in grams if each.total < own.total]:
+        return f"{admitted}. It would emit less in {', '.join(cleaner)}."
+    return f"{admitted}, where it emits least of {len(grams)} cluster(s)."
+
+
+def _basis(watts: float, seconds: float, run: KueueRun, *, has_ended: bool) -> str:
+    data = workers.data_of(run.request)
+    typical = f"{workers.WATTS_PER_CPU:.3g} W a CPU and {workers.WATTS_PER_GPU:.0f} W a GPU"
+    time = "from its admission to its end" if has_ended else "that it is expected to run"
+    moving = f", and {data.kwh:g} kWh for each move of its {data.gigabytes:g} GB" if data.kwh else ""
+    return (
+        f"Energy: {watts:.0f} W above idle, by its requests at a typical {typical}, for the {seconds:.0f} s "
+        f"{time}{moving}. Carbon: by each zone's intensity and PUE. The worker's totals count its footprint."
+    )

@@ -1,0 +1,142 @@
+"""The worker clusters: the zone and the room of each, and what a run would emit there."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import pairwise
+
+from green_api.gpus import gpus_in
+from green_api.objects.kueue import KueueWorkload
+from green_scheduler.core.energy.cost import cost
+from green_scheduler.core.framework.kueue import DestinationSource
+from green_scheduler.core.framework.kueue_index import KueueIndex
+from green_scheduler.core.model import power
+from green_scheduler.core.model.deferral import DeferralRequest, Destination, Destinations
+from green_scheduler.core.model.dispatch import ClusterGrams
+from green_scheduler.core.model.requests import PODS, Amounts, amounts, template_requests
+from green_scheduler.core.model.settings import Data
+
+# The manager sees none of a worker's nodes. So a run adds what it would add to a typical one, everywhere.
+WATTS_PER_CPU = power.TYPICAL_PEAK_WATTS_PER_CPU - power.TYPICAL_IDLE_WATTS_PER_CPU
+WATTS_PER_GPU = power.TYPICAL_GPU_PEAK_WATTS - power.TYPICAL_GPU_IDLE_WATTS
+
+
+def watts_of(request: DeferralRequest) -> float:
+    return sum(
+        each.pods
+        * (
+            max(each.shape.nominal_cpu, 1) / 1000 * WATTS_PER_CPU
+            + gpus_in(each.shape.requests) * WATTS_PER_GPU
+        )
+        for each in request.pod_sets
+    )
+
+
+def data_of(request: DeferralRequest) -> Data:
+    """The annotations describe the whole run, so the pod sets' data is not added up."""
+    return max((each.settings.data for each in request.pod_sets), key=lambda d: d.gigabytes, default=Data())
+
+
+def quota_of(workload: KueueWorkload) -> Counter[str]:
+    """What the Workload takes of a cluster's capacity."""
+    total = Counter[str]()
+    for each in workload.spec.pod_sets:
+        one = {**template_requests(each.template.spec), PODS: 1}
+        total.update({name: amount * each.count for name, amount in one.items()})
+    return total
+
+
+class Workers(DestinationSource):
+    """The manager cannot see a worker's quota. It knows the capacity that a GridZone states, and what it has
+    sent there itself. So a cluster that looks full is full, but one that seems to have room may have none.
+    """
+
+    def setup(self) -> None:
+        self._index = self.framework.get(KueueIndex)
+        self._zones = self.energy.zones
+        self._seats: dict[str, tuple[str, Counter[str]]] = {}  # a cluster and the quota there, by Workload
+        self._used: dict[str, Counter[str]] = {}  # by cluster
+
+    @property
+    def is_dispatching(self) -> bool:
+        """Whether we choose the clusters. The rescue chooses nothing, and nominates them all."""
+        policies = self.cache.policies
+        return policies.next_cluster_after is not None and self._index.is_ours and not policies.is_rescue
+
+    # Where a run could go.
+
+    def destinations(self, workload: KueueWorkload, request: DeferralRequest) -> Destinations | None:
+        """If Kueue's own dispatcher chooses, there are none, as we cannot tell on which grid it will run."""
+        if self._index.multikueue_check(workload) is None:
+            return None
+        clusters = self._index.worker_clusters(workload) if self.is_dispatching else ()
+        wanted, known = quota_of(workload), self.describe(clusters, request)
+        return Destinations(watts_of(request), tuple(each for each in known if _fits(wanted, each.capacity)))
+
+    def describe(self, clusters: Iterable[str], request: DeferralRequest) -> list[Destination]:
+        """Those of the clusters that a GridZone lists."""
+        data, described = data_of(request), []
+        source = (data.zone or self._zones.home()) if data.kwh else None
+        for cluster in filter(self._zones.workers.__contains__, clusters):
+            zone = self._zones.workers[cluster][0]
+            # A Job that copies data from a third zone has it pass through its own, so it moves it twice.
+            legs = [leg for leg in pairwise((source, zone, data.copy_to_zone or zone)) if leg[0] != leg[1]]
+            ends = tuple(
+                end for leg in legs for end in leg if data.kwh and end and end in self._zones.by_name
+            )
+            pue, capacity = self._zones.pue(zone), self._capacity(cluster)
+            described.append(Destination(cluster, zone, pue, capacity, data.kwh * len(legs), ends))
+        return described
+
+    def grams(self, places: Destinations, start: float, seconds: float) -> tuple[ClusterGrams, ...]:
+        """What the run emits in each cluster whose grid has data for that start, the least first."""
+        series = self._zones.comparable((each.zone for each in places.clusters), start)
+        estimates = []
+        for place in places.clusters:
+            if place.zone in series and (mean := series[place.zone].mean(start, max(seconds, 1))) is not None:
+                running = cost(places.watts, mean, place.pue) * seconds / 3600
+                estimates.append(ClusterGrams(place.cluster, place.zone, running, self._moving(place, start)))
+        return tuple(sorted(estimates, key=lambda each: each.total))
+
+    def _moving(self, place: Destination, start: float) -> float:
+        """The network's energy at the mean intensity of its ends. An end with no data is left out."""
+        if not place.transfer_kwh:
+            return 0.0
+        own = self._zones.signal(place.zone)
+        signals = (self._zones.signal(name) for name in place.transfer_zones)
+        at_ends = (
+            each.intensity.at(start) for each in signals if each and own and each.marginal == own.marginal
+        )
+        known = [each for each in at_ends if each is not None]
+        return place.transfer_kwh * sum(known) / max(len(known), 1)
+
+    # Room.
+
+    def has_room(self, key: str, workload: KueueWorkload, cluster: str) -> bool:
+        """Whether it fits beside the other Workloads that run there, or are about to."""
+        if (capacity := self._capacity(cluster)) is None:
+            return True
+        is_seated = key in self._seats and self._seats[key][0] == cluster
+        wanted, used = quota_of(workload), self._used.get(cluster, Counter())
+        return _fits({name: used[name] + (0 if is_seated else wanted[name]) for name in +wanted}, capacity)
+
+    def seat(self, key: str, workload: KueueWorkload, cluster: str) -> None:
+        """Counts the Workload against that cluster's capacity, and against no other's."""
+        self.unseat(key)
+        self._seats[key] = cluster, (quota := quota_of(workload))
+        self._used.setdefault(cluster, Counter()).update(quota)
+
+    def unseat(self, key: str) -> None:
+        if seat := self._seats.pop(key, None):
+            cluster, quota = seat
+            if left := self._used.pop(cluster, Counter()) - quota:
+                self._used[cluster] = left
+
+    def _capacity(self, cluster: str) -> Amounts | None:
+        worker = self._zones.workers.get(cluster)
+        stated = worker[1].capacity if worker else None
+        # `amounts` leaves out a zero, which here says that the cluster has none of that resource.
+        return {**dict.fromkeys(stated, 0), **amounts(stated)} if stated else None
+
+
+def _fits(wanted: Amounts, capacity: Amounts | None) -> bool:
+    return all(wanted.get(name, 0) <= most for name, most in (capacity or {}).items())
