@@ -9,6 +9,9 @@ from e2e.kueue.rig import green_cluster, kueue, worker_of
 from e2e.kueue.steps import WORKERS, clear_queues, opt_in
 from e2e.release_steps import bring_back_the_scheduler
 from e2e.steps import clear_away, create_namespace
+from green_api import names
+from green_api.kube import kinds
+from green_api.kube.client import ApiError, ignoring
 from green_sim.sandbox.cluster import Cluster
 
 _numbers = itertools.count(1)
@@ -36,6 +39,9 @@ async def cluster(manager):
         await create_namespace(cluster)
         await opt_in(cluster)
         yield cluster
+    for kind, name in (kinds.CONFIG_MAPS, "green-pause"), (kinds.CARBON_POLICIES, "default"):
+        with ignoring(ApiError.is_not_found):
+            await cluster.plane.client.delete(kind, f"{names.NAMESPACE}/{name}")
     await bring_back_the_scheduler(cluster)
     await clear_away(cluster)
     await clear_queues(cluster)

@@ -1,8 +1,9 @@
 """Steps for tests with Kueue. A test's ClusterQueue and flavor are named as its namespace."""
 
 import json
+import time
 
-from e2e.deferral_steps import PATIENT
+from e2e.deferral_steps import PATIENT, series
 from e2e.kueue.stand_in import (
     CHECKS,
     CLUSTER_QUEUES,
@@ -21,6 +22,7 @@ from green_api.times import parse_time
 from green_sim.sandbox import manifests
 from green_sim.sandbox.cluster import condition
 from green_sim.sandbox.manifests import manifest
+from tests.manifests import carbon_policy
 
 CARBON = "green-scheduler.io/carbon"  # our gate, and our checks' controller
 WORKERS = ("north", "south")
@@ -148,3 +150,51 @@ async def finish(cluster, job):
     for pod in await cluster.until(f"{job} to have a pod", pods):
         key = f"{cluster.namespace}/{pod['metadata']['name']}"
         await cluster.plane.client.patch(kinds.PODS, key, {"status": {"phase": "Succeeded"}}, "status")
+
+
+async def add_worker_zone(cluster, worker, changes):
+    """The worker's GridZone, with that intensity from each time on. Call it again to change the forecast."""
+    name, client = zone_of(cluster, worker), cluster.plane.client
+    made = series(cluster, changes)
+    made["metadata"]["name"] = name
+    if await cluster.get(kinds.CONFIG_MAPS, name):
+        await client.patch(kinds.CONFIG_MAPS, f"{cluster.namespace}/{name}", made)
+        return
+    await cluster.create(made)
+    spec = {
+        "clusters": [{"name": worker}],
+        "source": {"configMap": {"namespace": cluster.namespace, "name": name}},
+    }
+    await cluster.configure(manifest(names.API_VERSION, "GridZone", name, spec=spec))
+
+
+def zone_of(cluster, worker):
+    return f"{cluster.namespace}-{worker}"
+
+
+async def add_multikueue(cluster, workers, grams=(), next_cluster_after="1h"):
+    """Makes the scheduler the dispatcher for workers that each have room for one Job."""
+    for worker in workers.values():
+        await add_queue(worker, cpus=1)
+    await add_queue(cluster, cpus=9, checks=[await add_multikueue_check(cluster)])
+    for name, intensity in dict(grams).items():
+        await add_worker_zone(cluster, name, {time.time() - 60: intensity})
+    policy = carbon_policy("default", dispatch={"nextClusterAfter": next_cluster_after})
+    policy["metadata"]["namespace"] = names.NAMESPACE
+    await cluster.configure(policy)
+
+
+async def fill(worker):
+    """Takes its quota with a Job of its own, which the manager knows nothing of."""
+    await worker.create(queued_job("local"))
+    await until_admitted(worker, "local")
+
+
+async def until_nominated(cluster, job, *workers):
+    return await until_workload(
+        cluster, job, f"to be nominated for {workers}", lambda w: nominated(w) == sorted(workers)
+    )
+
+
+async def runs_in(cluster, job):
+    return (await until_admitted(cluster, job))["status"]["clusterName"]
