@@ -1,4 +1,4 @@
-"""The scheduler as MultiKueue's dispatcher, with a manager and two workers that each have room for one Job."""
+"""The scheduler as MultiKueue's dispatcher, with two workers that each have room for one Job."""
 
 import json
 

@@ -101,6 +101,6 @@ async def test_a_user_can_release_a_gated_job(cluster):
     await cluster.create(queued_job("patient", PATIENT))
     await until_gated(cluster, "patient", far.start)
 
-    assert (await kubectl_release(cluster, "--all")).status == 0
+    assert (await kubectl_release(cluster)).status == 0
 
     await until_admitted(cluster, "patient")
