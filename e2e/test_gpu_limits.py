@@ -59,7 +59,8 @@ async def test_a_jobs_cards_are_limited_until_a_pause_and_until_it_takes_its_all
     async def until_limited(holders):
         async def probe():
             limited = [card for card in cards if card.limit_watts < TOP_WATTS]
-            return {card.holder for card in limited} == holders and len({c.limit_watts for c in limited}) <= 1
+            watts = {card.limit_watts for card in limited}
+            return {uid for card in limited for uid in card.loads} == holders and len(watts) <= 1
 
         await cluster.until(f"{len(holders)} cards to have one limit", probe)
 

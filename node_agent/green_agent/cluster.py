@@ -1,4 +1,4 @@
-"""Watches this node and its pods. The agent asks the API server for nothing else, and writes nothing."""
+"""Watches this node and its pods, and reads their ResourceClaims. The agent writes nothing."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,7 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any
 
+from green_agent.claimed_gpus import ClaimHolders
 from green_agent.pods import NodePods, Pod
 from green_api import names
 from green_api.errors import SetupError
@@ -43,6 +44,7 @@ class Cluster:
     def __init__(self, kubeconfig: str | None, node: str, pods: NodePods) -> None:
         """Raises if a named kubeconfig is unusable. With none named, the agent can run without a cluster."""
         self.node_checked = asyncio.Event()  # set once the node is known, or the wait for it has ended
+        self.claims = ClaimHolders(node, pods)
         self._maintenance: str | None = None
         self.limits_fault: str | None = None  # why the node's bounds cannot be read
         self._limits: NodeLimits | None = None
@@ -66,6 +68,7 @@ class Cluster:
         if self._client:
             async with self._client, asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._pod_watch.run())
+                tasks.create_task(self.claims.run(self._client))
                 with contextlib.suppress(ApiError, TimeoutError):
                     await asyncio.wait_for(self._node_watch.sync(), _NODE_TIMEOUT_SECONDS)
                 self.node_checked.set()

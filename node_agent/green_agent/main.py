@@ -128,6 +128,7 @@ async def _run(options: argparse.Namespace) -> None:
         record=Record(options.state_dir, roots.proc) if options.state_dir else None,
         lease=Lease(options.scheduler_timeout),
         node_limits=partial(cluster.node_limits, options.scheduler_name),
+        claims=cluster.claims,
     )
     # Each sample makes and drops thousands of objects, in no cycles. `program.run` collects now and then.
     gc.set_threshold(_GC_OBJECTS)

@@ -29,7 +29,7 @@ _ANNOTATIONS_READ = (
     _MIRROR,
 )
 # The scheduler needs these fields to sum the CPUs and GPUs of a pod that has ended.
-_SPEC_DESCRIBED = ("containers", "init_containers", "resources", "overhead")
+_SPEC_DESCRIBED = ("containers", "init_containers", "resources", "overhead", "resource_claims")
 
 # An ended pod stays in the readings for this long, so that the scheduler can collect its final figures.
 KEPT_SECONDS = 600.0
@@ -49,6 +49,7 @@ class _Spec(Part):
     init_containers: tuple[api.Container, ...] = ()
     resources: api.Resources | None = None
     overhead: dict[str, str] = field(default_factory=dict)
+    resource_claims: tuple[api.PodResourceClaim, ...] = ()
 
     def __post_init__(self) -> None:
         self.containers = tuple(map(_requests_only, self.containers))
@@ -72,6 +73,7 @@ def _shortest_labels(labels: dict[str, str]) -> dict[str, str]:
 class _Status(Part):
     phase: str = "Pending"
     start_time: str | None = None
+    resource_claim_statuses: tuple[api.PodResourceClaim, ...] = ()
 
 
 class Pod(Part):
@@ -106,6 +108,13 @@ class Pod(Part):
         if spec.resources and "cpu" in spec.resources.requests:
             parts = [spec.resources]
         return sum(quantities.nanos(each.requests.get("cpu", "0")) for each in parts) / quantities.NANO
+
+    @property
+    def claim_names(self) -> list[str] | None:
+        """The names of its ResourceClaims, or None while one has yet to be made from its template."""
+        made = {each.name: each.resource_claim_name for each in self.status.resource_claim_statuses}
+        found = [each.resource_claim_name or made.get(each.name) for each in self.spec.resource_claims]
+        return None if None in found else list(filter(None, found))
 
     @property
     def gpu_power_limit(self) -> str:

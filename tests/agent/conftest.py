@@ -19,9 +19,11 @@ class Sampling:
 
     def __init__(self, roots):
         self.pods = pods = NodePods()
-        hardware = Hardware(Host(roots, pods))
+        cluster = Cluster(None, "n1", pods)
+        self.claims = cluster.claims
+        hardware = Hardware(Host(roots, pods, claims=cluster.claims))
         self.pinner = next(each for each in hardware.actuators if isinstance(each, CpusetActuator))
-        self.sampler = Sampler("n1", 1, hardware, Cluster(None, "n1", pods))
+        self.sampler = Sampler("n1", 1, hardware, cluster)
         self.metrics = Metrics(self.sampler, hardware)
 
     async def read(self):

@@ -1,8 +1,9 @@
-"""The demo's scene in which a node is held under a temperature, and the node with GPUs that `--gpus` adds."""
+"""The demo's scene in which a node is held under a temperature, and the GPU nodes that `--gpus` adds."""
 
 from green_api import names
 from green_api.kube import kinds
-from green_sim.hardware.gpus import FULL_WATTS, IDLE_WATTS, RESOURCE
+from green_api.kube.client import ApiError, ignoring
+from green_sim.hardware.gpus import DRIVER, FULL_WATTS, IDLE_WATTS, RESOURCE
 from green_sim.hardware.makes import INTEL
 from green_sim.sandbox.manifests import INSTANCE_TYPE, REGION, manifest, pod, power_profile
 from kubectl_green import top
@@ -14,6 +15,7 @@ _MAX_CELSIUS, _WARM_CELSIUS = 80, 74
 _CLEARLY_SLOWED = 0.95
 
 _GPU_NODE, _GPU_INSTANCE_TYPE, _GPUS = "gpu-1", "gpu-4", 4
+_CLAIMS_NODE = "gpu-2"
 
 
 async def bound_node(stage: Stage) -> None:
@@ -64,3 +66,10 @@ async def add_gpu_node(stage: Stage) -> None:
     await cluster.until_agents_heard()
     stage.screen.heading("GPUs")
     stage.screen.say(f"The node {_GPU_NODE} has joined, and offers {_GPUS} stand-in GPUs as {RESOURCE}.")
+    with ignoring(ApiError.is_not_found):  # Kubernetes has had ResourceSlices since 1.34.
+        await cluster.all(kinds.RESOURCE_SLICES)
+        await cluster.add_node(
+            _CLAIMS_NODE, INTEL, labels, gpus=_GPUS, gpus_in_slices=True, power_control=True
+        )
+        await cluster.until_agents_heard()
+        stage.screen.say(f"The node {_CLAIMS_NODE} offers as many to ResourceClaims of the class {DRIVER}.")

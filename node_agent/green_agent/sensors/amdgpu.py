@@ -38,6 +38,7 @@ _FLOOR_SHARE = 0.25
 class _Slice(NamedTuple):
     name: str  # as in ROCm's device plugin
     kfd_id: str | None = None
+    render_node: str | None = None  # such as renderD128, by which ROCm's DRA driver knows it
 
     def processes_among(self, by_kfd_id: dict[str, set[int]]) -> frozenset[int] | None:
         """Returns None if there are processes, and it cannot be told whether they are on this slice."""
@@ -109,7 +110,9 @@ class Amdgpu(Sensor[tuple[Card, ...]]):
 
     def _card(self, index: int, card: AmdCard, processes: dict[str, set[int]]) -> Card:
         partitions = tuple(
-            Partition({each.name}, 1 / len(card.slices), each.processes_among(processes), {})
+            Partition(
+                {each.name, each.render_node}, 1 / len(card.slices), each.processes_among(processes), {}
+            )
             for each in card.slices
         )
         gpu = self._figures(card, has_processes=any(each.processes for each in partitions))
@@ -207,5 +210,5 @@ def _slices(sys: Path) -> dict[str, list[_Slice]]:
             domain, place = (int(properties.get(key, 0)) for key in ("domain", "location_id"))
             address = f"{domain:04x}:{place >> 8 & 0xFF:02x}:{place >> 3 & 0x1F:02x}.0"
             name = platform_devices.get(f"renderD{minor}", address)
-            slices[address].append(_Slice(name, files.text_or_none(node / "gpu_id")))
+            slices[address].append(_Slice(name, files.text_or_none(node / "gpu_id"), f"renderD{minor}"))
     return slices

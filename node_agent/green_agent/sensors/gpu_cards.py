@@ -12,7 +12,7 @@ _MAX_STEP_SECONDS = 60.0
 class Partition(NamedTuple):
     """A part of a GPU that pods can hold: one slice, or the whole card."""
 
-    names: set[str | None]  # what device plugins call it. A UUID that NVML does not give is None
+    names: set[str | None]  # what device plugins and DRA drivers call it. An unknown name is None
     fraction: float  # of the card's energy
     processes: frozenset[int] | None  # None if the driver does not list them
     utilization: dict[int, int]  # a relative weight by PID; empty if the driver does not report it

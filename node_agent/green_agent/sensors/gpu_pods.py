@@ -1,6 +1,7 @@
 """Works out who holds and uses each GPU, whether it is idle, and each pod's share of its energy.
 
-The kubelet's checkpoint says who holds a card, and the driver lists the processes that use it.
+The kubelet's checkpoint and the pods' ResourceClaims say who holds a card, and the driver lists the processes
+that use it.
 
 A card's energy is first split among its partitions. Within a partition it goes to pods by their processes'
 utilisation. Where the driver does not report that, it goes equally to the pods that hold the partition or
@@ -55,7 +56,7 @@ def cards(host: Host) -> tuple[Card, ...]:
 class CardUse(NamedTuple):
     card: Card
     shares: dict[str, float]  # of its energy, by UID. If they add up to less than 1, the rest is unclaimed
-    holders: frozenset[str]  # the UIDs of the pods that the kubelet has given it to
+    holders: frozenset[str]  # the UIDs of the pods that it was given to
     pods: frozenset[str]  # those, and the pods that have a process on it
     sharing: str | None  # why it is not one pod's alone, to follow "GPU 0 ..."
     doubt: str | None  # why it may have users that are not known, likewise
@@ -85,11 +86,23 @@ class GpuPods(Sensor[dict[int, CardUse]]):
         partitions = (each for card in found for each in card.partitions)
         pids = {pid for each in partitions for pid in chain(each.processes or (), each.utilization)}
         self._owners = {pid: self._owner(pid) for pid in pids}
+        holders, fault = self._holders()
+        uses = {card.gpu.index: self._use(card, holders) for card in found}
+        if fault:
+            raise PartialError(uses, fault)
+        return uses
+
+    def _holders(self) -> tuple[dict[str, set[str]], Exception | None]:
+        """The pods' UIDs by device, as far as they are known, and why some may be missing."""
+        claims = self.host.claims
+        fault: Exception | None = claims.fault if claims else None
         try:
             holders = self._checkpoint.holders()
         except (OSError, ValueError) as error:
-            raise PartialError({card.gpu.index: self._use(card, {}) for card in found}, error) from None
-        return {card.gpu.index: self._use(card, holders) for card in found}
+            holders, fault = {}, error
+        for name, uids in claims.holders.items() if claims else ():
+            holders.setdefault(name, set()).update(uids)
+        return holders, fault
 
     def report(self, value: dict[int, CardUse], reading: Reading) -> None:
         for gpu in reading.gpus:

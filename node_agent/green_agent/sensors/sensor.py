@@ -21,6 +21,7 @@ from typing import Any, Generic, TypeVar, cast
 from prometheus_client import Metric
 
 from green_agent.actuators.record import Record
+from green_agent.claimed_gpus import ClaimHolders
 from green_agent.energy import EpochTracker
 from green_agent.files import Roots
 from green_agent.pods import NodePods, Pod
@@ -119,6 +120,7 @@ class Host:
     lease: Lease = field(default_factory=Lease)
     node_limits: Callable[[], NodeLimits | None] = lambda: None  # returns the node's bounds, if it has any
     caps: Caps = field(default_factory=Caps)  # `set_caps` replaces it whole
+    claims: ClaimHolders | None = None
     _limit_listeners: list[Callable[[], object]] = field(default_factory=list)
 
     def __getitem__(self, kind: type[S]) -> S:

@@ -1,16 +1,19 @@
 """Stand-in GPUs, whose power and speed follow the power limit that the agent writes.
 
 They appear as AMD cards, because amdgpu shows a card in plain files, while NVIDIA's needs a library. The
-class also plays the device plugin, and writes the kubelet's record of which pod holds which card.
+class also plays the device plugin, and writes the kubelet's record of which pod holds which card. Or it
+plays AMD's DRA driver, and describes the cards for a ResourceSlice.
 """
 
 import json
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from green_sim.hardware.files import Tree, within
 
 RESOURCE = "amd.com/gpu"
+DRIVER = "gpu.amd.com"  # also the name of its DeviceClass
 TOP_WATTS, MIN_WATTS = 250, 100
 IDLE_WATTS, FULL_WATTS = 40, 240
 
@@ -34,9 +37,14 @@ def speed_at(limit_watts: float) -> float:
 class Card:
     address: str
     hwmon: str  # its folder, below /sys
+    device: str  # its name in a ResourceSlice
     limit_watts: float = TOP_WATTS
-    holder: str | None = None  # a pod's UID
-    load: float = 0.0  # the share of the time that it works
+    loads: dict[str, float] = field(default_factory=dict)  # by the UID of each pod that holds it
+
+    @property
+    def load(self) -> float:
+        """The share of the time that it works."""
+        return min(sum(self.loads.values()), 1)
 
     @property
     def watts(self) -> float:
@@ -46,7 +54,9 @@ class Card:
 class Gpus:
     """The cards of one machine. Time passes only in `advance`."""
 
-    def __init__(self, sys: Path, kubelet: Path, count: int, model: str) -> None:
+    def __init__(self, sys: Path, kubelet: Path, count: int, model: str, *, in_slices: bool = False) -> None:
+        self.in_slices = in_slices  # whether a DRA driver offers them, in place of a device plugin
+        self._model = model
         self.cards: list[Card] = []
         self.work_seconds: dict[str, float] = {}  # by UID: what the pod has done, in seconds at full speed
         self.lost_seconds: dict[str, float] = {}  # by UID: how far limits have put the pod behind
@@ -56,15 +66,34 @@ class Gpus:
         self.advance(0)
 
     def start_pod(self, uid: str, count: int, load: float = 1.0) -> None:
-        for card in [card for card in self.cards if not card.holder][:count]:
-            card.holder, card.load = uid, load
-            self.work_seconds[uid] = self.lost_seconds[uid] = 0.0
+        self._hold(uid, [card for card in self.cards if not card.loads][:count], load)
         self._write_checkpoint()
+
+    def start_claiming_pod(self, uid: str, devices: Collection[str], load: float = 1.0) -> None:
+        self._hold(uid, [card for card in self.cards if card.device in devices], load)
+
+    def devices(self) -> list[dict[str, object]]:
+        """The cards as a ResourceSlice lists them."""
+        alike = {"type": "amdgpu", "productName": self._model, "partitionProfile": "spx_nps1"}
+        return [
+            {
+                "name": card.device,
+                "attributes": {
+                    name: {"string": value} for name, value in (alike | {"pciAddr": card.address}).items()
+                },
+            }
+            for card in self.cards
+        ]
+
+    def _hold(self, uid: str, cards: list[Card], load: float) -> None:
+        for card in cards:
+            card.loads[uid] = load
+            self.work_seconds[uid] = self.lost_seconds[uid] = 0.0
 
     def stop_pod(self, uid: str) -> None:
         """The checkpoint stays as it is. A kubelet too rewrites it only when it next hands out a device."""
         for card in self._cards_of(uid):
-            card.holder, card.load = None, 0.0
+            del card.loads[uid]
         self.work_seconds.pop(uid, None)
         self.lost_seconds.pop(uid, None)
 
@@ -85,12 +114,12 @@ class Gpus:
             self.lost_seconds[uid] += seconds * (1 - speed)
 
     def _cards_of(self, uid: str) -> list[Card]:
-        return [card for card in self.cards if card.holder == uid]
+        return [card for card in self.cards if uid in card.loads]
 
     def _add_card(self, index: int, model: str) -> None:
         address, chip = f"0000:{index + 3:02x}:00.0", f"hwmon{_FIRST_HWMON + index}"
         device = f"devices/pci0000:00/{address}"
-        card = Card(address, f"{device}/hwmon/{chip}")
+        card = Card(address, f"{device}/hwmon/{chip}", f"gpu-{index}-{128 + index}")
         caps = {"cap": TOP_WATTS, "cap_default": TOP_WATTS, "cap_max": TOP_WATTS, "cap_min": MIN_WATTS}
         self._sys.write(within(device, {"product_name": model, "power/control": "on"}))
         self._sys.write(within(card.hwmon, {"name": "amdgpu", "temp1_label": "edge", "temp1_crit": 100_000}))

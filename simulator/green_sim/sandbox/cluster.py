@@ -72,19 +72,22 @@ class Cluster(contextlib.AsyncExitStack):
         *,
         gpus: int = 0,
         gpu_model: str = "Stand-in GPU",
+        gpus_in_slices: bool = False,
         power_control: bool = False,
         agent_flags: Flags = NO_FLAGS,
         **conditions: Any,
     ) -> None:
         """Adds a simulated node. `conditions` are the keywords of `Machine`.
 
-        With `power_control` its agent may set the power limits of the simulated processor and GPUs.
+        With `power_control` its agent may set the power limits of the simulated processor and GPUs. With
+        `gpus_in_slices` pods get its GPUs through ResourceClaims, of the class `gpu.amd.com`.
 
         Its agent starts in the background, so call `until_agents_heard` after adding the last node.
         """
         folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.plane.folder))
         machine = Machine(make, folder, **conditions)
-        cards = Gpus(machine.roots["sys"], machine.roots["kubelet"], gpus, gpu_model) if gpus else None
+        roots = machine.roots["sys"], machine.roots["kubelet"]
+        cards = Gpus(*roots, gpus, gpu_model, in_slices=gpus_in_slices) if gpus else None
         flags = {"state-dir": folder / "state", **agent_flags} if power_control else agent_flags
         node = simulated_node(self.plane, name, machine, labels, cards, flags)
         self.nodes[name] = await self.enter_async_context(node)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from green_api import names, times
+from green_api.kube import kinds
+from green_sim.hardware.gpus import DRIVER, Gpus
 from green_sim.hardware.gpus import RESOURCE as GPU
 from green_sim.sandbox.binaries import KUBERNETES_VERSION
 
@@ -52,6 +54,19 @@ def node(
 
 def _gpus(count: int) -> dict[str, str]:
     return {GPU: str(count)} if count else {}
+
+
+def gpu_slice(node: str, gpus: Gpus) -> Manifest:
+    """The ResourceSlice in which a DRA driver would offer the node's stand-in GPUs."""
+    pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": DRIVER, "nodeName": node, "pool": pool, "devices": gpus.devices()}
+    return manifest(kinds.RESOURCE_SLICES.api_version, "ResourceSlice", f"{node}-{DRIVER}", spec=spec)
+
+
+def gpu_class() -> Manifest:
+    """The DeviceClass of all stand-in GPUs, as their driver's chart has it."""
+    spec = {"selectors": [{"cel": {"expression": f"device.driver == '{DRIVER}'"}}]}
+    return manifest(kinds.DEVICE_CLASSES.api_version, "DeviceClass", DRIVER, spec=spec)
 
 
 def pod(

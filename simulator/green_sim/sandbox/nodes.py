@@ -11,7 +11,7 @@ import logging
 import os
 import signal
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -25,11 +25,12 @@ from green_api.kube import kinds
 from green_api.kube.backoff import retry
 from green_api.kube.client import STRATEGIC_PATCH, ApiError, Client, ignoring
 from green_api.kube.watch import Watch
+from green_api.objects.devices import ResourceClaim
 from green_api.objects.meta import Condition, Metadata, Part
-from green_api.objects.pod import PodSpec
+from green_api.objects.pod import PodResourceClaim, PodSpec
 from green_api.readings import Reading
+from green_sim.hardware.gpus import DRIVER, Gpus
 from green_sim.hardware.gpus import RESOURCE as GPU
-from green_sim.hardware.gpus import Gpus
 from green_sim.hardware.machine import Machine
 from green_sim.sandbox import manifests
 from green_sim.sandbox.control_plane import ControlPlane, Program, start_agent
@@ -58,10 +59,11 @@ class Pace(NamedTuple):
 class Status(Part):
     phase: str
     qos_class: str
+    resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
 
 
 class Pod(Part):
-    """A pod, with the two fields of its status that the stand-in kubelet reads."""
+    """A pod, with the fields of its status that the stand-in kubelet reads."""
 
     metadata: Metadata
     spec: PodSpec
@@ -176,7 +178,10 @@ class Kubelet:
         elif pod.status.phase not in ("Pending", "Running"):
             self._stop(pod)
         elif pod.metadata.uid not in self._ready:
-            since = self._start(pod)
+            devices = await self._claimed_gpus(pod)
+            if self._pods.get(key) is not pod:  # It changed or went meanwhile.
+                return
+            since = self._start(pod, devices)
             is_ready = self._is_time(since + self._pace.pod_start, key)
             if is_ready or pod.status.phase == "Pending":
                 await self._report(pod, _status(pod, "Running", since, is_ready))
@@ -203,12 +208,25 @@ class Kubelet:
             asyncio.get_running_loop().call_later(left, self._queue.put_nowait, key)
         return left <= 0
 
-    def _start(self, pod: Pod) -> float:
+    async def _claimed_gpus(self, pod: Pod) -> list[str]:
+        """The names of the stand-in GPUs that are allocated to the pod's ResourceClaims."""
+        entries = pod.spec.resource_claims + pod.status.resource_claim_statuses if self._gpus else ()
+        devices: list[str] = []
+        for name in filter(None, (each.resource_claim_name for each in entries)):
+            body = await self._client.get(kinds.RESOURCE_CLAIMS, f"{pod.metadata.namespace}/{name}")
+            allocation = msgspec.json.decode(body, type=ResourceClaim).status.allocation
+            results = allocation.devices.results if allocation else ()
+            devices += (each.device for each in results if each.driver == DRIVER and not each.admin_access)
+        return devices
+
+    def _start(self, pod: Pod, claimed_gpus: Collection[str] = ()) -> float:
         """Starts the pod unless it runs already, and returns its start time."""
         if (uid := pod.metadata.uid) not in self._started:
             self._started[uid] = time.time()
             if self._gpus and pod.gpus:
                 self._gpus.start_pod(uid, pod.gpus, pod.gpu_load)
+            if self._gpus and claimed_gpus:
+                self._gpus.start_claiming_pod(uid, claimed_gpus, pod.gpu_load)
             if self._machine:
                 self._machine.start_pod(uid, pod.status.qos_class, busy_cpus(pod.spec))
         return self._started[uid]
@@ -262,6 +280,7 @@ class Host:
     async def running(self, node: manifests.Manifest) -> AsyncIterator[None]:
         """Creates the Node, and runs until exit, which leaves that object behind."""
         await self._client.create(kinds.NODES, "", node)
+        await self._offer_gpus(True)
         task = asyncio.create_task(self._run())
         try:
             yield
@@ -280,6 +299,7 @@ class Host:
                 working.cancel()
             if self._agent:
                 self._agent.kill()
+            await self._offer_gpus(False)
             if not self._pace.heartbeat:
                 await self._report("False", "KubeletNotReady", "node is shutting down")
             await self._switched.get()
@@ -292,7 +312,20 @@ class Host:
         if self._agent:
             self._agent.start()
         await self._report_ready()
+        await self._offer_gpus(True)
         await self._work()
+
+    async def _offer_gpus(self, is_on: bool) -> None:
+        """Plays the DRA driver, whose slice is there only while the machine runs."""
+        if not (self._gpus and self._gpus.in_slices):
+            return
+        offer = manifests.gpu_slice(self.name, self._gpus)
+        with ignoring(ApiError.is_not_found):
+            await retry(lambda: self._client.delete(kinds.RESOURCE_SLICES, offer["metadata"]["name"]))
+        if is_on:
+            await self._client.create(kinds.RESOURCE_SLICES, "", offer)
+            with ignoring(ApiError.is_conflict):
+                await self._client.create(kinds.DEVICE_CLASSES, "", manifests.gpu_class())
 
     async def _work(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -393,7 +426,7 @@ async def simulated_node(
     env = _hide_nvml(plane.folder) if gpus or "state-dir" in flags else {}
     agent = await start_agent(plane, name, flags, env)
     host = Host(plane.client, name, Pace(), machine, agent.process, gpus)
-    cards = len(gpus.cards) if gpus else 0
+    cards = len(gpus.cards) if gpus and not gpus.in_slices else 0
     node = manifests.node(name, len(make.cpus), make.memory_gib, make.architecture, labels, agent.url, cards)
     try:
         async with host.running(node):
