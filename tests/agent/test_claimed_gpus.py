@@ -97,7 +97,7 @@ async def test_a_claim_that_cannot_be_read_is_reported_and_hides_no_other(sampli
     assert not await sampling.claims.read(api)
     reading = await sampling.read()
     assert (reading.gpus[0].pods, reading.sensors["gpuPods"]) == (("a",), "denied")
-    assert "cannot tell which GPUs a pod has claimed" in reading.messages["gpuPods"]
+    assert "cannot tell which GPUs a pod has claimed" in reading.sensor_messages["gpuPods"]
 
     api.objects.append(allocated("late", "n1", "gpu-2"))
     assert await sampling.claims.read(api)
