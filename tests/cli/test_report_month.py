@@ -310,6 +310,20 @@ def test_power_limits_are_a_lever_of_their_own_and_no_scaler():
     assert [found["total"][key] for key in ("savedByPowerLimitsGrams", "savedByScalersGrams")] == [90, 0]
 
 
+def test_what_dispatch_saves_elsewhere_is_no_share_of_the_managers_own_carbon():
+    sent = {SavingKey("dispatch", False, *LAB, "north"): saving(9000)}
+    report = records(day(NOVEMBER, {HOME: {LAB: row(1)}}, savings=sent))
+    found = in_json(report)
+
+    assert [found["levers"][0][key] for key in ("lever", "savedGrams", "savedPercent")] == [
+        "dispatch",
+        9000,
+        None,
+    ]
+    assert (found["saved"]["savedGrams"], found["saved"]["savedPercent"]) == (9000, None)
+    assert list(csv_total(month(report)).items())[-4] == ("dispatchSavedGrams", "9000.0")
+
+
 def csv_total(report):
     return list(csv.DictReader(as_csv(report).splitlines()))[-1]
 

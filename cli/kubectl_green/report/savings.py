@@ -24,6 +24,7 @@ TITLES = {
     stored.DEADLINE: "Scaling to a deadline",
     stored.POOL: "Scaling a pool of Jobs",
     stored.POWER_LIMITS: "Limiting power",
+    stored.DISPATCH: "Choosing the cluster and the hour",
 }
 NONE_ACTED = "No lever has recorded a saving"
 # A pod that we really placed is compared with the average node, and not with another scheduler's choice.
@@ -89,12 +90,13 @@ def known_sum(figures: Iterable[float | None]) -> float | None:
 
 
 def saved(entries: Sequence[Entry], whole: float | None = None) -> Saved:
+    """What dispatch saves is emitted in other clusters, so it is no share of the carbon of this one."""
     known = [(key, saving) for key, saving in entries if not key.unknown]
     total = Saved.of(
         known_sum(saving.grams for _, saving in known if saving.has_grams),
         known_sum(saving.joules for _, saving in known),
         Money.total(Money.of(saving.cost, key.currency) for key, saving in known),
-        whole,
+        None if any(key.lever == stored.DISPATCH for key, _ in known) else whole,
     )
     total.is_partial = any(key.unknown or saving.seconds_without_grams for key, saving in entries)
     return total
@@ -111,7 +113,7 @@ def together(levers: Sequence[Saved], whole: float | None) -> Saved:
         grams or None if is_partial else grams,
         known_sum(each.saved_joules for each in levers),
         Money.total(each.cost for each in levers),
-        whole,
+        None if any(each.lever == stored.DISPATCH for each in levers) else whole,
     )
     total.is_partial = is_partial
     return total
