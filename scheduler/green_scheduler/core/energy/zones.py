@@ -1,6 +1,7 @@
 """Which grid each node draws from, how clean that will be, and what its electricity costs."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
@@ -206,11 +207,11 @@ class Zones:
         """The intensity of each of these zones that has data for the present.
 
         Marginal and average rates cannot be ranked against each other. If there are both, only the kind that
-        supplies more nodes is returned.
+        supplies more nodes and worker clusters is returned.
         """
         signals = {name: s for name in names if (s := self.signal(name)) and s.intensity.at(now) is not None}
         if len({signal.marginal for signal in signals.values()}) > 1:
-            counts = self.node_counts()
+            counts = Counter(self.node_counts()) + Counter(zone for zone, _ in self.workers.values())
             marginal = sum(counts[name] * (1 if each.marginal else -1) for name, each in signals.items()) > 0
             signals = {name: signal for name, signal in signals.items() if signal.marginal == marginal}
         return {name: signal.intensity for name, signal in signals.items()}
