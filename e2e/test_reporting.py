@@ -1,5 +1,6 @@
 """What a user sees of a pod: its events, its condition and its PodCarbon."""
 
+from e2e.kernel.needs import needs_kubernetes
 from e2e.steps import add_bare_nodes, delete_pod, node_of, place, until_bound, until_event
 from green_api import names
 from green_api.kube import kinds
@@ -35,6 +36,7 @@ async def test_a_pod_that_fits_nowhere_says_why_and_is_bound_once_there_is_room(
     assert (await cluster.until_recorded("second", "Running"))["node"] == "small"
 
 
+@needs_kubernetes("1.34", "device claims")
 async def test_a_pod_with_resource_claims_is_refused_as_unsupported(cluster):
     await add_bare_nodes(cluster, node("n1", cpus=4))
 

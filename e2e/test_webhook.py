@@ -62,6 +62,10 @@ async def opted_in(cluster, replica):
     label = {"metadata": {"labels": {"green-scheduler.io/defer": "enabled"}}}
     await cluster.plane.client.patch(kinds.NAMESPACES, cluster.namespace, label)
     await until_gates(cluster, theirs("probe"), [GATE])
+    yield
+    # The namespace outlasts the test, and `doctor` faults one that has opted in where there is no webhook.
+    label["metadata"]["labels"]["green-scheduler.io/defer"] = None
+    await cluster.plane.client.patch(kinds.NAMESPACES, cluster.namespace, label)
 
 
 def theirs(name, annotations=PATIENT, labels=(), **spec):
