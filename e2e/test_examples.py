@@ -69,7 +69,13 @@ async def replay_services(path):
     return [executable("kubectl-green"), "simulate", "--compare=default", f"--usage={path}"]
 
 
+async def replay_across(path):
+    inputs = f"--grid=sunny={ROOT}/examples/replay/grid.csv", f"--workload={ROOT}/examples/replay/jobs.csv"
+    return [executable("kubectl-green"), "simulate", "--compare=default", f"--clusters={path}", *inputs]
+
+
 _READERS = {
+    "clusters.yaml": replay_across,
     "values.yaml": helm,
     "fleet.yaml": replay,
     "grid.csv": replay,

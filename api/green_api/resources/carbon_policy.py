@@ -147,6 +147,10 @@ class Dispatch(common.Model):
     sooner when the Workload's latest start is near. The default is 5m."""
 
 
+# Cloud Carbon Footprint's figure between large data centres.
+KWH_PER_GIGABYTE = 0.001
+
+
 class Network(common.Model):
     """What it takes to move data between grid zones. Only the cluster's policy can set it."""
 

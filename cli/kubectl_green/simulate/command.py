@@ -43,11 +43,15 @@ def simulate(
         Path | None,
         option("--fleet", "The nodes; else unlimited room, or an assumed fleet for --usage.", "FILE"),
     ] = None,
+    clusters: Annotated[
+        Path | None,
+        option("--clusters", "GridZones with MultiKueue's worker clusters, in place of a fleet.", "FILE"),
+    ] = None,
     max_delay: Annotated[
         str | None, option("--max-delay", "For jobs that state none, such as 24h.", "DURATION")
     ] = None,
     forecast: Annotated[str, option("--forecast", "learned, perfect or noisy:5%.", "KIND")] = "learned",
-    seed: Annotated[int, option("--seed", "For a noisy forecast.", "N")] = 0,
+    seed: Annotated[int, option("--seed", "For a noisy forecast, and for races among clusters.", "N")] = 0,
     compare: Annotated[
         str | None,
         option(
@@ -55,7 +59,8 @@ def simulate(
             "Names, and CarbonPolicy, ConsolidationPolicy or CarbonAwareScaler files; else "
             "default,threshold,cask,green,oracle, or with --usage default,consolidate,rightsize. "
             "Add +rightsize to any to right-size its services. There is also binpack, "
-            "firstfit and each queue order: fcfs, backfill, sjf, ljf, minmin, drf.",
+            "firstfit and each queue order: fcfs, backfill, sjf, ljf, minmin, drf. "
+            "With --clusters: default,incremental,in-order,dispatch,green,oracle, and also no-capacity.",
             "POLICY,...",
         ),
     ] = None,
@@ -104,6 +109,7 @@ def simulate(
         _refuse(
             "is for jobs, and cannot go with --usage",
             workload=workload,
+            clusters=clusters,
             workload_columns=workload_columns,
             max_delay=max_delay,
             time_unit=time_unit,
@@ -121,6 +127,14 @@ def simulate(
         return
 
     _refuse("is for services; add --usage FILE", copies=copies, teach=teach, rightsize_every=rightsize_every)
+    if clusters:
+        from kubectl_green.simulate.clusters import replay_across
+
+        _refuse("cannot go with --clusters", fleet=fleet, price=price or None, report=report)
+        study_across, written = replay_across(clusters, options, compare, schedule_out)
+        typer.echo(study_across.as_json() if as_json else study_across.as_table(written))
+        return
+
     policies = inputs.policies_of(compare, resize_time)
     schedules = {each.name: schedule_out / f"{each.name}.csv" for each in policies} if schedule_out else {}
     written = [*schedules.values(), *filter(None, [report])]

@@ -3,10 +3,11 @@
 import math
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,12 +17,15 @@ from green_api.times import format_time, parse_duration
 from green_scheduler.core.model.series import Signal
 from green_scheduler.grid.cells import Times
 from green_sim.replay import example, policies
+from green_sim.replay.dispatch import setup
 from green_sim.replay.documents import Document, read_documents
 from green_sim.replay.fleet import Fleet, endless, read_fleet
 from green_sim.replay.inputs.job_format import OURS
 from green_sim.replay.inputs.workloads import Workload, read_grid, read_prices, read_workload
 from green_sim.replay.report.study import Origin
 from green_sim.replay.scenario import FilePrices, Foresight, Scenario
+
+P = TypeVar("P", policies.Policy, setup.DispatchPolicy)
 
 _DAY = 86_400.0
 _HISTORY_SECONDS = 28 * _DAY
@@ -51,14 +55,23 @@ def policies_of(
     listed: str | None, resize_time: str, usual: Sequence[str] = policies.USUAL
 ) -> list[policies.Policy]:
     resize_seconds = duration_of("--resize-time", resize_time) or 0
+    named = partial(policies.named, resize_seconds=resize_seconds)
+    return _chosen(listed, usual, named, policies.BUILT_IN[policies.BASELINE])
+
+
+def dispatch_policies_of(listed: str | None) -> list[setup.DispatchPolicy]:
+    return _chosen(listed, setup.USUAL, setup.named, setup.BUILT_IN[policies.BASELINE])
+
+
+def _chosen(listed: str | None, usual: Sequence[str], named: Callable[[str], P], baseline: P) -> list[P]:
     names = usual if listed is None else filter(None, map(str.strip, listed.split(",")))
-    chosen: dict[str, policies.Policy] = {}
+    chosen: dict[str, P] = {}
     for name in names:
-        policy = policies.named(name, resize_seconds)
+        policy = named(name)
         key = policy.name.lower()  # It becomes a file's name, and macOS ignores case.
         if key in chosen:
             raise SetupError(f"--compare has two policies named {policy.name}; drop one, or rename its file")
-        if key == policies.BASELINE and policy is not policies.BUILT_IN[key]:
+        if key == policies.BASELINE and policy is not baseline:
             raise SetupError(f"{name} would be named {key}, as the baseline is; rename the file")
         chosen[key] = policy
     if not chosen:
@@ -66,12 +79,14 @@ def policies_of(
     return list(chosen.values())
 
 
-def scenario_of(options: Options) -> tuple[Scenario, Origin]:
+def scenario_of(options: Options, workers: Fleet | None = None) -> tuple[Scenario, Origin]:
+    """`workers` stands for the clusters of `--clusters`, in place of a fleet."""
     foresight, max_delay = Foresight.parse(options.forecast), duration_of("--max-delay", options.max_delay)
     if options.workload:
-        scenario, origin = _from_files(options, options.workload, max_delay)
+        scenario, origin = _from_files(options, options.workload, max_delay, workers)
     elif (
-        options.grids
+        workers
+        or options.grids
         or options.prices
         or any((options.fleet, options.start, options.time_unit, options.workload_columns))
     ):
@@ -89,11 +104,14 @@ def zone_and_file(grid: Path) -> tuple[str | None, Path]:
     return None, grid
 
 
-def _from_files(options: Options, path: Path, max_delay: float | None) -> tuple[Scenario, Origin]:
-    if not options.grids and not options.fleet:
+def _from_files(
+    options: Options, path: Path, max_delay: float | None, workers: Fleet | None
+) -> tuple[Scenario, Origin]:
+    if not (options.grids or options.fleet or workers):
         raise SetupError("there is no grid data; add --grid FILE")
     start = start_of(options.start)
     files, fleet = files_and_fleet(options.grids, read_documents(options.fleet) if options.fleet else None)
+    fleet = workers or fleet
     columns = _pairs("--workload-columns", options.workload_columns, (*OURS.columns, *OURS.optional))
     grids = read_grids(files, options.grid_columns)
     price_files, prices = prices_of(options.prices, fleet)

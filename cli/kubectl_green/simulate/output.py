@@ -18,8 +18,9 @@ from green_sim.replay.inputs.job_format import as_text
 from green_sim.replay.policies import BASELINE, BUILT_IN
 from green_sim.replay.report import words
 from green_sim.replay.report.money import CostStudy
-from green_sim.replay.report.study import Study, savings_of
+from green_sim.replay.report.study import Origin, Study, savings_of
 from green_sim.replay.results import Outcome, json_fields, measures_of
+from green_sim.replay.scenario import Scenario
 from kubectl_green.formatting import printable
 
 _WIDTH = 100
@@ -112,9 +113,8 @@ def filled(text: str, label: str = "") -> str:
     )
 
 
-def as_json(study: Study) -> str:
-    comparison, scenario, origin = study.comparison, study.scenario, study.origin
-    inputs = {
+def json_inputs(scenario: Scenario, origin: Origin, span: tuple[float, float]) -> dict[str, object]:
+    return {
         "synthetic": origin.is_synthetic,
         "workload": scenario.source,
         "format": origin.format,
@@ -125,9 +125,13 @@ def as_json(study: Study) -> str:
         "maxDelaySeconds": scenario.max_delay,
         "forecast": str(scenario.foresight),
         "seed": scenario.seed,
-        "from": format_time(comparison.span[0]),
-        "to": format_time(comparison.span[1]),
+        "from": format_time(span[0]),
+        "to": format_time(span[1]),
     }
+
+
+def as_json(study: Study) -> str:
+    comparison, scenario, origin = study.comparison, study.scenario, study.origin
     whole = {
         "results": {
             each.policy.name: json_fields(each.figures)
@@ -137,7 +141,7 @@ def as_json(study: Study) -> str:
         },
         "simulated": True,
         "baseline": BASELINE,
-        "inputs": inputs,
+        "inputs": json_inputs(scenario, origin, comparison.span),
         "skipped": origin.skipped,
         "notes": study.notes,
         "assumptions": study.assumptions,

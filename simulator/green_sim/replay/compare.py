@@ -76,7 +76,7 @@ def compare(
         for name, scaler in scalers.items()
     }
     end = max([max(each.ends) for each in schedules.values()] + [each.end for each in resized.values()])
-    _check_overrun(machines, end)
+    check_overrun(machines, end)
 
     span, grids = (scenario.jobs[0].submit, end), Grids(machines)
     outcomes = {name: outcome_of(each, scenario, machines, grids, span) for name, each in schedules.items()}
@@ -111,7 +111,7 @@ def pool_notes(policy: Policy, power: PowerLog, machines: Machines) -> Iterator[
 def _check_scenario(scenario: Scenario, machines: Machines) -> None:
     if not scenario.jobs:
         raise SetupError(f"{scenario.source}: there is no job")
-    _check_cover(scenario, machines)
+    check_cover(scenario, machines)
     first_of_each_kind = {
         (job.cpus, job.memory, job.gpus, job.pods, job.node_selector): job for job in reversed(scenario.jobs)
     }
@@ -122,10 +122,10 @@ def _check_scenario(scenario: Scenario, machines: Machines) -> None:
 def _check_all_start(scenario: Scenario, starts: list[float]) -> None:
     if math.inf in starts:
         cause = "never starts: the nodes that are large enough are tainted, cordoned or take too few pods"
-        raise _job_error(scenario, scenario.jobs[starts.index(math.inf)], cause)
+        raise job_error(scenario, scenario.jobs[starts.index(math.inf)], cause)
 
 
-def _check_overrun(machines: Machines, end: float) -> None:
+def check_overrun(machines: Machines, end: float) -> None:
     """Jobs that queue for room may run on after the grid data, which is known only after the replay."""
     for zone, series in machines.intensities.items():
         if end > series.edges[-1] + MAX_GAP_SECONDS:
@@ -135,20 +135,20 @@ def _check_overrun(machines: Machines, end: float) -> None:
             )
 
 
-def _job_error(scenario: Scenario, job: Job, cause: str) -> SetupError:
+def job_error(scenario: Scenario, job: Job, cause: str) -> SetupError:
     line = f", line {job.line}" if job.line else ""
     return SetupError(f"{scenario.source}{line}: the job {job.name[:60]!r} {cause}")
 
 
-def _check_cover(scenario: Scenario, machines: Machines) -> None:
+def check_cover(scenario: Scenario, machines: Machines) -> None:
     first, last = scenario.jobs[0], max(scenario.jobs, key=lambda job: job.submit + job.duration)
     for zone, series in machines.intensities.items():
         begins, ends = _known_steps(series)
         span = f"the grid {zone} covers only {format_time(begins[0])} to {format_time(ends[-1])}"
         if first.submit < begins[0]:
-            raise _job_error(scenario, first, f"is submitted at {format_time(first.submit)}, but {span}")
+            raise job_error(scenario, first, f"is submitted at {format_time(first.submit)}, but {span}")
         if (end := last.submit + last.duration) > ends[-1]:
-            raise _job_error(scenario, last, f"runs until {format_time(end)}, but {span}")
+            raise job_error(scenario, last, f"runs until {format_time(end)}, but {span}")
     check_grids(scenario, machines, first.submit, last.submit + last.duration)
 
 
@@ -182,10 +182,10 @@ def _check_fit(job: Job, scenario: Scenario, machines: Machines) -> None:
     if job.node_selector:
         selected = [matches(job.node_selector, node.metadata.labels) for node, _ in scenario.fleet.nodes]
         if not any(selected):
-            raise _job_error(scenario, job, "has a node_selector that no Node of a --fleet matches")
+            raise job_error(scenario, job, "has a node_selector that no Node of a --fleet matches")
         seats = seats[selected]
     if not scenario.fleet.is_endless and np.sum(seats) < job.pods:
         size = f"{job.cpus:g} CPUs, {job.memory / 2**30:g} GiB and {job.gpus} GPUs"
         if np.any(seats):
-            raise _job_error(scenario, job, f"needs {job.pods} pods of {size}, more than the fleet holds")
-        raise _job_error(scenario, job, f"fits no node: it needs {size}")
+            raise job_error(scenario, job, f"needs {job.pods} pods of {size}, more than the fleet holds")
+        raise job_error(scenario, job, f"fits no node: it needs {size}")

@@ -91,7 +91,7 @@ def read_fleet(documents: Iterable[Document], grids: Sequence[str]) -> Fleet:
             case "PowerProfile":
                 profiles.append(validated(PowerProfile, document))
             case "GridZone":
-                zones.append(_stated_zone(document))
+                zones.append(stated_zone(document))
             case other:
                 raise document.fault(
                     f"expected a Node, PowerProfile or GridZone, and not {str(other)[:40]!r}"
@@ -99,16 +99,17 @@ def read_fleet(documents: Iterable[Document], grids: Sequence[str]) -> Fleet:
         if len(nodes) > MAX_NODES:
             raise document.fault(f"a fleet can have at most {MAX_NODES:,} nodes")
     if not nodes:
-        raise SetupError(f"{where}: there is no Node")
+        advice = "; to replay its worker clusters, pass it as --clusters"
+        raise SetupError(f"{where}: there is no Node{advice if any(z.spec.clusters for z in zones) else ''}")
     for kind, named in (("Node", [node for node, _ in nodes]), ("GridZone", zones)):
-        if twice := _repeated(each.metadata.name for each in named):
+        if twice := repeated(each.metadata.name for each in named):
             raise SetupError(f"{where}: there is more than one {kind} named {twice}")
     if not zones and len(grids) == 1:
         zones = [_zone(grids[0], None)]
     return Fleet(nodes, tuple(profiles), tuple(zones))
 
 
-def _stated_zone(document: Document) -> GridZone:
+def stated_zone(document: Document) -> GridZone:
     spec = document.body.get("spec") or {}
     if isinstance(spec, dict):
         spec = {"source": _FROM_A_FILE} | spec
@@ -130,7 +131,7 @@ def _nodes(document: Document) -> Iterator[tuple[Node, NodeOptions]]:
             nanos(amount)
     except ValueError as error:
         raise document.fault(str(error)) from None
-    node.status.allocatable = {"pods": str(PODS_PER_NODE), "memory": "8Pi"} | _with_one_kind_of_gpu(amounts)
+    node.status.allocatable = {"pods": str(PODS_PER_NODE), "memory": "8Pi"} | with_one_kind_of_gpu(amounts)
     node.status.capacity = node.status.capacity or amounts
     marks = {names.REMOVABLE: "true"} if options.when_empty == "PowerDown" else {}
     for number in range(options.count):
@@ -139,7 +140,7 @@ def _nodes(document: Document) -> Iterator[tuple[Node, NodeOptions]]:
         yield replace(node, metadata=replace(node.metadata, name=name, labels=labels)), options
 
 
-def _with_one_kind_of_gpu(amounts: Mapping[str, str]) -> dict[str, str]:
+def with_one_kind_of_gpu(amounts: Mapping[str, str]) -> dict[str, str]:
     gpus = sum(nanos(amount) // NANO for name, amount in amounts.items() if is_gpu(name))
     others = {name: amount for name, amount in amounts.items() if not is_gpu(name)}
     return others | {GPU: str(gpus)} if gpus else others
@@ -163,5 +164,5 @@ def _zone(name: str, selector: object) -> GridZone:
     return GridZone.model_validate({"metadata": {"name": name}, "spec": spec})
 
 
-def _repeated(names: Iterable[str]) -> str | None:
+def repeated(names: Iterable[str]) -> str | None:
     return next((name for name, count in Counter(names).items() if count > 1), None)

@@ -113,7 +113,7 @@ class SimulatedKueue:
             (api.ResourceGroup(tuple(quota), (flavor,)),),
             admission_checks_strategy=api.ChecksStrategy(tuple(rules)),
         )
-        self.queues[name] = Quota(name, _limits(quota))
+        self.queues[name] = Quota(name, limits_of(quota))
         put(api.ResourceFlavor(Metadata(FLAVOR)))
         put(api.ClusterQueue(Metadata(name), spec, _ACTIVE))
         for namespace in namespaces:
@@ -121,7 +121,7 @@ class SimulatedKueue:
 
     def _add_workers(self, workers: Mapping[str, Mapping[str, str]]) -> None:
         for name, quota in workers.items():
-            self.workers.setdefault(name, Quota(name, _limits(quota)))
+            self.workers.setdefault(name, Quota(name, limits_of(quota)))
             self.connect(name)
         metadata = Metadata(MULTIKUEUE_CHECK)
         config = api.CheckParameters(api.GROUP, "MultiKueueConfig", MULTIKUEUE_CHECK)
@@ -345,7 +345,7 @@ class SimulatedKueue:
         return format_time(max(self._cluster.now, 0))
 
 
-def _limits(quota: Mapping[str, str]) -> Amounts:
+def limits_of(quota: Mapping[str, str]) -> Amounts:
     """`amounts` leaves out a zero, which here is a bound."""
     return dict.fromkeys(quota, 0) | dict(amounts(quota))
 

@@ -46,11 +46,15 @@ class Policy(NamedTuple):
 
     @property
     def delay(self) -> float | None:
-        """The delay that it allows a job that states none."""
-        stated = self.spec.deferral.max_delay
-        if stated is None:
-            return None
-        return JOB_AUTO_SECONDS if stated.lower() == "auto" else parse_duration(stated)
+        return delay_in(self.spec)
+
+
+def delay_in(spec: CarbonPolicySpec) -> float | None:
+    """The delay that a policy allows a job that states none."""
+    stated = spec.deferral.max_delay
+    if stated is None:
+        return None
+    return JOB_AUTO_SECONDS if stated.lower() == "auto" else parse_duration(stated)
 
 
 def _policy(name: str, description: str, *, knows_the_future: bool = False, **spec: Any) -> Policy:

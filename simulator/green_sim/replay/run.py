@@ -59,7 +59,7 @@ class ReplayCluster(SimulatedCluster):
             for zone, feed in self._feeds.items():
                 if feed.next_news <= self.now:
                     self.set_signal(zone, feed.at(self.now))
-            self.next_news = min(feed.next_news for feed in self._feeds.values())
+            self.next_news = min((feed.next_news for feed in self._feeds.values()), default=math.inf)
 
 
 class PolicyRun(ReplayCluster):
@@ -81,7 +81,6 @@ class PolicyRun(ReplayCluster):
         self._is_gated = fleet.is_endless and len(fleet.nodes) == 1
         self._has_owners = spec.deferral.max_delay is not None  # A policy's delay applies only to Jobs.
         self._policy_delay = policy.delay
-        self._data_ends = min(float(series.edges[-1]) for series in machines.intensities.values())
         self._node_numbers = {name: number for number, name in enumerate(machines.names)}
         self._least_speeds = float(machines.speed.min()), float(machines.gpu_speed.min())
         self._waiting: dict[int, list[int]] = {}  # By job, the nodes that its pods have got so far.
@@ -137,19 +136,15 @@ class PolicyRun(ReplayCluster):
             spec = replace(spec, active_deadline_seconds=runtime)
         shared = Metadata(
             generate_name="job",
-            namespace=_namespace(job.namespace),
+            namespace=namespace_of(job.namespace),
             creation_timestamp=format_time(job.submit, "microseconds"),
-            annotations={names.RUNTIME: f"{max(runtime, 0.001):.6f}s"},
+            annotations=wait_annotations(job, runtime, self._scenario, self._machines, self._policy_delay),
         )
         name = str(number)
         if self._has_owners:
             metadata = replace(shared, generate_name="", name=name, uid=name, annotations={})
             self.put(Workload(metadata, WorkloadSpec(parallelism=count)), "Job")
             shared.owner_references = (OwnerReference("batch/v1", "Job", name, name, True),)
-        if (delay := self._delay(job, runtime)) is not None:
-            shared.annotations[names.MAX_DELAY] = f"{delay:.6f}s"
-        if job.deadline is not None:
-            shared.annotations[names.DEADLINE] = format_time(job.deadline, "microseconds")
         if count > 1:
             shared.annotations[KUEUE_SIZE], shared.labels = str(count), {KUEUE_NAME: name}
         self._waiting[number] = []
@@ -161,14 +156,6 @@ class PolicyRun(ReplayCluster):
     def _pod_count(self, job: Job) -> int:
         """With endless room, one large pod stands for all of a job's."""
         return 1 if self._scenario.fleet.is_endless else job.pods
-
-    def _delay(self, job: Job, runtime: float) -> float | None:
-        """No job may wait so long that it outlasts the grid data, since its saving there would be made up."""
-        most = max(self._data_ends - runtime - job.submit, 0)
-        allowed = self._scenario.delay_of(job, self._policy_delay)
-        if allowed is None and job.deadline is not None:
-            allowed = job.deadline - runtime - job.submit
-        return most if allowed and allowed > most else self._scenario.delay_of(job)
 
     def _placed(self, pod_name: str, node: int) -> None:
         """A job starts once all its pods have nodes, and goes at the pace of the slowest."""
@@ -191,10 +178,29 @@ class PolicyRun(ReplayCluster):
 
     def _end(self, number: int) -> None:
         job = self._scenario.jobs[number]
-        key = Metadata(name=str(number), namespace=_namespace(job.namespace)).key
+        key = Metadata(name=str(number), namespace=namespace_of(job.namespace)).key
         for index in range(self._pod_count(job)):
             self.remove("Pod", f"{key}.{index}")
         self.remove("Job", key)
+
+
+def wait_annotations(
+    job: Job, runtime: float, scenario: Scenario, machines: Machines, policy_delay: float | None
+) -> dict[str, str]:
+    """The annotations that say how long the job runs and may wait.
+
+    No job may wait so long that it outlasts the grid data, since its saving there would be made up.
+    """
+    annotations = {names.RUNTIME: f"{max(runtime, 0.001):.6f}s"}
+    data_ends = min(series.edges.item(-1) for series in machines.intensities.values())
+    most, allowed = max(data_ends - runtime - job.submit, 0), scenario.delay_of(job, policy_delay)
+    if allowed is None and job.deadline is not None:
+        allowed = job.deadline - runtime - job.submit
+    if (delay := most if allowed and allowed > most else scenario.delay_of(job)) is not None:
+        annotations[names.MAX_DELAY] = f"{delay:.6f}s"
+    if job.deadline is not None:
+        annotations[names.DEADLINE] = format_time(job.deadline, "microseconds")
+    return annotations
 
 
 @lru_cache(maxsize=4096)
@@ -213,6 +219,6 @@ def pod_spec(
 
 
 @lru_cache(maxsize=4096)
-def _namespace(text: str) -> str:
+def namespace_of(text: str) -> str:
     """A workload file may give any text as a namespace, but a slash would split the pod's key."""
     return quote(text, safe="")

@@ -39,6 +39,10 @@ class Job(NamedTuple):
     deadline: float | None = None
     line: int = 0  # In its file, for errors.
     node_selector: Selector = ()
+    data_gigabytes: float = (
+        0.0  # What all its pods need where they run. Only a replay across clusters moves it.
+    )
+    data_zone: str | None = None  # None for the manager's zone.
 
 
 class Foresight(NamedTuple):

@@ -115,6 +115,7 @@ def test_what_is_written_reads_back_the_same_and_is_no_formula(read):
     names = ["007", "1e3", "NaN", "NaN", 'a,"b";c', "日本", "#1", "=1+1", "-2", "@x", "'=1", "'a", "a\nb", ""]
     jobs = [Job(name, SIX, 1.125, 0.1) for name in names]
     jobs.append(Job("full", SIX + 0.25, 1234567.5, 1e-05, 2**40 + 1, 2, 3, "+ml", 0.0, SIX + 9))
+    jobs.append(Job("data", SIX + 1, 60, 1, data_gigabytes=0.5, data_zone="de"))
     write_workload(jobs, file := io.StringIO(newline=""))
     assert without_lines(read(file.getvalue()).jobs) == jobs
     assert not [line for line in file.getvalue().splitlines() if line.startswith(tuple("=+-@"))]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_args
 
 from green_api import names
 from green_api.resources.carbon_policy import (
+    KWH_PER_GIGABYTE,
     Accounting,
     CarbonPolicy,
     CarbonPolicySpec,
@@ -46,7 +47,6 @@ _MIN_SAVING_GRAMS = 0.1
 _AGING_TIME = "4h"
 _TEAM_LABEL = "team"
 _NEXT_CLUSTER_AFTER = "5m"
-_KWH_PER_GIGABYTE = 0.001
 _THRESHOLD_GRAMS_PER_KWH = 200.0
 _MAX_RESOLVED = 4096
 _NO_POLICY = CarbonPolicySpec()
@@ -105,7 +105,7 @@ class Policies:
 
     @property
     def kwh_per_gigabyte(self) -> float:
-        return _first((self._cluster_spec.network or Network()).kwh_per_gigabyte, None, _KWH_PER_GIGABYTE)
+        return _first((self._cluster_spec.network or Network()).kwh_per_gigabyte, None, KWH_PER_GIGABYTE)
 
     @property
     def _cluster_spec(self) -> CarbonPolicySpec:

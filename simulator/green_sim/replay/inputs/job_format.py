@@ -20,6 +20,7 @@ _MAX_YEARS = 10
 _MAX_CPUS = 100_000
 _MAX_COUNT = 1_000_000
 _MAX_BYTES = 2**50
+_MAX_GIGABYTES = 10**9
 _WITH_MARK = re.compile(r"(?<![0-9])[0-9]+[.,][0-9.,]*")
 _CLOCK = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
 
@@ -73,6 +74,9 @@ class Amounts:
                 raise ValueError("is not bytes or a quantity such as 512Mi") from None
         return round(_within(size, _MAX_BYTES, "1Pi"))
 
+    def gigabytes(self, text: str) -> float:
+        return _within(self._number(text), _MAX_GIGABYTES, f"{_MAX_GIGABYTES:,}")
+
     def _count(self, text: str) -> int:
         if not (count := _within(self._number(text), _MAX_COUNT, f"{_MAX_COUNT:,}")).is_integer():
             raise ValueError("is not a whole number")
@@ -112,7 +116,12 @@ class JobFormat(NamedTuple):
 
 
 _COLUMNS = ("name", "submit", "duration", "cpus")
-_OPTIONAL = ("memory", "gpus", "pods", "namespace", "max_delay", "deadline", "node_selector")
+_OPTIONAL = ("memory", "gpus", "pods", "namespace", "max_delay", "deadline")
+_RARE = (
+    "node_selector",
+    "data_gigabytes",
+    "data_zone",
+)  # These are written only as far as some job needs them.
 _REQUIREMENT = re.compile(r"(?P<key>[-\w./]+)(\s*==?\s*(?P<one>[-\w.]+)|\s+in\s*\((?P<several>[-\w., ]+)\))")
 # A spreadsheet runs a cell that begins like this as a formula, unless an apostrophe is put before it.
 _FORMULA = re.compile(r"'*[=+\-@\s]")
@@ -121,15 +130,19 @@ _FORMULA = re.compile(r"'*[=+\-@\s]")
 def write_workload(jobs: Sequence[Job], file: TextIO) -> None:
     """Writes jobs so that they read back the same, to the microsecond. Open the file with `newline=""`."""
     writer = csv.writer(file)
-    width = None if any(job.node_selector for job in jobs) else -1  # The last column is rarely needed.
-    writer.writerow((*_COLUMNS, *_OPTIONAL)[:width])
+    width = -len(_RARE)
+    if any(job.data_gigabytes or job.data_zone for job in jobs):
+        width = len((*_COLUMNS, *_OPTIONAL, *_RARE))
+    elif any(job.node_selector for job in jobs):
+        width += 1
+    writer.writerow((*_COLUMNS, *_OPTIONAL, *_RARE)[:width])
     for job in jobs:
         sizes = _format_number(job.duration), _format_number(job.cpus), job.memory, job.gpus, job.pods
         max_delay = "" if job.max_delay is None else _format_number(job.max_delay)
         deadline = "" if job.deadline is None else format_time(job.deadline, "auto")
         limits = max_delay, deadline, _format_selector(job.node_selector)
         cells = as_text(job.name), format_time(job.submit, "auto"), *sizes, as_text(job.namespace), *limits
-        writer.writerow(cells[:width])
+        writer.writerow((*cells, _format_number(job.data_gigabytes), job.data_zone or "")[:width])
 
 
 def as_text(name: str) -> str:
@@ -163,7 +176,7 @@ def _parse_selector(text: str) -> Selector:
 
 
 def _dated_jobs(source: JobRows) -> Iterator[Job]:
-    column = (time for _, cells in source.rows for time in (cells[1], cells[-2]))
+    column = (time for _, cells in source.rows for time in (cells[1], cells[-1 - len(_RARE)]))
     return _jobs(source, Times(column, is_local=source.is_local_time).read)
 
 
@@ -174,7 +187,8 @@ def _relative_jobs(source: JobRows) -> Iterator[Job]:
 def _jobs(source: JobRows, read_time: Callable[[str], float]) -> Iterator[Job]:
     amounts = source.amounts
     for line, cells in source.rows:
-        name, submit, duration, cpus, memory, gpus, pods, namespace, max_delay, deadline, selector = cells
+        name, submit, duration, cpus, memory, gpus, pods, namespace, max_delay, deadline, *rare = cells
+        selector, gigabytes, data_zone = rare
         job = Job(
             _from_text(name),
             read_cell(read_time, submit, "submit time", line),
@@ -188,15 +202,17 @@ def _jobs(source: JobRows, read_time: Callable[[str], float]) -> Iterator[Job]:
             read_cell(read_time, deadline, "deadline", line) if deadline else None,
             line,
             read_cell(_parse_selector, selector, "node_selector", line) if selector else (),
+            read_cell(amounts.gigabytes, gigabytes, "data_gigabytes", line) if gigabytes else 0.0,
+            data_zone or None,
         )
         if job.deadline is not None and job.deadline < job.submit:
             raise TableError(f"line {line}: the deadline {deadline[:40]!r} is before the job is submitted")
         yield job
 
 
-OURS = JobFormat("green-scheduler CSV", _dated_jobs, _COLUMNS, _OPTIONAL, is_dated=True)
+OURS = JobFormat("green-scheduler CSV", _dated_jobs, _COLUMNS, (*_OPTIONAL, *_RARE), is_dated=True)
 # A table whose columns the user names is read as ours is, but its times may count from its own start.
 NAMED = OURS._replace(name="table with named columns")
 NAMED_RELATIVE = JobFormat(
-    "table with relative times", _relative_jobs, _COLUMNS, _OPTIONAL, is_in_seconds=False
+    "table with relative times", _relative_jobs, _COLUMNS, OURS.optional, is_in_seconds=False
 )

@@ -90,7 +90,7 @@ def _read_within_limits(file: io.BufferedIOBase, max_rows: int) -> bytes:
 
 _UNIT_SECONDS = {"s": 1.0, "m": 60.0, "h": 3600.0}
 TOTALS = ("total", "totals", "sum", "grand total")
-_TEXT_COLUMNS = ("name", "namespace", "job_id")
+_TEXT_COLUMNS = ("name", "namespace", "job_id", "data_zone")
 _PLAIN_NUMBER = re.compile(r"[0-9.,' ]+")
 SINCE_THE_START = re.compile(r"[0-9]{1,7}([.,][0-9]*)?")  # a plain number that is too small to be a date
 

@@ -18,6 +18,10 @@ from green_sim.replay.results import Figures, Grids, figures_of
 from green_sim.replay.scenario import Machines, Scenario
 
 OURS = "green"  # The policy with green-scheduler's defaults.
+NONE_MAY_WAIT = (
+    "no job may wait, so none moves to a cleaner hour. Pass --max-delay 24h, or give the jobs a max_delay "
+    "or a deadline"
+)
 _ENOUGH_HISTORY_SECONDS = 7 * 86_400
 
 
@@ -114,7 +118,7 @@ class Study:
         fleet = f"{words.count(len(machines.names), 'node')} with {machines.cpus.sum():,.0f} CPUs"
         if gpus := int(machines.gpus.sum()):
             fleet += f" and {words.count(gpus, 'GPU')}"
-        waiting = f"{_may_wait(scenario):,} of the jobs may wait"
+        waiting = f"{may_wait(scenario):,} of the jobs may wait"
         if scenario.max_delay:
             waiting += f"; up to {words.duration(scenario.max_delay)} for those that state no delay"
         elif own := [each.policy.name for each in self.rivals if each.policy.delay]:
@@ -126,7 +130,7 @@ class Study:
             **price_inputs(origin),
             "Fleet": "unlimited, with no idle power" if scenario.fleet.is_endless else fleet,
             "Delay": waiting,
-            "Forecast": _describe_forecast(scenario),
+            "Forecast": describe_forecast(scenario),
         }
 
     @property
@@ -176,16 +180,11 @@ class Study:
         yield from reading_notes(origin, "workload")
         yield from (note for each in self.rivals for note in each.notes)
         own_delays = (each.policy.spec.deferral.max_delay or each.policy.scaler for each in self.rivals)
-        if not _may_wait(scenario) and not any(own_delays):
-            yield (
-                "no job may wait, so none moves to a cleaner hour. Pass --max-delay 24h, or give the jobs a "
-                "max_delay or a deadline"
-            )
-        for zone, signal in scenario.grids.items() if scenario.foresight.is_learned else ():
-            if self.comparison.span[0] - signal.intensity.edges[0] < _ENOUGH_HISTORY_SECONDS:
-                yield (
-                    f"the grid {zone} has under a week of data before the first job, so forecasts start poor"
-                )
+        if not may_wait(scenario) and not any(own_delays):
+            yield NONE_MAY_WAIT
+        if any(job.data_gigabytes for job in scenario.jobs):
+            yield "the jobs' data_gigabytes count only with --clusters"
+        yield from history_notes(scenario, self.comparison.span)
         yield from stand_in_notes(self.comparison.machines)
         yield from grid_notes(scenario, self.comparison.span)
         yield from self.costs.notes()
@@ -215,6 +214,12 @@ def stand_in_notes(machines: Machines) -> Iterator[str]:
         yield f"the watts of {nodes} rest on a stand-in ({most}). A PowerProfile in the fleet states them"
 
 
+def history_notes(scenario: Scenario, span: tuple[float, float]) -> Iterator[str]:
+    for zone, signal in scenario.grids.items() if scenario.foresight.is_learned else ():
+        if span[0] - signal.intensity.edges[0] < _ENOUGH_HISTORY_SECONDS:
+            yield f"the grid {zone} has under a week of data before the first job, so forecasts start poor"
+
+
 def grid_notes(scenario: Scenario, span: tuple[float, float]) -> Iterator[str]:
     if any(signal.marginal for signal in scenario.grids.values()):
         yield "the grid data is marginal: differences between policies hold, but the totals are no footprint"
@@ -234,13 +239,13 @@ def savings_of(figures: Figures) -> dict[str, float]:
     }
 
 
-def _may_wait(scenario: Scenario) -> int:
+def may_wait(scenario: Scenario) -> int:
     """Counts the jobs that have a delay, or else a deadline."""
     delays = ((job, scenario.delay_of(job)) for job in scenario.jobs)
     return sum(job.deadline is not None if delay is None else delay > 0 for job, delay in delays)
 
 
-def _describe_forecast(scenario: Scenario) -> str:
+def describe_forecast(scenario: Scenario) -> str:
     if scenario.foresight.is_learned:
         return "learned from each grid's past alone"
     if noise := scenario.foresight.noise:
