@@ -9,7 +9,7 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.objects.pod import Pod
 from green_api.program import Address
-from green_scheduler.core.model.events import PodGone
+from green_scheduler.core.model.events import DeviceClaimsListing, PodGone
 from green_scheduler.operator import loop
 from green_scheduler.operator.inputs.configuration import Configuration
 from green_scheduler.operator.inputs.watches import ClusterCache
@@ -48,7 +48,7 @@ async def test_a_replay_gives_each_object_once_in_its_latest_state_and_then_ever
 
     def apply(event):
         heard.append(event)
-        if len(heard) == 1:  # These arrive while the replay is under way.
+        if len(heard) == 2:  # These arrive while the replay is under way.
             api.delete(PODS, "p0")
             api.delete(PODS, "p198")
             stored[199] = put(api, pod("p199", labels={"n": "changed"}))
@@ -69,9 +69,9 @@ async def test_a_replay_gives_each_object_once_in_its_latest_state_and_then_ever
 
     cache = None
     async with running(work()):
-        await until("the later pod", lambda: len(heard) > 200)
+        await until("the later pod", lambda: len(heard) > 201)
     first, *others = (msgspec.convert(each, Pod) for each in stored[:198] + stored[199:])
-    assert heard[:-1] == [first, PodGone("default/p0"), *others]
+    assert heard[:-1] == [DeviceClaimsListing("complete"), first, PodGone("default/p0"), *others]
     assert heard[-1].metadata.name == "later"
 
 

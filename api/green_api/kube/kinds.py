@@ -65,6 +65,10 @@ DEVICE_CLASSES = Kind("resource.k8s.io/v1", "deviceclasses")
 RESOURCE_CLAIMS = Kind("resource.k8s.io/v1", "resourceclaims")
 RESOURCE_CLAIM_TEMPLATES = Kind("resource.k8s.io/v1", "resourceclaimtemplates")
 RESOURCE_SLICES = Kind("resource.k8s.io/v1", "resourceslices")
+# A cluster serves these at one of several versions, or more often at none.
+DEVICE_TAINT_RULES = tuple(
+    Kind(f"resource.k8s.io/{version}", "devicetaintrules") for version in ("v1", "v1beta2", "v1alpha3")
+)
 
 POD_GROUPS = Kind("scheduling.x-k8s.io/v1alpha1", "podgroups")
 VOLCANO_POD_GROUPS = Kind("scheduling.volcano.sh/v1beta1", "podgroups")

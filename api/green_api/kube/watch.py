@@ -13,7 +13,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import KW_ONLY, dataclass
 from http import HTTPStatus
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import aiohttp
 import msgspec
@@ -27,6 +27,8 @@ from green_api.objects.meta import HasMetadata, Metadata
 log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=HasMetadata)
+# The caller's view is partial during a list, and complete after it. An absent kind is not served at all.
+Listing = Literal["partial", "complete", "absent"]
 
 # Other tasks get their turn at least this often while a list or a burst is handed over.
 _TURN_SECONDS = 0.004
@@ -73,6 +75,7 @@ class Watch(Generic[T]):
     # catches up, and it does not come in pages.
     from_cache: bool = False
     last: Callable[[T], bool] = lambda _: False  # picks the objects that are handed over at the end of a list
+    listing: Callable[[Listing], None] = lambda _: None  # hears when a list begins, and how it ends
 
     def __post_init__(self) -> None:
         self.synced = asyncio.Event()
@@ -124,6 +127,7 @@ class Watch(Generic[T]):
         self._listed_at = time.monotonic()
         missing, held_back = set(self._versions), []
         self._changed_during_list = changed = set[str]()
+        outcome: Listing = "complete"
         try:
             async with contextlib.aclosing(self._listed()) as listed:
                 async for item in listed:
@@ -138,6 +142,7 @@ class Watch(Generic[T]):
             if not (self.optional and error.status == HTTPStatus.NOT_FOUND):
                 raise
             self._note_contact()
+            outcome = "absent"
         finally:
             self._changed_during_list = None
         for key in missing - changed:
@@ -148,6 +153,7 @@ class Watch(Generic[T]):
                 self._update(item)
                 await self._yield_if_due()
         self._had_outage = False
+        self.listing(outcome)
         self.synced.set()
 
     async def catch_up(self) -> None:
@@ -185,6 +191,7 @@ class Watch(Generic[T]):
         try:
             async for page in self.client.pages(self._path, params, first):
                 self._note_contact()
+                self.listing("partial")
                 for raw in page.items or ():
                     if item := self._decode(raw):
                         yield item

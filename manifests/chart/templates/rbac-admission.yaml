@@ -56,6 +56,7 @@ spec:
       # Every kind, since an administrator may let a scaler patch any that has a `scale` subresource.
       - {apiGroups: ["*"], apiVersions: ["*"], operations: [UPDATE], resources: ["*"]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [resourceclaims/status]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding]}
     # What the other policy covers, what is ours to write whole, and busy kinds that we have no right to update.
     excludeResourceRules:
@@ -89,6 +90,8 @@ spec:
           'pods': ['spec.schedulingGates'],
           'pods/status': ['status.conditions', 'status.message', 'status.nominatedNodeName', 'status.reason'],
           'persistentvolumes': ['spec.claimRef'],
+          'resourceclaims.resource.k8s.io': ['metadata.finalizers'],
+          'resourceclaims.resource.k8s.io/status': ['status.allocation', 'status.devices', 'status.reservedFor'],
           'nodes': ['spec.taints'],
           'baremetalhosts.metal3.io': ['spec.online'],
           'consolidationpolicies.green-scheduler.io': ['metadata.finalizers'],
@@ -164,6 +167,18 @@ spec:
         !variables.resource.startsWith('consolidationpolicies.') ||
         [variables.new.metadata.?finalizers.orValue([])].all(now, [variables.old.metadata.?finalizers.orValue([])].all(was,
           (now + was).all(name, name.startsWith('green-scheduler.io/') || name in now && name in was)))
+    - message: green-scheduler may add only the finalizer of an allocation to a ResourceClaim, and remove none
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'resourceclaims.resource.k8s.io' ||
+        [variables.new.metadata.?finalizers.orValue([])].all(now, [variables.old.metadata.?finalizers.orValue([])].all(was,
+          (now + was).all(name, name in now && (name in was || name == 'resource.kubernetes.io/delete-protection'))))
+    # These are the drivers' to write. The API server drops them when an allocation is cleared.
+    - message: green-scheduler may not write the status of a claim's devices
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'resourceclaims.resource.k8s.io/status' || !variables.new.?status.?allocation.hasValue() ||
+        variables.new.status.?devices.orValue([]) == variables.old.?status.?devices.orValue([])
     - message: green-scheduler may not take a volume from its claim
       reason: Forbidden
       expression: >-

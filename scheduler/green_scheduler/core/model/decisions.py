@@ -151,6 +151,18 @@ class ReleaseDeviceClaim(NamedTuple):
     consumers: tuple[str, ...]  # their UIDs
 
 
+class DeviceConflict(NamedTuple):
+    """Another scheduler has given one of the pod's devices to a second claim.
+
+    It was `Avoided` if the pod had no node yet, and so gets other devices. If it had one, the pod must be
+    deleted (`Repaired`), or is left to share the device as that would harm it (`Standing`).
+    """
+
+    pod: PodSnapshot
+    outcome: Literal["Avoided", "Repaired", "Standing"]
+    why: Reason
+
+
 class Preempt(NamedTuple):
     victim: PodSnapshot
     preemptor: PodSnapshot
@@ -421,8 +433,9 @@ Report = (
     | Dispatched
 )
 # These ask for a change to a pod, or to its volumes or devices.
+_DeviceWrite = PrepareDevices | ReleaseDeviceClaim | DeviceConflict
 PodWrite = (
-    Bind | PrepareVolumes | PrepareDevices | Preempt | Defer | Ungate | Undefer | Unpin | Repin | SetLimit
+    Bind | PrepareVolumes | _DeviceWrite | Preempt | Defer | Ungate | Undefer | Unpin | Repin | SetLimit
 )
 PodDecision = Report | PodWrite
 # Whatever carries these out ends its `match` with `assert_never`, so that mypy finds it when one is added.
@@ -431,7 +444,6 @@ Decision = (
     | ConsolidationDecision
     | BoundDecision
     | KueueDecision
-    | ReleaseDeviceClaim
     | ReadSoon
     | FetchOwner
     | Rescale

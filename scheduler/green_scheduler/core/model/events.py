@@ -1,7 +1,7 @@
 """What the engine is told. A new or changed pod or node is its own event."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from green_api.objects.meta import OwnerReference
 from green_api.objects.node import Node
@@ -260,6 +260,12 @@ class ReplicaPowerKnown(NamedTuple):
     watts: float
 
 
+class DeviceClaimsListing(NamedTuple):
+    """Whether the engine has heard of all ResourceClaims, or of some so far, or the cluster serves none."""
+
+    state: Literal["partial", "complete", "absent"]
+
+
 class RescaleRefused(NamedTuple):
     ref: Ref
     message: str
@@ -281,6 +287,7 @@ Event = (
     | _Outcomes
     | _Restored
     | _Upkeep
+    | DeviceClaimsListing
     | ScalerSeen
     | TargetSeen
     | ScalingSynced

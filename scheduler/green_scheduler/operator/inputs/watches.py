@@ -19,14 +19,21 @@ from green_api.kube import kinds
 from green_api.kube.backoff import persistently
 from green_api.kube.client import Client
 from green_api.kube.kinds import Kind
-from green_api.kube.watch import Watch
-from green_api.objects import others, storage
+from green_api.kube.watch import Listing, Watch
+from green_api.objects import devices, others, storage
 from green_api.objects.meta import HasMetadata
 from green_api.objects.node import Node
 from green_api.objects.others import Lease
 from green_api.objects.pod import Pod
 from green_api.objects.workload import Workload
-from green_scheduler.core.model.events import Event, NodeGone, ObjectSeen, PodGone, WorkloadSeen
+from green_scheduler.core.model.events import (
+    DeviceClaimsListing,
+    Event,
+    NodeGone,
+    ObjectSeen,
+    PodGone,
+    WorkloadSeen,
+)
 
 WORKLOADS = {
     "CronJob": kinds.CRON_JOBS,
@@ -65,10 +72,20 @@ class Followed(NamedTuple):
     model: type[HasMetadata]
     event: Callable[[str, Any], Event]
     options: Mapping[str, Any] = {}
+    listing: Callable[[Listing], Event] | None = None  # for a kind of which the engine must know it has all
 
 
 def _objects(kind: Kind, model: type[HasMetadata], **options: Any) -> Followed:
     return Followed(kind, model, partial(ObjectSeen, model), options)
+
+
+def _taint_rules(kind: Kind) -> Followed:
+    """Each version has keys of its own, so that the rules stay when one of two versions is switched off."""
+
+    def event(name: str, rule: devices.DeviceTaintRule | None) -> Event:
+        return ObjectSeen(devices.DeviceTaintRule, f"{kind.api_version}/{name}", rule)
+
+    return Followed(kind, devices.DeviceTaintRule, event, {"optional": True})
 
 
 # In the order in which the engine first hears of them.
@@ -80,6 +97,14 @@ FOLLOWED = (
     *(_objects(kind, model) for kind, model in _OTHERS.items()),
     _objects(kinds.POD_GROUPS, others.PodGroup, optional=True),
     _objects(kinds.VOLCANO_POD_GROUPS, others.VolcanoPodGroup, optional=True),
+    # Kubernetes serves these from 1.34, so they can appear while we run.
+    _objects(kinds.DEVICE_CLASSES, devices.DeviceClass, optional=True),
+    _objects(kinds.RESOURCE_SLICES, devices.ResourceSlice, optional=True),
+    *map(_taint_rules, kinds.DEVICE_TAINT_RULES),
+    _objects(kinds.RESOURCE_CLAIM_TEMPLATES, devices.ResourceClaimTemplate, optional=True),
+    _objects(kinds.RESOURCE_CLAIMS, devices.ResourceClaim, optional=True)._replace(
+        listing=DeviceClaimsListing
+    ),
     _objects(kinds.PODS, others.EndedPod, fields=_ENDED),
     # When a list follows a gap in the watch, no waiting pod may be placed before all bound pods are known.
     Followed(
@@ -167,11 +192,14 @@ class _Store:
 
     def __init__(self, client: Client, followed: Followed, apply: Apply | None = None) -> None:
         changed, deleted = (lambda item: self._seen(item.metadata.key, item)), partial(self._seen, item=None)
-        self.watch = Watch(client, followed.kind, followed.model, changed, deleted, **followed.options)
+        self.watch = Watch(
+            client, followed.kind, followed.model, changed, deleted, listing=self._listing, **followed.options
+        )
         self.packed: dict[str, bytes] | None = None  # by key; None while no cache is kept
         self.apply = apply
         self._followed = followed
         self._unreplayed: set[str] = set()
+        self._listed: Listing | None = None
         # The first object is the dictionary for compressing all, which takes a pod from 800 bytes to 150.
         self._sample = b""
 
@@ -189,6 +217,13 @@ class _Store:
                 on_progress()
                 await asyncio.sleep(0)
         self._unreplayed = set()  # a set that was emptied keeps its memory
+        if self._listed and self._followed.listing:
+            apply(self._followed.listing(self._listed))
+
+    def _listing(self, state: Listing) -> None:
+        if state != self._listed and self.apply and self._followed.listing:
+            self.apply(self._followed.listing(state))
+        self._listed = state
 
     def _seen(self, key: str, item: object) -> None:
         if self.apply and key not in self._unreplayed:

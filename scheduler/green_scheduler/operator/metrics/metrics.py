@@ -27,6 +27,18 @@ BIND_SECONDS = Histogram(_PREFIX + "bind_seconds", "Time that the API server too
 PREEMPTED = Counter(
     _PREFIX + "preempted_pods", "Pods chosen for eviction, to make room for one of higher priority."
 )
+DEVICE_CLAIMS = Counter(
+    _PREFIX + "device_claims",
+    "ResourceClaims Allocated, and those Freed again without a Binding.",
+    ["result"],
+)
+DEVICE_CONFLICTS = Counter(
+    _PREFIX + "device_conflicts",
+    "Pods whose device another scheduler gave out too. Each case was Avoided, Repaired or is Standing.",
+    ["outcome"],
+)
+for _outcome in ("Avoided", "Repaired", "Standing"):  # An alert can only see a rise in a series that exists.
+    DEVICE_CONFLICTS.labels(_outcome)
 KUBELET_REJECTIONS = Counter(
     _PREFIX + "kubelet_rejections", "This scheduler's pods that a kubelet would not start.", ["reason"]
 )

@@ -28,7 +28,16 @@ from green_api.kube.backoff import Backoff, retry
 from green_api.kube.client import MERGE_PATCH, ApiError, Client, ignoring
 from green_api.objects.pod import Pod as SeenPod
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.model.decisions import Bind, Hold, Pin, PrepareVolumes, ReserveVolume, SelectNode
+from green_scheduler.core.model.decisions import (
+    Bind,
+    Hold,
+    Pin,
+    PrepareDevices,
+    PrepareVolumes,
+    ReleaseDeviceClaim,
+    ReserveVolume,
+    SelectNode,
+)
 from green_scheduler.core.model.events import BindFailed, Event
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.reasons import Common
@@ -36,6 +45,7 @@ from green_scheduler.core.model.volumes import SELECTED_NODE
 from green_scheduler.operator.leader.lease import DRY_RUN
 from green_scheduler.operator.metrics import metrics
 from green_scheduler.operator.writers.blocked import BlockedPods, Placement, group_of, why_failed
+from green_scheduler.operator.writers.device_claims import DeviceClaimWriter
 from green_scheduler.operator.writers.failures import BINDINGS, FAILURES
 from green_scheduler.operator.writers.pods import say_why_pending
 from green_scheduler.operator.writers.rate_limiter import LATENCY, RateLimiter, Slots
@@ -87,7 +97,7 @@ class Binder:
         self._in_flight = 0  # the placements that have a slot, or wait for one
         self._slots = Slots(_SLOTS, self._slot_freed)
         self._stalled = Counter[str]()  # by namespace
-        self._latest: dict[PodSnapshot, Placement] = {}
+        self._latest: dict[PodSnapshot, dict[type, Placement]] = {}  # of each type
         self._passed = _ExpiringSet(_PASSED_SECONDS)  # namespaces
         self._failed = _ExpiringSet(_FAILED_SECONDS)  # namespaces
         self._unblocked = _ExpiringSet(_UNBLOCKED_SECONDS)  # pods and gangs
@@ -95,10 +105,13 @@ class Binder:
         self._dry_runs = WriteQueue(BINDINGS, RateLimiter(_CHECKS_PER_SECOND), vital=True)
         self._blocked = BlockedPods(self._dry_runs, self._recheck, self.apply, self._unblocked.add)
         self._in_doubt = WriteQueue("bindings-in-doubt", RateLimiter(_CHECKS_PER_SECOND), vital=True)
+        self._device_claims = DeviceClaimWriter(self.client)
+        self._releases = WriteQueue("device-releases", RateLimiter(_CHECKS_PER_SECOND), vital=True)
 
     async def run(self) -> None:
-        """Sends the writes that wait their turn: blocked pods' dry runs, and those that resolve a doubt."""
-        await keep_running(self._dry_runs.run, self._in_doubt.run)
+        """Sends the writes that wait their turn: dry runs, those that resolve a doubt, and releases."""
+        self._device_claims.begin_term()
+        await keep_running(self._dry_runs.run, self._in_doubt.run, self._releases.run)
 
     @property
     def room(self) -> int:
@@ -109,9 +122,19 @@ class Binder:
         return self._in_flight >= _SLOTS // 2
 
     def send(self, placement: Placement) -> None:
+        """A pod's volumes and its devices are prepared side by side. Its Binding supersedes both."""
         self._in_flight += 1
-        self._latest[placement.pod] = placement
+        others = {} if isinstance(placement, Bind) else self._latest.get(placement.pod, {})
+        self._latest[placement.pod] = others | {type(placement): placement}
         self.tasks.create_task(self._carry_out(placement))
+
+    def release(self, release: ReleaseDeviceClaim) -> None:
+        """Gives back devices that no Binding will use. The write is repeated until it works or is moot."""
+        key = release.claim.key
+        self._releases.put(key, partial(self._device_claims.release, release), key.partition("/")[0])
+
+    def is_releasing_in(self, namespace: str) -> bool:
+        return self._releases.has_writes_in(namespace)
 
     def forget(self, pod: PodSnapshot) -> None:
         """Call it when the pod is bound or gone."""
@@ -210,7 +233,7 @@ class Binder:
 
     def _is_latest(self, placement: Placement) -> bool:
         """A pod can be deleted or placed anew while a volume's write hangs. That write's failure is moot."""
-        return self._latest.get(placement.pod) is placement
+        return self._latest.get(placement.pod, {}).get(type(placement)) is placement
 
     def _block(self, placement: Placement, error: ApiError | None) -> None:
         if self._is_latest(placement):
@@ -232,7 +255,10 @@ class Binder:
             else:
                 await self._prepare(placement, DRY_RUN)
 
-    async def _prepare(self, preparation: PrepareVolumes, query: str = "") -> None:
+    async def _prepare(self, preparation: PrepareVolumes | PrepareDevices, query: str = "") -> None:
+        if isinstance(preparation, PrepareDevices):
+            await self._device_claims.prepare(preparation, query)
+            return
         for write in preparation.writes:
             path, patch = _volume_patch(write)
             await self.client.request("PATCH", path + query, patch, content_type=MERGE_PATCH)

@@ -11,14 +11,16 @@ from functools import partial
 from itertools import islice
 
 from green_api.kube.client import NO_ANSWER, ApiError
-from green_scheduler.core.model.decisions import Bind, PrepareVolumes
+from green_scheduler.core.model.decisions import Bind, PrepareDevices, PrepareVolumes
 from green_scheduler.core.model.events import BindFailed, BindUnblocked, Event
 from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.operator.writers.failures import BINDINGS, FAILURES
 from green_scheduler.operator.writers.rate_limiter import LATENCY
 from green_scheduler.operator.writers.write_queue import WriteQueue
 
-Placement = Bind | PrepareVolumes
+Placement = Bind | PrepareVolumes | PrepareDevices
+
+_WORDS = {Bind: "the Binding", PrepareVolumes: "binding its volumes", PrepareDevices: "reserving its devices"}
 
 # A pod that is held back may wait long for its own dry run. After this many times the stall time, it is shown
 # the error of another pod in its namespace.
@@ -31,7 +33,7 @@ def group_of(pod: PodSnapshot) -> Hashable:
 
 
 def why_failed(placement: Placement, error: ApiError) -> str:
-    return f"{'the Binding' if isinstance(placement, Bind) else 'binding its volumes'} failed: {error}"
+    return f"{_WORDS[type(placement)]} failed: {error}"
 
 
 @dataclass(slots=True)

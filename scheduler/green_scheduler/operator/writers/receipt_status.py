@@ -36,6 +36,9 @@ def note(queue: PodCarbonQueue, decision: decisions.PodDecision, now: float) -> 
         case (
             decisions.Bind()
             | decisions.PrepareVolumes()
+            | decisions.PrepareDevices()
+            | decisions.ReleaseDeviceClaim()
+            | decisions.DeviceConflict()
             | decisions.Preempt()
             | decisions.Undefer()
             | decisions.Unpin()

@@ -95,8 +95,12 @@ class Writers:
             case decisions.Bind(pod):
                 self.statuses.cancel(pod)
                 self._binder.send(decision)
-            case decisions.PrepareVolumes():
+            case decisions.PrepareVolumes() | decisions.PrepareDevices():
                 self._binder.send(decision)
+            case decisions.ReleaseDeviceClaim():
+                self._binder.release(decision)
+            case decisions.DeviceConflict():
+                self._device_conflict(decision)
             case decisions.Bound():
                 self._bound(decision)
             case decisions.Preempt(victim, preemptor, node):
@@ -165,6 +169,17 @@ class Writers:
                 metrics.PINS.labels("Pinned").inc()
             self.events.scheduled(pod, node)
 
+    def _device_conflict(self, conflict: decisions.DeviceConflict) -> None:
+        pod, outcome, why = conflict
+        metrics.DEVICE_CONFLICTS.labels(outcome).inc()
+        if outcome == "Avoided":  # The pod's condition says so.
+            return
+        log.warning("%s: %s", pod.key, why)
+        self.events.warn(pod, "DeviceConflict", str(why))
+        if outcome == "Repaired":
+            evict = partial(pods.evict, self._client, pod, f"{self._scheduler_name}: {why}")
+            self._evictions.put(pod, evict, pod.namespace)
+
     def _limited(self, limited: decisions.Limited) -> None:
         pod, account, event = limited
         if event:
@@ -222,7 +237,8 @@ class Writers:
         has_failed = self._engine.latest(victim).eviction_failed
         seconds = None if has_failed else _STALLS_PER_EVICTION * LATENCY.stall_seconds
         async with asyncio.timeout(seconds):
-            await pods.evict(self._client, victim, self._scheduler_name)
+            why = f"{self._scheduler_name}: preempting to accommodate a higher priority pod"
+            await pods.evict(self._client, victim, why)
         self.events.tell(
             victim, "Preempted", "Preempting", f"Preempted by pod {preemptor.uid} on node {node}"
         )
