@@ -49,6 +49,7 @@ class RunCosts(NamedTuple):
     # The share of the run for which each node would be gone but for the pod, which so causes its idle power.
     kept_alive: Mask | Floats
     slowing: Slowing | None = None  # None if the pod would run at full speed everywhere
+    copying: Floats | None = None  # for a pod that copies data: the grams an hour that it causes elsewhere
 
     def per_cpu(self) -> Floats:
         """The watts for each CPU of the pod, counted over the time that it would run at full speed.
@@ -68,7 +69,8 @@ class RunCosts(NamedTuple):
 
     def for_ranking(self) -> Floats:
         """The cost on each node. Unknown figures count as typical, and never as the best."""
-        return cost(self.watts(), self.outlook.costs)
+        own = cost(self.watts(), self.outlook.costs)
+        return own if self.copying is None else own + self.copying
 
     def grams_per_hour(self, row: int) -> float | None:
         """The cost on one node, for the receipt. None unless both its power curve and its grid are known."""

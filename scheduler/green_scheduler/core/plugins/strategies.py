@@ -37,6 +37,8 @@ class Emissions(StrategyPlugin):
     def score(self, context: ScoreContext) -> StrategyScore:
         draw, outlook, kept_alive = context.costs.draw, context.costs.outlook, context.costs.kept_alive
         surcharges = stranding(self.cache.allocation, context.shape)
+        if context.costs.copying is not None:  # This is rare, and the key would have to hold it.
+            return _score(context, surcharges)
         slowing = context.costs.slowing or ()
         masks = (kept_alive, *context.contenders, *(nodes for _, nodes in surcharges), *slowing)
         # Without idle power to charge, the pod's size scales all nodes alike.

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from green_scheduler.core.energy.copies import Copy, share_of_one_pod
+from green_scheduler.core.energy.cost import RunCosts
 from green_scheduler.core.framework.cycle_state import CycleState
 from green_scheduler.core.framework.plugin import (
     BEST,
@@ -40,6 +42,8 @@ class Ranker(Plugin):
             safe if among is None else on_default_architectures(self.cluster, pod.shape, settings, among)
         )
         costs, readings = self.energy.run_costs(pod.shape, settings, state.now), self.energy.readings
+        if settings.data.copy_to_zone:
+            costs = self._with_copy(costs, pod, settings, state.now)
         fast = eligible
         if costs.slowing:
             fast = _fast_enough(eligible, costs.slowing.speeds, self._needed_speed(pod, settings, state.now))
@@ -77,6 +81,11 @@ class Ranker(Plugin):
             has_agent=winner in readings.processors,
             has_sensors=not math.isnan(readings.heat(settings.workload_type == "gpu").item(winner)),
         )
+
+    def _with_copy(self, costs: RunCosts, pod: Pod, settings: Settings, now: float) -> RunCosts:
+        zones, chain = self.energy.zones, self.cache.owners.chain(pod, now, fetch_missing=False)
+        copy = Copy.of(settings.data, zones, share_of_one_pod(chain))
+        return costs._replace(copying=copy and copy.hourly_grams_by_node(zones, costs, now, settings.runtime))
 
     def _needed_speed(self, pod: Pod, settings: Settings, now: float) -> float:
         """The least that a bounded node must keep of its speed. A run of unknown length needs it all."""

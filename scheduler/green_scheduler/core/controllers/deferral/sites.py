@@ -51,10 +51,18 @@ class Site:
     watts_per_cpu: float  # with the data centre's overhead
     can_grow: bool  # whether an autoscaler is seen to manage its nodes
     closable: Closable | None = None  # None if none of its nodes is consolidated
+    # For a Job that only copies data: every zone on the way, with its share of the power. `watts_per_cpu`
+    # then has the power of the whole way.
+    path: tuple[tuple[str, float], ...] = ()
 
     @cached_property
     def name(self) -> str:
         return f"zone {self.zones[0][0]}" if len(self.zones) == 1 else f"the mean of {len(self.zones)} zones"
+
+    @property
+    def grids(self) -> str:
+        """Whose intensity a run here is judged by, in words."""
+        return f"the mix of zones {' and '.join(name for name, _ in self.path)}" if self.path else self.name
 
 
 class EligibleSites(NamedTuple):

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from green_scheduler.core.controllers.deferral.idle import ClosableRoom
 from green_scheduler.core.controllers.deferral.options import Batch, Choice, Place, Plan
 from green_scheduler.core.controllers.deferral.route import ClusterSite
 from green_scheduler.core.controllers.deferral.sites import EligibleSites, Forecast, Site, SiteFinder, merged
+from green_scheduler.core.energy.copies import Copy
 from green_scheduler.core.energy.zones import Zones
 from green_scheduler.core.model.node import Floats
 from green_scheduler.core.model.reasons import NotDeferred
@@ -60,6 +61,7 @@ class Snapshot:
         self._crowd = crowd
         self._forecasts: dict[tuple[tuple[str, float], ...], Forecast] = {}  # by their zones' weights
         self._forecasts_at: dict[tuple[Site, ...], dict[int, Forecast]] = {}
+        self._paths: dict[Hashable, tuple[Site, ...]] = {}
         self.forecasts_end = math.inf  # when the first of the forecasts that are in use ends
 
     def covers(self, now: float, latest: float) -> bool:
@@ -68,11 +70,16 @@ class Snapshot:
     def choose(self, plans: Sequence[Plan], now: float) -> list[Choice]:
         """Chooses for each plan as if all the others kept their bookings. It books nothing."""
         batches: dict[Hashable, dict[Plan, EligibleSites]] = defaultdict(dict)
+        choices: dict[Plan, Choice] = {}
         for plan in plans:
             eligible = plan.route.clusters or self._sites.of(plan.pod_set)
+            if copy := Copy.of(plan.pod_set.settings.data, self._zones):
+                if complaint := copy.complaint(self._zones):
+                    choices[plan] = Choice(now, NotDeferred.INVALID_ANNOTATION(complaint))
+                    continue
+                eligible = self._along_path(eligible, copy, plan)
             key = eligible.sites, plan.route.quotas, eligible.resources, plan.window.policy.batch_key
             batches[key][plan] = eligible
-        choices: dict[Plan, Choice] = {}
         for batch in batches.values():
             choices.update(zip(batch, self._choose(list(batch), list(batch.values()), now), strict=True))
         return [choices[plan] for plan in plans]
@@ -99,6 +106,13 @@ class Snapshot:
             return [booking.pool]
         return [part.pool for part in booking.parts if self.timeline.lacks_room(part)]
 
+    def _along_path(self, eligible: EligibleSites, copy: Copy, plan: Plan) -> EligibleSites:
+        """The sites as a Job that only copies data sees them. Like Jobs get the same, and so one batch."""
+        cpu_hours = max(eligible.cpus, 0.001) * plan.pods * plan.window.seconds / 3600
+        if (sites := self._paths.get(key := (eligible.sites, copy, cpu_hours))) is None:
+            sites = self._paths[key] = tuple(_with_path(site, copy, cpu_hours) for site in eligible.sites)
+        return eligible._replace(sites=sites)
+
     def _choose(self, plans: list[Plan], eligible: list[EligibleSites], now: float) -> list[Choice]:
         sites, resources = eligible[0].sites, eligible[0].resources
         places = [
@@ -114,7 +128,7 @@ class Snapshot:
             choices = [Choice(now, NotDeferred.NO_GRID_DATA() if sites else NotDeferred.NO_ZONE())] * len(
                 plans
             )
-        if all(self._zones.has_answered(name) for site in sites for name, _ in site.zones):
+        if all(self._zones.has_answered(name) for site in sites for name, _ in site.path or site.zones):
             return choices
         # The scheduler or a zone has only just started. Until its source answers, every start stands.
         return [
@@ -126,9 +140,13 @@ class Snapshot:
         """By each site's position. A site is left out if it has no data to compare with the others'."""
         if (forecasts := self._forecasts_at.get(sites)) is None:
             forecasts = self._forecasts_at[sites] = {}
-            series = self._zones.comparable((name for site in sites for name, _ in site.zones), self.taken)
+            series = self._zones.comparable(
+                (name for site in sites for name, _ in site.path or site.zones), self.taken
+            )
             for position, site in enumerate(sites):
-                if known := tuple((name, weight) for name, weight in site.zones if name in series):
+                known = tuple((name, weight) for name, weight in site.path or site.zones if name in series)
+                # The clean hour of one end of a copy may be the other's dirtiest, so it needs data for all.
+                if known and len(known) >= len(site.path):
                     if known not in self._forecasts:
                         total = sum(weight for _, weight in known)
                         zones = [(series[name], weight / total) for name, weight in known]
@@ -139,7 +157,7 @@ class Snapshot:
 
     def _network(self, site: Site, own: Forecast) -> Forecast | None:
         """The intensity of moving data to the site. Where neither end has data, the site's own stands in."""
-        if not (isinstance(site, ClusterSite) and site.transfer_zones):
+        if not (isinstance(site, ClusterSite) and site.transfer_zones) or site.path:
             return None
         series = self._zones.comparable(site.transfer_zones, self.taken)
         known = tuple((name, 1.0) for name in series)
@@ -159,6 +177,20 @@ class Snapshot:
             return 0.0
         room = self.timeline.lasting(pool).tolist()
         return float(max(rate / max(room[each], 1) for rate, each in zip(rates, used, strict=True)))
+
+
+def _with_path(site: Site, copy: Copy, cpu_hours: float) -> Site:
+    """Spreads the energy that the copy takes elsewhere over its CPUs' hours, and adds that to their own."""
+    own_kwh, kwh = site.watts_per_cpu * cpu_hours / 1000, defaultdict[str, float](float)
+    for zone, share in site.zones:
+        kwh[zone] += share * own_kwh
+        for end, more in copy.kwh_by_zone(zone, own_kwh).items():
+            kwh[end] += share * more
+    if len(kwh) == 1:
+        return site
+    total = sum(kwh.values())
+    path = tuple((zone, each / total) for zone, each in kwh.items())
+    return replace(site, path=path, watts_per_cpu=1000 * total / cpu_hours)
 
 
 def _steps(zones: Zones, now: float, horizon: float) -> tuple[Floats, float]:

@@ -1,0 +1,78 @@
+"""A Job that only copies data is planned on the grids at both ends. A CPU draws 10 W."""
+
+import pytest
+
+from green_scheduler.core.model.decisions import Defer
+from tests.scheduler.builders import node, policy, profile
+from tests.scheduler.deferral.day import GATE, Day, task
+
+# The cluster's own grid is cleanest at 01:00, the far one at 05:00, and the two together at 03:00.
+HERE = [400, 100, 400, 200, 400, 500] + [400] * 42
+THERE = [400, 500, 400, 200, 400, 100] + [400] * 42
+
+
+def node_in(zone):
+    return node(zone, "1000", labels={"zone": zone, "make": "m"})
+
+
+def day_with(*objects, there=THERE):
+    return Day(HERE, profile("m", 0, 10_000), node_in("grid"), *objects).forecast(there, "far")
+
+
+def copy(name="p", gigabytes="100", to="far", annotations=None, **fields):
+    size = {"data-gigabytes": gigabytes} if gigabytes else {}
+    return task(name, annotations={"copy-to-zone": to, **size, **(annotations or {})}, **fields)
+
+
+@pytest.mark.parametrize(
+    ("item", "start"),
+    [
+        (task("p", annotations={"data-gigabytes": "100"}), 1),
+        (copy(), 3),
+        (copy(gigabytes=None), 3),
+        (copy(to="grid", annotations={"data-zone": "far"}), 3),
+        (copy(schedulerName="default-scheduler", schedulingGates=GATE), 3),
+        (copy(gigabytes="1"), 1),  # The network's 1 Wh weighs little beside the pod's own 10 Wh.
+        (copy(to="grid"), 1),
+    ],
+    ids=["no copy", "outward", "no size", "inward", "gated", "small", "within the zone"],
+)
+def test_it_waits_for_the_hour_in_which_both_ends_are_clean(item, start):
+    assert day_with().start_of(item) == start
+
+
+def test_the_expected_saving_is_that_of_the_pod_and_the_network():
+    day = day_with(policy(network={"kwhPerGigabyte": 0.01}))
+    day.start_of(copy())
+    # 1 kWh in the network and 0.01 kWh in the pod, at 200 g/kWh in place of 400.
+    assert day.all(Defer)[0].timing.saving[1:] == pytest.approx((200, 50, 202))
+
+
+@pytest.mark.parametrize(
+    ("item", "there", "why"),
+    [
+        (copy(to="mars"), THERE, "copy-to-zone: no GridZone is named mars"),
+        (copy(annotations={"data-zone": "mars"}), THERE, "data-zone: no GridZone is named mars"),
+        (copy(), [], "no grid data"),
+    ],
+)
+def test_without_data_for_an_end_it_runs_now_and_delays_no_other(item, there, why):
+    day = day_with(there=there).add(task("other"), item).until(2)
+    assert day.starts == {"p": 0, "other": 1}
+    assert why in day.why_then("p")
+
+
+def test_a_new_forecast_for_the_far_end_moves_the_plan_and_a_restart_keeps_it():
+    day = day_with().add(copy())
+    day.forecast([400, 100] + [400] * 46, "far")
+    assert day.planned("p") == 1
+    assert day.restart().until(4).starts == {"p": 1}
+
+
+@pytest.mark.parametrize("delay", [None, "8h"])
+@pytest.mark.parametrize(("gigabytes", "zone"), [("100", "grid"), ("0.1", "third")])
+def test_much_data_takes_no_detour_through_a_cleaner_zone(delay, gigabytes, zone):
+    day = day_with(node_in("third")).forecast([90] * 48, "third").forecast([500] * 48, "far")
+    day.forecast([400] * 3 + [200] + [400] * 44)
+    day.start_of(copy(gigabytes=gigabytes, annotations={"data-zone": "grid"}, delay=delay))
+    assert day.node_of("p") == zone
