@@ -260,10 +260,13 @@ class ReplicaPowerKnown(NamedTuple):
     watts: float
 
 
+Listing = Literal["partial", "complete", "absent"]
+
+
 class DeviceClaimsListing(NamedTuple):
     """Whether the engine has heard of all ResourceClaims, or of some so far, or the cluster serves none."""
 
-    state: Literal["partial", "complete", "absent"]
+    state: Listing
 
 
 class RescaleRefused(NamedTuple):

@@ -67,6 +67,24 @@ class Pending(Code):
 
 
 @unique
+class Contested(Code):
+    """Why a pod cannot be sure of its devices, which other schedulers hand out too."""
+
+    NOT_SERVED = (
+        "the cluster does not serve resource.k8s.io/v1, which came with Kubernetes 1.34, and this scheduler "
+        "allocates no earlier version of resourceClaims; leave the pod to the default scheduler"
+    )
+    TAKEN = "the device {} was given to another claim at the same time, so the ResourceClaim {} gives it up"
+    RESERVATION_LOST = "the ResourceClaim {} was freed or deleted before the pod was bound"
+    NOT_SEEN = "its ResourceClaims were not seen to be reserved for it within {} s"
+    REPLACED = "its device {} was given to another claim too, so it is deleted for its owner to replace"
+    GIVEN_TWICE = (
+        "its device {} was given to another claim too; the two pods share it, or one cannot start, "
+        "until either is deleted"
+    )
+
+
+@unique
 class NotDeferred(Code):
     """Why a pod does not wait for a cleaner hour, or waits no longer."""
 

@@ -1,0 +1,1 @@
+"""Device claims (dynamic resource allocation)."""
