@@ -12,7 +12,7 @@ from green_agent.hardware import Hardware
 from green_agent.metrics import families as families_of
 from green_agent.sensors.sensor import Family, Host
 from green_api.readings import Reading
-from green_scheduler.operator.metrics import metrics
+from green_scheduler.operator.metrics import kueue, metrics
 from green_scheduler.operator.metrics.bounds import BOUNDS
 from green_scheduler.operator.metrics.energy import MAX_PODS, pod_families
 
@@ -42,13 +42,14 @@ Described = tuple[Metric, Sequence[str]]  # with the names of its labels
 
 def scheduler_families() -> Iterator[Described]:
     """prometheus_client has no public way to ask for the labels of a family without samples."""
-    for each in vars(metrics).values():
+    for each in (*vars(metrics).values(), kueue.WRITES):
         if isinstance(each, MetricWrapperBase):
             yield from ((family, each._labelnames) for family in each.describe())
     for family in (
         *metrics.ENERGY.collect(),
         *metrics.IDLE_GPUS.collect(),
         *BOUNDS.collect(),
+        *kueue.KUEUE.collect(),
         *pod_families(),
     ):
         yield family, family._labelnames

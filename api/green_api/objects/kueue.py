@@ -1,6 +1,6 @@
 """Kueue's objects at `v1beta2`, with only the fields that we read, and the names that it shares with us."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import field
 
@@ -38,6 +38,15 @@ def gates_in(annotations: Mapping[str, str]) -> list[str]:
 def without_our_gate(annotations: Mapping[str, str]) -> str | None:
     """The value of `GATED_BY` with only the other controllers' gates. None if there are none."""
     return ",".join(gate for gate in gates_in(annotations) if gate != GATE) or None
+
+
+def with_nominated(standing: Iterable[str], more: Iterable[str]) -> tuple[str, ...]:
+    """The nominated clusters with these added, as far as there is room.
+
+    None is ever taken off the list. Its worker may have admitted the Workload just now, and Kueue would then
+    run the Job there, but never be able to record that.
+    """
+    return tuple(dict.fromkeys((*standing, *more)))[:MAX_NOMINATED]
 
 
 class KueueCondition(Part):
@@ -128,6 +137,7 @@ class KueueWorkload(Part):
     metadata: Metadata
     spec: KueueWorkloadSpec = field(default_factory=KueueWorkloadSpec)
     status: KueueWorkloadStatus = field(default_factory=KueueWorkloadStatus)
+    api_version: str = API_VERSION
 
     @property
     def owner(self) -> OwnerReference | None:
@@ -166,6 +176,13 @@ class KueueWorkload(Part):
 
     def check(self, name: str) -> CheckState | None:
         return next((each for each in self.status.admission_checks if each.name == name), None)
+
+
+class OtherVersionWorkload(Part):
+    """A Workload of a Kueue that does not serve our version. Only its metadata is sure to mean the same."""
+
+    metadata: Metadata
+    api_version: str
 
 
 # Queues and their quota.
@@ -250,6 +267,10 @@ class AdmissionCheck(Part):
     metadata: Metadata
     spec: AdmissionCheckSpec = field(default_factory=AdmissionCheckSpec)
     status: ConditionStatus = field(default_factory=ConditionStatus)
+
+    @property
+    def is_ours(self) -> bool:
+        return self.spec.controller_name == CHECK_CONTROLLER
 
 
 class MultiKueueConfigSpec(Part):

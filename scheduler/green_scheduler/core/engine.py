@@ -29,6 +29,7 @@ from green_scheduler.core.controllers.consolidation.controller import Consolidat
 from green_scheduler.core.controllers.consolidation.machines import Machines
 from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
+from green_scheduler.core.controllers.kueue import KueueController
 from green_scheduler.core.controllers.power_limits.bounds import BoundsController
 from green_scheduler.core.controllers.usage import UsageController
 from green_scheduler.core.energy.catalogue.labels import is_spot
@@ -44,6 +45,7 @@ from green_scheduler.core.model.decisions import Decision, HoldReason, Statement
 from green_scheduler.core.model.events import Event
 from green_scheduler.core.model.footprint import LimitTotals, NodeEstimate, NodeSaving, PresentPower, Site
 from green_scheduler.core.model.instance_types import InstanceOptions
+from green_scheduler.core.model.kueue import WorkloadHold
 from green_scheduler.core.model.pod import NOWHERE, PodSnapshot
 from green_scheduler.core.model.power import NodePower, NodePrice
 from green_scheduler.core.model.prices import Cost, NodePricing, PriceSignal
@@ -203,6 +205,21 @@ class Engine:
     def replans(self) -> tuple[int, float]:
         """How often all waiting pods have been planned again, and how many seconds that last took."""
         return self._deferral.planner.revisions, self._deferral.planner.revision_seconds
+
+    # Queries about Kueue.
+
+    def kueue_holds(self, *, is_last: bool = False) -> list[WorkloadHold]:
+        """What Kueue's Workloads wait for, and the writes that free them. `is_last` is for an uninstall."""
+        return list(self._framework.get(KueueController).holds(is_last=is_last))
+
+    def checked_queues(self) -> dict[str, frozenset[str]]:
+        """The ClusterQueues that name AdmissionChecks of ours, with those checks."""
+        return self._framework.get(KueueController).checked_queues()
+
+    @property
+    def is_dispatcher(self) -> bool:
+        """Whether the cluster's policy has us nominate MultiKueue's clusters."""
+        return self._cache.policies.next_cluster_after is not None
 
     # Queries about nodes and energy.
 

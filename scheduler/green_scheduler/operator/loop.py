@@ -24,8 +24,10 @@ from green_scheduler.core.model.bounds import BoundDecision
 from green_scheduler.core.model.consolidation import ConsolidationDecision
 from green_scheduler.core.model.decisions import Decision, Fault, FetchOwner, ReadSoon, Rescale, Reviewed
 from green_scheduler.core.model.events import Configured, Event
+from green_scheduler.core.model.kueue import KueueDecision
 from green_scheduler.operator.consolidation import Consolidation
 from green_scheduler.operator.inputs.agents import AgentDirectory, Agents
+from green_scheduler.operator.inputs.kueue import KueueWatches
 from green_scheduler.operator.inputs.opencost import OpenCostFeed
 from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.pod_usage import poll_usage
@@ -42,6 +44,7 @@ from green_scheduler.operator.tenants.forecast import ForecastPublisher
 from green_scheduler.operator.tenants.totals import TotalsPublisher
 from green_scheduler.operator.writers.binder import Binder
 from green_scheduler.operator.writers.bounds import BoundsWriter
+from green_scheduler.operator.writers.kueue import KueueWriter
 from green_scheduler.operator.writers.rate_limiter import wait_for_flag
 from green_scheduler.operator.writers.writers import Writers
 
@@ -49,7 +52,7 @@ log = logging.getLogger(__name__)
 
 # How long the engine may keep the event loop to itself.
 _TURN_SECONDS = 0.004
-# How long the first pods wait for the zones' sources to answer.
+# How long the first pods wait for the zones' sources to answer, and for Kueue's objects to be listed.
 _FIRST_GRID_DATA_SECONDS = 1.0
 # The default from Python 3.13. At the earlier 700, collections take a seventh of the time of a large replan.
 _ALLOCATIONS_PER_COLLECTION = 2000
@@ -70,6 +73,7 @@ class Scheduler:
         *,
         reporting_only: bool = False,
     ) -> None:
+        self._tasks = tasks
         self._last_turn = math.inf
         self._woken = asyncio.Event()
         self._engine = Engine(name, namespace, reporting_only=reporting_only)
@@ -80,6 +84,8 @@ class Scheduler:
         self._prices = PriceFeeds(client, tasks, self._apply, namespace, name)
         self._opencost = OpenCostFeed(client, tasks, self._apply, namespace)
         self._bounds = BoundsWriter(client, self._writers, self._apply)
+        self._kueue_watches = KueueWatches(client, self._apply)
+        self._kueue = KueueWriter(client, self._writers.events, self._engine, self._kueue_watches)
         self._statuses = Statuses(
             client,
             self._writers.statuses,
@@ -135,11 +141,14 @@ class Scheduler:
                 self._agents.may_poll.set()
             await cache.feed(self._observe)
             self._agents.may_poll.set()
+            # Kueue's Workloads come after the Jobs that they stand for.
+            self._tasks.create_task(keep_running(self._kueue_watches.run))
             await self._curves.load()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_FIRST_GRID_DATA_SECONDS):
                     while not self._feeds.all_answered:
                         await wait_for_flag(self._feeds.changed, None)
+                    await self._kueue_watches.settled.wait()
             with contained("loop"):
                 self._step(budget=0)  # The bound pods must be known before their PodCarbons are read.
             gc.freeze()  # A full collection over every pod would stall binding for a quarter of a second.
@@ -155,7 +164,8 @@ class Scheduler:
         log.info("scheduling, with %d nodes and %d pods", nodes, self._engine.pod_count)
         stores = self._run_times, self._curves, self._usage, self._checkpointer, *self._publishers
         parts = self._binder, self._writers, self._statuses, self._scaling, self._consolidation, *stores
-        await keep_running(self._loop, self._poll_usage, self._bounds.run, *(part.run for part in parts))
+        others = self._loop, self._poll_usage, self._bounds.run, self._kueue.run
+        await keep_running(*others, *(part.run for part in parts))
 
     async def _loop(self) -> None:
         while True:
@@ -214,6 +224,8 @@ class Scheduler:
                 self._consolidation.carry_out(decision)
             case _ if isinstance(decision, BoundDecision):
                 self._bounds.carry_out(decision)
+            case _ if isinstance(decision, KueueDecision):
+                self._kueue.carry_out(decision)
             case Fault(where, key, error):
                 DEFECTS.report(where, key, error)
             case _:

@@ -22,6 +22,7 @@ from green_api.objects.scalable import Custom, Scalable, Scale
 from green_api.pause import Pause, config_map_name
 from green_api.resources.carbon_aware_scaler import CarbonAwareScaler
 from green_scheduler.core.model.decisions import Hold
+from green_scheduler.core.model.kueue import WorkloadHold
 from green_scheduler.core.model.reasons import Pending
 from green_scheduler.core.model.selectors import matches
 from green_scheduler.core.model.target import JOB, Ref, Target, jobs_to_start, workloads_of
@@ -29,9 +30,10 @@ from green_scheduler.operator.inputs.owners import scalable_kind
 from green_scheduler.operator.inputs.scalers import BUILT_IN, LABELS, as_scalable, rescale
 from green_scheduler.operator.persistence.learned import RunTimeStore
 from green_scheduler.rescue.hardware import lift_pins_and_limits, lift_pod_limits
+from green_scheduler.rescue.kueue import KueueRelease
 from green_scheduler.rescue.placing import Placing, Releaser, View
 from green_scheduler.rescue.pods import Outcome
-from green_scheduler.rescue.requests import try_each
+from green_scheduler.rescue.requests import background, try_each
 
 log = logging.getLogger(__name__)
 
@@ -44,12 +46,14 @@ class Left(NamedTuple):
 
     pods: dict[str, Hold]  # those that found no node, by UID
     nodes: dict[str, str]
+    kueue: dict[str, ApiError]  # by a Workload's key, or a ClusterQueue's name
 
 
 async def rescue(view: View, namespace: str, lookahead: float) -> None:
     """Starts the pods that are overdue, or would be within `lookahead`, and restores shrunken workloads.
 
-    It wakes the nodes that those pods need, and that the pending pods of other schedulers need.
+    It wakes the nodes that those pods need, and that the pending pods of other schedulers need. It lifts
+    Kueue's gates that are due, and frees every Workload that holds quota.
     """
     if await _is_paused(view, namespace):
         log.info("the scheduler is paused, so everything is given back")
@@ -59,36 +63,58 @@ async def rescue(view: View, namespace: str, lookahead: float) -> None:
     await lift_pod_limits(view)
     # A latest start follows from the learned run times.
     await RunTimeStore(view.client, view.engine, view.apply, view.scheduler_name, namespace).load()
-    # A workload that runs above its owner's size is hurrying to a deadline, so it is left as it is.
-    given = await _restore_scaled(view, lambda target: target.size < target.owner_replicas)
-    await view.nodes.start(view.tasks, gives_all=False)
+
+    def is_due(hold: WorkloadHold) -> bool:
+        return hold.by != "Gate" or hold.due <= time.time() + lookahead
+
+    async with background() as tasks:
+        freeing = tasks.create_task(_free_kueue(view, "rescue", is_due))
+        # A workload that runs above its owner's size is hurrying to a deadline, so it is left as it is.
+        given = await _restore_scaled(view, lambda target: target.size < target.owner_replicas)
+        await view.nodes.start(view.tasks, gives_all=False)
+        placing = Placing(view)
+        outcomes = await _place_overdue(view, placing, lookahead, given)
+        if (await freeing).has_freed:  # Those Jobs have made their pods meanwhile.
+            outcomes |= await _place_overdue(view, placing, lookahead, given)
+    await view.nodes.finish()
+    _log(outcomes.values())
+    log.info("no replica holds the lease; %d pods were overdue", len(outcomes))
+
+
+async def _place_overdue(
+    view: View, placing: Placing, lookahead: float, given: list[Target]
+) -> dict[str, Outcome]:
     lookahead += view.nodes.boot_seconds  # A pod may have to wait for its node.
     waiting = view.waiting()
     answers = zip(waiting, await view.eligibility(waiting), strict=True)
     overdue = [
         pod for pod, answer in answers if answer.is_overdue(time.time(), lookahead) or _belongs_to(given, pod)
     ]
-    outcomes = await Placing(view).place(await view.with_their_runs(overdue), awaits_nodes=True)
-    await view.nodes.finish()
-    _log(outcomes)
-    log.info("no replica holds the lease; %d pods were overdue", len(outcomes))
+    outcomes = await placing.place(await view.with_their_runs(overdue), awaits_nodes=True)
+    return {each.key: each for each in outcomes}
 
 
 async def give_back_all(view: View, by: Releaser = "rescue") -> Left:
-    """Gives back every scaled workload, waiting pod, pin, power limit and node."""
-    await _restore_scaled(view, lambda _: True)
-    await view.nodes.start(view.tasks, gives_all=True, is_last=by == "uninstall")
-    placing = Placing(view, by)
-    outcomes = {each.key: each for each in await placing.place(view.waiting())}
-    await lift_pins_and_limits(view)
+    """Gives back every scaled workload, Workload of Kueue, waiting pod, pin, power limit and node."""
+    async with background() as tasks:
+        freeing = tasks.create_task(_free_kueue(view, by, lambda _: True))
+        await _restore_scaled(view, lambda _: True)
+        await view.nodes.start(view.tasks, gives_all=True, is_last=by == "uninstall")
+        placing = Placing(view, by)
+        outcomes = {each.key: each for each in await placing.place(view.waiting())}
+        await lift_pins_and_limits(view)
+        kueue = await freeing
     # More pods may have come meanwhile.
     outcomes |= {each.key: each for each in await placing.place(view.waiting(), awaits_nodes=True)}
     _log(outcomes.values())
-    return Left(placing.holds, await view.nodes.finish())
+    return Left(placing.holds, await view.nodes.finish(), kueue.failures)
 
 
 async def uninstall(view: View) -> None:
-    """Raises SetupError if a node is not back, as nothing would wake it later. Helm then deletes nothing."""
+    """Raises SetupError if a node or a Workload is left, as nothing would free it later.
+
+    Helm then deletes nothing.
+    """
     left = await give_back_all(view, "uninstall")
     if left.nodes:
         node, why = min(left.nodes.items())
@@ -96,12 +122,26 @@ async def uninstall(view: View) -> None:
             f"{len(left.nodes)} node(s) are not back, such as {node}: {why}; "
             "mend that, switch them on by hand or delete their Nodes, and run it again"
         )
+    if left.kueue:
+        key = min(left.kueue)
+        raise SetupError(
+            f"{len(left.kueue)} of Kueue's objects still wait for us, such as {key}: {left.kueue[key]}; "
+            "mend that, and run it again"
+        )
     # A pod that says Unschedulable would make an autoscaler buy a node, though nobody will bind it.
     holds = {
         uid: Hold(hold.pod, "SchedulerError", Pending.UNINSTALLED(view.scheduler_name, hold.why))
         for uid, hold in left.pods.items()
     }
     await view.update_statuses(list(view.pods), holds)
+
+
+async def _free_kueue(view: View, by: Releaser, is_wanted: Callable[[WorkloadHold], bool]) -> KueueRelease:
+    """This runs beside the rest, so that no pod waits for a webhook of Kueue that hangs."""
+    release = KueueRelease(view.client, view.namespace, view.policies, by)
+    if view.engine.is_main:
+        await release.run(is_wanted, is_last=by == "uninstall")
+    return release
 
 
 async def _is_paused(view: View, namespace: str) -> bool:

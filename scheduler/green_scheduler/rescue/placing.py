@@ -57,6 +57,8 @@ class View:
         self.client = client
         self.tasks = tasks
         self.scheduler_name = scheduler_name
+        self.namespace = namespace
+        self.policies: tuple[CarbonPolicy, ...] = ()
         self.engine = Engine(scheduler_name, namespace, accounting=False, rescue=True)
         self.nodes = NodeRescue(client, self.engine, self.apply, namespace)
         self.owners = OwnerFetcher(client, tasks, self.apply)
@@ -129,7 +131,8 @@ async def viewing(
         policies = await persistently(
             CarbonPolicy.api, lambda: list_resources(client, CarbonPolicy, optional=True)
         )
-        view.apply(Configured(tuple(policies.values())))
+        view.policies = tuple(policies.values())
+        view.apply(Configured(view.policies))
         await follow_all(watches(client, view.apply), tasks)
         yield view
 

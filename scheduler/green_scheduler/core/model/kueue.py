@@ -6,7 +6,7 @@ Success shows as the changed Workload, which may come after other versions of it
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from green_api.objects.kueue import AdmissionCheck, KueueWorkload, PodSetUpdate
 
@@ -43,7 +43,7 @@ class AnswerCheck(NamedTuple):
 
 
 class Nominate(NamedTuple):
-    """Offer the Workload to just these worker clusters, of which the first to admit it wins.
+    """Offer the Workload to these worker clusters, beside any that stand. The first to admit it wins.
 
     Like an answer to a check, this holds only for the quota that the Workload has now.
     """
@@ -69,3 +69,19 @@ class WorkloadEvent(NamedTuple):
 
 WorkloadWrite = LiftGate | AnnotateWorkload | AnswerCheck | Nominate
 KueueDecision = WorkloadWrite | ActivateCheck | WorkloadEvent
+
+HeldBy = Literal["Gate", "Check", "Dispatch"]
+_OVERDUE_SECONDS = 60
+
+
+class WorkloadHold(NamedTuple):
+    """One thing that a Workload waits for: our gate, our answer to a check, or more clusters."""
+
+    workload: KueueWorkload
+    by: HeldBy
+    due: float  # when a working scheduler ends this wait; infinity if some cluster is nominated already
+    # The write that ends it now. None if we are not the dispatcher, or no cluster is connected.
+    release: LiftGate | AnswerCheck | Nominate | None
+
+    def is_overdue(self, now: float) -> bool:
+        return now > self.due + _OVERDUE_SECONDS

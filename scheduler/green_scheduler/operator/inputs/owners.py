@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from green_api.kube.client import ApiError, Client
+from green_api.kube.client import ApiError, Client, ignoring
 from green_api.kube.kinds import Kind
 from green_api.objects.meta import OwnerReference
 from green_api.objects.pod import Pod
@@ -57,20 +57,42 @@ async def _served_resources(client: Client, api_version: str) -> list[_ApiResour
     return msgspec.json.decode(answer, type=_Discovery).resources
 
 
+async def served_versions(client: Client, group: str) -> list[str]:
+    """The group's apiVersions, the preferred one first. There are none if its CRDs are not installed."""
+    with ignoring(ApiError.is_not_found):
+        answer = await client.request("GET", f"/apis/{group}")
+        return [each.group_version for each in msgspec.json.decode(answer, type=_Group).versions]
+    return []
+
+
 async def scalable_kind(client: Client, name: str) -> Kind | None:
     """Looks up a name such as `Rollout.argoproj.io`. None unless it is namespaced and has a scale."""
     kind, _, group = name.partition(".")
     with contextlib.suppress(ApiError, msgspec.DecodeError):
-        versions = [_Version("v1")]
-        if group:
-            answer = await client.request("GET", f"/apis/{group}")
-            versions = msgspec.json.decode(answer, type=_Group).versions
-        for version in versions:
-            resources = {each.name: each for each in await _served_resources(client, version.group_version)}
+        for version in await served_versions(client, group) if group else ["v1"]:
+            resources = {each.name: each for each in await _served_resources(client, version)}
             for each in resources.values():
                 if each.kind == kind and each.namespaced and f"{each.name}/scale" in resources:
-                    return Kind(version.group_version, each.name)
+                    return Kind(version, each.name)
     return None
+
+
+class OwnerLocator:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._served: dict[tuple[str, str], _ApiResource] = {}
+
+    async def locate(self, namespace: str, owner: OwnerReference) -> tuple[Kind, str] | None:
+        """The kind and key of an owner of something in this namespace. None if there can be no such."""
+        key = (owner.api_version, owner.kind)
+        if key not in self._served and _API_VERSION.fullmatch(owner.api_version):
+            for each in await _served_resources(self._client, owner.api_version):
+                if "/" not in each.name:
+                    self._served[owner.api_version, each.kind] = each
+        if (served := self._served.get(key)) is None or owner.name in (".", ".."):
+            return None
+        name = quote(owner.name, safe="")
+        return Kind(owner.api_version, served.name), f"{namespace}/{name}" if served.namespaced else name
 
 
 class OwnerFetcher:
@@ -79,7 +101,7 @@ class OwnerFetcher:
         self._tasks = tasks
         self._apply = apply
         self._slots = Slots(_MAX_AT_ONCE)
-        self._served: dict[tuple[str, str], _ApiResource] = {}
+        self._locator = OwnerLocator(client)
         self._forbidden: set[Kind] = set()
 
     def fetch(self, request: FetchOwner) -> None:
@@ -102,12 +124,11 @@ class OwnerFetcher:
         self._apply(answer)
 
     async def _get(self, namespace: str, owner: OwnerReference) -> OwnerFetched:
-        served = await self._discover(owner)
-        if served is None or owner.name in (".", ".."):
+        if (place := await self._locator.locate(namespace, owner)) is None:
             return OwnerFetched(owner.uid, None)
-        kind, name = Kind(owner.api_version, served.name), quote(owner.name, safe="")
+        kind, key = place
         try:
-            answer = await self._client.get(kind, f"{namespace}/{name}" if served.namespaced else name)
+            answer = await self._client.get(kind, key)
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
@@ -118,11 +139,3 @@ class OwnerFetcher:
                 )
             return OwnerFetched(owner.uid, None, forbidden=str(kind))
         return OwnerFetched(owner.uid, decode(answer))
-
-    async def _discover(self, owner: OwnerReference) -> _ApiResource | None:
-        key = (owner.api_version, owner.kind)
-        if key not in self._served and _API_VERSION.fullmatch(owner.api_version):
-            for served in await _served_resources(self._client, owner.api_version):
-                if "/" not in served.name:
-                    self._served[owner.api_version, served.kind] = served
-        return self._served.get(key)
