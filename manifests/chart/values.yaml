@@ -42,6 +42,10 @@ consolidation:
   # false: the scheduler may not taint nodes, evict pods or switch BareMetalHosts. Delete your policies first.
   enabled: true
 
+kueue:
+  # false: the scheduler may not read or change Kueue's objects, or lift its gate. Run `kubectl green pause` first.
+  enabled: true
+
 tenants:
   # The groups that may read the zones' forecasts, but not the GridZones. Empty: none.
   forecastGroups: [system:authenticated]

@@ -101,6 +101,9 @@ rules:
   - apiGroups: [ray.io]
     resources: [rayclusters, raycronjobs, rayjobs, rayservices]
     verbs: [get]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
+    verbs: [get]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [get, list, watch]
@@ -120,6 +123,39 @@ rules:
     verbs: [patch]
   - apiGroups: [keda.sh]
     resources: [scaledobjects]
+    verbs: [patch]
+  {{- end }}
+  {{- if dig "enabled" true (.Values.kueue | default dict) }}
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks, clusterqueues, localqueues, multikueueclusters, multikueueconfigs, resourceflavors, workloads]
+    verbs: [get, list, watch]
+  {{- end }}
+  {{- if include "green.enabled" (list . "kueue") }}
+  # To note a plan, answer our AdmissionCheck and nominate clusters. The uninstall takes that check out of the queues.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks/status, clusterqueues, workloads, workloads/status]
+    verbs: [patch]
+  # To lift our admission gate, which is an annotation on whatever a Workload stands for.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [patch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [patch]
+  - apiGroups: [kubeflow.org]
+    resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+    verbs: [patch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [patch]
+  - apiGroups: [ray.io]
+    resources: [rayclusters, rayjobs]
+    verbs: [patch]
+  - apiGroups: [sparkoperator.k8s.io]
+    resources: [sparkapplications]
+    verbs: [patch]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
     verbs: [patch]
   {{- end }}
   {{- if include "green.enabled" (list . "consolidation") }}

@@ -84,7 +84,7 @@ class Engine:
         self._energy = framework.energy
         is_left_out: dict[type, bool] = {AccountingController: not accounting, DeferralController: rescue}
         plugins = (each for each in REGISTRY if not is_left_out.get(each))
-        framework.register([EventHandlers, PodCache, PendingPods, *plugins])
+        framework.register([EventHandlers, PodCache, PendingPods, *plugins, KueueController])
         self._queue, self._pending = framework.get(SchedulingQueue), framework.get(PendingPods)
         self._deferral, self._eligibility = framework.get(DeferralController), framework.get(EligibilityRules)
         self._controllers = [
