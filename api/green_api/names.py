@@ -48,6 +48,8 @@ BOUND_BY = PREFIX + "bound-by"
 PLANNED_START = PREFIX + "planned-start"
 DEFERRED = "CarbonDeferred"
 
+# Set on a Workload of Kueue that has had our admission gate: its plan, as JSON.
+KUEUE_PLAN = PREFIX + "plan"
 # Set on a Workload of Kueue: the worker clusters among which the dispatcher chose, with commas.
 COMPARED_CLUSTERS = PREFIX + "compared-clusters"
 

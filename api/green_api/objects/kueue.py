@@ -242,6 +242,7 @@ class ResourceFlavorSpec(Part):
     node_labels: dict[str, str] = {}
     node_taints: tuple[Taint, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    topology_name: str = ""  # set if Kueue itself chooses the nodes
 
 
 class ResourceFlavor(Part):

@@ -4,6 +4,7 @@ from green_scheduler.core.controllers.accounting.controller import AccountingCon
 from green_scheduler.core.controllers.consolidation.controller import ConsolidationController
 from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
+from green_scheduler.core.controllers.deferral.kueue.controller import KueueDeferralController
 from green_scheduler.core.controllers.dispatch.controller import DispatchController
 from green_scheduler.core.controllers.dispatch.receipts import DispatchReceipts
 from green_scheduler.core.controllers.dispatch.workers import Workers
@@ -82,6 +83,7 @@ REGISTRY: tuple[type[Plugin], ...] = (
     # What a pod gets on its node.
     CpuPinning,
     # Controllers. Deferral is also the last step of admission.
+    KueueDeferralController,
     DeferralController,
     EligibilityRules,  # after it, so that it hears of a new pod before that pod has started its run
     Workers,

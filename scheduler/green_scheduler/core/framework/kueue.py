@@ -7,6 +7,7 @@ dispatcher then reads that plan.
 from typing import NamedTuple
 
 from green_api.objects.kueue import KueueWorkload
+from green_api.objects.meta import OwnerReference
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.decisions import Timing
 from green_scheduler.core.model.deferral import DeferralRequest, Destinations
@@ -22,11 +23,25 @@ class KueueRun(NamedTuple):
     latest: float  # the latest start that all its limits allow; `submitted` if it may not wait
     timing: Timing | None = None  # None unless it waits behind our gate, or did
     cluster: str | None = None  # the worker cluster that was planned along with the start
+    waited: float = 0.0  # for how many seconds we held it back, once the gate is lifted
+
+
+class KueueWait(NamedTuple):
+    """What a pod inherits from the KueueWorkload of its run."""
+
+    timing: Timing
+    seconds: float  # by which we made the run start later
 
 
 class KueueRuns(Plugin):
     def run_of(self, workload: KueueWorkload, now: float) -> KueueRun | None:
         """None for the moment that it takes to read its owners. `owner_changed` tells when they come."""
+        raise NotImplementedError
+
+    def wait_of(
+        self, namespace: str, uid: str, owner: OwnerReference | None, workload: str
+    ) -> KueueWait | None:
+        """None unless we have planned this pod's run. `workload` is the name that Kueue has noted on it."""
         raise NotImplementedError
 
 

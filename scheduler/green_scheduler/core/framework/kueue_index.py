@@ -73,15 +73,15 @@ class KueueIndex(Plugin):
             if each.state == "Pending" and self._controller(each.name) == kueue.CHECK_CONTROLLER
         ]
 
-    def multikueue_check(self, workload: KueueWorkload) -> kueue.AdmissionCheck | None:
-        """The check through which the Workload goes to a worker cluster, or None if it runs here.
+    def has_our_check(self, workload: KueueWorkload) -> bool:
+        return kueue.CHECK_CONTROLLER in map(self._controller, self._check_names(workload))
 
-        Kueue lists a Workload's checks in its status only some time after its creation. Until it holds quota,
-        the checks of its queue therefore count too.
-        """
-        names = [each.name for each in workload.status.admission_checks]
-        if workload.status.admission is None and (queue := self.cluster_queue(workload)):
-            names += (rule.name for rule in queue.spec.admission_checks_strategy.admission_checks)
+    def has_only_our_checks(self, workload: KueueWorkload) -> bool:
+        return set(map(self._controller, self._check_names(workload))) == {kueue.CHECK_CONTROLLER}
+
+    def multikueue_check(self, workload: KueueWorkload) -> kueue.AdmissionCheck | None:
+        """The check through which the Workload goes to a worker cluster, or None if it runs here."""
+        names = self._check_names(workload)
         found = (name for name in names if self._controller(name) == kueue.MULTIKUEUE_CONTROLLER)
         return self.checks.get(next(found, ""))
 
@@ -106,6 +106,16 @@ class KueueIndex(Plugin):
         check = self.multikueue_check(workload)
         entry = workload.check(check.metadata.name) if check else None
         return entry is not None and entry.state == "Pending"
+
+    def _check_names(self, workload: KueueWorkload) -> list[str]:
+        """Kueue lists a Workload's checks in its status only some time after its creation.
+
+        Until it holds quota, the checks of its queue therefore count too.
+        """
+        names = [each.name for each in workload.status.admission_checks]
+        if workload.status.admission is None and (queue := self.cluster_queue(workload)):
+            names += (rule.name for rule in queue.spec.admission_checks_strategy.admission_checks)
+        return names
 
     def _controller(self, check: str) -> str:
         return found.spec.controller_name if (found := self.checks.get(check)) else ""

@@ -101,8 +101,9 @@ class DeferralRequest(NamedTuple):
     created: float  # 0 if it has yet to be created
     family: str  # the name under which the durations of its earlier runs are kept
     exemption: Reason | None = None  # what in its own metadata forbids a wait, such as a Helm hook
-    awaits_kueue: bool = False  # whether it has Kueue's gate, and so holds no quota yet
+    awaits_kueue: bool = False  # whether Kueue has yet to admit it, so that it holds no quota
     has_started: bool = False  # whether some pod of this run has started already
+    has_pods: bool = True  # False for what Kueue keeps suspended, whose pods use up no ResourceQuota
 
 
 class Window(NamedTuple):

@@ -5,10 +5,25 @@ it again is harmless: a write that still waits is replaced by a later one of its
 Success shows as the changed Workload, which may come after other versions of it that lack the change.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from green_api.objects.kueue import AdmissionCheck, KueueWorkload, PodSetUpdate
+from green_scheduler.core.model.requests import PODS, Amounts, amounts, template_requests
+
+
+def demand_of(workload: KueueWorkload) -> Amounts:
+    """The quota that the KueueWorkload holds, or would."""
+    total = Counter[str]()
+    if admission := workload.status.admission:
+        for each in admission.pod_set_assignments:
+            total.update(amounts({name: str(amount) for name, amount in each.resource_usage.items()}))
+        return total
+    for pod_set in workload.spec.pod_sets:
+        one = {**template_requests(pod_set.template.spec), PODS: 1}
+        total.update({name: amount * pod_set.count for name, amount in one.items()})
+    return total
 
 
 class LiftGate(NamedTuple):

@@ -16,6 +16,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from green_api import names
+from green_api.objects import kueue
 from green_api.objects.meta import LabelSelector, Metadata, OwnerReference
 from green_api.objects.workload import PodConditionPattern, Workload, WorkloadSpec
 from green_api.times import moment, parse_go_duration
@@ -61,6 +62,7 @@ _STAMP = re.compile(r"(-[0-9]{6,})+$")
 _NONE: dict[str, str] = {}
 _NO_SETTINGS = (
     names.PLANNED_START,
+    names.KUEUE_PLAN,
     names.COMPARED_CLUSTERS,
     names.PROGRESS,
     names.CHECKPOINTS,
@@ -134,6 +136,8 @@ class Owner:
     limits: tuple[TimeLimit, ...]
     job: Job | None
     cron: Cron | None
+    stem: str
+    has_admission_gate: bool  # whether our name is among its gates for Kueue
 
     @classmethod
     def of(cls, kind: str, workload: Workload) -> Self:
@@ -158,6 +162,8 @@ class Owner:
             limits=_time_limits(kind, workload, created),
             job=Job.of(workload) if kind == "Job" else None,
             cron=_cron(kind, spec),
+            stem=stem(metadata),
+            has_admission_gate=has_admission_gate(metadata),
         )
 
     @property
@@ -222,6 +228,10 @@ def our_annotations(annotations: dict[str, str]) -> dict[str, str]:
 def stem(metadata: Metadata) -> str:
     """What the names of a workload's runs have in common: `report` for `report-29000000`."""
     return intern(metadata.generate_name.rstrip("-") or _STAMP.sub("", metadata.name))
+
+
+def has_admission_gate(metadata: Metadata) -> bool:
+    return kueue.GATED_BY in metadata.annotations and kueue.GATE in kueue.gates_in(metadata.annotations)
 
 
 def exemption(metadata: Metadata) -> Reason | None:

@@ -15,13 +15,14 @@ from green_api.objects import pod as api
 from green_api.objects.meta import Metadata, OwnerReference
 from green_api.times import moment, parse_time
 from green_scheduler.core.model.devices import DeviceClaimUse, device_claims_of
-from green_scheduler.core.model.owner import exemption, our_annotations, stem
+from green_scheduler.core.model.owner import exemption, has_admission_gate, our_annotations, stem
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.shape import Shape
 from green_scheduler.core.model.volumes import ClaimUse, claims_of, local_volumes
 
 KUEUE_SIZE = "kueue.x-k8s.io/pod-group-total-count"
 KUEUE_NAME = "kueue.x-k8s.io/pod-group-name"
+KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"
 # Kueue admits such a group when its first pod appears, as the others may be made only once that one runs.
 # It marks a StatefulSet's pods with both, and a LeaderWorkerSet's with the second.
 _KUEUE_ONE_BY_ONE = ("kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving")
@@ -157,6 +158,8 @@ class Pod(Struct, eq=False, gc=False):
     serves_gate: bool = True  # False if another installation is the main one, to which our gate belongs
     observable: bool = False  # whether it is another scheduler's pod that Observe mode may record
     exemption: Reason | None = None  # why it never waits for a cleaner hour
+    has_admission_gate: bool = False  # whether our name is among its gates for Kueue
+    kueue_workload: str = ""  # the name of its KueueWorkload, if Kueue has noted that on it
     planned_start: float | None = None  # as its annotation has it
     plan: PlannedRun | None = None  # None until this process has planned or released it
     expected_end: float = math.inf  # known only for a batch pod that we placed or timed
@@ -238,6 +241,7 @@ class Pod(Struct, eq=False, gc=False):
         self.owner = _shared(*astuple(owner)) if (owner := metadata.controller) else None
         self.gates = tuple(gate.name for gate in seen.spec.scheduling_gates)
         self.exemption = None if self.bound else exemption(metadata)
+        self.kueue_workload = intern(metadata.annotations.get(KUEUE_WORKLOAD, ""))
         if self.bound and self.ours:
             self.cpus = self.annotations.get(names.CPUS, "")
         self.note_status(seen)
@@ -258,6 +262,7 @@ class Pod(Struct, eq=False, gc=False):
             scheduled = seen.status.condition("PodScheduled")
             self.is_unschedulable = scheduled is not None and scheduled.reason == "Unschedulable"
             self.version = seen.metadata.resource_version
+            self.has_admission_gate = has_admission_gate(seen.metadata)
 
     def _gang(self, metadata: Metadata) -> Gang | None:
         """The pod's gang. That of another scheduler's pod matters only until it is bound, for deferral."""

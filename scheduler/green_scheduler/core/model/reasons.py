@@ -109,6 +109,11 @@ class NotDeferred(Code):
     NODE_NAMED = "its nodeName leaves a scheduler nothing to decide"
     NOT_GATED = "the webhook did not give it the scheduling gate when it was created"
     GATE_LIFTED = "its gate was lifted"
+    WORKER_COPY = "a MultiKueue manager has sent it here, and has chosen its time"
+    SERVER = "it runs until it is deleted"
+    NO_ADMISSION_GATE = "the webhook did not give it the admission gate when it was created"
+    GATE_IGNORED = "Kueue ignores its admission gate, which needs Kueue 0.19 with AdmissionGatedBy on"
+    QUEUE_TIME = "its queue has been taking so long that it must join it now"
 
     # It may wait, but the planner finds no start that is worth waiting for.
     NO_ZONE = "no GridZone covers its nodes"

@@ -17,6 +17,7 @@ from functools import partial
 from itertools import islice
 
 from green_api.money import Money
+from green_api.objects.meta import OwnerReference
 from green_api.objects.others import EndedPod, Namespace
 from green_api.readings import Reading
 from green_api.stored.checkpoint import MAX_NODES, MAX_RECEIPTS, Checkpoint, Spent
@@ -31,6 +32,7 @@ from green_scheduler.core.controllers.accounting.recovery import Recovery, can_b
 from green_scheduler.core.controllers.accounting.restating import Restating
 from green_scheduler.core.controllers.accounting.totals import Totals
 from green_scheduler.core.controllers.accounting.trial import TrialAccounts
+from green_scheduler.core.framework.kueue import KueueRuns
 from green_scheduler.core.framework.plugin import ActiveUse, Controller, PodEnergy, PodMeter
 from green_scheduler.core.framework.savings import Savings
 from green_scheduler.core.framework.slowdowns import Slowdowns
@@ -183,6 +185,15 @@ class AccountingController(Controller, PodMeter):
         opened = self.nodes.get(node) or self._open_node(node)
         self._accounts.open(node, account)
         self._undated.append(partial(_date_start, opened, account, pod.created, planned))
+        self._undated.append(partial(self._credit_kueue_wait, account, pod.owner, pod.kueue_workload))
+
+    def _credit_kueue_wait(
+        self, account: PodAccount, owner: OwnerReference | None, workload: str, now: float
+    ) -> None:
+        """Kueue's work waits before it has pods. At start-up its KueueWorkload may be seen after the pod."""
+        for each in self.framework.all(KueueRuns):
+            if wait := each.wait_of(account.key.partition("/")[0], account.uid, owner, workload):
+                account.delay = wait.seconds
 
     def pod_changed(self, pod: Pod, before: Pod | None) -> None:
         """The pod may have been resized, or its node may have told more about its GPUs."""

@@ -13,7 +13,7 @@ queue of rechecks, and waits behind its gate. Either way:
 """
 
 import math
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
@@ -40,7 +40,7 @@ from green_scheduler.core.model.decisions import Defer, Timing, Undefer, Ungate,
 from green_scheduler.core.model.deferral import DeferralRequest, Window
 from green_scheduler.core.model.events import Configured, IntensityKnown, ReadingTaken
 from green_scheduler.core.model.node import Node
-from green_scheduler.core.model.owner import Chain
+from green_scheduler.core.model.owner import KUEUE_GATE, Chain
 from green_scheduler.core.model.pod import PlannedRun, Pod
 from green_scheduler.core.model.reasons import NotDeferred, Reason
 from green_scheduler.core.model.settings import Settings
@@ -111,6 +111,8 @@ class DeferralController(Controller, Admit, PostFilter):
         self.sites = SiteFinder(self.framework, occupancy)
         self.planner = Planner(self.framework, occupancy, self.sites)
         self.observer = Observer(self.framework, self.planner)
+        # The plans that Kueue's gate has added to the planner, each with a function to call when it has news.
+        self.other_plans: dict[Plan, Callable[[], None]] = {}
         self._groups: dict[Hashable, DeferredGroup] = {}  # by run
         self._group_of: dict[Pod, DeferredGroup] = {}
         self._group_with: dict[Plan, DeferredGroup] = {}
@@ -151,7 +153,7 @@ class DeferralController(Controller, Admit, PostFilter):
             return Wait([released, cycle_state.ClusterEvent(gang)] if gang else [released], is_deferred=True)
         if not (answer and answer.start):
             queued.due = math.inf
-        state.timing = answer
+        state.timing = answer if answer and answer.start else self.observer.inherited(first.pod) or answer
         return None
 
     def rejected(self, state: cycle_state.CycleState, is_queued: bool) -> float:
@@ -216,7 +218,9 @@ class DeferralController(Controller, Admit, PostFilter):
             self._update_plans()
         self.planner.crowd = len(self._group_of)
         for plan in self.planner.step(now):
-            if plan.is_released:
+            if tell := self.other_plans.get(plan):
+                tell()
+            elif plan.is_released:
                 self._let_go(self._group_with[plan])
             else:
                 self._tell(self._group_with[plan], self._group_with[plan].members)
@@ -354,6 +358,8 @@ class DeferralController(Controller, Admit, PostFilter):
         self.planner.room_changed()
         if before is None and pod.observable and (self.framework.has_stepped or not pod.bound):
             self.observer.pod_arrived(pod)
+        elif before and pod.observable and KUEUE_GATE in before.gates and KUEUE_GATE not in pod.gates:
+            self.observer.pod_admitted(pod)
         if pod.bound:
             if not (before and before.bound):
                 self._pod_bound(pod)

@@ -132,7 +132,19 @@ class EligibilityRules(Controller, DeadlineSource):
             windows.append(window)
         if request.has_started:
             return NotDeferred.WORKLOAD_STARTED()
-        return min(windows, key=lambda window: window.latest)
+        tightest = min(windows, key=lambda window: window.latest)
+        return tightest._replace(seconds=max(each.seconds for each in windows)) if windows[1:] else tightest
+
+    def due(self, request: DeferralRequest, submitted: float, now: float) -> float:
+        """The latest start that the request's deadlines allow, whether or not it may wait."""
+        run, waves = request.owners.run.owners, job.waves if (job := request.owners.job) else 1
+        scheduled = (run[-1][1].scheduled if run else 0) or submitted
+        starts = (
+            max(each.latest_start(submitted, pod_set.settings, waves) if each.at > 0 else 0, submitted)
+            for pod_set in request.pod_sets
+            for each in self._deadlines(request, pod_set, submitted, scheduled, now)
+        )
+        return min(starts, default=math.inf)
 
     def check_pod(self, member: Member, now: float) -> tuple[DeferralRequest, Window] | Reason:
         """Checks a pod that we would really hold. So Observe, a pause and its run's progress all count."""
@@ -198,7 +210,7 @@ class EligibilityRules(Controller, DeadlineSource):
             if reason and not (request.awaits_kueue and reason.code is NotDeferred.ADMITTED_BY_KUEUE):
                 return reason
         for name, quota in self._full_quotas.get(pod_set.namespace, {}).items():
-            if quota.counts(pod_set, request.owner):
+            if quota.counts(pod_set, request):
                 return NotDeferred.QUOTA_NEARLY_USED(name)
         return None
 
@@ -253,7 +265,7 @@ class EligibilityRules(Controller, DeadlineSource):
     # The engine's queries, about pods that need not exist.
 
     def request(self, template: api.Pod, now: float, job: Workload | None) -> DeferralRequest:
-        pod = self._read(template)
+        pod = self.read(template)
         if job and pod.owner:
             owner = Owner.of("Job", job)
             above = self.cache.owners.chain(replace(pod, owner=owner.owner), now, fetch_missing=False)
@@ -265,7 +277,7 @@ class EligibilityRules(Controller, DeadlineSource):
     def eligibility(self, seen: api.Pod, now: float) -> DeferralEligibility:
         """A pod on which the check raises may not wait."""
         try:
-            pod = self._read(seen)
+            pod = self.read(seen)
             chain = self.cache.owners.chain(pod, now)
             answer = self.check_pod(Member(pod, chain, self.cache.policies.settings(pod, chain)), now)
             return DeferralEligibility(
@@ -279,12 +291,19 @@ class EligibilityRules(Controller, DeadlineSource):
             self.framework.faults.report(self.name, seen.metadata.key, error)
             return DeferralEligibility(None, None, run=seen.metadata.key, is_final=True, fetch=None)
 
-    def _read(self, seen: api.Pod) -> Pod:
+    def read(self, seen: api.Pod) -> Pod:
         return Pod.of(
             seen, self.cache.shape_of(seen), seen.spec.scheduler_name == self.cache.installations.name
         )
 
     # Following the cluster.
+
+    def run_has_started(self, chain: Chain) -> bool:
+        return self._progress.run_has_started(None, chain)
+
+    def run_started(self, namespace: str, owner: OwnerReference | None, at: str) -> None:
+        """This owner's work has begun, although no pod shows it."""
+        self._start(namespace, owner, at)
 
     def owner_has_started(self, pod: Pod) -> bool:
         return pod.owner is not None and pod.owner.uid in self._progress.started
@@ -379,9 +398,9 @@ class _FullQuota(NamedTuple):
         scopes = (*map(ScopeExpression, quota.spec.scopes), *quota.spec.scope_selector.match_expressions)
         return cls(resources, scopes)
 
-    def counts(self, pod_set: PodSet, owner: OwnerReference | None) -> bool:
-        uses_it = not self.resources.isdisjoint(pod_set.shape.requests) or (
-            "count/jobs.batch" in self.resources and is_batch(owner, "Job")
+    def counts(self, pod_set: PodSet, request: DeferralRequest) -> bool:
+        uses_it = (request.has_pods and not self.resources.isdisjoint(pod_set.shape.requests)) or (
+            "count/jobs.batch" in self.resources and is_batch(request.owner, "Job")
         )
         return uses_it and all(_is_in_scope(pod_set, scope) for scope in self.scopes)
 

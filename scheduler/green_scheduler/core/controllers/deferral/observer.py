@@ -17,10 +17,11 @@ from green_scheduler.core.controllers.deferral.eligibility import EligibilityRul
 from green_scheduler.core.controllers.deferral.planner import Planner
 from green_scheduler.core.controllers.deferral.rechecks import RecheckQueue
 from green_scheduler.core.framework.framework import Framework
+from green_scheduler.core.framework.kueue import KueueRuns
 from green_scheduler.core.framework.savings import Savings
 from green_scheduler.core.model.decisions import Bound, Observed, Timing, Ungate, Warn
 from green_scheduler.core.model.deferral import DeferralRequest, Window
-from green_scheduler.core.model.owner import Chain
+from green_scheduler.core.model.owner import KUEUE_GATE, Chain
 from green_scheduler.core.model.pod import NOWHERE, Pod
 from green_scheduler.core.model.reasons import NotDeferred, Reason
 from green_scheduler.core.model.requests import CPU
@@ -36,7 +37,7 @@ class Observer:
         self._framework = framework
         self._policies, self._cluster = framework.cache.policies, framework.cache.cluster
         self._rules, self._placer = framework.get(EligibilityRules), framework.get(Placer)
-        self._planner = planner
+        self._planner, self._kueue = planner, framework.all(KueueRuns)
         self._opted_in: set[str] = set()  # the namespaces that the webhook serves
         self._unobserved: dict[Pod, None] = {}  # the pods without a node, which a new policy may yet select
         self._timings: dict[Hashable, Timing] = {}  # by run
@@ -56,10 +57,24 @@ class Observer:
         if not pod.bound:
             self._unobserved[pod] = None
         self._consider(pod)
+        if KUEUE_GATE not in pod.gates:
+            self.pod_admitted(pod)
+
+    def pod_admitted(self, pod: Pod) -> None:
+        """The pod has arrived, and does not wait for Kueue, or no longer."""
         # A pod with a planned start has had our gate, before a restart.
-        if pod.namespace in self._opted_in and not (pod.has_our_gate or pod.planned_start):
+        if not (pod.has_our_gate or pod.planned_start) and (
+            pod.namespace in self._opted_in or self.inherited(pod)
+        ):
             self._to_explain[pod] = copy(pod), self._rules.owner_has_started(pod)
             self.rechecks.add([pod])
+
+    def inherited(self, pod: Pod) -> Timing | None:
+        """When the pod's run started and why then, if it was planned as a KueueWorkload."""
+        for each in self._kueue:
+            if wait := each.wait_of(pod.namespace, pod.uid, pod.owner, pod.kueue_workload):
+                return wait.timing
+        return None
 
     def pod_bound(self, pod: Pod) -> None:
         self._unobserved.pop(pod, None)
@@ -135,9 +150,9 @@ class Observer:
             return
         answer = self._rules.check(request, now)
         because = NotDeferred.NOT_GATED() if isinstance(answer, Window) else answer
-        if because.code is not NotDeferred.NOT_ASKED:
+        if (inherited := self.inherited(pod)) or because.code is not NotDeferred.NOT_ASKED:
             # It is recorded as if its gate had been lifted at once, and then as bound if it is by now.
-            decide(Ungate(pod.snapshot(), Timing(because)))
+            decide(Ungate(pod.snapshot(), inherited or Timing(because)))
             if pod.bound:
                 decide(Bound(pod.snapshot(), self._cluster.names[pod.row], None))
 

@@ -216,6 +216,10 @@ class Planner:
     def is_revising(self) -> bool:
         return bool(self._unrevised)
 
+    def is_changing(self, plan: Plan) -> bool:
+        """Whether the plan's request has changed since its start was chosen."""
+        return plan in self._changed
+
     def preview(self, request: DeferralRequest, window: Window, now: float) -> Timing:
         """What a new request would be given. This books nothing, and changes no plan."""
         snapshot = self._preview

@@ -23,7 +23,11 @@ class RecheckQueue:
     A topic is an owner's UID, a family of runs, or a namespace with a slash after it.
     """
 
-    def __init__(self, framework: Framework) -> None:
+    def __init__(self, framework: Framework, woken_with: "RecheckQueue | None" = None) -> None:
+        """Whatever wakes a topic of `woken_with` wakes that of this queue too."""
+        self._linked: list[RecheckQueue] = []
+        if woken_with:
+            woken_with._linked.append(self)
         self._framework = framework
         self._owners = framework.cache.owners
         self._due: dict[Pod, None] = {}
@@ -39,12 +43,15 @@ class RecheckQueue:
 
     def wake(self, topic: str) -> None:
         self.add(self._followers.get(topic, ()))
+        for each in self._linked:
+            each.wake(topic)
 
     def wake_namespace(self, namespace: str) -> None:
         self.wake(f"{namespace}/")
 
-    def follow(self, pod: Pod, chain: Chain) -> None:
-        topics = {f"{pod.namespace}/", family_of(pod, chain), *(each.uid for each in chain.references)}
+    def follow(self, pod: Pod, chain: Chain, family: str = "") -> None:
+        family = family or family_of(pod, chain)
+        topics = {f"{pod.namespace}/", family, *(each.uid for each in chain.references)}
         if topics != self._topics.get(pod):
             self._unfollow(pod)
             self._topics[pod] = topics

@@ -31,6 +31,10 @@ class Route(NamedTuple):
     clusters: EligibleSites | None = None  # None if it runs on this cluster's nodes
     transfer_kwh: tuple[float, ...] = ()  # for moving its data to each of those clusters
 
+    def is_same(self, other: "Route") -> bool:
+        mine, theirs = (each.clusters and (each.clusters.sites, each.clusters.cpus) for each in (self, other))
+        return mine == theirs and self._replace(clusters=None) == other._replace(clusters=None)
+
     def size_in(self, pool: Pool) -> list[float]:
         return [self.demand.get(name, 0) for name in pool.resources]
 

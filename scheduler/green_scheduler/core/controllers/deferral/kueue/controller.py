@@ -1,0 +1,260 @@
+"""Has Kueue's work wait for a cleaner hour without holding quota.
+
+The webhook puts our name in the annotation `admission-gated-by` of a new Job. Kueue copies it to the Job's
+KueueWorkload, and leaves that out of its queue for as long as the name is there.
+
+1. The KueueWorkload and its owners become a request. The rules for pods check it, and the planner for pods
+   plans it, within the quota of its queue.
+2. The plan is written on the KueueWorkload, for a later leader and for the rescue.
+3. The gate is lifted in time for the planned start, and the run joins its queue.
+4. If the queue has our AdmissionCheck, that holds a run which is early, and may steer it to a zone.
+5. The record on the KueueWorkload says how long the run waited for us, and its pods are credited with that.
+
+All of that is done by one *review*, which may be repeated at any time. It comes when the KueueWorkload, one
+of its owners, its plan or the configuration changes, and at the time that the last review asked for. Every
+KueueWorkload is reviewed, gated or not, since those that hold quota take room from the plans.
+"""
+
+import heapq
+import math
+from collections.abc import Iterable
+from functools import partial
+
+from green_api.objects.kueue import KueueWorkload
+from green_api.objects.meta import OwnerReference
+from green_api.objects.others import Lease
+from green_api.stored.kueue_plan import KueuePlan
+from green_api.stored.learned import Run
+from green_api.times import format_time, moment
+from green_scheduler.core.cache.faults import cause_of
+from green_scheduler.core.cache.run_times import tag_of
+from green_scheduler.core.controllers.deferral.controller import DeferralController
+from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
+from green_scheduler.core.controllers.deferral.kueue import records
+from green_scheduler.core.controllers.deferral.kueue.check import AdmissionCheck
+from green_scheduler.core.controllers.deferral.kueue.gate import AdmissionGate
+from green_scheduler.core.controllers.deferral.kueue.queue_times import QueueTimes
+from green_scheduler.core.controllers.deferral.kueue.records import Entry
+from green_scheduler.core.controllers.deferral.kueue.requests import KueueRequests
+from green_scheduler.core.controllers.deferral.kueue.routes import Routes
+from green_scheduler.core.controllers.deferral.rechecks import RecheckQueue
+from green_scheduler.core.framework.kueue import KueueRun, KueueRuns, KueueWait
+from green_scheduler.core.framework.kueue_index import KueueIndex
+from green_scheduler.core.framework.plugin import Controller
+from green_scheduler.core.model.decisions import FetchOwner
+from green_scheduler.core.model.events import Configured
+from green_scheduler.core.model.owner import Chain
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.reasons import NotDeferred, Reason
+
+_SPARE_TIMERS = 64
+
+
+class KueueDeferralController(Controller, KueueRuns):
+    name = "deferral"
+
+    def setup(self) -> None:
+        get = self.framework.get
+        self._planner, self._rules = get(DeferralController).planner, get(EligibilityRules)
+        self._index, self._requests, self._routes = get(KueueIndex), get(KueueRequests), get(Routes)
+        self._gate, self._check, self._queue_times = get(AdmissionGate), get(AdmissionCheck), get(QueueTimes)
+        self._rechecks = RecheckQueue(self.framework, woken_with=self._rules.rechecks)
+        self._entries: dict[str, Entry] = {}
+        self._held: dict[str, Entry] = {}  # by our gate or by our check
+        self._timers: list[tuple[float, str]] = []  # a heap of the reviews that were asked for
+        self._was_ours = self._index.is_ours
+        self._index.on_workload(self._workload_seen)
+        self._index.on_setup(lambda: self._review_soon(self._entries.values()))
+        self.framework.on(Configured, lambda _: self._review_soon(self._held.values()))
+        self.framework.watch(Lease, self._lease_seen)
+
+    @property
+    def _acts(self) -> bool:
+        return self._index.is_ours and not self.cache.policies.is_rescue
+
+    # What other controllers ask.
+
+    def run_of(self, workload: KueueWorkload, now: float) -> KueueRun | None:
+        entry, token = self._entry_of(workload), self._requests.token(workload)
+        chain = self.cache.owners.chain(token, now)
+        if chain.missing and chain.ask:
+            self.framework.decide(FetchOwner(token.namespace, chain.missing))
+        known = entry.run if entry else None
+        run = known if chain.wait_until else self._requests.run(workload, chain, now)
+        if run and (record := self._record_of(workload, now)):
+            timing, waited = records.timing_of(record), record.waited_seconds
+            return run._replace(timing=timing, cluster=record.cluster, waited=waited)
+        return run
+
+    def wait_of(
+        self, namespace: str, uid: str, owner: OwnerReference | None, workload: str
+    ) -> KueueWait | None:
+        if not self._index.workloads:
+            return None
+        uids, now = (
+            (uid, *(each.uid for each in self.cache.owners.lineage(namespace, owner))),
+            self.framework.now,
+        )
+        found = next(filter(None, map(self._index.of_owner, uids)), None)
+        found = found or self._index.workloads.get(f"{namespace}/{workload}")
+        if not (found and (record := self._record_of(found, now))):
+            return None
+        # A tenant may be able to write any record, so the wait is never more than the run really waited.
+        lived = (found.status.true_since("Admitted") or now) - records.created_at(found)
+        return KueueWait(records.timing_of(record), max(min(record.waited_seconds, lived), 0.0))
+
+    def _entry_of(self, workload: KueueWorkload) -> Entry | None:
+        entry = self._entries.get(workload.metadata.key)
+        return entry if entry and entry.workload.metadata.uid == workload.metadata.uid else None
+
+    def _record_of(self, workload: KueueWorkload, now: float) -> KueuePlan | None:
+        entry = self._entry_of(workload)
+        record = entry.record if entry else KueuePlan.of(workload.metadata.annotations)
+        return records.current(record, workload, now)
+
+    # Reviews.
+
+    def next_wakeup(self) -> float:
+        while self._timers and not self._stands(*self._timers[0]):
+            heapq.heappop(self._timers)
+        return min(self._rechecks.next_wakeup(), self._timers[0][0] if self._timers else math.inf)
+
+    def step(self, now: float) -> None:
+        while self._timers and self._timers[0][0] <= now:
+            if self._stands(*(timer := heapq.heappop(self._timers))):
+                self._entries[timer[1]].review_at = math.inf
+                self._review_soon([self._entries[timer[1]]])
+        for token, chain in self._rechecks.take(now):
+            entry = self._entries[token.key]
+            try:
+                self._review(entry, chain, now)
+            except Exception as error:
+                self.framework.faults.report(self.name, entry.key, error)
+                self._give_up(entry, NotDeferred.DEFECT(cause_of(error)), now)
+
+    def _review(self, entry: Entry, chain: Chain, now: float) -> None:
+        workload, again = entry.workload, math.inf
+        entry.run = run = self._requests.run(workload, chain, now)
+        if self._acts:
+            if not workload.has_our_gate:
+                self._gate.is_off(entry, run.request, self._requests.gated_owners(workload, chain), now)
+            elif not entry.is_lifted:
+                again = self._gate.hold(entry, run.request, now, partial(self._review_soon, [entry]))
+            again = min(again, self._check.answer(entry, run, now))
+        self._count_quota(entry, run, now)
+        if self._acts and (again < math.inf or not entry.is_lifted):
+            self._held[entry.key] = entry
+            self._rechecks.follow(entry.token, chain, run.request.family)
+            self._review_at(entry, again)
+        else:
+            self._let_go(entry)
+
+    def _give_up(self, entry: Entry, because: Reason, now: float) -> None:
+        """Frees a KueueWorkload that could not be reviewed."""
+        self._let_go(entry)
+        if self._acts:
+            if entry.workload.has_our_gate and not entry.is_lifted:
+                self._gate.lift(entry, because, now)
+            self._check.give_up(entry, because)
+
+    def _count_quota(self, entry: Entry, run: KueueRun, now: float) -> None:
+        """Counts the quota that the KueueWorkload holds. Until then, its plan's booking stands for it."""
+        workload, status, plan = entry.workload, entry.workload.status, entry.plan
+        if plan and entry.is_lifted:
+            is_placed = not plan.cluster or status.cluster_name or status.nominated_cluster_names
+            if (workload.reserved_at and is_placed) or records.is_held_by_others(workload):
+                self._gate.drop_plan(entry)
+        if workload.reserved_at is None or entry.plan:
+            self._routes.give_back(entry.key)
+        else:
+            planned = entry.record.start if entry.record else None
+            started = status.true_since("Admitted") or max(now, planned or now)
+            # As for pods, a run that began within a tenth of its time must not move the plan that follows it.
+            if planned and planned <= started + 1 <= planned + run.seconds / 10 + 1:
+                started = planned
+            ends = all(each.shape.runs_to_completion for each in run.request.pod_sets)
+            self._routes.hold(workload, started + run.seconds if ends else math.inf, is_planned=bool(planned))
+            self._planner.room_changed()
+
+    def _review_soon(self, entries: Iterable[Entry]) -> None:
+        self._rechecks.add(each.token for each in entries)
+
+    def _review_at(self, entry: Entry, time: float) -> None:
+        is_new, entry.review_at = time != entry.review_at, time
+        if is_new and time < math.inf:
+            heapq.heappush(self._timers, (time, entry.key))
+            if len(self._timers) > 2 * len(self._entries) + _SPARE_TIMERS:
+                self._timers = sorted({each for each in self._timers if self._stands(*each)})
+
+    def _stands(self, time: float, key: str) -> bool:
+        return key in self._entries and self._entries[key].review_at == time
+
+    def _let_go(self, entry: Entry) -> None:
+        entry.review_at = math.inf
+        self._held.pop(entry.key, None)
+        self._rechecks.discard(entry.token)
+
+    # Following the cluster.
+
+    def _workload_seen(self, key: str, before: KueueWorkload | None, workload: KueueWorkload | None) -> None:
+        entry = self._entries.get(key)
+        if entry and not (workload and workload.metadata.uid == entry.workload.metadata.uid):
+            self._forget(entry)
+            entry = before = None
+        if workload is None:
+            return
+        if (admitted := workload.status.true_since("Admitted")) and not (before and before.is_admitted):
+            self._admitted(workload, admitted, entry)
+        if workload.is_finished or workload.metadata.deletion_timestamp:
+            if entry:
+                self._time_run(workload, entry.run)
+                self._forget(entry)
+            return
+        if entry is None:
+            record = KueuePlan.of(workload.metadata.annotations)
+            entry = self._entries[key] = Entry(workload, self._requests.token(workload), record)
+        entry.workload, entry.token.owner = workload, self._requests.first_owner(workload)
+        entry.was_held_by_others |= records.is_held_by_others(workload)
+        self._review_soon([entry])
+
+    def _admitted(self, workload: KueueWorkload, admitted: float, entry: Entry | None) -> None:
+        record = self._record_of(workload, admitted)
+        if not (entry and entry.was_held_by_others) and self._queue_times.learn(workload, record, admitted):
+            self._review_soon(self._held.values())
+        if workload.status.cluster_name:  # Its pods are elsewhere, so nothing else shows that it runs.
+            self._rules.run_started(workload.metadata.namespace, workload.owner, format_time(admitted))
+
+    def _time_run(self, workload: KueueWorkload, run: KueueRun | None) -> None:
+        """A Job and a plain pod are timed as they are without Kueue. Other kinds are timed from admission."""
+        status, owner = workload.status, workload.owner
+        started, finished = status.true_since("Admitted"), status.condition("Finished")
+        if not (run and owner and started and finished and finished.reason == "Succeeded"):
+            return
+        if (ended := moment(finished.last_transition_time)) and not (
+            run.request.has_pods or run.request.owners.job
+        ):
+            timed = Run(int(ended), max(ended - started, 1.0), tag=tag_of(owner.uid))
+            self.cache.run_times.add(run.request.family, timed)
+            self._rechecks.wake(run.request.family)
+
+    def pod_changed(self, pod: Pod, before: Pod | None) -> None:
+        """A plain pod has the settings of its KueueWorkload."""
+        workload = self._index.of_owner(pod.uid) if self._entries and not pod.bound else None
+        if workload and (entry := self._entry_of(workload)):
+            entry.token.owner = self._requests.first_owner(workload)
+            self._review_soon([entry])
+
+    def _lease_seen(self, key: str, lease: Lease | None) -> None:
+        """Takes over the gates, or leaves them, plans and all, to a new main installation."""
+        if self._was_ours != self._index.is_ours:
+            self._was_ours = not self._was_ours
+            for entry in list(self._entries.values()):
+                self._forget(entry)
+                self._workload_seen(entry.key, entry.workload, entry.workload)
+
+    def _forget(self, entry: Entry) -> None:
+        self._let_go(entry)
+        self._gate.drop_plan(entry)
+        self._routes.give_back(entry.key)
+        self._planner.room_changed()
+        del self._entries[entry.key]

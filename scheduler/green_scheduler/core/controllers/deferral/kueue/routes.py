@@ -1,0 +1,212 @@
+"""Gives the planner the room that Kueue's work must fit: quotas, worker clusters, and the nodes of flavors.
+
+Quota is counted by resource, with all flavors added up. A ClusterQueue in a cohort may borrow, so its work is
+booked twice: in the most that the queue may ever use, and in the sum of the cohort's quotas.
+"""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from green_api.objects.kueue import ClusterQueue, KueueWorkload, ResourceFlavor
+from green_scheduler.core.cache.timeline import Holder, Pool
+from green_scheduler.core.controllers.deferral.route import ClusterSite, Route
+from green_scheduler.core.controllers.deferral.sites import EligibleSites
+from green_scheduler.core.framework.kueue import DestinationSource
+from green_scheduler.core.framework.kueue_index import KueueIndex
+from green_scheduler.core.framework.plugin import Plugin
+from green_scheduler.core.model import selectors
+from green_scheduler.core.model.deferral import DeferralRequest, Destination, Destinations
+from green_scheduler.core.model.kueue import demand_of
+from green_scheduler.core.model.requests import Amounts, amounts
+from green_scheduler.core.model.shape import Shape, Toleration
+
+# The planner prices a run as so many CPUs. For another cluster's, whose nodes we do not see, this is only the
+# unit in which the run's watts are given.
+_WATTS_PER_CPU = 10.0
+_MAX_REMEMBERED = 4096
+
+
+class _Holders(dict[str, Holder]):
+    """By each KueueWorkload's key."""
+
+    def __init__(self) -> None:
+        self.used = Counter[str]()
+
+
+class Routes(Plugin):
+    def setup(self) -> None:
+        self._index = self.framework.get(KueueIndex)
+        self._index.on_setup(self._setup_changed)
+        self._sources = self.framework.all(DestinationSource)
+        # Room goes by a name such as `queue/main`, `cohort/all` or `cluster/north`.
+        self._holders: dict[str, _Holders] = defaultdict(_Holders)
+        self._held_by: dict[str, tuple[str, ...]] = {}  # the names of each KueueWorkload's room, by its key
+        self._limits: dict[str, dict[str, Amounts]] = {}  # by ClusterQueue, and then by the name of the room
+        # The planner knows these by their identity, so each stays the same object while it means the same.
+        self._pools: dict[tuple[str, tuple[tuple[str, int], ...]], Pool] = {}
+        self._sites: dict[object, ClusterSite] = {}
+        self._shapes: dict[tuple[Shape, tuple[str, ...]], Shape] = {}
+
+    def _setup_changed(self) -> None:
+        self._limits, self._shapes = {}, {}
+        if len(self._pools) + len(self._sites) > _MAX_REMEMBERED:
+            self._pools, self._sites = {}, {}
+
+    # Who holds what.
+
+    def hold(self, workload: KueueWorkload, end: float, *, is_planned: bool) -> None:
+        """The KueueWorkload has quota. Until it is dispatched, it counts where it is expected to go."""
+        key, status = workload.metadata.key, workload.status
+        self.give_back(key)
+        rooms = []
+        if queue := self._index.cluster_queue(workload):
+            rooms += [f"queue/{queue.metadata.name}", f"cohort/{queue.spec.cohort_name}"]
+        if cluster := status.cluster_name or "".join(status.nominated_cluster_names[-1:]):
+            rooms.append(f"cluster/{cluster}")
+        holder = Holder(demand_of(workload), end, is_planned)
+        self._held_by[key] = tuple(rooms)
+        for name in rooms:
+            self._holders[name][key] = holder
+            self._holders[name].used.update(holder.amounts)
+
+    def give_back(self, key: str) -> None:
+        for name in self._held_by.pop(key, ()):
+            self._holders[name].used.subtract(self._holders[name].pop(key).amounts)
+
+    def is_free(self, workload: KueueWorkload) -> bool:
+        """Whether quota is known to be free for the KueueWorkload now."""
+        demand = demand_of(workload)
+        limits = self._limits_for(workload, demand)
+        return bool(limits) and all(
+            self._holders[room].used[name] + demand.get(name, 0) <= limit
+            for room, each in limits.items()
+            for name, limit in each.items()
+        )
+
+    # Routes.
+
+    def route(self, workload: KueueWorkload, request: DeferralRequest) -> Route:
+        demand = demand_of(workload)
+        quotas = tuple(self._pool(room, each) for room, each in self._limits_for(workload, demand).items())
+        for source in self._sources:
+            if (destinations := source.destinations(workload, request)) is not None:
+                return self._to_clusters(Route(demand, quotas), request, destinations)
+        return Route(demand, quotas)
+
+    def _limits_for(self, workload: KueueWorkload, demand: Amounts) -> dict[str, Amounts]:
+        """A limit that the demand exceeds by itself is left out.
+
+        Either Kueue will never admit the run, which it says itself, or there is quota that we do not see,
+        such as that of a Cohort object.
+        """
+        if (queue := self._index.cluster_queue(workload)) is None:
+            return {}
+        if (name := queue.metadata.name) not in self._limits:
+            self._limits[name] = self._limits_of(queue)
+        return {room: each for room, each in self._limits[name].items() if _bounds(each, demand)}
+
+    def _limits_of(self, queue: ClusterQueue) -> dict[str, Amounts]:
+        own, cohort = f"queue/{queue.metadata.name}", queue.spec.cohort_name
+        if not cohort:
+            return {own: _quota([queue])}
+        members = [each for each in self._index.cluster_queues.values() if each.spec.cohort_name == cohort]
+        return {own: _ceiling(queue), f"cohort/{cohort}": _quota(members)}
+
+    def _pool(self, room: str, limits: Amounts) -> Pool:
+        if (key := (room, tuple(limits.items()))) not in self._pools:
+            self._pools[key] = Pool.of_quota(limits, self._holders[room])
+        return self._pools[key]
+
+    def _to_clusters(self, route: Route, request: DeferralRequest, destinations: Destinations) -> Route:
+        pods = sum(each.pods for each in request.pod_sets)
+        sites = tuple(self._site(each, route.demand) for each in destinations.clusters)
+        sizes = tuple(np.array(route.size_in(site.pool) if site.pool else []) for site in sites)
+        shares = [
+            (size / site.pool.capacity).max() for site, size in zip(sites, sizes, strict=True) if site.pool
+        ]
+        clusters = EligibleSites(
+            sites=sites,
+            resources=frozenset(route.demand),
+            sizes=tuple(size / pods for size in sizes),
+            node_share=float(min(shares, default=0)),
+            cpus=max(destinations.watts, 0.001) / _WATTS_PER_CPU / pods,
+        )
+        return route._replace(
+            clusters=clusters, transfer_kwh=tuple(each.transfer_kwh for each in destinations.clusters)
+        )
+
+    def _site(self, to: Destination, demand: Amounts) -> ClusterSite:
+        limits = {name: amount for name, amount in (to.capacity or {}).items() if amount}
+        pool = self._pool(f"cluster/{to.cluster}", limits) if _bounds(limits, demand) else None
+        if (key := (to.cluster, to.zone, to.pue, pool, to.transfer_zones)) not in self._sites:
+            self._sites[key] = ClusterSite(
+                zones=((to.zone, 1.0),),
+                pool=pool,
+                watts_per_cpu=_WATTS_PER_CPU * to.pue,
+                can_grow=False,
+                cluster=to.cluster,
+                transfer_zones=to.transfer_zones,
+            )
+        return self._sites[key]
+
+    # Flavors.
+
+    def flavors(self, workload: KueueWorkload, shape: Shape) -> list[list[ResourceFlavor]]:
+        """For each group of resources that such a pod uses, the flavors from which Kueue chooses one."""
+        queue, known = self._index.cluster_queue(workload), self._index.flavors
+        return [
+            [known[each.name] for each in group.flavors if each.name in known]
+            for group in (queue.spec.resource_groups if queue else ())
+            if not shape.requests.keys().isdisjoint(group.covered_resources)
+        ]
+
+    def with_flavors(self, shape: Shape, groups: Iterable[list[ResourceFlavor]]) -> Shape:
+        """The pod once Kueue has added the tolerations and node labels of one flavor from each group."""
+        for flavors in filter(None, groups):
+            key = shape, tuple(each.metadata.name for each in flavors)
+            if key not in self._shapes:
+                if len(self._shapes) >= _MAX_REMEMBERED:
+                    self._shapes = {}
+                labels = dict.fromkeys(selectors.equal_to(each.spec.node_labels) for each in flavors)
+                added = (each for flavor in flavors for each in flavor.spec.tolerations)
+                self._shapes[key] = dataclasses.replace(
+                    shape,
+                    required_nodes=tuple(term + each for term in shape.required_nodes for each in labels),
+                    tolerations=(
+                        *shape.tolerations,
+                        *(Toleration(t.key, t.operator, t.value, t.effect) for t in added),
+                    ),
+                )
+            shape = self._shapes[key]
+        return shape
+
+
+def _bounds(limits: Mapping[str, int], demand: Amounts) -> bool:
+    """Whether the limits are about some of the demand, and have room for all of it."""
+    fits = [demand[name] <= limit for name, limit in limits.items() if name in demand]
+    return bool(fits) and all(fits)
+
+
+def _quota(queues: Iterable[ClusterQueue]) -> Amounts:
+    total = Counter[str]()
+    for queue in queues:
+        for group in queue.spec.resource_groups:
+            for flavor in group.flavors:
+                total.update(amounts({each.name: str(each.nominal_quota) for each in flavor.resources}))
+    return total
+
+
+def _ceiling(queue: ClusterQueue) -> Amounts:
+    """The queue's quota with all that it may borrow, for the resources in which that has a limit."""
+    total, unlimited = Counter(_quota([queue])), set()
+    for each in (
+        r for group in queue.spec.resource_groups for flavor in group.flavors for r in flavor.resources
+    ):
+        if each.borrowing_limit is None:
+            unlimited.add(each.name)
+        else:
+            total.update(amounts({each.name: str(each.borrowing_limit)}))
+    return {name: amount for name, amount in total.items() if name not in unlimited}
