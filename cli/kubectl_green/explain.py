@@ -22,6 +22,7 @@ from green_scheduler.core.model.owner import our_annotations
 from green_scheduler.core.model.settings import read_annotations
 from kubectl_green import bounds
 from kubectl_green.cluster import Cluster, UnavailableError, Unseen
+from kubectl_green.device_claims import describe_devices
 from kubectl_green.formatting import energy, figure, grams, moment, relative, savings, sentence
 from kubectl_green.installation import GATED, UNSEEN, PendingPod, find_leader
 from kubectl_green.pools import describe_sleep, describe_waking
@@ -48,6 +49,7 @@ class Reasons(Struct):
     sleep: str | None = None  # that its namespace is asleep, if the pod is gone
     power: str | None = None  # what is limited, if it allows a slowdown
     bounds: str | None = None  # what the bounds of its node do to it, while it runs
+    devices: str | None = None  # what each of its ResourceClaims has
 
 
 class Explanation(Struct, rename="camel"):
@@ -82,6 +84,7 @@ async def gather(cluster: Cluster, namespace: str, name: str) -> Explanation:
     if unseen and pod and not pending and pod.spec.scheduler_name == cluster.scheduler_name:
         reasons.why = sentence(f"the reasons are in its PodCarbon, but {unseen['record']}")
     reasons.sleep = asleep
+    reasons.devices = await describe_devices(cluster, pod) if pod else None
     if pod and pod.status.phase == "Running":
         reasons.bounds = await bounds.describe_for_pod(cluster, pod.spec.node_name, uid)
     if pending and pending.reason in _NO_ROOM:
@@ -198,6 +201,7 @@ def draw(page: Page, found: Explanation) -> None:
     page.field("State", _describe_state(found, record, now))
     answers = {"When": reasons.when, "Where": reasons.where, "Cores": reasons.cores, "Power": reasons.power}
     answers |= {
+        "Devices": reasons.devices,
         "Bounds": reasons.bounds,
         "Why": reasons.why,
         "Waking": reasons.waking,

@@ -1,4 +1,4 @@
-"""One control plane and one scheduler, which reaches it through a proxy. Each test has new nodes and slices."""
+"""One control plane, and one scheduler behind a proxy. Each test has new nodes and slices."""
 
 import itertools
 

@@ -34,7 +34,7 @@ class Witness:
                     version = event["object"]["metadata"]["resourceVersion"]
 
     async def faults(self):
-        """Each device that two bound pods ever had through two claims, and each bound pod that lacked its own."""
+        """Each device that bound pods ever had through two claims, and each pod that lacked its own."""
         await until("the witness to catch up", self._is_current)
         found = set()
         for pods, claims in self._states():

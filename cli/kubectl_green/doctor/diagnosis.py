@@ -16,6 +16,7 @@ from green_api.resources.power_profile import PowerProfile
 from kubectl_green.cluster import Cluster, UnavailableError
 from kubectl_green.doctor import checks
 from kubectl_green.doctor.checks import Checkup, Finding, Level
+from kubectl_green.doctor.devices import check_devices
 from kubectl_green.doctor.figures import check_figures
 from kubectl_green.doctor.nodes import check_nodes
 from kubectl_green.doctor.pools import check_pools
@@ -37,6 +38,7 @@ CHECKS: dict[str, Callable[[Checkup], AsyncIterator[Finding]]] = {
     "Scalers": partial(checks.check_resources, kinds.SCALERS, CarbonAwareScaler, "CarbonAwareScalers"),
     "Pools": check_pools,
     "Nodes": check_nodes,
+    "Devices": check_devices,
     "Figures": check_figures,
     "Webhook": checks.check_webhook,
     "Writes": checks.check_writes,

@@ -27,6 +27,7 @@ from green_scheduler.operator.inputs.owners import OwnerFetcher
 from green_scheduler.operator.inputs.resource_watch import list_resources
 from green_scheduler.operator.inputs.watches import follow_all, watches
 from green_scheduler.operator.writers.binder import Binder
+from green_scheduler.operator.writers.blocked import Placement
 from green_scheduler.operator.writers.events import Events
 from green_scheduler.operator.writers.pods import say_why_pending, undefer
 from green_scheduler.operator.writers.receipt_status import of_binding
@@ -39,12 +40,12 @@ from green_scheduler.rescue.requests import background, try_each
 
 log = logging.getLogger(__name__)
 
-# Placing ends once no pod has got further for this long, if volumes or Bindings are still under way.
+# Placing ends once no pod has got further for this long, if writes are still under way.
 _UNDER_WAY_SECONDS = 20.0
 # If the other pods were all rejected it ends after this long, since the last pod may be what they needed.
 _REJECTED_SECONDS = 1.0
 _POLL_SECONDS = 0.02
-_UNDER_WAY = "its volumes or its Binding are still under way"
+_UNDER_WAY = "its volumes, its devices or its Binding are still under way"
 
 # Who binds in the scheduler's place. The pod's annotation and its receipt say so.
 Releaser = Literal["rescue", "release", "pause", "uninstall"]
@@ -161,6 +162,7 @@ class Placing:
         view.tasks.create_task(self._binder.run())
         self._gate_errors: dict[str, str] = {}  # by UID
         self._bound: list[decisions.Bound] = []
+        self._releasing: set[str] = set()  # the namespaces in which devices were to be freed
         self._last_progress = self._last_rejection = 0.0
 
     async def place(self, pods: Sequence[Pod], *, awaits_nodes: bool = False) -> list[Outcome]:
@@ -185,6 +187,7 @@ class Placing:
             pending = [pod for pod in pending if self._outcome(pod).result == "Pending"]
         outcomes = list(map(self._outcome, pods))
         if not self._dry_run:
+            await self._finish_releases()
             await view.update_statuses((pod.metadata.key for pod in pods), self.holds)
             await self._report_bindings()
         return outcomes
@@ -198,7 +201,7 @@ class Placing:
             for pod, error in await try_each(gated, lift, lambda pod: pod.metadata.namespace):
                 self._gate_errors[pod.metadata.uid] = f"its gate could not be lifted: {error}"
 
-    def _step(self) -> None:
+    def _step(self) -> None:  # noqa: C901 - one case for each decision
         for decision in self._view.engine.step(time.time(), self._binder.room):
             match decision:
                 case decisions.FetchOwner():
@@ -209,9 +212,14 @@ class Placing:
                     if pod.uid not in self.holds:
                         self._last_rejection = time.monotonic()
                     self.holds[pod.uid] = decision
-                case decisions.Bind(pod) | decisions.PrepareVolumes(pod):
+                case decisions.Bind(pod) | decisions.PrepareVolumes(pod) | decisions.PrepareDevices(pod):
                     self.holds.pop(pod.uid, None)
                     self._send(decision)
+                case decisions.ReleaseDeviceClaim():
+                    self._release(decision)
+                case decisions.DeviceConflict(_, outcome):
+                    if outcome == "Avoided":  # The pod is about to try other devices.
+                        self._last_progress = time.monotonic()
                 case decisions.Bound(_, _, decisions.Bind()):
                     self._bound.append(decision)
                     self._last_progress = time.monotonic()
@@ -222,11 +230,22 @@ class Placing:
                 case _:
                     assert_never(decision)
 
-    def _send(self, decision: decisions.Bind | decisions.PrepareVolumes) -> None:
+    def _send(self, decision: Placement) -> None:
         if self._dry_run:
             self._last_progress = time.monotonic()
         else:
             self._binder.send(decision)
+
+    def _release(self, release: decisions.ReleaseDeviceClaim) -> None:
+        if not self._dry_run:
+            self._releasing.add(_namespace_of(release.claim.key))
+            self._binder.release(release)
+
+    async def _finish_releases(self) -> None:
+        """Once this run has ended, nobody may be left to free the devices of a pod that was not bound."""
+        deadline = time.monotonic() + _UNDER_WAY_SECONDS
+        while any(map(self._binder.is_releasing_in, self._releasing)) and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
 
     def _are_nodes_coming(self, pending: Sequence[Pod]) -> bool:
         """A pod needs a node from when its gate is lifted or it is rejected, which may be late in the run."""
