@@ -304,6 +304,14 @@ spec:
               savedGrams:
                 type: number
                 description: The sum of the savings by time, place and power limits. It is never taken off carbonGrams.
+              transferGrams:
+                type: number
+                description: 'For a pod that only copied data: an estimate of what the network, or the far end,
+                  emitted for its part. It is outside the cluster, and so neither in carbonGrams nor in the totals.'
+              savedInTransferGrams:
+                type: number
+                description: What its wait saved of that, against the same copy from its submission on. It is not
+                  in savedGrams.
               wouldSaveByTimeGrams:
                 type: number
                 description: Under Observe, what the energy that it really used would have saved at plannedStart.

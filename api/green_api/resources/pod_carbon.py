@@ -136,6 +136,11 @@ class PodCarbonStatus(Model):
     """The same in carbon. It also counts that the work would have been done earlier."""
     saved_grams: float | None = None
     """The sum of the savings by time, place and power limits. It is never taken off carbonGrams."""
+    transfer_grams: float | None = None
+    """For a pod that only copied data: an estimate of what the network, or the far end, emitted for its part.
+    It is outside the cluster, and so neither in carbonGrams nor in the totals."""
+    saved_in_transfer_grams: float | None = None
+    """What its wait saved of that, against the same copy from its submission on. It is not in savedGrams."""
     would_save_by_time_grams: float | None = None
     """Under Observe, what the energy that it really used would have saved at plannedStart. An estimate."""
     would_save_by_place_grams: float | None = None

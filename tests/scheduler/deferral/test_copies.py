@@ -2,9 +2,14 @@
 
 import pytest
 
-from green_scheduler.core.model.decisions import Defer
-from tests.scheduler.builders import node, policy, profile
-from tests.scheduler.deferral.day import GATE, Day, task
+from green_api.objects import kueue
+from green_scheduler.core.engine import Engine
+from green_scheduler.core.model import events
+from green_scheduler.core.model.decisions import Defer, Settled
+from green_scheduler.operator.writers.receipt_status import figures
+from tests.scheduler.builders import node, policy, profile, zone
+from tests.scheduler.deferral.day import GATE, Day, job, task
+from tests.scheduler.queues import KueueDay
 
 # The cluster's own grid is cleanest at 01:00, the far one at 05:00, and the two together at 03:00.
 HERE = [400, 100, 400, 200, 400, 500] + [400] * 42
@@ -46,6 +51,34 @@ def test_the_expected_saving_is_that_of_the_pod_and_the_network():
     day.start_of(copy())
     # 1 kWh in the network and 0.01 kWh in the pod, at 200 g/kWh in place of 400.
     assert day.all(Defer)[0].timing.saving[1:] == pytest.approx((200, 50, 202))
+    assert "when the mix of zones grid and far is forecast at 200 g/kWh" in day.why_then("p")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_each_pods_receipt_has_its_part_of_the_transfer_apart_from_its_own_carbon(restarts):
+    asked = {"copy-to-zone": "far", "data-gigabytes": "1000"}
+    owner = job("backup", annotations=asked, parallelism=2, completions=2)
+    day = day_with(owner).add(task("a", owner=owner), task("b", owner=owner))
+    day.lasts = {"a": 1, "b": 1}
+    day.until(3.5)
+    if restarts:
+        checkpoint, engine = day.engine.checkpoint(), Engine()
+        engine.apply(events.CheckpointRestored(checkpoint))
+        day.replace_engine(engine)
+    receipts = [figures(each.statement) for each in day.until(5).all(Settled)]
+    # Half a kWh each, at 200 g/kWh in place of 400.
+    assert [(each["transferGrams"], each["savedInTransferGrams"]) for each in receipts] == [(100, 100)] * 2
+    assert all(each["carbonGrams"] < 2.1 for each in receipts)
+
+
+@pytest.mark.parametrize("is_dispatched", [False, True])
+def test_kueues_work_is_planned_on_both_ends_too(is_dispatched):
+    day = KueueDay(HERE, profile("m", 0, 10_000), node_in("grid"), policy(dispatch={})).forecast(THERE, "far")
+    day.show(zone("grid", 0, source={"configMap": {"name": "grid"}}, clusters=[{"name": "worker"}]))
+    day.forecast(HERE)
+    day.kueue.add_queue("main", {"cpu": "8"}, workers={"worker": {}} if is_dispatched else {})
+    asked = {"max-delay": "8h", "copy-to-zone": "far", "data-gigabytes": "100"}
+    assert day.submit("backup", annotations=asked, gates=kueue.GATE).until(9).admitted == {"backup": 3}
 
 
 @pytest.mark.parametrize(
@@ -70,9 +103,9 @@ def test_a_new_forecast_for_the_far_end_moves_the_plan_and_a_restart_keeps_it():
 
 
 @pytest.mark.parametrize("delay", [None, "8h"])
-@pytest.mark.parametrize(("gigabytes", "zone"), [("100", "grid"), ("0.1", "third")])
-def test_much_data_takes_no_detour_through_a_cleaner_zone(delay, gigabytes, zone):
+@pytest.mark.parametrize(("gigabytes", "chosen"), [("100", "grid"), ("0.1", "third")])
+def test_much_data_takes_no_detour_through_a_cleaner_zone(delay, gigabytes, chosen):
     day = day_with(node_in("third")).forecast([90] * 48, "third").forecast([500] * 48, "far")
     day.forecast([400] * 3 + [200] + [400] * 44)
     day.start_of(copy(gigabytes=gigabytes, annotations={"data-zone": "grid"}, delay=delay))
-    assert day.node_of("p") == zone
+    assert day.node_of("p") == chosen

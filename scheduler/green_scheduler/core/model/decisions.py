@@ -306,6 +306,13 @@ class Reassessed(NamedTuple):
     would_save: WouldSave
 
 
+class Transfer(NamedTuple):
+    """What a pod that only copied data caused outside its node. None is unknown."""
+
+    grams: float | None
+    saved_grams: float | None  # by its wait
+
+
 class Statement(NamedTuple):
     """What a pod that has a node has cost and saved, so far or in all."""
 
@@ -324,6 +331,7 @@ class Statement(NamedTuple):
     cost: Cost
     would_save: WouldSave | None = None  # only for an observed pod
     slowed: SlowedPod | None = None  # only for a pod that allows a slowdown
+    transfer: Transfer | None = None  # only for a pod that has copied data, once it has ended
 
 
 class Settled(NamedTuple):

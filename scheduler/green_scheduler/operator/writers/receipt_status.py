@@ -260,6 +260,8 @@ def figures(statement: Statement | None) -> Status:
         "savedByPlaceGrams": by_place,
         "savedGrams": sum(savings) if savings else None,
     }
+    if transfer := statement.transfer:
+        numbers |= {"transferGrams": transfer.grams, "savedInTransferGrams": transfer.saved_grams}
     has_gap = (own.has_grams and own.missing_seconds) or statement.unaccounted_seconds > _NEGLIGIBLE_SECONDS
     return {
         **status,

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 
+from green_api import names
 from green_api.money import Money
 from green_api.objects.meta import OwnerReference
 from green_api.objects.others import EndedPod, Namespace
@@ -32,6 +33,7 @@ from green_scheduler.core.controllers.accounting.recovery import Recovery, can_b
 from green_scheduler.core.controllers.accounting.restating import Restating
 from green_scheduler.core.controllers.accounting.totals import Totals
 from green_scheduler.core.controllers.accounting.trial import TrialAccounts
+from green_scheduler.core.energy.copies import Copy, share_of_one_pod
 from green_scheduler.core.framework.kueue import KueueRuns
 from green_scheduler.core.framework.plugin import ActiveUse, Controller, PodEnergy, PodMeter
 from green_scheduler.core.framework.savings import Savings
@@ -170,6 +172,8 @@ class AccountingController(Controller, PodMeter):
 
     def pod_bound(self, pod: Pod, node: str, bind: Bind | None) -> None:
         self._recovery.pod_seen(pod.uid)
+        if pod.shape.runs_to_completion:
+            self._undated.append(partial(self._note_copy, pod))
         if known := self._account(pod.uid):
             known.resize(pod.shape.requests)
             return
@@ -186,6 +190,14 @@ class AccountingController(Controller, PodMeter):
         self._accounts.open(node, account)
         self._undated.append(partial(_date_start, opened, account, pod.created, planned))
         self._undated.append(partial(self._credit_kueue_wait, account, pod.owner, pod.kueue_workload))
+
+    def _note_copy(self, pod: Pod, now: float) -> None:
+        """At start-up the pod's Job may be seen after the pod."""
+        chain = self.cache.owners.chain(pod, now, fetch_missing=False)
+        is_copy = any(names.COPY_TO_ZONE in each.annotations for each in (pod, *(o for _, o in chain.owners)))
+        if is_copy and (account := self._account(pod.uid)):
+            data = self.cache.policies.settings(pod, chain).data
+            account.copy = Copy.of(data, self.energy.zones, share_of_one_pod(chain))
 
     def _credit_kueue_wait(
         self, account: PodAccount, owner: OwnerReference | None, workload: str, now: float
@@ -378,9 +390,10 @@ class AccountingController(Controller, PodMeter):
         return NodePowerInfo.of(node, self.cluster.row_of[name], self.energy, self.cache.pools)
 
     def _statement(self, name: str, account: PodAccount) -> Statement:
-        basis, figures = None, account.figures
+        basis, transfer, figures = None, None, account.figures
         if (figures.joules or figures.cpu_seconds) and (info := self._power_info(name)):
             rates, price = info.rates, info.pricing.price
+            transfer = account.transfer(self.energy.zones, rates.grid)
             basis = Basis(
                 meter=self.nodes[name].meter,
                 curve=info.model.basis,
@@ -407,6 +420,7 @@ class AccountingController(Controller, PodMeter):
             cost=_cost(account.spent),
             would_save=self._trial.would_save(account.uid),
             slowed=self._slowdowns.account_of(account.uid, min(account.ended, self.nodes[name].until)),
+            transfer=transfer,
         )
 
 

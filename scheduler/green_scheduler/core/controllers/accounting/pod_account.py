@@ -17,7 +17,10 @@ from green_api.stored.checkpoint import Spent, StoredPod, StoredReceipt
 from green_api.stored.totals import JOULES_PER_KWH, ZERO, Figures, Group
 from green_api.times import moment
 from green_scheduler.core.cache.cache import Cache
+from green_scheduler.core.energy.copies import Copy
+from green_scheduler.core.energy.zones import Grid, Zones
 from green_scheduler.core.model import requests
+from green_scheduler.core.model.decisions import Transfer
 from green_scheduler.core.model.devices import device_claims_of
 from green_scheduler.core.model.footprint import DEFAULT_CPUS
 from green_scheduler.core.model.node import Node
@@ -67,6 +70,7 @@ class PodAccount(Struct, gc=False):
     requested_gib: float = 0.0
     spent: Spent = Spent()
     lacks_market_factor: bool = False  # for some of its run
+    copy: Copy | None = None  # its part of the data, if it only copies some. A successor reads it off the pod
 
     def to_stored(self) -> StoredPod:
         return StoredPod(*_stored_fields(self))
@@ -87,6 +91,18 @@ class PodAccount(Struct, gc=False):
         if self.placed_grams_per_kwh < _NEARLY_ZERO_GRAMS_PER_KWH:
             grams_per_joule = self.placed_grams_per_kwh / JOULES_PER_KWH
         return grams_per_joule * (self.mean_over_own - 1) if self.mean_over_own else 0.0
+
+    def transfer(self, zones: Zones, grid: Grid) -> Transfer | None:
+        """The stated size is that of the whole copy, so there is no figure until the pod has ended."""
+        if not (self.copy and grid.zone and math.isfinite(seconds := self.ended - self.since)):
+            return None
+        own_kwh = self.figures.joules / JOULES_PER_KWH * grid.pue
+        grams = self.copy.grams(zones, grid.zone, own_kwh, self.since, seconds)
+        at_once = self.copy.grams(zones, grid.zone, own_kwh, self.since - self.delay, seconds)
+        is_marginal = (signal := zones.signal(grid.zone)) and signal.marginal  # and so no footprint
+        return Transfer(
+            None if is_marginal else grams, None if grams is None or at_once is None else at_once - grams
+        )
 
     def read(
         self, report: PodReading | None, start: float, now: float, scale: float, cpus: float, same_epoch: bool

@@ -362,7 +362,7 @@ class Planner:
         if site := choice.site:
             cpus = (plan.route.clusters or self._sites.of(plan.pod_set)).cpus
             saving = ExpectedSaving(
-                zones=site.name,
+                zones=site.grids,
                 grams_per_kwh=(choice.cost - choice.extra_cost) / cost(site.watts_per_cpu, 1.0),
                 percent=100 * (1 - choice.cost / baseline) if baseline else 0.0,
                 grams=(baseline - choice.cost) * cpus * window.seconds / 3600,
