@@ -48,6 +48,36 @@ def test_kueue_alone_fills_both_clusters_and_the_third_job_queues_past_its_limit
     assert result["workPercentByCluster"] == pytest.approx({"near": 200 / 3, "far": 100 / 3})
 
 
+def test_green_takes_the_dip_while_it_has_room_and_then_the_other_cluster(across):
+    results = across("8h,,,", "8h,,,")
+    assert sorted(runs("green")) == [("00:00", "far"), ("03:00", "near")]
+    assert sorted(runs("dispatch")) == [("00:00", "far"), ("00:00", "near")]
+    grams = {name: results[name]["totalCarbonGrams"] for name in ("default", "dispatch", "green")}
+    assert grams == pytest.approx({"default": 700, "dispatch": 700, "green": 400})
+    text = across("8h,,,", "8h,,,", flags="")
+    assert "would have emitted 42.9% less carbon than under MultiKueue's default, with 100.0% of" in text
+
+
+@pytest.mark.parametrize(("gigabytes", "cluster"), [("10", "far"), ("1000", "near")])
+def test_a_job_stays_with_its_data_if_moving_that_would_emit_more(across, gigabytes, cluster):
+    across(f",,{gigabytes},", flags="--compare green")
+    assert runs("green") == [("00:00", cluster)]
+
+
+def test_without_capacities_the_dispatcher_moves_on_only_after_five_minutes(across):
+    across(",,,", ",,,", flags="--compare no-capacity")
+    assert runs("no-capacity") == [("00:00", "far"), ("00:05", "near")]
+
+
+def test_a_policy_file_can_let_jobs_wait_and_a_cluster_with_no_capacity_is_noted(across):
+    zones = CLUSTERS.replace("name: near, capacity: {cpu: 50}", "name: near")
+    Path("brief.yaml").write_text(
+        "kind: CarbonPolicy\nmetadata: {name: x}\nspec: {dispatch: {}, deferral: {maxDelay: 4h}}"
+    )
+    assert "Room is unlimited in near" in across(",,,", flags="--compare brief.yaml", clusters=zones)
+    assert runs("brief") == [("03:00", "near")]
+
+
 @pytest.mark.parametrize(("network", "grams"), [("", 30), (NETWORK, 300)])
 def test_moving_data_counts_half_at_each_end_and_only_between_zones(across, network, grams):
     results = across(",,100,", ",,100,", flags="--json --compare default", clusters=CLUSTERS + network)
