@@ -2,7 +2,6 @@
 
 import pytest
 
-from green_scheduler.core.model.decisions import Hold
 from tests.scheduler.builders import container, expression, node, node_affinity, pod
 from tests.scheduler.world import World
 
@@ -164,13 +163,6 @@ def test_each_node_is_counted_under_the_first_rule_that_rejects_it():
         "1 node(s) didn't match Pod's node affinity/selector, 1 node(s) had untolerated taint(s), "
         "1 node(s) were unschedulable."
     )
-
-
-def test_resource_claims_are_refused_by_name():
-    world = World(node("n"), pod("p", resourceClaims=[{"name": "gpu"}]))
-    [hold] = world.all(Hold)
-    assert (hold.reason, world.node_of("p")) == ("Unsupported", None)
-    assert "resourceClaims" in hold.message
 
 
 def test_a_request_counts_once_its_node_starts_to_offer_the_resource():

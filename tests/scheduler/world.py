@@ -3,7 +3,7 @@
 import msgspec
 
 from green_api import names
-from green_api.objects import others, storage
+from green_api.objects import devices, others, storage
 from green_api.objects.node import Node
 from green_api.objects.pod import Pod
 from green_api.objects.scalable import Scalable
@@ -32,7 +32,9 @@ def key_of(item):
 
 
 def model_of(item):
-    return getattr(others, item["kind"], None) or getattr(storage, item["kind"], None)
+    return next(
+        filter(None, (getattr(each, item["kind"], None) for each in (others, storage, devices))), None
+    )
 
 
 def _parse(item, kind):

@@ -23,6 +23,10 @@ from green_scheduler.core.plugins.admission import ResolveOwners, Supported
 from green_scheduler.core.plugins.architecture import Architecture
 from green_scheduler.core.plugins.backfill import BackfillQueue
 from green_scheduler.core.plugins.cpu_pinning import CpuPinning
+from green_scheduler.core.plugins.devices.arbitration import DeviceArbitration, Rivals
+from green_scheduler.core.plugins.devices.cleanup import DeviceCleanup
+from green_scheduler.core.plugins.devices.plugin import DeviceSuitability, DynamicResources
+from green_scheduler.core.plugins.devices.survey import Surveys
 from green_scheduler.core.plugins.exclusive import HostPorts
 from green_scheduler.core.plugins.image_locality import ImageLocality
 from green_scheduler.core.plugins.node_affinity import DeclaredFeatures, NamedNodes, NodeAffinity
@@ -46,10 +50,11 @@ REGISTRY: tuple[type[Plugin], ...] = (
     GpuCounting,  # first, so that the others find claimed GPUs counted
     # Admission.
     Supported,
+    DeviceArbitration,
     Gangs,
     ResolveOwners,
     # Hard rules, in kube-scheduler's order, so that a pod's status counts each node under the same reason.
-    # Some of them also score, and VolumeBinding also reserves.
+    # Some of them also score, and VolumeBinding and DynamicResources also reserve.
     NamedNodes,
     ClosedNodes,
     Cordon,
@@ -66,6 +71,8 @@ REGISTRY: tuple[type[Plugin], ...] = (
     VolumeZone,
     TopologySpread,
     PodAffinity,
+    DynamicResources,
+    DeviceSuitability,
     ReservationFilter,
     # What happens to a group that fits nowhere.
     BackfillQueue,
@@ -82,6 +89,10 @@ REGISTRY: tuple[type[Plugin], ...] = (
     strategies.MostAllocated,
     # What a pod gets on its node.
     CpuPinning,
+    # What device claims need beside the cycle.
+    Surveys,
+    Rivals,
+    DeviceCleanup,
     # Controllers. Deferral is also the last step of admission.
     KueueDeferralController,
     DeferralController,

@@ -39,6 +39,7 @@ from green_scheduler.core.model.pod import PodSnapshot
 from green_scheduler.core.model.series import Signal
 from green_scheduler.core.model.target import Ref, Target
 from green_scheduler.core.model.volumes import SELECTED_NODE
+from green_sim.replay.device_claims import DeviceClaims
 
 KUEUE_WORKLOAD = "KueueWorkload"
 _CLAIM, _VOLUME = "PersistentVolumeClaim", "PersistentVolume"
@@ -66,6 +67,7 @@ class SimulatedCluster:
         self.pools: dict[str, consolidation.PoolReviewed] = {}  # The status of each ConsolidationPolicy.
         self.bounds: dict[str, bounds.BoundStatus | None] = {}  # The status of each node's bounds.
         self.machines = Machines(self)
+        self.device_claims = DeviceClaims(self)
         # Plays the workload's controller, which makes a replacement. The evicted pod has been deleted.
         self.on_evicted: Callable[[Pod], None] = lambda pod: None
         # These play other controllers, such as Kueue's. Each hears the kind and key of what has changed.
@@ -92,12 +94,16 @@ class SimulatedCluster:
     def remove(self, kind: str, key: str) -> None:
         if (item := self.objects.pop((kind, key), None)) is not None:
             self._announce(kind, key, type(item), None)
+            if isinstance(item, Pod):
+                self.device_claims.pod_ended(item)
 
     def set_signal(self, zone: str, signal: Signal | None) -> None:
         self.engine.apply(events.IntensityKnown(zone, signal))
 
     def _announce(self, kind: str, key: str, model: type, item: Any) -> None:
         self.engine.apply(self._event(kind, key, model, item))
+        if model is Pod and item and item.spec.resource_claims:
+            self.device_claims.pod_changed(item)
         for watcher in self.watchers:
             watcher(kind, key)
 
@@ -193,6 +199,10 @@ class SimulatedCluster:
             case decisions.PrepareVolumes():
                 for write in decision.writes:
                     self._bind_claim(write)
+            case decisions.PrepareDevices():
+                self.device_claims.prepare(decision)
+            case decisions.ReleaseDeviceClaim(claim, consumers):
+                self.device_claims.release(claim, consumers)
             case decisions.FetchOwner(namespace, owner):
                 found = self.get(owner.kind, f"{namespace}/{owner.name}")
                 is_owner = isinstance(found, Workload) and found.metadata.uid == owner.uid

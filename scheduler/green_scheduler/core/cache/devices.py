@@ -1,6 +1,6 @@
 """The cluster's device classes, slices and claims, and which claim holds each device."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from green_api.objects import devices as api
 from green_scheduler.core.cache.columns import Counters
@@ -93,7 +93,7 @@ class Devices:
             self._hold(key, each.allocation, 1)
             self._tell(key, allocation)
 
-    def planners_of(self, claim: str) -> Iterable[Pod]:
+    def planners_of(self, claim: str) -> Collection[Pod]:
         """The pods whose plans have this claim."""
         return self._planners.get(claim, ())
 

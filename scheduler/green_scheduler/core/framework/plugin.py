@@ -55,12 +55,17 @@ class Veto(NamedTuple):
     eviction_may_cause: bool = False  # so its events matter even on the nodes that it lets pass
     about_pod: bool = False  # the fault is the pod's own, and no node is to blame
     is_queued: bool = False  # the pod only has to wait its turn, so no autoscaler should add a node for it
+    # Makes this an error, and explains it for a row. If the vetoes before it let one of its nodes pass, the
+    # pod gets no node at all, as in kube-scheduler.
+    error: Callable[[int], Reason] | None = None
+    has_remedy: bool = False  # a PostFilter can lift it, and goes before preemption
 
 
 class Rejection(NamedTuple):
     reason: Reason
     waits: tuple[ClusterEvent, ...]
     is_queued: bool = False
+    is_error: bool = False
 
 
 class FilterResult:
@@ -69,21 +74,38 @@ class FilterResult:
     def __init__(self, present: Mask, vetoes: list[tuple["Filter", Veto]]) -> None:
         self._present = present
         self.vetoes = vetoes
+        self._error: Rejection | None = None
         rejected = ~present
         for _, veto in vetoes:
+            if veto.error and (erring := veto.nodes & ~rejected).any():
+                why = veto.error(int(erring.argmax()))
+                self._error = Rejection(why, (NODE_CHANGED, *veto.waits), is_error=True)
+                rejected[:] = True
             rejected |= veto.nodes
         self.feasible = ~rejected
 
     def relievable(self) -> Mask:
         """The nodes on which evictions might lift every veto."""
+        if self._error or self.remediable().any():
+            return np.zeros_like(self._present)
         nodes = self._present.copy()
         for _, veto in self.vetoes:
             if (veto.nodes & nodes).any():
                 nodes &= (~veto.nodes | veto.relief()) if veto.relief else ~veto.nodes
         return nodes
 
+    def remediable(self) -> Mask:
+        """The nodes that only vetoes with a remedy rule out."""
+        nodes = self._present & ~self.feasible
+        for _, veto in self.vetoes:
+            if not veto.has_remedy:
+                nodes &= ~veto.nodes
+        return nodes
+
     def rejection(self) -> Rejection:
         """Counts the nodes by reason as kube-scheduler does: each under the first filter that rejects it."""
+        if self._error:
+            return self._error
         nodes = int(np.count_nonzero(self._present))
         if not nodes:
             return Rejection(Pending.NO_NODES(), (NODE_CHANGED,))

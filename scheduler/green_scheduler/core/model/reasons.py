@@ -43,10 +43,6 @@ class Pending(Code):
     NO_NODE_FITS = "0/{} nodes are available: {}."
     DEFECT = "the scheduler failed on this pod: {}"
     UNINSTALLED = "the scheduler {} is uninstalled; create the pod again for another. {}"
-    UNSUPPORTED_DEVICE_CLAIMS = (
-        "this scheduler does not allocate resourceClaims (dynamic resource allocation); "
-        "leave the pod to the default scheduler"
-    )
     UNSUPPORTED_NATIVE_GANG = (
         "this scheduler does not follow {} (the native gangs of Kubernetes); "
         "leave the pod to the default scheduler"
@@ -55,7 +51,7 @@ class Pending(Code):
     NO_POD_GROUP = "the {} PodGroup {} does not exist"
     NO_GANG_SIZE = "the pod group {} needs a number in the annotation {}"
     GANG_INCOMPLETE = "the gang {} starts when {} of its pods exist and have no scheduling gate"
-    GANG_AWAITS_VOLUMES = "the first pods of its gang are waiting for their volumes"
+    GANG_AWAITS_VOLUMES = "the first pods of its gang are waiting for their volumes or devices"
     GANG_DOES_NOT_FIT = "the gang needs room for {} pods at once, and for one of them {}"
 
     VOLUMES_TIMED_OUT = "its volumes were not bound within {} s"
@@ -82,6 +78,50 @@ class Contested(Code):
         "its device {} was given to another claim too; the two pods share it, or one cannot start, "
         "until either is deleted"
     )
+
+
+@unique
+class NotAllocated(Code):
+    """Why a pod's ResourceClaims get no devices."""
+
+    # It can go nowhere for now.
+    NO_CLAIM = 'resourceclaim "{}" not found'
+    NO_TEMPLATE = 'resourceclaimtemplate "{}" not found'
+    NOT_CREATED = 'waiting for the resourceclaim controller to create a claim from the template "{}"'
+    DELETING = 'resourceclaim "{}" is being deleted'
+    NOT_OWNER = "ResourceClaim {} was not created for pod {} (pod is not owner)"
+    FULL = 'resourceclaim "{}" is reserved for {} pods, which is the limit'
+    NO_CLASS = "request {}: device class {} does not exist"
+    PASSED_OVER = "this scheduler passes over devices with {}"
+
+    # The search met an error.
+    SELECTOR_ERROR = "{}: selector #{}: CEL runtime error: {} (on the device {})"
+    INVALID_POOL = "pool {} is invalid: duplicate device name {}"
+    INCOMPLETE_POOL = (
+        "claim {}, request {}: asks for all devices, but resource pool {} is currently being updated"
+    )
+    CONSTRAINT = (
+        "claim {}, request {}: cannot add device {} because a claim constraint would not be satisfied"
+    )
+    TOO_MANY = "claim {}: number of requested devices {} exceeds the claim limit of {}"
+
+    # It asks for more than this scheduler knows.
+    UNKNOWN_FIELDS = (
+        "the {} uses {}, which this scheduler does not follow; leave the pod to the default scheduler"
+    )
+    UNKNOWN_SELECTOR = (
+        "this scheduler cannot evaluate a device selector ({}); leave the pod to the default scheduler"
+    )
+    EXTENDED_RESOURCE = (
+        "only the device class {1} offers {0}, and this scheduler does not follow extendedResourceName; "
+        "use a ResourceClaim, or leave the pod to the default scheduler"
+    )
+    TOO_MANY_REQUESTS = "its claims have more than {} requests in all; leave the pod to the default scheduler"
+
+    # Its devices were chosen, but are not written.
+    DELETED = 'resourceclaim "{}" was deleted'
+    REALLOCATED = 'the allocation of resourceclaim "{}" was changed by someone else'
+    TIMED_OUT = "its resourceclaims were not reserved within {} s"
 
 
 @unique

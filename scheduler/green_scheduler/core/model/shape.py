@@ -165,8 +165,6 @@ def _node_features(spec: api.PodSpec) -> frozenset[str]:
 
 
 def _unsupported(spec: api.PodSpec) -> Reason | None:
-    if spec.resource_claims:
-        return Pending.UNSUPPORTED_DEVICE_CLAIMS()
     if spec.scheduling_group or spec.workload_ref:
         return Pending.UNSUPPORTED_NATIVE_GANG("schedulingGroup" if spec.scheduling_group else "workloadRef")
     return None

@@ -19,6 +19,9 @@ from green_scheduler.core.scheduling.placer import Placer, Plan
 from green_scheduler.core.scheduling.preemption import Evictions
 from green_scheduler.core.scheduling.queue import SchedulingQueue
 
+# An error counts only on a node that the pod could otherwise have. No event says that the node has filled up.
+_ERROR_RETRY_SECONDS = 60.0
+
 
 class SchedulingCycle(Plugin):
     def setup(self) -> None:
@@ -63,6 +66,8 @@ class SchedulingCycle(Plugin):
             self._wait_for_victims(state, plan)
         elif plan.victims_are_leaving:
             self._wait_for_victims(state, plan)
+        elif error := next((each.reason for each in plan.rejections.values() if each.is_error), None):
+            self._fail(state, plan, error)
         else:
             self._reject(state, plan)
             return True
@@ -102,6 +107,12 @@ class SchedulingCycle(Plugin):
             self._pending.keep_pending(pod, reason, _why(state, plan, pod))
         until = min([self.framework.post_filter(state, is_queued), *(each.until for each in state.blocked)])
         self._requeue(state, plan, needed=state.needed, until=min(until, state.retry_at))
+
+    def _fail(self, state: CycleState, plan: Plan, error: Reason) -> None:
+        """A filter met an error. More room would not help, so PostFilter holds none for the group."""
+        for pod in state.group.pods:
+            self._pending.keep_pending(pod, "SchedulerError", error)
+        self._requeue(state, plan, needed=0, until=state.now + _ERROR_RETRY_SECONDS)
 
     def _requeue(self, state: CycleState, plan: Plan, *, needed: int, until: float) -> None:
         waits = state.waits + [wait for each in plan.rejections.values() for wait in each.waits]

@@ -212,7 +212,7 @@ class Movable(Plugin):
             return Unmovable.OURS()
         if not (marks.GANG_MARKS.isdisjoint(pod.labels) and marks.GANG_MARKS.isdisjoint(pod.marks)):
             return Unmovable.GANG()
-        if pod.shape.unsupported or pod.defect:
+        if pod.shape.unsupported or pod.device_claims or pod.defect:
             return Unmovable.UNSUPPORTED()
         return Unmovable.TOLERATES() if not pod.ours and pod.shape.tolerates(_CLOSED) else None
 

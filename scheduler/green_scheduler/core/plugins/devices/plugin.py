@@ -1,0 +1,260 @@
+"""Allocates devices to a pod's ResourceClaims, as kube-scheduler 1.34's plugin of the same name does.
+
+    Admit       Refuses what we would get wrong. Waits for the pod's claims to be made, and for its survey.
+    Filter      Rules out the nodes that cannot serve the claims, by the survey (`survey.py`, `search.py`).
+    PostFilter  Gives up an allocation that nobody uses, if it keeps the pod from a node.
+    Reserve     Chooses the devices (`allocation.py`), which count as taken from then on.
+    PreBind     Asks for the claims to be written, and waits until the watch shows that they are.
+
+No pod is preempted for a device, as in kube-scheduler.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+from green_api.objects import devices as api
+from green_scheduler.core.framework.cycle_state import (
+    NO_CYCLE,
+    NODE_CHANGED,
+    ClusterEvent,
+    CycleState,
+    Member,
+)
+from green_scheduler.core.framework.plugin import (
+    Admit,
+    Filter,
+    PostFilter,
+    PreBind,
+    PreBindError,
+    PreBindWait,
+    Reserve,
+    Veto,
+    Wait,
+)
+from green_scheduler.core.model.decisions import PrepareDevices, ReleaseDeviceClaim
+from green_scheduler.core.model.devices import DeviceClaim, ReserveDeviceClaim
+from green_scheduler.core.model.node import Mask
+from green_scheduler.core.model.pod import Pod
+from green_scheduler.core.model.reasons import NotAllocated, Pending, Reason
+from green_scheduler.core.model.selectors import node_terms
+from green_scheduler.core.model.settings import Settings
+from green_scheduler.core.plugins.devices.allocation import NodeAllocator
+from green_scheduler.core.plugins.devices.inventory import DEVICES_CHANGED, Inventory
+from green_scheduler.core.plugins.devices.needs import Needs, device_claim_changed, needs_of
+from green_scheduler.core.plugins.devices.survey import Survey, Surveys, Verdict
+
+CANNOT_ALLOCATE = "cannot allocate all claims"
+NOT_AVAILABLE = "resourceclaim not available on the node"
+_TIMED_OUT = "timed out trying to allocate devices"
+
+# A new pod waits this long for its claims to appear, before its status says that they are missing.
+_CLAIM_SECONDS = 2.0
+_GENERATED_CLAIM_SECONDS = 30.0
+_WRITE_SECONDS = 90
+# From Kubernetes 1.36, a pod can ask for a device of any class by a plain resource with this prefix.
+_CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
+
+
+class DynamicResources(Admit, Filter, PostFilter, Reserve, PreBind):
+    is_about_room = True
+
+    def setup(self) -> None:
+        self._devices = self.cache.devices
+        self._inventory, self._surveys = self.framework.get(Inventory), self.framework.get(Surveys)
+        self._class_by_resource: dict[str, str] = {}
+        self._allocations: dict[str, api.Allocation] = {}  # by claim, as the watch last showed them
+        self.framework.watch(api.DeviceClass, self._class_changed)
+        self.framework.watch(api.ResourceClaim, self._claim_changed)
+
+    def _class_changed(self, name: str, seen: api.DeviceClass | None) -> Iterable[ClusterEvent]:
+        classes = self._devices.classes.values()
+        self._class_by_resource = {_CLASS_RESOURCE + each.name: each.name for each in classes}
+        self._class_by_resource |= {
+            each.extended_resource: each.name for each in classes if each.extended_resource
+        }
+        return (DEVICES_CHANGED,)
+
+    def _claim_changed(self, key: str, seen: api.ResourceClaim | None) -> Iterable[ClusterEvent]:
+        before, after = self._allocations.pop(key, None), seen.status.allocation if seen else None
+        if after:
+            self._allocations[key] = after
+        if before == after:
+            return (device_claim_changed(key),)
+        self._inventory.use_changed(after)
+        return device_claim_changed(key), *self._freed(before)
+
+    def _freed(self, *allocations: api.Allocation | None) -> list[ClusterEvent]:
+        return [ClusterEvent(DEVICES_CHANGED.topic, row) for row in self._inventory.use_changed(*allocations)]
+
+    def admit(self, state: CycleState) -> Wait | None:
+        for pod in state.group.pods:
+            if self._class_by_resource and (why := self._needs_extended_resource(pod)):
+                return Wait((NODE_CHANGED, DEVICES_CHANGED), hold=("Unsupported", why))
+            if pod.device_claims and (wait := self._admit(pod, state.now)):
+                return wait
+        return None
+
+    def _needs_extended_resource(self, pod: Pod) -> Reason | None:
+        """Where a device plugin offers the resource too, the pod can go to those nodes like any other."""
+        for name in pod.shape.requests:
+            if name in self._class_by_resource and name not in self.cache.capacity.offered:
+                return NotAllocated.EXTENDED_RESOURCE(name, self._class_by_resource[name])
+        return None
+
+    def _admit(self, pod: Pod, now: float) -> Wait | None:
+        needs = needs_of(pod, self._devices)
+        if needs.missing:
+            until = pod.created + (_GENERATED_CLAIM_SECONDS if needs.missing.template else _CLAIM_SECONDS)
+            return Wait(needs.waits, until) if pod.created - _CLAIM_SECONDS <= now < until else None
+        if needs.unsupported:
+            return Wait(needs.waits, hold=("Unsupported", needs.unsupported))
+        if needs.problem or not needs.question:
+            return None
+        survey = self._surveys.of(needs.question)
+        if survey.unsupported:
+            return Wait(needs.waits, hold=("Unsupported", NotAllocated.UNKNOWN_SELECTOR(survey.unsupported)))
+        done = self._surveys.prepare(needs.question, survey, pod.namespace)
+        return None if done is None else Wait([done])
+
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        if not pod.device_claims:
+            return ()
+        needs = needs_of(pod, self._devices, from_templates=state is NO_CYCLE)
+        if problem := needs.problem or needs.unsupported:
+            return (Veto(self.cluster.present, str(problem), needs.waits, about_pod=True),)
+        vetoes = (
+            list(self._unallocatable(state, needs, self._surveys.of(needs.question)))
+            if needs.question
+            else []
+        )
+        for claim, allocation in needs.allocated:
+            elsewhere = ~self.cluster.matching_any(node_terms(allocation.node_selector))
+            vetoes.append(Veto(elsewhere, NOT_AVAILABLE, needs.waits, has_remedy=self._is_unused(claim, pod)))
+        return vetoes
+
+    def _unallocatable(self, state: CycleState, needs: Needs, survey: Survey) -> Iterator[Veto]:
+        if survey.unsupported:
+            why = NotAllocated.UNKNOWN_SELECTOR(survey.unsupported)
+            yield Veto(self.cluster.present, str(why), needs.waits, about_pod=True)
+            return
+        self._surveys.finish(survey)
+        verdicts = survey.verdicts
+        if verdicts.min() == Verdict.UNKNOWN or verdicts.max() > Verdict.DOES_NOT_FIT:
+            if (erring := verdicts == Verdict.ERROR).any():
+                explain = lambda row: NodeAllocator(survey, row, needs.unallocated).why_error()  # noqa: E731
+                yield Veto(erring, CANNOT_ALLOCATE, needs.waits, error=explain)
+            if (unknown := verdicts == Verdict.UNKNOWN).any() and state is not NO_CYCLE:
+                state.retry_at = min(state.retry_at, survey.rests_until)
+            yield Veto(unknown | (verdicts == Verdict.TOO_LONG), _TIMED_OUT, needs.waits)
+            if (nodes := self.cluster.present & (verdicts == Verdict.PASSED_OVER)).any():
+                offers = survey.offers_on(int(nodes.argmax()))
+                pool, offer = next(each for each in offers if each[1].passed_over)
+                fields = pool.passed_over[offer.passed_over.bit_length() - 1]
+                yield Veto(nodes, f"{CANNOT_ALLOCATE}: {NotAllocated.PASSED_OVER(fields)}", needs.waits)
+        yield Veto(verdicts != Verdict.FITS.value, CANNOT_ALLOCATE, needs.waits)
+
+    def _is_unused(self, claim: DeviceClaim, pod: Pod) -> bool:
+        """Whether the claim is allocated, but no other pod has it or is about to."""
+        is_shared = any(each.uid != pod.uid for each in claim.reserved_for) or self._devices.planners_of(
+            claim.key
+        )
+        return claim.allocation is not None and not is_shared and not pod.bound
+
+    def rejected(self, state: CycleState, is_queued: bool) -> float:
+        """Clears one allocation. When the watch shows that, the pod is tried again."""
+        for pod, _, settings in state.members:
+            allocated = needs_of(pod, self._devices).allocated if pod.device_claims else ()
+            if unused := [claim for claim, _ in allocated if self._is_unused(claim, pod)]:
+                nodes = self.framework.filter(pod, settings, state=state).remediable()
+                for claim in unused:
+                    if (nodes & ~self._reaching(claim)).any():
+                        consumers = tuple(each.uid for each in claim.reserved_for)
+                        self.framework.decide(ReleaseDeviceClaim(claim, consumers))
+                        break
+        return math.inf
+
+    def _reaching(self, claim: DeviceClaim) -> Mask:
+        return self.cluster.matching_any(
+            node_terms(claim.allocation.node_selector if claim.allocation else None)
+        )
+
+    def reserve(self, state: CycleState, member: Member, row: int) -> None:
+        if not (pod := member.pod).device_claims:
+            return
+        needs = needs_of(pod, self._devices)
+        plan = [ReserveDeviceClaim(*each) for each in needs.allocated]
+        if needs.question:
+            allocator = NodeAllocator(self._surveys.of(needs.question), row, needs.unallocated)
+            allocations = allocator.allocate(self._devices.classes, self.energy.readings.gpu_order(row))
+            plan += map(ReserveDeviceClaim, needs.unallocated, allocations)
+        self._devices.set_plan(pod, plan)
+
+    def unreserve(self, pod: Pod) -> None:
+        if plan := self._devices.plans.get(pod):
+            self._devices.set_plan(pod, ())
+            if pod.bound:  # If someone else has bound it, the planned devices may be free again.
+                unwritten = (
+                    each for each in plan if self._allocations.get(each.claim.key) != each.allocation
+                )
+                self.framework.announce(self._freed(*(each.allocation for each in unwritten)))
+
+    def pod_left(self, pod: Pod, row: int) -> Iterable[ClusterEvent]:
+        """An assumed pod gives back its planned devices. A bound one's stay taken until its claims change."""
+        if pod.bound or not pod.device_claims:
+            return ()
+        return DEVICES_CHANGED, *(device_claim_changed(use.key) for use in pod.device_claims)
+
+    def pre_bind(self, pods: Sequence[Pod]) -> Iterable[PreBindWait]:
+        for pod in pods if self._devices.plans else ():
+            if plan := self._devices.plans.get(pod):
+                # A claim that is reserved for the pod already is written too, which voids a release of it.
+                node = self.cluster.names[pod.row]
+                self.framework.decide(PrepareDevices(pod.snapshot(), node, tuple(plan)))
+                events = [device_claim_changed(each.claim.key) for each in plan]
+                timed_out = NotAllocated.TIMED_OUT(_WRITE_SECONDS)
+                yield PreBindWait(
+                    partial(self._is_written, pod, plan, node), events, _WRITE_SECONDS, timed_out
+                )
+
+    def _is_written(self, pod: Pod, plan: Sequence[ReserveDeviceClaim], node: str) -> bool:
+        if self.cluster.present_row(node) is None:
+            raise PreBindError(Pending.NODE_DELETED(node))
+        is_written = True
+        for planned, allocation in plan:
+            claim = self._devices.claims.get(planned.key)
+            if claim is None or claim.uid != planned.uid or claim.deleting:
+                raise PreBindError(NotAllocated.DELETED(planned.name))
+            if claim.allocation != allocation and (claim.allocation or planned.allocation):
+                raise PreBindError(NotAllocated.REALLOCATED(planned.name))
+            is_written &= claim.is_reserved_for(pod.uid)
+        return is_written
+
+
+class DeviceSuitability(Filter):
+    """The nodes that could serve a pod's claims if their devices were free, for those who plan ahead.
+
+    It rules out no node that `DynamicResources` allows, so a scheduling cycle has no need of it.
+    """
+
+    is_lasting = True
+
+    def setup(self) -> None:
+        self._surveys = self.framework.get(Surveys)
+
+    def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
+        if not pod.device_claims or state is not NO_CYCLE:
+            return ()
+        needs, cluster = needs_of(pod, self.cache.devices, from_templates=True, is_lasting=True), self.cluster
+        survey = self._surveys.of(needs.question) if needs.question else None
+        unknown = NotAllocated.UNKNOWN_SELECTOR(survey.unsupported) if survey and survey.unsupported else None
+        if problem := needs.problem or needs.unsupported or unknown:
+            return (Veto(cluster.present, str(problem), needs.waits, about_pod=True),)
+        vetoes = [
+            Veto(~cluster.matching_any(node_terms(allocation.node_selector)), NOT_AVAILABLE, needs.waits)
+            for _, allocation in needs.allocated
+        ]
+        if survey:
+            self._surveys.finish(survey)
+            vetoes.append(Veto(survey.verdicts != Verdict.FITS.value, CANNOT_ALLOCATE, needs.waits))
+        return vetoes
