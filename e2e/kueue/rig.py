@@ -16,7 +16,7 @@ from green_api import names
 from green_api.kube import kinds
 from green_api.kube.kinds import Kind
 from green_sim.sandbox.cluster import Cluster
-from green_sim.sandbox.control_plane import Program, control_plane, start_scheduler
+from green_sim.sandbox.control_plane import API_FEATURE_GATES, Program, control_plane, start_scheduler
 from green_sim.sandbox.manifests import manifest
 from green_sim.sandbox.processes import LOOPBACK, free_port
 from tests.shared_data import shared_data
@@ -33,7 +33,7 @@ _UNUSED_KINDS = {
     "WorkloadPriorityClass": "workloadpriorityclasses",
 }
 # MultiKueue needs a Job's `managedBy`, which is off before Kubernetes 1.32.
-_MANAGED_BY = {"feature-gates": "JobManagedBy=true"}
+_MANAGED_BY = "JobManagedBy=true"
 
 
 def real_crd(kind, version=VERSION):
@@ -153,7 +153,10 @@ async def _start_real_kueue(plane, port, pair):
 
 
 def _control_plane():
-    return control_plane(api_flags=_MANAGED_BY, controller_flags=_MANAGED_BY)
+    return control_plane(
+        api_flags={"feature-gates": f"{API_FEATURE_GATES},{_MANAGED_BY}"},
+        controller_flags={"feature-gates": _MANAGED_BY},
+    )
 
 
 @contextlib.asynccontextmanager

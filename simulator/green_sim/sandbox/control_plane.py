@@ -64,6 +64,8 @@ CONTROLLERS = (
     "garbagecollector,namespace,serviceaccount,ttl-after-finished,podgc,disruption,resourcequota,horizontalpodautoscaling"
 )
 VOLUME_CONTROLLERS = "persistentvolume-binder,ephemeral-volume,pvc-protection,pv-protection"
+# With this gate on, a watch that names no resourceVersion needs a later etcd than the sandbox's, and fails.
+API_FEATURE_GATES = "WatchList=false"
 
 # This folder has symbolic links to the CRDs and the RBAC, which become copies in a wheel. Each file has its
 # own link, because an sdist would drop a link to a folder.
@@ -257,6 +259,7 @@ def _api_flags(plane: ControlPlane, port: int, serving: KeyPair) -> Flags:
         "tls-private-key-file": serving.key,
         "client-ca-file": plane.authority.certificate,
         "authorization-mode": "RBAC",
+        "feature-gates": API_FEATURE_GATES,
         "service-account-issuer": "https://kubernetes.default.svc",
         "service-account-key-file": signing.certificate,
         "service-account-signing-key-file": signing.key,
