@@ -55,6 +55,7 @@ def test_the_clusters_limit_caps_delay_and_deadline():
         ("annotations", {"green-scheduler.io/latency-sensitive": "TRUE"}, "latency-sensitive"),
         ("annotations", {"helm.sh/hook": "pre-install"}, "Helm"),
         ("annotations", {"argocd.argoproj.io/hook": "PreSync"}, "Argo CD"),
+        ("labels", {"dag_id": "nightly", "try_number": "2"}, "Airflow"),
         ("annotations", {"cronjob.kubernetes.io/instantiate": "manual"}, "by hand"),
         ("labels", {"kueue.x-k8s.io/queue-name": "team"}, "Kueue"),
     ],
@@ -67,6 +68,15 @@ def test_these_never_wait(part, mark, why, marked):
     day = Day()
     assert day.start_of(item, owner) == 0
     assert why in day.why_then("p")
+
+
+@pytest.mark.parametrize("mark", ["argocd.argoproj.io/tracking-id", "argocd.argoproj.io/sync-wave"])
+@pytest.mark.parametrize(("asked", "start"), [({}, 0), ({"max-delay": "2h"}, 2)])
+def test_a_job_that_argo_cd_syncs_waits_only_if_it_asks(mark, asked, start):
+    owner = job("j", annotations=asked)
+    owner["metadata"]["annotations"][mark] = "1"
+    day = Day(FALLING, policy(deferral={"maxDelay": "8h"}))
+    assert day.start_of(task("p", delay=None, owner=owner), owner) == start
 
 
 def test_a_pod_waits_until_kueue_admits_it():

@@ -56,6 +56,7 @@ _SCHEDULED_AT = (
     "ray.io/cronjob-scheduled-timestamp",
 )
 _KUEUE_MARKS = tuple(f"kueue.x-k8s.io/{name}" for name in ("queue-name", "managed", "podset", "workload"))
+_ARGO_CD_MARKS = ("argocd.argoproj.io/tracking-id", "argocd.argoproj.io/sync-wave")
 # Our prefix, and its likely misspellings, which must draw a complaint rather than be ignored.
 _PREFIX = re.compile(r"green[-_.]?scheduler[.a-z0-9]*/", re.IGNORECASE)
 _STAMP = re.compile(r"(-[0-9]{6,})+$")
@@ -243,6 +244,9 @@ def exemption(metadata: Metadata) -> Reason | None:
         return NotDeferred.ARGO_CD_HOOK()
     if annotations.get("cronjob.kubernetes.io/instantiate") == "manual":
         return NotDeferred.STARTED_BY_HAND()
+    # The first try may have failed because its wait outlasted Airflow's timeout. So would every other.
+    if "dag_id" in labels and labels.get("try_number", "1") not in ("0", "1"):
+        return NotDeferred.AIRFLOW_RETRY()
     if any(mark in labels or mark in annotations for mark in _KUEUE_MARKS):
         return NotDeferred.ADMITTED_BY_KUEUE()
     return None
@@ -254,7 +258,19 @@ def _exemption(kind: str, workload: Workload) -> Reason | None:
         return NotDeferred.SCALED()
     if kind == "Pod" and workload.spec.node_name:  # A Spark driver would sit idle while its executors waited.
         return NotDeferred.OWNER_POD_STARTED()
-    return exemption(workload.metadata)
+    reason = exemption(workload.metadata)
+    return reason or (NotDeferred.ARGO_CD_SYNC() if kind == "Job" and _holds_up_a_sync(workload) else None)
+
+
+def _holds_up_a_sync(job: Workload) -> bool:
+    """Argo CD starts a sync's next wave, and its last hooks, only once the Jobs before them have ended.
+
+    So a policy must not delay such a Job, which may be a migration. Its author can still ask for a wait.
+    """
+    own = job.metadata.annotations
+    both = own.keys() | job.spec.template.metadata.annotations.keys()
+    is_synced = not job.metadata.controller and any(mark in own for mark in _ARGO_CD_MARKS)
+    return is_synced and both.isdisjoint((names.MAX_DELAY, names.DEADLINE))
 
 
 def _replicas(kind: str, selector: object) -> Selector:

@@ -137,6 +137,8 @@ class NotDeferred(Code):
     BEHIND_SERVICE = "it is behind the Service {}"
     HELM_HOOK = "it is a Helm hook"
     ARGO_CD_HOOK = "it is an Argo CD hook"
+    ARGO_CD_SYNC = "Argo CD's sync would wait for its Job, which has no max-delay or deadline of its own"
+    AIRFLOW_RETRY = "it is the retry of an Airflow task"
     STARTED_BY_HAND = "its run was started by hand"
     ADMITTED_BY_KUEUE = "Kueue has admitted it, so it holds quota"
     SCALED = "a CarbonAwareScaler chooses when it runs"
