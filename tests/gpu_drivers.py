@@ -1,9 +1,13 @@
 """Devices as NVIDIA's and AMD's DRA drivers publish them, and claims that have been given some."""
 
+from collections import Counter
+from copy import deepcopy
+
 from e2e import device_steps as dra
 
 NVIDIA, AMD = "gpu.nvidia.com", "gpu.amd.com"
 A100 = "NVIDIA A100-SXM4-40GB"
+PLAIN = "nvidia.com/gpu"
 
 
 def card(minor, product=A100, **more):
@@ -62,3 +66,55 @@ def naming(*claims):
 
 def from_templates(*templates):
     return [{"name": each, "resourceClaimTemplateName": each} for each in templates]
+
+
+class Translator:
+    """Rewrites objects that have `nvidia.com/gpu` so that they have the same GPUs through claims."""
+
+    def __init__(self):
+        self._taken = Counter()  # by node, for the pods that come already bound
+        self._made = set()
+
+    def __call__(self, *objects):
+        """Changes the objects, and returns them after those that they now need."""
+        return [each for item in objects for each in (*self._needed_by(item), item)]
+
+    def _needed_by(self, item):
+        name, namespace = item["metadata"]["name"], item["metadata"].get("namespace", "default")
+        if item["kind"] == "Node":
+            counts = [item["status"].get(part, {}).pop(PLAIN, None) for part in ("capacity", "allocatable")]
+            if count := counts[0] or counts[1]:
+                yield from self._once(gpu_class())
+                yield offer(name, int(count))
+            return
+        spec = item.get("spec") or {}
+        spec = spec.get("jobTemplate", {}).get("spec", spec)
+        spec = spec.get("template", {}).get("spec", spec)
+        if "containers" not in spec:
+            return
+        spec["containers"] = deepcopy(spec["containers"])  # A template and its pods may share them.
+        sides = [side for each in spec["containers"] for side in each.get("resources", {}).values()]
+        counts = [int(side[PLAIN]) for side in sides if PLAIN in side]
+        for side in sides:
+            side.pop(PLAIN, None)
+        if not (count := max(counts, default=0)):
+            return
+        source, asked = f"gpus-{count}", dra.request(count=count)
+        spec["resourceClaims"] = from_templates(source)
+        yield from self._once(in_namespace(template(source, asked), namespace))
+        if item["kind"] == "Pod":
+            claim = dra.resource_claim(f"{name}-gpus", asked)
+            if node := spec.get("nodeName"):
+                self._taken[node] += count
+                minors = range(self._taken[node] - count, self._taken[node])
+                claim = allocated(f"{name}-gpus", node, *(f"gpu-{minor}" for minor in minors))
+            owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "controller": True}
+            claim["metadata"]["ownerReferences"] = [owner | {"uid": item["metadata"].get("uid", name)}]
+            made = [{"name": source, "resourceClaimName": f"{name}-gpus"}]
+            item["status"] = item.get("status", {}) | {"resourceClaimStatuses": made}
+            yield in_namespace(claim, namespace)
+
+    def _once(self, item):
+        if (key := str(item["metadata"])) not in self._made:
+            self._made.add(key)
+            yield item

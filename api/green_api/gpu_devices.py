@@ -10,8 +10,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from green_api.gpus import ClaimableGpus, mig_size, partition_size
+from msgspec.structs import replace
+
+from green_api.gpus import CLAIMED_GPU, ClaimableGpus, mig_size, partition_size
 from green_api.objects.devices import Device, SliceSpec
+from green_api.objects.node import Node
 
 _PCI_ADDRESS = "resource.kubernetes.io/pciBusID"
 # A driver in quotes, to which something is compared as equal, or which is an index or in a list.
@@ -67,6 +70,18 @@ def claimable(devices: Collection[GpuDevice]) -> ClaimableGpus | None:
     return ClaimableGpus(
         len(sizes), len(by_card), sum(sizes) / len(sizes), min(each.product for each in devices)
     )
+
+
+def with_gpus_in_status(node: Node, offer: ClaimableGpus | None) -> Node:
+    """The node as it would be if a device plugin offered these GPUs. A replay knows only such nodes."""
+    if offer is None:
+        return node
+    labels = {"nvidia.com/gpu.count": str(offer.cards)}
+    if offer.product:
+        labels["nvidia.com/gpu.product"] = re.sub("[^A-Za-z0-9]+", "-", offer.product)
+    status, gpus = node.status, {CLAIMED_GPU: str(offer.devices)}
+    status = replace(status, capacity=status.capacity | gpus, allocatable=status.allocatable | gpus)
+    return replace(node, metadata=replace(node.metadata, labels=labels | node.metadata.labels), status=status)
 
 
 def _attributes(driver: str, device: Device) -> dict[str, str]:

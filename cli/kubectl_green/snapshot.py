@@ -16,9 +16,11 @@ from typing import TypeVar
 import msgspec
 
 from green_api import names
+from green_api.gpus import ClaimedGpus
 from green_api.kube import kinds
 from green_api.kube.client import ApiError
 from green_api.kube.kinds import Kind
+from green_api.objects import devices
 from green_api.objects.node import Node
 from green_api.objects.others import EndedPod
 from green_api.objects.pod import Container, ContainerStatus, Pod, PodSpec, Volume
@@ -56,6 +58,12 @@ _STORAGE = (
     kinds.STORAGE_CAPACITIES,
     kinds.VOLUME_ATTACHMENTS,
 )
+_DEVICES: dict[Kind, type] = {
+    kinds.DEVICE_CLASSES: devices.DeviceClass,
+    kinds.RESOURCE_SLICES: devices.ResourceSlice,
+    kinds.RESOURCE_CLAIM_TEMPLATES: devices.ResourceClaimTemplate,
+    kinds.RESOURCE_CLAIMS: devices.ResourceClaim,
+}
 _OWNERS_OWNER = {"ReplicaSet": kinds.DEPLOYMENTS, "Job": kinds.CRON_JOBS}
 _CONDITIONS = ("Ready", "PodScheduled", "PodResizePending")  # those that the engine reads
 _WITHOUT = {
@@ -112,8 +120,17 @@ class Snapshot:
         return engine
 
     def of_nodes(self, nodes: Sequence[Node]) -> "Snapshot":
-        """A copy that has no objects but these nodes. Its engine knows their watts, grams and prices."""
-        return replace(self, usage=None, _pages={(kinds.NODES, Node): [_packed(nodes)]})
+        """A copy with only these nodes, and devices. Its engine knows the nodes' watts, grams and prices."""
+        kept = {key: pages for key, pages in self._pages.items() if key[0] in _DEVICES}
+        return replace(self, usage=None, _pages=kept | {(kinds.NODES, Node): [_packed(nodes)]})
+
+    def claimed_gpus(self) -> dict[str, ClaimedGpus]:
+        """By key, for each pod that has GPUs through ResourceClaims."""
+        if kinds.RESOURCE_CLAIMS not in self.needed:
+            return {}
+        pods = [pod for pod in self.pods() if pod.spec.resource_claims and pod.spec.node_name]
+        engine = self.of_nodes([]).with_objects(kinds.PODS, Pod, pods).engine()
+        return {pod.metadata.key: gpus for pod in pods if (gpus := engine.claimed_gpus(pod))}
 
     def with_objects(self, kind: Kind, model: type[T], objects: Sequence[T]) -> "Snapshot":
         """A copy that has these objects in place of all of their kind."""
@@ -168,8 +185,21 @@ class Snapshot:
 
         self.needed |= {kinds.NODES, kinds.PODS, kinds.DISRUPTION_BUDGETS}
         await read(kinds.PODS, self._read_pods(with_ended))
-        others = (each for each in FOLLOWED if each.kind in self.needed - {kinds.PODS})
+        others = (each for each in FOLLOWED if each.kind in self.needed - {kinds.PODS, *_DEVICES})
         await asyncio.gather(*(read(each.kind, self._read_kind(each.kind, each.model)) for each in others))
+
+    async def _read_devices(self) -> None:
+        """A node's GPUs may be in its slices, and a Job's in claim templates, although no pod has a claim.
+
+        So these kinds are always asked for. But a right to them is missed only if some pod has a claim.
+        """
+        if not await self.cluster.served(kinds.RESOURCE_SLICES.api_version):
+            return
+        for kind, model in _DEVICES.items():
+            try:
+                await self._read_kind(kind, model)
+            except ForbiddenError:
+                self._forbidden |= {kind} & self.needed
 
     async def _read_kind(self, kind: Kind, model: type[T]) -> None:
         decode, pages = msgspec.json.Decoder(model).decode, []
@@ -279,14 +309,16 @@ async def _read(cluster: Cluster, with_ended: bool) -> Snapshot:
     snapshot, served = Snapshot(cluster, await cluster.now()), await cluster.served(names.API_VERSION)
     snapshot.is_installed = ConsolidationPolicy.api.plural in served
     await snapshot._read_objects(with_ended)
+    await snapshot._read_devices()
     await snapshot._read_energy(served)
     await snapshot._read_rules(served)
     return snapshot
 
 
 async def engine_of_nodes(cluster: Cluster, nodes: Sequence[Node], now: float) -> Engine:
-    """Builds an engine that has only these nodes, for questions about their watts and grams."""
+    """Builds an engine that has these nodes and no pods, for questions about their watts and grams."""
     snapshot = Snapshot(cluster, now, _pages={(kinds.NODES, Node): [_packed(nodes)]})
+    await snapshot._read_devices()
     await snapshot._read_energy(await cluster.served(names.API_VERSION))
     return snapshot.engine()
 
@@ -332,6 +364,8 @@ def _needed_by(pod: Pod) -> Iterator[Kind]:
         is_disk = any(getattr(volume, name) for name in DiskSources.__struct_fields__)
         if volume.persistent_volume_claim or volume.ephemeral or is_disk:
             yield from _STORAGE
+    if pod.spec.resource_claims:
+        yield from _DEVICES
     if selects_namespaces(pod.spec):
         yield kinds.NAMESPACES
 

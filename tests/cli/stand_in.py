@@ -10,6 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from green_api import names
+from green_api.kube import kinds
 from green_api.kube.client import Client
 from green_api.kube.credentials import Credentials
 from green_api.resources.definitions import RESOURCES
@@ -22,6 +23,10 @@ from tests.scheduler import builders
 REDFISH = {"redfish": {"secretRef": {"name": "bmc"}, "urlTemplate": "https://{node}.example.com/Systems/1"}}
 PROFILE = manifests.power_profile("box", idle_watts=200, peak_watts=400, standbyWatts=10)
 ZONE = manifests.grid_zone("north", manifests.fixed(250), pue=2)
+_FIXED = {
+    "/version": {"gitVersion": "v1.34.0"},
+    kinds.RESOURCE_SLICES.root: {"resources": [{"name": kinds.RESOURCE_SLICES.plural}]},
+}
 
 
 def node(name, state=None, policy="metal", seconds_ago=60, cpus=8, **labels):
@@ -91,8 +96,8 @@ async def serving(folder: Path, *objects, forbidden=(), is_installed=True):
 
     async def answer(request):
         path = request.path
-        if path == "/version":
-            return web.json_response({"gitVersion": "v1.34.0"})
+        if path in _FIXED:
+            return web.json_response(_FIXED[path])
         if names.GROUP in path and not is_installed:
             raise web.HTTPNotFound
         if path == f"/apis/{names.API_VERSION}":

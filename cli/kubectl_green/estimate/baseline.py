@@ -10,7 +10,7 @@ from functools import cached_property
 from sys import intern
 from typing import NamedTuple
 
-from green_api.gpus import is_gpu, uses_gpu
+from green_api.gpus import CLAIMED_GPU, ClaimedGpus, is_gpu, uses_gpu
 from green_api.kube import kinds
 from green_api.objects import node as api
 from green_api.objects.meta import Metadata, OwnerReference
@@ -49,6 +49,7 @@ class PodLoad(NamedTuple):
     owner: OwnerReference | None
     requests: Amounts
     uid: str = ""  # Only if it uses a GPU, since agents name a card's pods by their UIDs.
+    claimed_gpus: ClaimedGpus | None = None  # Their devices are in `requests` too.
 
     @property
     def requested_cpus(self) -> float:
@@ -89,7 +90,7 @@ class Baseline:
 
     def held_gpus(self, pod: PodLoad) -> float:
         gpus = self.nodes[pod.node].gpus
-        return gpus.held_by(pod.requests) if gpus.cards else 0
+        return gpus.held_by(pod.requests, pod.claimed_gpus) if gpus.cards else 0
 
     @cached_property
     def years(self) -> dict[str, NodeYear]:
@@ -255,7 +256,7 @@ class Baseline:
 
 
 async def read_baseline(snapshot: Snapshot, batch: Inventory, prometheus: Prometheus | None) -> Baseline:
-    namespace, pods = batch.query.namespace, list(_loads(snapshot.pods()))
+    namespace, pods = batch.query.namespace, list(_loads(snapshot.pods(), snapshot.claimed_gpus()))
     use = await read_use(snapshot, prometheus, {pod.namespace for pod in pods}, namespace)
     real = [node for node in batch.nodes if not _is_virtual(node)]
     unsized = {node.metadata.name: node.metadata.labels for node in batch.nodes if _is_virtual(node)}
@@ -265,7 +266,10 @@ async def read_baseline(snapshot: Snapshot, batch: Inventory, prometheus: Promet
     engine = snapshot.of_nodes([*real, *supposed]).engine()
     for event in use.prices:
         engine.apply(event)
-    nodes = {node.metadata.name: Node.of(node) for node in (*real, *supposed)}
+    nodes = {
+        node.name: node.with_claimable(engine.claimable_gpus(node.name))
+        for node in map(Node.of, (*real, *supposed))
+    }
     # The pods of DaemonSets stay bound to a node that is off, and use nothing.
     running = [pod for pod in pods if pod.node in nodes and not _is_off(nodes[pod.node])]
     names = {node.metadata.name for node in supposed}
@@ -280,7 +284,7 @@ async def read_baseline(snapshot: Snapshot, batch: Inventory, prometheus: Promet
     return Baseline(snapshot, batch, namespace, use, running, nodes, names, real, engine, gpu_pods, gpu_use)
 
 
-def _loads(pods: Iterator[Pod]) -> Iterator[PodLoad]:
+def _loads(pods: Iterator[Pod], claimed: Mapping[str, ClaimedGpus]) -> Iterator[PodLoad]:
     """Replicas are listed side by side, so most pods can share the requests of the one before."""
     last, spec_before = None, PodSpec()
     for pod in pods:
@@ -293,7 +297,11 @@ def _loads(pods: Iterator[Pod]) -> Iterator[PodLoad]:
             where = intern(metadata.namespace), intern(spec.node_name)
             last, spec_before = PodLoad(metadata.key, *where, metadata.controller, requests(spec)), spec
             last = last._replace(uid=metadata.uid) if uses_gpu(last.requests) else last
-        yield last
+        if gpus := claimed.get(metadata.key):
+            amounts = {**last.requests, CLAIMED_GPU: gpus.devices}
+            yield last._replace(requests=amounts, uid=metadata.uid, claimed_gpus=gpus)
+        else:
+            yield last
 
 
 def _sizes(spec: PodSpec) -> object:

@@ -64,7 +64,7 @@ class Planner:
         self.policies = snapshot.policies or supposed_policies()
         self.one_in = math.ceil(pod_count / MAX_PLANNED_PODS) or 1  # how many nodes a planned one stands for
         self._snapshot, self._events = snapshot, events
-        self._twins = _twins(nodes, requested_cpus, self.one_in, self.policies)
+        self._twins = _twins(_with_gpus(snapshot, nodes), requested_cpus, self.one_in, self.policies)
         self._nodes = [node for node in nodes if self._twins[node.metadata.name] == node.metadata.name]
         self._shown: tuple[PodChange, ...] = ()
         self._plans: dict[tuple[PodChange, ...], dict[str, Planned]] = {}
@@ -114,8 +114,14 @@ class Planner:
         return snapshot.engine(_scaled_down(policy, self.one_in) for policy in self.policies)
 
 
+def _with_gpus(snapshot: Snapshot, nodes: Sequence[api.Node]) -> Iterable[Node]:
+    """The nodes, each with the GPUs of its ResourceSlices."""
+    engine = snapshot.of_nodes([]).engine()
+    return (Node.of(each).with_claimable(engine.claimable_gpus(each.metadata.name)) for each in nodes)
+
+
 def _twins(
-    nodes: Iterable[api.Node],
+    nodes: Iterable[Node],
     requested_cpus: Mapping[str, float],
     one_in: int,
     policies: Iterable[ConsolidationPolicy],
@@ -123,7 +129,7 @@ def _twins(
     """For each node, the sampled one that stands for it: of its kind and pool, and about as full."""
     keys = [*_KIND_LABELS, *(r.key for each in policies for r in label_selector(each.spec.node_selector))]
     alike = defaultdict[object, list[str]](list)
-    for node in map(Node.of, nodes):
+    for node in nodes:
         state = node.record and node.record.state, node.cordoned, node.is_ready, node.keep_mark
         alike[(*map(node.labels.get, keys), node.cpus, node.gpus.cards, node.taints, state)].append(node.name)
     twins: dict[str, str] = {}

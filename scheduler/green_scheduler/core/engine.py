@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from green_api import names
+from green_api.gpus import ClaimableGpus, ClaimedGpus
 from green_api.idle_gpus import IdleGpus
 from green_api.objects import pod as api
 from green_api.objects.workload import Workload
@@ -276,6 +277,14 @@ class Engine:
         node = cluster.nodes[row := cluster.row_of[name]]
         assert node
         return present_power(node, self.node_estimate(name), cluster.pods[row].values(), pod_cpus, busy_cpus)
+
+    def claimable_gpus(self, node: str) -> ClaimableGpus | None:
+        """The GPUs in the node's ResourceSlices, if it has any."""
+        return self._cache.node_slices.offer(node)
+
+    def claimed_gpus(self, pod: api.Pod) -> ClaimedGpus | None:
+        """The GPUs that a pod, or one made from this template, has through ResourceClaims, if any."""
+        return self._cache.shape_of(pod).claimed_gpus if pod.spec.resource_claims else None
 
     def idle_gpus(self) -> list[IdleGpus]:
         """The pods that hold GPUs and leave them idle, by the agents' last readings."""

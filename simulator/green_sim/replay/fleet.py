@@ -1,6 +1,6 @@
 """The nodes that a replay runs on: YAML with Nodes that have a count, PowerProfiles and GridZones."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -11,7 +11,9 @@ from pydantic import ConfigDict, Field
 
 from green_api import names
 from green_api.errors import SetupError
-from green_api.gpus import is_gpu
+from green_api.gpu_devices import claimable, gpu_devices, with_gpus_in_status
+from green_api.gpus import ClaimableGpus, is_gpu
+from green_api.objects.devices import SliceSpec
 from green_api.objects.node import Node
 from green_api.quantities import NANO, nanos
 from green_api.resources.common import Model
@@ -83,18 +85,20 @@ def read_fleet(documents: Iterable[Document], grids: Sequence[str]) -> Fleet:
     """`grids` names the zones that have data. If the fleet has no GridZone, a single one covers all nodes."""
     nodes: list[tuple[Node, NodeOptions]] = []
     profiles, zones, where = [], [], "the fleet"
-    for document in documents:
+    documents = list(documents)
+    offers = _claimable_gpus(each for each in documents if each.body.get("kind") == "ResourceSlice")
+    for document in (each for each in documents if each.body.get("kind") != "ResourceSlice"):
         where = document.file
         match document.body.get("kind"):
             case "Node":
-                nodes += _nodes(document)
+                nodes += _nodes(document, offers)
             case "PowerProfile":
                 profiles.append(validated(PowerProfile, document))
             case "GridZone":
                 zones.append(stated_zone(document))
             case other:
                 raise document.fault(
-                    f"expected a Node, PowerProfile or GridZone, and not {str(other)[:40]!r}"
+                    f"expected a Node, ResourceSlice, PowerProfile or GridZone, and not {str(other)[:40]!r}"
                 )
         if len(nodes) > MAX_NODES:
             raise document.fault(f"a fleet can have at most {MAX_NODES:,} nodes")
@@ -116,13 +120,30 @@ def stated_zone(document: Document) -> GridZone:
     return validated(GridZone, document._replace(body=document.body | {"spec": spec}))
 
 
-def _nodes(document: Document) -> Iterator[tuple[Node, NodeOptions]]:
+def _claimable_gpus(slices: Iterable[Document]) -> dict[str, ClaimableGpus | None]:
+    """By the name of the node."""
+    by_node = defaultdict[str, list[SliceSpec]](list)
+    for document in slices:
+        try:
+            spec = msgspec.convert(document.body.get("spec"), SliceSpec)
+        except ValueError as error:
+            raise document.fault(f"its spec is invalid: {error}") from None
+        by_node[spec.node_name].append(spec)
+    return {name: claimable(gpu_devices(specs).values()) for name, specs in by_node.items()}
+
+
+def _nodes(
+    document: Document, offers: Mapping[str, ClaimableGpus | None]
+) -> Iterator[tuple[Node, NodeOptions]]:
     body = document.body
     own = {name: value for name, value in body.items() if name not in _KUBERNETES_FIELDS}
     options = validated(NodeOptions, document._replace(body=own))
     try:
         node = msgspec.convert(_with_text_amounts(body), Node)
-        amounts = node.status.allocatable or node.status.capacity
+        node.status.allocatable = node.status.allocatable or node.status.capacity
+        node.status.capacity = node.status.capacity or node.status.allocatable
+        node = with_gpus_in_status(node, offers.get(node.metadata.name))
+        amounts = node.status.allocatable
         if not (node.metadata.name and nanos(amounts.get("cpu", "0")) > 0):
             raise ValueError("a Node needs metadata.name and status.capacity.cpu")
         if len(node.metadata.labels) > _MAX_LABELS:  # Each of its `count` copies has them all.
@@ -132,7 +153,6 @@ def _nodes(document: Document) -> Iterator[tuple[Node, NodeOptions]]:
     except ValueError as error:
         raise document.fault(str(error)) from None
     node.status.allocatable = {"pods": str(PODS_PER_NODE), "memory": "8Pi"} | with_one_kind_of_gpu(amounts)
-    node.status.capacity = node.status.capacity or amounts
     marks = {names.REMOVABLE: "true"} if options.when_empty == "PowerDown" else {}
     for number in range(options.count):
         name = f"{node.metadata.name}-{number}" if options.count > 1 else node.metadata.name

@@ -17,6 +17,7 @@ from green_sim.replay.fleet import endless, read_fleet
 from green_sim.replay.policies import named
 from green_sim.replay.results import json_fields, measures_of
 from green_sim.replay.scenario import Foresight, Job, Scenario
+from tests.gpu_drivers import offer
 
 HOUR, MIDNIGHT = 3600, 1_900_022_400
 PERFECT = Foresight(is_learned=False)
@@ -142,6 +143,12 @@ def test_a_jobs_pods_start_together_when_all_have_room(fleet):
     assert hours(results(scenario, "default")["default"]) == [0, 1]
 
 
+def test_a_node_s_gpus_may_be_in_a_resource_slice(fleet):
+    jobs = [job(name, gpus=1) for name in "abc"]
+    scenario = Scenario({"z": grid(DIP)}, jobs, fleet(node("n"), offer("n", 2), PROFILE))
+    assert hours(results(scenario, "default")["default"]) == [0, 0, 1]
+
+
 @pytest.mark.parametrize(
     ("wrong", "cause"),
     [
@@ -164,6 +171,7 @@ def test_what_cannot_be_replayed_is_refused(fleet, wrong, cause):
         ([node("n", "many")], "line 1"),
         ([node("n"), node("n")], "more than one Node named n"),
         ([node("n"), {"kind": "Pod"}], "expected a Node"),
+        ([node("n"), {"kind": "ResourceSlice", "spec": {}}], "its spec is invalid: .*`driver`"),
         ([PROFILE], "no Node"),
         ([node("n", spec={"unschedulable": True})], "never starts"),
         (

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from green_api import names
+from green_api.gpu_devices import with_gpus_in_status
 from green_api.objects import node as api
 from green_api.objects.meta import Metadata
 from green_api.resources.grid_zone import GridZone
@@ -77,7 +78,8 @@ class FreeNodes:
         } - self.has_hourly_data
         self._scheduler, self._snapshot = scheduler, inventory.snapshot
         self._cordoned = 0
-        for seen in inventory.nodes:
+        for listed in inventory.nodes:
+            seen = with_gpus_in_status(listed, scheduler.engine.claimable_gpus(listed.metadata.name))
             node = Node.of(seen)
             if node.cordoned:
                 self._cordoned += 1
@@ -142,7 +144,14 @@ class FreeNodes:
         Workloads with the same ties therefore share the answer, which is slow to get on a large cluster.
         """
         shape = run.pod_set.shape
-        key = rows.tobytes(), shape.uses_gpu, shape.required_nodes, shape.affinity, run.pod_set.claims
+        key = (
+            rows.tobytes(),
+            shape.uses_gpu,
+            shape.required_nodes,
+            shape.affinity,
+            run.pod_set.claims,
+            run.pod_set.device_claims,
+        )
         if key not in self._overflows:
             self._overflows[key] = self._add_for(run, rows)
         return self._overflows[key]
@@ -168,7 +177,7 @@ class FreeNodes:
             if like is None:
                 break
             seen = _new_node(f"autoscaled-{len(self._added)}", like.seen, term, run)
-            with self._scheduler.supposing(seen):
+            with self._scheduler.supposing(seen, like.name):
                 if seen.metadata.name in self._scheduler.engine.eligible_nodes(run.pod_set).names:
                     kind = str((seen.metadata.labels | {HOSTNAME: ""}, seen.status.capacity))
                     if self._added.setdefault(kind, len(self.all)) == len(self.all):

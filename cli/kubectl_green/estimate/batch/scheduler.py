@@ -8,8 +8,10 @@ from typing import NamedTuple, Self
 from msgspec.structs import replace
 
 from green_api import names
-from green_api.gpus import gpus_in
-from green_api.objects.meta import HasMetadata
+from green_api.gpus import CLAIMED_GPU, gpus_in
+from green_api.kube import kinds
+from green_api.objects.devices import ResourceClaim, ResourceSlice
+from green_api.objects.meta import HasMetadata, Metadata
 from green_api.objects.node import Node
 from green_api.objects.others import EndedPod
 from green_api.objects.pod import Pod
@@ -18,6 +20,7 @@ from green_api.times import moment
 from green_scheduler.core.model import requests
 from green_scheduler.core.model.decisions import Fault
 from green_scheduler.core.model.deferral import DeferralRequest, EligibleNodes, PodSet, Window
+from green_scheduler.core.model.devices import device_claims_of
 from green_scheduler.core.model.events import Event, JobStarted, NodeGone, ObjectSeen, WorkloadSeen
 from green_scheduler.core.model.owner import READABLE_GROUPS, Chain
 from green_scheduler.core.model.reasons import NotDeferred
@@ -63,7 +66,13 @@ class Run(NamedTuple):
     def is_choosy(self) -> bool:
         """Whether its pods say anything about where they run."""
         shape, claims, settings = self.pod_set.shape, self.pod_set.claims, self.pod_set.settings
-        ties = shape.unsupported, claims, shape.affinity, shape.anti_affinity, settings.architectures
+        ties = (
+            shape.unsupported,
+            claims + self.pod_set.device_claims,
+            shape.affinity,
+            shape.anti_affinity,
+            settings.architectures,
+        )
         return shape.required_nodes != ANYWHERE or any(ties)
 
 
@@ -81,6 +90,8 @@ class LivePods:
         self.steps: list[Pod] = []  # those of workflows that are under way
         self.has_autoscaler = False
         self._batch = _BatchPods(inventory)
+        self.device_claims: set[str] = set()  # the keys of those that the pods that never end use
+        claimed = inventory.snapshot.claimed_gpus()
         last, asked, is_neighbour = None, dict[str, int](), False
         for pod in inventory.snapshot.pods():
             metadata, spec = pod.metadata, pod.spec
@@ -93,6 +104,9 @@ class LivePods:
                     is_neighbour = self._batch.may_count(pod, asked)
                     self.has_autoscaler |= any(_AUTOSCALER_IMAGE in each.image for each in spec.containers)
                 self.held[spec.node_name].update(asked)
+                self.device_claims.update(use.key for use in device_claims_of(pod))
+                if gpus := claimed.get(metadata.key):
+                    self.held[spec.node_name][CLAIMED_GPU] += gpus.devices
                 if is_neighbour or (self._batch.has_claims and _has_claims(pod)):
                     self.neighbours.append(pod)
             elif is_step(pod) and inventory.query.namespace in (None, metadata.namespace):
@@ -160,7 +174,15 @@ class Scheduler:
     """An engine that sees the cluster as batch work finds it all year, and is only asked questions."""
 
     def __init__(self, inventory: Inventory, live: LivePods) -> None:
-        self.engine = inventory.snapshot.of_nodes(inventory.nodes).engine()
+        snapshot = inventory.snapshot.of_nodes(inventory.nodes)
+        claims = [  # The devices that batch pods hold now are free for most of the year.
+            each if each.metadata.key in live.device_claims else ResourceClaim(each.metadata, each.spec)
+            for each in snapshot.objects(kinds.RESOURCE_CLAIMS, ResourceClaim)
+        ]
+        self.engine = snapshot.with_objects(kinds.RESOURCE_CLAIMS, ResourceClaim, claims).engine()
+        self._slices = defaultdict[str, list[ResourceSlice]](list)  # by node
+        for each in snapshot.objects(kinds.RESOURCE_SLICES, ResourceSlice):
+            self._slices[each.spec.get("nodeName", "")].append(each)
         self.has_dependents = bool(live.dependents or inventory.servers) or any(
             names.DEPENDS_ON in each.pod().metadata.annotations | each.workload.metadata.annotations
             for each in (
@@ -206,11 +228,21 @@ class Scheduler:
         return self._eligible[key]
 
     @contextmanager
-    def supposing(self, node: Node) -> Iterator[None]:
-        """The engine has this node within the block, so that no other work takes it for a real one."""
-        self.engine.apply(node)
+    def supposing(self, node: Node, like: str) -> Iterator[None]:
+        """The engine has this node within the block, so that no other work takes it for a real one.
+
+        It has the same devices as the node that it is `like`.
+        """
+        name, slices = node.metadata.name, dict[str, ResourceSlice]()
+        for each in self._slices[like]:
+            key, pool = f"{name}/{each.metadata.name}", each.spec["pool"]
+            own = {"nodeName": name, "pool": pool | {"name": f"{name}/{pool['name']}"}}
+            slices[key] = ResourceSlice(Metadata(key), each.spec | own)
+        for event in (node, *(ObjectSeen(ResourceSlice, *each) for each in slices.items())):
+            self.engine.apply(event)
         yield
-        self.engine.apply(NodeGone(node.metadata.name))
+        for gone in (NodeGone(name), *(ObjectSeen(ResourceSlice, key, None) for key in slices)):
+            self.engine.apply(gone)
 
     def _request(self, template: Pod, job: Workload | None) -> tuple[DeferralRequest, bool]:
         """Also returns whether the pod or one of its owners has a max-delay of its own."""

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from green_api import names
+from green_api.gpus import ClaimedGpus
 from green_api.objects.pod import Pod
 from green_api.times import format_time, moment
 from green_scheduler.core.model import requests
@@ -186,7 +187,7 @@ class WorkFinder:
         A run waits once, before its first pod, so that pod's labels and owners count. Its heaviest pod says
         which nodes it needs. It becomes so many equal pods, for so long, that it draws the same energy.
         """
-        loads = [_Load.of(step) for step in run.steps]
+        loads = [_Load.of(step, self._scheduler.engine.claimed_gpus(step.pod)) for step in run.steps]
         heaviest = max(loads, key=lambda load: (load.size.gpus > 0, load.size.millicores * load.pod_seconds))
         first, spec = run.steps[0].pod.metadata, heaviest.step.pod.spec
         times = [each for step in run.steps for each in (step.start, step.end) if each]
@@ -224,9 +225,10 @@ class _Load(NamedTuple):
     pod_seconds: float  # of all the step's pods; while its length is unknown, it counts as a second
 
     @classmethod
-    def of(cls, step: Step) -> "_Load":
+    def of(cls, step: Step, claimed: ClaimedGpus | None) -> "_Load":
         spec = step.pod.spec
         size = Size.of(requests.requests(spec), requests.nominal_requests(spec).get(CPU, 0))
+        size = size._replace(gpus=size.gpus + claimed.devices) if claimed else size
         return cls(step, size, step.pods * (max(step.end - step.start, 1) if step.start and step.end else 1))
 
 
