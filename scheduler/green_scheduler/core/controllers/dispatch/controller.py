@@ -168,7 +168,7 @@ class DispatchController(Controller):
 
     def _widen(self, key: str, workload: KueueWorkload, offer: _Offer, left: list[str], now: float) -> None:
         """Adds some of the clusters that are left, if the time has come."""
-        run = self._runs[0].run_of(workload, now) if self._runs else None
+        run = self._runs[0].run_of(workload, now)
         if not self._is_informed(run, left) and now < offer.first_seen + _UNINFORMED_SECONDS:
             self._look_at(key, now + _POLL_SECONDS)
             self._uninformed.add(key)
@@ -197,11 +197,9 @@ class DispatchController(Controller):
 
     def _is_informed(self, run: KueueRun | None, clusters: list[str]) -> bool:
         """Under a pause nothing that we could wait for would change the answer."""
-        zones = self.energy.zones
         if self.cache.policies.is_paused or (run and _is_observed(run)):
             return True
-        listed = (zones.workers[each][0] for each in clusters if each in zones.workers)
-        return run is not None and all(map(zones.has_answered, listed))
+        return run is not None and self._workers.have_answered(clusters)
 
     def _why_all(
         self, workload: KueueWorkload, run: KueueRun, grams: tuple[ClusterGrams, ...]

@@ -13,6 +13,7 @@ Every figure follows from the Workload and the zones' data, so a successor works
 """
 
 import math
+from dataclasses import dataclass
 from itertools import islice
 from statistics import fmean
 
@@ -30,6 +31,8 @@ from green_scheduler.core.model.dispatch import ClusterGrams, Dispatched, Dispat
 from green_scheduler.core.model.kueue import WorkloadEvent
 
 _WORKLOADS_PER_STEP = 32
+# Just after a start, a receipt waits this long for its zones' data, so that no saving is lost.
+_UNINFORMED_SECONDS = 60.0
 _POLL_SECONDS = 1.0
 _MAX_NAME = 253
 
@@ -41,26 +44,36 @@ def is_running_elsewhere(workload: KueueWorkload) -> bool:
     )
 
 
+@dataclass(slots=True)
+class _Change:
+    """A Workload whose receipt is out of date."""
+
+    workload: KueueWorkload
+    is_deleted: bool = False
+    is_found: bool = False  # whether its admission is no news: it was reported, or came before this process
+    is_counted: bool = False  # whether the totals have its saving already
+    since: float = math.inf  # when we first tried to work out its figures
+
+
 class DispatchReceipts(Controller):
     name = "dispatch"
 
     def setup(self) -> None:
         self._index, self._runs = self.framework.get(KueueIndex), self.framework.all(KueueRuns)
         self._workers, self._savings = self.framework.get(workers.Workers), self.framework.get(Savings)
-        # The receipts that are not final, by the Workload's UID. A run is kept, as its Job may go before it.
+        # These three are by the Workload's UID. An open receipt keeps its run, as the Job may go first.
         self._open: dict[str, tuple[Dispatched, KueueRun | None]] = {}
-        self._changed: dict[str, KueueWorkload] = {}  # by UID, as the rest
-        self._ownerless: dict[str, KueueWorkload] = {}  # those whose owners are being read
+        self._changes: dict[str, _Change] = {}
+        self._put_off: dict[str, _Change] = {}  # until its owners are read and its zones have answered
         self._retry_at = math.inf
-        self._deleted: set[str] = set()
-        self._found: set[str] = set()  # those that were admitted before this process saw them
         self._counted_until = math.inf  # The totals that we took over have every run that ended by then.
         self._index.on_workload(self._workload_changed)
         self.framework.on(events.CheckpointRestored, self._restore)
-        self.framework.on(events.ReceiptsRead, self._finish_stored)
+        self.framework.on(events.ReceiptsRead, self._take_over)
 
     def is_open(self, uid: str) -> bool:
-        return uid in self._open or uid in self._changed or uid in self._ownerless
+        """Whether the Workload has a receipt that is not final yet."""
+        return uid in self._open or uid in self._changes or uid in self._put_off
 
     def nominated(
         self,
@@ -77,80 +90,68 @@ class DispatchReceipts(Controller):
 
     def _workload_changed(self, key: str, before: KueueWorkload | None, after: KueueWorkload | None) -> None:
         if before and not (after and after.metadata.uid == before.metadata.uid):
-            if self.is_open(uid := before.metadata.uid):
-                self._changed[uid] = before
-                self._deleted.add(uid)
+            if self.is_open(before.metadata.uid):
+                self._change_of(before).is_deleted = True
             before = None
         if after is None or (before and _stage(before) == _stage(after)):
             return
-        uid, is_uncounted = after.metadata.uid, (_ended(after) or math.inf) > self._counted_until
-        is_sent = after.status.cluster_name and (not after.is_finished or is_uncounted)
-        if self.is_open(uid) or is_sent:
-            self._changed[uid] = after
-            if is_sent and before is None:
-                self._found.add(uid)
+        is_recent = not after.is_finished or (_ended(after) or 0) > self._counted_until
+        if self.is_open(after.metadata.uid) or (after.status.cluster_name and is_recent):
+            self._change_of(after).is_found |= before is None
+
+    def _change_of(self, workload: KueueWorkload) -> _Change:
+        uid = workload.metadata.uid
+        change = self._changes.setdefault(uid, self._put_off.pop(uid, None) or _Change(workload))
+        change.workload = workload
+        return change
 
     def _restore(self, event: events.CheckpointRestored) -> None:
         self._counted_until = event.checkpoint.watermark
 
-    def _finish_stored(self, event: events.ReceiptsRead) -> None:
-        """Takes over the receipts that an earlier process left open."""
+    def _take_over(self, event: events.ReceiptsRead) -> None:
+        """Goes on with the receipts that an earlier process left open."""
         for stored in event.receipts:
             workload = self._index.workloads.get(stored.key) if stored.finished is None else None
             if workload and workload.metadata.uid == stored.uid and not self.is_open(stored.uid):
-                receipt = Dispatched(
-                    workload, "Pending", "", nominated=workload.status.nominated_cluster_names
-                )
-                self._open[stored.uid] = receipt, None
+                self._open[stored.uid] = Dispatched(workload, "Pending", ""), None
                 if workload.is_finished:
-                    self._changed[stored.uid] = workload
-                    self._found.add(stored.uid)
+                    self._changes[stored.uid] = _Change(workload, is_found=True, is_counted=True)
 
     def next_wakeup(self) -> float:
-        return -math.inf if self._changed else self._retry_at
+        return -math.inf if self._changes else self._retry_at
 
     def step(self, now: float) -> None:
         if now >= self._retry_at:
-            self._changed, self._ownerless, self._retry_at = self._ownerless | self._changed, {}, math.inf
-        for uid in list(islice(self._changed, _WORKLOADS_PER_STEP)):
-            workload = self._changed.pop(uid)
-            self._ownerless.pop(uid, None)
-            with self.framework.faults.contained(self.name, workload.metadata.key):
-                self._review(workload, now)
-            self._deleted.discard(uid)
-            if uid not in self._ownerless:
-                self._found.discard(uid)
+            self._changes, self._put_off, self._retry_at = self._changes | self._put_off, {}, math.inf
+        for uid in list(islice(self._changes, _WORKLOADS_PER_STEP)):
+            change = self._changes.pop(uid)
+            with self.framework.faults.contained(self.name, change.workload.metadata.key):
+                self._review(change, now)
 
-    def _review(self, workload: KueueWorkload, now: float) -> None:
-        uid = workload.metadata.uid
-        before, run = self._open.pop(uid, (None, None))
-        ended = _ended(workload) or (now if uid in self._deleted else None)
+    def _review(self, change: _Change, now: float) -> None:
+        workload = change.workload
+        before, run = self._open.pop(workload.metadata.uid, (None, None))
+        ended = _ended(workload) or (now if change.is_deleted else None)
         if workload.status.cluster_name:
-            if before or self._workers.is_dispatching:
-                self._admitted(workload, run, ended, now, was_told=bool(before and before.cluster))
+            if before or change.since < math.inf or self._workers.is_dispatching:
+                change.is_found |= bool(before and before.cluster)
+                self._admitted(change, run, ended, now)
         elif before and ended:
             self._issue(Dispatched(workload, "Finished", "It ended in no cluster.", ended=ended), run)
         elif before and before.phase == "Pending" and workload.reserved_at is not None:
-            self._open[uid] = before, run
+            self._open[workload.metadata.uid] = before, run
         elif before:
             self._issue(Dispatched(workload, "Pending", "Kueue has evicted it, so it waits for quota."), run)
 
-    def _admitted(
-        self,
-        workload: KueueWorkload,
-        run: KueueRun | None,
-        ended: float | None,
-        now: float,
-        *,
-        was_told: bool,
-    ) -> None:
-        uid, cluster = workload.metadata.uid, workload.status.cluster_name
-        if run is None and self._runs and uid not in self._deleted:
-            run = self._runs[0].run_of(workload, now)
-            if run is None:
-                self._ownerless[uid], self._retry_at = workload, min(self._retry_at, now + _POLL_SECONDS)
-                return
-        started, is_news = _started(workload) or ended or now, not (was_told or uid in self._found)
+    def _admitted(self, change: _Change, run: KueueRun | None, ended: float | None, now: float) -> None:
+        workload, cluster = change.workload, change.workload.status.cluster_name
+        run, change.since = run or self._runs[0].run_of(workload, now), min(change.since, now)
+        is_informed = run and self._workers.have_answered((*_compared(workload), cluster))
+        if not is_informed and now < change.since + _UNINFORMED_SECONDS:
+            self._put_off[workload.metadata.uid] = change
+            self._retry_at = min(self._retry_at, now + _POLL_SECONDS)
+            return
+        started = _started(workload) or ended or now
         receipt = Dispatched(
             workload,
             "Finished" if ended else "Running",
@@ -158,13 +159,13 @@ class DispatchReceipts(Controller):
             cluster=cluster,
             started=started,
             ended=ended,
-            is_news=is_news,
+            is_news=not change.is_found,
         )
         if run:
             receipt = self._with_figures(_with_timing(receipt, run), run, started)
-        if is_news:
+        if receipt.is_news:
             self.framework.decide(WorkloadEvent(workload, "Dispatched", receipt.where))
-        if ended and run and not (uid in self._found and ended <= self._counted_until):
+        if ended and run and not change.is_counted:
             self._count(receipt, run, started, ended, now)
         self._issue(receipt, run)
 
@@ -178,8 +179,8 @@ class DispatchReceipts(Controller):
     def _with_figures(self, receipt: Dispatched, run: KueueRun, started: float) -> Dispatched:
         workload, cluster = receipt.workload, receipt.cluster
         seconds = max(receipt.ended - started, 0) if receipt.ended else run.seconds
-        compared = workload.metadata.annotations.get(names.COMPARED_CLUSTERS, "").split(",")[:MAX_NOMINATED]
-        was_chosen = any(compared)
+        compared = _compared(workload)
+        was_chosen = bool(compared)
         if not was_chosen:
             open_to_it = self._workers.destinations(workload, run.request)
             compared = [each.cluster for each in open_to_it.clusters] if open_to_it else []
@@ -207,12 +208,10 @@ class DispatchReceipts(Controller):
     ) -> DispatchSaving | None:
         baseline = mean = fmean(each.total for each in grams)
         by_place, by_time = mean - own.total if len(grams) > 1 else None, None
-        if run.timing and run.timing.start and not run.timing.observed:
-            # Its time in Kueue's queues is no doing of ours, so the baseline has that too.
-            wait = max(min(run.timing.start, started) - run.submitted, 0)
-            earlier = {
-                each.cluster: each.total for each in self._workers.grams(places, started - wait, seconds)
-            }
+        # Its time in Kueue's queues is no doing of ours, so the baseline has that too.
+        if (wait := min(run.waited, started - run.submitted)) > 0:
+            unheld = self._workers.grams(places, started - wait, seconds)
+            earlier = {each.cluster: each.total for each in unheld}
             if all(each.cluster in earlier for each in grams):
                 baseline = fmean(earlier[each.cluster] for each in grams)
                 by_time = baseline - mean
@@ -245,6 +244,12 @@ def _stage(workload: KueueWorkload) -> object:
     return workload.status.cluster_name, workload.reserved_at, _started(workload), workload.is_finished
 
 
+def _compared(workload: KueueWorkload) -> list[str]:
+    """The clusters among which the dispatcher chose. There are none if it nominated all without a look."""
+    listed = workload.metadata.annotations.get(names.COMPARED_CLUSTERS, "")
+    return list(filter(None, listed.split(",")))[:MAX_NOMINATED]
+
+
 def _started(workload: KueueWorkload) -> float | None:
     return workload.status.true_since("Admitted")
 
@@ -267,7 +272,9 @@ def _where(cluster: str, own: ClusterGrams | None, grams: tuple[ClusterGrams, ..
         return f"{admitted}. Every cluster was nominated at once, and it was the first."
     if cleaner := [each.cluster for each in grams if each.total < own.total]:
         return f"{admitted}. It would emit less in {', '.join(cleaner)}."
-    return f"{admitted}, where it emits least of {len(grams)} cluster(s)."
+    if len(grams) == 1:
+        return f"{admitted}, the only cluster with grid data that could take it."
+    return f"{admitted}, where it emits least of {len(grams)} clusters."
 
 
 def _basis(watts: float, seconds: float, run: KueueRun, *, has_ended: bool) -> str:

@@ -87,6 +87,11 @@ class Workers(DestinationSource):
             described.append(Destination(cluster, zone, pue, capacity, data.kwh * len(legs), ends))
         return described
 
+    def have_answered(self, clusters: Iterable[str]) -> bool:
+        """Whether each of their zones has had an answer from its source, be it a failure."""
+        listed = self._zones.workers
+        return all(self._zones.has_answered(listed[each][0]) for each in clusters if each in listed)
+
     def grams(self, places: Destinations, start: float, seconds: float) -> tuple[ClusterGrams, ...]:
         """What the run emits in each cluster whose grid has data for that start, the least first."""
         series = self._zones.comparable((each.zone for each in places.clusters), start)
