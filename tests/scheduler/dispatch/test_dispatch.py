@@ -130,6 +130,14 @@ def test_a_cluster_that_finds_room_in_time_keeps_the_work():
     assert (day.offers("j"), day.admitted["j"]) == ([("north",)], 1)
 
 
+def test_a_turn_begins_when_the_nomination_has_been_written():
+    day = Manager(quota={"north": 0})
+    day.withheld.add(Nominate)
+    day.submit("j").until(4 * MINUTE).withheld.remove(Nominate)
+    day.write(day.all(Nominate)[0])
+    assert day.until(0.5).admitted["j"] == near(9 * MINUTE)
+
+
 def test_a_near_latest_start_shortens_the_turns():
     day = Manager(quota={"north": 0, "west": 0}).submit("j", annotations={"max-delay": "6m"}).until(0.5)
     assert day.admitted["j"] == near(4 * MINUTE)
@@ -242,7 +250,8 @@ def test_the_list_stays_within_kueues_limit_when_the_config_changes():
     day = Manager(old, quota=dict.fromkeys(old, 0)).submit("j")
     day.kueue.workers.clear()
     day.kueue.add_queue("other", {"cpu": "1"}, workers={"new": {"cpu": "10"}})
-    assert day.run().offers("j") == [tuple(old), ("new",)]
+    assert day.until(1).offers("j") == [tuple(old)]
+    assert day.evict("j").cluster_of("j") == "new"
 
 
 # Failing open.

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from green_api.objects.kueue import GATE
+from green_api.objects.kueue import GATE, KueueWorkload
 from green_api.resources.pod_carbon import PodCarbonStatus
 from green_api.stored.checkpoint import read_receipt
 from green_scheduler.core.engine import Engine
@@ -58,9 +58,14 @@ class Books(Manager):
         self.replace_engine(Engine(reporting_only=True))
         return self
 
-    def start(self, has_signals=True):
+    def start(self, has_signals=True, is_kueue_late=False):
         self.queue, engine = PodCarbonQueue(), Engine()
         engine.apply(events.CheckpointRestored(self._left))
+        late, apply = [], engine.apply
+        if is_kueue_late:
+            engine.apply = lambda event: (
+                late.append if getattr(event, "model", None) is KueueWorkload else apply
+            )(event)
         self.replace_engine(engine, has_signals=has_signals)
         self.run()
         records = (
@@ -70,6 +75,9 @@ class Books(Manager):
         found = [read_receipt(json.dumps(each).encode()) for each in records]
         engine.apply(events.ReceiptsRead(found))
         self.queue.restore(found, engine.node_of, self.now)
+        engine.apply = apply
+        for event in late:
+            apply(event)
         return self.run()
 
 
@@ -91,7 +99,11 @@ def test_it_says_where_the_job_went_and_what_that_saved():
 
 def test_while_it_is_offered_it_names_the_clusters_and_claims_no_saving():
     status = Books(quota={"north": 0}).submit("j").status("j")
-    assert (status["phase"], status["nominatedClusters"], "savedGrams" in status) == ("Pending", ["north"], False)
+    assert (status["phase"], status["nominatedClusters"], "savedGrams" in status) == (
+        "Pending",
+        ["north"],
+        False,
+    )
 
 
 def test_the_saving_is_negative_in_a_cluster_that_is_worse_than_the_mean():
@@ -120,12 +132,17 @@ def test_the_wait_and_the_cluster_are_credited_apart():
     status, at_three = day.status("j"), (600 + 100 + 20) / 3
 
     assert (status["cluster"], status["plannedStart"]) == ("west", at(3))
-    assert (status["savedByTimeGrams"], status["savedByPlaceGrams"]) == (grams(MEAN - at_three), grams(at_three - 20))
+    assert (status["savedByTimeGrams"], status["savedByPlaceGrams"]) == (
+        grams(MEAN - at_three),
+        grams(at_three - 20),
+    )
     assert (status["savedGrams"], day.total()) == (grams(MEAN - 20), grams(MEAN - 20))
 
 
 def test_time_in_a_workers_queue_is_not_credited():
-    day = Books({"north": [500, 100] + [500] * 46, "west": 900}, {"north": 10}, dispatch={"nextClusterAfter": "9h"})
+    day = Books(
+        {"north": [500, 100] + [500] * 46, "west": 900}, {"north": 10}, dispatch={"nextClusterAfter": "9h"}
+    )
     status = day.submit("first").submit("j").until(3).status("j")
     assert (status["savedGrams"], "savedByTimeGrams" in status) == (grams(400), False)
 
@@ -205,8 +222,9 @@ def test_the_totals_have_the_saving_under_the_top_owner_and_no_footprint():
 
 
 @pytest.mark.parametrize(("down", "back"), [(0.2, 0.4), (0.5, 1.5), (1.5, 1.7)])
-def test_a_run_is_counted_once_wherever_a_restart_falls(down, back):
-    day = Books().submit("j").until(down).stop().until(back).start()
+@pytest.mark.parametrize("is_kueue_late", [False, True])
+def test_a_run_is_counted_once_wherever_a_restart_falls(down, back, is_kueue_late):
+    day = Books().submit("j").until(down).stop().until(back).start(is_kueue_late=is_kueue_late)
     assert day.status("j")["phase"] == ("Running" if back < 1 else "Finished")
     status = day.until(2).stop().start().status("j")
 
@@ -215,9 +233,15 @@ def test_a_run_is_counted_once_wherever_a_restart_falls(down, back):
     assert len(day.notes("j", "Dispatched")) == 1
 
 
-def test_a_restart_leaves_the_receipt_of_offered_work_open():
-    day = Books(quota={"north": 0}).submit("j").stop().start()
-    assert day.status("j")["phase"] == "Pending"
+@pytest.mark.parametrize("is_kueue_late", [False, True])
+def test_a_restart_leaves_the_receipt_of_offered_work_open(is_kueue_late):
+    day = Books(quota={"north": 0}).submit("j").stop().start(is_kueue_late=is_kueue_late)
+    status = day.status("j")
+    assert (status["phase"], status["nominatedClusters"], "finishedAt" in status) == (
+        "Pending",
+        ["north"],
+        False,
+    )
     assert day.until(0.2).status("j")["cluster"] == "west"
 
 

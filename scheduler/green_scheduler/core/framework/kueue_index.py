@@ -85,18 +85,14 @@ class KueueIndex(Plugin):
         found = (name for name in names if self._controller(name) == kueue.MULTIKUEUE_CONTROLLER)
         return self.checks.get(next(found, ""))
 
-    def configured_clusters(self, workload: KueueWorkload) -> tuple[str, ...]:
-        """All the clusters of the Workload's MultiKueueConfig."""
-        check = self.multikueue_check(workload)
-        config = self.configs.get(check.spec.parameters.name) if check and check.spec.parameters else None
-        return config.spec.clusters if config else ()
-
     def worker_clusters(self, workload: KueueWorkload) -> tuple[str, ...]:
         """The clusters that could take the Workload now, in the order of their MultiKueueConfig.
 
         Those that the manager is not connected to are left out, since Kueue fails on their names.
         """
-        names = self.configured_clusters(workload)
+        check = self.multikueue_check(workload)
+        config = self.configs.get(check.spec.parameters.name) if check and check.spec.parameters else None
+        names = config.spec.clusters if config else ()
         return tuple(name for name in names if (cluster := self.clusters.get(name)) and cluster.is_active)
 
     def awaits_dispatch(self, workload: KueueWorkload) -> bool:

@@ -164,6 +164,11 @@ class PodCarbonQueue:
         elif self._early is not None and figures and len(self._early) < self._most:
             self._early[key, uid] = now, figures
 
+    def reopen(self, key: str) -> None:
+        """Takes back a record's end. `restore` assumes one for a Workload of Kueue that is not listed yet."""
+        self._finished.pop(key, None)
+        self._unmade.pop(key, None)
+
     # Handing over from one process to the next.
 
     def restore(

@@ -126,6 +126,7 @@ def _note_dispatched(queue: PodCarbonQueue, receipt: Dispatched) -> None:
         "ownerUID": owner and owner.uid,
         "plannedStart": receipt.planned and format_time(receipt.planned),
         "startedAt": receipt.started and format_time(receipt.started),
+        "finishedAt": None,
         "nominatedClusters": list(receipt.nominated) or None,
         "cluster": receipt.cluster or None,
         "clusters": list(map(_cluster, receipt.grams)) or None,
@@ -140,6 +141,7 @@ def _note_dispatched(queue: PodCarbonQueue, receipt: Dispatched) -> None:
         "source": "Estimated" if receipt.grams else None,
         "basis": receipt.basis or None,
     }
+    queue.reopen(metadata.key)
     has_room = queue.open(metadata.key, metadata.uid, status)
     queue.skipped += receipt.is_news and not has_room
     if receipt.ended:

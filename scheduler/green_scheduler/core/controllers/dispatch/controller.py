@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from green_api import names
-from green_api.objects.kueue import MAX_NOMINATED, KueueWorkload
+from green_api.objects.kueue import MAX_NOMINATED, KueueWorkload, with_nominated
 from green_api.times import moment
 from green_scheduler.core.cache.faults import cause_of
 from green_scheduler.core.controllers.dispatch import offers
@@ -44,6 +44,7 @@ class _Offer:
     first_seen: float
     nominated: tuple[str, ...] = ()  # with those that we have asked for and not seen yet
     added_at: float = 0.0
+    is_written: bool = True  # whether the Workload shows them all
     next_at: float = math.inf  # when more are added
     is_stranded: bool = False  # whether it has been told that no cluster is connected
 
@@ -140,7 +141,7 @@ class DispatchController(Controller):
             self.framework.decide(WorkloadEvent(workload, "NoWorkerCluster", note, is_warning=True))
         offer.is_stranded = not connected
         try:
-            if left:
+            if left and len(offer.nominated) < MAX_NOMINATED:
                 self._widen(key, workload, offer, left, now)
         except Exception as error:
             self.framework.faults.report(self.name, key, error)
@@ -160,6 +161,9 @@ class DispatchController(Controller):
             earlier_turns = self._usual_patience * (len(offer.nominated) - 1)
             offer.added_at = min(_ready_since(workload) + earlier_turns, now)
             offer.next_at = offer.added_at + self._usual_patience
+        elif not offer.is_written and offer.nominated[-1] in _nominated(workload):
+            # Our writes may queue for a while, and no cluster can admit a Workload that it has not been sent.
+            offer.is_written, offer.added_at, offer.next_at = True, now, now + self._usual_patience
         return offer
 
     @property
@@ -260,11 +264,8 @@ class DispatchController(Controller):
         is_chosen = addition.expected or (grams and addition.because.code is Nominated.ALL_FULL)
         if not (before or is_chosen) and names.COMPARED_CLUSTERS in workload.metadata.annotations:
             decide(AnnotateWorkload(workload, {names.COMPARED_CLUSTERS: None}))  # from before an eviction
-        if len(before) + len(addition.clusters) > MAX_NOMINATED:
-            # The list has room for a whole MultiKueueConfig, so some of these are no longer in it.
-            before = tuple(each for each in before if each in self._index.configured_clusters(workload))
-        offer.nominated = tuple(dict.fromkeys(before + addition.clusters))[:MAX_NOMINATED]
-        offer.added_at, offer.next_at = now, now + self._usual_patience
+        offer.nominated = with_nominated(before, addition.clusters)
+        offer.is_written, offer.added_at, offer.next_at = False, now, now + self._usual_patience
         self._workers.unseat(key)
         if addition.expected:
             self._workers.seat(key, workload, addition.expected)

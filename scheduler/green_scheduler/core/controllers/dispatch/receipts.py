@@ -61,10 +61,13 @@ class DispatchReceipts(Controller):
     def setup(self) -> None:
         self._index, self._runs = self.framework.get(KueueIndex), self.framework.all(KueueRuns)
         self._workers, self._savings = self.framework.get(workers.Workers), self.framework.get(Savings)
-        # These three are by the Workload's UID. An open receipt keeps its run, as the Job may go first.
+        # These four are by the Workload's UID. An open receipt keeps its run, as the Job may go first.
         self._open: dict[str, tuple[Dispatched, KueueRun | None]] = {}
         self._changes: dict[str, _Change] = {}
         self._put_off: dict[str, _Change] = {}  # until its owners are read and its zones have answered
+        self._unlisted: dict[
+            str, str
+        ] = {}  # the messages of stored receipts whose Workloads we have not seen
         self._retry_at = math.inf
         self._counted_until = math.inf  # The totals that we took over have every run that ended by then.
         self._index.on_workload(self._workload_changed)
@@ -98,6 +101,8 @@ class DispatchReceipts(Controller):
         is_recent = not after.is_finished or (_ended(after) or 0) > self._counted_until
         if self.is_open(after.metadata.uid) or (after.status.cluster_name and is_recent):
             self._change_of(after).is_found |= before is None
+        if (message := self._unlisted.pop(after.metadata.uid, None)) is not None:
+            self._inherit(after, message)
 
     def _change_of(self, workload: KueueWorkload) -> _Change:
         uid = workload.metadata.uid
@@ -109,13 +114,25 @@ class DispatchReceipts(Controller):
         self._counted_until = event.checkpoint.watermark
 
     def _take_over(self, event: events.ReceiptsRead) -> None:
-        """Goes on with the receipts that an earlier process left open."""
+        """Goes on with the receipts that an earlier process left open. Their Workloads may come later."""
         for stored in event.receipts:
-            workload = self._index.workloads.get(stored.key) if stored.finished is None else None
-            if workload and workload.metadata.uid == stored.uid and not self.is_open(stored.uid):
-                self._open[stored.uid] = Dispatched(workload, "Pending", ""), None
-                if workload.is_finished:
-                    self._changes[stored.uid] = _Change(workload, is_found=True, is_counted=True)
+            if stored.finished is None and not stored.status.node:
+                workload = self._index.workloads.get(stored.key)
+                if workload and workload.metadata.uid == stored.uid:
+                    self._inherit(workload, stored.status.message or "")
+                else:
+                    self._unlisted[stored.uid] = stored.status.message or ""
+
+    def _inherit(self, workload: KueueWorkload, message: str) -> None:
+        """A run that is not among the changes by now had ended before the totals were last stored."""
+        if not self.is_open(uid := workload.metadata.uid):
+            nominated = workload.status.nominated_cluster_names
+            receipt = Dispatched(workload, "Pending", message, nominated=nominated)
+            if workload.is_finished:
+                self._open[uid] = receipt, None
+                self._changes[uid] = _Change(workload, is_found=True, is_counted=True)
+            else:
+                self._issue(receipt, None)
 
     def next_wakeup(self) -> float:
         return -math.inf if self._changes else self._retry_at

@@ -12,7 +12,8 @@ from green_scheduler.core.framework.kueue_index import KueueIndex
 from green_scheduler.core.model import power
 from green_scheduler.core.model.deferral import DeferralRequest, Destination, Destinations
 from green_scheduler.core.model.dispatch import ClusterGrams
-from green_scheduler.core.model.requests import PODS, Amounts, amounts, template_requests
+from green_scheduler.core.model.kueue import demand_of
+from green_scheduler.core.model.requests import Amounts, amounts
 from green_scheduler.core.model.settings import Data
 
 # The manager sees none of a worker's nodes. So a run adds what it would add to a typical one, everywhere.
@@ -36,15 +37,6 @@ def data_of(request: DeferralRequest) -> Data:
     return max((each.settings.data for each in request.pod_sets), key=lambda d: d.gigabytes, default=Data())
 
 
-def quota_of(workload: KueueWorkload) -> Counter[str]:
-    """What the Workload takes of a cluster's capacity."""
-    total = Counter[str]()
-    for each in workload.spec.pod_sets:
-        one = {**template_requests(each.template.spec), PODS: 1}
-        total.update({name: amount * each.count for name, amount in one.items()})
-    return total
-
-
 class Workers(DestinationSource):
     """The manager cannot see a worker's quota. It knows the capacity that a GridZone states, and what it has
     sent there itself. So a cluster that looks full is full, but one that seems to have room may have none.
@@ -53,7 +45,7 @@ class Workers(DestinationSource):
     def setup(self) -> None:
         self._index = self.framework.get(KueueIndex)
         self._zones = self.energy.zones
-        self._seats: dict[str, tuple[str, Counter[str]]] = {}  # a cluster and the quota there, by Workload
+        self._seats: dict[str, tuple[str, Amounts]] = {}  # a cluster and the quota there, by Workload
         self._used: dict[str, Counter[str]] = {}  # by cluster
 
     @property
@@ -69,7 +61,7 @@ class Workers(DestinationSource):
         if self._index.multikueue_check(workload) is None:
             return None
         clusters = self._index.worker_clusters(workload) if self.is_dispatching else ()
-        wanted, known = quota_of(workload), self.describe(clusters, request)
+        wanted, known = demand_of(workload), self.describe(clusters, request)
         return Destinations(watts_of(request), tuple(each for each in known if _fits(wanted, each.capacity)))
 
     def describe(self, clusters: Iterable[str], request: DeferralRequest) -> list[Destination]:
@@ -121,19 +113,19 @@ class Workers(DestinationSource):
         if (capacity := self._capacity(cluster)) is None:
             return True
         is_seated = key in self._seats and self._seats[key][0] == cluster
-        wanted, used = quota_of(workload), self._used.get(cluster, Counter())
-        return _fits({name: used[name] + (0 if is_seated else wanted[name]) for name in +wanted}, capacity)
+        wanted, used = demand_of(workload), self._used.get(cluster, Counter())
+        return _fits({name: used[name] + (0 if is_seated else wanted[name]) for name in wanted}, capacity)
 
     def seat(self, key: str, workload: KueueWorkload, cluster: str) -> None:
         """Counts the Workload against that cluster's capacity, and against no other's."""
         self.unseat(key)
-        self._seats[key] = cluster, (quota := quota_of(workload))
+        self._seats[key] = cluster, (quota := demand_of(workload))
         self._used.setdefault(cluster, Counter()).update(quota)
 
     def unseat(self, key: str) -> None:
         if seat := self._seats.pop(key, None):
             cluster, quota = seat
-            if left := self._used.pop(cluster, Counter()) - quota:
+            if left := self._used.pop(cluster, Counter()) - Counter(quota):
                 self._used[cluster] = left
 
     def _capacity(self, cluster: str) -> Amounts | None:
