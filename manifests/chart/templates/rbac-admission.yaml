@@ -58,6 +58,10 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
       - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [resourceclaims/status]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding]}
+      - apiGroups: [kueue.x-k8s.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [admissionchecks/status, workloads/status]
     # What the other policy covers, what is ours to write whole, and busy kinds that we have no right to update.
     excludeResourceRules:
       - apiGroups: [""]
@@ -97,7 +101,13 @@ spec:
           'consolidationpolicies.green-scheduler.io': ['metadata.finalizers'],
           'deployments.apps': ['spec.replicas'],
           'statefulsets.apps': ['spec.replicas'],
+          {{- /* Kueue's gate needs the right to patch a Job too, but only for an annotation. */}}
+          {{- if include "green.enabled" (list . "scalers") }}
           'jobs.batch': ['spec.parallelism', 'spec.suspend'],
+          {{- end }}
+          'workloads.kueue.x-k8s.io/status': ['status.admissionChecks', 'status.nominatedClusterNames'],
+          'admissionchecks.kueue.x-k8s.io/status': ['status.conditions'],
+          'clusterqueues.kueue.x-k8s.io': ['spec.admissionChecksStrategy'],
           'cronjobs.batch': ['spec.suspend'],
           'horizontalpodautoscalers.autoscaling': ['spec.maxReplicas'],
           'scaledobjects.keda.sh': ['spec.maxReplicaCount'],
@@ -126,7 +136,7 @@ spec:
     - message: green-scheduler may change only its own labels and annotations
       reason: Forbidden
       expression: >-
-        {{- include "green.cel.onlyOurKeys" "k.startsWith('green-scheduler.io/') || k in variables.otherKeys" | nindent 8 }}
+        {{- include "green.cel.onlyOurKeys" "k.startsWith('green-scheduler.io/') || k == 'kueue.x-k8s.io/admission-gated-by' || k in variables.otherKeys" | nindent 8 }}
     - message: green-scheduler may change only the fields that it needs to schedule and to scale
       reason: Forbidden
       expression: >-
@@ -138,6 +148,33 @@ spec:
       expression: >-
         variables.resource != 'pods' || variables.old.spec.?schedulingGates.orValue([]).all(gate,
           gate.name.startsWith('green-scheduler.io/') || gate in variables.new.spec.?schedulingGates.orValue([]))
+    - message: green-scheduler may lift only its own admission gate, and add none
+      reason: Forbidden
+      expression: >-
+        [[variables.new, variables.old].map(each,
+          each.metadata.?annotations[?'kueue.x-k8s.io/admission-gated-by'].orValue('').split(',').map(gate, gate.trim()))].all(gates,
+          gates[0].all(gate, gate == '' || gate in gates[1]) &&
+          gates[1].all(gate, gate in ['', 'green-scheduler.io/carbon'] || gate in gates[0]))
+    # Retry would evict a Workload, and Rejected would deactivate it.
+    - message: green-scheduler may only pass an admission check that is Pending, or say why it is
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'workloads.kueue.x-k8s.io/status' ||
+        [variables.new.?status.?admissionChecks.orValue([])].all(now, [variables.old.?status.?admissionChecks.orValue([])].all(was,
+          size(now) == size(was) && now.all(entry, entry in was ||
+            entry.state in ['Pending', 'Ready'] && was.exists(old, old.name == entry.name && old.state == 'Pending'))))
+    - message: green-scheduler may activate only its own admission checks
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'admissionchecks.kueue.x-k8s.io/status' ||
+        variables.old.spec.controllerName == 'green-scheduler.io/carbon'
+    - message: green-scheduler may only take admission checks out of a ClusterQueue
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'clusterqueues.kueue.x-k8s.io' ||
+        variables.new.spec.?admissionChecksStrategy.?admissionChecks.orValue([]).all(now,
+          variables.old.spec.?admissionChecksStrategy.?admissionChecks.orValue([]).exists(was,
+            was.name == now.name && was.?onFlavors.orValue([]) == now.?onFlavors.orValue([])))
     - message: green-scheduler may change only the conditions PodScheduled and DisruptionTarget
       reason: Forbidden
       expression: >-
