@@ -129,9 +129,12 @@ def forecast(
 def release(
     target: Target,
     pods: Annotated[
-        list[str] | None, typer.Argument(metavar="[POD]...", help="Else all that wait.", show_default=False)
+        list[str] | None,
+        typer.Argument(metavar="[POD|job/NAME]...", help="Else all that wait.", show_default=False),
     ] = None,
-    selector: Annotated[str | None, option("--selector -l", "Only pods with these labels.", "LABELS")] = None,
+    selector: Annotated[
+        str | None, option("--selector -l", "Only pods and Jobs with these labels.", "LABELS")
+    ] = None,
     dry_run: Annotated[bool, option("--dry-run", "Say what would happen, and change nothing.")] = False,
     namespace: Annotated[str | None, namespace_option("release", "Else the context's.")] = None,
     output: Output = Format.TABLE,
@@ -141,12 +144,11 @@ def release(
 
     A running scheduler is asked to start them. Without one, this lifts the scheduler's gate and binds the
     pods itself, under the same hard rules. The rest of a pod's gang or Job goes with it. It fails if a pod
-    gets no node.
+    gets no node. Work that waits for the scheduler in Kueue is let into its queue.
     """
     from kubectl_green.release import Query, draw, run
 
-    named = tuple(dict.fromkeys(parse_name([word], "pods") for word in pods or ()))
-    query = Query(named, selector, namespace, all_namespaces, dry_run)
+    query = Query.of(pods or (), selector, namespace, all_namespaces, dry_run)
     answer = target.show(partial(run, query=query), output, partial(draw, target.flags), "Releasing pods")
     raise typer.Exit(int(answer.has_failed))
 

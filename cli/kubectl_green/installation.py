@@ -30,6 +30,7 @@ from green_scheduler.core.model.installations import Installations
 from green_scheduler.rescue.pods import has_our_gate, waits_for_us
 from kubectl_green.cluster import Cluster, ForbiddenError, Listed, UnavailableError, explained
 from kubectl_green.formatting import counted, first_few, moment, relative, span
+from kubectl_green.kueue import read_kueue
 
 GATED = "SchedulingGated"
 UNSEEN = "NotYetSeen"  # The reason that we show until the scheduler has written one.
@@ -181,7 +182,7 @@ async def find_pending(cluster: Cluster, namespace: str | None) -> Listed[Pendin
     return Listed(sorted(pending, key=lambda pod: (pod.planned_start or "", pod.key)), is_cut)
 
 
-HeldAs = Literal["waiting", "pinned", "limited", "scaled", "closed"]
+HeldAs = Literal["waiting", "pinned", "limited", "scaled", "closed", "unadmitted"]
 
 _NOUNS: dict[HeldAs, str] = {
     "waiting": "waiting pod",
@@ -189,13 +190,14 @@ _NOUNS: dict[HeldAs, str] = {
     "limited": "power limit",
     "scaled": "scaled workload",
     "closed": "node",
+    "unadmitted": "Kueue Workload",
 }
 # A pod with one of these reasons could run now, if the scheduler did not hold it back.
 _HELD_BACK = (names.DEFERRED, "Queued")
 
 
 class Held(Struct, frozen=True, order=True):
-    """A pod, workload or node that the scheduler keeps waiting, pinned, limited, scaled or closed."""
+    """A pod, workload or node that the scheduler holds. `unadmitted` is for a Workload of Kueue."""
 
     namespace: str
     kind: str
@@ -227,8 +229,8 @@ async def has_no_lease(cluster: Cluster) -> bool:
     return not namespaces
 
 
-async def _is_main(cluster: Cluster) -> bool:
-    """Whether this installation is the one that owns the gate and the scalers.
+async def is_main(cluster: Cluster) -> bool:
+    """Whether this installation is the one that owns the gates, Kueue's Workloads and the scalers.
 
     A cluster may have several, and only one does. A user who may not list Leases is told yes.
     """
@@ -243,12 +245,12 @@ async def _is_main(cluster: Cluster) -> bool:
 
 async def select_waiting(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
     """Keeps the pods that wait for this installation: to be bound, or to have its gate lifted."""
-    name, has_gates = cluster.scheduler_name, await _is_main(cluster)
+    name, has_gates = cluster.scheduler_name, await is_main(cluster)
     return [pod for pod in pods if waits_for_us(pod, name) and (has_gates or pod.spec.scheduler_name == name)]
 
 
 async def find_all_held(cluster: Cluster, released: Container[Held] = ()) -> list[Held]:
-    waiting = await find_waiting(cluster, released)
+    waiting = [*await find_waiting(cluster, released), *await find_unadmitted(cluster)]
     nodes = await _find_held_nodes(cluster)
     return sorted([*waiting, *await _find_held_running(cluster), *await find_scaled(cluster), *nodes])
 
@@ -265,10 +267,19 @@ async def find_waiting(cluster: Cluster, released: Container[Held] = ()) -> list
     return [_held(pod, "waiting") for pod in pods if is_held_back(pod)]
 
 
+async def find_unadmitted(cluster: Cluster) -> list[Held]:
+    """Lists Kueue's Workloads that wait for us. There are none for a user who may not list them."""
+    state = None
+    with contextlib.suppress(UnavailableError):
+        state = await read_kueue(cluster, None) if await is_main(cluster) else None
+    held = (each.workload.metadata for each in (state.holds if state else ()) if each.release)
+    return list({Held(each.namespace, "Workload", each.name, "unadmitted") for each in held})
+
+
 async def find_scaled(cluster: Cluster) -> list[Held]:
     from green_scheduler.rescue.give_back import find_held  # It loads kopf, which few commands need.
 
-    if not await _is_main(cluster):
+    if not await is_main(cluster):
         return []
     limits = (await find_cluster_policy(cluster)).limits or Limits()
     with explained("list", Kind("", "scaled workloads"), None):
@@ -278,8 +289,8 @@ async def find_scaled(cluster: Cluster) -> list[Held]:
 
 async def _find_held_nodes(cluster: Cluster) -> list[Held]:
     """The nodes that have bounds, or a record of consolidation, which even a booting one has."""
-    nodes, is_main = (await cluster.list(kinds.NODES, Node, most=sys.maxsize)).items, await _is_main(cluster)
-    closed = (Held("", "Node", node.metadata.name, "closed") for node in nodes if is_main and record_of(node))
+    nodes, is_ours = (await cluster.list(kinds.NODES, Node, most=sys.maxsize)).items, await is_main(cluster)
+    closed = (Held("", "Node", node.metadata.name, "closed") for node in nodes if is_ours and record_of(node))
     bounded = (node.metadata.name for node in nodes if is_bounded(node, cluster.scheduler_name))
     return [*closed, *(Held("", "Node", name, "limited") for name in bounded)]
 

@@ -20,6 +20,7 @@ from green_scheduler.rescue.placing import viewing
 from kubectl_green import installation
 from kubectl_green.cluster import Cluster, UnavailableError, explained, unless_missing
 from kubectl_green.installation import Held, describe_pause, find_pause
+from kubectl_green.kueue import read_kueue
 from kubectl_green.terminal import Page, say
 
 MAX_REASON_CHARACTERS = 1000
@@ -64,6 +65,10 @@ async def start_pause(cluster: Cluster, seconds: float | None, reason: str | Non
     await _write(cluster, new_pause)
     say("Paused. Waiting for everything to be given back.")
     before = set(await listing)
+    try:
+        await read_kueue(cluster, None)
+    except UnavailableError as error:
+        say(f"This cannot tell whether Kueue's Workloads are given back: {error}.")
     with explained("take", kinds.LEASES, cluster.scheduler_namespace):
         was_down = await _give_back_if_down(cluster)
     left = await _until_given_back(cluster, new_pause, before, awaits_boots=not was_down)

@@ -2,13 +2,14 @@
 
 First each pod gets `max-delay: 0` and loses the gate. That lasts, so whoever schedules next starts it. Then,
 if a replica of the scheduler is alive, this only watches it bind the pods. If none is, this takes the Lease
-and binds them itself, with the code of the rescue.
+and binds them itself, with the code of the rescue. `release_kueue.py` does the same for Kueue's Workloads.
 """
 
 import asyncio
+import contextlib
 import sys
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Literal, Self
@@ -20,7 +21,9 @@ from green_api import names
 from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.client import ApiError, Client
+from green_api.objects import kueue
 from green_api.objects.pod import Pod
+from green_api.objects.scalable import Custom
 from green_scheduler.rescue.lease import RescueLease
 from green_scheduler.rescue.placing import Placing, viewing
 from green_scheduler.rescue.pods import Outcome, Result, lift_gate
@@ -28,6 +31,8 @@ from green_scheduler.rescue.requests import try_each
 from kubectl_green import installation
 from kubectl_green.cluster import Cluster, UnavailableError, explained
 from kubectl_green.formatting import first_few
+from kubectl_green.options import parse_name, parse_resource
+from kubectl_green.release_kueue import WorkloadRow, release_workloads
 from kubectl_green.terminal import Page, say
 
 SchedulerState = Literal["running", "down", "unknown"]
@@ -48,9 +53,26 @@ class Query:
     namespace: str | None  # None means the context's namespace.
     all_namespaces: bool
     dry_run: bool
+    jobs: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        words: Iterable[str],
+        selector: str | None,
+        namespace: str | None,
+        everywhere: bool,
+        dry_run: bool,
+    ) -> Self:
+        """Each word is `NAME`, `pod/NAME` or `job/NAME`."""
+        named: dict[str, dict[str, None]] = {"pods": {}, "jobs": {}}
+        for word in words:
+            kind = parse_resource([word], *named)[0] if "/" in word else "pods"
+            named[kind][parse_name([word], kind)] = None
+        return cls(tuple(named["pods"]), selector, namespace, everywhere, dry_run, tuple(named["jobs"]))
 
     def __post_init__(self) -> None:
-        if self.names and (self.selector or self.all_namespaces):
+        if (self.names or self.jobs) and (self.selector or self.all_namespaces):
             raise SetupError("name pods, or select them with -l or -A, but not both")
         if self.selector is not None and not self.selector.strip():  # An unset shell variable gives this.
             raise SetupError("-l is empty; leave it out to release every pod")
@@ -75,18 +97,30 @@ class Answer(Struct, rename="camel"):
     dry_run: bool
     pods: list[Row]
     elsewhere: list[installation.Held] | None  # What else is still held. None if the user may not see that.
+    workloads: Sequence[WorkloadRow] = ()  # Kueue's
 
     @property
     def has_failed(self) -> bool:
-        return any(each.result == "Pending" for each in self.pods)
+        return "Pending" in (*(each.result for each in self.pods), *(each.result for each in self.workloads))
 
 
 async def run(cluster: Cluster, query: Query) -> Answer:
     namespace = None if query.all_namespaces else cluster.namespace(query.namespace)
-    pods = await _select(cluster, namespace, query)
+    jobs = await _select_jobs(cluster, namespace, query)
+    pods = await _select(cluster, namespace, query, jobs if query.jobs else ())
+    owners = (
+        {*jobs, *(pod.metadata.uid for pod in pods)} if query.names or query.jobs or query.selector else None
+    )
+    workloads = await release_workloads(cluster, namespace, owners, dry_run=query.dry_run)
+    # Kueue holds a plain pod by a gate of its own, so such a pod is shown as its Workload.
+    in_kueue = {(each.namespace, each.owner) for each in workloads}
     waiting = {pod.metadata.key: pod for pod in await installation.select_waiting(cluster, pods)}
     outcomes = {
-        pod.metadata.key: _skipped(pod) for pod in pods if query.names and pod.metadata.key not in waiting
+        pod.metadata.key: _skipped(pod)
+        for pod in pods
+        if pod.metadata.name in query.names
+        and pod.metadata.key not in waiting
+        and (namespace, f"Pod/{pod.metadata.name}") not in in_kueue
     }
     scheduler: SchedulerState = "unknown"
     if waiting:
@@ -98,29 +132,47 @@ async def run(cluster: Cluster, query: Query) -> Answer:
             scheduler, released = await _release(cluster, released_pods, query.dry_run, is_gone)
         outcomes |= {each.key: each for each in released}
     rows = [Row.of(outcome) for outcome in sorted(outcomes.values())]
-    return Answer(namespace, scheduler, query.dry_run, rows, await _held_elsewhere(cluster, outcomes))
+    elsewhere = await _held_elsewhere(cluster, {*outcomes, *(f"{w.namespace}/{w.name}" for w in workloads)})
+    return Answer(namespace, scheduler, query.dry_run, rows, elsewhere, workloads)
 
 
 async def _held_elsewhere(cluster: Cluster, released: Container[str]) -> list[installation.Held] | None:
     """Lists what is still held, so that nobody mistakes releasing one namespace for releasing all."""
     try:
-        waiting = await installation.find_waiting(cluster)
+        waiting = [*await installation.find_waiting(cluster), *await installation.find_unadmitted(cluster)]
         scaled = await installation.find_scaled(cluster)
     except UnavailableError:
         return None
     return sorted([*(pod for pod in waiting if f"{pod.namespace}/{pod.name}" not in released), *scaled])
 
 
-async def _select(cluster: Cluster, namespace: str | None, query: Query) -> list[Pod]:
-    if not query.names:
-        unbound = await cluster.list(
+async def _select_jobs(cluster: Cluster, namespace: str | None, query: Query) -> set[str]:
+    """The UIDs of the Jobs that are named, or else of those in Kueue's queues that have the labels."""
+    if query.selector:
+        labels = f"{query.selector},{kueue.QUEUE_NAME}"
+        with contextlib.suppress(UnavailableError):
+            listed = await cluster.list(kinds.JOBS, Custom, namespace, labels=labels, most=sys.maxsize)
+            return {job.metadata.uid for job in listed.items}
+    found = {name: await cluster.get(kinds.JOBS, Custom, name, namespace) for name in query.jobs}
+    if missing := [name for name, job in found.items() if job is None]:
+        raise SetupError(f"the namespace {namespace} has no Job {', '.join(missing)}; nothing was released")
+    return {job.metadata.uid for job in found.values() if job}
+
+
+async def _select(cluster: Cluster, namespace: str | None, query: Query, jobs: Collection[str]) -> list[Pod]:
+    """`jobs` are the UIDs of the Jobs that are named."""
+    unbound: list[Pod] = []
+    if jobs or not query.names:
+        unbound, _ = await cluster.list(
             kinds.PODS, Pod, namespace, labels=query.selector or "", fields="spec.nodeName=", most=sys.maxsize
         )
-        return unbound.items
+    if not (jobs or query.names):
+        return unbound
     found = {name: await cluster.get(kinds.PODS, Pod, name, namespace) for name in query.names}
     if missing := [name for name, pod in found.items() if pod is None]:
         raise SetupError(f"the namespace {namespace} has no pod {', '.join(missing)}; nothing was released")
-    return list(filter(None, found.values()))
+    of_jobs = (pod for pod in unbound if (owner := pod.metadata.controller) and owner.uid in jobs)
+    return list({pod.metadata.uid: pod for pod in (*filter(None, found.values()), *of_jobs)}.values())
 
 
 async def _release(
@@ -216,7 +268,9 @@ async def _place(cluster: Cluster, client: Client, pods: Sequence[Pod], *, dry_r
 def draw(flags: str, page: Page, answer: Answer) -> None:
     if answer.pods:
         _draw_table(page, answer)
-    else:
+    if answer.workloads:
+        _draw_workloads(page, answer)
+    if not (answer.pods or answer.workloads):
         page.note(f"Found no pod that waits for the scheduler in {answer.namespace or 'any namespace'}.")
     if answer.elsewhere is None:
         page.note("You may not see what waits in other namespaces.")
@@ -224,9 +278,16 @@ def draw(flags: str, page: Page, answer: Answer) -> None:
         namespaces = sorted({each.namespace for each in answer.elsewhere})
         page.note(f"Still held in {first_few(namespaces)}: {installation.tally(answer.elsewhere)}.")
         # The commands are not wrapped, so that they can be copied.
-        if any(each.how == "waiting" for each in answer.elsewhere):
+        if any(each.how in ("waiting", "unadmitted") for each in answer.elsewhere):
             page.notes.append(Text(f"To start all waiting pods, run: kubectl green release -A{flags}", "dim"))
         page.notes.append(Text(f"To give back everything, run: kubectl green pause{flags}", "dim"))
+
+
+def _draw_workloads(page: Page, answer: Answer) -> None:
+    first, mark = bool(answer.namespace), " (dry run)" if answer.dry_run else ""
+    cells = ((each.namespace, each.owner, each.result + mark, each.message) for each in answer.workloads)
+    page.gap()
+    page.table(("NAMESPACE", "IN KUEUE", "RESULT", "MESSAGE")[first:], (each[first:] for each in cells))
 
 
 def _draw_table(page: Page, answer: Answer) -> None:

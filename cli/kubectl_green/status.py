@@ -18,7 +18,7 @@ from green_api.resources.consolidation_policy import ConsolidationPolicy
 from green_api.resources.grid_zone import GridZone
 from green_api.resources.power_profile import PowerProfile
 from green_api.times import format_time, parse_time
-from kubectl_green import gpus, installation
+from kubectl_green import gpus, installation, kueue
 from kubectl_green.bounds import BoundingProfile, draw_profiles
 from kubectl_green.cluster import Cluster, UnavailableError, Unseen
 from kubectl_green.forecast import Forecast, sparkline
@@ -31,6 +31,7 @@ from kubectl_green.formatting import (
     relative,
     span,
 )
+from kubectl_green.kueue import WaitingWorkload
 from kubectl_green.pools import find_policies
 from kubectl_green.report.savings import Trial
 from kubectl_green.status_totals import (
@@ -136,6 +137,7 @@ class Status(Struct, rename="camel"):
     trial: Trial | None = None  # what Enforce would have saved where the mode was Observe
     idle_gpus: IdleGpuSummary | None = None  # None unless the leader knows of some
     bounds: list[BoundingProfile] | None = None
+    kueue: list[WaitingWorkload] | None = None  # also None without Kueue
 
 
 async def gather(cluster: Cluster, namespace: str | None = None) -> Status:
@@ -147,11 +149,12 @@ async def gather(cluster: Cluster, namespace: str | None = None) -> Status:
         unseen.read("scalers", cluster.list(kinds.SCALERS, CarbonAwareScaler, namespace)),
         unseen.read("savings", find_totals(cluster, namespace, now)),
     )
-    profiles, pools, mode, pause = await asyncio.gather(
+    profiles, pools, mode, pause, workloads = await asyncio.gather(
         unseen.read("bounds", cluster.list(kinds.POWER_PROFILES, PowerProfile)),
         unseen.read("pools", find_policies(cluster)),
         unseen.read("mode", installation.find_mode(cluster, report)),
         unseen.read("pause", installation.find_pause(cluster, now)),
+        unseen.read("kueue", _waiting_workloads(cluster, namespace)),
     )
     savings, trial = totals or Totals()
     if leader.state == "Unknown" and not (pending or zones or scalers or savings):
@@ -173,7 +176,13 @@ async def gather(cluster: Cluster, namespace: str | None = None) -> Status:
         trial,
         _idle_gpus_in(namespace, report.idle_gpus if report else None),
         BoundingProfile.of_each(profiles.items) if profiles else None,
+        workloads,
     )
+
+
+async def _waiting_workloads(cluster: Cluster, namespace: str | None) -> list[WaitingWorkload] | None:
+    state = await kueue.read_kueue(cluster, namespace) if await installation.is_main(cluster) else None
+    return kueue.waiting_workloads(state) if state else None
 
 
 def _idle_gpus_in(namespace: str | None, summary: IdleGpuSummary | None) -> IdleGpuSummary | None:
@@ -199,8 +208,7 @@ def draw(page: Page, status: Status) -> None:
     elif "savings" not in status.unseen:
         page.field("Savings", "Nothing is recorded yet.")
     _trial(page, status)
-    if status.waiting is not None:
-        page.field("Waiting", _tally(status.waiting, status.has_more_waiting))
+    _waiting(page, status)
     if sleeping := [each for each in status.scalers or () if each.asleep_workloads]:
         workloads = counted(sum(each.asleep_workloads or 0 for each in sleeping), "workload")
         page.field("Asleep", f"{workloads} in {first_few(sorted({each.namespace for each in sleeping}))}.")
@@ -216,6 +224,13 @@ def draw(page: Page, status: Status) -> None:
     _tables(page, status, now)
 
 
+def _waiting(page: Page, status: Status) -> None:
+    if status.waiting is not None:
+        page.field("Waiting", _tally(status.waiting, status.has_more_waiting))
+    if status.kueue is not None:
+        page.field("Kueue", kueue.tally(status.kueue))
+
+
 def _tables(page: Page, status: Status, now: float) -> None:
     if status.trial:
         draw_trial_tables(page, status.trial)
@@ -227,6 +242,8 @@ def _tables(page: Page, status: Status, now: float) -> None:
         _rows(
             page, ("WAITING POD", "REASON", "AGE", "STARTS"), [_pending(each, now) for each in status.waiting]
         )
+    if status.kueue:
+        _rows(page, ("IN KUEUE", "WAITS", "AGE", "UNTIL"), [_workload(each, now) for each in status.kueue])
     if status.scalers:
         header = ("SCALER", "REPLICAS", "NEXT", "EST. SAVING", "STATE")
         _rows(page, header, [_scaler(each, now) for each in status.scalers])
@@ -330,6 +347,13 @@ def _pending(pod: installation.PendingPod, now: float) -> list[Cell]:
     age = span(now - parse_time(pod.created)) if pod.created else UNKNOWN
     reason = Text(pod.reason, "green" if pod.reason == names.DEFERRED else "yellow")
     return [pod.key, reason, age, moment(pod.planned_start, now)]
+
+
+def _workload(workload: WaitingWorkload, now: float) -> list[Cell]:
+    age = span(now - parse_time(workload.created)) if workload.created else UNKNOWN
+    waits = f"offered to {first_few(workload.nominated)}" if workload.nominated else None
+    name = f"{workload.namespace}/{workload.owner}"
+    return [name, waits or kueue.WAITS_FOR[workload.held_by], age, moment(workload.due, now)]
 
 
 def _scaler(scaler: Scaler, now: float) -> list[Cell]:

@@ -1,4 +1,4 @@
-"""Our watches and writes on Kueue's real CRDs, with the shipped rights. Each test plays Kueue's controller."""
+"""Our watches and writes on Kueue's real CRDs, with the shipped rights. The tests play Kueue's part."""
 
 import json
 
@@ -128,7 +128,7 @@ async def test_kueue_may_come_late_at_another_version_and_go_again(bare):
     assert OLD_VERSION in event["note"]
     for kind in (kinds.JOBS, Kind(OLD_VERSION, "workloads")):
         await bare.until_object(kind, "old", "to lose the gate", lambda o: "annotations" not in o["metadata"])
-    assert OLD_VERSION in (await green(bare.plane, "doctor")).output
+    assert OLD_VERSION in (await green(bare.plane, "doctor")).out
 
     await remove_crds(bare.plane)
     await until_state(bare, "Absent")

@@ -197,3 +197,17 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 14m, exp_samples: []}
       - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="GreenNodeBoundNotHeld", node="n1"}', value: 1}]}
+
+  - name: nobody nominates clusters for two Workloads, a gate is late for a moment, and Kueue's lists then fail
+    interval: 1m
+    input_series:
+      - {series: green_scheduler_leading, values: 1x30}
+      - {series: 'green_scheduler_kueue_overdue_workloads{held_by="Dispatch"}', values: 2x12 0x18}
+      - {series: 'green_scheduler_kueue_overdue_workloads{held_by="Gate"}', values: 1x3 0x27}
+      - {series: 'green_scheduler_kueue_state{state="Followed"}', values: 1x12 stale}
+      - {series: 'green_scheduler_kueue_state{state="Failing"}', values: _x13 1x17}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="GreenWorkloadsOverdue", held_by="Dispatch"}', value: 1}]}
+      - {expr: *firing, eval_time: 27m, exp_samples: []}
+      - {expr: *firing, eval_time: 28m, exp_samples: [{labels: '{alertname="GreenKueueUnreadable", state="Failing"}', value: 1}]}

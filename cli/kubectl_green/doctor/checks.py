@@ -387,7 +387,7 @@ async def _has_ready_pod(cluster: Cluster, service: ServiceReference) -> bool:
 
 
 # If these writes fail, pods do not start or workloads do not get their size back. The rest only report.
-_VITAL_WRITES = {"bindings", "gates", "evictions", "rescales"}
+_VITAL_WRITES = {"bindings", "gates", "evictions", "rescales", "workloads"}
 _WEBHOOKS = "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations"
 _POLICIES = "kubectl get validatingadmissionpolicies"
 _WRITE_ADVICE = {

@@ -18,6 +18,7 @@ from kubectl_green.doctor import checks
 from kubectl_green.doctor.checks import Checkup, Finding, Level
 from kubectl_green.doctor.devices import check_devices
 from kubectl_green.doctor.figures import check_figures
+from kubectl_green.doctor.kueue import check_kueue
 from kubectl_green.doctor.nodes import check_nodes
 from kubectl_green.doctor.pools import check_pools
 from kubectl_green.formatting import counted, sentence
@@ -41,6 +42,7 @@ CHECKS: dict[str, Callable[[Checkup], AsyncIterator[Finding]]] = {
     "Devices": check_devices,
     "Figures": check_figures,
     "Webhook": checks.check_webhook,
+    "Kueue": check_kueue,
     "Writes": checks.check_writes,
     "Pods": checks.check_pods,
 }

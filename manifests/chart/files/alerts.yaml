@@ -53,6 +53,26 @@ groups:
             {{ $value }} pod(s) have the status Unsupported, and will never start.
             Give their workloads to the default scheduler.
 
+      - alert: GreenWorkloadsOverdue
+        expr: max by (held_by) (green_scheduler_kueue_overdue_workloads) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Kueue's Workloads wait for green-scheduler in vain.
+          description: >-
+            {{ $value }} Workload(s) should have passed the {{ $labels.held_by }} by now.
+            `kubectl green doctor` names them, and says why.
+
+      - alert: GreenKueueUnreadable
+        expr: max by (state) (green_scheduler_kueue_state{state=~"OtherVersion|Failing"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The scheduler cannot read Kueue's objects.
+          description: >-
+            Its Workloads are neither planned nor dispatched, and those that are gated may stay so.
+            The leader's log says why.
+
       - alert: GreenWritesFailing
         # Without honorLabels, Prometheus renames the tenant's namespace to exported_namespace.
         expr: >-

@@ -31,10 +31,12 @@ class KueueMetrics(Collector):
         held = GaugeMetricFamily(
             _PREFIX + "held_workloads",
             "Workloads that wait at our Gate or Check, or that Dispatch has not offered to every cluster.",
-            labels=["by"],
+            labels=["held_by"],
         )
         overdue = GaugeMetricFamily(
-            _PREFIX + "overdue_workloads", "Those that should have moved on over a minute ago.", labels=["by"]
+            _PREFIX + "overdue_workloads",
+            "Those that should have moved on over a minute ago.",
+            labels=["held_by"],
         )
         if self.read:
             (found, holds), now = self.read(), time.time()

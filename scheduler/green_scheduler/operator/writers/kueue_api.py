@@ -39,7 +39,9 @@ class KueueApi:
         """Returns whether anything had to be changed."""
         match decision:
             case LiftGate(workload):
-                return await self.lift_gate(workload)
+                # The owners come first, since Kueue copies their gates to the Workload.
+                has_lifted = await self.lift_from_owners(workload)
+                return await self.lift_from_workload(workload) or has_lifted
             case AnnotateWorkload():
                 return await self._annotate(decision)
             case AnswerCheck():
@@ -49,14 +51,9 @@ class KueueApi:
             case _:
                 assert_never(decision)
 
-    async def lift_gate(self, workload: KueueWorkload) -> bool:
-        """The owners come first, since Kueue copies their gates to the Workload.
-
-        It does not copy a change for every kind of owner, so the Workload is then changed too.
-        """
-        has_lifted = await self.lift_from_owners(workload)
-        metadata = workload.metadata
-        return await self._lift(_kind_of(workload), metadata.key, metadata.uid) or has_lifted
+    async def lift_from_workload(self, workload: KueueWorkload) -> bool:
+        """Kueue does not copy a change of the gates from every kind of owner, and there may be none."""
+        return await self._lift(_kind_of(workload), workload.metadata.key, workload.metadata.uid)
 
     async def lift_from_owners(self, workload: KueueWorkload, annotations: Mapping[str, str] = {}) -> bool:
         """Also sets these annotations on each owner, whether or not it has the gate."""
