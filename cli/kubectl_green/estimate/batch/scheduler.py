@@ -238,11 +238,13 @@ class Scheduler:
             key, pool = f"{name}/{each.metadata.name}", each.spec["pool"]
             own = {"nodeName": name, "pool": pool | {"name": f"{name}/{pool['name']}"}}
             slices[key] = ResourceSlice(Metadata(key), each.spec | own)
-        for event in (node, *(ObjectSeen(ResourceSlice, *each) for each in slices.items())):
-            self.engine.apply(event)
+        self.engine.apply(node)
+        for key, each in slices.items():
+            self.engine.apply(ObjectSeen(ResourceSlice, key, each))
         yield
-        for gone in (NodeGone(name), *(ObjectSeen(ResourceSlice, key, None) for key in slices)):
-            self.engine.apply(gone)
+        self.engine.apply(NodeGone(name))
+        for key in slices:
+            self.engine.apply(ObjectSeen(ResourceSlice, key, None))
 
     def _request(self, template: Pod, job: Workload | None) -> tuple[DeferralRequest, bool]:
         """Also returns whether the pod or one of its owners has a max-delay of its own."""

@@ -225,7 +225,7 @@ class _Load(NamedTuple):
     pod_seconds: float  # of all the step's pods; while its length is unknown, it counts as a second
 
     @classmethod
-    def of(cls, step: Step, claimed: ClaimedGpus | None) -> "_Load":
+    def of(cls, step: Step, claimed: ClaimedGpus | None = None) -> "_Load":
         spec = step.pod.spec
         size = Size.of(requests.requests(spec), requests.nominal_requests(spec).get(CPU, 0))
         size = size._replace(gpus=size.gpus + claimed.devices) if claimed else size
