@@ -70,7 +70,7 @@ class Contested(Code):
         "the cluster does not serve resource.k8s.io/v1, which came with Kubernetes 1.34, and this scheduler "
         "allocates no earlier version of resourceClaims; leave the pod to the default scheduler"
     )
-    TAKEN = "the device {} was given to another claim at the same time, so the ResourceClaim {} gives it up"
+    TAKEN = "the device {} was given to another claim at the same time as to the ResourceClaim {}"
     RESERVATION_LOST = "the ResourceClaim {} was freed or deleted before the pod was bound"
     NOT_SEEN = "its ResourceClaims were not seen to be reserved for it within {} s"
     REPLACED = "its device {} was given to another claim too, so it is deleted for its owner to replace"

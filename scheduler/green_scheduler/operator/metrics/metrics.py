@@ -37,8 +37,6 @@ DEVICE_CONFLICTS = Counter(
     "Pods whose device another scheduler gave out too. Each case was Avoided, Repaired or is Standing.",
     ["outcome"],
 )
-for _outcome in ("Avoided", "Repaired", "Standing"):  # An alert can only see a rise in a series that exists.
-    DEVICE_CONFLICTS.labels(_outcome)
 KUBELET_REJECTIONS = Counter(
     _PREFIX + "kubelet_rejections", "This scheduler's pods that a kubelet would not start.", ["reason"]
 )

@@ -141,11 +141,23 @@ class DeviceArbitration(Admit, Reserve, PreBind, Controller):
         # None if no watch feeds the engine. In a simulation or a snapshot nothing lags, and nobody races us.
         self.listing: Listing | None = None
         self._waits: dict[Pod, _Wait] = {}
+        self._polled: dict[Pod, _Wait] = {}  # the waits that time alone can end
         self._next_poll = -math.inf
 
     def admit(self, state: CycleState) -> Wait | None:
-        if self.listing == "absent" and any(pod.device_claims for pod in state.group.pods):
-            return Wait([_LISTED], hold=("Unsupported", Contested.NOT_SERVED()))
+        for pod in state.group.pods:
+            for use in pod.device_claims:
+                if self.listing == "absent":
+                    return Wait([_LISTED], hold=("Unsupported", Contested.NOT_SERVED()))
+                if (claim := self._devices.claims.get(use.key)) and (wait := self._await_release(claim)):
+                    return wait
+        return None
+
+    def _await_release(self, claim: DeviceClaim) -> Wait | None:
+        """A new attempt with an allocation that has lost would only void its release, and lose again."""
+        for device, other in self.given_twice(claim):
+            why = Contested.TAKEN(device, claim.name)
+            return Wait([_topic(claim.key), _topic(other.key)], hold=("SchedulerError", why))
         return None
 
     def reserve(self, state: CycleState, member: Member, row: int) -> None:
@@ -153,6 +165,7 @@ class DeviceArbitration(Admit, Reserve, PreBind, Controller):
 
     def unreserve(self, pod: Pod) -> None:
         self._waits.pop(pod, None)
+        self._polled.pop(pod, None)
 
     def pre_bind(self, pods: Sequence[Pod]) -> Iterator[PreBindWait]:
         for pod in pods if self.listing else ():
@@ -164,22 +177,28 @@ class DeviceArbitration(Admit, Reserve, PreBind, Controller):
 
     def step(self, now: float) -> None:
         """Has the waits that may be over looked at again."""
-        if not self._waits or now < self._next_poll:
+        if not self._polled or now < self._next_poll:
             return
         self._next_poll, progress = now + _POLL_SECONDS, self._rivals.take_progress()
-        for pod, wait in self._waits.items():
+        for pod, wait in self._polled.items():
             if wait.ticket is not None and progress < wait.ticket:
                 wait.hear_of_rivals(now)
             if wait.yields_at < math.inf or self._has_outwaited_rivals(wait):
                 self.framework.announce([_topic(pod)])
 
     def next_wakeup(self) -> float:
-        return self._next_poll if self._waits else math.inf
+        return self._next_poll if self._polled else math.inf
 
     def conflicts(self, key: str, devices: Sequence[DeviceId]) -> Iterator[tuple[DeviceId, str]]:
         """Those of a claim's devices that another claim holds too, each with the key of that one."""
         for device in devices:
             yield from ((device, other) for other in self._devices.holders.get(device, ()) if other != key)
+
+    def given_twice(self, claim: DeviceClaim) -> Iterator[tuple[DeviceId, DeviceClaim]]:
+        """Its conflicts with allocations that are in the API, and not just planned by us."""
+        for device, key in self.conflicts(claim.key, devices_held(claim.allocation)):
+            if (other := self._devices.claims.get(key)) and device in devices_held(other.allocation):
+                yield device, other
 
     def consumers(self, claim: DeviceClaim) -> Iterator[Pod]:
         """The pods that the claim is reserved for, and that have not ended."""
@@ -198,6 +217,7 @@ class DeviceArbitration(Admit, Reserve, PreBind, Controller):
 
     def _may_bind(self, pod: Pod) -> bool:
         wait, now = self._waits[pod], self.framework.now
+        self._polled.pop(pod, None)
         if self.listing != "complete" or self._has_conflict(pod, wait):
             return False
         if unseen := next((each for each in wait.plan if not self._is_seen(each, pod)), None):
@@ -208,7 +228,10 @@ class DeviceArbitration(Admit, Reserve, PreBind, Controller):
             wait.ticket = self._rivals.new_ticket()
             wait.ends_at = now + MAX_WAIT_SECONDS if any(map(self._could_yield, wait.plan)) else now
             wait.hear_of_rivals(now)
-        return self._has_outwaited_rivals(wait)
+        if self._has_outwaited_rivals(wait):
+            return True
+        self._polled[pod] = wait
+        return False
 
     def _has_conflict(self, pod: Pod, wait: _Wait) -> bool:
         """Raises once the pod must yield. The other claim may be another tenant's, so it is not named."""
@@ -218,6 +241,7 @@ class DeviceArbitration(Admit, Reserve, PreBind, Controller):
                 patience = _TIE_BREAK_SECONDS if claim.key < other else 0
                 wait.yields_at = min(wait.yields_at, self.framework.now + patience)
                 if self.framework.now < wait.yields_at:
+                    self._polled[pod] = wait
                     return True
                 why = Contested.TAKEN(device, claim.name)
                 self.framework.decide(DeviceConflict(pod.snapshot(), "Avoided", why))

@@ -104,7 +104,8 @@ class DeviceCleanup(Reserve, Controller):
 
     def _repair(self, claim: DeviceClaim, now: float) -> None:
         """Acts once another claim with one of these devices has a bound pod, and so will not yield."""
-        device = next((device for device, other in self._conflicts(claim) if self._uses(other, device)), None)
+        given_twice = self._arbitration.given_twice(claim)
+        device = next((device for device, other in given_twice if self._is_in_use(other)), None)
         for pod in self._arbitration.consumers(claim) if device else ():
             if pod.ours and pod.bound and not pod.terminating and pod not in self._told:
                 self._told.add(pod)
@@ -114,10 +115,7 @@ class DeviceCleanup(Reserve, Controller):
                     conflict = DeviceConflict(pod.snapshot(), "Standing", Contested.GIVEN_TWICE(device))
                 self.framework.decide(conflict)
 
-    def _uses(self, key: str, device: DeviceId) -> bool:
-        claim = self._devices.claims.get(key)
-        if claim is None or device not in devices_held(claim.allocation):
-            return False
+    def _is_in_use(self, claim: DeviceClaim) -> bool:
         return any(pod.bound and not pod.terminating for pod in self._arbitration.consumers(claim))
 
     def _is_free_to_replace(self, pod: Pod, now: float) -> bool:

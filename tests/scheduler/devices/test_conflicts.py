@@ -1,0 +1,253 @@
+"""Another scheduler hands out the same devices, and Bindings fail: who yields, and what is freed."""
+
+import pytest
+
+from e2e.device_steps import DRIVER, devices_of, reserved_for
+from green_scheduler.core.engine import Engine
+from green_scheduler.core.model.decisions import (
+    Bind,
+    DeviceConflict,
+    Hold,
+    PrepareDevices,
+    ReleaseDeviceClaim,
+)
+from green_scheduler.core.model.events import BindFailed, DeviceClaimsListing
+from tests.scheduler.builders import node, pod, policy, workload
+from tests.scheduler.devices import steps
+from tests.scheduler.devices.steps import claim, device_class, request, resource_slice
+from tests.scheduler.world import World
+
+THEIRS = {"schedulerName": "default-scheduler"}
+
+
+def user(name, of="", **fields):
+    return steps.user(name, of or name, **fields)
+
+
+class Race(World):
+    """One node. The engine is fed as by a real watch, and the test plays the other scheduler."""
+
+    def __init__(self, *objects, gpus=1):
+        super().__init__(node("n"), device_class(), resource_slice("n", gpus))
+        self.listing("complete").add(*objects)
+
+    def listing(self, state):
+        self.engine.apply(DeviceClaimsListing(state))
+        return self.run()
+
+    def restart(self):
+        self.replace_engine(Engine())
+        return self.listing("complete")
+
+    def claim(self, name):
+        return self._dicts["ResourceClaim", f"default/{name}"]
+
+    def allocate(self, name, device="gpu-0", *, binds=False):
+        """As kube-scheduler does for the pod and the claim of that name."""
+        result = {"request": "gpu", "driver": DRIVER, "pool": "n", "device": device}
+        consumer = {"resource": "pods", "name": name, "uid": self.pods[name]["metadata"]["uid"]}
+        status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [consumer]}
+        self.patch(
+            "ResourceClaim", f"default/{name}", {"metadata": {"resourceVersion": "2"}, "status": status}
+        )
+        return self.bind(name) if binds else self.run()
+
+    def bind(self, name):
+        self.patch("Pod", f"default/{name}", {"spec": {"nodeName": "n"}})
+        return self.run()
+
+    def fail_binding(self, name, **options):
+        self.engine.apply(BindFailed(f"default/{name}", self.pods[name]["metadata"]["uid"], "no", **options))
+        return self.run()
+
+    def outcomes(self):
+        return [each.outcome for each in self.all(DeviceConflict)]
+
+
+def with_a_rival(*objects, name="theirs", gpus=1):
+    """Our pod's claim is written, and kube-scheduler has yet to write its own."""
+    return Race(*objects, claim(name), user(name, **THEIRS), gpus=gpus).add(claim("ours"), user("ours"))
+
+
+def test_with_no_rival_a_pod_is_bound_as_soon_as_its_write_is_seen():
+    gated = user("later", schedulingGates=[{"name": "example.com/quota"}])
+    world = Race(claim("later"), gated, pod("plain", **THEIRS))
+    assert world.add(claim("ours")).place(user("ours")) == "n"
+
+
+def test_a_pod_is_bound_once_its_rival_has_got_another_device():
+    world = with_a_rival(gpus=2)
+    assert (devices_of(world.claim("ours")), world.run(1).node_of("ours")) == ([(DRIVER, "n", "gpu-1")], None)
+    assert world.allocate("theirs", "gpu-0").run(0.1).node_of("ours") == "n"
+
+
+@pytest.mark.parametrize(
+    "pods", [[user("theirs", **THEIRS)], []], ids=["it fits nowhere", "its pod is unseen"]
+)
+def test_a_rival_that_stays_unallocated_delays_a_pod_by_two_seconds(pods):
+    world = Race(claim("theirs"), *pods).add(claim("ours"), user("ours"))
+    assert world.run(1.9).node_of("ours") is None
+    assert world.run(0.2).node_of("ours") == "n"
+
+
+def test_a_claim_that_appears_after_our_write_is_no_rival():
+    world = with_a_rival(gpus=2).add(claim("late"), user("late", **THEIRS))
+    assert world.allocate("theirs", "gpu-0").run(0.1).node_of("ours") == "n"
+
+
+def test_a_backlog_of_the_other_scheduler_prolongs_the_wait_to_at_most_15_seconds():
+    world = with_a_rival(*(pod(f"old{number}", "1m", **THEIRS) for number in range(20)))
+    for number in range(14):
+        assert world.run(1).bind(f"old{number}").node_of("ours") is None
+    assert world.run(0.9).bind("old14").run(0.2).node_of("ours") == "n"
+
+
+def test_pods_that_came_after_our_write_do_not_prolong_it():
+    world = with_a_rival().run(1).add(pod("new", **THEIRS)).bind("new")
+    assert world.run(1.1).node_of("ours") == "n"
+
+
+@pytest.mark.parametrize("rival", ["a-sorts-first", "z-sorts-last"])
+def test_a_pod_yields_to_a_later_write_and_takes_another_device(rival):
+    world = with_a_rival(name=rival, gpus=2).run(1.9).allocate(rival, "gpu-1", binds=True).run(1)
+    assert (world.node_of("ours"), devices_of(world.claim("ours"))) == ("n", [(DRIVER, "n", "gpu-0")])
+    assert world.outcomes() == ["Avoided"]
+    assert "n/gpu-1 was given to another claim at the same time" in world.all(Hold, "ours")[0].message
+
+
+def test_of_two_installations_the_one_whose_claim_sorts_first_lets_the_other_yield():
+    world = with_a_rival().allocate("theirs").run(0.2)
+    world.patch("ResourceClaim", "default/theirs", {"status": {"allocation": None, "reservedFor": None}})
+    assert (world.run(0.1).node_of("ours"), world.outcomes()) == ("n", [])
+
+
+def test_a_write_that_lands_after_its_pod_has_yielded_is_undone_at_once():
+    world = Race(claim("a"), user("a", **THEIRS))
+    world.withheld = {PrepareDevices}
+    [late] = world.add(claim("ours"), user("ours")).all(PrepareDevices)
+    world.allocate("a", binds=True).write(late)
+    assert (devices_of(world.run().claim("ours")), world.run(60).node_of("ours")) == ([], None)
+
+
+def test_no_pod_is_bound_while_the_claims_are_being_listed():
+    world = Race(claim("ours")).listing("partial")
+    assert world.add(user("ours")).run(10).node_of("ours") is None
+    assert world.listing("complete").node_of("ours") == "n"
+
+
+def test_a_pod_that_joins_a_claim_in_use_waits_for_no_rival():
+    world = with_a_rival().run(3)
+    assert world.place(user("second", of="ours")) == "n"
+
+
+def test_a_pod_that_joins_a_claim_which_may_yet_yield_waits_too():
+    world = with_a_rival().add(user("second", of="ours")).run(1).allocate("theirs", binds=True).run(60)
+    assert (world.all(Bind), devices_of(world.claim("ours"))) == ([], [])
+
+
+def test_admin_access_neither_waits_nor_conflicts():
+    world = Race(claim("unused"), claim("theirs"), user("theirs", **THEIRS)).allocate("theirs", binds=True)
+    assert world.add(claim("ours", request(adminAccess=True))).place(user("ours")) == "n"
+    assert world.outcomes() == []
+
+
+def test_a_reservation_that_someone_takes_away_during_the_wait_is_made_again():
+    world = with_a_rival().run(1)
+    world.patch("ResourceClaim", "default/ours", {"status": {"reservedFor": None}})
+    assert world.run(1.5).node_of("ours") is None
+    assert (world.run(1).node_of("ours"), reserved_for(world.claim("ours"))) == ("n", ["ours"])
+
+
+def test_where_the_api_is_not_served_a_pod_says_so_until_it_is():
+    world = Race().listing("absent").add(user("ours"))
+    assert [(each.reason, "does not serve" in each.message) for each in world.all(Hold)] == [
+        ("Unsupported", True)
+    ]
+    assert world.place(pod("plain")) == "n"
+    assert world.listing("partial").add(claim("ours")).listing("complete").run(1).node_of("ours") == "n"
+
+
+def unconfirmed(*objects):
+    """The claim `ours` is allocated, and its pod's Binding is on its way."""
+    world = Race(*objects)
+    world.confirms = False
+    world.add(claim("ours"), user("ours"))
+    assert world.all(Bind, "ours")
+    return world
+
+
+def test_after_a_passing_failure_the_pod_goes_on_with_its_device():
+    world = unconfirmed().fail_binding("ours")
+    world.confirms = True
+    assert (world.run(60).node_of("ours"), world.all(ReleaseDeviceClaim)) == ("n", [])
+
+
+def test_a_blocked_pod_gives_its_device_to_the_next_after_two_seconds():
+    world = unconfirmed().fail_binding("ours", is_blocked=True).add(claim("next"), user("next"))
+    world.confirms = True
+    assert world.run(1.9).node_of("next") is None
+    assert (world.run(0.2).node_of("next"), devices_of(world.claim("ours"))) == ("n", [])
+
+
+def test_a_shared_claim_loses_only_the_blocked_pod():
+    world = unconfirmed().add(user("second", of="ours")).bind("second").fail_binding("ours", is_blocked=True)
+    found = world.run(3).claim("ours")
+    assert (reserved_for(found), devices_of(found)) == (["second"], [(DRIVER, "n", "gpu-0")])
+
+
+def test_a_binding_that_hangs_keeps_its_device():
+    assert reserved_for(unconfirmed().run(600).claim("ours")) == ["ours"]
+
+
+def test_another_schedulers_reservation_is_never_freed():
+    world = Race(claim("theirs"), user("theirs", **THEIRS)).allocate("theirs")
+    assert world.run(600).all(ReleaseDeviceClaim) == []
+
+
+def test_a_new_leader_binds_to_the_device_that_it_finds_but_only_after_a_write_of_its_own():
+    world = unconfirmed()
+    world.confirms, world.withheld = True, {PrepareDevices}
+    assert world.restart().run(10).node_of("ours") is None
+    world.write(world.all(PrepareDevices)[-1])
+    assert (world.run().node_of("ours"), world.all(ReleaseDeviceClaim)) == ("n", [])
+
+
+def test_a_new_leader_frees_the_device_of_a_pod_that_no_longer_fits():
+    world = unconfirmed().add(node("n", unschedulable=True))
+    assert devices_of(world.restart().run(2.1).claim("ours")) == []
+
+
+def test_a_new_leader_yields_a_device_that_was_given_out_again_meanwhile():
+    world = unconfirmed().add(claim("theirs"), user("theirs", **THEIRS)).allocate("theirs", binds=True)
+    world.confirms = True
+    assert (world.restart().run(60).node_of("ours"), devices_of(world.claim("ours"))) == (None, [])
+
+
+REPLICAS = workload("ReplicaSet", "web", api_version="apps/v1")
+BRITTLE = workload("Job", "brittle")
+_IGNORE = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+STURDY = workload("Job", "sturdy", podFailurePolicy={"rules": [_IGNORE]})
+
+
+@pytest.mark.parametrize(
+    ("fields", "others", "seconds", "outcome"),
+    [
+        ({"owner": REPLICAS}, [], 5, "Repaired"),
+        ({"owner": STURDY}, [], 5, "Repaired"),
+        ({"owner": BRITTLE}, [], 5, "Standing"),
+        ({}, [], 5, "Standing"),
+        ({"owner": REPLICAS}, [], 120, "Standing"),
+        ({"owner": REPLICAS, "annotations": {"do-not-evict": "true"}}, [], 5, "Standing"),
+        ({"owner": REPLICAS}, [policy(mode="Observe")], 5, "Standing"),
+    ],
+    ids=["replica", "sturdy Job", "brittle Job", "bare", "has run", "do-not-evict", "Observe"],
+)
+def test_a_bound_pod_whose_device_is_given_again_is_deleted_only_if_that_loses_nothing(
+    fields, others, seconds, outcome
+):
+    world = Race(REPLICAS, BRITTLE, STURDY, *others, claim("theirs"), user("theirs", **THEIRS))
+    assert world.add(claim("ours"), user("ours", **fields)).run(seconds).node_of("ours") == "n"
+
+    assert world.allocate("theirs").run(5).outcomes() == []  # another installation would still yield
+    assert world.bind("theirs").run(60).outcomes() == [outcome]
+    assert (world.get("Pod", "default/ours") is None) == (outcome == "Repaired")
