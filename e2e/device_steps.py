@@ -70,6 +70,16 @@ def claiming_pod(name, claims=(), templates=(), cpus=0.1, **fields):
     return pod
 
 
+async def submit_unsupported_pod(cluster, name):
+    """It asks for a device by a plain resource, for which only a later kube-scheduler makes the claim."""
+    await cluster.create(device_class(class_name := f"{cluster.namespace}-{name}"))
+    pod = manifests.pod(name, 0.1)
+    pod["spec"]["containers"][0]["resources"]["limits"][
+        f"deviceclass.resource.kubernetes.io/{class_name}"
+    ] = "1"
+    await cluster.create(pod)
+
+
 def devices_of(claim):
     """The (driver, pool, device) of each device that is allocated to the ResourceClaim."""
     results = claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ())

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from e2e.deferral_steps import GATE, PATIENT, add_zone, annotate, clean_in, window_in
+from e2e.device_steps import submit_unsupported_pod
 from e2e.release_steps import (
     LEASE,
     all_pods,
@@ -32,6 +33,7 @@ from green_api import cpusets, names
 from green_api.kube import kinds
 from green_api.times import format_time
 from green_sim.hardware.makes import CLOUD_VM
+from green_sim.sandbox.binaries import has_kubernetes
 from green_sim.sandbox.cluster import condition
 from green_sim.sandbox.manifests import job, manifest, node, pod
 from tests.manifests import carbon_policy
@@ -197,10 +199,12 @@ async def test_an_uninstall_beside_a_living_scheduler_leaves_nothing_of_ours(clu
     pin = await until_pinned(cluster, pinned)
     await defer(cluster, pod("ours", 0.1, PATIENT), pod("theirs", 0.1, PATIENT, **THEIRS))
     stop = scaler("held", "Job", tiers=[{"upToGramsPerKwh": 1, "maxReplicas": 0}], minReplicas=0)
-    dynamic = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}
-    await cluster.create(brittle_job("held", 2, 2), stop, pod("huge", 640), pod("dynamic", 0.1, **dynamic))
+    await cluster.create(brittle_job("held", 2, 2), stop, pod("huge", 640))
+    unsupported = {"dynamic"} if has_kubernetes("1.34") else set()
+    for name in unsupported:
+        await submit_unsupported_pod(cluster, name)
+        await until_refused(cluster, name, "Unsupported")
     await until_spec(cluster, kinds.JOBS, "held", suspend=True)
-    await until_refused(cluster, "dynamic", "Unsupported")
     driven = {
         "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
         "maxReplicas": 9,
@@ -220,7 +224,7 @@ async def test_an_uninstall_beside_a_living_scheduler_leaves_nothing_of_ours(clu
     assert (held["spec"]["suspend"], marks_on(held)) == (False, {})
     assert (await cluster.get(kinds.AUTOSCALERS, "web"))["spec"]["maxReplicas"] == 9
     pods = await all_pods(cluster)
-    assert {name for name in pods if not node_of(pods[name])} == {"theirs", "huge", "dynamic"}
+    assert {name for name in pods if not node_of(pods[name])} == {"theirs", "huge", *unsupported}
     assert sum(name.startswith("held") for name in pods) == 2
     for each in pods.values():
         assert not each["spec"].get("schedulingGates")

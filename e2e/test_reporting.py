@@ -1,5 +1,6 @@
 """What a user sees of a pod: its events, its condition and its PodCarbon."""
 
+from e2e.device_steps import submit_unsupported_pod
 from e2e.kernel.needs import needs_kubernetes
 from e2e.steps import add_bare_nodes, delete_pod, node_of, place, until_bound, until_event
 from green_api import names
@@ -37,15 +38,15 @@ async def test_a_pod_that_fits_nowhere_says_why_and_is_bound_once_there_is_room(
 
 
 @needs_kubernetes("1.34", "device claims")
-async def test_a_pod_with_resource_claims_is_refused_as_unsupported(cluster):
+async def test_a_pod_that_needs_a_later_kube_scheduler_is_refused_as_unsupported(cluster):
     await add_bare_nodes(cluster, node("n1", cpus=4))
 
-    await cluster.create(pod("claims", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]))
+    await submit_unsupported_pod(cluster, "claims")
 
     held = await until_held(cluster, "claims")
     assert not node_of(held)
     assert condition(held, "PodScheduled")["reason"] == "Unsupported"
-    assert "resourceClaims" in condition(held, "PodScheduled")["message"]
+    assert "deviceclass.resource.kubernetes.io/" in condition(held, "PodScheduled")["message"]
     assert "Unsupported" in await cluster.plane.kubectl("get", "pods", "--namespace", cluster.namespace)
 
 

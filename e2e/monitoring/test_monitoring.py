@@ -10,7 +10,8 @@ import pytest
 import yaml
 
 from e2e.deferral_steps import DIRTY, HOUR, PATIENT, add_zone, clean_in, window_in
-from e2e.kernel.needs import need_program
+from e2e.device_steps import submit_unsupported_pod
+from e2e.kernel.needs import need_program, needs_kubernetes
 from e2e.monitoring.prometheus import FILES, prometheus
 from e2e.power_steps import create_policy, powered_nodes, redfish, until_state
 from e2e.scaling_steps import TIERS, replicated, scaler
@@ -160,14 +161,15 @@ async def break_things(cluster, bmc):
     await cluster.create(
         grid_zone("dark", {"configMap": {"name": "absent"}}),
         scaler("orphan", tiers=TIERS),
-        pod("claims", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]),
         pod("huge", 1000, {names.MAX_DELAY: "5s"}),
     )
+    await submit_unsupported_pod(cluster, "claims")
     cluster.nodes["vm"].agent.process.kill()
     del bmc.power["spare"]
 
 
 @pytest.mark.slow
+@needs_kubernetes("1.34", "a pod that is Unsupported")
 async def test_a_healthy_cluster_fills_the_dashboard_and_only_faults_raise_alerts(cluster, programs, bmc):
     async with (
         prometheus(cluster.plane, *programs, honor_labels=True) as honouring,

@@ -208,6 +208,16 @@ groups:
           summary: A node's sensor is there, but cannot be read.
           description: The sensor {{ $labels.sensor }} of {{ $labels.node }} fails. The agent's log says how.
 
+      - alert: GreenDeviceGivenTwice
+        expr: >-
+          sum(increase(green_scheduler_device_conflicts_total{outcome="Standing"}[1h])) > 0
+          or sum(green_scheduler_device_conflicts_total{outcome="Standing"}
+          unless green_scheduler_device_conflicts_total offset 1h)
+        labels: {severity: warning}
+        annotations:
+          summary: Two schedulers have given out the same device.
+          description: Two pods share a device, or one of them cannot start. Run kubectl green doctor.
+
       - alert: GreenGpuIdle
         # Without honorLabels, Prometheus renames the idle pod's namespace and name, and adds the scheduler's.
         # The range carries the alert through a change of leader.
