@@ -40,7 +40,7 @@ EVERYTHING = WITH_HOOK | {
 }
 LEAST = {
     part: {"enabled": False}
-    for part in ("agent", "webhook", "rescue", "scalers", "consolidation", "networkPolicy")
+    for part in ("agent", "webhook", "rescue", "scalers", "consolidation", "kueue", "networkPolicy")
 }
 
 
@@ -134,12 +134,21 @@ async def test_only_power_control_gives_the_rights_to_set_limits(power_control, 
     assert any("nodes" in rule["resources"] and "patch" in rule["verbs"] for rule in rules) == power_control
 
 
-async def test_without_scalers_the_scheduler_may_change_no_workload():
+async def test_without_scalers_and_kueue_the_scheduler_may_change_no_workload():
     rules = (await render(LEAST))["ClusterRole", "green-scheduler"]["rules"]
 
     written = {rule["apiGroups"][0] for rule in rules if set(rule["verbs"]) - {"get", "list", "watch"}}
 
     assert written == {"", "events.k8s.io", names.GROUP}
+
+
+@pytest.mark.parametrize("has_scalers", [True, False])
+async def test_the_right_to_lift_kueues_gate_is_none_to_suspend_a_job(has_scalers):
+    objects = await render({"scalers": {"enabled": has_scalers}})
+    variables = objects["ValidatingAdmissionPolicy", "green-scheduler-fields"]["spec"]["variables"]
+    [writable] = (each["expression"] for each in variables if each["name"] == "writable")
+
+    assert ("'jobs.batch'" in writable) == has_scalers
 
 
 async def test_reporting_only_overrules_every_value_that_would_run_or_allow_more():

@@ -90,6 +90,15 @@ def has_labels(item, selector):
     return all(key in labels and value in ("", labels[key]) for key, _, value in terms)
 
 
+def _discovery(path, objects):
+    """The versions of a group, or the resources of a version, as far as ours and these objects show them."""
+    kinds = {*map(kind_of, objects), *(each.api for each in RESOURCES)}
+    if versions := {each.api_version for each in kinds if path == f"/apis/{each.group}"}:
+        return {"versions": [{"groupVersion": each} for each in sorted(versions)]}
+    resources = [{"name": each.plural} for each in kinds if path == each.root]
+    return resources and {"resources": resources}
+
+
 @contextlib.asynccontextmanager
 async def serving(folder: Path, *objects, forbidden=(), is_installed=True):
     """Yields the cluster as the plugin sees it."""
@@ -100,8 +109,8 @@ async def serving(folder: Path, *objects, forbidden=(), is_installed=True):
             return web.json_response(_FIXED[path])
         if names.GROUP in path and not is_installed:
             raise web.HTTPNotFound
-        if path == f"/apis/{names.API_VERSION}":
-            return web.json_response({"resources": [{"name": each.api.plural} for each in RESOURCES]})
+        if found := _discovery(path, objects):
+            return web.json_response(found)
         if set(forbidden) & set(path.split("/")):
             raise web.HTTPForbidden
         items = []
