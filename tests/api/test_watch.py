@@ -1,6 +1,7 @@
 """The watch, against a mock API server."""
 
 import asyncio
+import json
 
 import pytest
 from aiohttp import web
@@ -172,3 +173,14 @@ async def test_the_agents_lists_come_from_the_cache_and_never_go_back_in_time(tm
         task.cancel()
         await asyncio.wait([task])
     assert lists == {"pods": [("0", "0"), ("7", "0"), (None, "500")], "nodes": [("0", "0")]}
+
+
+async def test_an_object_that_is_nested_too_deeply_for_python_is_still_handed_over(api, monkeypatch):
+    encode, deep = json.JSONEncoder.encode, '[{"a]\\"":' * 2500 + "1" + "}]" * 2500
+    monkeypatch.setattr(json.JSONEncoder, "encode", lambda *args: encode(*args).replace('"DEEP"', deep))
+    api.put(NODES, "listed", parameters="DEEP")
+    async with running(api.watch().run()):
+        await until_heard(api, "a b c listed")
+        api.put(NODES, "watched", parameters="DEEP")
+        api.put(NODES, "next")
+        await until_heard(api, "a b c listed watched next")

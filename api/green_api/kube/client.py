@@ -16,6 +16,7 @@ from yarl import URL
 
 from green_api import names
 from green_api.kube.credentials import Credentials, Identity, is_socks
+from green_api.kube.decoding import decode
 from green_api.kube.kinds import Kind
 from green_api.kube.kubeconfig import PluginError
 
@@ -154,6 +155,10 @@ class Page(msgspec.Struct):
     metadata: _ListMetadata
     items: list[msgspec.Raw] | None = None
 
+    @classmethod
+    def of(cls, answer: bytes) -> Self:
+        return decode(msgspec.json.Decoder(cls), answer)
+
 
 class Client:
     """Use as `async with Client(credentials, "my-program") as client`. Keys are as in `Kind.path`."""
@@ -198,18 +203,17 @@ class Client:
         token = ""
         while True:
             paging = {"limit": str(PAGE_SIZE if token else first), "continue": token}
-            page = msgspec.json.decode(
-                await self.request("GET", path, params={**params, **paging}), type=Page
-            )
+            page = Page.of(await self.request("GET", path, params={**params, **paging}))
             yield page
             if not (token := page.metadata.continue_):
                 return
 
     async def items(self, path: str, model: type[T], **params: str) -> AsyncIterator[T]:
         """Lists the objects, each decoded as a `model`."""
+        decoder = msgspec.json.Decoder(model)
         async for page in self.pages(path, params):
             for raw in page.items or ():
-                yield msgspec.json.decode(raw, type=model)
+                yield decode(decoder, raw)
 
     async def request(self, method: str, path: str, body: object = None, **options: Any) -> bytes:
         async with self.open(method, path, body, **options) as response:

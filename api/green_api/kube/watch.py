@@ -21,6 +21,7 @@ import msgspec
 from green_api.defects import DEFECTS, contained
 from green_api.kube.backoff import Backoff, persistently
 from green_api.kube.client import NO_ANSWER, PAGE_SIZE, ApiError, Client, Page, Status
+from green_api.kube.decoding import decode
 from green_api.kube.kinds import Kind
 from green_api.objects.meta import HasMetadata, Metadata
 
@@ -49,7 +50,7 @@ class _Versioned(msgspec.Struct):
     metadata: Metadata
 
 
-_decode_event = msgspec.json.Decoder(_WatchEvent).decode
+_EVENT_DECODER = msgspec.json.Decoder(_WatchEvent)
 
 
 @dataclass(eq=False)
@@ -166,7 +167,7 @@ class Watch(Generic[T]):
         answer = await persistently(
             self.kind, lambda: self.client.request("GET", self._path, params={"limit": "1"})
         )
-        present = _in_order(msgspec.json.decode(answer, type=Page).metadata.resource_version)
+        present = _in_order(Page.of(answer).metadata.resource_version)
         self._is_catching_up = True
         for interrupt in self._interrupts:
             if not interrupt.expired():
@@ -245,7 +246,7 @@ class Watch(Generic[T]):
 
     def _handle(self, line: bytes) -> None:
         try:
-            event = _decode_event(line)
+            event = decode(_EVENT_DECODER, line)
         except msgspec.DecodeError as error:
             raise ApiError(NO_ANSWER, f"the watch is garbled ({error})") from None
         if event.type == "ERROR":
@@ -262,7 +263,7 @@ class Watch(Generic[T]):
 
     def _decode(self, raw: msgspec.Raw) -> T | None:
         try:
-            return self._decoder.decode(raw)
+            return decode(self._decoder, raw)
         except msgspec.ValidationError as error:
             log.error("skipping one of the %s, which we cannot read: %s", self.kind, error)
         except Exception as error:

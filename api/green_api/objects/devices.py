@@ -18,6 +18,8 @@ Json = dict[str, Any]
 
 # The scheduler puts this on a claim before it allocates it. The claim controller takes it off again.
 FINALIZER = "resource.kubernetes.io/delete-protection"
+# A driver's parameters must be copied exactly, and `kube.decoding` cuts off what is nested much deeper.
+_MAX_PARAMETER_DEPTH = 100
 
 
 class CelSelector(Part):
@@ -207,9 +209,19 @@ def unknown_fields(written: Any, read: Any, path: str = "") -> Iterator[str]:
     elif isinstance(read, tuple):
         for each, item in zip(written, read, strict=True):
             yield from unknown_fields(each, item, path)
-    elif isinstance(read, dict):
+    elif isinstance(read, dict) and not path.endswith("opaque."):
         for key, item in read.items():
             yield from unknown_fields(written[key], item, path)
+    elif _is_deeper(read, _MAX_PARAMETER_DEPTH):
+        yield f"parameters of over {_MAX_PARAMETER_DEPTH} levels"
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    """Whether decoded JSON has more than so many levels of lists and objects."""
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return not levels or any(_is_deeper(each, levels - 1) for each in items)
 
 
 @cache

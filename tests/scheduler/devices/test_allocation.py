@@ -6,7 +6,7 @@ import pytest
 from green_api.objects.devices import FINALIZER
 from green_scheduler.core.model.decisions import Bind, Hold, PrepareDevices, ReleaseDeviceClaim
 from green_scheduler.core.model.events import BindFailed
-from tests.scheduler.builders import node, pod
+from tests.scheduler.builders import node, pod, policy
 from tests.scheduler.devices.steps import (
     DRIVER,
     OWN,
@@ -290,6 +290,13 @@ def test_a_gang_can_share_one_claim():
     world = world_with(claim("shared"), a=1, b=1)
     world.add(in_gang("p", 2, "shared"), in_gang("q", 2, "shared"))
     assert world.node_of("p") == world.node_of("q") is not None
+
+
+def test_a_gang_takes_a_shared_claim_to_a_node_with_room_for_all_its_pods():
+    small = [each for name in "ab" for each in (node(name, cpu="4"), resource_slice(name, 1))]
+    world = world_with(claim("shared"), policy(placement={"strategy": "FirstFit"}), *small, z=1)
+    world.add(in_gang("p", 2, "shared", cpu="3"), in_gang("q", 2, "shared", cpu="3"))
+    assert (world.node_of("p"), world.node_of("q")) == ("z", "z")
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,10 @@
 """Evaluates a device selector, as `k8s.io/dynamic-resource-allocation/cel` does.
 
 The CEL library takes tens of megabytes, so this module is imported only once a selector is met.
-
-An expression sees one variable, `device`. Its `attributes` and `capacity` are maps by domain, with an oddity:
-looking up an unknown domain gives an empty map, although that domain is not `in` them. No map that we can
-pass behaves so. We pass two, and rewrite each lookup to use the one with empty maps for the domains it names.
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from functools import cache
 from itertools import groupby
 from typing import Any
@@ -17,27 +13,13 @@ from cel_expr_python import cel
 
 from green_scheduler.core.model.devices import Attribute, Device
 from green_scheduler.core.plugins.devices.cel_functions import FUNCTIONS, Function, quantity, semver
+from green_scheduler.core.plugins.devices.cel_source import Source
 
 _EXTENSIONS = ("bindings", "optional", "lists", "sets", "strings", "two-var-comprehensions", "regex")
 _MAX_MESSAGE = 200
-_MAX_COMPUTED_DOMAINS = 4
+_MAX_WORK = 50_000  # One evaluation cannot be interrupted, so it holds up all other pods.
+_MAX_COMPUTED_DOMAINS = 16
 
-_STRING = (
-    r"""\b[bB]?[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")"""
-    r"""|'''(?:\\.|[^\\])*?'''|\"\"\"(?:\\.|[^\\])*?\"\"\"|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
-)
-_STRING_OR_COMMENT = re.compile(f"{_STRING}|//[^\n]*", re.DOTALL)
-# What follows is matched against an expression's skeleton, which has blanks for the text of its strings.
-_DEVICE = re.compile(r"(?<![\w.])\.?device\b")
-_DRIVER = re.compile(r"\.?device\.driver\b")
-_FIELD = r"\s*\.\??\s*(\w+)\b(?!\s*\()"
-_KEY = rf"""(?:\s*\[\??\s*(' *')\s*\]|{_FIELD})"""
-_LOOKUP = re.compile(rf"\.?device(?=\.(attributes|capacity){_KEY}(?:{_KEY})?)")
-_CALL = re.compile(
-    r"(\.\s*(?:indexOf|lastIndexOf|validate|unwrapOpt)|\bformat\.named|\boptional\.unwrap)\s*\("
-)
-_LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter|sortBy|transform\w+|distinct)\s*\(")
-_UNWRAPPED = ".filter(each, each.hasValue()).map(each, each.value())"
 _MISSING_KEY = re.compile('Key not found in map : "(.*)"')
 
 
@@ -49,34 +31,17 @@ class Program:
     """A compiled selector. Its result for a device is true, false, or the text of an error."""
 
     def __init__(self, expression: str) -> None:
-        skeleton = _STRING_OR_COMMENT.sub(_blank, expression)
-        self._domains: set[str] = set()  # those that it looks up by name
-        self._reads: list[tuple[bool, str]] | None = []  # is an attribute, and name; None if it may read any
-        edits = list(_calls(skeleton))
-        for use in _DEVICE.finditer(skeleton):
-            lookup = _LOOKUP.match(skeleton, use.start())
-            domain, name = (_key(expression, lookup, 2), _key(expression, lookup, 4)) if lookup else ("", "")
-            if domain:
-                self._domains.add(domain)
-                edits.append((*use.span(), "_padded"))
-            if lookup and domain and name and self._reads is not None:
-                self._reads.append((lookup[1] == "attributes", f"{domain}/{name}"))
-            elif not _DRIVER.match(skeleton, use.start()):
-                self._reads = None
-        for start, end, text in sorted(edits, reverse=True):
-            expression = expression[:start] + text + expression[end:]
-        self._compiled = _compile(expression)
-        # An estimate of one evaluation's work. The library gives up after 10,000 iterations in all.
-        depth = 3 if "lists.range" in skeleton else min(_loop_depth(skeleton), 3)
-        self.work = (3 + len(expression) // 50) * (1, 3, 30, 300)[depth]
+        source = Source(expression)
+        self.work, self._domains, self._reads = source.work, source.domains, source.reads
+        self._compiled = _compile(source.text)
+        if self.work > _MAX_WORK:
+            raise UnsupportedSelectorError("it has too many calls inside loops")
 
     def input_of(self, device: Device) -> Hashable:
         """All that the result depends on. Most selectors read a value or two, which most devices share."""
         if self._reads is None:
             return device.id.driver, *device.attributes.items(), *device.capacity.items()
-        attributes, capacity = device.attributes, device.capacity
-        values = [(attributes if is_attribute else capacity).get(name) for is_attribute, name in self._reads]
-        return device.id.driver, *values
+        return device.id.driver, *[getattr(device, field).get(name) for field, name in self._reads]
 
     def run(self, device: Device) -> bool | str:
         try:
@@ -84,17 +49,14 @@ class Program:
                 "attributes": _by_domain(device.attributes, _attribute),
                 "capacity": _by_domain(device.capacity, quantity),
             }
+            result = self._evaluate(device, maps)
             # A domain that the expression computes, or reaches through another name, shows by its error.
-            for _ in range(_MAX_COMPUTED_DOMAINS):
-                result = self._evaluate(device, maps)
+            for _ in range(_MAX_COMPUTED_DOMAINS if self._reads is None else 0):
                 missing = _MISSING_KEY.search(result) if isinstance(result, str) else None
-                if (
-                    not missing
-                    or self._reads is not None
-                    or all(missing[1] in each for each in maps.values())
-                ):
+                if not missing or all(missing[1] in each for each in maps.values()):
                     break
                 maps = {name: {missing[1]: {}} | domains for name, domains in maps.items()}
+                result = self._evaluate(device, maps)
         except (RuntimeError, ValueError) as error:
             result = str(error)
         return _plain(result) if isinstance(result, str) else result
@@ -110,52 +72,6 @@ class Program:
         if value.type() == cel.Type.ERROR:
             return str(value.value())
         return f"its result is of type {value.type().name().lower()}, and not a bool"
-
-
-def _blank(match: re.Match[str]) -> str:
-    text = match[0]
-    return " " * len(text) if text.startswith("//") else f"'{' ' * (len(text) - 2)}'"
-
-
-def _key(expression: str, lookup: re.Match[str], group: int) -> str:
-    """The key in `['key']` or `.key`. It is empty if there is none, or if it is not written plainly."""
-    if not lookup[group]:
-        return lookup[group + 1] or ""
-    literal = expression[slice(*lookup.span(group))]
-    return literal[1:-1] if re.fullmatch(r"""['"][\w.-]+['"]""", literal) else ""
-
-
-def _calls(skeleton: str) -> Iterator[tuple[int, int, str]]:
-    """Edits, as start, end and new text, for the calls that `cel_functions` cannot serve as they stand."""
-    for call in _CALL.finditer(skeleton):
-        name, end = call[1].lstrip(".").strip(), _closing(skeleton, call.end())
-        if name in ("indexOf", "lastIndexOf"):
-            yield *call.span(1), f"._{name}"
-        elif name == "unwrapOpt":
-            yield call.start(), end, _UNWRAPPED
-        elif name == "optional.unwrap":
-            yield *call.span(1), ""
-            yield end, end, _UNWRAPPED
-        else:
-            yield end, end, "[?0]"
-
-
-def _closing(skeleton: str, start: int) -> int:
-    """The position after the parenthesis that closes the one just before `start`."""
-    depth = 1
-    for match in re.compile("[()]").finditer(skeleton, start):
-        if not (depth := depth + (1 if match[0] == "(" else -1)):
-            return match.end()
-    return len(skeleton)
-
-
-def _loop_depth(skeleton: str) -> int:
-    ends: list[int] = []
-    deepest = 0
-    for loop in _LOOP.finditer(skeleton):
-        ends = [*(end for end in ends if end > loop.start()), _closing(skeleton, loop.end())]
-        deepest = max(deepest, len(ends))
-    return deepest
 
 
 def _compile(expression: str) -> cel.Expression:

@@ -37,6 +37,7 @@ def _succeeds(parse: Callable[..., object]) -> Callable[..., bool]:
 
 # Quantities and semantic versions.
 
+_QUANTITY, _SEMVER = b"\xfe", b"\xff"  # No text has these bytes, so `string()` refuses them as it should.
 _NUMBER = "(?:0|[1-9][0-9]*)"
 _PRERELEASE = f"(?:{_NUMBER}|[0-9]*[A-Za-z-][0-9A-Za-z-]*)"
 _VERSION = re.compile(
@@ -46,11 +47,12 @@ _VERSION = re.compile(
 
 
 def quantity(text: str) -> bytes:
-    return b"q%d" % nanos(text)
+    """Go reads a missing number as 0, as in `Gi`."""
+    return _QUANTITY + b"%d" % nanos(re.sub(r"^[+-]?\.?(?=[A-Za-z])|^[+-]\.?$|^\.$", "0", text))
 
 
 def _nanos(value: bytes) -> int:
-    if not value.startswith(b"q"):
+    if not value.startswith(_QUANTITY):
         raise ValueError("no such overload: a quantity is needed")
     return int(value[1:])
 
@@ -75,12 +77,12 @@ def semver(text: str, is_lenient: bool = False) -> bytes:
             raise ValueError("short version cannot contain PreRelease/Build meta data")
     if not (match := _VERSION.fullmatch(text)):
         raise ValueError(f"{text!r} is not a semantic version, such as 1.2.3")
-    return b"v" + match[1].encode()
+    return _SEMVER + match[1].encode()
 
 
 def _precedence(value: bytes) -> tuple[Any, ...]:
     """Major, minor and patch, and then what orders the pre-releases: before the release, numbers first."""
-    if not value.startswith(b"v"):
+    if not value.startswith(_SEMVER):
         raise ValueError("no such overload: a version is needed")
     release, _, prerelease = value[1:].decode().partition("-")
     marks = [(0, int(each)) if each.isdigit() else (1, each) for each in prerelease.split(".")]
@@ -88,20 +90,31 @@ def _precedence(value: bytes) -> tuple[Any, ...]:
 
 
 def _compare(left: bytes, right: bytes) -> int:
-    order: Callable[[bytes], Any] = _nanos if left.startswith(b"q") else _precedence
+    order: Callable[[bytes], Any] = _nanos if left.startswith(_QUANTITY) else _precedence
     return int(order(left) > order(right)) - int(order(left) < order(right))
 
 
+def _refuse(value: bytes) -> None:
+    kind = "quantity" if value.startswith(_QUANTITY) else "semver"
+    raise ValueError(f"no such overload: the value is a {kind}, and can be compared only with {kind}(...)")
+
+
 def _amounts() -> Iterator[Function]:
+    yield Function("._plain", "bytes", _refuse)
+    yield from (Function("._plain", each, lambda value: value) for each in ("bool", "int", "string"))
     yield Function("quantity", "string", quantity)
     yield Function("isQuantity", "string", _succeeds(quantity))
-    yield Function("sign", "bytes", lambda value: _compare(quantity("0"), value) * -1)
+    yield Function("sign", "bytes", lambda value: (_nanos(value) > 0) - (_nanos(value) < 0))
     yield Function(".isInteger", "bytes", _succeeds(_as_integer))
     yield Function(".asInteger", "bytes", _as_integer)
     yield Function(".asApproximateFloat", "bytes", lambda value: _nanos(value) / NANO)
     for parameters in ("bytes bytes", "bytes int"):
-        yield Function(".add", parameters, lambda left, right: b"q%d" % (_nanos(left) + _operand(right)))
-        yield Function(".sub", parameters, lambda left, right: b"q%d" % (_nanos(left) - _operand(right)))
+        yield Function(
+            ".add", parameters, lambda left, right: _QUANTITY + b"%d" % (_nanos(left) + _operand(right))
+        )
+        yield Function(
+            ".sub", parameters, lambda left, right: _QUANTITY + b"%d" % (_nanos(left) - _operand(right))
+        )
     for parameters in ("string", "string bool"):
         yield Function("semver", parameters, semver)
         yield Function("isSemver", parameters, _succeeds(semver))
@@ -138,7 +151,15 @@ def _is_same(left: object, right: object) -> bool:
     return left == right and isinstance(left, bool) == isinstance(right, bool)
 
 
+def _merged(maps: list[dict[object, object]]) -> dict[object, object]:
+    merged = {key: value for each in maps for key, value in each.items()}
+    if len(merged) < sum(map(len, maps)):
+        raise ValueError("insert failed: a key already exists")
+    return merged
+
+
 def _lists() -> Iterator[Function]:
+    yield Function("._merged", "list", _merged)
     yield Function(".isSorted", "list", lambda items: all(left <= right for left, right in pairwise(items)))
     yield Function(".sum", "list", lambda items: sum(items[1:], items[0]) if items else 0)
     yield Function(".min", "list", min)

@@ -15,6 +15,7 @@ from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.devices import Device, DeviceSlice, devices_held
 from green_scheduler.core.model.node import Node
 from green_scheduler.core.model.selectors import matches
+from green_scheduler.core.plugins.devices.search import Flaw
 
 # Announced when devices come, change or are freed, and when a class changes.
 DEVICES_CHANGED = ClusterEvent("devices")
@@ -35,11 +36,13 @@ class DevicePool:
         self.slices = slices
         self.devices = [device for each in slices for device in each.devices]
         self.is_local = any(each.node for each in slices)
-        self.is_incomplete = len(slices) != first.slice_count
         seen = Counters[str, int]()
         for position, device in enumerate(self.devices):
             seen.add(device.id.device, position, 1)
         self.duplicate = next((name for name, found in seen.items() if len(found) > 1), "")
+        self.flaw: Flaw = (
+            "invalid" if self.duplicate else "" if len(slices) == first.slice_count else "incomplete"
+        )
         # By position: what of a later Kubernetes we would have to follow to give that device out.
         self.passed_over = {
             position: unknown
@@ -131,7 +134,7 @@ class Inventory(Plugin, DeviceListener):
             if "" not in self._nodes_by_pool.get(pool, ()):
                 self.shared_used_at.pop(pool, None)
         for row in rows:
-            self._shared_by_row[row] ^= {each.name}
+            (set.add if change > 0 else set.discard)(self._shared_by_row[row], each.name)
         return rows
 
     def allocation_changed(

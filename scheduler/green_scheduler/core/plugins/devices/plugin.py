@@ -10,13 +10,16 @@ No pod is preempted for a device, as in kube-scheduler.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from green_api.objects import devices as api
+from green_scheduler.core.cache.cluster import Cluster
 from green_scheduler.core.framework.cycle_state import (
     NO_CYCLE,
     NODE_CHANGED,
+    ROOM_FREED,
     ClusterEvent,
     CycleState,
     Member,
@@ -33,7 +36,7 @@ from green_scheduler.core.framework.plugin import (
     Wait,
 )
 from green_scheduler.core.model.decisions import PrepareDevices, ReleaseDeviceClaim
-from green_scheduler.core.model.devices import DeviceClaim, ReserveDeviceClaim
+from green_scheduler.core.model.devices import DeviceClaim, DeviceClaimUse, ReserveDeviceClaim
 from green_scheduler.core.model.node import Mask
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import NotAllocated, Pending, Reason
@@ -46,6 +49,7 @@ from green_scheduler.core.plugins.devices.survey import Survey, Surveys, Verdict
 
 CANNOT_ALLOCATE = "cannot allocate all claims"
 NOT_AVAILABLE = "resourceclaim not available on the node"
+_TOO_SMALL = "node(s) had no room for all the pods of the gang that share its resourceclaim"
 _TIMED_OUT = "timed out trying to allocate devices"
 
 # A new pod waits this long for its claims to appear, before its status says that they are missing.
@@ -54,6 +58,10 @@ _GENERATED_CLAIM_SECONDS = 30.0
 _WRITE_SECONDS = 90
 # From Kubernetes 1.36, a pod can ask for a device of any class by a plain resource with this prefix.
 _CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
+
+
+def _out_of_reach(cluster: Cluster, allocation: api.Allocation) -> Mask:
+    return ~cluster.matching_any(node_terms(allocation.node_selector))
 
 
 class DynamicResources(Admit, Filter, PostFilter, Reserve, PreBind):
@@ -124,16 +132,16 @@ class DynamicResources(Admit, Filter, PostFilter, Reserve, PreBind):
         if problem := needs.problem or needs.unsupported:
             return (Veto(self.cluster.present, str(problem), needs.waits, about_pod=True),)
         vetoes = (
-            list(self._unallocatable(state, needs, self._surveys.of(needs.question)))
+            list(self._unallocatable(state, pod, needs, self._surveys.of(needs.question)))
             if needs.question
             else []
         )
         for claim, allocation in needs.allocated:
-            elsewhere = ~self.cluster.matching_any(node_terms(allocation.node_selector))
+            elsewhere = _out_of_reach(self.cluster, allocation)
             vetoes.append(Veto(elsewhere, NOT_AVAILABLE, needs.waits, has_remedy=self._is_unused(claim, pod)))
         return vetoes
 
-    def _unallocatable(self, state: CycleState, needs: Needs, survey: Survey) -> Iterator[Veto]:
+    def _unallocatable(self, state: CycleState, pod: Pod, needs: Needs, survey: Survey) -> Iterator[Veto]:
         if survey.unsupported:
             why = NotAllocated.UNKNOWN_SELECTOR(survey.unsupported)
             yield Veto(self.cluster.present, str(why), needs.waits, about_pod=True)
@@ -153,31 +161,40 @@ class DynamicResources(Admit, Filter, PostFilter, Reserve, PreBind):
                 fields = pool.passed_over[offer.passed_over.bit_length() - 1]
                 yield Veto(nodes, f"{CANNOT_ALLOCATE}: {NotAllocated.PASSED_OVER(fields)}", needs.waits)
         yield Veto(verdicts != Verdict.FITS.value, CANNOT_ALLOCATE, needs.waits)
+        if len(state.members) == state.needed > 1 and survey.needs_local_devices:
+            yield from self._too_small_for_sharers(state, pod, needs)
+
+    def _too_small_for_sharers(self, state: CycleState, pod: Pod, needs: Needs) -> Iterator[Veto]:
+        """The first of a gang's pods to get a shared claim ties the others to its node."""
+        capacity = self.cache.capacity
+        for claim in needs.unallocated:
+            if not claim.spec.requests or (use := DeviceClaimUse(claim.key)) not in pod.device_claims:
+                continue
+            sharers = [each.pod for each in state.members if use in each.pod.device_claims]
+            if len(sharers) > 1:
+                total = sum((Counter(each.shape.plain_requests) for each in sharers), Counter[str]())
+                relief = partial(capacity.has_room, total, state.priority)
+                yield Veto(capacity.seats(total) < 1, _TOO_SMALL, (ROOM_FREED,), relief)
 
     def _is_unused(self, claim: DeviceClaim, pod: Pod) -> bool:
         """Whether the claim is allocated, but no other pod has it or is about to."""
-        is_shared = any(each.uid != pod.uid for each in claim.reserved_for) or self._devices.planners_of(
-            claim.key
-        )
+        if self._devices.planners_of(claim.key):
+            return False
+        is_shared = any(each.uid != pod.uid for each in claim.reserved_for)
         return claim.allocation is not None and not is_shared and not pod.bound
 
     def rejected(self, state: CycleState, is_queued: bool) -> float:
         """Clears one allocation. When the watch shows that, the pod is tried again."""
         for pod, _, settings in state.members:
             allocated = needs_of(pod, self._devices).allocated if pod.device_claims else ()
-            if unused := [claim for claim, _ in allocated if self._is_unused(claim, pod)]:
+            if unused := [each for each in allocated if self._is_unused(each[0], pod)]:
                 nodes = self.framework.filter(pod, settings, state=state).remediable()
-                for claim in unused:
-                    if (nodes & ~self._reaching(claim)).any():
+                for claim, allocation in unused:
+                    if (nodes & _out_of_reach(self.cluster, allocation)).any():
                         consumers = tuple(each.uid for each in claim.reserved_for)
                         self.framework.decide(ReleaseDeviceClaim(claim, consumers))
                         break
         return math.inf
-
-    def _reaching(self, claim: DeviceClaim) -> Mask:
-        return self.cluster.matching_any(
-            node_terms(claim.allocation.node_selector if claim.allocation else None)
-        )
 
     def reserve(self, state: CycleState, member: Member, row: int) -> None:
         if not (pod := member.pod).device_claims:
@@ -251,7 +268,7 @@ class DeviceSuitability(Filter):
         if problem := needs.problem or needs.unsupported or unknown:
             return (Veto(cluster.present, str(problem), needs.waits, about_pod=True),)
         vetoes = [
-            Veto(~cluster.matching_any(node_terms(allocation.node_selector)), NOT_AVAILABLE, needs.waits)
+            Veto(_out_of_reach(cluster, allocation), NOT_AVAILABLE, needs.waits)
             for _, allocation in needs.allocated
         ]
         if survey:

@@ -19,6 +19,8 @@ from green_scheduler.core.model.devices import MAX_DEVICES, Attribute, DeviceCla
 # A search that has taken this many steps, of a few microseconds each, gives up.
 MAX_STEPS = 10_000
 
+Flaw = Literal["", "incomplete", "invalid"]
+
 
 class Offer(NamedTuple):
     """One pool's devices, as far as they matter to the claims. Equal offers lead to equal verdicts."""
@@ -29,7 +31,7 @@ class Offer(NamedTuple):
     in_use: int
     passed_over: int  # those that we give to nobody, as they need a later Kubernetes
     values: tuple[tuple[tuple[Attribute, int], ...], ...]  # for each constraint, the devices with each value
-    flaw: Literal["", "incomplete", "invalid"]
+    flaw: Flaw
 
 
 class Way(NamedTuple):
@@ -123,11 +125,13 @@ class Search:
             start += offer.size
         self._groups = [list(groups.values()) for groups in values]
         self._invalid = next((number for number, each in enumerate(offers) if each.flaw == "invalid"), None)
-        self._steps, self._pick = wanted.steps, _first
+        self._steps = wanted.steps
+        self._pick: Callable[[int], int] = _first
         self._failed: set[Hashable] = set()
+        # Whether taking all devices ends in an error depends on their order, so then no two are alike.
+        self._order_matters = any(way.constraints and way.request.wanted is None for way in wanted.ways)
         # A hopeless branch must be searched all the same if it may hold an error.
-        has_constrained_all = any(way.constraints and way.request.wanted is None for way in wanted.ways)
-        self._may_err = any(self._erring) or self._invalid is not None or has_constrained_all
+        self._may_err = any(self._erring) or self._invalid is not None or self._order_matters
 
     def run(self) -> list[Choice] | None:
         """Returns the devices for each request, or None if there are none. It may raise either error."""
@@ -243,7 +247,7 @@ class Search:
 
     def _alike(self, device: int, state: _State) -> int:
         """The devices that no request and no constraint can tell from this one."""
-        alike = -1
+        alike = device if self._order_matters else -1
         for devices in (*self._matching, *self._erring, self._in_use, state.taken):
             alike &= devices if devices & device else ~devices
         for groups in self._groups:

@@ -99,6 +99,11 @@ class Survey:
     def is_slow(self) -> bool:
         return self.work >= _PATIENCE
 
+    @property
+    def needs_local_devices(self) -> bool:
+        """Whether no shared pool has anything for these claims."""
+        return not any(self._shared.values())
+
     def update(self, allowance: Allowance) -> bool:
         """Works out the verdicts that are missing or out of date. Returns whether all are now known."""
         self._inventory.update()
@@ -199,15 +204,7 @@ class Survey:
             matching.append(passing | (errors & passed_over))
             erring.append(0 if self._is_lasting else errors & ~passed_over)
             relevant |= passing | errors
-        flaw = (
-            ""
-            if self._is_lasting
-            else "invalid"
-            if pool.duplicate
-            else "incomplete"
-            if pool.is_incomplete
-            else ""
-        )
+        flaw = "" if self._is_lasting else pool.flaw
         if not (relevant or flaw):
             return None
         holders = () if self._is_lasting else self._holders
