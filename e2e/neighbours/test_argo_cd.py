@@ -176,7 +176,9 @@ def released(deployment, version):
 
 
 def brief_job(name, annotations=()):
-    return job(pod(name, 1, {RUN_FOR: "1s", names.RUNTIME: "5s"}), annotations=dict(annotations))
+    """Its pods have a label, as Argo CD would take an empty map for a wish that they have none."""
+    model = pod(name, 1, {RUN_FOR: "1s", names.RUNTIME: "5s"}, {"app": name})
+    return job(model, annotations=dict(annotations))
 
 
 async def test_a_scaler_backs_off_from_self_healing(cluster, application):
