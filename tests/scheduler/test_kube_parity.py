@@ -15,6 +15,7 @@ from tests.scheduler.builders import (
     thing,
     volume,
 )
+from tests.scheduler.devices import steps as dra
 from tests.scheduler.world import World
 
 GCE = "pd.csi.storage.gke.io"
@@ -99,3 +100,20 @@ def test_unlike_kube_scheduler_a_terminating_pod_lures_no_eviction_that_leaves_t
     world.add(leaving, pod("stays", labels=WEB, nodeName="a", priority=9), pod("small", nodeName="a"))
     world.add(pod("new", "2", labels=WEB, priority=5, topologySpreadConstraints=[spread()]))
     assert not world.victims()
+
+
+def test_a_slice_that_has_lost_all_its_devices_outdates_the_earlier_ones():
+    emptied = dra.resource_slice("n", 0, name="emptied", generation=2)
+    emptied["spec"]["devices"] = None  # The API server writes an empty list in this way.
+
+    assert dra.ask(dra.world_with(emptied, n=2)) is None
+
+
+def test_our_choice_among_equal_devices_leaves_no_earlier_subrequest_unused():
+    """kube-scheduler gives `gpu-0` to the first request, and so must go on to the second subrequest."""
+    world = dra.world_with(n=3)
+    rare = dra.request(f"{dra.OWN}.index == 0", name="rare")
+
+    dra.ask(world, dra.request(name="plain"), dra.first_available(rare, dra.request(name="any")))
+
+    assert {each.request for each in dra.allocation(world).devices.results} == {"plain", "gpu/rare"}

@@ -80,7 +80,11 @@ class SliceSpec(Part):
     node_name: str = ""
     node_selector: NodeSelector | None = None
     all_nodes: bool = False
-    devices: tuple[Device, ...] = ()
+    listed: tuple[Device, ...] | None = field(default=None, name="devices")  # null in an empty slice
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return self.listed or ()
 
 
 class ResourceSlice(Part):

@@ -1,10 +1,13 @@
-"""Keeps the cases clear of two faults of kube-scheduler 1.34.3, which we do not copy."""
+"""Keeps the cases clear of three faults of kube-scheduler 1.34.3, which we do not copy."""
 
 
 def avoid(pod, residents):
     _require_a_namespace_label(pod["spec"]["affinity"])
     if "topologySpreadConstraints" in pod["spec"]:
         _outrank_no_terminating_pod(pod, residents)
+    for spec in pod.get("ownClaims", {}).values():
+        for request in spec["devices"]["requests"]:
+            _begin_with_one_all_at_most(request.get("firstAvailable", ()))
 
 
 def _require_a_namespace_label(affinity):
@@ -21,3 +24,9 @@ def _outrank_no_terminating_pod(pod, residents):
         metadata = other["metadata"]
         if "deletionTimestamp" in metadata and metadata["namespace"] == pod["metadata"]["namespace"]:
             pod["spec"]["priority"] = min(pod["spec"]["priority"], other["spec"]["priority"])
+
+
+def _begin_with_one_all_at_most(subrequests):
+    """If the first two subrequests both ask for all devices, the second gets those that match the first."""
+    if [each.get("allocationMode") for each in subrequests[:2]] == ["All", "All"]:
+        subrequests[1] |= {"allocationMode": "ExactCount", "count": 1}

@@ -28,8 +28,6 @@ class Scenario:
         possible.share_no_single_pod_claim(self.objects, residents)
         possible.share_no_host_port(residents)
         self.cases = [pods.newcomer(dice, number) for number in range(CASES_PER_SEED)]
-        for pod in self.cases:
-            known_faults.avoid(pod, residents)
         if with_devices:
             devices = Devices(dice, self.nodes)
             self.objects += devices.objects
@@ -37,3 +35,5 @@ class Scenario:
                 devices.share_with(pod, 0.2)
             for pod in self.cases:
                 devices.claim_for(pod)
+        for pod in self.cases:
+            known_faults.avoid(pod, residents)

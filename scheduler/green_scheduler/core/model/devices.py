@@ -87,7 +87,7 @@ class DeviceSlice:
         unknown = tuple(api.unknown_fields(own, spec))
         devices = (
             _device(spec, device, (*unknown, *api.unknown_fields(written, device)))
-            for written, device in zip(seen.spec.get("devices", ()), spec.devices, strict=True)
+            for written, device in zip(seen.spec.get("devices") or (), spec.devices, strict=True)
         )
         is_shared = not spec.node_name and (spec.all_nodes or spec.node_selector is not None)
         return cls(

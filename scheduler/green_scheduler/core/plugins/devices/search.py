@@ -139,11 +139,14 @@ class Search:
         return self._start()
 
     def refine(self, found: list[Choice], pick: Callable[[int], int]) -> list[Choice]:
-        """Meets the requests in the same ways as `run` did, but with the devices that `pick` prefers.
+        """Meets the requests again, with the devices that `pick` prefers.
 
-        `pick` gets a set of devices, and returns the best of them.
+        `pick` gets a set of devices, and returns the best of them. No request is met in a later way than it
+        was by `run`. It may be met in an earlier one, if the other requests now leave a device for that.
         """
-        self._steps, self._pick = tuple((choice.way,) for choice in found), pick
+        pairs = zip(self._wanted.steps, found, strict=True)
+        self._steps = tuple(ways[: ways.index(choice.way) + 1] for ways, choice in pairs)
+        self._pick = pick
         self._erring, self._invalid, self._may_err = [0] * len(self._erring), None, False
         self.steps_taken = 0
         try:
