@@ -30,6 +30,7 @@ from green_scheduler.core.controllers.consolidation.controller import Consolidat
 from green_scheduler.core.controllers.consolidation.machines import Machines
 from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
+from green_scheduler.core.controllers.dispatch.receipts import DispatchReceipts
 from green_scheduler.core.controllers.kueue import KueueController
 from green_scheduler.core.controllers.power_limits.bounds import BoundsController
 from green_scheduler.core.controllers.usage import UsageController
@@ -129,9 +130,14 @@ class Engine:
         return (pod.snapshot() for pod in self._cache.pods.values() if pod.cpus)
 
     def node_of(self, key: str, uid: str) -> str | None:
-        """The pod's node. Empty if it is not bound yet, and None if it is gone and accounted for."""
+        """The pod's node. Empty if it is not bound yet, and None if it is gone and accounted for.
+
+        A KueueWorkload whose receipt is still open counts as a pod that is not bound.
+        """
         if pod := self._cache.pod(key, uid):
             return self._cache.cluster.names[pod.row] if pod.bound else ""
+        if self._framework.get(DispatchReceipts).is_open(uid):
+            return ""
         return next((each.node_of(uid) for each in self._framework.all(AccountingController)), None)
 
     def chosen_node(self, key: str) -> str | None:

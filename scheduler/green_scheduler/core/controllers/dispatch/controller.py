@@ -178,8 +178,8 @@ class DispatchController(Controller):
             self._uninformed.add(key)
             return
         if run is None:
-            because = Common.PAUSED() if self.cache.policies.is_paused else Nominated.OWNER_UNREADABLE()
-            self._add(key, workload, offer, Addition(tuple(left), because), now)
+            why = Common.PAUSED() if self.cache.policies.is_paused else Nominated.OWNER_UNREADABLE()
+            self._add(key, workload, offer, Addition(tuple(left), why), now)
             return
         places = self._workers.destinations(workload, run.request)
         grams = self._workers.grams(places, now, run.seconds) if places else ()

@@ -106,7 +106,7 @@ class DispatchReceipts(Controller):
 
     def _change_of(self, workload: KueueWorkload) -> _Change:
         uid = workload.metadata.uid
-        change = self._changes.setdefault(uid, self._put_off.pop(uid, None) or _Change(workload))
+        change = self._changes.setdefault(uid, self._put_off.pop(uid, _Change(workload)))
         change.workload = workload
         return change
 
