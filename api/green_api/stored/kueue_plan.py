@@ -10,6 +10,7 @@ from typing import Self
 import msgspec
 
 from green_api import names
+from green_api.objects.kueue import KueueWorkload
 
 
 class KueuePlan(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -25,7 +26,7 @@ class KueuePlan(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True)
     grams_per_kwh: float = 0.0
     saving_percent: float = 0.0
     saving_grams: float = 0.0  # for each pod
-    # Since when nothing but our gate has held it back. None while another gate does, or it is deactivated.
+    # When it would have got quota but for our gate. None while another gate or a full quota holds it too.
     held_since: int | None = None
     released: int | None = None  # when our gate was lifted
     check_seconds: int = 0  # for how long our AdmissionCheck then held it
@@ -42,9 +43,13 @@ class KueuePlan(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True)
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
 
-    @property
-    def waited_seconds(self) -> float:
-        """How much later it started than it would have without us. Its time in Kueue's queue is not ours."""
+    def waited_seconds(self, workload: KueueWorkload) -> float:
+        """How much later the run started than it would have without us.
+
+        Without us it would have got its quota at `held_since`. So any time that it queued after our gate is
+        our doing too. After an eviction that time is no longer known, and is left out.
+        """
         if self.start is None or self.held_since is None or self.released is None:
             return 0.0
-        return max(self.released - self.held_since, 0) + self.check_seconds
+        reserved = None if workload.status.condition("Evicted") else workload.reserved_at
+        return max((reserved or self.released) - self.held_since, 0) + self.check_seconds

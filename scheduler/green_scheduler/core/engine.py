@@ -7,13 +7,15 @@ all that code outside the core may import. To follow a pod through it, read `sch
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from green_api import names
 from green_api.gpus import ClaimableGpus, ClaimedGpus
 from green_api.idle_gpus import IdleGpus
 from green_api.objects import pod as api
+from green_api.objects.kueue import KueuePodSet
+from green_api.objects.meta import OwnerReference
 from green_api.objects.workload import Workload
 from green_api.resources.consolidation_policy import ConsolidationPolicy
 from green_api.stored.checkpoint import Checkpoint
@@ -30,6 +32,8 @@ from green_scheduler.core.controllers.consolidation.controller import Consolidat
 from green_scheduler.core.controllers.consolidation.machines import Machines
 from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
+from green_scheduler.core.controllers.deferral.kueue.controller import KueueDeferralController
+from green_scheduler.core.controllers.deferral.kueue.requests import KueueRequests
 from green_scheduler.core.controllers.dispatch.receipts import DispatchReceipts
 from green_scheduler.core.controllers.kueue import KueueController
 from green_scheduler.core.controllers.power_limits.bounds import BoundsController
@@ -84,9 +88,13 @@ class Engine:
         self._cache = Cache(scheduler_name, namespace, is_rescue=rescue, reports_only=reporting_only)
         self._framework = framework = Framework(self._cache)
         self._energy = framework.energy
-        is_left_out: dict[type, bool] = {AccountingController: not accounting, DeferralController: rescue}
+        is_left_out: dict[type, bool] = {
+            AccountingController: not accounting,
+            DeferralController: rescue,
+            KueueDeferralController: rescue,
+        }
         plugins = (each for each in REGISTRY if not is_left_out.get(each))
-        framework.register([EventHandlers, PodCache, PendingPods, *plugins, KueueController])
+        framework.register([EventHandlers, PodCache, PendingPods, *plugins])
         self._queue, self._pending = framework.get(SchedulingQueue), framework.get(PendingPods)
         self._deferral, self._eligibility = framework.get(DeferralController), framework.get(EligibilityRules)
         self._controllers = [
@@ -214,6 +222,12 @@ class Engine:
         return self._deferral.planner.revisions, self._deferral.planner.revision_seconds
 
     # Queries about Kueue.
+
+    def kueue_eligibility(
+        self, kind: OwnerReference, new: Workload, pod_sets: Sequence[KueuePodSet], now: float
+    ) -> deferral.DeferralEligibility:
+        """Whether a Job or the like that is being created may wait. `kind` has its kind and API version."""
+        return self._framework.get(KueueRequests).eligibility(kind, new, pod_sets, now)
 
     def kueue_holds(self, *, is_last: bool = False) -> list[WorkloadHold]:
         """What Kueue's Workloads wait for, and the writes that free them. `is_last` is for an uninstall."""

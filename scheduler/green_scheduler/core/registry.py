@@ -8,6 +8,7 @@ from green_scheduler.core.controllers.deferral.kueue.controller import KueueDefe
 from green_scheduler.core.controllers.dispatch.controller import DispatchController
 from green_scheduler.core.controllers.dispatch.receipts import DispatchReceipts
 from green_scheduler.core.controllers.dispatch.workers import Workers
+from green_scheduler.core.controllers.kueue import KueueController
 from green_scheduler.core.controllers.pinning import PinningController
 from green_scheduler.core.controllers.power_limits.allowance import Allowances
 from green_scheduler.core.controllers.power_limits.annotations import LimitAnnotations
@@ -94,6 +95,7 @@ REGISTRY: tuple[type[Plugin], ...] = (
     Rivals,
     DeviceCleanup,
     # Controllers. Deferral is also the last step of admission.
+    KueueController,
     KueueDeferralController,
     DeferralController,
     EligibilityRules,  # after it, so that it hears of a new pod before that pod has started its run

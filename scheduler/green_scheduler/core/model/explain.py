@@ -6,11 +6,23 @@ Events, pod conditions and PodCarbons all take their sentences from here. Nothin
 from typing import NamedTuple
 
 from green_api import names
+from green_api.stored.kueue_plan import KueuePlan
 from green_api.stored.savings import BASELINES, POWER_LIMITS
 from green_api.stored.slowdowns import SlowedPod
 from green_api.times import format_time
-from green_scheduler.core.model.decisions import Bind, Pin, Ranking, Repin, Repinned, Timing, Unpin, Unpinned
+from green_scheduler.core.model.decisions import (
+    Bind,
+    ExpectedSaving,
+    Pin,
+    Ranking,
+    Repin,
+    Repinned,
+    Timing,
+    Unpin,
+    Unpinned,
+)
 from green_scheduler.core.model.pod import PodSnapshot
+from green_scheduler.core.model.reasons import Common
 
 
 class _Words(NamedTuple):
@@ -42,6 +54,18 @@ def explain(bind: Bind) -> str:
 
 
 # When.
+
+
+def timing_of(record: KueuePlan) -> Timing:
+    """What was decided for a KueueWorkload, from the record that is kept on it."""
+    saving = ExpectedSaving(record.site, record.grams_per_kwh, record.saving_percent, record.saving_grams)
+    return Timing(
+        because=Common.QUOTED(record.because) if record.because else None,
+        start=record.start,
+        latest=record.latest,
+        set_by=Common.QUOTED(record.set_by) if record.set_by else None,
+        saving=saving if record.site else None,
+    )
 
 
 def waiting(pod: PodSnapshot, timing: Timing) -> str:

@@ -247,6 +247,8 @@ def exemption(metadata: Metadata) -> Reason | None:
     # The first try may have failed because its wait outlasted Airflow's timeout. So would every other.
     if "dag_id" in labels and labels.get("try_number", "1") not in ("0", "1"):
         return NotDeferred.AIRFLOW_RETRY()
+    if kueue.MULTIKUEUE_ORIGIN in labels:
+        return NotDeferred.WORKER_COPY()
     if any(mark in labels or mark in annotations for mark in _KUEUE_MARKS):
         return NotDeferred.ADMITTED_BY_KUEUE()
     return None

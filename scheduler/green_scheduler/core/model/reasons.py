@@ -155,6 +155,7 @@ class NotDeferred(Code):
     SERVER = "it runs until it is deleted"
     NO_ADMISSION_GATE = "the webhook did not give it the admission gate when it was created"
     GATE_IGNORED = "Kueue ignores its admission gate, which needs Kueue 0.19 with AdmissionGatedBy on"
+    NO_WORKER_ZONE = "we do not dispatch it, or no worker cluster that could take it has a GridZone"
     QUEUE_TIME = "its queue has been taking so long that it must join it now"
 
     # It may wait, but the planner finds no start that is worth waiting for.

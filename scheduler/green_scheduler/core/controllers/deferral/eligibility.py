@@ -5,6 +5,7 @@ window ends at the earliest of all its limits: its max-delay, the cluster's limi
 next run, its owners' timeouts, and the needs of the work that depends on it.
 """
 
+import dataclasses
 import math
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from green_api import names
+from green_api.kueue_jobs import is_queued_kind
 from green_api.objects import pod as api
 from green_api.objects.meta import OwnerReference
 from green_api.objects.others import EndedPod, ResourceQuota, ScopeExpression, Service
@@ -57,6 +59,25 @@ def request_for(pod: Pod, chain: Chain, settings: Settings, *, has_started: bool
         awaits_kueue=KUEUE_GATE in pod.gates,
         has_started=has_started,
     )
+
+
+def before_admission(request: DeferralRequest) -> DeferralRequest:
+    """A pod's request as its run made it before Kueue admitted it. Without Kueue that is the same request."""
+    return request._replace(owners=while_suspended(request.owners), awaits_kueue=True)
+
+
+def while_suspended(chain: Chain) -> Chain:
+    """Kueue suspends a Job or the like until admission, and its timeouts run only from then."""
+
+    def is_queued(reference: OwnerReference, owner: Owner) -> bool:
+        is_marked = owner.exemption is not None and owner.exemption.code is NotDeferred.ADMITTED_BY_KUEUE
+        return is_marked and is_queued_kind(reference.api_version, reference.kind)
+
+    owners = (
+        (ref, dataclasses.replace(each, limits=()) if is_queued(ref, each) else each)
+        for ref, each in chain.owners
+    )
+    return chain._replace(owners=tuple(owners))
 
 
 def run_key(pod: Pod, chain: Chain) -> Hashable:
@@ -272,7 +293,7 @@ class EligibilityRules(Controller, DeadlineSource):
             chain = above._replace(owners=((pod.owner, owner), *above.owners))
         else:
             chain = self.cache.owners.chain(pod, now, fetch_missing=False)
-        return request_for(pod, chain, self.cache.policies.settings(pod, chain))
+        return before_admission(request_for(pod, chain, self.cache.policies.settings(pod, chain)))
 
     def eligibility(self, seen: api.Pod, now: float) -> DeferralEligibility:
         """A pod on which the check raises may not wait."""

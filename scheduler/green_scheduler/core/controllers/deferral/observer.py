@@ -13,7 +13,12 @@ import numpy as np
 
 from green_api import names
 from green_api.objects.others import Namespace
-from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules, request_for, run_key
+from green_scheduler.core.controllers.deferral.eligibility import (
+    EligibilityRules,
+    before_admission,
+    request_for,
+    run_key,
+)
 from green_scheduler.core.controllers.deferral.planner import Planner
 from green_scheduler.core.controllers.deferral.rechecks import RecheckQueue
 from green_scheduler.core.framework.framework import Framework
@@ -110,7 +115,8 @@ class Observer:
         """When the pod would have started. A run's pods share one answer, as they would share one plan."""
         key = run_key(pod, chain)
         if not (timing := self._timings.get(key)):
-            timing = self.preview(request_for(pod, chain, settings), now)._replace(observed=True)
+            request = before_admission(request_for(pod, chain, settings))
+            timing = self.preview(request, now)._replace(observed=True)
             if key != pod.key:
                 self._timings[key] = timing
                 if len(self._timings) > _MAX_RUNS:

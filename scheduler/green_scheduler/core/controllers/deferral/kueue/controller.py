@@ -11,16 +11,16 @@ KueueWorkload, and leaves that out of its queue for as long as the name is there
 5. The record on the KueueWorkload says how long the run waited for us, and its pods are credited with that.
 
 All of that is done by one *review*, which may be repeated at any time. It comes when the KueueWorkload, one
-of its owners, its plan or the configuration changes, and at the time that the last review asked for. Every
+of its owners or the configuration changes. In between, the gate only follows its plan and the clock. Every
 KueueWorkload is reviewed, gated or not, since those that hold quota take room from the plans.
 """
 
 import heapq
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
-from green_api.objects.kueue import KueueWorkload
+from green_api.objects.kueue import GATED_BY, KueueWorkload
 from green_api.objects.meta import OwnerReference
 from green_api.objects.others import Lease
 from green_api.stored.kueue_plan import KueuePlan
@@ -43,10 +43,12 @@ from green_scheduler.core.framework.kueue_index import KueueIndex
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model.decisions import FetchOwner
 from green_scheduler.core.model.events import Configured
-from green_scheduler.core.model.owner import Chain
+from green_scheduler.core.model.explain import timing_of
+from green_scheduler.core.model.owner import Chain, our_annotations
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.model.reasons import NotDeferred, Reason
+from green_scheduler.core.model.reasons import NotDeferred
 
+_WAKEUPS_PER_STEP = 128
 _SPARE_TIMERS = 64
 
 
@@ -61,16 +63,12 @@ class KueueDeferralController(Controller, KueueRuns):
         self._rechecks = RecheckQueue(self.framework, woken_with=self._rules.rechecks)
         self._entries: dict[str, Entry] = {}
         self._held: dict[str, Entry] = {}  # by our gate or by our check
-        self._timers: list[tuple[float, str]] = []  # a heap of the reviews that were asked for
+        self._timers: list[tuple[float, str]] = []  # a heap, with each entry's key
         self._was_ours = self._index.is_ours
         self._index.on_workload(self._workload_seen)
         self._index.on_setup(lambda: self._review_soon(self._entries.values()))
         self.framework.on(Configured, lambda _: self._review_soon(self._held.values()))
         self.framework.watch(Lease, self._lease_seen)
-
-    @property
-    def _acts(self) -> bool:
-        return self._index.is_ours and not self.cache.policies.is_rescue
 
     # What other controllers ask.
 
@@ -82,7 +80,7 @@ class KueueDeferralController(Controller, KueueRuns):
         known = entry.run if entry else None
         run = known if chain.wait_until else self._requests.run(workload, chain, now)
         if run and (record := self._record_of(workload, now)):
-            timing, waited = records.timing_of(record), record.waited_seconds
+            timing, waited = timing_of(record), record.waited_seconds(workload)
             return run._replace(timing=timing, cluster=record.cluster, waited=waited)
         return run
 
@@ -101,7 +99,7 @@ class KueueDeferralController(Controller, KueueRuns):
             return None
         # A tenant may be able to write any record, so the wait is never more than the run really waited.
         lived = (found.status.true_since("Admitted") or now) - records.created_at(found)
-        return KueueWait(records.timing_of(record), max(min(record.waited_seconds, lived), 0.0))
+        return KueueWait(timing_of(record), max(min(record.waited_seconds(found), lived), 0.0))
 
     def _entry_of(self, workload: KueueWorkload) -> Entry | None:
         entry = self._entries.get(workload.metadata.key)
@@ -120,42 +118,53 @@ class KueueDeferralController(Controller, KueueRuns):
         return min(self._rechecks.next_wakeup(), self._timers[0][0] if self._timers else math.inf)
 
     def step(self, now: float) -> None:
-        while self._timers and self._timers[0][0] <= now:
-            if self._stands(*(timer := heapq.heappop(self._timers))):
-                self._entries[timer[1]].review_at = math.inf
-                self._review_soon([self._entries[timer[1]]])
         for token, chain in self._rechecks.take(now):
             entry = self._entries[token.key]
-            try:
-                self._review(entry, chain, now)
-            except Exception as error:
-                self.framework.faults.report(self.name, entry.key, error)
-                self._give_up(entry, NotDeferred.DEFECT(cause_of(error)), now)
+            self._try(entry, partial(self._review, entry, chain, now), now)
+        for _ in range(_WAKEUPS_PER_STEP):
+            if not (self._timers and self._timers[0][0] <= now):
+                break
+            if self._stands(*(timer := heapq.heappop(self._timers))):
+                entry = self._entries[timer[1]]
+                self._try(entry, partial(self._wake, entry, now), now)
+
+    def _wake(self, entry: Entry, now: float) -> None:
+        """Its time has come, or its plan has changed. Its request has not, so the gate needs no review."""
+        entry.wake_at = math.inf
+        if not entry.is_lifted:
+            self._wake_at(entry, self._gate.follow(entry, now))
+        if entry.is_lifted:
+            self._review_soon([entry])
 
     def _review(self, entry: Entry, chain: Chain, now: float) -> None:
         workload, again = entry.workload, math.inf
         entry.run = run = self._requests.run(workload, chain, now)
-        if self._acts:
+        if self._index.is_ours:
             if not workload.has_our_gate:
                 self._gate.is_off(entry, run.request, self._requests.gated_owners(workload, chain), now)
             elif not entry.is_lifted:
-                again = self._gate.hold(entry, run.request, now, partial(self._review_soon, [entry]))
+                again = self._gate.hold(entry, run.request, now, partial(self._wake_at, entry, -math.inf))
             again = min(again, self._check.answer(entry, run, now))
         self._count_quota(entry, run, now)
-        if self._acts and (again < math.inf or not entry.is_lifted):
+        if self._index.is_ours and (again < math.inf or not entry.is_lifted):
             self._held[entry.key] = entry
             self._rechecks.follow(entry.token, chain, run.request.family)
-            self._review_at(entry, again)
+            self._wake_at(entry, again)
         else:
             self._let_go(entry)
 
-    def _give_up(self, entry: Entry, because: Reason, now: float) -> None:
-        """Frees a KueueWorkload that could not be reviewed."""
-        self._let_go(entry)
-        if self._acts:
-            if entry.workload.has_our_gate and not entry.is_lifted:
-                self._gate.lift(entry, because, now)
-            self._check.give_up(entry, because)
+    def _try(self, entry: Entry, work: Callable[[], None], now: float) -> None:
+        """A KueueWorkload on which the work raises is set free."""
+        try:
+            work()
+        except Exception as error:
+            self.framework.faults.report(self.name, entry.key, error)
+            self._let_go(entry)
+            because = NotDeferred.DEFECT(cause_of(error))
+            if self._index.is_ours:
+                if entry.workload.has_our_gate and not entry.is_lifted:
+                    self._gate.lift(entry, because, now)
+                self._check.give_up(entry, because)
 
     def _count_quota(self, entry: Entry, run: KueueRun, now: float) -> None:
         """Counts the quota that the KueueWorkload holds. Until then, its plan's booking stands for it."""
@@ -165,7 +174,7 @@ class KueueDeferralController(Controller, KueueRuns):
             if (workload.reserved_at and is_placed) or records.is_held_by_others(workload):
                 self._gate.drop_plan(entry)
         if workload.reserved_at is None or entry.plan:
-            self._routes.give_back(entry.key)
+            self._give_back_quota(entry)
         else:
             planned = entry.record.start if entry.record else None
             started = status.true_since("Admitted") or max(now, planned or now)
@@ -176,21 +185,34 @@ class KueueDeferralController(Controller, KueueRuns):
             self._routes.hold(workload, started + run.seconds if ends else math.inf, is_planned=bool(planned))
             self._planner.room_changed()
 
+    def _give_back_quota(self, entry: Entry) -> None:
+        """Others may take the quota in a moment. So it is noted at once who could have had it but for us."""
+        if self._routes.give_back(entry.key):
+            self._planner.room_changed()
+            for each in self._held.values():
+                if (
+                    not each.has_seen_quota
+                    and each.plan
+                    and self._routes.has_room(each.workload, each.plan.route.demand)
+                ):
+                    each.has_seen_quota = True
+                    self._wake_at(each, -math.inf)
+
     def _review_soon(self, entries: Iterable[Entry]) -> None:
         self._rechecks.add(each.token for each in entries)
 
-    def _review_at(self, entry: Entry, time: float) -> None:
-        is_new, entry.review_at = time != entry.review_at, time
+    def _wake_at(self, entry: Entry, time: float) -> None:
+        is_new, entry.wake_at = time != entry.wake_at, time
         if is_new and time < math.inf:
             heapq.heappush(self._timers, (time, entry.key))
             if len(self._timers) > 2 * len(self._entries) + _SPARE_TIMERS:
                 self._timers = sorted({each for each in self._timers if self._stands(*each)})
 
     def _stands(self, time: float, key: str) -> bool:
-        return key in self._entries and self._entries[key].review_at == time
+        return key in self._entries and self._entries[key].wake_at == time
 
     def _let_go(self, entry: Entry) -> None:
-        entry.review_at = math.inf
+        entry.wake_at = math.inf
         self._held.pop(entry.key, None)
         self._rechecks.discard(entry.token)
 
@@ -213,6 +235,9 @@ class KueueDeferralController(Controller, KueueRuns):
         if entry is None:
             record = KueuePlan.of(workload.metadata.annotations)
             entry = self._entries[key] = Entry(workload, self._requests.token(workload), record)
+        elif _gist(workload) == _gist(entry.workload):
+            entry.workload = workload
+            return
         entry.workload, entry.token.owner = workload, self._requests.first_owner(workload)
         entry.was_held_by_others |= records.is_held_by_others(workload)
         self._review_soon([entry])
@@ -255,6 +280,13 @@ class KueueDeferralController(Controller, KueueRuns):
     def _forget(self, entry: Entry) -> None:
         self._let_go(entry)
         self._gate.drop_plan(entry)
-        self._routes.give_back(entry.key)
-        self._planner.room_changed()
+        self._give_back_quota(entry)
         del self._entries[entry.key]
+
+
+def _gist(workload: KueueWorkload) -> object:
+    """What a review reads. Most changes are our own notes coming back, or Kueue's reasons for waiting."""
+    metadata, status = workload.metadata, workload.status
+    marks = metadata.labels, our_annotations(metadata.annotations), metadata.annotations.get(GATED_BY)
+    held = workload.reserved_at and status
+    return workload.spec, metadata.owner_references, marks, held

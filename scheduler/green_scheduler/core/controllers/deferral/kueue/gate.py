@@ -11,7 +11,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from green_api import names
-from green_api.objects import kueue
+from green_api.kueue_jobs import lift_command
 from green_api.objects.kueue import KueueWorkload
 from green_api.stored.kueue_plan import KueuePlan
 from green_scheduler.core.controllers.deferral.controller import DeferralController
@@ -60,7 +60,7 @@ class AdmissionGate(Plugin):
         self._queue_times, self._steering = get(QueueTimes), get(Steering)
 
     def hold(self, entry: Entry, request: DeferralRequest, now: float, on_news: Callable[[], None]) -> float:
-        """Plans a gated KueueWorkload, or lifts its gate. Returns when to call this again at the latest.
+        """Gives the planner a gated KueueWorkload's request, or lifts its gate. Returns as `follow` does.
 
         `on_news` is called whenever the planner has changed the plan.
         """
@@ -72,23 +72,34 @@ class AdmissionGate(Plugin):
             return self.lift(entry, window, now)
         if (latest := self._queue_times.of(workload, now).latest_start(window)) <= now:
             return self.lift(entry, NotDeferred.QUEUE_TIME(), now)
-        plan = self._plan(entry, request, window._replace(latest=latest), now)
-        self._listeners[plan] = on_news
-        if plan.timing is None or plan.start is None or self._planner.is_changing(plan):
+        entry.window = window
+        self._listeners[self._plan(entry, request, window._replace(latest=latest), now)] = on_news
+        return self.follow(entry, now)
+
+    def follow(self, entry: Entry, now: float) -> float:
+        """Records the plan, and lifts the gate if that is due. Returns when to call this again."""
+        workload, plan, window = entry.workload, entry.plan, entry.window
+        if plan and plan.is_released:
+            return self.lift(entry, None, now)
+        if not (plan and window and plan.timing and plan.start) or self._planner.is_changing(plan):
             return math.inf
         if_taken, if_free = self._lift_times(workload, plan.start, window, now)
         timing = plan.timing._replace(latest=window.latest)
+        has_room = self._routes.has_room(workload, plan.route.demand)
+        entry.has_seen_quota = not records.is_held_by_others(workload) and (
+            entry.has_seen_quota or has_room is not False
+        )
         self._record(entry, timing, plan.cluster, if_taken, now)
-        if if_free <= now or (if_taken <= now and not self._routes.is_free(workload)):
+        if if_free <= now or (if_taken <= now and not has_room):
             return self.lift(entry, None, now)
         if entry.renew_event_at <= now:
             entry.renew_event_at = now + _RENEW_SECONDS
-            note = f"{explain.waiting_until(timing)} {_how_to_lift(workload)}"
+            note = f"{explain.waiting_until(timing)} To queue it now: {lift_command(workload)}"
             self.framework.decide(WorkloadEvent(workload, names.DEFERRED, note))
         return min(if_taken if now < if_taken else now + _LOOK_SECONDS, if_free, entry.renew_event_at)
 
     def lift(self, entry: Entry, because: Reason | None, now: float) -> float:
-        """Ends the wait, as planned or else for that reason. There is then no time to call `hold` again."""
+        """Ends the wait, as planned or else for that reason. Returns infinity, as nothing is left to do."""
         workload, record, plan = entry.workload, entry.record or KueuePlan(), entry.plan
         entry.is_lifted = True
         if record.released is not None:  # An earlier leader was about to do this.
@@ -96,7 +107,8 @@ class AdmissionGate(Plugin):
             return math.inf
         if plan:
             timing = self._planner.release(plan, because, now)
-            because = timing.because
+            is_remote = plan.route.clusters and timing.because == NotDeferred.NO_ZONE()
+            because = NotDeferred.NO_WORKER_ZONE() if is_remote else timing.because
             record = record if record.start else records.with_timing(record, timing, plan.cluster)
         if because and not (record.start and record.start <= now):
             # Work that found no room, or may not wait, goes wherever the dispatcher then finds best.
@@ -104,7 +116,7 @@ class AdmissionGate(Plugin):
             record = records.with_timing(record, Timing(because, record.start and now), cluster)
         self.framework.decide(entry.note(replace(record, released=int(now))))
         self.framework.decide(LiftGate(workload))
-        note = _lifted(records.timing_of(record), now)
+        note = _lifted(explain.timing_of(record), now)
         self.framework.decide(WorkloadEvent(workload, RELEASED if record.start else NOT_DEFERRED, note))
         return math.inf
 
@@ -146,6 +158,7 @@ class AdmissionGate(Plugin):
         if entry.record and entry.record.start and entry.record.start >= window.submitted:
             self._planner.adopt(entry.plan, entry.record.start)
             entry.renew_event_at = now + _RENEW_INHERITED_SECONDS
+            entry.has_seen_quota = entry.record.held_since is not None
         return entry.plan
 
     def _lift_times(
@@ -161,7 +174,7 @@ class AdmissionGate(Plugin):
     def _record(self, entry: Entry, timing: Timing, cluster: str | None, lift_at: float, now: float) -> None:
         """Writes the plan if it has changed. The forecast for one and the same start is not worth a write."""
         before = entry.record or KueuePlan(held_since=int(records.created_at(entry.workload)))
-        held_since = None if records.is_held_by_others(entry.workload) else before.held_since or int(now)
+        held_since = (before.held_since or int(now)) if entry.has_seen_quota else None
         after = replace(records.with_timing(before, timing, cluster), held_since=held_since)
         if (before.start, before.cluster) != (after.start, after.cluster):
             entry.renew_event_at = now
@@ -185,18 +198,6 @@ class AdmissionGate(Plugin):
         if isinstance(answer, Window):
             return NotDeferred.NO_ADMISSION_GATE()
         return None if answer.code in (NotDeferred.NOT_ASKED, Common.OBSERVING, Common.PAUSED) else answer
-
-
-def _how_to_lift(workload: KueueWorkload) -> str:
-    """The command names the owner, since Kueue copies the gates from there."""
-    metadata, owner = workload.metadata, workload.owner
-    if owner and owner.kind == "Pod" and not owner.controller:
-        target = f"pod -l {kueue.GROUP}/pod-group-name={metadata.name}"
-    else:
-        target = f"{owner.kind.lower()} {owner.name}" if owner else f"workload {metadata.name}"
-    others = kueue.without_our_gate(metadata.annotations)
-    change = f"--overwrite {kueue.GATED_BY}={others}" if others else f"{kueue.GATED_BY}-"
-    return f"To queue it now: kubectl annotate {target} -n {metadata.namespace} {change}"
 
 
 def _lifted(timing: Timing, now: float) -> str:

@@ -74,14 +74,10 @@ class QueueTimes(Plugin):
     def learn(self, workload: KueueWorkload, record: KueuePlan | None, admitted: float) -> bool:
         """Takes in an admission, and returns whether its queue's time has changed.
 
-        A Workload that was evicted before, or held by another gate, has spent its time on something else.
+        A Workload that was evicted before has spent its time on something else.
         """
         status, had_waited = workload.status, bool(record and record.start)
-        if (
-            not status.admission
-            or status.condition("Evicted")
-            or (record and had_waited and not record.held_since)
-        ):
+        if not status.admission or status.condition("Evicted"):
             return False
         joined = (record and record.released) or moment(workload.metadata.creation_timestamp) or admitted
         reserved = workload.reserved_at or admitted

@@ -14,9 +14,10 @@ from green_scheduler.core.controllers.deferral.kueue.steering import Steered
 from green_scheduler.core.controllers.deferral.options import Plan
 from green_scheduler.core.framework.kueue import KueueRun
 from green_scheduler.core.model.decisions import ExpectedSaving, Timing
+from green_scheduler.core.model.deferral import Window
 from green_scheduler.core.model.kueue import AnnotateWorkload
 from green_scheduler.core.model.pod import Pod
-from green_scheduler.core.model.reasons import Common, NotDeferred
+from green_scheduler.core.model.reasons import NotDeferred
 
 
 @dataclass(eq=False, slots=True)
@@ -27,11 +28,13 @@ class Entry:
     token: Pod  # stands for it in the queue of rechecks, which follows the owners of pods
     record: KueuePlan | None  # as last decided, which the KueueWorkload may not show yet
     run: KueueRun | None = None  # as of the last review
-    review_at: float = math.inf
+    wake_at: float = math.inf
     was_held_by_others: bool = False
     # The gate.
+    window: Window | None = None  # with no allowance for the time in the queue
     plan: Plan | None = None  # from its first review until it holds quota
     is_lifted: bool = False
+    has_seen_quota: bool = False  # whether quota has been free for it while only our gate held it
     renew_event_at: float = math.inf
     # The check. Each of these is about the quota that was reserved at `checked_quota`.
     checked_quota: float | None = None
@@ -74,17 +77,6 @@ def with_timing(record: KueuePlan, timing: Timing, cluster: str | None) -> Kueue
         grams_per_kwh=round(float(saving.grams_per_kwh), 1),
         saving_percent=round(float(saving.percent), 1),
         saving_grams=float(f"{saving.grams:.3g}"),
-    )
-
-
-def timing_of(record: KueuePlan) -> Timing:
-    saving = ExpectedSaving(record.site, record.grams_per_kwh, record.saving_percent, record.saving_grams)
-    return Timing(
-        because=Common.QUOTED(record.because) if record.because else None,
-        start=record.start,
-        latest=record.latest,
-        set_by=Common.QUOTED(record.set_by) if record.set_by else None,
-        saving=saving if record.site else None,
     )
 
 

@@ -17,7 +17,7 @@ from green_api.objects.meta import Metadata, OwnerReference
 from green_api.objects.workload import Workload
 from green_api.times import moment
 from green_scheduler.core.cache.run_times import family_of
-from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
+from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules, while_suspended
 from green_scheduler.core.framework.kueue import KueueRun
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model.decisions import FetchOwner
@@ -121,15 +121,11 @@ class KueueRequests(Plugin):
         pods = [(self._specimen(metadata, each, owner), max(each.count, 1)) for each in sets]
         if owner is not None and owner.kind == "Pod":
             return self._of_pods(pods, chain, is_job=False)
-        if chain.owners:
-            # Kueue suspends it until admission, and its timeouts run only from then.
-            (reference, queued), *above = chain.owners
-            chain = chain._replace(owners=((reference, dataclasses.replace(queued, limits=())), *above))
         for pod, _ in pods:
             pod.time_limit = None
             if chain.owners:
                 pod.stem = f"{chain.owners[0][0].kind}/{chain.owners[0][1].stem}"
-        request = self._of_pods(pods, chain, is_job=True)._replace(has_pods=False)
+        request = self._of_pods(pods, while_suspended(chain), is_job=True)._replace(has_pods=False)
         is_server = owner is not None and owner.kind in SERVING_KINDS
         return request._replace(exemption=NotDeferred.SERVER()) if is_server else request
 

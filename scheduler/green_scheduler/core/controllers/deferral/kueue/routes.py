@@ -72,18 +72,22 @@ class Routes(Plugin):
             self._holders[name][key] = holder
             self._holders[name].used.update(holder.amounts)
 
-    def give_back(self, key: str) -> None:
-        for name in self._held_by.pop(key, ()):
+    def give_back(self, key: str) -> bool:
+        """Returns whether that KueueWorkload held any."""
+        rooms = self._held_by.pop(key, ())
+        for name in rooms:
             self._holders[name].used.subtract(self._holders[name].pop(key).amounts)
+        return bool(rooms)
 
-    def is_free(self, workload: KueueWorkload) -> bool:
-        """Whether quota is known to be free for the KueueWorkload now."""
-        demand = demand_of(workload)
-        limits = self._limits_for(workload, demand)
-        return bool(limits) and all(
-            self._holders[room].used[name] + demand.get(name, 0) <= limit
+    def has_room(self, workload: KueueWorkload, demand: Amounts) -> bool | None:
+        """Whether quota is free for the KueueWorkload now. None if we know of no quota that bounds it."""
+        if not (limits := self._limits_for(workload, demand)):
+            return None
+        return all(
+            self._holders[room].used[name] + demand[name] <= limit
             for room, each in limits.items()
             for name, limit in each.items()
+            if demand.get(name)
         )
 
     # Routes.
