@@ -43,7 +43,8 @@ async def replica(shared_cluster):
     plane, port = shared_cluster.plane, free_port()
     shipped = filter(None, yaml.safe_load_all(SHIPPED.read_text()))
     configuration = next(each for each in shipped if each["kind"] == "MutatingWebhookConfiguration")
-    configuration["webhooks"][0]["clientConfig"]["service"]["port"] = port
+    for hook in configuration["webhooks"]:
+        hook["clientConfig"]["service"]["port"] = port
     alias = {"type": "ExternalName", "externalName": "localhost"}
     await shared_cluster.create(manifest("v1", "Service", SERVICE["name"], SERVICE, spec=alias))
     await plane.client.create(kinds.MUTATING_WEBHOOKS, "", configuration)

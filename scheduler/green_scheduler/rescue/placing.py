@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Literal, assert_never
 
 from green_api import names
@@ -88,7 +89,9 @@ class View:
         return [pod for pod in self.pods.values() if waits_for_us(pod, self.scheduler_name)]
 
     async def eligibility(self, pods: Iterable[Pod]) -> list[DeferralEligibility]:
-        return await asyncio.gather(*(self.owners.eligibility(self.engine, pod) for pod in pods))
+        return await asyncio.gather(
+            *(self.owners.eligibility(partial(self.engine.eligibility, pod)) for pod in pods)
+        )
 
     async def with_their_runs(self, pods: Sequence[Pod]) -> list[Pod]:
         """Adds the rest of each pod's gang or Job, which the scheduler would also release with it."""

@@ -17,9 +17,7 @@ import msgspec
 from green_api.kube.client import ApiError, Client, ignoring
 from green_api.kube.kinds import Kind
 from green_api.objects.meta import OwnerReference
-from green_api.objects.pod import Pod
 from green_api.objects.workload import decode
-from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import FetchOwner
 from green_scheduler.core.model.deferral import DeferralEligibility
 from green_scheduler.core.model.events import Event, OwnerFetched
@@ -107,9 +105,9 @@ class OwnerFetcher:
     def fetch(self, request: FetchOwner) -> None:
         self._tasks.create_task(self._answer(request))
 
-    async def eligibility(self, engine: Engine, pod: Pod) -> DeferralEligibility:
-        """Asks the engine whether the pod may wait, and fetches the owners that the answer needs."""
-        while not (answer := engine.eligibility(pod, time.time())).is_final:
+    async def eligibility(self, ask: Callable[[float], DeferralEligibility]) -> DeferralEligibility:
+        """Asks the engine whether some work may wait now, and fetches the owners that the answer needs."""
+        while not (answer := ask(time.time())).is_final:
             if answer.fetch:
                 self.fetch(answer.fetch)
             await asyncio.sleep(_POLL_SECONDS)
