@@ -55,16 +55,23 @@ def explain(
     """Say why a pod or a workload has its time, node and cores, or has none.
 
     It also gives the runners-up, the carbon and the cost, until a day after a pod has ended. For a Job,
-    CronJob, Deployment, StatefulSet, DaemonSet or ReplicaSet it sums the receipts of all its pods.
+    CronJob, Deployment, StatefulSet, DaemonSet or ReplicaSet it sums the receipts of all its pods. For any
+    other kind that Kueue queues, such as a JobSet, give its name as workload/NAME.
     """
-    from kubectl_green import explain, explain_workload
+    from kubectl_green import explain, explain_workload, queueing
 
     has_kind = len(pod) > 1 or "/" in pod[0]
-    kind = parse_resource(pod, "pods", *WORKLOAD_KINDS)[0] if has_kind else "pods"
+    kind = parse_resource(pod, "pods", *WORKLOAD_KINDS, "workloads")[0] if has_kind else "pods"
     name = parse_name(pod, kind)
     if kind == "pods":
         target.show(
             lambda cluster: explain.gather(cluster, cluster.namespace(namespace), name), output, explain.draw
+        )
+    elif kind == "workloads":
+        target.show(
+            lambda cluster: queueing.gather(cluster, cluster.namespace(namespace), name),
+            output,
+            queueing.draw,
         )
     else:
         target.show(

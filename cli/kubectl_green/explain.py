@@ -18,9 +18,9 @@ from green_api.objects.meta import Metadata, Part
 from green_api.objects.pod import Pod
 from green_api.resources.pod_carbon import PodCarbon, PodCarbonStatus
 from green_api.times import format_time, parse_time
-from green_scheduler.core.model.owner import our_annotations
+from green_scheduler.core.model.owner import KUEUE_GATE, our_annotations
 from green_scheduler.core.model.settings import read_annotations
-from kubectl_green import bounds
+from kubectl_green import bounds, queueing
 from kubectl_green.cluster import Cluster, UnavailableError, Unseen
 from kubectl_green.device_claims import describe_devices
 from kubectl_green.formatting import energy, figure, grams, moment, relative, savings, sentence
@@ -78,7 +78,9 @@ async def gather(cluster: Cluster, namespace: str, name: str) -> Explanation:
 
     pending = PendingPod.of(pod) if pod and is_pending(pod) else None
     if pod and pending:
-        reasons = _while_waiting(pod, pending, record, cluster.scheduler_name)
+        reasons = await _while_queued(cluster, pod, now) or _while_waiting(
+            pod, pending, record, cluster.scheduler_name
+        )
     else:
         reasons = _once_placed(pod, record, cluster.scheduler_name)
     if unseen and pod and not pending and pod.spec.scheduler_name == cluster.scheduler_name:
@@ -92,7 +94,7 @@ async def gather(cluster: Cluster, namespace: str, name: str) -> Explanation:
     warnings, leader = await asyncio.gather(find_warnings(cluster, namespace, uid), find_leader(cluster, now))
     if pending and leader.is_missing:
         warnings.append(f"The scheduler is not running: {leader.message}. Run kubectl green doctor.")
-        if reasons.release:  # An annotation would only ask the scheduler.
+        if reasons.release and KUEUE_GATE not in pending.gates:  # An annotation would only ask the scheduler.
             reasons.release = f"kubectl green release {name} -n {namespace}"
     elif leader.is_missing and pod and pod.status.phase == "Running" and (reasons.power or reasons.bounds):
         warnings.append(
@@ -127,6 +129,15 @@ def _once_placed(pod: Pod | None, record: PodCarbonStatus | None, scheduler_name
         why="No PodCarbon holds the reasons. A record is written just after the binding, is dropped a day "
         "after the pod ends, and is skipped while there are too many.",
     )
+
+
+async def _while_queued(cluster: Cluster, pod: Pod, now: float) -> Reasons | None:
+    """Explains a plain pod that Kueue has yet to admit, unless it waits behind our scheduling gate."""
+    gates = [gate.name for gate in pod.spec.scheduling_gates]
+    if KUEUE_GATE not in gates or names.DEFER_GATE in gates:
+        return None
+    queued = await queueing.describe(cluster, pod.metadata, now)
+    return queued and Reasons(queued.when, why=f"It waits for Kueue. {queued.state}", release=queued.release)
 
 
 def _while_waiting(

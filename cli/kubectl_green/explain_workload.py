@@ -18,6 +18,7 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.kube.kinds import Kind
 from green_api.money import Money
+from green_api.objects.kueue import QUEUE_NAME
 from green_api.objects.meta import Condition, LabelSelector, Metadata, Part
 from green_api.objects.pod import Pod
 from green_api.objects.scalable import Custom
@@ -25,11 +26,12 @@ from green_api.resources.pod_carbon import PodCarbon, PodCarbonStatus
 from green_api.stored.checkpoint import MAX_RECEIPTS
 from green_api.times import format_time
 from green_scheduler.core.model.cron import Cron
-from kubectl_green import explain
+from kubectl_green import explain, queueing
 from kubectl_green.cluster import Cluster, Unseen
 from kubectl_green.explain import Explanation, Reasons
 from kubectl_green.formatting import counted, energy, first_few, grams, moment, savings, sentence
 from kubectl_green.pools import describe_sleep
+from kubectl_green.queueing import Queueing
 from kubectl_green.terminal import Page
 
 
@@ -134,6 +136,7 @@ class Summary(Struct, rename="camel"):
     total: Total
     warnings: list[str]
     notes: list[str]
+    kueue: Queueing | None = None  # of a Job, or of a CronJob's newest Job
 
 
 class WorkloadExplanation(Explanation, rename="camel"):
@@ -169,11 +172,14 @@ async def gather(cluster: Cluster, namespace: str, plural: str, name: str) -> Wo
     kind, now, unseen = _KINDS[plural], await cluster.now(), Unseen()
     workload = await unseen.read("workload", cluster.get(kind.api, _Workload, name, namespace))
     family = _Family(kind, name, workload.metadata.uid if workload else None, frozenset())
+    run = workload.metadata if workload and kind.name == "Job" else None
     if kind.through and (
         between := await unseen.read("between", cluster.list(kind.through, Custom, namespace))
     ):
-        children = frozenset(each.metadata.uid for each in between.items if family.owns(each.metadata))
-        family = _Family(kind, name, family.uid, children)
+        children = [each.metadata for each in between.items if family.owns(each.metadata)]
+        family = _Family(kind, name, family.uid, frozenset(each.uid for each in children))
+        if kind.name == "CronJob":
+            run = max(children, key=lambda each: each.creation_timestamp or "", default=None)
 
     selector = workload.spec.selector.match_labels if workload else {}
     labels = ",".join(map("=".join, selector.items()))
@@ -204,14 +210,17 @@ async def gather(cluster: Cluster, namespace: str, plural: str, name: str) -> Wo
         Total.of(list(receipts.values()), placed_pods=sum(map(bool, nodes))),
         await explain.find_warnings(cluster, namespace, family.uid) if family.uid else [],
         notes,
+        await queueing.describe(cluster, run, now) if run else None,
     )
     if shown := _pod_to_show(pods.values(), receipts):
         return WorkloadExplanation(
             **asdict(await explain.gather(cluster, namespace, shown)), workload=summary
         )
     reasons = Reasons(sleep=await describe_sleep(cluster, namespace, now))
+    planned = summary.kueue.planned_start if summary.kueue else None
+    state = names.DEFERRED if planned else "NoPod"
     return WorkloadExplanation(
-        format_time(now), namespace, None, "NoPod", None, None, reasons, [], None, summary
+        format_time(now), namespace, None, state, None, planned, reasons, [], None, summary
     )
 
 
@@ -234,6 +243,8 @@ def _state(workload: _Workload | None, has_pods: bool, now: float) -> str | None
     if workload.metadata.annotations.get(names.SCALED_TO) == "0" and (spec.suspend or spec.parallelism == 0):
         asking = f"kubectl describe carbonawarescalers -n {workload.metadata.namespace}"
         return f"A CarbonAwareScaler holds it back. For the reason, run: {asking}"
+    if spec.suspend and QUEUE_NAME in workload.metadata.labels and not spec.schedule:
+        return "Suspended until Kueue admits it."
     if spec.suspend:
         return "Suspended, so it starts no pod."
     if spec.schedule:
@@ -249,6 +260,11 @@ def draw(page: Page, found: WorkloadExplanation) -> None:
     page.field("Workload", f"{summary.kind} {found.namespace}/{summary.name}")
     if summary.state:
         page.field("State", summary.state)
+    if summary.kueue:
+        # Once there is a pod, its own lines say when the run started.
+        queueing.draw(
+            page, summary.kueue, has_when=not found.reasons.when or bool(summary.kueue.planned_start)
+        )
     page.field("Pods", ", ".join(f"{count:,} {state}" for state, count in summary.pods.items()) or "None")
     if summary.nodes:
         page.field("Nodes", first_few(summary.nodes))

@@ -35,6 +35,7 @@ _KIND_ALIASES = {
     "jobs": ("job", "jobs"),
     "replicasets": ("rs", "replicaset", "replicasets"),
     "statefulsets": ("sts", "statefulset", "statefulsets"),
+    "workloads": ("wl", "workload", "workloads"),  # Kueue's
     "nodes": ("no", "node", "nodes"),
     "gridzones": ("zone", "gridzone", "gridzones"),
 }

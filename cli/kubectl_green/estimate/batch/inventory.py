@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from green_api import names
 from green_api.errors import SetupError
 from green_api.kube import kinds
+from green_api.objects import kueue
 from green_api.objects.meta import Metadata, OwnerReference, Part
 from green_api.objects.node import Node
 from green_api.objects.others import ConfigMap, EndedPod, Namespace, ResourceQuota, RuntimeClass, Service
@@ -72,6 +73,7 @@ class _PodTemplate(Part):
 
 class _Spec(Part):
     suspend: bool = False
+    managed_by: str = ""
     template: _PodTemplate | None = None
     job_template: "_Body | None" = None
 
@@ -85,7 +87,7 @@ class BatchObject(NamedTuple):
 
     workload: Workload
     pod_spec: PodSpec
-    is_suspended: bool
+    is_suspended: bool  # so that it will not run here: a Job that waits for Kueue will
     own_claims: tuple[PersistentVolumeClaim, ...]  # those that would be made for its pod's ephemeral volumes
     runtime_class: str
 
@@ -103,7 +105,9 @@ class BatchObject(NamedTuple):
             else:
                 volumes.append(volume)
         pod_spec = with_default_requests(replace(pod, volumes=tuple(volumes)))
-        return cls(workload, pod_spec, spec.suspend, tuple(claims), pod.runtime_class_name)
+        is_queued = kueue.QUEUE_NAME in owner.labels and not spec.job_template
+        is_suspended = (spec.suspend and not is_queued) or spec.managed_by == kueue.MULTIKUEUE_CONTROLLER
+        return cls(workload, pod_spec, is_suspended, tuple(claims), pod.runtime_class_name)
 
     def admitted(self, runtime_classes: Mapping[str, RuntimeClass]) -> "BatchObject":
         """Adds to the template what the API server would add to each pod from its RuntimeClass."""
