@@ -6,7 +6,7 @@ import pytest
 from msgspec import convert
 
 from e2e.kueue.rig import install_crds, remove_crds
-from e2e.kueue.stand_in import CHECKS, CLUSTER_QUEUES, GATED_BY, VERSION, WORKLOADS, is_true
+from e2e.kueue.stand_in import CHECKS, CLUSTER_QUEUES, GATED_BY, VERSION, WORKLOADS, gates_of, is_true
 from e2e.kueue.steps import CARBON
 from e2e.plugin_steps import green
 from green_api import names
@@ -15,7 +15,7 @@ from green_api.kube.client import ApiError, Client
 from green_api.kube.credentials import Credentials
 from green_api.kube.kinds import Kind
 from green_api.objects.kueue import KueueWorkload, PodSetUpdate
-from green_scheduler.core.model.kueue import AnswerCheck, LiftGate, Nominate
+from green_scheduler.core.model.kueue import AnswerCheck, Nominate
 from green_scheduler.operator.writers.kueue_api import KueueApi
 from green_sim.sandbox.cluster import sandbox
 from green_sim.sandbox.manifests import job, manifest, pod
@@ -105,10 +105,6 @@ async def status_of(cluster, name):
     return (await cluster.get(WORKLOADS, name))["status"]
 
 
-async def gates_on(cluster, kind, name):
-    return (await cluster.get(kind, name))["metadata"].get("annotations", {}).get(GATED_BY)
-
-
 async def test_kueue_may_come_late_at_another_version_and_go_again(bare):
     await until_state(bare, "Absent")
     await install_crds(bare.plane, OLD_VERSION)
@@ -143,13 +139,12 @@ async def test_kueue_may_come_late_at_another_version_and_go_again(bare):
     assert "Traceback" not in bare.scheduler.process.log()
 
 
-async def test_only_our_gate_is_lifted(cluster, account):
-    workload = await submit(cluster, "shared", f"{THEIR_GATE}, {CARBON}")
+async def test_only_our_gate_is_lifted(cluster):
+    """This Job has not asked to wait, so the scheduler lifts the gate at once."""
+    await submit(cluster, "shared", f"{THEIR_GATE}, {CARBON}")
 
-    await KueueApi(account).write(LiftGate(workload))
-
-    assert await gates_on(cluster, kinds.JOBS, "shared") == THEIR_GATE
-    assert await gates_on(cluster, WORKLOADS, "shared") == THEIR_GATE
+    for kind in (kinds.JOBS, WORKLOADS):
+        await cluster.until_object(kind, "shared", "to have one gate", lambda o: gates_of(o) == [THEIR_GATE])
 
 
 async def test_a_nomination_changes_nothing_else_and_kueue_can_clear_it(cluster, account):
