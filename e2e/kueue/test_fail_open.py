@@ -1,5 +1,7 @@
 """A pause, the rescue and the uninstall each lift our gates, pass our checks and nominate every cluster."""
 
+import re
+
 import pytest
 
 from e2e.deferral_steps import CLEAN, DIRTY, HOUR, PATIENT, add_grid, clean_in, window_in
@@ -92,6 +94,8 @@ async def test_the_uninstall_lifts_every_gate_and_passes_our_check(cluster):
     await until_admitted(cluster, "patient")
     assert not gates_of(await cluster.get(kinds.JOBS, "patient"))
     assert is_true(await cluster.get(CLUSTER_QUEUES, f"/{cluster.namespace}"), "Active")
+    await cluster.create(queued_job("later"))  # Nobody is left to answer a check.
+    await until_admitted(cluster, "later")
 
 
 async def test_a_user_can_release_a_gated_job(cluster):
@@ -104,3 +108,20 @@ async def test_a_user_can_release_a_gated_job(cluster):
     assert (await kubectl_release(cluster)).status == 0
 
     await until_admitted(cluster, "patient")
+
+
+async def test_a_release_of_one_job_needs_no_scheduler(cluster):
+    far = await add_grid(cluster)
+    await add_queue(cluster, cpus=9, checks=[await add_check(cluster)])
+    await until_gating(cluster)
+    await cluster.create(queued_job("chosen", PATIENT), queued_job("patient", PATIENT))
+    for job in ("chosen", "patient"):
+        await until_gated(cluster, job, far.start)
+    await cluster.scheduler.process.stop()
+
+    ran = await kubectl_release(cluster, "job/chosen")
+
+    assert ran.status == 0
+    assert re.search(r"Job/chosen +Released", ran.output)
+    await until_admitted(cluster, "chosen")
+    await until_gated(cluster, "patient", far.start)
