@@ -7,10 +7,11 @@ import time
 import pytest
 
 from e2e.plugin_steps import drawn
+from green_api import names
 from green_api.errors import SetupError
 from green_sim.sandbox import manifests
 from kubectl_green import installation, release, status
-from kubectl_green.doctor.checks import Checkup
+from kubectl_green.doctor.checks import Checkup, check_zones
 from kubectl_green.doctor.kueue import check_kueue
 from tests.cli.stand_in import lease, serving
 from tests.scheduler.kueue_objects import CARBON, GATED_BY, dispatching, setup, workload
@@ -37,6 +38,13 @@ def job(name, gates=None, **labels):
     return made
 
 
+def zone_of(*workers):
+    spec = {"clusters": [{"name": each} for each in workers], "source": {"fixed": {"gramsPerKwh": 50}}}
+    ready = {"type": "Ready", "status": "True", "reason": "InForce", "message": ""}
+    status = {"nodes": 0, "conditions": [ready | {"lastTransitionTime": "2030-01-01T00:00:00Z"}]}
+    return manifests.manifest(names.API_VERSION, "GridZone", "far", spec=spec, status=status)
+
+
 def busy():
     return [
         *setup(),
@@ -47,10 +55,10 @@ def busy():
     ]
 
 
-async def findings(cluster):
+async def findings(cluster, check=check_kueue):
     now = time.time()
     checkup = Checkup(cluster, None, now, *await installation.find_leader_and_report(cluster, now))
-    return [each async for each in check_kueue(checkup)]
+    return [each async for each in check(checkup)]
 
 
 async def test_status_and_doctor_count_what_waits(cluster_of):
@@ -64,6 +72,12 @@ async def test_status_and_doctor_count_what_waits(cluster_of):
     assert re.search(r"default/Job/offered +offered to south +3m", text)
     assert await findings(cluster) == [("ok", tally, None)]
     assert [each.name for each in await installation.find_all_held(cluster)] == ["job-night", "job-offered"]
+
+
+async def test_a_zone_of_worker_clusters_is_not_expected_to_have_nodes(cluster_of):
+    cluster = await cluster_of(*busy(), zone_of("north", "south"))
+    found = [*await findings(cluster), *await findings(cluster, check_zones)]
+    assert [each.level for each in found] == ["ok", "ok"]
 
 
 async def test_without_kueue_status_does_not_mention_it(cluster_of):
@@ -101,6 +115,8 @@ async def test_a_user_who_may_not_list_workloads_gets_the_rest(cluster_of):
             "not connected to west",
             "multikueuecluster west",
         ),
+        ([*setup(), dispatching(), zone_of("north", "suoth")], "warning", "lists south,", "spec.clusters"),
+        ([*setup(), zone_of("north", "south")], "warning", "has no `dispatch`", "Add `dispatch: {}`"),
         (setup(is_active=False), "fault", "carbon is not Active", "kueue.enabled"),
         ([job("a", CARBON), workload("a", minutes(-5), checks={})], "warning", "gate of default/a", "0.19"),
         (

@@ -269,7 +269,7 @@ async def check_zones(checkup: Checkup) -> AsyncIterator[Finding]:
     for finding in readiness_findings(checkup, found, "GridZones"):
         yield finding
     ready = [zone for zone in found if installation.readiness(zone).ready]
-    if empty := [zone.metadata.name for zone in ready if zone.status.nodes == 0]:
+    if empty := [zone.metadata.name for zone in ready if zone.status.nodes == 0 and not zone.spec.is_remote]:
         advice = "Compare spec.nodeSelector with: kubectl get nodes --show-labels"
         yield Finding("warning", f"No node draws from {first_few(empty)}.", advice)
     unforecast = [

@@ -1,11 +1,12 @@
 """The check of `kubectl green doctor` that covers Kueue: its version, and the Workloads that wait in vain."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 from green_api.kube import kinds
 from green_api.kube.kinds import Kind
 from green_api.objects import kueue
 from green_api.objects.workload import Workload
+from green_api.resources.grid_zone import GridZone
 from green_scheduler.core.model.kueue import HeldBy, WorkloadHold
 from green_scheduler.operator.inputs.owners import served_versions
 from kubectl_green import installation
@@ -29,6 +30,7 @@ async def check_kueue(checkup: Checkup) -> AsyncIterator[Finding]:
         yield Finding("ok", "This installation holds none of its Workloads.")
     else:
         findings = [*_setup_findings(checkup, state), *_overdue_findings(checkup, state)]
+        findings += _zone_findings(state, await checkup.visible_zones())
         for finding in findings or [Finding("ok", tally(waiting_workloads(state)))]:
             yield finding
         if ignored := await _jobs_whose_gate_is_ignored(checkup, state):
@@ -48,6 +50,20 @@ def _setup_findings(checkup: Checkup, state: KueueState) -> Iterator[Finding]:
     if lost and state.is_dispatcher:
         message = f"The manager is not connected to {first_few(lost)}, so nothing is sent there."
         yield Finding("warning", message, f"See: kubectl describe multikueuecluster {lost[0]}")
+
+
+def _zone_findings(state: KueueState, zones: Sequence[GridZone]) -> Iterator[Finding]:
+    """A name that a GridZone lists in vain shows in that zone's own Ready condition."""
+    workers = {each.metadata.name for each in state.clusters}
+    listed = {each.name for zone in zones for each in zone.spec.clusters}
+    if not (workers and zones):  # The check of the zones says if there are none, or if they cannot be read.
+        return
+    if state.is_dispatcher and (zoneless := sorted(workers - listed)):
+        message = f"No GridZone lists {first_few(zoneless)}, so work goes there only as a last resort."
+        yield Finding("warning", message, "Add it to the spec.clusters of the zone that supplies it.")
+    if listed and not state.is_dispatcher:
+        message = "GridZones list worker clusters, but the cluster's CarbonPolicy has no `dispatch`."
+        yield Finding("warning", message, "Kueue's own dispatcher ignores carbon. Add `dispatch: {}`.")
 
 
 def _overdue_findings(checkup: Checkup, state: KueueState) -> Iterator[Finding]:

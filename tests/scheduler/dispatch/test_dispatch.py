@@ -5,10 +5,10 @@ import pytest
 from green_api.objects.kueue import GATE, CheckState, KueueCondition
 from green_scheduler.core.controllers.dispatch import offers
 from green_scheduler.core.engine import Engine
-from green_scheduler.core.model.decisions import Fault
+from green_scheduler.core.model.decisions import Bind, Fault
 from green_scheduler.core.model.kueue import Nominate
 from green_sim.replay.cluster import KUEUE_WORKLOAD
-from tests.scheduler.builders import node, policy
+from tests.scheduler.builders import node, pod, policy
 from tests.scheduler.deferral.day import at
 from tests.scheduler.dispatch.manager import GRIDS, MINUTE, Manager, worker_zone
 
@@ -54,6 +54,14 @@ def test_of_two_zones_that_list_a_cluster_the_higher_priority_has_it():
 def test_a_marginal_rate_is_not_ranked_against_averages():
     day = Manager().forecast([1] * 48, "east", marginal=True).submit("j")
     assert day.cluster_of("j") == "north"
+
+
+def test_workers_with_average_rates_do_not_silence_the_marginal_ones_of_the_managers_nodes():
+    day = Manager().add(node("a", labels={"zone": "other"}))
+    day.forecast([900] * 48, marginal=True).forecast([100] * 48, "other", marginal=True)
+    day.add(pod("p"))
+    assert day.node_of("p") == "a"
+    assert day.all(Bind, "p")[0].ranking.mean_over_own == pytest.approx(5)
 
 
 def test_a_zone_of_workers_claims_no_node_of_the_manager():

@@ -102,7 +102,8 @@ async def find_grids(snapshot: Snapshot, query: Query) -> Grids | None:
         raise SetupError("some of the grids are marginal and some average, and those cannot be compared")
     if list(given) == [_UNNAMED] or _is_only_a_name(list(given), snapshot):
         [(name, signal)] = given.items()
-        if len(zones) != 1 and all(zone.spec.node_selector for zone in zones):
+        local = [zone for zone in zones if not zone.spec.is_remote]
+        if len(local) != 1 and all(zone.spec.node_selector for zone in local):
             taken = {zone.metadata.name for zone in zones}
             name = next(each for each in (name or "grid", f"{names.PREFIX}grid") if each not in taken)
             zones = (*zones, _zone(name, None))

@@ -217,9 +217,9 @@ class Zones:
         return {name: signal.intensity for name, signal in signals.items()}
 
     def home(self) -> str | None:
-        """This cluster's own zone: the one that supplies most of its nodes, or else a new one."""
+        """This cluster's own zone: the one that supplies most of its nodes, or else has no selector."""
         counts = self.node_counts()
-        local = (name for name, zone in self.by_name.items() if not zone.spec.is_remote)
+        local = (name for name, selector in self._selectors.items() if counts[name] or not selector)
         return max(local, key=lambda name: (counts[name], not self._selectors[name]), default=None)
 
     def node_counts(self) -> dict[str, int]:
@@ -240,7 +240,9 @@ class Zones:
         return self._cluster.remember("outlooks", dict)
 
     def _outlook(self, start: float, runtime: float) -> Outlook:
-        ranked = self.comparable((zone.metadata.name for zone in self._zones), start)
+        ranked = self.comparable(
+            (zone.metadata.name for zone in self._zones if not zone.spec.is_remote), start
+        )
         # A yearly figure is an average, so it cannot stand beside marginal rates either.
         marginal = any(signal.marginal for name in ranked if (signal := self.signal(name)))
         grids, grid_of = self._layout()

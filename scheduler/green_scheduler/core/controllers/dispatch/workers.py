@@ -1,7 +1,7 @@
 """The worker clusters: the zone and the room of each, and what a run would emit there."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 from green_api.gpus import gpus_in
@@ -66,18 +66,29 @@ class Workers(DestinationSource):
 
     def describe(self, clusters: Iterable[str], request: DeferralRequest) -> list[Destination]:
         """Those of the clusters that a GridZone lists."""
-        data, described = data_of(request), []
-        source = (data.zone or self._zones.home()) if data.kwh else None
-        for cluster in filter(self._zones.workers.__contains__, clusters):
-            zone = self._zones.workers[cluster][0]
-            # A Job that copies data from a third zone has it pass through its own, so it moves it twice.
-            legs = [leg for leg in pairwise((source, zone, data.copy_to_zone or zone)) if leg[0] != leg[1]]
-            ends = tuple(
-                end for leg in legs for end in leg if data.kwh and end and end in self._zones.by_name
-            )
-            pue, capacity = self._zones.pue(zone), self._capacity(cluster)
-            described.append(Destination(cluster, zone, pue, capacity, data.kwh * len(legs), ends))
-        return described
+        data, places = data_of(request), self._places()
+        known = [places[each] for each in clusters if each in places]
+        if not data.kwh:
+            return known
+        source = data.zone or self._zones.home()
+        return [self._with_data(each, source, data) for each in known]
+
+    def _with_data(self, place: Destination, source: str | None, data: Data) -> Destination:
+        """A Job that copies data between two other zones moves it twice, as it passes through its own."""
+        stops = source, place.zone, data.copy_to_zone or place.zone
+        legs = [leg for leg in pairwise(stops) if leg[0] != leg[1]]
+        ends = tuple(end for leg in legs for end in leg if end and end in self._zones.by_name)
+        return place._replace(transfer_kwh=data.kwh * len(legs), transfer_zones=ends)
+
+    def complaint_about(self, zone: str) -> str | None:
+        """What is wrong with the clusters that this GridZone lists."""
+        found, existing = self._zones.by_name.get(zone), self._index.clusters
+        for name in (each.name for each in found.spec.clusters) if found else ():
+            if (winner := self._zones.workers[name][0]) != zone:
+                return f"the GridZone {winner} lists the cluster {name} too, and takes precedence"
+            if existing and name not in existing:  # With none at all, Kueue may only be late.
+                return f"no MultiKueueCluster is named {name}"
+        return None
 
     def have_answered(self, clusters: Iterable[str]) -> bool:
         """Whether each of their zones has had an answer from its source, be it a failure."""
@@ -129,10 +140,23 @@ class Workers(DestinationSource):
                 self._used[cluster] = left
 
     def _capacity(self, cluster: str) -> Amounts | None:
-        worker = self._zones.workers.get(cluster)
-        stated = worker[1].capacity if worker else None
-        # `amounts` leaves out a zero, which here says that the cluster has none of that resource.
-        return {**dict.fromkeys(stated, 0), **amounts(stated)} if stated else None
+        return place.capacity if (place := self._places().get(cluster)) else None
+
+    def _places(self) -> dict[str, Destination]:
+        """Each cluster that a GridZone lists, for a run that has no data."""
+
+        def compute() -> dict[str, Destination]:
+            return {
+                cluster: Destination(cluster, zone, self._zones.pue(zone), _stated(worker.capacity))
+                for cluster, (zone, worker) in self._zones.workers.items()
+            }
+
+        return self.cluster.remember("worker clusters", compute)
+
+
+def _stated(capacity: Mapping[str, str] | None) -> Amounts | None:
+    """`amounts` leaves out a zero, which here says that the cluster has none of that resource."""
+    return {**dict.fromkeys(capacity, 0), **amounts(capacity)} if capacity else None
 
 
 def _fits(wanted: Amounts, capacity: Amounts | None) -> bool:
