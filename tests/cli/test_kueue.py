@@ -40,7 +40,7 @@ def job(name, gates=None, **labels):
 
 def zone_of(*workers):
     spec = {"clusters": [{"name": each} for each in workers], "source": {"fixed": {"gramsPerKwh": 50}}}
-    ready = {"type": "Ready", "status": "True", "reason": "InForce", "message": ""}
+    ready = {"type": "Ready", "status": "True", "reason": "InForce", "message": "", "observedGeneration": 0}
     status = {"nodes": 0, "conditions": [ready | {"lastTransitionTime": "2030-01-01T00:00:00Z"}]}
     return manifests.manifest(names.API_VERSION, "GridZone", "far", spec=spec, status=status)
 

@@ -35,6 +35,7 @@ from green_scheduler.core.controllers.deferral.eligibility import EligibilityRul
 from green_scheduler.core.controllers.deferral.kueue.controller import KueueDeferralController
 from green_scheduler.core.controllers.deferral.kueue.requests import KueueRequests
 from green_scheduler.core.controllers.dispatch.receipts import DispatchReceipts
+from green_scheduler.core.controllers.dispatch.workers import Workers
 from green_scheduler.core.controllers.kueue import KueueController
 from green_scheduler.core.controllers.power_limits.bounds import BoundsController
 from green_scheduler.core.controllers.usage import UsageController
@@ -228,6 +229,10 @@ class Engine:
     ) -> deferral.DeferralEligibility:
         """Whether a Job or the like that is being created may wait. `kind` has its kind and API version."""
         return self._framework.get(KueueRequests).eligibility(kind, new, pod_sets, now)
+
+    def complaint_about_workers(self, zone: str) -> str | None:
+        """What is wrong with the worker clusters that this GridZone lists."""
+        return self._framework.get(Workers).complaint_about(zone)
 
     def kueue_holds(self, *, is_last: bool = False) -> list[WorkloadHold]:
         """What Kueue's Workloads wait for, and the writes that free them. `is_last` is for an uninstall."""

@@ -49,6 +49,13 @@ def test_clusters_of_one_zone_are_nominated_together():
 def test_of_two_zones_that_list_a_cluster_the_higher_priority_has_it():
     day = Manager().add(worker_zone("east", ["east", "north"], priority=1)).submit("j")
     assert day.cluster_of("j") == "west"
+    assert day.engine.complaint_about_workers("east") is None
+    assert "GridZone east lists the cluster north too" in day.engine.complaint_about_workers("north")
+
+
+def test_a_zone_says_which_of_its_clusters_does_not_exist():
+    day = Manager().add(worker_zone("north", ["nroth"]))
+    assert day.engine.complaint_about_workers("north") == "no MultiKueueCluster is named nroth"
 
 
 def test_a_marginal_rate_is_not_ranked_against_averages():

@@ -135,7 +135,10 @@ class Statuses:
         for zone in zones:
             name = zone.metadata.name
             if feed := self._feeds.latest.get(name):
-                report = self._with_price(zone, zone_report(zone, feed, in_zone[name], now), now)
+                report = zone_report(
+                    zone, feed, in_zone[name], now, self._engine.complaint_about_workers(name)
+                )
+                report = self._with_price(zone, report, now)
                 reports.append((zone, report))
                 metrics.ZONE_READY.labels(name).set(report.ready)
                 if (intensity := feed.forecast.intensity.series.at(now)) is not None:
@@ -239,7 +242,9 @@ def _profile_report(profile: PowerProfile, described: int | None, bounded: bound
     return Report(ready, reason, describes + message, fields | {"boundedNodes": held})
 
 
-def zone_report(zone: GridZone, state: FeedState, nodes: int, now: float) -> Report:
+def zone_report(
+    zone: GridZone, state: FeedState, nodes: int, now: float, complaint: str | None = None
+) -> Report:
     forecast, result = state
     fields = _fields(zone, forecast, now) | {"nodes": nodes}
     has_present = fields["gramsPerKwh"] is not None
@@ -252,8 +257,8 @@ def zone_report(zone: GridZone, state: FeedState, nodes: int, now: float) -> Rep
     supplies = f"Supplies {nodes} node(s)"
     if clusters := zone.spec.clusters:
         supplies += f" and {len(clusters)} worker cluster(s)"
-    if result.caveat:
-        return Report(True, "PartlyInForce", f"{supplies}, but {result.caveat}.", fields)
+    if caveats := ", and ".join(filter(None, (result.caveat, complaint))):
+        return Report(True, "PartlyInForce", f"{supplies}, but {caveats}.", fields)
     return Report(True, "InForce", f"{supplies}.", fields)
 
 
