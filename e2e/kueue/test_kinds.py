@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import itertools
 import json
 import ssl
 
@@ -13,6 +14,8 @@ from e2e.kueue.stand_in import GATED_BY, QUEUE, VERSION, WORKLOADS, gates_of
 from e2e.kueue.steps import CARBON, add_queue, gates_given, queued_job, until_gating
 from green_api import names
 from green_api.kube import kinds
+from green_api.kube.kinds import Kind
+from green_api.kueue_jobs import BATCH_RESOURCES
 from green_api.times import format_time
 from green_sim.sandbox.cluster import kind_of
 from green_sim.sandbox.manifests import manifest, pod
@@ -60,6 +63,18 @@ async def test_a_job_set_waits_as_a_whole_and_its_jobs_do_not_wait_again(cluster
     for kind in kind_of(made), WORKLOADS:
         await cluster.until_object(kind, "train", "to lose the gate", lambda found: not gates_of(found))
     await cluster.plane.client.delete(WORKLOADS, f"{cluster.namespace}/train")
+
+
+async def test_the_scheduler_may_lift_the_gate_of_every_kind_that_gets_one(cluster):
+    reviews = Kind("authorization.k8s.io/v1", "subjectaccessreviews")
+    user = f"system:serviceaccount:{names.NAMESPACE}:green-scheduler"
+    for group, resources in BATCH_RESOURCES.items():
+        for resource, verb in itertools.product(resources, ("get", "patch")):
+            asked = {"namespace": cluster.namespace, "group": group, "resource": resource, "verb": verb}
+            answer = await cluster.plane.client.create(
+                reviews, "", {"spec": {"user": user, "resourceAttributes": asked}}
+            )
+            assert json.loads(answer)["status"]["allowed"], asked
 
 
 @pytest.fixture

@@ -143,6 +143,24 @@ async def test_a_nightly_job_moves_to_the_clean_hours_and_is_scaled_to_a_year(as
     assert "only 9 days" in " ".join(answer["notes"])
 
 
+async def test_work_that_kueue_queues_counts_unless_it_runs_in_another_cluster(ask):
+    queue = {"labels": {"kueue.x-k8s.io/queue-name": "main"}}
+    nightly = cron_job("nightly", job={"activeDeadlineSeconds": 3700})
+    nightly["spec"]["jobTemplate"]["metadata"] = queue
+    waiting, sent = (
+        manifests.job(manifests.pod(name, 2), annotations=AN_HOUR) for name in ("waiting", "sent")
+    )
+    for each in waiting, sent:
+        each["metadata"] |= queue
+        each["spec"]["suspend"] = True
+    sent["spec"]["managedBy"] = "kueue.x-k8s.io/multikueue"
+
+    answer = await ask(node(), PROFILE, nightly, waiting, sent)
+
+    assert set(by_name(answer)) == {"nightly", "waiting"}
+    assert by_name(answer)["nightly"]["savedKgPerYear"] == kg(365 * 6)
+
+
 async def test_a_year_of_runs_is_sampled_and_comes_to_the_same(ask, tmp_path):
     work = cron_job("nightly"), cron_job("twice", "0 1,13 * * *", cpus=1)
     grids = [write_grid(tmp_path / "year.csv", days=372)]

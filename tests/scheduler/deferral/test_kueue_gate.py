@@ -12,9 +12,10 @@ from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import Fault, FetchOwner
 from green_scheduler.core.model.kueue import AnnotateWorkload, LiftGate
 from green_sim.replay.cluster import KUEUE_WORKLOAD
-from tests.scheduler.builders import container, node, policy, thing, workload
+from tests.scheduler.builders import container, node, pod, policy, thing, workload
 from tests.scheduler.deferral.day import DIP, at
 from tests.scheduler.deferral.queues import GATED, WAIT, Queue
+from tests.scheduler.dispatch.manager import Manager
 
 OPTED_IN = thing("Namespace", "default", labels={names.DEFER_GATE: "enabled"})
 OTHER = "example.com/approval"
@@ -64,6 +65,13 @@ def test_the_nodes_bound_it_too():
     assert [day.planned_hour("a"), day.planned_hour("b")] == [3, 4]
 
 
+def test_another_schedulers_pod_that_kueue_admitted_is_expected_to_end():
+    day = Queue(DIP, node("n", cpu="4", labels={"zone": "grid"})).submit("running", cpu="4", hours=2)
+    theirs = {"schedulerName": "default-scheduler", "nodeName": "n", "restartPolicy": "Never"}
+    day.add(pod("running", "4", owner=day.jobs["running"], **theirs))
+    assert day.submit("job", cpu="4", **GATED).planned_hour("job") == 3
+
+
 def test_each_pod_set_takes_its_own_size_of_the_quota():
     launcher, worker = ({"containers": [container(cpu)]} for cpu in ("1", "3"))
     day = Queue(STAIRS)
@@ -109,6 +117,19 @@ def test_the_nodes_are_those_of_the_queues_flavor():
     assert day.submit("job", **GATED).planned_hour("job") == 6
 
 
+@pytest.mark.parametrize(("gigabytes", "went"), [("30", (3, "west")), ("40", (0, "north"))])
+def test_another_clusters_clean_hour_must_pay_for_moving_the_data(gigabytes, went):
+    """The run saves 0.0276 kWh x 80 g/kWh = 2.2 g there. A gigabyte costs 0.001 kWh x 60 g/kWh."""
+    day = Manager({"north": 100, "west": [200] * 3 + [20] * 2 + [200] * 43})
+    day.submit("job", annotations=WAIT | {"data-gigabytes": gigabytes, "data-zone": "north"}, gates=GATE)
+    assert (day.until(4).admitted["job"], day.cluster_of("job")) == went
+
+
+def test_work_that_kueue_dispatches_itself_has_no_known_grid_and_does_not_wait():
+    day = Queue(workers={"north": {"cpu": "8"}}).submit("job", **GATED)
+    assert day.record("job").because.startswith("we do not dispatch it")
+
+
 # The time in the queue.
 
 
@@ -145,6 +166,13 @@ def test_a_deadline_that_the_queue_could_break_ends_the_wait():
     day.submit("job", annotations={"deadline": at(10)}, gates=GATE)
     assert day.admitted["job"] == 5
     assert "its queue has been taking so long" in day.events("job")[-1]
+
+
+def test_the_rescue_is_told_when_the_queue_becomes_slower():
+    day = Queue().submit("job", **GATED).submit("blocker", cpu="8", hours=0.5)
+    for name in "xyz":
+        day.submit(name, hours=0.01)
+    assert day.until(1).workload("job").metadata.annotations[names.PLANNED_START] == at(2.5)
 
 
 def test_a_new_leader_learns_the_queues_time_from_the_workloads():

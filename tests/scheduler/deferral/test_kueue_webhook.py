@@ -15,7 +15,7 @@ from tests.scheduler.builders import container, metadata, policy, thing, workloa
 from tests.scheduler.deferral.day import DIP, HOUR, Day
 from tests.scheduler.deferral.queues import WAIT
 
-SHIPPED = Path(__file__).parents[3] / "manifests/plain"
+SHIPPED = Path(__file__).parents[3] / "manifests/plain/programs.yaml"
 
 
 def template(annotations=None, **labels):
@@ -98,18 +98,8 @@ def test_what_gets_no_suspended_workload_of_its_own_gets_no_gate(marks):
     assert not gets_own_workload(Metadata(**marks))
 
 
-def test_the_chart_sends_the_webhook_just_the_kinds_whose_gate_it_may_lift():
-    def resources(rules):
-        return {(group, name) for rule in rules for group in rule["apiGroups"] for name in rule["resources"]}
-
-    shipped = {
-        (each["kind"], each["metadata"]["name"]): each
-        for each in yaml.safe_load_all("---\n".join(each.read_text() for each in SHIPPED.glob("*.yaml")))
-        if each
-    }
-    _, hook = shipped["MutatingWebhookConfiguration", "green-scheduler"]["webhooks"]
-    rights = shipped["ClusterRole", "green-scheduler"]["rules"]
-    gated = {(group, name) for group, each in BATCH_RESOURCES.items() for name in each}
-    assert resources(hook["rules"]) == gated
-    for verb in "get", "patch":
-        assert gated <= resources(rule for rule in rights if verb in rule["verbs"])
+def test_the_chart_sends_the_webhook_just_the_kinds_that_it_gates():
+    shipped = filter(None, yaml.safe_load_all(SHIPPED.read_text()))
+    _, hook = next(each for each in shipped if each["kind"] == "MutatingWebhookConfiguration")["webhooks"]
+    sent = {group: tuple(rule["resources"]) for rule in hook["rules"] for group in rule["apiGroups"]}
+    assert sent == BATCH_RESOURCES

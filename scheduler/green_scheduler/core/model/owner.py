@@ -168,6 +168,11 @@ class Owner:
         )
 
     @property
+    def is_queued(self) -> bool:
+        """Whether it has Kueue's marks, and nothing else that keeps its pods from waiting."""
+        return self.exemption is not None and self.exemption.code is NotDeferred.ADMITTED_BY_KUEUE
+
+    @property
     def killed_at(self) -> float | None:
         return min((limit.at for limit in self.limits if not limit.is_for_start), default=None)
 

@@ -19,6 +19,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from green_api import names
+from green_api.objects.kueue import QUEUE_NAME
 from green_api.objects.others import Lease
 from green_api.times import moment
 from green_scheduler.core.cache.faults import cause_of
@@ -216,7 +217,7 @@ class DeferralController(Controller, Admit, PostFilter):
                 self._give_up(pod, NotDeferred.DEFECT(cause_of(error)), now)
         if self._changed:
             self._update_plans()
-        self.planner.crowd = len(self._group_of)
+        self.planner.crowd = len(self._group_of) + len(self.other_plans)
         for plan in self.planner.step(now):
             if tell := self.other_plans.get(plan):
                 tell()
@@ -392,11 +393,12 @@ class DeferralController(Controller, Admit, PostFilter):
         self.planner.nodes_changed()
 
     def _pod_bound(self, pod: Pod) -> None:
-        """Tells the timeline when a batch pod that we placed or timed is expected to end."""
+        """Tells the timeline when to expect the end of a batch pod that is ours, our gate's or Kueue's."""
         timing = self._leave(pod)
         self.observer.pod_bound(pod)
         self._reservations.forget(pod)
-        if pod.shape.runs_to_completion and (pod.ours or timing or pod.planned_start):
+        if pod.shape.runs_to_completion and (pod.ours or timing or pod.planned_start or self._is_queued(pod)):
+            timing = timing or self.observer.inherited(pod)
             now, planned = self.framework.now, (timing and timing.start) or pod.planned_start
             started = moment(pod.started) or max(now, pod.created)
             runtime = self.cache.settings_of(pod, now).runtime / self.energy.bounds.speed(pod.row)
@@ -407,6 +409,13 @@ class DeferralController(Controller, Admit, PostFilter):
             pod.expected_end = started + runtime
             self._occupancy.expect(pod, pod.expected_end, bool(planned))
             self.cache.pools.end_changed(pod)
+
+    def _is_queued(self, pod: Pod) -> bool:
+        """Whether it is Kueue's. That goes by labels, since its KueueWorkload may be seen after it."""
+        if pod.kueue_workload or QUEUE_NAME in pod.labels:
+            return True
+        chain = self.cache.owners.chain(pod, self.framework.now, fetch_missing=False)
+        return any(owner.is_queued for _, owner in chain.owners)
 
     def _sites_changed(self) -> None:
         self.sites.forget()

@@ -68,13 +68,10 @@ def before_admission(request: DeferralRequest) -> DeferralRequest:
 
 def while_suspended(chain: Chain) -> Chain:
     """Kueue suspends a Job or the like until admission, and its timeouts run only from then."""
-
-    def is_queued(reference: OwnerReference, owner: Owner) -> bool:
-        is_marked = owner.exemption is not None and owner.exemption.code is NotDeferred.ADMITTED_BY_KUEUE
-        return is_marked and is_queued_kind(reference.api_version, reference.kind)
-
     owners = (
-        (ref, dataclasses.replace(each, limits=()) if is_queued(ref, each) else each)
+        (ref, dataclasses.replace(each, limits=()))
+        if each.is_queued and is_queued_kind(ref.api_version, ref.kind)
+        else (ref, each)
         for ref, each in chain.owners
     )
     return chain._replace(owners=tuple(owners))

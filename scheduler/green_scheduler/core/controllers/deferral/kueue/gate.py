@@ -14,6 +14,7 @@ from green_api import names
 from green_api.kueue_jobs import lift_command
 from green_api.objects.kueue import KueueWorkload
 from green_api.stored.kueue_plan import KueuePlan
+from green_api.times import moment
 from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.controllers.deferral.kueue import records
 from green_scheduler.core.controllers.deferral.kueue.check import MAX_HOLD_SECONDS
@@ -176,9 +177,11 @@ class AdmissionGate(Plugin):
         before = entry.record or KueuePlan(held_since=int(records.created_at(entry.workload)))
         held_since = (before.held_since or int(now)) if entry.has_seen_quota else None
         after = replace(records.with_timing(before, timing, cluster), held_since=held_since)
+        noted = moment(entry.workload.metadata.annotations.get(names.PLANNED_START))
+        has_moved = noted is not None and abs(noted - lift_at) > _LOOK_SECONDS
         if (before.start, before.cluster) != (after.start, after.cluster):
             entry.renew_event_at = now
-        elif (before.latest, before.held_since) == (after.latest, after.held_since):
+        elif (before.latest, before.held_since) == (after.latest, after.held_since) and not has_moved:
             return
         self.framework.decide(entry.note(after, lift_at))
 
