@@ -20,6 +20,7 @@ Json = dict[str, Any]
 FINALIZER = "resource.kubernetes.io/delete-protection"
 # A driver's parameters must be copied exactly, and `kube.decoding` cuts off what is nested much deeper.
 _MAX_PARAMETER_DEPTH = 100
+TOO_DEEP = f"parameters of over {_MAX_PARAMETER_DEPTH} levels"
 
 
 class CelSelector(Part):
@@ -217,7 +218,7 @@ def unknown_fields(written: Any, read: Any, path: str = "") -> Iterator[str]:
         for key, item in read.items():
             yield from unknown_fields(written[key], item, path)
     elif _is_deeper(read, _MAX_PARAMETER_DEPTH):
-        yield f"parameters of over {_MAX_PARAMETER_DEPTH} levels"
+        yield TOO_DEEP
 
 
 def _is_deeper(value: Any, levels: int) -> bool:

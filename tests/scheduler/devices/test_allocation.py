@@ -4,9 +4,11 @@ import msgspec
 import pytest
 
 from green_api.objects.devices import FINALIZER
+from green_api.readings import Gpu
 from green_scheduler.core.model.decisions import Bind, Hold, PrepareDevices, ReleaseDeviceClaim
 from green_scheduler.core.model.events import BindFailed
-from tests.scheduler.builders import node, pod, policy
+from tests.gpu_drivers import NVIDIA, card
+from tests.scheduler.builders import node, pod, policy, reading
 from tests.scheduler.devices.steps import (
     DRIVER,
     OWN,
@@ -176,6 +178,38 @@ def test_a_constraint_covers_only_its_requests_and_spans_drivers():
     )
     ask(world, *requests, constraints=[{"matchAttribute": root, "requests": ["gpu", "nic"]}])
     assert [each.device for each in allocation(world).devices.results] == ["gpu-0", "nic", "gpu-2"]
+
+
+def test_a_constraint_between_a_local_and_a_shared_device_tells_nodes_apart():
+    root = "pci.example.com/root"
+    nics = shared_slice("fabric", [device("nic", **{root: "b"})], driver="nic.example.com")
+    world = world_with(
+        nics,
+        device_class("nic", "nic.example.com"),
+        **{each: [device("gpu", **{root: each})] for each in "abc"},
+    )
+    assert (
+        ask(world, request(), request(name="nic", class_name="nic"), constraints=[{"matchAttribute": root}])
+        == "b"
+    )
+
+
+def test_the_coolest_cards_that_meet_the_constraint_are_taken_and_then_the_one_that_draws_least():
+    cards = [card(minor, numa=minor % 2) for minor in range(6)]
+    states = [(35, 60), (70, 60), (55, 60), (41, 50), (70, 60), (41, 70)]
+    gpus = tuple(
+        Gpu(uuid=f"GPU-{minor}", temperature_celsius=celsius, watts=watts)
+        for minor, (celsius, watts) in enumerate(states)
+    )
+    world = world_with(
+        device_class(driver=NVIDIA),
+        node("n"),
+        resource_slice("n", cards, NVIDIA),
+        reading("n", [40], gpus=gpus),
+    )
+    ask(world, request(count=2), name="pair", constraints=[{"matchAttribute": f"{NVIDIA}/numa"}])
+    ask(world)
+    assert (given(world, "pair"), given(world)) == (["gpu-0", "gpu-2"], ["gpu-3"])
 
 
 def test_all_takes_every_matching_device_or_none():

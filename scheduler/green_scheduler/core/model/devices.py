@@ -1,15 +1,19 @@
 """Devices, their classes and the claims on them (dynamic resource allocation), as the rules see them."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from sys import intern
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeVar
 
-from msgspec import convert
+from msgspec import convert, json, to_builtins
+from msgspec.structs import astuple
 
 from green_api.objects import devices as api
 from green_api.objects.node import NodeSelector
 from green_api.objects.pod import Pod
 from green_scheduler.core.model.selectors import NodeTerms, node_terms
+
+T = TypeVar("T")
 
 # The API server refuses a claim with more devices, or with more consumers.
 MAX_DEVICES = 32
@@ -86,7 +90,7 @@ class DeviceSlice:
         own = {key: value for key, value in seen.spec.items() if key != "devices"}
         unknown = tuple(api.unknown_fields(own, spec))
         devices = (
-            _device(spec, device, (*unknown, *api.unknown_fields(written, device)))
+            _device(spec, device, unknown + _unknown_in(written, device))
             for written, device in zip(seen.spec.get("devices") or (), spec.devices, strict=True)
         )
         is_shared = not spec.node_name and (spec.all_nodes or spec.node_selector is not None)
@@ -103,29 +107,39 @@ class DeviceSlice:
         )
 
 
-def _device(spec: api.SliceSpec, device: api.Device, unknown: tuple[str, ...]) -> Device:
-    def qualified(name: str) -> str:
-        return intern(name if "/" in name else f"{spec.driver}/{name}")
+def _unknown_in(written: api.Json, device: api.Device) -> tuple[str, ...]:
+    """Most devices come out as they went in, which is much quicker to tell than what is missing."""
+    return () if to_builtins(device) == written else tuple(api.unknown_fields(written, device))
 
-    # If a name comes both with its domain and without, the former counts, so it is taken last.
-    attributes = sorted(device.attributes.items(), key=lambda pair: "/" in pair[0])
-    capacities = sorted(device.capacity.items(), key=lambda pair: "/" in pair[0])
+
+def _device(spec: api.SliceSpec, device: api.Device, unknown: tuple[str, ...]) -> Device:
+    attributes = {
+        name: value for name, each in device.attributes.items() if (value := _attribute(*astuple(each)))
+    }
+    capacity = {name: intern(each.value) for name, each in device.capacity.items()}
+    identity = DeviceId(intern(spec.driver), spec.pool.name, intern(device.name))
     return Device(
-        DeviceId(intern(spec.driver), spec.pool.name, intern(device.name)),
-        {qualified(name): value for name, each in attributes if (value := _attribute(each))},
-        {qualified(name): intern(each.value) for name, each in capacities},
-        unknown,
+        identity, _with_domains(attributes, spec.driver), _with_domains(capacity, spec.driver), unknown
     )
 
 
-def _attribute(written: api.DeviceAttribute) -> Attribute | None:
-    if written.integer is not None:
-        return Attribute("int", written.integer)
-    if written.boolean is not None:
-        return Attribute("bool", written.boolean)
-    if written.string is not None:
-        return Attribute("string", intern(written.string))
-    return None if written.version is None else Attribute("version", intern(written.version))
+def _with_domains(values: dict[str, T], driver: str) -> dict[str, T]:
+    """If a name comes both with its domain and without, the former counts."""
+    bare = {intern(f"{driver}/{name}"): value for name, value in values.items() if "/" not in name}
+    return bare | {intern(name): value for name, value in values.items() if "/" in name}
+
+
+@lru_cache(maxsize=1024, typed=True)  # so that the devices of one model share their values
+def _attribute(
+    integer: int | None, boolean: bool | None, string: str | None, version: str | None
+) -> Attribute | None:
+    if integer is not None:
+        return Attribute("int", integer)
+    if boolean is not None:
+        return Attribute("bool", boolean)
+    if string is not None:
+        return Attribute("string", string)
+    return None if version is None else Attribute("version", version)
 
 
 class DeviceClass(NamedTuple):
@@ -169,22 +183,35 @@ class DeviceClaimSpec(NamedTuple):
     constraints: tuple[MatchAttribute, ...]
     unknown: tuple[str, ...]  # its fields and values of a later Kubernetes
 
-    @classmethod
-    def of(cls, written: api.Json) -> Self:
-        return cls.read(written, convert(written, api.ClaimSpec))
+    @staticmethod
+    def of(written: api.Json) -> "DeviceClaimSpec":
+        return _read_claim(written)[0]
 
-    @classmethod
-    def read(cls, written: api.Json, spec: api.ClaimSpec) -> Self:
-        unknown, requests = list(api.unknown_fields(written, spec)), []
-        for request in spec.devices.requests or ():
-            ways = (request.exactly,) if request.exactly else request.first_available
-            modes = (each.allocation_mode for each in ways)
-            unknown += (f"allocationMode: {mode}" for mode in modes if mode not in ("ExactCount", "All"))
-            requests.append(tuple(_request(request.name, each) for each in ways))
-        constraints = (
-            MatchAttribute(each.match_attribute, each.requests) for each in spec.devices.constraints
-        )
-        return cls(tuple(requests), tuple(constraints), tuple(dict.fromkeys(unknown)))
+
+_ReadClaim = tuple[DeviceClaimSpec, tuple[api.Configuration, ...]]
+
+
+def _read_claim(written: api.Json) -> _ReadClaim:
+    """A claim's spec never changes, and all those from one template are equal. So each is read only once."""
+    try:
+        return _decode_claim(json.encode(written))
+    except RecursionError:  # The claim must not be lost, as it may hold devices.
+        return DeviceClaimSpec((), (), (api.TOO_DEEP,)), ()
+
+
+@lru_cache(maxsize=128)
+def _decode_claim(encoded: bytes) -> _ReadClaim:
+    spec = convert(written := json.decode(encoded), api.ClaimSpec)
+    unknown, requests = list(api.unknown_fields(written, spec)), []
+    for request in spec.devices.requests or ():
+        ways = (request.exactly,) if request.exactly else request.first_available
+        modes = (each.allocation_mode for each in ways)
+        unknown += (f"allocationMode: {mode}" for mode in modes if mode not in ("ExactCount", "All"))
+        requests.append(tuple(_request(request.name, each) for each in ways))
+    constraints = (MatchAttribute(each.match_attribute, each.requests) for each in spec.devices.constraints)
+    return DeviceClaimSpec(
+        tuple(requests), tuple(constraints), tuple(dict.fromkeys(unknown))
+    ), spec.devices.config
 
 
 def _request(parent: str, request: api.ExactRequest) -> DeviceRequest:
@@ -220,7 +247,7 @@ class DeviceClaim:
 
     @classmethod
     def of(cls, seen: api.ResourceClaim) -> Self:
-        metadata, spec = seen.metadata, convert(seen.spec, api.ClaimSpec)
+        metadata, (spec, config) = seen.metadata, _read_claim(seen.spec)
         return cls(
             key=metadata.key,
             uid=metadata.uid,
@@ -228,8 +255,8 @@ class DeviceClaim:
             owner_uid=owner.uid if (owner := metadata.controller) else "",
             deleting=bool(metadata.deletion_timestamp),
             finalizers=metadata.finalizers,
-            spec=DeviceClaimSpec.read(seen.spec, spec),
-            config=spec.devices.config,
+            spec=spec,
+            config=config,
             allocation=seen.status.allocation,
             reserved_for=seen.status.reserved_for,
         )

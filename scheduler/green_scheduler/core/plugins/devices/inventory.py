@@ -86,6 +86,7 @@ class Inventory(Plugin, DeviceListener):
         self.pools_changed_at = table.column(np.int64)
         self.changed_at = table.column(np.int64)
         self.shared_used_at: dict[_PoolId, int] = {}  # the same for the use of each pool with a shared slice
+        self._shared_pools: dict[int, tuple[DevicePool, ...]] = {}  # by row
         self._local_slices = Counters[str, str]()  # by node
         self._shared_slices: dict[str, DeviceSlice] = {}
         self._shared_by_row: dict[int, set[str]] = defaultdict(set)
@@ -101,7 +102,7 @@ class Inventory(Plugin, DeviceListener):
         return len(self._pools)
 
     def pools_of(self, row: int) -> tuple[DevicePool, ...]:
-        return self.local.get(row, ()) + self._pools_from(row)[1]
+        return self.local.get(row, ()) + self._shared_pools.get(row, ())
 
     def node_changed(self, row: int, node: Node | None) -> None:
         if self._labels.pop(row, None) != (node.labels if node else None):
@@ -172,7 +173,7 @@ class Inventory(Plugin, DeviceListener):
             self.version += 1
         while self._outdated:
             local, shared = self._pools_from(row := self._outdated.pop())
-            self.local[row] = local
+            self.local[row], self._shared_pools[row] = local, shared
             self.has_local.values[row] = bool(local)
             self.shared.set(row, shared or None)
             self.pools_changed_at.values[row] = self.changed_at.values[row] = self.version

@@ -14,7 +14,7 @@ A set of devices is an integer with one bit for each, in the order in which kube
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from green_scheduler.core.model.devices import MAX_DEVICES, Attribute, DeviceClaimSpec, DeviceRequest
+from green_scheduler.core.model.devices import MAX_DEVICES, DeviceClaimSpec, DeviceRequest
 
 # A search that has taken this many steps, of a few microseconds each, gives up.
 MAX_STEPS = 10_000
@@ -30,7 +30,7 @@ class Offer(NamedTuple):
     erring: tuple[int, ...]  # for each way, those on which a selector fails with an error
     in_use: int
     passed_over: int  # those that we give to nobody, as they need a later Kubernetes
-    values: tuple[tuple[tuple[Attribute, int], ...], ...]  # for each constraint, the devices with each value
+    values: tuple[tuple[tuple[Hashable, int], ...], ...]  # for each constraint, the devices with each value
     flaw: Flaw
 
 
@@ -112,7 +112,7 @@ class Search:
         self._wanted, self._offers = wanted, offers
         self._matching, self._erring = [0] * len(wanted.ways), [0] * len(wanted.ways)
         self._in_use = self._passed_over = start = 0
-        values: list[dict[Attribute, int]] = [{} for _ in wanted.attributes]
+        values: list[dict[Hashable, int]] = [{} for _ in wanted.attributes]
         for offer in offers:
             for number, (matching, erring) in enumerate(zip(offer.matching, offer.erring, strict=True)):
                 self._matching[number] |= matching << start

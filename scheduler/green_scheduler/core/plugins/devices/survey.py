@@ -8,7 +8,7 @@ stall, so all work is counted, and done in turns. `Surveys` says who gets them.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import IntEnum
 from itertools import islice
 from typing import NamedTuple
@@ -128,11 +128,14 @@ class Survey:
         for row in (outdated & (inventory.has_local.values | (self._local.codes > 0))).nonzero()[0].tolist():
             allowance.spend(2)
             local = self._offers(inventory.local.get(row, ()), allowance)
+            if self.wanted.attributes:
+                local = _with_numbered_values(local, shared[codes.item(row)])
             verdicts[row] = self._verdict(local + shared[codes.item(row)], allowance)
             self._local.set(row, local or None)
             self._local_as_of.values[row] = inventory.version
         self._local_as_of.values[outdated] = inventory.version
-        if (rows := (verdicts == 0).nonzero()[0]).size:
+        if not verdicts.all():
+            rows = (verdicts == 0).nonzero()[0]
             # Nodes with the same local offers and the same shared pools have one verdict.
             pairs = self._local.codes[rows] * inventory.shared.code_count + codes[rows]
             local_offers = {0: (), **{code: offers for offers, code in self._local.code_of.items()}}
@@ -226,6 +229,21 @@ def _by_value(devices: Sequence[Device], among: int, name: str) -> tuple[tuple[A
         if value := devices[position].attributes.get(name):
             groups[value] = groups.get(value, 0) | 1 << position
     return tuple(groups.items())
+
+
+def _with_numbered_values(local: _Offers, shared: _Offers) -> _Offers:
+    """Makes nodes alike that differ only in values such as a card's UUID, by numbering those on each node.
+
+    A constraint asks only whether two values are equal. One that a shared device has too must stay as it is.
+    """
+    names: dict[Hashable, Hashable] = {
+        value: value for offer in shared for each in offer.values for value, _ in each
+    }
+
+    def numbered(groups: Iterable[tuple[Hashable, int]]) -> tuple[tuple[Hashable, int], ...]:
+        return tuple([(names.setdefault(value, len(names)), devices) for value, devices in groups])
+
+    return tuple([offer._replace(values=tuple(map(numbered, offer.values))) for offer in local])
 
 
 class Surveys(Controller):
