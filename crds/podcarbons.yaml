@@ -187,12 +187,14 @@ spec:
                       description: What the pod would add there. Absent without the node's power curve or grid intensity.
                 type: array
                 description: The chosen node, and then the runners-up.
+              isWorkload:
+                type: boolean
+                description: True if this describes no pod, but a Workload on MultiKueue's manager.
               nominatedClusters:
                 items:
                   type: string
                 type: array
-                description: 'For a Workload on MultiKueue''s manager: the worker clusters that may admit it, until
-                  one has.'
+                description: The worker clusters that may admit it, until one has.
               cluster:
                 type: string
                 description: The worker cluster that admitted it. Its footprint is on the receipts of its pods there.

@@ -69,8 +69,8 @@ async def gather(cluster: Cluster, namespace: str, name: str) -> Explanation:
     pod = await cluster.get(kinds.PODS, Pod, name, namespace)
     stored = await unseen.read("record", cluster.get(kinds.POD_CARBONS, PodCarbon, name, namespace))
     record = stored.status if stored else None
-    if pod and record and record.pod_uid != pod.metadata.uid:
-        record = None  # It belongs to an earlier pod of the same name.
+    if record and (record.is_workload or (pod and record.pod_uid != pod.metadata.uid)):
+        record = None  # It belongs to a Workload of Kueue, or to an earlier pod of the same name.
     asleep = None if pod else await describe_sleep(cluster, namespace, now)
     if not (uid := pod.metadata.uid if pod else record and record.pod_uid):
         rest = f"and {unseen['record']}" if unseen else "nor a record of one, which is kept for a day"

@@ -26,7 +26,7 @@ from green_api.resources.pod_carbon import PodCarbon, PodCarbonStatus
 from green_api.stored.checkpoint import MAX_RECEIPTS
 from green_api.times import format_time
 from green_scheduler.core.model.cron import Cron
-from kubectl_green import explain, queueing
+from kubectl_green import dispatching, explain, queueing
 from kubectl_green.cluster import Cluster, Unseen
 from kubectl_green.explain import Explanation, Reasons
 from kubectl_green.formatting import counted, energy, first_few, grams, moment, savings, sentence
@@ -137,6 +137,7 @@ class Summary(Struct, rename="camel"):
     warnings: list[str]
     notes: list[str]
     kueue: Queueing | None = None  # of a Job, or of a CronJob's newest Job
+    dispatch: dispatching.Receipt | None = None  # of the newest run that went to a worker cluster
 
 
 class WorkloadExplanation(Explanation, rename="camel"):
@@ -197,6 +198,8 @@ async def gather(cluster: Cluster, namespace: str, plural: str, name: str) -> Wo
         why = next(iter(unseen.values()), "a receipt is kept for a day after its pod ends")
         raise SetupError(f"found no {kind.name} {name!r} in {namespace}, nor a pod or receipt of it; {why}")
 
+    dispatched = [each for each in receipts.values() if each.is_workload]
+    receipts = {name: each for name, each in receipts.items() if not each.is_workload}
     gone = [each for each in receipts.values() if each.pod_uid not in pods]
     nodes = [*(pod.spec.node_name for pod in pods.values()), *(each.node or "" for each in gone)]
     notes = [sentence(f"this may lack some pods or figures, since {why}") for why in unseen.values()]
@@ -204,13 +207,14 @@ async def gather(cluster: Cluster, namespace: str, plural: str, name: str) -> Wo
     summary = Summary(
         kind.name,
         name,
-        _state(workload, bool(pods), now) if "workload" not in unseen else None,
+        _state(workload, bool(pods or dispatched), now) if "workload" not in unseen else None,
         dict(Counter([*map(explain.state_of, pods.values()), *["Gone"] * len(gone)]).most_common()),
         sorted(set(filter(None, nodes))),
         Total.of(list(receipts.values()), placed_pods=sum(map(bool, nodes))),
         await explain.find_warnings(cluster, namespace, family.uid) if family.uid else [],
         notes,
         await queueing.describe(cluster, run, now) if run else None,
+        dispatching.as_receipt(dispatched[-1]) if dispatched else None,
     )
     if shown := _pod_to_show(pods.values(), receipts):
         return WorkloadExplanation(
@@ -265,7 +269,8 @@ def draw(page: Page, found: WorkloadExplanation) -> None:
         queueing.draw(
             page, summary.kueue, has_when=not found.reasons.when or bool(summary.kueue.planned_start)
         )
-    page.field("Pods", ", ".join(f"{count:,} {state}" for state, count in summary.pods.items()) or "None")
+    pods = ", ".join(f"{count:,} {state}" for state, count in summary.pods.items())
+    page.field("Pods", pods or ("None on the manager" if summary.dispatch else "None"))
     if summary.nodes:
         page.field("Nodes", first_few(summary.nodes))
         _draw_total(page, summary.total)
@@ -273,6 +278,8 @@ def draw(page: Page, found: WorkloadExplanation) -> None:
         page.note(f"A receipt goes a day after its pod ends. For longer, and for pods without one: {report}")
     for warning in summary.warnings:
         page.field("Warning", Text(warning, "yellow"))
+    if summary.dispatch:
+        dispatching.draw(page, summary.dispatch)
     if found.name:
         page.gap()
         explain.draw(page, found)

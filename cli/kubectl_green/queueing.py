@@ -15,7 +15,7 @@ from green_api.stored.kueue_plan import KueuePlan
 from green_api.times import format_time, moment
 from green_scheduler.core.model import explain
 from green_scheduler.core.model.explain import timing_of
-from kubectl_green import formatting
+from kubectl_green import dispatching, formatting
 from kubectl_green.cluster import Cluster, ForbiddenError, UnavailableError
 from kubectl_green.formatting import sentence
 from kubectl_green.terminal import Page
@@ -29,6 +29,7 @@ class Queueing(Struct, rename="camel"):
     planned_start: str | None = None  # Set only while it waits for us.
     when: str | None = None
     release: str | None = None  # a command that lifts our gate
+    dispatch: dispatching.Receipt | None = None  # only for `explain workload/NAME`
 
 
 async def gather(cluster: Cluster, namespace: str, name: str) -> Queueing:
@@ -37,7 +38,10 @@ async def gather(cluster: Cluster, namespace: str, name: str) -> Queueing:
     named = [each for each in listed if each.metadata.name == name]
     if not (found := named or [each for each in listed if each.owner and each.owner.name == name]):
         raise SetupError(f"Kueue has no Workload {name!r} in {namespace}, nor one for anything of that name")
-    return _of_newest(found, await cluster.now())
+    queued = _of_newest(found, await cluster.now())
+    newest = next(each for each in found if each.metadata.name == queued.workload)
+    queued.dispatch = await dispatching.find_receipt(cluster, newest.metadata)
+    return queued
 
 
 async def describe(cluster: Cluster, owner: Metadata, now: float) -> Queueing | None:
@@ -129,3 +133,5 @@ def draw(page: Page, found: Queueing, *, has_when: bool = True) -> None:
         page.field("When", found.when)
     if found.release:
         page.field("Queue now", found.release, may_wrap=False)
+    if found.dispatch:
+        dispatching.draw(page, found.dispatch)

@@ -77,8 +77,10 @@ class PodCarbonStatus(Model):
     """Measured if the slowdown comes from its reported progress, and Estimated if from a curve."""
     candidates: tuple[Candidate, ...] | None = None
     """The chosen node, and then the runners-up."""
+    is_workload: bool | None = None
+    """True if this describes no pod, but a Workload on MultiKueue's manager."""
     nominated_clusters: tuple[str, ...] | None = None
-    """For a Workload on MultiKueue's manager: the worker clusters that may admit it, until one has."""
+    """The worker clusters that may admit it, until one has."""
     cluster: str | None = None
     """The worker cluster that admitted it. Its footprint is on the receipts of its pods there."""
     clusters: tuple[ClusterEstimate, ...] | None = None

@@ -122,6 +122,7 @@ def _note_dispatched(queue: PodCarbonQueue, receipt: Dispatched) -> None:
     message = f"{receipt.when} {receipt.where}".strip()
     status = reasons(message, receipt.when or None, receipt.where) | {
         "phase": receipt.phase,
+        "isWorkload": True,
         "owner": owner and f"{owner.kind}/{owner.name}",
         "ownerUID": owner and owner.uid,
         "plannedStart": receipt.planned and format_time(receipt.planned),
