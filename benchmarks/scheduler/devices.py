@@ -5,7 +5,7 @@ import asyncio
 import sys
 
 from benchmarks.scheduler import fleet, rig
-from benchmarks.scheduler.throughput import measure, show, start_ours, start_theirs
+from benchmarks.scheduler.throughput import measure, start_ours, start_theirs
 from e2e import device_steps as build
 from green_api.kube import kinds
 
@@ -47,13 +47,13 @@ def _gpus(*expressions, count=1):
     return build.request(*expressions, count=count, class_name=DRIVER)
 
 
-def one_each(gpus):
-    """Each pod takes any one GPU, until nine in ten are taken."""
-    return [build.resource_claim(f"pod-{number}", _gpus()) for number in range(gpus * 9 // 10)]
+def one_each(count):
+    """Each pod takes any one GPU."""
+    return [build.resource_claim(f"pod-{number}", _gpus()) for number in range(count)]
 
 
-def mixed(gpus):
-    """Four kinds of claim in turn, until five in eight are taken. Then the last pairs still find room."""
+def mixed(count):
+    """Four kinds of claim in turn: by memory, by name, with a second choice, and a pair on one PCIe root."""
     large = f"device.capacity['{DRIVER}'].memory.compareTo(quantity('80Gi')) >= 0"
     a100 = f"{_ATTRIBUTES}.productName.lowerAscii().matches('^.*a100.*$')"
     choices = [{"name": "large", **_gpus(large)["exactly"]}, {"name": "any", **_gpus()["exactly"]}]
@@ -63,7 +63,7 @@ def mixed(gpus):
         {"requests": [{"name": "gpu", "firstAvailable": choices}]},
         {"requests": [_gpus(count=2)], "constraints": [{"matchAttribute": _PCIE_ROOT}]},
     )
-    return [build.resource_claim(f"pod-{number}", **wishes[number % 4]) for number in range(gpus // 2)]
+    return [build.resource_claim(f"pod-{number}", **wishes[number % 4]) for number in range(count)]
 
 
 SCENARIOS = {"one-each": one_each, "mixed": mixed}
@@ -81,25 +81,36 @@ async def given_twice(plane):
     return sum(map(len, held)) - len({device for each in held for device in each})
 
 
+def show(name, result):
+    print(
+        f"  {name:15} {result.pods_per_second:5.0f} pods/s {result.mib:5.0f} MiB; up to the last Binding,"
+        f" {result.cpu_ms:.1f} ms CPU/pod, and {result.api_server_ms:.1f} ms in the API server",
+        flush=True,
+    )
+
+
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--pods", type=int, default=3000)
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=SCENARIOS)
     options = parser.parse_args()
+    if options.pods > options.nodes * GPUS_PER_NODE // 2:
+        parser.error("with over four pods for each node, the last pairs might find no room")
     targets = rig.Targets()
     async with rig.rig(options.nodes) as plane:
         await rig.create(plane, devices(options.nodes))
         await rig.save(plane, "empty")
         for scenario in options.scenarios:
-            claims = SCENARIOS[scenario](options.nodes * GPUS_PER_NODE)
+            claims = SCENARIOS[scenario](options.pods)
             print(f"{scenario}: {len(claims)} pods", flush=True)
             await rig.restore(plane, "empty")
             await rig.create(plane, [*claims, *map(_pod_of, claims)])
             await rig.save(plane, "waiting")
             theirs = await measure(plane, start_theirs, len(claims), to_last_write=False)
-            show("kube-scheduler", theirs, in_full=False)
+            show("kube-scheduler", theirs)
             ours = await measure(plane, start_ours, len(claims), to_last_write=False)
-            show("green-scheduler", ours, in_full=False)
+            show("green-scheduler", ours)
             speed = ours.pods_per_second / theirs.pods_per_second
             targets.check(f"{scenario}, pods/s over kube-scheduler's", speed, least=1)
             targets.check(f"{scenario}, devices that we gave twice", await given_twice(plane), most=0)
