@@ -34,7 +34,8 @@ class KueueDay(Day):
         job = workload(kind, name, stated, more.pop("owner", None), api_version, parallelism=pods)
         job["metadata"]["labels"][api.QUEUE_NAME] = queue
         job["metadata"]["annotations"] |= {api.GATED_BY: gates} if gates else {}
-        spec = {"restartPolicy": "Never", "containers": [container(cpu, extra=more.pop("extra", None))]}
+        restarts = "Always" if kind == "StatefulSet" else "Never"
+        spec = {"restartPolicy": restarts, "containers": [container(cpu, extra=more.pop("extra", None))]}
         pod_set = msgspec.convert({"count": pods, "template": {"spec": spec}}, api.KueuePodSet)
         self.jobs[name] = job
         self.show(job)

@@ -35,6 +35,12 @@ def test_the_whole_run_counts_and_not_only_its_start(hours, cluster):
     assert day.cluster_of("j") == cluster
 
 
+def test_a_server_goes_by_a_whole_day():
+    day = Manager(GRIDS | {"north": [100] + [500] * 47})
+    day.submit("j", hours=None, kind="StatefulSet", api_version="apps/v1")
+    assert day.cluster_of("j") == "west"
+
+
 def test_a_wasteful_building_outweighs_a_cleaner_grid():
     day = Manager().add(worker_zone("north", pue=2.1)).submit("j")
     assert day.cluster_of("j") == "west"
@@ -153,6 +159,19 @@ def test_a_turn_begins_when_the_nomination_has_been_written():
     assert day.until(0.5).admitted["j"] == near(9 * MINUTE)
 
 
+def test_with_no_time_for_a_turn_it_goes_through_the_clusters_at_once():
+    day = Manager(quota={"north": 0, "west": 0}, dispatch={"nextClusterAfter": "0"}).submit("j")
+    assert (day.cluster_of("j"), day.admitted) == ("east", {"j": 0})
+
+
+def test_a_turn_outlasts_the_grid_data_and_then_all_the_rest_are_added():
+    day = Manager(quota={"north": 0}).submit("j")
+    for name in ALL:
+        day.forecast([], name)
+    day.add(policy(dispatch={})).until(0.5)
+    assert (day.offers("j")[1:], day.admitted["j"]) == ([("north", "east", "west")], near(5 * MINUTE))
+
+
 def test_a_near_latest_start_shortens_the_turns():
     day = Manager(quota={"north": 0, "west": 0}).submit("j", annotations={"max-delay": "6m"}).until(0.5)
     assert day.admitted["j"] == near(4 * MINUTE)
@@ -195,7 +214,9 @@ def test_a_burst_fills_the_clusters_from_the_cleanest_on_without_waiting():
     for name in "abcde":
         day.submit(name)
     assert [day.cluster_of(name) for name in "abcde"] == ["north", "north", "west", "east", ""]
-    assert day.notes("c") == ["Nominated north, west, since north would be cleaner, but is full."]
+    assert day.notes("c") == [
+        "Nominated north, west, since there is no room for it in north, where it would emit less."
+    ]
     assert set(day.nominated("e")) == set(ALL)
     assert day.until(1.5).submit("later").offers("later") == [("north",)]
 

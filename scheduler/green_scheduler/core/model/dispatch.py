@@ -13,14 +13,15 @@ class Nominated(Code):
 
     # The first ones.
     CLEANEST = "its run emits least there"
-    PLANNED = "its start was planned for {}"
-    FULL = "{} would be cleaner, but is full"
+    PLANNED = "it was planned there"
+    FULL = "there is no room for it in {}, where it would emit less"
     # Further ones.
     SLOW = "{} did not admit it within {:.0f} s"
     LOST = "the manager has lost {}"
     LATE = "its latest start has come"
     # All of them at once.
     ALL_FULL = "every cluster with grid data is full"
+    TOO_LARGE = "it exceeds the capacity of every cluster with grid data"
     NO_ZONE = "no GridZone lists any of its clusters"
     NO_GRID_DATA = "no grid data covers the present"
     OWNER_UNREADABLE = "its owners could not be read"

@@ -20,20 +20,22 @@ from green_scheduler.core.cache.faults import cause_of
 from green_scheduler.core.controllers.dispatch import offers
 from green_scheduler.core.controllers.dispatch.offers import Addition
 from green_scheduler.core.controllers.dispatch.receipts import DispatchReceipts, is_running_elsewhere
-from green_scheduler.core.controllers.dispatch.workers import Workers, data_of
+from green_scheduler.core.controllers.dispatch.workers import Workers, data_of, expected_seconds
 from green_scheduler.core.framework.kueue import KueueRun, KueueRuns
 from green_scheduler.core.framework.kueue_index import KueueIndex
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model import events
-from green_scheduler.core.model.dispatch import ClusterGrams, Nominated
+from green_scheduler.core.model.dispatch import Nominated
 from green_scheduler.core.model.kueue import AnnotateWorkload, Nominate, WorkloadEvent
-from green_scheduler.core.model.reasons import Common, Reason, hands_off
+from green_scheduler.core.model.reasons import Reason, hands_off
 
 _WORKLOADS_PER_STEP = 32
 # A nomination cannot be taken back. So just after a start we wait this long for a zone's first answer, or for
 # a Workload's owners, before we go on without them.
 _UNINFORMED_SECONDS = 10.0
 _POLL_SECONDS = 1.0
+_SPARE_TIMERS = 64
+_STRANDED = "The manager is connected to none of its worker clusters. See: kubectl get multikueueclusters"
 
 
 @dataclass(slots=True)
@@ -73,11 +75,13 @@ class DispatchController(Controller):
         was_cleared = before and after and _nominated(before) and not _nominated(after)
         if not is_offered or was_cleared:
             self._offers.pop(key, None)
+            self._due.pop(key, None)
+            self._uninformed.discard(key)
             self._workers.unseat(key)
         if after and is_running_elsewhere(after):
-            self._workers.seat(key, after, after.status.cluster_name)
+            self._workers.seat(after, after.status.cluster_name)
         elif after and is_offered and _nominated(after) and key not in self._offers:
-            self._workers.seat(key, after, _nominated(after)[-1])
+            self._workers.seat(after, _nominated(after)[-1])
         if is_offered:
             self._look_at(key)
 
@@ -98,6 +102,9 @@ class DispatchController(Controller):
         if (workload := self._index.workloads.get(key)) and at < self._due.get(key, math.inf):
             self._due[key] = at
             heapq.heappush(self._timers, (at, -workload.spec.priority, workload.reserved_at or 0.0, key))
+            # A Workload that is looked at sooner, or has gone, leaves its old timer in the heap.
+            if len(self._timers) > 2 * len(self._due) + _SPARE_TIMERS:
+                self._timers = sorted({each for each in self._timers if self._due.get(each[-1]) == each[0]})
 
     def next_wakeup(self) -> float:
         if self._workers.is_dispatching != self._was_on:
@@ -131,27 +138,24 @@ class DispatchController(Controller):
     # What to nominate.
 
     def _dispatch(self, key: str, workload: KueueWorkload, now: float) -> None:
-        offer = self._offer(key, workload, now)
-        connected = self._index.worker_clusters(workload)
-        left = [each for each in connected if each not in offer.nominated]
+        offer, connected = self._offer(key, workload, now), self._index.worker_clusters(workload)
         if not (connected or offer.is_stranded):
-            note = (
-                "The manager is connected to none of its worker clusters. See: kubectl get multikueueclusters"
-            )
-            self.framework.decide(WorkloadEvent(workload, "NoWorkerCluster", note, is_warning=True))
+            self.framework.decide(WorkloadEvent(workload, "NoWorkerCluster", _STRANDED, is_warning=True))
         offer.is_stranded = not connected
+        left = tuple(each for each in connected if each not in offer.nominated)
         try:
             if left and len(offer.nominated) < MAX_NOMINATED:
-                self._widen(key, workload, offer, left, now)
+                self._widen(workload, offer, left, now)
         except Exception as error:
             self.framework.faults.report(self.name, key, error)
-            self._add(key, workload, offer, Addition(tuple(left), Nominated.DEFECT(cause_of(error))), now)
+            self._add(workload, None, offer, Addition(left, Nominated.DEFECT(cause_of(error))), now)
         if now < offer.next_at:
             self._look_at(key, offer.next_at)
         else:  # No cluster has taken it in time. It may never fit anywhere, and must not make one look full.
             self._workers.unseat(key)
 
     def _offer(self, key: str, workload: KueueWorkload, now: float) -> _Offer:
+        """The Workload's offer, brought up to date with what the Workload shows."""
         offer, reservation = self._offers.get(key), (workload.metadata.uid, workload.reserved_at)
         if offer is None or offer.reservation != reservation:
             offer = self._offers[key] = _Offer(reservation, now)
@@ -159,70 +163,50 @@ class DispatchController(Controller):
             # An earlier process nominated these, presumably one after another at the usual pace.
             offer.nominated += others
             earlier_turns = self._usual_patience * (len(offer.nominated) - 1)
-            offer.added_at = min(_ready_since(workload) + earlier_turns, now)
-            offer.next_at = offer.added_at + self._usual_patience
+            self._begin_turn(offer, min(_ready_since(workload) + earlier_turns, now))
         elif not offer.is_written and offer.nominated[-1] in _nominated(workload):
             # Our writes may queue for a while, and no cluster can admit a Workload that it has not been sent.
-            offer.is_written, offer.added_at, offer.next_at = True, now, now + self._usual_patience
+            offer.is_written = True
+            self._begin_turn(offer, now)
         return offer
 
-    @property
-    def _usual_patience(self) -> float:
-        return self.cache.policies.next_cluster_after or 0.0
-
-    def _widen(self, key: str, workload: KueueWorkload, offer: _Offer, left: list[str], now: float) -> None:
+    def _widen(self, workload: KueueWorkload, offer: _Offer, left: tuple[str, ...], now: float) -> None:
         """Adds some of the clusters that are left, if the time has come."""
-        run = self._runs[0].run_of(workload, now)
-        if not self._is_informed(run, left) and now < offer.first_seen + _UNINFORMED_SECONDS:
-            self._look_at(key, now + _POLL_SECONDS)
-            self._uninformed.add(key)
-            return
-        if run is None:
-            why = Common.PAUSED() if self.cache.policies.is_paused else Nominated.OWNER_UNREADABLE()
-            self._add(key, workload, offer, Addition(tuple(left), why), now)
-            return
-        places = self._workers.destinations(workload, run.request)
-        grams = self._workers.grams(places, now, run.seconds) if places else ()
-        if because := self._why_all(workload, run, grams):
-            self._add(key, workload, offer, Addition(tuple(left), because), now, run, grams)
-            return
-        has_room = partial(self._workers.has_room, key, workload)
-        if not offer.nominated:
-            addition = offers.planned(run, left, has_room, now) or offers.cleanest(grams, left, has_room)
-            self._begin(workload, run, grams)
-        elif because := self._why_more(workload, offer, run, len(left), now):
-            is_late = because.code is Nominated.LATE
-            more = Addition(tuple(left), because) if is_late else offers.cleanest(grams, left, has_room)
-            addition = more._replace(because=because)
-        else:
-            return
-        self._add(key, workload, offer, addition, now, run, grams)
-        offer.next_at = self._end_of_turn(offer, run, len(left) - len(addition.clusters))
+        run, is_paused = self._runs[0].run_of(workload, now), self.cache.policies.is_paused
+        if is_paused or (run and any(each.settings.observe for each in run.request.pod_sets)):
+            self._add(workload, run, offer, Addition(left, hands_off(is_paused)), now)
+        elif not (run and self._workers.have_answered(left)) and now < offer.first_seen + _UNINFORMED_SECONDS:
+            self._look_at(workload.metadata.key, now + _POLL_SECONDS)
+            self._uninformed.add(workload.metadata.key)
+        elif run is None:
+            self._add(workload, run, offer, Addition(left, Nominated.OWNER_UNREADABLE()), now)
+        elif addition := self._choose(workload, run, offer, left, now):
+            self._add(workload, run, offer, addition, now)
+            offer.next_at = self._end_of_turn(offer, run, len(left) - len(addition.clusters))
 
-    def _is_informed(self, run: KueueRun | None, clusters: list[str]) -> bool:
-        """Under a pause nothing that we could wait for would change the answer."""
-        if self.cache.policies.is_paused or (run and _is_observed(run)):
-            return True
-        return run is not None and self._workers.have_answered(clusters)
-
-    def _why_all(
-        self, workload: KueueWorkload, run: KueueRun, grams: tuple[ClusterGrams, ...]
-    ) -> Reason | None:
-        """Why no cluster is preferred to another."""
-        if self.cache.policies.is_paused or _is_observed(run):
-            return hands_off(self.cache.policies.is_paused)
-        if grams:
+    def _choose(
+        self, workload: KueueWorkload, run: KueueRun, offer: _Offer, left: tuple[str, ...], now: float
+    ) -> Addition | None:
+        """None while the clusters that are nominated still have their turn."""
+        why_more = self._why_more(workload, run, offer, len(left), now) if offer.nominated else None
+        if offer.nominated and why_more is None:
             return None
-        known = self._workers.describe(self._index.worker_clusters(workload), run.request)
-        if not known:
-            return Nominated.NO_ZONE()
-        has_data = self.energy.zones.comparable((each.zone for each in known), self.framework.now)
-        return Nominated.ALL_FULL() if has_data else Nominated.NO_GRID_DATA()
+        places = self._workers.destinations(workload, run.request)
+        grams = self._workers.grams(places, now, expected_seconds(run)) if places else ()
+        has_room = partial(self._workers.has_room, workload)
+        if why_more and why_more.code is Nominated.LATE:
+            return Addition(left, why_more, grams)
+        if why_more:
+            return offers.cleanest(grams, left, has_room)._replace(because=why_more)
+        self._complain(workload, run)
+        if not grams:
+            return Addition(left, self._why_no_figures(run, left, now))
+        return offers.planned(run, grams, has_room, now) or offers.cleanest(grams, left, has_room)
 
     def _why_more(
-        self, workload: KueueWorkload, offer: _Offer, run: KueueRun, clusters_left: int, now: float
+        self, workload: KueueWorkload, run: KueueRun, offer: _Offer, clusters_left: int, now: float
     ) -> Reason | None:
-        """Why the clusters that are nominated no longer suffice."""
+        """Why the clusters that are nominated no longer suffice. Their turn changes with the run's limits."""
         offer.next_at = self._end_of_turn(offer, run, clusters_left)
         if (expected := offer.nominated[-1]) not in self._index.worker_clusters(workload):
             return Nominated.LOST(expected)
@@ -232,15 +216,46 @@ class DispatchController(Controller):
             return Nominated.LATE()
         return Nominated.SLOW(offer.nominated, now - offer.added_at)
 
+    def _why_no_figures(self, run: KueueRun, clusters: tuple[str, ...], now: float) -> Reason:
+        if not (zones := [each.zone for each in self._workers.describe(clusters, run.request)]):
+            return Nominated.NO_ZONE()
+        return Nominated.TOO_LARGE() if self.energy.zones.comparable(zones, now) else Nominated.NO_GRID_DATA()
+
+    @property
+    def _usual_patience(self) -> float:
+        return self.cache.policies.next_cluster_after or 0.0
+
+    def _begin_turn(self, offer: _Offer, at: float) -> None:
+        offer.added_at, offer.next_at = at, at + self._usual_patience
+
     def _end_of_turn(self, offer: _Offer, run: KueueRun, clusters_left: int) -> float:
         seconds_left = offers.start_by(run) - offer.added_at
         return offer.added_at + offers.patience(self._usual_patience, seconds_left, clusters_left)
 
-    def _begin(self, workload: KueueWorkload, run: KueueRun, grams: tuple[ClusterGrams, ...]) -> None:
-        """Records the clusters among which we chose, as the saving is reckoned against those."""
-        compared = ",".join(sorted(each.cluster for each in grams))
-        if workload.metadata.annotations.get(names.COMPARED_CLUSTERS) != compared:
-            self.framework.decide(AnnotateWorkload(workload, {names.COMPARED_CLUSTERS: compared}))
+    # What is written.
+
+    def _add(
+        self, workload: KueueWorkload, run: KueueRun | None, offer: _Offer, addition: Addition, now: float
+    ) -> None:
+        decide, is_first = self.framework.decide, not offer.nominated
+        # The saving is reckoned against the clusters among which we chose at first. If we did not choose, any
+        # that are on record are from before an eviction.
+        compared = ",".join(sorted(each.cluster for each in addition.grams)) or None
+        if is_first and workload.metadata.annotations.get(names.COMPARED_CLUSTERS) != compared:
+            decide(AnnotateWorkload(workload, {names.COMPARED_CLUSTERS: compared}))
+        offer.nominated, offer.is_written = with_nominated(offer.nominated, addition.clusters), False
+        decide(Nominate(workload, offer.nominated))
+        self._begin_turn(offer, now)
+        self._workers.unseat(workload.metadata.key)
+        if addition.expected:
+            self._workers.seat(workload, addition.expected)
+        verb = "Nominated" if is_first else "Added"
+        note = f"{verb} {', '.join(addition.clusters)}, since {addition.because}."
+        decide(WorkloadEvent(workload, "ClustersNominated", note))
+        self._receipts.nominated(workload, run, offer.nominated, note, addition.grams)
+
+    def _complain(self, workload: KueueWorkload, run: KueueRun) -> None:
+        """The Workload has no pod on the manager that would be told of a wrong annotation."""
         data = data_of(run.request)
         complaints = [complaint for each in run.request.pod_sets for complaint in each.settings.complaints]
         for name, zone in ((names.DATA_ZONE, data.zone), (names.COPY_TO_ZONE, data.copy_to_zone)):
@@ -250,39 +265,9 @@ class DispatchController(Controller):
             note = f"Its cluster is chosen without this annotation. {complaints[0]}"
             self.framework.decide(WorkloadEvent(workload, "InvalidAnnotation", note, is_warning=True))
 
-    def _add(
-        self,
-        key: str,
-        workload: KueueWorkload,
-        offer: _Offer,
-        addition: Addition,
-        now: float,
-        run: KueueRun | None = None,
-        grams: tuple[ClusterGrams, ...] = (),
-    ) -> None:
-        decide, before = self.framework.decide, offer.nominated
-        is_chosen = addition.expected or (grams and addition.because.code is Nominated.ALL_FULL)
-        if not (before or is_chosen) and names.COMPARED_CLUSTERS in workload.metadata.annotations:
-            decide(AnnotateWorkload(workload, {names.COMPARED_CLUSTERS: None}))  # from before an eviction
-        offer.nominated = with_nominated(before, addition.clusters)
-        offer.is_written, offer.added_at, offer.next_at = False, now, now + self._usual_patience
-        self._workers.unseat(key)
-        if addition.expected:
-            self._workers.seat(key, workload, addition.expected)
-        decide(Nominate(workload, offer.nominated))
-        note = (
-            f"{'Added' if before else 'Nominated'} {', '.join(addition.clusters)}, since {addition.because}."
-        )
-        decide(WorkloadEvent(workload, "ClustersNominated", note))
-        self._receipts.nominated(workload, run, offer.nominated, note, grams)
-
 
 def _nominated(workload: KueueWorkload) -> tuple[str, ...]:
     return workload.status.nominated_cluster_names
-
-
-def _is_observed(run: KueueRun) -> bool:
-    return any(each.settings.observe for each in run.request.pod_sets)
 
 
 def _ready_since(workload: KueueWorkload) -> float:

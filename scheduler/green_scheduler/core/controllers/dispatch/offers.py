@@ -13,7 +13,7 @@ are nominated together at noon: west is expected to take it, and north still may
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from green_scheduler.core.framework.kueue import KueueRun
@@ -29,33 +29,32 @@ _TIE = 1.001
 
 
 class Addition(NamedTuple):
+    # The expected one is last. That is how the planner, and a later leader, learn where it should end up.
     clusters: tuple[str, ...]
     because: Reason
-    expected: str = ""  # the one that should take it, which is the last; empty if none has room
-
-    @classmethod
-    def expecting(cls, expected: str, beside: Sequence[str], because: Reason) -> "Addition":
-        """The order is how the planner, and a later leader, learn where the Workload should end up."""
-        return cls((*(each for each in beside if each != expected), expected), because, expected)
+    grams: tuple[ClusterGrams, ...] = ()  # what was compared; nothing if we did not choose
+    expected: str = ""  # the cluster that should take it; empty if none has room
 
 
 def planned(
-    run: KueueRun, left: Sequence[str], has_room: Callable[[str], bool], now: float
+    run: KueueRun, grams: tuple[ClusterGrams, ...], has_room: Callable[[str], bool], now: float
 ) -> Addition | None:
     """The cluster that was chosen along with the start, if that choice still stands.
 
     It need not be the cleanest, whose room may be booked for other plans. If the Workload has waited for it,
     it need not have room yet either: plans follow each other closely, so the run before may be about to end.
     """
-    if not (run.timing and run.cluster and run.cluster in left):
+    if not (run.timing and run.cluster and any(each.cluster == run.cluster for each in grams)):
         return None
     is_recent = now <= (run.timing.start or run.submitted) + _PLAN_SECONDS
     if is_recent and (run.timing.because is None or has_room(run.cluster)):
-        return Addition.expecting(run.cluster, (), Nominated.PLANNED(run.cluster))
+        return Addition((run.cluster,), Nominated.PLANNED(), grams, run.cluster)
     return None
 
 
-def cleanest(grams: Sequence[ClusterGrams], left: Sequence[str], has_room: Callable[[str], bool]) -> Addition:
+def cleanest(
+    grams: tuple[ClusterGrams, ...], left: tuple[str, ...], has_room: Callable[[str], bool]
+) -> Addition:
     """The cleanest of the clusters that are left and have room, with every one that is no dirtier.
 
     A cluster with no figure comes last, along with all others. That may be for lack of a zone or of data, or
@@ -63,10 +62,11 @@ def cleanest(grams: Sequence[ClusterGrams], left: Sequence[str], has_room: Calla
     """
     ranked = [each for each in grams if each.cluster in left]
     if (best := next((each for each in ranked if has_room(each.cluster)), None)) is None:
-        return Addition(tuple(left), Nominated.ALL_FULL())
+        return Addition(left, Nominated.ALL_FULL(), grams)
     full = tuple(each.cluster for each in ranked if each.total * _TIE < best.total)
-    beside = [each.cluster for each in ranked if each.total <= best.total * _TIE]
-    return Addition.expecting(best.cluster, beside, Nominated.FULL(full) if full else Nominated.CLEANEST())
+    beside = (each.cluster for each in ranked if each.total <= best.total * _TIE and each is not best)
+    because = Nominated.FULL(full) if full else Nominated.CLEANEST()
+    return Addition((*beside, best.cluster), because, grams, best.cluster)
 
 
 def start_by(run: KueueRun) -> float:

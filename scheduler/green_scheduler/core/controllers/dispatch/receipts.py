@@ -195,7 +195,7 @@ class DispatchReceipts(Controller):
 
     def _with_figures(self, receipt: Dispatched, run: KueueRun, started: float) -> Dispatched:
         workload, cluster = receipt.workload, receipt.cluster
-        seconds = max(receipt.ended - started, 0) if receipt.ended else run.seconds
+        seconds = max(receipt.ended - started, 0) if receipt.ended else workers.expected_seconds(run)
         compared = _compared(workload)
         was_chosen = bool(compared)
         if not was_chosen:

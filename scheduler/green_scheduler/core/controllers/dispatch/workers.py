@@ -7,13 +7,14 @@ from itertools import pairwise
 from green_api.gpus import gpus_in
 from green_api.objects.kueue import KueueWorkload
 from green_scheduler.core.energy.cost import cost
-from green_scheduler.core.framework.kueue import DestinationSource
+from green_scheduler.core.framework.kueue import DestinationSource, KueueRun
 from green_scheduler.core.framework.kueue_index import KueueIndex
 from green_scheduler.core.model import power
 from green_scheduler.core.model.deferral import DeferralRequest, Destination, Destinations
 from green_scheduler.core.model.dispatch import ClusterGrams
 from green_scheduler.core.model.kueue import demand_of
 from green_scheduler.core.model.requests import Amounts, amounts
+from green_scheduler.core.model.series import DAY
 from green_scheduler.core.model.settings import Data
 
 # The manager sees none of a worker's nodes. So a run adds what it would add to a typical one, everywhere.
@@ -30,6 +31,15 @@ def watts_of(request: DeferralRequest) -> float:
         )
         for each in request.pod_sets
     )
+
+
+def expected_seconds(run: KueueRun) -> float:
+    """A server stays where it is put. So unless its run time is known, a whole day of each grid counts."""
+    is_server = any(
+        not each.shape.runs_to_completion and each.settings.longest_runtime is None
+        for each in run.request.pod_sets
+    )
+    return DAY if is_server else run.seconds
 
 
 def data_of(request: DeferralRequest) -> Data:
@@ -119,17 +129,18 @@ class Workers(DestinationSource):
 
     # Room.
 
-    def has_room(self, key: str, workload: KueueWorkload, cluster: str) -> bool:
+    def has_room(self, workload: KueueWorkload, cluster: str) -> bool:
         """Whether it fits beside the other Workloads that run there, or are about to."""
         if (capacity := self._capacity(cluster)) is None:
             return True
-        is_seated = key in self._seats and self._seats[key][0] == cluster
+        seat = self._seats.get(workload.metadata.key)
+        is_seated = seat is not None and seat[0] == cluster
         wanted, used = demand_of(workload), self._used.get(cluster, Counter())
         return _fits({name: used[name] + (0 if is_seated else wanted[name]) for name in wanted}, capacity)
 
-    def seat(self, key: str, workload: KueueWorkload, cluster: str) -> None:
+    def seat(self, workload: KueueWorkload, cluster: str) -> None:
         """Counts the Workload against that cluster's capacity, and against no other's."""
-        self.unseat(key)
+        self.unseat(key := workload.metadata.key)
         self._seats[key] = cluster, (quota := demand_of(workload))
         self._used.setdefault(cluster, Counter()).update(quota)
 
