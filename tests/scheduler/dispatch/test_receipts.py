@@ -1,84 +1,14 @@
 """The manager's receipts and totals. Each run is of 10 CPUs, which use `KWH` in an hour."""
 
-import json
-
 import pytest
 
-from green_api.objects.kueue import GATE, KueueWorkload
-from green_api.resources.pod_carbon import PodCarbonStatus
-from green_api.stored.checkpoint import read_receipt
-from green_scheduler.core.engine import Engine
-from green_scheduler.core.model import events
-from green_scheduler.core.model.dispatch import Dispatched
-from green_scheduler.operator.writers.receipt_queue import PodCarbonQueue
-from green_scheduler.operator.writers.receipt_status import note
+from green_api.objects.kueue import GATE
 from tests.scheduler.builders import policy, workload
 from tests.scheduler.deferral.day import at
-from tests.scheduler.dispatch.manager import GRIDS, KWH, Manager, worker_zone
+from tests.scheduler.dispatch.manager import GRIDS, KWH, Books, worker_zone
 
 MEAN = (600 + 100 + 200) / 3
 WINDY = GRIDS | {"west": [200] * 3 + [20] * 2 + [200] * 43}
-
-
-class Books(Manager):
-    """Keeps the PodCarbons as the operator would write them, and hands them and the totals to a successor."""
-
-    def __init__(self, *args, **kwargs):
-        self.stored, self.queue = {}, PodCarbonQueue()
-        super().__init__(*args, **kwargs)
-        self.queue.restore([], self.engine.node_of, self.now)
-
-    def carry_out(self, decision):
-        super().carry_out(decision)
-        if isinstance(decision, Dispatched):
-            note(self.queue, decision, self.now)
-
-    def status(self, name):
-        if write := self.queue.take(key := f"default/job-{name}", self.now):
-            merged = self.stored.get(key, {}) | write.status
-            self.stored[key] = {field: value for field, value in merged.items() if value is not None}
-        PodCarbonStatus.model_validate(self.stored[key])
-        return self.stored[key]
-
-    def checkpoint(self):
-        self.engine.apply(events.CheckpointDue(self.now))
-        return self.engine.checkpoint()
-
-    def savings(self):
-        return {key: saving for day in self.checkpoint().days for key, saving in day.savings.items()}
-
-    def total(self):
-        return sum(each.grams for each in self.savings().values())
-
-    def stop(self):
-        """Until `start`, nothing that happens is written anywhere."""
-        for name in self.jobs:
-            self.status(name)
-        self._left = self.checkpoint()
-        self.replace_engine(Engine(reporting_only=True))
-        return self
-
-    def start(self, has_signals=True, is_kueue_late=False):
-        self.queue, engine = PodCarbonQueue(), Engine()
-        engine.apply(events.CheckpointRestored(self._left))
-        late, apply = [], engine.apply
-        if is_kueue_late:
-            engine.apply = lambda event: (
-                late.append if getattr(event, "model", None) is KueueWorkload else apply
-            )(event)
-        self.replace_engine(engine, has_signals=has_signals)
-        self.run()
-        records = (
-            {"metadata": {"namespace": "default", "name": key.partition("/")[2]}, "status": status}
-            for key, status in self.stored.items()
-        )
-        found = [read_receipt(json.dumps(each).encode()) for each in records]
-        engine.apply(events.ReceiptsRead(found))
-        self.queue.restore(found, engine.node_of, self.now)
-        engine.apply = apply
-        for event in late:
-            apply(event)
-        return self.run()
 
 
 def grams(grams_per_kwh):

@@ -11,7 +11,6 @@ ready for one. An eviction clears both, and the Workload is then dispatched like
 import heapq
 import math
 from dataclasses import dataclass
-from functools import partial
 
 from green_api import names
 from green_api.objects.kueue import MAX_NOMINATED, KueueWorkload, with_nominated
@@ -29,7 +28,7 @@ from green_scheduler.core.model.dispatch import Nominated
 from green_scheduler.core.model.kueue import AnnotateWorkload, Nominate, WorkloadEvent
 from green_scheduler.core.model.reasons import Reason, hands_off
 
-_WORKLOADS_PER_STEP = 32
+_WORKLOADS_PER_STEP = 4  # With 20 clusters to compare, each takes about a millisecond.
 # A nomination cannot be taken back. So just after a start we wait this long for a zone's first answer, or for
 # a Workload's owners, before we go on without them.
 _UNINFORMED_SECONDS = 10.0
@@ -193,15 +192,15 @@ class DispatchController(Controller):
             return None
         places = self._workers.destinations(workload, run.request)
         grams = self._workers.grams(places, now, expected_seconds(run)) if places else ()
-        has_room = partial(self._workers.has_room, workload)
+        with_room = self._workers.with_room(workload, left)
         if why_more and why_more.code is Nominated.LATE:
             return Addition(left, why_more, grams)
         if why_more:
-            return offers.cleanest(grams, left, has_room)._replace(because=why_more)
+            return offers.cleanest(grams, left, with_room)._replace(because=why_more)
         self._complain(workload, run)
         if not grams:
             return Addition(left, self._why_no_figures(run, left, now))
-        return offers.planned(run, grams, has_room, now) or offers.cleanest(grams, left, has_room)
+        return offers.planned(run, grams, with_room, now) or offers.cleanest(grams, left, with_room)
 
     def _why_more(
         self, workload: KueueWorkload, run: KueueRun, offer: _Offer, clusters_left: int, now: float
@@ -257,13 +256,13 @@ class DispatchController(Controller):
     def _complain(self, workload: KueueWorkload, run: KueueRun) -> None:
         """The Workload has no pod on the manager that would be told of a wrong annotation."""
         data = data_of(run.request)
-        complaints = [complaint for each in run.request.pod_sets for complaint in each.settings.complaints]
+        invalid = (complaint for each in run.request.pod_sets for complaint in each.settings.complaints)
+        notes = [f"{each}, so its cluster is chosen without that." for each in invalid]
         for name, zone in ((names.DATA_ZONE, data.zone), (names.COPY_TO_ZONE, data.copy_to_zone)):
             if zone and zone not in self.energy.zones.by_name:
-                complaints.append(f"{name}: no GridZone is named {zone}")
-        if complaints:
-            note = f"Its cluster is chosen without this annotation. {complaints[0]}"
-            self.framework.decide(WorkloadEvent(workload, "InvalidAnnotation", note, is_warning=True))
+                notes.append(f"{name}: no GridZone is named {zone}, so every cluster counts as far from it.")
+        if notes:
+            self.framework.decide(WorkloadEvent(workload, "InvalidAnnotation", notes[0], is_warning=True))
 
 
 def _nominated(workload: KueueWorkload) -> tuple[str, ...]:

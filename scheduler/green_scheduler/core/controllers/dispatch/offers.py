@@ -13,7 +13,7 @@ are nominated together at noon: west is expected to take it, and north still may
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Set
 from typing import NamedTuple
 
 from green_scheduler.core.framework.kueue import KueueRun
@@ -37,7 +37,7 @@ class Addition(NamedTuple):
 
 
 def planned(
-    run: KueueRun, grams: tuple[ClusterGrams, ...], has_room: Callable[[str], bool], now: float
+    run: KueueRun, grams: tuple[ClusterGrams, ...], with_room: Set[str], now: float
 ) -> Addition | None:
     """The cluster that was chosen along with the start, if that choice still stands.
 
@@ -47,21 +47,19 @@ def planned(
     if not (run.timing and run.cluster and any(each.cluster == run.cluster for each in grams)):
         return None
     is_recent = now <= (run.timing.start or run.submitted) + _PLAN_SECONDS
-    if is_recent and (run.timing.because is None or has_room(run.cluster)):
+    if is_recent and (run.timing.because is None or run.cluster in with_room):
         return Addition((run.cluster,), Nominated.PLANNED(), grams, run.cluster)
     return None
 
 
-def cleanest(
-    grams: tuple[ClusterGrams, ...], left: tuple[str, ...], has_room: Callable[[str], bool]
-) -> Addition:
+def cleanest(grams: tuple[ClusterGrams, ...], left: tuple[str, ...], with_room: Set[str]) -> Addition:
     """The cleanest of the clusters that are left and have room, with every one that is no dirtier.
 
     A cluster with no figure comes last, along with all others. That may be for lack of a zone or of data, or
     because the Workload is larger than its stated capacity, which only the worker can tell for sure.
     """
     ranked = [each for each in grams if each.cluster in left]
-    if (best := next((each for each in ranked if has_room(each.cluster)), None)) is None:
+    if (best := next((each for each in ranked if each.cluster in with_room), None)) is None:
         return Addition(left, Nominated.ALL_FULL(), grams)
     full = tuple(each.cluster for each in ranked if each.total * _TIE < best.total)
     beside = (each.cluster for each in ranked if each.total <= best.total * _TIE and each is not best)

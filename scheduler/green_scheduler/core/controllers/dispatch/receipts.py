@@ -30,7 +30,7 @@ from green_scheduler.core.model.deferral import Destinations
 from green_scheduler.core.model.dispatch import ClusterGrams, Dispatched, DispatchSaving
 from green_scheduler.core.model.kueue import WorkloadEvent
 
-_WORKLOADS_PER_STEP = 32
+_WORKLOADS_PER_STEP = 4
 # Just after a start, a receipt waits this long for its zones' data, so that no saving is lost.
 _UNINFORMED_SECONDS = 60.0
 _POLL_SECONDS = 1.0

@@ -129,14 +129,16 @@ class Workers(DestinationSource):
 
     # Room.
 
-    def has_room(self, workload: KueueWorkload, cluster: str) -> bool:
-        """Whether it fits beside the other Workloads that run there, or are about to."""
-        if (capacity := self._capacity(cluster)) is None:
-            return True
-        seat = self._seats.get(workload.metadata.key)
-        is_seated = seat is not None and seat[0] == cluster
-        wanted, used = demand_of(workload), self._used.get(cluster, Counter())
-        return _fits({name: used[name] + (0 if is_seated else wanted[name]) for name in wanted}, capacity)
+    def with_room(self, workload: KueueWorkload, clusters: Iterable[str]) -> set[str]:
+        """Those of the clusters in which it fits beside the Workloads that run there, or are about to."""
+        wanted, places = demand_of(workload), self._places()
+
+        def has_room(cluster: str) -> bool:
+            capacity = places[cluster].capacity if cluster in places else None
+            used = self._used.get(cluster) or Counter()
+            return _fits({name: used[name] + amount for name, amount in wanted.items()}, capacity)
+
+        return set(filter(has_room, clusters))
 
     def seat(self, workload: KueueWorkload, cluster: str) -> None:
         """Counts the Workload against that cluster's capacity, and against no other's."""
@@ -149,9 +151,6 @@ class Workers(DestinationSource):
             cluster, quota = seat
             if left := self._used.pop(cluster, Counter()) - Counter(quota):
                 self._used[cluster] = left
-
-    def _capacity(self, cluster: str) -> Amounts | None:
-        return place.capacity if (place := self._places().get(cluster)) else None
 
     def _places(self) -> dict[str, Destination]:
         """Each cluster that a GridZone lists, for a run that has no data."""
