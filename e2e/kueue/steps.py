@@ -22,6 +22,7 @@ from green_api.times import parse_time
 from green_sim.sandbox import manifests
 from green_sim.sandbox.cluster import condition
 from green_sim.sandbox.manifests import manifest
+from green_sim.sandbox.processes import until
 from tests.manifests import carbon_policy
 
 CARBON = "green-scheduler.io/carbon"  # our gate, and our checks' controller
@@ -110,7 +111,7 @@ async def until_workload(cluster, job, what, holds):
         return found if found and holds(found) else None
 
     try:
-        return await cluster.until(f"the Workload of {job} {what}", probe)
+        return await until(f"the Workload of {job} {what}", probe)
     except Exception as error:
         error.add_note(f"It has {found and (found['metadata'].get('annotations'), found.get('status'))}.")
         raise
