@@ -1,7 +1,5 @@
 """The scheduler as MultiKueue's dispatcher, with two workers that each have room for one Job."""
 
-import json
-
 import pytest
 
 from e2e.deferral_steps import CLEAN, DIRTY, HOUR, PATIENT, clean_in, window_in
@@ -49,8 +47,9 @@ async def test_the_cleanest_cluster_gets_the_job_and_the_receipt_says_so(cluster
     assert await runs_in(cluster, "train") == "south"
     assert not await workload_of(workers["north"], "train")
     receipt = await until_receipt(cluster, "train", lambda status: status["phase"] == "Running")
-    print(json.dumps(receipt))
-    assert "south" in receipt["message"]
+    mean = (DIRTY + CLEAN) / 2
+    assert (receipt["cluster"], receipt["source"]) == ("south", "Estimated")
+    assert receipt["savedGrams"] / receipt["baselineGrams"] == pytest.approx((mean - CLEAN) / mean, rel=0.01)
     await finish(workers["south"], "train")
     await until_receipt(cluster, "train", lambda status: status["phase"] == "Finished")
 

@@ -1,7 +1,5 @@
 """Kueue's work waits behind the admission gate, where it holds no quota."""
 
-import json
-
 import pytest
 
 from e2e.deferral_steps import (
@@ -69,8 +67,7 @@ async def test_a_gated_job_holds_no_quota_while_another_uses_it_and_starts_in_th
     [pod] = await until_pods_of(cluster, "patient")
     assert bound_at(await until_bound(cluster, pod)) in near
     receipt = await cluster.until_recorded(pod)
-    print(json.dumps(receipt))
-    assert receipt["plannedStart"]
+    assert receipt["expectedSavingPercent"] == 100 * (DIRTY - CLEAN) / DIRTY
 
 
 async def test_a_plan_outlives_the_scheduler(cluster):
