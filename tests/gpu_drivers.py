@@ -101,6 +101,7 @@ class Translator:
             return
         source, asked = f"gpus-{count}", dra.request(count=count)
         spec["resourceClaims"] = from_templates(source)
+        yield from self._once(gpu_class())
         yield from self._once(in_namespace(template(source, asked), namespace))
         if item["kind"] == "Pod":
             claim = dra.resource_claim(f"{name}-gpus", asked)

@@ -18,6 +18,8 @@ ADVICE: dict[Code, str] = {
     Unmovable.LONE_REPLICA: f"Run two replicas, or accept a short outage with the annotation {_SAFE}.",
     Unmovable.LOCAL_DATA: f"If it is a hostPath or an emptyDir that may be lost, annotate the pod {_SAFE}.",
     Unmovable.SHARED_CLAIM: "Give each pod a claim of its own, or use ReadWriteMany.",
+    Unmovable.NAMED_DEVICE_CLAIM: "Give each pod a claim of its own, from a ResourceClaimTemplate.",
+    Unmovable.NO_CLAIM_TEMPLATE: "Create the template again.",
     Unmovable.GANG: _WAIT,
     Unmovable.UNSUPPORTED: _BY_HAND,
     Unmovable.TOLERATES: f"Narrow its tolerations, so that they leave out {names.CLOSED}.",

@@ -53,7 +53,8 @@ def goes(world):
         ({"labels": {"kueue.x-k8s.io/pod-group-name": "train"}}, "is in a gang"),
         ({"labels": {"leaderworkerset.sigs.k8s.io/name": "serve"}}, "is in a gang"),
         ({"marks": {"scheduling.k8s.io/group-name": "train"}}, "is in a gang"),
-        ({"resourceClaims": [{"name": "gpu"}]}, "has device claims"),
+        ({"resourceClaims": [{"name": "a", "resourceClaimName": "gpu"}]}, "names the ResourceClaim gpu"),
+        ({"resourceClaims": [{"name": "a", "resourceClaimTemplateName": "gpu"}]}, "could not be replaced"),
     ],
 )
 def test_a_protected_pod_keeps_its_node(world, scheduler, fields, why):

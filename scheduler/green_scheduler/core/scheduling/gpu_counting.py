@@ -60,10 +60,7 @@ class GpuCounting(Controller):
                 self._recall_slices(node)
             if (row := self.cluster.row_of.get(node)) is not None:
                 self._nodes.offer_changed(node)
-                # Even with the same count, a pod may now be known to hold a part of the node's cards.
-                for pod in [each for each in self.cluster.pods[row].values() if each.shape.claimed_gpus]:
-                    self._pods.recount(pod)
-                    self.framework.notify(Controller.pod_changed, pod.key, pod, pod)
+                self._recount(pod for pod in self.cluster.pods[row].values() if pod.shape.claimed_gpus)
         if size_range != self._slices.size_range:  # A request for all of a node's GPUs counts by this.
             self._recount(self._claims.pods)
 

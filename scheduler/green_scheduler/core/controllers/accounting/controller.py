@@ -152,6 +152,15 @@ class AccountingController(Controller, PodMeter):
         else:
             self.restating.node_changing(node, created)
             self._follow_power(self.nodes.get(name) or self._open_node(name, created), node)
+            self._follow_gpus(node)
+
+    def _follow_gpus(self, node: Node) -> None:
+        """A pod may be seen before its node's GPUs, as those of ResourceSlices have their own watch."""
+        row = self.cluster.row_of.get(node.name)
+        if row is not None and not ((before := self.cluster.nodes[row]) and before.gpus == node.gpus):
+            for pod in self.cluster.pods[row].values():
+                if account := self._account(pod.uid):
+                    _count_gpus(account, pod, node)
 
     def _follow_power(self, account: NodeAccount, node: Node) -> None:
         """Dates the node's time off by its record, which holds even if no scheduler saw it change.
@@ -208,12 +217,10 @@ class AccountingController(Controller, PodMeter):
                 account.delay = wait.seconds
 
     def pod_changed(self, pod: Pod, before: Pod | None) -> None:
-        """The pod may have been resized, or its node may have told more about its GPUs."""
+        """The pod may have been resized, or more may be known of its GPUs."""
         if account := self._account(pod.uid):
-            shape, node = pod.shape, self._node(self._node_of[pod.uid])
-            account.resize(shape.requests)
-            if shape.uses_gpu and (held := held_gpus(shape.requests, shape.claimed_gpus, node)):
-                account.gpus = held
+            account.resize(pod.shape.requests)
+            _count_gpus(account, pod, self._node(self._node_of[pod.uid]))
 
     def pod_gone(self, pod: Pod) -> None:
         if account := self._account(pod.uid):
@@ -431,6 +438,12 @@ def _cost(*parts: Spent) -> Cost:
         any(each.lacks_node_price for each in parts),
         any(each.lacks_electricity_price for each in parts),
     )
+
+
+def _count_gpus(account: PodAccount, pod: Pod, node: Node | None) -> None:
+    """A pod keeps its cards while its node offers none, as during a restart of their plugin or driver."""
+    if pod.shape.uses_gpu and (held := held_gpus(pod.shape.requests, pod.shape.claimed_gpus, node)):
+        account.gpus = held
 
 
 def _date_start(

@@ -212,8 +212,13 @@ class Movable(Plugin):
             return Unmovable.OURS()
         if not (marks.GANG_MARKS.isdisjoint(pod.labels) and marks.GANG_MARKS.isdisjoint(pod.marks)):
             return Unmovable.GANG()
-        if pod.shape.unsupported or pod.device_claims or pod.defect:
+        if pod.shape.unsupported or pod.defect:
             return Unmovable.UNSUPPORTED()
+        for use in pod.device_claims:  # Only a claim that is made anew can be allocated on another node.
+            if not use.template:
+                return Unmovable.NAMED_DEVICE_CLAIM(use.key.partition("/")[2])
+            if use.template not in self.cache.devices.templates:
+                return Unmovable.NO_CLAIM_TEMPLATE(use.template.partition("/")[2])
         return Unmovable.TOLERATES() if not pod.ours and pod.shape.tolerates(_CLOSED) else None
 
     def _by_volumes(self, pod: Pod, settings: Settings) -> Reason | None:

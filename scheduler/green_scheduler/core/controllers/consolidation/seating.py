@@ -27,7 +27,9 @@ from green_scheduler.core.model.pod import NOWHERE, Pod
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.requests import CPU, MEMORY, PODS, Amounts
 from green_scheduler.core.model.selectors import matches
+from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.model.shape import Shape
+from green_scheduler.core.plugins.devices.plugin import DynamicResources
 from green_scheduler.core.plugins.pools import ClosedNodes
 from green_scheduler.core.scheduling.pending import PendingPods
 
@@ -150,6 +152,7 @@ class Seating:
         self.order = order
         self.work = 0  # how much has been done for pods that were seated singly
         self._filters = [each for each in framework.filters_apart_from_room if type(each) is not ClosedNodes]
+        self._with_devices = [*self._filters, framework.get(DynamicResources)]
         self._free: dict[str, Ints] = {}
         self._changes: list[tuple[Seat, int]] = []  # the waiting pods' starts and the pods' ends, in turn
         # By namespace, or by the empty name for host ports, which clash between namespaces.
@@ -162,8 +165,16 @@ class Seating:
 
     def suitable(self, pod: Pod) -> Mask:
         """The nodes that would take the pod if they were open and had room."""
-        settings = self._framework.cache.settings_of(pod, self._now)
-        return self._framework.filter(pod, settings, self._filters).feasible
+        return self._filter(pod, self._framework.cache.settings_of(pod, self._now)).feasible
+
+    def _filter(self, pod: Pod, settings: Settings) -> FilterResult:
+        """The ledger has only a count of claimed GPUs, and knows neither their kinds nor other devices.
+
+        So a pod that needs its seat now must also find its devices among those that are free now. A drain
+        moves one pod at a time and proves each move again, which makes that exact for the pod that it evicts.
+        """
+        is_needed_now = pod.device_claims and (pod.bound or (pod.due_at or 0) <= self._now)
+        return self._framework.filter(pod, settings, self._with_devices if is_needed_now else self._filters)
 
     def seat_waiting(self, pods: Iterable[Pod], nodes: Mask, seated: list[Seat]) -> Work:
         """Adds a seat among these nodes to `seated`, for each of the unbound pods that fits one.
@@ -266,7 +277,7 @@ class Seating:
                 if is_on_trial := _is_counted(pod, minding):
                     trial.lift(pod)
                 settings = self._framework.cache.settings_of(pod, self._now)
-                result = self._framework.filter(pod, settings, self._filters)
+                result = self._filter(pod, settings)
                 if (is_portable := bool(settings.architectures)) not in platforms:
                     unlike = {} if source is None else self._unlike(source, is_portable)
                     platforms[is_portable] = (

@@ -112,7 +112,7 @@ class Waker(Plugin):
             self.framework.get(Movable).note_growth(pool)
 
     def _try_for_stuck(self, seating: Seating, fitting: list[Pod], coming: Mask, now: float) -> Work:
-        """Wakes nodes for another scheduler's pod on trust, as for one that claims a device.
+        """Wakes nodes for another scheduler's pod on trust, as it may have a rule that we lack.
 
         Each round wakes as many as all earlier ones, and no node is tried twice for one pod. So the right
         node is found in a few boots, and a pod that fits none costs each node one boot.

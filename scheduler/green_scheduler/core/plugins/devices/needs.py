@@ -35,14 +35,15 @@ class Needs:
 def needs_of(pod: Pod, devices: Devices, *, from_templates: bool = False, is_lasting: bool = False) -> Needs:
     """With `from_templates`, a claim that has yet to be made counts as its template says.
 
-    With `is_lasting`, so does the claim of a bound pod, as the pod that replaced it would get a new one.
+    So does that of a bound pod, as the pod that replaced it would get a new one. With `is_lasting`, the
+    question is asked as if all devices were free.
     """
     needs = Needs((DEVICES_CHANGED, *(device_claim_changed(use.key) for use in pod.device_claims)))
     specs: list[tuple[str, DeviceClaimSpec]] = []
     # A claim that a pod names twice counts once.
     for use in {use.key or number: use for number, use in enumerate(pod.device_claims)}.values():
         claim, template = devices.claims.get(use.key), devices.templates.get(use.template)
-        if template and from_templates and (claim is None or (is_lasting and pod.bound)):
+        if template and from_templates and (claim is None or pod.bound):
             specs.append((use.template.partition("/")[2], template))
         elif claim is None:
             needs.missing, needs.problem = use, _why_missing(use, is_known=template is not None)
