@@ -1,7 +1,8 @@
 """Device classes, slices and ResourceClaims. Each CEL selector is also given in Python, for the checker.
 
-kube-scheduler visits a node's pools in random order. So whatever can raise an error, an invalid pool or a
-selector that errs, is arranged so that the order makes no difference.
+kube-scheduler visits a node's pools, and a pool's slices, in random order. So whatever can raise an error
+is arranged so that the order makes no difference: an invalid pool, a selector that errs, and a constraint
+on a request for all devices.
 """
 
 from e2e import device_steps as build
@@ -86,6 +87,7 @@ class Devices:
 
     def __init__(self, dice, nodes):
         self._dice = dice
+        self._splits_pools = dice.chance(0.5)
         shared = [each for number in range(dice.one(0, 1, 2)) for each in self._shared_pool(f"pool-{number}")]
         # A slice can outlast its node, so one of these has none.
         owners = NODES[: len(nodes) + 1]
@@ -109,7 +111,7 @@ class Devices:
         gpus = self._gpus(node, dice.one(0, 1, 2, 3, 4, 4, 4))
         if gpus and is_alone and dice.chance(0.1):
             return [build.resource_slice(node, gpus, GPU, f"{node}-twice-{each}", slices=2) for each in "ab"]
-        parts = [gpus[:1], gpus[1:]] if dice.chance(0.3) else [gpus]
+        parts = [gpus[:1], gpus[1:]] if self._splits_pools and dice.chance(0.5) else [gpus]
         announced = len(parts) + dice.chance(0.08)
         slices = [
             build.resource_slice(node, part, GPU, f"{node}-gpus-{number}", generation=2, slices=announced)
@@ -207,9 +209,16 @@ class Devices:
         matched = dice.sample(
             (NUMA, NUMA, f"{GPU}/productName", f"{GPU}/driverVersion"), dice.one(0, 0, 0, 1, 1, 2)
         )
+        ways = [way for each in requests for way in each.get("firstAvailable") or [each["exactly"]]]
+        if any("allocationMode" in way for way in ways) and not all(map(self._has_one_order, ways)):
+            matched = []
         constraints = [{"matchAttribute": each, **some_requests()} for each in matched]
         config = [self._config(f"own-{number}") | some_requests() for number in range(dice.one(0, 0, 1, 2))]
         return {"devices": {"requests": requests, "constraints": constraints, "config": config}}
+
+    def _has_one_order(self, way):
+        """Whether all the devices that it can get on a node are in one slice."""
+        return not self._splits_pools and way["deviceClassName"] not in ("fabric", "anything")
 
     def _request(self, name):
         dice = self._dice

@@ -7,7 +7,7 @@ def avoid(pod, residents):
         _outrank_no_terminating_pod(pod, residents)
     for spec in pod.get("ownClaims", {}).values():
         for request in spec["devices"]["requests"]:
-            _begin_with_one_all_at_most(request.get("firstAvailable", ()))
+            _ask_for_all_only_first(request.get("firstAvailable", ()))
 
 
 def _require_a_namespace_label(affinity):
@@ -26,7 +26,8 @@ def _outrank_no_terminating_pod(pod, residents):
             pod["spec"]["priority"] = min(pod["spec"]["priority"], other["spec"]["priority"])
 
 
-def _begin_with_one_all_at_most(subrequests):
-    """If the first two subrequests both ask for all devices, the second gets those that match the first."""
-    if [each.get("allocationMode") for each in subrequests[:2]] == ["All", "All"]:
-        subrequests[1] |= {"allocationMode": "ExactCount", "count": 1}
+def _ask_for_all_only_first(subrequests):
+    """After the first device of a later subrequest for all, it goes on as if with the first subrequest."""
+    for each in subrequests[1:]:
+        if each.get("allocationMode") == "All":
+            each |= {"allocationMode": "ExactCount", "count": 1}
