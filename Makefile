@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install images demo test test-without-data test-install test-package test-consolidation test-kueue test-neighbours test-oldest differential differential-devices faults soak lint format generate catalogue screenshot lock bench bench-devices bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-estimate bench-power-limits bench-heat bench-heat-real bench-forecast bench-replay bench-rightsize bench-usage bench-accounting reproduce savings savings-power-off savings-orders savings-scaling savings-pool savings-services
+.PHONY: install images demo test test-without-data test-install test-package test-consolidation test-kueue test-neighbours test-oldest differential differential-devices faults soak lint format generate catalogue screenshot lock bench bench-devices bench-scale bench-http bench-readings bench-churn bench-replan bench-agent bench-plugin bench-estimate bench-power-limits bench-heat bench-heat-real bench-forecast bench-replay bench-rightsize bench-usage bench-accounting reproduce savings savings-power-off savings-dispatch savings-orders savings-scaling savings-pool savings-services
 
 install: .venv/installed
 
@@ -168,6 +168,9 @@ savings-pool: install
 
 savings-services: install
 	$(BIN)/python -m benchmarks.replay.services
+
+savings-dispatch: install
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.replay.dispatch
 
 savings-orders: install
 	$(BIN)/python -m benchmarks.replay.orders
