@@ -36,6 +36,8 @@ _BINDINGS_PER_SECOND = 128
 # The margin for a busy cluster moves in sixteenths of the window, so that plans do not move with every pod.
 _BUSY_STEPS = 16
 _MAX_BUSY_SHARE = 0.9
+# A worker cluster is sought after if the work that keeps arriving there takes more than this share of it.
+_SOUGHT_AFTER_SHARE = 0.5
 # A plan stands unless another start is 0.1% cheaper, or as cheap and a fifth sooner.
 _STEADY_COST = 1.001
 _STEADY_WAIT = 1.25
@@ -163,6 +165,7 @@ class Batch:
         parts = [self._options(*each, timeline, crowd, work) for each in zip(places, runs, strict=True)]
         options = parts[0]
         if len(parts) > 1:
+            parts = _without_idling(places, parts)
             options = _Options(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
         columns, baselines, reasons = self._pick(options)
         starts, positions = _at(options.starts, columns).tolist(), options.sites[columns].tolist()
@@ -359,6 +362,25 @@ class Batch:
             cpus = np.maximum(cpus, 1)
         grams: Floats = (baselines - costs) * cpus * self._pods * self._seconds / 3600
         return grams
+
+
+def _without_idling(places: Sequence[Place], parts: Sequence[_Options]) -> list[_Options]:
+    """Lets no run wait for a better hour in a sought-after cluster that has room for it sooner.
+
+    Room that stays empty is lost, and the hour that the run takes instead would have gone to later work. That
+    work then ends up in a dirtier cluster. So while the cluster's first start is cleaner than the best start
+    in some other cluster, it is the only safe one there.
+    """
+    bests = [np.where(each.has_room & each.is_safe, each.costs, np.inf).min(axis=1) for each in parts]
+    elsewhere = np.nan_to_num(bests, posinf=0).max(axis=0)
+    kept = list(parts)
+    for position, (place, options) in enumerate(zip(places, parts, strict=True)):
+        if isinstance(place.site, ClusterSite) and place.arrivals > _SOUGHT_AFTER_SHARE:
+            first = _least(options.starts, options.costs, options.has_room, tie=1)
+            is_later = options.starts > _at(options.starts, first)[:, None]
+            is_wasteful = is_later & (_at(options.costs, first) < elsewhere)[:, None]
+            kept[position] = options._replace(is_safe=options.is_safe & ~is_wasteful)
+    return kept
 
 
 def _busy_share(load: Floats) -> Floats:
