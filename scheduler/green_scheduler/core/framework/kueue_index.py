@@ -137,9 +137,13 @@ class KueueIndex(Plugin):
             objects[key] = item
         # A queue's status changes with every admission, in counts that we do not read.
         if _content(before) != _content(item):
-            for listener in self._setup_listeners:
-                with self.framework.faults.contained("event", key):
-                    listener()
+            self.setup_changed(key)
+
+    def setup_changed(self, key: str = "") -> None:
+        """Also called when we have learned something new of a worker cluster's room."""
+        for listener in self._setup_listeners:
+            with self.framework.faults.contained("event", key):
+                listener()
 
 
 def _owner_uids(workload: KueueWorkload | None) -> Iterable[str]:

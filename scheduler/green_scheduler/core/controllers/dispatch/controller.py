@@ -108,13 +108,14 @@ class DispatchController(Controller):
     def next_wakeup(self) -> float:
         if self._workers.is_dispatching != self._was_on:
             return -math.inf
-        return self._timers[0][0] if self._timers else math.inf
+        return min(self._timers[0][0] if self._timers else math.inf, self._workers.learned.next_lapse())
 
     def step(self, now: float) -> None:
         if self._workers.is_dispatching != self._was_on:  # Another installation's lease can change this.
             self._was_on = self._workers.is_dispatching
             self._offers.clear()
             self._look_at_all()
+        self._workers.learned.forget_lapsed(now)
         for _ in range(_WORKLOADS_PER_STEP):
             if not (self._timers and self._timers[0][0] <= now):
                 break
@@ -190,6 +191,8 @@ class DispatchController(Controller):
         why_more = self._why_more(workload, run, offer, len(left), now) if offer.nominated else None
         if offer.nominated and why_more is None:
             return None
+        if why_more and why_more.code is Nominated.SLOW:
+            self._workers.refused(workload, offer.nominated[-1], now)
         places = self._workers.destinations(workload, run.request)
         grams = self._workers.grams(places, now, expected_seconds(run)) if places else ()
         with_room = self._workers.with_room(workload, left)

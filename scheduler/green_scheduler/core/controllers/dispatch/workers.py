@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from green_api.gpus import gpus_in
 from green_api.objects.kueue import KueueWorkload
+from green_scheduler.core.controllers.dispatch.learned_capacity import LearnedCapacity
 from green_scheduler.core.energy.cost import cost
 from green_scheduler.core.framework.kueue import DestinationSource, KueueRun
 from green_scheduler.core.framework.kueue_index import KueueIndex
@@ -50,12 +51,16 @@ def data_of(request: DeferralRequest) -> Data:
 class Workers(DestinationSource):
     """The manager cannot see a worker's quota. It knows the capacity that a GridZone states, and what it has
     sent there itself. So a cluster that looks full is full, but one that seems to have room may have none.
+
+    Where none is stated, a learned capacity stands in. It never rules a cluster out as too small.
     """
 
     def setup(self) -> None:
         self._index = self.framework.get(KueueIndex)
         self._zones = self.energy.zones
-        self._seats: dict[str, tuple[str, Amounts]] = {}  # a cluster and the quota there, by Workload
+        self.learned = LearnedCapacity(self._index.setup_changed)
+        # By Workload: its cluster, its quota there, and whether that cluster has admitted it.
+        self._seats: dict[str, tuple[str, Amounts, bool]] = {}
         self._used: dict[str, Counter[str]] = {}  # by cluster
 
     @property
@@ -72,7 +77,9 @@ class Workers(DestinationSource):
             return None
         clusters = self._index.worker_clusters(workload) if self.is_dispatching else ()
         wanted, known = demand_of(workload), self.describe(clusters, request)
-        return Destinations(watts_of(request), tuple(each for each in known if _fits(wanted, each.capacity)))
+        large_enough = (each for each in known if _fits(wanted, each.capacity))
+        with_room = (each._replace(capacity=self._capacity(each.cluster)) for each in large_enough)
+        return Destinations(watts_of(request), tuple(with_room))
 
     def describe(self, clusters: Iterable[str], request: DeferralRequest) -> list[Destination]:
         """Those of the clusters that a GridZone lists."""
@@ -131,11 +138,10 @@ class Workers(DestinationSource):
 
     def with_room(self, workload: KueueWorkload, clusters: Iterable[str]) -> set[str]:
         """Those of the clusters in which it fits beside the Workloads that run there, or are about to."""
-        wanted, places = demand_of(workload), self._places()
+        wanted = demand_of(workload)
 
         def has_room(cluster: str) -> bool:
-            capacity = places[cluster].capacity if cluster in places else None
-            used = self._used.get(cluster) or Counter()
+            capacity, used = self._capacity(cluster), self._used.get(cluster) or Counter()
             return _fits({name: used[name] + amount for name, amount in wanted.items()}, capacity)
 
         return set(filter(has_room, clusters))
@@ -143,14 +149,28 @@ class Workers(DestinationSource):
     def seat(self, workload: KueueWorkload, cluster: str) -> None:
         """Counts the Workload against that cluster's capacity, and against no other's."""
         self.unseat(key := workload.metadata.key)
-        self._seats[key] = cluster, (quota := demand_of(workload))
+        quota, is_running = demand_of(workload), bool(workload.status.cluster_name)
+        self._seats[key] = cluster, quota, is_running
         self._used.setdefault(cluster, Counter()).update(quota)
+        if is_running:
+            self.learned.started(cluster, quota)
 
     def unseat(self, key: str) -> None:
         if seat := self._seats.pop(key, None):
-            cluster, quota = seat
+            cluster, quota, is_running = seat
+            if is_running:
+                self.learned.ended(cluster, quota)
             if left := self._used.pop(cluster, Counter()) - Counter(quota):
                 self._used[cluster] = left
+
+    def refused(self, workload: KueueWorkload, cluster: str, now: float) -> None:
+        """The cluster has let its turn pass."""
+        if (place := self._places().get(cluster)) and place.capacity is None:
+            self.learned.refused(cluster, demand_of(workload), now)
+
+    def _capacity(self, cluster: str) -> Amounts | None:
+        place = self._places().get(cluster)
+        return place.capacity or self.learned.of(cluster) if place else None
 
     def _places(self) -> dict[str, Destination]:
         """Each cluster that a GridZone lists, for a run that has no data."""
