@@ -13,7 +13,7 @@ from green_api.errors import SetupError
 from green_api.kube import kinds
 from green_api.resources.pod_carbon import PodCarbon
 from green_api.stored.config_maps import weeks_reader
-from green_api.stored.savings import CONSOLIDATE, DEFER, PLACE
+from green_api.stored.savings import CONSOLIDATE, DEFER, DISPATCH, PLACE
 from green_api.stored.totals import DAY_SECONDS, Day, Week, week_of
 from green_api.times import parse_time
 from kubectl_green.cluster import Cluster, ForbiddenError, UnavailableError, explained
@@ -97,8 +97,8 @@ def summarize(weeks: Sequence[Week], namespace: str | None, now: float) -> Total
     trial = trial and replace(trial, workloads=trial.workloads[:_TOP_WORKLOADS])
     total, recorded = report.total, span(report.coverage.accounted_hours * 3600)
     levers = [each for each in report.levers if each.saved_grams is not None or each.saved_joules]
-    # A namespace that has slept for days has used nothing, and saved all the more.
-    if not (total.energy_joules or any(each.saved_joules for each in levers)):
+    # A namespace that has slept for days, or whose work runs in other clusters, saves and uses nothing here.
+    if not (total.energy_joules or any(each.saved_joules or each.lever == DISPATCH for each in levers)):
         return Totals(trial=trial)
     used = Savings(
         "Totals",

@@ -69,6 +69,11 @@ def test_a_lever_that_did_nothing_has_no_zero():
     assert "Saved: By putting workloads to sleep, an estimated +50.0 g" in text(totals(asleep))
 
 
+def test_a_namespace_whose_work_runs_in_other_clusters_sees_what_that_saved():
+    said = text(totals({SavingKey("dispatch", False, "lab", "Job/a"): saving(50)}, "lab"), "lab")
+    assert "By choosing the cluster and the hour, an estimated +50.0 g against the same run" in said
+
+
 def test_a_namespace_sees_its_own_trial_as_a_share_of_its_own_carbon():
     assert "+420 g. That is 21% of shop's 2.00 kg" in text(totals(TRIAL, "shop"), "shop")
 

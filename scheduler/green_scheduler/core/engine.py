@@ -420,7 +420,7 @@ class Engine:
     @property
     def accounting_changes(self) -> int:
         """A counter that rises whenever a new checkpoint is worth storing."""
-        return self._accounting.changes
+        return self._accounting.changes + self._framework.get(DispatchReceipts).counted_runs
 
     def partial_weeks(self) -> frozenset[int]:
         """The Mondays of the weeks that must not be stored until a `WeekRead` has completed them."""

@@ -141,6 +141,12 @@ def test_the_receipt_is_finished_even_if_dispatch_is_switched_off_meanwhile():
 # The totals.
 
 
+def test_the_end_of_a_run_asks_for_a_checkpoint():
+    day = Books().submit("j").until(0.9)
+    before = day.engine.accounting_changes
+    assert day.until(1.1).engine.accounting_changes > before
+
+
 def test_the_totals_have_the_saving_under_the_top_owner_and_no_footprint():
     nightly = workload("CronJob", "nightly", schedule="0 0 * * *")
     day = Books().add(nightly).submit("j", owner=nightly).until(2)

@@ -70,6 +70,7 @@ class DispatchReceipts(Controller):
         ] = {}  # the messages of stored receipts whose Workloads we have not seen
         self._retry_at = math.inf
         self._counted_until = math.inf  # The totals that we took over have every run that ended by then.
+        self.counted_runs = 0  # Each is worth a checkpoint, since a finished Job may be deleted at once.
         self._index.on_workload(self._workload_changed)
         self.framework.on(events.CheckpointRestored, self._restore)
         self.framework.on(events.ReceiptsRead, self._take_over)
@@ -254,6 +255,7 @@ class DispatchReceipts(Controller):
         baseline = receipt.saving.baseline if receipt.saving else own.total
         saving = Saving(grams, baseline_grams=baseline, seconds=ended - started, first=started, last=ended)
         self._savings.record(now, key, saving)
+        self.counted_runs += 1
 
 
 def _stage(workload: KueueWorkload) -> object:
