@@ -136,8 +136,9 @@ async def _while_queued(cluster: Cluster, pod: Pod, now: float) -> Reasons | Non
     gates = [gate.name for gate in pod.spec.scheduling_gates]
     if KUEUE_GATE not in gates or names.DEFER_GATE in gates:
         return None
-    queued = await queueing.describe(cluster, pod.metadata, now)
-    return queued and Reasons(queued.when, why=f"It waits for Kueue. {queued.state}", release=queued.release)
+    if (queued := await queueing.describe(cluster, pod.metadata, now)) is None:
+        return None
+    return Reasons(queued.when, why=f"It waits for Kueue. {queued.state}", release=queued.release)
 
 
 def _while_waiting(

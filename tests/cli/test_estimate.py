@@ -158,6 +158,7 @@ async def test_work_that_kueue_queues_counts_unless_it_runs_in_another_cluster(a
     answer = await ask(node(), PROFILE, nightly, waiting, sent)
 
     assert set(by_name(answer)) == {"nightly", "waiting"}
+    assert "Work that Kueue queues waits only in a namespace with the label" in " ".join(answer["notes"])
     assert by_name(answer)["nightly"]["savedKgPerYear"] == kg(365 * 6)
 
 

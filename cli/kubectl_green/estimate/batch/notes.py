@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from green_api import names
+from green_api.objects.kueue import QUEUE_NAME
 from green_api.times import format_time
 from green_scheduler.core.model.power import WORLD_ORIGIN
 from green_scheduler.core.model.requests import CPU
@@ -22,6 +24,15 @@ _TYPICAL = (
     "Great Britain, or --grid FILE with an hourly CSV such as those of electricitymaps.com."
 )
 _FIXED = "Waiting saves nothing in a GridZone whose intensity is fixed"
+
+
+def on_kueue(inventory: Inventory) -> Iterator[str]:
+    jobs = (*inventory.jobs, *(each.job_at(0) for each in inventory.cron_jobs))
+    if any(QUEUE_NAME in each.workload.metadata.labels and not each.is_suspended for each in jobs):
+        yield (
+            f"Work that Kueue queues waits only in a namespace with the label {names.DEFER_GATE}=enabled. "
+            "Its quota is not replayed, so where that is tight it saves less."
+        )
 
 
 def on_no_work(query: Query) -> Iterator[str]:

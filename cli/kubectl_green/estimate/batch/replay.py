@@ -72,6 +72,7 @@ def estimate_batch(inventory: Inventory) -> Answer:
             rows = study.rows()
             findings = notes.Findings(inventory, study.nodes, study.used, study.years, rows, study.trouble)
             said, assumptions = list(findings.notes()), list(findings.assumptions())
+    said += notes.on_kueue(inventory)
     for what, count in (("CronJobs and Jobs", suspended), ("workflows", workflows)):
         said += [f"Suspended {what}, which are left out: {count:,}."] if count else []
     return Answer(

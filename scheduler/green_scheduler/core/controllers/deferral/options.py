@@ -385,7 +385,8 @@ def _without_idling(places: Sequence[Place], parts: Sequence[_Options]) -> list[
 
 def _busy_share(load: Floats) -> Floats:
     """Queues grow steeply with the load: keep load^4 / 2 of the window, which is 31% at a load of 90%."""
-    return np.minimum(load, 1) ** 4 / 2
+    shares: Floats = np.minimum(load, 1) ** 4 / 2
+    return shares
 
 
 def _in_steps(spans: Floats, shares: Floats) -> Floats:
