@@ -3,6 +3,7 @@
 import pytest
 
 from green_scheduler.core.model.decisions import Bind, Hold
+from green_scheduler.core.plugins.devices import survey
 from tests.scheduler.builders import container, metadata, node, pod, policy
 from tests.scheduler.devices.steps import (
     CLASS,
@@ -114,7 +115,8 @@ def test_other_pods_are_bound_while_a_long_survey_goes_on_and_its_pod_then_gets_
     assert (given(world, "slow"), world.all(Hold)) == (["gpu-0"], [])
 
 
-def test_a_very_slow_survey_says_so_rests_between_turns_and_gets_there_in_the_end():
+def test_a_very_slow_survey_says_so_rests_between_turns_and_gets_there_in_the_end(monkeypatch):
+    monkeypatch.setattr(survey, "_PATIENCE", 50_000)  # The real one takes seconds to use up.
     rarely = " || ".join([f"{OWN}.index == 39", "x >= 0", *["size('') > 0"] * 30])
     world = world_with(n=40)
     ask(world, request(f"{looping(rarely)} && {OWN}.index == 39"))
@@ -137,6 +139,28 @@ def test_a_search_that_is_too_hard_rules_out_only_its_node():
     assert hold(world)[1].endswith("1 timed out trying to allocate devices.")
     easy = [device(f"gpu-{number}", index=-1) for number in range(14)]
     assert world.add(node("easy"), resource_slice("easy", easy)).node_of("p") == "easy"
+
+
+def test_pods_on_nodes_that_we_have_not_seen_do_not_make_a_waiting_pod_spin():
+    ask(world := world_with(n=1), request(count=2))
+    for number in range(70):  # enough to make the table of nodes grow
+        world.show(pod(f"stray-{number}", nodeName=f"unseen-{number}"))
+    world.show(device_class())
+    for _ in range(5):
+        world.engine.step(world.now + 1, 10)
+    assert world.engine.next_wakeup() > world.now + 1
+
+
+def test_a_gang_with_too_many_different_claims_is_refused():
+    world, labels = world_with(n=1), {"scheduling.x-k8s.io/pod-group": "gang"}
+    for number in range(129):
+        world.show(claim(f"p{number}", request(name=f"r{number}")))
+        world.show(user(f"p{number}", f"p{number}", labels=labels))
+    world.add({"kind": "PodGroup", "metadata": metadata("gang", "default"), "spec": {"minMember": 129}})
+    assert hold(world, "p0") == (
+        "Unsupported",
+        "the pods of its gang have more than 128 different sets of device claims",
+    )
 
 
 def nested(levels):

@@ -117,6 +117,7 @@ class NotAllocated(Code):
         "use a ResourceClaim, or leave the pod to the default scheduler"
     )
     TOO_MANY_REQUESTS = "its claims have more than {} requests in all; leave the pod to the default scheduler"
+    GANG_TOO_VARIED = "the pods of its gang have more than {} different sets of device claims"
 
     # Its devices were chosen, but are not written.
     DELETED = 'resourceclaim "{}" was deleted'

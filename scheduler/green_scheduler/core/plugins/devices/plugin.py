@@ -23,6 +23,7 @@ from green_scheduler.core.framework.cycle_state import (
     ClusterEvent,
     CycleState,
     Member,
+    QueuedPodGroup,
 )
 from green_scheduler.core.framework.plugin import (
     Admit,
@@ -45,7 +46,13 @@ from green_scheduler.core.model.settings import Settings
 from green_scheduler.core.plugins.devices.allocation import NodeAllocator
 from green_scheduler.core.plugins.devices.inventory import DEVICES_CHANGED, Inventory
 from green_scheduler.core.plugins.devices.needs import Needs, device_claim_changed, needs_of
-from green_scheduler.core.plugins.devices.survey import Survey, Surveys, Verdict
+from green_scheduler.core.plugins.devices.survey import (
+    MAX_SURVEYS_OF_GANG,
+    Question,
+    Survey,
+    Surveys,
+    Verdict,
+)
 
 CANNOT_ALLOCATE = "cannot allocate all claims"
 NOT_AVAILABLE = "resourceclaim not available on the node"
@@ -62,6 +69,19 @@ _CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 
 def _out_of_reach(cluster: Cluster, allocation: api.Allocation) -> Mask:
     return ~cluster.matching_any(node_terms(allocation.node_selector))
+
+
+def _nowhere(cluster: Cluster, needs: Needs, survey: Survey | None) -> Veto | None:
+    problem = needs.problem or needs.unsupported or (survey.unsupported if survey else None)
+    return Veto(cluster.present, str(problem), needs.waits, about_pod=True) if problem else None
+
+
+def _wait_for_claims(pod: Pod, needs: Needs, now: float) -> Wait | None:
+    if needs.missing:
+        until = pod.created + (_GENERATED_CLAIM_SECONDS if needs.missing.template else _CLAIM_SECONDS)
+        # A time of creation that lies ahead comes from a clock that is wrong, and is not waited for.
+        return Wait(needs.waits, until) if pod.created - _CLAIM_SECONDS <= now < until else None
+    return Wait(needs.waits, hold=("Unsupported", needs.unsupported)) if needs.unsupported else None
 
 
 class DynamicResources(Admit, Filter, PostFilter, Reserve, PreBind):
@@ -96,12 +116,16 @@ class DynamicResources(Admit, Filter, PostFilter, Reserve, PreBind):
         return [ClusterEvent(DEVICES_CHANGED.topic, row) for row in self._inventory.use_changed(*allocations)]
 
     def admit(self, state: CycleState) -> Wait | None:
+        questions: dict[Question, Needs] = {}
         for pod in state.group.pods:
             if self._class_by_resource and (why := self._needs_extended_resource(pod)):
                 return Wait((NODE_CHANGED, DEVICES_CHANGED), hold=("Unsupported", why))
-            if pod.device_claims and (wait := self._admit(pod, state.now)):
-                return wait
-        return None
+            if pod.device_claims:
+                if wait := _wait_for_claims(pod, needs := needs_of(pod, self._devices), state.now):
+                    return wait
+                if needs.question:
+                    questions[needs.question] = needs
+        return self._wait_for_surveys(questions, state.group) if questions else None
 
     def _needs_extended_resource(self, pod: Pod) -> Reason | None:
         """Where a device plugin offers the resource too, the pod can go to those nodes like any other."""
@@ -110,59 +134,51 @@ class DynamicResources(Admit, Filter, PostFilter, Reserve, PreBind):
                 return NotAllocated.EXTENDED_RESOURCE(name, self._class_by_resource[name])
         return None
 
-    def _admit(self, pod: Pod, now: float) -> Wait | None:
-        needs = needs_of(pod, self._devices)
-        if needs.missing:
-            until = pod.created + (_GENERATED_CLAIM_SECONDS if needs.missing.template else _CLAIM_SECONDS)
-            return Wait(needs.waits, until) if pod.created - _CLAIM_SECONDS <= now < until else None
-        if needs.unsupported:
-            return Wait(needs.waits, hold=("Unsupported", needs.unsupported))
-        if needs.problem or not needs.question:
-            return None
-        survey = self._surveys.of(needs.question)
-        if survey.unsupported:
-            return Wait(needs.waits, hold=("Unsupported", NotAllocated.UNKNOWN_SELECTOR(survey.unsupported)))
-        done = self._surveys.prepare(needs.question, survey, pod.namespace)
-        return None if done is None else Wait([done])
+    def _wait_for_surveys(self, questions: dict[Question, Needs], group: QueuedPodGroup) -> Wait | None:
+        if len(questions) > MAX_SURVEYS_OF_GANG:
+            return Wait(hold=("Unsupported", NotAllocated.GANG_TOO_VARIED(MAX_SURVEYS_OF_GANG)))
+        for question, needs in questions.items():
+            survey = self._surveys.of(question)
+            if done := self._surveys.prepare(question, survey, group.first.namespace):
+                return Wait([done])
+            if survey.unsupported:
+                return Wait(needs.waits, hold=("Unsupported", survey.unsupported))
+        return None
 
     def vetoes(self, state: CycleState, pod: Pod, settings: Settings) -> Iterable[Veto]:
         if not pod.device_claims:
             return ()
         needs = needs_of(pod, self._devices, from_templates=state is NO_CYCLE)
-        if problem := needs.problem or needs.unsupported:
-            return (Veto(self.cluster.present, str(problem), needs.waits, about_pod=True),)
-        vetoes = (
-            list(self._unallocatable(state, pod, needs, self._surveys.of(needs.question)))
-            if needs.question
-            else []
-        )
+        survey = self._surveys.finished(needs.question) if needs.question else None
+        if veto := _nowhere(self.cluster, needs, survey):
+            return (veto,)
+        vetoes = list(self._unallocatable(state, pod, needs, survey)) if survey else []
         for claim, allocation in needs.allocated:
             elsewhere = _out_of_reach(self.cluster, allocation)
             vetoes.append(Veto(elsewhere, NOT_AVAILABLE, needs.waits, has_remedy=self._is_unused(claim, pod)))
         return vetoes
 
     def _unallocatable(self, state: CycleState, pod: Pod, needs: Needs, survey: Survey) -> Iterator[Veto]:
-        if survey.unsupported:
-            why = NotAllocated.UNKNOWN_SELECTOR(survey.unsupported)
-            yield Veto(self.cluster.present, str(why), needs.waits, about_pod=True)
-            return
-        self._surveys.finish(survey)
-        verdicts = survey.verdicts
-        if verdicts.min() == Verdict.UNKNOWN or verdicts.max() > Verdict.DOES_NOT_FIT:
-            if (erring := verdicts == Verdict.ERROR).any():
-                explain = lambda row: NodeAllocator(survey, row, needs.unallocated).why_error()  # noqa: E731
-                yield Veto(erring, CANNOT_ALLOCATE, needs.waits, error=explain)
-            if (unknown := verdicts == Verdict.UNKNOWN).any() and state is not NO_CYCLE:
-                state.retry_at = min(state.retry_at, survey.rests_until)
-            yield Veto(unknown | (verdicts == Verdict.TOO_LONG), _TIMED_OUT, needs.waits)
-            if (nodes := self.cluster.present & (verdicts == Verdict.PASSED_OVER)).any():
-                offers = survey.offers_on(int(nodes.argmax()))
-                pool, offer = next(each for each in offers if each[1].passed_over)
-                fields = pool.passed_over[offer.passed_over.bit_length() - 1]
-                yield Veto(nodes, f"{CANNOT_ALLOCATE}: {NotAllocated.PASSED_OVER(fields)}", needs.waits)
-        yield Veto(verdicts != Verdict.FITS.value, CANNOT_ALLOCATE, needs.waits)
+        others = ~survey.nodes(Verdict.FITS)
+        if (others & ~survey.nodes(Verdict.DOES_NOT_FIT)).any():
+            yield from self._unusual(needs, survey)
+        yield Veto(others, CANNOT_ALLOCATE, needs.waits)
         if len(state.members) == state.needed > 1 and survey.needs_local_devices:
             yield from self._too_small_for_sharers(state, pod, needs)
+
+    def _unusual(self, needs: Needs, survey: Survey) -> Iterator[Veto]:
+        """The vetoes for the nodes that lack more than free devices."""
+
+        def explain(row: int) -> Reason:
+            return NodeAllocator(survey, row, needs.unallocated).why_error()
+
+        yield Veto(survey.nodes(Verdict.ERROR), CANNOT_ALLOCATE, needs.waits, error=explain)
+        timed_out = survey.nodes(Verdict.UNKNOWN) | survey.nodes(Verdict.TOO_LONG)
+        yield Veto(timed_out, _TIMED_OUT, (*needs.waits, ClusterEvent(needs.question)))
+        if (nodes := survey.nodes(Verdict.PASSED_OVER)).any():
+            pool, offer = next(each for each in survey.offers_on(int(nodes.argmax())) if each[1].passed_over)
+            fields = pool.passed_over[offer.passed_over.bit_length() - 1]
+            yield Veto(nodes, f"{CANNOT_ALLOCATE}: {NotAllocated.PASSED_OVER(fields)}", needs.waits)
 
     def _too_small_for_sharers(self, state: CycleState, pod: Pod, needs: Needs) -> Iterator[Veto]:
         """The first of a gang's pods to get a shared claim ties the others to its node."""
@@ -251,7 +267,7 @@ class DynamicResources(Admit, Filter, PostFilter, Reserve, PreBind):
 class DeviceSuitability(Filter):
     """The nodes that could serve a pod's claims if their devices were free, for those who plan ahead.
 
-    It rules out no node that `DynamicResources` allows, so a scheduling cycle has no need of it.
+    A scheduling cycle has no need of it, since `DynamicResources` rules out those nodes too.
     """
 
     is_lasting = True
@@ -263,15 +279,13 @@ class DeviceSuitability(Filter):
         if not pod.device_claims or state is not NO_CYCLE:
             return ()
         needs, cluster = needs_of(pod, self.cache.devices, from_templates=True, is_lasting=True), self.cluster
-        survey = self._surveys.of(needs.question) if needs.question else None
-        unknown = NotAllocated.UNKNOWN_SELECTOR(survey.unsupported) if survey and survey.unsupported else None
-        if problem := needs.problem or needs.unsupported or unknown:
-            return (Veto(cluster.present, str(problem), needs.waits, about_pod=True),)
+        survey = self._surveys.finished(needs.question) if needs.question else None
+        if veto := _nowhere(cluster, needs, survey):
+            return (veto,)
         vetoes = [
             Veto(_out_of_reach(cluster, allocation), NOT_AVAILABLE, needs.waits)
             for _, allocation in needs.allocated
         ]
         if survey:
-            self._surveys.finish(survey)
-            vetoes.append(Veto(survey.verdicts != Verdict.FITS.value, CANNOT_ALLOCATE, needs.waits))
+            vetoes.append(Veto(~survey.nodes(Verdict.FITS), CANNOT_ALLOCATE, needs.waits))
         return vetoes

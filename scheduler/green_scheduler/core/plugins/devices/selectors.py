@@ -1,11 +1,14 @@
 """Which of a pool's devices pass a CEL selector. It runs once for all the devices that look alike to it."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from green_scheduler.core.model.devices import Device
 from green_scheduler.core.plugins.devices.inventory import DevicePool, Inventory
 from green_scheduler.core.plugins.devices.search import positions
+
+if TYPE_CHECKING:
+    from green_scheduler.core.plugins.devices.cel import Program
 
 _MAX_RESULTS = 1024  # that a selector keeps by its input
 
@@ -17,13 +20,14 @@ class OutOfWorkError(Exception):
 class Allowance:
     """How much work may be done in one turn. The engine has no clock, so a unit stands for about 10 µs."""
 
-    def __init__(self, units: float) -> None:
+    def __init__(self, units: float, *, is_strict: bool = False) -> None:
         self.units = units
         self.spent = 0
+        self._is_strict = is_strict
 
     def spend(self, units: int) -> None:
-        """Allows any amount while something is left, so that each turn gets somewhere."""
-        if self.spent >= self.units:
+        """Unless strict, it allows any amount while something is left, so that a turn gets somewhere."""
+        if self.spent + (units if self._is_strict else 1) > self.units:
             raise OutOfWorkError
         self.spent += units
 
@@ -35,17 +39,25 @@ class _Results(NamedTuple):
 
 
 class Selector:
-    def __init__(self, expression: str, inventory: Inventory) -> None:
-        from green_scheduler.core.plugins.devices import cel
+    _program: "Program"
 
-        self._inventory = inventory
+    def __init__(self, expression: str, inventory: Inventory) -> None:
+        self._expression, self._inventory = expression, inventory
         self._by_input: dict[Hashable, bool | str] = {}
         self._by_pool: dict[int, _Results] = {}
-        self.unsupported = ""  # why we cannot evaluate it
-        try:
-            self._program = cel.Program(expression)
-        except cel.UnsupportedSelectorError as error:
-            self.unsupported = str(error)
+        self._unsupported: str | None = None
+
+    def compile(self, allowance: Allowance) -> str:
+        """Must come first. Returns why we cannot evaluate the selector, or nothing if we can."""
+        if self._unsupported is None:
+            from green_scheduler.core.plugins.devices import cel
+
+            allowance.spend(10 + len(self._expression) // 5)
+            try:
+                self._program, self._unsupported = cel.Program(self._expression), ""
+            except cel.UnsupportedSelectorError as error:
+                self._unsupported = str(error)
+        return self._unsupported
 
     def select(self, pool: DevicePool, among: int, allowance: Allowance) -> tuple[int, int]:
         """Returns those of the devices that pass, and those on which it fails with an error."""
@@ -53,6 +65,7 @@ class Selector:
         if new := among & ~asked:
             if len(self._by_pool) > 2 * self._inventory.pool_count:  # Most are of pools that are gone.
                 self._by_pool.clear()
+            allowance.spent += new.bit_count() // 4
             try:
                 for position in positions(new):
                     result = self.result(pool.devices[position], allowance)

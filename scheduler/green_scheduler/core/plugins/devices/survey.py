@@ -15,12 +15,13 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 
 from green_scheduler.core.cache.columns import Categories
 from green_scheduler.core.framework.cycle_state import ClusterEvent
 from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.model.devices import Attribute, Device, DeviceClaimSpec
+from green_scheduler.core.model.node import Mask
+from green_scheduler.core.model.reasons import NotAllocated, Reason
 from green_scheduler.core.plugins.devices.inventory import DevicePool, Inventory
 from green_scheduler.core.plugins.devices.search import (
     AllocationError,
@@ -34,15 +35,21 @@ from green_scheduler.core.plugins.devices.search import (
 from green_scheduler.core.plugins.devices.selectors import Allowance, OutOfWorkError, Selector
 
 _MAX_SURVEYS = 256
+MAX_SURVEYS_OF_GANG = _MAX_SURVEYS // 2  # A gang needs all of its surveys at once.
 _MAX_VERDICTS = 1024  # that a survey keeps by what the node offers
 _STEPS_PER_UNIT = 2
 
 # Amounts of work, in the units of `Allowance`.
-_FREE_WORK = 30  # for any attempt: enough for the few nodes that have changed since the last
+_ATTEMPTS_WORK = 10_000  # for all the attempts of one step: enough to survey 1,000 nodes from nothing
+_FREE_WORK = 100  # for any attempt after that: enough for the few nodes that have changed since the last
 _TURN_WORK = 1000
-_PATIENCE = 100_000  # A survey that is not done after this much is slow.
-_REST_SECONDS_PER_UNIT = 0.0001  # A slow one then gets about a tenth of the time.
-_MAX_AT_ONCE = 16  # namespaces that take turns, so that few half-done surveys take up memory
+_SLOW_TURN_WORK = 5000
+_QUERY_WORK = 100_000  # for a filter, which cannot wait for turns
+_PATIENCE = 1_000_000  # A survey that is not done after this much, about 10 s, is slow.
+_REST_SECONDS_PER_UNIT = 0.0001  # All slow ones together then get about a tenth of the time.
+# Only the oldest unfinished surveys take turns, so that none is dropped while it is half done.
+_NAMESPACES_AT_ONCE = 16
+_SURVEYS_PER_NAMESPACE = 2
 
 
 class Question(NamedTuple):
@@ -71,7 +78,6 @@ class Survey:
     def __init__(self, question: Question, inventory: Inventory, selector: Callable[[str], Selector]) -> None:
         self.wanted = Wanted.of(question.claims)
         self.work = 0  # how much has been done since a pod last found it complete
-        self.rests_until = -math.inf
         self._is_lasting, self._inventory = question.is_lasting, inventory
         self._cluster, self._holders = inventory.cluster, inventory.cache.devices.holders
         classes = dict(question.classes)
@@ -80,9 +86,9 @@ class Survey:
             [selector(each) for each in classes[way.request.device_class] + way.request.selectors]
             for way in self.wanted.ways
         ]
-        self.unsupported = next(
-            (each.unsupported for way in self.selectors for each in way if each.unsupported), ""
-        )
+        self.unsupported: Reason | None = None  # set by `update`, if we cannot evaluate one of those
+        self._uncompiled = list(dict.fromkeys(each for way in self.selectors for each in way))
+        self._work_per_node = sum(map(len, self.selectors))
         self._verdicts = self._cluster.table.column(np.int8)
         self._by_offers: dict[_Offers, Verdict] = {}
         self._local = Categories[_Offers](self._cluster.table)
@@ -90,10 +96,8 @@ class Survey:
         self._shared: dict[tuple[DevicePool, ...], _Offers] = {}
         self._shared_as_of = self._complete_as_of = 0
 
-    @property
-    def verdicts(self) -> NDArray[np.int8]:
-        """By row. Callers must not change the result."""
-        return self._verdicts.values
+    def nodes(self, verdict: Verdict) -> Mask:
+        return np.equal(self._verdicts.values, verdict.value)
 
     @property
     def is_slow(self) -> bool:
@@ -111,6 +115,11 @@ class Survey:
             return True
         before = allowance.spent
         try:
+            while self._uncompiled:
+                if why := self._uncompiled[-1].compile(allowance):
+                    self.unsupported = NotAllocated.UNKNOWN_SELECTOR(why)
+                    return True
+                self._uncompiled.pop()
             self._update(allowance)
             self._complete_as_of = self._inventory.version
         except OutOfWorkError:
@@ -120,19 +129,20 @@ class Survey:
         return True
 
     def _update(self, allowance: Allowance) -> None:
-        inventory, verdicts, codes = self._inventory, self.verdicts, self._inventory.shared.codes
+        inventory, verdicts, codes = self._inventory, self._verdicts.values, self._inventory.shared.codes
         changed_at = (inventory.pools_changed_at if self._is_lasting else inventory.changed_at).values
         outdated = changed_at > self._local_as_of.values
         verdicts[outdated] = Verdict.UNKNOWN
         shared = self._update_shared(allowance)
         for row in (outdated & (inventory.has_local.values | (self._local.codes > 0))).nonzero()[0].tolist():
-            allowance.spend(2)
+            allowance.spend(1)
             local = self._offers(inventory.local.get(row, ()), allowance)
             if self.wanted.attributes:
                 local = _with_numbered_values(local, shared[codes.item(row)])
             verdicts[row] = self._verdict(local + shared[codes.item(row)], allowance)
             self._local.set(row, local or None)
             self._local_as_of.values[row] = inventory.version
+            allowance.spent += self._work_per_node
         self._local_as_of.values[outdated] = inventory.version
         if not verdicts.all():
             rows = (verdicts == 0).nonzero()[0]
@@ -156,10 +166,10 @@ class Survey:
                 if offers is None or (used_at > self._shared_as_of and not self._is_lasting):
                     offers = self._offers(pools, allowance)
                 if offers != before.get(pools):
-                    self.verdicts[inventory.shared.codes == code] = Verdict.UNKNOWN
+                    self._verdicts.values[inventory.shared.codes == code] = Verdict.UNKNOWN
                 self._shared[pools] = by_code[code] = offers
         except OutOfWorkError:
-            self.verdicts[~inventory.shared.among(self._shared) & (inventory.shared.codes > 0)] = (
+            self._verdicts.values[~inventory.shared.among(self._shared) & (inventory.shared.codes > 0)] = (
                 Verdict.UNKNOWN
             )
             raise
@@ -262,7 +272,9 @@ class Surveys(Controller):
         self._selectors = WeakValueDictionary[str, Selector]()
         self._unfinished: dict[str, dict[Question, None]] = {}  # by namespace
         self._turns = 0
-        self._attempts = Allowance(_TURN_WORK)  # what the attempts of one step share
+        self._slow: dict[Question, None] = {}  # those that a filter has found with gaps, in turn
+        self._rests_until = -math.inf
+        self._attempts = Allowance(_ATTEMPTS_WORK, is_strict=True)
 
     def of(self, question: Question) -> Survey:
         survey = self._surveys.pop(question, None) or Survey(question, self._inventory, self._selector)
@@ -287,27 +299,43 @@ class Surveys(Controller):
             self._unfinished.setdefault(namespace, {})[question] = None
         return ClusterEvent(question)
 
-    def finish(self, survey: Survey) -> None:
+    def finished(self, question: Question) -> Survey:
         """Brings the survey up to date for a filter, which cannot wait. A slow one may keep some gaps."""
-        now = self.framework.now
-        if not survey.is_slow:
-            allowance = Allowance(_PATIENCE - survey.work)
-        else:
-            allowance = Allowance(_TURN_WORK if survey.rests_until <= now else 0)
-        if survey.update(allowance):
+        survey = self.of(question)
+        if survey.update(allowance := Allowance(0 if survey.is_slow else _QUERY_WORK)):
             survey.work = 0
-        elif allowance.spent:
-            survey.rests_until = now + allowance.spent * _REST_SECONDS_PER_UNIT
+        else:
+            survey.work = max(survey.work, _PATIENCE)
+            self._rest(allowance)
+            self._slow[question] = None
+        return survey
 
     def step(self, now: float) -> None:
         if self._attempts.spent:
-            self._attempts = Allowance(_TURN_WORK)
-        allowance = Allowance(_TURN_WORK)
+            self._attempts = Allowance(_ATTEMPTS_WORK, is_strict=True)
+        if self._unfinished:
+            self._take_turns(Allowance(_TURN_WORK))
+        if self._slow and self._rests_until <= now:
+            # If a pod still waits for it, that pod's next attempt asks for another turn.
+            del self._slow[question := next(iter(self._slow))]
+            self.of(question).update(allowance := Allowance(_SLOW_TURN_WORK))
+            self._rest(allowance)
+            self.framework.announce([ClusterEvent(question)])
+
+    def _rest(self, allowance: Allowance) -> None:
+        self._rests_until = max(
+            self._rests_until, self.framework.now + allowance.spent * _REST_SECONDS_PER_UNIT
+        )
+
+    def _take_turns(self, allowance: Allowance) -> None:
         while self._unfinished and allowance.spent < allowance.units:
             self._turns += 1
-            turn = self._turns % min(len(self._unfinished), _MAX_AT_ONCE)
-            namespace, questions = next(islice(self._unfinished.items(), turn, None))
-            question, is_over = next(iter(questions)), True
+            oldest = [
+                (namespace, questions, question)
+                for namespace, questions in islice(self._unfinished.items(), _NAMESPACES_AT_ONCE)
+                for question in islice(questions, _SURVEYS_PER_NAMESPACE)
+            ]
+            (namespace, questions, question), is_over = oldest[self._turns % len(oldest)], True
             try:
                 is_over = (survey := self.of(question)).update(allowance) or survey.is_slow
             finally:  # After a defect too, so that the pods' own attempts meet it, and say so.
@@ -318,4 +346,4 @@ class Surveys(Controller):
                     self.framework.announce([ClusterEvent(question)])
 
     def next_wakeup(self) -> float:
-        return -math.inf if self._unfinished else math.inf
+        return -math.inf if self._unfinished else self._rests_until if self._slow else math.inf
