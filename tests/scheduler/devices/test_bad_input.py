@@ -148,7 +148,7 @@ def test_pods_on_nodes_that_we_have_not_seen_do_not_make_a_waiting_pod_spin():
     world.show(device_class())
     for _ in range(5):
         world.engine.step(world.now + 1, 10)
-    assert world.engine.next_wakeup() > world.now + 1
+    assert world.next_wakeup() > world.now + 1
 
 
 def test_a_gang_with_too_many_different_claims_is_refused():

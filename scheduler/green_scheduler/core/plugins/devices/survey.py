@@ -77,7 +77,7 @@ _Offers = tuple[Offer, ...]
 class Survey:
     def __init__(self, question: Question, inventory: Inventory, selector: Callable[[str], Selector]) -> None:
         self.wanted = Wanted.of(question.claims)
-        self.work = 0  # how much has been done since a pod last found it complete
+        self.work = 0  # how much has been done since it last served a pod whole
         self._is_lasting, self._inventory = question.is_lasting, inventory
         self._cluster, self._holders = inventory.cluster, inventory.cache.devices.holders
         classes = dict(question.classes)
@@ -318,7 +318,8 @@ class Surveys(Controller):
         if self._slow and self._rests_until <= now:
             # If a pod still waits for it, that pod's next attempt asks for another turn.
             del self._slow[question := next(iter(self._slow))]
-            self.of(question).update(allowance := Allowance(_SLOW_TURN_WORK))
+            if (survey := self.of(question)).update(allowance := Allowance(_SLOW_TURN_WORK)):
+                survey.work = 0
             self._rest(allowance)
             self.framework.announce([ClusterEvent(question)])
 
