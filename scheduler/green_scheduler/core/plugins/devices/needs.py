@@ -22,9 +22,8 @@ def device_claim_changed(key: str) -> ClusterEvent:
 @dataclass(slots=True)
 class Needs:
     waits: tuple[ClusterEvent, ...]  # the events after which the answer may differ
-    allocated: list[tuple[DeviceClaim, api.Allocation]] = field(
-        default_factory=list
-    )  # or planned for another pod
+    # An allocation that is planned for another pod counts too.
+    allocated: list[tuple[DeviceClaim, api.Allocation]] = field(default_factory=list)
     unallocated: list[DeviceClaim] = field(default_factory=list)
     question: Question | None = None  # what those ask for; None if there are none
     problem: Reason | None = None  # why the pod can go nowhere for now
@@ -64,9 +63,8 @@ def needs_of(pod: Pod, devices: Devices, *, from_templates: bool = False, is_las
 def _why_missing(use: DeviceClaimUse, *, is_known: bool) -> Reason:
     if use.key:
         return NotAllocated.NO_CLAIM(use.key.partition("/")[2])
-    return (NotAllocated.NOT_CREATED if is_known else NotAllocated.NO_TEMPLATE)(
-        use.template.partition("/")[2]
-    )
+    why = NotAllocated.NOT_CREATED if is_known else NotAllocated.NO_TEMPLATE
+    return why(use.template.partition("/")[2])
 
 
 def _why_unusable(pod: Pod, use: DeviceClaimUse, claim: DeviceClaim, devices: Devices) -> Reason | None:
