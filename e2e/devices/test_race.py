@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import itertools
 
 import pytest
 
-from e2e.device_steps import claim_template, claiming_pod, devices_of, resource_claim
+from e2e.device_steps import claim_template, claiming_pod, resource_claim
 from e2e.devices.steps import (
     THEIRS,
     add_gpu_nodes,
@@ -13,8 +14,6 @@ from e2e.devices.steps import (
     allocations,
     conflicts,
     until_allocated,
-    until_free,
-    until_only_allocated,
 )
 from e2e.faults.proxy import proxy_for
 from e2e.faults.strikes import hold_until
@@ -25,7 +24,6 @@ from e2e.steps import (
     name_of,
     node_of,
     place,
-    until_all_bound,
     until_bound,
     until_event,
     until_refused,
@@ -33,8 +31,7 @@ from e2e.steps import (
 from green_api.kube import kinds
 from green_sim.sandbox.cluster import condition
 from green_sim.sandbox.control_plane import start_kube_scheduler
-from green_sim.sandbox.manifests import deployment, manifest
-from green_sim.sandbox.processes import until
+from green_sim.sandbox.manifests import manifest, pod
 
 pytestmark = [pytest.mark.slow, needs_kubernetes("1.34", "device claims")]
 
@@ -71,40 +68,87 @@ async def their_allocation_on_its_way(cluster, their_proxy):
     gate.set()
 
 
+async def until_settled(cluster, devices):
+    """Returns the bound pods, once each device has one or no pod is left that could take it.
+
+    So a device that has leaked shows. A pod whose claim has lost a race takes no other device.
+    """
+
+    async def settled():
+        pods = await cluster.all(kinds.PODS)
+        bound = [name_of(each) for each in pods if node_of(each)]
+        said = [condition(each, "PodScheduled").get("message", "") for each in pods if not node_of(each)]
+        waiting = [each for each in said if "waits for the other claim" not in each]
+        assert len(bound) <= devices
+        is_full = len(bound) == devices and all("cannot allocate" in each for each in waiting)
+        return bound if is_full or not waiting else None
+
+    return await cluster.until("every device to have a pod", settled)
+
+
 @pytest.mark.usefixtures("their_proxy")
 async def test_both_schedulers_race_for_the_same_devices_and_none_is_given_twice_or_leaked(cluster, witness):
-    """Each wave has a pod for every device, so a device that has leaked leaves a pod pending.
-
-    The first wave arrives at once. Each later one waits until the one before is deleted, which wakes the pods
-    of both schedulers at the same moment.
-    """
-    await add_gpu_nodes(cluster, nodes=12, gpus=2)
+    """Each wave has 12 pods of each scheduler. It arrives just as the pods on the 16 devices are deleted."""
+    await add_gpu_nodes(cluster, nodes=8, gpus=2)
     await cluster.create(claim_template("gpu"))
-    avoided_before, running = await conflicts(cluster, "Avoided"), []
+    running, ran, waves = [], [], 3
 
-    for wave in range(4):
-        names = [f"w{wave}-{number}" for number in range(24)]
-        await cluster.create(
-            *(
-                claiming_pod(name, templates=["gpu"], **THEIRS if n % 2 else {})
-                for n, name in enumerate(names)
-            )
-        )
-        for name in names if running else ():
-            await until_refused(cluster, name, saying="cannot allocate all claims")
-        await asyncio.gather(*(delete_pod(cluster, name) for name in running))
-        running = list(map(name_of, await until_all_bound(cluster, 24)))
-        assert sorted(running) == sorted(names)
+    for wave in itertools.count():
+        arriving = [
+            claiming_pod(f"{owner}-{wave}-{number}", templates=["gpu"], **fields)
+            for number in range(12 * (wave < waves))
+            for owner, fields in (("ours", {}), ("theirs", THEIRS))
+        ]
+        await asyncio.gather(cluster.create(*arriving), *(delete_pod(cluster, name) for name in running))
+        ran += running
+        if not await cluster.all(kinds.PODS):
+            break
+        running = await until_settled(cluster, devices=16)
 
-    held = [device for devices in (await allocations(cluster)).values() for device in devices]
-    assert len(held) == len(set(held)) == 24
+    assert len(set(ran)) == 24 * waves
     assert await witness.faults() == set()
-    avoided = await conflicts(cluster, "Avoided") - avoided_before
-    print(f"96 pods on 24 devices; {avoided:.0f} times both schedulers had chosen the same one")
-    assert avoided, "the schedulers never met, so this shows nothing"
+    avoided, held = await conflicts(cluster, "Avoided"), await conflicts(cluster, "Held")
+    print(
+        f"{len(ran)} pods on 16 devices; we yielded {avoided:.0f} times, {held:.0f} of them after our write"
+    )
+    assert avoided, "the schedulers never chose the same device, so this shows nothing"
 
 
-async def test_we_yield_to_an_allocation_that_was_written_before_ours(cluster, witness, their_proxy, inject):
+async def assert_kube_scheduler_counts_the_device(cluster):
+    """It would not, had we freed a claim while its own had the same device."""
+    await cluster.create(resource_claim("third"), claiming_pod("third", ["third"], **THEIRS))
+    await until_refused(cluster, "third", saying="cannot allocate all claims")
+    await delete_pod(cluster, "third")
+
+
+async def test_we_write_nothing_while_kube_scheduler_is_about_to(cluster, witness, their_proxy):
+    await add_gpu_nodes(cluster, nodes=1, gpus=1)
+    await cluster.create(resource_claim("ours"))
+    async with their_allocation_on_its_way(cluster, their_proxy):
+        await cluster.create(claiming_pod("ours", ["ours"]))
+        await place(cluster, pod("plain"))  # So the scheduler has chosen a device for the pod before it.
+
+    await until_refused(cluster, "ours", saying="cannot allocate all claims")
+    assert list(await allocations(cluster)) == ["theirs"]
+    await assert_kube_scheduler_counts_the_device(cluster)
+    assert await witness.faults() == set()
+
+
+async def assert_we_wait_for_their_pod(cluster, witness):
+    await until_event(cluster, "ours", reason="DeviceConflict")
+    await until_refused(cluster, "ours", "SchedulerError", "waits for the other claim")
+    await assert_kube_scheduler_counts_the_device(cluster)
+
+    await delete_pod(cluster, "theirs")
+
+    await until_bound(cluster, "ours")
+    await cluster.plane.client.delete(kinds.RESOURCE_CLAIMS, f"{cluster.namespace}/third")
+    await assert_kube_scheduler_counts_the_device(cluster)
+    assert await witness.faults() == set()
+
+
+@pytest.mark.usefixtures("their_proxy")
+async def test_we_yield_to_an_allocation_that_overtakes_ours(cluster, witness, inject):
     await add_gpu_nodes(cluster, nodes=1, gpus=1)
     ours = inject(allocation, hold_until(gate := asyncio.Event()), times=1)
     await cluster.create(resource_claim("ours"), claiming_pod("ours", ["ours"]))
@@ -114,46 +158,23 @@ async def test_we_yield_to_an_allocation_that_was_written_before_ours(cluster, w
 
     gate.set()
 
-    await until("our write to land", lambda: ours.struck[0].status == 200)
-    await until_free(cluster, "ours")
-    await until_refused(cluster, "ours", saying="cannot allocate all claims")
-    assert await witness.faults() == set()
+    await assert_we_wait_for_their_pod(cluster, witness)
 
 
 async def test_we_yield_to_an_allocation_that_is_written_after_ours(cluster, witness, their_proxy):
     await add_gpu_nodes(cluster, nodes=1, gpus=1)
     async with their_allocation_on_its_way(cluster, their_proxy):
         await cluster.create(resource_claim("ours"), claiming_pod("ours", ["ours"]))
-        ours = await until_allocated(cluster, "ours")
+        await until_allocated(cluster, "ours")
 
     await until_bound(cluster, "theirs")
-    await until_event(cluster, "ours", reason="FailedScheduling")
-    await until_refused(cluster, "ours", saying="cannot allocate all claims")
-    assert await allocations(cluster) == {"theirs": devices_of(ours)}
-
-    await delete_pod(cluster, "theirs")
-    await until_bound(cluster, "ours")
-    assert await witness.faults() == set()
+    await assert_we_wait_for_their_pod(cluster, witness)
 
 
-async def test_after_a_write_that_took_too_long_a_deployments_pod_is_replaced(cluster, their_proxy):
-    await add_gpu_nodes(cluster, nodes=1, gpus=1)
-    async with their_allocation_on_its_way(cluster, their_proxy):
-        await cluster.create(claim_template("gpu"), deployment(claiming_pod("web", templates=["gpu"]), 1))
-        [first] = await until_all_bound(cluster, 1)
-
-    def is_going(pod):
-        return "deletionTimestamp" in pod["metadata"]
-
-    deleted = await cluster.until_object(kinds.PODS, name_of(first), "to be deleted", is_going)
-    assert "n1/gpu-0 was given to another claim too" in condition(deleted, "DisruptionTarget")["message"]
-    await delete_pod(cluster, name_of(first))  # as its kubelet would
-    await until_only_allocated(cluster, "theirs")
-    [second] = await cluster.all(kinds.PODS, labelSelector="app=web")
-    await until_refused(cluster, name_of(second), saying="cannot allocate all claims")
-
-
-async def test_after_a_write_that_took_too_long_a_bare_pod_stays_and_is_reported(cluster, their_proxy):
+async def test_a_write_that_hangs_until_our_pod_is_bound_gives_a_device_twice_which_is_reported(
+    cluster, witness, their_proxy
+):
+    """This is the limit of the protocol. It also shows that the witness can tell."""
     await add_gpu_nodes(cluster, nodes=1, gpus=1)
     async with their_allocation_on_its_way(cluster, their_proxy):
         await cluster.create(resource_claim("ours"))
@@ -165,6 +186,4 @@ async def test_after_a_write_that_took_too_long_a_bare_pod_stays_and_is_reported
     doctor = await green(cluster.plane, "doctor")
     assert doctor.status == 1
     assert "gpu.example.com/n1/gpu-0 is allocated to" in doctor.out
-    ours = await cluster.get(kinds.PODS, "ours")
-    assert node_of(ours) == "n1"
-    assert "deletionTimestamp" not in ours["metadata"]
+    assert await witness.faults() == {"n1/gpu-0 was given twice"}

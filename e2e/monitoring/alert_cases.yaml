@@ -185,12 +185,11 @@ tests:
       - {expr: *firing, eval_time: 60m, exp_samples: *idle}
       - {expr: *firing, eval_time: 65m, exp_samples: []}
 
-  - name: a device stays given twice, while other conflicts are avoided or repaired
+  - name: a device stays given twice, while other conflicts are avoided
     interval: 1m
     input_series:
       - {series: green_scheduler_leading, values: 1x90}
       - {series: 'green_scheduler_device_conflicts_total{outcome="Avoided"}', values: 1+1x90}
-      - {series: 'green_scheduler_device_conflicts_total{outcome="Repaired"}', values: 1+1x90}
       - {series: 'green_scheduler_device_conflicts_total{outcome="Standing"}', values: _x10 1x80}
     promql_expr_test:
       - {expr: *firing, eval_time: 9m, exp_samples: []}

@@ -210,8 +210,8 @@ groups:
 
       - alert: GreenDeviceGivenTwice
         expr: >-
-          sum(increase(green_scheduler_device_conflicts_total{outcome="Standing"}[1h])) > 0
-          or sum(green_scheduler_device_conflicts_total{outcome="Standing"}
+          sum(increase(green_scheduler_device_conflicts_total{outcome!="Avoided"}[1h])) > 0
+          or sum(green_scheduler_device_conflicts_total{outcome!="Avoided"}
           unless green_scheduler_device_conflicts_total offset 1h)
         labels: {severity: warning}
         annotations:

@@ -48,7 +48,7 @@ from green_scheduler.core.framework.plugin import Controller
 from green_scheduler.core.framework.slowdowns import Slowdowns
 from green_scheduler.core.model import deferral
 from green_scheduler.core.model.consolidation import PoolReviewed
-from green_scheduler.core.model.decisions import Decision, HoldReason, Statement, Timing
+from green_scheduler.core.model.decisions import Decision, HoldReason, PrepareDevices, Statement, Timing
 from green_scheduler.core.model.events import Event
 from green_scheduler.core.model.footprint import LimitTotals, NodeEstimate, NodeSaving, PresentPower, Site
 from green_scheduler.core.model.instance_types import InstanceOptions
@@ -58,6 +58,7 @@ from green_scheduler.core.model.power import NodePower, NodePrice
 from green_scheduler.core.model.prices import Cost, NodePricing, PriceSignal
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.usage import ContainerRecommendation
+from green_scheduler.core.plugins.devices.arbitration import DeviceArbitration
 from green_scheduler.core.registry import REGISTRY
 from green_scheduler.core.scheduling.cycle import SchedulingCycle
 from green_scheduler.core.scheduling.event_handlers import EventHandlers, PodCache
@@ -153,6 +154,11 @@ class Engine:
         """The node that the pod is bound to, or that its Binding is on its way to."""
         pod = self._cache.pods.get(key)
         return self._cache.cluster.names[pod.row] if pod and pod.row != NOWHERE else None
+
+    def may_allocate(self, preparation: PrepareDevices) -> bool:
+        """Whether the decision still stands, and no other scheduler may be about to take its devices."""
+        pod = self._cache.pod(preparation.pod.key, preparation.pod.uid)
+        return pod is not None and self._framework.get(DeviceArbitration).may_write(pod, preparation.writes)
 
     def may_use(self, pod: PodSnapshot, node: str, now: float) -> bool:
         """Whether the node exists and suits the pod, whatever other pods it holds."""

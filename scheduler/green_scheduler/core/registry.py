@@ -24,9 +24,10 @@ from green_scheduler.core.plugins.admission import ResolveOwners, Supported
 from green_scheduler.core.plugins.architecture import Architecture
 from green_scheduler.core.plugins.backfill import BackfillQueue
 from green_scheduler.core.plugins.cpu_pinning import CpuPinning
-from green_scheduler.core.plugins.devices.arbitration import DeviceArbitration, Rivals
+from green_scheduler.core.plugins.devices.arbitration import DeviceArbitration
 from green_scheduler.core.plugins.devices.cleanup import DeviceCleanup
 from green_scheduler.core.plugins.devices.plugin import DeviceSuitability, DynamicResources
+from green_scheduler.core.plugins.devices.rivals import Rivals
 from green_scheduler.core.plugins.devices.survey import Surveys
 from green_scheduler.core.plugins.exclusive import HostPorts
 from green_scheduler.core.plugins.image_locality import ImageLocality

@@ -220,9 +220,8 @@ class Placing:
                     self._send(decision)
                 case decisions.ReleaseDeviceClaim():
                     self._release(decision)
-                case decisions.DeviceConflict(_, outcome):
-                    if outcome == "Avoided":  # The pod is about to try other devices.
-                        self._last_progress = time.monotonic()
+                case decisions.DeviceConflict():  # The pod is about to try other devices.
+                    self._last_progress = time.monotonic()
                 case decisions.Bound(_, _, decisions.Bind()):
                     self._bound.append(decision)
                     self._last_progress = time.monotonic()
@@ -267,7 +266,8 @@ class Placing:
             return Outcome.gone(pod)
         if self._dry_run and (node := view.engine.chosen_node(key)):
             return Outcome(key, "Bound", node)
-        why = self.holds[uid].message if uid in self.holds else self._gate_errors.get(uid, _UNDER_WAY)
+        is_held = uid in self.holds and not view.engine.chosen_node(key)
+        why = self.holds[uid].message if is_held else self._gate_errors.get(uid, _UNDER_WAY)
         return Outcome.of(current, view.scheduler_name, why, despite_our_gate=self._dry_run)
 
     async def _report_bindings(self) -> None:

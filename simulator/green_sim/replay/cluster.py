@@ -187,9 +187,6 @@ class SimulatedCluster:
             case decisions.Preempt():
                 if self._pod(decision.victim):
                     self.remove("Pod", decision.victim.key)
-            case decisions.DeviceConflict(conflicting, outcome):
-                if outcome == "Repaired" and self._pod(conflicting):
-                    self.remove("Pod", conflicting.key)
             case decisions.Repin():
                 self._patch_pod(decision.pod, {"metadata": {"annotations": {names.CPUS: decision.cpus}}})
             case decisions.Unpin():

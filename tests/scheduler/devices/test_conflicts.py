@@ -12,7 +12,7 @@ from green_scheduler.core.model.decisions import (
     ReleaseDeviceClaim,
 )
 from green_scheduler.core.model.events import BindFailed, DeviceClaimsListing
-from tests.scheduler.builders import node, pod, policy, workload
+from tests.scheduler.builders import node, pod, reference_to
 from tests.scheduler.devices import steps
 from tests.scheduler.devices.steps import claim, device_class, request, resource_slice
 from tests.scheduler.world import World
@@ -60,13 +60,27 @@ class Race(World):
         self.engine.apply(BindFailed(f"default/{name}", self.pods[name]["metadata"]["uid"], "no", **options))
         return self.run()
 
+    def held(self):
+        return [name for _, _, name in devices_of(self.claim("ours"))]
+
     def outcomes(self):
         return [each.outcome for each in self.all(DeviceConflict)]
 
 
-def with_a_rival(*objects, name="theirs", gpus=1):
-    """Our pod's claim is written, and kube-scheduler has yet to write its own."""
-    return Race(*objects, claim(name), user(name, **THEIRS), gpus=gpus).add(claim("ours"), user("ours"))
+def with_a_rival(*objects, gpus=1):
+    """Our pod has chosen a device, and kube-scheduler has yet to write the claim of its own pod."""
+    return Race(*objects, claim("theirs"), user("theirs", **THEIRS), gpus=gpus).add(
+        claim("ours"), user("ours")
+    )
+
+
+def written_beside_a_rival(*objects, gpus=1):
+    """The same, at the moment at which our allocation has been written."""
+    world = with_a_rival(*objects, gpus=gpus)
+    for _ in range(300):
+        if world.run(0.01).held():
+            return world
+    raise AssertionError("the claim was not allocated")
 
 
 def test_with_no_rival_a_pod_is_bound_as_soon_as_its_write_is_seen():
@@ -75,58 +89,119 @@ def test_with_no_rival_a_pod_is_bound_as_soon_as_its_write_is_seen():
     assert world.add(claim("ours")).place(user("ours")) == "n"
 
 
-def test_a_pod_is_bound_once_its_rival_has_got_another_device():
+def test_a_claim_that_was_just_made_for_another_pod_of_ours_is_no_rival():
+    owner = steps.user("other", templates=["gpu"])
+    made = claim("other-gpu")
+    made["metadata"]["ownerReferences"] = [reference_to(owner | {"apiVersion": "v1"})]
+    assert Race(owner, made).add(claim("ours")).place(user("ours")) == "n"
+
+
+def test_nothing_is_written_until_the_rival_has_got_another_device():
     world = with_a_rival(gpus=2)
-    assert (devices_of(world.claim("ours")), world.run(1).node_of("ours")) == ([(DRIVER, "n", "gpu-1")], None)
-    assert world.allocate("theirs", "gpu-0").run(0.1).node_of("ours") == "n"
+    assert world.run(1.9).all(PrepareDevices) == []
+    assert (world.allocate("theirs", "gpu-0").run(0.1).node_of("ours"), world.held()) == ("n", ["gpu-1"])
+
+
+def test_a_pod_whose_choice_is_taken_before_its_write_takes_another_device():
+    world = with_a_rival(gpus=2).run(1).allocate("theirs", "gpu-1", binds=True).run(0.1)
+    assert (world.node_of("ours"), world.held(), world.outcomes()) == ("n", ["gpu-0"], ["Avoided"])
+    assert "n/gpu-1, which was chosen for the ResourceClaim ours" in world.all(Hold, "ours")[0].message
+    assert len(world.all(PrepareDevices)) == 1
 
 
 @pytest.mark.parametrize(
     "pods", [[user("theirs", **THEIRS)], []], ids=["it fits nowhere", "its pod is unseen"]
 )
-def test_a_rival_that_stays_unallocated_delays_a_pod_by_two_seconds(pods):
+def test_a_rival_that_stays_unallocated_delays_a_pod_by_four_to_five_seconds(pods):
     world = Race(claim("theirs"), *pods).add(claim("ours"), user("ours"))
-    assert world.run(1.9).node_of("ours") is None
-    assert world.run(0.2).node_of("ours") == "n"
+    assert world.run(3.9).node_of("ours") is None
+    assert world.run(0.8).node_of("ours") == "n"
+
+
+def test_new_rivals_put_the_write_off_for_at_most_15_seconds():
+    world = with_a_rival()
+    for number in range(14):
+        assert world.run(1).add(claim(f"r{number}"), user(f"r{number}", **THEIRS)).held() == []
+    assert world.run(1.1).held() == ["gpu-0"]
+
+
+def test_a_rival_that_appears_while_the_write_is_queued_stops_it():
+    world = Race(claim("ours"), gpus=2)
+    world.withheld = {PrepareDevices}
+    [write] = world.add(user("ours")).all(PrepareDevices)
+    assert world.add(claim("unused")).engine.may_allocate(write)
+    assert not world.add(user("theirs", of="unused", **THEIRS)).engine.may_allocate(write)
+
+
+def test_a_write_is_stopped_once_its_attempt_is_over():
+    world = Race(claim("ours"))
+    world.withheld = {PrepareDevices}
+    first, second = world.add(user("ours")).fail_binding("ours").run(1).all(PrepareDevices)
+    assert (world.engine.may_allocate(first), world.engine.may_allocate(second)) == (False, True)
 
 
 def test_a_claim_that_appears_after_our_write_is_no_rival():
-    world = with_a_rival(gpus=2).add(claim("late"), user("late", **THEIRS))
+    world = written_beside_a_rival(gpus=2).add(claim("late"), user("late", **THEIRS))
+    assert world.run(1).node_of("ours") is None
     assert world.allocate("theirs", "gpu-0").run(0.1).node_of("ours") == "n"
 
 
 def test_a_backlog_of_the_other_scheduler_prolongs_the_wait_to_at_most_15_seconds():
-    world = with_a_rival(*(pod(f"old{number}", "1m", **THEIRS) for number in range(20)))
+    world = written_beside_a_rival(*(pod(f"old{number}", "1m", **THEIRS) for number in range(20)))
     for number in range(14):
         assert world.run(1).bind(f"old{number}").node_of("ours") is None
     assert world.run(0.9).bind("old14").run(0.2).node_of("ours") == "n"
 
 
 def test_pods_that_came_after_our_write_do_not_prolong_it():
-    world = with_a_rival().run(1).add(pod("new", **THEIRS)).bind("new")
+    world = written_beside_a_rival().run(1).add(pod("new", **THEIRS)).bind("new")
     assert world.run(1.1).node_of("ours") == "n"
 
 
-@pytest.mark.parametrize("rival", ["a-sorts-first", "z-sorts-last"])
-def test_a_pod_yields_to_a_later_write_and_takes_another_device(rival):
-    world = with_a_rival(name=rival, gpus=2).run(1.9).allocate(rival, "gpu-1", binds=True).run(1)
-    assert (world.node_of("ours"), devices_of(world.claim("ours"))) == ("n", [(DRIVER, "n", "gpu-0")])
-    assert world.outcomes() == ["Avoided"]
-    assert "n/gpu-1 was given to another claim at the same time" in world.all(Hold, "ours")[0].message
+def lost():
+    """kube-scheduler has written our device after we did, and has bound its pod."""
+    return written_beside_a_rival(gpus=2).run(1.9).allocate("theirs", "gpu-1", binds=True)
 
 
-def test_of_two_installations_the_one_whose_claim_sorts_first_lets_the_other_yield():
-    world = with_a_rival().allocate("theirs").run(0.2)
-    world.patch("ResourceClaim", "default/theirs", {"status": {"allocation": None, "reservedFor": None}})
-    assert (world.run(0.1).node_of("ours"), world.outcomes()) == ("n", [])
+def test_a_claim_that_has_lost_is_held_for_as_long_as_the_other_has_the_device():
+    world = lost().run(120)
+    assert (world.all(Bind), world.held(), world.outcomes()) == ([], ["gpu-1"], ["Avoided", "Held"])
+    assert "so the pod waits for the other claim" in world.why_pending("ours")
+    assert world.restart().run(120).held() == ["gpu-1"]
 
 
-def test_a_write_that_lands_after_its_pod_has_yielded_is_undone_at_once():
-    world = Race(claim("a"), user("a", **THEIRS))
+def test_it_is_then_freed_and_allocated_anew_so_that_kube_scheduler_counts_the_device_again():
+    world = lost().run(5).delete("theirs").run(10)
+    writes = [type(each) for each in world.all(PrepareDevices | ReleaseDeviceClaim | Bind)]
+    assert writes == [PrepareDevices, ReleaseDeviceClaim, PrepareDevices, Bind]
+
+
+def test_it_is_held_on_if_a_rival_takes_the_device_next():
+    world = lost().add(claim("next"), user("next", **THEIRS)).run(5).delete("theirs").run(1.9)
+    assert world.allocate("next", "gpu-1", binds=True).run(60).all(ReleaseDeviceClaim | Bind) == []
+
+
+def test_two_installations_that_have_both_lost_do_not_wait_for_each_other_for_ever():
+    world = written_beside_a_rival(gpus=2).allocate("theirs", "gpu-1")
+    assert world.run(14).held() == ["gpu-1"]
+    assert (world.run(2).node_of("ours"), world.held()) == ("n", ["gpu-0"])
+
+
+def test_a_write_that_lands_after_its_pod_has_yielded_binds_nothing():
+    world = Race()
     world.withheld = {PrepareDevices}
     [late] = world.add(claim("ours"), user("ours")).all(PrepareDevices)
-    world.allocate("a", binds=True).write(late)
-    assert (devices_of(world.run().claim("ours")), world.run(60).node_of("ours")) == ([], None)
+    world.add(claim("theirs"), user("theirs", **THEIRS)).allocate("theirs", binds=True).write(late)
+    world.withheld = ()
+    assert (world.run(60).node_of("ours"), world.outcomes()) == (None, ["Avoided", "Held"])
+
+
+def test_a_write_that_lands_after_its_attempt_has_failed_is_undone():
+    world = Race()
+    world.withheld = {PrepareDevices}
+    [late] = world.add(claim("ours"), user("ours")).all(PrepareDevices)
+    world.fail_binding("ours", is_blocked=True).run(60).write(late)
+    assert (world.run(1).held(), world.run(1.1).held()) == (["gpu-0"], [])
 
 
 def test_no_pod_is_bound_while_the_claims_are_being_listed():
@@ -136,13 +211,13 @@ def test_no_pod_is_bound_while_the_claims_are_being_listed():
 
 
 def test_a_pod_that_joins_a_claim_in_use_waits_for_no_rival():
-    world = with_a_rival().run(3)
+    world = with_a_rival().run(5)
     assert world.place(user("second", of="ours")) == "n"
 
 
 def test_a_pod_that_joins_a_claim_which_may_yet_yield_waits_too():
-    world = with_a_rival().add(user("second", of="ours")).run(1).allocate("theirs", binds=True).run(60)
-    assert (world.all(Bind), devices_of(world.claim("ours"))) == ([], [])
+    world = written_beside_a_rival().add(user("second", of="ours")).run(1).allocate("theirs", binds=True)
+    assert world.run(60).all(Bind) == []
 
 
 def test_admin_access_neither_waits_nor_conflicts():
@@ -152,7 +227,7 @@ def test_admin_access_neither_waits_nor_conflicts():
 
 
 def test_a_reservation_that_someone_takes_away_during_the_wait_is_made_again():
-    world = with_a_rival().run(1)
+    world = written_beside_a_rival().run(1)
     world.patch("ResourceClaim", "default/ours", {"status": {"reservedFor": None}})
     assert world.run(1.5).node_of("ours") is None
     assert (world.run(1).node_of("ours"), reserved_for(world.claim("ours"))) == ("n", ["ours"])
@@ -220,34 +295,12 @@ def test_a_new_leader_frees_the_device_of_a_pod_that_no_longer_fits():
 def test_a_new_leader_yields_a_device_that_was_given_out_again_meanwhile():
     world = unconfirmed().add(claim("theirs"), user("theirs", **THEIRS)).allocate("theirs", binds=True)
     world.confirms = True
-    assert (world.restart().run(60).node_of("ours"), devices_of(world.claim("ours"))) == (None, [])
+    assert world.restart().run(60).node_of("ours") is None
 
 
-REPLICAS = workload("ReplicaSet", "web", api_version="apps/v1")
-BRITTLE = workload("Job", "brittle")
-_IGNORE = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
-STURDY = workload("Job", "sturdy", podFailurePolicy={"rules": [_IGNORE]})
-
-
-@pytest.mark.parametrize(
-    ("fields", "others", "seconds", "outcome"),
-    [
-        ({"owner": REPLICAS}, [], 5, "Repaired"),
-        ({"owner": STURDY}, [], 5, "Repaired"),
-        ({"owner": BRITTLE}, [], 5, "Standing"),
-        ({}, [], 5, "Standing"),
-        ({"owner": REPLICAS}, [], 120, "Standing"),
-        ({"owner": REPLICAS, "annotations": {"do-not-evict": "true"}}, [], 5, "Standing"),
-        ({"owner": REPLICAS}, [policy(mode="Observe")], 5, "Standing"),
-    ],
-    ids=["replica", "sturdy Job", "brittle Job", "bare", "has run", "do-not-evict", "Observe"],
-)
-def test_a_bound_pod_whose_device_is_given_again_is_deleted_only_if_that_loses_nothing(
-    fields, others, seconds, outcome
-):
-    world = Race(REPLICAS, BRITTLE, STURDY, *others, claim("theirs"), user("theirs", **THEIRS))
-    assert world.add(claim("ours"), user("ours", **fields)).run(seconds).node_of("ours") == "n"
-
+def test_a_bound_pod_whose_device_is_given_again_is_reported_once():
+    world = with_a_rival().run(10)
+    assert world.node_of("ours") == "n"
     assert world.allocate("theirs").run(5).outcomes() == []  # another installation would still yield
-    assert world.bind("theirs").run(60).outcomes() == [outcome]
-    assert (world.get("Pod", "default/ours") is None) == (outcome == "Repaired")
+    assert world.bind("theirs").run(60).add(user("ours-too", of="ours")).outcomes() == ["Standing"]
+    assert (world.node_of("ours-too"), world.all(ReleaseDeviceClaim)) == (None, [])

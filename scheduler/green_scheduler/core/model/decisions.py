@@ -154,12 +154,12 @@ class ReleaseDeviceClaim(NamedTuple):
 class DeviceConflict(NamedTuple):
     """Another scheduler has given one of the pod's devices to a second claim.
 
-    It was `Avoided` if the pod had no node yet, and so gets other devices. If it had one, the pod must be
-    deleted (`Repaired`), or is left to share the device as that would harm it (`Standing`).
+    A pod that yields before its Binding has `Avoided` it. If its own allocation was written by then, that is
+    also `Held` until the other claim is freed. If both pods are bound, the conflict is `Standing`.
     """
 
     pod: PodSnapshot
-    outcome: Literal["Avoided", "Repaired", "Standing"]
+    outcome: Literal["Avoided", "Held", "Standing"]
     why: Reason
 
 
@@ -429,6 +429,7 @@ class Fault(NamedTuple):
 Report = (
     Hold
     | Warn
+    | DeviceConflict
     | Bound
     | Rejected
     | Observed
@@ -441,7 +442,7 @@ Report = (
     | Dispatched
 )
 # These ask for a change to a pod, or to its volumes or devices.
-_DeviceWrite = PrepareDevices | ReleaseDeviceClaim | DeviceConflict
+_DeviceWrite = PrepareDevices | ReleaseDeviceClaim
 PodWrite = (
     Bind | PrepareVolumes | _DeviceWrite | Preempt | Defer | Ungate | Undefer | Unpin | Repin | SetLimit
 )

@@ -70,14 +70,14 @@ class Contested(Code):
         "the cluster does not serve resource.k8s.io/v1, which came with Kubernetes 1.34, and this scheduler "
         "allocates no earlier version of resourceClaims; leave the pod to the default scheduler"
     )
-    TAKEN = "the device {} was given to another claim at the same time as to the ResourceClaim {}"
+    TAKEN = "the device {}, which was chosen for the ResourceClaim {}, has been given to another claim"
     RESERVATION_LOST = "the ResourceClaim {} was freed or deleted before the pod was bound"
     NOT_SEEN = "its ResourceClaims were not seen to be reserved for it within {} s"
-    REPLACED = "its device {} was given to another claim too, so it is deleted for its owner to replace"
-    GIVEN_TWICE = (
-        "its device {} was given to another claim too; the two pods share it, or one cannot start, "
-        "until either is deleted"
+    HELD = (
+        "the device {} was given to another claim at the same time as to the ResourceClaim {}, and "
+        "kube-scheduler would take it for free if ours were freed first, so the pod waits for the other claim"
     )
+    GIVEN_TWICE = "its device {} was given to another claim too, so the two pods share it or one cannot start"
 
 
 @unique

@@ -34,7 +34,7 @@ DEVICE_CLAIMS = Counter(
 )
 DEVICE_CONFLICTS = Counter(
     _PREFIX + "device_conflicts",
-    "Pods whose device another scheduler gave out too. Each case was Avoided, Repaired or is Standing.",
+    "Pods whose device another scheduler gave out too. Each case was Avoided, Held or is Standing.",
     ["outcome"],
 )
 KUBELET_REJECTIONS = Counter(

@@ -105,7 +105,7 @@ class Binder:
         self._dry_runs = WriteQueue(BINDINGS, RateLimiter(_CHECKS_PER_SECOND), vital=True)
         self._blocked = BlockedPods(self._dry_runs, self._recheck, self.apply, self._unblocked.add)
         self._in_doubt = WriteQueue("bindings-in-doubt", RateLimiter(_CHECKS_PER_SECOND), vital=True)
-        self._device_claims = DeviceClaimWriter(self.client)
+        self._device_claims = DeviceClaimWriter(self.client, self.engine)
         self._releases = WriteQueue("device-releases", RateLimiter(_CHECKS_PER_SECOND), vital=True)
 
     async def run(self) -> None:

@@ -17,6 +17,7 @@ from green_api.kube import kinds
 from green_api.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client, ignoring
 from green_api.objects.devices import FINALIZER, Allocation, Consumer, ResourceClaim
 from green_api.objects.pod import Pod
+from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import PrepareDevices, ReleaseDeviceClaim
 from green_scheduler.core.model.devices import MAX_CONSUMERS, DeviceClaim, ReserveDeviceClaim
 from green_scheduler.operator.metrics import metrics
@@ -31,8 +32,9 @@ _decode_claim = msgspec.json.Decoder(ResourceClaim).decode
 
 
 class DeviceClaimWriter:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, engine: Engine) -> None:
         self._client = client
+        self._engine = engine
         self._earlier_bindings_end = math.inf
 
     def begin_term(self) -> None:
@@ -41,17 +43,17 @@ class DeviceClaimWriter:
 
     async def prepare(self, preparation: PrepareDevices, query: str = "") -> None:
         """Raises a conflict if a claim cannot be reserved as planned. `query` may ask for a dry run."""
-        pod = preparation.pod
         for write in preparation.writes:
-            await self._reserve(write, Consumer("pods", pod.name, pod.uid), query)
+            await self._reserve(preparation, write, query)
 
-    async def _reserve(self, write: ReserveDeviceClaim, consumer: Consumer, query: str) -> None:
+    async def _reserve(self, preparation: PrepareDevices, write: ReserveDeviceClaim, query: str) -> None:
         """A claim can change without harm to the plan, as when another pod of the gang has allocated it."""
         claim = write.claim
         for _ in range(_TRIES):
             try:
-                await self._try_to_reserve(claim, write.allocation, consumer, query)
-                return
+                if await self._try_to_reserve(preparation, claim, write.allocation, query):
+                    return
+                break
             except ApiError as error:
                 # A write that names no version is refused as invalid if the claim has changed too much.
                 is_invalid = error.status == HTTPStatus.UNPROCESSABLE_ENTITY and not error.is_from_admission()
@@ -63,11 +65,13 @@ class DeviceClaimWriter:
                     break
                 if is_invalid and claim.version == before.version:
                     raise
-        raise ApiError(HTTPStatus.CONFLICT, f"the ResourceClaim {claim.key} has changed")
+        raise ApiError(HTTPStatus.CONFLICT, f"the plan for the ResourceClaim {claim.key} is out of date")
 
     async def _try_to_reserve(
-        self, claim: DeviceClaim, allocation: Allocation, consumer: Consumer, query: str
-    ) -> None:
+        self, preparation: PrepareDevices, claim: DeviceClaim, allocation: Allocation, query: str
+    ) -> bool:
+        """Returns False if the engine no longer wants the allocation."""
+        consumer = Consumer("pods", preparation.pod.name, preparation.pod.uid)
         path = kinds.RESOURCE_CLAIMS.path(claim.key) + query
         status_path = kinds.RESOURCE_CLAIMS.path(claim.key, "status") + query
         metadata: dict[str, object] = {"resourceVersion": claim.version}
@@ -86,9 +90,12 @@ class DeviceClaimWriter:
                 patch = {"metadata": metadata | {"finalizers": [*claim.finalizers, FINALIZER]}}
                 answer = await self._client.request("PATCH", path, patch, content_type=MERGE_PATCH)
                 metadata["resourceVersion"] = _decode_claim(answer).metadata.resource_version
+            if not (query or self._engine.may_allocate(preparation)):
+                return False
             patch = {"metadata": metadata, "status": {"allocation": allocation, "reservedFor": [consumer]}}
             await self._client.request("PATCH", status_path, patch, content_type=MERGE_PATCH)
             metrics.DEVICE_CLAIMS.labels("Allocated").inc(not query)
+        return True
 
     async def release(self, release: ReleaseDeviceClaim) -> None:
         """Does nothing if the claim has changed since. The engine then hears of that, and decides anew."""

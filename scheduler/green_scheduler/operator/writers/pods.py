@@ -107,13 +107,13 @@ async def _patch_if_unchanged(client: Client, pod: PodSnapshot, steps: object, s
         await client.patch(kinds.PODS, pod.key, steps, subresource, JSON_PATCH)
 
 
-async def evict(client: Client, victim: PodSnapshot, message: str) -> None:
+async def evict(client: Client, victim: PodSnapshot, scheduler_name: str) -> None:
     """Deletes the pod, as kube-scheduler does. The condition lets a Job tell that from a crash."""
     condition = {
         "type": "DisruptionTarget",
         "status": "True",
         "reason": "PreemptionByScheduler",
-        "message": message,
+        "message": f"{scheduler_name}: preempting to accommodate a higher priority pod",
         "lastTransitionTime": format_time(time.time()),
     }
     patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}

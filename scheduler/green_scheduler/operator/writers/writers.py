@@ -172,13 +172,9 @@ class Writers:
     def _device_conflict(self, conflict: decisions.DeviceConflict) -> None:
         pod, outcome, why = conflict
         metrics.DEVICE_CONFLICTS.labels(outcome).inc()
-        if outcome == "Avoided":  # The pod's condition says so.
-            return
-        log.warning("%s: %s", pod.key, why)
-        self.events.warn(pod, "DeviceConflict", str(why))
-        if outcome == "Repaired":
-            evict = partial(pods.evict, self._client, pod, f"{self._scheduler_name}: {why}")
-            self._evictions.put(pod, evict, pod.namespace)
+        if outcome != "Avoided":
+            log.warning("%s: %s", pod.key, why)
+            self.events.warn(pod, "DeviceConflict", str(why))
 
     def _limited(self, limited: decisions.Limited) -> None:
         pod, account, event = limited
@@ -237,8 +233,7 @@ class Writers:
         has_failed = self._engine.latest(victim).eviction_failed
         seconds = None if has_failed else _STALLS_PER_EVICTION * LATENCY.stall_seconds
         async with asyncio.timeout(seconds):
-            why = f"{self._scheduler_name}: preempting to accommodate a higher priority pod"
-            await pods.evict(self._client, victim, why)
+            await pods.evict(self._client, victim, self._scheduler_name)
         self.events.tell(
             victim, "Preempted", "Preempting", f"Preempted by pod {preemptor.uid} on node {node}"
         )

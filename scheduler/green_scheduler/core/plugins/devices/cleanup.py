@@ -1,28 +1,42 @@
-"""Frees the devices that no pod is going to use, and deals with those that were given twice after all.
+"""Frees the devices that no pod is going to use, and reports those that were given twice after all.
 
-A claim is allocated before its pod is bound, so a failed Binding, a lost race or a crash can leave it
-reserved for a pod that has no node. The claim controller frees a claim only when its pods have ended or are
-deleted, so the rest is up to us. There is one rule, and it needs no memory of how the reservation came about:
-one of our pods that is neither bound nor assumed keeps no reservation. The pod first gets a moment in which
-to go on with the devices that it has, as a gang must if its other pods are bound.
+A claim is allocated before its pod is bound, so a failed Binding or a crash can leave it reserved for a pod
+that has no node. The claim controller frees a claim only when its pods have ended or are deleted, so the rest
+is up to us. The rule needs no memory of how the reservation came about: one of our pods that is neither bound
+nor assumed keeps no reservation. The pod first gets a moment in which to go on with the devices that it has,
+as a gang must if its other pods are bound.
+
+The exception is a claim that has lost a race. kube-scheduler keeps the devices in use as a plain set, and
+takes a claim's devices out of it when that claim is freed, even if another claim still has them. If we freed
+ours, it would give the device to a second pod of its own. So such a claim is held until the other one has
+been freed, and no rival is about to take its place. For the same reason, deleting one of two pods that are
+bound to one device would repair nothing, so that is only reported.
 """
 
 import math
-from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import takewhile
 
 from green_api.objects.devices import ResourceClaim
 from green_scheduler.core.framework.cycle_state import CycleState, Member
 from green_scheduler.core.framework.plugin import Controller, Reserve
-from green_scheduler.core.model.decisions import Bind, DeviceConflict, ReleaseDeviceClaim
-from green_scheduler.core.model.devices import DeviceClaim, DeviceId, devices_held
+from green_scheduler.core.model.decisions import DeviceConflict, ReleaseDeviceClaim
+from green_scheduler.core.model.devices import DeviceClaim, DeviceId
 from green_scheduler.core.model.pod import NOWHERE, Pod
 from green_scheduler.core.model.reasons import Contested
 from green_scheduler.core.plugins.devices.arbitration import DeviceArbitration
+from green_scheduler.core.plugins.devices.rivals import MAX_WAIT_SECONDS, Moment, Rivals
 
-GRACE_SECONDS = 2.0
-# A pod that has had its node for longer may have done work, which we do not throw away.
-_NEW_POD_SECONDS = 60.0
-_REPLACING_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet")
+_GRACE_SECONDS = 2.0
+_RECHECK_SECONDS = 0.5
+
+
+@dataclass(slots=True)
+class _Held:
+    """A claim that has lost."""
+
+    since: float
+    alone_since: Moment | None = None  # None while another claim has the device too
 
 
 class DeviceCleanup(Reserve, Controller):
@@ -31,100 +45,96 @@ class DeviceCleanup(Reserve, Controller):
     def setup(self) -> None:
         self.framework.watch(ResourceClaim, self._claim_changed)
         self._devices = self.cache.devices
-        self._arbitration = self.framework.get(DeviceArbitration)
-        self._to_check: dict[str, None] = {}  # the keys of claims
-        self._grace_ends: dict[str, float] = {}  # by claim, the earliest first
-        self._bound_at: dict[Pod, float] = {}  # for the pods with claims that this process has bound
-        self._told: set[Pod] = set()  # the bound pods whose conflict has been dealt with
+        self._arbitration, self._rivals = self.framework.get(DeviceArbitration), self.framework.get(Rivals)
+        # Each of these has the keys of claims.
+        self._to_check: dict[str, None] = {}
+        self._grace_ends: dict[str, float] = {}  # the earliest first
+        self._held: dict[str, _Held] = {}
+        self._next_recheck = -math.inf
+        self._told: set[Pod] = set()  # the bound pods whose conflict has been reported
 
     def reserve(self, state: CycleState, member: Member, row: int) -> None:
         """There is nothing to set aside. Only `unreserve` is of interest."""
 
     def unreserve(self, pod: Pod) -> None:
-        if pod.device_claims and not pod.bound:
-            self._check_claims_of(pod)
+        self._check_claims_of(pod)
 
     def pod_changed(self, pod: Pod, before: Pod | None) -> None:
-        if pod.device_claims and (before is None or before.device_claims != pod.device_claims):
-            self._check_claims_of(pod)
-
-    def pod_bound(self, pod: Pod, node: str, bind: Bind | None) -> None:
-        if pod.device_claims:
-            self._check_claims_of(pod)
-            if bind:
-                self._bound_at[pod] = self.framework.now
+        self._check_claims_of(pod)
 
     def pod_gone(self, pod: Pod) -> None:
-        self._bound_at.pop(pod, None)
         self._told.discard(pod)
 
     def step(self, now: float) -> None:
-        if self._arbitration.listing == "partial":
+        if now < self.next_wakeup():
             return
-        due = {key: None for key, end in self._grace_ends.items() if end <= now} if self._is_due(now) else {}
-        keys, self._to_check = self._to_check | due, {}
-        for key in keys:
+        keys, self._to_check, self._next_recheck = self._to_check, {}, now + _RECHECK_SECONDS
+        due = takewhile(lambda key: self._grace_ends[key] <= now, self._grace_ends)
+        for key in keys | dict.fromkeys(due) | dict.fromkeys(self._held):
             if claim := self._devices.claims.get(key):
                 self._free_if_unused(claim, now)
-                self._repair(claim, now)
+                self._report_if_given_twice(claim)
 
     def next_wakeup(self) -> float:
         if self._arbitration.listing == "partial":
             return math.inf
-        return -math.inf if self._to_check else next(iter(self._grace_ends.values()), math.inf)
-
-    def _is_due(self, now: float) -> bool:
-        return next(iter(self._grace_ends.values()), math.inf) <= now
+        if self._to_check:
+            return -math.inf
+        return min(
+            next(iter(self._grace_ends.values()), math.inf), self._next_recheck if self._held else math.inf
+        )
 
     def _check_claims_of(self, pod: Pod) -> None:
         for use in pod.device_claims:
             self._check(use.key)
 
-    def _claim_changed(self, key: str, _: ResourceClaim | None) -> None:
+    def _claim_changed(self, key: str, seen: ResourceClaim | None) -> None:
         self._grace_ends.pop(key, None)
+        if not (seen and seen.status.allocation):
+            self._held.pop(key, None)
         self._check(key)
 
     def _check(self, key: str) -> None:
         if (claim := self._devices.claims.get(key)) and claim.reserved_for:
             self._to_check[key] = None
-            self._to_check |= dict.fromkeys(other for _, other in self._conflicts(claim))
-
-    def _conflicts(self, claim: DeviceClaim) -> Iterable[tuple[DeviceId, str]]:
-        return self._arbitration.conflicts(claim.key, devices_held(claim.allocation))
+            self._to_check |= dict.fromkeys(other.key for _, other in self._arbitration.given_twice(claim))
 
     def _free_if_unused(self, claim: DeviceClaim, now: float) -> None:
-        consumers = self._arbitration.consumers(claim)
-        if unused := tuple(pod.uid for pod in consumers if pod.ours and pod.row == NOWHERE):
-            # A device that another claim has is of no use to the pod. A rescue may not last for the grace.
-            is_urgent = self.cache.policies.is_rescue or any(self._conflicts(claim))
-            if not is_urgent and now < self._grace_ends.setdefault(claim.key, now + GRACE_SECONDS):
+        unused = [pod for pod in self._arbitration.consumers(claim) if pod.ours and pod.row == NOWHERE]
+        if unused and (device := self._arbitration.lost_device(claim)):
+            self._grace_ends.pop(claim.key, None)
+            if self._must_hold(claim, device, unused[0], now):
                 return
-            self.framework.decide(ReleaseDeviceClaim(claim, unused))
+        elif unused and not self.cache.policies.is_rescue:  # A rescue may not last for the grace.
+            self._held.pop(claim.key, None)
+            if now < self._grace_ends.setdefault(claim.key, now + _GRACE_SECONDS):
+                return
         self._grace_ends.pop(claim.key, None)
+        self._held.pop(claim.key, None)
+        if unused:
+            self.framework.decide(ReleaseDeviceClaim(claim, tuple(pod.uid for pod in unused)))
 
-    def _repair(self, claim: DeviceClaim, now: float) -> None:
-        """Acts once another claim with one of these devices has a bound pod, and so will not yield."""
+    def _must_hold(self, claim: DeviceClaim, device: DeviceId, pod: Pod, now: float) -> bool:
+        """If the other claim's pod is not bound in time, it may be holding its claim for our sake in turn."""
+        if (held := self._held.get(claim.key)) is None:
+            held = self._held[claim.key] = _Held(now)
+            self.framework.decide(DeviceConflict(pod.snapshot(), "Held", Contested.HELD(device, claim.name)))
+        if others := [other for _, other in self._arbitration.given_twice(claim)]:
+            if held.alone_since or any(map(self._is_in_use, others)):
+                held.since, held.alone_since = now, None
+            return now < held.since + MAX_WAIT_SECONDS
+        held.alone_since = alone = held.alone_since or self._rivals.moment()
+        return now < alone.time + MAX_WAIT_SECONDS and not self._rivals.are_done(alone)
+
+    def _report_if_given_twice(self, claim: DeviceClaim) -> None:
         given_twice = self._arbitration.given_twice(claim)
-        device = next((device for device, other in given_twice if self._is_in_use(other)), None)
-        for pod in self._arbitration.consumers(claim) if device else ():
-            if pod.ours and pod.bound and not pod.terminating and pod not in self._told:
-                self._told.add(pod)
-                if len(claim.reserved_for) == 1 and self._is_free_to_replace(pod, now):
-                    conflict = DeviceConflict(pod.snapshot(), "Repaired", Contested.REPLACED(device))
-                else:
-                    conflict = DeviceConflict(pod.snapshot(), "Standing", Contested.GIVEN_TWICE(device))
-                self.framework.decide(conflict)
+        if device := next((device for device, other in given_twice if self._is_in_use(other)), None):
+            for pod in self._arbitration.consumers(claim):
+                if pod.ours and pod.bound and pod not in self._told:
+                    self._told.add(pod)
+                    self.framework.decide(
+                        DeviceConflict(pod.snapshot(), "Standing", Contested.GIVEN_TWICE(device))
+                    )
 
     def _is_in_use(self, claim: DeviceClaim) -> bool:
-        return any(pod.bound and not pod.terminating for pod in self._arbitration.consumers(claim))
-
-    def _is_free_to_replace(self, pod: Pod, now: float) -> bool:
-        """Whether deleting the pod loses nothing: it is new, and its owner makes another at no cost."""
-        settings, chain = (
-            self.cache.settings_of(pod, now),
-            self.cache.owners.chain(pod, now, fetch_missing=False),
-        )
-        is_new = now < self._bound_at.get(pod, -math.inf) + _NEW_POD_SECONDS
-        if not is_new or pod.gang or settings.observe or settings.do_not_evict or not chain.owners:
-            return False
-        return chain.job.survives_eviction if chain.job else chain.owners[0][0].kind in _REPLACING_KINDS
+        return any(pod.bound for pod in self._arbitration.consumers(claim))

@@ -4,7 +4,7 @@
     Filter      Rules out the nodes that cannot serve the claims, by the survey (`survey.py`, `search.py`).
     PostFilter  Gives up an allocation that nobody uses, if it keeps the pod from a node.
     Reserve     Chooses the devices (`allocation.py`), which count as taken from then on.
-    PreBind     Asks for the claims to be written, and waits until the watch shows that they are.
+    PreBind     Waits until the watch shows that the claims are written. `arbitration.py` asks for that.
 
 No pod is preempted for a device, as in kube-scheduler.
 """
@@ -36,7 +36,7 @@ from green_scheduler.core.framework.plugin import (
     Veto,
     Wait,
 )
-from green_scheduler.core.model.decisions import PrepareDevices, ReleaseDeviceClaim
+from green_scheduler.core.model.decisions import ReleaseDeviceClaim
 from green_scheduler.core.model.devices import DeviceClaim, DeviceClaimUse, ReserveDeviceClaim
 from green_scheduler.core.model.node import Mask
 from green_scheduler.core.model.pod import Pod
@@ -241,9 +241,7 @@ class DynamicResources(Admit, Filter, PostFilter, Reserve, PreBind):
     def pre_bind(self, pods: Sequence[Pod]) -> Iterable[PreBindWait]:
         for pod in pods if self._devices.plans else ():
             if plan := self._devices.plans.get(pod):
-                # A claim that is reserved for the pod already is written too, which voids a release of it.
                 node = self.cluster.names[pod.row]
-                self.framework.decide(PrepareDevices(pod.snapshot(), node, tuple(plan)))
                 events = [device_claim_changed(each.claim.key) for each in plan]
                 timed_out = NotAllocated.TIMED_OUT(_WRITE_SECONDS)
                 yield PreBindWait(
