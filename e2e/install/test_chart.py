@@ -139,7 +139,7 @@ async def test_without_scalers_and_kueue_the_scheduler_may_change_no_workload():
 
     written = {rule["apiGroups"][0] for rule in rules if set(rule["verbs"]) - {"get", "list", "watch"}}
 
-    assert written == {"", "events.k8s.io", names.GROUP}
+    assert written == {"", "events.k8s.io", "resource.k8s.io", names.GROUP}
 
 
 @pytest.mark.parametrize("has_scalers", [True, False])
