@@ -29,7 +29,9 @@ def both(*objects):
     return objects, Translator()(*map(deepcopy, objects))
 
 
-async def test_estimate_gives_the_same_footprint_and_savings(ask, tmp_path):
+@pytest.mark.parametrize("is_full", [False, True], ids=["in free room", "on a node that is added"])
+async def test_estimate_gives_the_same_footprint_and_savings(ask, tmp_path, is_full):
+    machine = plain.gpu_node(**{names.REMOVABLE: "true"} if is_full else {})
     nightly = cron_job("nightly", annotations={names.RUNTIME: "1h"})
     nightly["metadata"] |= {"namespace": "ml", "uid": "nightly", "creationTimestamp": "2024-05-01T00:00:00Z"}
     [container] = nightly["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
@@ -38,7 +40,7 @@ async def test_estimate_gives_the_same_footprint_and_savings(ask, tmp_path):
 
     expected, found = [
         await ask(*objects, grids=grids)
-        for objects in both(plain.gpu_node(), plain.PROFILE, ZONE, *plain.holder("ml"), nightly)
+        for objects in both(machine, plain.PROFILE, ZONE, *plain.holder("ml", 4 if is_full else 2), nightly)
     ]
 
     assert expected.lever("power-limits")["savedKgPerYear"] > 0 < expected.lever("defer")["savedKgPerYear"]

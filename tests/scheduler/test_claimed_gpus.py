@@ -14,6 +14,7 @@ from green_api.gpus import CLAIMED_GPU
 from green_api.objects.pod import Pod
 from green_api.readings import Gpu
 from green_api.stored.nodes import NodeRecord, pack_slices
+from green_api.times import format_time
 from green_scheduler.core.model.decisions import Defer
 from tests import gpu_drivers as drivers
 from tests.gpu_drivers import PLAIN, allocated, card, from_templates, gpu_class, mig, naming, offer, template
@@ -168,6 +169,21 @@ def test_pods_that_share_a_card_pay_for_it_once_and_a_monitor_pays_nothing():
 
     uids = (world.work(10).pods[name]["metadata"]["uid"] for name in ("a", "b", "monitor"))
     assert [world.engine.statement(uid).gpus for uid in uids] == [0.5, 0.5, 0]
+
+
+def test_a_pod_that_ran_while_no_scheduler_did_counts_by_its_template():
+    make = profile("m", 100, 300, gpuIdleWatts=50, gpuPeakWatts=350)
+    world = Metered(make, offer("n", 2), gpu_class(), template("t", request(count=2)), agent=False)
+    checkpoint, start = world.work(10).checkpoint(), world.now + 10
+    state = {"terminated": {"finishedAt": format_time(start + 50)}}
+    status = {"phase": "Succeeded", "startTime": format_time(start), "containerStatuses": [{"state": state}]}
+    ended = pod("p", nodeName="n", resourceClaims=from_templates("t")) | {
+        "kind": "EndedPod",
+        "status": status,
+    }
+
+    world.work(100, heard=False).restart(checkpoint, ended).work(20)
+    assert world.total_joules() == pytest.approx(130 * (100 + 2 * 50) + 50 * (20 + 2 * 0.7 * 300))
 
 
 def test_a_claimed_card_gets_the_same_power_limit():

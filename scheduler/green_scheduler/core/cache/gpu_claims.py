@@ -97,7 +97,8 @@ class GpuClaims:
             self.pods[pod] = after
             for key in keys[1]:
                 (self._bound if pod.bound else self._waiting).setdefault(key, {})[pod] = None
-        shared = (key for key in sorted(keys[0] | keys[1]) if self.most([DeviceClaimUse(key)]))
+        named = (use for each in (before, after) if each for use in each[0] if not use.template)
+        shared = (use.key for use in dict.fromkeys(named) if self.most([use]))
         return [
             other
             for key in shared
