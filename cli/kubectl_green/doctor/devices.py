@@ -44,7 +44,7 @@ def _claim_findings(claims: Iterable[ResourceClaim]) -> Iterator[Finding]:
             unused.append(claim.metadata.key)
     for device, keys in holders.items():
         if len(keys) > 1:
-            advice = "If you delete the pods of one, restart kube-scheduler, or it takes the device for free."
+            advice = "If you delete the pods of one, restart kube-scheduler, or it thinks the device is free."
             yield Finding("fault", f"The device {device} is allocated to {first_few(keys)} at once.", advice)
     if unused:
         advice = "No scheduler frees such a claim. Delete it, unless a pod is about to use it."

@@ -75,7 +75,7 @@ class Contested(Code):
     NOT_SEEN = "its ResourceClaims were not seen to be reserved for it within {} s"
     HELD = (
         "the device {} was given to another claim at the same time as to the ResourceClaim {}, and "
-        "kube-scheduler would take it for free if ours were freed first, so the pod waits for the other claim"
+        "kube-scheduler would think it free if that were freed first, so the pod waits for the other claim"
     )
     GIVEN_TWICE = "its device {} was given to another claim too, so the two pods share it or one cannot start"
 

@@ -86,8 +86,8 @@ class DeviceArbitration(Admit, Reserve, PreBind, Controller):
     def lost_device(self, claim: DeviceClaim) -> DeviceId | None:
         """A device because of which the claim must be freed before a pod of ours is bound to it.
 
-        That holds even if the other claim has been freed since, as kube-scheduler then takes the device for
-        free. A claim that another scheduler's pod or a bound one has is not ours to free.
+        That holds even if the other claim has been freed since, as kube-scheduler then thinks that the
+        device is free. A claim that another scheduler's pod or a bound one has is not ours to free.
         """
         if (overlap := self._overlapped.get(claim.key)) is None:
             return None
