@@ -70,3 +70,9 @@ def busy_north(west):
 def test_a_sought_after_cluster_is_not_left_empty_unless_another_can_take_the_later_work(west, start):
     day = busy_north(west).submit("late", **WAITS | {"annotations": {"max-delay": "24h"}}).until(40)
     assert (day.admitted["late"], day.cluster_of("late")) == (start, "north")
+
+
+def test_a_run_waits_late_into_its_window_for_a_busy_cluster_while_the_others_are_idle():
+    day = Manager({"north": 100, "west": 600}, capacity={"north": 10, "west": 100}, quota={"north": 10})
+    day.submit("long", hours=7).submit("next", **WAITS).until(9)
+    assert (day.admitted["next"], day.cluster_of("next")) == (7, "north")

@@ -153,6 +153,7 @@ class Batch:
         )
         self._latest, submitted, self._seconds, self._due, self._pods, self._standing, planned = table.T
         self._spans = self._latest - submitted
+        self._joint_shares: Floats | None = None
         self._are_single_pods = all(plan.pods == 1 for plan in plans)
         self._has_deadlines = any(plan.window.due < math.inf for plan in plans)
         self.is_new: Mask = np.isnan(self._standing)
@@ -162,6 +163,7 @@ class Batch:
         """Chooses for each plan as if all the others kept their bookings."""
         runs = [self._runs(place, timeline) for place in places]
         work = self._waiting_work(places, runs, timeline)
+        self._joint_shares = self._margin_of_all_clusters(places, runs, timeline)
         parts = [self._options(*each, timeline, crowd, work) for each in zip(places, runs, strict=True)]
         options = parts[0]
         if len(parts) > 1:
@@ -226,6 +228,26 @@ class Batch:
                 new_work = float(nodes_taken(pool, (seconds * is_unbooked) @ sizes))
         return work + new_work
 
+    def _margin_of_all_clusters(
+        self, places: Sequence[Place], runs: Sequence[_Runs], timeline: Timeline
+    ) -> Floats | None:
+        """The share of each window to keep free, if the sites are several clusters whose room is known.
+
+        A run that one cluster does not admit goes on to the next. So what may make it late is the load of all
+        together, each counting by how many such runs it holds. The cleanest is nearly always full, and a
+        margin by its own load would keep runs from waiting for it.
+        """
+        seats, loads, arrivals = [], [], []
+        for place, run in zip(places, runs, strict=True):
+            if isinstance(place.site, ClusterSite) and (pool := self._limited_pool(place.site)):
+                seats.append((pool.capacity / np.maximum(run.sizes, 1e-9)).min(axis=1))
+                loads.append(timeline.load(pool, self._resources, self._latest, self._spans))
+                arrivals.append(np.full(len(self._spans), place.arrivals))
+        if len(seats) < 2:
+            return None
+        load, arriving = (np.average(each, axis=0, weights=seats) for each in (loads, arrivals))
+        return np.maximum(_busy_share(load), np.minimum(arriving**2, _MAX_BUSY_SHARE))
+
     def _margins(self, place: Place, runs: _Runs, timeline: Timeline, crowd: int) -> tuple[Floats, Floats]:
         """Returns each plan's last possible start, and the seconds before it that are kept for queueing."""
         spans = self._spans
@@ -241,6 +263,8 @@ class Batch:
                 return self._latest - boot_time, margins
             return self._latest - np.minimum(spans * _BOOT_SHARE, _USUAL_BOOT_SECONDS), margins
         last = self._latest - with_overrun(runs.seconds - self._seconds)  # the time for its further waves
+        if self._joint_shares is not None:
+            return last, np.maximum(margins, _in_steps(spans, self._joint_shares))
         shares = _busy_share(timeline.load(pool, self._resources, last, spans))
         if place.arrivals:
             # Work that keeps arriving will want the same clean hours: keep the square of its share. A pod
