@@ -105,6 +105,7 @@ def main():
     variants = {
         "with a perfect forecast": usual._replace(policies=("default", "oracle")),
         "with no capacity stated": usual._replace(policies=("default", "no-capacity")),
+        "with run times up to 40% off": usual._replace(policies=("default", "rough-times")),
         "due in 3 run times": usual._replace(is_tight=True),
         "with 1,000 GB for each job": usual._replace(gigabytes=1000),
     }

@@ -60,7 +60,8 @@ def simulate(
             "default,threshold,cask,green,oracle, or with --usage default,consolidate,rightsize. "
             "Add +rightsize to any to right-size its services. There is also binpack, "
             "firstfit and each queue order: fcfs, backfill, sjf, ljf, minmin, drf. "
-            "With --clusters: default,incremental,in-order,dispatch,green,oracle, and also no-capacity.",
+            "With --clusters: default,incremental,in-order,dispatch,green,oracle, and also no-capacity "
+            "and rough-times.",
             "POLICY,...",
         ),
     ] = None,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from random import Random
 
 from green_api import names
 from green_api.objects import kueue as api
@@ -45,6 +46,7 @@ class DispatchRun(ReplayCluster):
         self._worker_numbers = {each.name: number for number, each in enumerate(clusters.workers)}
         self._dispatched = Dispatched([math.inf] * len(scenario.jobs), [0] * len(scenario.jobs))
         self._waiting = 0
+        self._dice = Random(scenario.seed)
         self.jump_to(scenario.jobs[0].submit)
         if policy.spec:
             metadata = common.Metadata(name="default", namespace=names.NAMESPACE)
@@ -78,7 +80,8 @@ class DispatchRun(ReplayCluster):
         return self._dispatched
 
     def _submit(self, number: int, job: Job) -> None:
-        waits = wait_annotations(job, job.duration, self._scenario, self._machines, self._policy_delay)
+        stated = job.duration / (1 + self._policy.runtime_error * self._dice.uniform(-1, 1))
+        waits = wait_annotations(job, stated, self._scenario, self._machines, self._policy_delay)
         annotations = waits | _data_annotations(job)
         # The webhook gates the Jobs that may wait.
         if self._policy.spec and (self._scenario.delay_of(job, self._policy_delay) or job.deadline):

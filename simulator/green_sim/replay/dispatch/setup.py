@@ -107,6 +107,7 @@ class DispatchPolicy(NamedTuple):
     step: int = INCREMENTAL_STEP
     knows_the_future: bool = False
     knows_capacity: bool = True  # whether the GridZones state the workers' quota
+    runtime_error: float = 0.0  # A job runs up to this share longer or shorter than it says.
 
 
 def _spec(**fields: Any) -> CarbonPolicySpec:
@@ -128,6 +129,7 @@ BUILT_IN = {
         DispatchPolicy(
             "no-capacity", "green, with no capacity in the GridZones", _spec(), knows_capacity=False
         ),
+        DispatchPolicy("rough-times", "green, with run times up to 40% off", _spec(), runtime_error=0.4),
         DispatchPolicy(
             "oracle",
             "green with a perfect forecast and no minimum saving",
