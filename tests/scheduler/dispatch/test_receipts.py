@@ -49,6 +49,17 @@ def test_moving_the_data_counts_on_both_sides():
     assert status["savedGrams"] == pytest.approx((MEAN - 100) * KWH + (3.5 + 4) / 3 - 3.5)
 
 
+def test_the_manuals_example():
+    day = Books({"paris": None, "frankfurt": None})
+    day.add(worker_zone("france", ["paris"], pue=1.3), worker_zone("germany", ["frankfurt"], pue=1.2))
+    day.forecast([50] * 48, "france").forecast([400] * 48, "germany")
+    data = {"data-gigabytes": "500", "data-zone": "germany"}
+    status = day.submit("j", cpu="16", hours=2, extra={"nvidia.com/gpu": "4"}, annotations=data).status("j")
+
+    assert [round(each["estimatedGrams"]) for each in status["clusters"]] == [259, 1079]
+    assert (round(status["baselineGrams"]), round(status["savedGrams"])) == (669, 410)
+
+
 def test_the_final_figures_go_by_the_real_run_and_what_the_grid_did():
     day = Books().submit("j", hours=2, annotations={"runtime": "1h"})
     status = day.forecast([100, 400, *[100] * 46], "north").until(3).status("j")
