@@ -23,7 +23,7 @@ from kubectl_green.formatting import counted
 WAITS_FOR: dict[HeldBy, str] = {"Gate": "gated", "Check": "at our check", "Dispatch": "to be dispatched"}
 
 
-class KueueState(NamedTuple):
+class KueueSnapshot(NamedTuple):
     workloads: list[KueueWorkload]
     holds: list[WorkloadHold]
     # The rest is empty for a tenant, who then sees only the holds at the gate.
@@ -36,7 +36,7 @@ class KueueState(NamedTuple):
         return any(each.spec.dispatch is not None for each in self.policies)
 
 
-async def read_kueue(cluster: Cluster, namespace: str | None) -> KueueState | None:
+async def read_kueue(cluster: Cluster, namespace: str | None) -> KueueSnapshot | None:
     """None if Kueue is not installed at our version. Raises UnavailableError if it cannot be read."""
     if kinds.KUEUE_WORKLOADS.plural not in await cluster.served(kueue.API_VERSION):
         return None
@@ -68,7 +68,7 @@ async def read_kueue(cluster: Cluster, namespace: str | None) -> KueueState | No
     for item in (*(each for items in setup.values() for each in items), *listed.items):
         engine.apply(ObjectSeen(type(item), item.metadata.key, item))
     checks, clusters = setup[kinds.ADMISSION_CHECKS], setup[kinds.MULTIKUEUE_CLUSTERS]
-    return KueueState(listed.items, engine.kueue_holds(), checks, clusters, policies)
+    return KueueSnapshot(listed.items, engine.kueue_holds(), checks, clusters, policies)
 
 
 def owner_name(workload: KueueWorkload) -> str:
@@ -96,7 +96,7 @@ class WaitingWorkload(Struct, rename="camel"):
         )
 
 
-def waiting_workloads(state: KueueState) -> list[WaitingWorkload]:
+def waiting_workloads(state: KueueSnapshot) -> list[WaitingWorkload]:
     """The next to move on comes first."""
     holds = sorted(state.holds, key=lambda each: (each.due, each.workload.metadata.key))
     return list(map(WaitingWorkload.of, holds))

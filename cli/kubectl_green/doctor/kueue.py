@@ -13,7 +13,7 @@ from kubectl_green import installation
 from kubectl_green.cluster import explained
 from kubectl_green.doctor.checks import Checkup, Finding
 from kubectl_green.formatting import first_few
-from kubectl_green.kueue import KueueState, owner_name, read_kueue, tally, waiting_workloads
+from kubectl_green.kueue import KueueSnapshot, owner_name, read_kueue, tally, waiting_workloads
 
 
 async def check_kueue(checkup: Checkup) -> AsyncIterator[Finding]:
@@ -39,7 +39,7 @@ async def check_kueue(checkup: Checkup) -> AsyncIterator[Finding]:
             yield Finding("warning", message, advice)
 
 
-def _setup_findings(checkup: Checkup, state: KueueState) -> Iterator[Finding]:
+def _setup_findings(checkup: Checkup, state: KueueSnapshot) -> Iterator[Finding]:
     inactive = [
         each.metadata.name for each in state.checks if each.is_ours and not each.status.is_true("Active")
     ]
@@ -52,7 +52,7 @@ def _setup_findings(checkup: Checkup, state: KueueState) -> Iterator[Finding]:
         yield Finding("warning", message, f"See: kubectl describe multikueuecluster {lost[0]}")
 
 
-def _zone_findings(state: KueueState, zones: Sequence[GridZone]) -> Iterator[Finding]:
+def _zone_findings(state: KueueSnapshot, zones: Sequence[GridZone]) -> Iterator[Finding]:
     """A name that a GridZone lists in vain shows in that zone's own Ready condition."""
     workers = {each.metadata.name for each in state.clusters}
     listed = {each.name for zone in zones for each in zone.spec.clusters}
@@ -66,7 +66,7 @@ def _zone_findings(state: KueueState, zones: Sequence[GridZone]) -> Iterator[Fin
         yield Finding("warning", message, "Kueue's own dispatcher ignores carbon. Add `dispatch: {}`.")
 
 
-def _overdue_findings(checkup: Checkup, state: KueueState) -> Iterator[Finding]:
+def _overdue_findings(checkup: Checkup, state: KueueSnapshot) -> Iterator[Finding]:
     def overdue(by: HeldBy) -> list[WorkloadHold]:
         return [each for each in state.holds if each.by == by and each.is_overdue(checkup.now)]
 
@@ -93,7 +93,7 @@ def _overdue_findings(checkup: Checkup, state: KueueState) -> Iterator[Finding]:
         yield Finding("fault", f"Holding quota while nobody nominates a cluster: {named(missed)}.", advice)
 
 
-async def _jobs_whose_gate_is_ignored(checkup: Checkup, state: KueueState) -> list[str]:
+async def _jobs_whose_gate_is_ignored(checkup: Checkup, state: KueueSnapshot) -> list[str]:
     """No version of Kueue is in its API. But one that knows the gate gives a gated Job no quota."""
     started = {
         each.owner.uid
