@@ -168,6 +168,43 @@ def test_a_deadline_that_the_queue_could_break_ends_the_wait():
     assert "its queue has been taking so long" in day.events("job")[-1]
 
 
+# With one hour's run and this deadline, a Job that is made at midnight must start by 08:18.
+DUE = {"annotations": {"deadline": at(10)}, "gates": GATE}
+
+
+@pytest.mark.parametrize("hours", [20, None], ids=["long", "unknown"])
+def test_a_job_with_a_deadline_joins_ahead_of_a_backlog_that_would_take_its_quota(hours):
+    day = Queue().submit("job", cpu="4", **DUE).submit("first", cpu="8", hours=2).until(1)
+    day.submit("second", cpu="8", hours=hours)
+    assert day.until(9).admitted == {"first": 0, "job": 2, "second": 3}
+    assert "other work is filling its queue" in day.events("job")[-1]
+
+
+def test_a_job_with_a_deadline_takes_the_last_room_of_a_quota_that_fills_with_long_runs():
+    day = Queue().submit("job", cpu="2", **DUE)
+    for number in range(1, 5):
+        day.until(number / 2).submit(f"rival-{number}", cpu="2", hours=20)
+    assert day.until(9).admitted["job"] == pytest.approx(1.5, abs=0.001)
+    assert day.admitted["rival-4"] == pytest.approx(2.5, abs=0.001)
+
+
+def test_work_that_will_have_gone_in_time_ends_no_wait():
+    day = Queue().submit("server", cpu="4", hours=20).until(0.1).submit("job", cpu="4", **DUE)
+    day.until(0.5).submit("first", cpu="4").submit("second", cpu="4")
+    assert day.until(9).admitted["job"] == 3
+
+
+def test_a_job_without_a_deadline_does_not_give_way_to_a_backlog():
+    day = Queue().submit("job", **GATED).submit("first", cpu="8", hours=2).submit("second", cpu="8", hours=2)
+    assert day.until(1.9).workload("job").has_our_gate
+
+
+def test_a_cron_jobs_run_joins_ahead_of_a_backlog_that_would_cost_it_the_next_run():
+    nightly = workload("CronJob", "nightly", WAIT, schedule="0 0,12 * * *", concurrencyPolicy="Replace")
+    day = Queue(DIP, nightly).submit("job", owner=nightly, gates=GATE).submit("first", cpu="8", hours=2)
+    assert day.until(1).submit("second", cpu="8", hours=20).until(9).admitted["job"] == 2
+
+
 def test_the_rescue_is_told_when_the_queue_becomes_slower():
     day = Queue().submit("job", **GATED).submit("blocker", cpu="8", hours=0.5)
     for name in "xyz":

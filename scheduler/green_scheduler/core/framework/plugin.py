@@ -363,6 +363,9 @@ class Controller(Plugin):
     def pod_planned(self, pod: Pod) -> None:
         """`pod.plan` has changed. Of the pods that start together, this is called for one."""
 
+    def expected_pods_changed(self) -> None:
+        """A run whose pods do not exist yet has a new plan, or none. `ExpectedPods` has them."""
+
     def pod_gone(self, pod: Pod) -> None:
         """The pod has ended or was deleted. It is still on its node."""
 

@@ -70,6 +70,22 @@ class PodSet(NamedTuple):
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
 
+    def specimen(self) -> Pod:
+        """A pod like these, for the filters to judge. It is in no cache."""
+        return Pod(
+            key=self.key,
+            uid=self.uid,
+            namespace=self.namespace,
+            stem=self.name,
+            ours=self.is_ours,
+            created=0.0,
+            belongs_to_node=False,
+            claims=self.claims,
+            device_claims=self.device_claims,
+            shape=self.shape,
+            labels=dict(self.labels),
+        )
+
     def size(self) -> tuple[float, ...]:
         """A key by which to find the largest pods of a workload. GPUs count first."""
         shape = self.shape

@@ -158,6 +158,7 @@ class NotDeferred(Code):
     GATE_IGNORED = "Kueue ignores its admission gate, which needs Kueue 0.19 with AdmissionGatedBy on"
     NO_WORKER_ZONE = "we do not dispatch it, or no worker cluster that could take it has a GridZone"
     QUEUE_TIME = "its queue has been taking so long that it must join it now"
+    QUEUE_FILLING = "other work is filling its queue, and could keep it from its deadline"
 
     # It may wait, but the planner finds no start that is worth waiting for.
     NO_ZONE = "no GridZone covers its nodes"

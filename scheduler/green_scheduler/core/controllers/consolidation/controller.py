@@ -169,6 +169,10 @@ class ConsolidationController(Controller):
         if self._has_pools:
             self._note_change()
 
+    def expected_pods_changed(self) -> None:
+        if self._has_pools:
+            self._note_change()
+
     def pod_gone(self, pod: Pod) -> None:
         self._use.forget(pod)
         if self._has_pools:

@@ -10,7 +10,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from green_api import names
 from green_scheduler.core.cache.cluster import Trial
 from green_scheduler.core.cache.pools import WAKE_MARGIN_SECONDS
 from green_scheduler.core.controllers.consolidation.demand import RESOURCES, demand_of
+from green_scheduler.core.framework.expected_pods import ExpectedPods
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.framework.plugin import FilterResult, Plugin
 from green_scheduler.core.model.consolidation import Kept
@@ -47,11 +48,12 @@ _BOOTS_IN_HAND = 3
 
 
 class WaitingPods(Plugin):
-    """The pods of every scheduler that have no node."""
+    """The pods of every scheduler that have no node, and those that Kueue's planned work will have."""
 
     def setup(self) -> None:
         self.pods: dict[Pod, None] = {}
         self._pending = self.framework.get(PendingPods)
+        self._expected = self.framework.get(ExpectedPods)
 
     def lead_seconds(self) -> float:
         """How long before its planned start a deferred pod needs a node to be woken."""
@@ -62,10 +64,14 @@ class WaitingPods(Plugin):
 
     def due(self, until: float) -> list[Pod]:
         """Those that need a node now, or are planned to start by that time."""
-        return [pod for pod in self.pods if self._needed_from(pod) <= until]
+        return [*(pod for pod in self.pods if self._needed_from(pod) <= until), *self._expected.due(until)]
 
     def next_start(self, after: float) -> float:
-        return min((start for pod in self.pods if (start := pod.due_at or 0) > after), default=math.inf)
+        starts = chain((pod.due_at or 0 for pod in self.pods), self._expected.starts())
+        return min((start for start in starts if start > after), default=math.inf)
+
+    def still_waits(self, pod: Pod) -> bool:
+        return pod.row == NOWHERE and (pod in self._expected or self.cache.pod(pod.key, pod.uid) is not None)
 
     def room_by(self, pod: Pod, lead: float) -> float:
         """The pod may count on the room of the pods that end by this time, and so have no node woken.
@@ -214,15 +220,13 @@ class Seating:
 
     def _seat_groups(self, pods: Iterable[Pod], nodes: Mask, seated: list[Seat]) -> Work:
         """A pod goes to the zone that was planned for it if it can, even if a node must be woken there."""
-        cache, groups = self._framework.cache, defaultdict[object, list[Pod]](list)
+        waiting, groups = self._framework.get(WaitingPods), defaultdict[object, list[Pod]](list)
         for pod in pods:
             groups[pod.shape, pod.claims, pod.owner and pod.owner.uid, self._zone_of(pod)].append(pod)
         by_first = {group[0]: group for group in groups.values()}
         for first in hardest_first(by_first):
             # Other work has had turns meanwhile, in which some may have found a node or been deleted.
-            group = [
-                each for each in by_first[first] if each.row == NOWHERE and cache.pod(each.key, each.uid)
-            ]
+            group = list(filter(waiting.still_waits, by_first[first]))
             zone = self._framework.energy.zones.nodes().get(self._zone_of(first))
             if is_single := _minds_neighbours(first):
                 group = group[:_MAX_SEATED_SINGLY]

@@ -15,7 +15,6 @@ from green_scheduler.core.cache.timeline import Occupancy, Pool
 from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.model.deferral import EligibleNodes, PodSet
 from green_scheduler.core.model.node import Floats, Ints, Mask
-from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.requests import Amounts
 from green_scheduler.core.model.series import Series, sample
 from green_scheduler.core.plugins.architecture import on_default_architectures
@@ -113,7 +112,7 @@ class SiteFinder:
     def suitable_nodes(self, pod_set: PodSet) -> Mask:
         """The nodes that could take one of these pods if they were empty, and open or woken."""
         framework, shape, settings = self._framework, pod_set.shape, pod_set.settings
-        nodes = framework.filter(_specimen(pod_set), settings, framework.lasting_filters).feasible
+        nodes = framework.filter(pod_set.specimen(), settings, framework.lasting_filters).feasible
         nodes &= ~framework.cache.pools.lost()
         allocatable = self._occupancy.allocatable()
         for name, amount in shape.requests.items():
@@ -124,7 +123,7 @@ class SiteFinder:
         """The nodes that could take one of these pods beside the pods that they have, once they are open."""
         if pod_set.shape.unsupported:
             return EligibleNodes(frozenset(), pod_set.shape.unsupported)
-        framework, cluster, pod = self._framework, self._cluster, _specimen(pod_set)
+        framework, cluster, pod = self._framework, self._cluster, pod_set.specimen()
         when_open = [each for each in framework.filters if type(each) is not ClosedNodes]
         fits = framework.filter(pod, pod_set.settings, when_open).feasible & ~framework.cache.pools.lost()
         # Thousands of workloads may have the same thousands of nodes, so equal sets are one object.
@@ -211,23 +210,6 @@ class SiteFinder:
                 rows, resources, *np.unique(capacities, axis=0, return_counts=True)
             )
         return pool
-
-
-def _specimen(pod_set: PodSet) -> Pod:
-    """The filters judge pods. This one is made for a single question to them, and is then thrown away."""
-    return Pod(
-        key=pod_set.key,
-        uid=pod_set.uid,
-        namespace=pod_set.namespace,
-        stem=pod_set.name,
-        ours=pod_set.is_ours,
-        created=0.0,
-        belongs_to_node=False,
-        claims=pod_set.claims,
-        device_claims=pod_set.device_claims,
-        shape=pod_set.shape,
-        labels=dict(pod_set.labels),
-    )
 
 
 def _size(requests: Amounts, pool: Pool) -> Floats:

@@ -20,6 +20,7 @@ import math
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from green_api.objects.devices import ResourceClaimTemplate
 from green_api.objects.kueue import GATED_BY, KueueWorkload
 from green_api.objects.meta import OwnerReference
 from green_api.objects.others import Lease
@@ -28,16 +29,20 @@ from green_api.stored.learned import Run
 from green_api.times import format_time, moment
 from green_scheduler.core.cache.faults import cause_of
 from green_scheduler.core.cache.run_times import tag_of
+from green_scheduler.core.cache.timeline import Holder
 from green_scheduler.core.controllers.deferral.controller import DeferralController
 from green_scheduler.core.controllers.deferral.eligibility import EligibilityRules
 from green_scheduler.core.controllers.deferral.kueue import records
 from green_scheduler.core.controllers.deferral.kueue.check import AdmissionCheck
+from green_scheduler.core.controllers.deferral.kueue.deadlines import DeadlineGuard
+from green_scheduler.core.controllers.deferral.kueue.device_quota import DeviceQuota
 from green_scheduler.core.controllers.deferral.kueue.gate import AdmissionGate
 from green_scheduler.core.controllers.deferral.kueue.queue_times import QueueTimes
 from green_scheduler.core.controllers.deferral.kueue.records import Entry
 from green_scheduler.core.controllers.deferral.kueue.requests import KueueRequests
 from green_scheduler.core.controllers.deferral.kueue.routes import Routes
 from green_scheduler.core.controllers.deferral.rechecks import RecheckQueue
+from green_scheduler.core.framework.expected_pods import ExpectedPods
 from green_scheduler.core.framework.kueue import KueueRun, KueueRuns, KueueWait
 from green_scheduler.core.framework.kueue_index import KueueIndex
 from green_scheduler.core.framework.plugin import Controller
@@ -60,6 +65,7 @@ class KueueDeferralController(Controller, KueueRuns):
         self._planner, self._rules = get(DeferralController).planner, get(EligibilityRules)
         self._index, self._requests, self._routes = get(KueueIndex), get(KueueRequests), get(Routes)
         self._gate, self._check, self._queue_times = get(AdmissionGate), get(AdmissionCheck), get(QueueTimes)
+        self._guard, self._devices, self._expected = get(DeadlineGuard), get(DeviceQuota), get(ExpectedPods)
         self._rechecks = RecheckQueue(self.framework, woken_with=self._rules.rechecks)
         self._entries: dict[str, Entry] = {}
         self._held: dict[str, Entry] = {}  # by our gate or by our check
@@ -69,6 +75,7 @@ class KueueDeferralController(Controller, KueueRuns):
         self._index.on_setup(lambda: self._review_soon(self._entries.values()))
         self.framework.on(Configured, lambda _: self._review_soon(self._held.values()))
         self.framework.watch(Lease, self._lease_seen)
+        self.framework.watch(ResourceClaimTemplate, self._template_seen)
 
     # What other controllers ask.
 
@@ -115,7 +122,8 @@ class KueueDeferralController(Controller, KueueRuns):
     def next_wakeup(self) -> float:
         while self._timers and not self._stands(*self._timers[0]):
             heapq.heappop(self._timers)
-        return min(self._rechecks.next_wakeup(), self._timers[0][0] if self._timers else math.inf)
+        timer, look = self._timers[0][0] if self._timers else math.inf, self._guard.next_wakeup()
+        return min(self._rechecks.next_wakeup(), timer, look if self._held else math.inf)
 
     def step(self, now: float) -> None:
         for token, chain in self._rechecks.take(now):
@@ -127,10 +135,15 @@ class KueueDeferralController(Controller, KueueRuns):
             if self._stands(*(timer := heapq.heappop(self._timers))):
                 entry = self._entries[timer[1]]
                 self._try(entry, partial(self._wake, entry, now), now)
+        if self._held and self._guard.next_wakeup() <= now:
+            for entry in self._guard.endangered(self._held.values(), self._entries.values(), now):
+                self._gate.lift(entry, NotDeferred.QUEUE_FILLING(), now)
+                self._review_soon([entry])
 
     def _wake(self, entry: Entry, now: float) -> None:
         """Its time has come, or its plan has changed. Its request has not, so the gate needs no review."""
         entry.wake_at = math.inf
+        self._guard.note_change()
         if not entry.is_lifted:
             self._wake_at(entry, self._gate.follow(entry, now))
         if entry.is_lifted:
@@ -139,6 +152,10 @@ class KueueDeferralController(Controller, KueueRuns):
     def _review(self, entry: Entry, chain: Chain, now: float) -> None:
         workload, again = entry.workload, math.inf
         entry.run = run = self._requests.run(workload, chain, now)
+        entry.demand = self._routes.demand(workload)
+        self._guard.note_change()
+        if workload.is_admitted:
+            self._expected.forget(entry.key)
         if self._index.is_ours:
             if not workload.has_our_gate:
                 self._gate.is_off(entry, run.request, self._requests.gated_owners(workload, chain), now)
@@ -182,7 +199,8 @@ class KueueDeferralController(Controller, KueueRuns):
             if planned and planned <= started + 1 <= planned + run.seconds / 10 + 1:
                 started = planned
             ends = all(each.shape.runs_to_completion for each in run.request.pod_sets)
-            self._routes.hold(workload, started + run.seconds if ends else math.inf, is_planned=bool(planned))
+            entry.ends = started + run.seconds if ends else math.inf
+            self._routes.hold(workload, Holder(entry.demand, entry.ends, is_planned=bool(planned)))
             self._planner.room_changed()
 
     def _give_back_quota(self, entry: Entry) -> None:
@@ -190,11 +208,7 @@ class KueueDeferralController(Controller, KueueRuns):
         if self._routes.give_back(entry.key):
             self._planner.room_changed()
             for each in self._held.values():
-                if (
-                    not each.has_seen_quota
-                    and each.plan
-                    and self._routes.has_room(each.workload, each.plan.route.demand)
-                ):
+                if not each.has_seen_quota and self._routes.has_room(each.workload, each.demand):
                     each.has_seen_quota = True
                     self._wake_at(each, -math.inf)
 
@@ -225,6 +239,8 @@ class KueueDeferralController(Controller, KueueRuns):
             entry = before = None
         if workload is None:
             return
+        if workload.status.admission and not (before and before.status.admission):
+            self._review_soon(self._held.values() if self._devices.learn(workload) else ())
         if (admitted := workload.status.true_since("Admitted")) and not (before and before.is_admitted):
             self._admitted(workload, admitted, entry)
         if workload.is_finished or workload.metadata.deletion_timestamp:
@@ -269,6 +285,11 @@ class KueueDeferralController(Controller, KueueRuns):
             entry.token.owner = self._requests.first_owner(workload)
             self._review_soon([entry])
 
+    def _template_seen(self, key: str, _: ResourceClaimTemplate | None) -> None:
+        """A run's devices count by their ResourceClaimTemplate, which may be made after its Job."""
+        namespace = key.partition("/")[0]
+        self._review_soon(each for each in self._held.values() if each.token.namespace == namespace)
+
     def _lease_seen(self, key: str, lease: Lease | None) -> None:
         """Takes over the gates, or leaves them, plans and all, to a new main installation."""
         if self._was_ours != self._index.is_ours:
@@ -280,6 +301,7 @@ class KueueDeferralController(Controller, KueueRuns):
     def _forget(self, entry: Entry) -> None:
         self._let_go(entry)
         self._gate.drop_plan(entry)
+        self._expected.forget(entry.key)
         self._give_back_quota(entry)
         del self._entries[entry.key]
 

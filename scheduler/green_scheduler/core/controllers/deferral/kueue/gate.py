@@ -24,12 +24,14 @@ from green_scheduler.core.controllers.deferral.kueue.requests import KueueReques
 from green_scheduler.core.controllers.deferral.kueue.routes import Routes
 from green_scheduler.core.controllers.deferral.kueue.steering import Steering
 from green_scheduler.core.controllers.deferral.options import Plan
+from green_scheduler.core.framework.expected_pods import ExpectedPods
 from green_scheduler.core.framework.kueue_index import KueueIndex
 from green_scheduler.core.framework.plugin import Plugin
 from green_scheduler.core.model import explain
 from green_scheduler.core.model.decisions import Timing
 from green_scheduler.core.model.deferral import DeferralRequest, Window
 from green_scheduler.core.model.kueue import LiftGate, WorkloadEvent
+from green_scheduler.core.model.pod import PlannedRun
 from green_scheduler.core.model.reasons import Common, NotDeferred, Reason
 
 RELEASED, NOT_DEFERRED = "CarbonReleased", "CarbonNotDeferred"
@@ -58,7 +60,7 @@ class AdmissionGate(Plugin):
         get = self.framework.get
         self._planner, self._listeners = get(DeferralController).planner, get(DeferralController).other_plans
         self._index, self._requests, self._routes = get(KueueIndex), get(KueueRequests), get(Routes)
-        self._queue_times, self._steering = get(QueueTimes), get(Steering)
+        self._queue_times, self._steering, self._expected = get(QueueTimes), get(Steering), get(ExpectedPods)
 
     def hold(self, entry: Entry, request: DeferralRequest, now: float, on_news: Callable[[], None]) -> float:
         """Gives the planner a gated KueueWorkload's request, or lifts its gate. Returns as `follow` does.
@@ -86,11 +88,16 @@ class AdmissionGate(Plugin):
             return math.inf
         if_taken, if_free = self._lift_times(workload, plan.start, window, now)
         timing = plan.timing._replace(latest=window.latest)
-        has_room = self._routes.has_room(workload, plan.route.demand)
+        has_room = self._routes.has_room(workload, entry.demand)
         entry.has_seen_quota = not records.is_held_by_others(workload) and (
             entry.has_seen_quota or has_room is not False
         )
         self._record(entry, timing, plan.cluster, if_taken, now)
+        if entry.request and not (plan.route.clusters or records.is_held_by_others(workload)):
+            run = PlannedRun(plan.start, plan.window.latest, window.seconds, plan.zone)
+            self._expected.expect(entry.key, entry.request, run)
+        else:
+            self._expected.forget(entry.key)
         if if_free <= now or (if_taken <= now and not has_room):
             return self.lift(entry, None, now)
         if entry.renew_event_at <= now:
@@ -111,6 +118,8 @@ class AdmissionGate(Plugin):
             is_remote = plan.route.clusters and timing.because == NotDeferred.NO_ZONE()
             because = NotDeferred.NO_WORKER_ZONE() if is_remote else timing.because
             record = record if record.start else records.with_timing(record, timing, plan.cluster)
+        if because:
+            self._expected.forget(entry.key)
         if because and not (record.start and record.start <= now):
             # Work that found no room, or may not wait, goes wherever the dispatcher then finds best.
             cluster = plan.cluster if plan and because.code in _PLACED else None
@@ -126,6 +135,7 @@ class AdmissionGate(Plugin):
         workload, decide = entry.workload, self.framework.decide
         if not entry.is_lifted:
             entry.is_lifted = True
+            self._expected.forget(entry.key)
             if entry.plan:
                 self._planner.release(entry.plan, NotDeferred.GATE_LIFTED(), now)
             if record := records.current(entry.record, workload, now):
@@ -148,8 +158,8 @@ class AdmissionGate(Plugin):
             entry.plan = None
 
     def _plan(self, entry: Entry, request: DeferralRequest, window: Window, now: float) -> Plan:
-        request = self._steering.for_planner(entry.workload, request)
-        route = self._routes.route(entry.workload, request)
+        entry.request = request = self._steering.for_planner(entry.workload, request)
+        route = self._routes.route(entry.workload, request, entry.demand)
         if entry.plan:
             self._planner.update(entry.plan, request, window)
             if not route.is_same(entry.plan.route):

@@ -1,7 +1,7 @@
 """What is known of one KueueWorkload: in memory, and in the record that is kept on the object itself."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -14,10 +14,11 @@ from green_scheduler.core.controllers.deferral.kueue.steering import Steered
 from green_scheduler.core.controllers.deferral.options import Plan
 from green_scheduler.core.framework.kueue import KueueRun
 from green_scheduler.core.model.decisions import ExpectedSaving, Timing
-from green_scheduler.core.model.deferral import Window
+from green_scheduler.core.model.deferral import DeferralRequest, Window
 from green_scheduler.core.model.kueue import AnnotateWorkload
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import NotDeferred
+from green_scheduler.core.model.requests import Amounts
 
 
 @dataclass(eq=False, slots=True)
@@ -28,10 +29,13 @@ class Entry:
     token: Pod  # stands for it in the queue of rechecks, which follows the owners of pods
     record: KueuePlan | None  # as last decided, which the KueueWorkload may not show yet
     run: KueueRun | None = None  # as of the last review
+    demand: Amounts = field(default_factory=dict)  # the quota that it holds, or would
+    ends: float = math.inf  # when it is expected to give that back
     wake_at: float = math.inf
     was_held_by_others: bool = False
     # The gate.
     window: Window | None = None  # with no allowance for the time in the queue
+    request: DeferralRequest | None = None  # as the planner has it
     plan: Plan | None = None  # from its first review until it holds quota
     is_lifted: bool = False
     has_seen_quota: bool = False  # whether quota has been free for it while only our gate held it

@@ -12,6 +12,7 @@ import numpy as np
 
 from green_api.objects.kueue import ClusterQueue, KueueWorkload, ResourceFlavor
 from green_scheduler.core.cache.timeline import Holder, Pool
+from green_scheduler.core.controllers.deferral.kueue.device_quota import DeviceQuota
 from green_scheduler.core.controllers.deferral.route import ClusterSite, Route
 from green_scheduler.core.controllers.deferral.sites import EligibleSites
 from green_scheduler.core.framework.kueue import DestinationSource
@@ -38,7 +39,7 @@ class _Holders(dict[str, Holder]):
 
 class Routes(Plugin):
     def setup(self) -> None:
-        self._index = self.framework.get(KueueIndex)
+        self._index, self._devices = self.framework.get(KueueIndex), self.framework.get(DeviceQuota)
         self._index.on_setup(self._setup_changed)
         self._sources = self.framework.all(DestinationSource)
         # Room goes by a name such as `queue/main`, `cohort/all` or `cluster/north`.
@@ -57,16 +58,24 @@ class Routes(Plugin):
 
     # Who holds what.
 
-    def hold(self, workload: KueueWorkload, end: float, *, is_planned: bool) -> None:
+    def demand(self, workload: KueueWorkload) -> Amounts:
+        """The quota that the KueueWorkload holds, or would, with that for its claimed devices."""
+        total = Counter(demand_of(workload))
+        total.update({} if workload.status.admission else self._devices.demand(workload))
+        return total
+
+    def rooms_of(self, workload: KueueWorkload) -> list[str]:
+        """The names of the quotas that it counts against."""
+        queue = self._index.cluster_queue(workload)
+        return [f"queue/{queue.metadata.name}", f"cohort/{queue.spec.cohort_name}"] if queue else []
+
+    def hold(self, workload: KueueWorkload, holder: Holder) -> None:
         """The KueueWorkload has quota. Until it is dispatched, it counts where it is expected to go."""
         key, status = workload.metadata.key, workload.status
         self.give_back(key)
-        rooms = []
-        if queue := self._index.cluster_queue(workload):
-            rooms += [f"queue/{queue.metadata.name}", f"cohort/{queue.spec.cohort_name}"]
+        rooms = self.rooms_of(workload)
         if cluster := status.cluster_name or "".join(status.nominated_cluster_names[-1:]):
             rooms.append(f"cluster/{cluster}")
-        holder = Holder(demand_of(workload), end, is_planned)
         self._held_by[key] = tuple(rooms)
         for name in rooms:
             self._holders[name][key] = holder
@@ -81,7 +90,7 @@ class Routes(Plugin):
 
     def has_room(self, workload: KueueWorkload, demand: Amounts) -> bool | None:
         """Whether quota is free for the KueueWorkload now. None if we know of no quota that bounds it."""
-        if not (limits := self._limits_for(workload, demand)):
+        if not (limits := self.limits_for(workload, demand)):
             return None
         return all(
             self._holders[room].used[name] + demand[name] <= limit
@@ -92,15 +101,14 @@ class Routes(Plugin):
 
     # Routes.
 
-    def route(self, workload: KueueWorkload, request: DeferralRequest) -> Route:
-        demand = demand_of(workload)
-        quotas = tuple(self._pool(room, each) for room, each in self._limits_for(workload, demand).items())
+    def route(self, workload: KueueWorkload, request: DeferralRequest, demand: Amounts) -> Route:
+        quotas = tuple(self._pool(room, each) for room, each in self.limits_for(workload, demand).items())
         for source in self._sources:
             if (destinations := source.destinations(workload, request)) is not None:
                 return self._to_clusters(Route(demand, quotas), request, destinations)
         return Route(demand, quotas)
 
-    def _limits_for(self, workload: KueueWorkload, demand: Amounts) -> dict[str, Amounts]:
+    def limits_for(self, workload: KueueWorkload, demand: Amounts) -> dict[str, Amounts]:
         """A limit that the demand exceeds by itself is left out.
 
         Either Kueue will never admit the run, which it says itself, or there is quota that we do not see,
@@ -161,10 +169,11 @@ class Routes(Plugin):
     def flavors(self, workload: KueueWorkload, shape: Shape) -> list[list[ResourceFlavor]]:
         """For each group of resources that such a pod uses, the flavors from which Kueue chooses one."""
         queue, known = self._index.cluster_queue(workload), self._index.flavors
+        used = {*shape.requests, *(self._devices.demand(workload) if shape.claimed_gpus else ())}
         return [
             [known[each.name] for each in group.flavors if each.name in known]
             for group in (queue.spec.resource_groups if queue else ())
-            if not shape.requests.keys().isdisjoint(group.covered_resources)
+            if not used.isdisjoint(group.covered_resources)
         ]
 
     def with_flavors(self, shape: Shape, groups: Iterable[list[ResourceFlavor]]) -> Shape:
