@@ -53,7 +53,10 @@ def is_queued_kind(api_version: str, kind: str) -> bool:
 
 
 def lift_command(workload: KueueWorkload) -> str:
-    """The command that lifts our gate. It names the owner, since Kueue copies the gates from there."""
+    """The command that lifts our gate, for the reader of an event, who may not have our plugin.
+
+    It names the owner, since Kueue copies the gates from there.
+    """
     metadata, owner = workload.metadata, workload.owner
     if owner and owner.kind == "Pod" and not owner.controller:
         target = f"pod -l {GROUP}/pod-group-name={metadata.name}"

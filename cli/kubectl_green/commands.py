@@ -137,7 +137,9 @@ def release(
     target: Target,
     pods: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[POD|job/NAME]...", help="Else all that wait.", show_default=False),
+        typer.Argument(
+            metavar="[POD|job/NAME|workload/NAME]...", help="Else all that wait.", show_default=False
+        ),
     ] = None,
     selector: Annotated[
         str | None, option("--selector -l", "Only pods and Jobs with these labels.", "LABELS")

@@ -7,7 +7,6 @@ from msgspec import Struct
 from green_api import names
 from green_api.errors import SetupError
 from green_api.kube import kinds
-from green_api.kueue_jobs import lift_command
 from green_api.objects import kueue
 from green_api.objects.kueue import KueueWorkload
 from green_api.objects.meta import Metadata
@@ -15,6 +14,7 @@ from green_api.stored.kueue_plan import KueuePlan
 from green_api.times import format_time, moment
 from green_scheduler.core.model import explain
 from green_scheduler.core.model.explain import timing_of
+from green_scheduler.core.model.owner import is_batch
 from kubectl_green import dispatching, formatting
 from kubectl_green.cluster import Cluster, ForbiddenError, UnavailableError
 from kubectl_green.formatting import sentence
@@ -73,7 +73,7 @@ def _of_newest(workloads: Sequence[KueueWorkload], now: float) -> Queueing:
     found = Queueing(workload.metadata.name, _state(workload, now))
     plan = None if workload.is_worker_copy else KueuePlan.of(workload.metadata.annotations)
     if workload.has_our_gate and not workload.is_finished:
-        found.release = lift_command(workload)
+        found.release = _release_command(workload)
         if plan and plan.start and plan.released is None:
             found.planned_start, found.when = format_time(plan.start), explain.waiting_until(timing_of(plan))
         else:
@@ -95,6 +95,12 @@ def _of_newest(workloads: Sequence[KueueWorkload], now: float) -> Queueing:
             f"{names.DEFER_GATE}=enabled on its namespace."
         )
     return found
+
+
+def _release_command(workload: KueueWorkload) -> str:
+    metadata, owner = workload.metadata, workload.owner
+    target = f"job/{owner.name}" if owner and is_batch(owner, "Job") else f"workload/{metadata.name}"
+    return f"kubectl green release {target} -n {metadata.namespace}"
 
 
 def _state(workload: KueueWorkload, now: float) -> str:

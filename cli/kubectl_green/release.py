@@ -54,6 +54,7 @@ class Query:
     all_namespaces: bool
     dry_run: bool
     jobs: tuple[str, ...] = ()
+    workloads: tuple[str, ...] = ()  # Kueue's
 
     @classmethod
     def of(
@@ -64,15 +65,20 @@ class Query:
         everywhere: bool,
         dry_run: bool,
     ) -> Self:
-        """Each word is `NAME`, `pod/NAME` or `job/NAME`."""
-        named: dict[str, dict[str, None]] = {"pods": {}, "jobs": {}}
+        """Each word is `NAME`, `pod/NAME`, `job/NAME` or `workload/NAME`."""
+        named: dict[str, dict[str, None]] = {"pods": {}, "jobs": {}, "workloads": {}}
         for word in words:
             kind = parse_resource([word], *named)[0] if "/" in word else "pods"
             named[kind][parse_name([word], kind)] = None
-        return cls(tuple(named["pods"]), selector, namespace, everywhere, dry_run, tuple(named["jobs"]))
+        pods, jobs, workloads = map(tuple, named.values())
+        return cls(pods, selector, namespace, everywhere, dry_run, jobs, workloads)
+
+    @property
+    def has_names(self) -> bool:
+        return bool(self.names or self.jobs or self.workloads)
 
     def __post_init__(self) -> None:
-        if (self.names or self.jobs) and (self.selector or self.all_namespaces):
+        if self.has_names and (self.selector or self.all_namespaces):
             raise SetupError("name pods, or select them with -l or -A, but not both")
         if self.selector is not None and not self.selector.strip():  # An unset shell variable gives this.
             raise SetupError("-l is empty; leave it out to release every pod")
@@ -108,10 +114,9 @@ async def run(cluster: Cluster, query: Query) -> Answer:
     namespace = None if query.all_namespaces else cluster.namespace(query.namespace)
     jobs = await _select_jobs(cluster, namespace, query)
     pods = await _select(cluster, namespace, query, jobs if query.jobs else ())
-    owners = (
-        {*jobs, *(pod.metadata.uid for pod in pods)} if query.names or query.jobs or query.selector else None
-    )
-    workloads = await release_workloads(cluster, namespace, owners, dry_run=query.dry_run)
+    named = await _uids_of(cluster, kinds.KUEUE_WORKLOADS, "Workload", query.workloads, namespace)
+    uids = {*jobs, *named, *(pod.metadata.uid for pod in pods)} if query.has_names or query.selector else None
+    workloads = await release_workloads(cluster, namespace, uids, dry_run=query.dry_run)
     # Kueue holds a plain pod by a gate of its own, so such a pod is shown as its Workload.
     in_kueue = {(each.namespace, each.owner) for each in workloads}
     waiting = {pod.metadata.key: pod for pod in await installation.select_waiting(cluster, pods)}
@@ -153,20 +158,28 @@ async def _select_jobs(cluster: Cluster, namespace: str | None, query: Query) ->
         with contextlib.suppress(UnavailableError):
             listed = await cluster.list(kinds.JOBS, Custom, namespace, labels=labels, most=sys.maxsize)
             return {job.metadata.uid for job in listed.items}
-    found = {name: await cluster.get(kinds.JOBS, Custom, name, namespace) for name in query.jobs}
-    if missing := [name for name, job in found.items() if job is None]:
-        raise SetupError(f"the namespace {namespace} has no Job {', '.join(missing)}; nothing was released")
-    return {job.metadata.uid for job in found.values() if job}
+    return await _uids_of(cluster, kinds.JOBS, "Job", query.jobs, namespace)
+
+
+async def _uids_of(
+    cluster: Cluster, kind: kinds.Kind, word: str, named: Iterable[str], namespace: str | None
+) -> set[str]:
+    found = {name: await cluster.get(kind, Custom, name, namespace) for name in named}
+    if missing := [name for name, each in found.items() if each is None]:
+        raise SetupError(
+            f"the namespace {namespace} has no {word} {', '.join(missing)}; nothing was released"
+        )
+    return {each.metadata.uid for each in found.values() if each}
 
 
 async def _select(cluster: Cluster, namespace: str | None, query: Query, jobs: Collection[str]) -> list[Pod]:
     """`jobs` are the UIDs of the Jobs that are named."""
     unbound: list[Pod] = []
-    if jobs or not query.names:
+    if jobs or not query.has_names:
         unbound, _ = await cluster.list(
             kinds.PODS, Pod, namespace, labels=query.selector or "", fields="spec.nodeName=", most=sys.maxsize
         )
-    if not (jobs or query.names):
+    if not query.has_names:
         return unbound
     found = {name: await cluster.get(kinds.PODS, Pod, name, namespace) for name in query.names}
     if missing := [name for name, pod in found.items() if pod is None]:

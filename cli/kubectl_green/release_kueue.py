@@ -33,9 +33,9 @@ class WorkloadRow(Struct):
 
 
 async def release_workloads(
-    cluster: Cluster, namespace: str | None, owners: Container[str] | None, *, dry_run: bool
+    cluster: Cluster, namespace: str | None, uids: Container[str] | None, *, dry_run: bool
 ) -> list[WorkloadRow]:
-    """Frees the Workloads whose owners have these UIDs, or with None all that wait for us."""
+    """Frees the Workloads with these UIDs or owners, or with None all that wait for us."""
     try:
         state = await read_kueue(cluster, namespace) if await installation.is_main(cluster) else None
     except UnavailableError as error:
@@ -49,7 +49,9 @@ async def release_workloads(
     chosen = {
         each.metadata.uid: each
         for each in held
-        if owners is None or any(owner.uid in owners for owner in each.metadata.owner_references)
+        if uids is None
+        or each.metadata.uid in uids
+        or any(one.uid in uids for one in each.metadata.owner_references)
     }
     failures: dict[str, ApiError] = {}
     if chosen and not dry_run:

@@ -46,7 +46,7 @@ async def test_a_gated_job_shows_its_plan_and_how_to_queue_it(tmp_path):
     assert "State:     Suspended until Kueue admits it." in text
     assert f"It holds no quota, behind the admission gate {GATE}. It joins the queue main from" in text
     assert f"Waiting until {format_time(START)}, when zone north is forecast at 100 g/kWh" in text
-    assert f"kubectl annotate job train -n default {GATED_BY}-" in text
+    assert "kubectl green release job/train -n default" in text
 
 
 async def test_a_job_that_waits_for_quota_quotes_kueue(tmp_path):
@@ -83,7 +83,7 @@ async def test_a_plain_pod_says_that_it_waits_for_us(tmp_path):
         reasons = (await explain.gather(cluster, "default", "task")).reasons
 
     assert reasons.when.startswith(f"Waiting until {format_time(START)}")
-    assert reasons.release == f"kubectl annotate pod task -n default {GATED_BY}-"
+    assert reasons.release == "kubectl green release workload/job-train-1 -n default"
 
 
 async def test_any_other_kind_is_found_by_its_own_name_or_its_workloads(tmp_path):
@@ -95,4 +95,4 @@ async def test_any_other_kind_is_found_by_its_own_name_or_its_workloads(tmp_path
         with pytest.raises(SetupError, match="Kueue has no Workload 'other' in default"):
             await queueing.gather(cluster, "default", "other")
 
-    assert found.release == f"kubectl annotate jobset train -n default {GATED_BY}-"
+    assert found.release == "kubectl green release workload/job-train-1 -n default"

@@ -143,6 +143,7 @@ async def test_doctor_says_what_is_wrong(cluster_of, objects, level, message, ad
     [
         ([], None, {"Job/night": "Released", "Job/shared": "Gated"}),
         (["job/night"], None, {"Job/night": "Released"}),
+        (["workload/job-night"], None, {"Job/night": "Released"}),
         ([], "team=ml", {"Job/shared": "Gated"}),
     ],
 )
@@ -155,8 +156,9 @@ async def test_release_picks_workloads_by_their_jobs(cluster_of, words, selector
     assert {each.owner: each.result for each in answer.workloads} == results
 
 
-async def test_release_refuses_a_job_that_does_not_exist(cluster_of):
-    with pytest.raises(SetupError, match="has no Job nihgt"):
+@pytest.mark.parametrize("kind", ["Job", "Workload"])
+async def test_release_refuses_a_name_that_does_not_exist(cluster_of, kind):
+    with pytest.raises(SetupError, match=f"has no {kind} nihgt"):
         await release.run(
-            await cluster_of(*busy()), release.Query.of(["job/nihgt"], None, "default", False, True)
+            await cluster_of(*busy()), release.Query.of([f"{kind}/nihgt"], None, "default", False, True)
         )

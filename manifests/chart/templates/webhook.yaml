@@ -30,6 +30,8 @@ webhooks:
     sideEffects: None
     failurePolicy: Ignore
     timeoutSeconds: 2
+    # No objectSelector: Kueue's webhook may yet add its default queue's label, and the API server calls
+    # again only the webhooks that it has called before.
     reinvocationPolicy: IfNeeded
     clientConfig:
       service: {name: {{ include "green.service" . }}, namespace: {{ quote .Release.Namespace }}, path: /kueue}

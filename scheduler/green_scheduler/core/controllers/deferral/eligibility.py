@@ -67,7 +67,11 @@ def before_admission(request: DeferralRequest) -> DeferralRequest:
 
 
 def while_suspended(chain: Chain) -> Chain:
-    """Kueue suspends a Job or the like until admission, and its timeouts run only from then."""
+    """Kueue suspends a Job or the like until admission, and its timeouts run only from then.
+
+    Kubernetes, KubeRay 1.6, Kubeflow's training operator 1.9 and its MPI operator all set `status.startTime`
+    anew when they resume. Kubeflow Trainer 2.2 counts from when its condition `Suspended` became false.
+    """
     owners = (
         (ref, dataclasses.replace(each, limits=()))
         if each.is_queued and is_queued_kind(ref.api_version, ref.kind)
