@@ -68,7 +68,7 @@ def _with(zone: GridZone, **fields: object) -> GridZone:
 
 def read_clusters(documents: Sequence[Document], where: str) -> Clusters:
     """Reads GridZones as a manager has them, and at most one CarbonPolicy, of which only `network` counts."""
-    zones, workers, policies = [], [], []
+    zones, workers, policies = [], [], list[CarbonPolicy]()
     for document in documents:
         if (kind := document.body.get("kind")) == "CarbonPolicy" and not policies:
             policies.append(validated(CarbonPolicy, document))

@@ -203,7 +203,8 @@ class AccountingController(Controller, PodMeter):
     def _note_copy(self, pod: Pod, now: float) -> None:
         """At start-up the pod's Job may be seen after the pod."""
         chain = self.cache.owners.chain(pod, now, fetch_missing=False)
-        is_copy = any(names.COPY_TO_ZONE in each.annotations for each in (pod, *(o for _, o in chain.owners)))
+        layers = pod.annotations, *(owner.annotations for _, owner in chain.owners)
+        is_copy = any(names.COPY_TO_ZONE in each for each in layers)
         if is_copy and (account := self._account(pod.uid)):
             data = self.cache.policies.settings(pod, chain).data
             account.copy = Copy.of(data, self.energy.zones, share_of_one_pod(chain))

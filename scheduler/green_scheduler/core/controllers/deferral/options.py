@@ -246,7 +246,8 @@ class Batch:
         if len(seats) < 2:
             return None
         load, arriving = (np.average(each, axis=0, weights=seats) for each in (loads, arrivals))
-        return np.maximum(_busy_share(load), np.minimum(arriving**2, _MAX_BUSY_SHARE))
+        shares: Floats = np.maximum(_busy_share(load), np.minimum(arriving**2, _MAX_BUSY_SHARE))
+        return shares
 
     def _margins(self, place: Place, runs: _Runs, timeline: Timeline, crowd: int) -> tuple[Floats, Floats]:
         """Returns each plan's last possible start, and the seconds before it that are kept for queueing."""
