@@ -98,14 +98,15 @@ async def test_the_uninstall_lifts_every_gate_and_passes_our_check(cluster):
     await until_admitted(cluster, "later")
 
 
-async def test_a_user_can_release_a_gated_job(cluster):
+@pytest.mark.parametrize("by_name", [False, True])
+async def test_a_user_can_release_a_gated_job(cluster, by_name):
     far = await add_grid(cluster)
     await add_queue(cluster, cpus=9)
     await until_gating(cluster)
     await cluster.create(queued_job("patient", PATIENT))
-    await until_gated(cluster, "patient", far.start)
+    name = (await until_gated(cluster, "patient", far.start))["metadata"]["name"]
 
-    assert (await kubectl_release(cluster)).status == 0
+    assert (await kubectl_release(cluster, *[f"workload/{name}"] * by_name)).status == 0
 
     await until_admitted(cluster, "patient")
 

@@ -1,11 +1,14 @@
 """Kueue's work waits behind the admission gate, where it holds no quota."""
 
+import time
+
 import pytest
 
 from e2e.deferral_steps import (
     CLEAN,
     DIRTY,
     FOR_JOBS,
+    HOUR,
     PATIENT,
     add_grid,
     annotate,
@@ -34,6 +37,7 @@ from e2e.plugin_steps import green
 from e2e.steps import add_bare_nodes, node_of, until_bound, until_event
 from green_api import names
 from green_api.kube import kinds
+from green_api.times import format_time, parse_time
 from green_sim.sandbox.manifests import REGION, fixed, grid_zone, node
 from tests.manifests import carbon_policy
 
@@ -68,6 +72,27 @@ async def test_a_gated_job_holds_no_quota_while_another_uses_it_and_starts_in_th
     assert bound_at(await until_bound(cluster, pod)) in near
     receipt = await cluster.until_recorded(pod)
     assert receipt["expectedSavingPercent"] == 100 * (DIRTY - CLEAN) / DIRTY
+
+
+async def test_a_job_with_a_deadline_goes_ahead_of_a_backlog_that_forms_while_it_waits(cluster):
+    far = await add_grid(cluster)
+    await add_queue(cluster, cpus=1)
+    await until_gating(cluster)
+    await cluster.create(queued_job("due", {names.DEADLINE: format_time(far.start + 8 * HOUR)}))
+    created = parse_time((await until_gated(cluster, "due", far.start))["metadata"]["creationTimestamp"])
+    await cluster.create(queued_job("first"))
+    await until_admitted(cluster, "first")
+
+    async def is_older():  # Kueue orders its queue by whole seconds.
+        return time.time() >= created + 1
+
+    await cluster.until("the next second", is_older)
+    await cluster.create(queued_job("long", {names.RUNTIME: "20h"}))
+
+    await until_workload(cluster, "due", "to join its queue", lambda found: not gates_of(found))
+    await finish(cluster, "first")
+    await until_admitted(cluster, "due")
+    assert not is_true(await workload_of(cluster, "long"), "QuotaReserved")
 
 
 async def test_a_plan_outlives_the_scheduler(cluster):
