@@ -116,6 +116,7 @@ def _bound(dice, item, volume):
     driver = volume["spec"]["csi"]["driver"]
     if dice.chance(0.2):
         del volume["spec"]["csi"]
+        volume["spec"].pop("volumeAttributesClassName", None)  # Only a CSI volume may have one.
         volume["spec"] |= migrated_disk(dice)
     where = {"attacher": driver, "nodeName": dice.choice(NODES), "source": {"persistentVolumeName": name}}
     attachment = manifest(_API, "VolumeAttachment", name, spec=where)
