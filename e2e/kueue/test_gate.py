@@ -78,7 +78,7 @@ async def test_a_job_with_a_deadline_goes_ahead_of_a_backlog_that_forms_while_it
     far = await add_grid(cluster)
     await add_queue(cluster, cpus=1)
     await until_gating(cluster)
-    await cluster.create(queued_job("due", {names.DEADLINE: format_time(far.start + 8 * HOUR)}))
+    await cluster.create(queued_job("due", PATIENT | {names.DEADLINE: format_time(far.start + 8 * HOUR)}))
     created = parse_time((await until_gated(cluster, "due", far.start))["metadata"]["creationTimestamp"])
     await cluster.create(queued_job("first"))
     await until_admitted(cluster, "first")
@@ -89,7 +89,8 @@ async def test_a_job_with_a_deadline_goes_ahead_of_a_backlog_that_forms_while_it
     await cluster.until("the next second", is_older)
     await cluster.create(queued_job("long", {names.RUNTIME: "20h"}))
 
-    await until_workload(cluster, "due", "to join its queue", lambda found: not gates_of(found))
+    joined = await until_workload(cluster, "due", "to join its queue", lambda found: not gates_of(found))
+    assert "other work is filling its queue" in joined["metadata"]["annotations"][names.KUEUE_PLAN]
     await finish(cluster, "first")
     await until_admitted(cluster, "due")
     assert not is_true(await workload_of(cluster, "long"), "QuotaReserved")
