@@ -26,12 +26,13 @@ class KueueDay(Day):
         """Creates a Job that runs for `hours`, or with None for ever, and states that as its run time.
 
         `annotations` are given without our prefix. `gates` is the value of Kueue's annotation, as the webhook
-        would set it. Of `more`, `extra` has further requests, `owner` the Job's owner, and the rest goes to
-        `SimulatedKueue.submit`.
+        would set it. Of `more`, `extra` has further requests, `owner` and `namespace` are the Job's, and
+        the rest goes to `SimulatedKueue.submit`.
         """
         stated = ({"runtime": f"{hours}h"} if hours else {}) | (annotations or {})
         kind, api_version = more.get("kind", "Job"), more.get("api_version", "batch/v1")
         job = workload(kind, name, stated, more.pop("owner", None), api_version, parallelism=pods)
+        job["metadata"]["namespace"] = namespace = more.pop("namespace", "default")
         job["metadata"]["labels"][api.QUEUE_NAME] = queue
         job["metadata"]["annotations"] |= {api.GATED_BY: gates} if gates else {}
         restarts = "Always" if kind == "StatefulSet" else "Never"
@@ -40,7 +41,9 @@ class KueueDay(Day):
         self.jobs[name] = job
         self.show(job)
         seconds = hours * HOUR if hours else math.inf
-        self._keys[name] = self.kueue.submit(self.get(kind, f"default/{name}"), [pod_set], seconds, **more)
+        self._keys[name] = self.kueue.submit(
+            self.get(kind, f"{namespace}/{name}"), [pod_set], seconds, **more
+        )
         return self.run()
 
     def workload(self, name):

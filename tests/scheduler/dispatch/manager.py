@@ -33,15 +33,17 @@ class Manager(KueueDay):
     A grid is a number, a list of hours, or None for a worker with no zone. The manager's own is at 400 g/kWh.
     """
 
-    def __init__(self, grids=GRIDS, quota=None, capacity=None, checks=None, **spec):
-        super().__init__([400] * 48, policy(**{"dispatch": {}, **spec}))
+    def __init__(self, grids=GRIDS, quota=None, capacity=None, checks=None, dispatcher="external", **spec):
+        super().__init__([400] * 48, policy(**{"dispatch": {}, **spec}), dispatcher=dispatcher)
         for name, grams in grids.items():
             if grams is not None:
                 stated = (capacity or {}).get(name)
                 self.show(worker_zone(name, capacity=None if stated is None else {"cpu": stated}))
                 self.forecast(grams if isinstance(grams, list) else [grams] * 48, name)
         workers = {name: {"cpu": str((quota or {}).get(name, 100))} for name in grids}
-        self.kueue.add_queue("main", {"cpu": "100000"}, workers=workers, checks=checks or {})
+        self.kueue.add_queue(
+            "main", {"cpu": "100000"}, namespaces=("default", "other"), workers=workers, checks=checks or {}
+        )
         self.run()
 
     def submit(self, name, cpu="10", **more):

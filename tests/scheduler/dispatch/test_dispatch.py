@@ -116,6 +116,18 @@ def test_a_copy_runs_at_one_of_its_ends():
     assert day.cluster_of("j") == "west"
 
 
+def test_a_copy_of_no_stated_size_runs_at_one_of_its_ends_too():
+    """In north it would add a third machine to those at its two ends."""
+    day = Manager().submit("j", annotations={"data-zone": "east", "copy-to-zone": "west"})
+    assert set(day.offers("j")[0]) == {"east", "west"}
+
+
+def test_a_copy_to_an_unknown_zone_is_told_so_and_offered_to_all():
+    day = Manager().submit("j", annotations={"copy-to-zone": "mars"})
+    assert "copy-to-zone: no GridZone is named mars" in day.notes("j", "InvalidAnnotation")[0]
+    assert (day.offers("j"), day.admitted) == ([ALL], {"j": 0})
+
+
 @pytest.mark.parametrize(
     ("annotations", "cause"),
     [
@@ -314,10 +326,47 @@ def test_a_pause_nominates_the_rest_at_once():
     assert day.submit("next").offers("next") == [ALL]
 
 
-def test_nothing_is_written_until_the_policy_makes_us_the_dispatcher():
-    day = Manager(dispatch=None).submit("j").until(1)
+def test_nothing_is_chosen_until_the_policy_makes_us_the_dispatcher():
+    day = Manager(dispatch=None).submit("j").until(4 * MINUTE)
     assert day.offers("j") == day.receipts() == []
     assert day.add(policy(dispatch={})).cluster_of("j") == "north"
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_job_runs_although_kueue_still_names_us_and_the_policy_is_gone(restarts):
+    day = Manager()
+    day.remove("CarbonPolicy", "green-system/default")
+    day.submit("j").until(3 * MINUTE)
+    (day.restart() if restarts else day).until(0.5)
+    assert (day.offers("j"), day.admitted["j"]) == ([ALL], near(5 * MINUTE))
+    [note] = day.notes("j")
+    assert "add `dispatch` to the cluster's CarbonPolicy" in note
+
+
+def test_a_job_that_a_full_cluster_was_offered_gets_the_rest_after_dispatch_is_removed():
+    day = Manager(quota={"north": 0}).submit("j").add(policy()).until(0.5)
+    assert (day.offers("j"), day.admitted["j"]) == (
+        [("north",), ("north", "east", "west")],
+        near(10 * MINUTE),
+    )
+
+
+def test_a_nomination_in_nobodys_place_is_decided_once_however_slow_its_write():
+    day = Manager(dispatch=None)
+    day.withheld.add(Nominate)
+    assert day.submit("j").until(0.5).add(policy()).until(1).offers("j") == [ALL]
+
+
+@pytest.mark.parametrize("dispatcher", ["all-at-once", "incremental"])
+def test_kueues_own_dispatchers_are_left_alone(dispatcher):
+    day = Manager(quota=NO_ROOM, dispatch=None, dispatcher=dispatcher)
+    day.kueue.incremental_step = 1
+    day.submit("j").until(1)
+    assert (day.nominated("j"), day.offers("j"), day.receipts()) == (ALL, [], [])
+
+
+def test_another_dispatcher_may_hold_work_back_if_no_zone_lists_its_clusters():
+    assert Manager(dict.fromkeys(ALL), dispatch=None).submit("j").until(24).offers("j") == []
 
 
 def test_a_defect_nominates_every_cluster_for_that_workload_alone(monkeypatch):
@@ -361,6 +410,15 @@ def test_after_a_restart_it_waits_a_moment_for_the_zones_to_answer():
     for name, grams in GRIDS.items():
         day.forecast([grams] * 48, name)
     assert day.offers("j") == [("north",)]
+
+
+def test_after_a_restart_it_also_waits_for_the_zone_of_the_jobs_data():
+    day = Manager()
+    day.replace_engine(Engine(), has_signals=False)
+    for name, grams in GRIDS.items():
+        day.forecast([grams] * 48, name)
+    assert not day.submit("j", annotations={"data-zone": "grid", "copy-to-zone": "west"}).offers("j")
+    assert day.forecast([400] * 48).offers("j") == [("west",)]
 
 
 def test_a_zone_that_never_answers_costs_ten_seconds():

@@ -49,6 +49,14 @@ def test_moving_the_data_counts_on_both_sides():
     assert status["savedGrams"] == pytest.approx((MEAN - 100) * KWH + (3.5 + 4) / 3 - 3.5)
 
 
+def test_a_copy_is_priced_over_its_whole_run_as_its_plan_was():
+    """1,000 GB take half a kWh at each end: in north at 100 g/kWh, and in far at 100 and then 500."""
+    day = Books({"north": 100}).forecast([100] + [500] * 47, "far")
+    copy = {"data-gigabytes": "1000", "data-zone": "north", "copy-to-zone": "far"}
+    status = day.submit("j", hours=2, annotations=copy).until(3).status("j")
+    assert [each["transferGrams"] for each in status["clusters"]] == [0.5 * 100 + 0.5 * 300]
+
+
 def test_the_manuals_example():
     day = Books({"paris": None, "frankfurt": None})
     day.add(worker_zone("france", ["paris"], pue=1.3), worker_zone("germany", ["frankfurt"], pue=1.2))

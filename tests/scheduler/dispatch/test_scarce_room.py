@@ -22,6 +22,17 @@ def test_once_a_cluster_has_refused_the_next_job_loses_no_time_on_it():
     assert (day.admitted["d"], day.offers("d")) == (0.25, [("north", "west")])
 
 
+@pytest.mark.parametrize("waits", [{}, WAITS], ids=["at once", "gated"])
+def test_one_tenants_refused_job_takes_no_room_from_another(waits):
+    """North has plenty of room, but leaves one Job waiting, as it would one that has no LocalQueue there."""
+    day = Manager({"north": [100] * 72, "west": [200] * 72}).submit("a", hours=30)
+    day.kueue.workers["north"].limits = {"cpu": 0}
+    day.submit("refused", "1", namespace="other").until(0.25)
+    day.kueue.workers["north"].limits = {"cpu": 100_000}
+    day.submit("b", **waits).submit("again", namespace="other")
+    assert (day.offers("b"), day.offers("again")) == ([("north",)], [("north", "west")])
+
+
 def test_a_smaller_job_still_tries_the_room_that_may_be_left():
     assert crowded_north().submit("small", "5").offers("small") == [("north",)]
 

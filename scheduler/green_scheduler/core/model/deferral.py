@@ -17,7 +17,7 @@ from green_scheduler.core.model.owner import Chain
 from green_scheduler.core.model.pod import Pod
 from green_scheduler.core.model.reasons import Reason
 from green_scheduler.core.model.requests import Amounts
-from green_scheduler.core.model.settings import DeferralPolicy, Settings
+from green_scheduler.core.model.settings import Data, DeferralPolicy, Settings
 from green_scheduler.core.model.shape import Shape
 from green_scheduler.core.model.volumes import ClaimUse
 
@@ -99,13 +99,14 @@ class Destination(NamedTuple):
     zone: str  # its GridZone
     pue: float
     capacity: Amounts | None = None  # its room for our work; None if it is taken for granted
-    transfer_kwh: float = 0.0  # the energy of moving the run's data there
+    transfer_kwh: float = 0.0  # the energy of bringing the run its input; a copy's is in `energy.copies`
     transfer_zones: tuple[str, ...] = ()  # which is drawn in equal parts in these zones, as the run starts
 
 
 class Destinations(NamedTuple):
     watts: float  # what all the pods that run at once draw, without any building's overhead
     clusters: tuple[Destination, ...]  # those with a GridZone that could take the run
+    data: Data
 
 
 class DeferralRequest(NamedTuple):

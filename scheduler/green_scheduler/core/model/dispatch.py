@@ -25,6 +25,10 @@ class Nominated(Code):
     NO_ZONE = "no GridZone lists any of its clusters"
     NO_GRID_DATA = "no grid data covers the present"
     OWNER_UNREADABLE = "its owners could not be read"
+    UNATTENDED = (
+        "no dispatcher has done so for minutes. If Kueue's multiKueue.dispatcherName names green-scheduler, "
+        "remove that, or add `dispatch` to the cluster's CarbonPolicy"
+    )
     DEFECT = "choosing among them failed ({})"
 
 

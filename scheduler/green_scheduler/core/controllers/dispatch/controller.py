@@ -6,6 +6,11 @@ nominate every cluster, as Kueue's default does.
 
 All that a successor needs is on the Workload: the clusters that are nominated, and since when it has been
 ready for one. An eviction clears both, and the Workload is then dispatched like a new one.
+
+Kueue may still name us after `dispatch` has left the policy, and its API does not show whom it names. So
+without `dispatch` we still nominate every cluster for a Workload that nobody else has attended to for
+minutes. Another dispatcher may be keeping it from a cluster on purpose, so we do that only if a GridZone
+lists one of its clusters, which shows that this manager was set up for us.
 """
 
 import heapq
@@ -20,6 +25,7 @@ from green_scheduler.core.controllers.dispatch import offers
 from green_scheduler.core.controllers.dispatch.offers import Addition
 from green_scheduler.core.controllers.dispatch.receipts import DispatchReceipts, is_running_elsewhere
 from green_scheduler.core.controllers.dispatch.workers import Workers, data_of, expected_seconds
+from green_scheduler.core.energy.copies import Copy
 from green_scheduler.core.framework.kueue import KueueRun, KueueRuns
 from green_scheduler.core.framework.kueue_index import KueueIndex
 from green_scheduler.core.framework.plugin import Controller
@@ -33,6 +39,8 @@ _WORKLOADS_PER_STEP = 4  # With 20 clusters to compare, each takes about a milli
 # a Workload's owners, before we go on without them.
 _UNINFORMED_SECONDS = 10.0
 _POLL_SECONDS = 1.0
+# The slower of Kueue's own dispatchers nominates at once, and adds at least one cluster this often.
+_KUEUES_ROUND_SECONDS = 300.0
 _SPARE_TIMERS = 64
 _STRANDED = "The manager is connected to none of its worker clusters. See: kubectl get multikueueclusters"
 
@@ -60,7 +68,7 @@ class DispatchController(Controller):
         self._uninformed: set[str] = set()  # the Workloads that wait for a zone's first answer
         self._due: dict[str, float] = {}  # when to look at each Workload again
         self._timers: list[tuple[float, int, float, str]] = []  # the same as a heap, with Kueue's own order
-        self._was_on = False
+        self._role = False, False  # as `_current_role` was at the last step
         self._index.on_workload(self._workload_changed)
         self._index.on_setup(self._look_at_all)
         self.framework.on(events.Configured, lambda _: self._look_at_all())
@@ -93,7 +101,7 @@ class DispatchController(Controller):
             self._look_at(key)
 
     def _look_at_all(self) -> None:
-        for key, workload in self._index.workloads.items() if self._workers.is_dispatching else ():
+        for key, workload in self._index.workloads.items() if self._index.is_ours else ():
             if workload.awaits_checks:
                 self._look_at(key)
 
@@ -105,14 +113,18 @@ class DispatchController(Controller):
             if len(self._timers) > 2 * len(self._due) + _SPARE_TIMERS:
                 self._timers = sorted({each for each in self._timers if self._due.get(each[-1]) == each[0]})
 
+    def _current_role(self) -> tuple[bool, bool]:
+        """Whether we may write to Kueue's objects, and whether we choose. A lease can change both."""
+        return self._index.is_ours, self._workers.is_dispatching
+
     def next_wakeup(self) -> float:
-        if self._workers.is_dispatching != self._was_on:
+        if self._current_role() != self._role:
             return -math.inf
         return min(self._timers[0][0] if self._timers else math.inf, self._workers.learned.next_lapse())
 
     def step(self, now: float) -> None:
-        if self._workers.is_dispatching != self._was_on:  # Another installation's lease can change this.
-            self._was_on = self._workers.is_dispatching
+        if (role := self._current_role()) != self._role:
+            self._role = role
             self._offers.clear()
             self._look_at_all()
         self._workers.learned.forget_lapsed(now)
@@ -123,12 +135,10 @@ class DispatchController(Controller):
             if self._due.get(key) == at:
                 del self._due[key]
                 self._uninformed.discard(key)
-                if (
-                    self._workers.is_dispatching
-                    and (workload := self._index.workloads.get(key))
-                    and self._is_ready(workload)
-                ):
-                    self._dispatch(key, workload, now)
+                workload = self._index.workloads.get(key)
+                if self._index.is_ours and workload and self._is_ready(workload):
+                    attend = self._dispatch if self._workers.is_dispatching else self._stand_in
+                    attend(key, workload, now)
 
     def _is_ready(self, workload: KueueWorkload) -> bool:
         """Kueue sends a Workload nowhere until its other checks have passed, so we choose only then."""
@@ -154,6 +164,19 @@ class DispatchController(Controller):
         else:  # No cluster has taken it in time. It may never fit anywhere, and must not make one look full.
             self._workers.unseat(key)
 
+    def _stand_in(self, key: str, workload: KueueWorkload, now: float) -> None:
+        """Nominates every cluster, once any dispatcher of Kueue's own would be a whole round late."""
+        connected = self._index.worker_clusters(workload)
+        standing = self._offer(key, workload, now).nominated if key in self._offers else _nominated(workload)
+        left = with_nominated(standing, connected)[len(standing) :]
+        if not left or self.energy.zones.workers.keys().isdisjoint(connected):
+            return
+        if now < (due := _ready_since(workload) + _KUEUES_ROUND_SECONDS * (len(standing) + 1)):
+            self._look_at(key, due)
+        else:
+            offer = self._offer(key, workload, now)
+            self._add(workload, None, offer, Addition(left, Nominated.UNATTENDED()), now)
+
     def _offer(self, key: str, workload: KueueWorkload, now: float) -> _Offer:
         """The Workload's offer, brought up to date with what the Workload shows."""
         offer, reservation = self._offers.get(key), (workload.metadata.uid, workload.reserved_at)
@@ -175,7 +198,7 @@ class DispatchController(Controller):
         run, is_paused = self._runs[0].run_of(workload, now), self.cache.policies.is_paused
         if is_paused or (run and any(each.settings.observe for each in run.request.pod_sets)):
             self._add(workload, run, offer, Addition(left, hands_off(is_paused)), now)
-        elif not (run and self._workers.have_answered(left)) and now < offer.first_seen + _UNINFORMED_SECONDS:
+        elif now < offer.first_seen + _UNINFORMED_SECONDS and not self._workers.is_informed(run, left):
             self._look_at(workload.metadata.key, now + _POLL_SECONDS)
             self._uninformed.add(workload.metadata.key)
         elif run is None:
@@ -219,9 +242,10 @@ class DispatchController(Controller):
         return Nominated.SLOW(offer.nominated, now - offer.added_at)
 
     def _why_no_figures(self, run: KueueRun, clusters: tuple[str, ...], now: float) -> Reason:
-        if not (zones := [each.zone for each in self._workers.describe(clusters, run.request)]):
+        if not (places := self._workers.describe(clusters, run.request)).clusters:
             return Nominated.NO_ZONE()
-        return Nominated.TOO_LARGE() if self.energy.zones.comparable(zones, now) else Nominated.NO_GRID_DATA()
+        has_data = self._workers.grams(places, now, expected_seconds(run))
+        return Nominated.TOO_LARGE() if has_data else Nominated.NO_GRID_DATA()
 
     @property
     def _usual_patience(self) -> float:
@@ -253,17 +277,20 @@ class DispatchController(Controller):
             self._workers.seat(workload, addition.expected)
         verb = "Nominated" if is_first else "Added"
         note = f"{verb} {', '.join(addition.clusters)}, since {addition.because}."
-        decide(WorkloadEvent(workload, "ClustersNominated", note))
+        is_warning = addition.because.code is Nominated.UNATTENDED
+        decide(WorkloadEvent(workload, "ClustersNominated", note, is_warning))
         self._receipts.nominated(workload, run, offer.nominated, note, addition.grams)
 
     def _complain(self, workload: KueueWorkload, run: KueueRun) -> None:
         """The Workload has no pod on the manager that would be told of a wrong annotation."""
-        data = data_of(run.request)
+        data, zones = data_of(run.request), self.energy.zones
         invalid = (complaint for each in run.request.pod_sets for complaint in each.settings.complaints)
         notes = [f"{each}, so its cluster is chosen without that." for each in invalid]
-        for name, zone in ((names.DATA_ZONE, data.zone), (names.COPY_TO_ZONE, data.copy_to_zone)):
-            if zone and zone not in self.energy.zones.by_name:
-                notes.append(f"{name}: no GridZone is named {zone}, so every cluster counts as far from it.")
+        if (copy := Copy.of(data, zones)) and (complaint := copy.complaint(zones)):
+            notes.append(f"{complaint}, so the clusters cannot be compared.")
+        elif data.zone and data.zone not in zones.by_name:
+            unknown = f"{names.DATA_ZONE}: no GridZone is named {data.zone}"
+            notes.append(f"{unknown}, so every cluster counts as far from it.")
         if notes:
             self.framework.decide(WorkloadEvent(workload, "InvalidAnnotation", notes[0], is_warning=True))
 

@@ -7,8 +7,11 @@ A cluster that runs 10 GPUs of ours, and lets its turn pass on a Workload of 4, 
 becomes its bound. That errs on the high side on purpose: plans still try the room that may be there, and each
 further refusal lowers the bound. It rises again if the cluster is seen to run more.
 
-The cause may have been the worker's own work, which passes, so a bound lapses after a day. Nothing is stored:
-a new leader learns the same from the next refusal.
+The manager cannot see why a cluster refuses. The tenant may have used up its own quota there, or have no
+LocalQueue at all. So a bound holds only for the namespace whose Workload was refused.
+
+The cause may also have been the worker's own work, which passes, so a bound lapses after a day. Nothing is
+stored: a new leader learns the same from the next refusal.
 """
 
 import math
@@ -29,46 +32,48 @@ class _Bound(NamedTuple):
 class LearnedCapacity:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
-        self._running: dict[str, Counter[str]] = defaultdict(Counter)  # by cluster, as the bounds
-        self._bounds: dict[str, _Bound] = {}
+        self._running: dict[str, Counter[str]] = defaultdict(Counter)  # by cluster, for all namespaces
+        self._bounds: dict[tuple[str, str], _Bound] = {}  # by cluster and namespace; the next to lapse first
 
-    def of(self, cluster: str) -> Amounts | None:
-        return bound.amounts if (bound := self._bounds.get(cluster)) else None
+    def of(self, cluster: str, namespace: str) -> Amounts | None:
+        return bound.amounts if (bound := self._bounds.get((cluster, namespace))) else None
 
     def started(self, cluster: str, demand: Amounts) -> None:
         (running := self._running[cluster]).update(demand)
-        if bound := self._bounds.get(cluster):
-            raised = {name: max(most, running[name]) for name, most in bound.amounts.items()}
-            self._set(cluster, bound._replace(amounts=raised))
+        raised = {
+            key: _Bound({name: max(most, running[name]) for name, most in amounts.items()}, lapses)
+            for key, (amounts, lapses) in self._bounds.items()
+            if key[0] == cluster and any(running[name] > most for name, most in amounts.items())
+        }
+        if raised:
+            self._bounds |= raised
+            self._on_change()
 
     def ended(self, cluster: str, demand: Amounts) -> None:
         if left := self._running.pop(cluster, Counter()) - Counter(demand):
             self._running[cluster] = left
 
-    def refused(self, cluster: str, demand: Amounts, now: float) -> None:
+    def refused(self, cluster: str, namespace: str, demand: Amounts, now: float) -> None:
         """The scarce resource is taken to be the Workload's GPUs, or else its CPUs.
 
         If none of ours use that resource there, the cluster is slow, or busy with other work, and that says
         nothing of its size.
         """
-        scarce, known = next(filter(is_gpu, demand), CPU), self.of(cluster) or {}
+        scarce, known = next(filter(is_gpu, demand), CPU), self.of(cluster, namespace) or {}
         running = self._running.get(cluster, Counter())[scarce]
         if (
             running
-            and scarce in demand
+            and demand.get(scarce)
             and (most := running + demand[scarce] - 1) < known.get(scarce, math.inf)
         ):
-            self._set(cluster, _Bound({**known, scarce: most}, now + DAY))
+            self._bounds.pop((cluster, namespace), None)
+            self._bounds[cluster, namespace] = _Bound({**known, scarce: most}, now + DAY)
+            self._on_change()
 
     def next_lapse(self) -> float:
-        return min((bound.lapses for bound in self._bounds.values()), default=math.inf)
+        return next((bound.lapses for bound in self._bounds.values()), math.inf)
 
     def forget_lapsed(self, now: float) -> None:
         if self.next_lapse() <= now:
-            self._bounds = {cluster: bound for cluster, bound in self._bounds.items() if now < bound.lapses}
-            self._on_change()
-
-    def _set(self, cluster: str, bound: _Bound) -> None:
-        if bound != self._bounds.get(cluster):
-            self._bounds[cluster] = bound
+            self._bounds = {key: bound for key, bound in self._bounds.items() if now < bound.lapses}
             self._on_change()

@@ -65,9 +65,7 @@ class DispatchReceipts(Controller):
         self._open: dict[str, tuple[Dispatched, KueueRun | None]] = {}
         self._changes: dict[str, _Change] = {}
         self._put_off: dict[str, _Change] = {}  # until its owners are read and its zones have answered
-        self._unlisted: dict[
-            str, str
-        ] = {}  # the messages of stored receipts whose Workloads we have not seen
+        self._unlisted: dict[str, str] = {}  # the message of a stored receipt whose Workload has yet to come
         self._retry_at = math.inf
         self._counted_until = math.inf  # The totals that we took over have every run that ended by then.
         self.counted_runs = 0  # Each is worth a checkpoint, since a finished Job may be deleted at once.
@@ -164,7 +162,7 @@ class DispatchReceipts(Controller):
     def _admitted(self, change: _Change, run: KueueRun | None, ended: float | None, now: float) -> None:
         workload, cluster = change.workload, change.workload.status.cluster_name
         run, change.since = run or self._runs[0].run_of(workload, now), min(change.since, now)
-        is_informed = run and self._workers.have_answered((*_compared(workload), cluster))
+        is_informed = self._workers.is_informed(run, (*_compared(workload), cluster))
         if not is_informed and now < change.since + _UNINFORMED_SECONDS:
             self._put_off[workload.metadata.uid] = change
             self._retry_at = min(self._retry_at, now + _POLL_SECONDS)
@@ -202,8 +200,7 @@ class DispatchReceipts(Controller):
         if not was_chosen:
             open_to_it = self._workers.destinations(workload, run.request)
             compared = [each.cluster for each in open_to_it.clusters] if open_to_it else []
-        known = self._workers.describe(dict.fromkeys((*compared, cluster)), run.request)
-        places = Destinations(workers.watts_of(run.request), tuple(known))
+        places = self._workers.describe(dict.fromkeys((*compared, cluster)), run.request)
         grams = self._workers.grams(places, started, seconds)
         own = next((each for each in grams if each.cluster == cluster), None)
         receipt = receipt._replace(grams=grams, where=_where(cluster, own, grams, was_chosen))
@@ -213,7 +210,7 @@ class DispatchReceipts(Controller):
             receipt = receipt._replace(saving=self._saving(own, grams, places, run, started, seconds))
         elif any(each.settings.observe and not each.settings.paused for each in run.request.pod_sets):
             receipt = receipt._replace(would_save=own.total - grams[0].total)
-        return receipt._replace(basis=_basis(places.watts, seconds, run, has_ended=bool(receipt.ended)))
+        return receipt._replace(basis=_basis(places, seconds, has_ended=bool(receipt.ended)))
 
     def _saving(
         self,
@@ -296,11 +293,13 @@ def _where(cluster: str, own: ClusterGrams | None, grams: tuple[ClusterGrams, ..
     return f"{admitted}, where it emits least of {len(grams)} clusters."
 
 
-def _basis(watts: float, seconds: float, run: KueueRun, *, has_ended: bool) -> str:
-    data = workers.data_of(run.request)
+def _basis(places: Destinations, seconds: float, *, has_ended: bool) -> str:
+    watts, data = places.watts, places.data
     typical = f"{workers.WATTS_PER_CPU:.3g} W a CPU and {workers.WATTS_PER_GPU:.0f} W a GPU"
     time = "from its admission to its end" if has_ended else "that it is expected to run"
     moving = f", and {data.kwh:g} kWh for each move of its {data.gigabytes:g} GB" if data.kwh else ""
+    if data.copy_to_zone and not data.gigabytes:
+        moving = ", and as much again at each far end of its copy"
     return (
         f"Energy: {watts:.0f} W above idle, by its requests at a typical {typical}, for the {seconds:.0f} s "
         f"{time}{moving}. Carbon: by each zone's intensity and PUE. The worker's totals count its footprint."

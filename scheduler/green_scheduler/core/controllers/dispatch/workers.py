@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
 
 from green_api.gpus import gpus_in
 from green_api.objects.kueue import KueueWorkload
 from green_scheduler.core.controllers.dispatch.learned_capacity import LearnedCapacity
+from green_scheduler.core.energy.copies import Copy
 from green_scheduler.core.energy.cost import cost
 from green_scheduler.core.framework.kueue import DestinationSource, KueueRun
 from green_scheduler.core.framework.kueue_index import KueueIndex
@@ -77,25 +77,24 @@ class Workers(DestinationSource):
             return None
         clusters = self._index.worker_clusters(workload) if self.is_dispatching else ()
         wanted, known = demand_of(workload), self.describe(clusters, request)
-        large_enough = (each for each in known if _fits(wanted, each.capacity))
-        with_room = (each._replace(capacity=self._capacity(each.cluster)) for each in large_enough)
-        return Destinations(watts_of(request), tuple(with_room))
+        large_enough = (each for each in known.clusters if _fits(wanted, each.capacity))
+        with_room = (each._replace(capacity=self._capacity(each.cluster, workload)) for each in large_enough)
+        return known._replace(clusters=tuple(with_room))
 
-    def describe(self, clusters: Iterable[str], request: DeferralRequest) -> list[Destination]:
+    def describe(self, clusters: Iterable[str], request: DeferralRequest) -> Destinations:
         """Those of the clusters that a GridZone lists."""
         data, places = data_of(request), self._places()
         known = [places[each] for each in clusters if each in places]
-        if not data.kwh:
-            return known
-        source = data.zone or self._zones.home()
-        return [self._with_data(each, source, data) for each in known]
+        if data.kwh and not data.copy_to_zone:
+            source = data.zone or self._zones.home()
+            known = [self._with_input(each, source, data.kwh) for each in known]
+        return Destinations(watts_of(request), tuple(known), data)
 
-    def _with_data(self, place: Destination, source: str | None, data: Data) -> Destination:
-        """A Job that copies data between two other zones moves it twice, as it passes through its own."""
-        stops = source, place.zone, data.copy_to_zone or place.zone
-        legs = [leg for leg in pairwise(stops) if leg[0] != leg[1]]
-        ends = tuple(end for leg in legs for end in leg if end and end in self._zones.by_name)
-        return place._replace(transfer_kwh=data.kwh * len(legs), transfer_zones=ends)
+    def _with_input(self, place: Destination, source: str | None, kwh: float) -> Destination:
+        if source == place.zone:
+            return place
+        ends = tuple(end for end in (source, place.zone) if end and end in self._zones.by_name)
+        return place._replace(transfer_kwh=kwh, transfer_zones=ends)
 
     def complaint_about(self, zone: str) -> str | None:
         """What is wrong with the clusters that this GridZone lists."""
@@ -107,22 +106,41 @@ class Workers(DestinationSource):
                 return f"no MultiKueueCluster is named {name}"
         return None
 
-    def have_answered(self, clusters: Iterable[str]) -> bool:
-        """Whether each of their zones has had an answer from its source, be it a failure."""
-        listed = self._zones.workers
-        return all(self._zones.has_answered(listed[each][0]) for each in clusters if each in listed)
+    def is_informed(self, run: KueueRun | None, clusters: Iterable[str]) -> bool:
+        """Whether the run is known, and each zone of the clusters and of its data has had an answer.
+
+        A failure of the zone's source counts as one.
+        """
+        if run is None:
+            return False
+        zones, data = self._zones, data_of(run.request)
+        needed = [zones.workers[each][0] for each in clusters if each in zones.workers]
+        if data.kwh or data.copy_to_zone:
+            ends = data.zone or zones.home(), data.copy_to_zone
+            needed += (end for end in ends if end and end in zones.by_name)
+        return all(map(zones.has_answered, needed))
 
     def grams(self, places: Destinations, start: float, seconds: float) -> tuple[ClusterGrams, ...]:
-        """What the run emits in each cluster whose grid has data for that start, the least first."""
+        """What the run emits in each cluster whose grid has data for that start, the least first.
+
+        A copy moves its data for as long as it runs, and needs data for both of its ends too.
+        """
         series = self._zones.comparable((each.zone for each in places.clusters), start)
-        estimates = []
+        copy, hours, estimates = Copy.of(places.data, self._zones), seconds / 3600, []
         for place in places.clusters:
             if place.zone in series and (mean := series[place.zone].mean(start, max(seconds, 1))) is not None:
-                running = cost(places.watts, mean, place.pue) * seconds / 3600
-                estimates.append(ClusterGrams(place.cluster, place.zone, running, self._moving(place, start)))
+                running = cost(places.watts, mean, place.pue) * hours
+                own_kwh = places.watts / 1000 * place.pue * hours
+                moving = (
+                    copy.grams(self._zones, place.zone, own_kwh, start, seconds)
+                    if copy
+                    else self._input_grams(place, start)
+                )
+                if moving is not None:
+                    estimates.append(ClusterGrams(place.cluster, place.zone, running, moving))
         return tuple(sorted(estimates, key=lambda each: each.total))
 
-    def _moving(self, place: Destination, start: float) -> float:
+    def _input_grams(self, place: Destination, start: float) -> float:
         """The network's energy at the mean intensity of its ends. An end with no data is left out."""
         if not place.transfer_kwh:
             return 0.0
@@ -141,7 +159,7 @@ class Workers(DestinationSource):
         wanted = demand_of(workload)
 
         def has_room(cluster: str) -> bool:
-            capacity, used = self._capacity(cluster), self._used.get(cluster) or Counter()
+            capacity, used = self._capacity(cluster, workload), self._used.get(cluster) or Counter()
             return _fits({name: used[name] + amount for name, amount in wanted.items()}, capacity)
 
         return set(filter(has_room, clusters))
@@ -166,11 +184,11 @@ class Workers(DestinationSource):
     def refused(self, workload: KueueWorkload, cluster: str, now: float) -> None:
         """The cluster has let its turn pass."""
         if (place := self._places().get(cluster)) and place.capacity is None:
-            self.learned.refused(cluster, demand_of(workload), now)
+            self.learned.refused(cluster, workload.metadata.namespace, demand_of(workload), now)
 
-    def _capacity(self, cluster: str) -> Amounts | None:
+    def _capacity(self, cluster: str, workload: KueueWorkload) -> Amounts | None:
         place = self._places().get(cluster)
-        return place.capacity or self.learned.of(cluster) if place else None
+        return place.capacity or self.learned.of(cluster, workload.metadata.namespace) if place else None
 
     def _places(self) -> dict[str, Destination]:
         """Each cluster that a GridZone lists, for a run that has no data."""
