@@ -3,6 +3,7 @@
 import pytest
 
 from green_api.objects.kueue import GATE
+from green_scheduler.core.framework.kueue_index import KueueIndex
 from tests.scheduler.builders import policy, workload
 from tests.scheduler.deferral.day import at
 from tests.scheduler.dispatch.manager import GRIDS, KWH, Books, worker_zone
@@ -155,6 +156,14 @@ def test_a_zone_that_is_edited_while_it_runs_counts_as_it_then_is():
 
 def test_the_receipt_is_finished_even_if_dispatch_is_switched_off_meanwhile():
     assert Books().submit("j").add(policy()).until(2).status("j")["phase"] == "Finished"
+
+
+def test_a_finished_workload_is_packed_away_and_forgotten_with_its_job():
+    day = Books().submit("j").until(2)
+    index = day.part(KueueIndex)
+    assert (index.workloads, index.workload("default/job-j")) == ({}, day.workload("j"))
+    day.remove("Job", "default/j")
+    assert not day.run().part(KueueIndex).has_workloads
 
 
 # The totals.

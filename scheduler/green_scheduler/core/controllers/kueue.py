@@ -60,7 +60,7 @@ class KueueController(Controller):
         With `is_last` nobody will dispatch later, so clusters are also nominated for those without quota.
         """
         for workload in self._index.workloads.values() if self._index.is_ours else ():
-            if not (workload.is_finished or workload.is_admitted or workload.metadata.deletion_timestamp):
+            if not (workload.is_admitted or workload.metadata.deletion_timestamp):
                 yield from self._holds_of(workload, is_last)
 
     def checked_queues(self) -> dict[str, frozenset[str]]:

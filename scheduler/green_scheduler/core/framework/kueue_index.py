@@ -1,8 +1,11 @@
 """Kueue's objects, as the controllers that gate and dispatch its Workloads read them."""
 
+import zlib
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
+
+import msgspec
 
 from green_api.objects import kueue
 from green_api.objects.kueue import CheckState, KueueWorkload
@@ -19,7 +22,10 @@ class KueueIndex(Plugin):
     """
 
     def setup(self) -> None:
-        self.workloads: dict[str, KueueWorkload] = {}  # by namespace/name, the finished ones too
+        self.workloads: dict[str, KueueWorkload] = {}  # by namespace/name; none has finished
+        # Kueue keeps a finished Workload for as long as its Job exists, so these may be the great majority.
+        # They are read only for a late receipt, and are kept as compressed JSON.
+        self._finished: dict[str, bytes] = {}
         self.local_queues: dict[str, kueue.LocalQueue] = {}  # by namespace/name
         self.cluster_queues: dict[str, kueue.ClusterQueue] = {}
         self.flavors: dict[str, kueue.ResourceFlavor] = {}
@@ -53,9 +59,19 @@ class KueueIndex(Plugin):
         """Whether this installation writes to Kueue's objects. The gate names none, so the main one does."""
         return self.cache.installations.is_main and not self.cache.policies.reports_only
 
+    @property
+    def has_workloads(self) -> bool:
+        return bool(self.workloads or self._finished)
+
+    def workload(self, key: str) -> KueueWorkload | None:
+        """The Workload of this namespace/name, even if it has finished."""
+        if packed := self._finished.get(key):
+            return msgspec.json.decode(zlib.decompress(packed), type=KueueWorkload)
+        return self.workloads.get(key)
+
     def of_owner(self, uid: str) -> KueueWorkload | None:
         """The latest Workload of the Job, pod or other owner with this UID."""
-        return self.workloads.get(self._by_owner.get(uid, ""))
+        return self.workload(self._by_owner.get(uid, ""))
 
     def cluster_queue(self, workload: KueueWorkload) -> kueue.ClusterQueue | None:
         """The queue whose quota the Workload holds, or else the one in which it would wait."""
@@ -117,12 +133,17 @@ class KueueIndex(Plugin):
         return found.spec.controller_name if (found := self.checks.get(check)) else ""
 
     def _set_workload(self, key: str, workload: KueueWorkload | None) -> None:
-        before = self.workloads.pop(key, None)
+        before = self.workload(key)
+        self.workloads.pop(key, None)
+        self._finished.pop(key, None)
         for uid in _owner_uids(before):
             if self._by_owner.get(uid) == key:
                 del self._by_owner[uid]
         if workload:
-            self.workloads[key] = workload
+            if workload.is_finished:
+                self._finished[key] = zlib.compress(msgspec.json.encode(workload))
+            else:
+                self.workloads[key] = workload
             for uid in _owner_uids(workload):
                 # Kueue replaces the Workload of a resized Job, and the old one may still change as it ends.
                 if not (workload.is_finished and uid in self._by_owner):

@@ -116,7 +116,7 @@ class DispatchReceipts(Controller):
         """Goes on with the receipts that an earlier process left open. Their Workloads may come later."""
         for stored in event.receipts:
             if stored.finished is None and not stored.status.node:
-                workload = self._index.workloads.get(stored.key)
+                workload = self._index.workload(stored.key)
                 if workload and workload.metadata.uid == stored.uid:
                     self._inherit(workload, stored.status.message or "")
                 else:

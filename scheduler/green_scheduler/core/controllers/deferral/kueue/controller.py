@@ -94,14 +94,14 @@ class KueueDeferralController(Controller, KueueRuns):
     def wait_of(
         self, namespace: str, uid: str, owner: OwnerReference | None, workload: str
     ) -> KueueWait | None:
-        if not self._index.workloads:
+        if not self._index.has_workloads:
             return None
         uids, now = (
             (uid, *(each.uid for each in self.cache.owners.lineage(namespace, owner))),
             self.framework.now,
         )
         found = next(filter(None, map(self._index.of_owner, uids)), None)
-        found = found or self._index.workloads.get(f"{namespace}/{workload}")
+        found = found or self._index.workload(f"{namespace}/{workload}")
         if not (found and (record := self._record_of(found, now))):
             return None
         # A tenant may be able to write any record, so the wait is never more than the run really waited.
