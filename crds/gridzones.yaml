@@ -83,10 +83,13 @@ spec:
             required:
             - source
             type: object
+            x-kubernetes-validations:
+            - message: a remote zone has no nodes here, so leave out its nodeSelector
+              rule: '!(has(self.remote) && self.remote && has(self.nodeSelector))'
             properties:
               nodeSelector:
                 description: 'The zone''s nodes. Absent: every node that no other zone claims, or none if the zone
-                  lists clusters.'
+                  is remote or lists clusters.'
                 type: object
                 properties:
                   matchLabels:
@@ -132,6 +135,10 @@ spec:
                           type: array
                     maxItems: 64
                     type: array
+              remote:
+                description: The zone supplies no node of this cluster, now or later. Set it for a zone that is
+                  only where a Job's data comes from, or is copied to.
+                type: boolean
               clusters:
                 description: 'On MultiKueue''s manager: the worker clusters that draw from this zone.'
                 items:

@@ -1,11 +1,11 @@
 # A backup to Spain, which waits until this cluster's grid and the Spanish one are cleanest together. The zone's
-# selector matches no node here. Its data is from Energy-Charts.info (Fraunhofer ISE), under CC BY 4.0.
+# data is from Energy-Charts.info (Fraunhofer ISE), under CC BY 4.0.
 apiVersion: green-scheduler.io/v1alpha1
 kind: GridZone
 metadata:
   name: es
 spec:
-  nodeSelector: {matchLabels: {topology.kubernetes.io/region: eu-south-2}}
+  remote: true # It supplies none of this cluster's nodes.
   source:
     energyCharts:
       country: es

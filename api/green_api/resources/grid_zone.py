@@ -320,8 +320,19 @@ ForecastSource = Literal["Source", "Learned", "SourceAndLearned", "None"]
 class GridZoneSpec(common.Model):
     """Which nodes draw from the zone, how clean it is, and what it costs."""
 
+    model_config = checked_by(
+        (
+            "!(has(self.remote) && self.remote && has(self.nodeSelector))",
+            "a remote zone has no nodes here, so leave out its nodeSelector",
+        )
+    )
+
     node_selector: common.LabelSelector | None = None
-    """The zone's nodes. Absent: every node that no other zone claims, or none if the zone lists clusters."""
+    """The zone's nodes. Absent: every node that no other zone claims, or none if the zone is remote or lists
+    clusters."""
+    remote: bool = False
+    """The zone supplies no node of this cluster, now or later. Set it for a zone that is only where a Job's
+    data comes from, or is copied to."""
     clusters: Annotated[tuple[WorkerCluster, ...], Field(max_length=64, json_schema_extra=_BY_NAME)] = ()
     """On MultiKueue's manager: the worker clusters that draw from this zone."""
     priority: common.Priority = 0
@@ -341,8 +352,8 @@ class GridZoneSpec(common.Model):
 
     @property
     def is_remote(self) -> bool:
-        """Whether it supplies only other clusters, and so no node of this one."""
-        return bool(self.clusters) and self.node_selector is None
+        """Whether it supplies only other clusters or far data, and so no node of this one."""
+        return (self.remote or bool(self.clusters)) and self.node_selector is None
 
 
 class ForecastStep(common.Model):

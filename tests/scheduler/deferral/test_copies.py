@@ -109,3 +109,18 @@ def test_much_data_takes_no_detour_through_a_cleaner_zone(delay, gigabytes, chos
     day.forecast([400] * 3 + [200] + [400] * 44)
     day.start_of(copy(gigabytes=gigabytes, annotations={"data-zone": "grid"}, delay=delay))
     assert day.node_of("p") == chosen
+
+
+def remote(name):
+    return zone(name, 0, nodeSelector=None, remote=True, source={"configMap": {"name": name}})
+
+
+def test_a_remote_zone_claims_no_node_and_is_still_an_end_of_a_copy():
+    day = Day(HERE, profile("m", 0, 10_000), node_in("grid"), remote("far")).forecast(THERE, "far")
+    assert day.start_of(copy()) == 3
+    assert day.add(node("unlabelled")).engine.nodes_by_zone()["far"] == 0
+
+
+def test_a_pod_that_awaits_a_new_node_is_not_planned_on_a_remote_zone():
+    day = Day(HERE, remote("far")).forecast(THERE, "far")
+    assert day.add(task("p", cpu="2000")).planned("p") == 1

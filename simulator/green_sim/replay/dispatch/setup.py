@@ -94,7 +94,7 @@ def read_clusters(documents: Sequence[Document], where: str) -> Clusters:
     if len(own := [zone.metadata.name for zone in zones if not zone.spec.is_remote]) > 1:
         raise SetupError(
             f"{where}: both {own[0]} and {own[1]} would be the manager's zone, "
-            "as each has a nodeSelector or lists no cluster; keep one"
+            "as each has a nodeSelector or lists no cluster; keep one, or give the other `remote: true`"
         )
     return Clusters(tuple(zones), tuple(workers), policies[0].spec.network if policies else None)
 
