@@ -40,6 +40,7 @@ def priced(**price):
         ("GridZone", {"source": {}}, "spec.source"),
         ("GridZone", {"source": fixed(1) | {"configMap": {"name": "grid"}}}, "spec.source"),
         ("GridZone", {"source": fixed(-1)}, "gramsPerKwh"),
+        ("GridZone", {"source": fixed(1), "remote": True, "nodeSelector": {}}, "leave out its nodeSelector"),
         ("GridZone", priced(), "exactly one of"),
         ("GridZone", priced(fixed={"perKwh": 1}, configMap={"name": "a"}), "exactly one of"),
         ("GridZone", priced(fixed={"perKwh": 1}, currency="euro"), "currency"),

@@ -87,3 +87,11 @@ def test_a_run_waits_late_into_its_window_for_a_busy_cluster_while_the_others_ar
     day = Manager({"north": 100, "west": 600}, capacity={"north": 10, "west": 100}, quota={"north": 10})
     day.submit("long", hours=7).submit("next", **WAITS).until(9)
     assert (day.admitted["next"], day.cluster_of("next")) == (7, "north")
+
+
+@pytest.mark.parametrize("cpu", ["20", "50"], ids=["refused", "too large"])
+def test_a_job_that_no_cluster_takes_keeps_no_other_tenant_from_a_clean_hour(cpu):
+    grids = {"north": 100, "west": [200] * 3 + [20] * 2 + [200] * 43}
+    day = Manager(grids, quota=dict.fromkeys(grids, 10), capacity=dict.fromkeys(grids, 20))
+    day.submit("stuck", cpu, hours=30, namespace="other").until(0.5).submit("j", **WAITS).until(9)
+    assert (day.admitted, day.cluster_of("j")) == ({"j": 3}, "west")

@@ -71,15 +71,23 @@ class Routes(Plugin):
 
     def hold(self, workload: KueueWorkload, holder: Holder) -> None:
         """The KueueWorkload has quota. Until it is dispatched, it counts where it is expected to go."""
-        key, status = workload.metadata.key, workload.status
-        self.give_back(key)
+        self.give_back(key := workload.metadata.key)
         rooms = self.rooms_of(workload)
-        if cluster := status.cluster_name or "".join(status.nominated_cluster_names[-1:]):
+        if cluster := workload.status.cluster_name or self._expected_cluster(workload):
             rooms.append(f"cluster/{cluster}")
         self._held_by[key] = tuple(rooms)
         for name in rooms:
             self._holders[name][key] = holder
             self._holders[name].used.update(holder.amounts)
+
+    def _expected_cluster(self, workload: KueueWorkload) -> str | None:
+        """The one that was nominated last, until all have been.
+
+        A KueueWorkload that is offered to all may never be admitted, and must not make one of them look full.
+        """
+        nominated = workload.status.nominated_cluster_names
+        is_offered_to_all = set(nominated).issuperset(self._index.worker_clusters(workload))
+        return nominated[-1] if nominated and not is_offered_to_all else None
 
     def give_back(self, key: str) -> bool:
         """Returns whether that KueueWorkload held any."""
