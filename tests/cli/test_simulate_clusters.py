@@ -100,6 +100,7 @@ def test_moving_data_counts_half_at_each_end_and_only_between_zones(across, netw
         ({"clusters": CLUSTERS.replace("cpu:", "cpus:")}, "line 2: a replayed job asks for no cpus"),
         ({"clusters": "kind: GridZone\nmetadata: {name: dip}"}, "list 0 worker clusters"),
         ({"clusters": "kind: Node"}, "expected GridZones and at most one CarbonPolicy, not 'Node'"),
+        ({"clusters": "metadata: {name: dip}"}, "not a document with no `kind`"),
         ({"flags": "--compare cask"}, "with --clusters, 'cask' is neither a file nor one of default"),
         ({"flags": "--report r.html"}, "--report cannot go with --clusters"),
     ],

@@ -74,7 +74,8 @@ def read_clusters(documents: Sequence[Document], where: str) -> Clusters:
             policies.append(validated(CarbonPolicy, document))
             continue
         if kind != "GridZone":
-            raise document.fault(f"expected GridZones and at most one CarbonPolicy, not {str(kind)[:40]!r}")
+            found = repr(str(kind)[:40]) if kind else "a document with no `kind`"
+            raise document.fault(f"expected GridZones and at most one CarbonPolicy, not {found}")
         zones.append(zone := stated_zone(document))
         for each in zone.spec.clusters:
             capacity = each.capacity or {}
