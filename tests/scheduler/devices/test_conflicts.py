@@ -1,8 +1,11 @@
 """Another scheduler hands out the same devices, and Bindings fail: who yields, and what is freed."""
 
+from copy import deepcopy
+
 import pytest
 
 from e2e.device_steps import DRIVER, devices_of, reserved_for
+from green_api.objects.devices import FINALIZER
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import (
     Bind,
@@ -116,6 +119,37 @@ def test_a_rival_that_stays_unallocated_delays_a_pod_by_four_to_five_seconds(pod
     world = Race(claim("theirs"), *pods).add(claim("ours"), user("ours"))
     assert world.run(3.9).node_of("ours") is None
     assert world.run(0.8).node_of("ours") == "n"
+
+
+GATED = {"schedulingGates": [{"name": "example.com/quota"}]}
+
+
+@pytest.mark.parametrize("pods", [[], [user("idle", **THEIRS, **GATED)]], ids=["no pod", "a gated pod"])
+def test_an_idle_claim_delays_a_pod_by_half_a_second_even_while_the_other_scheduler_is_busy(pods):
+    world = Race(claim("idle"), *deepcopy(pods), pod("busy", **THEIRS)).run(10)
+    assert world.add(claim("ours"), user("ours")).bind("busy").held() == ["gpu-0"]
+    assert (world.run(0.4).node_of("ours"), world.run(0.2).node_of("ours")) == (None, "n")
+
+
+@pytest.mark.parametrize("sign", ["a pod", "a lifted gate", "the finalizer"])
+def test_an_idle_claim_that_stirs_just_after_our_write_is_waited_for(sign):
+    world = Race(claim("theirs"), *([user("theirs", **THEIRS, **GATED)] if sign == "a lifted gate" else []))
+    world.run(10).add(claim("ours"), user("ours")).run(0.4)
+    if sign == "a pod":
+        world.add(user("theirs", **THEIRS))
+    elif sign == "a lifted gate":
+        world.patch("Pod", "default/theirs", {"spec": {"schedulingGates": None}})
+    else:
+        world.patch("ResourceClaim", "default/theirs", {"metadata": {"finalizers": [FINALIZER]}})
+    assert (world.held(), world.run(1.5).node_of("ours")) == (["gpu-0"], None)
+    assert world.run(1).node_of("ours") == "n"
+
+
+def test_a_claim_that_its_pod_has_left_becomes_idle_and_a_deleted_one_delays_nobody():
+    world = Race(claim("left"), user("left", **THEIRS), gpus=2).run(60).delete("left").run(10)
+    assert world.add(claim("ours"), user("ours")).run(0.6).node_of("ours") == "n"
+    world.remove("ResourceClaim", "default/left")
+    assert world.add(claim("next")).place(user("next")) == "n"
 
 
 def test_new_rivals_put_the_write_off_for_at_most_15_seconds():

@@ -216,7 +216,12 @@ class DeviceArbitration(Admit, Reserve, PreBind, Controller):
         return self._rivals.moment(later_by=_STAGGER_SECONDS * zlib.crc32(pod.uid.encode()) / 2**32)
 
     def _has_outwaited_rivals(self, wait: _Wait) -> bool:
-        return self.framework.now >= wait.ends_at or self._rivals.are_done(wait.since)
+        if self.framework.now >= wait.ends_at:
+            return True
+        is_written = wait.step == 3
+        return self._rivals.are_done(wait.since) and not (
+            is_written and self._rivals.may_hide_a_pod(wait.since)
+        )
 
     def _conflict(self, wait: _Wait) -> tuple[DeviceId, str] | None:
         """A device that the pod must do without, and its own claim. The other may be another tenant's."""

@@ -124,7 +124,8 @@ class DeviceCleanup(Reserve, Controller):
                 held.since, held.alone_since = now, None
             return now < held.since + MAX_WAIT_SECONDS
         held.alone_since = alone = held.alone_since or self._rivals.moment()
-        return now < alone.time + MAX_WAIT_SECONDS and not self._rivals.are_done(alone)
+        is_clear = self._rivals.are_done(alone) and not self._rivals.may_hide_a_pod(alone)
+        return now < alone.time + MAX_WAIT_SECONDS and not is_clear
 
     def _report_if_given_twice(self, claim: DeviceClaim) -> None:
         given_twice = self._arbitration.given_twice(claim)

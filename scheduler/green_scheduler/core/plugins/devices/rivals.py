@@ -9,12 +9,17 @@ A rival can also stay as it is, because its pod fits nowhere or it has no pod. W
 schedulers have been quiet for 2 s: they have written none of those rivals, and have bound no pod that was
 pending at that moment. kube-scheduler sends its writes in order, at 50 a second by default, so while an older
 one is queued it is not quiet.
+
+A claim that has long had no pod to schedule is *idle*, and one tenant's idle claims must not slow down all
+others. A scheduler can be choosing for one only if its pod is so new that our watch has yet to show it. That
+is as likely at the end of a wait as at its start, so idle claims do not put off a write. After the write, we
+give the watch a moment to show such a pod.
 """
 
 import math
 from collections import OrderedDict, deque
 from collections.abc import Sequence
-from itertools import count
+from itertools import count, takewhile
 from typing import NamedTuple
 
 from green_api.objects.devices import ResourceClaim
@@ -24,6 +29,9 @@ from green_scheduler.core.model.decisions import Bind
 from green_scheduler.core.model.pod import Pod
 
 _QUIET_SECONDS = 2.0
+_POD_LAG_SECONDS = 0.5
+_SWEEP_SECONDS = 5.0  # A claim is idle once it has had no pod to schedule from one sweep to the next.
+_BEFORE_ALL = -1  # a ticket
 # Another scheduler, or a tenant who keeps creating claims, must not hold our pods for ever.
 MAX_WAIT_SECONDS = 15.0
 
@@ -43,6 +51,9 @@ class Rivals(Controller):
         self._tickets = count()
         self._since = OrderedDict[str, int]()  # when each rival became one, the oldest first
         self._changed = OrderedDict[str, int]()  # when it last changed, if it is known to have a pod
+        self._without_pod = OrderedDict[str, int]()  # when it last changed, if it has none to schedule
+        self._idle: set[str] = set()
+        self._swept = Moment(_BEFORE_ALL, -math.inf)
         self._pending: dict[Pod, int] = {}  # when each of the other schedulers' unbound pods was first seen
         self._users = Counters[str, Pod]()  # by claim, the pods of any scheduler
         self._owners: dict[str, Pod] = {}  # by UID: a template's claim names its pod before the pod names it
@@ -59,6 +70,10 @@ class Rivals(Controller):
         if next(iter(self._since.values()), math.inf) > moment.ticket:
             return True
         return self.framework.now >= moment.time + _QUIET_SECONDS and self._oldest_write() > moment.ticket
+
+    def may_hide_a_pod(self, moment: Moment) -> bool:
+        """Whether an idle claim may have had a pod at that moment, which the watch has yet to show."""
+        return bool(self._idle) and self.framework.now < moment.time + _POD_LAG_SECONDS
 
     def have_changed_since(self, moment: Moment) -> bool:
         """Whether a rival with a pod has appeared or changed since, so its scheduler may be choosing."""
@@ -77,9 +92,18 @@ class Rivals(Controller):
 
     def step(self, now: float) -> None:
         self._oldest_write()
+        if self._without_pod and now >= self._swept.time + _SWEEP_SECONDS:
+            for key in list(
+                takewhile(lambda key: self._without_pod[key] < self._swept.ticket, self._without_pod)
+            ):
+                del self._without_pod[key], self._since[key]
+                self._idle.add(key)
+            self._swept = self.moment()
 
     def next_wakeup(self) -> float:
-        return -math.inf if self._untimed_write < math.inf else math.inf
+        if self._untimed_write < math.inf:
+            return -math.inf
+        return self._swept.time + _SWEEP_SECONDS if self._without_pod else math.inf
 
     def pod_changed(self, pod: Pod, before: Pod | None) -> None:
         if not (before or pod.ours or pod.bound):
@@ -110,19 +134,29 @@ class Rivals(Controller):
 
     def _claim_changed(self, key: str) -> None:
         claim = self.cache.devices.claims.get(key)
+        self._end_idling(key)
         if claim and key in self._since and (claim.allocation or claim.finalizers):
             self._untimed_write = min(self._untimed_write, self._since[key])
         self._review(key)
+
+    def _end_idling(self, key: str) -> None:
+        """The claim has stirred, perhaps a while ago. So every wait that is under way must heed it."""
+        if key in self._idle:
+            self._idle.remove(key)
+            self._since[key] = _BEFORE_ALL
+            self._since.move_to_end(key, last=False)
 
     def _review(self, key: str) -> None:
         """A claim that no known pod uses is a rival too, as pods come on another watch, which may lag."""
         claim = self.cache.devices.claims.get(key)
         owner = self._owners.get(claim.owner_uid) if claim else None
         users = self._users.get(key) or ([owner] if owner else [])
+        self._end_idling(key)
         self._changed.pop(key, None)
+        self._without_pod.pop(key, None)
         if not claim or claim.allocation or claim.deleting or (users and all(pod.ours for pod in users)):
             self._since.pop(key, None)
             return
         self._since.setdefault(key, ticket := next(self._tickets))
-        if users:
-            self._changed[key] = ticket
+        has_pod = any(not (pod.ours or pod.gates) for pod in users)
+        (self._changed if has_pod else self._without_pod)[key] = ticket
