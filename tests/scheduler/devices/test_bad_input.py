@@ -3,7 +3,7 @@
 import pytest
 
 from green_scheduler.core.model.decisions import Bind, Hold
-from green_scheduler.core.plugins.devices import survey
+from green_scheduler.core.plugins.devices import cel, survey
 from tests.scheduler.builders import container, metadata, node, pod, policy
 from tests.scheduler.devices.steps import (
     CLASS,
@@ -115,6 +115,83 @@ def test_other_pods_are_bound_while_a_long_survey_goes_on_and_its_pod_then_gets_
     assert (given(world, "slow"), world.all(Hold)) == (["gpu-0"], [])
 
 
+def submit_slow(world, name, **fields):
+    """No two devices look alike to its selector, and none passes."""
+    world.show(claim(name, request(looping(f"{OWN}.index == -1 && '{name}' != ''"))))
+    world.show(user(name, name, **fields))
+
+
+@pytest.fixture
+def evaluations(monkeypatch):
+    """The estimated work of each evaluation of a selector, as it takes place."""
+    done, run = [], cel.Program.run
+    monkeypatch.setattr(cel.Program, "run", lambda self, on: done.append(self.work) or run(self, on))
+    return done
+
+
+def work_until(world, is_done, evaluations, budget):
+    """The work on selectors that goes before something happens."""
+    while not is_done():
+        for decision in world.engine.step(world.now, budget):
+            world.carry_out(decision)
+    return sum(evaluations)
+
+
+def numbered(nodes):
+    return {f"n{node}": [device(f"gpu-{each}", index=8 * node + each) for each in range(8)] for node in nodes}
+
+
+def test_a_short_survey_does_not_wait_for_the_long_ones_of_its_namespace(evaluations):
+    world = world_with(**numbered(range(60)))
+    for name in "abc":
+        submit_slow(world, name)
+    world.show(claim("p", request(f"{OWN}.index >= 0")))
+    world.show(user("p", "p"))
+    work = work_until(world, lambda: world.node_of("p"), evaluations, budget=10)
+    assert work < 60 * 8 * max(evaluations)  # that of one long survey
+
+
+def test_a_long_survey_takes_no_turn_between_every_two_pods(evaluations):
+    world = world_with(**numbered(range(20)))
+    submit_slow(world, "slow")
+    for number in range(100):
+        world.show(pod(f"p{number}", "1m"))
+    work = work_until(world, lambda: len(world.all(Bind)) == 100, evaluations, budget=1)
+    assert work < 10_000 + 100 * 100 + 2000  # its own attempt, a share for each pod, and a turn in advance
+
+
+def test_backfill_does_not_go_on_with_a_slow_selector_in_one_long_step(evaluations, monkeypatch):
+    monkeypatch.setattr(survey, "_PATIENCE", 20_000)
+    world, most = world_with(policy(queue={"order": "Backfill"}), **numbered(range(60))), 0
+    submit_slow(world, "slow")
+    while not world.all(Hold):
+        evaluations.clear()
+        world.decisions += world.engine.step(world.now, 1)
+        most = max(most, sum(evaluations))
+    assert most <= 10_000
+
+
+@pytest.mark.parametrize("order", ["FCFS", "Backfill"])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"requests": [request(count=3)]},
+        {"requests": [request(f"{OWN}.index == 7")]},
+        {"requests": [request(count=2)], "constraints": [{"matchAttribute": f"{DRIVER}/index"}]},
+        {"requests": [request(class_name="missing")]},
+    ],
+    ids=["too many", "none matches", "no two match", "no class"],
+)
+def test_a_pod_that_can_never_fit_holds_back_no_other(order, spec):
+    world = world_with(policy(queue={"order": order}), n=2)
+    ask(world, *spec["requests"], constraints=spec.get("constraints", []))
+    assert (hold(world)[0], world.place(pod("plain")), ask(world, name="other")) == (
+        "Unschedulable",
+        "n",
+        "n",
+    )
+
+
 def test_a_very_slow_survey_says_so_rests_between_turns_and_gets_there_in_the_end(monkeypatch):
     monkeypatch.setattr(survey, "_PATIENCE", 50_000)  # The real one takes seconds to use up.
     rarely = " || ".join([f"{OWN}.index == 39", "x >= 0", *["size('') > 0"] * 30])
@@ -179,13 +256,25 @@ def nested(levels):
         ([], {"yetToBeInvented": 0}, "devices.yetToBeInvented"),
         ([], {"config": [{"opaque": {"parameters": nested(101)}}]}, "parameters of over 100 levels"),
         ([request(f"{OWN}.index.includes(1)")], {}, "undeclared reference to 'includes'"),
-        ([request(looping(looping("size('') > 0 || " * 30 + "true")))], {}, "too many calls inside loops"),
+        ([request(looping(looping("size('') > 0 || " * 30 + "true")))], {}, "would take too long"),
+        ([request(looping(r"!device.driver.matches('\\pL{400}')"))], {}, "would take too long"),
+        ([request(looping(r"device.driver.find(r'([\pL\pN]{9}){9}') == ''"))], {}, "would take too long"),
     ],
 )
 def test_a_claim_that_asks_for_what_we_do_not_know_is_unsupported(requests, devices, named):
     world = world_with(n=1)
     assert (ask(world, *requests, **devices), hold(world)[0]) == (None, "Unsupported")
     assert named in hold(world)[1]
+
+
+def test_a_usual_regular_expression_is_not_taken_for_a_slow_one():
+    uuid = "^GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+    assert cel.Program(f"{OWN}.uuid.matches('{uuid}')").work < 20
+
+
+def test_a_pod_that_names_its_claim_in_a_way_that_we_do_not_know_is_unsupported():
+    world = world_with(pod("p", resourceClaims=[{"name": "gpu", "yetToBeInvented": "x"}]), n=1)
+    assert (hold(world)[0], "resourceClaims" in hold(world)[1]) == ("Unsupported", True)
 
 
 def test_a_class_with_an_unknown_field_is_unsupported_until_it_is_mended():

@@ -35,7 +35,7 @@ class Program:
         self.work, self._domains, self._reads = source.work, source.domains, source.reads
         self._compiled = _compile(source.text)
         if self.work > _MAX_WORK:
-            raise UnsupportedSelectorError("it has too many calls inside loops")
+            raise UnsupportedSelectorError("its loops or regular expressions would take too long")
 
     def input_of(self, device: Device) -> Hashable:
         """All that the result depends on. Most selectors read a value or two, which most devices share."""

@@ -13,6 +13,10 @@ from collections.abc import Iterator
 
 _MAX_ITERATIONS = 10_000  # The library gives up after so many in one evaluation.
 _USUAL_LENGTH = 16  # of a list or a map that is not written out
+_SLOW_CALL_FACTOR = 10  # Those that parse an address or a URL, or `find`, cost so many other calls.
+_PATTERN_SIZE_PER_CALL = 5
+_UNICODE_CLASS_SIZE = 2000  # such as \pL, which is any letter
+_MAX_REPEATS = 1000  # RE2 refuses more.
 
 _STRING = (
     r"""\b[bB]?[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")"""
@@ -28,6 +32,13 @@ _CALL = re.compile(
     r"(\.\s*(?:indexOf|lastIndexOf|validate|unwrapOpt|transformMap(?:Entry)?)|\bformat\.named|\boptional\.unwrap)\s*\("
 )
 _LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter|sortBy|transform\w+|distinct)\s*\(")
+_SLOW_CALL = re.compile(
+    r"\b(?:find|findAll|ip|isIP|cidr|isCIDR|contains(?:IP|CIDR)|url|isURL|get[A-Z]\w+)\s*\("
+)
+_SEARCH = re.compile(r"\b(?:matches|find|findAll)\s*\(")
+_PATTERN_TOKEN = re.compile(
+    r"(?P<unicode>\\[pP](?:\{\^?\w+\}|\w))|\{(?:\d+,)?(?P<count>\d{1,9}),?\}|.", re.DOTALL
+)
 _UNWRAPPED = ".filter(each, each.hasValue()).map(each, each.value())"
 # A version is an error there, but the bytes that stand for it would not be.
 _NEEDS_PLAIN_VALUE = re.compile(r"\s*(==\s*['\d]|\.size\s*\()")
@@ -38,7 +49,7 @@ _Edit = tuple[int, int, str]  # start, end and new text
 class Source:
     def __init__(self, expression: str) -> None:
         skeleton = _STRING_OR_COMMENT.sub(_blank, expression)
-        self.work = _work(skeleton)
+        self.work = _work(skeleton, expression)
         self.domains: set[str] = set()  # those that it looks up by name
         # The `attributes` and the `capacity` that it reads, by their full names. None if it may read any.
         self.reads: list[tuple[str, str]] | None = []
@@ -62,12 +73,33 @@ class Source:
         self.text = expression
 
 
-def _work(skeleton: str) -> int:
+def _work(skeleton: str, expression: str) -> int:
     """A high estimate of one evaluation, in units of about 10 µs. Most of it is for calls inside loops."""
     depth, calls = _loop_depth(skeleton), skeleton.count("(") - len(_LOOP.findall(skeleton))
+    calls += _SLOW_CALL_FACTOR * len(_SLOW_CALL.findall(skeleton))
+    if searches := len(_SEARCH.findall(skeleton)):
+        # The library compiles a regular expression anew at each call. Any of the strings could be that one.
+        size = max(map(_pattern_size, _STRING_OR_COMMENT.findall(expression)), default=0)
+        calls += searches * (size // _PATTERN_SIZE_PER_CALL)
     length = max(_USUAL_LENGTH, skeleton.count(",") // max(depth, 1))
     iterations: int = _MAX_ITERATIONS if "lists.range" in skeleton else min(length**depth, _MAX_ITERATIONS)
     return 3 + iterations * (1 + calls + len(skeleton) // 500) // 4
+
+
+def _pattern_size(pattern: str) -> int:
+    """About how many instructions a regular expression compiles to. `x{9}` takes nine copies of `x`."""
+    groups, last = [0], 0  # the size of each group that is open, and of the part that a count would repeat
+    for token in _PATTERN_TOKEN.finditer(pattern):
+        if token["count"]:
+            groups[-1] += last * (count := min(int(token["count"]), _MAX_REPEATS)) - last
+            last *= count
+        elif token[0] in ("(", "["):
+            groups.append(0)
+        else:
+            is_end = token[0] in (")", "]") and len(groups) > 1
+            last = groups.pop() if is_end else _UNICODE_CLASS_SIZE if token["unicode"] else 1
+            groups[-1] += last
+    return sum(groups)
 
 
 def _blank(match: re.Match[str]) -> str:

@@ -57,6 +57,9 @@ class DevicePool:
         return next(each for each in self.slices if any(other is device for other in each.devices))
 
 
+_Pools = tuple[DevicePool, ...]
+
+
 def _tainted(device: Device, taints: Iterable[api.TaintedDevices]) -> tuple[str, ...]:
     for each in taints:
         if all(
@@ -171,27 +174,39 @@ class Inventory(Plugin, DeviceListener):
     def update(self) -> None:
         if self._outdated:
             self.version += 1
+        known: dict[frozenset[str], _Pools] = {}  # Most nodes reach the same shared slices, if any.
         while self._outdated:
-            local, shared = self._pools_from(row := self._outdated.pop())
+            local, shared = self._pools_from(row := self._outdated.pop(), known)
             self.local[row], self._shared_pools[row] = local, shared
             self.has_local.values[row] = bool(local)
             self.shared.set(row, shared or None)
             self.pools_changed_at.values[row] = self.changed_at.values[row] = self.version
 
-    def _pools_from(self, row: int) -> tuple[tuple[DevicePool, ...], tuple[DevicePool, ...]]:
+    def _pools_from(self, row: int, known: dict[frozenset[str], _Pools]) -> tuple[_Pools, _Pools]:
         """The node's local pools and its shared ones, each in order of name."""
         if (node := self.cluster.nodes[row]) is None:
             return (), ()
+        own, shared = self._local_slices.get(node.name, ()), frozenset(self._shared_by_row.get(row, ()))
+        local = self._pools_with(own)
+        if any("" in self._nodes_by_pool[pool.id] for pool in local):  # A pool has slices of both kinds.
+            pools = self._pools_with((*own, *shared))
+            return tuple(each for each in pools if each.is_local), tuple(
+                each for each in pools if not each.is_local
+            )
+        if shared not in known:
+            known[shared] = self._pools_with(shared)
+        return local, known[shared]
+
+    def _pools_with(self, names: Iterable[str]) -> _Pools:
         by_pool = defaultdict[_PoolId, list[DeviceSlice]](list)
-        for name in sorted((*self._local_slices.get(node.name, ()), *self._shared_by_row.get(row, ()))):
+        for name in sorted(names):
             each = self.cache.devices.slices[name]
             by_pool[each.driver, each.pool].append(each)
-        local: list[DevicePool] = []
-        shared: list[DevicePool] = []
+        pools = []
         for _, slices in sorted(by_pool.items()):
             newest = max(each.generation for each in slices)
             kept = [each for each in slices if each.generation == newest]
             if (pool := self._pools.get(key := tuple(map(id, kept)))) is None:
                 pool = self._pools[key] = DevicePool(kept, self._taints.values(), next(self._serials))
-            (local if pool.is_local else shared).append(pool)
-        return tuple(local), tuple(shared)
+            pools.append(pool)
+        return tuple(pools)

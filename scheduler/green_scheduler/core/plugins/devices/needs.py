@@ -42,7 +42,9 @@ def needs_of(pod: Pod, devices: Devices, *, from_templates: bool = False, is_las
     # A claim that a pod names twice counts once.
     for use in {use.key or number: use for number, use in enumerate(pod.device_claims)}.values():
         claim, template = devices.claims.get(use.key), devices.templates.get(use.template)
-        if template and from_templates and (claim is None or pod.bound):
+        if not (use.key or use.template):
+            needs.unsupported = NotAllocated.UNKNOWN_FIELDS("pod", ("a new kind of resourceClaims entry",))
+        elif template and from_templates and (claim is None or pod.bound):
             specs.append((use.template.partition("/")[2], template))
         elif claim is None:
             needs.missing, needs.problem = use, _why_missing(use, is_known=template is not None)

@@ -43,6 +43,8 @@ _STEPS_PER_UNIT = 2
 _ATTEMPTS_WORK = 10_000  # for all the attempts of one step: enough to survey 1,000 nodes from nothing
 _FREE_WORK = 100  # for any attempt after that: enough for the few nodes that have changed since the last
 _TURN_WORK = 1000
+_STEP_WORK = 100  # what each step adds for those turns: about as much as an attempt at one pod takes
+_SHORT_WORK = 20_000  # A survey that is not done after this much makes way for newer ones.
 _SLOW_TURN_WORK = 5000
 _QUERY_WORK = 100_000  # for a filter, which cannot wait for turns
 _PATIENCE = 1_000_000  # A survey that is not done after this much, about 10 s, is slow.
@@ -256,12 +258,16 @@ def _with_numbered_values(local: _Offers, shared: _Offers) -> _Offers:
     return tuple([offer._replace(values=tuple(map(numbered, offer.values))) for offer in local])
 
 
+_Line = dict[str, dict[Question, None]]  # the unfinished surveys of each namespace, the oldest first
+
+
 class Surveys(Controller):
     """Keeps the latest surveys, and shares out the work on them.
 
     An attempt may do a little work itself. If that is not enough, its pod waits, and the survey goes on here,
-    a turn in each step, with the namespaces taking turns. A survey that is not done after `_PATIENCE` is
-    slow. Its pods then make do with the nodes that are known, and it gets a turn only after a rest.
+    with the namespaces taking turns. Long surveys have a line of their own, so that a short one never waits
+    for one to end. A survey that is not done after `_PATIENCE` is slow. Its pods then make do with the nodes
+    that are known, and it gets a turn only after a rest.
     """
 
     name = "devices"
@@ -270,8 +276,10 @@ class Surveys(Controller):
         self._inventory = self.framework.get(Inventory)
         self._surveys: dict[Question, Survey] = {}  # the most recently used comes last
         self._selectors = WeakValueDictionary[str, Selector]()
-        self._unfinished: dict[str, dict[Question, None]] = {}  # by namespace
+        self._short: _Line = {}
+        self._long: _Line = {}
         self._turns = 0
+        self._debt = 0  # the work of the last turn that the steps since then have not made up for
         self._slow: dict[Question, None] = {}  # those that a filter has found with gaps, in turn
         self._rests_until = -math.inf
         self._attempts = Allowance(_ATTEMPTS_WORK, is_strict=True)
@@ -292,17 +300,21 @@ class Surveys(Controller):
         """Brings the survey up to date if that is quick. Otherwise returns the event to wait for."""
         if survey.is_slow:
             return None
-        if question not in self._unfinished.get(namespace, ()):
+        if question not in self._short.get(namespace, ()) and question not in self._long.get(namespace, ()):
             self._attempts.units = max(self._attempts.units, self._attempts.spent + _FREE_WORK)
             if survey.update(self._attempts):
                 return None
-            self._unfinished.setdefault(namespace, {})[question] = None
+            self._short.setdefault(namespace, {})[question] = None
         return ClusterEvent(question)
 
     def finished(self, question: Question) -> Survey:
         """Brings the survey up to date for a filter, which cannot wait. A slow one may keep some gaps."""
         survey = self.of(question)
-        if survey.update(allowance := Allowance(0 if survey.is_slow else _QUERY_WORK)):
+        # A lasting survey has the selectors of the usual one, so it is slow if that is.
+        usual = (
+            self._surveys.get(question._replace(is_lasting=False), survey) if question.is_lasting else survey
+        )
+        if survey.update(allowance := Allowance(0 if survey.is_slow or usual.is_slow else _QUERY_WORK)):
             survey.work = 0
         else:
             survey.work = max(survey.work, _PATIENCE)
@@ -313,8 +325,10 @@ class Surveys(Controller):
     def step(self, now: float) -> None:
         if self._attempts.spent:
             self._attempts = Allowance(_ATTEMPTS_WORK, is_strict=True)
-        if self._unfinished:
-            self._take_turns(Allowance(_TURN_WORK))
+        self._debt = max(self._debt - _STEP_WORK, 0)
+        if (self._short or self._long) and not self._debt:
+            self._take_turns(allowance := Allowance(_TURN_WORK))
+            self._debt = allowance.spent
         if self._slow and self._rests_until <= now:
             # If a pod still waits for it, that pod's next attempt asks for another turn.
             del self._slow[question := next(iter(self._slow))]
@@ -329,22 +343,30 @@ class Surveys(Controller):
         )
 
     def _take_turns(self, allowance: Allowance) -> None:
-        while self._unfinished and allowance.spent < allowance.units:
+        while (self._short or self._long) and allowance.spent < allowance.units:
             self._turns += 1
             oldest = [
-                (namespace, questions, question)
-                for namespace, questions in islice(self._unfinished.items(), _NAMESPACES_AT_ONCE)
+                (line, namespace, question)
+                for line in (self._short, self._long)
+                for namespace, questions in islice(line.items(), _NAMESPACES_AT_ONCE)
                 for question in islice(questions, _SURVEYS_PER_NAMESPACE)
             ]
-            (namespace, questions, question), is_over = oldest[self._turns % len(oldest)], True
+            (line, namespace, question), is_over = oldest[self._turns % len(oldest)], True
             try:
                 is_over = (survey := self.of(question)).update(allowance) or survey.is_slow
             finally:  # After a defect too, so that the pods' own attempts meet it, and say so.
                 if is_over:
-                    del questions[question]
-                    if not questions:
-                        del self._unfinished[namespace]
+                    _leave(line, namespace, question)
                     self.framework.announce([ClusterEvent(question)])
+            if not is_over and line is self._short and survey.work >= _SHORT_WORK:
+                _leave(line, namespace, question)
+                self._long.setdefault(namespace, {})[question] = None
 
     def next_wakeup(self) -> float:
-        return -math.inf if self._unfinished else self._rests_until if self._slow else math.inf
+        return -math.inf if self._short or self._long else self._rests_until if self._slow else math.inf
+
+
+def _leave(line: _Line, namespace: str, question: Question) -> None:
+    del line[namespace][question]
+    if not line[namespace]:
+        del line[namespace]
