@@ -89,9 +89,14 @@ async def test_the_uninstall_lifts_every_gate_and_passes_our_check(cluster):
     await cluster.create(queued_job("patient", PATIENT))
     await until_gated(cluster, "patient", far.start)
 
+    unseen = queued_job("unseen", {GATED_BY: CARBON})
+    del unseen["metadata"]["labels"]  # So it has no Workload, as when Kueue is behind.
+    await cluster.create(unseen)
+
     await green_release(cluster, "--uninstall")
 
     await until_admitted(cluster, "patient")
+    assert not gates_of(await cluster.get(kinds.JOBS, "unseen"))
     assert not gates_of(await cluster.get(kinds.JOBS, "patient"))
     assert is_true(await cluster.get(CLUSTER_QUEUES, f"/{cluster.namespace}"), "Active")
     await cluster.create(queued_job("later"))  # Nobody is left to answer a check.

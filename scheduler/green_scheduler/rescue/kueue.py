@@ -79,6 +79,7 @@ class KueueRelease:
                     break
                 await asyncio.sleep(_POLL_SECONDS)
             if is_last:
+                await self._lift_from_other_jobs()
                 await self._leave()
         await try_each(self._event_writes, lambda each: each[0](), lambda each: each[1])
 
@@ -112,6 +113,17 @@ class KueueRelease:
             log.info("the Workload %s: %s", write.workload.metadata.key, done := _describe(write))
             note = f"No scheduler runs, so the {self._by} has {done}."
             record_event(self._events, WorkloadEvent(write.workload, "Released", note))
+
+    async def _lift_from_other_jobs(self) -> None:
+        """A Job has no Workload while Kueue is down or behind. The one that it gets later would be gated."""
+        try:
+            jobs = await self._api.gated_jobs() if self._watches.state in ("Followed", "Failing") else []
+        except ApiError as error:
+            self.failures["its Jobs"] = error
+            return
+        for job, failure in await try_each(jobs, self._api.lift_from_job, lambda job: job.namespace):
+            self.failures[job.key] = failure
+            log.warning("could not lift the admission gate of the Job %s: %s", job.key, failure)
 
     async def _leave(self) -> None:
         """A queue that still named our check would give quota to Workloads that then wait for ever."""

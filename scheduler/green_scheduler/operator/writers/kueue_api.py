@@ -55,6 +55,14 @@ class KueueApi:
         """Kueue does not copy a change of the gates from every kind of owner, and there may be none."""
         return await self._lift(_kind_of(workload), workload.metadata.key, workload.metadata.uid)
 
+    async def gated_jobs(self) -> list[Metadata]:
+        """The Jobs that have our gate, whether or not Kueue has made their Workloads."""
+        jobs = (each.metadata async for each in self._client.items(kinds.JOBS.path(), _AnyObject))
+        return [job async for job in jobs if kueue.GATE in kueue.gates_in(job.annotations)]
+
+    async def lift_from_job(self, job: Metadata) -> bool:
+        return await self._lift(kinds.JOBS, job.key, job.uid)
+
     async def lift_from_owners(self, workload: KueueWorkload, annotations: Mapping[str, str] = {}) -> bool:
         """Also sets these annotations on each owner, whether or not it has the gate."""
         metadata, has_changed = workload.metadata, False
