@@ -10,6 +10,7 @@ from green_api.objects.meta import Metadata
 from green_scheduler.core.controllers.deferral.kueue.routes import Routes
 from green_scheduler.core.engine import Engine
 from green_scheduler.core.model.decisions import Fault, FetchOwner
+from green_scheduler.core.model.events import ObjectSeen
 from green_scheduler.core.model.kueue import AnnotateWorkload, LiftGate
 from green_sim.replay.cluster import KUEUE_WORKLOAD
 from tests.scheduler.builders import container, node, pod, policy, thing, workload
@@ -41,6 +42,23 @@ def test_a_new_forecast_moves_the_plan():
     day = Queue().submit("job", **GATED).until(1).forecast([400] * 6 + [100] + [400] * 41)
     assert day.planned_hour("job") == 6
     assert day.until(8).admitted == {"job": 6}
+
+
+@pytest.mark.parametrize(
+    ("missing", "cpu", "why"),
+    [
+        (kueue.LocalQueue, "1", "its namespace has no LocalQueue named main"),
+        (kueue.ClusterQueue, "1", "its LocalQueue names the ClusterQueue main, which does not exist"),
+        (None, "9", "it needs more cpu than the ClusterQueue main has"),
+    ],
+)
+def test_a_job_that_kueue_could_never_admit_is_told_so_before_its_wait(missing, cpu, why):
+    day = Queue()
+    if missing:
+        day.engine.apply(ObjectSeen(missing, "default/main" if missing is kueue.LocalQueue else "main", None))
+    deferred, warning = day.submit("job", cpu=cpu, **GATED).events("job")
+    assert deferred.startswith("CarbonDeferred")
+    assert warning == f"Inadmissible: As things stand, Kueue will not admit it after its wait, since {why}."
 
 
 # Room.

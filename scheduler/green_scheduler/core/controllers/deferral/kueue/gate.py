@@ -34,7 +34,7 @@ from green_scheduler.core.model.kueue import LiftGate, WorkloadEvent
 from green_scheduler.core.model.pod import PlannedRun
 from green_scheduler.core.model.reasons import Common, NotDeferred, Reason
 
-RELEASED, NOT_DEFERRED = "CarbonReleased", "CarbonNotDeferred"
+RELEASED, NOT_DEFERRED, INADMISSIBLE = "CarbonReleased", "CarbonNotDeferred", "Inadmissible"
 
 # While a gate stays only because the quota is free, the quota is looked at this often.
 _LOOK_SECONDS = 30.0
@@ -104,6 +104,10 @@ class AdmissionGate(Plugin):
             entry.renew_event_at = now + _RENEW_SECONDS
             note = f"{explain.waiting_until(timing)} To queue it now: {lift_command(workload)}"
             self.framework.decide(WorkloadEvent(workload, names.DEFERRED, note))
+            # Kueue says only that the run is gated, so a mistyped queue would come to light hours later.
+            if why := self._routes.why_inadmissible(workload):
+                note = f"As things stand, Kueue will not admit it after its wait, since {why}."
+                self.framework.decide(WorkloadEvent(workload, INADMISSIBLE, note, is_warning=True))
         return min(if_taken if now < if_taken else now + _LOOK_SECONDS, if_free, entry.renew_event_at)
 
     def lift(self, entry: Entry, because: Reason | None, now: float) -> float:

@@ -107,6 +107,20 @@ class Routes(Plugin):
             if demand.get(name)
         )
 
+    def why_inadmissible(self, workload: KueueWorkload) -> str | None:
+        """Why Kueue could not admit the KueueWorkload even into an empty queue, if we can be sure of that."""
+        name = workload.spec.queue_name
+        if (local := self._index.local_queues.get(f"{workload.metadata.namespace}/{name}")) is None:
+            return f"its namespace has no LocalQueue named {name}"
+        if (queue := self._index.cluster_queue(workload)) is None:
+            return f"its LocalQueue names the ClusterQueue {local.spec.cluster_queue}, which does not exist"
+        demand, quota = demand_of(workload), _quota([queue])
+        too_much = sorted(each for each in quota if demand.get(each, 0) > quota[each])
+        # A cohort may have quota that we do not see, and Kueue may admit only some pods of a set.
+        if too_much and not queue.spec.cohort_name and not any(s.min_count for s in workload.spec.pod_sets):
+            return f"it needs more {' and '.join(too_much)} than the ClusterQueue {queue.metadata.name} has"
+        return None
+
     # Routes.
 
     def route(self, workload: KueueWorkload, request: DeferralRequest, demand: Amounts) -> Route:
@@ -119,8 +133,8 @@ class Routes(Plugin):
     def limits_for(self, workload: KueueWorkload, demand: Amounts) -> dict[str, Amounts]:
         """A limit that the demand exceeds by itself is left out.
 
-        Either Kueue will never admit the run, which it says itself, or there is quota that we do not see,
-        such as that of a Cohort object.
+        Either Kueue will never admit the run, or there is quota that we do not see, such as that of a
+        Cohort object.
         """
         if (queue := self._index.cluster_queue(workload)) is None:
             return {}
