@@ -18,7 +18,8 @@ from green_api.objects.meta import Metadata, Part
 from green_api.objects.pod import Pod
 from green_api.resources.pod_carbon import PodCarbon, PodCarbonStatus
 from green_api.times import format_time, parse_time
-from green_scheduler.core.model.owner import KUEUE_GATE, our_annotations
+from green_scheduler.core.model.devices import device_claims_of
+from green_scheduler.core.model.owner import KUEUE_GATE, exemption, our_annotations
 from green_scheduler.core.model.settings import read_annotations
 from kubectl_green import bounds, queueing
 from kubectl_green.cluster import Cluster, UnavailableError, Unseen
@@ -163,6 +164,8 @@ def _while_waiting(
         gate = names.DEFER_GATE
         return Reasons(why=f"It has the gate {gate}, and the scheduler has not given it a time yet.")
     where = None if pending.reason in (GATED, UNSEEN) else pending.message
+    if is_ours and not where and any(not each.key for each in device_claims_of(pod)):
+        return Reasons(when, why="It waits for Kubernetes to make its ResourceClaims.")
     if is_ours:
         return Reasons(when, where, why=None if where else "The scheduler has not looked at it yet.")
     return Reasons(when, where, why=None if when else _not_ours(pod, scheduler_name))
@@ -174,10 +177,12 @@ def _not_ours(pod: Pod, ours: str) -> str:
     _, complaints = read_annotations([("the pod", our_annotations(pod.metadata.annotations))])
     if complaints:
         return f"{scheduler} It cannot wait, since an annotation is invalid: {complaints[0]}."
+    advice = f"{scheduler} To have {ours} choose, give its template schedulerName: {ours}."
+    if exemption(pod.metadata):  # No gate would make it wait, as when Kueue has admitted it.
+        return advice
     return (
-        f"{scheduler} To have {ours} choose, give its template schedulerName: {ours}. For the time "
-        f"alone, it needs a delay or a deadline, and either the scheduling gate {names.DEFER_GATE} or the "
-        f"label {names.DEFER_GATE}=enabled on its namespace."
+        f"{advice} For the time alone, it needs a delay or a deadline, and either the scheduling gate "
+        f"{names.DEFER_GATE} or the label {names.DEFER_GATE}=enabled on its namespace."
     )
 
 

@@ -21,6 +21,7 @@ from kubectl_green.formatting import sentence
 from kubectl_green.terminal import Page
 
 _JOB_UID = f"{kueue.GROUP}/job-uid"
+_WAITS = frozenset((names.MAX_DELAY, names.DEADLINE))
 
 
 class Queueing(Struct, rename="camel"):
@@ -57,7 +58,7 @@ async def describe(cluster: Cluster, owner: Metadata, now: float) -> Queueing | 
         if own := [
             each for each in listed if any(ref.uid == owner.uid for ref in each.metadata.owner_references)
         ]:
-            return _of_newest(own, now)
+            return _of_newest(own, now, asks_to_wait=not _WAITS.isdisjoint(owner.annotations))
     except ForbiddenError as error:
         why = f"{error}; its events have the plan"
     except UnavailableError as error:
@@ -68,7 +69,7 @@ async def describe(cluster: Cluster, owner: Metadata, now: float) -> Queueing | 
     return Queueing(None, f"{state}, but {why}.")
 
 
-def _of_newest(workloads: Sequence[KueueWorkload], now: float) -> Queueing:
+def _of_newest(workloads: Sequence[KueueWorkload], now: float, *, asks_to_wait: bool = False) -> Queueing:
     workload = max(workloads, key=lambda each: each.metadata.creation_timestamp or "")
     found = Queueing(workload.metadata.name, _state(workload, now))
     plan = None if workload.is_worker_copy else KueuePlan.of(workload.metadata.annotations)
@@ -89,6 +90,11 @@ def _of_newest(workloads: Sequence[KueueWorkload], now: float) -> Queueing:
         found.when = explain.started(timing_of(plan))
     elif workload.is_worker_copy:
         found.when = "A MultiKueue manager has sent it here, and has chosen its time."
+    elif asks_to_wait:
+        found.when = (
+            "Not deferred, since it got no admission gate when it was created. That needs the label "
+            f"{names.DEFER_GATE}=enabled on its namespace, and no pause or Observe."
+        )
     else:
         found.when = (
             "Not deferred. To wait, new work needs a delay or a deadline, and the label "

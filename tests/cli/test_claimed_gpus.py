@@ -5,7 +5,7 @@ from copy import deepcopy
 import pytest
 
 from green_api import names
-from kubectl_green import top
+from kubectl_green import explain, top
 from kubectl_green.cluster import ForbiddenError
 from kubectl_green.consolidate.plan import gather
 from kubectl_green.consolidate.trial import Trial
@@ -14,6 +14,7 @@ from tests.cli import test_estimate_gpus as plain
 from tests.cli.stand_in import policy, serving
 from tests.cli.test_estimate import cron_job, write_grid
 from tests.cli.test_estimate_levers import ZONE, service
+from tests.cli.test_explain_workload import pod_of
 from tests.gpu_drivers import PLAIN, Translator
 
 ask = plain.ask
@@ -76,3 +77,12 @@ async def test_the_right_to_list_devices_is_needed_only_if_a_pod_has_a_claim(tmp
     async with serving(tmp_path, *with_claims, forbidden=["resourceslices"]) as cluster:
         with pytest.raises(ForbiddenError, match="you may not list resourceslices"):
             await read_snapshot(cluster)
+
+
+async def test_a_pod_whose_claim_is_not_made_yet_does_not_blame_the_scheduler(tmp_path):
+    pod = pod_of(None, "task", "Pending", resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "t"}])
+
+    async with serving(tmp_path, pod) as cluster:
+        reasons = (await explain.gather(cluster, "default", "task")).reasons
+
+    assert reasons.why == "It waits for Kubernetes to make its ResourceClaims."

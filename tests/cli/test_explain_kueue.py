@@ -59,6 +59,22 @@ async def test_a_job_that_waits_for_quota_quotes_kueue(tmp_path):
     assert "Not deferred. To wait, new work needs a delay or a deadline" in text
 
 
+async def test_a_job_that_has_a_delay_is_told_what_else_it_lacked(tmp_path):
+    _, text = await explained(tmp_path, "jobs", "train", *queued(job(annotations={"max-delay": "8h"}), {}))
+
+    assert f"no admission gate when it was created. That needs the label {names.DEFER_GATE}=enabled" in text
+
+
+async def test_an_admitted_pod_is_not_advised_to_take_the_scheduling_gate(tmp_path):
+    pod = pod_of(None, "task", "Pending", schedulerName="default-scheduler")
+    pod["metadata"]["labels"]["kueue.x-k8s.io/podset"] = "main"
+
+    async with serving(tmp_path, pod) as cluster:
+        reasons = (await explain.gather(cluster, "default", "task")).reasons
+
+    assert reasons.why.endswith("give its template schedulerName: green.")
+
+
 async def test_a_user_who_may_not_read_workloads_is_sent_to_the_events(tmp_path):
     _, text = await explained(tmp_path, "jobs", "train", *queued(job()), forbidden=["workloads"])
 
