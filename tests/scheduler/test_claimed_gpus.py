@@ -9,7 +9,7 @@ from random import Random
 import msgspec
 import pytest
 
-from e2e.device_steps import device, request
+from e2e.device_steps import device, request, resource_claim
 from green_api.gpus import CLAIMED_GPU
 from green_api.objects.pod import Pod
 from green_api.readings import Gpu
@@ -232,6 +232,15 @@ def test_a_pod_waits_for_the_clean_hour_of_the_zone_that_has_its_model():
     day.forecast([400] * 3 + [50] * 45, "other")
     day.add(template("t", request("device.attributes['gpu.nvidia.com'].productName == 'H100'")))
     assert day.start_of(needing("p", {}, "12h", resourceClaims=from_templates("t"))) == 8
+
+
+def test_a_pod_that_joins_a_claim_in_use_is_planned_for_the_zone_that_has_its_devices():
+    other = node("other", labels={"zone": "other"})
+    day = Day(CLEAN_FROM_8, machine("n", {}), other, gpu_class(), offer("n", 1), offer("other", 1))
+    day.forecast([400] * 3 + [50] * 45, "other")
+    early, also_early, late = (needing(name, {}, "12h", resourceClaims=naming("c")) for name in "abc")
+    day.add(drivers.in_namespace(resource_claim("c")), early, also_early).add(allocated("c", "n", "gpu-0"))
+    assert day.add(late).until(12).starts == {"a": 8, "b": 8, "c": 8}
 
 
 def random_day(kind, seed):

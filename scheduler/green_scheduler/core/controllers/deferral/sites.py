@@ -16,6 +16,7 @@ from green_scheduler.core.framework.framework import Framework
 from green_scheduler.core.model.deferral import EligibleNodes, PodSet
 from green_scheduler.core.model.node import Floats, Ints, Mask
 from green_scheduler.core.model.requests import Amounts
+from green_scheduler.core.model.selectors import node_terms
 from green_scheduler.core.model.series import Series, sample
 from green_scheduler.core.plugins.architecture import on_default_architectures
 from green_scheduler.core.plugins.pools import ClosedNodes
@@ -96,7 +97,8 @@ class SiteFinder:
             self.forget()
         shape, settings = pod_set.shape, pod_set.settings
         architectures = settings.architectures, settings.default_architectures
-        key = shape, pod_set.claims, pod_set.is_ours, architectures, settings.workload_type
+        devices = self._shared_device_claims(pod_set)
+        key = shape, pod_set.claims, devices, pod_set.is_ours, architectures, settings.workload_type
         if (eligible := self._eligible.get(key)) is None:
             nodes = self.suitable_nodes(pod_set)
             sites = self._sites_of(nodes, pod_set) if nodes.any() else self._sites_to_come(pod_set)
@@ -108,6 +110,15 @@ class SiteFinder:
                 cpus=shape.nominal_cpu / 1000 + self._gpus_as_cpus(pod_set, nodes),
             )
         return eligible
+
+    def _shared_device_claims(self, pod_set: PodSet) -> Hashable:
+        """The shape has only their names, but a claim can be allocated, or made anew for other devices."""
+        claims = self._framework.cache.devices.claims
+        named = (claims.get(use.key) for use in pod_set.device_claims if not use.template)
+        return tuple(
+            each and (each.spec, each.allocation and node_terms(each.allocation.node_selector))
+            for each in named
+        )
 
     def suitable_nodes(self, pod_set: PodSet) -> Mask:
         """The nodes that could take one of these pods if they were empty, and open or woken."""
