@@ -128,6 +128,7 @@ class Search:
         self._steps = wanted.steps
         self._pick: Callable[[int], int] = _first
         self._failed: set[Hashable] = set()
+        self._twins: dict[int, int] = {}  # for each device, those that are alike before any is taken
         # Whether taking all devices ends in an error depends on their order, so then no two are alike.
         self._order_matters = any(way.constraints and way.request.wanted is None for way in wanted.ways)
         # A hopeless branch must be searched all the same if it may hold an error.
@@ -156,6 +157,7 @@ class Search:
 
     def _start(self) -> list[Choice] | None:
         self._failed.clear()
+        self._twins.clear()
         return self._meet(0, _State(allowed=tuple(map(sum, self._groups))))
 
     def _count(self, way: Way) -> int:
@@ -250,12 +252,14 @@ class Search:
 
     def _alike(self, device: int, state: _State) -> int:
         """The devices that no request and no constraint can tell from this one."""
-        alike = device if self._order_matters else -1
-        for devices in (*self._matching, *self._erring, self._in_use, state.taken):
-            alike &= devices if devices & device else ~devices
-        for groups in self._groups:
-            alike &= next((group for group in groups if group & device), 0) or ~sum(groups)
-        return alike
+        if (alike := self._twins.get(device)) is None:
+            alike = device if self._order_matters else -1
+            for devices in (*self._matching, *self._erring, self._in_use):
+                alike &= devices if devices & device else ~devices
+            for groups in self._groups:
+                alike &= next((group for group in groups if group & device), 0) or ~sum(groups)
+            self._twins[device] = alike
+        return alike & (state.taken if state.taken & device else ~state.taken)
 
     def _has_enough(self, step: int, state: _State) -> bool:
         """Whether enough devices are left for each remaining request, and for all of them together."""
