@@ -93,7 +93,7 @@ def _of_newest(workloads: Sequence[KueueWorkload], now: float, *, asks_to_wait: 
     elif asks_to_wait:
         found.when = (
             "Not deferred, since it got no admission gate when it was created. That needs the label "
-            f"{names.DEFER_GATE}=enabled on its namespace, and no pause or Observe."
+            f"{names.DEFER_GATE}=enabled on its namespace, a running scheduler, and no pause or Observe."
         )
     else:
         found.when = (
