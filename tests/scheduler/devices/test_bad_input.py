@@ -1,5 +1,7 @@
 """Errors, long work, and what a later Kubernetes adds. One pod says why, and no other is delayed."""
 
+import weakref
+
 import pytest
 
 from green_scheduler.core.model.decisions import Bind, Hold
@@ -226,6 +228,15 @@ def test_pods_on_nodes_that_we_have_not_seen_do_not_make_a_waiting_pod_spin():
     for _ in range(5):
         world.engine.step(world.now + 1, 10)
     assert world.next_wakeup() > world.now + 1
+
+
+def test_the_survey_of_a_pod_that_has_started_is_dropped_after_ten_minutes():
+    ask(world := world_with(n=1), request(f"{OWN}.index == 0"))
+    [kept] = map(weakref.ref, world.part(survey.Surveys)._surveys.values())
+    world.run(590).add(pod("soon"))
+    assert kept() is not None
+    world.run(20).add(pod("later"))
+    assert kept() is None
 
 
 def test_a_gang_with_too_many_different_claims_is_refused():

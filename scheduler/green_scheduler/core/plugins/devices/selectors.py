@@ -1,6 +1,7 @@
 """Which of a pool's devices pass a CEL selector. It runs once for all the devices that look alike to it."""
 
 from collections.abc import Hashable
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from green_scheduler.core.model.devices import Device
@@ -38,6 +39,9 @@ class _Results(NamedTuple):
     erring: int = 0
 
 
+_shared_results = lru_cache(maxsize=1024)(_Results)  # Most pools have equal ones, which then take no memory.
+
+
 class Selector:
     _program: "Program"
 
@@ -73,7 +77,7 @@ class Selector:
                     passing |= (result is True) << position
                     erring |= isinstance(result, str) << position
             finally:
-                self._by_pool[pool.serial] = _Results(asked, passing, erring)
+                self._by_pool[pool.serial] = _shared_results(asked, passing, erring)
         return passing & among, erring & among
 
     def result(self, device: Device, allowance: Allowance) -> bool | str:

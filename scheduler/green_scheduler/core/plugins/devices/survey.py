@@ -36,6 +36,7 @@ from green_scheduler.core.plugins.devices.selectors import Allowance, OutOfWorkE
 
 _MAX_SURVEYS = 256
 MAX_SURVEYS_OF_GANG = _MAX_SURVEYS // 2  # A gang needs all of its surveys at once.
+_KEPT_SECONDS = 600.0  # for a survey that nobody asks for
 _MAX_VERDICTS = 1024  # that a survey keeps by what the node offers
 _STEPS_PER_UNIT = 2
 
@@ -80,6 +81,7 @@ class Survey:
     def __init__(self, question: Question, inventory: Inventory, selector: Callable[[str], Selector]) -> None:
         self.wanted = Wanted.of(question.claims)
         self.work = 0  # how much has been done since it last served a pod whole
+        self.used_at = -math.inf
         self._is_lasting, self._inventory = question.is_lasting, inventory
         self._cluster, self._holders = inventory.cluster, inventory.cache.devices.holders
         classes = dict(question.classes)
@@ -286,7 +288,7 @@ class Surveys(Controller):
 
     def of(self, question: Question) -> Survey:
         survey = self._surveys.pop(question, None) or Survey(question, self._inventory, self._selector)
-        self._surveys[question] = survey
+        self._surveys[question], survey.used_at = survey, self.framework.now
         if len(self._surveys) > _MAX_SURVEYS:
             del self._surveys[next(iter(self._surveys))]
         return survey
@@ -323,6 +325,10 @@ class Surveys(Controller):
         return survey
 
     def step(self, now: float) -> None:
+        while (
+            self._surveys and self._surveys[oldest := next(iter(self._surveys))].used_at < now - _KEPT_SECONDS
+        ):
+            del self._surveys[oldest]
         if self._attempts.spent:
             self._attempts = Allowance(_ATTEMPTS_WORK, is_strict=True)
         self._debt = max(self._debt - _STEP_WORK, 0)
