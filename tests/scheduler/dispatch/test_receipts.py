@@ -128,6 +128,13 @@ def test_observe_says_what_the_cleanest_cluster_would_have_saved():
     assert (key.is_observed, saving.grams) == (True, grams(500))
 
 
+def test_observe_does_not_choose_with_hindsight():
+    """For ten hours the data would have been moved to north, at 35 g. The run then takes only one."""
+    annotations = {"runtime": "10h", "data-gigabytes": "100", "data-zone": "east"}
+    day = Books(quota={"north": 0, "west": 0}, mode="Observe").submit("j", annotations=annotations).until(2)
+    assert day.status("j")["wouldSaveGrams"] == pytest.approx(KWH * (600 - 100) - 35, rel=0.001)
+
+
 def test_an_eviction_takes_the_cluster_and_the_saving_off_the_receipt():
     day = Books().submit("j", hours=2).until(1)
     assert day.status("j")["savedGrams"]

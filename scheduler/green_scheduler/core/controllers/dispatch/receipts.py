@@ -209,7 +209,10 @@ class DispatchReceipts(Controller):
         if was_chosen:
             receipt = receipt._replace(saving=self._saving(own, grams, places, run, started, seconds))
         elif any(each.settings.observe and not each.settings.paused for each in run.request.pod_sets):
-            receipt = receipt._replace(would_save=own.total - grams[0].total)
+            # The dispatcher would have chosen by the expected run time, and not by the real one.
+            choice = self._workers.grams(places, started, workers.expected_seconds(run))[0].cluster
+            there = next(each for each in grams if each.cluster == choice)
+            receipt = receipt._replace(would_save=own.total - there.total)
         return receipt._replace(basis=_basis(places, seconds, has_ended=bool(receipt.ended)))
 
     def _saving(
