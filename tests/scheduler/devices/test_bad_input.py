@@ -162,6 +162,14 @@ def test_a_long_survey_takes_no_turn_between_every_two_pods(evaluations):
     assert work < 10_000 + 100 * 100 + 2000  # its own attempt, a share for each pod, and a turn in advance
 
 
+def test_many_long_surveys_ahead_in_the_queue_delay_a_pod_little_more_than_one(evaluations):
+    world = world_with(**numbered(range(20)))
+    for number in range(20):
+        submit_slow(world, f"slow{number}")
+    world.show(pod("p"))
+    assert work_until(world, lambda: world.node_of("p"), evaluations, budget=1) < 2 * 10_000
+
+
 def test_backfill_does_not_go_on_with_a_slow_selector_in_one_long_step(evaluations, monkeypatch):
     monkeypatch.setattr(survey, "_PATIENCE", 20_000)
     world, most = world_with(policy(queue={"order": "Backfill"}), **numbered(range(60))), 0

@@ -329,7 +329,8 @@ class Surveys(Controller):
             self._surveys and self._surveys[oldest := next(iter(self._surveys))].used_at < now - _KEPT_SECONDS
         ):
             del self._surveys[oldest]
-        if self._attempts.spent:
+        # While surveys queue up, each further one must not hold up the pods behind it for a whole allowance.
+        if self._attempts.spent and not self._short:
             self._attempts = Allowance(_ATTEMPTS_WORK, is_strict=True)
         self._debt = max(self._debt - _STEP_WORK, 0)
         if (self._short or self._long) and not self._debt:
