@@ -48,6 +48,8 @@ SAMPLES = [
     *(Sample(str(path.relative_to(ROOT)), path.name, path.read_text()) for path in EXAMPLES),
     *(block for page in PAGES for block in blocks_of(page.relative_to(ROOT), page.read_text())),
 ]
+# These go to a cluster that has Kueue's CRDs, in `e2e/kueue/test_contract.py`.
+NEED_KUEUE = [sample for sample in SAMPLES if "apiVersion: kueue.x-k8s.io/" in sample.text]
 
 
 async def helm(path):
@@ -109,7 +111,7 @@ def case_of(sample):
     return pytest.param(sample, id=sample.place, marks=marks)
 
 
-@pytest.mark.parametrize("sample", [case_of(sample) for sample in SAMPLES])
+@pytest.mark.parametrize("sample", [case_of(sample) for sample in SAMPLES if sample not in NEED_KUEUE])
 async def test_it_is_accepted(sample, plane, tmp_path):
     assert await complaint_about(sample, plane, tmp_path) is None
 

@@ -190,9 +190,9 @@ async def test_a_certificate_near_its_end_is_renewed_and_a_lost_bundle_restored(
     await client.patch(kinds.MUTATING_WEBHOOKS, "green-scheduler", lose, style=JSON_PATCH)
 
     async def renewed():
-        [hook] = json.loads(await client.get(kinds.MUTATING_WEBHOOKS, "green-scheduler"))["webhooks"]
-        bundle = base64.b64decode(hook["clientConfig"].get("caBundle", ""))
-        return bundle if old.served in bundle else None
+        hooks = json.loads(await client.get(kinds.MUTATING_WEBHOOKS, "green-scheduler"))["webhooks"]
+        bundle, *others = {base64.b64decode(hook["clientConfig"].get("caBundle", "")) for hook in hooks}
+        return bundle if old.served in bundle and not others else None
 
     bundle = await cluster.until("the bundle to be restored", renewed)
     served = base64.b64decode((await cluster.get(kinds.SECRETS, SECRET))["data"]["tls.crt"])

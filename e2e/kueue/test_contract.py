@@ -13,6 +13,7 @@ from e2e.kueue.steps import (
     until_workload,
     workload_of,
 )
+from e2e.test_examples import NEED_KUEUE, complaint_about
 from green_api.kube import kinds
 from green_api.kube.client import ApiError
 from green_sim.sandbox.cluster import condition
@@ -71,3 +72,8 @@ async def test_a_workload_goes_only_where_it_is_nominated(cluster, workers):
     await finish(workers["south"], "train")
     await until_workload(cluster, "train", "to finish", lambda found: is_true(found, "Finished"))
     assert not await cluster.all(kinds.PODS)
+
+
+@pytest.mark.parametrize("sample", NEED_KUEUE, ids=lambda sample: sample.place)
+async def test_the_manuals_objects_are_accepted(sample, cluster, tmp_path):
+    assert await complaint_about(sample, cluster.plane, tmp_path) is None
