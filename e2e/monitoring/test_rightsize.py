@@ -75,6 +75,8 @@ def workload(name, kind="Deployment", replicas=1, **pod):
         spec = {"schedule": "0 1 * * *", "suspend": True, "jobTemplate": {"spec": {"template": template}}}
         return manifest("batch/v1", kind, name, spec=spec)
     spec = {"selector": {"matchLabels": {"app": name}}, "template": template}
+    if kind == "StatefulSet":
+        spec["serviceName"] = name  # Kubernetes 1.30 requires it.
     return manifest(
         "apps/v1", kind, name, spec=spec | ({} if kind == "DaemonSet" else {"replicas": replicas})
     )
