@@ -58,7 +58,7 @@ async def release_workloads(
         failures = await _end_delays(cluster, chosen.values())
         if is_down:
             release = KueueRelease(cluster.client, cluster.scheduler_namespace, state.policies, "release")
-            await release.run(lambda hold: hold.workload.metadata.uid in chosen)
+            await release.run(lambda hold: hold.workload.metadata.uid in chosen, has_lifted=True)
             failures = release.failures | failures
     in_order = sorted(chosen.values(), key=lambda each: each.metadata.key)
     return [_row(each, failures.get(each.metadata.key)) for each in in_order]

@@ -62,8 +62,13 @@ class KueueRelease:
         self._event_writes: list[tuple[Write, str]] = []
         self._events = Events(client, lambda _, *write: self._event_writes.append(write), PROGRAM)
 
-    async def run(self, is_wanted: Callable[[WorkloadHold], bool], *, is_last: bool = False) -> None:
-        """Frees the Workloads that `is_wanted` picks. With `is_last`, no scheduler will ever follow."""
+    async def run(
+        self, is_wanted: Callable[[WorkloadHold], bool], *, is_last: bool = False, has_lifted: bool = False
+    ) -> None:
+        """Frees the Workloads that `is_wanted` picks. With `is_last`, no scheduler will ever follow.
+
+        `has_lifted` says that the caller has just lifted their gates, so they may be about to get quota.
+        """
         async with background() as tasks:
             tasks.create_task(self._watches.run())
             is_settled = await self._watches.until_settled(_LISTING_SECONDS)
@@ -71,7 +76,7 @@ class KueueRelease:
                 self.failures["its Workloads"] = ApiError(NO_ANSWER, "they cannot all be listed")
                 log.warning("Kueue's objects cannot all be listed, so some Workloads may be left waiting")
             ends = time.monotonic() + _MAX_SECONDS
-            quiet_until = 0.0
+            quiet_until = time.monotonic() + _QUIET_SECONDS if has_lifted else 0.0
             while True:
                 if await self._round(is_wanted, is_last):
                     quiet_until = time.monotonic() + _QUIET_SECONDS
