@@ -61,7 +61,7 @@ test-neighbours: install
 # The oldest Kubernetes that the chart allows, on the tests that lean most on the API server and its
 # controllers. SAMPLE=e2e runs all that `make test` does.
 SAMPLE ?= e2e/install/test_admission_policy.py $(patsubst %,e2e/test_%.py,resources doctor gate webhook \
-	volumes preemption gangs cron deferral_owners scaling_jobs sleep node_writes release)
+	volumes preemption gangs cron deferral_exemptions scaling_jobs sleep node_writes release)
 test-oldest: export GREEN_KUBERNETES_VERSION = 1.30.3
 test-oldest: export GOGC = 400
 test-oldest: export PYTHONDONTWRITEBYTECODE =

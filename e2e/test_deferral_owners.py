@@ -15,6 +15,7 @@ from e2e.deferral_steps import (
     submit,
     until_planned,
 )
+from e2e.kernel.needs import needs_kubernetes
 from e2e.release_steps import green_release
 from e2e.steps import node_of
 from e2e.test_estimate import green
@@ -27,7 +28,7 @@ from tests.cli.test_estimate import write_grid
 from tests.manifests import cron_job
 from tests.shared_data import shared_data
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_kubernetes("1.34", "JobSet's CRD")]
 
 ARGO, JOBSET = "argoproj.io/v1alpha1", "jobset.x-k8s.io/v1alpha2"
 WIDGET = manifest("example.com/v1", "Widget", "widget")

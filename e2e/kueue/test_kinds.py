@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 
 from e2e.deferral_steps import PATIENT, add_grid, annotate
+from e2e.kernel.needs import needs_kubernetes
 from e2e.kueue.stand_in import GATED_BY, QUEUE, VERSION, WORKLOADS, gates_of
 from e2e.kueue.steps import CARBON, add_queue, gates_given, queued_job, until_gating
 from green_api import names
@@ -33,6 +34,7 @@ def reference_to(owner):
     return {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "controller": True, **named}
 
 
+@needs_kubernetes("1.34", "JobSet's CRD")
 async def test_a_job_set_waits_as_a_whole_and_its_jobs_do_not_wait_again(cluster):
     crd = gzip.decompress(shared_data("crds/jobset-jobsets.yaml.gz").read_bytes()).decode()
     await cluster.plane.kubectl("apply", "--server-side", "--filename=-", stdin=crd)

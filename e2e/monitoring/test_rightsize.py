@@ -23,6 +23,7 @@ from e2e.steps import name_of
 from e2e.test_scaling_limits import definition
 from green_api.kube import kinds
 from green_api.kube.kinds import Kind
+from green_sim.sandbox.binaries import has_kubernetes
 from green_sim.sandbox.cluster import condition
 from green_sim.sandbox.control_plane import control_plane
 from green_sim.sandbox.manifests import manifest
@@ -105,11 +106,12 @@ async def apply_patch(plane, folder, text):
 
 async def kustomized(plane, folder, objects, patch):
     """Builds the guide's own overlay, on a base that sets the namespace."""
+    present, for_old_kubectl = re.findall(r"```text\n(.*?)```", GUIDE.read_text(), re.DOTALL)[:2]
     files = {
         "shop/objects.yaml": yaml.safe_dump_all(objects),
         "shop/kustomization.yaml": "namespace: default\nresources: [objects.yaml]",
         "overlay/rightsize.yaml": patch,
-        "overlay/kustomization.yaml": re.findall(r"```text\n(.*?)```", GUIDE.read_text(), re.DOTALL)[0],
+        "overlay/kustomization.yaml": present if has_kubernetes("1.31") else for_old_kubectl,
     }
     for name, text in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
