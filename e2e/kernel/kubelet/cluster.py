@@ -38,8 +38,9 @@ _API_FLAGS = {
     "allow-privileged": "true",
     "enable-aggregator-routing": "true",  # so it calls a webhook at its pods, again without kube-proxy
 }
-# A real pod does not start before it can mount the cluster's certificate.
-_CONTROLLER_FLAGS = {"controllers": f"{CONTROLLERS},root-ca-cert-publisher,endpointslice"}
+# A real pod does not start before it can mount the cluster's certificate. The API server finds a
+# webhook's pods by EndpointSlices, and in Kubernetes 1.30 by Endpoints.
+_CONTROLLER_FLAGS = {"controllers": f"{CONTROLLERS},root-ca-cert-publisher,endpoint,endpointslice"}
 
 
 @contextlib.asynccontextmanager
