@@ -132,6 +132,8 @@ async def test_an_evicted_job_is_dispatched_afresh(cluster, workers):
     await add_multikueue(cluster, workers, SOUTH_IS_CLEANER)
     await cluster.create(queued_job("train", AN_HOUR))
     assert await runs_in(cluster, "train") == "south"
+    # Kueue 0.19.2 may never finish an eviction that comes while it is still starting the Job.
+    await cluster.until_object(kinds.JOBS, "train", "to run", lambda job: job["status"].get("active"))
 
     await set_active(await workload_of(cluster, "train"), False)
     evicted = await until_workload(
