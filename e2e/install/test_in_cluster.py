@@ -106,9 +106,13 @@ async def assert_no_marks(cluster):
         everything = (
             "pods,jobs,clusterroles,mutatingwebhookconfigurations,validatingadmissionpolicies,flowschemas"
         )
-        return not await cluster.kubectl("get", everything, selector, "--output=name")
+        if (left := await cluster.kubectl("get", everything, selector, "--output=name")) not in seen:
+            seen.add(left)
+            print("left:", *left.split())  # shown beside a failure
+        return not left
 
-    await cluster.until("our pods to be gone", all_gone)
+    seen = set()
+    await cluster.until("our objects to be gone", all_gone)
     await until_running(cluster, 4, "app=worker")
     assert not marks_on(await cluster.get(kinds.DEPLOYMENTS, "worker"))
     for pod in await cluster.all(kinds.PODS):

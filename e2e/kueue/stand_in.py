@@ -171,7 +171,8 @@ class StandIn:
 
     async def _activate_queue(self, queue):
         is_active = all(is_true(self._all[CHECKS].get(name, {}), "Active") for name in _checks_of(queue))
-        if set_condition(queue, "Active", is_active, "Ready" if is_active else "AdmissionCheckInactive"):
+        reason = "Stopped" if _is_drained(queue) else "Ready" if is_active else "AdmissionCheckInactive"
+        if set_condition(queue, "Active", reason == "Ready", reason):
             await _put(self._client, CLUSTER_QUEUES, queue, "status")
 
     def _queue_of(self, namespace, name):
@@ -254,8 +255,8 @@ class StandIn:
             await _put(self._client, WORKLOADS, workload, "status")
         elif not is_true(workload, "QuotaReserved"):
             await self._reserve(workload, queue)
-        elif "Retry" in states.values() or not workload["spec"]["active"]:
-            await self._evict(workload)
+        elif "Retry" in states.values() or _is_drained(queue):
+            await self._evict(workload, "ClusterQueueStopped" if _is_drained(queue) else "AdmissionCheck")
         elif set(states.values()) <= {"Ready"} and set_condition(workload, "Admitted", True, "Admitted"):
             await self._apply(workload)
 
@@ -269,8 +270,8 @@ class StandIn:
                 used += _usage(other)
         if gates := gates_of(workload):
             verdict = False, "AdmissionGated", f"Admission is gated by: {','.join(gates)}"
-        elif not (is_true(queue, "Active") and workload["spec"]["active"]):
-            verdict = False, "Inadmissible", f"ClusterQueue {name} or the workload is inactive"
+        elif not is_true(queue, "Active"):
+            verdict = False, "Inadmissible", f"ClusterQueue {name} is inactive"
         elif any(used[each] + amount > quota.get(each, 0) for each, amount in needs.items()):
             verdict = False, "Pending", "couldn't assign flavors to pod set main: insufficient unused quota"
         else:
@@ -287,15 +288,13 @@ class StandIn:
         if set_condition(workload, "QuotaReserved", *verdict):
             await self._apply(workload)
 
-    async def _evict(self, workload):
+    async def _evict(self, workload, reason):
         status = workload["status"]
         checks = status.get("admissionChecks", ())
         status["admissionChecks"] = [_check_state(each["name"], "Pending") for each in checks]
         for field in ("admission", "clusterName", "nominatedClusterNames"):
             status.pop(field, None)
-        set_condition(
-            workload, "Evicted", True, "AdmissionCheck" if workload["spec"]["active"] else "Deactivated"
-        )
+        set_condition(workload, "Evicted", True, reason)
         set_condition(workload, "QuotaReserved", False, "Pending")
         set_condition(workload, "Admitted", False, "NoReservation")
         await self._apply(workload)
@@ -388,6 +387,10 @@ class StandIn:
         elif call.path == "/validate-batch-v1-job" and set(gates_of(job)) - set(gates_of(before)):
             response |= {"allowed": False, "status": {"message": "can only remove gates, not add new ones"}}
         return web.json_response(review | {"response": response})
+
+
+def _is_drained(queue):
+    return queue["spec"].get("stopPolicy") == "HoldAndDrain"
 
 
 def _checks_of(queue):

@@ -3,7 +3,7 @@
 import pytest
 
 from e2e.deferral_steps import CLEAN, DIRTY, HOUR, PATIENT, clean_in, window_in
-from e2e.kueue.stand_in import CLUSTERS, WORKLOADS, is_true, key_of
+from e2e.kueue.stand_in import CLUSTER_QUEUES, CLUSTERS, is_true
 from e2e.kueue.steps import (
     add_multikueue,
     add_worker_zone,
@@ -126,16 +126,17 @@ async def test_without_grid_data_every_cluster_is_nominated(cluster, workers):
 
 
 async def test_an_evicted_job_is_dispatched_afresh(cluster, workers):
-    async def set_active(workload, is_active):
-        await cluster.plane.client.patch(WORKLOADS, key_of(workload), {"spec": {"active": is_active}})
+    """It drains the queue, since Kueue 0.19.2 never frees a running Workload that is deactivated."""
+
+    async def set_stop_policy(policy):
+        await cluster.plane.client.patch(CLUSTER_QUEUES, cluster.namespace, {"spec": {"stopPolicy": policy}})
 
     await add_multikueue(cluster, workers, SOUTH_IS_CLEANER)
     await cluster.create(queued_job("train", AN_HOUR))
     assert await runs_in(cluster, "train") == "south"
-    # Kueue 0.19.2 may never finish an eviction that comes while it is still starting the Job.
     await cluster.until_object(kinds.JOBS, "train", "to run", lambda job: job["status"].get("active"))
 
-    await set_active(await workload_of(cluster, "train"), False)
+    await set_stop_policy("HoldAndDrain")
     evicted = await until_workload(
         cluster, "train", "to lose its quota", lambda w: not is_true(w, "QuotaReserved")
     )
@@ -146,7 +147,7 @@ async def test_an_evicted_job_is_dispatched_afresh(cluster, workers):
         "to be clean",
         lambda zone: zone["status"]["gramsPerKwh"] == 10,
     )
-    await set_active(evicted, True)
+    await set_stop_policy("None")
 
     assert await runs_in(cluster, "train") == "north"
 
