@@ -106,12 +106,10 @@ async def assert_no_marks(cluster):
         everything = (
             "pods,jobs,clusterroles,mutatingwebhookconfigurations,validatingadmissionpolicies,flowschemas"
         )
-        if (left := await cluster.kubectl("get", everything, selector, "--output=name")) not in seen:
-            seen.add(left)
-            print("left:", *left.split())  # shown beside a failure
-        return not left
+        listed = await cluster.kubectl("get", everything, selector, "--output=name")
+        # kubectl 1.30 prints an empty list of admission policies as one object with no name.
+        return all(name.endswith("list.admissionregistration.k8s.io/<unknown>") for name in listed.split())
 
-    seen = set()
     await cluster.until("our objects to be gone", all_gone)
     await until_running(cluster, 4, "app=worker")
     assert not marks_on(await cluster.get(kinds.DEPLOYMENTS, "worker"))
