@@ -26,6 +26,9 @@ class Refusing:
             return VERSIONS
         raise self.error
 
+    async def items(self, path, model):
+        yield await self.request("GET", path)
+
 
 @pytest.mark.parametrize(
     ("error", "state", "requests", "logged"),

@@ -68,7 +68,7 @@ class DispatchController(Controller):
         self._uninformed: set[str] = set()  # the Workloads that wait for a zone's first answer
         self._due: dict[str, float] = {}  # when to look at each Workload again
         self._timers: list[tuple[float, int, float, str]] = []  # the same as a heap, with Kueue's own order
-        self._role = False, False  # as `_current_role` was at the last step
+        self._role = self._current_role()  # as it was at the last step
         self._index.on_workload(self._workload_changed)
         self._index.on_setup(self._look_at_all)
         self.framework.on(events.Configured, lambda _: self._look_at_all())
